@@ -1,0 +1,1 @@
+"""Label images from examples with no training."""

@@ -1,0 +1,1 @@
+"""Reading and writing what users have: images, tables and class lists."""

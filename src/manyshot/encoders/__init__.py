@@ -1,0 +1,1 @@
+"""Frozen encoders that turn images and class names into features."""

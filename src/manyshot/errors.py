@@ -1,0 +1,44 @@
+"""Errors, split by who can mend them. Each message is one plain sentence naming the cause."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class ManyshotError(Exception):
+    """Base of every error that manyshot raises on purpose."""
+
+
+class InputError(ManyshotError, ValueError):
+    """An option, file or folder is wrong."""
+
+
+class ModelError(ManyshotError):
+    """A model could not be loaded or reached, or its server will not go on."""
+
+
+class StoreError(ManyshotError):
+    """The store could not be opened or written."""
+
+
+class UnreadableImage(InputError):
+    """One image is missing or cannot be decoded."""
+
+
+class DoesNotFit(InputError):
+    """The examples or the batch asked for exceed the model's limits."""
+
+
+class BudgetReached(ManyshotError):
+    """The next request could take the spend past the budget."""
+
+
+@contextmanager
+def needs_extra(extra: str, purpose: str) -> Iterator[None]:
+    """Wrap the imports of an optional dependency, to name its install command."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise ManyshotError(
+            f"{purpose} needs {error.name}: in manyshot's source folder, "
+            f"run pip install '.[{extra}]'."
+        ) from error

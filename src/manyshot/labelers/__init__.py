@@ -1,0 +1,1 @@
+"""The ways to get from examples to predictions, behind one interface."""

@@ -1,0 +1,38 @@
+"""The interface that scoring, studies and the API know labelers by."""
+
+from collections.abc import Callable, Generator, Sequence
+from typing import Any, Protocol
+
+from manyshot.task import Example, Item, Prediction, Task
+
+Progress = Callable[[str, int, int], None]
+"""Called with a stage's name, how much of it is done, and its total."""
+
+Predictions = Generator[tuple[int, Prediction], None, None]
+"""Each item's position with its prediction, once, in any order."""
+
+
+def no_progress(stage: str, done: int, total: int) -> None:
+    pass
+
+
+class Plan(Protocol):
+    """A job that is ready to run, and has cost nothing yet."""
+
+    def estimate(self) -> dict[str, Any]:
+        """What a dry run reports. Holds at least `examples` and `cost_usd`."""
+
+    def run(self, progress: Progress) -> Predictions:
+        """Label the items. Progress on the items themselves is the caller's to report."""
+
+    def spent(self) -> dict[str, Any]:
+        """What `run` has used so far. Holds at least `examples` and `cost_usd`."""
+
+
+class Labeler(Protocol):
+    @property
+    def name(self) -> str:
+        """The `source` of its predictions."""
+
+    def plan(self, task: Task, examples: Sequence[Example], items: Sequence[Item]) -> Plan:
+        """The examples' files exist and have a known image header; the items may be anything."""

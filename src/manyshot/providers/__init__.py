@@ -1,0 +1,1 @@
+"""Models, their limits and prices, and the wire protocols that reach them."""

@@ -1,0 +1,147 @@
+"""What a provider is: prompts in; text, usage and a stop reason out. It knows no labels."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from enum import Enum, StrEnum, auto
+
+from manyshot.prompt import Part, Picture, Prompt
+from manyshot.usage import Usage
+
+
+@dataclass(frozen=True)
+class Request:
+    prompt: Prompt
+    max_output_tokens: int
+    """Reasoning included."""
+    seed: int = 0
+    cache: bool = False
+    """Mark the end of the prefix for caching. When false, avoid paying for any cache write."""
+    cache_name: str | None = None
+    """A resource from `PrefixCaches.create` that stands in for the prefix."""
+
+
+class Stop(StrEnum):
+    FINISHED = auto()
+    CUT_OFF = auto()
+    REFUSED = auto()
+    FAILED = auto()
+    """Any other stop reason. The text is not to be trusted."""
+
+
+@dataclass(frozen=True)
+class Reply:
+    text: str
+    stop: Stop
+    usage: Usage | None
+    """None when the server reports none."""
+
+
+class Fault(Enum):
+    """Why a request got no reply, by what the runner should do about it."""
+
+    RATE_LIMITED = auto()
+    """Slow down, then send it again."""
+    TRANSIENT = auto()
+    """A server error, timeout or dropped connection: send it again."""
+    UNREACHABLE = auto()
+    """No connection was made."""
+    TOO_LARGE = auto()
+    """Too many tokens, images or bytes: send less."""
+    REFUSED = auto()
+    """A content policy objected to something in it: isolate the image."""
+    REJECTED = auto()
+    """Invalid for a reason that may be one image or the whole request."""
+    CACHE_LOST = auto()
+    """The cache resource that it names is gone."""
+    FATAL = auto()
+    """A bad key, exhausted quota or unknown model: stop at once."""
+
+
+class RequestFailed(Exception):
+    """The one exception that providers raise. The message is a sentence, and holds no key."""
+
+    def __init__(
+        self,
+        fault: Fault,
+        message: str,
+        *,
+        retry_after: float | None = None,
+        maybe_billed: bool = False,
+    ) -> None:
+        super().__init__(message)
+        self.fault = fault
+        self.retry_after = retry_after
+        # True when the model may have run: a timeout, a dropped connection, a 500, 502 or 504.
+        self.maybe_billed = maybe_billed
+
+
+@dataclass(frozen=True)
+class CachedPrefix:
+    name: str
+    tokens: int
+
+
+class PrefixCaches(ABC):
+    """Cache resources that are created, rented by the second and deleted."""
+
+    @abstractmethod
+    def create(self, prefix: Sequence[Part], seconds: int) -> CachedPrefix: ...
+
+    @abstractmethod
+    def extend(self, name: str, seconds: int) -> None:
+        """Make it expire this many seconds from now."""
+
+    @abstractmethod
+    def delete(self, name: str) -> None:
+        """One that is already gone is no error."""
+
+
+class BatchJobs(ABC):
+    """A provider's half-price, deferred API. Ids and tags are 1 to 64 of `[A-Za-z0-9_-]`."""
+
+    max_bytes: int
+    """The most that the lines of one job may add up to, each with a newline."""
+    max_requests: int
+
+    @abstractmethod
+    def upload(self, picture: Picture) -> str:
+        """Store a picture with the provider, and return the handle that requests cite."""
+
+    @abstractmethod
+    def line(self, request_id: str, request: Request, uploads: Mapping[str, str]) -> bytes:
+        """One request of a job. A picture whose `key` is in `uploads` goes by its handle."""
+
+    @abstractmethod
+    def submit(self, lines: Sequence[bytes], tag: str) -> str:
+        """Start a job and return its id."""
+
+    @abstractmethod
+    def find(self, tag: str) -> str | None:
+        """The id of the job submitted with this tag, for when a crash lost it."""
+
+    @abstractmethod
+    def results(self, job: str) -> Mapping[str, Reply | RequestFailed] | None:
+        """None while it runs; then outcomes by request id. Requests that expired may be absent."""
+
+    @abstractmethod
+    def discard(self, job: str) -> None:
+        """Delete what an ended job left with the provider. Repeating it is no error."""
+
+    @abstractmethod
+    def delete_upload(self, handle: str) -> None:
+        """One that is already gone is no error."""
+
+
+class Provider(ABC):
+    """One wire protocol. `send` is called from several threads, and never retries."""
+
+    caches: PrefixCaches | None = None
+    batches: BatchJobs | None = None
+
+    @abstractmethod
+    def send(self, request: Request) -> Reply:
+        """Raises `RequestFailed`."""
+
+    @abstractmethod
+    def close(self) -> None: ...

@@ -1,0 +1,22 @@
+"""A prompted model: who serves it, where, within what limits and at what price."""
+
+from dataclasses import dataclass
+
+from manyshot.providers.prices import Price
+from manyshot.providers.profile import Profile
+
+PROVIDERS = ("openai", "anthropic", "gemini", "vertex", "compatible")
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    """As the user wrote it: `provider:id`, or its name in a models file."""
+    provider: str
+    id: str
+    profile: Profile
+    price: Price | None = None
+    base_url: str | None = None
+    api_key_env: str | None = None
+    """The environment variable with the key, where it is not the provider's usual one."""
+    timeout: float = 600

@@ -1,0 +1,85 @@
+"""What a model accepts and how it counts, as data that a models file can override."""
+
+import math
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from fnmatch import fnmatchcase
+from importlib.resources import files
+from typing import Any, Literal, get_args, get_origin
+
+from manyshot.errors import InputError
+
+
+@dataclass(frozen=True)
+class Profile:
+    """A limit of None is unknown, so whatever is asked for is tried."""
+
+    max_images: int | None = None
+    max_request_bytes: int | None = None
+    max_image_bytes: int | None = None
+    max_image_edge: int | None = None
+    context_tokens: int | None = None
+    max_output_tokens: int | None = None
+
+    image_rule: Literal["patches", "tiles", "flat", "unknown"] = "unknown"
+    image_unit: int = 32
+    """The edge of a patch or tile, in pixels."""
+    tokens_per_unit: float = 1.2
+    tokens_per_image: int = 0
+    """Added to each image: all of its cost under the flat rule."""
+
+    caching: Literal["automatic", "breakpoint", "resource", "none"] = "automatic"
+    min_cached_tokens: int = 1024
+    max_cache_bytes: int | None = None
+    write_premium: float = 1.0
+    """A cache write's price over plain input, where `--price` does not say."""
+    batch_caching: bool = False
+    """Whether requests in a batch job can hit the cache."""
+
+    temperature: bool = True
+    """Whether it takes temperature 0 when it is not reasoning."""
+    detail: str = ""
+    """The provider's word for image detail or resolution. Blank leaves it out."""
+    effort: str = ""
+    """The provider's word for reasoning effort. Blank leaves it out; `none` is no reasoning."""
+    reasoning_tokens: int = 0
+    """Room for reasoning in each request's output cap."""
+
+    def image_tokens(self, width: int, height: int) -> int:
+        if self.image_rule == "flat":
+            return self.tokens_per_image
+        units = math.ceil(width / self.image_unit) * math.ceil(height / self.image_unit)
+        return self.tokens_per_image + math.ceil(round(units * self.tokens_per_unit, 6))
+
+
+def profile_for(provider: str, model_id: str, overrides: Mapping[str, Any]) -> Profile:
+    """Apply each matching entry of `profiles.toml` in order, then the user's overrides."""
+    _check(overrides)
+    entries = tomllib.loads(files(__package__).joinpath("profiles.toml").read_text("utf-8"))
+    values: dict[str, Any] = {}
+    for entry in entries["profile"]:
+        patterns, when = entry.pop("match"), entry.pop("when", {})
+        chosen = values | dict(overrides)
+        if any(fnmatchcase(f"{provider}:{model_id}", pattern) for pattern in patterns) and all(
+            chosen.get(key) in allowed for key, allowed in when.items()
+        ):
+            values |= entry
+    return Profile(**values | dict(overrides))
+
+
+def _check(overrides: Mapping[str, Any]) -> None:
+    types = {field.name: field.type for field in fields(Profile)}
+    for key, value in overrides.items():
+        if key not in types:
+            raise InputError(f"A model has no setting {key!r}; it has {', '.join(types)}.")
+        wanted: Any = types[key]
+        if get_origin(wanted) is Literal:
+            valid = value in get_args(wanted)
+        elif wanted in (str, bool):
+            valid = isinstance(value, wanted)
+        else:
+            least = 1 if key == "image_unit" or wanted == int | None else 0
+            valid = isinstance(value, int | float if wanted is float else int) and value >= least
+        if not valid:
+            raise InputError(f"The model setting {key} cannot be {value!r}.")

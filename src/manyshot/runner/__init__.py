@@ -1,0 +1,1 @@
+"""Fitting, scheduling and paying for requests, once for every style and provider."""

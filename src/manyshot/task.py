@@ -1,0 +1,120 @@
+"""The vocabulary that every layer shares."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import string
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from manyshot.errors import UnreadableImage
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+HUMAN = "human"
+
+Labels = tuple[str, ...]
+"""One class name, or in a multi-label task any number of them, in the task's order."""
+
+
+def fingerprint(*values: object) -> str:
+    """A stable hash of JSON-like values. Stored keys depend on it: never change it."""
+    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()
+
+
+@dataclass(frozen=True)
+class Task:
+    classes: tuple[str, ...]
+    descriptions: Mapping[str, str] = field(default_factory=dict)
+    instruction: str = ""
+    multi_label: bool = False
+    allow_unknown: bool = False
+
+
+@dataclass(frozen=True)
+class Question:
+    """A multiple-choice question in text. Its label is the letter of a choice."""
+
+    text: str
+    choices: tuple[str, ...]
+
+    @property
+    def letters(self) -> tuple[str, ...]:
+        return tuple(string.ascii_uppercase[: len(self.choices)])
+
+
+@dataclass(frozen=True, eq=False)
+class Item:
+    """Something to label, with the other columns of the table that listed it."""
+
+    content: Path | Image | Question
+    columns: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def name(self) -> str:
+        if isinstance(self.content, Path):
+            return str(self.content)
+        if isinstance(self.content, Question):
+            return self.content.text
+        return f"<image {self.key[:12]}>"
+
+    @property
+    def group(self) -> str | None:
+        """What a split must keep together, such as a patient."""
+        return self.columns.get("group") or None
+
+    @cached_property
+    def key(self) -> str:
+        """A hash of the content, blind to the name. Raises `UnreadableImage`."""
+        content = self.content
+        if isinstance(content, Question):
+            return fingerprint(content.text, content.choices)
+        try:
+            if isinstance(content, Path):
+                with content.open("rb") as file:
+                    return hashlib.file_digest(file, "sha256").hexdigest()
+            pixels = hashlib.sha256(content.tobytes()).hexdigest()
+        except (OSError, ValueError) as error:
+            raise UnreadableImage(getattr(error, "strerror", None) or str(error)) from error
+        return fingerprint(content.mode, content.size, content.getpalette(), pixels)
+
+
+@dataclass(frozen=True)
+class Example:
+    item: Item
+    labels: Labels
+    source: str = HUMAN
+
+
+class Status(StrEnum):
+    OK = "ok"
+    UNKNOWN = "unknown"
+    UNREADABLE = "unreadable"
+    REFUSED = "refused"
+    UNANSWERED = "unanswered"
+    PENDING = "pending"
+
+    @property
+    def answered(self) -> bool:
+        return self in (Status.OK, Status.UNKNOWN)
+
+    @property
+    def failed(self) -> bool:
+        return not self.answered and self is not Status.PENDING
+
+
+@dataclass(frozen=True, slots=True)
+class Prediction:
+    status: Status
+    labels: Labels = ()
+    confidence: float | None = None
+    """The estimated chance, from 0 to 1, that the whole row is right."""
+    calibrated: bool = False
+    reason: str = ""
+    """Why there is no answer."""
