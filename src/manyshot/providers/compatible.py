@@ -1,0 +1,162 @@
+"""Chat Completions, as vLLM, llama.cpp, Ollama, OpenRouter and others serve it."""
+
+import logging
+import re
+from urllib.parse import urlsplit
+
+import httpx2
+import openai
+
+from manyshot.errors import InputError
+from manyshot.prompt import Part
+from manyshot.providers.base import Fault, Provider, Reply, Request, Stop
+from manyshot.providers.endpoint import (
+    Endpoint,
+    HttpFailure,
+    Json,
+    checked_url,
+    count,
+    find_key,
+    timeout_for,
+)
+from manyshot.providers.model import Model
+from manyshot.usage import Usage
+
+logger = logging.getLogger(__name__)
+
+_STOPS = {
+    **dict.fromkeys(("stop", "eos", "eos_token", "end_turn", None), Stop.FINISHED),
+    **dict.fromkeys(("length", "model_length"), Stop.CUT_OFF),
+    "content_filter": Stop.REFUSED,
+}
+_OPTIONAL = ("temperature", "seed", "max_tokens", "response_format")
+_THINKING = re.compile(r"\A\s*<think>.*?(</think>\s*|\Z)", re.DOTALL)
+
+
+class _Client(openai.OpenAI):
+    @property
+    def default_headers(self) -> dict[str, str | openai.Omit]:
+        """Leave out the organisation, project and headers that the environment has for OpenAI."""
+        return {
+            "Accept": "application/json",
+            "Content-Type": "application/json",
+            "User-Agent": self.user_agent,
+        }
+
+
+class Compatible(Provider):
+    def __init__(self, model: Model) -> None:
+        if not model.base_url:
+            raise InputError(f"{model.name} needs --base-url, such as http://localhost:8000/v1.")
+        url = checked_url(model.base_url)
+        self._model = model
+        self._openrouter = urlsplit(url).hostname == "openrouter.ai"
+        variable = "OPENROUTER_API_KEY" if self._openrouter else "MANYSHOT_API_KEY"
+        key = find_key(model, variable, required=self._openrouter)
+        self._endpoint = Endpoint(url, key, openai.APIError)
+        # Given no key, the SDK would take OPENAI_API_KEY.
+        self._client = _Client(
+            api_key=key or "unused", base_url=url, max_retries=0, timeout=timeout_for(model)
+        )
+        self._options: openai.RequestOptions = (
+            {} if key else {"headers": {"Authorization": openai.omit}}
+        )
+        self._unsupported: set[str] = set()
+
+    def send(self, request: Request) -> Reply:
+        """A parameter that the server turns down, unbilled, is left out from then on."""
+        without = set(self._unsupported)
+        while True:
+            body = self._body(request, without)
+            try:
+                reply = self._post(body)
+                break
+            except HttpFailure as failure:
+                if not (blamed := _blamed(failure, body)):
+                    raise
+                without |= blamed
+        # Only success proves that those parameters were the cause.
+        for name in sorted(without - self._unsupported - {"max_tokens"}):
+            logger.warning("%s does not accept %s, so it is left out.", self._model.name, name)
+        self._unsupported |= without
+        return reply
+
+    def close(self) -> None:
+        self._client.close()
+
+    def _post(self, body: Json) -> Reply:
+        with self._endpoint.exchange():
+            # The typed method would walk every one of thousands of parts.
+            response = self._client.post(
+                "/chat/completions", body=body, cast_to=httpx2.Response, options=self._options
+            )
+            completion = response.json()
+            if error := completion.get("error") or completion["choices"][0].get("error"):
+                code = str(error.get("code")) if isinstance(error, dict) else ""
+                status = int(code) if re.fullmatch(r"[45]\d\d", code) else 500
+                raise self._endpoint.failure(status, error, response.headers)
+            return _reply(completion)
+
+    def _body(self, request: Request, without: set[str]) -> Json:
+        profile = self._model.profile
+        content = [_part(part, profile.detail) for part in request.prompt.parts]
+        cap = "max_completion_tokens" if "max_tokens" in without else "max_tokens"
+        body: Json = {
+            "model": self._model.id,
+            "messages": [{"role": "user", "content": content}],
+            cap: request.max_output_tokens,
+            "seed": request.seed,
+        }
+        if profile.temperature:
+            body["temperature"] = 0
+        if profile.effort:
+            body["reasoning_effort"] = profile.effort
+        if request.prompt.schema:
+            body["response_format"] = {
+                "type": "json_schema",
+                "json_schema": {"name": "answers", "strict": True, "schema": request.prompt.schema},
+            }
+        if self._openrouter:
+            # Left on, it cuts the middle out of a prompt that is too long.
+            body["plugins"] = [{"id": "context-compression", "enabled": False}]
+        return {name: value for name, value in body.items() if name not in without}
+
+
+def _part(part: Part, detail: str) -> Json:
+    if isinstance(part, str):
+        return {"type": "text", "text": part}
+    image = {"url": part.data_url} | ({"detail": detail} if detail else {})
+    return {"type": "image_url", "image_url": image}
+
+
+def _blamed(failure: HttpFailure, body: Json) -> set[str]:
+    if failure.status not in (400, 422) or failure.fault is Fault.TOO_LARGE:
+        return set()
+    return {name for name in _OPTIONAL if name in body and name in failure.reason.lower()}
+
+
+def _reply(completion: Json) -> Reply:
+    choice = completion["choices"][0]
+    message = choice["message"]
+    text = message.get("content") or ""
+    if isinstance(text, list):
+        text = "".join(part["text"] for part in text if part.get("type") == "text")
+    stop = _STOPS.get(choice.get("finish_reason"), Stop.FAILED)
+    return Reply(
+        _THINKING.sub("", text),
+        Stop.REFUSED if message.get("refusal") else stop,
+        _usage(completion.get("usage")),
+    )
+
+
+def _usage(usage: Json | None) -> Usage | None:
+    if not usage or not (prompt := count(usage, "prompt_tokens")):
+        return None
+    return Usage(
+        input_tokens=prompt,
+        cached_tokens=count(usage.get("prompt_tokens_details"), "cached_tokens"),
+        cache_write_tokens=count(usage.get("prompt_tokens_details"), "cache_write_tokens"),
+        # Some servers count reasoning in the total only.
+        output_tokens=max(count(usage, "completion_tokens"), count(usage, "total_tokens") - prompt),
+        reasoning_tokens=count(usage.get("completion_tokens_details"), "reasoning_tokens"),
+    )

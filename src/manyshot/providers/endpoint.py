@@ -1,0 +1,138 @@
+"""A server's address and key, and the one place where failures become `RequestFailed`."""
+
+import json
+import os
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import urlsplit
+
+import httpx2
+
+from manyshot.errors import InputError
+from manyshot.providers.base import Fault, RequestFailed
+from manyshot.providers.faults import classify, explanation, may_have_run, retry_after
+from manyshot.providers.model import Model
+
+Json = dict[str, Any]
+
+_CONNECT_SECONDS = 10
+_LONGEST_QUOTE = 300
+_NO_CONNECTION = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError)
+_MALFORMED = (AttributeError, LookupError, TypeError, ValueError)
+
+
+def find_key(model: Model, *usual: str, required: bool = True) -> str:
+    """The key in the model's own variable if it names one, else in the first usual one set."""
+    variables = [model.api_key_env] if model.api_key_env else usual
+    for variable in variables:
+        if key := os.environ.get(variable, "").strip():
+            if not re.fullmatch(r"[!-~]+", key):
+                raise InputError(f"The key in {variable} has a space or a special character.")
+            return key
+    if required or model.api_key_env:
+        raise InputError(f"{model.name} needs a key in the environment variable {variables[0]}.")
+    return ""
+
+
+def checked_url(url: str) -> str:
+    try:
+        parts = urlsplit(url)
+        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        httpx2.URL(url)
+    except (ValueError, httpx2.InvalidURL):
+        valid = False
+    if not valid:
+        raise InputError("The base URL is not of the form http://localhost:8000/v1.")
+    return url
+
+
+def timeout_for(model: Model) -> httpx2.Timeout:
+    return httpx2.Timeout(model.timeout, connect=min(model.timeout, _CONNECT_SECONDS))
+
+
+class HttpFailure(RequestFailed):
+    """A failure that the server explained. `reason` is its words, without the key."""
+
+    status: int
+    reason: str
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    url: str = field(repr=False)
+    key: str = field(repr=False)
+    sdk_error: type[Exception]
+    """The base of what the SDK raises for a failed request."""
+
+    @property
+    def _server(self) -> str:
+        # A URL's user, path and query can all hold secrets.
+        return f"The server at {urlsplit(self.url).netloc.rpartition('@')[2]}"
+
+    def failure(
+        self, status: int, body: Any, headers: Mapping[str, str] | None = None
+    ) -> HttpFailure:
+        reason = self._quote(explanation(body))
+        failure = HttpFailure(
+            classify(status, body),
+            f"{self._server} answered {status}{': ' if reason else ''}{reason}.",
+            retry_after=retry_after(headers or {}, body),
+            maybe_billed=may_have_run(status),
+        )
+        failure.status, failure.reason = status, reason
+        return failure
+
+    @contextmanager
+    def exchange(self) -> Iterator[None]:
+        """Wrap a call and the reading of its reply. Causes are dropped: they can quote the key."""
+        try:
+            yield
+        except (self.sdk_error, httpx2.HTTPError) as error:
+            raise self._translate(error) from None
+        except _MALFORMED:
+            raise RequestFailed(
+                Fault.TRANSIENT,
+                f"{self._server} sent a reply that is not in the form of its API.",
+                maybe_billed=True,
+            ) from None
+
+    @contextmanager
+    def deletion(self) -> Iterator[None]:
+        """An exchange in which finding the thing gone is success. Google says 403 for that."""
+        try:
+            with self.exchange():
+                yield
+        except HttpFailure as failure:
+            if failure.status not in (403, 404) and failure.fault is not Fault.CACHE_LOST:
+                raise
+
+    def _translate(self, error: Exception) -> RequestFailed:
+        response = getattr(error, "response", None)
+        if isinstance(response, httpx2.Response):
+            try:
+                body = json.loads(response.text)
+            except ValueError:
+                body = response.text
+            return self.failure(response.status_code, body, response.headers)
+        cause = error if isinstance(error, httpx2.HTTPError) else error.__cause__ or error
+        if isinstance(cause, _NO_CONNECTION):
+            reason = self._quote(str(cause)) or "no answer"
+            return RequestFailed(Fault.UNREACHABLE, f"{self._server} cannot be reached: {reason}.")
+        timed_out = isinstance(cause, httpx2.TimeoutException)
+        what = "did not answer in time" if timed_out else "dropped the connection"
+        return RequestFailed(Fault.TRANSIENT, f"{self._server} {what}.", maybe_billed=True)
+
+    def _quote(self, words: str) -> str:
+        if self.key:
+            words = words.replace(self.key, "[key]")
+        # Some servers echo the two ends of the key around a row of stars.
+        words = re.sub(r"[\w-]+\*{3,}[\w-]*", "[key]", words[: 2 * _LONGEST_QUOTE])
+        return "".join(filter(str.isprintable, words))[:_LONGEST_QUOTE].rstrip(". ")
+
+
+def count(source: Json | None, name: str) -> int:
+    """A token count that may be absent or null."""
+    return max(int((source or {}).get(name) or 0), 0)

@@ -1,0 +1,90 @@
+"""What an error from any server means, going by its status and its words."""
+
+import contextlib
+import email.utils
+import json
+import math
+import re
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from manyshot.providers.base import Fault
+
+_NO_CREDIT = re.compile(
+    r"insufficient_quota|credit.balance|spend_limit|spending cap|usage.limit|billing_hard_limit"
+    r'|"quotaId": "[^"]*PerDay',
+    re.IGNORECASE,
+)
+_CANNOT_RUN = re.compile(
+    r"api.key.(not valid|invalid|expired)|model_not_found|not a valid model|server is pinned"
+    r"|location is not supported|not a multimodal model|image input is not supported"
+    r"|required for image input|does not support (image|vision|multimodal)",
+    re.IGNORECASE,
+)
+_TOO_LARGE = re.compile(
+    r"context.(length|size|window|limit)|maximum model length|prompt is too long|too many images"
+    r"|too much media|request.too.large|payload size|total image size|input token count"
+    r"|(at most|up to|maximum( of)?|more than) [\d,]+ image|number of images",
+    re.IGNORECASE,
+)
+_POLICY = re.compile(
+    r"content.(policy|filter|management)|(usage|bio).polic|safety system|moderation|flagged",
+    re.IGNORECASE,
+)
+_BAD_SETTING = re.compile(
+    r"effort|thinking|media.?resolution|\.detail\b|temperature|prompt_cache", re.IGNORECASE
+)
+_CACHE_GONE = re.compile(r"cached?.?content.*(not found|expired|denied)", re.IGNORECASE)
+
+
+def classify(status: int, body: Any) -> Fault:
+    words = json.dumps(body, default=str)[:4000]
+    if _NO_CREDIT.search(words) or _CANNOT_RUN.search(words):
+        return Fault.FATAL
+    if status == 429:
+        # OpenAI's answer to one request that is bigger than a whole minute's allowance.
+        return Fault.TOO_LARGE if "Request too large" in words else Fault.RATE_LIMITED
+    if status == 413 or _TOO_LARGE.search(words):
+        return Fault.TOO_LARGE
+    if status >= 500 or status in (408, 409, 499):
+        return Fault.FATAL if status == 501 else Fault.TRANSIENT
+    if _CACHE_GONE.search(words):
+        return Fault.CACHE_LOST
+    if status in (400, 403, 422) and _POLICY.search(words):
+        return Fault.REFUSED
+    if status in (400, 415, 422) and not _BAD_SETTING.search(explanation(body)[:200]):
+        return Fault.REJECTED
+    return Fault.FATAL
+
+
+def may_have_run(status: int) -> bool:
+    """503 and 529 turn a request away; other server errors can come after the model ran."""
+    return status in (408, 499) or (status >= 500 and status not in (501, 503, 529))
+
+
+def explanation(body: Any) -> str:
+    """The server's own words, from wherever it nests them."""
+    if isinstance(body, list) and body:
+        return explanation(body[0])
+    if isinstance(body, dict):
+        for key in ("error", "message", "detail"):
+            if body.get(key):
+                return explanation(body[key])
+    return " ".join(str(body or "").split())
+
+
+def retry_after(headers: Mapping[str, str], body: Any) -> float | None:
+    """Seconds to wait, from either header or from Google's `RetryInfo`."""
+    header = headers.get("retry-after", "")
+    retry_info = re.search(r'"retryDelay": "([\d.]+)s"', json.dumps(body, default=str))
+    for read in (
+        lambda: float(headers["retry-after-ms"]) / 1000,
+        lambda: float(header),
+        lambda: email.utils.parsedate_to_datetime(header).timestamp() - time.time(),
+        lambda: float(retry_info[1] if retry_info else ""),
+    ):
+        with contextlib.suppress(KeyError, ValueError, OverflowError):
+            if math.isfinite(seconds := read()):
+                return max(seconds, 0.0)
+    return None
