@@ -103,6 +103,8 @@ class BatchJobs(ABC):
     max_bytes: int
     """The most that the lines of one job may add up to, each with a newline."""
     max_requests: int
+    upload_seconds: int
+    """How long an upload lasts before it expires by itself."""
 
     @abstractmethod
     def upload(self, picture: Picture) -> str:
@@ -117,12 +119,21 @@ class BatchJobs(ABC):
         """Start a job and return its id."""
 
     @abstractmethod
-    def find(self, tag: str) -> str | None:
-        """The id of the job submitted with this tag, for when a crash lost it."""
+    def find(self, tag: str, since: float | None = None) -> str | None:
+        """The id of the job submitted with this tag, for when a crash lost it.
+
+        `since` is the Unix time just before it was submitted, and narrows the search.
+        Anthropic has no tags, and shows a job's request ids only once it has ended. So every
+        request id must start with its job's tag, no tag may start with another, and while a
+        job that could be the one is running this raises `TRANSIENT`: ask again later.
+        """
 
     @abstractmethod
     def results(self, job: str) -> Mapping[str, Reply | RequestFailed] | None:
-        """None while it runs; then outcomes by request id. Requests that expired may be absent."""
+        """None while it runs; then outcomes by request id.
+
+        Requests that never ran may be absent. If the whole job failed, its cause is logged.
+        """
 
     @abstractmethod
     def discard(self, job: str) -> None:
@@ -137,6 +148,7 @@ class Provider(ABC):
     """One wire protocol. `send` is called from several threads, and never retries."""
 
     caches: PrefixCaches | None = None
+    """Can be None though the profile says `resource`: caching is then automatic."""
     batches: BatchJobs | None = None
 
     @abstractmethod

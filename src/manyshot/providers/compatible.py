@@ -10,21 +10,14 @@ import openai
 from manyshot.errors import InputError
 from manyshot.prompt import Part
 from manyshot.providers.base import Fault, Provider, Reply, Request, Stop
-from manyshot.providers.endpoint import (
-    Endpoint,
-    HttpFailure,
-    Json,
-    checked_url,
-    count,
-    find_key,
-    timeout_for,
-)
+from manyshot.providers.endpoint import Endpoint, HttpFailure, checked_url, find_key, timeout_for
 from manyshot.providers.model import Model
+from manyshot.providers.wire import Json, count
 from manyshot.usage import Usage
 
 logger = logging.getLogger(__name__)
 
-_STOPS = {
+_STOPS: dict[str | None, Stop] = {
     **dict.fromkeys(("stop", "eos", "eos_token", "end_turn", None), Stop.FINISHED),
     **dict.fromkeys(("length", "model_length"), Stop.CUT_OFF),
     "content_filter": Stop.REFUSED,
@@ -53,7 +46,7 @@ class Compatible(Provider):
         self._openrouter = urlsplit(url).hostname == "openrouter.ai"
         variable = "OPENROUTER_API_KEY" if self._openrouter else "MANYSHOT_API_KEY"
         key = find_key(model, variable, required=self._openrouter)
-        self._endpoint = Endpoint(url, key, openai.APIError)
+        self._endpoint = Endpoint(url, key, (openai.APIError,))
         # Given no key, the SDK would take OPENAI_API_KEY.
         self._client = _Client(
             api_key=key or "unused", base_url=url, max_retries=0, timeout=timeout_for(model)
@@ -86,7 +79,6 @@ class Compatible(Provider):
 
     def _post(self, body: Json) -> Reply:
         with self._endpoint.exchange():
-            # The typed method would walk every one of thousands of parts.
             response = self._client.post(
                 "/chat/completions", body=body, cast_to=httpx2.Response, options=self._options
             )

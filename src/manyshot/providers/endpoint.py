@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,11 +12,12 @@ from urllib.parse import urlsplit
 import httpx2
 
 from manyshot.errors import InputError
-from manyshot.providers.base import Fault, RequestFailed
+from manyshot.providers.base import Fault, Reply, RequestFailed
 from manyshot.providers.faults import classify, explanation, may_have_run, retry_after
 from manyshot.providers.model import Model
 
-Json = dict[str, Any]
+CLOCK_SLACK = 900
+"""Seconds by which our clock and a server's may differ."""
 
 _CONNECT_SECONDS = 10
 _LONGEST_QUOTE = 300
@@ -64,8 +65,8 @@ class HttpFailure(RequestFailed):
 class Endpoint:
     url: str = field(repr=False)
     key: str = field(repr=False)
-    sdk_error: type[Exception]
-    """The base of what the SDK raises for a failed request."""
+    sdk_errors: tuple[type[Exception], ...]
+    """What the SDK raises for a failed request."""
 
     @property
     def _server(self) -> str:
@@ -75,7 +76,7 @@ class Endpoint:
     def failure(
         self, status: int, body: Any, headers: Mapping[str, str] | None = None
     ) -> HttpFailure:
-        reason = self._quote(explanation(body))
+        reason = self.quote(explanation(body))
         failure = HttpFailure(
             classify(status, body),
             f"{self._server} answered {status}{': ' if reason else ''}{reason}.",
@@ -88,9 +89,10 @@ class Endpoint:
     @contextmanager
     def exchange(self) -> Iterator[None]:
         """Wrap a call and the reading of its reply. Causes are dropped: they can quote the key."""
+        failures = (*self.sdk_errors, httpx2.HTTPError)
         try:
             yield
-        except (self.sdk_error, httpx2.HTTPError) as error:
+        except failures as error:
             raise self._translate(error) from None
         except _MALFORMED:
             raise RequestFailed(
@@ -109,6 +111,14 @@ class Endpoint:
             if failure.status not in (403, 404) and failure.fault is not Fault.CACHE_LOST:
                 raise
 
+    def outcome(self, read: Callable[[Any], Reply], record: Any) -> Reply | RequestFailed:
+        """Read one result of a batch job, so that a bad one does not lose the rest."""
+        try:
+            with self.exchange():
+                return read(record)
+        except RequestFailed as failure:
+            return failure
+
     def _translate(self, error: Exception) -> RequestFailed:
         response = getattr(error, "response", None)
         if isinstance(response, httpx2.Response):
@@ -119,20 +129,15 @@ class Endpoint:
             return self.failure(response.status_code, body, response.headers)
         cause = error if isinstance(error, httpx2.HTTPError) else error.__cause__ or error
         if isinstance(cause, _NO_CONNECTION):
-            reason = self._quote(str(cause)) or "no answer"
+            reason = self.quote(str(cause)) or "no answer"
             return RequestFailed(Fault.UNREACHABLE, f"{self._server} cannot be reached: {reason}.")
         timed_out = isinstance(cause, httpx2.TimeoutException)
         what = "did not answer in time" if timed_out else "dropped the connection"
         return RequestFailed(Fault.TRANSIENT, f"{self._server} {what}.", maybe_billed=True)
 
-    def _quote(self, words: str) -> str:
+    def quote(self, words: str) -> str:
         if self.key:
             words = words.replace(self.key, "[key]")
         # Some servers echo the two ends of the key around a row of stars.
         words = re.sub(r"[\w-]+\*{3,}[\w-]*", "[key]", words[: 2 * _LONGEST_QUOTE])
         return "".join(filter(str.isprintable, words))[:_LONGEST_QUOTE].rstrip(". ")
-
-
-def count(source: Json | None, name: str) -> int:
-    """A token count that may be absent or null."""
-    return max(int((source or {}).get(name) or 0), 0)

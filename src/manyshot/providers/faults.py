@@ -6,7 +6,7 @@ import json
 import math
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from manyshot.providers.base import Fault
@@ -29,7 +29,8 @@ _TOO_LARGE = re.compile(
     re.IGNORECASE,
 )
 _POLICY = re.compile(
-    r"content.(policy|filter|management)|(usage|bio).polic|safety system|moderation|flagged",
+    r"content.(policy|filter|management)|(usage|bio).polic|policy.violation|safety system"
+    r"|moderation|flagged",
     re.IGNORECASE,
 )
 _BAD_SETTING = re.compile(
@@ -78,12 +79,13 @@ def retry_after(headers: Mapping[str, str], body: Any) -> float | None:
     """Seconds to wait, from either header or from Google's `RetryInfo`."""
     header = headers.get("retry-after", "")
     retry_info = re.search(r'"retryDelay": "([\d.]+)s"', json.dumps(body, default=str))
-    for read in (
+    readings: tuple[Callable[[], float], ...] = (
         lambda: float(headers["retry-after-ms"]) / 1000,
         lambda: float(header),
         lambda: email.utils.parsedate_to_datetime(header).timestamp() - time.time(),
         lambda: float(retry_info[1] if retry_info else ""),
-    ):
+    )
+    for read in readings:
         with contextlib.suppress(KeyError, ValueError, OverflowError):
             if math.isfinite(seconds := read()):
                 return max(seconds, 0.0)

@@ -10,6 +10,8 @@ from typing import Any, Literal, get_args, get_origin
 
 from manyshot.errors import InputError
 
+_TILED_SHORT_EDGE = 768
+
 
 @dataclass(frozen=True)
 class Profile:
@@ -28,6 +30,10 @@ class Profile:
     tokens_per_unit: float = 1.2
     tokens_per_image: int = 0
     """Added to each image: all of its cost under the flat rule."""
+    shrunk_edge: int | None = None
+    """The provider shrinks an image to this longest edge before counting."""
+    max_image_units: int | None = None
+    """It also shrinks an image to this many patches."""
 
     caching: Literal["automatic", "breakpoint", "resource", "none"] = "automatic"
     min_cached_tokens: int = 1024
@@ -38,7 +44,7 @@ class Profile:
     """Whether requests in a batch job can hit the cache."""
 
     temperature: bool = True
-    """Whether it takes temperature 0 when it is not reasoning."""
+    """Whether to send temperature 0."""
     detail: str = ""
     """The provider's word for image detail or resolution. Blank leaves it out."""
     effort: str = ""
@@ -49,7 +55,13 @@ class Profile:
     def image_tokens(self, width: int, height: int) -> int:
         if self.image_rule == "flat":
             return self.tokens_per_image
-        units = math.ceil(width / self.image_unit) * math.ceil(height / self.image_unit)
+        scale = min(1.0, (self.shrunk_edge or math.inf) / max(width, height))
+        if self.image_rule == "tiles":
+            scale = min(scale, _TILED_SHORT_EDGE / min(width, height))
+        units = math.prod(
+            math.ceil(max(round(edge * scale), 1) / self.image_unit) for edge in (width, height)
+        )
+        units = min(units, self.max_image_units or units)
         return self.tokens_per_image + math.ceil(round(units * self.tokens_per_unit, 6))
 
 

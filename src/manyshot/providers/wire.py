@@ -1,0 +1,50 @@
+"""Helpers for the plain JSON that providers write and read.
+
+Requests and replies bypass the SDKs' typed models, which walk every one of thousands of parts.
+It also lets a live call and a line of a batch job share one writer and one reader.
+"""
+
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+Json = dict[str, Any]
+
+
+def count(source: Json | None, name: str) -> int:
+    """A token count that may be absent or null."""
+    return max(int((source or {}).get(name) or 0), 0)
+
+
+def json_line(record: Json) -> bytes:
+    return json.dumps(record, separators=(",", ":")).encode()
+
+
+def json_records(lines: bytes) -> Iterator[Json]:
+    return (json.loads(line) for line in lines.splitlines() if line.strip())
+
+
+def fit_schema(
+    schema: Mapping[str, Any], *, max_enum: int, unsupported: frozenset[str] = frozenset()
+) -> Json:
+    """Leave out the constraints that a provider would reject. Answers are checked here anyway."""
+
+    def fit(node: Mapping[str, Any]) -> Json:
+        fitted = {key: value for key, value in node.items() if key not in unsupported}
+        if "enum" in fitted and not _enum_fits(fitted["enum"], max_enum):
+            del fitted["enum"]
+        if "items" in fitted:
+            fitted["items"] = fit(fitted["items"])
+        if "anyOf" in fitted:
+            fitted["anyOf"] = [fit(option) for option in fitted["anyOf"]]
+        if "properties" in fitted:
+            fitted["properties"] = {name: fit(each) for name, each in fitted["properties"].items()}
+        return fitted
+
+    return fit(schema)
+
+
+def _enum_fits(values: list[Any], most: int) -> bool:
+    # The limits on characters are OpenAI's. The other providers publish none.
+    text = "".join(map(str, values))
+    return len(values) <= most and len(text) <= 15_000 and not set(text) & set('"\n')
