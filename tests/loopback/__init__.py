@@ -33,13 +33,33 @@ Settings, which are also attributes that can be changed while the server runs:
     image_tokens      a function of width and height, in place of the provider's rule. Text is
                       four characters a token, rounded up for each part.
     clock             seconds since the epoch, for lifetimes and storage
+
+The hosted servers (openai, anthropic, gemini, vertex) choose their rules by the model's id, and
+treat an unknown id as a current model. They bill a schema as input. `call.breakpoint` is the last
+cache boundary, so it equals `len(call.parts)` when a default mode marks the end of the request.
+`call.stored` says whether the provider would keep the request. Vertex takes `server.key` as an
+API key or a bearer token: give its SDK one of them, or it goes looking for default credentials.
+
+All but compatible and vertex have files and batches. A job's requests join `server.calls`, with
+`call.batch` set, when it ends: on a poll, by `server.finish_jobs()`, or by
+`server.expire_jobs(answered=0)`. `server.files`, `server.jobs` and `server.caches` map ids to
+what is neither deleted nor timed out, and `server.uploads` counts the files uploaded.
+
+    polls_to_finish   which poll finds a job finished: 1 by default, None for never
+    max_batch_bytes, max_batch_requests
+                      replace the documented limit on one job
+    batch_cache_hits  the chance that a batched request sees the prompt cache: 1 by default
 """
 
 from contextlib import contextmanager
 
+from .anthropic_batches import AnthropicBatches
 from .calls import Call, Pic, Usage, pixel_key
 from .compatible import Compatible
 from .faults import FAULTS, random_faults, scripted
+from .gemini import Vertex
+from .gemini_batches import GeminiBatches
+from .openai_batches import OpenAIBatches
 from .readers import PixelReader, examples, queries, write_reply
 from .wire import listen
 
@@ -59,7 +79,13 @@ __all__ = [
     "write_reply",
 ]
 
-PROVIDERS = {"compatible": Compatible}
+PROVIDERS = {
+    "compatible": Compatible,
+    "openai": OpenAIBatches,
+    "anthropic": AnthropicBatches,
+    "gemini": GeminiBatches,
+    "vertex": Vertex,
+}
 
 
 @contextmanager

@@ -1,6 +1,7 @@
-"""The two kinds of prompt cache. A lookup returns the tokens read and the entries to keep.
+"""The two kinds of prompt cache.
 
-The entries are kept only once the reply is ready, so concurrent first calls all miss.
+A lookup returns the tokens read, the tokens charged as written, and the entries to keep. Those
+are kept only once the reply is ready, so concurrent first calls all miss.
 """
 
 import json
@@ -19,7 +20,7 @@ class PromptCache:
     def automatic(self, call, now, minimum, lifetime):
         """Read the longest prefix shared with an earlier call, to the line."""
         prefixes = [p for part in _prefixes(call) for p in part if p[1] >= minimum]
-        return self._longest(prefixes, now), dict.fromkeys(prefixes, lifetime)
+        return self._longest(prefixes, now), 0, dict.fromkeys(prefixes, lifetime)
 
     def marked(self, call, now, minimum, lookback):
         """Read what an earlier call wrote at a mark, or up to `lookback` parts before one."""
@@ -28,7 +29,8 @@ class PromptCache:
         seen = [end for mark in marks for end in ends[max(0, mark - 1 - lookback) : mark]]
         read = self._longest(seen, now)
         renewed = {end: min(marks.values()) for end in seen if end[1] == read}
-        return read, renewed | {ends[mark - 1]: life for mark, life in marks.items()}
+        written = max((ends[mark - 1][1] for mark in marks), default=0) - read
+        return read, written, renewed | {ends[mark - 1]: life for mark, life in marks.items()}
 
     def _longest(self, prefixes, now):
         return max((p[1] for p in prefixes if self.expiry.get(p, 0) > now), default=0)
@@ -37,7 +39,7 @@ class PromptCache:
 def _prefixes(call):
     """Yield, for each part, the (hash, tokens) of the prompt up to each of its lines."""
     digest = hash(json.dumps([call.model, call.schema, call.effort]))
-    total = 0
+    total = call.schema_tokens
     for part, tokens in zip(call.parts, call.tokens, strict=True):
         prefixes, text = [], ""
         if isinstance(part, str):

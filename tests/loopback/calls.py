@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import io
+import json
 import math
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -76,6 +77,7 @@ class Call:
     parts: list = field(default_factory=list, repr=False)
     tokens: list = field(default_factory=list, repr=False)  # For each part.
     schema: dict | None = field(default=None, repr=False)
+    schema_tokens: int = 0
     effort: object = None
     cap: int | None = None
     breakpoint: int | None = None
@@ -99,6 +101,18 @@ class Call:
     @property
     def text(self):
         return "".join(part for part in self.parts if isinstance(part, str))
+
+    @property
+    def prompt_tokens(self):
+        return self.schema_tokens + sum(self.tokens)
+
+    def add_schema(self, schema):
+        self.schema, self.schema_tokens = schema, text_tokens(json.dumps(schema))
+
+    def mark(self, lifetime):
+        """Put a cache boundary after the parts so far."""
+        self.breakpoint = len(self.parts)
+        self.marks[self.breakpoint] = lifetime
 
     def add(self, part, tokens=None):
         self.parts.append(part)
@@ -129,6 +143,18 @@ def walk(value):
     if isinstance(value, list):
         for child in value:
             yield from walk(child)
+
+
+def blocks(content, text_type):
+    """List a message's content, which may be a bare string or absent."""
+    return [{"type": text_type, "text": content}] if isinstance(content, str) else content or []
+
+
+def one_of(name, value, choices):
+    """Reject a value that is given and is not among the space-separated choices."""
+    if value is not None and value not in choices.split():
+        raise Rejected("invalid", f"Invalid value for {name}: {value!r}.", name)
+    return value
 
 
 def only(block, names):

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from .calls import Rejected, decode, patches
+from .calls import Rejected, blocks, decode, patches
 from .core import Server, route
 from .wire import Response
 
@@ -75,8 +75,7 @@ class Compatible(OpenAIDialect):
         if (body.get("response_format") or {}).get("type") == "json_schema":
             call.schema = body["response_format"]["json_schema"]["schema"]
         for message in body["messages"]:
-            content = message["content"]
-            for block in [{"type": "text", "text": content}] if type(content) is str else content:
+            for block in blocks(message["content"], "text"):
                 if block["type"] == "text":
                     call.add(block["text"])
                 elif block["type"] == "image_url":
@@ -89,8 +88,7 @@ class Compatible(OpenAIDialect):
 
     def look_up(self, call):
         minimum = self.limit(call, "min_cache_tokens")
-        cached, entries = self.prompt_cache.automatic(call, self.clock(), minimum, 3600)
-        return cached, 0, entries
+        return self.prompt_cache.automatic(call, self.clock(), minimum, 3600)
 
     def render(self, call):
         if call.stop == "blocked":

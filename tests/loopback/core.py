@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
+from typing import ClassVar
 
 from .cache import PromptCache
 from .calls import Call, Rejected, Usage, text_tokens, walk
@@ -52,6 +53,7 @@ class Server:
     clock: Callable = time.time
 
     base_path = ""
+    write_premiums: ClassVar = {}  # By cache lifetime, as multiples of the write price.
     formats = ("image/png", "image/jpeg", "image/webp", "image/gif")
 
     def __post_init__(self):
@@ -59,7 +61,7 @@ class Server:
             raise TypeError(f"No price is named {unknown}: the names are {list(PRICES)}.")
         self.origin = None
         self.calls, self.crashes = [], []
-        self.caches, self.files, self.jobs = {}, {}, {}
+        self.every_cache, self.every_file, self.jobs = {}, {}, {}
         self.uploads = self.in_flight = self.peak_concurrency = 0
         self.prompt_cache = PromptCache()
         self.lock, self.closing = threading.RLock(), threading.Event()
@@ -74,6 +76,18 @@ class Server:
     @property
     def bill(self):
         return sum(call.cost for call in self.calls)
+
+    @property
+    def caches(self):
+        return self.unexpired(self.every_cache)
+
+    @property
+    def files(self):
+        return self.unexpired(self.every_file)
+
+    def unexpired(self, resources):
+        now = self.clock()
+        return {name: each for name, each in resources.copy().items() if each.expires > now}
 
     def price(self, name):
         """Dollars for one token."""
@@ -146,6 +160,8 @@ class Server:
         assert call.fault in (None, *FAULTS), f"No fault is named {call.fault}."
         if call.fault in ERRORS:
             raise Rejected(call.fault)
+        if call.batch and call.fault == "drop":
+            raise Rejected("server_error")
 
     def check_limits(self, call):
         for name in self.rejects:
@@ -155,7 +171,7 @@ class Server:
             raise Rejected("too_large", f"The request exceeds the maximum size of {most} bytes.")
         if len(call.pics) > (most := self.limit(call, "max_images")):
             raise Rejected("too_many_images", f"At most {most} image(s) may be provided.")
-        if (tokens := sum(self.kept(call).tokens)) > (most := self.limit(call, "context")):
+        if (tokens := self.kept(call).prompt_tokens) > (most := self.limit(call, "context")):
             raise Rejected("context", self.context_message.format(tokens=tokens, most=most))
 
     def add_image(self, call, pic, detail=None):
@@ -173,20 +189,22 @@ class Server:
         count = sum(total <= self.silent_cut for total in itertools.accumulate(call.tokens[::-1]))
         parts, tokens = (values[len(values) - count :] for values in (call.parts, call.tokens))
         padding = self.silent_cut - sum(tokens)
-        return replace(call, parts=["", *parts], tokens=[padding, *tokens], marks={})
+        return replace(
+            call, parts=["", *parts], tokens=[padding, *tokens], schema_tokens=0, marks={}
+        )
 
     def answer(self, call):
         seen, now = self.kept(call), self.clock()
         with self.lock:
             cached, written, entries = self.look_up(seen)
-        call.usage = Usage(sum(seen.tokens) - cached - written, cached, written)
+        call.usage = Usage(seen.prompt_tokens - cached - written, cached, written)
         try:
             self.write(call, self.reader(seen))
             body = self.render(call)
         except Exception:
             call.usage = Usage()
             raise
-        call.cost = self.cost(call) * (0.5 if call.batch else 1)
+        call.cost = self.cost(call)
         if not call.batch:
             self.closing.wait(call.started + self.delay - time.monotonic())
         with self.lock:
@@ -207,4 +225,9 @@ class Server:
 
     def cost(self, call):
         names = ("input", "cached", "written", "output")
-        return sum(getattr(call.usage, name) * self.price(name) for name in names)
+        return sum(getattr(call.usage, name) * self.rate(call, name) for name in names)
+
+    def rate(self, call, name):
+        """Dollars for one of this call's tokens."""
+        premium = self.write_premiums.get(call.marks.get(call.breakpoint), 1)
+        return self.price(name) * (premium if name == "written" else 1) / (2 if call.batch else 1)

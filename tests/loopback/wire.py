@@ -29,10 +29,14 @@ class Request:
 
     @cached_property
     def form(self):
-        """Map each multipart field's name to its part."""
-        head = f"Content-Type: {self.headers['content-type']}\r\n\r\n".encode()
-        parts = message_from_bytes(head + self.data).get_payload()
-        return {part.get_param("name", header="content-disposition"): part for part in parts}
+        """Map each multipart field's name to its headers and its bytes."""
+        boundary = self.headers["content-type"].partition("boundary=")[2].encode()
+        fields = {}
+        for part in (b"\r\n" + self.data).split(b"\r\n--" + boundary)[1:-1]:
+            head, _, data = part.partition(b"\r\n\r\n")
+            headers = message_from_bytes(head.lstrip())
+            fields[headers.get_param("name", header="content-disposition")] = headers, data
+        return fields
 
 
 @dataclass
