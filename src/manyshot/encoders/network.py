@@ -1,0 +1,120 @@
+"""A pretrained network on this machine's best device. The only module that imports torch."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL.Image import Image
+
+from manyshot.encoders.checkpoint import Checkpoint, first_line
+from manyshot.errors import ModelError, needs_extra
+
+with needs_extra("local", "The local labeler"):
+    import torch
+    import transformers
+    from torch.nn.functional import normalize
+
+
+def choose_hardware() -> tuple[str, str]:
+    """The device, and the precision: bfloat16 only where it is native, since emulation is slow."""
+    if torch.cuda.is_available():
+        device, native = "cuda", torch.cuda.is_bf16_supported(including_emulation=False)
+    elif torch.backends.mps.is_available():
+        device, native = "mps", False
+    else:
+        device, native = "cpu", torch.cpu._is_avx512_bf16_supported()
+    return device, "bfloat16" if native else "float32"
+
+
+class Network:
+    """Every vector that it returns has unit length."""
+
+    def __init__(self, checkpoint: Checkpoint, size: int | None) -> None:
+        self._checkpoint = checkpoint
+        self._device, self.precision = choose_hardware()
+        square = {"size": {"height": size, "width": size}, "do_center_crop": False}
+        with self._quietly():
+            self._processor: Any = transformers.AutoImageProcessor.from_pretrained(
+                checkpoint.folder, trust_remote_code=False, **(square if size else {})
+            )
+            model, report = transformers.AutoModel.from_pretrained(
+                checkpoint.folder,
+                dtype=self.precision,
+                trust_remote_code=False,
+                output_loading_info=True,
+            )
+            # Classifiers are saved without the pooler, which is not used here.
+            if missing := sorted(key for key in report["missing_keys"] if "pooler" not in key):
+                raise ValueError(f"its weights lack {missing[0]}")
+            self._model = model.to(self._device).eval()
+
+    def prepare(self, image: Image) -> NDArray[np.float32]:
+        """Resize and normalise one image. Safe to call from another thread."""
+        pixels: NDArray[np.float32] = self._processor(image, return_tensors="np").pixel_values[0]
+        return pixels
+
+    def encode_images(self, prepared: Sequence[NDArray[np.float32]]) -> NDArray[np.float32]:
+        # Padding to a common size would make a feature depend on its batch-mates.
+        if len({pixels.shape for pixels in prepared}) > 1:
+            return np.concatenate([self.encode_images([pixels]) for pixels in prepared])
+        with self._quietly(), torch.inference_mode():
+            pixels = torch.from_numpy(np.stack(prepared)).to(self._device, self._model.dtype)
+            if self._checkpoint.reads_text:
+                return _unit(self._model.get_image_features(pixel_values=pixels).pooler_output)
+            states = self._model(pixel_values=pixels).last_hidden_state.float()
+            if states.ndim == 4:  # A convolutional feature map.
+                return _unit(states.mean(dim=(2, 3)))
+            first_token, mean_patch = states[:, 0], states[:, 1:].mean(dim=1)
+            return _unit(torch.cat([normalize(first_token), normalize(mean_patch)], dim=1))
+
+    def encode_texts(self, texts: Sequence[str]) -> NDArray[np.float32]:
+        with self._quietly(), torch.inference_mode():
+            # SigLIP was trained on lower-case text, padded to full length.
+            tokens = self._tokenizer(
+                [text.lower() for text in texts],
+                padding="max_length",
+                truncation=True,
+                max_length=self._model.config.text_config.max_position_embeddings,
+                return_tensors="pt",
+            )
+            return _unit(self._model.get_text_features(**tokens.to(self._device)).pooler_output)
+
+    def logit_scale(self) -> float:
+        """What the model's training multiplied image-text cosines by."""
+        with self._quietly(), torch.inference_mode():
+            return float(self._model.logit_scale.float().exp())
+
+    @cached_property
+    def _tokenizer(self) -> Any:
+        return transformers.AutoTokenizer.from_pretrained(
+            self._checkpoint.folder, trust_remote_code=False
+        )
+
+    @contextmanager
+    def _quietly(self) -> Iterator[None]:
+        """Hold back transformers' reports and bars, and turn its failures into one sentence."""
+        logs: Any = transformers.logging
+        verbosity = logs.get_verbosity()
+        logs.set_verbosity_error()
+        hook = logs.set_tqdm_hook(
+            lambda bar, args, kwargs: bar(*args, **kwargs | {"disable": True})
+        )
+        try:
+            yield
+        except Exception as error:  # Each architecture fails in its own way.
+            raise ModelError(
+                f"The model {self._checkpoint.name} cannot be run as an encoder: "
+                f"{first_line(error)}."
+            ) from error
+        finally:
+            logs.set_tqdm_hook(hook)
+            logs.set_verbosity(verbosity)
+
+
+def _unit(vectors: torch.Tensor) -> NDArray[np.float32]:
+    if not vectors.isfinite().all():
+        raise ValueError("its features are not finite")
+    return normalize(vectors.float()).cpu().numpy()

@@ -1,0 +1,5 @@
+"""The local labeler: frozen encoders, and a head fitted in seconds."""
+
+from manyshot.labelers.local.labeler import LocalLabeler
+
+__all__ = ["LocalLabeler"]

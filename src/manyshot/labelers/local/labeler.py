@@ -1,0 +1,151 @@
+"""From images to features, and from the head's arrays to predictions."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from itertools import chain, compress
+from typing import Any
+
+import numpy as np
+from scipy.cluster.hierarchy import DisjointSet
+
+from manyshot.encoders.encoder import Encoder
+from manyshot.encoders.images import Encoded, count_unencoded, encode_images
+from manyshot.errors import InputError, UnreadableImage
+from manyshot.labelers.base import Predictions, Progress
+from manyshot.labelers.local.arrays import Array, Examples, Indices, Names
+from manyshot.labelers.local.multi_label import MultiLabelHead
+from manyshot.labelers.local.names import encode_names
+from manyshot.labelers.local.novelty import Novelty
+from manyshot.labelers.local.single_label import SingleLabelHead
+from manyshot.store import Store
+from manyshot.task import HUMAN, Example, Item, Prediction, Question, Status, Task
+
+log = logging.getLogger(__name__)
+
+# Each encoder's model and image size. Only the first is asked to read class names.
+_PRESETS: dict[str, list[tuple[str, int | None]]] = {
+    "local": [("google/siglip-base-patch16-224", None), ("facebook/dinov2-small", 224)],
+    "local:fast": [("facebook/dinov2-small", 112)],
+}
+
+
+class LocalLabeler:
+    """`name` is `local`, `local:fast` or `local:<hub id or folder>`. Models load once."""
+
+    def __init__(self, name: str, store: Store) -> None:
+        prefix, _, model = name.partition(":")
+        if name not in _PRESETS and not (prefix == "local" and model):
+            raise InputError(f"{name!r} is not local, local:fast or local:<hub id or folder>.")
+        self.name = name
+        models = _PRESETS.get(name, [(model, None)])
+        self.encoders = [Encoder(model, store, size) for model, size in models]
+
+    def plan(self, task: Task, examples: Sequence[Example], items: Sequence[Item]) -> "LocalPlan":
+        images = chain(items, (example.item for example in examples))
+        if any(isinstance(item.content, Question) for item in images):
+            raise InputError("Text questions need a prompted model.")
+        return LocalPlan(self, task, examples, items)
+
+
+class LocalPlan:
+    def __init__(
+        self, labeler: LocalLabeler, task: Task, examples: Sequence[Example], items: Sequence[Item]
+    ) -> None:
+        self._name = labeler.name
+        self._encoders = labeler.encoders
+        self._task = task
+        self._examples = examples
+        self._items = items
+        self._head_type = MultiLabelHead if task.multi_label else SingleLabelHead
+
+    def estimate(self) -> dict[str, Any]:
+        images = [*self._items, *(example.item for example in self._examples)]
+        return self.spent() | {"images_to_encode": count_unencoded(self._encoders, images)}
+
+    def spent(self) -> dict[str, Any]:
+        return {
+            "examples": len(self._examples),
+            "cost_usd": 0.0,
+            "class_prior": self._head_type.class_prior,
+        }
+
+    def run(self, progress: Progress) -> Predictions:
+        self._check_every_class_is_known()
+        examples = self._encode_examples(progress)
+        self._check_every_class_is_known()  # Its only example may have been unreadable.
+        names = self._encode_names()
+        head = self._head_type(examples, names)
+        novelty = Novelty(examples, names) if self._task.allow_unknown else None
+        if novelty and not novelty.can_tell:
+            log.warning("%s has too few examples to tell when no class fits.", self._name)
+        batches = encode_images(self._encoders, self._items)
+        yield from enumerate(chain.from_iterable(self._label(b, head, novelty) for b in batches))
+
+    def _check_every_class_is_known(self) -> None:
+        shown = {label for example in self._examples for label in example.labels}
+        lacking = [name for name in self._task.classes if name not in shown]
+        if lacking and not self._encoders[0].checkpoint.reads_text:
+            raise InputError(
+                f"{self._name} cannot read class names, so every class needs an example, and "
+                f"{lacking[0]!r} has none; add examples, or use --model local."
+            )
+
+    def _encode_examples(self, progress: Progress) -> Examples:
+        readable, total = [], len(self._examples)
+        batches = encode_images(self._encoders, [example.item for example in self._examples])
+        for done, (example, encoded) in enumerate(
+            zip(self._examples, chain.from_iterable(batches), strict=True), start=1
+        ):
+            if isinstance(encoded, UnreadableImage):
+                log.warning("The example %s is left out: %s.", example.item.name, encoded)
+            else:
+                readable.append((example, np.concatenate(encoded)))
+            progress("Encoding examples", done, total)
+        # Folds follow this order, so the order in which examples were listed changes nothing.
+        readable.sort(key=lambda pair: (pair[0].item.key, pair[0].labels))
+        self._examples = examples = [example for example, _ in readable]
+        classes = self._task.classes
+        labels = [[name in example.labels for name in classes] for example in examples]
+        return Examples(
+            features=np.array([vector for _, vector in readable], dtype=float),
+            labels=np.array(labels, dtype=bool).reshape(-1, len(classes)),
+            groups=_link(examples),
+            human=np.array([example.source == HUMAN for example in examples], dtype=bool),
+        )
+
+    def _encode_names(self) -> Names | None:
+        reader = self._encoders[0]
+        return encode_names(reader, self._task) if reader.checkpoint.reads_text else None
+
+    def _label(
+        self, batch: list[Encoded], head: SingleLabelHead | MultiLabelHead, novelty: Novelty | None
+    ) -> Iterator[Prediction]:
+        vectors = [np.concatenate(encoded) for encoded in batch if isinstance(encoded, list)]
+        answers = self._answer(np.array(vectors, dtype=float), head, novelty)
+        for encoded in batch:
+            if isinstance(encoded, UnreadableImage):
+                yield Prediction(Status.UNREADABLE, reason=str(encoded))
+            else:
+                yield next(answers)
+
+    def _answer(
+        self, features: Array, head: SingleLabelHead | MultiLabelHead, novelty: Novelty | None
+    ) -> Iterator[Prediction]:
+        strangeness = novelty.chances(features) if novelty else np.zeros(len(features))
+        for row, confidence, strange in zip(*head.predict(features), strangeness, strict=True):
+            if strange > 0.5:
+                yield Prediction(Status.UNKNOWN, confidence=float(strange))
+            else:
+                labels = tuple(compress(self._task.classes, row))
+                yield Prediction(Status.OK, labels, float(confidence), head.calibrated)
+
+
+def _link(examples: Sequence[Example]) -> Indices:
+    """Number the examples so that those with the same content or group share a number."""
+    linked = DisjointSet(range(len(examples)))
+    first_with: dict[tuple[str, str], int] = {}
+    for index, example in enumerate(examples):
+        linked.merge(index, first_with.setdefault(("content", example.item.key), index))
+        if example.item.group:
+            linked.merge(index, first_with.setdefault(("group", example.item.group), index))
+    return np.array([linked[index] for index in range(len(examples))], dtype=np.intp)

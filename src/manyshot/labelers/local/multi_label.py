@@ -1,0 +1,105 @@
+"""The head that says yes or no to each class."""
+
+import numpy as np
+from scipy.special import expit, logit
+
+from manyshot.labelers.local.arrays import Array, Examples, Mask, Names
+from manyshot.labelers.local.calibration import (
+    CHECKS_TO_CALIBRATE,
+    COSINE_WEIGHT,
+    NAME_WEIGHT,
+    doubt,
+    fit_weights,
+    held_out_cosines,
+)
+from manyshot.labelers.local.prototypes import Prototypes
+
+# For the cosine, the name, the class's frequency and a constant.
+_PRIOR = np.array([2 * COSINE_WEIGHT, NAME_WEIGHT / 2, 1, 0])
+_SPREAD = np.array([2 * COSINE_WEIGHT, NAME_WEIGHT / 2, 1, 1])
+_LEAST = (1, 0, -np.inf, -np.inf)
+_MOST_PAIRS_TO_POOL = 200_000
+
+
+class MultiLabelHead:
+    """A logistic curve for each class on its cosine and name, drawn towards one shared curve.
+
+    Without `names`, every class needs an example that has it.
+    """
+
+    class_prior = "as in the examples"
+
+    def __init__(self, examples: Examples, names: Names | None) -> None:
+        self._names = names
+        self._shown = examples.labels.any(axis=0)
+        self._prototypes = None
+        self._checks = 0
+        self._usual_margin = self._bar = np.zeros(len(self._shown))
+        if len(examples.labels):
+            self._fit(examples)
+        self.calibrated = self._checks >= CHECKS_TO_CALIBRATE and bool(self._shown.all())
+
+    def chances(self, features: Array) -> Array:
+        """(images, classes): the chance that each class is present."""
+        margins = self._margins(features)
+        logits = NAME_WEIGHT * (margins - np.maximum(self._bar, _rivals(margins)))
+        if self._prototypes:
+            signals = self._signals(self._prototypes.cosines(features), margins)
+            logits = np.where(self._shown, (signals * self._weights).sum(axis=-1), logits)
+        chances: Array = expit(logits)
+        return chances
+
+    def predict(self, features: Array) -> tuple[Mask, Array]:
+        """The labels, as (images, classes), and the chance that each whole row is right."""
+        chances = self.chances(features)
+        all_right = np.maximum(chances, 1 - chances).prod(axis=1)
+        return chances > 0.5, all_right * (1 - doubt(self._checks))
+
+    def _fit(self, examples: Examples) -> None:
+        labels, margins = examples.labels, self._margins(examples.features)
+        self._usual_margin = margins.mean(axis=0)
+        # A class that no example has must fit an image better than it fits nearly all of them.
+        self._bar = np.quantile(margins, 0.95, axis=0).clip(0)
+        self._frequency = logit((labels.sum(axis=0) + 0.5) / (len(labels) + 1))
+        self._prototypes = Prototypes(examples.features, labels, multi_label=True)
+
+        cosines, valid = held_out_cosines(examples, multi_label=True)
+        # A class with no held-out positive would only teach the curve to say no.
+        valid &= (valid & labels).any(axis=0)
+        self._checks = int(valid.any(axis=1).sum())
+        signals = self._signals(cosines, margins)
+        pooled = valid & (
+            np.random.default_rng(0).random(valid.shape) * valid.sum() < _MOST_PAIRS_TO_POOL
+        )
+        shared = _fit_curve(signals[pooled], labels[pooled], _PRIOR, _SPREAD)
+        spread = np.array([shared[0] / 3, 0.15, 1e-3, 1])
+        self._weights = np.array(
+            [
+                _fit_curve(signals[rows, column], labels[rows, column], shared, spread)
+                for column, rows in enumerate(valid.T)
+            ]
+        )
+
+    def _signals(self, cosines: Array, margins: Array) -> Array:
+        columns = np.broadcast_arrays(cosines, margins - self._usual_margin, self._frequency, 1.0)
+        return np.stack(columns, axis=-1)
+
+    def _margins(self, features: Array) -> Array:
+        if self._names is None:
+            return np.zeros((len(features), len(self._shown)))
+        return self._names.margins(features)
+
+
+def _rivals(margins: Array) -> Array:
+    return margins.max(axis=1, keepdims=True) / 2
+
+
+def _fit_curve(signals: Array, present: Mask, prior: Array, spread: Array) -> Array:
+    """Logistic regression, as a softmax between yes and a no that scores 0."""
+    return fit_weights(
+        np.stack([signals, np.zeros_like(signals)], axis=1),
+        np.stack([present, ~present], axis=1),
+        prior=prior,
+        spread=spread,
+        least=_LEAST,
+    )

@@ -1,0 +1,107 @@
+"""The head that picks one class."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import logsumexp, softmax
+
+from manyshot.labelers.local.arrays import Array, Examples, Mask, Names
+from manyshot.labelers.local.calibration import (
+    CHECKS_TO_CALIBRATE,
+    COSINE_WEIGHT,
+    NAME_WEIGHT,
+    doubt,
+    fit_weights,
+    held_out_cosines,
+)
+from manyshot.labelers.local.prototypes import Prototypes
+
+_LEAST_WEIGHT_OF_A_LONE_NAME = 0.1
+
+
+class SingleLabelHead:
+    """A softmax over each class's cosine and name, weighted as held-out examples suggest.
+
+    Without `names`, every class needs an example.
+    """
+
+    class_prior = "equal"
+
+    def __init__(self, examples: Examples, names: Names | None) -> None:
+        self._names = names
+        self._shown = examples.labels.any(axis=0)
+        self._prototypes = None
+        self._weights = np.array([COSINE_WEIGHT, NAME_WEIGHT])
+        self._names_alone = NAME_WEIGHT
+        self._typical_cosine: float | None = None
+        self._checks = 0
+        if self._shown.any():
+            self._fit(examples)
+        self.calibrated = self._checks >= CHECKS_TO_CALIBRATE and bool(self._shown.all())
+
+    def chances(self, features: Array) -> Array:
+        """(images, classes), each row adding up to 1."""
+        margins = self._margins(features)
+        logits = self._names_alone * margins
+        if self._prototypes:
+            # Names divide the odds between the classes with examples and those without...
+            share = logsumexp(logits[:, self._shown], axis=1, keepdims=True)
+            cosines = self._prototypes.cosines(features)
+            if self._typical_cosine is not None:
+                # ...and an image that resembles no prototype more likely has a class without.
+                closest = cosines.max(axis=1, keepdims=True)
+                share += self._weights[0] * (closest - self._typical_cosine)
+            blend = np.stack([cosines, margins[:, self._shown]], axis=-1) @ self._weights
+            logits[:, self._shown] = share + blend - logsumexp(blend, axis=1, keepdims=True)
+        unsure = doubt(self._checks)
+        chances: Array = softmax(logits, axis=1) * (1 - unsure) + unsure / len(self._shown)
+        return chances
+
+    def predict(self, features: Array) -> tuple[Mask, Array]:
+        """The labels, as (images, classes), and the chance that each row is right."""
+        chances = self.chances(features)
+        return chances.argmax(axis=1)[:, None] == np.arange(len(self._shown)), chances.max(axis=1)
+
+    def _fit(self, examples: Examples) -> None:
+        # Names never saw the examples, so even one example per class tests them fairly.
+        margins = self._margins(examples.features)
+        (names_alone,) = fit_weights(
+            margins[..., None],
+            examples.labels,
+            prior=[NAME_WEIGHT],
+            spread=[NAME_WEIGHT],
+            least=[0],
+            importance=_balanced(examples.labels),
+        )
+        self._names_alone = max(names_alone, _LEAST_WEIGHT_OF_A_LONE_NAME)
+
+        examples = replace(examples, labels=examples.labels[:, self._shown])
+        self._prototypes = Prototypes(examples.features, examples.labels, multi_label=False)
+        cosines, valid = held_out_cosines(examples, multi_label=False)
+        checked = (valid & examples.labels).any(axis=1)
+        cosines, truth = cosines[checked], examples.labels[checked]
+        self._checks = len(truth)
+        self._weights = fit_weights(
+            np.stack([cosines, margins[checked][:, self._shown]], axis=-1),
+            truth,
+            prior=[COSINE_WEIGHT, names_alone],
+            spread=[COSINE_WEIGHT, names_alone / 2 + 0.01],
+            least=[1, 0],
+            importance=_balanced(truth),
+        )
+        if self._checks and self._shown.sum() > 1:
+            # The best wrong class shows how close an image comes when its own class is absent.
+            best_wrong = np.where(truth, -1, cosines).max(axis=1)
+            self._typical_cosine = float(np.median(cosines[truth]) + np.median(best_wrong)) / 2
+
+    def _margins(self, features: Array) -> Array:
+        if self._names is None:
+            return np.zeros((len(features), len(self._shown)))
+        return self._names.margins(features)
+
+
+def _balanced(labels: Mask) -> Array:
+    """Row weights that make every class count alike, adding up to the effective sample size."""
+    weights = 1 / (labels @ labels.sum(axis=0))
+    balanced: Array = weights * weights.sum() / (weights @ weights or 1)
+    return balanced[:, None]
