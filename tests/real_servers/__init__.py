@@ -1,0 +1,1 @@
+"""Real model servers for tests to start on this machine."""
