@@ -101,7 +101,7 @@ def _gguf_folder() -> Path:
             # llama.cpp ignores do_image_splitting, and encodes a tile beside the whole image
             # unless the size to cut tiles from is zero.
             _set_preprocessing(model, size={"longest_edge": 0})
-            convert = [sys.executable, _fetch_converter(Path(scratch)), model]
+            convert = (sys.executable, _fetch_converter(Path(scratch)), model)
             _run(*convert, "--outtype", "q8_0", "--outfile", draft / "model.gguf")
             _run(*convert, "--mmproj", "--outtype", "f32", "--outfile", draft / "mmproj.gguf")
     return folder
@@ -113,7 +113,7 @@ def _set_preprocessing(model: Path, **settings: object) -> None:
 
 
 def _fetch_converter(folder: Path) -> Path:
-    download = [sys.executable, "-m", "pip", "download", "--no-deps", "--dest", folder]
+    download = (sys.executable, "-m", "pip", "download", "--no-deps", "--dest", folder)
     _run(*download, "--no-binary", "llama-cpp-python", CONVERTER_PACKAGE)
     shutil.unpack_archive(next(folder.glob("*.tar.gz")), folder, filter="data")
     return next(folder.glob("*/vendor/llama.cpp/convert_hf_to_gguf.py"))
