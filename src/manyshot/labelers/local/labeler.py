@@ -99,7 +99,7 @@ class LocalPlan:
             if isinstance(encoded, UnreadableImage):
                 log.warning("The example %s is left out: %s.", example.item.name, encoded)
             else:
-                readable.append((example, np.concatenate(encoded)))
+                readable.append((example, encoded))
             progress("Encoding examples", done, total)
         # Folds follow this order, so the order in which examples were listed changes nothing.
         readable.sort(key=lambda pair: (pair[0].item.key, pair[0].labels))
@@ -120,7 +120,7 @@ class LocalPlan:
     def _label(
         self, batch: list[Encoded], head: SingleLabelHead | MultiLabelHead, novelty: Novelty | None
     ) -> Iterator[Prediction]:
-        vectors = [np.concatenate(encoded) for encoded in batch if isinstance(encoded, list)]
+        vectors = [encoded for encoded in batch if not isinstance(encoded, UnreadableImage)]
         answers = self._answer(np.array(vectors, dtype=float), head, novelty)
         for encoded in batch:
             if isinstance(encoded, UnreadableImage):
