@@ -17,6 +17,8 @@ from manyshot.usage import Usage
 
 logger = logging.getLogger(__name__)
 
+OPENROUTER_HOST = "openrouter.ai"
+
 _STOPS: dict[str | None, Stop] = {
     **dict.fromkeys(("stop", "eos", "eos_token", "end_turn", None), Stop.FINISHED),
     **dict.fromkeys(("length", "model_length"), Stop.CUT_OFF),
@@ -43,7 +45,7 @@ class Compatible(Provider):
             raise InputError(f"{model.name} needs --base-url, such as http://localhost:8000/v1.")
         url = checked_url(model.base_url)
         self._model = model
-        self._openrouter = urlsplit(url).hostname == "openrouter.ai"
+        self._openrouter = urlsplit(url).hostname == OPENROUTER_HOST
         variable = "OPENROUTER_API_KEY" if self._openrouter else "MANYSHOT_API_KEY"
         key = find_key(model, variable, required=self._openrouter)
         self._endpoint = Endpoint(url, key, (openai.APIError,))

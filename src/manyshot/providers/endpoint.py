@@ -89,7 +89,7 @@ class Endpoint:
     @contextmanager
     def exchange(self) -> Iterator[None]:
         """Wrap a call and the reading of its reply. Causes are dropped: they can quote the key."""
-        failures = (*self.sdk_errors, httpx2.HTTPError)
+        failures: tuple[type[Exception], ...] = (*self.sdk_errors, httpx2.HTTPError)
         try:
             yield
         except failures as error:
@@ -136,8 +136,10 @@ class Endpoint:
         return RequestFailed(Fault.TRANSIENT, f"{self._server} {what}.", maybe_billed=True)
 
     def quote(self, words: str) -> str:
+        """A server's words, made fit to print: short, and without the key."""
         if self.key:
-            words = words.replace(self.key, "[key]")
+            edge = r"\b" if self.key.isalpha() else ""  # A dummy key such as x is in many words.
+            words = re.sub(edge + re.escape(self.key) + edge, "[key]", words)
         # Some servers echo the two ends of the key around a row of stars.
         words = re.sub(r"[\w-]+\*{3,}[\w-]*", "[key]", words[: 2 * _LONGEST_QUOTE])
         return "".join(filter(str.isprintable, words))[:_LONGEST_QUOTE].rstrip(". ")

@@ -25,7 +25,8 @@ _CANNOT_RUN = re.compile(
 _TOO_LARGE = re.compile(
     r"context.(length|size|window|limit)|maximum model length|prompt is too long|too many images"
     r"|too much media|request.too.large|payload size|total image size|input token count"
-    r"|(at most|up to|maximum( of)?|more than) [\d,]+ image|number of images",
+    r"|(at most|up to|maximum( of)?|more than) [\d,]+ image|number of images"
+    r"|request exceeds",
     re.IGNORECASE,
 )
 _POLICY = re.compile(
@@ -33,8 +34,11 @@ _POLICY = re.compile(
     r"|moderation|flagged",
     re.IGNORECASE,
 )
+# No image is to blame for these, so splitting the batch would not help.
 _BAD_SETTING = re.compile(
-    r"effort|thinking|media.?resolution|\.detail\b|temperature|prompt_cache", re.IGNORECASE
+    r"effort|thinking|media.?resolution|\.detail\b|temperature|prompt_cache|schema"
+    r"|(unsupported|unknown) (parameter|name)|extra inputs",
+    re.IGNORECASE,
 )
 _CACHE_GONE = re.compile(r"cached?.?content.*(not found|expired|denied)", re.IGNORECASE)
 
