@@ -66,7 +66,7 @@ class MultiLabelHead:
         cosines, valid = held_out_cosines(examples, multi_label=True)
         # A class with no held-out positive would only teach the curve to say no.
         valid &= (valid & labels).any(axis=0)
-        self._checks = int(valid.any(axis=1).sum())
+        self._checks = len(np.unique(examples.groups[valid.any(axis=1)]))
         signals = self._signals(cosines, margins)
         pooled = valid & (
             np.random.default_rng(0).random(valid.shape) * valid.sum() < _MOST_PAIRS_TO_POOL

@@ -80,7 +80,7 @@ class SingleLabelHead:
         cosines, valid = held_out_cosines(examples, multi_label=False)
         checked = (valid & examples.labels).any(axis=1)
         cosines, truth = cosines[checked], examples.labels[checked]
-        self._checks = len(truth)
+        self._checks = len(np.unique(examples.groups[checked]))
         self._weights = fit_weights(
             np.stack([cosines, margins[checked][:, self._shown]], axis=-1),
             truth,

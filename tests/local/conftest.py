@@ -1,0 +1,44 @@
+import string
+
+import pytest
+
+from manyshot.store import Store
+
+TOWER = {
+    "hidden_size": 32,
+    "intermediate_size": 32,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 2,
+}
+SQUARE = {"height": 16, "width": 16}
+
+
+@pytest.fixture
+def store(tmp_path):
+    with Store(tmp_path / "store") as store:
+        yield store
+
+
+@pytest.fixture(scope="session")
+def tiny_models(tmp_path_factory):
+    """Folders of randomly initialised models, which tell colours apart and nothing else."""
+    torch = pytest.importorskip("torch")
+    hf = pytest.importorskip("transformers")
+    torch.manual_seed(0)
+    vision = TOWER | {"image_size": 16, "patch_size": 8}
+    letters = [*string.ascii_lowercase, *(f"{letter}</w>" for letter in string.ascii_lowercase)]
+    vocabulary = {t: i for i, t in enumerate([*letters, "<|startoftext|>", "<|endoftext|>"])}
+    text = TOWER | {"vocab_size": len(vocabulary), "bos_token_id": 52, "eos_token_id": 53}
+    models = {
+        "vit": hf.ViTForImageClassification(hf.ViTConfig(**vision)),
+        "resnet": hf.ResNetModel(hf.ResNetConfig(embedding_size=8, hidden_sizes=[32], depths=[1])),
+        "clip": hf.CLIPModel(
+            hf.CLIPConfig(text_config=text, vision_config=vision, projection_dim=16)
+        ),
+    }
+    root = tmp_path_factory.mktemp("models")
+    for name, model in models.items():
+        model.save_pretrained(root / name)
+        hf.ViTImageProcessorPil(size=SQUARE).save_pretrained(root / name)
+    hf.CLIPTokenizer(vocab=vocabulary, merges=[]).save_pretrained(root / "clip")
+    return root
