@@ -76,7 +76,15 @@ def test_a_lost_job_is_found_by_its_tag(name):
         server.finish_jobs()
         assert {tag: provider.batches.find(tag, since) for tag in jobs} == jobs
         assert provider.batches.find("one") == jobs["one"]
-        assert provider.batches.find("three", since) is None
+        assert provider.batches.find("on", since) is None
+
+
+def test_the_longest_id_comes_back_as_it_was(name):
+    with served(name) as (provider, _):
+        jobs = provider.batches
+        job = jobs.submit([jobs.line("i" * 48, ask(), {})], "t" * 48)
+        assert list(jobs.results(job)) == ["i" * 48]
+        assert jobs.find("t" * 48) == job
 
 
 def test_a_running_job_is_never_reported_as_missing(name):

@@ -1,6 +1,9 @@
 """Anthropic's Messages API, live and in batch jobs."""
 
+import hashlib
+import json
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 
 import anthropic
@@ -14,6 +17,7 @@ from manyshot.providers.wire import Json, count, fit_schema, json_line, json_rec
 from manyshot.usage import Usage
 
 _URL = "https://api.anthropic.com"
+_MARK = re.compile(r"^tag[0-9a-f]{12}_")
 _STOPS = {
     "end_turn": Stop.FINISHED,
     "max_tokens": Stop.CUT_OFF,
@@ -57,6 +61,8 @@ class Anthropic(Provider):
 
 
 class _Batches(BatchJobs):
+    """A job has no field for a tag, so a mark goes in front of its first request's id."""
+
     max_bytes = 255_000_000
     max_requests = 100_000
     upload_seconds = 7 * 24 * 3600
@@ -74,7 +80,9 @@ class _Batches(BatchJobs):
         return json_line({"custom_id": request_id, "params": _body(self._model, request, uploads)})
 
     def submit(self, lines: Sequence[bytes], tag: str) -> str:
-        content = b'{"requests":[%b]}' % b",".join(lines)
+        first = json.loads(lines[0])
+        first["custom_id"] = _mark(tag) + first["custom_id"]
+        content = b'{"requests":[%b]}' % b",".join([json_line(first), *lines[1:]])
         with self._endpoint.exchange():
             job = self._client.post(
                 "/v1/messages/batches", content=content, cast_to=httpx2.Response
@@ -82,7 +90,7 @@ class _Batches(BatchJobs):
             return str(job.json()["id"])
 
     def find(self, tag: str, since: float | None = None) -> str | None:
-        undecided = False
+        mark, undecided = _mark(tag), False
         with self._endpoint.exchange():
             for batch in self._jobs.list(limit=100):  # Newest first.
                 delay = batch.created_at.timestamp() - since if since else 0
@@ -92,11 +100,13 @@ class _Batches(BatchJobs):
                     continue
                 if batch.processing_status != "ended":
                     undecided = True
-                elif any(record["custom_id"].startswith(tag) for record in self._records(batch.id)):
+                elif any(each["custom_id"].startswith(mark) for each in self._records(batch.id)):
                     return batch.id
         if undecided:
             raise RequestFailed(
-                Fault.TRANSIENT, "Anthropic cannot tell whose a batch job is until it has ended."
+                Fault.TRANSIENT,
+                "A batch job may have been submitted, and Anthropic does not show whose a job is "
+                "until it has ended: run the same command later.",
             )
         return None
 
@@ -105,7 +115,7 @@ class _Batches(BatchJobs):
             if self._jobs.retrieve(job).processing_status != "ended":
                 return None
             return {
-                record["custom_id"]: self._endpoint.outcome(self._result, record["result"])
+                _MARK.sub("", record["custom_id"]): self._endpoint.outcome(self._result, record)
                 for record in self._records(job)
                 if record["result"]["type"] not in ("expired", "canceled")
             }
@@ -123,13 +133,18 @@ class _Batches(BatchJobs):
         path = f"/v1/messages/batches/{job}/results"
         return json_records(self._client.get(path, cast_to=httpx2.Response).content)
 
-    def _result(self, result: Json) -> Reply:
+    def _result(self, record: Json) -> Reply:
+        result = record["result"]
         if result["type"] == "succeeded":
             return _reply(result["message"])
         error = result["error"]["error"]
         failure = self._endpoint.failure(_ERROR_STATUSES.get(error["type"], 500), error)
         failure.maybe_billed = False
         raise failure
+
+
+def _mark(tag: str) -> str:
+    return f"tag{hashlib.sha256(tag.encode()).hexdigest()[:12]}_"
 
 
 def _body(model: Model, request: Request, uploads: Mapping[str, str]) -> Json:

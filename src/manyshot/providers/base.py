@@ -98,7 +98,7 @@ class PrefixCaches(ABC):
 
 
 class BatchJobs(ABC):
-    """A provider's half-price, deferred API. Ids and tags are 1 to 64 of `[A-Za-z0-9_-]`."""
+    """A provider's half-price, deferred API. Ids and tags are 1 to 48 of `[A-Za-z0-9_-]`."""
 
     max_bytes: int
     """The most that the lines of one job may add up to, each with a newline."""
@@ -123,9 +123,8 @@ class BatchJobs(ABC):
         """The id of the job submitted with this tag, for when a crash lost it.
 
         `since` is the Unix time just before it was submitted, and narrows the search.
-        Anthropic has no tags, and shows a job's request ids only once it has ended. So every
-        request id must start with its job's tag, no tag may start with another, and while a
-        job that could be the one is running this raises `TRANSIENT`: ask again later.
+        Anthropic shows the tag only once a job has ended, so while one that could be it is
+        running this raises `TRANSIENT`: ask again later.
         """
 
     @abstractmethod
