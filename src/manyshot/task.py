@@ -48,6 +48,10 @@ class Question:
     def letters(self) -> tuple[str, ...]:
         return tuple(string.ascii_uppercase[: len(self.choices)])
 
+    @property
+    def key(self) -> str:
+        return fingerprint(self.text, self.choices)
+
 
 @dataclass(frozen=True, eq=False)
 class Item:
@@ -74,7 +78,7 @@ class Item:
         """A hash of the content, blind to the name. Raises `UnreadableImage`."""
         content = self.content
         if isinstance(content, Question):
-            return fingerprint(content.text, content.choices)
+            return content.key
         try:
             if isinstance(content, Path):
                 with content.open("rb") as file:

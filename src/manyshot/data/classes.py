@@ -1,0 +1,101 @@
+"""Class names: reading `--classes`, and telling when two spellings are one class."""
+
+import csv
+import difflib
+import os
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from manyshot.data.cells import Rows, read_text, split_rows
+from manyshot.data.tables import SEPARATORS, squash
+from manyshot.errors import InputError
+from manyshot.options import Classes, StrPath
+
+_NAME_HEADINGS = ("name", "class", "classname", "classes", "label", "labels", "category")
+
+
+def fold(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", name).casefold().split())
+
+
+class ClassIndex:
+    """Finds a class by its exact name or, where that is unambiguous, in another letter case."""
+
+    def __init__(self, classes: Iterable[str]) -> None:
+        self._exact = dict.fromkeys(classes)
+        self._folded = defaultdict(list)
+        for name in self._exact:
+            self._folded[fold(name)].append(name)
+
+    def find(self, name: str) -> str | None:
+        if name in self._exact:
+            return name
+        alike = self._folded.get(fold(name), [])
+        return alike[0] if len(alike) == 1 else None
+
+    def require(self, name: str, place: str) -> str:
+        if (found := self.find(name)) is not None:
+            return found
+        near = difflib.get_close_matches(name, self._exact, n=1)
+        names = [*self._exact][:12] + ["..."] * (len(self._exact) > 12)
+        hint = f"did you mean {near[0]!r}?" if near else f"the classes are {', '.join(names)}."
+        raise InputError(f"{place}: unknown class {name!r}; {hint}")
+
+
+def read_classes(given: Classes) -> dict[str, str]:
+    """Class names in the given order, each with its description or ''."""
+    if isinstance(given, Mapping):
+        pairs = [(str(name), str(text or "")) for name, text in given.items()]
+    elif not isinstance(given, str | os.PathLike):
+        pairs = [(str(name), "") for name in given]
+    elif _means_a_file(given):
+        pairs = _read_class_file(Path(given).expanduser())
+    else:
+        rows = csv.reader(str(given).splitlines(), skipinitialspace=True)
+        pairs = [(name, "") for row in rows for name in row]
+    pairs = [(name.strip(), text.strip()) for name, text in pairs if name.strip()]
+    if repeated := [name for name, count in Counter(n for n, _ in pairs).items() if count > 1]:
+        raise InputError(f"The class {repeated[0]!r} is listed twice.")
+    if not pairs:
+        raise InputError("The list of classes is empty.")
+    return dict(pairs)
+
+
+def _means_a_file(given: StrPath) -> bool:
+    if not isinstance(given, str):
+        return True
+    return os.path.isfile(given) or (  # noqa: PTH113 (a long list is too long a name for Path)
+        "," not in given and given.lower().endswith((".txt", ".csv", ".tsv"))
+    )
+
+
+def _read_class_file(path: Path) -> list[tuple[str, str]]:
+    """A table with a name column, or one class a line with its description after a colon."""
+    text = read_text(path)
+    readings = [split_rows(text, separator, path) for separator in SEPARATORS]
+    if tables := [pairs for rows in readings if (pairs := _under_header(rows))]:
+        return max(tables, key=lambda pairs: sum(bool(description) for _, description in pairs))
+    if path.suffix.lower() in (".csv", ".tsv"):
+        rows = max(readings, key=lambda rows: sum(len(cells) > 1 for _, cells in rows))
+        if len(rows) == 1:
+            return [(name, "") for name in rows[0][1]]
+        return [(cells[0], ", ".join(filter(None, cells[1:]))) for _, cells in rows]
+    lines = [line.replace("\t", ": ", 1) for line in text.splitlines() if line.strip()]
+    if len(lines) == 1 and ": " not in lines[0]:
+        return [(name, "") for name in lines[0].split(",")]
+    return [line.partition(": ")[::2] for line in lines]
+
+
+def _under_header(rows: Rows) -> list[tuple[str, str]]:
+    headed = []
+    for index, (_, cells) in enumerate(rows[:10]):
+        header = [squash(cell) for cell in cells]
+        name = next((header.index(h) for h in _NAME_HEADINGS if h in header), None)
+        # Below the first line, a lone "label" is more likely a class than a heading.
+        if name is not None and (index == 0 or "description" in header):
+            text = header.index("description") if "description" in header else None
+            body = [cells + [""] * len(header) for _, cells in rows[index + 1 :]]
+            headed = [(row[name], "" if text is None else row[text]) for row in body]
+    return headed

@@ -1,0 +1,95 @@
+"""Seeded, class-balanced choices among examples. They go by content, never by name or order."""
+
+from collections import Counter, deque
+from collections.abc import Sequence
+from itertools import chain
+
+from manyshot.errors import InputError
+from manyshot.task import HUMAN, Example, Task, fingerprint
+
+
+def balanced_rounds(task: Task, examples: Sequence[Example], seed: int) -> list[list[Example]]:
+    """Deal all the examples into rounds, so that the first N rounds are N shots.
+
+    After round N each class has N examples or all that it has; in a multi-label task, at least
+    N positives and N negatives. Human labels are dealt first.
+    """
+    deck = sorted(examples, key=lambda e: (e.source != HUMAN, fingerprint(seed, e.item.key)))
+    piles: dict[tuple[str, bool], deque[int]] = {}
+    for position, example in enumerate(deck):
+        for side in _sides(task, example):
+            piles.setdefault(side, deque()).append(position)
+    rounds: list[list[Example]] = []
+    dealt, held = set[int](), Counter[tuple[str, bool]]()
+    while len(dealt) < len(deck):
+        hand = []
+        # Rare labels first: their examples tend to bring the common ones along.
+        for side in sorted(piles, key=lambda side: (len(piles[side]), side)):
+            pile = piles[side]
+            while pile and pile[0] in dealt:
+                pile.popleft()
+            if pile and held[side] <= len(rounds):
+                dealt.add(pile[0])
+                hand.append(deck[pile[0]])
+                held.update(_sides(task, hand[-1]))
+        rounds.append(sorted(hand, key=lambda e: fingerprint("order", seed, e.item.key)))
+    return rounds
+
+
+def most_shots(examples: Sequence[Example]) -> tuple[int, str]:
+    """The size and name of the smallest class that has examples."""
+    counts = Counter(name for example in examples for name in example.labels)
+    return min(((count, name) for name, count in counts.items()), default=(0, ""))
+
+
+def take_shots(
+    task: Task, examples: Sequence[Example], shots: int | None, seed: int
+) -> list[Example]:
+    """`shots` examples of each class, or all. Smaller choices are nested in larger ones."""
+    if shots is None:
+        return list(examples)
+    most, scarcest = most_shots(examples)
+    if shots > 0 and not examples:
+        raise InputError(f"--shots {shots} needs --examples.")
+    if shots > most:
+        raise InputError(
+            f"Too few examples for --shots {shots}: the class {scarcest!r} has only {most}."
+        )
+    return list(chain.from_iterable(balanced_rounds(task, examples, seed)[:shots]))
+
+
+def assign_folds(examples: Sequence[Example], folds: int, seed: int) -> list[int]:
+    """A fold for each example: classes spread evenly, each group and its copies in one fold."""
+    per_class = [Counter[str]() for _ in range(folds)]
+    sizes = [0] * folds
+    assigned = [0] * len(examples)
+    for members in sorted(
+        bound_together(examples),
+        key=lambda members: (-len(members), fingerprint(seed, examples[members[0]].item.key)),
+    ):
+        labels = [name for member in members for name in examples[member].labels]
+        fold = min(range(folds), key=lambda f: (sum(per_class[f][n] for n in labels), sizes[f]))
+        per_class[fold].update(labels)
+        sizes[fold] += len(members)
+        for member in members:
+            assigned[member] = fold
+    return assigned
+
+
+def bound_together(examples: Sequence[Example]) -> list[list[int]]:
+    """The positions that no split may part: those that share a `group` or their content."""
+    from scipy.cluster.hierarchy import DisjointSet
+
+    sets = DisjointSet(range(len(examples)))
+    first: dict[tuple[str, str | None], int] = {}
+    for position, example in enumerate(examples):
+        for bond in (("content", example.item.key), ("group", example.item.group)):
+            if bond[1] is not None:
+                sets.merge(position, first.setdefault(bond, position))
+    return [sorted(members) for members in sets.subsets()]
+
+
+def _sides(task: Task, example: Example) -> list[tuple[str, bool]]:
+    if task.multi_label:
+        return [(name, name in example.labels) for name in task.classes]
+    return [(example.labels[0], True)]

@@ -1,0 +1,196 @@
+"""Items and labelled items, from folders, files, tables and Python objects."""
+
+from __future__ import annotations
+
+import logging
+import os
+import re
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+
+from manyshot.data.listing import find_images
+from manyshot.data.questions import answer_letter, read_question
+from manyshot.data.tables import TABLE_SUFFIXES, Table, read_table, table_from_frame
+from manyshot.errors import InputError
+from manyshot.task import HUMAN, Item, Question, Status
+
+logger = logging.getLogger(__name__)
+
+Source = Any
+"""A path, PIL image or DataFrame, or several. Labelled, also `(image, label)` pairs, or a mapping
+from class name to images."""
+
+_NOT_CLASSES = ("image", "group", "status", "source", "confidence", "calibrated")
+_PRESENT = re.compile(r"1([.,]0*)?|true|yes", re.IGNORECASE)
+_ABSENT = re.compile(r"(0([.,]0*)?|false|no)?", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Marked:
+    """An item with its labels as written, before the task is known."""
+
+    item: Item
+    names: tuple[str, ...]
+    place: str
+    source: str = HUMAN
+    status: Status = Status.OK
+    joined: bool = False
+    """The name came from one cell, so it may be several with `;` between them."""
+
+
+@dataclass
+class Labelled:
+    """One source's rows, and the classes that it declares by folder or column."""
+
+    name: str
+    rows: list[Marked] = field(default_factory=list)
+    declared: list[str] = field(default_factory=list)
+
+
+def read_items(source: Source) -> list[Item]:
+    items: list[Item] = []
+    for one in _each(source):
+        if (table := _as_table(one)) is not None:
+            items += (_row_item(table, index) for index in range(len(table.rows)))
+        elif isinstance(one, Path) and one.is_dir():
+            items += map(Item, find_images(one))
+        elif isinstance(one, Path | Image.Image):
+            items.append(Item(one))
+        else:
+            raise InputError(f"Expected a path, PIL image or DataFrame, not {type(one).__name__}.")
+    return items
+
+
+def read_labelled(source: Source) -> list[Labelled]:
+    sets, given = [], Labelled("the given examples")
+    for one in _each(source):
+        if (table := _as_table(one)) is not None:
+            sets.append(_labelled_table(table))
+        elif isinstance(one, Path) and one.is_dir():
+            sets.append(_class_folders(one))
+        elif isinstance(one, Mapping):
+            given.declared += map(str, one)
+            given.rows += (row for name in one for row in _pair(one[name], name))
+        elif isinstance(one, tuple):
+            given.rows += _pair(*one)
+        else:
+            raise InputError(
+                f"{one} has no labels; give a folder of class folders, or an image,label table."
+            )
+    return [*sets, given] if given.rows else sets
+
+
+def source_files(source: Source) -> list[Path]:
+    return [one for one in _each(source) if isinstance(one, Path) and one.is_file()]
+
+
+def _each(source: Source, nested: bool = False) -> Iterator[Any]:
+    if isinstance(source, str | os.PathLike):
+        path = Path(source).expanduser()
+        if not os.fspath(source) or not os.path.lexists(path):
+            raise InputError(f"There is no file or folder at {os.fspath(source) or repr('')}.")
+        yield path
+    elif nested and isinstance(source, tuple) and len(source) == 2:
+        yield source
+    elif isinstance(source, Iterable) and not _is_single(source):
+        for one in source:
+            yield from _each(one, nested=True)
+    elif source is not None:
+        yield source
+
+
+def _is_single(source: object) -> bool:
+    is_pixels = getattr(source, "dtype", None) is not None and getattr(source, "ndim", 0) > 1
+    return is_pixels or isinstance(source, Mapping | bytes) or _is_frame(source)
+
+
+def _is_frame(source: object) -> bool:
+    pandas = sys.modules.get("pandas")
+    return pandas is not None and isinstance(source, pandas.DataFrame)
+
+
+def _as_table(source: Any) -> Table | None:
+    if isinstance(source, Path) and source.suffix.lower() in TABLE_SUFFIXES and not source.is_dir():
+        return read_table(source)
+    return table_from_frame(source) if _is_frame(source) else None
+
+
+def _pair(images: Source, label: Any) -> list[Marked]:
+    several = isinstance(label, list | tuple | set | frozenset)
+    names = tuple(map(str, label)) if several else (str(label),)
+    return [Marked(item, names, item.name) for item in read_items(images)]
+
+
+def _class_folders(folder: Path) -> Labelled:
+    found, loose = Labelled(str(folder)), 0
+    for path in find_images(folder):
+        name, *below = path.relative_to(folder).parts
+        if below:
+            found.rows.append(Marked(Item(path), (name.strip(),), str(folder / name)))
+        else:
+            loose += 1
+    if not found.rows:
+        raise InputError(f"{folder} has images but no class folders, such as {folder / 'cat'}.")
+    if loose:
+        logger.warning("Left out %d images that lie in %s outside any class folder.", loose, folder)
+    found.declared = list(dict.fromkeys(row.names[0] for row in found.rows))
+    return found
+
+
+def _row_item(table: Table, index: int) -> Item:
+    row = table.rows[index]
+    if "image" not in row:
+        return Item(read_question(row, table.place(index)), row)
+    image = row["image"]
+    if image == "":
+        raise InputError(f"{table.place(index)}: the image cell is empty.")
+    columns = {name: value for name, value in row.items() if name != "image"}
+    return Item(table.locate(image) if isinstance(image, str) else image, columns)
+
+
+def _labelled_table(table: Table) -> Labelled:
+    class_columns = [] if "label" in table.columns else _class_columns(table)
+    statuses = {row.get("status", "").lower() for row in table.rows}
+    is_output = statuses <= {"", *Status}
+    found = Labelled(table.name, declared=class_columns)
+    for index, row in enumerate(table.rows):
+        item, place = _row_item(table, index), table.place(index)
+        if class_columns:
+            names = tuple(name for name in class_columns if _PRESENT.fullmatch(row[name]))
+        elif row["label"] and isinstance(item.content, Question):
+            names = (answer_letter(item.content, row["label"], place),)
+        else:
+            names = (row["label"],) if row["label"] else ()
+        source = row.get("source", "")
+        status = Status((is_output and row.get("status", "").lower()) or Status.OK)
+        source = HUMAN if source.lower() in ("", HUMAN) else source
+        found.rows.append(Marked(item, names, place, source, status, joined=not class_columns))
+    return found
+
+
+def _class_columns(table: Table) -> list[str]:
+    """The 0/1 columns. One that is nearly so is an error, lest a class vanish."""
+    classes = []
+    for name in (column for column in table.columns if column not in _NOT_CLASSES):
+        cells = [row[name] for row in table.rows]
+        odd = [
+            i for i, c in enumerate(cells) if not (_PRESENT.fullmatch(c) or _ABSENT.fullmatch(c))
+        ]
+        filled = sum(map(bool, cells))
+        if not odd and filled:
+            classes.append(name)
+        elif odd and (len(odd) <= filled / 5 or all(cells[i] in ("-1", "-1.0") for i in odd)):
+            raise InputError(
+                f"{table.place(odd[0])}: the column {name!r} holds {cells[odd[0]]!r}, not 0 or 1."
+            )
+    if not classes:
+        raise InputError(
+            f"{table.name} needs a label column, or a 0/1 column for each class; "
+            f"it has {', '.join(table.columns)}."
+        )
+    return classes

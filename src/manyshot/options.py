@@ -1,0 +1,77 @@
+"""The options of a job, under the names that the command line and the Python API share."""
+
+import difflib
+import math
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, fields
+from numbers import Integral, Real
+from typing import Any, Self
+
+from manyshot.errors import InputError
+
+StrPath = str | os.PathLike[str]
+Classes = StrPath | Iterable[str] | Mapping[str, str]
+
+_LEAST = {"shots": 0, "batch_size": 1, "image_size": 8, "seed": 0, "concurrency": 1}
+
+
+@dataclass(frozen=True)
+class Options:
+    """docs/options.md describes each."""
+
+    classes: Classes | None = None
+    instruction: str = ""
+    multi_label: bool | None = None
+    allow_unknown: bool = False
+
+    model: str = "local"
+    models: StrPath | None = None
+    base_url: str | None = None
+    shots: int | None = None
+    seed: int = 0
+
+    batch_size: int | None = None
+    style: StrPath = "compact"
+    reshuffle: bool = False
+    image_size: int = 512
+    detail: str | None = None
+    effort: str | None = None
+
+    price: str | Mapping[str, float] | None = None
+    budget: float | None = None
+    dry_run: bool = False
+    batch_api: bool = False
+
+    concurrency: int = 4
+    timeout: float = 600
+    retry_failed: bool = False
+    overwrite: bool = False
+    store: StrPath | None = None
+
+    @classmethod
+    def named(cls, given: Mapping[str, Any]) -> Self:
+        """None stands for the default."""
+        names = [field.name for field in fields(cls)]
+        for name in given.keys() - names:
+            near = difflib.get_close_matches(name, names, n=1)
+            hint = f"; did you mean {near[0]!r}?" if near else "."
+            raise TypeError(f"There is no option {name!r}{hint}")
+        return cls(**{name: value for name, value in given.items() if value is not None})
+
+    def __post_init__(self) -> None:
+        for name, least in _LEAST.items():
+            if (value := getattr(self, name)) is None:
+                continue
+            if not isinstance(value, Integral) or int(value) < least:
+                raise InputError(f"{flag(name)} must be a whole number, {least} or more.")
+            object.__setattr__(self, name, int(value))  # NumPy's integers are not JSON.
+        budget: object = self.budget
+        if budget is not None and not (isinstance(budget, Real) and 0 <= float(budget) < math.inf):
+            raise InputError("--budget must be an amount in dollars, 0 or more.")
+        if not 0 < self.timeout < math.inf:
+            raise InputError("--timeout must be a number of seconds above 0.")
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
