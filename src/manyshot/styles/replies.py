@@ -1,0 +1,74 @@
+"""The three reply formats. Each reader yields what was said, and leaves judging it to the style."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+_LINE = re.compile(
+    r"^[ \t|*`<>\-]*(?:(?:image|question|id)[ :]*)?(\d{1,9})[ \t*`>:.]*\|(.*?)[ \t\r]*$",
+    re.IGNORECASE | re.MULTILINE,
+)
+_FIELD = re.compile(
+    r"^[ \t*#\-]*(answer(?: choice)?|confidence(?: score)?) *(\d{1,9})?[ *]*:(.*)$",
+    re.IGNORECASE | re.MULTILINE,
+)
+_NUMBER = re.compile(r"[\s*`<\[]*(?:confidence[ :=]*)?(\d*\.?\d+) ?(%?)[\s*`>\].]*", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Said:
+    id: int | None
+    label: str | Sequence[str]
+    confidence: float | None = None
+
+
+def read_lines(text: str) -> Iterator[list[Said]]:
+    """`<id>|<label>|<confidence>`. A class name may hold a `|`, so a line has two readings."""
+    for number, rest in _LINE.findall(text):
+        label, bar, last = rest.removesuffix("|").rpartition("|")
+        whole = Said(int(number), rest.removesuffix("|"))
+        if bar and _NUMBER.fullmatch(last):
+            yield [Said(int(number), label, _confidence(last, scale=100)), whole]
+        else:
+            yield [whole]
+
+
+def read_fields(text: str) -> Iterator[list[Said]]:
+    """`Answer Choice 3:` and `Confidence Score 3:`, the number optional."""
+    fields = [(n[0].lower(), int(i) if i else None, value) for n, i, value in _FIELD.findall(text)]
+    scores = {number: value for kind, number, value in fields if kind == "c"}
+    for kind, number, value in fields:
+        if kind == "a":
+            yield [Said(number, value, _confidence(scores.get(number, ""), scale=1))]
+
+
+def read_json(text: str) -> Iterator[list[Said]]:
+    """Only closed objects count, so a reply that was cut off is never patched into a label."""
+    decoder = json.JSONDecoder()
+    for brace in re.finditer(r"\{", text):
+        with suppress(ValueError, KeyError, RecursionError):
+            answer, _ = decoder.raw_decode(text, brace.start())
+            label = answer["label"]
+            yield [
+                Said(
+                    int(str(answer["id"])),
+                    list(map(str, label)) if isinstance(label, list) else _as_text(label),
+                    _confidence(str(answer.get("confidence")), scale=100),
+                )
+            ]
+
+
+def _as_text(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value)
+
+
+def _confidence(text: str, scale: int) -> float | None:
+    """Models mix up the scales; 0.9 and 90 each have only one sensible meaning."""
+    if not (match := _NUMBER.fullmatch(text)):
+        return None
+    value = float(match[1])
+    is_fraction = not match[2] and value <= 1 and (scale == 1 or "." in match[1])
+    value = value if is_fraction else value / 100
+    return value if value <= 1 else None

@@ -1,0 +1,177 @@
+"""Styles worded by a Jinja template: the built-in ones, and users' own files."""
+
+import json
+import re
+import secrets
+from collections import defaultdict
+from collections.abc import Sequence
+from importlib.resources import files
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from jinja2 import StrictUndefined, TemplateSyntaxError
+from jinja2.sandbox import SandboxedEnvironment
+
+from manyshot.data.cells import read_text
+from manyshot.errors import InputError
+from manyshot.prompt import Part, Picture, Prompt
+from manyshot.styles.base import Shown, Subject
+from manyshot.styles.matching import Vocabulary
+from manyshot.styles.replies import Said, read_fields, read_json, read_lines
+from manyshot.task import Labels, Prediction, Question, Status, Task, fingerprint
+
+BUILT_IN = ("compact", "json", "paper", "paper2", "paper3")
+
+_READING_VERSION = 1
+_THINKING = re.compile(r"\A.*</think>|<think>.*\Z", re.DOTALL)
+_JINJA = SandboxedEnvironment(
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+
+
+class TemplateStyle:
+    def __init__(self, style: str, task: Task) -> None:
+        """`style` is a built-in name, or the path of a template."""
+        self._name = style if style in BUILT_IN else "template"
+        self._origin = style
+        self._task = task
+        self._vocabulary = Vocabulary(task)
+        source = _source_of(style)
+        self._uses_fields = "confidence score" in source.lower()
+        self.key = fingerprint(self._name, source, _READING_VERSION)
+        try:
+            self._template = _JINJA.from_string(source)
+        except TemplateSyntaxError as error:
+            raise InputError(f"{style}, line {error.lineno}: {error.message}") from error
+
+    def write(self, shown: Sequence[Shown], queries: Sequence[Subject]) -> Prompt:
+        marks = _Marks()
+        labelled = [(s.subject, s.labels) for s in shown if s.labels is not None]
+        variables = {
+            "style": self._name,
+            "classes": list(self._task.classes),
+            "descriptions": dict(self._task.descriptions),
+            "instruction": self._task.instruction,
+            "multi_label": self._task.multi_label,
+            "unknown": self._vocabulary.unknown if self._task.allow_unknown else "",
+            "none": self._vocabulary.none,
+            "is_text": any(isinstance(query, Question) for query in queries),
+            "context": [marks.fields(s.subject) for s in shown if s.labels is None],
+            "examples": [marks.fields(s, label=self._vocabulary.spell(x)) for s, x in labelled],
+            "queries": [marks.fields(query, id=i) for i, query in enumerate(queries, 1)],
+            "end_of_prefix": marks.end_of_prefix,
+        }
+        try:
+            text = self._template.render(variables)
+        except Exception as error:  # A user's template can raise whatever its expressions do.
+            raise InputError(f"The template {self._origin} failed: {error}.") from error
+        prefix, _, suffix = text.rpartition(marks.end_of_prefix)
+        prompt = Prompt(marks.parts(prefix), marks.parts(suffix), self._schema())
+        if sum(isinstance(part, Picture) for part in prompt.parts) != len(marks.pictures):
+            raise InputError(
+                f"The template {self._origin} must show every example's and query's image once."
+            )
+        return prompt
+
+    def read(
+        self, text: str, questions: Sequence[Question | None], cut_off: bool
+    ) -> dict[int, Prediction]:
+        text = _THINKING.sub("", text)
+        whole_lines = text[: text.rfind("\n") + 1] if cut_off else text
+        said = list(chain(read_lines(whole_lines), read_fields(whole_lines), read_json(text)))
+        ids = {readings[0].id for readings in said}
+        if 0 in ids and len(questions) not in ids:
+            return {}  # Counted from 0: every answer would land on the wrong image.
+        by_position = defaultdict(list)
+        for readings in said:
+            number = 1 if readings[0].id is None and len(questions) == 1 else readings[0].id
+            if number is not None and 1 <= number <= len(questions):
+                by_position[number - 1].append(self._judge(readings, questions[number - 1]))
+        if not said and len(questions) == 1 and not cut_off:
+            bare = self._judge([Said(1, text)], questions[0])
+            return {0: bare} if bare.status.answered else {}
+        agreed = {position: _agreed(answers) for position, answers in by_position.items()}
+        return {position: answer for position, answer in agreed.items() if answer is not None}
+
+    def sample_answer(self, labels: Labels) -> str:
+        label = self._vocabulary.spell(labels)
+        if self._name == "json":
+            return json.dumps({"id": 25, "label": label, "confidence": 90}) + ", "
+        if self._uses_fields:
+            frame = "---{} FORMAT TEMPLATE FOR QUESTION 25---\n"
+            fields = f"Answer Choice 25: {label}\nConfidence Score 25: 0.9\n"
+            return frame.format("BEGIN") + fields + frame.format("END")
+        return f"25|{label}|90\n"
+
+    def _judge(self, readings: Sequence[Said], question: Question | None) -> Prediction:
+        for said in readings:
+            labels = self._vocabulary.match(said.label, question)
+            if labels == (self._vocabulary.unknown,):
+                return Prediction(Status.UNKNOWN, confidence=said.confidence)
+            if labels is not None:
+                return Prediction(Status.OK, labels, said.confidence)
+        words = str(readings[0].label).strip()[:80]
+        return Prediction(Status.UNANSWERED, reason=f"the answer {words!r} is not a class")
+
+    def _schema(self) -> dict[str, Any] | None:
+        if self._name != "json":
+            return None
+        label: dict[str, Any] = {"type": "string", "enum": self._vocabulary.words}
+        if self._task.multi_label:
+            label = {"type": "array", "items": label}
+        answer = _object(id={"type": "integer"}, label=label, confidence={"type": "integer"})
+        return _object(answers={"type": "array", "minItems": 1, "items": answer})
+
+
+class _Marks:
+    """Stand-ins for pictures while a template renders, which no user's text can imitate."""
+
+    def __init__(self) -> None:
+        self._mark = secrets.token_hex(8)
+        self.end_of_prefix = secrets.token_hex(8)
+        self.pictures: list[Picture] = []
+
+    def fields(self, subject: Subject, **more: object) -> dict[str, object]:
+        if isinstance(subject, Question):
+            choices = dict(zip(subject.letters, subject.choices, strict=True))
+            return {"question": subject.text, "choices": choices, **more}
+        self.pictures.append(subject)
+        return {"image": f"{self._mark}{len(self.pictures) - 1}{self._mark}", **more}
+
+    def parts(self, text: str) -> tuple[Part, ...]:
+        pieces = text.replace(self.end_of_prefix, "").split(self._mark)
+        parts: list[Part] = []
+        for index, piece in enumerate(pieces):
+            if index % 2:
+                parts.append(self.pictures[int(piece)])
+            elif piece.strip():
+                parts.append(piece)
+            elif 0 < index < len(pieces) - 1:
+                parts.append("-")  # Some servers fuse pictures that touch; some refuse blank text.
+        return tuple(parts)
+
+
+def _source_of(style: str) -> str:
+    if style in BUILT_IN:
+        name = "paper" if style.startswith("paper") else "compact"
+        return files(__package__).joinpath(f"templates/{name}.jinja").read_text("utf-8")
+    if not Path(style).is_file():
+        raise InputError(f"The style {style!r} is neither a file nor one of {', '.join(BUILT_IN)}.")
+    return read_text(Path(style))
+
+
+def _agreed(answers: Sequence[Prediction]) -> Prediction | None:
+    """An id that was answered twice counts only if the answers agree."""
+    return answers[0] if len({(a.status, a.labels) for a in answers}) == 1 else None
+
+
+def _object(**properties: Any) -> dict[str, Any]:
+    return {
+        "type": "object",
+        "properties": properties,
+        "required": list(properties),
+        "additionalProperties": False,
+    }
