@@ -6,3 +6,41 @@ CREATE TABLE features (
     vector BLOB NOT NULL,  -- little-endian float32
     PRIMARY KEY (encoder, item)
 );
+
+CREATE TABLE answers (
+    recipe TEXT NOT NULL,
+    item TEXT NOT NULL,
+    status TEXT NOT NULL,
+    labels TEXT NOT NULL,  -- a JSON list
+    confidence REAL,
+    reason TEXT NOT NULL,
+    PRIMARY KEY (recipe, item)
+) WITHOUT ROWID;
+
+CREATE TABLE replies (
+    recipe TEXT NOT NULL,
+    items TEXT NOT NULL,  -- a JSON list, in the order asked
+    text TEXT NOT NULL,  -- a JSON string
+    stop TEXT NOT NULL,
+    usage TEXT,  -- a JSON object
+    seconds REAL,  -- null from a batch job
+    received REAL NOT NULL DEFAULT (strftime('%s'))
+);
+CREATE INDEX replies_by_recipe ON replies (recipe);
+
+CREATE TABLE ledger (
+    id INTEGER PRIMARY KEY,
+    job TEXT NOT NULL,
+    recipe TEXT NOT NULL,
+    dollars REAL NOT NULL,  -- the worst case, until it is settled
+    settled INTEGER NOT NULL DEFAULT 0
+);
+CREATE INDEX ledger_by_job ON ledger (job, dollars);
+
+-- Small JSON values by topic: fitted plans, learned token counts, batch jobs and their uploads.
+CREATE TABLE notes (
+    topic TEXT NOT NULL,
+    key TEXT NOT NULL,
+    value TEXT NOT NULL,
+    PRIMARY KEY (topic, key)
+);

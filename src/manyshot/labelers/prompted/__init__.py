@@ -1,0 +1,5 @@
+"""Many-shot in-context learning: the examples go into a vision-language model's prompt."""
+
+from manyshot.labelers.prompted.labeler import PromptedLabeler
+
+__all__ = ["PromptedLabeler"]

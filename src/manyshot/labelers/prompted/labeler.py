@@ -1,0 +1,181 @@
+"""Planning a prompted job: which examples to show, and how many queries a request."""
+
+import logging
+import math
+import os
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import astuple, dataclass, field
+from itertools import accumulate
+from pathlib import Path
+
+from PIL import Image
+
+from manyshot.data.pictures import ENCODING_VERSION, encode
+from manyshot.data.sampling import balanced_rounds
+from manyshot.errors import InputError, UnreadableImage
+from manyshot.labelers.prompted.plan import PromptedPlan, Setup
+from manyshot.options import Options
+from manyshot.providers.choice import choose_model
+from manyshot.runner.fit import Fitter
+from manyshot.runner.meter import Meter
+from manyshot.runner.script import Script, to_subjects
+from manyshot.store import Store
+from manyshot.store.notes import Notes
+from manyshot.styles.base import Shown, Subject
+from manyshot.styles.template import TemplateStyle
+from manyshot.task import Example, Item, Question, Task, fingerprint
+
+logger = logging.getLogger(__name__)
+
+_SAMPLE_SIZE = 100
+_UNEVEN_RATIO = 2
+
+
+@dataclass
+class PromptedLabeler:
+    options: Options
+    store: Store
+    job: str
+    """What the budget is counted against."""
+    context: Sequence[Item] = ()
+    """Images to show before the examples, without labels."""
+    replicate: str | None = None
+    """For measurements: answers are then reused only for the same batches in this replicate."""
+    subjects: dict[tuple[str, int], Subject | UnreadableImage] = field(default_factory=dict)
+    """Examples as they are sent, by key and size. Copies of a labeler share them."""
+
+    def __post_init__(self) -> None:
+        self.model = choose_model(self.options)
+        self.image_size = min(self.options.image_size, self.model.profile.max_image_edge or 10**6)
+        if self.options.budget is not None and self.model.price is None:
+            raise InputError(
+                f"--budget needs a price, and none is known for {self.name}; "
+                "give one, as in --price in=2,out=10."
+            )
+        if self.options.batch_api and self.model.provider in ("compatible", "vertex"):
+            raise InputError("--batch-api works with openai:, anthropic: and gemini: models only.")
+
+    @property
+    def name(self) -> str:
+        return self.options.model
+
+    def plan(self, task: Task, examples: Sequence[Example], items: Sequence[Item]) -> PromptedPlan:
+        options, profile = self.options, self.model.profile
+        queries = _distinct(items, options.seed)
+        rounds = self._rounds(task, examples)
+        script = Script(
+            task,
+            TemplateStyle(os.fspath(options.style), task),
+            tuple(Shown(s, None) for s in self._shown_as(self.context) if s is not None),
+            profile,
+            options.seed,
+            options.reshuffle,
+        )
+        sample = self._sample(queries) or [_stand_in()]
+        fitter = Fitter(script, Meter(profile), rounds, sample, len(queries) or 1)
+        shots, batch_size = self._fit(fitter)
+        script = fitter.script(shots)
+        _mention_choices(script, len(examples), shots, options)
+        recipe = self._recipe(script)
+        if self.replicate is not None:
+            recipe = fingerprint(recipe, self.replicate, batch_size, [q.key for q in queries])
+        setup = Setup(options, self.model, self.store, self.job, recipe, self.image_size)
+        keep_batches = self.replicate is not None
+        return PromptedPlan(setup, fitter, shots, batch_size, items, queries, keep_batches)
+
+    def _fit(self, fitter: Fitter) -> tuple[int, int]:
+        """Remembered, or adding heavier images would change the prompt and void every answer."""
+        options = self.options
+        if self.replicate is not None:
+            return fitter.fit(options.shots, options.batch_size)
+        notes = Notes(self.store, "fitted")
+        everything = self._recipe(fitter.script(len(fitter.rounds)))
+        key = fingerprint(
+            everything, astuple(self.model.profile), options.shots, options.batch_size
+        )
+        if known := notes.get(key):
+            return known[0], known[1]
+        fitted = fitter.fit(options.shots, options.batch_size)
+        # A handful of queries says little about the batch size that a collection can take.
+        if fitter.queries >= fitted[1] or fitted[0] < len(fitter.rounds):
+            notes.put(key, fitted)
+        return fitted
+
+    def _rounds(self, task: Task, examples: Sequence[Example]) -> list[list[Shown]]:
+        """Encodes no more rounds than could fit, plus the first that cannot."""
+        rounds = balanced_rounds(task, examples, self.options.seed)
+        most = self.model.profile.max_images or math.inf
+        if examples and not isinstance(examples[0].item.content, Question):
+            rounds = rounds[: 1 + sum(total <= most for total in accumulate(map(len, rounds)))]
+        subjects = iter(self._shown_as([example.item for hand in rounds for example in hand]))
+        return [[Shown(s, e.labels) for e in hand if (s := next(subjects))] for hand in rounds]
+
+    def _shown_as(self, items: Sequence[Item]) -> list[Subject | None]:
+        size = self.image_size
+        fresh = [item for item in items if (item.key, size) not in self.subjects]
+        for item, subject in zip(fresh, to_subjects(fresh, size), strict=True):
+            self.subjects[item.key, size] = subject
+            if isinstance(subject, UnreadableImage):
+                logger.warning("Left out the unreadable example %s (%s).", item.name, subject)
+        known = (self.subjects[item.key, size] for item in items)
+        return [None if isinstance(subject, UnreadableImage) else subject for subject in known]
+
+    def _sample(self, queries: Sequence[Item]) -> list[Subject]:
+        """Queries from the lightest to the heaviest, to size requests by."""
+        by_weight = sorted(queries, key=_weight)
+        count = min(_SAMPLE_SIZE, len(by_weight))
+        chosen = [by_weight[(2 * i + 1) * len(by_weight) // (2 * count)] for i in range(count)]
+        subjects = to_subjects(chosen, self.image_size)
+        return [subject for subject in subjects if not isinstance(subject, UnreadableImage)]
+
+    def _recipe(self, script: Script) -> str:
+        model, task = self.model, script.task
+        return fingerprint(
+            (task.classes, dict(task.descriptions), task.instruction),
+            (task.multi_label, task.allow_unknown),
+            [(shown.subject.key, shown.labels) for shown in script.shown],
+            (script.style.key, script.seed, script.reshuffle),
+            (model.provider, model.id, model.base_url),
+            (model.profile.detail, model.profile.effort, model.profile.temperature),
+            (self.image_size, ENCODING_VERSION),
+        )
+
+
+def _distinct(items: Sequence[Item], seed: int) -> list[Item]:
+    """One item for each content, shuffled so that a sorted folder does not group its classes."""
+    by_key: dict[str, Item] = {}
+    for item in items:
+        with suppress(UnreadableImage):
+            by_key.setdefault(item.key, item)
+    return sorted(by_key.values(), key=lambda item: fingerprint("query", seed, item.key))
+
+
+def _stand_in() -> Subject:
+    """To size requests by when no query can be read."""
+    return encode(Image.new("RGB", (8, 8)))
+
+
+def _weight(item: Item) -> int:
+    content = item.content
+    if isinstance(content, Question):
+        return len(content.text)
+    return content.stat().st_size if isinstance(content, Path) else content.width * content.height
+
+
+def _mention_choices(script: Script, offered: int, shots: int, options: Options) -> None:
+    labels = [shown.labels for shown in script.shown if shown.labels is not None]
+    if options.shots is None and len(labels) < offered:
+        logger.info(
+            "Using %d of %d examples, as many as fit: %d a class.", len(labels), offered, shots
+        )
+    counts = Counter(name for names in labels for name in names).most_common()
+    if counts and not script.task.multi_label and counts[0][1] > _UNEVEN_RATIO * counts[-1][1]:
+        logger.warning(
+            "The prompt has %d examples of %r and %d of %r, which can tilt the answers; "
+            "--shots %d balances it.",
+            *counts[0][::-1],
+            *counts[-1][::-1],
+            counts[-1][1],
+        )

@@ -1,0 +1,197 @@
+"""A fitted prompted job: replaying what the store knows, and asking for the rest."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from manyshot.errors import UnreadableImage
+from manyshot.labelers.base import Predictions, Progress
+from manyshot.labelers.prompted.advice import dry_run_report, shots_below_the_tier
+from manyshot.options import Options
+from manyshot.prompt import Picture
+from manyshot.providers.base import Provider
+from manyshot.providers.connect import connect
+from manyshot.providers.model import Model
+from manyshot.runner.account import Account
+from manyshot.runner.backlog import Backlog, Query
+from manyshot.runner.clerk import Clerk, Settled
+from manyshot.runner.deferred import DeferredRun, Submissions
+from manyshot.runner.fit import Fitter
+from manyshot.runner.forecast import Workload
+from manyshot.runner.gauge import Gauge
+from manyshot.runner.lease import Lease
+from manyshot.runner.live import LiveRun
+from manyshot.store import Store
+from manyshot.store.answers import Answers
+from manyshot.store.ledger import Ledger
+from manyshot.store.notes import Notes
+from manyshot.task import Item, Prediction, Status
+
+logger = logging.getLogger(__name__)
+
+_REQUESTS_TO_JUDGE_A_CACHE = 3
+
+
+@dataclass(frozen=True)
+class Setup:
+    options: Options
+    model: Model
+    store: Store
+    job: str
+    recipe: str
+    image_size: int
+
+
+class PromptedPlan:
+    def __init__(
+        self,
+        setup: Setup,
+        fitter: Fitter,
+        shots: int,
+        batch_size: int,
+        items: Sequence[Item],
+        queries: Sequence[Item],
+        keep_batches: bool,
+    ) -> None:
+        """`queries` are the distinct, readable items in the order of asking."""
+        self._setup = setup
+        self._fitter = fitter
+        self._shots = shots
+        self._batch_size = batch_size
+        self._items = items
+        self._queries = queries
+        self._keep_batches = keep_batches
+        self._script = fitter.script(shots)
+        self._answers = Answers(setup.store, setup.recipe)
+        self._known = {
+            key: prediction
+            for key, prediction in self._answers.load(query.key for query in queries).items()
+            if prediction.status.answered or not setup.options.retry_failed
+        }
+        self._gauge = Gauge(
+            setup.model, fitter.meter, self._script.style, self._probe, Notes(setup.store, "tokens")
+        )
+        ledger = Ledger(setup.store, setup.job, setup.recipe)
+        self._account = Account(ledger, setup.model.price, setup.options.budget, fitter.meter)
+        self._workload = Workload(
+            setup.model,
+            fitter.measure(shots),
+            len(queries) - len(self._known),
+            batch_size,
+            reusable=not setup.options.reshuffle,
+            batch_api=setup.options.batch_api,
+        )
+
+    def estimate(self) -> dict[str, Any]:
+        report = dry_run_report(self._workload, self._fitter, self._shots, self._setup.options)
+        return self._facts() | report
+
+    def spent(self) -> dict[str, Any]:
+        account, usage = self._account, self._account.usage
+        facts = self._facts() | {"requests": account.requests} | asdict(usage)
+        facts["cached_share"] = usage.cached_tokens / max(usage.input_tokens, 1)
+        facts["requests_without_usage"] = account.uncounted
+        facts["cost_usd"] = account.dollars if account.price else None
+        if account.cap is not None:
+            facts |= {"budget_usd": account.cap, "budget_used_usd": account.ledger.job_total()}
+        return facts
+
+    def run(self, progress: Progress) -> Predictions:
+        positions = defaultdict(list)
+        for position, item in enumerate(self._items):
+            try:
+                positions[item.key].append(position)
+            except UnreadableImage as error:
+                yield position, Prediction(Status.UNREADABLE, reason=str(error))
+        for key, prediction in self._known.items():
+            yield from ((position, prediction) for position in positions[key])
+        with closing(self._ask()) as settled:
+            for key, prediction in settled:
+                yield from ((position, prediction) for position in positions[key])
+        self._judge_the_cache()
+
+    def _ask(self) -> Settled:
+        setup, workload = self._setup, self._workload
+        submissions = Submissions(setup.store, setup.recipe)
+        if not workload.queries and not submissions:
+            return
+        if submissions and not setup.options.batch_api:
+            logger.warning("A batch job for these examples is open; --batch-api collects it.")
+        if cheaper := shots_below_the_tier(workload, self._fitter, self._shots):
+            logger.warning("Prompts this long pay a higher rate; --shots %d would not.", cheaper)
+        clerk = Clerk(
+            self._script,
+            setup.image_size,
+            workload.should_cache,
+            self._fitter.meter,
+            self._account,
+            setup.store,
+            self._answers,
+        )
+        queries = {q.key: Query(q) for q in self._queries if q.key not in self._known}
+        with closing(connect(setup.model)) as provider:
+            if setup.options.batch_api:
+                assert provider.batches, "the labeler refuses --batch-api for other providers"
+                deferred = DeferredRun(clerk, provider.batches, submissions)
+                covered = deferred.adopt(queries)
+                left = {key: query for key, query in queries.items() if key not in covered}
+                yield from deferred.run(self._backlog(left))
+            elif queries:
+                yield from self._ask_live(clerk, provider, self._backlog(queries))
+
+    def _ask_live(self, clerk: Clerk, provider: Provider, backlog: Backlog) -> Settled:
+        workload, options = self._workload, self._setup.options
+        rents = workload.should_cache and workload.uses_resource
+        lease = (
+            Lease(provider.caches, clerk.account, clerk.meter)
+            if provider.caches and rents
+            else None
+        )
+        images = workload.shape.of(min(workload.batch_size, workload.queries)).images
+        run = LiveRun(clerk, provider, self._gauge, lease, options.concurrency)
+        yield from run.run(backlog, learn_first=round(images) > 1)
+
+    def _backlog(self, queries: dict[str, Query]) -> Backlog:
+        size = self._batch_size
+        keys = [query.key for query in self._queries] if self._keep_batches else list(queries)
+        chunks = (keys[start : start + size] for start in range(0, len(keys), size))
+        batches = ([queries[key] for key in chunk if key in queries] for chunk in chunks)
+        return Backlog(filter(None, batches), size)
+
+    @property
+    def _probe(self) -> Picture | None:
+        """A picture of typical size, and an example if there is one."""
+        subjects = [shown.subject for shown in self._script.shown] or self._fitter.sample
+        pictures = [subject for subject in subjects if isinstance(subject, Picture)]
+        pictures.sort(key=lambda picture: picture.width * picture.height)
+        return pictures[len(pictures) // 2] if pictures else None
+
+    def _facts(self) -> dict[str, Any]:
+        asked = self._setup.options.shots
+        return {
+            "examples": sum(shown.labels is not None for shown in self._script.shown),
+            "shots": self._shots if asked is None else asked,
+            "batch_size": self._batch_size,
+            "reused": len(self._known),
+        }
+
+    def _judge_the_cache(self) -> None:
+        planned, usage = self._workload.forecast(), self._account.usage
+        if planned.requests < _REQUESTS_TO_JUDGE_A_CACHE or not usage.input_tokens:
+            return
+        share, missed = (
+            usage.cached_tokens / usage.input_tokens,
+            self._workload.forecast(hits=False),
+        )
+        # Many self-hosted servers cache without saying so, which matters only if it is billed.
+        matters = planned.dollars != missed.dollars or self._setup.model.provider != "compatible"
+        if matters and share < planned.cached_share / 2:
+            logger.warning(
+                "Only %.0f%% of the input tokens were cached, against %.0f%% planned, "
+                "so the examples were paid for again and again.",
+                100 * share,
+                100 * planned.cached_share,
+            )

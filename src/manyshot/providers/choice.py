@@ -1,0 +1,80 @@
+"""From `--model` and its companions to a `Model`."""
+
+import os
+import tomllib
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from manyshot.data.cells import read_text
+from manyshot.errors import InputError
+from manyshot.options import Options
+from manyshot.providers.model import PROVIDERS, Model
+from manyshot.providers.prices import listed_price, parse_price
+from manyshot.providers.profile import profile_for
+
+MODELS_FILE_VERSION = 1
+
+# The SDKs read these themselves; resolving them here puts the endpoint into the recipe.
+_URL_VARIABLES = {
+    "openai": "OPENAI_BASE_URL",
+    "anthropic": "ANTHROPIC_BASE_URL",
+    "gemini": "GOOGLE_GEMINI_BASE_URL",
+    "vertex": "GOOGLE_VERTEX_BASE_URL",
+}
+
+
+def choose_model(options: Options) -> Model:
+    """An option given directly wins over the models file, which wins over what is built in."""
+    entry = _entries(Path(options.models)).get(options.model, {}) if options.models else {}
+    given = {name: getattr(options, name) for name in ("base_url", "price", "detail", "effort")}
+    entry |= {name: value for name, value in given.items() if value is not None}
+    spec = str(entry.pop("model", options.model))
+    provider, _, model_id = spec.partition(":")
+    if provider not in PROVIDERS or not model_id:
+        raise InputError(
+            f"The model {spec!r} is not local, a name in a --models file, or provider:id with "
+            f"one of the providers {', '.join(PROVIDERS)}."
+        )
+    url = entry.pop("base_url", None) or os.environ.get(_URL_VARIABLES.get(provider, ""))
+    if provider == "compatible" and not url:
+        raise InputError(f"{spec} needs --base-url, such as http://localhost:8000/v1.")
+    price, key_variable = entry.pop("price", None), entry.pop("api_key_env", None)
+    profile = profile_for(provider, model_id, entry)
+    return Model(
+        options.model,
+        provider,
+        model_id,
+        profile,
+        listed_price(provider, model_id)
+        if price is None
+        else parse_price(price, profile.write_premium),
+        _checked_url(str(url)) if url else None,
+        key_variable and str(key_variable),
+        options.timeout,
+    )
+
+
+def _entries(path: Path) -> dict[str, dict[str, Any]]:
+    try:
+        document = tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not valid TOML: {error}.") from error
+    if document.pop("version", MODELS_FILE_VERSION) != MODELS_FILE_VERSION:
+        raise InputError(f"{path} has a version that this manyshot does not know; upgrade.")
+    entries = document.get("models", {})
+    if document.keys() != {"models"} or not (
+        isinstance(entries, dict) and all(isinstance(entry, dict) for entry in entries.values())
+    ):
+        raise InputError(f"{path} should hold one [models.NAME] table for each model.")
+    return entries
+
+
+def _checked_url(url: str) -> str:
+    try:
+        parts = urlsplit(url)
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+            return url.rstrip("/")
+    except ValueError:
+        pass
+    raise InputError("The base URL should look like http://localhost:8000/v1.")

@@ -1,0 +1,159 @@
+"""What to ask next: which queries go again, in what company, and when to give up on one."""
+
+import math
+from collections import defaultdict, deque
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from manyshot.errors import DoesNotFit, ModelError
+from manyshot.providers.base import Fault, RequestFailed, Stop
+from manyshot.styles.base import Subject
+from manyshot.task import Item, Prediction, Status
+
+# A query is given up at eight strikes: enough to halve a batch of 50 down to one, twice over.
+_MOST_STRIKES = 8
+_STRIKES_OFF_LIST = 3
+_STRIKES_ALONE = 2
+_ERRORS_BEFORE_HALVING = 3
+_ERRORS_BEFORE_GIVING_UP = 6
+_FAILURES_TO_DISTRUST_A_SIZE = 3
+_FAILURES_ALONE_TO_LOSE_HOPE = 4
+_REFUSALS_ALONE_TO_STOP = 6
+
+_NO_ANSWER = {
+    Stop.FINISHED: "the replies held no answer in the format asked for",
+    Stop.CUT_OFF: "the replies were cut off at the output limit",
+    Stop.FAILED: "the model stopped without an answer",
+}
+
+
+@dataclass(eq=False, slots=True)
+class Query:
+    item: Item
+    subject: Subject | None = None
+    strikes: int = 0
+    errors: int = 0
+    cut_offs: int = 0
+
+
+@dataclass
+class Verdicts:
+    """The queries that an outcome ends, by key."""
+
+    lasting: dict[str, Prediction] = field(default_factory=dict)
+    """The model's doing, so worth storing."""
+    passing: dict[str, Prediction] = field(default_factory=dict)
+    """The server's doing, and free to try again in the next run."""
+
+
+class Backlog:
+    """Stragglers from different batches travel together, since each request pays for the prefix.
+
+    The smallest batches go first, so that a few requests show whether halving helps at all.
+    """
+
+    def __init__(self, batches: Iterable[list[Query]], batch_size: int) -> None:
+        self._fresh = deque(batches)
+        self._again: defaultdict[int, list[Query]] = defaultdict(list)
+        self._full_size = self._size = batch_size
+        self._largest_answered = 0
+        self._failures_at_size = 0
+        self._failures_alone = 0
+        self._refusals_alone = 0
+
+    def __bool__(self) -> bool:
+        return bool(self._fresh) or any(self._again.values())
+
+    def take(self) -> list[Query]:
+        for size, waiting in sorted(self._again.items()):
+            if waiting and (len(waiting) >= size or not self._fresh):
+                batch, self._again[size] = waiting[:size], waiting[size:]
+                return batch
+        batch = self._fresh.popleft()
+        size = self._full_size if self._hopeless else self._size
+        if batch[size:]:
+            self._fresh.appendleft(batch[size:])
+        return batch[:size]
+
+    def put_back(self, batch: list[Query]) -> None:
+        self._fresh.appendleft(batch)
+
+    def halve(self, batch: Sequence[Query]) -> None:
+        self._again[math.ceil(len(batch) / 2)] += batch
+
+    def after_reply(
+        self, batch: Sequence[Query], answers: Mapping[int, Prediction], stop: Stop
+    ) -> Verdicts:
+        """Queue what is missing or off the list, and return what is given up."""
+        if stop is Stop.REFUSED:
+            return self.after_failure(batch, RequestFailed(Fault.REFUSED, "The model declined."))
+        if answers:
+            self._largest_answered = max(self._largest_answered, len(batch))
+        else:
+            self._note_fruitless(batch)
+        verdicts = Verdicts()
+        for position, query in enumerate(batch):
+            answer = answers.get(position)
+            if answer and answer.status.answered:
+                continue
+            query.cut_offs += stop is Stop.CUT_OFF
+            query.strikes += _STRIKES_OFF_LIST if answer else _STRIKES_ALONE if not batch[1:] else 1
+            if query.strikes >= _MOST_STRIKES or self._hopeless:
+                unanswered = Prediction(Status.UNANSWERED, reason=_NO_ANSWER[stop])
+                verdicts.lasting[query.item.key] = answer or unanswered
+            elif answers and (answer or query.strikes == 1):
+                self._again[len(batch)].append(query)
+            else:
+                self._again[math.ceil(len(batch) / 2)].append(query)
+        return verdicts
+
+    def after_failure(self, batch: Sequence[Query], failure: RequestFailed) -> Verdicts:
+        """Halve until the image at fault is alone. Raises if the fault is in every request."""
+        if failure.fault is Fault.FATAL:
+            raise ModelError(str(failure))
+        if failure.fault in (Fault.TOO_LARGE, Fault.REFUSED, Fault.REJECTED):
+            return self._after_refusal(batch, failure)
+        for query in batch:
+            query.errors += failure.fault is Fault.TRANSIENT
+        errors = min(query.errors for query in batch)
+        if len(batch) == 1 and errors >= _ERRORS_BEFORE_GIVING_UP:
+            lost = Prediction(Status.UNANSWERED, reason=str(failure).rstrip("."))
+            return Verdicts(passing={batch[0].item.key: lost})
+        if errors >= _ERRORS_BEFORE_HALVING:
+            self.halve(batch)
+        else:
+            self.put_back(list(batch))
+        return Verdicts()
+
+    def _after_refusal(self, batch: Sequence[Query], failure: RequestFailed) -> Verdicts:
+        if len(batch) > 1:
+            if failure.fault is Fault.TOO_LARGE:
+                self._note_fruitless(batch)
+            self.halve(batch)
+            return Verdicts()
+        cause = str(failure).rstrip(".")
+        self._refusals_alone += 1
+        if not self._largest_answered and failure.fault is Fault.TOO_LARGE:
+            raise DoesNotFit(
+                f"{cause}; even one query is too many, so lower --shots or --image-size."
+            )
+        if not self._largest_answered and self._refusals_alone >= _REFUSALS_ALONE_TO_STOP:
+            raise ModelError(
+                f"{cause}; every request has failed so, which points to an example or a setting."
+            )
+        refused = {batch[0].item.key: Prediction(Status.REFUSED, reason=cause)}
+        return (
+            Verdicts(lasting=refused) if failure.fault is Fault.REFUSED else Verdicts({}, refused)
+        )
+
+    def _note_fruitless(self, batch: Sequence[Query]) -> None:
+        self._failures_alone += len(batch) == 1
+        if len(batch) >= self._size > self._largest_answered:
+            self._failures_at_size += 1
+            if self._failures_at_size == _FAILURES_TO_DISTRUST_A_SIZE:
+                self._size, self._failures_at_size = math.ceil(self._size / 2), 0
+
+    @property
+    def _hopeless(self) -> bool:
+        """Nothing has worked at any size, so each remaining query is asked only once."""
+        return not self._largest_answered and self._failures_alone >= _FAILURES_ALONE_TO_LOSE_HOPE

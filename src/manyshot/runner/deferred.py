@@ -1,0 +1,236 @@
+"""Sending requests through a provider's batch API. Every step is on disk, so a run can stop."""
+
+import logging
+import secrets
+import time
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import astuple, dataclass, field
+from typing import Any
+
+from manyshot.errors import BudgetReached, ManyshotError, ModelError
+from manyshot.prompt import Picture
+from manyshot.providers.base import BatchJobs, Fault, Request, RequestFailed
+from manyshot.providers.prices import BATCH_DISCOUNT
+from manyshot.runner.account import Ticket
+from manyshot.runner.backlog import Backlog, Query
+from manyshot.runner.clerk import Clerk, Outcome, Settled
+from manyshot.runner.pace import patiently
+from manyshot.store import Store
+from manyshot.store.notes import Notes
+from manyshot.task import Question
+from manyshot.usage import Usage
+
+logger = logging.getLogger(__name__)
+
+FIRST_POLL_SECONDS = 1.0
+_LONGEST_POLL_SECONDS = 60
+_LONGEST_JOB_SECONDS = 26 * 3600
+_UPLOAD_THREADS = 4
+
+
+@dataclass
+class _Draft:
+    """A job that is being filled."""
+
+    lines: list[bytes] = field(default_factory=list)
+    requests: dict[str, Any] = field(default_factory=dict)
+    size: int = 0
+    tag: str = field(default_factory=lambda: f"manyshot-{secrets.token_hex(8)}")
+
+    @property
+    def next_id(self) -> str:
+        return f"{self.tag}-{len(self.lines)}"
+
+
+class Submissions:
+    """The jobs and uploads that a recipe has with a provider."""
+
+    def __init__(self, store: Store, recipe: str) -> None:
+        self.jobs = Notes(store, f"batch-jobs:{recipe}")
+        self.uploads = Notes(store, f"batch-uploads:{recipe}")
+
+    def __bool__(self) -> bool:
+        return bool(self.jobs.all() or self.uploads.all())
+
+
+class DeferredRun:
+    def __init__(self, clerk: Clerk, api: BatchJobs, submissions: Submissions) -> None:
+        self._clerk = clerk
+        self._api = api
+        self._jobs = submissions.jobs
+        self._uploads = submissions.uploads
+        self._submitted: dict[str, Query] = {}
+
+    def adopt(self, queries: Mapping[str, Query]) -> set[str]:
+        """Take over the jobs of an earlier invocation, and return the keys that they cover."""
+        for tag, job in self._jobs.all().items():
+            if job["id"] is None:
+                self._recover(tag, job)
+        requests = (r for job in self._jobs.all().values() for r in job["requests"].values())
+        covered = {key for request in requests for key in request["keys"]}
+        self._submitted = {key: queries[key] for key in covered & queries.keys()}
+        return covered
+
+    def run(self, backlog: Backlog) -> Settled:
+        try:
+            while backlog or self._jobs.all():
+                try:
+                    yield from self._submit_all(backlog)
+                except BudgetReached:
+                    if not self._jobs.all():
+                        raise
+                yield from self._collect_all(backlog)
+        except RequestFailed as failure:
+            self._delete_uploads()
+            raise ModelError(str(failure)) from failure
+        except ManyshotError:
+            self._delete_uploads()
+            raise
+        self._delete_uploads()
+
+    def _submit_all(self, backlog: Backlog) -> Settled:
+        draft, handles = _Draft(), None
+        while prepared := (yield from self._clerk.next_request(backlog)):
+            batch, request = prepared
+            handles = self._upload_examples() if handles is None else handles
+            line = self._api.line(draft.next_id, request, handles)
+            too_full = draft.size + len(line) + 1 > self._api.max_bytes
+            if too_full or len(draft.lines) == self._api.max_requests:
+                self._submit(draft)
+                draft = _Draft()
+                line = self._api.line(draft.next_id, request, handles)
+            try:
+                self._add(draft, line, batch, request)
+            except BudgetReached:
+                backlog.put_back(batch)
+                self._submit(draft)
+                raise
+        self._submit(draft)
+
+    def _add(self, draft: _Draft, line: bytes, batch: list[Query], request: Request) -> None:
+        ticket = self._clerk.account.reserve(request, BATCH_DISCOUNT)
+        draft.requests[draft.next_id] = {
+            "keys": [query.item.key for query in batch],
+            "questions": [
+                astuple(q.subject) if isinstance(q.subject, Question) else None for q in batch
+            ],
+            "ticket": astuple(ticket),
+        }
+        draft.lines.append(line)
+        draft.size += len(line) + 1
+        for query in batch:
+            query.subject = None  # Hours may pass; only what fails is encoded again.
+            self._submitted[query.item.key] = query
+
+    def _submit(self, draft: _Draft) -> None:
+        if not draft.lines:
+            return
+        job: dict[str, Any] = {"id": None, "since": time.time(), "requests": draft.requests}
+        self._jobs.put(draft.tag, job)
+        in_doubt = False
+
+        def submit_once() -> str:
+            nonlocal in_doubt
+            if in_doubt and (found := self._api.find(draft.tag, job["since"])):
+                return found
+            try:
+                return self._api.submit(draft.lines, draft.tag)
+            except RequestFailed as failure:
+                in_doubt = in_doubt or failure.maybe_billed
+                raise
+
+        try:
+            job_id = patiently(submit_once)
+        except (ModelError, RequestFailed):
+            if not in_doubt:
+                self._abandon(draft.tag, job)
+            raise
+        self._jobs.put(draft.tag, job | {"id": job_id})
+        logger.info(
+            "Submitted batch job %s with %d requests. It can take a day: "
+            "stop at any time, and run the same command later to collect it.",
+            job_id,
+            len(draft.lines),
+        )
+
+    def _recover(self, tag: str, job: dict[str, Any]) -> None:
+        """A crash fell between noting a job and hearing its id."""
+        if job_id := patiently(lambda: self._api.find(tag, job["since"])):
+            self._jobs.put(tag, job | {"id": job_id})
+        else:
+            self._abandon(tag, job)
+
+    def _abandon(self, tag: str, job: dict[str, Any]) -> None:
+        with self._clerk.store.writing():
+            for request in job["requests"].values():
+                self._clerk.account.pay(Ticket(*request["ticket"]), Usage())
+            self._jobs.delete(tag)
+
+    def _collect_all(self, backlog: Backlog) -> Settled:
+        pause = FIRST_POLL_SECONDS
+        while True:
+            for tag, job in self._jobs.all().items():
+                yield from self._collect(backlog, tag, job)
+            if not self._jobs.all():
+                return
+            time.sleep(pause)
+            pause = min(pause * 1.5, _LONGEST_POLL_SECONDS)
+
+    def _collect(self, backlog: Backlog, tag: str, job: dict[str, Any]) -> Settled:
+        outcomes = patiently(lambda: self._api.results(job["id"])) if job["requests"] else {}
+        if outcomes is None:
+            return
+        expired = RequestFailed(Fault.TRANSIENT, "The batch job ended before this request ran.")
+        recorded = []
+        with self._clerk.store.writing():
+            for request_id, request in job["requests"].items():
+                outcome: Outcome = outcomes.get(request_id, expired)
+                self._clerk.account.settle(Ticket(*request["ticket"]), outcome)
+                questions = [q and Question(q[0], tuple(q[1])) for q in request["questions"]]
+                said = self._clerk.record(request["keys"], questions, outcome)
+                recorded.append((request["keys"], outcome, said))
+            self._jobs.put(tag, job | {"requests": {}})
+        patiently(lambda: self._api.discard(job["id"]))
+        self._jobs.delete(tag)
+        for keys, outcome, said in recorded:
+            # This invocation may cover fewer images than the one that submitted the job.
+            wanted = [i for i, key in enumerate(keys) if key in self._submitted]
+            if batch := [self._submitted.pop(keys[i]) for i in wanted]:
+                said = {new: said[old] for new, old in enumerate(wanted) if old in said}
+                if isinstance(outcome, RequestFailed) and outcome.fault is Fault.RATE_LIMITED:
+                    outcome = RequestFailed(Fault.TRANSIENT, str(outcome))  # So that it is bounded.
+                yield from self._clerk.follow_up(backlog, batch, outcome, said)
+
+    def _upload_examples(self) -> dict[str, str]:
+        """Handles by picture key. Only what is not already up there is uploaded."""
+        oldest = time.time() - (self._api.upload_seconds - _LONGEST_JOB_SECONDS)
+        noted = self._uploads.all().items()
+        handles = {note["picture"]: handle for handle, note in noted if note["time"] > oldest}
+        subjects = (shown.subject for shown in self._clerk.script.shown)
+        missing = {s.key: s for s in subjects if isinstance(s, Picture) and s.key not in handles}
+
+        def upload(picture: Picture) -> str:
+            handle = patiently(lambda: self._api.upload(picture))
+            self._uploads.put(handle, {"picture": picture.key, "time": time.time()})
+            return handle
+
+        if missing:
+            logger.info("Uploading %d examples.", len(missing))
+        with ThreadPoolExecutor(_UPLOAD_THREADS) as pool:
+            return handles | dict(zip(missing, pool.map(upload, missing.values()), strict=True))
+
+    def _delete_uploads(self) -> None:
+        def delete(handle: str) -> None:
+            patiently(lambda: self._api.delete_upload(handle))
+            self._uploads.delete(handle)
+
+        if self._jobs.all():
+            return
+        with suppress(ModelError, RequestFailed), ThreadPoolExecutor(_UPLOAD_THREADS) as pool:
+            list(pool.map(delete, self._uploads.all()))
+        if left := len(self._uploads.all()):
+            logger.warning(
+                "%d uploads are still with the provider; run again to delete them.", left
+            )

@@ -1,0 +1,123 @@
+"""Fitting examples and batch size to a model's limits, before anything is sent."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from itertools import chain
+
+from manyshot.errors import DoesNotFit
+from manyshot.providers.profile import Profile
+from manyshot.runner.meter import Meter, Size, text_tokens
+from manyshot.runner.script import Script
+from manyshot.styles.base import Shown, Subject
+
+DEFAULT_BATCH_SIZE = 50
+_TOKEN_MARGIN = 1.05  # Token counts are estimates.
+
+
+@dataclass(frozen=True)
+class Shape:
+    """A request's size as a line in its number of queries."""
+
+    prefix: Size
+    rest: Size
+    """What follows the prefix, apart from the queries."""
+    query: Size
+    answer_tokens: float
+
+    def of(self, queries: int) -> Size:
+        return self.prefix + self.rest + self.query * queries
+
+
+def shape_of(script: Script, meter: Meter, sample: Sequence[Subject]) -> Shape:
+    def alone(*queries: Subject) -> Size:
+        return meter.whole(script.style.write((), queries))
+
+    first = sample[0]
+    prompt = script.prompt([first])
+    prefix = meter.size(prompt.prefix)
+    labels = [s.labels for s in script.shown if s.labels] or [(c,) for c in script.task.classes]
+    answers = "".join(map(script.style.sample_answer, labels))
+    return Shape(
+        prefix=prefix,
+        rest=meter.whole(prompt) - prefix - (alone(first, first) - alone(first)),
+        query=(alone(first, *sample) - alone(first)) * (1 / len(sample)),
+        answer_tokens=text_tokens(answers) / len(labels),
+    )
+
+
+def limit_passed(profile: Profile, size: Size, output_tokens: int) -> str | None:
+    """The first limit that such a request would pass, in words."""
+    checks = (
+        (round(size.images), profile.max_images, "images a request"),
+        (size.bytes, profile.max_request_bytes, "bytes a request"),
+        (output_tokens, profile.max_output_tokens, "output tokens"),
+        (size.tokens * _TOKEN_MARGIN + output_tokens, profile.context_tokens, "tokens of context"),
+    )
+    return next((f"{most:,} {what}" for need, most, what in checks if most and need > most), None)
+
+
+class Fitter:
+    """Chooses how many whole rounds of examples to show, which keeps the classes balanced."""
+
+    def __init__(
+        self,
+        script: Script,
+        meter: Meter,
+        rounds: Sequence[Sequence[Shown]],
+        sample: Sequence[Subject],
+        queries: int,
+    ) -> None:
+        self._base = script
+        self.meter = meter
+        self.rounds = rounds
+        self.sample = sample
+        self.queries = queries
+        self.shape = cache(self.measure)
+
+    def measure(self, shots: int) -> Shape:
+        """Afresh, with whatever the meter has learned by now."""
+        return shape_of(self.script(shots), self.meter, self.sample)
+
+    def script(self, shots: int) -> Script:
+        return replace(self._base, shown=(*self._base.shown, *chain(*self.rounds[:shots])))
+
+    def obstacle(self, shots: int, batch_size: int) -> str | None:
+        queries = min(batch_size, self.queries)
+        size = self.shape(shots).of(queries)
+        return limit_passed(self._base.profile, size, self._base.output_room(queries))
+
+    def most_shots(self, batch_size: int) -> int:
+        return largest(len(self.rounds), lambda shots: not self.obstacle(shots, batch_size))
+
+    def largest_batch(self, shots: int, ceiling: int) -> int:
+        return largest(ceiling, lambda size: not self.obstacle(shots, size))
+
+    def fit(self, shots_asked: int | None, batch_asked: int | None) -> tuple[int, int]:
+        """Rounds and batch size. What was asked for is kept or refused, never trimmed."""
+        everything = len(self.rounds)
+        needed = everything if shots_asked is not None else min(everything, 1)
+        wanted = batch_asked or DEFAULT_BATCH_SIZE
+        batch_size = self.largest_batch(needed, wanted)
+        if batch_size < (batch_asked or 1):
+            raise DoesNotFit(self._refusal(needed, shots_asked, batch_asked))
+        return self.most_shots(batch_size), batch_size
+
+    def _refusal(self, needed: int, shots_asked: int | None, batch_asked: int | None) -> str:
+        smallest = batch_asked or 1
+        limit = f"the model's limit of {self.obstacle(needed, smallest)}"
+        if shots_asked and (most := min(self.most_shots(smallest), shots_asked - 1)):
+            roomy = self.most_shots(batch_asked or DEFAULT_BATCH_SIZE)
+            aside = f" ({roomy} leaves room for full batches)" if 0 < roomy < most else ""
+            return f"--shots {shots_asked} passes {limit}; --shots {most} fits{aside}."
+        if most := self.largest_batch(needed, smallest):
+            return f"--batch-size {batch_asked} passes {limit}; --batch-size {most} fits."
+        if needed:
+            return f"Even one example of each class passes {limit}; --shots 0 sends none."
+        return f"Even a single query passes {limit}."
+
+
+def largest(ceiling: int, holds: Callable[[int], bool]) -> int:
+    """The largest number from 1 to `ceiling` for which it holds, or 0."""
+    return bisect_left(range(1, ceiling + 1), True, key=lambda number: not holds(number))

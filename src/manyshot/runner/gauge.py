@@ -1,0 +1,94 @@
+"""Learning how a server counts image tokens, and noticing when it cuts a prompt silently."""
+
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import astuple
+
+from manyshot.errors import DoesNotFit
+from manyshot.prompt import Picture, Prompt
+from manyshot.providers.base import Fault, Reply, Request, RequestFailed
+from manyshot.providers.model import Model
+from manyshot.runner.meter import Measured, Meter
+from manyshot.runner.pace import patiently
+from manyshot.store.notes import Notes
+from manyshot.styles.base import Style
+from manyshot.task import fingerprint
+
+Send = Callable[[Request], Reply]
+
+_PROBE_OUTPUT_TOKENS = 32
+
+
+class Gauge:
+    """A probe with one picture gives a rough count, which includes the server's own preamble.
+
+    A second, with two, gives the exact one. It is sent only for a budget, or before accusing
+    the server of cutting.
+    """
+
+    def __init__(
+        self, model: Model, meter: Meter, style: Style, picture: Picture | None, notes: Notes
+    ) -> None:
+        self._meter = meter
+        self._style = style
+        self._picture = picture if model.profile.image_rule == "unknown" else None
+        self._notes = notes
+        self._key = fingerprint(
+            model.id, model.base_url, picture and (picture.width, picture.height)
+        )
+        self._suspect = model.provider == "compatible"
+        self._counts: dict[int, int] = {}
+        self._lock = threading.Lock()
+        if self._picture and (known := notes.get(self._key)):
+            meter.measured = Measured(*known)
+
+    def learn(self, send: Send, exactly: bool) -> None:
+        with self._lock:
+            if self._picture and (exactly or self._meter.measured is None):
+                self._probe(send, self._picture, exactly)
+
+    def check(self, send: Send, prompt: Prompt, reply: Reply) -> RequestFailed | None:
+        """The failure that a reply amounts to, if the server read only part of the prompt."""
+        reported = reply.usage.input_tokens if reply.usage else 0
+
+        def falls_short() -> bool:
+            return self._suspect and 0 < reported < self._meter.least_tokens(prompt.parts)
+
+        if falls_short():
+            self.learn(send, exactly=True)
+        if not falls_short():
+            return None
+        cause = (
+            f"The server read only {reported:,} of about {self._meter.whole(prompt).tokens:,.0f} "
+            "prompt tokens, cutting the rest silently"
+        )
+        if reported < self._meter.least_tokens(prompt.prefix):
+            raise DoesNotFit(f"{cause}; raise its context size, or lower --shots or --image-size.")
+        return RequestFailed(Fault.TOO_LARGE, f"{cause}.")
+
+    def _probe(self, send: Send, picture: Picture, exactly: bool) -> None:
+        one = self._count(send, picture, 1)
+        two = self._count(send, picture, 2) if exactly and one else 0
+        if not one or (exactly and two <= one):
+            self._suspect = False  # Its counts say nothing about the prompt.
+            self._meter.measured = None
+            return
+        tokens = one - self._text_tokens(picture, 1)
+        if exactly:
+            tokens = two - self._text_tokens(picture, 2) - tokens
+        self._meter.measured = Measured(max(tokens, 1), picture.width, picture.height)
+        self._notes.put(self._key, astuple(self._meter.measured))
+
+    def _count(self, send: Send, picture: Picture, copies: int) -> int:
+        if copies not in self._counts:
+            self._counts[copies] = 0
+            request = Request(self._style.write((), [picture] * copies), _PROBE_OUTPUT_TOKENS)
+            with suppress(RequestFailed):  # The real requests will meet the fault, and explain it.
+                usage = patiently(lambda: send(request)).usage
+                self._counts[copies] = usage.input_tokens if usage else 0
+        return self._counts[copies]
+
+    def _text_tokens(self, picture: Picture, copies: int) -> float:
+        parts = self._style.write((), [picture] * copies).parts
+        return self._meter.size(part for part in parts if isinstance(part, str)).tokens

@@ -1,0 +1,123 @@
+"""Sizing a prompt without a tokenizer: a best guess, and a bound on either side."""
+
+from __future__ import annotations
+
+import json
+import math
+import string
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from manyshot.prompt import Part, Picture, Prompt
+from manyshot.providers.profile import Profile
+
+_BYTES_PER_TOKEN = 4
+_JSON_BYTES_PER_PART = 120
+_JSON_BYTES_PER_REQUEST = 1000
+_MOST_FRAMING_PER_IMAGE = 4
+_MOST_FRAMING_PER_REQUEST = 200
+_MOST_FOR_AN_UNMEASURED_IMAGE = 4096
+_WORD_BYTES = (string.ascii_letters + " ").encode()
+
+
+@dataclass(frozen=True)
+class Size:
+    images: float = 0
+    bytes: float = 0
+    tokens: float = 0
+
+    def __add__(self, other: Size) -> Size:
+        return Size(
+            self.images + other.images, self.bytes + other.bytes, self.tokens + other.tokens
+        )
+
+    def __mul__(self, times: float) -> Size:
+        return Size(self.images * times, self.bytes * times, self.tokens * times)
+
+    def __sub__(self, other: Size) -> Size:
+        return self + other * -1
+
+
+@dataclass(frozen=True)
+class Measured:
+    """What a server was seen to count for one picture."""
+
+    tokens: float
+    width: int
+    height: int
+
+    def area_ratio(self, picture: Picture) -> float:
+        return picture.width * picture.height / (self.width * self.height)
+
+
+@dataclass
+class Meter:
+    profile: Profile
+    measured: Measured | None = None
+    """Stands in for the image rule where the profile has none."""
+
+    def size(self, parts: Iterable[Part]) -> Size:
+        images, size, tokens = 0, 0, 0.0
+        for part in parts:
+            if isinstance(part, Picture):
+                images += 1
+                size += math.ceil(len(part.data) / 3) * 4 + _JSON_BYTES_PER_PART
+                tokens += self._image_tokens(part)
+            else:
+                size += len(json.dumps(part)) + _JSON_BYTES_PER_PART // 3
+                tokens += text_tokens(part)
+        return Size(images, size, tokens)
+
+    def whole(self, prompt: Prompt) -> Size:
+        return self.size(with_schema(prompt)) + Size(bytes=_JSON_BYTES_PER_REQUEST)
+
+    def most_tokens(self, parts: Iterable[Part]) -> int:
+        """Takes two letters as a token, and any other byte as one."""
+        tokens = float(_MOST_FRAMING_PER_REQUEST)
+        for part in parts:
+            if isinstance(part, Picture):
+                tokens += self._most_image_tokens(part) + _MOST_FRAMING_PER_IMAGE
+            else:
+                raw = part.encode()
+                tokens += (len(raw) + len(raw.translate(None, _WORD_BYTES))) / 2
+        return math.ceil(tokens)
+
+    def least_tokens(self, parts: Iterable[Part]) -> int:
+        """A server that reports fewer has not read all of it."""
+        return int(
+            sum(
+                self._least_image_tokens(p) if isinstance(p, Picture) else len(p) / 7 for p in parts
+            )
+        )
+
+    def _image_tokens(self, picture: Picture) -> float:
+        if self.measured:
+            return self.measured.tokens
+        return self.profile.image_tokens(picture.width, picture.height)
+
+    def _most_image_tokens(self, picture: Picture) -> float:
+        if self.measured is None:
+            known = self.profile.image_rule != "unknown"
+            return 1.1 * self._image_tokens(picture) if known else _MOST_FOR_AN_UNMEASURED_IMAGE
+        # Another shape may be cut into more patches or tiles, whatever its area.
+        leeway = 1.1 if self._is_as_measured(picture) else 2
+        return leeway * self.measured.tokens * max(self.measured.area_ratio(picture), 1)
+
+    def _least_image_tokens(self, picture: Picture) -> float:
+        if self.measured is None:
+            return 0.8 * self._image_tokens(picture) * (self.profile.image_rule != "unknown")
+        leeway = 0.9 if self._is_as_measured(picture) else 0.6
+        return leeway * max(self.measured.tokens - 2, 0) * min(self.measured.area_ratio(picture), 1)
+
+    def _is_as_measured(self, picture: Picture) -> bool:
+        seen = self.measured
+        return seen is not None and (picture.width, picture.height) == (seen.width, seen.height)
+
+
+def text_tokens(text: str) -> int:
+    return math.ceil(len(text.encode()) / _BYTES_PER_TOKEN)
+
+
+def with_schema(prompt: Prompt) -> Sequence[Part]:
+    """Everything that a provider may count as input."""
+    return (*prompt.parts, json.dumps(prompt.schema)) if prompt.schema else prompt.parts
