@@ -1,1 +1,27 @@
-"""Label images from examples with no training."""
+"""Label images from examples with no training.
+
+The names here are the whole public API. Every module below is private, and free to change.
+"""
+
+from typing import TYPE_CHECKING, Any
+
+from manyshot.errors import InputError, ManyshotError, ModelError
+
+if TYPE_CHECKING:
+    from manyshot.api import evaluate, label
+    from manyshot.jobs.result import Result
+
+__all__ = ["InputError", "ManyshotError", "ModelError", "Result", "evaluate", "label"]
+
+
+def __getattr__(name: str) -> Any:
+    # Imported on first use, so that `manyshot --help` loads nothing heavy.
+    if name in __all__:
+        from manyshot import api
+
+        return getattr(api, name)
+    raise AttributeError(f"module 'manyshot' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,3 @@
+from manyshot.cli import main
+
+main()

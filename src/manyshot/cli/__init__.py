@@ -1,0 +1,25 @@
+"""The command line: argument parsing and display only."""
+
+import logging
+import signal
+import sys
+
+from manyshot.cli.commands import app
+from manyshot.cli.display import StderrLog, printable
+from manyshot.errors import InputError, ManyshotError
+
+
+def main(arguments: list[str] | None = None) -> None:
+    logger, handler = logging.getLogger("manyshot"), StderrLog()
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    # A scheduler's polite kill then writes the output, as Ctrl-C does.
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        app(arguments, prog_name="manyshot")
+    except ManyshotError as error:
+        print(printable(f"Error: {error}"), file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)
+    finally:
+        logger.removeHandler(handler)
+        signal.signal(signal.SIGTERM, before)

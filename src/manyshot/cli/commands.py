@@ -1,0 +1,112 @@
+"""The everyday commands. Each imports its job only when it runs, to keep `--help` quick."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+from manyshot.cli import display
+from manyshot.cli.flags import ALL, AsJson, Examples, with_options
+from manyshot.options import Options
+
+if TYPE_CHECKING:
+    from manyshot.jobs.result import Result
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"manyshot {version('manyshot')}")
+        raise typer.Exit
+
+
+@app.callback()
+def root(
+    version: Annotated[
+        bool, Option("--version", help="Print the version.", callback=_print_version, is_eager=True)
+    ] = False,
+) -> None:
+    """Label images from examples with no training, and know how far to trust the labels."""
+
+
+@app.command()
+@with_options(ALL)
+def label(
+    options: Options,
+    images: Annotated[list[Path], Argument(help="Folders, files or tables of images to label.")],
+    examples: Examples = None,
+    output: Annotated[Path, Option("--output", "-o", help="The table to write.")] = Path(
+        "labels.csv"
+    ),
+    as_json: AsJson = False,
+) -> None:
+    """Label images, and write a table with a row for each."""
+    from manyshot.jobs.label import label_job
+
+    _run(lambda progress: label_job(images, examples, output, options, progress), as_json)
+
+
+@app.command("eval")
+@with_options(ALL)
+def evaluate(
+    options: Options,
+    truth: Annotated[Path | None, Argument(help="Labelled test images: a folder or table.")] = None,
+    examples: Examples = None,
+    output: Annotated[Path | None, Option("--output", "-o", help="The table to write.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Label the images of TRUTH and score them; without it, cross-validate the examples."""
+    from manyshot.jobs.evaluate import evaluate_job
+
+    _run(lambda progress: evaluate_job(truth, examples, output, options, progress), as_json)
+
+
+@app.command()
+@with_options(["classes", "multi_label", "allow_unknown", "seed"])
+def score(
+    options: Options,
+    predictions: Annotated[Path, Argument(help="A table of predictions, from any tool.")],
+    truth: Annotated[Path, Argument(help="The right labels: a folder or table.")],
+    as_json: AsJson = False,
+) -> None:
+    """Score predictions against the truth. What is missing or unanswered counts as wrong."""
+    from manyshot.jobs.score import score_job
+
+    display.show_summary(score_job(predictions, truth, options), as_json)
+
+
+@app.command()
+@with_options(
+    ["model", "base_url", "models", "style", "batch_size", "price", "budget", "seed", "store"]
+)
+def demo(options: Options, as_json: AsJson = False) -> None:
+    """Watch accuracy rise with examples, on handwritten digits."""
+    from manyshot.jobs.demo import demo_job
+    from manyshot.progress import progress_bars
+
+    with progress_bars() as progress:
+        points = demo_job(options, progress)
+    display.show_demo(points, as_json)
+
+
+def _run(job: Callable[[Callable[[str, int, int], None]], "Result"], as_json: bool) -> None:
+    from manyshot.jobs.result import Interrupted
+    from manyshot.progress import progress_bars
+
+    try:
+        with progress_bars() as progress:
+            summary = job(progress).summary
+    except Interrupted as interruption:
+        summary = interruption.result.summary
+    display.show_summary(summary, as_json)
+    raise typer.Exit(4 if summary.get("stopped") else 3 if summary.get("failures") else 0)

@@ -1,0 +1,173 @@
+"""Summaries for people. Plain text only, so that users' words are never read as markup."""
+
+import json
+import logging
+import re
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+Summary = dict[str, Any]
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+_CLASSES_TO_LIST = 25
+
+
+class StderrLog(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
+        print(printable(prefix + record.getMessage()), file=sys.stderr)
+
+
+def printable(text: str) -> str:
+    """Names and replies must not steer the terminal."""
+    return _CONTROL.sub("\ufffd", text)
+
+
+def show(summary: Summary, lines: Iterable[str], as_json: bool) -> None:
+    print(json.dumps(summary) if as_json else printable("\n".join(lines)))
+    if summary.get("stopped"):
+        print(printable(summary["stopped"]), file=sys.stderr)
+
+
+def show_summary(summary: Summary, as_json: bool) -> None:
+    show(summary, _estimate(summary) if summary.get("dry_run") else _outcome(summary), as_json)
+
+
+def show_demo(points: Sequence[Summary], as_json: bool) -> None:
+    rows = [
+        (
+            f"{p['shots']:>16}",
+            f"{p['accuracy']:6.1%} ± {p['std']:.1%}",
+            "#" * round(40 * p["accuracy"]),
+        )
+        for p in points
+    ]
+    last = points[-1]
+    lines = [
+        f"Labelled {last['items']} handwritten digits from scikit-learn, with no training.",
+        *table([("Examples a class", "Accuracy", ""), *rows]),
+        "Now try your own: manyshot label photos/ --examples labelled/",
+    ]
+    cost = None if last["cost_usd"] is None else sum(point["cost_usd"] for point in points)
+    summary = {key: last[key] for key in ("items", "labelled", "accuracy", "std")}
+    show(summary | {"cost_usd": cost, "points": points}, lines, as_json)
+
+
+def table(rows: Sequence[Sequence[str]]) -> Iterator[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        yield ("  " + "  ".join(map(str.ljust, row, widths))).rstrip()
+
+
+def dollars(amount: float | None) -> str:
+    if amount is None:
+        return "unknown"
+    return f"${amount:,.2f}" if amount >= 1 or amount == 0 else f"${amount:.4f}"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 'es' if noun.endswith('s') else 's'}"
+
+
+def _outcome(s: Summary) -> Iterator[str]:
+    headline = f"Labelled {s['labelled']:,} of {s['items']:,}"
+    if "model" in s:
+        headline += f" with {s['model']} in {s['seconds']:,.1f} s ({_setting(s)})"
+    yield headline + "."
+    if others := [f"{n:,} {status}" for status, n in s["statuses"].items() if status != "ok"]:
+        yield f"Not labelled: {', '.join(others)}."
+    for failure in s.get("failures", ()):
+        yield f"  {failure['count']:,} {failure['status']}: {failure['reason']}"
+    if s.get("forced_choice") and s["labelled"]:
+        yield "Every image was forced into a class; --allow-unknown lets none fit."
+    if s.get("mean_confidence") is not None:
+        basis = (
+            "calibrated on the examples" if s["calibrated"] else "raw, not checked against labels"
+        )
+        yield f"Mean confidence: {s['mean_confidence']:.1%} ({basis})."
+    if s.get("class_prior"):
+        yield f"Class prior: {s['class_prior']}."
+    if "requests" in s:
+        yield from _spending(s)
+    if "std" in s:
+        yield from _scores(s)
+    yield from (f"Wrote {s[key]}" for key in ("output", "report") if s.get(key))
+
+
+def _setting(s: Summary) -> str:
+    facts = [counted(s["classes"], "class"), counted(s["examples"], "example")]
+    if "batch_size" in s:
+        facts.append(f"{s['batch_size']} a request")
+    if "folds" in s:
+        facts.append(f"cross-validated in {s['folds']} folds")
+    return ", ".join(facts)
+
+
+def _tokens(s: Summary) -> str:
+    return (
+        f"{counted(s['requests'], 'request')}, {s['input_tokens']:,} input tokens "
+        f"({s['cached_share']:.0%} cached), {s['output_tokens']:,} output tokens"
+    )
+
+
+def _spending(s: Summary) -> Iterator[str]:
+    yield _tokens(s) + ("." if s["cost_usd"] is None else f": {dollars(s['cost_usd'])}.")
+    if s["requests_without_usage"]:
+        silent = counted(s["requests_without_usage"], "request")
+        yield f"{silent} reported no usage, and may add to this."
+    if s["reused"]:
+        yield f"{counted(s['reused'], 'answer')} came from the store, at no cost."
+    if "budget_usd" in s:
+        yield f"Budget used: {dollars(s['budget_used_usd'])} of {dollars(s['budget_usd'])}."
+
+
+def _scores(s: Summary) -> Iterator[str]:
+    name, value = ("Accuracy", s["accuracy"]) if "accuracy" in s else ("Macro-F1", s["macro_f1"])
+    form = ".1%" if "accuracy" in s else ".3f"
+    baseline = f"majority baseline {s['majority_baseline']:{form}}"
+    yield f"{name}: {value:{form}} ± {s['std']:{form}} ({baseline})"
+    recall = sorted(s["recall"].items(), key=lambda pair: pair[1])
+    left_out = len(recall) - _CLASSES_TO_LIST
+    yield "Recall by class" + (
+        f" (the lowest; {left_out} more in --json):" if left_out > 0 else ":"
+    )
+    yield from table([(name, f"{value:6.1%}") for name, value in recall[:_CLASSES_TO_LIST]])
+
+
+def _estimate(s: Summary) -> Iterator[str]:
+    yield f"Dry run: {counted(s['items'], 'item')} with {s['model']} ({_setting(s)})."
+    if "requests" not in s:
+        yield "The local labeler is free."
+        return
+    if s["reused"]:
+        yield f"{counted(s['reused'], 'answer')} would come from the store."
+    yield _tokens(s) + "."
+    if s["cost_usd"] is not None:
+        yield (
+            f"Cost: {dollars(s['cost_usd'])}, "
+            f"or {dollars(s['cost_usd_without_cache'])} if the cache never hits."
+        )
+    if s.get("cost_usd_live"):
+        yield _live_or_batch(s)
+    if alternatives := s.get("alternatives"):
+        rows = [
+            (a["change"], f"{a['requests']:,}", f"{a['input_tokens']:,}", dollars(a["cost_usd"]))
+            for a in alternatives
+        ]
+        yield from table([("With", "Requests", "Input tokens", "Cost"), *rows])
+    yield from s["notes"]
+
+
+def _live_or_batch(s: Summary) -> str:
+    live, best, worst = (
+        s[f"cost_usd_{way}"] for way in ("live", "batch_api", "batch_api_without_cache")
+    )
+    if live <= best:
+        verdict = "Live calls are cheaper"
+    elif worst < live:
+        verdict = "--batch-api is cheaper"
+    else:
+        verdict = "--batch-api is cheaper only if its cache hits, which is not promised"
+    batch = dollars(best) + (f" to {dollars(worst)}" if worst > best else "")
+    return f"{verdict}: {dollars(live)} live, {batch} in batch."

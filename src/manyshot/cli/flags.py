@@ -1,0 +1,103 @@
+"""The flags that commands share, declared once. Their defaults are those of `Options`."""
+
+import inspect
+from collections.abc import Callable, Iterable
+from functools import wraps
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from manyshot.options import Options, flag
+
+Command = Callable[..., None]
+
+Examples = Annotated[
+    list[Path] | None,
+    Option("--examples", "-e", help="A folder of class folders, or a table. May be repeated."),
+]
+AsJson = Annotated[bool, Option("--json", help="Print the summary as one JSON object.")]
+
+# By help panel: each option's type, the name of its value, and its help.
+_PANELS: dict[str, dict[str, tuple[type, str | None, str]]] = {
+    "Task": {
+        "classes": (str, "NAMES|FILE", "Comma-separated names, or a file with descriptions."),
+        "multi_label": (bool, None, "Any number of labels an image. Default: as the examples."),
+        "allow_unknown": (bool, None, "Let 'no class fits' be an answer."),
+        "instruction": (str, "TEXT", "Guidance for a prompted model."),
+    },
+    "Model": {
+        "model": (
+            str,
+            "MODEL",
+            "local, local:fast, local:<hub id or folder>, or <provider>:<id> with openai, "
+            "anthropic, gemini, vertex or compatible.",
+        ),
+        "base_url": (str, "URL", "The server, such as http://localhost:8000/v1."),
+        "models": (Path, "FILE", "TOML that names models, with endpoints, prices and limits."),
+        "shots": (int, "N", "Examples per class. Default: all, or as many as fit."),
+        "seed": (int, "N", "Seeds the choice and order of examples."),
+    },
+    "Prompt": {
+        "batch_size": (int, "N", "Queries per request. Default: 50, or as many as fit."),
+        "style": (str, "STYLE", "compact, json, paper, paper2, paper3, or a template file."),
+        "reshuffle": (bool, None, "Reorder the examples for each request. Defeats caching."),
+        "image_size": (int, "PIXELS", "Longest edge sent. Images are never enlarged."),
+        "detail": (str, "LEVEL", "The provider's image detail, such as low or high."),
+        "effort": (str, "LEVEL", "The provider's reasoning effort, such as none or low."),
+    },
+    "Cost": {
+        "price": (str, "RATES", "Dollars per million tokens: in=2,cached=0.1,write=2.5,out=10."),
+        "budget": (float, "USD", "A hard cap on this output's job, across invocations."),
+        "dry_run": (bool, None, "Estimate, and send nothing."),
+        "batch_api": (bool, None, "Use the provider's half-price batch API. Can take a day."),
+    },
+    "Running": {
+        "concurrency": (int, "N", "The most requests in flight."),
+        "timeout": (float, "SECONDS", "How long to wait for one reply."),
+        "retry_failed": (bool, None, "Ask again about unanswered and refused images."),
+        "overwrite": (bool, None, "Replace the output even where that loses something."),
+        "store": (Path, "DIR", "Where replies and features are kept. Default: MANYSHOT_STORE."),
+    },
+}
+ALL = tuple(name for flags in _PANELS.values() for name in flags)
+
+
+def with_options(names: Iterable[str]) -> Callable[[Command], Command]:
+    """Give a command these flags, which reach it as one `options` argument."""
+    names = tuple(names)
+
+    def decorate(command: Command) -> Command:
+        @wraps(command)
+        def collect(**arguments: Any) -> None:
+            options = Options.named({name: arguments.pop(name) for name in names})
+            command(options=options, **arguments)
+
+        own = [p for p in inspect.signature(command).parameters.values() if p.name != "options"]
+        parameters = [*own, *map(_parameter, names)]
+        collect.__annotations__ = {p.name: p.annotation for p in parameters}
+        vars(collect)["__signature__"] = inspect.Signature(parameters)
+        return collect
+
+    return decorate
+
+
+def all_but(*left_out: str) -> list[str]:
+    return [name for name in ALL if name not in left_out]
+
+
+def _parameter(name: str) -> inspect.Parameter:
+    panel = next(title for title, flags in _PANELS.items() if name in flags)
+    kind, value_name, description = _PANELS[panel][name]
+    default = getattr(Options, name)
+    option = Option(
+        "--multi-label/--single-label" if name == "multi_label" else flag(name),
+        help=description,
+        metavar=value_name,
+        rich_help_panel=panel,
+        show_default=default not in (None, ""),
+    )
+    annotation = Annotated[kind | None, option]  # type: ignore[valid-type]
+    return inspect.Parameter(
+        name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation
+    )

@@ -1,0 +1,1 @@
+"""Whole jobs, from users' inputs to a result: what the API and the command line both call."""

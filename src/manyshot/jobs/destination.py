@@ -1,0 +1,83 @@
+"""Turning a run into a result, and writing it without losing anything."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from manyshot.data.output import PredictionTable, check_output
+from manyshot.data.sources import Source, source_files
+from manyshot.errors import BudgetReached, ManyshotError
+from manyshot.jobs.result import Interrupted, Result
+from manyshot.jobs.run import Run
+from manyshot.options import Options
+from manyshot.task import Item, Prediction, Status, Task, fingerprint
+
+
+@dataclass(frozen=True)
+class Destination:
+    """Where a job's table goes, if anywhere, and the checks that guard it."""
+
+    path: Path | None
+    items: Sequence[Item]
+    inputs: Sequence[Path]
+    options: Options
+
+    def check(self) -> None:
+        if self.path and not self.options.dry_run:
+            check_output(self.path, self.items, self.inputs, self.options.overwrite)
+
+    @property
+    def job(self) -> str:
+        """What a budget is counted against: the output, or without one, the list of items."""
+        if self.path:
+            return fingerprint(str(self.path.resolve()))
+        return fingerprint(
+            [
+                str(i.content.absolute()) if isinstance(i.content, Path) else i.name
+                for i in self.items
+            ]
+        )
+
+    def preview(self, task: Task, estimate: dict[str, Any]) -> Result:
+        facts = {"dry_run": True, "items": len(self.items), "labelled": 0, **estimate}
+        pending = [Prediction(Status.PENDING)] * len(self.items)
+        table = PredictionTable(self.items, pending, self.options.model)
+        return Result(self._heading(task) | facts, table)
+
+    def deliver(self, task: Task, run: Run, extra: dict[str, Any] | None = None) -> Result:
+        """Write what there is. A run that got nowhere raises its error and replaces nothing."""
+        stopper = run.stopped_by
+        got_nowhere = stopper is not None and not run.answered
+        if (
+            got_nowhere
+            and isinstance(stopper, ManyshotError)
+            and not isinstance(stopper, BudgetReached)
+        ):
+            raise stopper
+        table = PredictionTable(self.items, run.predictions, self.options.model)
+        written = None
+        if self.path and not (got_nowhere and self.path.exists()):
+            self.check()  # Someone may have edited it while the job ran.
+            table.write(self.path)
+            written = str(self.path)
+        summary = self._heading(task) | run.summary() | (extra or {}) | {"output": written}
+        result = Result(summary, table)
+        if isinstance(stopper, KeyboardInterrupt):
+            raise Interrupted(result)
+        return result
+
+    def _heading(self, task: Task) -> dict[str, Any]:
+        return {
+            "model": self.options.model,
+            "classes": len(task.classes),
+            "multi_label": task.multi_label,
+            "forced_choice": not (task.allow_unknown or task.multi_label),
+        }
+
+
+def input_files(options: Options, *sources: Source) -> list[Path]:
+    named = (options.classes, options.models, options.style)
+    files = [Path(n) for n in named if isinstance(n, str | os.PathLike) and os.path.isfile(n)]  # noqa: PTH113
+    return files + [file for source in sources for file in source_files(source)]

@@ -1,0 +1,138 @@
+"""The `eval` job: label, then score. Without a truth, cross-validate the examples."""
+
+import logging
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from manyshot.data.problem import NO_CLASS, define_task, examples_for, truth_for
+from manyshot.data.sampling import assign_folds, bound_together, take_shots
+from manyshot.data.sources import Source, read_labelled
+from manyshot.errors import InputError, UnreadableImage
+from manyshot.jobs.destination import Destination, input_files
+from manyshot.jobs.result import Result
+from manyshot.jobs.run import Run, add_up, run_plan
+from manyshot.labelers.base import Plan, Progress
+from manyshot.labelers.choice import choose_labeler
+from manyshot.options import Options
+from manyshot.stats.metrics import Outcomes, compare, scores
+from manyshot.store import Store
+from manyshot.task import HUMAN, Example, Labels, Prediction, Status, Task
+
+logger = logging.getLogger(__name__)
+
+_MOST_FOLDS = 5
+
+
+@dataclass(frozen=True)
+class _Split:
+    examples: list[Example]
+    tested: list[int]
+    """Positions in the truth."""
+
+
+def evaluate_job(
+    truth: Source, examples: Source, output: Path | None, options: Options, progress: Progress
+) -> Result:
+    if truth is None and examples is None:
+        raise InputError("Give a truth to score against, --examples to cross-validate, or both.")
+    example_sets, truth_sets = read_labelled(examples), read_labelled(truth)
+    task = define_task(options, example_sets, truth_sets)
+    pool = examples_for(task, example_sets)
+    if truth is None:
+        tests = [example for example in pool if example.source == HUMAN]
+        splits = _cross_validation(task, tests, pool, options)
+    elif tests := truth_for(task, truth_sets):
+        chosen = take_shots(task, pool, options.shots, options.seed)
+        warn_of_leaks(chosen, tests)
+        splits = [_Split(chosen, list(range(len(tests))))]
+    else:
+        raise InputError("The truth has no labelled rows.")
+    items = [test.item for test in tests]
+    destination = Destination(output, items, input_files(options, truth, examples), options)
+    destination.check()
+    with Store(options.store) as store:
+        labeler = choose_labeler(options, store, destination.job)
+        plans = [labeler.plan(task, s.examples, [items[i] for i in s.tested]) for s in splits]
+        if options.dry_run:
+            estimates = [plan.estimate() for plan in plans]
+            return destination.preview(task, add_up(estimates) if plans[1:] else estimates[0])
+        run = _run_splits(plans, splits, progress)
+    facts = {"folds": len(splits)} if truth is None else {}
+    if not run.stopped_by:  # Pending rows would count as wrong, and say nothing of the model.
+        facts |= scores(outcomes_of(task, tests, run.predictions), options.seed)
+    return destination.deliver(task, run, facts)
+
+
+def outcomes_of(
+    task: Task, truth: Sequence[Example], predictions: Sequence[Prediction]
+) -> Outcomes:
+    def labels(prediction: Prediction) -> Labels | None:
+        if prediction.status is Status.UNKNOWN:
+            return () if task.multi_label else (NO_CLASS,)
+        return prediction.labels if prediction.status is Status.OK else None
+
+    classes = [*task.classes, *[NO_CLASS] * (task.allow_unknown and not task.multi_label)]
+    actual = [test.labels for test in truth]
+    return compare(actual, list(map(labels, predictions)), classes, task.multi_label)
+
+
+def warn_of_leaks(examples: Sequence[Example], truth: Sequence[Example]) -> None:
+    keys = {example.item.key for example in examples}
+    groups = {example.item.group for example in examples} - {None}
+    copies = []
+    for test in truth:
+        with suppress(UnreadableImage):
+            copies += [test.item.name] * (test.item.key in keys)
+    if copies:
+        logger.warning(
+            "%d test items are also examples, such as %s, so the score is too kind.",
+            len(copies),
+            copies[0],
+        )
+    elif related := sum(test.item.group in groups for test in truth):
+        logger.warning("%d test items share a group with an example, which can flatter.", related)
+
+
+def _cross_validation(
+    task: Task, tests: Sequence[Example], pool: Sequence[Example], options: Options
+) -> list[_Split]:
+    """Machine labels help to label, unless they share a group with what is being tested."""
+    units = bound_together(tests)
+    counts = Counter(name for unit in units for name in {n for i in unit for n in tests[i].labels})
+    # One scarce class among many is scored on its name alone; it need not block the rest.
+    if len(units) < 2 or max(counts.values(), default=0) < 2:
+        raise InputError(
+            "Too few examples to cross-validate: it takes at least two human-labelled images "
+            "of a class, in different groups."
+        )
+    if scarce := [name for name, count in counts.items() if count == 1]:
+        logger.warning("%r has one example or group, so it is tested without any.", scarce[0])
+    count = min(_MOST_FOLDS, max(counts.values()))
+    folds = assign_folds(tests, count, options.seed)
+    splits = []
+    for fold in sorted(set(folds)):
+        tested = [position for position, chosen in enumerate(folds) if chosen == fold]
+        held, groups = {tests[i].item for i in tested}, {tests[i].item.group for i in tested}
+        rest = [e for e in pool if e.item not in held and e.item.group not in groups - {None}]
+        try:
+            splits.append(_Split(take_shots(task, rest, options.shots, options.seed), tested))
+        except InputError as error:
+            raise InputError(f"{str(error).rstrip('.')} once a fold is held out.") from error
+    return splits
+
+
+def _run_splits(plans: Sequence[Plan], splits: Sequence[_Split], progress: Progress) -> Run:
+    predictions = [Prediction(Status.PENDING)] * sum(len(split.tested) for split in splits)
+    runs = []
+    for number, (plan, split) in enumerate(zip(plans, splits, strict=True), 1):
+        stage = f"Fold {number} of {len(splits)}" if splits[1:] else "Labelling"
+        runs.append(run := run_plan(plan, len(split.tested), progress, stage))
+        for position, prediction in zip(split.tested, run.predictions, strict=True):
+            predictions[position] = prediction
+        if run.stopped_by:
+            break
+    spent = add_up([run.spent for run in runs])
+    return Run(predictions, spent, sum(run.seconds for run in runs), runs[-1].stopped_by)

@@ -1,0 +1,33 @@
+"""The `label` job."""
+
+from pathlib import Path
+
+from manyshot.data.problem import define_task, examples_for
+from manyshot.data.sampling import take_shots
+from manyshot.data.sources import Source, read_items, read_labelled
+from manyshot.errors import InputError
+from manyshot.jobs.destination import Destination, input_files
+from manyshot.jobs.result import Result
+from manyshot.jobs.run import run_plan
+from manyshot.labelers.base import Progress
+from manyshot.labelers.choice import choose_labeler
+from manyshot.options import Options
+from manyshot.store import Store
+
+
+def label_job(
+    images: Source, examples: Source, output: Path | None, options: Options, progress: Progress
+) -> Result:
+    items = read_items(images)
+    if not items:
+        raise InputError("There are no images to label.")
+    sets = read_labelled(examples)
+    task = define_task(options, sets, items=items)
+    chosen = take_shots(task, examples_for(task, sets), options.shots, options.seed)
+    destination = Destination(output, items, input_files(options, images, examples), options)
+    destination.check()
+    with Store(options.store) as store:
+        plan = choose_labeler(options, store, destination.job).plan(task, chosen, items)
+        if options.dry_run:
+            return destination.preview(task, plan.estimate())
+        return destination.deliver(task, run_plan(plan, len(items), progress))

@@ -1,0 +1,47 @@
+"""What a job returns."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from manyshot.data.output import PredictionTable
+from manyshot.task import Item, Question
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+
+class Result:
+    """`summary` is what `--json` prints, and `table` is the output as a DataFrame."""
+
+    def __init__(self, summary: dict[str, Any], rows: PredictionTable) -> None:
+        self.summary = summary
+        self._rows = rows
+
+    @cached_property
+    def table(self) -> DataFrame:
+        import pandas as pd
+
+        frame = pd.DataFrame(self._rows.rows(), columns=self._rows.columns)
+        # Images that were given in memory stay so, which lets the table serve as examples.
+        frame[frame.columns[0]] = pd.Series(map(_as_given, self._rows.items))
+        return frame.astype({"confidence": float})
+
+    def __repr__(self) -> str:
+        shown = ("model", "items", "labelled", "accuracy", "macro_f1", "cost_usd")
+        facts = (f"{key}={self.summary[key]!r}" for key in shown if key in self.summary)
+        return f"Result({', '.join(facts)})"
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C, passed on once the output is written."""
+
+    def __init__(self, result: Result) -> None:
+        super().__init__()
+        self.result = result
+
+
+def _as_given(item: Item) -> object:
+    return item.name if isinstance(item.content, Path | Question) else item.content

@@ -1,0 +1,91 @@
+"""Running a plan to its end, or to whatever stops it, and summing up."""
+
+import time
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any
+
+from manyshot.errors import ManyshotError
+from manyshot.labelers.base import Plan, Progress
+from manyshot.task import Prediction, Status
+
+_PENDING = Prediction(Status.PENDING)
+_REASONS_TO_REPORT = 5
+
+Stopper = ManyshotError | KeyboardInterrupt
+
+
+@dataclass(frozen=True)
+class Run:
+    predictions: list[Prediction]
+    spent: dict[str, Any]
+    seconds: float
+    stopped_by: Stopper | None = None
+
+    @property
+    def answered(self) -> int:
+        return sum(prediction.status.answered for prediction in self.predictions)
+
+    def summary(self) -> dict[str, Any]:
+        statuses = Counter(prediction.status for prediction in self.predictions)
+        reasons = Counter(
+            (prediction.status.value, prediction.reason)
+            for prediction in self.predictions
+            if prediction.status.failed
+        )
+        sure = [p.confidence for p in self.predictions if p.confidence is not None]
+        answers = [p for p in self.predictions if p.status.answered]
+        return {
+            "items": len(self.predictions),
+            "labelled": statuses[Status.OK],
+            "statuses": {status.value: statuses[status] for status in Status if statuses[status]},
+            "failures": [
+                {"status": status, "reason": reason, "count": count}
+                for (status, reason), count in reasons.most_common(_REASONS_TO_REPORT)
+            ],
+            "mean_confidence": sum(sure) / len(sure) if sure else None,
+            "calibrated": bool(answers) and all(p.calibrated for p in answers),
+            **self.spent,
+            "seconds": round(self.seconds, 2),
+            "stopped": _why(self.stopped_by),
+        }
+
+
+def run_plan(plan: Plan, count: int, progress: Progress, stage: str = "Labelling") -> Run:
+    """Never loses what was done: an error or Ctrl-C is returned, with the other rows pending."""
+    predictions, started = [_PENDING] * count, time.monotonic()
+    stopped_by: Stopper | None = None
+    try:
+        progress(stage, 0, count)
+        with closing(plan.run(progress)) as stream:
+            for done, (position, prediction) in enumerate(stream, 1):
+                predictions[position] = prediction
+                progress(stage, done, count)
+    except (ManyshotError, KeyboardInterrupt) as error:
+        stopped_by = error
+    return Run(predictions, plan.spent(), time.monotonic() - started, stopped_by)
+
+
+def add_up(reports: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """One report of spending from those of several plans."""
+    total = dict(reports[-1])
+    for key in total:
+        if (
+            key in ("reused", "to_encode")
+            or key.startswith(("requests", "cost_"))
+            or key.endswith("_tokens")
+        ):
+            values = [report.get(key, 0) for report in reports]
+            total[key] = None if None in values else sum(values)
+    if "cached_share" in total:
+        total["cached_share"] = total["cached_tokens"] / max(total["input_tokens"], 1)
+    total.pop("alternatives", None)
+    return total
+
+
+def _why(stopper: Stopper | None) -> str | None:
+    if isinstance(stopper, KeyboardInterrupt):
+        return "Interrupted. Run the same command to go on from here."
+    return str(stopper) if stopper else None
