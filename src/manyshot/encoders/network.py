@@ -35,7 +35,7 @@ class Network:
     def __init__(self, checkpoint: Checkpoint, size: int | None) -> None:
         self._checkpoint = checkpoint
         self._device, self.precision = choose_hardware()
-        square = {"size": {"height": size, "width": size}, "do_center_crop": False}
+        square: dict[str, Any] = {"size": {"height": size, "width": size}, "do_center_crop": False}
         with self._quietly():
             self._processor: Any = transformers.AutoImageProcessor.from_pretrained(
                 checkpoint.folder, trust_remote_code=False, **(square if size else {})

@@ -21,6 +21,11 @@ class Examples:
     human: Mask
     """Whose labels may calibrate."""
 
+    @property
+    def shown(self) -> Mask:
+        """(classes,): which have an example."""
+        return np.asarray(self.labels.any(axis=0))
+
 
 @dataclass(frozen=True)
 class Names:

@@ -22,7 +22,8 @@ def deal_folds(examples: Examples) -> Indices:
     rarest_label = np.where(examples.labels, counts, np.inf).argmin(axis=1)
     _, first_member, group = np.unique(examples.groups, return_index=True, return_inverse=True)
     turn = np.argsort(np.argsort(rarest_label[first_member], kind="stable"))
-    return turn[group] % np.clip(counts.max(), 2, FOLDS)
+    folds: Indices = turn[group] % np.clip(counts.max(), 2, FOLDS)
+    return folds
 
 
 def held_out_cosines(examples: Examples, *, multi_label: bool) -> tuple[Array, Mask]:
@@ -78,5 +79,6 @@ def fit_weights(
         return loss, steps + scale * np.tensordot(errors, signals, axes=2)
 
     bounds = [(bound, np.inf) for bound in (np.array(least) - centre) / scale]
-    steps: Array = minimize(loss_and_slope, np.zeros_like(centre), jac=True, bounds=bounds).x
-    return centre + scale * steps
+    best = minimize(loss_and_slope, np.zeros_like(centre), jac=True, bounds=bounds)
+    weights: Array = centre + scale * best.x
+    return weights

@@ -31,8 +31,8 @@ class MultiLabelHead:
 
     def __init__(self, examples: Examples, names: Names | None) -> None:
         self._names = names
-        self._shown = examples.labels.any(axis=0)
-        self._prototypes = None
+        self._shown = examples.shown
+        self._prototypes: Prototypes | None = None
         self._checks = 0
         self._usual_margin = self._bar = np.zeros(len(self._shown))
         if len(examples.labels):
@@ -42,7 +42,9 @@ class MultiLabelHead:
     def chances(self, features: Array) -> Array:
         """(images, classes): the chance that each class is present."""
         margins = self._margins(features)
-        logits = NAME_WEIGHT * (margins - np.maximum(self._bar, _rivals(margins)))
+        # By name alone, a class must fit at least half as well as the one that fits best.
+        bar = np.maximum(self._bar, margins.max(axis=1, keepdims=True) / 2)
+        logits = NAME_WEIGHT * (margins - bar)
         if self._prototypes:
             signals = self._signals(self._prototypes.cosines(features), margins)
             logits = np.where(self._shown, (signals * self._weights).sum(axis=-1), logits)
@@ -68,10 +70,10 @@ class MultiLabelHead:
         valid &= (valid & labels).any(axis=0)
         self._checks = len(np.unique(examples.groups[valid.any(axis=1)]))
         signals = self._signals(cosines, margins)
-        pooled = valid & (
-            np.random.default_rng(0).random(valid.shape) * valid.sum() < _MOST_PAIRS_TO_POOL
-        )
+        draws = np.random.default_rng(0).random(valid.shape)
+        pooled = valid & (draws * valid.sum() < _MOST_PAIRS_TO_POOL)
         shared = _fit_curve(signals[pooled], labels[pooled], _PRIOR, _SPREAD)
+        # One class's frequency is a constant, so its weight stays as shared.
         spread = np.array([shared[0] / 3, 0.15, 1e-3, 1])
         self._weights = np.array(
             [
@@ -88,10 +90,6 @@ class MultiLabelHead:
         if self._names is None:
             return np.zeros((len(features), len(self._shown)))
         return self._names.margins(features)
-
-
-def _rivals(margins: Array) -> Array:
-    return margins.max(axis=1, keepdims=True) / 2
 
 
 def _fit_curve(signals: Array, present: Mask, prior: Array, spread: Array) -> Array:

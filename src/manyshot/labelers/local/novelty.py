@@ -9,7 +9,7 @@ _FALSE_REJECTIONS = 0.01
 _FEWEST_GROUPS = 4
 _MOST_DISTANCES_MEASURED = 1000
 # In logits: the best name may fit this much worse than a caption that says nothing.
-_LEAST_MARGIN = -1.0
+_LEAST_MARGIN = -3.5
 # These rules were never checked against the user's own strangers.
 _MOST_CONFIDENCE = 0.9
 
@@ -24,7 +24,7 @@ class Novelty:
         self._names = names
         self._features = examples.features
         self._by_distance = len(np.unique(examples.groups)) >= _FEWEST_GROUPS
-        self._by_name = ~(examples.labels.any(axis=0) & self._by_distance)
+        self._by_name = ~(examples.shown & self._by_distance)
         self.can_tell = self._by_distance or names is not None
         if self._by_distance:
             sample = slice(None, None, -(-len(self._features) // _MOST_DISTANCES_MEASURED))

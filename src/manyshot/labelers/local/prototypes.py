@@ -7,27 +7,36 @@ from manyshot.labelers.local.arrays import Array, Mask, unit
 
 # Added to the scatter matrix, in units of one example's variance: it fades as examples grow.
 _SHRINKAGE = 0.3
+# How much of one example's variance is noise, relative to what its class accounts for.
+_NOISE = 1.5
 
 
 class Prototypes:
-    """Linear discriminant analysis with cosines, which spares classes that have few examples."""
+    """Linear discriminant analysis with cosines, which spares classes that have few examples.
+
+    With several labels, each class is set against all the examples instead of the other classes.
+    """
 
     def __init__(self, features: Array, labels: Mask, *, multi_label: bool) -> None:
         counts = labels.sum(axis=0)
         means = labels.T @ features / np.maximum(counts, 1)[:, None]
         if multi_label:
-            self.centre = features.mean(axis=0)
-            residuals = features - self.centre
+            self._centre = features.mean(axis=0)
+            residuals = features - self._centre
         else:
-            self.centre = means[counts > 0].mean(axis=0)
+            self._centre = means[counts > 0].mean(axis=0)
             residuals = features - labels @ means
-        variance = np.square(features - self.centre).sum(axis=1).mean()
+        variance = np.square(features - self._centre).sum(axis=1).mean()
         self._whitening = _Whitening(residuals, _SHRINKAGE * variance + 1e-9)
-        self._means = unit(self._whitening(means - self.centre)) * (counts > 0)[:, None]
+        # The noise in a mean of few examples lowers all its cosines: make up for that.
+        boost = np.sqrt(1 + _NOISE / np.maximum(counts, 1)) * (counts > 0)
+        boost /= boost[counts > 0].mean() if counts.any() else 1
+        self._means = unit(self._whitening(means - self._centre)) * boost[:, None]
 
     def cosines(self, features: Array) -> Array:
         """(images, classes); 0 for a class with no example."""
-        return unit(self._whitening(features - self.centre)) @ self._means.T
+        cosines: Array = unit(self._whitening(features - self._centre)) @ self._means.T
+        return cosines
 
 
 class _Whitening:

@@ -29,8 +29,8 @@ class SingleLabelHead:
 
     def __init__(self, examples: Examples, names: Names | None) -> None:
         self._names = names
-        self._shown = examples.labels.any(axis=0)
-        self._prototypes = None
+        self._shown = examples.shown
+        self._prototypes: Prototypes | None = None
         self._weights = np.array([COSINE_WEIGHT, NAME_WEIGHT])
         self._names_alone = NAME_WEIGHT
         self._typical_cosine: float | None = None
