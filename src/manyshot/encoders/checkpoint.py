@@ -1,6 +1,7 @@
 """Where a model's files are and which revision they hold, found without loading it."""
 
 import json
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -63,7 +64,7 @@ def _snapshot(name: str, *, offline: bool) -> Checkpoint | None:
                 continue
             raise ModelError(
                 f"The model {name} is not a folder here, and downloading it from huggingface.co "
-                f"failed ({first_line(error.__cause__ or error)})."
+                f"failed ({first_sentence(error.__cause__ or error)}); check its name."
             ) from error
         if any(folder.glob(weights)):
             checkpoint = _read(name, folder, f"{name}@{folder.name}")
@@ -85,5 +86,5 @@ def _read(name: str, folder: Path, revision: str) -> Checkpoint:
     return Checkpoint(name, folder, revision, reads_text="text_config" in config)
 
 
-def first_line(error: BaseException) -> str:
-    return str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
+def first_sentence(error: BaseException) -> str:
+    return re.split(r"\.(?:\s|$)|\n", str(error).strip())[0] or type(error).__name__

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL.Image import Image
 
-from manyshot.encoders.checkpoint import Checkpoint, first_line
+from manyshot.encoders.checkpoint import Checkpoint, first_sentence
 from manyshot.errors import ModelError, needs_extra
 
 with needs_extra("local", "The local labeler"):
@@ -107,7 +107,7 @@ class Network:
         except Exception as error:  # Each architecture fails in its own way.
             raise ModelError(
                 f"The model {self._checkpoint.name} cannot be run as an encoder: "
-                f"{first_line(error)}."
+                f"{first_sentence(error)}."
             ) from error
         finally:
             logs.set_tqdm_hook(hook)
