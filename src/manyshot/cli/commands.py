@@ -8,6 +8,7 @@ import typer
 from typer import Argument, Option
 
 from manyshot.cli import display
+from manyshot.cli.dataset import dataset
 from manyshot.cli.flags import ALL, AsJson, Examples, with_options
 from manyshot.options import Options
 
@@ -97,6 +98,9 @@ def demo(options: Options, as_json: AsJson = False) -> None:
     with progress_bars() as progress:
         points = demo_job(options, progress)
     display.show_demo(points, as_json)
+
+
+app.command()(dataset)
 
 
 def _run(job: Callable[[Callable[[str, int, int], None]], "Result"], as_json: bool) -> None:
