@@ -63,6 +63,7 @@ def test_an_error_inside_a_reply_goes_by_its_own_code(body, expected):
     [
         ([{"type": "text", "text": "1|red|9"}], "1|red|9"),
         ("<think>\n1|blue|5?\n</think>\n\n1|red|9", "1|red|9"),
+        ("1|blue|5?\n</think>1|red|9", "1|red|9"),
         ("<think>1|blue|5", ""),
         (None, ""),
     ],

@@ -138,7 +138,8 @@ def _scores(s: Summary) -> Iterator[str]:
 def _estimate(s: Summary) -> Iterator[str]:
     yield f"Dry run: {counted(s['items'], 'item')} with {s['model']} ({_setting(s)})."
     if "requests" not in s:
-        yield "The local labeler is free."
+        to_encode = s["images_to_encode"]
+        yield "It is free" + ("." if to_encode is None else f", with {to_encode:,} to encode.")
         return
     if s["reused"]:
         yield f"{counted(s['reused'], 'answer')} would come from the store."

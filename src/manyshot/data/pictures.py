@@ -15,13 +15,14 @@ ENCODING_VERSION = 1
 
 _JPEG_QUALITY = 90
 _CHEAP_BYTES = 64_000
+_CHEAP_BYTES_PER_PIXEL = 0.5
 _MARKER = re.compile(rb"\xff[^\x00\xff\xd0-\xd7]")
 _END_OF_IMAGE = 0xD9
 # Comments and application segments, but for the two that say how to read the colours.
 _METADATA = {0xFE, *range(0xE1, 0xF0)} - {0xEE}
 
 
-def to_picture(item: Item, longest_edge: int) -> Picture:
+def to_picture(item: Item, longest_edge: int, most_bytes: int | None = None) -> Picture:
     """Raises `UnreadableImage`."""
     with opened(item) as image:
         was_jpeg = image.format in ("JPEG", "MPO")
@@ -29,11 +30,17 @@ def to_picture(item: Item, longest_edge: int) -> Picture:
             if was_jpeg and _needs_no_change(image, longest_edge):
                 image.load()
                 data = _without_metadata(item.content.read_bytes())
-                return Picture(data, "image/jpeg", *image.size)
+                cheap = max(_CHEAP_BYTES, image.width * image.height * _CHEAP_BYTES_PER_PIXEL)
+                if len(data) <= min(cheap, most_bytes or cheap):
+                    return Picture(data, "image/jpeg", *image.size)
             image.draft(None, (2 * longest_edge, 2 * longest_edge))
         seen = as_seen(image)
-    seen.thumbnail((longest_edge, longest_edge), Image.Resampling.LANCZOS)
-    return encode(seen, try_lossless=not was_jpeg)
+    while True:
+        seen.thumbnail((longest_edge, longest_edge), Image.Resampling.LANCZOS)
+        picture = encode(seen, try_lossless=not was_jpeg)
+        longest_edge = max(seen.size) * 3 // 4
+        if len(picture.data) <= (most_bytes or len(picture.data)) or not longest_edge:
+            return picture
 
 
 def encode(image: Image.Image, try_lossless: bool = True) -> Picture:

@@ -73,7 +73,7 @@ def add_up(reports: Sequence[dict[str, Any]]) -> dict[str, Any]:
     total = dict(reports[-1])
     for key in total:
         if (
-            key in ("reused", "to_encode")
+            key in ("reused", "images_to_encode")
             or key.startswith(("requests", "cost_"))
             or key.endswith("_tokens")
         ):

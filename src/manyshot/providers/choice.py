@@ -4,11 +4,11 @@ import os
 import tomllib
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 from manyshot.data.cells import read_text
 from manyshot.errors import InputError
 from manyshot.options import Options
+from manyshot.providers.endpoint import checked_url
 from manyshot.providers.model import PROVIDERS, Model
 from manyshot.providers.prices import listed_price, parse_price
 from manyshot.providers.profile import profile_for
@@ -49,7 +49,7 @@ def choose_model(options: Options) -> Model:
         listed_price(provider, model_id)
         if price is None
         else parse_price(price, profile.write_premium),
-        _checked_url(str(url)) if url else None,
+        checked_url(str(url)).rstrip("/") if url else None,
         key_variable and str(key_variable),
         options.timeout,
     )
@@ -68,13 +68,3 @@ def _entries(path: Path) -> dict[str, dict[str, Any]]:
     ):
         raise InputError(f"{path} should hold one [models.NAME] table for each model.")
     return entries
-
-
-def _checked_url(url: str) -> str:
-    try:
-        parts = urlsplit(url)
-        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
-            return url.rstrip("/")
-    except ValueError:
-        pass
-    raise InputError("The base URL should look like http://localhost:8000/v1.")

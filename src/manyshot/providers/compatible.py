@@ -25,7 +25,8 @@ _STOPS: dict[str | None, Stop] = {
     "content_filter": Stop.REFUSED,
 }
 _OPTIONAL = ("temperature", "seed", "max_tokens", "response_format")
-_THINKING = re.compile(r"\A\s*<think>.*?(</think>\s*|\Z)", re.DOTALL)
+# Some chat templates open the block themselves, so that only its end is in the reply.
+_THINKING = re.compile(r"\A(.*?</think>\s*|\s*<think>.*)", re.DOTALL)
 
 
 class _Client(openai.OpenAI):

@@ -9,7 +9,7 @@ from manyshot.runner.account import Account
 from manyshot.runner.backlog import Backlog, Query
 from manyshot.runner.fit import limit_passed
 from manyshot.runner.meter import Meter
-from manyshot.runner.script import Script, to_subjects
+from manyshot.runner.script import Script
 from manyshot.store import Store
 from manyshot.store.answers import Answers
 from manyshot.task import Prediction, Question, Status
@@ -23,7 +23,6 @@ Outcome = Reply | RequestFailed
 @dataclass
 class Clerk:
     script: Script
-    image_size: int
     cache: bool
     meter: Meter
     account: Account
@@ -88,7 +87,7 @@ class Clerk:
 
     def _encode(self, batch: Sequence[Query]) -> Iterator[tuple[str, Prediction]]:
         fresh = [query for query in batch if query.subject is None]
-        subjects = to_subjects([query.item for query in fresh], self.image_size)
+        subjects = self.script.to_subjects([query.item for query in fresh])
         for query, subject in zip(fresh, subjects, strict=True):
             if isinstance(subject, UnreadableImage):
                 yield query.item.key, Prediction(Status.UNREADABLE, reason=str(subject))

@@ -7,11 +7,13 @@ from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import astuple, dataclass, field
+from http import HTTPStatus
 from typing import Any
 
 from manyshot.errors import BudgetReached, ManyshotError, ModelError
 from manyshot.prompt import Picture
 from manyshot.providers.base import BatchJobs, Fault, Request, RequestFailed
+from manyshot.providers.endpoint import HttpFailure
 from manyshot.providers.prices import BATCH_DISCOUNT
 from manyshot.runner.account import Ticket
 from manyshot.runner.backlog import Backlog, Query
@@ -56,7 +58,10 @@ class Submissions:
 
 
 class DeferredRun:
-    def __init__(self, clerk: Clerk, api: BatchJobs, submissions: Submissions) -> None:
+    def __init__(
+        self, clerk: Clerk, api: BatchJobs, submissions: Submissions, give_up_lost: bool
+    ) -> None:
+        self._give_up_lost = give_up_lost
         self._clerk = clerk
         self._api = api
         self._jobs = submissions.jobs
@@ -179,7 +184,7 @@ class DeferredRun:
             pause = min(pause * 1.5, _LONGEST_POLL_SECONDS)
 
     def _collect(self, backlog: Backlog, tag: str, job: dict[str, Any]) -> Settled:
-        outcomes = patiently(lambda: self._api.results(job["id"])) if job["requests"] else {}
+        outcomes = patiently(lambda: self._results(job)) if job["requests"] else {}
         if outcomes is None:
             return
         expired = RequestFailed(Fault.TRANSIENT, "The batch job ended before this request ran.")
@@ -202,6 +207,19 @@ class DeferredRun:
                 if isinstance(outcome, RequestFailed) and outcome.fault is Fault.RATE_LIMITED:
                     outcome = RequestFailed(Fault.TRANSIENT, str(outcome))  # So that it is bounded.
                 yield from self._clerk.follow_up(backlog, batch, outcome, said)
+
+    def _results(self, job: dict[str, Any]) -> Mapping[str, Outcome] | None:
+        try:
+            return self._api.results(job["id"])
+        except HttpFailure as failure:
+            if failure.status != HTTPStatus.NOT_FOUND:
+                raise
+        # Another account's key finds nothing either, so paying again takes the user's word.
+        gone = f"The batch job {job['id']} or its results cannot be found with this key"
+        if not self._give_up_lost:
+            raise ModelError(f"{gone}; --retry-failed sends its requests again.")
+        lost = RequestFailed(Fault.TRANSIENT, f"{gone}.", maybe_billed=True)
+        return dict.fromkeys(job["requests"], lost)
 
     def _upload_examples(self) -> dict[str, str]:
         """Handles by picture key. Only what is not already up there is uploaded."""

@@ -26,10 +26,11 @@ _DECODING_THREADS = 4
 class Script:
     task: Task
     style: Style
-    shown: tuple[Shown, ...]
     profile: Profile
+    image_size: int
     seed: int = 0
     reshuffle: bool = False
+    shown: tuple[Shown, ...] = ()
 
     def prompt(self, queries: Sequence[Subject]) -> Prompt:
         shown = list(self.shown)
@@ -37,6 +38,10 @@ class Script:
             salt = [query.key for query in queries]
             random.Random(fingerprint(self.seed, salt)).shuffle(shown)
         return self.style.write(shown, queries)
+
+    def to_subjects(self, items: Sequence[Item]) -> list[Subject | UnreadableImage]:
+        with ThreadPoolExecutor(_DECODING_THREADS) as pool:
+            return list(pool.map(self._to_subject, items))
 
     def output_room(self, queries: int) -> int:
         """The tokens that a full reply could need."""
@@ -47,22 +52,17 @@ class Script:
         room = self.output_room(queries) << min(cut_offs, 3)
         return min(room, self.profile.max_output_tokens or room)
 
+    def _to_subject(self, item: Item) -> Subject | UnreadableImage:
+        if isinstance(item.content, Question):
+            return item.content
+        try:
+            return to_picture(item, self.image_size, self.profile.max_image_bytes)
+        except UnreadableImage as error:
+            return error
+
     @cached_property
     def _longest_answer(self) -> int:
         count = _LABELS_TO_MAKE_ROOM_FOR if self.task.multi_label else 1
         longest = sorted(self.task.classes, key=lambda name: len(name.encode()))[-count:]
         size = len(self.style.sample_answer(tuple(longest)).encode())
         return math.ceil(size / _BYTES_PER_OUTPUT_TOKEN) + _SPARE_TOKENS_PER_ANSWER
-
-
-def to_subjects(items: Sequence[Item], image_size: int) -> list[Subject | UnreadableImage]:
-    def convert(item: Item) -> Subject | UnreadableImage:
-        if isinstance(item.content, Question):
-            return item.content
-        try:
-            return to_picture(item, image_size)
-        except UnreadableImage as error:
-            return error
-
-    with ThreadPoolExecutor(_DECODING_THREADS) as pool:
-        return list(pool.map(convert, items))

@@ -1,7 +1,6 @@
 """Styles worded by a Jinja template: the built-in ones, and users' own files."""
 
 import json
-import re
 import secrets
 from collections import defaultdict
 from collections.abc import Sequence
@@ -24,7 +23,6 @@ from manyshot.task import Labels, Prediction, Question, Status, Task, fingerprin
 BUILT_IN = ("compact", "json", "paper", "paper2", "paper3")
 
 _READING_VERSION = 1
-_THINKING = re.compile(r"\A.*</think>|<think>.*\Z", re.DOTALL)
 _JINJA = SandboxedEnvironment(
     undefined=StrictUndefined,
     trim_blocks=True,
@@ -79,7 +77,6 @@ class TemplateStyle:
     def read(
         self, text: str, questions: Sequence[Question | None], cut_off: bool
     ) -> dict[int, Prediction]:
-        text = _THINKING.sub("", text)
         whole_lines = text[: text.rfind("\n") + 1] if cut_off else text
         said = list(chain(read_lines(whole_lines), read_fields(whole_lines), read_json(text)))
         ids = {readings[0].id for readings in said}

@@ -6,7 +6,7 @@ import os
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import astuple, dataclass, field
+from dataclasses import astuple, dataclass, field, replace
 from itertools import accumulate
 from pathlib import Path
 
@@ -20,7 +20,7 @@ from manyshot.options import Options
 from manyshot.providers.choice import choose_model
 from manyshot.runner.fit import Fitter
 from manyshot.runner.meter import Meter
-from manyshot.runner.script import Script, to_subjects
+from manyshot.runner.script import Script
 from manyshot.store import Store
 from manyshot.store.notes import Notes
 from manyshot.styles.base import Shown, Subject
@@ -48,7 +48,6 @@ class PromptedLabeler:
 
     def __post_init__(self) -> None:
         self.model = choose_model(self.options)
-        self.image_size = min(self.options.image_size, self.model.profile.max_image_edge or 10**6)
         if self.options.budget is not None and self.model.price is None:
             raise InputError(
                 f"--budget needs a price, and none is known for {self.name}; "
@@ -64,16 +63,18 @@ class PromptedLabeler:
     def plan(self, task: Task, examples: Sequence[Example], items: Sequence[Item]) -> PromptedPlan:
         options, profile = self.options, self.model.profile
         queries = _distinct(items, options.seed)
-        rounds = self._rounds(task, examples)
         script = Script(
             task,
             TemplateStyle(os.fspath(options.style), task),
-            tuple(Shown(s, None) for s in self._shown_as(self.context) if s is not None),
             profile,
+            min(options.image_size, profile.max_image_edge or options.image_size),
             options.seed,
             options.reshuffle,
         )
-        sample = self._sample(queries) or [_stand_in()]
+        context = filter(None, self._shown_as(script, self.context))
+        script = replace(script, shown=tuple(Shown(subject, None) for subject in context))
+        rounds = self._rounds(script, examples)
+        sample = _sample(script, queries) or [_stand_in()]
         fitter = Fitter(script, Meter(profile), rounds, sample, len(queries) or 1)
         shots, batch_size = self._fit(fitter)
         script = fitter.script(shots)
@@ -81,7 +82,7 @@ class PromptedLabeler:
         recipe = self._recipe(script)
         if self.replicate is not None:
             recipe = fingerprint(recipe, self.replicate, batch_size, [q.key for q in queries])
-        setup = Setup(options, self.model, self.store, self.job, recipe, self.image_size)
+        setup = Setup(options, self.model, self.store, self.job, recipe)
         keep_batches = self.replicate is not None
         return PromptedPlan(setup, fitter, shots, batch_size, items, queries, keep_batches)
 
@@ -103,32 +104,26 @@ class PromptedLabeler:
             notes.put(key, fitted)
         return fitted
 
-    def _rounds(self, task: Task, examples: Sequence[Example]) -> list[list[Shown]]:
+    def _rounds(self, script: Script, examples: Sequence[Example]) -> list[list[Shown]]:
         """Encodes no more rounds than could fit, plus the first that cannot."""
-        rounds = balanced_rounds(task, examples, self.options.seed)
+        rounds = balanced_rounds(script.task, examples, script.seed)
         most = self.model.profile.max_images or math.inf
         if examples and not isinstance(examples[0].item.content, Question):
             rounds = rounds[: 1 + sum(total <= most for total in accumulate(map(len, rounds)))]
-        subjects = iter(self._shown_as([example.item for hand in rounds for example in hand]))
+        subjects = iter(
+            self._shown_as(script, [example.item for hand in rounds for example in hand])
+        )
         return [[Shown(s, e.labels) for e in hand if (s := next(subjects))] for hand in rounds]
 
-    def _shown_as(self, items: Sequence[Item]) -> list[Subject | None]:
-        size = self.image_size
+    def _shown_as(self, script: Script, items: Sequence[Item]) -> list[Subject | None]:
+        size = script.image_size
         fresh = [item for item in items if (item.key, size) not in self.subjects]
-        for item, subject in zip(fresh, to_subjects(fresh, size), strict=True):
+        for item, subject in zip(fresh, script.to_subjects(fresh), strict=True):
             self.subjects[item.key, size] = subject
             if isinstance(subject, UnreadableImage):
                 logger.warning("Left out the unreadable example %s (%s).", item.name, subject)
         known = (self.subjects[item.key, size] for item in items)
         return [None if isinstance(subject, UnreadableImage) else subject for subject in known]
-
-    def _sample(self, queries: Sequence[Item]) -> list[Subject]:
-        """Queries from the lightest to the heaviest, to size requests by."""
-        by_weight = sorted(queries, key=_weight)
-        count = min(_SAMPLE_SIZE, len(by_weight))
-        chosen = [by_weight[(2 * i + 1) * len(by_weight) // (2 * count)] for i in range(count)]
-        subjects = to_subjects(chosen, self.image_size)
-        return [subject for subject in subjects if not isinstance(subject, UnreadableImage)]
 
     def _recipe(self, script: Script) -> str:
         model, task = self.model, script.task
@@ -139,7 +134,7 @@ class PromptedLabeler:
             (script.style.key, script.seed, script.reshuffle),
             (model.provider, model.id, model.base_url),
             (model.profile.detail, model.profile.effort, model.profile.temperature),
-            (self.image_size, ENCODING_VERSION),
+            (script.image_size, ENCODING_VERSION),
         )
 
 
@@ -150,6 +145,15 @@ def _distinct(items: Sequence[Item], seed: int) -> list[Item]:
         with suppress(UnreadableImage):
             by_key.setdefault(item.key, item)
     return sorted(by_key.values(), key=lambda item: fingerprint("query", seed, item.key))
+
+
+def _sample(script: Script, queries: Sequence[Item]) -> list[Subject]:
+    """Queries from the lightest to the heaviest, to size requests by."""
+    by_weight = sorted(queries, key=_weight)
+    count = min(_SAMPLE_SIZE, len(by_weight))
+    chosen = [by_weight[(2 * i + 1) * len(by_weight) // (2 * count)] for i in range(count)]
+    subjects = script.to_subjects(chosen)
+    return [subject for subject in subjects if not isinstance(subject, UnreadableImage)]
 
 
 def _stand_in() -> Subject:

@@ -42,7 +42,6 @@ class Setup:
     store: Store
     job: str
     recipe: str
-    image_size: int
 
 
 class PromptedPlan:
@@ -124,7 +123,6 @@ class PromptedPlan:
             logger.warning("Prompts this long pay a higher rate; --shots %d would not.", cheaper)
         clerk = Clerk(
             self._script,
-            setup.image_size,
             workload.should_cache,
             self._fitter.meter,
             self._account,
@@ -135,7 +133,9 @@ class PromptedPlan:
         with closing(connect(setup.model)) as provider:
             if setup.options.batch_api:
                 assert provider.batches, "the labeler refuses --batch-api for other providers"
-                deferred = DeferredRun(clerk, provider.batches, submissions)
+                deferred = DeferredRun(
+                    clerk, provider.batches, submissions, setup.options.retry_failed
+                )
                 covered = deferred.adopt(queries)
                 left = {key: query for key, query in queries.items() if key not in covered}
                 yield from deferred.run(self._backlog(left))

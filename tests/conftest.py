@@ -1,0 +1,38 @@
+import os
+
+import pytest
+
+from tests.support import Cli, Collection
+
+_ACCOUNTS = ("OPENAI_", "ANTHROPIC_", "GEMINI_", "GOOGLE_", "OPENROUTER_", "MANYSHOT_API_KEY")
+
+
+@pytest.fixture(autouse=True)
+def isolated(request, monkeypatch, tmp_path_factory):
+    """No test touches the user's store and, unless it is live, none sees a real key."""
+    monkeypatch.setenv("MANYSHOT_STORE", str(tmp_path_factory.mktemp("default-store")))
+    if request.node.get_closest_marker("live"):
+        return
+    for variable in list(os.environ):
+        if variable.startswith(_ACCOUNTS):
+            monkeypatch.delenv(variable)
+    monkeypatch.setattr("google.auth.default", lambda **_: pytest.fail("Looked for credentials."))
+    monkeypatch.setattr("manyshot.runner.pace.FIRST_PAUSE", 0.001)
+    monkeypatch.setattr("manyshot.runner.deferred.FIRST_POLL_SECONDS", 0.001)
+
+
+@pytest.fixture
+def collection(tmp_path, monkeypatch):
+    """Makes a collection in the working directory."""
+    monkeypatch.chdir(tmp_path)
+    return lambda **sizes: Collection(tmp_path, monkeypatch, **sizes)
+
+
+@pytest.fixture
+def pets(collection):
+    return collection()
+
+
+@pytest.fixture
+def cli(capsys):
+    return Cli(capsys)

@@ -1,0 +1,159 @@
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from manyshot import InputError
+from manyshot.data.cells import write_table
+from manyshot.data.classes import read_classes
+from manyshot.data.problem import define_task, examples_for
+from manyshot.data.sources import read_items, read_labelled
+from manyshot.data.tables import read_table
+from manyshot.options import Options
+from tests.support import SHARED, needs_shared, read_rows, speckled
+
+
+@pytest.fixture
+def load(tmp_path):
+    for name in "abc":
+        speckled(name).save(tmp_path / f"{name}.png")
+
+    def load(*texts, **options):
+        paths = [tmp_path / f"table{number}.csv" for number in range(len(texts))]
+        for path, text in zip(paths, texts, strict=True):
+            path.write_bytes(text.encode())
+        sets = read_labelled(paths)
+        task = define_task(Options(**options), sets)
+        return {e.item.content.stem: "+".join(e.labels) for e in examples_for(task, sets)}
+
+    return load
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "image,label\na.png,cat\nb.png,dog\n",
+        "\ufeffimage,label\r\na.png,cat\r\nb.png,dog",
+        "image;label\na.png;cat\nb.png;dog\n",
+        "sep=;\nimage;label\na.png;cat\nb.png;dog\n",
+        "image\tlabel\na.png\tcat\nb.png\tdog\n",
+        "Label, File Name\n cat , a.png\ndog,b.png\n",
+        "My labels, March\n\nIMAGE,LABEL,\n\na.png,cat,\n,,\nb.png,dog,\n",
+        ",image,label\n0,a.png,cat\n1,b.png,dog\n",
+        "a.png,cat\nb.png,dog\n",
+        "image,label\n.\\a.png,cat\nimage,label\nb.png,dog\n",
+        "image,label\na.png,cat\nb.png,dog\nc.png,\n",
+        ",cat,dog\na.png,1.0,0.0\nb.png,0.0,1.0\n",
+        "id;cat;dog;note\na.png;TRUE;;blurry\nb.png;0,0;1,0;\n",
+    ],
+)
+def test_a_table_reads_the_same_however_it_was_saved(load, text):
+    assert load(text) == {"a": "cat", "b": "dog"}
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("", "no header"),
+        ("image,size\na.png,big\n", "needs a label column"),
+        ("image,label\na.png,cat,dog\n", "line 2: 3 cells"),
+        ("image,label\n,cat\n", "line 2: the image cell is empty"),
+        ("image,label\na.png,cat\na.png,dog\n", "labelled both cat and dog"),
+        ("image,label\nx.png,cat\ny.png,dog\n", "None of the examples"),
+        ("image,label\na.png,cat\n", "only class"),
+        ("image,cat,dog\na.png,1,0\nb.png,-1,1\n", "line 3: the column 'cat' holds '-1'"),
+    ],
+)
+def test_a_faulty_table_is_refused_with_the_cause(load, text, cause):
+    with pytest.raises(InputError, match=cause):
+        load(text)
+
+
+def test_an_unknown_class_is_named_with_its_line_and_nearest_match(load):
+    with pytest.raises(InputError, match="line 3: unknown class 'dgo'; did you mean 'dog'"):
+        load("image,label\na.png,cat\nb.png,dgo\n", classes="cat,dog")
+
+
+def test_letter_case_makes_no_new_class_unless_both_are_listed(load):
+    text = "image,label\na.png,a\nb.png,A\nc.png,b\n"
+    assert len(set(load(text).values())) == 2
+    assert load(text, classes="a,A,b") == {"a": "a", "b": "A", "c": "b"}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "image,label\na.png,cat; dog\nb.png,dog\nc.png,\n",
+        "image,cat,dog\na.png,1,1\nb.png,0,1\nc.png,0,0\n",
+    ],
+)
+def test_several_labels_make_a_multi_label_task(load, text):
+    assert load(text) == {"a": "cat+dog", "b": "dog", "c": ""}
+
+
+def test_a_semicolon_can_be_part_of_a_name(load):
+    assert load("image,label\na.png,cat; tabby\nb.png,dog\n")["a"] == "cat; tabby"
+
+
+def test_an_output_fed_back_gives_only_ok_rows_and_yields_to_people(load):
+    output = (
+        "image,label,status,source\na.png,dog,ok,local\nb.png,dog,ok,local\nc.png,,pending,local"
+    )
+    assert load("image,label\na.png,cat\n", output) == {"a": "cat", "b": "dog"}
+
+
+def test_a_bare_name_is_also_looked_for_in_images(tmp_path):
+    (tmp_path / "images").mkdir()
+    speckled(1).save(tmp_path / "images/a.png")
+    (tmp_path / "list.txt").write_text("a.png\n")
+    assert [i.content for i in read_items(tmp_path / "list.txt")] == [tmp_path / "images/a.png"]
+
+
+def test_a_data_frame_may_hold_images_and_lists_of_labels():
+    frame = pd.DataFrame({"Image": [speckled(1), speckled(2)], "labels": [["a", "b"], ["a"]]})
+    sets = read_labelled(frame)
+    assert [e.labels for e in examples_for(define_task(Options(), sets), sets)] == [
+        ("a", "b"),
+        ("a",),
+    ]
+
+
+@needs_shared
+def test_the_manyicl_layout_works_as_it_is():
+    sets = read_labelled(SHARED / "data/manyicl_sample/demo.csv")
+    task = define_task(Options(), sets)
+    found = examples_for(task, sets)
+    assert (len(task.classes), task.multi_label, len(found)) == (21, False, 21)
+    assert all(example.item.content.name.startswith(example.labels[0]) for example in found)
+
+
+@settings(derandomize=True, max_examples=60, deadline=None)
+@given(st.sampled_from(["NA", "None", "007", "1.0", "-1"]) | st.text("=+-@',;|\"a1", min_size=1))
+def test_any_name_survives_a_round_trip_and_is_never_a_formula(tmp_path_factory, name):
+    path = tmp_path_factory.mktemp("table") / "labels.csv"
+    write_table(path, ["image", "label"], [["a.png", name]])
+    assert read_table(path).rows == [{"image": "a.png", "label": name}]
+    assert not read_rows(path)[0]["label"].startswith(("=", "@"))
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("classes.txt", "cat: small, furry\n\ndog\n"),
+        ("classes.txt", "cat\tsmall, furry\r\ndog\r\n"),
+        ("classes.csv", 'Our classes\nName,Description\ncat,"small, furry"\ndog,\n'),
+        ("classes.csv", "cat;small, furry\ndog;\n"),
+    ],
+)
+def test_a_class_file_gives_names_and_descriptions(tmp_path, name, text):
+    (tmp_path / name).write_text(text)
+    assert read_classes(str(tmp_path / name)) == {"cat": "small, furry", "dog": ""}
+
+
+def test_a_listed_class_may_hold_a_comma_in_quotes():
+    assert list(read_classes('"sea, lake", river')) == ["sea, lake", "river"]
+
+
+def test_a_missing_class_file_is_not_taken_for_a_class():
+    with pytest.raises(InputError, match=r"clases\.txt cannot be read"):
+        read_classes("clases.txt")

@@ -1,0 +1,69 @@
+import pytest
+
+from tests.loopback import examples, scripted
+from tests.support import MODELS, PRICE, asked
+
+
+@pytest.fixture
+def many(collection):
+    return collection(shots=25, edge=224)
+
+
+@pytest.mark.parametrize("provider", MODELS)
+def test_the_examples_are_paid_for_about_once(many, provider, caplog):
+    with many.served(provider) as server:
+        summary = many.label(batch_size=2, price=PRICE).summary
+    assert all(call.usage.cached > 0.9 * call.usage.prompt for call in asked(server)[1:])
+    assert summary["cached_share"] > 0.75
+    assert summary["cost_usd"] == pytest.approx(server.bill, rel=0.01)
+    assert "cached" not in caplog.text
+
+
+@pytest.mark.parametrize("provider", ["openai", "anthropic"])
+def test_the_breakpoint_follows_the_last_example(many, provider):
+    with many.served(provider) as server:
+        many.label(batch_size=6)
+    call = server.calls[0]
+    assert call.parts[call.breakpoint - 2] is examples(call)[-1][0]
+
+
+@pytest.mark.parametrize("provider", ["openai", "anthropic", "gemini"])
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"batch_size": 3, "reshuffle": True}, {"batch_size": 6, "price": "in=1,write=3,out=1"}],
+    ids=["one request", "reshuffled", "dear writes"],
+)
+def test_no_cache_is_written_when_it_cannot_pay_back(many, provider, options):
+    with many.served(provider) as server:
+        summary = many.label(**options).summary
+    assert summary["cache_write_tokens"] == sum(call.usage.written for call in server.calls) == 0
+
+
+def test_a_cache_resource_is_deleted_even_after_a_failure(many):
+    with many.served("gemini", faults=scripted(None, "quota")) as server:
+        summary = many.label(batch_size=3).summary
+        assert summary["cache_write_tokens"] > 0
+        assert not server.caches
+
+
+def test_a_cache_resource_that_vanishes_is_made_again(many):
+    def evict(call):
+        if len(server.calls) == 2:
+            server.caches.clear()
+
+    with many.served("gemini", faults=evict) as server:
+        assert many.is_right(many.label(batch_size=2, concurrency=1))
+    assert server.calls[-1].usage.cached > 0
+
+
+def test_a_cache_resource_is_kept_alive_through_a_long_run(many, monkeypatch):
+    monkeypatch.setattr("manyshot.runner.lease.TERM_SECONDS", 2)
+    with many.served("gemini", delay=0.4) as server:
+        summary = many.label(batch_size=2, concurrency=1).summary
+    assert summary["cache_write_tokens"] == server.calls[-1].usage.cached
+
+
+def test_a_cache_that_misses_is_reported(many, caplog):
+    with many.served("openai", min_cache_tokens=10**6):
+        many.label(batch_size=2)
+    assert "Only 0% of the input tokens were cached" in caplog.text
