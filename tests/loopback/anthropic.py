@@ -35,6 +35,13 @@ def version(model):
     return (int(match[1]), int(match[2] or 0)) if match else (9, 9)
 
 
+def thinking_off(model):
+    """The thinking type that turns thinking off, where one does."""
+    if model.startswith("claude-sonnet-5-5"):
+        return "between_tools"
+    return None if re.match(r"claude-(fable|mythos|(opus|sonnet)-5-\d\b)", model) else "disabled"
+
+
 class Anthropic(Server):
     write_premiums: ClassVar = {LIFETIMES["1h"]: 2 / 1.25}
     context_message = "prompt is too long: {tokens} tokens > {most} maximum"
@@ -87,8 +94,9 @@ class Anthropic(Server):
         effort = one_of("effort", output.get("effort"), "low medium high xhigh max")
         thinking = call.body.get("thinking", {})
         call.effort = [effort, thinking] if thinking else effort
-        if thinking.get("type") == "disabled" and call.model.startswith("claude-sonnet-5-5"):
-            raise Rejected("unsupported", param="thinking.type.disabled")
+        kind = thinking.get("type")
+        if kind in ("disabled", "between_tools") and kind != thinking_off(call.model):
+            raise Rejected("unsupported", param=f"thinking.type.{kind}")
         if output.get("format"):
             only(output["format"], "schema type")
             one_of("format.type", output["format"]["type"], "json_schema")

@@ -26,6 +26,7 @@ ERRORS = {
     "bad_image": (400, BAD, "Unable to process input image."),
     "bad_key": (400, BAD, "API key not valid. Please pass a valid API key."),
     "no_cache": (403, "PERMISSION_DENIED", "CachedContent not found (or permission denied)"),
+    "no_file": (403, "PERMISSION_DENIED", "You cannot access the File, or it may not exist."),
     "not_found": (404, "NOT_FOUND", ""),
     "rate_limit": (429, "RESOURCE_EXHAUSTED", "You exceeded your current quota."),
     "quota": (429, "RESOURCE_EXHAUSTED", "You exceeded your current quota."),

@@ -26,6 +26,11 @@ class GeminiBatches(Gemini, Batches):
         super().__post_init__()
         self.unfinished_uploads = {}
 
+    def file(self, name):
+        if name not in self.files:
+            raise Rejected("no_file")
+        return self.every_file[name]
+
     def expire_jobs(self, answered=0):
         """An expired job has no results, however far it got."""
         super().expire_jobs(0)

@@ -114,6 +114,12 @@ def test_an_echoed_key_is_not_repeated(name):
     assert KEY not in "".join(traceback.format_exception(failure))
 
 
+def test_an_account_that_google_has_disabled_is_fatal():
+    reply = {"candidates": [{"finishReason": "PUP_LIMITED_DISABLED"}]}
+    with canned("gemini", Response(reply)) as provider:
+        assert failure_of(provider).fault is Fault.FATAL
+
+
 def test_openai_can_report_an_error_with_status_200():
     error = {"code": "image_content_policy_violation", "message": "No."}
     with canned("openai", Response({"status": "failed", "error": error})) as provider:
@@ -125,6 +131,7 @@ def test_openai_can_report_an_error_with_status_200():
     [
         (429, "You exceeded your current quota. Please retry in 3s.", Fault.RATE_LIMITED),
         (429, "Request too large for gpt on tokens per min (TPM).", Fault.TOO_LARGE),
+        (429, "Your prepayment credits are depleted. Please go to AI Studio.", Fault.FATAL),
         (429, "enforced_spend_limit_reached", Fault.FATAL),
         (429, "organization_usage_limit_exceeded", Fault.FATAL),
         (400, "You have reached your specified API usage limits.", Fault.FATAL),

@@ -46,7 +46,7 @@ def test_image_tokens_follow_size_and_detail(name, overrides, size, tokens):
         ("openai:brand-new", 500, "automatic", ""),
         ("anthropic:claude-haiku-4-5-20251001", 100, "breakpoint", ""),
         ("anthropic:claude-haiku-5-5", 600, "breakpoint", "none"),
-        ("anthropic:claude-sonnet-5-5", 600, "breakpoint", "low"),
+        ("anthropic:claude-sonnet-5-5", 600, "breakpoint", "none"),
         ("anthropic:claude-opus-5-6", 600, "breakpoint", "low"),
         ("anthropic:claude-fable-5-2", 600, "breakpoint", "low"),
         ("anthropic:brand-new", 100, "breakpoint", ""),

@@ -62,6 +62,22 @@ def test_the_breakpoint_is_on_the_last_part_of_the_prefix(name):
     assert 0 < reply.usage.cache_write_tokens < reply.usage.input_tokens
 
 
+@pytest.mark.parametrize(
+    ("model", "thinking"),
+    [
+        ("claude-sonnet-5", "disabled"),
+        ("claude-sonnet-5-5", "between_tools"),
+        ("claude-sonnet-5-6", "adaptive"),
+        ("claude-opus-5-5", "adaptive"),
+        ("claude-fable-5-2", "adaptive"),
+    ],
+)
+def test_each_claude_thinks_as_little_as_it_allows(model, thinking):
+    with served("anthropic", model) as (provider, server):
+        provider.send(ask())
+    assert server.calls[0].body["thinking"] == {"type": thinking}
+
+
 def test_an_older_openai_model_gets_no_breakpoint():
     with served("openai", "gpt-5.4") as (provider, server):
         provider.send(ask("red", shots=8, cache=True))
@@ -93,6 +109,7 @@ def test_a_cache_resource_lasts_until_it_expires_or_is_deleted(name):
     ("name", "overrides", "field", "expected"),
     [
         ("openai", {}, "temperature", [0]),
+        ("openai", {}, "service_tier", ["default"]),
         ("openai", {"effort": "high"}, "temperature", []),
         ("openai", {"effort": "high"}, "reasoning", [{"effort": "high"}]),
         ("openai", {"detail": "low"}, "detail", ["low"]),

@@ -159,7 +159,7 @@ def _body(model: Model, request: Request, uploads: Mapping[str, str]) -> Json:
     }
     output: Json = {}
     if profile.effort == "none":
-        body["thinking"] = {"type": "disabled"}
+        body["thinking"] = {"type": profile.thinking_off}
     elif profile.effort:
         body["thinking"] = {"type": "adaptive"}
         output["effort"] = profile.effort

@@ -13,7 +13,7 @@ from manyshot.providers.base import Fault
 
 _NO_CREDIT = re.compile(
     r"insufficient_quota|credit.balance|spend_limit|spending cap|usage.limit|billing_hard_limit"
-    r'|"quotaId": "[^"]*PerDay',
+    r'|credits are depleted|"quotaId": "[^"]*PerDay',
     re.IGNORECASE,
 )
 _CANNOT_RUN = re.compile(
@@ -48,6 +48,8 @@ def classify(status: int, body: Any) -> Fault:
     if _NO_CREDIT.search(words) or _CANNOT_RUN.search(words):
         return Fault.FATAL
     if status == 429:
+        if "CachedContentStorage" in words:  # Gemini's free tier has none, however long we wait.
+            return Fault.REJECTED
         # OpenAI's answer to one request that is bigger than a whole minute's allowance.
         return Fault.TOO_LARGE if "Request too large" in words else Fault.RATE_LIMITED
     if status == 413 or _TOO_LARGE.search(words):

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from manyshot.prompt import Part
-from manyshot.providers.base import Reply, Request, Stop
+from manyshot.providers.base import Fault, Reply, Request, RequestFailed, Stop
 from manyshot.providers.model import Model
 from manyshot.providers.wire import Json, count, fit_schema
 from manyshot.usage import Usage
@@ -66,6 +66,9 @@ def read_reply(response: Json) -> Reply:
         blocked = response.get("promptFeedback", {}).get("blockReason")
         return Reply("", Stop.REFUSED if blocked else Stop.FAILED, usage)
     candidate = response["candidates"][0]
+    if candidate.get("finishReason") == "PUP_LIMITED_DISABLED":
+        message = "Google has limited or disabled this account under its Prohibited Use Policy."
+        raise RequestFailed(Fault.FATAL, message, maybe_billed=True)
     parts = candidate.get("content", {}).get("parts", [])
     text = "".join(part.get("text", "") for part in parts if not part.get("thought"))
     return Reply(text, _STOPS.get(candidate.get("finishReason"), Stop.FAILED), usage)

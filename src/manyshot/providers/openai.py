@@ -35,7 +35,8 @@ class OpenAI(Provider):
         self.batches = _Batches(self._client, self._endpoint, model)
 
     def send(self, request: Request) -> Reply:
-        body = _body(self._model, request, {})
+        # Left out, the tier is the project's, which may cost more than the listed price.
+        body = _body(self._model, request, {}) | {"service_tier": "default"}
         with self._endpoint.exchange():
             response = self._client.post("/responses", body=body, cast_to=httpx2.Response)
             return _reply(response.json(), self._endpoint)

@@ -49,6 +49,8 @@ class Profile:
     """The provider's word for image detail or resolution. Blank leaves it out."""
     effort: str = ""
     """The provider's word for reasoning effort. Blank leaves it out; `none` is no reasoning."""
+    thinking_off: str = "disabled"
+    """Anthropic's thinking type for an effort of `none`."""
     reasoning_tokens: int = 0
     """Room for reasoning in each request's output cap."""
 
