@@ -1,7 +1,9 @@
 import pytest
 
 from manyshot import InputError, ModelError
+from manyshot.providers.base import Fault, RequestFailed
 from manyshot.providers.connect import connect
+from manyshot.runner.deferred import DeferredRun
 from tests.loopback import queries, scripted
 from tests.support import PRICE, times_asked
 
@@ -14,10 +16,11 @@ def interrupt(*_):
     raise KeyboardInterrupt
 
 
-def submit_and_stop(pets, monkeypatch, **options):
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("manyshot.runner.deferred.DeferredRun._collect_all", interrupt)
-        pets.label(**BATCH | options)
+def submit_and_stop(pets, monkeypatch, before="_collect_all", **options):
+    with monkeypatch.context() as patch:
+        patch.setattr(DeferredRun, before, interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            pets.label(**BATCH | options)
 
 
 def adjust_batches(monkeypatch, adjust):
@@ -57,9 +60,10 @@ def test_a_crash_before_the_job_id_is_saved_does_not_pay_twice(pets, provider, m
         batches.submit = lambda *arguments: interrupt(submit(*arguments))
 
     with pets.served(provider, polls_to_finish=None) as server:
-        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        with monkeypatch.context() as patch:
             adjust_batches(patch, crash_after_submitting)
-            pets.label(**BATCH)
+            with pytest.raises(KeyboardInterrupt):
+                pets.label(**BATCH)
         server.finish_jobs()
         assert pets.is_right(pets.label(**BATCH))
     assert len(server.calls) == 4
@@ -95,6 +99,52 @@ def test_a_job_that_is_gone_is_paid_for_again_only_on_request(pets, provider, mo
         with pytest.raises(ModelError, match="--retry-failed"):
             pets.label(**BATCH)
         assert pets.is_right(pets.label(**BATCH, retry_failed=True))
+
+
+def test_a_job_whose_results_are_gone_can_be_given_up(pets, provider, monkeypatch):
+    with pets.served(provider, polls_to_finish=None) as server:
+        submit_and_stop(pets, monkeypatch)
+        uploads = server.files
+        server.finish_jobs()
+        server.every_file = uploads
+        server.polls_to_finish = 1
+        assert pets.is_right(pets.label(**BATCH, retry_failed=True))
+
+
+def limit_the_queue(server, most):
+    end = server.end
+    server.end = lambda job, *how: end(job, *(how if len(job.requests) <= most else ["expired"]))
+
+
+def test_a_job_over_the_queue_limit_goes_in_parts_with_its_requests_whole(pets, provider):
+    with pets.served(provider) as server:
+        limit_the_queue(server, 1)
+        assert pets.is_right(pets.label(**BATCH))
+    assert [len(queries(call)) for call in server.calls] == [3] * 4
+
+
+def test_a_provider_that_runs_no_job_stops_the_run(pets, provider):
+    with pets.served(provider) as server:
+        limit_the_queue(server, 0)
+        with pytest.raises(ModelError, match="without --batch-api"):
+            pets.label(**BATCH)
+    assert not server.files
+
+
+def test_a_job_that_cannot_be_deleted_does_not_block_its_answers(pets, provider, monkeypatch):
+    def refuse(_):
+        raise RequestFailed(Fault.REJECTED, "No.")
+
+    adjust_batches(monkeypatch, lambda batches: setattr(batches, "discard", refuse))
+    with pets.served(provider):
+        assert pets.is_right(pets.label(**BATCH))
+
+
+def test_stopping_while_a_job_is_put_together_uses_no_budget(pets, provider, monkeypatch):
+    with pets.served(provider) as server:
+        submit_and_stop(pets, monkeypatch, before="_submit", budget=1, output="labels.csv")
+        summary = pets.label(**BATCH, budget=1, output="labels.csv").summary
+    assert summary["budget_used_usd"] == pytest.approx(server.bill)
 
 
 def test_the_budget_holds(collection, provider):

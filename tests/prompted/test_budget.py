@@ -4,7 +4,7 @@ import pytest
 
 from manyshot import InputError
 from manyshot.store import Store
-from tests.loopback import random_faults
+from tests.loopback import random_faults, scripted
 from tests.support import MODELS, PRICE, read_rows
 
 FAULTS = ("rate_limit", "server_error", "drop", "incomplete", "cut_off", "prose", "empty_reasoning")
@@ -74,6 +74,14 @@ def test_a_server_with_dear_images_is_measured_before_the_budget_is_risked(colle
         summary = pets.label(budget=0.1, price=PRICE).summary
     assert summary["labelled"] == 0
     assert server.bill <= 0.1
+
+
+def test_requests_that_share_an_underestimate_correct_it_once(collection, caplog):
+    pets = collection(tests=30)
+    options = {"batch_api": True, "batch_size": 1, "budget": 5, "price": PRICE}
+    with pets.served("openai", image_tokens=lambda *_: 2000, faults=scripted("server_error")):
+        assert pets.is_right(pets.label(**options))
+    assert caplog.text.count("more than its worst case") == 1
 
 
 def test_each_output_has_its_own_budget(pets):

@@ -1,6 +1,8 @@
 import pytest
 
+from manyshot import ModelError
 from tests.loopback import examples, scripted
+from tests.loopback.wire import Response
 from tests.support import MODELS, PRICE, asked
 
 
@@ -61,6 +63,45 @@ def test_a_cache_resource_is_kept_alive_through_a_long_run(many, monkeypatch):
     with many.served("gemini", delay=0.4) as server:
         summary = many.label(batch_size=2, concurrency=1).summary
     assert summary["cache_write_tokens"] == server.calls[-1].usage.cached
+
+
+def answer_with_error(server, method, status, words, times):
+    """Fail the first calls to the cache endpoint with this method."""
+    errors = [Response({"error": {"code": status, "message": words}}, status)] * times
+    for index, endpoint in enumerate(server.endpoints):
+        if endpoint.route[0] == method and "cachedContents" in endpoint.route[1]:
+
+            def failing(*arguments, endpoint=endpoint):
+                return errors.pop() if errors else endpoint(*arguments)
+
+            failing.route = endpoint.route
+            server.endpoints[index] = failing
+
+
+def test_a_hiccup_in_keeping_a_cache_alive_does_not_pay_for_another(many, monkeypatch):
+    monkeypatch.setattr("manyshot.runner.lease.TERM_SECONDS", 3)
+    with many.served("gemini", delay=0.4) as server:
+        answer_with_error(server, "PATCH", 503, "Try again later.", times=1)
+        many.label(batch_size=2, concurrency=1)
+    assert len(server.every_cache) == 1
+
+
+def test_a_free_gemini_key_goes_on_without_a_cache(many, caplog):
+    words = "TotalCachedContentStorageTokensPerModelFreeTier limit exceeded: limit=0"
+    with many.served("gemini") as server:
+        answer_with_error(server, "POST", 429, words, times=100)
+        assert many.is_right(many.label(batch_size=2))
+    assert "without a cache" in caplog.text
+
+
+def test_a_gateway_that_keeps_losing_its_own_cache_is_given_up_on(pets):
+    def lose(_):
+        return Response({"error": {"message": "CachedContent not found"}}, 403)
+
+    with pets.served("openai") as server:
+        server.generate = lose
+        with pytest.raises(ModelError, match="CachedContent"):
+            pets.label()
 
 
 def test_a_cache_that_misses_is_reported(many, caplog):

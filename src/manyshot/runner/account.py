@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from manyshot.errors import BudgetReached
 from manyshot.providers.base import Reply, Request, RequestFailed
@@ -21,6 +21,8 @@ class Ticket:
     entry: int | None
     dollars: float = 0
     discount: float = 1
+    margin: float = 1
+    """What its token counts were multiplied by, after earlier ones proved too low."""
 
 
 class Account:
@@ -39,21 +41,22 @@ class Account:
         """Requests that may have been billed, but reported no usage."""
         self._meter = meter
         self._lock = threading.Lock()
-        self._underestimate = 1.0
+        self._margin = 1.0
 
     def reserve(self, request: Request, discount: float = 1) -> Ticket:
         """Assumes that the cache misses and that the reply fills its cap."""
         if self.price is None:
             return Ticket(None)
-        tokens = round(self._meter.most_tokens(with_schema(request.prompt)) * self._underestimate)
-        output = request.max_output_tokens
+        margin = self._margin
+        tokens = round(self._meter.most_tokens(with_schema(request.prompt)) * margin)
+        output = round(request.max_output_tokens * margin)
         worst = max(
             self.price.cost(Usage(tokens, output_tokens=output)),
             self.price.cost(Usage(tokens, cache_write_tokens=tokens, output_tokens=output)),
         )
-        return self.hold(worst * discount, discount)
+        return replace(self.hold(worst * discount), discount=discount, margin=margin)
 
-    def hold(self, dollars: float, discount: float = 1) -> Ticket:
+    def hold(self, dollars: float) -> Ticket:
         """Raises `BudgetReached`."""
         if self.price is None:
             return Ticket(None)
@@ -63,7 +66,7 @@ class Account:
                 f"${self.ledger.job_total():.4f}, and its next request could cost ${dollars:.4f}. "
                 "To go on, run the same command with a higher --budget."
             )
-        return Ticket(entry, dollars, discount)
+        return Ticket(entry, dollars)
 
     def settle(self, ticket: Ticket, outcome: Reply | RequestFailed) -> None:
         """What may have been billed without a count stays in the ledger in full."""
@@ -82,8 +85,10 @@ class Account:
         with self._lock:
             self.usage += usage
             self.dollars += dollars
-            if self.cap is not None and dollars > ticket.dollars > 0:
-                self._underestimate *= 1.5 * dollars / ticket.dollars
+            # Requests reserved together share one mistake, so their corrections do not multiply.
+            needed = ticket.margin * dollars / ticket.dollars if ticket.dollars else 0
+            if self.cap is not None and needed > self._margin:
+                self._margin = 1.5 * needed
                 logger.warning(
                     "A request cost $%.4f, more than its worst case of $%.4f; allowing for that.",
                     dollars,

@@ -1,12 +1,14 @@
 """Sending requests through a provider's batch API. Every step is on disk, so a run can stop."""
 
 import logging
+import math
 import secrets
 import time
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import astuple, dataclass, field
+from functools import partial
 from http import HTTPStatus
 from typing import Any
 
@@ -67,6 +69,7 @@ class DeferredRun:
         self._jobs = submissions.jobs
         self._uploads = submissions.uploads
         self._submitted: dict[str, Query] = {}
+        self._most_queued = math.inf
 
     def adopt(self, queries: Mapping[str, Query]) -> set[str]:
         """Take over the jobs of an earlier invocation, and return the keys that they cover."""
@@ -96,23 +99,28 @@ class DeferredRun:
         self._delete_uploads()
 
     def _submit_all(self, backlog: Backlog) -> Settled:
-        draft, handles = _Draft(), None
-        while prepared := (yield from self._clerk.next_request(backlog)):
-            batch, request = prepared
-            handles = self._upload_examples() if handles is None else handles
-            line = self._api.line(draft.next_id, request, handles)
-            too_full = draft.size + len(line) + 1 > self._api.max_bytes
-            if too_full or len(draft.lines) == self._api.max_requests:
-                self._submit(draft)
-                draft = _Draft()
+        draft, handles, room = _Draft(), None, self._most_queued
+        try:
+            while room and (prepared := (yield from self._clerk.next_request(backlog))):
+                batch, request = prepared
+                handles = self._upload_examples() if handles is None else handles
                 line = self._api.line(draft.next_id, request, handles)
-            try:
-                self._add(draft, line, batch, request)
-            except BudgetReached:
-                backlog.put_back(batch)
-                self._submit(draft)
-                raise
-        self._submit(draft)
+                too_full = draft.size + len(line) + 1 > self._api.max_bytes
+                if too_full or len(draft.lines) == self._api.max_requests:
+                    self._submit(draft)
+                    draft = _Draft()
+                    line = self._api.line(draft.next_id, request, handles)
+                try:
+                    self._add(draft, line, batch, request)
+                except BudgetReached:
+                    backlog.put_back(batch)
+                    self._submit(draft)
+                    raise
+                room -= 1
+            self._submit(draft)
+        finally:
+            if draft.tag not in self._jobs.all():  # Never sent, so its worst case is not owed.
+                self._abandon(draft.tag, draft.requests)
 
     def _add(self, draft: _Draft, line: bytes, batch: list[Query], request: Request) -> None:
         ticket = self._clerk.account.reserve(request, BATCH_DISCOUNT)
@@ -150,7 +158,7 @@ class DeferredRun:
             job_id = patiently(submit_once)
         except (ModelError, RequestFailed):
             if not in_doubt:
-                self._abandon(draft.tag, job)
+                self._abandon(draft.tag, draft.requests)
             raise
         self._jobs.put(draft.tag, job | {"id": job_id})
         logger.info(
@@ -165,28 +173,42 @@ class DeferredRun:
         if job_id := patiently(lambda: self._api.find(tag, job["since"])):
             self._jobs.put(tag, job | {"id": job_id})
         else:
-            self._abandon(tag, job)
+            self._abandon(tag, job["requests"])
 
-    def _abandon(self, tag: str, job: dict[str, Any]) -> None:
+    def _abandon(self, tag: str, requests: Mapping[str, Any]) -> None:
         with self._clerk.store.writing():
-            for request in job["requests"].values():
+            for request in requests.values():
                 self._clerk.account.pay(Ticket(*request["ticket"]), Usage())
             self._jobs.delete(tag)
 
     def _collect_all(self, backlog: Backlog) -> Settled:
         pause = FIRST_POLL_SECONDS
+        queued = sum(len(job["requests"]) for job in self._jobs.all().values())
         while True:
             for tag, job in self._jobs.all().items():
-                yield from self._collect(backlog, tag, job)
+                outcomes = patiently(partial(self._results, job)) if job["requests"] else {}
+                if outcomes is None:
+                    continue
+                yield from self._collect(backlog, tag, job, outcomes)
+                if job["requests"] and outcomes.keys().isdisjoint(job["requests"]):
+                    self._queue_fewer_than(queued)
             if not self._jobs.all():
                 return
             time.sleep(pause)
             pause = min(pause * 1.5, _LONGEST_POLL_SECONDS)
 
-    def _collect(self, backlog: Backlog, tag: str, job: dict[str, Any]) -> Settled:
-        outcomes = patiently(lambda: self._results(job)) if job["requests"] else {}
-        if outcomes is None:
-            return
+    def _queue_fewer_than(self, queued: int) -> None:
+        """A job runs nothing when it passes the account's limit on queued tokens."""
+        if queued == 1:
+            raise ModelError(
+                "The provider did not run even a batch job of one request; "
+                "try again later, or without --batch-api."
+            )
+        self._most_queued = queued // 2
+
+    def _collect(
+        self, backlog: Backlog, tag: str, job: dict[str, Any], outcomes: Mapping[str, Outcome]
+    ) -> Settled:
         expired = RequestFailed(Fault.TRANSIENT, "The batch job ended before this request ran.")
         recorded = []
         with self._clerk.store.writing():
@@ -197,12 +219,18 @@ class DeferredRun:
                 said = self._clerk.record(request["keys"], questions, outcome)
                 recorded.append((request["keys"], outcome, said))
             self._jobs.put(tag, job | {"requests": {}})
-        patiently(lambda: self._api.discard(job["id"]))
+        try:
+            patiently(lambda: self._api.discard(job["id"]))
+        except (ModelError, RequestFailed) as failure:
+            logger.warning("The batch job %s could not be deleted. %s", job["id"], failure)
         self._jobs.delete(tag)
         for keys, outcome, said in recorded:
             # This invocation may cover fewer images than the one that submitted the job.
             wanted = [i for i, key in enumerate(keys) if key in self._submitted]
             if batch := [self._submitted.pop(keys[i]) for i in wanted]:
+                if outcome is expired:  # No fault of theirs, and halving would double the prefixes.
+                    backlog.put_back(batch)
+                    continue
                 said = {new: said[old] for new, old in enumerate(wanted) if old in said}
                 if isinstance(outcome, RequestFailed) and outcome.fault is Fault.RATE_LIMITED:
                     outcome = RequestFailed(Fault.TRANSIENT, str(outcome))  # So that it is bounded.
@@ -212,7 +240,8 @@ class DeferredRun:
         try:
             return self._api.results(job["id"])
         except HttpFailure as failure:
-            if failure.status != HTTPStatus.NOT_FOUND:
+            # Google answers 403 for a file that is gone.
+            if failure.status not in (HTTPStatus.NOT_FOUND, HTTPStatus.FORBIDDEN):
                 raise
         # Another account's key finds nothing either, so paying again takes the user's word.
         gone = f"The batch job {job['id']} or its results cannot be found with this key"

@@ -5,6 +5,7 @@ import time
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 
+from manyshot.errors import ModelError
 from manyshot.prompt import Part
 from manyshot.providers.base import CachedPrefix, PrefixCaches, Request, RequestFailed
 from manyshot.runner.account import Account, Ticket
@@ -88,9 +89,9 @@ class Lease:
     def _extend(self, rental: _Rental) -> None:
         rental.tickets.append(self._account.hold(self._rent(rental.cached.tokens, TERM_SECONDS)))
         try:
-            self._caches.extend(rental.cached.name, TERM_SECONDS)
+            patiently(lambda: self._caches.extend(rental.cached.name, TERM_SECONDS))
             rental.until = time.monotonic() + TERM_SECONDS
-        except RequestFailed:
+        except (ModelError, RequestFailed):
             self.end()
 
     def _rent(self, tokens: int, seconds: float) -> float:

@@ -130,6 +130,8 @@ class LiveRun:
         try:
             return self._provider.send(request)
         except RequestFailed as failure:
+            if failure.fault is Fault.CACHE_LOST and not request.cache_name:
+                failure.fault = Fault.TRANSIENT  # A gateway's own cache, which we cannot remake.
             return failure
 
     def _probe(self, request: Request) -> Reply:
