@@ -13,7 +13,15 @@ from manyshot.errors import InputError
 StrPath = str | os.PathLike[str]
 Classes = StrPath | Iterable[str] | Mapping[str, str]
 
-_LEAST = {"shots": 0, "batch_size": 1, "image_size": 8, "seed": 0, "concurrency": 1}
+_LEAST = {
+    "shots": 0,
+    "batch_size": 1,
+    "image_size": 8,
+    "seed": 0,
+    "concurrency": 1,
+    "context_size": 1,
+}
+_CONTEXTS = ("unlabelled", "self-labelled")
 
 
 @dataclass(frozen=True)
@@ -37,6 +45,8 @@ class Options:
     image_size: int = 512
     detail: str | None = None
     effort: str | None = None
+    context: str | None = None
+    context_size: int = 49
 
     price: str | Mapping[str, float] | None = None
     budget: float | None = None
@@ -69,6 +79,8 @@ class Options:
         budget: object = self.budget
         if budget is not None and not (isinstance(budget, Real) and 0 <= float(budget) < math.inf):
             raise InputError("--budget must be an amount in dollars, 0 or more.")
+        if self.context not in (None, *_CONTEXTS):
+            raise InputError(f"--context must be {' or '.join(_CONTEXTS)}.")
         if not 0 < self.timeout < math.inf:
             raise InputError("--timeout must be a number of seconds above 0.")
 

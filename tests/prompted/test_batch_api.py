@@ -48,6 +48,8 @@ def test_a_stopped_run_is_collected_later_without_resubmitting(pets, provider, m
     with pets.served(provider, polls_to_finish=None) as server:
         submit_and_stop(pets, monkeypatch)
         uploads = server.uploads
+        with pytest.raises(InputError, match="would pay twice"):
+            pets.label()
         server.finish_jobs()
         assert pets.is_right(pets.label(**BATCH))
         assert not server.files

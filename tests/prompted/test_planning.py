@@ -43,7 +43,7 @@ def test_explicit_shots_that_cannot_fit_are_refused_with_the_number_that_would(c
         options = limited(pets, max_images=30)
         with pytest.raises(InputError, match=r"30 images a request; --shots 9 fits \(6 leaves"):
             pets.label(shots=10, **options)
-        with pytest.raises(InputError, match="--batch-size 3 fits|--shots 6 fits"):
+        with pytest.raises(InputError, match="--shots 6 fits"):
             pets.label(shots=9, batch_size=12, **options)
         assert not server.calls
         assert pets.is_right(pets.label(shots=9, **options))

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from manyshot.cli import display
+from manyshot.cli import display, study
 from manyshot.cli.dataset import dataset
 from manyshot.cli.flags import ALL, AsJson, Examples, with_options
+from manyshot.cli.tune import tune
 from manyshot.options import Options
 
 if TYPE_CHECKING:
@@ -63,7 +64,9 @@ def evaluate(
     options: Options,
     truth: Annotated[Path | None, Argument(help="Labelled test images: a folder or table.")] = None,
     examples: Examples = None,
-    output: Annotated[Path | None, Option("--output", "-o", help="The table to write.")] = None,
+    output: Annotated[
+        Path | None, Option("--output", "-o", help="A folder for the report, or a table's name.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Label the images of TRUTH and score them; without it, cross-validate the examples."""
@@ -101,6 +104,8 @@ def demo(options: Options, as_json: AsJson = False) -> None:
 
 
 app.command()(dataset)
+app.command()(tune)
+app.add_typer(study.app, name="study")
 
 
 def _run(job: Callable[[Callable[[str, int, int], None]], "Result"], as_json: bool) -> None:
@@ -113,4 +118,4 @@ def _run(job: Callable[[Callable[[str, int, int], None]], "Result"], as_json: bo
     except Interrupted as interruption:
         summary = interruption.result.summary
     display.show_summary(summary, as_json)
-    raise typer.Exit(4 if summary.get("stopped") else 3 if summary.get("failures") else 0)
+    raise typer.Exit(display.exit_status(summary))

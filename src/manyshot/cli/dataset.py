@@ -9,6 +9,7 @@ from typer import Argument, Option
 from manyshot.cli import display
 from manyshot.cli.flags import AsJson
 from manyshot.errors import InputError
+from manyshot.formats import counted
 
 
 def dataset(
@@ -60,9 +61,9 @@ def dataset(
     command += ["--examples", f"{output / 'examples.csv'}"]
     command += ["--multi-label"] * summary["multi_label"]
     lines = [
-        f"Wrote {display.counted(counts['examples'], 'example')} and "
-        f"{display.counted(counts['test'], 'test item')} in "
-        f"{display.counted(len(summary['classes']), 'class')} to {output}, "
+        f"Wrote {counted(counts['examples'], 'example')} and "
+        f"{counted(counts['test'], 'test item')} in "
+        f"{counted(len(summary['classes']), 'class')} to {output}, "
         f"out of {counts['available']:,}.",
         f"Next: {shlex.join(command)}" + " --model PROVIDER:ID" * summary["questions"],
     ]

@@ -7,6 +7,8 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from manyshot.formats import counted, dollars
+
 Summary = dict[str, Any]
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
@@ -60,14 +62,37 @@ def table(rows: Sequence[Sequence[str]]) -> Iterator[str]:
         yield ("  " + "  ".join(map(str.ljust, row, widths))).rstrip()
 
 
-def dollars(amount: float | None) -> str:
-    if amount is None:
-        return "unknown"
-    return f"${amount:,.2f}" if amount >= 1 or amount == 0 else f"${amount:.4f}"
+def exit_status(summary: Summary) -> int:
+    return 4 if summary.get("stopped") else 3 if summary.get("failures") else 0
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 'es' if noun.endswith('s') else 's'}"
+def show_study(summary: Summary, as_json: bool) -> None:
+    cells = summary.pop("table", [])
+    lines = [*filter(None, [summary.get("finding")]), *table(cells), *bench_lines(summary)]
+    written = [f"Wrote {summary['report']}"] if "report" in summary else []
+    show(summary, [*lines, *summary.get("notes", ()), *written], as_json)
+
+
+def bench_lines(s: Summary) -> Iterator[str]:
+    """What a study's trials cost, or would, and those that have no score."""
+    if planned := [point for point in s["points"] if point["state"] == "planned"]:
+        rows = [
+            (p["name"], f"{p['requests']:,}", f"{p['input_tokens']:,}", dollars(p["cost_usd"]))
+            for p in planned
+        ]
+        yield from table([("Dry run", "Requests", "Input tokens", "Cost"), *rows])
+    for point in s["points"]:
+        if "reason" in point:
+            yield f"Not scored, {point['state']}: {point['name']} ({point['reason'].rstrip('.')})."
+    if s["requests"] or s["dry_run"]:
+        share = s["cached_tokens"] / max(s["input_tokens"], 1)
+        yield f"{_tokens(s | {'cached_share': share})}{_priced(s)}"
+    if s.get("cost_usd_without_cache"):
+        yield f"If the cache never hits: {dollars(s['cost_usd_without_cache'])}."
+
+
+def _priced(s: Summary) -> str:
+    return "." if s["cost_usd"] is None else f": {dollars(s['cost_usd'])}."
 
 
 def _outcome(s: Summary) -> Iterator[str]:
@@ -93,6 +118,8 @@ def _outcome(s: Summary) -> Iterator[str]:
     if "std" in s:
         yield from _scores(s)
     yield from (f"Wrote {s[key]}" for key in ("output", "report") if s.get(key))
+    if s.get("report", "") is None:
+        yield "For the predictions and a report with plots, add -o DIR."
 
 
 def _setting(s: Summary) -> str:
@@ -112,7 +139,7 @@ def _tokens(s: Summary) -> str:
 
 
 def _spending(s: Summary) -> Iterator[str]:
-    yield _tokens(s) + ("." if s["cost_usd"] is None else f": {dollars(s['cost_usd'])}.")
+    yield _tokens(s) + _priced(s)
     if s["requests_without_usage"]:
         silent = counted(s["requests_without_usage"], "request")
         yield f"{silent} reported no usage, and may add to this."

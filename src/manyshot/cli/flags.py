@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
+from manyshot.errors import InputError
 from manyshot.options import Options, flag
 
 Command = Callable[..., None]
@@ -15,6 +16,10 @@ Command = Callable[..., None]
 Examples = Annotated[
     list[Path] | None,
     Option("--examples", "-e", help="A folder of class folders, or a table. May be repeated."),
+]
+Models = Annotated[
+    list[str] | None,
+    Option("--model", help="As for label. May be repeated.", rich_help_panel="Model"),
 ]
 AsJson = Annotated[bool, Option("--json", help="Print the summary as one JSON object.")]
 
@@ -45,6 +50,8 @@ _PANELS: dict[str, dict[str, tuple[type, str | None, str]]] = {
         "image_size": (int, "PIXELS", "Longest edge sent. Images are never enlarged."),
         "detail": (str, "LEVEL", "The provider's image detail, such as low or high."),
         "effort": (str, "LEVEL", "The provider's reasoning effort, such as none or low."),
+        "context": (str, "KIND", "With no examples, show unlabelled or self-labelled images."),
+        "context_size": (int, "N", "How many images the context has."),
     },
     "Cost": {
         "price": (str, "RATES", "Dollars per million tokens: in=2,cached=0.1,write=2.5,out=10."),
@@ -73,7 +80,11 @@ def with_options(names: Iterable[str]) -> Callable[[Command], Command]:
             options = Options.named({name: arguments.pop(name) for name in names})
             command(options=options, **arguments)
 
-        own = [p for p in inspect.signature(command).parameters.values() if p.name != "options"]
+        own = [
+            p.replace(kind=p.KEYWORD_ONLY)
+            for p in inspect.signature(command).parameters.values()
+            if p.name != "options"
+        ]
         parameters = [*own, *map(_parameter, names)]
         collect.__annotations__ = {p.name: p.annotation for p in parameters}
         vars(collect)["__signature__"] = inspect.Signature(parameters)
@@ -84,6 +95,13 @@ def with_options(names: Iterable[str]) -> Callable[[Command], Command]:
 
 def all_but(*left_out: str) -> list[str]:
     return [name for name in ALL if name not in left_out]
+
+
+def numbers(name: str, text: str) -> list[int]:
+    pieces = [piece.strip() for piece in text.split(",") if piece.strip()]
+    if not pieces or not all(piece.isdecimal() for piece in pieces):
+        raise InputError(f"{name} takes whole numbers with commas between, such as 1,5,10.")
+    return list(dict.fromkeys(map(int, pieces)))
 
 
 def _parameter(name: str) -> inspect.Parameter:

@@ -9,7 +9,7 @@ import secrets
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from manyshot.errors import InputError
 
@@ -67,7 +67,7 @@ def write_table(path: Path, columns: Sequence[str], rows: Iterable[Sequence[Any]
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[IO[str]]:
+def replacing(path: Path) -> Iterator[io.TextIOWrapper]:
     """A text file that takes the place of `path` only once it is whole and on disk."""
     target = path.resolve()
     draft = target.with_name(f".manyshot-{secrets.token_hex(4)}.tmp")

@@ -7,16 +7,20 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from manyshot.data.cells import WRITTEN_SUFFIXES
 from manyshot.data.problem import NO_CLASS, define_task, examples_for, truth_for
 from manyshot.data.sampling import assign_folds, bound_together, take_shots
-from manyshot.data.sources import Source, read_labelled
+from manyshot.data.sources import Source, read_labelled, source_files
+from manyshot.data.tables import TABLE_SUFFIXES
 from manyshot.errors import InputError, UnreadableImage
 from manyshot.jobs.destination import Destination, input_files
 from manyshot.jobs.result import Result
-from manyshot.jobs.run import Run, add_up, run_plan
-from manyshot.labelers.base import Plan, Progress
+from manyshot.jobs.run import Run, run_plan
+from manyshot.labelers.base import Plan, Progress, add_up
 from manyshot.labelers.choice import choose_labeler
 from manyshot.options import Options
+from manyshot.report.evaluation import evaluation_report
+from manyshot.report.folder import check_folder, write_report
 from manyshot.stats.metrics import Outcomes, compare, scores
 from manyshot.store import Store
 from manyshot.task import HUMAN, Example, Labels, Prediction, Status, Task
@@ -51,8 +55,11 @@ def evaluate_job(
     else:
         raise InputError("The truth has no labelled rows.")
     items = [test.item for test in tests]
-    destination = Destination(output, items, input_files(options, truth, examples), options)
+    table, folder = _places(output)
+    destination = Destination(table, items, input_files(options, truth, examples), options)
     destination.check()
+    if folder and not options.dry_run:
+        check_folder(folder, options.overwrite)
     with Store(options.store) as store:
         labeler = choose_labeler(options, store, destination.job)
         plans = [labeler.plan(task, s.examples, [items[i] for i in s.tested]) for s in splits]
@@ -61,9 +68,25 @@ def evaluate_job(
             return destination.preview(task, add_up(estimates) if plans[1:] else estimates[0])
         run = _run_splits(plans, splits, progress)
     facts = {"folds": len(splits)} if truth is None else {}
-    if not run.stopped_by:  # Pending rows would count as wrong, and say nothing of the model.
-        facts |= scores(outcomes_of(task, tests, run.predictions), options.seed)
-    return destination.deliver(task, run, facts)
+    if run.stopped_by:  # Pending rows would count as wrong, and say nothing of the model.
+        return destination.deliver(task, run, facts)
+    outcomes = outcomes_of(task, tests, run.predictions)
+    result = destination.deliver(task, run, facts | scores(outcomes, options.seed))
+    result.summary["report"] = None
+    if folder:
+        files = source_files(truth)
+        report = evaluation_report(result.summary, tests, run.predictions, outcomes, options, files)
+        result.summary["report"] = str(write_report(report, folder, options.overwrite))
+    return result
+
+
+def _places(output: Path | None) -> tuple[Path | None, Path | None]:
+    """Where the table and the report go. The output names either, and the other follows."""
+    if output is None:
+        return None, None
+    if output.suffix.lower() in (*WRITTEN_SUFFIXES, *TABLE_SUFFIXES):
+        return output, output.with_name(f"{output.stem}-report")
+    return output / "predictions.csv", output
 
 
 def outcomes_of(

@@ -2,7 +2,6 @@
 
 import time
 from collections import Counter
-from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
@@ -49,7 +48,7 @@ class Run:
             "calibrated": bool(answers) and all(p.calibrated for p in answers),
             **self.spent,
             "seconds": round(self.seconds, 2),
-            "stopped": _why(self.stopped_by),
+            "stopped": why_stopped(self.stopped_by),
         }
 
 
@@ -68,24 +67,7 @@ def run_plan(plan: Plan, count: int, progress: Progress, stage: str = "Labelling
     return Run(predictions, plan.spent(), time.monotonic() - started, stopped_by)
 
 
-def add_up(reports: Sequence[dict[str, Any]]) -> dict[str, Any]:
-    """One report of spending from those of several plans."""
-    total = dict(reports[-1])
-    for key in total:
-        if (
-            key in ("reused", "images_to_encode")
-            or key.startswith(("requests", "cost_"))
-            or key.endswith("_tokens")
-        ):
-            values = [report.get(key, 0) for report in reports]
-            total[key] = None if None in values else sum(values)
-    if "cached_share" in total:
-        total["cached_share"] = total["cached_tokens"] / max(total["input_tokens"], 1)
-    total.pop("alternatives", None)
-    return total
-
-
-def _why(stopper: Stopper | None) -> str | None:
+def why_stopped(stopper: Stopper | None) -> str | None:
     if isinstance(stopper, KeyboardInterrupt):
         return "Interrupted. Run the same command to go on from here."
     return str(stopper) if stopper else None

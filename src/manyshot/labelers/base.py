@@ -36,3 +36,20 @@ class Labeler(Protocol):
 
     def plan(self, task: Task, examples: Sequence[Example], items: Sequence[Item]) -> Plan:
         """The examples' files exist and have a known image header; the items may be anything."""
+
+
+def is_amount(key: str) -> bool:
+    """Whether an entry of `estimate` or `spent` adds up over several plans."""
+    return key.startswith(("requests", "cost_", "reused")) or key.endswith(("_tokens", "_encode"))
+
+
+def add_up(reports: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """One `estimate` or `spent` from those of several plans. The last gives the settings."""
+    total = dict(reports[-1])
+    for key in filter(is_amount, total):
+        amounts = [report.get(key, 0) for report in reports]
+        total[key] = None if None in amounts else sum(amounts)
+    if "cached_share" in total:
+        total["cached_share"] = total["cached_tokens"] / max(total["input_tokens"], 1)
+    total.pop("alternatives", None)
+    return total

@@ -1,16 +1,19 @@
 """From options to a labeler."""
 
 import logging
+from collections.abc import Sequence
+from dataclasses import replace
 
+from manyshot.errors import InputError
 from manyshot.labelers.base import Labeler
 from manyshot.options import Options, flag
 from manyshot.store import Store
 
 logger = logging.getLogger(__name__)
 
-_PROMPTED_ONLY = (
+PROMPTED_ONLY = (
     "base_url", "instruction", "batch_size", "style", "reshuffle", "image_size", "detail", "effort",
-    "price", "batch_api",
+    "context", "context_size", "price", "batch_api", "concurrency",
 )  # fmt: skip
 
 
@@ -20,15 +23,36 @@ def is_local(model: str) -> bool:
 
 def choose_labeler(options: Options, store: Store, job: str) -> Labeler:
     if not is_local(options.model):
-        from manyshot.labelers.prompted import PromptedLabeler
+        from manyshot.labelers.prompted import PromptedLabeler, WithContext
 
-        return PromptedLabeler(options, store, job)
+        labeler = PromptedLabeler(options, store, job)
+        return WithContext(labeler) if options.context else labeler
     from manyshot.labelers.local import LocalLabeler
 
     defaults = Options()
-    if unused := [n for n in _PROMPTED_ONLY if getattr(options, n) != getattr(defaults, n)]:
+    if unused := [n for n in PROMPTED_ONLY if getattr(options, n) != getattr(defaults, n)]:
         logger.warning(
             "The local labeler has no use for %s; choose a prompted one with --model.",
             ", ".join(map(flag, unused)),
         )
     return LocalLabeler(options.model, store)
+
+
+def options_for_each(models: Sequence[str], options: Options) -> list[Options]:
+    """`--base-url` goes to one provider only, so that no key reaches another's server."""
+    models = list(dict.fromkeys(models))
+    providers = {model.partition(":")[0] for model in models if not is_local(model)}
+    if "compatible" in providers:
+        providers = {"compatible"}
+    if options.base_url and len(providers) > 1:
+        raise InputError("--base-url fits one provider; give each its own in a --models file.")
+    if options.price and sum(not is_local(model) for model in models) > 1:
+        logger.warning("--price applies to every model; a --models file can give each its own.")
+    return [
+        replace(
+            options,
+            model=model,
+            base_url=options.base_url if model.partition(":")[0] in providers else None,
+        )
+        for model in models
+    ]

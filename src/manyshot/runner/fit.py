@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from itertools import chain
+from itertools import chain, cycle, islice
 
 from manyshot.errors import DoesNotFit
 from manyshot.providers.profile import Profile
@@ -13,6 +13,7 @@ from manyshot.runner.script import Script
 from manyshot.styles.base import Shown, Subject
 
 DEFAULT_BATCH_SIZE = 50
+_ANSWERS_TO_SIZE = 1000
 _TOKEN_MARGIN = 1.05  # Token counts are estimates.
 
 
@@ -38,12 +39,12 @@ def shape_of(script: Script, meter: Meter, sample: Sequence[Subject]) -> Shape:
     prompt = script.prompt([first])
     prefix = meter.size(prompt.prefix)
     labels = [s.labels for s in script.shown if s.labels] or [(c,) for c in script.task.classes]
-    answers = "".join(map(script.style.sample_answer, labels))
+    answers = "".join(map(script.style.sample_answer, islice(cycle(labels), _ANSWERS_TO_SIZE)))
     return Shape(
         prefix=prefix,
         rest=meter.whole(prompt) - prefix - (alone(first, first) - alone(first)),
         query=(alone(first, *sample) - alone(first)) * (1 / len(sample)),
-        answer_tokens=text_tokens(answers) / len(labels),
+        answer_tokens=text_tokens(answers) / _ANSWERS_TO_SIZE,
     )
 
 

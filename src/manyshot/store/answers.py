@@ -58,7 +58,10 @@ class Answers:
             )
 
     def replies(self) -> list[PastReply]:
-        query = "SELECT json_array_length(items), usage, seconds FROM replies WHERE recipe = ?"
+        query = (
+            "SELECT json_array_length(items), usage, seconds FROM replies"
+            " WHERE recipe = ? ORDER BY rowid"
+        )
         with self._store.reading() as connection:
             return [
                 PastReply(queries, Usage(**json.loads(usage)) if usage else None, seconds)

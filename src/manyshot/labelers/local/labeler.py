@@ -6,8 +6,8 @@ from itertools import chain, compress
 from typing import Any
 
 import numpy as np
-from scipy.cluster.hierarchy import DisjointSet
 
+from manyshot.data.sampling import bound_together
 from manyshot.encoders.encoder import Encoder
 from manyshot.encoders.images import Encoded, count_unencoded, encode_images
 from manyshot.errors import InputError, UnreadableImage
@@ -142,10 +142,7 @@ class LocalPlan:
 
 def _link(examples: Sequence[Example]) -> Indices:
     """Number the examples so that those with the same content or group share a number."""
-    linked = DisjointSet(range(len(examples)))
-    first_with: dict[tuple[str, str], int] = {}
-    for index, example in enumerate(examples):
-        linked.merge(index, first_with.setdefault(("content", example.item.key), index))
-        if example.item.group:
-            linked.merge(index, first_with.setdefault(("group", example.item.group), index))
-    return np.array([linked[index] for index in range(len(examples))], dtype=np.intp)
+    numbers = np.zeros(len(examples), dtype=np.intp)
+    for number, members in enumerate(bound_together(examples)):
+        numbers[members] = number
+    return numbers

@@ -25,12 +25,18 @@ from manyshot.store import Store
 from manyshot.store.notes import Notes
 from manyshot.styles.base import Shown, Subject
 from manyshot.styles.template import TemplateStyle
-from manyshot.task import Example, Item, Question, Task, fingerprint
+from manyshot.task import Example, Item, Labels, Question, Task, fingerprint
 
 logger = logging.getLogger(__name__)
 
 _SAMPLE_SIZE = 100
 _UNEVEN_RATIO = 2
+
+Context = Sequence[tuple[Item, Labels | None]]
+"""Images to show in this order, with or without labels, whatever their balance."""
+
+Subjects = dict[tuple[str, int], Subject | UnreadableImage]
+"""Examples as they are sent, by key and size."""
 
 
 @dataclass
@@ -39,12 +45,11 @@ class PromptedLabeler:
     store: Store
     job: str
     """What the budget is counted against."""
-    context: Sequence[Item] = ()
-    """Images to show before the examples, without labels."""
+    context: Context = ()
     replicate: str | None = None
     """For measurements: answers are then reused only for the same batches in this replicate."""
-    subjects: dict[tuple[str, int], Subject | UnreadableImage] = field(default_factory=dict)
-    """Examples as they are sent, by key and size. Copies of a labeler share them."""
+    subjects: Subjects = field(default_factory=dict)
+    """Shared between labelers, so that a study encodes each example once."""
 
     def __post_init__(self) -> None:
         self.model = choose_model(self.options)
@@ -62,26 +67,29 @@ class PromptedLabeler:
 
     def plan(self, task: Task, examples: Sequence[Example], items: Sequence[Item]) -> PromptedPlan:
         options, profile = self.options, self.model.profile
-        queries = _distinct(items, options.seed)
+        queries = distinct(items, options.seed)
         script = Script(
             task,
             TemplateStyle(os.fspath(options.style), task),
             profile,
             min(options.image_size, profile.max_image_edge or options.image_size),
             options.seed,
-            options.reshuffle,
+            options.reshuffle and bool(examples or self.context),
         )
-        context = filter(None, self._shown_as(script, self.context))
-        script = replace(script, shown=tuple(Shown(subject, None) for subject in context))
+        subjects = iter(self._shown_as(script, [item for item, _ in self.context]))
+        context = tuple(Shown(s, labels) for _, labels in self.context if (s := next(subjects)))
+        script = replace(script, shown=context)
         rounds = self._rounds(script, examples)
         sample = _sample(script, queries) or [_stand_in()]
         fitter = Fitter(script, Meter(profile), rounds, sample, len(queries) or 1)
         shots, batch_size = self._fit(fitter)
         script = fitter.script(shots)
-        _mention_choices(script, len(examples), shots, options)
+        if examples:
+            _mention_choices(script, len(examples), shots, options)
         recipe = self._recipe(script)
         if self.replicate is not None:
-            recipe = fingerprint(recipe, self.replicate, batch_size, [q.key for q in queries])
+            batches = (min(batch_size, len(queries)), [query.key for query in queries])
+            recipe = fingerprint(recipe, self.replicate, batches)
         setup = Setup(options, self.model, self.store, self.job, recipe)
         keep_batches = self.replicate is not None
         return PromptedPlan(setup, fitter, shots, batch_size, items, queries, keep_batches)
@@ -138,7 +146,7 @@ class PromptedLabeler:
         )
 
 
-def _distinct(items: Sequence[Item], seed: int) -> list[Item]:
+def distinct(items: Sequence[Item], seed: int) -> list[Item]:
     """One item for each content, shuffled so that a sorted folder does not group its classes."""
     by_key: dict[str, Item] = {}
     for item in items:

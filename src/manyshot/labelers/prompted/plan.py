@@ -7,7 +7,7 @@ from contextlib import closing
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from manyshot.errors import UnreadableImage
+from manyshot.errors import InputError, UnreadableImage
 from manyshot.labelers.base import Predictions, Progress
 from manyshot.labelers.prompted.advice import dry_run_report, shots_below_the_tier
 from manyshot.options import Options
@@ -25,7 +25,7 @@ from manyshot.runner.gauge import Gauge
 from manyshot.runner.lease import Lease
 from manyshot.runner.live import LiveRun
 from manyshot.store import Store
-from manyshot.store.answers import Answers
+from manyshot.store.answers import Answers, PastReply
 from manyshot.store.ledger import Ledger
 from manyshot.store.notes import Notes
 from manyshot.task import Item, Prediction, Status
@@ -44,6 +44,14 @@ class Setup:
     recipe: str
 
 
+@dataclass(frozen=True)
+class History:
+    """What a recipe's answers took, in whichever runs they were paid for."""
+
+    replies: Sequence[PastReply] = ()
+    dollars: float | None = None
+
+
 class PromptedPlan:
     def __init__(
         self,
@@ -56,6 +64,7 @@ class PromptedPlan:
         keep_batches: bool,
     ) -> None:
         """`queries` are the distinct, readable items in the order of asking."""
+        self.recipe = setup.recipe
         self._setup = setup
         self._fitter = fitter
         self._shots = shots
@@ -65,7 +74,7 @@ class PromptedPlan:
         self._keep_batches = keep_batches
         self._script = fitter.script(shots)
         self._answers = Answers(setup.store, setup.recipe)
-        self._known = {
+        self.known = {
             key: prediction
             for key, prediction in self._answers.load(query.key for query in queries).items()
             if prediction.status.answered or not setup.options.retry_failed
@@ -78,7 +87,7 @@ class PromptedPlan:
         self._workload = Workload(
             setup.model,
             fitter.measure(shots),
-            len(queries) - len(self._known),
+            len(queries) - len(self.known),
             batch_size,
             reusable=not setup.options.reshuffle,
             batch_api=setup.options.batch_api,
@@ -98,6 +107,14 @@ class PromptedPlan:
             facts |= {"budget_usd": account.cap, "budget_used_usd": account.ledger.job_total()}
         return facts
 
+    def history(self) -> History:
+        replies, price = self._answers.replies(), self._setup.model.price
+        if price is None:
+            return History(replies)
+        # The ledger is empty if the price was not known at the time.
+        at_this_price = sum(price.cost(reply.usage) for reply in replies if reply.usage)
+        return History(replies, self._account.ledger.recipe_total() or at_this_price)
+
     def run(self, progress: Progress) -> Predictions:
         positions = defaultdict(list)
         for position, item in enumerate(self._items):
@@ -105,7 +122,7 @@ class PromptedPlan:
                 positions[item.key].append(position)
             except UnreadableImage as error:
                 yield position, Prediction(Status.UNREADABLE, reason=str(error))
-        for key, prediction in self._known.items():
+        for key, prediction in self.known.items():
             yield from ((position, prediction) for position in positions[key])
         with closing(self._ask()) as settled:
             for key, prediction in settled:
@@ -117,8 +134,11 @@ class PromptedPlan:
         submissions = Submissions(setup.store, setup.recipe)
         if not workload.queries and not submissions:
             return
-        if submissions and not setup.options.batch_api:
-            logger.warning("A batch job for these examples is open; --batch-api collects it.")
+        if submissions.jobs.all() and not setup.options.batch_api:
+            raise InputError(
+                "A batch job for this prompt is open, and asking live would pay twice; "
+                "add --batch-api to collect it."
+            )
         if cheaper := shots_below_the_tier(workload, self._fitter, self._shots):
             logger.warning("Prompts this long pay a higher rate; --shots %d would not.", cheaper)
         clerk = Clerk(
@@ -129,7 +149,7 @@ class PromptedPlan:
             setup.store,
             self._answers,
         )
-        queries = {q.key: Query(q) for q in self._queries if q.key not in self._known}
+        queries = {q.key: Query(q) for q in self._queries if q.key not in self.known}
         with closing(connect(setup.model)) as provider:
             if setup.options.batch_api:
                 assert provider.batches, "the labeler refuses --batch-api for other providers"
@@ -175,7 +195,7 @@ class PromptedPlan:
             "examples": sum(shown.labels is not None for shown in self._script.shown),
             "shots": self._shots if asked is None else asked,
             "batch_size": self._batch_size,
-            "reused": len(self._known),
+            "reused": len(self.known),
         }
 
     def _judge_the_cache(self) -> None:

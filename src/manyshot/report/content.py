@@ -1,0 +1,86 @@
+"""What a report holds. Shares are from 0 to 1 everywhere but on the page."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from manyshot.prompt import Picture
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+Row = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Column:
+    key: str
+    heading: str
+    format: Callable[[Any], str] = str
+
+
+@dataclass(frozen=True)
+class Table:
+    """`<name>.csv` gets every key of the rows, and the page only `columns`."""
+
+    name: str
+    rows: Sequence[Row]
+    columns: Sequence[Column]
+
+    def cells(self) -> list[list[str]]:
+        """Headings, then rows, leaving out any column that is empty throughout."""
+        shown = self._shown
+        body = [
+            ["n/a" if (value := row.get(c.key)) is None else c.format(value) for c in shown]
+            for row in self.rows
+        ]
+        return [[column.heading for column in shown], *body]
+
+    def word_columns(self) -> list[bool]:
+        """Which columns of `cells` hold words, and not numbers."""
+        return [column.format is str for column in self._shown]
+
+    @property
+    def _shown(self) -> list[Column]:
+        return [c for c in self.columns if any(row.get(c.key) is not None for row in self.rows)]
+
+
+@dataclass(frozen=True)
+class Plot:
+    """Saved as `<name>.png` and `<name>.svg`."""
+
+    name: str
+    description: str
+    draw: Callable[[Axes], None]
+    inches: tuple[float, float] = (6.4, 4.2)
+
+
+@dataclass(frozen=True)
+class Card:
+    """A thumbnail, or a question's text, with a few lines below it."""
+
+    subject: Picture | str
+    lines: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    text: str = ""
+    plots: Sequence[Plot] = ()
+    tables: Sequence[Table] = ()
+    cards: Sequence[Card] = ()
+
+
+@dataclass(frozen=True)
+class Report:
+    title: str
+    lead: str
+    sections: Sequence[Section]
+    departures: Sequence[str]
+    """From the protocol of the paper."""
+    settings: Mapping[str, Any]
+    data: Sequence[Table] = field(default=())
+    """Written as CSV, but too long for the page."""

@@ -1,0 +1,72 @@
+"""The report of one `eval`."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from manyshot.formats import counted, dollars, percent, whole
+from manyshot.options import Options
+from manyshot.report.content import Column, Report, Section, Table
+from manyshot.report.plots import bars
+from manyshot.report.protocol import departures, recorded_settings
+from manyshot.report.sections import confusion_table, error_sections, metric_name, paper_reference
+from manyshot.stats.metrics import Outcomes
+from manyshot.task import Example, Prediction
+
+_CLASSES_TO_DRAW = 12
+
+
+def evaluation_report(
+    summary: Mapping[str, Any],
+    truth: Sequence[Example],
+    predictions: Sequence[Prediction],
+    outcomes: Outcomes,
+    options: Options,
+    truth_files: Sequence[Path],
+) -> Report:
+    metric, name = outcomes.metric, metric_name(outcomes)
+    how = f", cross-validated in {summary['folds']} folds" if "folds" in summary else ""
+    lead = (
+        f"{name} {percent(summary[metric])} ± {percent(summary['std'])} on "
+        f"{counted(len(truth), 'item')}, with {options.model} and "
+        f"{counted(summary['examples'], 'example')}{how}."
+    )
+    columns = [
+        Column("model", "Model"),
+        Column(metric, name, percent),
+        Column("std", "±", percent),
+        Column("majority_baseline", "Majority baseline", percent),
+        Column("unanswered", "Unanswered", whole),
+        Column("input_tokens", "Input tokens", whole),
+        Column("cost_usd", "Cost of this run", dollars),
+    ]
+    row = {key: value for key, value in summary.items() if not isinstance(value, dict | list)}
+    row["unanswered"] = sum(not prediction.status.answered for prediction in predictions)
+    text = (
+        "± is one standard deviation over 1,000 bootstrap replicates. Unanswered counts as wrong."
+    )
+    sections = [
+        Section("Score and cost", text, tables=[Table("results", [row], columns)]),
+        _recall(summary["recall"]),
+        *error_sections(truth, predictions, outcomes),
+        *paper_reference(truth_files),
+    ]
+    recall = [{"class": name, "recall": value} for name, value in summary["recall"].items()]
+    return Report(
+        "Evaluation",
+        lead,
+        sections,
+        departures(options, [options.model]),
+        recorded_settings(options, [options.model], truth=truth_files, classes=outcomes.classes),
+        [
+            Table("recall", recall, ()),
+            *([] if outcomes.multi_label else [confusion_table(outcomes)]),
+        ],
+    )
+
+
+def _recall(recall: Mapping[str, float]) -> Section:
+    lowest = sorted(recall, key=recall.__getitem__)[:_CLASSES_TO_DRAW]
+    plots = [bars("recall", lowest, [recall[name] for name in lowest], "Recall")] if lowest else []
+    text = f"The lowest {len(lowest)}; recall.csv has all." if len(lowest) < len(recall) else ""
+    return Section("Recall by class", text, plots=plots)

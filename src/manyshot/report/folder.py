@@ -1,0 +1,70 @@
+"""Writing a report's folder, without replacing anything that a report did not put there."""
+
+import base64
+import json
+from collections.abc import Iterable
+from importlib.metadata import version
+from pathlib import Path
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from manyshot.data.cells import replacing, write_table
+from manyshot.data.output import check_writable
+from manyshot.errors import InputError
+from manyshot.report.content import Report
+from manyshot.report.plots import render
+
+FORMAT_VERSION = 1
+PAGE, SETTINGS = "report.html", "settings.json"
+
+
+def check_folder(folder: Path, overwrite: bool, names: Iterable[str] = (PAGE, SETTINGS)) -> None:
+    check_writable(folder)
+    ours = _earlier_files(folder)
+    foreign = [name for name in names if (folder / name).exists() and name not in ours]
+    if foreign and not overwrite:
+        raise InputError(
+            f"{folder / foreign[0]} is not from an earlier report; "
+            "choose another output, or pass --overwrite."
+        )
+
+
+def write_report(report: Report, folder: Path, overwrite: bool) -> Path:
+    """Returns the path of the page."""
+    tables = [*(table for s in report.sections for table in s.tables), *report.data]
+    images = {plot.name: render(plot) for s in report.sections for plot in s.plots}
+    pictures = {
+        f"{name}.{kind}": data
+        for name, rendered in images.items()
+        for kind, data in zip(("png", "svg"), rendered, strict=True)
+    }
+    names = [PAGE, SETTINGS, *pictures, *(f"{table.name}.csv" for table in tables)]
+    check_folder(folder, overwrite, names)
+    for stale in _earlier_files(folder) - {*names}:
+        (folder / stale).unlink(missing_ok=True)
+    settings = {"manyshot": version("manyshot"), **report.settings}
+    with replacing(folder / SETTINGS) as file:
+        json.dump({"version": FORMAT_VERSION, **settings, "files": names}, file, indent=2)
+    for table in tables:
+        keys = list(dict.fromkeys(key for row in table.rows for key in row))
+        rows = ([row.get(key) for key in keys] for row in table.rows)
+        write_table(folder / f"{table.name}.csv", keys, rows)
+    for name, data in pictures.items():
+        with replacing(folder / name) as file:
+            file.buffer.write(data)
+    environment = Environment(
+        loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined
+    )
+    svgs = {name: base64.b64encode(svg).decode() for name, (_, svg) in images.items()}
+    with replacing(folder / PAGE) as file:
+        page = environment.get_template("page.html.jinja")
+        file.write(page.render(report=report, svgs=svgs, settings=settings))
+    return folder / PAGE
+
+
+def _earlier_files(folder: Path) -> set[str]:
+    try:
+        settings = json.loads((folder / SETTINGS).read_bytes())
+        return {Path(name).name for name in settings["files"] if settings["manyshot"]}
+    except (OSError, ValueError, KeyError, TypeError):
+        return set()

@@ -1,0 +1,114 @@
+"""ManyICL's Figure 4: which part of a batch helps a query that has no examples."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import chain
+
+from manyshot.data.sampling import balanced_rounds
+from manyshot.errors import InputError
+from manyshot.formats import percent
+from manyshot.labelers.prompted.context import placeholder_labels, self_labelled
+from manyshot.labelers.prompted.labeler import Context
+from manyshot.options import Options
+from manyshot.report.content import Column, Section, Table
+from manyshot.report.plots import bars
+from manyshot.studies.bench import DONE, Point, Trial
+from manyshot.studies.groups import Setting, find, settings_of, split_by
+from manyshot.studies.study import Findings, Study
+from manyshot.studies.tables import BANDS, MODEL, PAIRED, cost_columns, score_columns
+from manyshot.task import Example, Question, fingerprint
+
+TITLE = "Why does batching help?"
+ARMS = SINGLE, ONE_CLASS, ALL_CLASSES, SELF_LABELLED, BATCHED = (
+    "single query",
+    "unlabelled, one class",
+    "unlabelled, all classes",
+    "self-labelled",
+    "batched queries",
+)
+
+_PAPER_CONTEXT = 49
+
+
+def study_ablation(study: Study) -> Findings:
+    if not study.pool or isinstance(study.pool[0].item.content, Question):
+        raise InputError("The ablation draws its context from --examples, which must be images.")
+    # Every arm gets as many images, or the comparison would be of numbers too.
+    largest_class = max(Counter(name for e in study.pool for name in e.labels).values())
+    size = min(study.request.options.context_size, largest_class)
+    first: list[Trial] = []
+    for model in study.prompted_models():
+        for seed in study.request.seeds:
+            first += _first_stage(study, replace(model, seed=seed, shots=0), size)
+    points = study.bench.run(study.task, first)
+    second = [_self_labelled_arm(study, point) for point in points if not point.trial.is_scored]
+    done = [point for point in points if point.state == DONE and point.trial.is_scored]
+    done += study.run([trial for trial in second if trial])
+    settings = sorted(settings_of(done), key=lambda s: (s["model"], ARMS.index(s["arm"])))
+    return _findings(settings, size, len(study.truth)) if settings else Findings(TITLE, "", [])
+
+
+def _first_stage(study: Study, model: Options, size: int) -> list[Trial]:
+    dealt = list(chain(*balanced_rounds(study.task, study.pool, model.seed)))
+    counts = Counter(name for example in dealt for name in example.labels)
+    chosen = min((n for n in counts if counts[n] >= size), key=lambda n: fingerprint(model.seed, n))
+    alike, mixed = [e for e in dealt if chosen in e.labels][:size], dealt[:size]
+    return [
+        _arm(SINGLE, model, study.truth),
+        _arm(ONE_CLASS, model, study.truth, [(example.item, None) for example in alike]),
+        _arm(ALL_CLASSES, model, study.truth, [(example.item, None) for example in mixed]),
+        replace(_arm("labelling the context", model, mixed), is_scored=False),
+        _arm(BATCHED, model, study.truth, batch_size=size + 1),
+    ]
+
+
+def _self_labelled_arm(study: Study, labelling: Point) -> Trial | None:
+    items = [example.item for example in labelling.trial.tests]
+    trial = _arm(SELF_LABELLED, labelling.trial.options, study.truth)
+    if labelling.state == DONE:
+        return replace(trial, context=self_labelled(items, labelling.predictions))
+    if study.bench.dry_run:
+        return replace(trial, context=placeholder_labels(study.task, items))
+    study.bench.skip(trial, labelling.state, "its context is not labelled")
+    return None
+
+
+def _arm(
+    name: str, model: Options, tests: Sequence[Example], context: Context = (), batch_size: int = 1
+) -> Trial:
+    tags = {"model": model.model, "arm": name, "seed": model.seed}
+    return Trial(tags, replace(model, batch_size=batch_size), tests, context=context)
+
+
+def _findings(settings: Sequence[Setting], size: int, tests: int) -> Findings:
+    name = settings[0].metric_name
+    rows = [s.row() | s.against(find(settings, model=s["model"], arm=SINGLE)) for s in settings]
+    labels = list(split_by(settings, "model", "arm"))
+    plot = bars("ablation", labels, [s.score for s in settings], name, [s.std for s in settings])
+    columns = [MODEL, Column("arm", "Arm"), *score_columns(settings[0]), *PAIRED]
+    best_label, best = max(zip(labels, settings, strict=True), key=lambda pair: pair[1].score)
+    departures = [
+        "The context comes from the examples, whose labels choose it but are never shown. "
+        "One seeded context serves all the queries of an arm.",
+        "A little text stands between the context images, since some servers fuse adjacent ones.",
+    ]
+    if size != _PAPER_CONTEXT or tests <= size:
+        departures.append(
+            f"The context has {size} images and a batch {min(size + 1, tests)} queries, "
+            "where the paper has 49 and 50."
+        )
+    text = (
+        f"Three arms show {size} other images before a single query: of one class, which tells "
+        "the domain; of all classes, which tells the classes; and those with the model's own "
+        f"labels. The last asks {size + 1} queries at once. Differences are in points, from the "
+        f"single query, with paired intervals. {BANDS}"
+    )
+    table = Table("summary", rows, [*columns, *cost_columns(settings)])
+    return Findings(
+        TITLE,
+        f"With no examples, the arm that scored best was “{best_label}”, at {percent(best.score)}.",
+        [Section("The five arms", text, [plot], [table])],
+        departures,
+        settings={"context_size": size},
+    )

@@ -1,0 +1,91 @@
+"""ManyICL's Figure 3: the score against the number of queries in a request."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from manyshot.formats import percent, whole
+from manyshot.options import Options
+from manyshot.report.content import Column, Section, Table
+from manyshot.report.plots import curves
+from manyshot.studies.bench import DONE, UNFINISHED, UNFIT, Trial
+from manyshot.studies.groups import Setting, find, series, settings_of, split_by
+from manyshot.studies.study import Findings, Study
+from manyshot.studies.tables import BANDS, MODEL, PAIRED, SHOTS, cost_columns, score_columns
+
+TITLE = "How many queries a request?"
+
+_SEARCH = "choosing the shots"
+
+
+def study_batching(study: Study, sizes: Sequence[int]) -> Findings:
+    models = study.prompted_models()
+    sizes = sorted({min(size, len(study.truth)) for size in sizes})
+    candidates = study.ladder[1:]
+
+    def sweep(model: Options, regime: str, shots: int) -> list[Trial]:
+        return [
+            trial
+            for size in sizes
+            for trial in study.trials(
+                replace(model, batch_size=size), [shots], regime=regime, batch_size=size
+            )
+        ]
+
+    first = [trial for model in models for trial in sweep(model, "zero-shot", 0)]
+    if len(candidates) == 1:
+        first += [trial for model in models for trial in sweep(model, "many-shot", candidates[0])]
+    else:
+        first += [t for model in models for t in study.trials(model, candidates, regime=_SEARCH)]
+    done = study.run(first)
+    if len(candidates) > 1:
+        best = [(model, _best_shots(study, model)) for model in models]
+        done += study.run([t for m, shots in best if shots for t in sweep(m, "many-shot", shots)])
+    settings = [setting for setting in settings_of(done) if setting["regime"] != _SEARCH]
+    if study.bench.dry_run and len(candidates) > 1:
+        return Findings(
+            TITLE, "The best number of examples is not known yet, so the most is priced.", []
+        )
+    return _findings(settings, len(candidates) > 1, sizes) if settings else Findings(TITLE, "", [])
+
+
+def _best_shots(study: Study, model: Options) -> int | None:
+    search = {"model": model.model, "regime": _SEARCH}.items()
+    points = [p for p in study.bench.points if search <= p.trial.tags.items() and p.state != UNFIT]
+    if study.bench.dry_run:
+        return max((int(point.trial.tags["shots"]) for point in points), default=None)
+    if points and all(point.state == DONE for point in points):
+        return int(max(settings_of(points), key=lambda setting: setting.score)["shots"])
+    trial = Trial({"model": model.model, "regime": "many-shot"}, model, study.truth)
+    study.bench.skip(trial, UNFINISHED if points else UNFIT, "the best shots are not known")
+    return None
+
+
+def _findings(settings: Sequence[Setting], searched: bool, sizes: Sequence[int]) -> Findings:
+    name, groups = settings[0].metric_name, split_by(settings, "model", "regime")
+    rows = [
+        s.row() | s.against(find(group, batch_size=sizes[0]))
+        for group in groups.values()
+        for s in group
+    ]
+    lines = [series(label, g, (s["batch_size"] for s in g)) for label, g in groups.items()]
+    columns = [MODEL, SHOTS, Column("batch_size", "Batch", whole), *score_columns(settings[0])]
+    lead = " ".join(
+        f"{label[0].upper()}{label[1:]}: {percent(g[0].score)} in batches of {g[0]['batch_size']}, "
+        f"{percent(g[-1].score)} in batches of {g[-1]['batch_size']}."
+        for label, g in groups.items()
+    )
+    how = "scored best on the test set, as in the paper" if searched else "was given"
+    return Findings(
+        TITLE,
+        lead,
+        [
+            Section(
+                f"{name} against batch size",
+                f"{BANDS} Differences are in points, from batches of {sizes[0]}, with paired "
+                f"intervals. Many-shot uses the number of examples that {how}.",
+                [curves("batching", lines, "Queries a request", name)],
+                [Table("summary", rows, [*columns, *PAIRED, *cost_columns(settings)])],
+            )
+        ],
+        settings={"batch_size": sizes},
+    )

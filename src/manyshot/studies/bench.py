@@ -1,0 +1,145 @@
+"""Running a study's trials: cheapest first, within one budget, and none of them twice."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from manyshot.errors import BudgetReached, DoesNotFit, InputError, StoreError
+from manyshot.jobs.evaluate import outcomes_of
+from manyshot.jobs.run import Stopper, run_plan
+from manyshot.labelers.base import Labeler, Plan, Progress, is_amount
+from manyshot.labelers.choice import choose_labeler, is_local
+from manyshot.labelers.prompted import PromptedLabeler
+from manyshot.labelers.prompted.labeler import Context, Subjects
+from manyshot.labelers.prompted.plan import History, PromptedPlan
+from manyshot.options import Options
+from manyshot.stats.metrics import Floats, Outcomes
+from manyshot.store import Store
+from manyshot.task import Example, Prediction, Task
+
+DONE, UNFINISHED, UNFIT = "done", "unfinished", "does not fit"
+
+
+@dataclass(frozen=True)
+class Trial:
+    tags: dict[str, Any]
+    """What tells it from the others, as columns of the results."""
+    options: Options
+    tests: Sequence[Example]
+    examples: Sequence[Example] = ()
+    context: Context = ()
+    replicate: str = ""
+    """Trials that differ only in this are sent separately."""
+    is_scored: bool = True
+    """False for a trial that is run for its labels or its timing."""
+
+    @property
+    def name(self) -> str:
+        return ", ".join(f"{key.replace('_', ' ')} {value}" for key, value in self.tags.items())
+
+
+@dataclass
+class Point:
+    """A trial and what came of it. Only one that is `DONE` has predictions and a score."""
+
+    trial: Trial
+    state: str = UNFINISHED
+    reason: str = "not reached"
+    estimate: dict[str, Any] = field(default_factory=dict)
+    facts: dict[str, Any] = field(default_factory=dict)
+    predictions: Sequence[Prediction] = ()
+    history: History = field(default_factory=History)
+    task: Task = field(default_factory=lambda: Task(()))
+
+    @cached_property
+    def outcomes(self) -> Outcomes:
+        return outcomes_of(self.task, self.trial.tests, self.predictions)
+
+    @cached_property
+    def replicates(self) -> Floats:
+        """Every point is resampled alike, so their differences are paired."""
+        return self.outcomes.replicates()
+
+
+class Bench:
+    """On a dry run it only estimates, and every point that fits stays unfinished."""
+
+    def __init__(self, store: Store, job: str, dry_run: bool, progress: Progress) -> None:
+        self.dry_run = dry_run
+        self.points: list[Point] = []
+        self.stopped_by: Stopper | None = None
+        self._store = store
+        self._job = job
+        self._progress = progress
+        self._subjects: Subjects = {}
+        self._local: dict[str, Labeler] = {}
+        self._estimated: set[str] = set()
+        self._broken: dict[str, str] = {}
+        self._halted = False
+
+    def run(self, task: Task, trials: Sequence[Trial]) -> list[Point]:
+        """The points, in the order of the trials."""
+        points = [self._estimate(Point(trial, task=task)) for trial in trials]
+        self.points += points
+        waiting = [point for point in points if point.state == UNFINISHED and not self.dry_run]
+        waiting.sort(key=lambda p: (p.estimate["cost_usd"] or 0, p.estimate.get("input_tokens", 0)))
+        for point in waiting:
+            if reason := self._broken.get(point.trial.options.model):
+                point.reason = reason
+            elif not self._halted:
+                self._measure(point)
+        return points
+
+    def skip(self, trial: Trial, state: str, reason: str) -> Point:
+        """List a trial that cannot be run."""
+        self.points.append(Point(trial, state, reason))
+        return self.points[-1]
+
+    def fitted_shots(self, task: Task, trial: Trial) -> int:
+        """How many shots the trial's model has room for."""
+        return int(self._plan(Point(trial, task=task)).spent()["shots"])
+
+    def _estimate(self, point: Point) -> Point:
+        try:
+            plan = self._plan(point)
+        except DoesNotFit as error:
+            point.state, point.reason = UNFIT, str(error)
+            return point
+        point.estimate = plan.estimate()
+        if isinstance(plan, PromptedPlan):
+            if plan.recipe in self._estimated:  # An earlier trial pays for it.
+                point.estimate |= {k: 0 for k, v in point.estimate.items() if v and is_amount(k)}
+            self._estimated.add(plan.recipe)
+        return point
+
+    def _measure(self, point: Point) -> None:
+        plan = self._plan(point)  # Afresh: an earlier trial may have answered it.
+        run = run_plan(plan, len(point.trial.tests), self._progress, point.trial.name)
+        point.facts, stopper = run.spent, run.stopped_by
+        if stopper is None:
+            point.state, point.reason, point.predictions = DONE, "", run.predictions
+            point.history = plan.history() if isinstance(plan, PromptedPlan) else History(dollars=0)
+            return
+        point.reason = str(stopper) or "interrupted"
+        model = point.trial.options.model
+        if isinstance(stopper, DoesNotFit) or (is_local(model) and isinstance(stopper, InputError)):
+            point.state = UNFIT
+            return
+        self.stopped_by = stopper
+        self._broken[model] = point.reason
+        self._halted = isinstance(stopper, KeyboardInterrupt | BudgetReached | StoreError)
+
+    def _plan(self, point: Point) -> Plan:
+        trial, options = point.trial, point.trial.options
+        labeler: Labeler
+        if not is_local(options.model):
+            labeler = PromptedLabeler(
+                options, self._store, self._job, trial.context, trial.replicate, self._subjects
+            )
+        elif options.model in self._local:
+            labeler = self._local[options.model]
+        else:
+            labeler = choose_labeler(Options(model=options.model), self._store, self._job)
+            self._local[options.model] = labeler
+        return labeler.plan(point.task, trial.examples, [test.item for test in trial.tests])

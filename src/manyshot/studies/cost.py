@@ -1,0 +1,125 @@
+"""ManyICL's Table 3: latency and cost, with and without examples and batching."""
+
+import secrets
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from statistics import fmean
+
+from manyshot.data.sampling import take_shots
+from manyshot.formats import dollars, percent, seconds, whole
+from manyshot.options import Options
+from manyshot.providers.choice import choose_model
+from manyshot.report.content import Column, Row, Section, Table
+from manyshot.report.plots import bars
+from manyshot.runner.fit import DEFAULT_BATCH_SIZE
+from manyshot.studies.bench import Point, Trial
+from manyshot.studies.study import Findings, Study
+from manyshot.studies.tables import EXAMPLES, MODEL
+from manyshot.task import fingerprint
+
+TITLE = "What does a request cost?"
+REQUESTS = 3
+
+_COLUMNS = (
+    MODEL,
+    EXAMPLES,
+    Column("batch_size", "Batch", whole),
+    Column("seconds_per_batch", "Latency a batch", seconds),
+    Column("seconds_per_item", "Latency an item", seconds),
+    Column("tokens_per_item", "Tokens an item", whole),
+    Column("cached_share", "Cached", percent),
+    Column("usd_per_item", "Cost an item", dollars),
+)
+
+
+def study_cost(study: Study) -> Findings:
+    asked = [shots for shots in study.request.shots or () if shots]
+    counts: list[int | None] = [0, *asked] if asked or not study.pool else [0, None]
+    trials = [
+        trial
+        for model in study.prompted_models()
+        for shots in counts
+        for trial in _requests(study, model, shots)
+    ]
+    grouped = defaultdict[object, list[Point]](list)
+    for point in study.run(trials):
+        tags = point.trial.tags
+        grouped[tags["model"], tags["shots"], tags["batch_size"]] += [point] * bool(
+            point.history.replies
+        )
+    rows = [_mean(points) for points in grouped.values() if len(points) == REQUESTS]
+    if not rows:
+        return Findings(TITLE, "", [])
+    several = len(study.request.models) > 1
+    labels = [
+        f"{row['model']}: " * several
+        + f"{row['examples']:,} examples, batch of {row['batch_size']}"
+        for row in rows
+    ]
+    latency = [row["seconds_per_item"] for row in rows]
+    tokens = [row["tokens_per_item"] for row in rows]
+    return Findings(
+        TITLE,
+        f"An item took from {seconds(min(latency))} to {seconds(max(latency))}, "
+        f"and from {whole(min(tokens))} to {whole(max(tokens))} tokens.",
+        [
+            Section(
+                "Latency and cost",
+                f"Each row is the mean of {REQUESTS} requests, sent one at a time for this report "
+                "and never replayed. No cache write is asked for, so a long run costs less an "
+                "item: label --dry-run prices that.",
+                [
+                    bars("latency", labels, latency, "Seconds an item", form="{:.3g}"),
+                    bars("tokens", labels, tokens, "Tokens an item", form="{:,.0f}"),
+                ],
+                [Table("summary", rows, _COLUMNS)],
+            )
+        ],
+        [
+            "The three requests ask about different items, where the paper repeats one request.",
+            "Latency includes the network from wherever this ran. A server may cache by itself.",
+        ],
+    )
+
+
+def _requests(study: Study, model: Options, shots: int | None) -> list[Trial]:
+    tests = sorted(study.truth, key=lambda test: fingerprint(model.seed, test.item.name))
+    full = min(model.batch_size or DEFAULT_BATCH_SIZE, len(tests))
+    if shots is None:
+        everything = Trial({}, replace(model, batch_size=full), tests, study.pool)
+        shots = min(study.bench.fitted_shots(study.task, everything), study.ladder[-1])
+    examples = take_shots(study.task, study.pool, shots, model.seed)
+    trials = []
+    for size in sorted({1, full}):
+        for request in range(REQUESTS):
+            tags = {
+                "model": model.model,
+                "shots": shots,
+                "batch_size": size,
+                "request": request + 1,
+            }
+            batch = [tests[(request * size + offset) % len(tests)] for offset in range(size)]
+            options = replace(model, shots=shots, batch_size=size)
+            nonce = secrets.token_hex(8)
+            trials.append(Trial(tags, options, batch, examples, replicate=nonce, is_scored=False))
+    return trials
+
+
+def _mean(points: Sequence[Point]) -> Row:
+    """Of each point's first reply: any later ones are re-asks, in smaller batches."""
+    replies = [point.history.replies[0] for point in points]
+    usages = [reply.usage for reply in replies if reply.usage]
+    queries = sum(reply.queries for reply in replies)
+    inputs = sum(usage.input_tokens for usage in usages)
+    price = choose_model(points[0].trial.options).price
+    is_priced = len(usages) == len(replies)
+    durations = [reply.seconds or 0 for reply in replies]
+    return {key: value for key, value in points[0].trial.tags.items() if key != "request"} | {
+        "examples": points[0].facts["examples"],
+        "seconds_per_batch": fmean(durations),
+        "seconds_per_item": sum(durations) / queries,
+        "tokens_per_item": (inputs + sum(usage.output_tokens for usage in usages)) / queries,
+        "cached_share": sum(usage.cached_tokens for usage in usages) / max(inputs, 1),
+        "usd_per_item": sum(map(price.cost, usages)) / queries if price and is_priced else None,
+    }

@@ -1,0 +1,79 @@
+"""ManyICL's Figures 2 and 6 and Table 2: the score against the number of examples."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from manyshot.formats import counted, percent, points, whole
+from manyshot.labelers.choice import is_local
+from manyshot.report.content import Column, Row, Section, Table
+from manyshot.report.plots import curves
+from manyshot.report.sections import EFFICIENCY
+from manyshot.studies.groups import Setting, find, series, settings_of, split_by
+from manyshot.studies.study import Findings, Study
+from manyshot.studies.tables import BANDS, EXAMPLES, MODEL, SHOTS, cost_columns, score_columns
+from manyshot.task import Question
+
+TITLE = "How many examples?"
+
+_COLUMNS = (
+    MODEL,
+    Column("zero_shot", "Zero-shot", percent),
+    Column("best", "Best", percent),
+    Column("best_examples", "With examples", whole),
+    Column("gain", "Gain", points),
+    EFFICIENCY,
+)
+
+
+def data_efficiency(examples: Sequence[float], scores: Sequence[float], zero_shot: float) -> float:
+    """The least-squares slope on log10(N + 1) of a line forced through the zero-shot score."""
+    x = [math.log10(count + 1) for count in examples]
+    return sum(a * (y - zero_shot) for a, y in zip(x, scores, strict=True)) / sum(a * a for a in x)
+
+
+def study_shots(study: Study, with_local: bool = True) -> Findings:
+    models = study.models
+    is_text = isinstance(study.truth[0].item.content, Question)
+    if with_local and not is_text and not any(is_local(model.model) for model in models):
+        models.append(replace(models[0], model="local"))
+    settings = settings_of(study.run([t for m in models for t in study.trials(m, study.ladder)]))
+    if not settings:
+        return Findings(TITLE, "", [])
+    by_model, name = split_by(settings, "model"), settings[0].metric_name
+    rows = [_summary(group) for group in by_model.values()]
+    top = max(rows, key=lambda row: row["best"])
+    start = "" if top["zero_shot"] is None else f", from {percent(top['zero_shot'])} with none"
+    lines = [series(model, group, (s.examples for s in group)) for model, group in by_model.items()]
+    columns = [MODEL, SHOTS, EXAMPLES, *score_columns(settings[0]), *cost_columns(settings)]
+    return Findings(
+        TITLE,
+        f"{top['model']} reached {percent(top['best'])} with "
+        f"{counted(round(top['best_examples']), 'example')}{start}, "
+        f"on {counted(len(study.truth), 'test item')}. Best is picked on the test set.",
+        [
+            Section(
+                f"{name} against examples",
+                f"{BANDS} Best is a maximum over the test set, as in the paper, so it flatters. "
+                "Efficiency is the gain in points for ten times the examples: the slope on "
+                "log10(N + 1) of a line through the zero-shot score.",
+                [curves("shots", lines, "Examples, all classes together", name)],
+                [Table("summary", rows, _COLUMNS)],
+            ),
+            Section(
+                "Each setting",
+                "Shots are examples of each class. A seed's smaller sets lie inside its larger.",
+                tables=[Table("curve", [setting.row() for setting in settings], columns)],
+            ),
+        ],
+    )
+
+
+def _summary(curve: Sequence[Setting]) -> Row:
+    zero, best = find(curve, shots=0), max(curve, key=lambda setting: setting.score)
+    row = {"model": best["model"], "zero_shot": zero and zero.score, "best": best.score}
+    row |= {"best_shots": best["shots"], "best_examples": best.examples}
+    if zero is None or len(curve) == 1:
+        return row | {"gain": None, "efficiency": None}
+    slope = data_efficiency([s.examples for s in curve], [s.score for s in curve], zero.score)
+    return row | {"gain": best.score - zero.score, "efficiency": slope}

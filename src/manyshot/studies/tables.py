@@ -1,0 +1,133 @@
+"""The tables and sections that every study's report has."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+from manyshot.data.output import path_from
+from manyshot.formats import dollars, percent, points, whole
+from manyshot.report.content import Column, Row, Section, Table
+from manyshot.report.plots import scatter
+from manyshot.report.sections import confusion_table, error_sections
+from manyshot.studies.bench import DONE, UNFINISHED, Point
+from manyshot.studies.groups import Setting, series, settings_of, split_by
+from manyshot.usage import Usage
+
+MODEL = Column("model", "Model")
+SHOTS = Column("shots", "Shots", whole)
+EXAMPLES = Column("examples", "Examples", whole)
+PAIRED = (
+    Column("difference", "Difference", points),
+    Column("low", "95% from", points),
+    Column("high", "to", points),
+)
+BANDS = "Bands and ± are one standard deviation, over 1,000 bootstrap replicates and the seeds."
+
+
+def score_columns(setting: Setting) -> list[Column]:
+    return [Column(setting.metric, setting.metric_name, percent), Column("std", "±", percent)]
+
+
+def cost_columns(settings: Sequence[Setting]) -> list[Column]:
+    """Only those that say something about these settings."""
+    rows = [setting.row() for setting in settings]
+    columns = [
+        Column("unanswered", "Unanswered", percent),
+        Column("tokens_per_item", "Tokens an item", whole),
+        Column("usd_per_1000", "Cost of 1,000", dollars),
+    ]
+    return [column for column in columns if any(row[column.key] for row in rows)]
+
+
+def result_rows(all_points: Sequence[Point], dry_run: bool = False) -> list[Row]:
+    rows = []
+    for point in all_points:
+        planned = dry_run and bool(point.estimate)
+        row = point.trial.tags | {"state": "planned" if planned else point.state}
+        if planned:
+            row |= {
+                key: point.estimate.get(key, 0) for key in ("requests", "input_tokens", "cost_usd")
+            }
+        elif point.state == DONE:
+            replies = point.history.replies
+            row |= {
+                key: point.facts.get(key) for key in ("examples", "batch_size") if key not in row
+            }
+            row |= {
+                "items": len(point.predictions),
+                point.outcomes.metric: point.outcomes.value(),
+                "std": float(point.replicates.std(ddof=1)),
+                "unanswered": sum(not p.status.answered for p in point.predictions),
+                "requests": len(replies),
+                **asdict(sum((reply.usage for reply in replies if reply.usage), Usage())),
+                "cost_usd": point.history.dollars,
+            }
+        else:
+            row["reason"] = point.reason
+        rows.append(row | {"name": point.trial.name})
+    return rows
+
+
+def result_table(all_points: Sequence[Point]) -> Table:
+    return Table("results", result_rows(all_points), ())
+
+
+def prediction_table(all_points: Sequence[Point], folder: Path) -> Table:
+    items = {test.item for point in all_points for test in point.trial.tests}
+    names = {
+        item: path_from(folder, item.content) if isinstance(item.content, Path) else item.name
+        for item in items
+    }
+    rows = [
+        point.trial.tags
+        | {
+            "item": names[test.item],
+            "truth": ";".join(test.labels),
+            "label": ";".join(said.labels),
+            "confidence": said.confidence and round(said.confidence, 4),
+            "status": said.status.value,
+        }
+        for point in all_points
+        for test, said in zip(point.trial.tests, point.predictions, strict=False)
+    ]
+    return Table("answers", rows, ())
+
+
+def closing_sections(all_points: Sequence[Point]) -> tuple[list[Table], list[Section]]:
+    """What was not scored, cost against score, and the errors of the best point."""
+    data, sections = [], []
+    if unscored := [point for point in all_points if point.state != DONE]:
+        rows = [{"point": p.trial.name, "state": p.state, "reason": p.reason} for p in unscored]
+        columns = [Column("point", "Point"), Column("state", "State"), Column("reason", "Why")]
+        can_resume = any(point.state == UNFINISHED for point in unscored)
+        text = "Running the same command again goes on with what is unfinished." * can_resume
+        sections.append(Section("Not scored", text, tables=[Table("not_scored", rows, columns)]))
+    if scored := [point for point in all_points if point.state == DONE and point.trial.is_scored]:
+        sections.append(_cost_against_score(settings_of(scored)))
+        best = max(scored, key=lambda p: (len(p.predictions), p.outcomes.value()))
+        which = f"For the point that scored best: {best.trial.name}."
+        sections += error_sections(best.trial.tests, best.predictions, best.outcomes, which)
+        data += [] if best.outcomes.multi_label else [confusion_table(best.outcomes)]
+    return data, sections
+
+
+def _cost_against_score(settings: Sequence[Setting]) -> Section:
+    name = settings[0].metric_name
+    title = f"Cost against {name if name != 'Accuracy' else 'accuracy'}"
+    rows = [setting.row() for setting in settings]
+    priced = all(row["usd_per_1000"] is not None for row in rows)
+    key, label = (
+        ("usd_per_1000", "Dollars for 1,000 items")
+        if priced
+        else ("tokens_per_item", "Tokens an item")
+    )
+    if not any(row[key] for row in rows):
+        return Section(title, "Every point was free.")
+    tags = [
+        tag for tag in ("model", "prompt", "arm", "regime") if all(tag in s.tags for s in settings)
+    ]
+    groups = split_by(settings, *tags)
+    dots = [series(label, group, (s.row()[key] for s in group)) for label, group in groups.items()]
+    text = "What each setting cost when it was run, re-asking included."
+    text += "" if priced else " A model has no price, so tokens stand in for dollars."
+    return Section(title, text, plots=[scatter("cost", dots, label, name)])
