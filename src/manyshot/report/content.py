@@ -19,6 +19,7 @@ class Column:
     key: str
     heading: str
     format: Callable[[Any], str] = str
+    only_if_varied: bool = False
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,11 @@ class Table:
 
     @property
     def _shown(self) -> list[Column]:
-        return [c for c in self.columns if any(row.get(c.key) is not None for row in self.rows)]
+        def tells(column: Column) -> bool:
+            values = {row.get(column.key) for row in self.rows}
+            return len(values) > 1 if column.only_if_varied else values != {None}
+
+        return list(filter(tells, self.columns))
 
 
 @dataclass(frozen=True)

@@ -143,7 +143,9 @@ def _mistakes(
         with suppress(UnreadableImage):
             cards.append(_card(test, prediction))
     text = (
-        "A confident mistake is often a wrong label in the truth." if cards else "There are none."
+        "A confident mistake may also be a wrong label in the truth."
+        if cards
+        else "There are none."
     )
     return Section("Most confident mistakes", f"{of} {text}".strip(), cards=cards)
 

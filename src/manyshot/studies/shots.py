@@ -17,7 +17,7 @@ from manyshot.task import Question
 TITLE = "How many examples?"
 
 _COLUMNS = (
-    MODEL,
+    Column("model", "Model"),
     Column("zero_shot", "Zero-shot", percent),
     Column("best", "Best", percent),
     Column("best_examples", "With examples", whole),
@@ -48,7 +48,7 @@ def study_shots(study: Study, with_local: bool = True) -> Findings:
     columns = [MODEL, SHOTS, EXAMPLES, *score_columns(settings[0]), *cost_columns(settings)]
     return Findings(
         TITLE,
-        f"{top['model']} reached {percent(top['best'])} with "
+        f"The best score was {percent(top['best'])}, by {top['model']} with "
         f"{counted(round(top['best_examples']), 'example')}{start}, "
         f"on {counted(len(study.truth), 'test item')}. Best is picked on the test set.",
         [

@@ -13,7 +13,7 @@ from manyshot.studies.bench import DONE, UNFINISHED, Point
 from manyshot.studies.groups import Setting, series, settings_of, split_by
 from manyshot.usage import Usage
 
-MODEL = Column("model", "Model")
+MODEL = Column("model", "Model", only_if_varied=True)
 SHOTS = Column("shots", "Shots", whole)
 EXAMPLES = Column("examples", "Examples", whole)
 PAIRED = (

@@ -1,0 +1,34 @@
+"""The protocol, against real servers. The model is far too small to be right."""
+
+import shutil
+from itertools import islice
+
+import pytest
+
+import manyshot
+from manyshot.jobs.demo import digits
+from tests.real_servers.smolvlm import llama_server, transformers_server
+
+pytestmark = pytest.mark.real_model
+
+
+def label_digits(server, **options):
+    zero, one, *queries = islice((pair for pair in digits() if pair[1][-1] in "01"), 4)
+    model = {"model": f"compatible:{server.model}", "base_url": server.url}
+    return manyshot.label([image for image, _ in queries], [zero, one], **model, **options)
+
+
+def test_a_server_that_answers_in_prose_gives_each_image_an_honest_status():
+    with transformers_server() as server:
+        result = label_digits(server)
+        assert label_digits(server).summary["requests"] == 0
+    assert (result.summary["examples"], result.summary["stopped"]) == (2, None)
+    assert result.summary["input_tokens"] > 4 * 64
+    rows = set(zip(result.table.status, result.table.label, strict=True))
+    assert rows <= {("ok", "digit 0"), ("ok", "digit 1"), ("unanswered", "")}
+
+
+@pytest.mark.skipif(not shutil.which("llama-server"), reason="llama-server is not on PATH")
+def test_a_server_that_enforces_the_schema_answers_every_image():
+    with llama_server() as server:
+        assert label_digits(server, style="json").summary["statuses"] == {"ok": 2}

@@ -1,0 +1,29 @@
+import re
+from pathlib import Path
+
+import pytest
+
+from manyshot.cli.flags import ALL
+from manyshot.options import Options, flag
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text("utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
+
+
+def test_every_option_is_a_flag_and_in_the_manual():
+    manual = (ROOT / "docs/options.md").read_text("utf-8")
+    assert set(ALL) == set(vars(Options()))
+    assert [name for name in ALL if f"`{flag(name)}`" not in manual] == []

@@ -1,0 +1,46 @@
+import ast
+from pathlib import Path
+
+import manyshot
+
+SOURCE = Path(manyshot.__file__).parent
+# From the top down. A module that is not listed is shared vocabulary, below them all.
+LAYERS = [
+    {"__init__", "__main__"},
+    {"cli", "api"},
+    {"studies"},
+    {"jobs"},
+    {"report"},
+    {"labelers"},
+    {"runner", "encoders"},
+    {"styles", "providers", "store"},
+    {"datasets"},
+    {"data", "stats"},
+]
+
+
+def depth(name):
+    return next((depth for depth, names in enumerate(LAYERS) if name in names), len(LAYERS))
+
+
+def imported_by(path):
+    for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+        if isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+        elif isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+
+
+def test_every_package_has_a_layer():
+    assert {path.parent.name for path in SOURCE.glob("*/__init__.py")} <= set().union(*LAYERS)
+
+
+def test_imports_point_down():
+    upward = []
+    for path in SOURCE.rglob("*.py"):
+        own = path.relative_to(SOURCE).parts[0].removesuffix(".py")
+        others = {name.split(".")[1] for name in imported_by(path) if name.startswith("manyshot.")}
+        for other in others - {own}:
+            if depth(other) <= depth(own) and depth(other) < len(LAYERS):
+                upward.append(f"{path.relative_to(SOURCE)} imports {other}")
+    assert not upward
