@@ -43,7 +43,7 @@ def load(tmp_path):
         "a.png,cat\nb.png,dog\n",
         "image,label\n.\\a.png,cat\nimage,label\nb.png,dog\n",
         "image,label\na.png,cat\nb.png,dog\nc.png,\n",
-        ",cat,dog\na.png,1.0,0.0\nb.png,0.0,1.0\n",
+        ",cat,dog\na.png,1.0,0.0\nb.png,0.0,1.00E+00\n",
         "id;cat;dog;note\na.png;TRUE;;blurry\nb.png;0,0;1,0;\n",
     ],
 )
@@ -55,6 +55,7 @@ def test_a_table_reads_the_same_however_it_was_saved(load, text):
     ("text", "cause"),
     [
         ("", "no header"),
+        ("image,label\na.png,\n", "table0.csv has no labelled rows"),
         ("image,size\na.png,big\n", "needs a label column"),
         ("image,label\na.png,cat,dog\n", "line 2: 3 cells"),
         ("image,label\n,cat\n", "line 2: the image cell is empty"),

@@ -22,8 +22,9 @@ class StderrLog(logging.Handler):
 
 
 def printable(text: str) -> str:
-    """Names and replies must not steer the terminal."""
-    return _CONTROL.sub("\ufffd", text)
+    """Names and replies must neither steer the terminal nor exceed what it can show."""
+    encoding = sys.stdout.encoding
+    return _CONTROL.sub("\ufffd", text).encode(encoding, "replace").decode(encoding)
 
 
 def show(summary: Summary, lines: Iterable[str], as_json: bool) -> None:

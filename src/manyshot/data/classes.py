@@ -3,6 +3,7 @@
 import csv
 import difflib
 import os
+import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
@@ -55,7 +56,7 @@ def read_classes(given: Classes) -> dict[str, str]:
     else:
         rows = csv.reader(str(given).splitlines(), skipinitialspace=True)
         pairs = [(name, "") for row in rows for name in row]
-    pairs = [(name.strip(), text.strip()) for name, text in pairs if name.strip()]
+    pairs = [(name.strip(), " ".join(text.split())) for name, text in pairs if name.strip()]
     if repeated := [name for name, count in Counter(n for n, _ in pairs).items() if count > 1]:
         raise InputError(f"The class {repeated[0]!r} is listed twice.")
     if not pairs:
@@ -73,9 +74,9 @@ def _means_a_file(given: StrPath) -> bool:
 
 def _read_class_file(path: Path) -> list[tuple[str, str]]:
     """A table with a name column, or one class a line with its description after a colon."""
-    text = read_text(path)
+    text = re.sub(r"^```.*", "", read_text(path), flags=re.MULTILINE)  # Pasted from a chat.
     readings = [split_rows(text, separator, path) for separator in SEPARATORS]
-    if tables := [pairs for rows in readings if (pairs := _under_header(rows))]:
+    if tables := [pairs for rows in readings if (pairs := _under_header(rows)) is not None]:
         return max(tables, key=lambda pairs: sum(bool(description) for _, description in pairs))
     if path.suffix.lower() in (".csv", ".tsv"):
         rows = max(readings, key=lambda rows: sum(len(cells) > 1 for _, cells in rows))
@@ -88,8 +89,8 @@ def _read_class_file(path: Path) -> list[tuple[str, str]]:
     return [line.partition(": ")[::2] for line in lines]
 
 
-def _under_header(rows: Rows) -> list[tuple[str, str]]:
-    headed = []
+def _under_header(rows: Rows) -> list[tuple[str, str]] | None:
+    headed = None
     for index, (_, cells) in enumerate(rows[:10]):
         header = [squash(cell) for cell in cells]
         name = next((header.index(h) for h in _NAME_HEADINGS if h in header), None)

@@ -39,6 +39,8 @@ def define_task(
         classes = max((question.letters for question in questions), key=len)
     else:
         classes = tuple(described) or _classes_in(examples or truth, multi_label)
+    if not classes and (sets := examples or truth):
+        raise InputError(f"{sets[0].name} has no labelled rows.")
     if not classes:
         raise InputError("There are no classes; give --examples, --classes or both.")
     if len(classes) == 1 and not (multi_label or options.allow_unknown):

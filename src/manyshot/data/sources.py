@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 import os
-import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -26,8 +25,7 @@ Source = Any
 from class name to images."""
 
 _NOT_CLASSES = ("image", "group", "status", "source", "confidence", "calibrated")
-_PRESENT = re.compile(r"1([.,]0*)?|true|yes", re.IGNORECASE)
-_ABSENT = re.compile(r"(0([.,]0*)?|false|no)?", re.IGNORECASE)
+_MARKS = {"true": 1, "yes": 1, "false": 0, "no": 0, "": 0}
 
 
 @dataclass(frozen=True)
@@ -161,7 +159,7 @@ def _labelled_table(table: Table) -> Labelled:
     for index, row in enumerate(table.rows):
         item, place = _row_item(table, index), table.place(index)
         if class_columns:
-            names = tuple(name for name in class_columns if _PRESENT.fullmatch(row[name]))
+            names = tuple(name for name in class_columns if _mark(row[name]))
         elif row["label"] and isinstance(item.content, Question):
             names = (answer_letter(item.content, row["label"], place),)
         else:
@@ -178,13 +176,11 @@ def _class_columns(table: Table) -> list[str]:
     classes = []
     for name in (column for column in table.columns if column not in _NOT_CLASSES):
         cells = [row[name] for row in table.rows]
-        odd = [
-            i for i, c in enumerate(cells) if not (_PRESENT.fullmatch(c) or _ABSENT.fullmatch(c))
-        ]
+        odd = [i for i, cell in enumerate(cells) if _mark(cell) not in (0, 1)]
         filled = sum(map(bool, cells))
         if not odd and filled:
             classes.append(name)
-        elif odd and (len(odd) <= filled / 5 or all(cells[i] in ("-1", "-1.0") for i in odd)):
+        elif odd and (len(odd) <= filled / 4 or all(_mark(cells[i]) == -1 for i in odd)):
             raise InputError(
                 f"{table.place(odd[0])}: the column {name!r} holds {cells[odd[0]]!r}, not 0 or 1."
             )
@@ -194,3 +190,10 @@ def _class_columns(table: Table) -> list[str]:
             f"it has {', '.join(table.columns)}."
         )
     return classes
+
+
+def _mark(cell: str) -> float | None:
+    try:
+        return float(_MARKS.get(cell.lower(), cell.replace(",", ".")))
+    except ValueError:
+        return None
