@@ -5,15 +5,12 @@ import math
 import secrets
 import time
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import astuple, dataclass, field
 from functools import partial
 from http import HTTPStatus
 from typing import Any
 
 from manyshot.errors import BudgetReached, ManyshotError, ModelError
-from manyshot.prompt import Picture
 from manyshot.providers.base import BatchJobs, Fault, Request, RequestFailed
 from manyshot.providers.endpoint import HttpFailure
 from manyshot.providers.prices import BATCH_DISCOUNT
@@ -21,8 +18,7 @@ from manyshot.runner.account import Ticket
 from manyshot.runner.backlog import Backlog, Query
 from manyshot.runner.clerk import Clerk, Outcome, Settled
 from manyshot.runner.pace import patiently
-from manyshot.store import Store
-from manyshot.store.notes import Notes
+from manyshot.runner.submissions import Submissions
 from manyshot.task import Question
 from manyshot.usage import Usage
 
@@ -30,8 +26,6 @@ logger = logging.getLogger(__name__)
 
 FIRST_POLL_SECONDS = 1.0
 _LONGEST_POLL_SECONDS = 60
-_LONGEST_JOB_SECONDS = 26 * 3600
-_UPLOAD_THREADS = 4
 
 
 @dataclass
@@ -48,17 +42,6 @@ class _Draft:
         return f"{self.tag}-{len(self.lines)}"
 
 
-class Submissions:
-    """The jobs and uploads that a recipe has with a provider."""
-
-    def __init__(self, store: Store, recipe: str) -> None:
-        self.jobs = Notes(store, f"batch-jobs:{recipe}")
-        self.uploads = Notes(store, f"batch-uploads:{recipe}")
-
-    def __bool__(self) -> bool:
-        return bool(self.jobs.all() or self.uploads.all())
-
-
 class DeferredRun:
     def __init__(
         self, clerk: Clerk, api: BatchJobs, submissions: Submissions, give_up_lost: bool
@@ -67,7 +50,7 @@ class DeferredRun:
         self._clerk = clerk
         self._api = api
         self._jobs = submissions.jobs
-        self._uploads = submissions.uploads
+        self._submissions = submissions
         self._submitted: dict[str, Query] = {}
         self._most_queued = math.inf
 
@@ -91,19 +74,20 @@ class DeferredRun:
                         raise
                 yield from self._collect_all(backlog)
         except RequestFailed as failure:
-            self._delete_uploads()
+            self._submissions.delete_uploads(self._api)
             raise ModelError(str(failure)) from failure
         except ManyshotError:
-            self._delete_uploads()
+            self._submissions.delete_uploads(self._api)
             raise
-        self._delete_uploads()
+        self._submissions.delete_uploads(self._api)
 
     def _submit_all(self, backlog: Backlog) -> Settled:
         draft, handles, room = _Draft(), None, self._most_queued
         try:
             while room and (prepared := (yield from self._clerk.next_request(backlog))):
                 batch, request = prepared
-                handles = self._upload_examples() if handles is None else handles
+                if handles is None:
+                    handles = self._submissions.upload(self._api, self._clerk.script.pictures)
                 line = self._api.line(draft.next_id, request, handles)
                 too_full = draft.size + len(line) + 1 > self._api.max_bytes
                 if too_full or len(draft.lines) == self._api.max_requests:
@@ -249,35 +233,3 @@ class DeferredRun:
             raise ModelError(f"{gone}; --retry-failed sends its requests again.")
         lost = RequestFailed(Fault.TRANSIENT, f"{gone}.", maybe_billed=True)
         return dict.fromkeys(job["requests"], lost)
-
-    def _upload_examples(self) -> dict[str, str]:
-        """Handles by picture key. Only what is not already up there is uploaded."""
-        oldest = time.time() - (self._api.upload_seconds - _LONGEST_JOB_SECONDS)
-        noted = self._uploads.all().items()
-        handles = {note["picture"]: handle for handle, note in noted if note["time"] > oldest}
-        subjects = (shown.subject for shown in self._clerk.script.shown)
-        missing = {s.key: s for s in subjects if isinstance(s, Picture) and s.key not in handles}
-
-        def upload(picture: Picture) -> str:
-            handle = patiently(lambda: self._api.upload(picture))
-            self._uploads.put(handle, {"picture": picture.key, "time": time.time()})
-            return handle
-
-        if missing:
-            logger.info("Uploading %d examples.", len(missing))
-        with ThreadPoolExecutor(_UPLOAD_THREADS) as pool:
-            return handles | dict(zip(missing, pool.map(upload, missing.values()), strict=True))
-
-    def _delete_uploads(self) -> None:
-        def delete(handle: str) -> None:
-            patiently(lambda: self._api.delete_upload(handle))
-            self._uploads.delete(handle)
-
-        if self._jobs.all():
-            return
-        with suppress(ModelError, RequestFailed), ThreadPoolExecutor(_UPLOAD_THREADS) as pool:
-            list(pool.map(delete, self._uploads.all()))
-        if left := len(self._uploads.all()):
-            logger.warning(
-                "%d uploads are still with the provider; run again to delete them.", left
-            )

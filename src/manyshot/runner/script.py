@@ -9,7 +9,7 @@ from functools import cached_property
 
 from manyshot.data.pictures import to_picture
 from manyshot.errors import UnreadableImage
-from manyshot.prompt import Prompt
+from manyshot.prompt import Picture, Prompt
 from manyshot.providers.profile import Profile
 from manyshot.styles.base import Shown, Style, Subject
 from manyshot.task import Item, Question, Task, fingerprint
@@ -38,6 +38,11 @@ class Script:
             salt = [query.key for query in queries]
             random.Random(fingerprint(self.seed, salt)).shuffle(shown)
         return self.style.write(shown, queries)
+
+    @property
+    def pictures(self) -> list[Picture]:
+        """Those that every request shows."""
+        return [shown.subject for shown in self.shown if isinstance(shown.subject, Picture)]
 
     def to_subjects(self, items: Sequence[Item]) -> list[Subject | UnreadableImage]:
         with ThreadPoolExecutor(_DECODING_THREADS) as pool:

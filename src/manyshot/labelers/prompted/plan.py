@@ -18,12 +18,13 @@ from manyshot.providers.model import Model
 from manyshot.runner.account import Account
 from manyshot.runner.backlog import Backlog, Query
 from manyshot.runner.clerk import Clerk, Settled
-from manyshot.runner.deferred import DeferredRun, Submissions
+from manyshot.runner.deferred import DeferredRun
 from manyshot.runner.fit import Fitter
 from manyshot.runner.forecast import Workload
 from manyshot.runner.gauge import Gauge
 from manyshot.runner.lease import Lease
 from manyshot.runner.live import LiveRun
+from manyshot.runner.submissions import Submissions
 from manyshot.store import Store
 from manyshot.store.answers import Answers, PastReply
 from manyshot.store.ledger import Ledger
