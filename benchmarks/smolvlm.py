@@ -57,7 +57,10 @@ def main():
         start_server, command, each, flags = RUNS[name]
         truth = write_subset(output / f"truth{each}.csv", truth_of(folder).items(), each)
         with start_server() as server:
-            model = ["--model", f"compatible:{server.model}", "--base-url", server.url]
+            # With room to reason, this model rambles for minutes.
+            spec, models = f"compatible:{server.model}", output / "models.toml"
+            models.write_text(f"[models.smolvlm]\nmodel = {spec!r}\nreasoning_tokens = 0\n")
+            model = ["--model", "smolvlm", "--models", models, "--base-url", server.url]
             summary = manyshot(*command, truth, "-e", examples, "-o", output / name, *model, *flags)
         shown = ("statuses", "accuracy", "requests", "results")
         print(name, {key: summary[key] for key in shown if key in summary}, flush=True)

@@ -43,7 +43,7 @@ def test_a_failure_never_replaces_an_answer(tmp_path):
 def test_runs_that_share_a_store_share_one_cap(tmp_path):
     def spend(_):
         with Store(tmp_path) as store:
-            return sum(Ledger(store, "job", "r").commit(1, cap=25) is not None for _ in range(10))
+            return sum(Ledger(store, "job").commit(1, cap=25) is not None for _ in range(10))
 
     with ThreadPoolExecutor(4) as pool:
         assert sum(pool.map(spend, range(4))) == 25

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
-from manyshot.data.sources import Source
+from manyshot.data.sources import Source, is_frame
 from manyshot.jobs.evaluate import evaluate_job
 from manyshot.jobs.label import label_job
 from manyshot.jobs.result import Result
@@ -35,9 +35,12 @@ def label(
         >>> result.table[result.table.confidence < 0.8]  # doctest: +SKIP
     """
     with _progress(progress) as report:
-        return label_job(
+        result = label_job(
             _reusable(images), _reusable(examples), _path(output), Options.named(options), report
         )
+    if is_frame(images) and len(images) == len(result.table):
+        result.table.index = images.index  # So that its columns can be assigned back.
+    return result
 
 
 def evaluate(

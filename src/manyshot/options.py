@@ -70,19 +70,33 @@ class Options:
         return cls(**{name: value for name, value in given.items() if value is not None})
 
     def __post_init__(self) -> None:
+        self._check_numbers()
+        for field in fields(self):
+            if field.type in (bool, bool | None) and getattr(self, field.name) not in (
+                True,
+                False,
+                None,
+            ):
+                raise InputError(f"The option {field.name} must be True or False.")
+        if self.context not in (None, *_CONTEXTS):
+            raise InputError(f"--context must be {' or '.join(_CONTEXTS)}.")
+        if not self.timeout:
+            raise InputError("--timeout must be a number of seconds above 0.")
+
+    def _check_numbers(self) -> None:
+        """NumPy's numbers become Python's, which JSON can hold."""
         for name, least in _LEAST.items():
             if (value := getattr(self, name)) is None:
                 continue
             if not isinstance(value, Integral) or int(value) < least:
                 raise InputError(f"{flag(name)} must be a whole number, {least} or more.")
-            object.__setattr__(self, name, int(value))  # NumPy's integers are not JSON.
-        budget: object = self.budget
-        if budget is not None and not (isinstance(budget, Real) and 0 <= float(budget) < math.inf):
-            raise InputError("--budget must be an amount in dollars, 0 or more.")
-        if self.context not in (None, *_CONTEXTS):
-            raise InputError(f"--context must be {' or '.join(_CONTEXTS)}.")
-        if not 0 < self.timeout < math.inf:
-            raise InputError("--timeout must be a number of seconds above 0.")
+            object.__setattr__(self, name, int(value))
+        for name in ("budget", "timeout"):
+            if (value := getattr(self, name)) is None:
+                continue
+            if not isinstance(value, Real) or not 0 <= float(value) < math.inf:
+                raise InputError(f"{flag(name)} must be a number, 0 or more.")
+            object.__setattr__(self, name, float(value))
 
 
 def flag(name: str) -> str:

@@ -1,6 +1,7 @@
 import subprocess
 import sys
 
+import pandas as pd
 import pytest
 
 import manyshot
@@ -84,6 +85,18 @@ def test_nothing_is_lost_without_overwrite(pets, run, arguments, cause):
     assert cause in run(*arguments).err
     assert (pets.root / arguments[-1]).read_text() == before
     assert run(*arguments, "--overwrite").code == 0
+
+
+def test_a_table_with_its_own_source_column_is_not_taken_for_an_output(run):
+    write_rows("mine.csv", [("image", "label", "source"), ("images/0.png", "cat", "field trip")])
+    assert "not an earlier output" in run(*LABEL, "-o", "mine.csv").err
+
+
+def test_the_result_lines_up_with_a_data_frame(pets):
+    frame = pd.read_csv(pets.truth).iloc[5:8]
+    with pets.served():
+        table = manyshot.label(frame, pets.examples, **pets.model).table
+    assert (table.label == frame.label).all()
 
 
 def test_a_run_that_gets_nowhere_leaves_the_last_output(pets, cli):

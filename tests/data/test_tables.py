@@ -1,3 +1,4 @@
+import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import given, settings
@@ -101,6 +102,33 @@ def test_an_output_fed_back_gives_only_ok_rows_and_yields_to_people(load):
         "image,label,status,source\na.png,dog,ok,local\nb.png,dog,ok,local\nc.png,,pending,local"
     )
     assert load("image,label\na.png,cat\n", output) == {"a": "cat", "b": "dog"}
+
+
+def test_a_failed_row_that_a_person_filled_in_counts(load):
+    text = "image,label,status,source\na.png,cat,unanswered,human\nb.png,dog,unknown,Human"
+    assert load(text) == {"a": "cat", "b": "dog"}
+
+
+def test_python_values_are_read_as_meant():
+    images = [speckled(number) for number in range(3)]
+
+    def labels(source):
+        sets = read_labelled(source)
+        return [e.labels for e in examples_for(define_task(Options(), sets), sets)]
+
+    assert labels(pd.DataFrame({"image": images, "label": [0, 1, None]})) == [("0",), ("1",)]
+    assert labels([[images[0], 0], (images[1], np.int8(1)), (images[2], np.nan)]) == [
+        ("0",),
+        ("1",),
+    ]
+    assert labels([(images[0], np.array(["a", "b"]))]) == [("a", "b")]
+    assert list(read_classes(set("edcba"))) == list("abcde")
+
+
+def test_medmcqa_answers_counted_from_zero_are_refused(tmp_path):
+    (tmp_path / "exam.jsonl").write_text('{"question": "?", "opa": "x", "opb": "y", "cop": 0}')
+    with pytest.raises(InputError, match="count it from 1"):
+        read_labelled(tmp_path / "exam.jsonl")
 
 
 def test_a_bare_name_is_also_looked_for_in_images(tmp_path):

@@ -242,3 +242,21 @@ def test_a_key_never_goes_to_the_base_url_of_another_provider(pets, study):
         finished = study(pets, "shots", "--model=anthropic:claude-haiku-5-5")
     assert (finished.code, server.calls) == (2, [])
     assert "fits one provider" in finished.err
+
+
+def test_a_points_cost_is_its_own_replies_at_todays_price(pets, study):
+    with pets.served() as server:
+        flags = ("--shots=1,2", "--no-local", "--budget=1")
+        first = study(pets, "shots", *flags).json["points"]
+        dearer = study(pets, "shots", *flags, "--price=in=20,cached=1,out=100").json["points"]
+    assert len(server.calls) == 2 + 3
+    assert [p["cost_usd"] for p in first] == pytest.approx([c.cost for c in server.calls[2:]])
+    assert dearer[0]["cost_usd"] == pytest.approx(10 * first[0]["cost_usd"])
+
+
+def test_a_batch_size_that_had_to_vary_is_a_listed_departure(pets, study):
+    with pets.served("openai"):
+        (pets.root / "m.toml").write_text(f"[models.{pets.model['model']!r}]\nmax_images = 14")
+        study(pets, "shots", "--no-local", "--models=m.toml")
+    assert [row["batch_size"] for row in read_rows("out/curve.csv")] == ["12", "11", "8", "5"]
+    assert "Batches ranged from 5 to 12" in (pets.root / "out/report.html").read_text()

@@ -33,7 +33,9 @@ def test_a_report_replaces_only_its_own_files(pets, cli):
     with pets.served():
         assert cli(*EVAL, *pets.flags).code == 0
         (pets.root / "out/notes.txt").write_text("mine")
+        (pets.root / "out/by_class.csv").write_text("mine")
         assert cli(*EVAL, *pets.flags, "--multi-label").code == 0
+        assert next(pets.root.glob("out/by_class-yours-*.csv")).read_text() == "mine"
         assert (pets.root / "out/notes.txt").exists()
         assert not (pets.root / "out/confusion.png").exists()
         (pets.root / "out/settings.json").write_text("mine")

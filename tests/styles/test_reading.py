@@ -20,7 +20,7 @@ def read(text, count=2, cut_off=False, question=None, **task):
         "2|C|10\n1|forest|90",
         "Sure!\n```\nImage 1 | **Forest**. | 90%\r\n2|'c'|\n```",
         "| id | label | confidence |\n|---|---|---|\n| 1 | forest | 90 |\n| 2 | C | 10 |",
-        "1|forest|90\n1|FOREST|80\n2|C\n3|forest road|90",
+        "1|forest|90\n1|FOREST|80\n2|C\n99|forest road|90",
         '{"answers": [{"id": 2, "label": "C", "confidence": 1}, {"id": "1", "label": "forest"}]}',
         "**Answer Choice 2:** [C]\nConfidence Score 2: 0.1\nAnswer Choice 1: forest",
     ],
@@ -58,7 +58,15 @@ def test_the_stump_of_a_cut_off_reply_is_no_answer(text):
 
 
 @pytest.mark.parametrize(
-    "text", ["forest\nC", "1|forest|90\n1|C|90", "0|forest|90\n1|C|90", "Answer Choice: C", ""]
+    "text",
+    [
+        "forest\nC",
+        "1|forest|90\n1|C|90",
+        "0|forest|90\n1|C|90",
+        "1|C|9\n2|C|9\n3|forest|9",
+        "Answer Choice: C",
+        "",
+    ],
 )
 def test_an_answer_that_could_belong_to_another_image_is_dropped(text):
     assert read(text) == {}
@@ -71,7 +79,15 @@ def test_a_lone_query_needs_no_id_but_still_a_whole_name():
 
 @pytest.mark.parametrize(
     ("said", "confidence"),
-    [("90", 0.9), ("1", 0.01), ("0.9", 0.9), ("87.5%", 0.875), ("250", None), ("high", None)],
+    [
+        ("90", 0.9),
+        ("1", 0.01),
+        ("0.9", 0.9),
+        ("87.5%", 0.875),
+        ("250", None),
+        ("high", None),
+        ("-5", None),
+    ],
 )
 def test_confidence_is_a_fraction_or_nothing(said, confidence):
     answer = TemplateStyle("compact", Task(CLASSES)).read(f"1|C|{said}", [None], False)[0]

@@ -85,11 +85,18 @@ def bench_lines(s: Summary) -> Iterator[str]:
     for point in s["points"]:
         if "reason" in point:
             yield f"Not scored, {point['state']}: {point['name']} ({point['reason'].rstrip('.')})."
+    if s["failures"]:
+        yield "Counted as wrong, over all the points:"
+        yield from _failures(s)
     if s["requests"] or s["dry_run"]:
         share = s["cached_tokens"] / max(s["input_tokens"], 1)
         yield f"{_tokens(s | {'cached_share': share})}{_priced(s)}"
     if s.get("cost_usd_without_cache"):
         yield f"If the cache never hits: {dollars(s['cost_usd_without_cache'])}."
+
+
+def _failures(s: Summary) -> Iterator[str]:
+    return (f"  {f['count']:,} {f['status']}: {f['reason']}" for f in s.get("failures", ()))
 
 
 def _priced(s: Summary) -> str:
@@ -103,8 +110,7 @@ def _outcome(s: Summary) -> Iterator[str]:
     yield headline + "."
     if others := [f"{n:,} {status}" for status, n in s["statuses"].items() if status != "ok"]:
         yield f"Not labelled: {', '.join(others)}."
-    for failure in s.get("failures", ()):
-        yield f"  {failure['count']:,} {failure['status']}: {failure['reason']}"
+    yield from _failures(s)
     if s.get("forced_choice") and s["labelled"]:
         yield "Every image was forced into a class; --allow-unknown lets none fit."
     if s.get("mean_confidence") is not None:

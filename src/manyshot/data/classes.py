@@ -6,7 +6,7 @@ import os
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
 from pathlib import Path
 
 from manyshot.data.cells import Rows, read_text, split_rows
@@ -50,7 +50,8 @@ def read_classes(given: Classes) -> dict[str, str]:
     if isinstance(given, Mapping):
         pairs = [(str(name), str(text or "")) for name, text in given.items()]
     elif not isinstance(given, str | os.PathLike):
-        pairs = [(str(name), "") for name in given]
+        names = list(map(str, given))  # A set's order changes from run to run.
+        pairs = [(name, "") for name in (sorted(names) if isinstance(given, Set) else names)]
     elif _means_a_file(given):
         pairs = _read_class_file(Path(given).expanduser())
     else:

@@ -104,6 +104,8 @@ def _loss_by_replacing(path: Path, items: Sequence[Item], inputs: Sequence[Path]
         return "exists and is not an earlier output"
     if any(item.columns.get("source", "").lower() in ("", HUMAN) for item in listed):
         return "holds human labels"
+    if not all(item.columns.keys() >= {*COLUMNS} for item in listed):
+        return "exists and is not an earlier output"
     covered = {whereabouts(item) for item in items}
     in_memory = {item.name for item in items if not isinstance(item.content, Path)}
     lost = [

@@ -15,6 +15,8 @@ def with_choice_columns(record: Mapping[Any, Any]) -> Mapping[Any, Any]:
         answer = record.get("answer_idx", record.get("label"))
         return {"question": record["question"], **record["options"], "label": answer}
     if "question" in record and "opa" in record:
+        if record.get("cop") == 0:
+            raise InputError("A MedMCQA record has cop 0, but the original files count it from 1.")
         choices = {letter: record.get(f"op{letter.lower()}") for letter in "ABCD"}
         answer = dict(enumerate("ABCD", 1)).get(record.get("cop", 0))
         return {"question": record["question"], **choices, "label": answer}

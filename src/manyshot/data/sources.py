@@ -12,9 +12,9 @@ from typing import Any
 
 from PIL import Image
 
-from manyshot.data.listing import find_images
+from manyshot.data.listing import find_images, visible_entries
 from manyshot.data.questions import answer_letter, read_question
-from manyshot.data.tables import TABLE_SUFFIXES, Table, read_table, table_from_frame
+from manyshot.data.tables import TABLE_SUFFIXES, Table, as_names, read_table, table_from_frame
 from manyshot.errors import InputError
 from manyshot.task import HUMAN, Item, Question, Status
 
@@ -66,13 +66,13 @@ def read_items(source: Source) -> list[Item]:
 
 def read_labelled(source: Source) -> list[Labelled]:
     sets, given = [], Labelled("the given examples")
-    for one in _each(source):
+    for one in _each(source, pairs=True):
         if (table := _as_table(one)) is not None:
             sets.append(_labelled_table(table))
         elif isinstance(one, Path) and one.is_dir():
             sets.append(_class_folders(one))
         elif isinstance(one, Mapping):
-            given.declared += map(str, one)
+            given.declared += (name for label in one for name in as_names(label))
             given.rows += (row for name in one for row in _pair(one[name], name))
         elif isinstance(one, tuple):
             given.rows += _pair(*one)
@@ -84,30 +84,30 @@ def read_labelled(source: Source) -> list[Labelled]:
 
 
 def source_files(source: Source) -> list[Path]:
-    return [one for one in _each(source) if isinstance(one, Path) and one.is_file()]
+    return [one for one in _each(source, pairs=True) if isinstance(one, Path) and one.is_file()]
 
 
-def _each(source: Source, nested: bool = False) -> Iterator[Any]:
+def _each(source: Source, pairs: bool = False, nested: bool = False) -> Iterator[Any]:
     if isinstance(source, str | os.PathLike):
         path = Path(source).expanduser()
         if not os.fspath(source) or not os.path.lexists(path):
             raise InputError(f"There is no file or folder at {os.fspath(source) or repr('')}.")
         yield path
-    elif nested and isinstance(source, tuple) and len(source) == 2:
-        yield source
+    elif nested and isinstance(source, tuple | list) and len(source) == 2 and pairs:
+        yield tuple(source)
     elif isinstance(source, Iterable) and not _is_single(source):
         for one in source:
-            yield from _each(one, nested=True)
+            yield from _each(one, pairs, nested=True)
     elif source is not None:
         yield source
 
 
 def _is_single(source: object) -> bool:
     is_pixels = getattr(source, "dtype", None) is not None and getattr(source, "ndim", 0) > 1
-    return is_pixels or isinstance(source, Mapping | bytes) or _is_frame(source)
+    return is_pixels or isinstance(source, Mapping | bytes) or is_frame(source)
 
 
-def _is_frame(source: object) -> bool:
+def is_frame(source: object) -> bool:
     pandas = sys.modules.get("pandas")
     return pandas is not None and isinstance(source, pandas.DataFrame)
 
@@ -115,13 +115,11 @@ def _is_frame(source: object) -> bool:
 def _as_table(source: Any) -> Table | None:
     if isinstance(source, Path) and source.suffix.lower() in TABLE_SUFFIXES and not source.is_dir():
         return read_table(source)
-    return table_from_frame(source) if _is_frame(source) else None
+    return table_from_frame(source) if is_frame(source) else None
 
 
 def _pair(images: Source, label: Any) -> list[Marked]:
-    several = isinstance(label, list | tuple | set | frozenset)
-    names = tuple(map(str, label)) if several else (str(label),)
-    return [Marked(item, names, item.name) for item in read_items(images)]
+    return [Marked(item, as_names(label), item.name) for item in read_items(images)]
 
 
 def _class_folders(folder: Path) -> Labelled:
@@ -137,6 +135,11 @@ def _class_folders(folder: Path) -> Labelled:
     if loose:
         logger.warning("Left out %d images that lie in %s outside any class folder.", loose, folder)
     found.declared = list(dict.fromkeys(row.names[0] for row in found.rows))
+    empty = [
+        e for e in visible_entries(folder) if e.is_dir() and e.name.strip() not in found.declared
+    ]
+    if empty:
+        logger.warning("%s has no images, so it is a class only if --classes lists it.", empty[0])
     return found
 
 
@@ -166,8 +169,17 @@ def _labelled_table(table: Table) -> Labelled:
             names = (row["label"],) if row["label"] else ()
         source = row.get("source", "")
         status = Status((is_output and row.get("status", "").lower()) or Status.OK)
+        if names and source.lower() == HUMAN:  # A failed row that a person has filled in.
+            status = Status.OK
         source = HUMAN if source.lower() in ("", HUMAN) else source
         found.rows.append(Marked(item, names, place, source, status, joined=not class_columns))
+    models = [row.source for row in found.rows if row.source != HUMAN]
+    if models and "status" not in table.columns:
+        logger.warning(
+            "%s gives %r as a source, so %d rows count as model-labelled; "
+            "if people labelled them, rename that column.",
+            *(table.name, models[0], len(models)),
+        )
     return found
 
 

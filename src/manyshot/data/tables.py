@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import re
 from collections import Counter
@@ -77,6 +78,9 @@ def read_table(path: Path) -> Table:
 def table_from_frame(frame: DataFrame) -> Table:
     if frame.index.dtype.kind not in "iu" and _first_heading(frame.columns, "image") is None:
         frame = frame.rename_axis("image").reset_index()
+    # One missing value turns a column of whole numbers into floats, and the class 1 into 1.0.
+    gappy = frame.columns[frame.isna().any()]
+    frame = frame.astype(frame[gappy].convert_dtypes().dtypes.to_dict())
     records = frame.astype(object).where(frame.notna(), None).to_dict("records")
     return _from_records("The DataFrame", Path(), enumerate(records, 1))
 
@@ -117,12 +121,18 @@ def _from_records(
     return _from_rows(name, folder, [(0, list(map(str, header))), *rows])
 
 
+def as_names(value: Any) -> tuple[str, ...]:
+    """A Python value as text: none for a missing one, and several for a collection."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, list | tuple | set | frozenset):
+        return tuple(name for one in value for name in as_names(one))
+    if isinstance(value, float) and math.isnan(value):
+        return ()
+    return () if value is None or not str(value).strip() else (str(value).strip(),)
+
+
 def _as_cell(value: Any) -> Any:
-    if isinstance(value, Image.Image):
-        return value
-    if isinstance(value, list | tuple | set):
-        return ";".join(map(str, value))
-    return "" if value is None else str(value).strip()
+    return value if isinstance(value, Image.Image) else ";".join(as_names(value))
 
 
 def _from_rows(name: str, folder: Path, rows: Rows) -> Table:

@@ -12,7 +12,7 @@ from manyshot.errors import BudgetReached, ManyshotError
 from manyshot.jobs.result import Interrupted, Result
 from manyshot.jobs.run import Run
 from manyshot.options import Options
-from manyshot.task import Item, Prediction, Status, Task, fingerprint
+from manyshot.task import Item, Prediction, Question, Status, Task, fingerprint
 
 
 @dataclass(frozen=True)
@@ -69,11 +69,12 @@ class Destination:
         return result
 
     def _heading(self, task: Task) -> dict[str, Any]:
+        is_text = isinstance(self.items[0].content, Question)
         return {
             "model": self.options.model,
             "classes": len(task.classes),
             "multi_label": task.multi_label,
-            "forced_choice": not (task.allow_unknown or task.multi_label),
+            "forced_choice": not (task.allow_unknown or task.multi_label or is_text),
         }
 
 

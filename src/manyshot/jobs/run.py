@@ -2,6 +2,7 @@
 
 import time
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
@@ -29,21 +30,13 @@ class Run:
 
     def summary(self) -> dict[str, Any]:
         statuses = Counter(prediction.status for prediction in self.predictions)
-        reasons = Counter(
-            (prediction.status.value, prediction.reason)
-            for prediction in self.predictions
-            if prediction.status.failed
-        )
         sure = [p.confidence for p in self.predictions if p.confidence is not None]
         answers = [p for p in self.predictions if p.status.answered]
         return {
             "items": len(self.predictions),
             "labelled": statuses[Status.OK],
             "statuses": {status.value: statuses[status] for status in Status if statuses[status]},
-            "failures": [
-                {"status": status, "reason": reason, "count": count}
-                for (status, reason), count in reasons.most_common(_REASONS_TO_REPORT)
-            ],
+            "failures": commonest_failures(self.predictions),
             "mean_confidence": sum(sure) / len(sure) if sure else None,
             "calibrated": bool(answers) and all(p.calibrated for p in answers),
             **self.spent,
@@ -65,6 +58,14 @@ def run_plan(plan: Plan, count: int, progress: Progress, stage: str = "Labelling
     except (ManyshotError, KeyboardInterrupt) as error:
         stopped_by = error
     return Run(predictions, plan.spent(), time.monotonic() - started, stopped_by)
+
+
+def commonest_failures(predictions: Sequence[Prediction]) -> list[dict[str, Any]]:
+    reasons = Counter((p.status.value, p.reason) for p in predictions if p.status.failed)
+    return [
+        {"status": status, "reason": reason, "count": count}
+        for (status, reason), count in reasons.most_common(_REASONS_TO_REPORT)
+    ]
 
 
 def why_stopped(stopper: Stopper | None) -> str | None:

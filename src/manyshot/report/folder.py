@@ -2,6 +2,8 @@
 
 import base64
 import json
+import logging
+import secrets
 from collections.abc import Iterable
 from importlib.metadata import version
 from pathlib import Path
@@ -14,17 +16,17 @@ from manyshot.errors import InputError
 from manyshot.report.content import Report
 from manyshot.report.plots import render
 
+logger = logging.getLogger(__name__)
+
 FORMAT_VERSION = 1
 PAGE, SETTINGS = "report.html", "settings.json"
 
 
-def check_folder(folder: Path, overwrite: bool, names: Iterable[str] = (PAGE, SETTINGS)) -> None:
+def check_folder(folder: Path, overwrite: bool) -> None:
     check_writable(folder)
-    ours = _earlier_files(folder)
-    foreign = [name for name in names if (folder / name).exists() and name not in ours]
-    if foreign and not overwrite:
+    if not overwrite and (foreign := _foreign(folder, (PAGE, SETTINGS))):
         raise InputError(
-            f"{folder / foreign[0]} is not from an earlier report; "
+            f"{foreign[0]} is not from an earlier report; "
             "choose another output, or pass --overwrite."
         )
 
@@ -39,7 +41,10 @@ def write_report(report: Report, folder: Path, overwrite: bool) -> Path:
         for kind, data in zip(("png", "svg"), rendered, strict=True)
     }
     names = [PAGE, SETTINGS, *pictures, *(f"{table.name}.csv" for table in tables)]
-    check_folder(folder, overwrite, names)
+    # The results are paid for by now, so a file in the way is moved and not a reason to stop.
+    for path in [] if overwrite else _foreign(folder, names):
+        aside = path.rename(path.with_stem(f"{path.stem}-yours-{secrets.token_hex(3)}"))
+        logger.warning("Renamed %s to %s, since the report needs that name.", path, aside.name)
     for stale in _earlier_files(folder) - {*names}:
         (folder / stale).unlink(missing_ok=True)
     settings = {"manyshot": version("manyshot"), **report.settings}
@@ -60,6 +65,11 @@ def write_report(report: Report, folder: Path, overwrite: bool) -> Path:
         page = environment.get_template("page.html.jinja")
         file.write(page.render(report=report, svgs=svgs, settings=settings))
     return folder / PAGE
+
+
+def _foreign(folder: Path, names: Iterable[str]) -> list[Path]:
+    ours = _earlier_files(folder)
+    return [folder / name for name in names if name not in ours and (folder / name).exists()]
 
 
 def _earlier_files(folder: Path) -> set[str]:

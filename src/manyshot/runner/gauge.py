@@ -1,6 +1,7 @@
 """Learning how a server counts image tokens, and noticing when it cuts a prompt silently."""
 
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import astuple
@@ -18,6 +19,8 @@ from manyshot.task import fingerprint
 Send = Callable[[Request], Reply]
 
 _PROBE_OUTPUT_TOKENS = 32
+# A server can be restarted with another model under the same name.
+_SECONDS_TO_TRUST_WITH_A_BUDGET = 3600
 
 
 class Gauge:
@@ -40,13 +43,15 @@ class Gauge:
         self._suspect = model.provider == "compatible"
         self._counts: dict[int, int] = {}
         self._lock = threading.Lock()
+        self._exact_at = 0.0
         if self._picture and (known := notes.get(self._key)):
-            meter.measured = Measured(*known)
+            *measured, self._exact_at = known
+            meter.measured = Measured(*measured)
 
     def learn(self, send: Send, exactly: bool) -> None:
-        with self._lock:
-            if self._picture and (exactly or self._meter.measured is None):
-                self._probe(send, self._picture, exactly)
+        is_stale = time.time() - self._exact_at > _SECONDS_TO_TRUST_WITH_A_BUDGET
+        if self._picture and (is_stale if exactly else self._meter.measured is None):
+            self._probe(send, self._picture, exactly)
 
     def check(self, send: Send, prompt: Prompt, reply: Reply) -> RequestFailed | None:
         """The failure that a reply amounts to, if the server read only part of the prompt."""
@@ -55,8 +60,9 @@ class Gauge:
         def falls_short() -> bool:
             return self._suspect and 0 < reported < self._meter.least_tokens(prompt.parts)
 
-        if falls_short():
-            self.learn(send, exactly=True)
+        if self._picture and falls_short():
+            with self._lock:
+                self._probe(send, self._picture, exactly=True)
         if not falls_short():
             return None
         cause = (
@@ -78,7 +84,7 @@ class Gauge:
         if exactly:
             tokens = two - self._text_tokens(picture, 2) - tokens
         self._meter.measured = Measured(max(tokens, 1), picture.width, picture.height)
-        self._notes.put(self._key, astuple(self._meter.measured))
+        self._notes.put(self._key, [*astuple(self._meter.measured), time.time() * exactly])
 
     def _count(self, send: Send, picture: Picture, copies: int) -> int:
         if copies not in self._counts:

@@ -4,10 +4,9 @@ from manyshot.store.database import Store
 
 
 class Ledger:
-    def __init__(self, store: Store, job: str, recipe: str) -> None:
+    def __init__(self, store: Store, job: str) -> None:
         self._store = store
         self._job = job
-        self._recipe = recipe
 
     def commit(self, dollars: float, cap: float | None) -> int | None:
         """Enter a worst case and return its ticket, or None if it would pass the job's cap."""
@@ -15,8 +14,8 @@ class Ledger:
             if cap is not None and self.job_total() + dollars > cap:
                 return None
             return connection.execute(
-                "INSERT INTO ledger (job, recipe, dollars) VALUES (?, ?, ?)",
-                (self._job, self._recipe, dollars),
+                "INSERT INTO ledger (job, dollars) VALUES (?, ?)",
+                (self._job, dollars),
             ).lastrowid
 
     def settle(self, ticket: int, dollars: float) -> None:
@@ -27,13 +26,6 @@ class Ledger:
 
     def job_total(self) -> float:
         """Across all invocations, with whatever is unsettled counted in full."""
-        return self._total("job = ?", self._job)
-
-    def recipe_total(self) -> float:
-        """What the recipe is known to have cost, in any job."""
-        return self._total("recipe = ? AND settled", self._recipe)
-
-    def _total(self, condition: str, value: str) -> float:
         with self._store.reading() as connection:
-            query = f"SELECT total(dollars) FROM ledger WHERE {condition}"
-            return float(connection.execute(query, (value,)).fetchone()[0])
+            query = "SELECT total(dollars) FROM ledger WHERE job = ?"
+            return float(connection.execute(query, (self._job,)).fetchone()[0])

@@ -31,7 +31,6 @@ CREATE INDEX replies_by_recipe ON replies (recipe);
 CREATE TABLE ledger (
     id INTEGER PRIMARY KEY,
     job TEXT NOT NULL,
-    recipe TEXT NOT NULL,
     dollars REAL NOT NULL,  -- the worst case, until it is settled
     settled INTEGER NOT NULL DEFAULT 0
 );

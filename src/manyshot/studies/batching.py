@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from manyshot.formats import percent, whole
+from manyshot.formats import percent
 from manyshot.options import Options
-from manyshot.report.content import Column, Section, Table
+from manyshot.report.content import Section, Table
 from manyshot.report.plots import curves
 from manyshot.studies.bench import DONE, UNFINISHED, UNFIT, Trial
 from manyshot.studies.groups import Setting, find, series, settings_of, split_by
 from manyshot.studies.study import Findings, Study
-from manyshot.studies.tables import BANDS, MODEL, PAIRED, SHOTS, cost_columns, score_columns
+from manyshot.studies.tables import BANDS, BATCH, MODEL, PAIRED, SHOTS, cost_columns, score_columns
 
 TITLE = "How many queries a request?"
 
@@ -42,9 +42,7 @@ def study_batching(study: Study, sizes: Sequence[int]) -> Findings:
         done += study.run([t for m, shots in best if shots for t in sweep(m, "many-shot", shots)])
     settings = [setting for setting in settings_of(done) if setting["regime"] != _SEARCH]
     if study.bench.dry_run and len(candidates) > 1:
-        return Findings(
-            TITLE, "The best number of examples is not known yet, so the most is priced.", []
-        )
+        return Findings(TITLE, "A dry run cannot pick the best shots, so it prices the most.", [])
     return _findings(settings, len(candidates) > 1, sizes) if settings else Findings(TITLE, "", [])
 
 
@@ -68,7 +66,7 @@ def _findings(settings: Sequence[Setting], searched: bool, sizes: Sequence[int])
         for s in group
     ]
     lines = [series(label, g, (s["batch_size"] for s in g)) for label, g in groups.items()]
-    columns = [MODEL, SHOTS, Column("batch_size", "Batch", whole), *score_columns(settings[0])]
+    columns = [MODEL, SHOTS, BATCH, *score_columns(settings[0])]
     lead = " ".join(
         f"{label[0].upper()}{label[1:]}: {percent(g[0].score)} in batches of {g[0]['batch_size']}, "
         f"{percent(g[-1].score)} in batches of {g[-1]['batch_size']}."

@@ -4,10 +4,11 @@ import secrets
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import product
 from statistics import fmean
 
-from manyshot.data.sampling import take_shots
 from manyshot.formats import dollars, percent, seconds, whole
+from manyshot.labelers.prompted.labeler import distinct
 from manyshot.options import Options
 from manyshot.providers.choice import choose_model
 from manyshot.report.content import Column, Row, Section, Table
@@ -15,8 +16,7 @@ from manyshot.report.plots import bars
 from manyshot.runner.fit import DEFAULT_BATCH_SIZE
 from manyshot.studies.bench import Point, Trial
 from manyshot.studies.study import Findings, Study
-from manyshot.studies.tables import EXAMPLES, MODEL
-from manyshot.task import fingerprint
+from manyshot.studies.tables import BATCH, EXAMPLES, MODEL
 
 TITLE = "What does a request cost?"
 REQUESTS = 3
@@ -24,7 +24,7 @@ REQUESTS = 3
 _COLUMNS = (
     MODEL,
     EXAMPLES,
-    Column("batch_size", "Batch", whole),
+    BATCH,
     Column("seconds_per_batch", "Latency a batch", seconds),
     Column("seconds_per_item", "Latency an item", seconds),
     Column("tokens_per_item", "Tokens an item", whole),
@@ -58,21 +58,19 @@ def study_cost(study: Study) -> Findings:
         for row in rows
     ]
     latency = [row["seconds_per_item"] for row in rows]
-    tokens = [row["tokens_per_item"] for row in rows]
+    plots = [bars("latency", labels, latency, "Seconds an item", form="{:.3g}")]
+    if None not in (tokens := [row["tokens_per_item"] for row in rows]):
+        plots.append(bars("tokens", labels, tokens, "Tokens an item", form="{:,.0f}"))
     return Findings(
         TITLE,
-        f"An item took from {seconds(min(latency))} to {seconds(max(latency))}, "
-        f"and from {whole(min(tokens))} to {whole(max(tokens))} tokens.",
+        f"An item took from {seconds(min(latency))} to {seconds(max(latency))}.",
         [
             Section(
                 "Latency and cost",
                 f"Each row is the mean of {REQUESTS} requests, sent one at a time for this report "
                 "and never replayed. No cache write is asked for, so a long run costs less an "
                 "item: label --dry-run prices that.",
-                [
-                    bars("latency", labels, latency, "Seconds an item", form="{:.3g}"),
-                    bars("tokens", labels, tokens, "Tokens an item", form="{:,.0f}"),
-                ],
+                plots,
                 [Table("summary", rows, _COLUMNS)],
             )
         ],
@@ -84,15 +82,15 @@ def study_cost(study: Study) -> Findings:
 
 
 def _requests(study: Study, model: Options, shots: int | None) -> list[Trial]:
-    tests = sorted(study.truth, key=lambda test: fingerprint(model.seed, test.item.name))
+    by_item = {test.item: test for test in study.truth}
+    tests = [by_item[item] for item in distinct(list(by_item), model.seed)] or study.truth
     full = min(model.batch_size or DEFAULT_BATCH_SIZE, len(tests))
     if shots is None:
         everything = Trial({}, replace(model, batch_size=full), tests, study.pool)
         shots = min(study.bench.fitted_shots(study.task, everything), study.ladder[-1])
-    examples = take_shots(study.task, study.pool, shots, model.seed)
     trials = []
-    for size in sorted({1, full}):
-        for request in range(REQUESTS):
+    for whole_test in study.trials(model, [shots]):
+        for size, request in product(sorted({1, full}), range(REQUESTS)):
             tags = {
                 "model": model.model,
                 "shots": shots,
@@ -102,7 +100,9 @@ def _requests(study: Study, model: Options, shots: int | None) -> list[Trial]:
             batch = [tests[(request * size + offset) % len(tests)] for offset in range(size)]
             options = replace(model, shots=shots, batch_size=size)
             nonce = secrets.token_hex(8)
-            trials.append(Trial(tags, options, batch, examples, replicate=nonce, is_scored=False))
+            trials.append(
+                Trial(tags, options, batch, whole_test.examples, replicate=nonce, is_scored=False)
+            )
     return trials
 
 
@@ -113,13 +113,14 @@ def _mean(points: Sequence[Point]) -> Row:
     queries = sum(reply.queries for reply in replies)
     inputs = sum(usage.input_tokens for usage in usages)
     price = choose_model(points[0].trial.options).price
-    is_priced = len(usages) == len(replies)
+    tokens = inputs + sum(usage.output_tokens for usage in usages)
+    is_counted = len(usages) == len(replies)
     durations = [reply.seconds or 0 for reply in replies]
     return {key: value for key, value in points[0].trial.tags.items() if key != "request"} | {
         "examples": points[0].facts["examples"],
         "seconds_per_batch": fmean(durations),
         "seconds_per_item": sum(durations) / queries,
-        "tokens_per_item": (inputs + sum(usage.output_tokens for usage in usages)) / queries,
+        "tokens_per_item": tokens / queries if is_counted else None,
         "cached_share": sum(usage.cached_tokens for usage in usages) / max(inputs, 1),
-        "usd_per_item": sum(map(price.cost, usages)) / queries if price and is_priced else None,
+        "usd_per_item": sum(map(price.cost, usages)) / queries if price and is_counted else None,
     }

@@ -57,13 +57,14 @@ class Setting:
         tokens = sum(usage.input_tokens + usage.output_tokens for usage in usages if usage)
         return self.tags | {
             "examples": self.examples,
+            "batch_size": self.tags.get("batch_size", self.points[0].facts.get("batch_size")),
             "seeds": len(self.points),
             self.metric: self.score,
             "std": self.std,
             "unanswered": sum(not p.status.answered for x in self.points for p in x.predictions)
             / items,
             "usd_per_1000": None if None in costs else 1000 * sum(filter(None, costs)) / items,
-            "tokens_per_item": tokens / items,
+            "tokens_per_item": None if None in usages else tokens / items,
         }
 
     def against(self, other: Setting | None) -> Row:

@@ -32,7 +32,11 @@ def study_prompts(study: Study, styles: Sequence[str]) -> Findings:
         s.row() | s.against(find(settings, model=s["model"], shots=s["shots"], prompt=baseline))
         for s in settings
     ]
-    compared = [row for row in rows if row["difference"] is not None]
+    compared = [
+        row
+        for row in rows  # With no examples there is nothing to reshuffle.
+        if row["difference"] is not None and (row["shots"] or row["prompt"] in styles)
+    ]
     clear = [row for row in compared if row["low"] > 0 or row["high"] < 0]
     name, groups = settings[0].metric_name, split_by(settings, "model", "prompt")
     lines = [series(label, group, (s.examples for s in group)) for label, group in groups.items()]

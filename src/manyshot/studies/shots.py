@@ -11,7 +11,15 @@ from manyshot.report.plots import curves
 from manyshot.report.sections import EFFICIENCY
 from manyshot.studies.groups import Setting, find, series, settings_of, split_by
 from manyshot.studies.study import Findings, Study
-from manyshot.studies.tables import BANDS, EXAMPLES, MODEL, SHOTS, cost_columns, score_columns
+from manyshot.studies.tables import (
+    BANDS,
+    BATCH,
+    EXAMPLES,
+    MODEL,
+    SHOTS,
+    cost_columns,
+    score_columns,
+)
 from manyshot.task import Question
 
 TITLE = "How many examples?"
@@ -45,7 +53,7 @@ def study_shots(study: Study, with_local: bool = True) -> Findings:
     top = max(rows, key=lambda row: row["best"])
     start = "" if top["zero_shot"] is None else f", from {percent(top['zero_shot'])} with none"
     lines = [series(model, group, (s.examples for s in group)) for model, group in by_model.items()]
-    columns = [MODEL, SHOTS, EXAMPLES, *score_columns(settings[0]), *cost_columns(settings)]
+    columns = [MODEL, SHOTS, EXAMPLES, BATCH, *score_columns(settings[0]), *cost_columns(settings)]
     return Findings(
         TITLE,
         f"The best score was {percent(top['best'])}, by {top['model']} with "

@@ -10,7 +10,7 @@ from manyshot.data.sampling import most_shots, take_shots
 from manyshot.data.sources import Source, read_labelled, source_files
 from manyshot.errors import BudgetReached, InputError, ManyshotError
 from manyshot.jobs.evaluate import warn_of_leaks
-from manyshot.jobs.run import why_stopped
+from manyshot.jobs.run import commonest_failures, why_stopped
 from manyshot.labelers.base import Progress
 from manyshot.labelers.choice import is_local, options_for_each
 from manyshot.options import Options
@@ -141,10 +141,20 @@ def bench_summary(bench: Bench) -> dict[str, Any]:
     return totals | {
         "dry_run": bench.dry_run,
         "labelled": sum(prediction.status == "ok" for prediction in said),
-        "failures": sum(prediction.status.failed for prediction in said),
+        "failures": commonest_failures(said),
         "points": result_rows(points, bench.dry_run),
         "stopped": why_stopped(stopper),
     }
+
+
+def _shrunk_batches(points: Sequence[Point]) -> list[str]:
+    fitted = [p for p in points if p.trial.options.batch_size is None and "batch_size" in p.facts]
+    if len(sizes := {point.facts["batch_size"] for point in fitted}) < 2:
+        return []
+    return [
+        f"Batches ranged from {min(sizes)} to {max(sizes)} queries, to fit the model's limits. "
+        "That can move the score too; --batch-size holds it fixed."
+    ]
 
 
 def _report(findings: Findings, request: Request, task: Task, bench: Bench) -> Report:
@@ -155,7 +165,11 @@ def _report(findings: Findings, request: Request, task: Task, bench: Bench) -> R
         findings.title,
         findings.lead or "No point was finished, so nothing is scored.",
         [*findings.sections, *closing, *paper_reference(files)],
-        [*findings.departures, *departures(options, models, findings.styles)],
+        [
+            *findings.departures,
+            *_shrunk_batches(bench.points),
+            *departures(options, models, findings.styles),
+        ],
         recorded_settings(
             options,
             models,

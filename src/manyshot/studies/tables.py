@@ -16,6 +16,7 @@ from manyshot.usage import Usage
 MODEL = Column("model", "Model", only_if_varied=True)
 SHOTS = Column("shots", "Shots", whole)
 EXAMPLES = Column("examples", "Examples", whole)
+BATCH = Column("batch_size", "Batch", whole)
 PAIRED = (
     Column("difference", "Difference", points),
     Column("low", "95% from", points),
@@ -121,6 +122,8 @@ def _cost_against_score(settings: Sequence[Setting]) -> Section:
         if priced
         else ("tokens_per_item", "Tokens an item")
     )
+    if any(row[key] is None for row in rows):
+        return Section(title, "A server reported no token counts, so the cost is unknown.")
     if not any(row[key] for row in rows):
         return Section(title, "Every point was free.")
     tags = [
@@ -128,6 +131,6 @@ def _cost_against_score(settings: Sequence[Setting]) -> Section:
     ]
     groups = split_by(settings, *tags)
     dots = [series(label, group, (s.row()[key] for s in group)) for label, group in groups.items()]
-    text = "What each setting cost when it was run, re-asking included."
+    text = "What each setting's replies cost, re-asking included."
     text += "" if priced else " A model has no price, so tokens stand in for dollars."
     return Section(title, text, plots=[scatter("cost", dots, label, name)])

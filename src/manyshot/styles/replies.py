@@ -15,7 +15,7 @@ _FIELD = re.compile(
     re.IGNORECASE | re.MULTILINE,
 )
 _NUMBER = re.compile(r"[\s*`<\[]*(?:confidence[ :=]*)?(\d*\.?\d+) ?(%?)[\s*`>\].]*", re.IGNORECASE)
-_VAGUE_CONFIDENCE = ("high", "medium", "low", "n/a")
+_ANY_CONFIDENCE = re.compile(r"^\W*(confidence\W*)?([\d./%-]+|high|medium|low|n/a)\W*$", re.I)
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ def read_lines(text: str) -> Iterator[list[Said]]:
     for number, rest in _LINE.findall(text):
         label, bar, last = rest.removesuffix("|").rpartition("|")
         whole = Said(int(number), rest.removesuffix("|"))
-        if bar and (_NUMBER.fullmatch(last) or last.strip().lower() in _VAGUE_CONFIDENCE):
+        if bar and _ANY_CONFIDENCE.search(last):
             yield [Said(int(number), label, _confidence(last, scale=100)), whole]
         else:
             yield [whole]

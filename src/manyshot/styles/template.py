@@ -3,7 +3,7 @@
 import json
 import secrets
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from importlib.resources import files
 from itertools import chain
 from pathlib import Path
@@ -40,6 +40,8 @@ class TemplateStyle:
         source = _source_of(style)
         self._uses_fields = "confidence score" in source.lower()
         self.key = fingerprint(self._name, source, _READING_VERSION)
+        if task.instruction and "instruction" not in source:
+            raise InputError(f"The template {style} has no {{{{ instruction }}}} to put it in.")
         try:
             self._template = _JINJA.from_string(source)
         except TemplateSyntaxError as error:
@@ -80,8 +82,8 @@ class TemplateStyle:
         whole_lines = text[: text.rfind("\n") + 1] if cut_off else text
         said = list(chain(read_lines(whole_lines), read_fields(whole_lines), read_json(text)))
         ids = {readings[0].id for readings in said}
-        if 0 in ids and len(questions) not in ids:
-            return {}  # Counted from 0: every answer would land on the wrong image.
+        if _is_miscounted(ids, len(questions)):
+            return {}
         by_position = defaultdict(list)
         for readings in said:
             number = 1 if readings[0].id is None and len(questions) == 1 else readings[0].id
@@ -158,6 +160,11 @@ def _source_of(style: str) -> str:
     if not Path(style).is_file():
         raise InputError(f"The style {style!r} is neither a file nor one of {', '.join(BUILT_IN)}.")
     return read_text(Path(style))
+
+
+def _is_miscounted(ids: Container[int | None], queries: int) -> bool:
+    """Numbering that starts early or runs late puts answers on the wrong images."""
+    return (0 in ids and queries not in ids) or (queries > 1 and queries + 1 in ids)
 
 
 def _agreed(answers: Sequence[Prediction]) -> Prediction | None:

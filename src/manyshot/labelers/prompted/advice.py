@@ -8,7 +8,6 @@ from manyshot.options import Options
 from manyshot.prompt import Picture
 from manyshot.runner.fit import Fitter, largest, shape_of
 from manyshot.runner.forecast import Workload
-from manyshot.runner.meter import Meter
 from manyshot.styles.base import Subject
 
 _SMALLEST_SIZE_TO_SUGGEST = 32
@@ -63,13 +62,11 @@ def _neighbours(workload: Workload, fitter: Fitter, shots: int) -> Iterator[tupl
     script = fitter.script(shots)
     subjects = [*(shown.subject for shown in script.shown), *fitter.sample]
     edge = max((max(s.width, s.height) for s in subjects if isinstance(s, Picture)), default=0) // 2
-    if edge >= _SMALLEST_SIZE_TO_SUGGEST:
+    # One measurement of a server cannot tell how its count varies with size.
+    if edge >= _SMALLEST_SIZE_TO_SUGGEST and not fitter.meter.measured:
         shown = tuple(replace(s, subject=_shrunk(s.subject, edge)) for s in script.shown)
         sample = [_shrunk(subject, edge) for subject in fitter.sample]
-        meter = fitter.meter
-        if meter.measured:  # One measurement cannot tell how the count varies with size.
-            meter = Meter(script.profile)
-        shape = shape_of(replace(script, shown=shown), meter, sample)
+        shape = shape_of(replace(script, shown=shown), fitter.meter, sample)
         yield f"--image-size {edge}", replace(workload, shape=shape)
     larger = fitter.largest_batch(shots, min(2 * workload.batch_size, workload.queries))
     if larger > workload.batch_size:

@@ -15,6 +15,7 @@ from manyshot.prompt import Picture
 from manyshot.providers.base import Provider
 from manyshot.providers.connect import connect
 from manyshot.providers.model import Model
+from manyshot.providers.prices import BATCH_DISCOUNT
 from manyshot.runner.account import Account
 from manyshot.runner.backlog import Backlog, Query
 from manyshot.runner.clerk import Clerk, Settled
@@ -30,6 +31,7 @@ from manyshot.store.answers import Answers, PastReply
 from manyshot.store.ledger import Ledger
 from manyshot.store.notes import Notes
 from manyshot.task import Item, Prediction, Status
+from manyshot.usage import Usage
 
 logger = logging.getLogger(__name__)
 
@@ -47,7 +49,7 @@ class Setup:
 
 @dataclass(frozen=True)
 class History:
-    """What a recipe's answers took, in whichever runs they were paid for."""
+    """What a recipe's answers took, in whichever runs they came, at today's price."""
 
     replies: Sequence[PastReply] = ()
     dollars: float | None = None
@@ -83,7 +85,7 @@ class PromptedPlan:
         self._gauge = Gauge(
             setup.model, fitter.meter, self._script.style, self._probe, Notes(setup.store, "tokens")
         )
-        ledger = Ledger(setup.store, setup.job, setup.recipe)
+        ledger = Ledger(setup.store, setup.job)
         self._account = Account(ledger, setup.model.price, setup.options.budget, fitter.meter)
         self._workload = Workload(
             setup.model,
@@ -103,18 +105,25 @@ class PromptedPlan:
         facts = self._facts() | {"requests": account.requests} | asdict(usage)
         facts["cached_share"] = usage.cached_tokens / max(usage.input_tokens, 1)
         facts["requests_without_usage"] = account.uncounted
-        facts["cost_usd"] = account.dollars if account.price else None
+        is_known = account.price and (usage.input_tokens or not account.uncounted)
+        facts["cost_usd"] = account.dollars if is_known else None
         if account.cap is not None:
             facts |= {"budget_usd": account.cap, "budget_used_usd": account.ledger.job_total()}
         return facts
 
     def history(self) -> History:
-        replies, price = self._answers.replies(), self._setup.model.price
-        if price is None:
+        replies, model = self._answers.replies(), self._setup.model
+        usages = [reply.usage for reply in replies if reply.usage]
+        if model.price is None or len(usages) < len(replies):
             return History(replies)
-        # The ledger is empty if the price was not known at the time.
-        at_this_price = sum(price.cost(reply.usage) for reply in replies if reply.usage)
-        return History(replies, self._account.ledger.recipe_total() or at_this_price)
+        dollars = sum(
+            model.price.cost(usage) * (BATCH_DISCOUNT if reply.seconds is None else 1)
+            for reply, usage in zip(replies, usages, strict=True)
+        )
+        if model.profile.caching == "resource":  # It was written once, outside any reply.
+            cached = max((usage.cached_tokens for usage in usages), default=0)
+            dollars += model.price.cost(Usage(cached, cache_write_tokens=cached))
+        return History(replies, dollars)
 
     def run(self, progress: Progress) -> Predictions:
         positions = defaultdict(list)
@@ -195,7 +204,7 @@ class PromptedPlan:
         return {
             "examples": sum(shown.labels is not None for shown in self._script.shown),
             "shots": self._shots if asked is None else asked,
-            "batch_size": self._batch_size,
+            "batch_size": min(self._batch_size, len(self._queries)),
             "reused": len(self.known),
         }
 
