@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from manyshot.cli import display, study
+from manyshot.cli import display, study, trust
 from manyshot.cli.dataset import dataset
 from manyshot.cli.flags import ALL, AsJson, Examples, with_options
 from manyshot.cli.tune import tune
@@ -103,6 +103,9 @@ def demo(options: Options, as_json: AsJson = False) -> None:
     display.show_demo(points, as_json)
 
 
+app.command()(trust.review)
+app.command()(trust.certify)
+app.command()(trust.export)
 app.command()(dataset)
 app.command()(tune)
 app.add_typer(study.app, name="study")

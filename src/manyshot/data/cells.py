@@ -11,13 +11,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from manyshot.data.parquet import as_parquet
 from manyshot.errors import InputError
 
 Rows = list[tuple[int, list[str]]]
 """The rows that are not empty, each with its line number."""
 
 JSON_SUFFIXES = (".jsonl", ".json")
-WRITTEN_SUFFIXES = (".csv", ".tsv", ".jsonl")
+WRITTEN_SUFFIXES = (".csv", ".tsv", ".jsonl", ".parquet")
 
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 _NUMBER = re.compile(r"[+-]?[0-9.]+(e[+-]?[0-9]+)?")
@@ -57,6 +58,9 @@ def read_json_lines(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
 def write_table(path: Path, columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     """Replace the file atomically, in the format of its extension. None is an empty cell."""
     with replacing(path) as file:
+        if path.suffix.lower() == ".parquet":
+            file.buffer.write(as_parquet(columns, rows))
+            return
         if path.suffix.lower() == ".jsonl":
             file.writelines(json.dumps(dict(zip(columns, r, strict=True))) + "\n" for r in rows)
             return

@@ -60,7 +60,8 @@ class PredictionTable:
     @property
     def _passed_columns(self) -> list[str]:
         names = dict.fromkeys(name for item in self.items for name in item.columns)
-        return [name for name in names if name != self._first_column]
+        # A certificate is about the labels that it came with, so it never passes through.
+        return [name for name in names if name not in (self._first_column, "certified")]
 
 
 def path_from(folder: Path, image: Path) -> str:

@@ -31,7 +31,7 @@ def define_task(
     rows = _answered([*examples, *truth])
     multi_label = options.multi_label
     if multi_label is None:
-        multi_label = _has_several_labels([r for r in rows if not described.keys() >= {*r.names}])
+        multi_label = has_several_labels([r for r in rows if not described.keys() >= {*r.names}])
     contents = [item.content for item in (*items, *(row.item for row in rows))]
     if questions := [content for content in contents if isinstance(content, Question)]:
         if len(questions) < len(contents) or described or multi_label:
@@ -109,7 +109,7 @@ def _answered(sets: Iterable[Labelled]) -> list[Marked]:
     return [row for labelled in sets for row in labelled.rows if row.status is Status.OK]
 
 
-def _has_several_labels(rows: Sequence[Marked]) -> bool:
+def has_several_labels(rows: Sequence[Marked]) -> bool:
     """A `;` counts only if a name beside it recurs, since one class's name may hold a `;`."""
     distinct = {row.names: row for row in rows}.values()
     uses = Counter(fold(name) for row in distinct for name in names_in(row, True))

@@ -15,13 +15,14 @@ from PIL import Image
 
 from manyshot.data.cells import JSON_SUFFIXES, Rows, read_json_lines, read_text, split_rows
 from manyshot.data.listing import has_image_suffix
+from manyshot.data.parquet import read_parquet
 from manyshot.data.questions import with_choice_columns
 from manyshot.errors import InputError
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", *JSON_SUFFIXES)
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".parquet", *JSON_SUFFIXES)
 SEPARATORS = ",;\t|"
 
 _ROWS_TO_SEARCH = 30
@@ -65,6 +66,8 @@ def read_table(path: Path) -> Table:
     suffix = path.suffix.lower()
     if suffix in JSON_SUFFIXES:
         return _from_records(str(path), path.parent, read_json_lines(path))
+    if suffix == ".parquet":
+        return _from_records(str(path), path.parent, enumerate(read_parquet(path), 1))
     if suffix == ".xlsx":
         raise InputError(f"{path} is an Excel workbook; save it as CSV UTF-8.")
     text = read_text(path)

@@ -1,0 +1,170 @@
+"""The commands that follow labelling: review, certify and export."""
+
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from manyshot.cli import display
+from manyshot.cli.display import Summary
+from manyshot.cli.flags import AsJson, Examples, with_options
+from manyshot.formats import counted, percent
+from manyshot.options import Options
+
+Predictions = Annotated[Path, Argument(help="A table of predictions, such as labels.csv.")]
+
+_CLASSES_TO_LIST = 25
+
+
+@with_options(["classes", "multi_label", "allow_unknown", "model", "seed", "store"])
+def review(
+    options: Options,
+    predictions: Annotated[
+        Path, Argument(help="A table of predictions, or a folder of images with no labels yet.")
+    ],
+    examples: Examples = None,
+    output: Annotated[
+        Path, Option("--output", "-o", help="With a folder, the table to start or go on with.")
+    ] = Path("labels.csv"),
+    port: Annotated[int, Option(min=0, max=65535, help="0 takes any free port.")] = 0,
+    browser: Annotated[bool, Option(help="Open the page in a browser.")] = True,
+) -> None:
+    """Accept, correct and audit labels on a local web page."""
+    from manyshot.review.server import serve
+    from manyshot.review.session import Session, start_table
+
+    table = start_table(predictions, output) if predictions.is_dir() else predictions
+    session = Session(table, examples, options)
+
+    def announce(url: str) -> None:
+        saved = f"Each decision is saved at once in {session.corrections.path}. Ctrl-C stops."
+        print(display.printable(f"Review at {url}\n{saved}"), flush=True)
+        if browser:
+            import webbrowser
+
+            webbrowser.open(url)
+
+    serve(session, port, announce)
+
+
+def certify(
+    predictions: Predictions,
+    max_error: Annotated[
+        float | None,
+        Option(metavar="SHARE", help="The error to stay within, such as 0.03. Fixed by --draw."),
+    ] = None,
+    draw: Annotated[
+        int | None, Option(metavar="N", help="Draw this many rows for a person to check.")
+    ] = None,
+    per_class: Annotated[
+        bool, Option("--per-class", help="Bound the error in each class. Takes more checks.")
+    ] = False,
+    seed: Annotated[int, Option(metavar="N", help="Seeds the sample.")] = 0,
+    as_json: AsJson = False,
+) -> None:
+    """Mark the labels whose error is within a bound, from a person's check of a random sample."""
+    from manyshot.jobs.certify import certify_job
+
+    summary = certify_job(predictions, max_error, draw, per_class, seed)
+    lines = {"planning": _plan, "checking": _checking, "certified": _certificate}[summary["stage"]]
+    display.show(summary, lines(summary, shlex.quote(str(predictions))), as_json)
+    if summary["stage"] == "checking" and draw is None:
+        raise typer.Exit(4)
+
+
+@with_options(["multi_label", "overwrite"])
+def export(
+    options: Options,
+    predictions: Predictions,
+    output: Annotated[
+        Path,
+        Option(
+            "--output",
+            "-o",
+            help="A .csv, .tsv, .jsonl or .parquet table, a .json file for Label Studio, "
+            "or a new folder for class folders.",
+        ),
+    ],
+    trusted: Annotated[
+        bool, Option("--trusted", help="Only labels that are certified, or from a person.")
+    ] = False,
+    copy: Annotated[
+        bool, Option("--copy", help="Fill class folders with copies, not links.")
+    ] = False,
+    image_url: Annotated[
+        str | None, Option(metavar="URL", help="For Label Studio: where the images are served.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Write the labels, with their corrections, as a table, class folders or Label Studio tasks."""
+    from manyshot.jobs.export import LOCAL_FILES, export_job
+
+    prefix = image_url.rstrip("/") + "/" if image_url else LOCAL_FILES
+    summary = export_job(predictions, output, options, trusted=trusted, copy=copy, image_url=prefix)
+    display.show(summary, _exported(summary), as_json)
+
+
+def _plan(s: Summary, table: str) -> Iterator[str]:
+    yield f"To certify {counted(s['labelled'], 'label')} at {_target(s)}:"
+    rows = [(f"{f['draw']:>13,}", f"{f['coverage']:.0%}") for f in s["forecast"]]
+    yield from display.table([("Rows to check", "Likely certified"), *rows])
+    if not s["calibrated"]:
+        yield "The confidences are not calibrated, so this forecast is rough. The bound is not."
+    flags = f"--max-error {s['max_error']}" + " --per-class" * s["per_class"]
+    yield f"Suggested: manyshot certify {table} {flags} --draw {s['suggested_draw']}"
+
+
+def _checking(s: Summary, table: str) -> Iterator[str]:
+    yield f"Round {s['rounds']}, for {_target(s)}: {s['checked']:,} of {s['drawn']:,} rows checked."
+    yield f"A person must label every one, on the Audit tab of: manyshot review {table}"
+    yield f"or in the label column of {s['checks']}, with (no class) where none fits."
+    yield f"Then run: manyshot certify {table}"
+
+
+def _certificate(s: Summary, table: str) -> Iterator[str]:
+    yield (
+        f"Certified {s['certified']:,} of {counted(s['labelled'], 'label')} "
+        f"({percent(s['coverage'])}) at {_target(s)}."
+    )
+    yield f"{s['wrong']:,} of {counted(s['checked'], 'check')} disagreed with the model."
+    classes = sorted(s["classes"].items(), key=lambda c: c[1]["certified"] / c[1]["labelled"])
+    rows = [
+        (
+            name,
+            f"{c['certified']:,} of {c['labelled']:,}",
+            percent(c["certified"] / c["labelled"]),
+            f"{c['wrong']:,} of {c['checked']:,}",
+        )
+        for name, c in classes[:_CLASSES_TO_LIST]
+    ]
+    yield from display.table([("Class", "Certified", "Coverage", "Checks wrong"), *rows])
+    if len(classes) > len(rows):
+        yield f"These are the least covered; {len(classes) - len(rows):,} more are in --json."
+    if not s["per_class"]:
+        yield "The bound is on all classes together, so one class may be worse (see --per-class)."
+    if s["for_review"]:
+        yield f"{counted(s['for_review'], 'row')} left for: manyshot review {table}"
+        if s["next_draw"]:
+            yield f"A further round may certify more: --draw {s['next_draw']}"
+    yield f"Wrote {s['output']}"
+
+
+def _target(s: Summary) -> str:
+    where = " in each class" * s["per_class"]
+    return f"{100 * s['max_error']:g}% error or less{where}, with {s['confidence']:.0%} confidence"
+
+
+def _exported(s: Summary) -> Iterator[str]:
+    what = counted(s["files"], "file") if "files" in s else counted(s["items"], "row")
+    yield f"Wrote {what} to {s['output']} ({s['human']:,} labelled by a person)."
+    if "interface" in s:
+        yield f"In Label Studio, paste {s['interface']} as the labeling interface, then import."
+        if s["document_root"]:
+            yield f"Start it with these set, and add {s['image_folder']} as local storage:"
+            yield "  LABEL_STUDIO_LOCAL_FILES_SERVING_ENABLED=true"
+            yield f"  LABEL_STUDIO_LOCAL_FILES_DOCUMENT_ROOT={shlex.quote(s['document_root'])}"
+        else:
+            yield f"Serve {s['image_folder']} at that URL."

@@ -1,0 +1,165 @@
+"""A table of predictions read back, and the tables of human labels that lie beside it."""
+
+import math
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from manyshot.data.cells import write_table
+from manyshot.data.output import COLUMNS, path_from
+from manyshot.data.problem import NO_CLASS
+from manyshot.data.sources import Labelled, Marked
+from manyshot.data.tables import TABLE_SUFFIXES, read_table
+from manyshot.errors import InputError
+from manyshot.task import HUMAN, Item, Status
+
+Row = dict[str, str]
+
+_UNNAMED_MODEL = "model"
+
+
+class Sheet:
+    """Every row has all the output's columns. With no `source` column, a model made the table."""
+
+    def __init__(self, path: Path) -> None:
+        if path.is_dir() or path.suffix.lower() not in TABLE_SUFFIXES:
+            raise InputError(f"{path} is not a table of predictions, such as labels.csv.")
+        self.path = path
+        self.stamp = stamp(path)
+        self._folder = str(path.parent.resolve())
+        self._table = table = read_table(path)
+        if not {"image", "label"} <= {*table.columns} or not table.rows:
+            raise InputError(f"{path} needs rows with an image and a label.")
+        self.columns = list(dict.fromkeys(["image", *COLUMNS, *table.columns]))
+        self.rows = [self._completed(index) for index in range(len(table.rows))]
+
+    def beside(self, ending: str) -> Path:
+        return self.path.with_name(f"{self.path.stem}.{ending}")
+
+    def unused_name(self, kind: str, suffix: str) -> Path:
+        return next(p for n in count(1) if not (p := self.beside(f"{kind}-{n}{suffix}")).exists())
+
+    def locate(self, image: str) -> Path:
+        return self._table.locate(image)
+
+    def place(self, image: str) -> str:
+        """What two cells share when they name the same file. Asks nothing of the disk."""
+        return os.path.normpath(os.path.join(self._folder, image))  # noqa: PTH118 (speed)
+
+    def as_labelled(self, rows: Iterable[Row]) -> Labelled:
+        """The `ok` rows, in the form that tasks and examples are made from."""
+        marked = [
+            Marked(
+                Item(self.locate(row["image"]), row),
+                (row["label"],) if row["label"] else (),
+                row["image"],
+                row["source"],
+                joined=True,
+            )
+            for row in rows
+            if row["status"] == Status.OK
+        ]
+        return Labelled(str(self.path), marked)
+
+    def write(
+        self, path: Path, rows: Iterable[Mapping[str, Any]], more: Sequence[str] = ()
+    ) -> None:
+        columns = list(dict.fromkeys([*self.columns, *more]))
+        is_moved = str(path.parent.resolve()) != self._folder
+
+        def cells(row: Mapping[str, Any]) -> list[Any]:
+            image = row["image"]
+            typed = {
+                **row,
+                "image": path_from(path.parent, self.locate(image)) if is_moved else image,
+                "confidence": confidence_of(row),
+                "calibrated": row["calibrated"].lower() == "true",
+            }
+            return [typed[name] for name in columns]
+
+        write_table(path, columns, map(cells, rows))
+
+    def _completed(self, index: int) -> Row:
+        given = self._table.rows[index]
+        status = Status.OK if given["label"] else Status.PENDING
+        row = {"confidence": "", "calibrated": "", "source": _UNNAMED_MODEL, **given}
+        row["status"] = given.get("status", "").lower() or status.value
+        if row["source"].lower() in ("", HUMAN):
+            row["source"] = HUMAN
+        try:
+            sure = float(row["confidence"] or 0)
+        except ValueError:
+            sure = math.nan
+        if not 0 <= sure <= 1:
+            raise InputError(f"{self._table.place(index)}: the confidence is not from 0 to 1.")
+        if not row["image"]:
+            raise InputError(f"{self._table.place(index)}: the image cell is empty.")
+        return row
+
+
+class HumanTable:
+    """Rows by the place of their image. Each change is on disk at once, and keeps others' edits."""
+
+    def __init__(self, sheet: Sheet, ending: str, columns: Sequence[str]) -> None:
+        self.path = sheet.beside(ending)
+        self._sheet = sheet
+        self._columns = list(columns)
+        self._rows: dict[str, Row] = {}
+        self._stamp: object = None
+
+    def read(self) -> Mapping[str, Row]:
+        if (now := stamp(self.path)) != self._stamp:
+            self._rows = {}
+            if now:
+                table = read_table(self.path)
+                if not {"image", "label"} <= {*table.columns}:
+                    raise InputError(f"{self.path} needs an image column and a label column.")
+                self._columns = list(dict.fromkeys([*self._columns, *table.columns]))
+                self._rows = {self._sheet.place(row["image"]): row for row in table.rows}
+            self._stamp = now
+        return self._rows
+
+    def change(self, changes: Mapping[str, Row | None]) -> dict[str, Row | None]:
+        """Update rows, or with None remove them. Returns the changes that would undo this."""
+        before = self.read()
+        rows = dict(before)
+        for place, row in changes.items():
+            if row is None:
+                rows.pop(place, None)
+            else:
+                rows[place] = rows.get(place, {}) | row
+        cells = ([row.get(name, "") for name in self._columns] for row in rows.values())
+        write_table(self.path, self._columns, cells)
+        self._rows, self._stamp = rows, stamp(self.path)
+        return {place: before.get(place) for place in changes}
+
+
+def corrections_of(sheet: Sheet) -> HumanTable:
+    return HumanTable(sheet, "corrections.csv", ("image", "label", "status", "source"))
+
+
+def decision(image: str, label: str) -> Row:
+    """A person's label as a row, on which `NO_CLASS` is a status and never a class."""
+    label, status = ("", Status.UNKNOWN) if label == NO_CLASS else (label, Status.OK)
+    return {"image": image, "label": label, "status": status.value, "source": HUMAN}
+
+
+def decisions_in(table: HumanTable) -> dict[str, Row]:
+    """The rows that a person filled in. A blank label counts only with a status that says why."""
+    return {
+        place: decision(row["image"], NO_CLASS if status == Status.UNKNOWN else row["label"])
+        for place, row in table.read().items()
+        if ((status := row.get("status", "").lower()) or row["label"])
+        and row.get("source", "").lower() in ("", HUMAN)
+    }
+
+
+def confidence_of(row: Mapping[str, str]) -> float | None:
+    return float(row["confidence"]) if row["confidence"] else None
+
+
+def stamp(path: Path) -> tuple[int, int] | None:
+    """Changes when the file does."""
+    return (path.stat().st_mtime_ns, path.stat().st_size) if path.exists() else None

@@ -1,0 +1,130 @@
+"""The `certify` job: suggest a sample, draw it, and once checked, mark what it vouches for."""
+
+import logging
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from manyshot.data.listing import natural_order
+from manyshot.data.sheet import Sheet, corrections_of, decisions_in
+from manyshot.errors import InputError
+from manyshot.jobs.audit import RISK, Audit, agree
+from manyshot.task import HUMAN
+
+logger = logging.getLogger(__name__)
+
+# The suggestion is the smallest sample that comes this close to what the largest would certify.
+_NEARLY_AS_GOOD = 0.9
+
+
+def certify_job(
+    predictions: Path, max_error: float | None, draw: int | None, per_class: bool, seed: int
+) -> dict[str, Any]:
+    audit = Audit(Sheet(predictions))
+    if audit.is_void and draw is None:
+        raise InputError(
+            f"The labels in {predictions} changed after the sample was drawn, which voids the "
+            "certificate; start again with --max-error and --draw."
+        )
+    return certify(audit, max_error, draw, per_class, seed)
+
+
+def certify(
+    audit: Audit, max_error: float | None, draw: int | None, per_class: bool, seed: int
+) -> dict[str, Any]:
+    """Take the next step. The summary's `stage` is `planning`, `checking` or `certified`."""
+    if terms := audit.terms:
+        if max_error not in (None, terms.max_error) or per_class > terms.per_class:
+            flags = f"--max-error {terms.max_error}" + " --per-class" * terms.per_class
+            raise InputError(f"The sample was drawn for {flags}, which cannot change now.")
+        if draw is not None:
+            audit.extend(draw)
+    elif max_error is None:
+        raise InputError("Say how much error is acceptable, such as --max-error 0.03.")
+    elif draw is None:
+        return _heading(audit, max_error, per_class) | _plan(audit, max_error, per_class)
+    else:
+        audit.begin(draw, max_error, per_class, seed)
+    assert audit.terms
+    summary = _heading(audit, audit.terms.max_error, audit.terms.per_class) | {
+        "rounds": audit.terms.rounds,
+        "drawn": len(audit.drawn),
+        "checked": len(audit.answers()),
+        "checks": str(audit.checks.path),
+    }
+    if audit.unchecked():  # A running score would sway the checker.
+        return summary | {"stage": "checking"}
+    return summary | _certificate(audit)
+
+
+def final_rows(audit: Audit) -> list[dict[str, Any]]:
+    """The predictions with people's labels in place of the model's, and whether each is certified.
+
+    A certified label that a person confirmed stays certified: it is part of the set that the bound
+    is about.
+    """
+    sheet, certified = audit.sheet, audit.certified()
+    vouched = set() if certified is None else {audit.numbers[i] for i in certified.nonzero()[0]}
+    checks = {sheet.place(row["image"]): row for row in audit.answers().values()}
+    decided = checks | decisions_in(corrections_of(sheet))
+    rows = []
+    for number, row in enumerate(sheet.rows):
+        final: dict[str, Any] = dict(row)
+        if human := decided.get(sheet.place(row["image"])):
+            final |= human | {"image": row["image"], "confidence": "", "calibrated": ""}
+        rows.append(final | {"certified": number in vouched and agree(final, row)})
+    return rows
+
+
+def _heading(audit: Audit, max_error: float, per_class: bool) -> dict[str, Any]:
+    return {
+        "predictions": str(audit.sheet.path),
+        "items": len(audit.sheet.rows),
+        "labelled": len(audit.rows),
+        "cost_usd": None,
+        "max_error": max_error,
+        "confidence": 1 - RISK,
+        "per_class": per_class,
+    }
+
+
+def _plan(audit: Audit, max_error: float, per_class: bool) -> dict[str, Any]:
+    forecast = audit.forecast(max_error, per_class)
+    best = max(share for _, share in forecast)
+    enough = (size for size, share in forecast if share and share >= _NEARLY_AS_GOOD * best)
+    return {
+        "stage": "planning",
+        "forecast": [{"draw": size, "coverage": share} for size, share in forecast],
+        "suggested_draw": next(enough, forecast[len(forecast) // 2][0]),
+        "calibrated": all(row["calibrated"].lower() == "true" for row in audit.rows),
+    }
+
+
+def _certificate(audit: Audit) -> dict[str, Any]:
+    sheet, answers, rows = audit.sheet, audit.answers(), final_rows(audit)
+    predicted = {name.strip() for row in audit.rows for name in row["label"].split(";")}
+    written = {name.strip() for row in answers.values() for name in row["label"].split(";")}
+    if strange := sorted(written - predicted - {""}):
+        logger.warning("Checked as classes that were never predicted: %s.", ", ".join(strange[:10]))
+    output = sheet.beside(f"certified{sheet.path.suffix}")
+    sheet.write(output, rows, more=["certified"])
+    certified = [i for i, number in enumerate(audit.numbers) if rows[number]["certified"]]
+    wrong = audit.wrong().nonzero()[0].tolist()
+    groups = {"labelled": range(len(audit.rows)), "certified": certified}
+    tallies = {
+        name: Counter(audit.rows[index]["label"] for index in members)
+        for name, members in (groups | {"checked": list(answers), "wrong": wrong}).items()
+    }
+    return {
+        "stage": "certified",
+        "wrong": len(wrong),
+        "certified": len(certified),
+        "coverage": len(certified) / len(audit.rows),
+        "for_review": sum(not row["certified"] and row["source"] != HUMAN for row in rows),
+        "classes": {
+            label: {name: tally[label] for name, tally in tallies.items()}
+            for label in sorted(tallies["labelled"], key=natural_order)
+        },
+        "next_draw": audit.next_draw,
+        "output": str(output),
+    }

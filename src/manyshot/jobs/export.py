@@ -1,0 +1,162 @@
+"""The `export` job: the labels, with people's corrections, in the form that the next tool takes."""
+
+import json
+import logging
+import os
+import re
+import shutil
+from collections.abc import Iterator, Sequence
+from itertools import count
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+from xml.etree import ElementTree
+
+from manyshot.data.cells import WRITTEN_SUFFIXES, replacing
+from manyshot.data.classes import fold
+from manyshot.data.listing import natural_order
+from manyshot.data.output import check_writable
+from manyshot.data.problem import has_several_labels, names_in
+from manyshot.data.sheet import Row, Sheet, confidence_of, corrections_of
+from manyshot.errors import InputError
+from manyshot.jobs.audit import Audit
+from manyshot.jobs.certify import final_rows
+from manyshot.options import Options
+from manyshot.task import HUMAN, Labels, Status
+
+logger = logging.getLogger(__name__)
+
+LOCAL_FILES = "/data/local-files/?d="
+"""Label Studio's address for a file below its document root."""
+
+# What some file system forbids in a name, or what would hide a folder or leave the output.
+_UNSAFE = re.compile(r'[\x00-\x1f/\\:*?"<>|]|^\.|[. ]$')
+
+
+def export_job(
+    predictions: Path, output: Path, options: Options, *, trusted: bool, copy: bool, image_url: str
+) -> dict[str, Any]:
+    sheet = Sheet(predictions)
+    audit = Audit(sheet)
+    rows, suffix = final_rows(audit), output.suffix.lower()
+    if trusted:
+        rows = [row for row in rows if row["certified"] or row["source"] == HUMAN]
+        if not rows:
+            raise InputError(f"No label in {predictions} is certified or reviewed yet.")
+    summary = {
+        "items": len(rows),
+        "labelled": sum(row["status"] == Status.OK for row in rows),
+        "human": sum(row["source"] == HUMAN for row in rows),
+        "cost_usd": None,
+        "output": str(output),
+    }
+    check_writable(output.parent)
+    kept = [predictions, corrections_of(sheet).path, audit.checks.path, audit.path]
+    if output.resolve() in map(Path.resolve, kept):
+        raise InputError(f"{output} is an input of this export; choose another output.")
+    if suffix in WRITTEN_SUFFIXES:
+        _refuse_to_replace([output], options)
+        sheet.write(output, rows, more=["certified"] if audit.terms else [])
+        return summary
+    labels, multi_label = _labels(sheet, rows, options)
+    if suffix == ".json":
+        _refuse_to_replace([output, output.with_suffix(".xml")], options)
+        return summary | _label_studio(sheet, rows, labels, multi_label, output, image_url)
+    if suffix and not output.is_dir():
+        endings = ", ".join([*WRITTEN_SUFFIXES, ".json"])
+        raise InputError(f"The output {output} must be a folder, or end in one of {endings}.")
+    return summary | {"files": _class_folders(sheet, rows, labels, output, copy)}
+
+
+def _refuse_to_replace(paths: Sequence[Path], options: Options) -> None:
+    if not options.overwrite and (taken := next(filter(Path.exists, paths), None)):
+        raise InputError(f"{taken} exists; choose another output, or pass --overwrite.")
+
+
+def _labels(sheet: Sheet, rows: Sequence[Row], options: Options) -> tuple[dict[str, Labels], bool]:
+    """The class names in each image's label."""
+    marked = sheet.as_labelled(rows).rows
+    several = has_several_labels(marked) if options.multi_label is None else options.multi_label
+    return {row.place: names_in(row, several) for row in marked}, several
+
+
+def _class_folders(
+    sheet: Sheet, rows: Sequence[Row], labels: dict[str, Labels], output: Path, copy: bool
+) -> int:
+    if output.exists() and (not output.is_dir() or any(output.iterdir())):
+        raise InputError(f"{output} is not an empty folder; choose a new one.")
+    taken, missing = set[str](), []
+    for image, names in labels.items():
+        original = sheet.locate(image).absolute()
+        if not original.is_file():
+            missing.append(image)
+            continue
+        for name in names:
+            folder = output / _UNSAFE.sub(lambda match: f"%{ord(match[0]):02X}", name)
+            target = next(p for p in _names_for(folder, original) if fold(str(p)) not in taken)
+            taken.add(fold(str(target)))
+            try:
+                folder.mkdir(parents=True, exist_ok=True)
+                if copy:
+                    shutil.copy2(original, target)
+                else:
+                    target.symlink_to(original.resolve())
+            except OSError as error:
+                raise InputError(f"{target} cannot be made: {error.strerror}.") from error
+    if missing:
+        logger.warning("Left out %d images that are missing, such as %s.", len(missing), missing[0])
+    if unlabelled := sum(not labels.get(row["image"]) for row in rows):
+        logger.warning("Left out %d images that have no label.", unlabelled)
+    return len(taken)
+
+
+def _names_for(folder: Path, original: Path) -> Iterator[Path]:
+    yield folder / original.name
+    yield from (folder / f"{original.stem}-{number}{original.suffix}" for number in count(2))
+
+
+def _label_studio(
+    sheet: Sheet,
+    rows: Sequence[Row],
+    labels: dict[str, Labels],
+    multi_label: bool,
+    output: Path,
+    image_url: str,
+) -> dict[str, Any]:
+    """A task for every image: a model's label is a prediction, and a person's an annotation."""
+    paths = [Path(os.path.abspath(sheet.locate(row["image"]))) for row in rows]  # noqa: PTH100
+    folder = Path(os.path.commonpath([path.parent for path in paths]))
+    root = folder.parent  # Label Studio wants its storage to lie below its document root.
+    tasks = []
+    for row, path in zip(rows, paths, strict=True):
+        below = path.relative_to(root if image_url == LOCAL_FILES else folder)
+        task: dict[str, Any] = {"data": {"image": image_url + quote(os.fsencode(below.as_posix()))}}
+        value = {"choices": labels.get(row["image"], ())}
+        choice = {"from_name": "label", "to_name": "image", "type": "choices", "value": value}
+        result = [choice] if value["choices"] else []
+        if row["source"] == HUMAN:
+            task["annotations"] = [{"result": result}]
+        elif result:
+            score = {"score": confidence_of(row)} if row["confidence"] else {}
+            task["predictions"] = [{"model_version": row["source"], **score, "result": result}]
+        tasks.append(task)
+    with replacing(output) as file:
+        json.dump(tasks, file, indent=1)
+    with replacing(interface := output.with_suffix(".xml")) as file:
+        file.write(_interface({name for names in labels.values() for name in names}, multi_label))
+    return {
+        "interface": str(interface),
+        "image_folder": str(folder),
+        "document_root": str(root) if image_url == LOCAL_FILES else None,
+    }
+
+
+def _interface(classes: set[str], multi_label: bool) -> str:
+    view = ElementTree.Element("View")
+    ElementTree.SubElement(view, "Image", name="image", value="$image")
+    choice = "multiple" if multi_label else "single"
+    choices = ElementTree.SubElement(view, "Choices", name="label", toName="image", choice=choice)
+    for name in sorted(classes, key=natural_order):
+        ElementTree.SubElement(choices, "Choice", value=name)
+    ElementTree.indent(view)
+    return ElementTree.tostring(view, encoding="unicode") + "\n"

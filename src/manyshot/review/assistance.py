@@ -1,0 +1,155 @@
+"""What the local labeler does for the reviewer: a first set, a look at the examples, new labels."""
+
+import random
+import shutil
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import chain
+
+import numpy as np
+
+from manyshot.data.classes import read_classes
+from manyshot.data.output import COLUMNS
+from manyshot.data.problem import define_task, examples_for
+from manyshot.data.sampling import assign_folds
+from manyshot.data.sheet import Sheet, stamp
+from manyshot.data.sources import Labelled
+from manyshot.encoders.images import encode_images
+from manyshot.errors import InputError, UnreadableImage
+from manyshot.jobs.run import run_plan
+from manyshot.labelers.base import Progress, no_progress
+from manyshot.labelers.local import LocalLabeler
+from manyshot.labelers.local.arrays import Array, unit
+from manyshot.options import Options
+from manyshot.task import HUMAN, Example, Item, Labels, Prediction, Task
+
+# Encoding is what takes time, so a first set is chosen from a random part of a large collection.
+_CANDIDATES = 600
+_FOLDS = 5
+_SURE_ENOUGH_TO_DOUBT = 0.5
+# Between centred features. A resized or recompressed copy is usually above it.
+_COSINE_OF_COPIES = 0.95
+
+
+def first_set(
+    labeler: LocalLabeler, sheet: Sheet, size: int, seed: int, progress: Progress
+) -> list[int]:
+    """The most typical row of each of `size` clusters, with like next to like."""
+    from scipy.cluster.hierarchy import leaves_list, linkage
+    from sklearn.cluster import KMeans
+
+    count = len(sheet.rows)
+    numbers = sorted(random.Random(seed).sample(range(count), min(count, _CANDIDATES)))
+    items = [Item(sheet.locate(sheet.rows[number]["image"])) for number in numbers]
+    readable, features = _features(labeler, items, progress)
+    features, distinct = np.unique(features, axis=0, return_index=True)
+    chosen = np.arange(len(features))
+    if len(chosen) > size:
+        distances = KMeans(size, random_state=seed).fit_transform(features)
+        chosen = np.unique(distances.argmin(axis=0))
+    if len(chosen) > 1:
+        chosen = chosen[leaves_list(linkage(features[chosen], "ward"))]
+    return [numbers[readable[distinct[index]]] for index in chosen]
+
+
+def task_and_examples(
+    options: Options, classes: Sequence[str], sets: list[Labelled]
+) -> tuple[Task, list[Example]]:
+    described = read_classes(options.classes) if options.classes else {}
+    if not sets:
+        raise InputError("There are no examples yet; label a few images of each class first.")
+    task = define_task(replace(options, classes=dict.fromkeys(classes, "") | described), sets)
+    return task, examples_for(task, sets)
+
+
+def conflicts(
+    labeler: LocalLabeler, examples: Sequence[Example], progress: Progress
+) -> list[tuple[Example, Example]]:
+    """Pairs of copies, or near copies, that have different labels."""
+    from sklearn.neighbors import radius_neighbors_graph
+
+    readable, features = _features(labeler, [example.item for example in examples], progress)
+    close = radius_neighbors_graph(features, 1 - _COSINE_OF_COPIES, metric="cosine")
+    pairs = [
+        (examples[readable[a]], examples[readable[b]])
+        for a, b in zip(*close.nonzero(), strict=True)
+        if a < b
+    ]
+    return [(one, other) for one, other in pairs if one.labels != other.labels]
+
+
+def suspects(
+    labeler: LocalLabeler, task: Task, examples: Sequence[Example], seed: int, progress: Progress
+) -> list[tuple[Example, Labels]]:
+    """Examples that the others would label differently, with that label, the surest first."""
+    folds, doubts = assign_folds(examples, _FOLDS, seed), []
+    for fold in set(folds):
+        progress("Cross-validating", fold, _FOLDS)
+        held = [e for e, chosen in zip(examples, folds, strict=True) if chosen == fold]
+        rest = [e for e, chosen in zip(examples, folds, strict=True) if chosen != fold]
+        shown = {name for example in rest for name in example.labels}
+        if len(shown) < 2:
+            continue
+        known = replace(
+            task, classes=tuple(n for n in task.classes if n in shown), allow_unknown=False
+        )
+        answers = _predict(labeler, known, rest, [e.item for e in held], no_progress)
+        doubts += [
+            (answer.confidence or 0, example, answer.labels)
+            for example, answer in zip(held, answers, strict=True)
+            if answer.labels != example.labels and shown >= {*example.labels}
+        ]
+    doubts.sort(key=lambda doubt: -doubt[0])
+    return [(example, labels) for sure, example, labels in doubts if sure >= _SURE_ENOUGH_TO_DOUBT]
+
+
+def relabel(
+    labeler: LocalLabeler,
+    task: Task,
+    examples: Sequence[Example],
+    sheet: Sheet,
+    keep_copy: bool,
+    progress: Progress,
+) -> Sheet:
+    """Replace the model's rows in the table. Human rows and other columns stay as they are."""
+    rows = [dict(row) for row in sheet.rows]
+    machine = [row for row in rows if row["source"] != HUMAN]
+    items = [Item(sheet.locate(row["image"])) for row in machine]
+    for row, new in zip(machine, _predict(labeler, task, examples, items, progress), strict=True):
+        sure = "" if new.confidence is None else str(round(new.confidence, 4))
+        cells = (";".join(new.labels), sure, str(new.calibrated), new.status.value, labeler.name)
+        row.update(zip(COLUMNS, cells, strict=True))
+    if stamp(sheet.path) != sheet.stamp:
+        raise InputError(f"{sheet.path} has changed since the review began; start it again.")
+    if keep_copy:
+        shutil.copy2(sheet.path, sheet.unused_name("before", sheet.path.suffix))
+    sheet.write(sheet.path, rows)
+    return Sheet(sheet.path)
+
+
+def _predict(
+    labeler: LocalLabeler,
+    task: Task,
+    examples: Sequence[Example],
+    items: Sequence[Item],
+    progress: Progress,
+) -> list[Prediction]:
+    run = run_plan(labeler.plan(task, examples, items), len(items), progress)
+    if run.stopped_by:
+        raise run.stopped_by
+    return run.predictions
+
+
+def _features(
+    labeler: LocalLabeler, items: Sequence[Item], progress: Progress
+) -> tuple[list[int], Array]:
+    """Which items can be read, and their centred features."""
+    vectors = {}
+    for position, vector in enumerate(chain.from_iterable(encode_images(labeler.encoders, items))):
+        if not isinstance(vector, UnreadableImage):
+            vectors[position] = vector
+        progress("Looking at the images", position + 1, len(items))
+    if not vectors:
+        raise InputError("None of the images can be read.")
+    features = np.array(list(vectors.values()), dtype=float)
+    return list(vectors), unit(features - features.mean(axis=0))

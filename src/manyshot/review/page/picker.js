@@ -1,0 +1,87 @@
+// Choosing classes by typing a few letters. It never starts on an answer of its own.
+
+import { choice, classOf, element, keyOf, shared } from "./common.js";
+
+const MOST_LISTED = 100;
+
+/**
+ * Fill `host` with a picker. `done` gets the chosen names; none means that no class fits.
+ * Returns a function that ticks the labels which an image already has.
+ */
+export function picker(host, { typed = "", done }) {
+  const names = new Set();
+  const list = element("div");
+  const input = element("input", {
+    value: typed,
+    placeholder: shared.multi_label ? "Type a class; Enter alone saves" : "Type a class, then Enter",
+    ariaLabel: "Class",
+    autocapitalize: "off",
+    autocomplete: "off",
+    spellcheck: false,
+    oninput: () => draw(),
+    onkeydown,
+  });
+  let current = -1;
+
+  function pick(name) {
+    if (!shared.multi_label) return done([name]);
+    if (!names.delete(name)) names.add(name);
+    input.value = "";
+    input.focus();
+    draw();
+  }
+
+  function draw() {
+    const text = input.value.trim();
+    const wanted = text.toLowerCase();
+    const known = [...new Set([...shared.classes.map(({ name }) => name), ...names])];
+    const rank = (name) => (name.toLowerCase() === wanted ? -1 : name.toLowerCase().indexOf(wanted));
+    const found = known
+      .filter((name) => name.toLowerCase().includes(wanted))
+      .sort((a, b) => Math.min(rank(a), 1) - Math.min(rank(b), 1));
+    const options = found
+      .slice(0, MOST_LISTED)
+      .map((name) => choice(name, text ? "" : keyOf(name), names.has(name) ? "✓" : "", () => pick(name)));
+    if (text && !found.some((name) => rank(name) < 0)) {
+      options.push(choice(text, "", "new class", () => pick(text)));
+    } else if (!text && shared.multi_label) {
+      options.unshift(choice(`Save: ${[...names].join(", ") || "no class"}`, "↵", "", () => done([...names])));
+    } else if (!text) {
+      options.push(choice("No class fits", "-", "", () => done([])));
+    }
+    list.replaceChildren(...options);
+    // A slip of the fingers must not make a class: that takes Enter twice.
+    highlight((text ? found.length : shared.multi_label) ? 0 : -1);
+  }
+
+  function highlight(index) {
+    current = index;
+    [...list.children].forEach((option, at) => (option.ariaCurrent = String(at === index)));
+    list.children[index]?.scrollIntoView({ block: "nearest" });
+  }
+
+  function onkeydown(event) {
+    if (event.isComposing || event.ctrlKey || event.metaKey) return;
+    const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
+    const isShortcut = !input.value && !shared.multi_label;
+    if (step) highlight(Math.max(0, Math.min(current + step, list.children.length - 1)));
+    else if (event.key === "Enter" && current < 0) highlight(input.value.trim() ? 0 : -1);
+    else if (event.key === "Enter") event.repeat || list.children[current].click();
+    else if (isShortcut && event.key === "-") event.repeat || done([]);
+    else if (isShortcut && classOf(event.key)) event.repeat || done([classOf(event.key)]);
+    else return;
+    event.preventDefault();
+    event.stopPropagation();
+  }
+
+  host.className = "picker";
+  host.replaceChildren(input, list);
+  draw();
+  // On a phone the keyboard would cover the image.
+  if (matchMedia("(pointer: fine)").matches || typed) input.focus();
+  input.setSelectionRange(typed.length, typed.length);
+  return (labels) => {
+    labels.forEach((name) => names.add(name));
+    draw();
+  };
+}

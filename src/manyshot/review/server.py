@@ -1,0 +1,116 @@
+"""The web app. It answers on loopback only, to its own page, below a path that is a secret."""
+
+import secrets
+import socket
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import uvicorn
+from pydantic import ValidationError, validate_call
+from starlette.applications import Starlette
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import Request
+from starlette.responses import JSONResponse, PlainTextResponse, Response
+from starlette.routing import Mount, Route
+from starlette.staticfiles import StaticFiles
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from manyshot.data.pictures import to_picture
+from manyshot.errors import InputError, ManyshotError
+from manyshot.review.session import Session
+from manyshot.review.worker import Worker
+
+_LOOPBACK = "127.0.0.1"
+_THUMBNAIL_EDGE, _LARGE_EDGE = 320, 1600
+_HEADERS = [
+    (b"content-security-policy", b"default-src 'self'; frame-ancestors 'none'; base-uri 'none'"),
+    (b"cross-origin-resource-policy", b"same-origin"),
+    (b"referrer-policy", b"same-origin"),
+    (b"x-content-type-options", b"nosniff"),
+]
+
+
+def serve(session: Session, port: int, announce: Callable[[str], None]) -> None:
+    """Until Ctrl-C. `announce` gets the page's address once it can be opened."""
+    token = secrets.token_urlsafe(16)
+    config = uvicorn.Config(
+        create_app(session, token), log_level="warning", lifespan="off", ws="none"
+    )
+    try:
+        listener = socket.create_server((_LOOPBACK, port))
+    except OSError as error:
+        raise InputError(f"Port {port} is taken or not allowed; choose another --port.") from error
+    with listener, suppress(KeyboardInterrupt):
+        # Without this, each small reply waits some 40 ms for an acknowledgement.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        announce(f"http://{_LOOPBACK}:{listener.getsockname()[1]}/{token}/")
+        uvicorn.Server(config).run([listener])
+
+
+def create_app(session: Session, token: str) -> ASGIApp:
+    lock = threading.Lock()
+    worker = Worker(session, lock)
+    methods: list[Callable[..., Any]] = [
+        session.overview, session.page, session.cards, session.decide, session.clear, session.undo,
+        session.open_audit, session.audit_queue, worker.start, worker.status,
+    ]  # fmt: skip
+    actions = {method.__name__: validate_call(method) for method in methods}
+
+    def act(name: str, arguments: dict[str, Any]) -> Any:
+        with lock:
+            return actions[name](**arguments)
+
+    async def api(request: Request) -> Response:
+        name, arguments = request.path_params["action"], None
+        with suppress(ValueError):
+            arguments = await request.json()
+        if name not in actions or not isinstance(arguments, dict):
+            raise InputError("The page never sends such a request.")
+        return JSONResponse(await run_in_threadpool(act, name, arguments))
+
+    def image(request: Request) -> Response:
+        edge = _LARGE_EDGE if "large" in request.query_params else _THUMBNAIL_EDGE
+        picture = to_picture(session.image(request.path_params["number"]), edge)
+        headers = {"cache-control": "private, max-age=3600"}
+        return Response(picture.data, media_type=picture.media_type, headers=headers)
+
+    def explain(request: Request, error: Exception) -> Response:
+        return JSONResponse({"error": str(error)}, status_code=400)
+
+    routes = [
+        Route("/api/{action}", api, methods=["POST"]),
+        Route("/image/{number:int}", image),
+        Mount("/", StaticFiles(packages=[("manyshot.review", "page")], html=True)),
+    ]
+    handlers = {ManyshotError: explain, ValidationError: explain}
+    return _guarded(
+        Starlette(routes=[Mount(f"/{token}", routes=routes)], exception_handlers=handlers), token
+    )
+
+
+def _guarded(app: ASGIApp, token: str) -> ASGIApp:
+    async def guard(scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                message["headers"] = [*message["headers"], *_HEADERS]
+            await send(message)
+
+        refusal = PlainTextResponse("Open the address that manyshot review printed.", 403)
+        await (app if _is_own(Request(scope), token) else refusal)(
+            scope, receive, send_with_headers
+        )
+
+    return guard
+
+
+def _is_own(request: Request, token: str) -> bool:
+    """The host's name defeats DNS rebinding; the origin, other sites; the token, other users."""
+    host, origin = request.headers.get("host", ""), request.headers.get("origin")
+    offered = request.scope["path"].removeprefix("/").partition("/")[0]
+    return (
+        host.partition(":")[0] in (_LOOPBACK, "localhost")
+        and origin in (None, f"http://{host}")
+        and secrets.compare_digest(offered.encode(), token.encode())
+    )

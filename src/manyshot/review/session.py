@@ -1,0 +1,246 @@
+"""What a person can see and decide on the page. A row is known to it by number only."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from manyshot.data.classes import ClassIndex, read_classes
+from manyshot.data.listing import natural_order
+from manyshot.data.output import PredictionTable, check_output, path_from
+from manyshot.data.problem import NO_CLASS, has_several_labels, whereabouts
+from manyshot.data.sheet import (
+    HumanTable,
+    Row,
+    Sheet,
+    confidence_of,
+    corrections_of,
+    decision,
+    decisions_in,
+)
+from manyshot.data.sources import Labelled, Source, read_items, read_labelled
+from manyshot.errors import InputError
+from manyshot.jobs.audit import Audit, agree
+from manyshot.jobs.certify import certify, final_rows
+from manyshot.labelers.choice import is_local
+from manyshot.options import Options
+from manyshot.review.board import Board, Show
+from manyshot.task import HUMAN, Item, Prediction, Status
+
+Json = dict[str, Any]
+Changes = Mapping[str, Row | None]
+
+PAGE_SIZE = 48
+_AUDIT_ROWS_TO_PRELOAD = 4
+
+
+def start_table(folder: Path, output: Path) -> Path:
+    """A table of pending rows for a folder, unless an earlier review already made it."""
+    items = read_items(folder)
+    if not output.exists():
+        check_output(output, items, [], overwrite=False)
+        PredictionTable(items, [Prediction(Status.PENDING)] * len(items), "none").write(output)
+    elif {*map(whereabouts, read_items(output))} != {*map(whereabouts, items)}:
+        raise InputError(f"{output} lists other images than {folder}; choose another with -o.")
+    return output
+
+
+class Session:
+    """The predictions come first, and the given examples take the numbers after them."""
+
+    def __init__(self, predictions: Path, examples: Source, options: Options) -> None:
+        if not is_local(options.model):
+            raise InputError(
+                "The review page relabels only with a local model, such as local:fast."
+            )
+        self.options = options
+        self.given = read_labelled(examples)
+        self._listed = list(read_classes(options.classes)) if options.classes else []
+        self._history: list[tuple[list[int], list[tuple[HumanTable, Changes]]]] = []
+        self.load(Sheet(predictions))
+
+    def load(self, sheet: Sheet) -> None:
+        self.sheet, self.corrections, self.audit = sheet, corrections_of(sheet), Audit(sheet)
+        self.rows = sheet.rows + self._example_rows()
+        self._numbers = defaultdict(list)
+        for number, row in enumerate(self.rows):
+            self._numbers[sheet.place(row["image"])].append(number)
+        self.multi_label = self._is_multi_label()
+        self.board = Board(sheet.rows, self.multi_label)
+        self._read_decisions()
+        self._mark_certified()
+
+    @property
+    def classes(self) -> list[str]:
+        extra = [*self.rows[len(self.sheet.rows) :], *self._decided.values()]
+        names = {
+            name for label in {row["label"] for row in extra} for name in self.board.names(label)
+        }
+        return sorted({*self._listed, *self.board.classes, *names}, key=natural_order)
+
+    def image(self, number: int) -> Item:
+        return Item(self.sheet.locate(self._row(number)["image"]))
+
+    def number_of(self, item: Item) -> int:
+        return self._numbers[self.sheet.place(self._cell(item))][-1]
+
+    def example_sets(self) -> list[Labelled]:
+        """The given examples and the human rows, with every decision applied."""
+        labelled = self.sheet.as_labelled(
+            row | self._decided.get(number, {})
+            for number, row in enumerate(self.rows)
+            if number in self._decided or row["source"] == HUMAN or number >= len(self.sheet.rows)
+        )
+        return [labelled] if labelled.rows else []
+
+    def overview(self, show: Show = "open") -> Json:
+        counts = self.board.counts(show)
+        return {
+            "table": self.sheet.path.name,
+            "corrections": self.corrections.path.name,
+            "model": self.options.model,
+            "multi_label": self.multi_label,
+            "classes": [{"name": name, "count": counts[name]} for name in self.classes],
+            "totals": {s: self.board.total(s) for s in ("open", "reviewed", "certified", "all")},
+            "given": len(self.rows) - len(self.sheet.rows),
+            "predicted": len(self.audit.rows),
+            "audited": self.audit.terms is not None,
+            "can_undo": bool(self._history),
+        }
+
+    def page(self, show: Show, name: str | None, surest_first: bool, offset: int) -> Json:
+        chosen = self.board.select(show, name, surest_first)
+        offset = max(0, offset if offset < len(chosen) else len(chosen) - PAGE_SIZE)
+        numbers = chosen[offset : offset + PAGE_SIZE].tolist()
+        return {"cards": self.cards(numbers), "offset": offset, "total": len(chosen)}
+
+    def cards(self, numbers: list[int]) -> list[Json]:
+        return [self._card(number, self._row(number)) for number in numbers]
+
+    def decide(self, labels: dict[int, list[str]], is_check: bool = False) -> list[Json]:
+        """Record a person's labels, as one step to undo. No labels means that no class fits."""
+        index, rows = ClassIndex(self.classes), {}
+        for number, names in labels.items():
+            image = self._row(number)["image"]
+            rows[self.sheet.place(image)] = decision(image, self._label(index, names))
+        tables: list[tuple[HumanTable, Changes]] = [(self.corrections, rows)]
+        if is_check:
+            if not labels.keys() <= {self.audit.numbers[i] for i in self.audit.drawn}:
+                raise InputError("Only the rows that were drawn can be checked.")
+            tables.append((self.audit.checks, {p: _as_check(row) for p, row in rows.items()}))
+        return self._change(list(labels), tables)
+
+    def clear(self, number: int) -> list[Json]:
+        place = self.sheet.place(self._row(number)["image"])
+        return self._change([number], [(self.corrections, {place: None})])
+
+    def undo(self) -> list[Json]:
+        if not self._history:
+            return []
+        numbers, tables = self._history[-1]
+        for table, before in tables:
+            table.change(before)
+        self._history.pop()
+        self._read_decisions()
+        return self.cards(numbers)
+
+    def open_audit(self, max_error: float, per_class: bool, draw: int | None = None) -> Json:
+        """As `manyshot certify`, which may also have drawn a sample since the page last looked."""
+        self.audit = Audit(self.sheet)
+        if terms := self.audit.terms:
+            max_error, per_class = terms.max_error, terms.per_class
+        if draw is not None:
+            self._history.clear()  # An earlier round's checks are closed.
+        summary = certify(self.audit, max_error, draw, per_class, self.options.seed)
+        self._mark_certified()
+        return summary | {"void": self.audit.is_void} | self.audit_queue()
+
+    def audit_queue(self) -> Json:
+        """Numbers alone: the checker sees no label, confidence or file name."""
+        waiting = self.audit.unchecked()
+        return {
+            "checked": len(self.audit.drawn) - len(waiting),
+            "queue": [self.audit.numbers[index] for index in waiting[:_AUDIT_ROWS_TO_PRELOAD]],
+        }
+
+    def _change(self, numbers: list[int], tables: list[tuple[HumanTable, Changes]]) -> list[Json]:
+        self._history.append((numbers, [(table, table.change(rows)) for table, rows in tables]))
+        self._read_decisions()
+        return self.cards(numbers)
+
+    def _read_decisions(self) -> None:
+        checks = {self.sheet.place(row["image"]): row for row in self.audit.answers().values()}
+        self._decided = {
+            number: row
+            for place, row in (checks | decisions_in(self.corrections)).items()
+            for number in self._numbers.get(place, ())
+        }
+        count = len(self.sheet.rows)
+        self.board.show_decisions({n: r["label"] for n, r in self._decided.items() if n < count})
+
+    def _mark_certified(self) -> None:
+        if self.audit.terms:
+            self.board.certified[:] = [row["certified"] for row in final_rows(self.audit)]
+
+    def _card(self, number: int, row: Row) -> Json:
+        decided = self._decided.get(number)
+        if decided:
+            state = (
+                "accepted"
+                if row["status"] == decided["status"] and agree(row, decided)
+                else "changed"
+            )
+        elif number >= len(self.sheet.rows):
+            state = "example"
+        elif row["source"] == HUMAN:
+            state = "accepted"
+        else:
+            state = "certified" if self.board.certified[number] else "open"
+        return {
+            "number": number,
+            "file": row["image"].encode(errors="replace").decode(),
+            "labels": self.board.names((decided or row)["label"]),
+            "status": (decided or row)["status"],
+            "was": self.board.names(row["label"]),
+            "confidence": confidence_of(row),
+            "state": state,
+        }
+
+    def _label(self, index: ClassIndex, names: Sequence[str]) -> str:
+        names = [index.find(name) or name.strip() for name in names]
+        if not all(names) or (len(names) > 1 and not self.multi_label):
+            raise InputError("An image takes one class, and a class needs a name.")
+        if self.multi_label and any(";" in name for name in names):
+            raise InputError("A class name cannot contain ';', which separates multiple labels.")
+        return ";".join(names) or ("" if self.multi_label else NO_CLASS)
+
+    def _row(self, number: int) -> Row:
+        if not 0 <= number < len(self.rows):
+            raise InputError(f"There is no row {number}.")
+        return self.rows[number]
+
+    def _cell(self, item: Item) -> str:
+        if not isinstance(item.content, Path):
+            raise InputError("The review page shows images, not text questions.")
+        return path_from(self.sheet.path.parent, item.content)
+
+    def _example_rows(self) -> list[Row]:
+        return [
+            decision(self._cell(row.item), ";".join(row.names))
+            | {"source": row.source, "confidence": "", "group": row.item.group or ""}
+            for labelled in self.given
+            for row in labelled.rows
+            if row.status is Status.OK
+        ]
+
+    def _is_multi_label(self) -> bool:
+        if self.options.multi_label is not None:
+            return self.options.multi_label
+        rows = [*self.rows, *decisions_in(self.corrections).values()]
+        return has_several_labels(
+            self.sheet.as_labelled({r["label"]: r for r in rows}.values()).rows
+        )
+
+
+def _as_check(row: Row) -> Row:
+    return {"image": row["image"], "label": row["label"] or NO_CLASS}
