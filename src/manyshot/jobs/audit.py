@@ -109,7 +109,7 @@ class Audit:
             if not answers.keys() >= {*sample}:
                 return certified & ~wrong if number > 1 else None
             checked = np.isin(np.arange(len(self.rows)), sample)
-            risk = _risk_of_round(number) / len(strata)
+            risk = risk_of_round(number) / len(strata)
             for rows in strata:
                 certified[rows] |= certified_rows(
                     self.confidence[rows], checked[rows], wrong[rows], terms.max_error, risk
@@ -120,7 +120,7 @@ class Audit:
         """Sizes of a first round, each with the share of labels that it is likely to certify."""
         self._require(max_error)
         strata = self._strata(per_class)
-        risk = _risk_of_round(1) / len(strata)
+        risk = risk_of_round(1) / len(strata)
         flawless = len(strata) * math.log(risk) / math.log1p(-max_error)
         sizes = {min(10 * math.ceil(flawless * n / 10), len(self.rows)) for n in (1, 2, 3, 5, 8)}
         forecast = []
@@ -209,7 +209,7 @@ def agree(one: Row, other: Row) -> bool:
     return ours == theirs
 
 
-def _risk_of_round(number: int) -> float:
+def risk_of_round(number: int) -> float:
     return RISK * _SHARE_OF_RISK * (1 - _SHARE_OF_RISK) ** (number - 1)
 
 

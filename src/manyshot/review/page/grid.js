@@ -52,6 +52,13 @@ function turnPage(step) {
   return load(offset + cards.filter(stays).length);
 }
 
+function turnClass(step) {
+  if (listing) return;
+  const names = [null, ...shared.classes.map((known) => known.name)];
+  name = names.at((names.indexOf(name) + step) % names.length);
+  return load(0);
+}
+
 const isDecided = (card) => ["accepted", "changed"].includes(card.state);
 const canAccept = (card) => ["ok", "unknown"].includes(card.status);
 const labelOf = (card) => card.labels.join(", ") || (STATUSES[card.status] ?? card.status);
@@ -186,6 +193,8 @@ function onKey(event) {
     Backspace: clear,
     "[": () => turnPage(-1),
     "]": () => turnPage(1),
+    ",": () => turnClass(-1),
+    ".": () => turnClass(1),
   }[event.key];
   if (event.ctrlKey || event.metaKey || event.altKey) return;
   if (step) inTurn(() => moveTo(cursor + step));

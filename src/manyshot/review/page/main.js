@@ -38,8 +38,9 @@ async function undo() {
 }
 
 function offerToRelabel() {
+  const given = shared.given ? ` and ${whole(shared.given)} examples` : "";
   $("confirm-text").textContent = [
-    `${shared.model} learns from your ${whole(shared.totals.reviewed)} reviewed images and ${whole(shared.given)} given examples, and replaces the model's labels in ${shared.table}.`,
+    `${shared.model} learns from your ${whole(shared.totals.reviewed)} reviewed images${given}, and replaces the model's labels in ${shared.table}.`,
     shared.predicted ? "The labels that this review began with are kept in a copy." : "",
     shared.predicted && !shared.given ? "To learn from earlier examples too, start the review with --examples." : "",
     shared.audited ? "This voids the audit and its certificate." : "",

@@ -1,0 +1,48 @@
+"""The review command in a process of its own, and its page in Chromium."""
+
+import shutil
+import subprocess
+import sys
+from contextlib import contextmanager
+
+CHROMIUM = shutil.which("chromium")
+_QUIET = (
+    "--disable-gpu --disable-quic --no-first-run --disable-background-networking "
+    "--disable-component-update --disable-sync"
+)
+
+
+@contextmanager
+def chromium():
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=CHROMIUM, args=_QUIET.split())
+
+
+@contextmanager
+def reviewing(browser, *arguments):
+    """The open page, with the server as `page.server`. It ends with a kill, as a crash would."""
+    command = [sys.executable, "-m", "manyshot", "review", *map(str, arguments), "--no-browser"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        page, faults = browser.new_page(viewport={"width": 1280, "height": 800}), []
+        try:
+            page.server = server
+            page.on("pageerror", lambda error: faults.append(error))
+            page.goto(server.stdout.readline().split()[-1])
+            settle(page)
+            yield page
+            assert not faults
+        finally:
+            server.kill()
+            page.close()
+
+
+def settle(page):
+    page.locator("body[aria-busy=false]").wait_for(state="attached")
+
+
+def press(page, *keys):
+    for key in keys:
+        page.keyboard.press(key)
+    settle(page)

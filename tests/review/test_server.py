@@ -1,0 +1,176 @@
+import shutil
+import time
+from pathlib import Path
+
+import pytest
+from starlette.testclient import TestClient
+
+from manyshot.options import Options
+from manyshot.review.server import create_app
+from manyshot.review.session import Session, start_table
+from tests.support import read_rows, write_rows
+
+ORIGIN = "http://127.0.0.1:8765"
+
+
+class Page(TestClient):
+    """Calls the app in this process; nothing listens on the port."""
+
+    def __init__(self, examples=None, table="labels.csv", **options):
+        app = create_app(Session(Path(table), examples, Options(**options)), "secret")
+        super().__init__(app, base_url=f"{ORIGIN}/secret/")
+
+    def ask(self, action, **arguments):
+        return self.post(f"api/{action}", json=arguments).json()
+
+    def work(self, name):
+        status = self.ask("start", work=name)
+        while status["running"]:
+            time.sleep(0.02)
+            status = self.ask("status")
+        return status
+
+    def listed(self, show="open", name=None, surest_first=False, offset=0):
+        page = self.ask("page", show=show, name=name, surest_first=surest_first, offset=offset)
+        return [card["number"] for card in page["cards"]]
+
+
+@pytest.fixture
+def model(tiny_models):
+    return f"local:{tiny_models / 'resnet'}"
+
+
+def corrections():
+    return {row["image"]: row["label"] for row in read_rows("labels.corrections.csv")}
+
+
+@pytest.mark.parametrize(
+    ("path", "headers"),
+    [
+        ("", {}),
+        ("/wrong", {}),
+        ("/secret", {"host": "elsewhere.invalid:8765"}),
+        ("/secret", {"origin": "http://elsewhere.invalid"}),
+        ("/secret", {"origin": "http://127.0.0.1:9"}),
+        ("/secret", {"origin": "null"}),
+    ],
+)
+def test_other_sites_and_users_are_refused(predicted, path, headers):
+    predicted()
+    page, body = Page(), {"labels": {0: ["cat"]}}
+    assert page.get(f"{ORIGIN}{path}/image/0", headers=headers).status_code == 403
+    assert page.post(f"{ORIGIN}{path}/api/decide", json=body, headers=headers).status_code == 403
+    assert not Path("labels.corrections.csv").exists()
+
+
+def test_only_the_runs_own_images_are_served(predicted):
+    predicted(tests=3, wrong=0)
+    Path("images/1.png").write_text("private words")
+    page = Page()
+    assert page.get("image/0").headers["content-type"] == "image/png"
+    assert "default-src 'self'" in page.get("").headers["content-security-policy"]
+    for path in (
+        "image/1",
+        "image/3",
+        "image/-1",
+        "images/0.png",
+        "labels.csv",
+        "%2e%2e/server.py",
+    ):
+        reply = page.get(path)
+        assert (reply.status_code in (400, 404), "private" in reply.text) == (True, False)
+
+
+@pytest.mark.parametrize("labels", [{99: ["cat"]}, {-1: ["cat"]}, {0: ["a", "b"]}, {0: [" "]}, 7])
+def test_a_malformed_decision_saves_nothing(predicted, labels):
+    predicted()
+    assert "error" in Page().ask("decide", labels=labels)
+    assert not Path("labels.corrections.csv").exists()
+
+
+def test_rows_come_in_pages_by_class_and_confidence(predicted):
+    predicted(tests=60, wrong=0)
+    page = Page()
+    assert page.listed() + page.listed(offset=48) == list(range(60))
+    page.ask("decide", labels={58: ["CAT"]})
+    assert page.listed(name="dog", surest_first=True)[:2] == [55, 52]
+    assert page.listed(show="reviewed", name="cat") == [58]
+
+
+def test_corrections_are_human_examples_and_win(predicted, cli):
+    pets = predicted()
+    before = Path("labels.csv").read_bytes()
+    Page("examples").ask("decide", labels={0: ["cat"], 1: [], 12: ["dog"]})
+    assert corrections() == {"images/0.png": "cat", "images/1.png": "", "examples/cat/0.png": "dog"}
+    assert Path("labels.csv").read_bytes() == before
+    with pets.served():
+        examples = ("-e", "examples", "-e", "labels.corrections.csv", "-o", "new.csv", "--json")
+        assert cli("label", "images", *examples, *pets.flags).json["examples"] == 10
+
+
+def test_two_reviews_at_once_keep_each_others_decisions(predicted):
+    predicted()
+    one, other = Page(), Page()
+    one.ask("decide", labels={0: ["cat"]})
+    other.ask("decide", labels={1: ["dog"]})
+    one.ask("undo")
+    assert corrections() == {"images/1.png": "dog"}
+
+
+def test_accepting_a_drawn_row_in_the_grid_is_not_a_check(predicted):
+    predicted()
+    page = Page()
+    page.ask("open_audit", max_error=0.3, per_class=False, draw=6)
+    page.ask("decide", labels={number: ["cat"] for number in range(12)})
+    assert page.ask("audit_queue")["checked"] == 0
+
+
+def test_relabelling_keeps_human_rows_other_columns_and_a_copy(predicted, model):
+    pets = predicted(wrong=6)
+    rows = [row | {"site": "007"} for row in read_rows("labels.csv")]
+    rows[0] |= {"source": "human", "label": "cat", "confidence": ""}
+    write_rows("labels.csv", [rows[0].keys(), *(row.values() for row in rows)])
+    page = Page("examples", model=model)
+    page.ask("open_audit", max_error=0.3, per_class=False, draw=6)
+    assert page.work("relabel")["changed"] == 5
+    after = read_rows("labels.csv")
+    assert [row["label"] for row in after] == pets.expected
+    assert (after[0], after[1]["site"], after[1]["source"]) == (rows[0], "007", model)
+    assert read_rows("labels.before-1.csv") == rows
+    assert page.ask("open_audit", max_error=0.3, per_class=False)["void"]
+
+
+def test_relabelling_never_replaces_a_table_that_changed_meanwhile(predicted, model):
+    predicted()
+    page = Page("examples", model=model)
+    shutil.copy("truth.csv", "labels.csv")
+    assert "has changed" in page.work("relabel")["error"]
+    assert read_rows("labels.csv") == read_rows("truth.csv")
+
+
+def test_a_first_set_reaches_a_rare_class_and_is_enough_to_relabel(collection, model):
+    pets = collection(classes=("cat", "dog"), shots=0, tests=150)
+    pets.add(pets.images / "150.png", "fox")
+    expected = [*pets.expected, "fox"]
+    page = Page(table=start_table(Path("images"), Path("labels.csv")), model=model)
+    assert "no examples yet" in page.work("relabel")["error"]
+    numbers = page.work("first_set")["numbers"]
+    assert (len(numbers), 150 in numbers) == (48, True)
+    page.ask("decide", labels={number: [expected[number]] for number in numbers})
+    page.work("relabel")
+    assert [row["label"] for row in read_rows("labels.csv")] == expected
+
+
+def test_mislabelled_examples_and_conflicting_copies_are_listed(predicted, model):
+    pets = predicted(shots=12)
+    pets.add(pets.examples / "dog" / "stray.png", "fox")
+    shutil.copy("examples/cat/0.png", "examples/dog/copy.png")
+    page = Page("examples", model=model)
+    found = page.work("examples")
+    cards = page.ask("cards", numbers=found["numbers"])
+    notes = {card["file"]: note for card, note in zip(cards, found["notes"], strict=True)}
+    assert notes == {
+        "examples/cat/0.png": "Copies disagree (pair 1)",
+        "examples/dog/copy.png": "Copies disagree (pair 1)",
+        "examples/dog/stray.png": "Looks like fox",
+    }
