@@ -9,12 +9,21 @@ from pathlib import Path
 
 from benchmarks.common import parser, print_table, truth_of
 from manyshot.data.cells import write_table
-from tests.review.browser import chromium, reviewing, settle
+from tests.review.browser import chromium, reviewing
 
 # Rows, and how many of them were reviewed before.
 CASES = [(1_000, 0), (100_000, 0), (100_000, 10_000)]
 KEYS = {"Next page": "]", "Next class": ".", "Accept one": "Enter"}
-REPEATS = 15
+REPEATS = 9
+PAUSE_MS = 400
+# Seconds from a key to the redrawn page, without the thumbnails, which load as they come into view.
+TIMED = """(key) => new Promise((resolve) => {
+    const started = performance.now();
+    const seconds = () => (performance.now() - started) / 1000;
+    const done = () => document.body.ariaBusy === "false" && resolve(seconds());
+    new MutationObserver(done).observe(document.body, { attributes: true });
+    document.body.dispatchEvent(new KeyboardEvent("keydown", { key, bubbles: true }));
+})"""
 
 
 def make_table(folder, truth, size, reviewed):
@@ -32,20 +41,16 @@ def make_table(folder, truth, size, reviewed):
     return folder / "labels.csv"
 
 
-def timed(page, key):
-    started = time.perf_counter()
-    page.keyboard.press(key)
-    settle(page)
-    return time.perf_counter() - started
-
-
 def measure(browser, table):
     started = time.perf_counter()
     with reviewing(browser, table) as page:
         seconds = [time.perf_counter() - started]
         for key in KEYS.values():
-            page.wait_for_load_state("networkidle")
-            seconds.append(statistics.median(timed(page, key) for _ in range(REPEATS)))
+            times = []
+            for _ in range(REPEATS):
+                page.wait_for_timeout(PAUSE_MS)
+                times.append(page.evaluate(TIMED, key))
+            seconds.append(statistics.median(times))
     return seconds
 
 
@@ -60,7 +65,10 @@ def main():
         (
             f"{size:,}",
             f"{reviewed:,}",
-            *(f"{t:.2f} s ({t / base:.1f}x)" for t, base in zip(row, times[0], strict=True)),
+            *(
+                f"{1000 * t:,.0f} ms ({t / base:.1f}x)"
+                for t, base in zip(row, times[0], strict=True)
+            ),
         )
         for (size, reviewed), row in zip(CASES, times, strict=True)
     ]

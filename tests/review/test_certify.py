@@ -93,7 +93,9 @@ def test_a_further_round_doubles_the_sample_and_shares_the_risk(pets, cli):
     assert cli(*DRAW, 50, "--json").json["drawn"] == 100
     assert read_rows("labels.checks.csv")[:50] == checks
     fill_in(pets)
-    assert cli(*CERTIFY, "--json").json["certified"] > first["certified"]
+    second = cli(*CERTIFY, "--json").json
+    assert (second["rounds"], second["checked"]) == (2, 100)
+    assert second["certified"] > first["certified"]
     assert sum(map(risk_of_round, range(1, 15))) < RISK
 
 
@@ -107,6 +109,7 @@ def test_relabelling_voids_the_certificate_but_sorting_does_not(pets, cli):
     assert "voids the certificate" in cli(*CERTIFY).err
     assert cli(*DRAW, 100, "--json").json["checked"] == 0
     assert read_rows("labels.checks-1.csv") == checks
+    assert len(read_rows("labels.corrections.csv")) == 100
     assert {r["image"] for r in read_rows("labels.checks.csv")} != {r["image"] for r in checks}
 
 

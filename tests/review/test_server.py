@@ -140,11 +140,12 @@ def test_relabelling_keeps_human_rows_other_columns_and_a_copy(predicted, model)
     assert page.ask("open_audit", max_error=0.3, per_class=False)["void"]
 
 
-def test_relabelling_never_replaces_a_table_that_changed_meanwhile(predicted, model):
+def test_relabelling_never_replaces_a_table_that_changed_or_may_be_human(predicted, model):
     predicted()
     page = Page("examples", model=model)
     shutil.copy("truth.csv", "labels.csv")
     assert "has changed" in page.work("relabel")["error"]
+    assert "may be a person's" in Page("examples", model=model).work("relabel")["error"]
     assert read_rows("labels.csv") == read_rows("truth.csv")
 
 

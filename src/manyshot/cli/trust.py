@@ -1,6 +1,8 @@
 """The commands that follow labelling: review, certify and export."""
 
 import shlex
+import threading
+import webbrowser
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
@@ -40,12 +42,11 @@ def review(
     session = Session(table, examples, options)
 
     def announce(url: str) -> None:
-        saved = f"Each decision is saved at once in {session.corrections.path}. Ctrl-C stops."
+        saved = f"Each decision is saved at once in {session.audit.corrections.path}. Ctrl-C stops."
         print(display.printable(f"Review at {url}\n{saved}"), flush=True)
         if browser:
-            import webbrowser
-
-            webbrowser.open(url)
+            # Some browsers hold the call until they close, and the server is yet to start.
+            threading.Thread(target=webbrowser.open, args=(url,), daemon=True).start()
 
     serve(session, port, announce)
 
@@ -113,6 +114,8 @@ def _plan(s: Summary, table: str) -> Iterator[str]:
     yield from display.table([("Rows to check", "Likely certified"), *rows])
     if not s["calibrated"]:
         yield "The confidences are not calibrated, so this forecast is rough. The bound is not."
+    elif not any(f["coverage"] for f in s["forecast"]):
+        yield "These labels are unlikely to meet that bound; add examples, or allow more error."
     flags = f"--max-error {s['max_error']}" + " --per-class" * s["per_class"]
     yield f"Suggested: manyshot certify {table} {flags} --draw {s['suggested_draw']}"
 
@@ -147,7 +150,7 @@ def _certificate(s: Summary, table: str) -> Iterator[str]:
         yield "The bound is on all classes together, so one class may be worse (see --per-class)."
     if s["for_review"]:
         yield f"{counted(s['for_review'], 'row')} left for: manyshot review {table}"
-        if s["next_draw"]:
+        if 0 < s["next_draw"] < s["for_review"]:
             yield f"A further round may certify more: --draw {s['next_draw']}"
     yield f"Wrote {s['output']}"
 

@@ -7,11 +7,11 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from manyshot.data.cells import write_table
+from manyshot.data.cells import WRITTEN_SUFFIXES, write_table
 from manyshot.data.output import COLUMNS, path_from
 from manyshot.data.problem import NO_CLASS
 from manyshot.data.sources import Labelled, Marked
-from manyshot.data.tables import TABLE_SUFFIXES, read_table
+from manyshot.data.tables import read_table
 from manyshot.errors import InputError
 from manyshot.task import HUMAN, Item, Status
 
@@ -24,7 +24,7 @@ class Sheet:
     """Every row has all the output's columns. With no `source` column, a model made the table."""
 
     def __init__(self, path: Path) -> None:
-        if path.is_dir() or path.suffix.lower() not in TABLE_SUFFIXES:
+        if path.is_dir() or path.suffix.lower() not in WRITTEN_SUFFIXES:
             raise InputError(f"{path} is not a table of predictions, such as labels.csv.")
         self.path = path
         self.stamp = stamp(path)
@@ -32,6 +32,7 @@ class Sheet:
         self._table = table = read_table(path)
         if not {"image", "label"} <= {*table.columns} or not table.rows:
             raise InputError(f"{path} needs rows with an image and a label.")
+        self.names_sources = "source" in table.columns
         self.columns = list(dict.fromkeys(["image", *COLUMNS, *table.columns]))
         self.rows = [self._completed(index) for index in range(len(table.rows))]
 
@@ -134,10 +135,6 @@ class HumanTable:
         write_table(self.path, self._columns, cells)
         self._rows, self._stamp = rows, stamp(self.path)
         return {place: before.get(place) for place in changes}
-
-
-def corrections_of(sheet: Sheet) -> HumanTable:
-    return HumanTable(sheet, "corrections.csv", ("image", "label", "status", "source"))
 
 
 def decision(image: str, label: str) -> Row:

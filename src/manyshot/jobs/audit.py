@@ -11,7 +11,7 @@ import numpy as np
 
 from manyshot.data.cells import read_text, replacing
 from manyshot.data.classes import ClassIndex, fold
-from manyshot.data.sheet import HumanTable, Row, Sheet, confidence_of, decision, decisions_in
+from manyshot.data.sheet import HumanTable, Row, Sheet, confidence_of, decisions_in
 from manyshot.errors import InputError
 from manyshot.stats.bounds import Counts, Mask, certified_rows, likely_certified
 from manyshot.task import HUMAN, Status, fingerprint
@@ -20,6 +20,8 @@ RISK = 0.05
 _VERSION = 1
 # Each round takes this share of the risk that is left: 4%, 0.8%, 0.16% and so on.
 _SHARE_OF_RISK = 0.8
+# The sizes to forecast, in multiples of what would do if no label were wrong.
+_MULTIPLES = (1, 1.5, 2, 3, 5, 8)
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,9 @@ class Audit:
         self.rows = [sheet.rows[number] for number in self.numbers]
         self.confidence = np.array([confidence_of(row) or 0.0 for row in self.rows])
         self.checks = HumanTable(sheet, "checks.csv", ("image", "label"))
+        self.corrections = HumanTable(
+            sheet, "corrections.csv", ("image", "label", "status", "source")
+        )
         self.path = sheet.beside("audit.json")
         stored = self._stored_terms()
         self.is_void = stored is not None and stored.predictions != self._fingerprint
@@ -55,11 +60,12 @@ class Audit:
         self.drawn = self._sample(self.terms, self.terms.rounds) if self.terms else []
 
     def begin(self, size: int, max_error: float, per_class: bool, seed: int) -> None:
-        """Draw the first round. An earlier audit's checks are kept under another name."""
+        """Draw the first round. An earlier audit's checks are kept, and become corrections."""
         self._require(max_error)
         if size < 1:
             raise InputError("--draw must be a whole number, 1 or more.")
         if self.checks.path.exists():
+            self.corrections.change(self.human_labels())
             self.checks.path.rename(self.sheet.unused_name("checks", ".csv"))
         self._draw(Terms(self._fingerprint, max_error, per_class, size, seed))
 
@@ -78,15 +84,16 @@ class Audit:
     def next_draw(self) -> int:
         return min(len(self.drawn), len(self.rows) - len(self.drawn))
 
+    def human_labels(self) -> dict[str, Row]:
+        """The checks and the corrections by their image's place. A correction has the last word."""
+        checks = {place: self._spelt(row) for place, row in decisions_in(self.checks).items()}
+        return checks | decisions_in(self.corrections)
+
     def answers(self) -> dict[int, Row]:
-        """The drawn rows that a person has labelled, spelt as the predictions are."""
-        decided, answers = decisions_in(self.checks), {}
-        for index in self.drawn:
-            image = self.rows[index]["image"]
-            if answer := decided.get(self.sheet.place(image)):
-                spelt = self._classes.find(answer["label"]) if answer["label"] else None
-                answers[index] = decision(image, spelt) if spelt else answer
-        return answers
+        """The checks of the drawn rows. Corrections were made with the model's label in view."""
+        decided = decisions_in(self.checks)
+        places = ((index, self.sheet.place(self.rows[index]["image"])) for index in self.drawn)
+        return {index: self._spelt(decided[place]) for index, place in places if place in decided}
 
     def unchecked(self) -> list[int]:
         answers = self.answers()
@@ -122,7 +129,7 @@ class Audit:
         strata = self._strata(per_class)
         risk = risk_of_round(1) / len(strata)
         flawless = len(strata) * math.log(risk) / math.log1p(-max_error)
-        sizes = {min(10 * math.ceil(flawless * n / 10), len(self.rows)) for n in (1, 2, 3, 5, 8)}
+        sizes = {min(10 * math.ceil(flawless * n / 10), len(self.rows)) for n in _MULTIPLES}
         forecast = []
         for size in sorted(sizes):
             likely = sum(
@@ -131,6 +138,9 @@ class Audit:
             )
             forecast.append((size, likely / len(self.rows)))
         return forecast
+
+    def _spelt(self, check: Row) -> Row:
+        return check | {"label": self._classes.find(check["label"]) or check["label"]}
 
     def _require(self, max_error: float) -> None:
         if not 0 < max_error < 1:

@@ -6,15 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from manyshot.data.listing import natural_order
-from manyshot.data.sheet import Sheet, corrections_of, decisions_in
+from manyshot.data.sheet import Sheet
 from manyshot.errors import InputError
 from manyshot.jobs.audit import RISK, Audit, agree
 from manyshot.task import HUMAN
 
 logger = logging.getLogger(__name__)
-
-# The suggestion is the smallest sample that comes this close to what the largest would certify.
-_NEARLY_AS_GOOD = 0.9
 
 
 def certify_job(
@@ -65,8 +62,7 @@ def final_rows(audit: Audit) -> list[dict[str, Any]]:
     """
     sheet, certified = audit.sheet, audit.certified()
     vouched = set() if certified is None else {audit.numbers[i] for i in certified.nonzero()[0]}
-    checks = {sheet.place(row["image"]): row for row in audit.answers().values()}
-    decided = checks | decisions_in(corrections_of(sheet))
+    decided = audit.human_labels()
     rows = []
     for number, row in enumerate(sheet.rows):
         final: dict[str, Any] = dict(row)
@@ -90,12 +86,15 @@ def _heading(audit: Audit, max_error: float, per_class: bool) -> dict[str, Any]:
 
 def _plan(audit: Audit, max_error: float, per_class: bool) -> dict[str, Any]:
     forecast = audit.forecast(max_error, per_class)
-    best = max(share for _, share in forecast)
-    enough = (size for size, share in forecast if share and share >= _NEARLY_AS_GOOD * best)
+    hopeful = {
+        size: size + (1 - share) * (len(audit.rows) - size) for size, share in forecast if share
+    }
+    # The least work in all: checking the sample, then reviewing what it does not certify.
+    suggested = min(hopeful, key=hopeful.__getitem__, default=forecast[len(forecast) // 2][0])
     return {
         "stage": "planning",
         "forecast": [{"draw": size, "coverage": share} for size, share in forecast],
-        "suggested_draw": next(enough, forecast[len(forecast) // 2][0]),
+        "suggested_draw": suggested,
         "calibrated": all(row["calibrated"].lower() == "true" for row in audit.rows),
     }
 

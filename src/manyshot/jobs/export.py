@@ -17,7 +17,7 @@ from manyshot.data.classes import fold
 from manyshot.data.listing import natural_order
 from manyshot.data.output import check_writable
 from manyshot.data.problem import has_several_labels, names_in
-from manyshot.data.sheet import Row, Sheet, confidence_of, corrections_of
+from manyshot.data.sheet import Row, Sheet, confidence_of
 from manyshot.errors import InputError
 from manyshot.jobs.audit import Audit
 from manyshot.jobs.certify import final_rows
@@ -51,7 +51,7 @@ def export_job(
         "output": str(output),
     }
     check_writable(output.parent)
-    kept = [predictions, corrections_of(sheet).path, audit.checks.path, audit.path]
+    kept = [predictions, audit.corrections.path, audit.checks.path, audit.path]
     if output.resolve() in map(Path.resolve, kept):
         raise InputError(f"{output} is an input of this export; choose another output.")
     if suffix in WRITTEN_SUFFIXES:

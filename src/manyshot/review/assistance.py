@@ -4,11 +4,13 @@ import random
 import shutil
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
 from itertools import chain
 
 import numpy as np
 
 from manyshot.data.classes import read_classes
+from manyshot.data.images import decode
 from manyshot.data.output import COLUMNS
 from manyshot.data.problem import define_task, examples_for
 from manyshot.data.sampling import assign_folds
@@ -27,8 +29,9 @@ from manyshot.task import HUMAN, Example, Item, Labels, Prediction, Task
 _CANDIDATES = 600
 _FOLDS = 5
 _SURE_ENOUGH_TO_DOUBT = 0.5
-# Between centred features. A resized or recompressed copy is usually above it.
-_COSINE_OF_COPIES = 0.95
+# Copies are close both to the encoder and pixel by pixel; look-alikes, in one way at most.
+_FEATURE_DISTANCE = 0.15
+_PATTERN_DISTANCE = 0.15
 
 
 def first_set(
@@ -69,13 +72,17 @@ def conflicts(
     from sklearn.neighbors import radius_neighbors_graph
 
     readable, features = _features(labeler, [example.item for example in examples], progress)
-    close = radius_neighbors_graph(features, 1 - _COSINE_OF_COPIES, metric="cosine")
+    close = radius_neighbors_graph(features, _FEATURE_DISTANCE, metric="cosine").nonzero()
     pairs = [
-        (examples[readable[a]], examples[readable[b]])
-        for a, b in zip(*close.nonzero(), strict=True)
-        if a < b
+        (examples[readable[a]], examples[readable[b]]) for a, b in zip(*close, strict=True) if a < b
     ]
-    return [(one, other) for one, other in pairs if one.labels != other.labels]
+    pattern = cache(_pattern)
+    return [
+        (one, other)
+        for one, other in pairs
+        if one.labels != other.labels
+        and np.linalg.norm(pattern(one.item) - pattern(other.item)) <= _PATTERN_DISTANCE
+    ]
 
 
 def suspects(
@@ -112,6 +119,8 @@ def relabel(
     progress: Progress,
 ) -> Sheet:
     """Replace the model's rows in the table. Human rows and other columns stay as they are."""
+    if not sheet.names_sources:
+        raise InputError(f"{sheet.path} has no source column, so its labels may be a person's.")
     rows = [dict(row) for row in sheet.rows]
     machine = [row for row in rows if row["source"] != HUMAN]
     items = [Item(sheet.locate(row["image"])) for row in machine]
@@ -138,6 +147,12 @@ def _predict(
     if run.stopped_by:
         raise run.stopped_by
     return run.predictions
+
+
+def _pattern(item: Item) -> Array:
+    """Light and dark on a coarse grid, which resizing and recompressing leave as they are."""
+    grey = np.asarray(decode(item).convert("L").resize((16, 16)), dtype=float).ravel()
+    return unit(grey - grey.mean())
 
 
 def _features(

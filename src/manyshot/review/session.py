@@ -14,9 +14,7 @@ from manyshot.data.sheet import (
     Row,
     Sheet,
     confidence_of,
-    corrections_of,
     decision,
-    decisions_in,
 )
 from manyshot.data.sources import Labelled, Source, read_items, read_labelled
 from manyshot.errors import InputError
@@ -60,7 +58,7 @@ class Session:
         self.load(Sheet(predictions))
 
     def load(self, sheet: Sheet) -> None:
-        self.sheet, self.corrections, self.audit = sheet, corrections_of(sheet), Audit(sheet)
+        self.sheet, self.audit = sheet, Audit(sheet)
         self.rows = sheet.rows + self._example_rows()
         self._numbers = defaultdict(list)
         for number, row in enumerate(self.rows):
@@ -97,7 +95,7 @@ class Session:
         counts = self.board.counts(show)
         return {
             "table": self.sheet.path.name,
-            "corrections": self.corrections.path.name,
+            "corrections": self.audit.corrections.path.name,
             "model": self.options.model,
             "multi_label": self.multi_label,
             "classes": [{"name": name, "count": counts[name]} for name in self.classes],
@@ -123,7 +121,7 @@ class Session:
         for number, names in labels.items():
             image = self._row(number)["image"]
             rows[self.sheet.place(image)] = decision(image, self._label(index, names))
-        tables: list[tuple[HumanTable, Changes]] = [(self.corrections, rows)]
+        tables: list[tuple[HumanTable, Changes]] = [(self.audit.corrections, rows)]
         if is_check:
             if not labels.keys() <= {self.audit.numbers[i] for i in self.audit.drawn}:
                 raise InputError("Only the rows that were drawn can be checked.")
@@ -132,7 +130,7 @@ class Session:
 
     def clear(self, number: int) -> list[Json]:
         place = self.sheet.place(self._row(number)["image"])
-        return self._change([number], [(self.corrections, {place: None})])
+        return self._change([number], [(self.audit.corrections, {place: None})])
 
     def undo(self) -> list[Json]:
         if not self._history:
@@ -169,10 +167,9 @@ class Session:
         return self.cards(numbers)
 
     def _read_decisions(self) -> None:
-        checks = {self.sheet.place(row["image"]): row for row in self.audit.answers().values()}
         self._decided = {
             number: row
-            for place, row in (checks | decisions_in(self.corrections)).items()
+            for place, row in self.audit.human_labels().items()
             for number in self._numbers.get(place, ())
         }
         count = len(self.sheet.rows)
@@ -236,7 +233,7 @@ class Session:
     def _is_multi_label(self) -> bool:
         if self.options.multi_label is not None:
             return self.options.multi_label
-        rows = [*self.rows, *decisions_in(self.corrections).values()]
+        rows = [*self.rows, *self.audit.human_labels().values()]
         return has_several_labels(
             self.sheet.as_labelled({r["label"]: r for r in rows}.values()).rows
         )

@@ -57,7 +57,7 @@ function showCertificate() {
   $("caveat").hidden = audit.per_class;
   $("review-rest").textContent = `Review the other ${whole(shared.totals.open)}`;
   $("draw-more").textContent = `Check ${whole(audit.next_draw)} more`;
-  $("draw-more").hidden = !audit.next_draw || !shared.totals.open;
+  $("draw-more").hidden = !audit.next_draw || audit.next_draw >= shared.totals.open;
 }
 
 $("max-error").onchange = $("per-class").onchange = () => inTurn(() => openAudit());

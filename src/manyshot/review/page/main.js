@@ -59,7 +59,7 @@ document.addEventListener("overview", () => {
   const { reviewed, certified, all } = shared.totals;
   document.title = `${shared.table} · manyshot review`;
   $("table").textContent = shared.table;
-  $("tally").textContent = `${whole(reviewed)} of ${whole(all)} reviewed${certified ? `, ${whole(certified)} certified` : ""}`;
+  $("tally").textContent = `${whole(reviewed)} of ${whole(all)} reviewed${certified ? `, ${whole(certified)} more certified` : ""}`;
   $("undo").disabled = !shared.can_undo;
   $("relabel").disabled = !reviewed && !shared.given;
   document.querySelector("[data-tab=audit]").disabled = !shared.predicted;
