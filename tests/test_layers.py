@@ -8,7 +8,7 @@ SOURCE = Path(manyshot.__file__).parent
 LAYERS = [
     {"__init__", "__main__"},
     {"cli", "api"},
-    {"studies"},
+    {"studies", "review"},
     {"jobs"},
     {"report"},
     {"labelers"},

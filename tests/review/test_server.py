@@ -140,6 +140,12 @@ def test_relabelling_keeps_human_rows_other_columns_and_a_copy(predicted, model)
     assert page.ask("open_audit", max_error=0.3, per_class=False)["void"]
 
 
+def test_a_later_set_of_examples_wins_as_it_does_for_label(predicted, model):
+    predicted()
+    write_rows("later.csv", [("image", "label"), ("examples/cat/0.png", "dog")])
+    assert Page(["examples", "later.csv"], model=model).work("relabel")["examples"] == 9
+
+
 def test_relabelling_never_replaces_a_table_that_changed_or_may_be_human(predicted, model):
     predicted()
     page = Page("examples", model=model)

@@ -27,7 +27,7 @@ class Sheet:
         if path.is_dir() or path.suffix.lower() not in WRITTEN_SUFFIXES:
             raise InputError(f"{path} is not a table of predictions, such as labels.csv.")
         self.path = path
-        self.stamp = stamp(path)
+        self._stamp = _stamp(path)
         self._folder = str(path.parent.resolve())
         self._table = table = read_table(path)
         if not {"image", "label"} <= {*table.columns} or not table.rows:
@@ -35,6 +35,10 @@ class Sheet:
         self.names_sources = "source" in table.columns
         self.columns = list(dict.fromkeys(["image", *COLUMNS, *table.columns]))
         self.rows = [self._completed(index) for index in range(len(table.rows))]
+
+    def require_unchanged(self) -> None:
+        if _stamp(self.path) != self._stamp:
+            raise InputError(f"{self.path} has changed since it was read; run the command again.")
 
     def beside(self, ending: str) -> Path:
         return self.path.with_name(f"{self.path.stem}.{ending}")
@@ -111,7 +115,7 @@ class HumanTable:
         self._stamp: object = None
 
     def read(self) -> Mapping[str, Row]:
-        if (now := stamp(self.path)) != self._stamp:
+        if (now := _stamp(self.path)) != self._stamp:
             self._rows = {}
             if now:
                 table = read_table(self.path)
@@ -133,7 +137,7 @@ class HumanTable:
                 rows[place] = rows.get(place, {}) | row
         cells = ([row.get(name, "") for name in self._columns] for row in rows.values())
         write_table(self.path, self._columns, cells)
-        self._rows, self._stamp = rows, stamp(self.path)
+        self._rows, self._stamp = rows, _stamp(self.path)
         return {place: before.get(place) for place in changes}
 
 
@@ -157,6 +161,6 @@ def confidence_of(row: Mapping[str, str]) -> float | None:
     return float(row["confidence"]) if row["confidence"] else None
 
 
-def stamp(path: Path) -> tuple[int, int] | None:
+def _stamp(path: Path) -> tuple[int, int] | None:
     """Changes when the file does."""
     return (path.stat().st_mtime_ns, path.stat().st_size) if path.exists() else None

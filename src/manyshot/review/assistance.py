@@ -14,7 +14,7 @@ from manyshot.data.images import decode
 from manyshot.data.output import COLUMNS
 from manyshot.data.problem import define_task, examples_for
 from manyshot.data.sampling import assign_folds
-from manyshot.data.sheet import Sheet, stamp
+from manyshot.data.sheet import Sheet
 from manyshot.data.sources import Labelled
 from manyshot.encoders.images import encode_images
 from manyshot.errors import InputError, UnreadableImage
@@ -128,8 +128,7 @@ def relabel(
         sure = "" if new.confidence is None else str(round(new.confidence, 4))
         cells = (";".join(new.labels), sure, str(new.calibrated), new.status.value, labeler.name)
         row.update(zip(COLUMNS, cells, strict=True))
-    if stamp(sheet.path) != sheet.stamp:
-        raise InputError(f"{sheet.path} has changed since the review began; start it again.")
+    sheet.require_unchanged()
     if keep_copy:
         shutil.copy2(sheet.path, sheet.unused_name("before", sheet.path.suffix))
     sheet.write(sheet.path, rows)

@@ -85,9 +85,8 @@ def create_app(session: Session, token: str) -> ASGIApp:
         Mount("/", StaticFiles(packages=[("manyshot.review", "page")], html=True)),
     ]
     handlers = {ManyshotError: explain, ValidationError: explain}
-    return _guarded(
-        Starlette(routes=[Mount(f"/{token}", routes=routes)], exception_handlers=handlers), token
-    )
+    app = Starlette(routes=[Mount(f"/{token}", routes=routes)], exception_handlers=handlers)
+    return _guarded(app, token)
 
 
 def _guarded(app: ASGIApp, token: str) -> ASGIApp:
@@ -98,9 +97,8 @@ def _guarded(app: ASGIApp, token: str) -> ASGIApp:
             await send(message)
 
         refusal = PlainTextResponse("Open the address that manyshot review printed.", 403)
-        await (app if _is_own(Request(scope), token) else refusal)(
-            scope, receive, send_with_headers
-        )
+        answerer = app if _is_own(Request(scope), token) else refusal
+        await answerer(scope, receive, send_with_headers)
 
     return guard
 

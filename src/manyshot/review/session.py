@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -9,13 +10,7 @@ from manyshot.data.classes import ClassIndex, read_classes
 from manyshot.data.listing import natural_order
 from manyshot.data.output import PredictionTable, check_output, path_from
 from manyshot.data.problem import NO_CLASS, has_several_labels, whereabouts
-from manyshot.data.sheet import (
-    HumanTable,
-    Row,
-    Sheet,
-    confidence_of,
-    decision,
-)
+from manyshot.data.sheet import HumanTable, Row, Sheet, confidence_of, decision
 from manyshot.data.sources import Labelled, Source, read_items, read_labelled
 from manyshot.errors import InputError
 from manyshot.jobs.audit import Audit, agree
@@ -48,9 +43,7 @@ class Session:
 
     def __init__(self, predictions: Path, examples: Source, options: Options) -> None:
         if not is_local(options.model):
-            raise InputError(
-                "The review page relabels only with a local model, such as local:fast."
-            )
+            raise InputError("The review page takes only a local model, such as local:fast.")
         self.options = options
         self.given = read_labelled(examples)
         self._listed = list(read_classes(options.classes)) if options.classes else []
@@ -59,7 +52,8 @@ class Session:
 
     def load(self, sheet: Sheet) -> None:
         self.sheet, self.audit = sheet, Audit(sheet)
-        self.rows = sheet.rows + self._example_rows()
+        self._example_rows = [self._as_rows(labelled) for labelled in self.given]
+        self.rows = [*sheet.rows, *chain.from_iterable(self._example_rows)]
         self._numbers = defaultdict(list)
         for number, row in enumerate(self.rows):
             self._numbers[sheet.place(row["image"])].append(number)
@@ -70,10 +64,8 @@ class Session:
 
     @property
     def classes(self) -> list[str]:
-        extra = [*self.rows[len(self.sheet.rows) :], *self._decided.values()]
-        names = {
-            name for label in {row["label"] for row in extra} for name in self.board.names(label)
-        }
+        rows = chain(*self._example_rows, self._decided.values())
+        names = chain.from_iterable(map(self.board.names, {row["label"] for row in rows}))
         return sorted({*self._listed, *self.board.classes, *names}, key=natural_order)
 
     def image(self, number: int) -> Item:
@@ -84,12 +76,17 @@ class Session:
 
     def example_sets(self) -> list[Labelled]:
         """The given examples and the human rows, with every decision applied."""
-        labelled = self.sheet.as_labelled(
-            row | self._decided.get(number, {})
-            for number, row in enumerate(self.rows)
-            if number in self._decided or row["source"] == HUMAN or number >= len(self.sheet.rows)
-        )
-        return [labelled] if labelled.rows else []
+        decided = self.audit.human_labels()
+        own = [
+            r for n, r in enumerate(self.sheet.rows) if n in self._decided or r["source"] == HUMAN
+        ]
+        sets = [
+            self.sheet.as_labelled(
+                row | decided.get(self.sheet.place(row["image"]), {}) for row in rows
+            )
+            for rows in (*self._example_rows, own)
+        ]
+        return [labelled for labelled in sets if labelled.rows]
 
     def overview(self, show: Show = "open") -> Json:
         counts = self.board.counts(show)
@@ -144,6 +141,7 @@ class Session:
 
     def open_audit(self, max_error: float, per_class: bool, draw: int | None = None) -> Json:
         """As `manyshot certify`, which may also have drawn a sample since the page last looked."""
+        self.sheet.require_unchanged()
         self.audit = Audit(self.sheet)
         if terms := self.audit.terms:
             max_error, per_class = terms.max_error, terms.per_class
@@ -182,11 +180,8 @@ class Session:
     def _card(self, number: int, row: Row) -> Json:
         decided = self._decided.get(number)
         if decided:
-            state = (
-                "accepted"
-                if row["status"] == decided["status"] and agree(row, decided)
-                else "changed"
-            )
+            is_same = row["status"] == decided["status"] and agree(row, decided)
+            state = "accepted" if is_same else "changed"
         elif number >= len(self.sheet.rows):
             state = "example"
         elif row["source"] == HUMAN:
@@ -221,11 +216,10 @@ class Session:
             raise InputError("The review page shows images, not text questions.")
         return path_from(self.sheet.path.parent, item.content)
 
-    def _example_rows(self) -> list[Row]:
+    def _as_rows(self, labelled: Labelled) -> list[Row]:
         return [
             decision(self._cell(row.item), ";".join(row.names))
             | {"source": row.source, "confidence": "", "group": row.item.group or ""}
-            for labelled in self.given
             for row in labelled.rows
             if row.status is Status.OK
         ]
@@ -234,9 +228,8 @@ class Session:
         if self.options.multi_label is not None:
             return self.options.multi_label
         rows = [*self.rows, *self.audit.human_labels().values()]
-        return has_several_labels(
-            self.sheet.as_labelled({r["label"]: r for r in rows}.values()).rows
-        )
+        distinct = {row["label"]: row for row in rows}
+        return has_several_labels(self.sheet.as_labelled(distinct.values()).rows)
 
 
 def _as_check(row: Row) -> Row:
