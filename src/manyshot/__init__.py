@@ -9,13 +9,26 @@ from manyshot.errors import InputError, ManyshotError, ModelError
 
 if TYPE_CHECKING:
     from manyshot.api import evaluate, label
+    from manyshot.estimator import ManyshotClassifier
     from manyshot.jobs.result import Result
 
-__all__ = ["InputError", "ManyshotError", "ModelError", "Result", "evaluate", "label"]
+__all__ = [
+    "InputError",
+    "ManyshotClassifier",
+    "ManyshotError",
+    "ModelError",
+    "Result",
+    "evaluate",
+    "label",
+]
 
 
 def __getattr__(name: str) -> Any:
     # Imported on first use, so that `manyshot --help` loads nothing heavy.
+    if name == "ManyshotClassifier":
+        from manyshot.estimator import ManyshotClassifier
+
+        return ManyshotClassifier
     if name in __all__:
         from manyshot import api
 

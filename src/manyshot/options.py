@@ -48,6 +48,11 @@ class Options:
     context: str | None = None
     context_size: int = 49
 
+    calibrate: bool = False
+    held_out: Any = None
+    escalate_to: str | None = None
+    escalate_share: float = 0.2
+
     price: str | Mapping[str, float] | None = None
     budget: float | None = None
     dry_run: bool = False
@@ -91,12 +96,14 @@ class Options:
             if not isinstance(value, Integral) or int(value) < least:
                 raise InputError(f"{flag(name)} must be a whole number, {least} or more.")
             object.__setattr__(self, name, int(value))
-        for name in ("budget", "timeout"):
+        for name in ("budget", "timeout", "escalate_share"):
             if (value := getattr(self, name)) is None:
                 continue
             if not isinstance(value, Real) or not 0 <= float(value) < math.inf:
                 raise InputError(f"{flag(name)} must be a number, 0 or more.")
             object.__setattr__(self, name, float(value))
+        if not 0 < self.escalate_share <= 1:
+            raise InputError("--escalate-share must be above 0 and at most 1, such as 0.2.")
 
 
 def flag(name: str) -> str:

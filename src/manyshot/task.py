@@ -122,3 +122,7 @@ class Prediction:
     calibrated: bool = False
     reason: str = ""
     """Why there is no answer."""
+    source: str = ""
+    """The model that answered, where it is not the run's own."""
+    scores: Mapping[str, float] | None = None
+    """The likeliest classes with their chances, best first, where a labeler was asked for them."""

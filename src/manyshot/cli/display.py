@@ -114,10 +114,8 @@ def _outcome(s: Summary) -> Iterator[str]:
     if s.get("forced_choice") and s["labelled"]:
         yield "Every image was forced into a class; --allow-unknown lets none fit."
     if s.get("mean_confidence") is not None:
-        basis = (
-            "calibrated on the examples" if s["calibrated"] else "raw, not checked against labels"
-        )
-        yield f"Mean confidence: {s['mean_confidence']:.1%} ({basis})."
+        yield f"Mean confidence: {s['mean_confidence']:.1%} ({_basis(s)})."
+    yield from _escalation(s)
     if s.get("class_prior"):
         yield f"Class prior: {s['class_prior']}."
     if "requests" in s:
@@ -127,6 +125,37 @@ def _outcome(s: Summary) -> Iterator[str]:
     yield from (f"Wrote {s[key]}" for key in ("output", "report") if s.get(key))
     if s.get("report", "") is None:
         yield "For the predictions and a report with plots, add -o DIR."
+
+
+def _basis(s: Summary) -> str:
+    if "escalation" in s:
+        return "calibrated" if s["calibrated"] else "raw in the rows not marked calibrated"
+    if not s["calibrated"]:
+        hint = "; --calibrate would check it" if "requests" in s and "checks" not in s else ""
+        return f"raw, not checked against labels{hint}"
+    return "calibrated on " + (
+        f"{s['checks']} held-out images" if s.get("checks") else "the examples"
+    )
+
+
+def _escalation(s: Summary) -> Iterator[str]:
+    if "escalation" not in s:
+        return
+    if s["checks"]:
+        yield (
+            f"Check on the {s['checks']:,} least sure held-out images: {s['escalate_to']} fixed "
+            f"{s['checks_fixed']:,} labels and broke {s['checks_broken']:,}."
+        )
+    if s["escalation"] == "not better":
+        yield "That does not show it to be better, so nothing was escalated."
+        return
+    yield (
+        f"Escalated {s['escalated']:,} to {s['escalate_to']}"
+        f"{', unchecked' * (s['escalation'] == 'unchecked')}, "
+        f"which changed {counted(s['escalated_changed'], 'label')}."
+    )
+    if s["escalated_failed"]:
+        yield f"It failed on {s['escalated_failed']:,} more, which keep their local labels."
 
 
 def _setting(s: Summary) -> str:

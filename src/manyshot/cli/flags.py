@@ -53,6 +53,12 @@ _PANELS: dict[str, dict[str, tuple[type, str | None, str]]] = {
         "context": (str, "KIND", "With no examples, show unlabelled or self-labelled images."),
         "context_size": (int, "N", "How many images the context has."),
     },
+    "Trust": {
+        "calibrate": (bool, None, "Hold some examples out of the prompt, to calibrate confidence."),
+        "held_out": (Path, "PATH", "Other labelled images, to calibrate and check a model on."),
+        "escalate_to": (str, "MODEL", "A prompted model for the images that local is unsure of."),
+        "escalate_share": (float, "SHARE", "The most of the images to escalate."),
+    },
     "Cost": {
         "price": (str, "RATES", "Dollars per million tokens: in=2,cached=0.1,write=2.5,out=10."),
         "budget": (float, "USD", "A hard cap on this output's job, across invocations."),
@@ -94,7 +100,8 @@ def with_options(names: Iterable[str]) -> Callable[[Command], Command]:
 
 
 def all_but(*left_out: str) -> list[str]:
-    return [name for name in ALL if name not in left_out]
+    """For experiments, which measure each model as it is: uncalibrated and alone."""
+    return [name for name in ALL if name not in (*left_out, *_PANELS["Trust"])]
 
 
 def numbers(name: str, text: str) -> list[int]:

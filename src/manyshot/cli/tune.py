@@ -1,42 +1,123 @@
 """`manyshot tune`."""
 
-from collections.abc import Iterator
-from typing import Annotated
+import shlex
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
-from typer import Option
+from typer import Argument, Option
 
 from manyshot.cli import display
-from manyshot.cli.flags import AsJson, Examples, with_options
+from manyshot.cli.flags import AsJson, Examples, Models, all_but, numbers, with_options
 from manyshot.errors import InputError
 from manyshot.formats import percent
-from manyshot.options import Options
+from manyshot.options import Options, flag
 
-_FLAGS = (
-    "model", "base_url", "models", "seed", "batch_size", "style", "image_size", "detail", "effort",
-    "price", "budget", "dry_run", "concurrency", "timeout", "store",
+_AXES = ("shots", "batch_size", "image_size")
+_OF_ANY_RUN = ("classes", "multi_label", "allow_unknown", "store")
+_OF_A_PROMPTED_RUN = (
+    "instruction", "base_url", "models", "seed", "style", "reshuffle", "detail", "effort", "price",
+    "concurrency", "timeout",
 )  # fmt: skip
 
 
-@with_options(_FLAGS)
+def _values(what: str) -> Any:
+    return Option(metavar="LIST", help=f"{what} to try.", rich_help_panel="Candidates")
+
+
+@with_options([*all_but("model", "context", "context_size", "batch_api", *_AXES), "held_out"])
 def tune(
     options: Options,
+    images: Annotated[
+        list[Path] | None, Argument(help="What you will label, for the price and the command.")
+    ] = None,
     examples: Examples = None,
+    model: Models = None,
+    target: Annotated[
+        float | None, Option(metavar="SCORE", help="The accuracy that is enough, such as 0.95.")
+    ] = None,
+    shots: Annotated[str | None, _values("Examples per class")] = None,
+    batch_size: Annotated[str | None, _values("Queries per request")] = None,
+    image_size: Annotated[str | None, _values("Longest edges")] = None,
+    local: Annotated[
+        bool, Option(help="Include the local labeler.", rich_help_panel="Candidates")
+    ] = True,
+    output: Annotated[Path | None, Option("--output", "-o", help="A folder for a report.")] = None,
     probe: Annotated[
-        bool, Option("--probe", help="Does it learn from examples, and what batch size is safe?")
+        bool, Option("--probe", help="Only ask: does it learn, and what batch size is safe?")
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Check a model for cents, before paying for a run."""
+    """Compare models and settings on your examples, and print the cheapest that will do."""
     from manyshot.progress import progress_bars
     from manyshot.studies.probe import probe as run_probe
+    from manyshot.studies.tune import Request
+    from manyshot.studies.tune import tune as run_tune
 
-    if not probe:
-        raise InputError("Say what to check: tune takes --probe.")
+    lists = zip(_AXES, (shots, batch_size, image_size), strict=True)
+    axes = {name: numbers(flag(name), text) for name, text in lists if text is not None}
     with progress_bars() as progress:
-        summary = run_probe(examples, options, progress)
-    display.show(summary, [*_verdicts(summary), *display.bench_lines(summary)], as_json)
+        if probe:
+            summary = run_probe(examples, _the_only(options, model, axes), progress)
+        else:
+            request = Request(examples, options, model or (), local, axes, target, images, output)
+            summary = run_tune(request, progress)
+    if choice := summary.get("choice"):
+        summary["command"] = _command(images, examples or (), options, model or (), choice)
+    lines = [*_verdicts(summary), *display.bench_lines(summary)] if probe else _comparison(summary)
+    display.show(summary, lines, as_json)
     raise typer.Exit(4 if summary["stopped"] else 0)
+
+
+def _the_only(options: Options, models: list[str] | None, axes: dict[str, list[int]]) -> Options:
+    given: dict[str, list[Any]] = {"model": models or [options.model], **axes}
+    if several := [name for name, values in given.items() if values[1:]]:
+        raise InputError(f"--probe takes one {flag(several[0])}.")
+    return replace(options, **{name: values[0] for name, values in given.items()})
+
+
+def _command(
+    images: Sequence[Path] | None,
+    examples: Sequence[Path],
+    options: Options,
+    models: Sequence[str],
+    choice: display.Summary,
+) -> str:
+    from manyshot.labelers.choice import is_local, options_for_each
+
+    name = choice["options"]["model"]
+    own = next(o for o in options_for_each([*models, name], options) if o.model == name)
+    carried = _OF_ANY_RUN + _OF_A_PROMPTED_RUN * (not is_local(name))
+    changed = {n: getattr(own, n) for n in carried if getattr(own, n) != getattr(Options, n)}
+    paths = map(str, images or [Path("IMAGES")])
+    words: list[object] = [f"./{path}" if path.startswith("-") else path for path in paths]
+    for path in examples:
+        words += ["--examples", path]
+    for option, value in (choice["options"] | changed).items():
+        if isinstance(value, bool):
+            words.append(flag(option) if value else "--single-label")
+        else:
+            words += [flag(option), value]
+    return shlex.join(["manyshot", "label", *map(str, words)])
+
+
+def _comparison(s: display.Summary) -> Iterator[str]:
+    from manyshot.studies.tune.findings import table
+
+    yield (
+        f"{'Dry run: ' * s['dry_run']}{s['examples']:,} examples to learn from, "
+        f"{s['choosing_items']:,} to choose by, and {s['fresh_items']:,} to score the choice."
+    )
+    yield from display.table(table(s).cells())
+    if s["dry_run"]:
+        yield "Tuning takes the most if no setting is dropped early:"
+    yield from display.bench_lines(s | {"points": []})
+    if s.get("report"):
+        yield f"Wrote {s['report']}"
+    if s["choice"]:
+        yield from (s["finding"], "", s["command"])
 
 
 def _verdicts(summary: display.Summary) -> Iterator[str]:

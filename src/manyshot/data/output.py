@@ -45,7 +45,7 @@ class PredictionTable:
                 None if confidence is None else round(confidence, 4),
                 prediction.calibrated,
                 prediction.status.value,
-                self.source,
+                prediction.source or self.source,
                 *(item.columns.get(name, "") for name in passed),
             ]
 

@@ -76,6 +76,22 @@ def assign_folds(examples: Sequence[Example], folds: int, seed: int) -> list[int
     return assigned
 
 
+def split_off(
+    examples: Sequence[Example], count: int, seed: int
+) -> tuple[list[Example], list[Example]]:
+    """About `count` of the examples, and at most about half, in the same mix; then the rest."""
+    folds = assign_folds(examples, max(2, round(len(examples) / max(count, 1))), seed)
+    part = [example for example, fold in zip(examples, folds, strict=True) if fold == 1]
+    return part, [example for example, fold in zip(examples, folds, strict=True) if fold != 1]
+
+
+def apart_from(examples: Sequence[Example], others: Sequence[Example]) -> list[Example]:
+    """The examples that no group or content binds to any of the others."""
+    units = bound_together([*examples, *others])
+    free = (position for unit in units if unit[-1] < len(examples) for position in unit)
+    return [examples[position] for position in sorted(free)]
+
+
 def bound_together(examples: Sequence[Example]) -> list[list[int]]:
     """The positions that no split may part: those that share a `group` or their content."""
     from scipy.cluster.hierarchy import DisjointSet

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from manyshot.data.cells import WRITTEN_SUFFIXES
 from manyshot.data.problem import NO_CLASS, define_task, examples_for, truth_for
-from manyshot.data.sampling import assign_folds, bound_together, take_shots
+from manyshot.data.sampling import assign_folds, bound_together
 from manyshot.data.sources import Source, read_labelled, source_files
 from manyshot.data.tables import TABLE_SUFFIXES
 from manyshot.errors import InputError, UnreadableImage
@@ -17,7 +17,7 @@ from manyshot.jobs.destination import Destination, input_files
 from manyshot.jobs.result import Result
 from manyshot.jobs.run import Run, run_plan
 from manyshot.labelers.base import Plan, Progress, add_up
-from manyshot.labelers.choice import choose_labeler
+from manyshot.labelers.choice import choose_labeler, examples_to_offer
 from manyshot.options import Options
 from manyshot.report.evaluation import evaluation_report
 from manyshot.report.folder import check_folder, write_report
@@ -49,8 +49,8 @@ def evaluate_job(
         tests = [example for example in pool if example.source == HUMAN]
         splits = _cross_validation(task, tests, pool, options)
     elif tests := truth_for(task, truth_sets):
-        chosen = take_shots(task, pool, options.shots, options.seed)
-        warn_of_leaks(chosen, tests)
+        chosen = examples_to_offer(task, pool, options)
+        warn_of_leaks([*chosen, *examples_for(task, read_labelled(options.held_out))], tests)
         splits = [_Split(chosen, list(range(len(tests))))]
     else:
         raise InputError("The truth has no labelled rows.")
@@ -141,7 +141,7 @@ def _cross_validation(
         held, groups = {tests[i].item for i in tested}, {tests[i].item.group for i in tested}
         rest = [e for e in pool if e.item not in held and e.item.group not in groups - {None}]
         try:
-            splits.append(_Split(take_shots(task, rest, options.shots, options.seed), tested))
+            splits.append(_Split(examples_to_offer(task, rest, options), tested))
         except InputError as error:
             raise InputError(f"{str(error).rstrip('.')} once a fold is held out.") from error
     return splits

@@ -3,14 +3,13 @@
 from pathlib import Path
 
 from manyshot.data.problem import define_task, examples_for
-from manyshot.data.sampling import take_shots
 from manyshot.data.sources import Source, read_items, read_labelled
 from manyshot.errors import InputError
 from manyshot.jobs.destination import Destination, input_files
 from manyshot.jobs.result import Result
 from manyshot.jobs.run import run_plan
 from manyshot.labelers.base import Progress
-from manyshot.labelers.choice import choose_labeler
+from manyshot.labelers.choice import choose_labeler, examples_to_offer
 from manyshot.options import Options
 from manyshot.store import Store
 
@@ -23,7 +22,7 @@ def label_job(
         raise InputError("There are no images to label.")
     sets = read_labelled(examples)
     task = define_task(options, sets, items=items)
-    chosen = take_shots(task, examples_for(task, sets), options.shots, options.seed)
+    chosen = examples_to_offer(task, examples_for(task, sets), options)
     destination = Destination(output, items, input_files(options, images, examples), options)
     destination.check()
     with Store(options.store) as store:

@@ -3,18 +3,13 @@
 import time
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
-from manyshot.errors import ManyshotError
-from manyshot.labelers.base import Plan, Progress
+from manyshot.labelers.base import Plan, Progress, Stopper, collect
 from manyshot.task import Prediction, Status
 
-_PENDING = Prediction(Status.PENDING)
 _REASONS_TO_REPORT = 5
-
-Stopper = ManyshotError | KeyboardInterrupt
 
 
 @dataclass(frozen=True)
@@ -46,17 +41,8 @@ class Run:
 
 
 def run_plan(plan: Plan, count: int, progress: Progress, stage: str = "Labelling") -> Run:
-    """Never loses what was done: an error or Ctrl-C is returned, with the other rows pending."""
-    predictions, started = [_PENDING] * count, time.monotonic()
-    stopped_by: Stopper | None = None
-    try:
-        progress(stage, 0, count)
-        with closing(plan.run(progress)) as stream:
-            for done, (position, prediction) in enumerate(stream, 1):
-                predictions[position] = prediction
-                progress(stage, done, count)
-    except (ManyshotError, KeyboardInterrupt) as error:
-        stopped_by = error
+    started = time.monotonic()
+    predictions, stopped_by = collect(plan.run(progress), count, progress, stage)
     return Run(predictions, plan.spent(), time.monotonic() - started, stopped_by)
 
 

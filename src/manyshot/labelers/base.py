@@ -1,15 +1,19 @@
 """The interface that scoring, studies and the API know labelers by."""
 
 from collections.abc import Callable, Generator, Sequence
+from contextlib import closing
 from typing import Any, Protocol
 
-from manyshot.task import Example, Item, Prediction, Task
+from manyshot.errors import ManyshotError
+from manyshot.task import Example, Item, Prediction, Status, Task
 
 Progress = Callable[[str, int, int], None]
 """Called with a stage's name, how much of it is done, and its total."""
 
 Predictions = Generator[tuple[int, Prediction], None, None]
 """Each item's position with its prediction, once, in any order."""
+
+Stopper = ManyshotError | KeyboardInterrupt
 
 
 def no_progress(stage: str, done: int, total: int) -> None:
@@ -38,9 +42,26 @@ class Labeler(Protocol):
         """The examples' files exist and have a known image header; the items may be anything."""
 
 
+def collect(
+    stream: Predictions, count: int, progress: Progress, stage: str
+) -> tuple[list[Prediction], Stopper | None]:
+    """Never loses what was done: an error or Ctrl-C is returned, with the other rows pending."""
+    predictions = [Prediction(Status.PENDING)] * count
+    try:
+        progress(stage, 0, count)
+        with closing(stream):
+            for done, (position, prediction) in enumerate(stream, 1):
+                predictions[position] = prediction
+                progress(stage, done, count)
+    except (ManyshotError, KeyboardInterrupt) as error:
+        return predictions, error
+    return predictions, None
+
+
 def is_amount(key: str) -> bool:
     """Whether an entry of `estimate` or `spent` adds up over several plans."""
-    return key.startswith(("requests", "cost_", "reused")) or key.endswith(("_tokens", "_encode"))
+    beginnings = ("requests", "cost_", "reused", "checks", "escalated")
+    return key.startswith(beginnings) or key.endswith(("_tokens", "_encode"))
 
 
 def add_up(reports: Sequence[dict[str, Any]]) -> dict[str, Any]:

@@ -4,10 +4,12 @@ import logging
 from collections.abc import Sequence
 from dataclasses import replace
 
+from manyshot.data.sampling import take_shots
 from manyshot.errors import InputError
 from manyshot.labelers.base import Labeler
 from manyshot.options import Options, flag
 from manyshot.store import Store
+from manyshot.task import Example, Task
 
 logger = logging.getLogger(__name__)
 
@@ -21,7 +23,36 @@ def is_local(model: str) -> bool:
     return model.partition(":")[0] == "local"
 
 
-def choose_labeler(options: Options, store: Store, job: str) -> Labeler:
+def choose_labeler(options: Options, store: Store, job: str, scores: int = 0) -> Labeler:
+    """A labeler that has class scores keeps those of each item's `scores` likeliest classes."""
+    if options.escalate_to:
+        from manyshot.labelers.cascade import Cascade
+
+        if not is_local(options.model) or is_local(options.escalate_to):
+            raise InputError("--escalate-to goes from a local --model to a prompted one.")
+        if options.context:
+            raise InputError("--context does not work with --escalate-to.")
+        return Cascade(options, store, job, scores)
+    labeler = _one_model(options, store, job, scores)
+    if _calibrates(options):
+        from manyshot.labelers.calibrated import Calibrated
+
+        return Calibrated(labeler, options)
+    return labeler
+
+
+def examples_to_offer(task: Task, pool: Sequence[Example], options: Options) -> list[Example]:
+    """`--shots` of each class, unless the labeler has a use for the rest and takes them itself."""
+    chosen = take_shots(task, pool, options.shots, options.seed)
+    return list(pool) if options.escalate_to or _calibrates(options) else chosen
+
+
+def _calibrates(options: Options) -> bool:
+    """The local labeler calibrates itself on its examples, asked or not."""
+    return options.held_out is not None or (options.calibrate and not is_local(options.model))
+
+
+def _one_model(options: Options, store: Store, job: str, scores: int) -> Labeler:
     if not is_local(options.model):
         from manyshot.labelers.prompted import PromptedLabeler, WithContext
 
@@ -35,7 +66,7 @@ def choose_labeler(options: Options, store: Store, job: str) -> Labeler:
             "The local labeler has no use for %s; choose a prompted one with --model.",
             ", ".join(map(flag, unused)),
         )
-    return LocalLabeler(options.model, store)
+    return LocalLabeler(options.model, store, scores)
 
 
 def options_for_each(models: Sequence[str], options: Options) -> list[Options]:

@@ -41,6 +41,8 @@ class Series:
     x: Sequence[float]
     y: Sequence[float]
     spread: Sequence[float]
+    above: Sequence[float] = ()
+    """For error bars that reach up by another amount than `spread`."""
 
 
 def render(plot: Plot) -> tuple[bytes, bytes]:
@@ -80,7 +82,7 @@ def scatter(name: str, series: Sequence[Series], x_label: str, y_label: str) -> 
 
     def draw(axes: Axes) -> None:
         marks = [
-            axes.errorbar(one.x, one.y, one.spread, color=colour, marker=marker, linestyle="")
+            axes.errorbar(one.x, one.y, [one.spread, one.above or one.spread], fmt=marker, c=colour)
             for one, colour, marker in zip(series, cycle(_COLOURS), cycle(_MARKERS))
         ]
         paid = [x for one in series for x in one.x if x > 0]

@@ -43,6 +43,7 @@ def recorded_settings(options: Options, models: Sequence[str], **more: Any) -> d
     """Reports get passed around, so a server appears by its host alone."""
     unused = PROMPTED_ONLY if all(map(is_local, models)) else ()
     settings = {k: v for k, v in vars(options).items() if k not in (*_NOT_OF_THE_RESULT, *unused)}
+    settings["held_out"] = options.held_out is not None
     if settings.get("base_url"):
         settings["base_url"] = urlsplit(settings["base_url"]).netloc.rpartition("@")[2]
     return {key: _plain(value) for key, value in (settings | {"model": models} | more).items()}

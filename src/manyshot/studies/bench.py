@@ -7,16 +7,18 @@ from typing import Any
 
 from manyshot.errors import BudgetReached, DoesNotFit, InputError, StoreError
 from manyshot.jobs.evaluate import outcomes_of
-from manyshot.jobs.run import Stopper, run_plan
-from manyshot.labelers.base import Labeler, Plan, Progress, is_amount
+from manyshot.jobs.run import run_plan
+from manyshot.labelers.base import Labeler, Plan, Progress, Stopper, is_amount
 from manyshot.labelers.choice import choose_labeler, is_local
 from manyshot.labelers.prompted import PromptedLabeler
 from manyshot.labelers.prompted.labeler import Context, Subjects
 from manyshot.labelers.prompted.plan import History, PromptedPlan
 from manyshot.options import Options
+from manyshot.runner.forecast import Forecast
 from manyshot.stats.metrics import Floats, Outcomes
 from manyshot.store import Store
 from manyshot.task import Example, Prediction, Task
+from manyshot.usage import Usage
 
 DONE, UNFINISHED, UNFIT = "done", "unfinished", "does not fit"
 
@@ -99,6 +101,19 @@ class Bench:
     def fitted_shots(self, task: Task, trial: Trial) -> int:
         """How many shots the trial's model has room for."""
         return int(self._plan(Point(trial, task=task)).spent()["shots"])
+
+    def forecast(self, task: Task, trial: Trial, items: int) -> Forecast:
+        """What a whole run with the trial's settings would take. Caching helps it more."""
+        plan = self._plan(Point(trial, task=task))
+        return plan.forecast(items) if isinstance(plan, PromptedPlan) else Forecast(0, Usage(), 0)
+
+    def resume(self) -> None:
+        """Go on after a budget was reached, for trials that have a higher one."""
+        if isinstance(self.stopped_by, BudgetReached):
+            self._broken = {
+                m: why for m, why in self._broken.items() if why != str(self.stopped_by)
+            }
+            self.stopped_by, self._halted = None, False
 
     def _estimate(self, point: Point) -> Point:
         try:

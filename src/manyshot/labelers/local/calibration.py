@@ -82,3 +82,23 @@ def fit_weights(
     best = minimize(loss_and_slope, np.zeros_like(centre), jac=True, bounds=bounds)
     weights: Array = centre + scale * best.x
     return weights
+
+
+def fit_curve(
+    signals: Array,
+    yes: Mask,
+    *,
+    prior: Sequence[float] | Array,
+    spread: Sequence[float] | Array,
+    least: Sequence[float],
+    importance: Array | float = 1.0,
+) -> Array:
+    """Logistic regression, as a softmax between yes and a no that scores 0."""
+    return fit_weights(
+        np.stack([signals, np.zeros_like(signals)], axis=1),
+        np.stack([yes, ~yes], axis=1),
+        prior=prior,
+        spread=spread,
+        least=least,
+        importance=importance,
+    )

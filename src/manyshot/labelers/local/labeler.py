@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from itertools import chain, compress
+from itertools import chain, compress, repeat
 from typing import Any
 
 import numpy as np
@@ -30,13 +30,17 @@ _PRESETS: dict[str, list[tuple[str, int | None]]] = {
 
 
 class LocalLabeler:
-    """`name` is `local`, `local:fast` or `local:<hub id or folder>`. Models load once."""
+    """`name` is `local`, `local:fast` or `local:<hub id or folder>`. Models load once.
 
-    def __init__(self, name: str, store: Store) -> None:
+    Each prediction keeps the chances of its `scores` likeliest classes.
+    """
+
+    def __init__(self, name: str, store: Store, scores: int = 0) -> None:
         prefix, _, model = name.partition(":")
         if name not in _PRESETS and not (prefix == "local" and model):
             raise InputError(f"{name!r} is not local, local:fast or local:<hub id or folder>.")
         self.name = name
+        self.scores = scores
         models = _PRESETS.get(name, [(model, None)])
         self.encoders = [Encoder(model, store, size) for model, size in models]
 
@@ -53,6 +57,7 @@ class LocalPlan:
     ) -> None:
         self._name = labeler.name
         self._encoders = labeler.encoders
+        self._scores = labeler.scores
         self._task = task
         self._examples = examples
         self._items = items
@@ -132,12 +137,20 @@ class LocalPlan:
         self, features: Array, head: SingleLabelHead | MultiLabelHead, novelty: Novelty | None
     ) -> Iterator[Prediction]:
         strangeness = novelty.chances(features) if novelty else np.zeros(len(features))
+        tops = map(self._top, head.chances(features)) if self._scores else repeat(None)
         for row, confidence, strange in zip(*head.predict(features), strangeness, strict=True):
+            scores = next(tops)
             if strange > 0.5:
-                yield Prediction(Status.UNKNOWN, confidence=float(strange))
+                yield Prediction(Status.UNKNOWN, confidence=float(strange), scores=scores)
             else:
                 labels = tuple(compress(self._task.classes, row))
-                yield Prediction(Status.OK, labels, float(confidence), head.calibrated)
+                yield Prediction(
+                    Status.OK, labels, float(confidence), head.calibrated, scores=scores
+                )
+
+    def _top(self, chances: Array) -> dict[str, float]:
+        best = np.argsort(-chances, kind="stable")[: self._scores]
+        return {self._task.classes[column]: float(chances[column]) for column in best}
 
 
 def _link(examples: Sequence[Example]) -> Indices:

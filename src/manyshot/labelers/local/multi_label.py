@@ -9,7 +9,7 @@ from manyshot.labelers.local.calibration import (
     COSINE_WEIGHT,
     NAME_WEIGHT,
     doubt,
-    fit_weights,
+    fit_curve,
     held_out_cosines,
 )
 from manyshot.labelers.local.prototypes import Prototypes
@@ -93,11 +93,4 @@ class MultiLabelHead:
 
 
 def _fit_curve(signals: Array, present: Mask, prior: Array, spread: Array) -> Array:
-    """Logistic regression, as a softmax between yes and a no that scores 0."""
-    return fit_weights(
-        np.stack([signals, np.zeros_like(signals)], axis=1),
-        np.stack([present, ~present], axis=1),
-        prior=prior,
-        spread=spread,
-        least=_LEAST,
-    )
+    return fit_curve(signals, present, prior=prior, spread=spread, least=_LEAST)

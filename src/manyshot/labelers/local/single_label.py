@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
-from scipy.special import logsumexp, softmax
+from scipy.special import expit, logit, logsumexp, softmax
 
 from manyshot.labelers.local.arrays import Array, Examples, Mask, Names
 from manyshot.labelers.local.calibration import (
@@ -11,6 +11,7 @@ from manyshot.labelers.local.calibration import (
     COSINE_WEIGHT,
     NAME_WEIGHT,
     doubt,
+    fit_curve,
     fit_weights,
     held_out_cosines,
 )
@@ -34,10 +35,14 @@ class SingleLabelHead:
         self._weights = np.array([COSINE_WEIGHT, NAME_WEIGHT])
         self._names_alone = NAME_WEIGHT
         self._typical_cosine: float | None = None
+        self._curve: Array | None = None
         self._checks = 0
         if self._shown.any():
             self._fit(examples)
-        self.calibrated = self._checks >= CHECKS_TO_CALIBRATE and bool(self._shown.all())
+
+    @property
+    def calibrated(self) -> bool:
+        return self._checks >= CHECKS_TO_CALIBRATE and bool(self._shown.all())
 
     def chances(self, features: Array) -> Array:
         """(images, classes), each row adding up to 1."""
@@ -60,7 +65,11 @@ class SingleLabelHead:
     def predict(self, features: Array) -> tuple[Mask, Array]:
         """The labels, as (images, classes), and the chance that each row is right."""
         chances = self.chances(features)
-        return chances.argmax(axis=1)[:, None] == np.arange(len(self._shown)), chances.max(axis=1)
+        labels = chances.argmax(axis=1)[:, None] == np.arange(len(self._shown))
+        if self._prototypes is None or self._curve is None:
+            return labels, chances.max(axis=1)
+        signs = self._signs(self._prototypes.cosines(features), self._margins(features))
+        return labels, expit(signs @ self._curve) * (1 - doubt(self._checks))
 
     def _fit(self, examples: Examples) -> None:
         # Names never saw the examples, so even one example per class tests them fairly.
@@ -93,6 +102,27 @@ class SingleLabelHead:
             # The best wrong class shows how close an image comes when its own class is absent.
             best_wrong = np.where(truth, -1, cosines).max(axis=1)
             self._typical_cosine = float(np.median(cosines[truth]) + np.median(best_wrong)) / 2
+            if self.calibrated:
+                self._fit_confidence(cosines, margins[checked], truth)
+
+    def _fit_confidence(self, cosines: Array, margins: Array, truth: Mask) -> None:
+        """The softmax also answers for how it ranks the wrong classes, which makes it timid."""
+        self._usual_closest = cosines.max(axis=1).mean()
+        blend = np.stack([cosines, margins], axis=-1) @ self._weights
+        self._curve = fit_curve(
+            self._signs(cosines, margins),
+            blend.argmax(axis=1) == truth.argmax(axis=1),
+            prior=[1, 0, 0],
+            spread=[0.25, 0.25, 0.5],
+            least=[0.1, -np.inf, -np.inf],
+            importance=_balanced(truth),
+        )
+
+    def _signs(self, cosines: Array, margins: Array) -> Array:
+        """Of a right label: the softmax's odds, how close the nearest class is, and a constant."""
+        top = softmax(np.stack([cosines, margins], axis=-1) @ self._weights, axis=1).max(axis=1)
+        closeness = self._weights[0] * (cosines.max(axis=1) - self._usual_closest)
+        return np.stack([logit(top.clip(max=1 - 1e-9)), closeness, np.ones_like(top)], axis=1)
 
     def _margins(self, features: Array) -> Array:
         if self._names is None:

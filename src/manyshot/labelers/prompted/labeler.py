@@ -50,6 +50,10 @@ class PromptedLabeler:
     """For measurements: answers are then reused only for the same batches in this replicate."""
     subjects: Subjects = field(default_factory=dict)
     """Shared between labelers, so that a study encodes each example once."""
+    in_order: bool = False
+    """Ask about the items as they are listed, so that a budget reaches the first ones."""
+    quiet: bool = False
+    """For one of many plans, which would each say the same about the examples."""
 
     def __post_init__(self) -> None:
         self.model = choose_model(self.options)
@@ -67,7 +71,7 @@ class PromptedLabeler:
 
     def plan(self, task: Task, examples: Sequence[Example], items: Sequence[Item]) -> PromptedPlan:
         options, profile = self.options, self.model.profile
-        queries = distinct(items, options.seed)
+        queries = distinct(items, None if self.in_order else options.seed)
         script = Script(
             task,
             TemplateStyle(os.fspath(options.style), task),
@@ -84,7 +88,7 @@ class PromptedLabeler:
         fitter = Fitter(script, Meter(profile), rounds, sample, len(queries) or 1)
         shots, batch_size = self._fit(fitter)
         script = fitter.script(shots)
-        if examples:
+        if examples and not self.quiet:
             _mention_choices(script, len(examples), shots, options)
         recipe = self._recipe(script)
         if self.replicate is not None:
@@ -146,12 +150,14 @@ class PromptedLabeler:
         )
 
 
-def distinct(items: Sequence[Item], seed: int) -> list[Item]:
-    """One item for each content, shuffled so that a sorted folder does not group its classes."""
+def distinct(items: Sequence[Item], seed: int | None) -> list[Item]:
+    """One item for each content. A seed shuffles them, lest a sorted folder group its classes."""
     by_key: dict[str, Item] = {}
     for item in items:
         with suppress(UnreadableImage):
             by_key.setdefault(item.key, item)
+    if seed is None:
+        return list(by_key.values())
     return sorted(by_key.values(), key=lambda item: fingerprint("query", seed, item.key))
 
 

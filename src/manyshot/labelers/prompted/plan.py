@@ -4,7 +4,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from manyshot.errors import InputError, UnreadableImage
@@ -21,7 +21,7 @@ from manyshot.runner.backlog import Backlog, Query
 from manyshot.runner.clerk import Clerk, Settled
 from manyshot.runner.deferred import DeferredRun
 from manyshot.runner.fit import Fitter
-from manyshot.runner.forecast import Workload
+from manyshot.runner.forecast import Forecast, Workload
 from manyshot.runner.gauge import Gauge
 from manyshot.runner.lease import Lease
 from manyshot.runner.live import LiveRun
@@ -110,6 +110,14 @@ class PromptedPlan:
         if account.cap is not None:
             facts |= {"budget_usd": account.cap, "budget_used_usd": account.ledger.job_total()}
         return facts
+
+    def forecast(self, queries: int) -> Forecast:
+        """For this many new items, with answers as long as those so far, reasoning included."""
+        shape = self._workload.shape
+        if used := [(r.usage.output_tokens, r.queries) for r in self._answers.replies() if r.usage]:
+            tokens, answers = map(sum, zip(*used, strict=True))
+            shape = replace(shape, answer_tokens=tokens / answers)
+        return replace(self._workload, shape=shape, queries=queries).forecast()
 
     def history(self) -> History:
         replies, model = self._answers.replies(), self._setup.model

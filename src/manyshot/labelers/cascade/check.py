@@ -1,0 +1,91 @@
+"""Is the second model better on the images that the first is unsure of, and how far up?"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from manyshot.data.sampling import apart_from, assign_folds
+from manyshot.labelers.base import Labeler, Progress, collect
+from manyshot.labelers.checks import is_right
+from manyshot.task import Example, Item, Prediction, Task
+
+FEWEST_CHECKS = 10
+
+_USUAL_CHECKS, _MOST_CHECKS = 40, 100
+_FOLDS = 4
+_STANDARD_ERRORS = 1.28  # One-sided, at 90%.
+
+
+@dataclass(frozen=True)
+class Check:
+    example: Example
+    first: Prediction
+    share: float
+    """Of the held-out images, how many the first model is at least as unsure of."""
+
+    def gain(self, second: Prediction) -> int:
+        """1 if escalating fixes the label, and -1 if it breaks it."""
+        final = second if second.status.answered else self.first
+        return is_right(final, self.example) - is_right(self.first, self.example)
+
+
+def label_all(
+    labeler: Labeler,
+    task: Task,
+    examples: Sequence[Example],
+    items: Sequence[Item],
+    progress: Progress,
+) -> list[Prediction]:
+    stream = labeler.plan(task, examples, items).run(progress)
+    said, stopper = collect(stream, len(items), progress, "Labelling held-out images")
+    if stopper:
+        raise stopper
+    return said
+
+
+def out_of_fold(
+    labeler: Labeler,
+    task: Task,
+    examples: Sequence[Example],
+    held: Sequence[Example],
+    seed: int,
+    progress: Progress,
+) -> list[Prediction]:
+    """The labeler's answers about `held`, some of its examples, each from a fit without it."""
+    folds, said = assign_folds(held, _FOLDS, seed), dict[Item, Prediction]()
+    for fold in set(folds):
+        tested = [example for example, its in zip(held, folds, strict=True) if its == fold]
+        items = [example.item for example in tested]
+        answers = label_all(labeler, task, apart_from(examples, tested), items, progress)
+        said.update(zip(items, answers, strict=True))
+    return [said[example.item] for example in held]
+
+
+def least_sure(items: Sequence[Item], said: Sequence[Prediction]) -> list[int]:
+    """The positions that have an answer, least sure first."""
+    answered = [position for position, answer in enumerate(said) if answer.status.answered]
+    return sorted(answered, key=lambda i: (round(said[i].confidence or 0, 6), items[i].key))
+
+
+def choose_checks(held: Sequence[Example], said: Sequence[Prediction], share: float) -> list[Check]:
+    """An even sample of the least sure `share`, or of more where that is few. Least sure first."""
+    order = least_sure([example.item for example in held], said)
+    reach = min(max(math.ceil(share * len(order)), _USUAL_CHECKS), len(order))
+    count = min(reach, _MOST_CHECKS)
+    ranks = [(number + 1) * reach // count for number in range(count * (count >= FEWEST_CHECKS))]
+    return [Check(held[order[r - 1]], said[order[r - 1]], r / len(order)) for r in ranks]
+
+
+def share_worth_sending(checks: Sequence[Check], gains: Sequence[int]) -> float:
+    """Of all the checks, their less sure half and their quarter, where the gain is largest.
+
+    Only a gain beyond chance counts, by a sign test; with none, the share is 0.
+    """
+    depths = [len(checks) // part for part in (1, 2, 4)]
+    shown = [
+        (gain, checks[depth - 1].share)
+        for depth in depths
+        if depth >= FEWEST_CHECKS
+        and (gain := sum(gains[:depth])) > _STANDARD_ERRORS * sum(map(abs, gains[:depth])) ** 0.5
+    ]
+    return max(shown, default=(0, 0.0))[1]

@@ -1,0 +1,128 @@
+"""Asking the second model: with one prompt for all classes, or with one for each shortlist."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import closing, suppress
+from dataclasses import replace
+from itertools import chain
+
+from manyshot.data.sampling import balanced_rounds
+from manyshot.errors import BudgetReached, DoesNotFit, InputError
+from manyshot.labelers.base import Predictions, Progress
+from manyshot.labelers.cascade.shortlists import Batch, batch_alike
+from manyshot.labelers.prompted import PromptedLabeler
+from manyshot.labelers.prompted.plan import PromptedPlan
+from manyshot.runner.fit import DEFAULT_BATCH_SIZE
+from manyshot.store.notes import Notes
+from manyshot.task import Example, Item, Prediction, Task, fingerprint
+
+SHORTLIST = 5
+
+_MOST_CLASSES_IN_ONE_PROMPT = 100
+_CLASSES_IN_A_BATCH = (30, 15, SHORTLIST)
+_SHOTS_IN_A_BATCH = 4  # Each batch pays for its own examples: no cache helps.
+_BATCHES_VERSION = 1
+
+Doubt = tuple[Item, Prediction]
+"""An image, with what the first model made of it."""
+
+
+class SecondModel:
+    """`sample` is everything that it may be asked about, to size the prompt by."""
+
+    def __init__(
+        self,
+        labeler: PromptedLabeler,
+        task: Task,
+        examples: Sequence[Example],
+        sample: Sequence[Item],
+    ) -> None:
+        self.plans_run: list[PromptedPlan] = []
+        self._labeler = replace(labeler, in_order=True, quiet=True)
+        self._task, self._examples = task, examples
+        self.classes_in_a_batch: int | None = None
+        if len(task.classes) <= _MOST_CLASSES_IN_ONE_PROMPT:
+            with suppress(DoesNotFit):
+                # The fit is remembered, so the checks and the images get the same prompt.
+                labeler.plan(task, examples, sample)
+                return
+        if labeler.options.batch_api:
+            raise InputError("These classes go by shortlists, which --batch-api cannot do.")
+        self._by_class = defaultdict(list)
+        for example in examples:
+            for name in example.labels:
+                self._by_class[name].append(example)
+        self.classes_in_a_batch = self._most_classes(sample[:DEFAULT_BATCH_SIZE])
+
+    def plans(self, doubts: Sequence[Doubt]) -> Iterator[tuple[list[int], PromptedPlan]]:
+        """Each plan with the positions of its images, the first doubts first."""
+        items = [item for item, _ in doubts]
+        if self.classes_in_a_batch is None:
+            if items:
+                yield list(range(len(items))), self._labeler.plan(self._task, self._examples, items)
+            return
+        positions = defaultdict(list)
+        for position, item in enumerate(items):
+            positions[item.key].append(position)
+        batches = [
+            (members, batch.classes)
+            for batch in self._batches(doubts, self.classes_in_a_batch)
+            if (members := sorted(p for key in batch.keys for p in positions.get(key, ())))
+        ]
+        for members, classes in sorted(batches, key=lambda pair: pair[0]):
+            yield members, self._plan_among(classes, [items[position] for position in members])
+
+    def ask(self, doubts: Sequence[Doubt], progress: Progress) -> Predictions:
+        """Once the budget is reached, what was paid for earlier is still given."""
+        reached = None
+        for positions, plan in self.plans(doubts):
+            if reached:
+                keys = ((position, doubts[position][0].key) for position in positions)
+                yield from ((p, plan.known[key]) for p, key in keys if key in plan.known)
+                continue
+            self.plans_run.append(plan)
+            try:
+                with closing(plan.run(progress)) as stream:
+                    yield from ((positions[number], answer) for number, answer in stream)
+            except BudgetReached as error:
+                reached = error
+        if reached:
+            raise reached
+
+    def _most_classes(self, sample: Sequence[Item]) -> int:
+        for count in _CLASSES_IN_A_BATCH[:-1]:
+            with suppress(DoesNotFit):
+                self._plan_among(set(self._task.classes[:count]), sample)
+                return count
+        self._plan_among(set(self._task.classes[:SHORTLIST]), sample)
+        return SHORTLIST
+
+    def _batches(self, doubts: Sequence[Doubt], most_classes: int) -> list[Batch]:
+        """Remembered, or one more image would regroup the rest, to be paid for again."""
+        labeler = self._labeler
+        notes = Notes(labeler.store, "shortlists")
+        shown = sorted((example.item.key, example.labels) for example in self._examples)
+        note = fingerprint(_BATCHES_VERSION, labeler.name, self._task.classes, shown, most_classes)
+        batches = [Batch(set(classes), keys) for classes, keys in notes.get(note) or ()]
+        placed = {key for batch in batches for key in batch.keys}
+        shortlists = {
+            item.key: {*said.labels, *list(said.scores or ())[:SHORTLIST]}
+            for item, said in doubts
+            if item.key not in placed
+        }
+        size = labeler.options.batch_size or DEFAULT_BATCH_SIZE
+        batches += batch_alike(shortlists, most_classes, size)
+        notes.put(note, [(sorted(batch.classes), batch.keys) for batch in batches])
+        return batches
+
+    def _plan_among(self, classes: set[str], items: Sequence[Item]) -> PromptedPlan:
+        whole, options = self._task, self._labeler.options
+        task = replace(
+            whole,
+            classes=tuple(name for name in whole.classes if name in classes),
+            descriptions={n: text for n, text in whole.descriptions.items() if n in classes},
+        )
+        relevant = dict.fromkeys(e for name in task.classes for e in self._by_class[name])
+        examples = [replace(e, labels=tuple(n for n in e.labels if n in classes)) for e in relevant]
+        rounds = balanced_rounds(task, examples, options.seed)[: options.shots or _SHOTS_IN_A_BATCH]
+        return self._labeler.plan(task, list(chain(*rounds)), items)

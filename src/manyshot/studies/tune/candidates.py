@@ -1,0 +1,71 @@
+"""The settings that `tune` compares: each model at every combination of a few options."""
+
+import math
+import statistics
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import product
+from typing import Any
+
+from manyshot.data.images import opened
+from manyshot.data.sampling import most_shots, take_shots
+from manyshot.errors import DoesNotFit, InputError
+from manyshot.labelers.choice import is_local
+from manyshot.options import Options, flag
+from manyshot.studies.bench import Bench, Trial
+from manyshot.task import Example, Question, Task
+
+Axes = Mapping[str, Sequence[Any]]
+"""Values to try, by the option's name. None stands for the option's default."""
+
+_MOST_USUAL_SHOTS = 50
+_SMALLEST_EDGE = 64
+_IMAGES_TO_MEASURE = 25
+
+
+def candidates(
+    bench: Bench, task: Task, model: Options, asked: Axes, pool: Sequence[Example]
+) -> list[Trial]:
+    """Trials with no tests yet. Their tags are the options that they set."""
+    if is_local(model.model):
+        return [Trial({"model": model.model}, model, (), pool)]
+    axes = {**_usual_axes(bench, task, model, pool), **asked}
+    trials = []
+    for values in product(*axes.values()):
+        setting = {n: value for n, value in zip(axes, values, strict=True) if value is not None}
+        try:
+            shown = take_shots(task, pool, setting["shots"], model.seed)
+        except InputError as error:
+            raise InputError(f"{str(error).rstrip('.')} once the tests are held out.") from error
+        trials.append(Trial({"model": model.model} | setting, replace(model, **setting), (), shown))
+    return trials
+
+
+def described(trial: Trial) -> str:
+    """As its flags, such as `openai:gpt --shots 5`."""
+    model, *others = trial.tags.items()
+    return " ".join([model[1], *(f"{flag(name)} {value}" for name, value in others)])
+
+
+def _usual_axes(bench: Bench, task: Task, model: Options, pool: Sequence[Example]) -> Axes:
+    most = 0
+    with suppress(DoesNotFit):
+        # With a full batch of queries, as a real run would have.
+        fitted = bench.fitted_shots(task, Trial({}, model, pool, pool))
+        most = min(fitted, most_shots(pool)[0], _MOST_USUAL_SHOTS)
+    half = min(_usual_edge(pool), model.image_size) // 2
+    return {
+        "shots": sorted({0, math.ceil(most / 5), most}),
+        "batch_size": [None, 10],
+        "image_size": [None, half] if half >= _SMALLEST_EDGE else [None],
+    }
+
+
+def _usual_edge(pool: Sequence[Example]) -> int:
+    edges = []
+    for example in pool[:: max(len(pool) // _IMAGES_TO_MEASURE, 1)]:
+        if not isinstance(example.item.content, Question):
+            with opened(example.item) as image:
+                edges.append(max(image.size))
+    return statistics.median_low(edges or [0])

@@ -1,0 +1,106 @@
+"""What `tune` found, as rows, a sentence and a report."""
+
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from manyshot.data.sources import Source
+from manyshot.formats import counted, dollars, percent, whole
+from manyshot.options import Options
+from manyshot.report.content import Column, Report, Row, Section, Table
+from manyshot.report.plots import Series, scatter
+from manyshot.report.protocol import departures, recorded_settings
+from manyshot.studies.bench import Point, Trial
+from manyshot.studies.tables import prediction_table, result_table
+from manyshot.studies.tune.race import Runner, Scorer, interval
+
+Summary = dict[str, Any]
+
+_METRICS = {"accuracy": "Accuracy", "macro_f1": "Macro-F1"}
+
+
+def standings(trials: Mapping[Runner, Trial], score: Scorer) -> list[Row]:
+    """Cheapest first. The scores are those that did the choosing, so the best of them flatters."""
+    rows = []
+    for runner in sorted(trials, key=lambda runner: runner.price):
+        cost, tokens = (None if amount == math.inf else amount for amount in runner.price)
+        row = {"name": runner.name, **trials[runner].tags, "run_usd": cost, "run_tokens": tokens}
+        if runner.predictions:
+            outcomes = score(runner.predictions)
+            low, high = interval(outcomes)
+            row |= {"items": len(outcomes.right), "score": outcomes.value()}
+            row |= {"low": low, "high": high}
+        rows.append(row | {"dropped": runner.verdict.rstrip(".")})
+    return rows
+
+
+def table(s: Summary) -> Table:
+    rows, run = s["candidates"], f"{s['run_size']:,}"
+    priced = all(row["run_usd"] is not None for row in rows if row["run_tokens"])
+    columns = [
+        Column("name", "Setting"),
+        Column("run_usd", f"Cost of {run}", dollars),
+        *[Column("run_tokens", f"Tokens for {run}", whole)] * (not priced),
+        Column("score", _METRICS[s["metric"]], percent),
+        Column("low", "95% from", percent),
+        Column("high", "to", percent),
+        Column("items", "Tests", whole),
+        *[Column("dropped", "Dropped")] * any(row["dropped"] for row in rows),
+    ]
+    return Table("candidates", rows, columns)
+
+
+def finding(s: Summary) -> str:
+    choice, target, score = s["choice"], s["target"], s.get(s["metric"])
+    why = "met the target" if choice["met_target"] else "cannot be told from the best"
+    said = [f"Choice: {choice['name']}, the cheapest that {why}."]
+    if target is not None and not choice["met_target"]:
+        said.insert(0, f"No setting met the target of {percent(target)}.")
+    if s["stopped_at_budget"]:
+        said.insert(0, "The budget ended the comparison early.")
+    if score is None:
+        return " ".join([*said, "It has not been scored on fresh images."])
+    said.append(
+        f"{_METRICS[s['metric']]} on {counted(s['fresh_items'], 'fresh image')}, which had no part "
+        f"in the choice: {percent(score)} (95% from {percent(s['low'])} to {percent(s['high'])})."
+    )
+    if choice["met_target"] and s["low"] < target:
+        verb = "falls short of" if score < target else "is too uncertain to prove"
+        said.append(f"That {verb} the target of {percent(target)}.")
+    return " ".join(said)
+
+
+def report(
+    s: Summary, points: Sequence[Point], examples: Source, options: Options, folder: Path
+) -> Report:
+    name, rows = _METRICS[s["metric"]], [row for row in s["candidates"] if "score" in row]
+    priced = all(row["run_usd"] is not None for row in rows)
+    key, unit = ("run_usd", "Dollars") if priced else ("run_tokens", "Tokens")
+    models = list(dict.fromkeys(row["model"] for row in s["candidates"]))
+    dots = [
+        Series(
+            model,
+            [row[key] for row in own],
+            [row["score"] for row in own],
+            [row["score"] - row["low"] for row in own],
+            [row["high"] - row["score"] for row in own],
+        )
+        for model in models
+        if (own := [row for row in rows if row["model"] == model])
+    ]
+    plot = scatter("cost", dots, f"{unit} for {s['run_size']:,} items", name)
+    text = (
+        f"Each setting learned from at most {counted(s['examples'], 'example')}, and was tested on "
+        "the same others until it was dropped. Bars are 95% intervals. These scores made the "
+        "choice, so the highest flatters: the figure above is from other images. Costs are "
+        "forecasts for a whole run."
+    )
+    return Report(
+        "Which setting?",
+        s.get("finding", "No setting was scored."),
+        [Section(f"Cost against {name.lower()}", text, [plot] * bool(dots), [table(s)])],
+        departures(options, models),
+        recorded_settings(options, models, examples=examples, target=s["target"]),
+        [result_table(points), prediction_table(points, folder)],
+    )

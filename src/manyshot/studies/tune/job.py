@@ -1,0 +1,211 @@
+"""The `tune` job. One part of the labelled images chooses, and a fresh part scores the choice."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from manyshot.data.problem import define_task, examples_for
+from manyshot.data.sampling import apart_from, split_off, take_shots
+from manyshot.data.sources import Source, read_items, read_labelled
+from manyshot.errors import BudgetReached, InputError
+from manyshot.jobs.evaluate import outcomes_of
+from manyshot.labelers.base import Progress, no_progress
+from manyshot.labelers.checks import checks_among, read_checks
+from manyshot.labelers.choice import is_local, options_for_each
+from manyshot.options import Options
+from manyshot.report.folder import check_folder, write_report
+from manyshot.stats.metrics import Outcomes
+from manyshot.store import Store
+from manyshot.studies.bench import DONE, UNFIT, Bench, Point
+from manyshot.studies.study import bench_summary
+from manyshot.studies.tune.candidates import Axes, candidates, described
+from manyshot.studies.tune.findings import finding, report, standings
+from manyshot.studies.tune.race import Runner, choose, drop_losers, interval, rounds
+from manyshot.task import Example, Prediction, Question, Task, fingerprint
+
+_FEWEST_TESTS, _MOST_TESTS = 20, 800
+_USUAL_RUN = 1000
+
+
+@dataclass(frozen=True)
+class Request:
+    examples: Source
+    options: Options
+    models: Sequence[str] = ()
+    with_local: bool = True
+    axes: Axes = field(default_factory=dict)
+    target: float | None = None
+    images: Source = None
+    """What is to be labelled afterwards. Only their number is used, to price a whole run."""
+    output: Path | None = None
+
+
+def tune(request: Request, progress: Progress) -> dict[str, Any]:
+    options, output = request.options, request.output
+    if request.target is not None and not 0 < request.target <= 1:
+        raise InputError("--target must be above 0 and at most 1, such as 0.95.")
+    if not (sets := read_labelled(request.examples)):
+        raise InputError("Give --examples to compare settings on.")
+    task = define_task(options, sets)
+    examples = examples_for(task, sets)
+    if output and not options.dry_run:
+        check_folder(output, options.overwrite)
+    with Store(options.store) as store:
+        contents = sorted(example.item.key for example in examples)
+        job = fingerprint("tune", str(output.resolve()) if output else contents)
+        tuner = _Tuner(request, task, examples, Bench(store, job, True, no_progress))
+        if options.dry_run:
+            return tuner.estimate()
+        bench = Bench(store, job, False, progress)
+        summary = tuner.run(bench)
+    if output:
+        written = report(summary, bench.points, request.examples, options, output)
+        summary["report"] = str(write_report(written, output, options.overwrite))
+    return summary
+
+
+class _Tuner:
+    def __init__(
+        self, request: Request, task: Task, examples: Sequence[Example], planner: Bench
+    ) -> None:
+        """`planner` is a bench that only estimates."""
+        self._task, self._options, self._target = task, request.options, request.target
+        self._planner = planner
+        self._run_size = len(read_items(request.images)) or _USUAL_RUN
+        self._pool, self._choosing, self._fresh = _split(task, examples, request.options)
+        self._trials = {
+            Runner(described(trial)): trial
+            for model in options_for_each(_models(request, examples), request.options)
+            for trial in candidates(planner, task, model, request.axes, self._pool)
+        }
+        finals = planner.run(task, [replace(t, tests=self._fresh) for t in self._trials.values()])
+        for runner, point in zip(self._trials, finals, strict=True):
+            runner.verdict = point.reason if point.state == UNFIT else ""
+        if not self._running:
+            raise InputError(finals[0].reason)
+        self._dearest_final = max(
+            finals,
+            key=lambda p: (p.estimate.get("cost_usd") or 0, p.estimate.get("input_tokens", 0)),
+        )
+
+    def estimate(self) -> dict[str, Any]:
+        """The most that it can take: no candidate is dropped, and the dearest is chosen."""
+        self._planner.points = [self._dearest_final]
+        for part in rounds(len(self._choosing)):
+            self._round(self._planner, part, None)
+        self._price(self._planner)
+        return self._summary(self._planner)
+
+    def run(self, bench: Bench) -> dict[str, Any]:
+        cut_short = self._race(bench)
+        if not (finishers := [runner for runner in self._running if runner.predictions]):
+            return self._summary(bench)
+        winner, met_target = choose(finishers, self._score, self._target)
+        if cut_short:
+            bench.resume()
+        trial = self._trials[winner]
+        tags = trial.tags | {"part": "fresh"}
+        (final,) = bench.run(self._task, [replace(trial, tags=tags, tests=self._fresh)])
+        choice = {"name": winner.name, "options": trial.tags, "met_target": met_target}
+        summary = self._summary(bench) | {"choice": choice, "stopped_at_budget": cut_short}
+        if final.state == DONE:
+            low, high = interval(final.outcomes)
+            summary |= {final.outcomes.metric: final.outcomes.value(), "low": low, "high": high}
+            summary["std"] = float(final.replicates.std(ddof=1))
+        return summary | {"finding": finding(summary)}
+
+    def _race(self, bench: Bench) -> bool:
+        """Returns whether the budget cut it short. Up to half of that is kept for the final."""
+        budget = self._options.budget
+        if budget is not None:
+            # A request must have room for its worst case, which is about twice its estimate.
+            budget -= min(budget / 2, 2 * self._dearest_final.estimate["cost_usd"])
+        for part in rounds(len(self._choosing)):
+            running, points = self._running, self._round(bench, part, budget)
+            cut_short = isinstance(bench.stopped_by, BudgetReached)
+            for runner, point in zip(running, points, strict=True):
+                runner.predictions += point.predictions
+                if point.state != DONE and not (cut_short and runner.predictions):
+                    runner.verdict = "not reached within the budget" if cut_short else point.reason
+            self._price(bench)
+            if cut_short or not self._running:
+                return cut_short
+            if part.stop < len(self._choosing):
+                drop_losers(self._running, self._score, self._target)
+            if len(self._running) == 1:
+                break
+        return False
+
+    def _round(self, bench: Bench, part: slice, budget: float | None) -> list[Point]:
+        trials = [
+            replace(
+                trial,
+                tags=trial.tags | {"part": f"{part.start + 1} to {part.stop}"},
+                options=replace(trial.options, budget=budget),
+                tests=self._choosing[part],
+            )
+            for trial in map(self._trials.__getitem__, self._running)
+        ]
+        return bench.run(self._task, trials)
+
+    def _price(self, bench: Bench) -> None:
+        """After the first round, whose replies show how long the answers run."""
+        first = self._choosing[next(rounds(len(self._choosing)))]
+        for runner in self._running:
+            if runner.price[1] == math.inf:
+                trial = replace(self._trials[runner], tests=first)
+                whole = bench.forecast(self._task, trial, self._run_size)
+                dollars = math.inf if whole.dollars is None else whole.dollars
+                runner.price = dollars, whole.usage.input_tokens + whole.usage.output_tokens
+
+    def _score(self, predictions: Sequence[Prediction]) -> Outcomes:
+        return outcomes_of(self._task, self._choosing[: len(predictions)], predictions)
+
+    @property
+    def _running(self) -> list[Runner]:
+        return [runner for runner in self._trials if not runner.verdict]
+
+    def _summary(self, bench: Bench) -> dict[str, Any]:
+        return bench_summary(bench) | {
+            "items": len(self._choosing) + len(self._fresh),
+            "examples": len(self._pool),
+            "choosing_items": len(self._choosing),
+            "fresh_items": len(self._fresh),
+            "run_size": self._run_size,
+            "metric": "macro_f1" if self._task.multi_label else "accuracy",
+            "target": self._target,
+            "candidates": standings(self._trials, self._score),
+            "choice": None,
+        }
+
+
+def _models(request: Request, examples: Sequence[Example]) -> list[str]:
+    is_text = isinstance(examples[0].item.content, Question)
+    adds_local = request.with_local and not is_text and not any(map(is_local, request.models))
+    if not (models := ["local"] * adds_local + list(request.models)):
+        raise InputError("Name a model to compare, with --model.")
+    return models
+
+
+def _split(
+    task: Task, examples: Sequence[Example], options: Options
+) -> tuple[list[Example], list[Example], list[Example]]:
+    """The examples to learn from, the tests that choose, and the fresh tests."""
+    seed = options.seed
+    if options.held_out is None:
+        spare = checks_among(examples, take_shots(task, examples, 1, seed))
+        tests, _ = split_off(spare, _MOST_TESTS, seed)
+    else:
+        tests = read_checks(task, options.held_out, examples)
+        if len(tests) > 1.5 * _MOST_TESTS:
+            tests, _ = split_off(tests, _MOST_TESTS, seed)
+    fresh, choosing = split_off(tests, len(tests), seed)
+    if len(tests) < _FEWEST_TESTS or min(len(fresh), len(choosing)) < _FEWEST_TESTS / 4:
+        raise InputError(
+            f"Too few examples to tune on: it takes {_FEWEST_TESTS} human-labelled images to hold "
+            f"out, in several groups, and {len(tests)} can be spared; give more, or --held-out."
+        )
+    choosing.sort(key=lambda test: fingerprint("race", seed, test.item.key))
+    return apart_from(examples, tests), choosing, fresh
