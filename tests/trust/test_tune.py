@@ -1,0 +1,122 @@
+import random
+import shlex
+from pathlib import Path
+from statistics import mean
+
+import pytest
+
+from tests.loopback import examples, queries, write_reply
+from tests.support import PRICE, asked, read_rows
+
+
+def simulated(pets, accuracy):
+    """Right by chance, as often as `accuracy` says for the model's id and its shots."""
+
+    def model(call):
+        shots, answers = len(examples(call)) // len(pets.classes), []
+        for number, pic in queries(call):
+            name = pets.labels.get(pic.key, "cat")
+            lucky = random.Random(f"{call.model}{shots}{pic.key}").random() < accuracy(
+                call.model, shots
+            )
+            answers.append(
+                (number, name if lucky else next(n for n in pets.classes if n != name), 90)
+            )
+        return write_reply(call, answers)
+
+    return model
+
+
+def tune(cli, pets, *flags):
+    usual = ["-e", pets.examples, "--batch-size", 50, "--price", PRICE, "--json", *pets.flags]
+    return cli("tune", *usual, *flags).json
+
+
+@pytest.fixture
+def pets(blurry):
+    return blurry(3, shots=130)
+
+
+def learner(pets):
+    return simulated(pets, lambda _, shots: {0: 0.3, 1: 0.85}.get(shots, 1))
+
+
+def test_losers_go_early_and_the_cheapest_of_the_best_is_a_command_that_runs(pets, cli):
+    pets.examples = pets.examples.rename("it's $HOME; my examples")
+    with pets.served("openai", learner(pets)) as server:
+        flags = ["images", "--shots=0,1,3,20", "--instruction", "Don't `guess`.", "-o", "report"]
+        summary = tune(cli, pets, *flags)
+        bill = server.bill
+        assert tune(cli, pets, *flags)["command"] == summary["command"]
+        assert server.bill == bill
+        assert cli(*shlex.split(summary["command"])[1:]).code == 0
+    assert summary["choice"]["options"]["shots"] == 3
+    seen = {row.get("shots"): row["items"] for row in summary["candidates"]}
+    assert seen[0] == seen[None] == 50 < seen[3] == summary["choosing_items"]
+    assert summary["low"] < summary["accuracy"] == 1
+    assert [row["label"] for row in read_rows("labels.csv")] == pets.expected
+    assert (len(examples(server.calls[-1])), "Don't `guess`." in server.calls[-1].text) == (9, True)
+    shown = {pic.key for call in server.calls[:-1] for pic, _ in examples(call)}
+    assert not shown & {pic.key for call in server.calls[:-1] for _, pic in queries(call)}
+    assert "Cost against accuracy" in Path("report/report.html").read_text()
+    assert len(read_rows("report/candidates.csv")) == 5
+
+
+@pytest.mark.parametrize(("target", "shots"), [(0.4, None), (0.78, 1), (0.99, 3)])
+def test_a_target_takes_the_cheapest_that_meets_it(pets, cli, target, shots):
+    with pets.served("openai", learner(pets)):
+        summary = tune(cli, pets, "images", "--shots=0,1,3", "--target", target)
+        assert cli(*shlex.split(summary["command"])[1:]).code == 0
+    assert summary["choice"]["met_target"]
+    assert summary["choice"]["options"].get("shots") == shots
+
+
+def test_the_stated_accuracy_is_not_inflated_by_choosing_among_equals(collection, cli):
+    pets, chose_by, stated = collection(shots=28, edge=8), [], []
+    with pets.served("compatible", simulated(pets, lambda *_: 0.6)):
+        for trial in range(8):
+            pets.flags[1] = f"compatible:equal-{trial}"
+            summary = tune(cli, pets, "--no-local", "--shots=1,2,3,4,5,6", "--target=0.7")
+            rows = {row["name"]: row for row in summary["candidates"]}
+            chose_by.append(rows[summary["choice"]["name"]]["score"])
+            stated.append(summary["accuracy"])
+    assert mean(chose_by) > 0.68
+    assert mean(stated) == pytest.approx(0.6, abs=0.07)
+
+
+def test_a_budget_ends_the_race_with_enough_left_to_score_the_choice(pets, cli):
+    with pets.served("openai") as server:
+        flags = ["--no-local", "--shots=1,2,3,4,5,6,7,8"]
+        most = tune(cli, pets, *flags, "--dry-run")["cost_usd"]
+        assert not server.calls
+        summary = tune(cli, pets, *flags, "--budget", 0.6 * most)
+        assert server.bill <= 0.6 * most
+        assert not tune(cli, pets, *flags)["stopped_at_budget"]
+    assert (summary["stopped_at_budget"], summary["stopped"], summary["accuracy"]) == (
+        True,
+        None,
+        1,
+    )
+    assert server.bill == pytest.approx(most, rel=0.3)
+    assert asked(server)
+
+
+def test_a_missed_target_is_said_plainly(pets, cli):
+    out = cli("tune", "-e", "examples", "--target", 0.99).out
+    assert "No setting met the target of 99.0%" in out
+    assert out.endswith("manyshot label IMAGES --examples examples --model local\n")
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ([], "Give --examples"),
+        (["-e", "examples"], "Too few examples"),
+        (["-e", "examples", "--target", 95], "such as 0.95"),
+        (["--probe", "--batch-size", "5,10"], "takes one --batch-size"),
+    ],
+)
+def test_what_cannot_be_tuned_gets_one_sentence(collection, cli, flags, cause):
+    collection()
+    finished = cli("tune", *flags)
+    assert (finished.code, cause in finished.err) == (2, True)
