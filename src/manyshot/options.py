@@ -51,7 +51,7 @@ class Options:
     calibrate: bool = False
     held_out: Any = None
     escalate_to: str | None = None
-    escalate_share: float = 0.2
+    escalate_share: float = 0.25
 
     price: str | Mapping[str, float] | None = None
     budget: float | None = None

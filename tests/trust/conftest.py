@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from manyshot.encoders.encoder import Encoder
 from manyshot.errors import UnreadableImage
 from tests.loopback import pixel_key
 
@@ -33,9 +34,8 @@ def blurry(collection, monkeypatch):
             except (OSError, UnreadableImage):
                 return UnreadableImage("not an image")
 
-        encoder = SimpleNamespace(checkpoint=SimpleNamespace(reads_text=False))
+        monkeypatch.setattr(Encoder, "checkpoint", SimpleNamespace(reads_text=False))
         for name, stand_in in {
-            "Encoder": lambda *_: encoder,
             "encode_images": lambda _, items: iter([list(map(encode, items))]),
             "count_unencoded": lambda *_: 0,
         }.items():

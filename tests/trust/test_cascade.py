@@ -8,7 +8,7 @@ from tests.support import MODELS, PRICE, asked, read_rows, times_asked
 
 @pytest.fixture
 def pets(blurry):
-    return blurry(2.2, shots=40, tests=150)
+    return blurry(2.2, shots=40, tests=120)
 
 
 def escalate(pets, **options):
@@ -61,7 +61,7 @@ def test_a_budget_reaches_the_least_sure_and_a_higher_one_pays_only_for_the_rest
         assert server.bill <= budget
         second = escalate(pets, budget=1, escalate_share=0.6, **settings)
     sent = first.table.source != "local"
-    assert 0 < sent.sum() < 90 == second.summary["escalated"]
+    assert 0 < sent.sum() < 72 == second.summary["escalated"]
     assert local.confidence[sent].max() <= local.confidence[~sent].min()
     assert set(first.table.status) == {"ok"}
     assert (first.summary["stopped"], first.summary["stopped_at_budget"]) == (None, True)
@@ -76,7 +76,7 @@ def test_an_image_that_the_second_model_fails_on_keeps_its_local_label(pets):
     with pets.served(reader=PixelReader(pets.labels | {pets.keys[hardest]: "teapot"})):
         result = escalate(pets)
     assert list(result.table.loc[hardest]) == list(local.loc[hardest])
-    assert result.summary["statuses"] == {"ok": 150, "unreadable": 1}
+    assert result.summary["statuses"] == {"ok": 120, "unreadable": 1}
     assert (result.summary["escalated"], result.summary["escalated_failed"]) == (29, 1)
 
 
@@ -122,7 +122,7 @@ def test_classes_that_pass_the_image_limit_go_by_shortlists_too(blurry):
     with pets.served(max_images=20):
         summary = escalate(pets, models="models.toml").summary
     assert (summary["escalation"], summary["stopped"]) == ("better", None)
-    assert summary["escalated"] + summary["escalated_failed"] == 8
+    assert summary["escalated"] + summary["escalated_failed"] == 10
 
 
 def test_images_with_like_shortlists_share_a_batch():
@@ -137,3 +137,9 @@ def test_the_first_model_must_be_local(pets, cli):
         "label", "images", "-e", "examples", "--model=openai:a", "--escalate-to=openai:b"
     )
     assert (finished.code, "from a local --model" in finished.err) == (2, True)
+
+
+def test_the_check_and_the_images_can_go_by_the_batch_api(pets):
+    with pets.served("anthropic") as server:
+        assert escalate(pets, batch_api=True, shots=1).summary["escalated"] == 30
+    assert all(call.batch for call in server.calls)

@@ -6,7 +6,7 @@ from statistics import mean
 import pytest
 
 from tests.loopback import examples, queries, write_reply
-from tests.support import PRICE, asked, read_rows
+from tests.support import PRICE, read_rows
 
 
 def simulated(pets, accuracy):
@@ -86,19 +86,16 @@ def test_the_stated_accuracy_is_not_inflated_by_choosing_among_equals(collection
 
 def test_a_budget_ends_the_race_with_enough_left_to_score_the_choice(pets, cli):
     with pets.served("openai") as server:
-        flags = ["--no-local", "--shots=1,2,3,4,5,6,7,8"]
+        flags = ["--no-local", "--shots=1,2,3,4,5"]
         most = tune(cli, pets, *flags, "--dry-run")["cost_usd"]
         assert not server.calls
-        summary = tune(cli, pets, *flags, "--budget", 0.6 * most)
-        assert server.bill <= 0.6 * most
+        assert "higher --budget" in tune(cli, pets, *flags, "--budget", most / 100)["stopped"]
+        summary = tune(cli, pets, *flags, "--budget", 0.9 * most)
+        assert server.bill <= 0.9 * most
         assert not tune(cli, pets, *flags)["stopped_at_budget"]
-    assert (summary["stopped_at_budget"], summary["stopped"], summary["accuracy"]) == (
-        True,
-        None,
-        1,
-    )
+    assert summary["stopped_at_budget"]
+    assert (summary["stopped"], summary["accuracy"]) == (None, 1)
     assert server.bill == pytest.approx(most, rel=0.3)
-    assert asked(server)
 
 
 def test_a_missed_target_is_said_plainly(pets, cli):

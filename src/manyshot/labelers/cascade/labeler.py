@@ -171,7 +171,7 @@ class CascadePlan:
 
     def _least_sure(self, said: Sequence[Prediction], share: float) -> list[int]:
         order = least_sure(self._items, said)
-        return order[: math.ceil(round(share * len(order), 6))]
+        return order[: max(int(round(share * len(order), 6)), 1)] if share else []
 
     def _doubts(self, said: Sequence[Prediction], positions: Sequence[int]) -> list[Doubt]:
         return [(self._items[position], said[position]) for position in positions]

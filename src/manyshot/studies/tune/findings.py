@@ -13,25 +13,25 @@ from manyshot.report.plots import Series, scatter
 from manyshot.report.protocol import departures, recorded_settings
 from manyshot.studies.bench import Point, Trial
 from manyshot.studies.tables import prediction_table, result_table
-from manyshot.studies.tune.race import Runner, Scorer, interval
+from manyshot.studies.tune.race import Entrant, Scorer, interval
 
 Summary = dict[str, Any]
 
 _METRICS = {"accuracy": "Accuracy", "macro_f1": "Macro-F1"}
 
 
-def standings(trials: Mapping[Runner, Trial], score: Scorer) -> list[Row]:
+def standings(trials: Mapping[Entrant, Trial], score: Scorer) -> list[Row]:
     """Cheapest first. The scores are those that did the choosing, so the best of them flatters."""
     rows = []
-    for runner in sorted(trials, key=lambda runner: runner.price):
-        cost, tokens = (None if amount == math.inf else amount for amount in runner.price)
-        row = {"name": runner.name, **trials[runner].tags, "run_usd": cost, "run_tokens": tokens}
-        if runner.predictions:
-            outcomes = score(runner.predictions)
+    for entrant in sorted(trials, key=lambda entrant: entrant.price):
+        cost, tokens = (None if amount == math.inf else amount for amount in entrant.price)
+        row = {"name": entrant.name, **trials[entrant].tags, "run_usd": cost, "run_tokens": tokens}
+        if entrant.predictions:
+            outcomes = score(entrant.predictions)
             low, high = interval(outcomes)
             row |= {"items": len(outcomes.right), "score": outcomes.value()}
             row |= {"low": low, "high": high}
-        rows.append(row | {"dropped": runner.verdict.rstrip(".")})
+        rows.append(row | {"dropped": entrant.verdict.rstrip(".")})
     return rows
 
 

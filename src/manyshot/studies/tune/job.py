@@ -22,11 +22,15 @@ from manyshot.studies.bench import DONE, UNFIT, Bench, Point
 from manyshot.studies.study import bench_summary
 from manyshot.studies.tune.candidates import Axes, candidates, described
 from manyshot.studies.tune.findings import finding, report, standings
-from manyshot.studies.tune.race import Runner, choose, drop_losers, interval, rounds
+from manyshot.studies.tune.race import Entrant, choose, drop_losers, interval, rounds
 from manyshot.task import Example, Prediction, Question, Task, fingerprint
 
 _FEWEST_TESTS, _MOST_TESTS = 20, 800
 _USUAL_RUN = 1000
+_TOO_LITTLE = (
+    "The budget, less what is kept to score the choice, covers no setting's first round. "
+    "To go on, run the same command with a higher --budget."
+)
 
 
 @dataclass(frozen=True)
@@ -76,13 +80,13 @@ class _Tuner:
         self._run_size = len(read_items(request.images)) or _USUAL_RUN
         self._pool, self._choosing, self._fresh = _split(task, examples, request.options)
         self._trials = {
-            Runner(described(trial)): trial
+            Entrant(described(trial)): trial
             for model in options_for_each(_models(request, examples), request.options)
             for trial in candidates(planner, task, model, request.axes, self._pool)
         }
         finals = planner.run(task, [replace(t, tests=self._fresh) for t in self._trials.values()])
-        for runner, point in zip(self._trials, finals, strict=True):
-            runner.verdict = point.reason if point.state == UNFIT else ""
+        for entrant, point in zip(self._trials, finals, strict=True):
+            entrant.verdict = point.reason if point.state == UNFIT else ""
         if not self._running:
             raise InputError(finals[0].reason)
         self._dearest_final = max(
@@ -100,8 +104,8 @@ class _Tuner:
 
     def run(self, bench: Bench) -> dict[str, Any]:
         cut_short = self._race(bench)
-        if not (finishers := [runner for runner in self._running if runner.predictions]):
-            return self._summary(bench)
+        if not (finishers := [entrant for entrant in self._running if entrant.predictions]):
+            return self._summary(bench) | ({"stopped": _TOO_LITTLE} if cut_short else {})
         winner, met_target = choose(finishers, self._score, self._target)
         if cut_short:
             bench.resume()
@@ -120,15 +124,15 @@ class _Tuner:
         """Returns whether the budget cut it short. Up to half of that is kept for the final."""
         budget = self._options.budget
         if budget is not None:
-            # A request must have room for its worst case, which is about twice its estimate.
+            # Twice the estimate, since a request needs room for its worst case.
             budget -= min(budget / 2, 2 * self._dearest_final.estimate["cost_usd"])
         for part in rounds(len(self._choosing)):
             running, points = self._running, self._round(bench, part, budget)
             cut_short = isinstance(bench.stopped_by, BudgetReached)
-            for runner, point in zip(running, points, strict=True):
-                runner.predictions += point.predictions
-                if point.state != DONE and not (cut_short and runner.predictions):
-                    runner.verdict = "not reached within the budget" if cut_short else point.reason
+            for entrant, point in zip(running, points, strict=True):
+                entrant.predictions += point.predictions
+                if point.state != DONE and not (cut_short and entrant.predictions):
+                    entrant.verdict = "not reached within the budget" if cut_short else point.reason
             self._price(bench)
             if cut_short or not self._running:
                 return cut_short
@@ -153,19 +157,19 @@ class _Tuner:
     def _price(self, bench: Bench) -> None:
         """After the first round, whose replies show how long the answers run."""
         first = self._choosing[next(rounds(len(self._choosing)))]
-        for runner in self._running:
-            if runner.price[1] == math.inf:
-                trial = replace(self._trials[runner], tests=first)
+        for entrant in self._running:
+            if entrant.price[1] == math.inf:
+                trial = replace(self._trials[entrant], tests=first)
                 whole = bench.forecast(self._task, trial, self._run_size)
                 dollars = math.inf if whole.dollars is None else whole.dollars
-                runner.price = dollars, whole.usage.input_tokens + whole.usage.output_tokens
+                entrant.price = dollars, whole.usage.input_tokens + whole.usage.output_tokens
 
     def _score(self, predictions: Sequence[Prediction]) -> Outcomes:
         return outcomes_of(self._task, self._choosing[: len(predictions)], predictions)
 
     @property
-    def _running(self) -> list[Runner]:
-        return [runner for runner in self._trials if not runner.verdict]
+    def _running(self) -> list[Entrant]:
+        return [entrant for entrant in self._trials if not entrant.verdict]
 
     def _summary(self, bench: Bench) -> dict[str, Any]:
         return bench_summary(bench) | {

@@ -16,7 +16,7 @@ _TO_DROP, _TO_TELL_APART = 0.005, 0.025
 
 
 @dataclass(eq=False)
-class Runner:
+class Entrant:
     """A candidate in the race."""
 
     name: str
@@ -33,7 +33,8 @@ Scorer = Callable[[Sequence[Prediction]], Outcomes]
 
 def rounds(count: int) -> Iterator[slice]:
     """Each round doubles the images seen. A remnant joins the last."""
-    start, stop = 0, _FIRST_ROUND
+    # The first fills a usual batch, unless that leaves nothing to save by dropping.
+    start, stop = 0, _FIRST_ROUND if count >= 1.5 * _FIRST_ROUND else _FIRST_ROUND // 2
     while count >= 1.5 * stop:
         yield slice(start, stop)
         start, stop = stop, 2 * stop
@@ -58,30 +59,32 @@ def is_behind(one: Outcomes, leader: Outcomes, tail: float) -> bool:
     return lost > won and binomtest(lost, lost + won, alternative="greater").pvalue < tail
 
 
-def drop_losers(field: Sequence[Runner], score: Scorer, target: float | None) -> None:
+def drop_losers(entrants: Sequence[Entrant], score: Scorer, target: float | None) -> None:
     """Give a verdict to those that more images could not make the choice."""
-    results = _level(field, score)
+    results = _level(entrants, score)
     leader = max(results.values(), key=Outcomes.value)
-    bounds = {runner: interval(outcomes, _TO_DROP) for runner, outcomes in results.items()}
+    bounds = {entrant: interval(outcomes, _TO_DROP) for entrant, outcomes in results.items()}
     enough = [r.price for r in results if target is not None and bounds[r][0] >= target]
-    for runner, outcomes in results.items():
-        may_suffice = target is not None and bounds[runner][1] >= target
-        if enough and runner.price > min(enough):
-            runner.verdict = "a cheaper one meets the target"
+    for entrant, outcomes in results.items():
+        may_suffice = target is not None and bounds[entrant][1] >= target
+        if enough and entrant.price > min(enough):
+            entrant.verdict = "a cheaper one meets the target"
         elif not may_suffice and is_behind(outcomes, leader, _TO_DROP):
-            runner.verdict = "clearly behind"
+            entrant.verdict = "clearly behind"
 
 
-def choose(field: Sequence[Runner], score: Scorer, target: float | None) -> tuple[Runner, bool]:
+def choose(
+    entrants: Sequence[Entrant], score: Scorer, target: float | None
+) -> tuple[Entrant, bool]:
     """The cheapest that met the target, or else that cannot be told from the best; and which."""
-    results = _level(field, score)
+    results = _level(entrants, score)
     leader = max(results.values(), key=Outcomes.value)
     enough = [r for r in results if target is not None and results[r].value() >= target]
     level = [r for r in results if not is_behind(results[r], leader, _TO_TELL_APART)]
     return min(enough or level, key=lambda r: (r.price, -results[r].value())), bool(enough)
 
 
-def _level(field: Sequence[Runner], score: Scorer) -> dict[Runner, Outcomes]:
+def _level(entrants: Sequence[Entrant], score: Scorer) -> dict[Entrant, Outcomes]:
     """On the images that all have seen, since a budget can end a round part of the way."""
-    seen = min(len(runner.predictions) for runner in field)
-    return {runner: score(runner.predictions[:seen]) for runner in field}
+    seen = min(len(entrant.predictions) for entrant in entrants)
+    return {entrant: score(entrant.predictions[:seen]) for entrant in entrants}
