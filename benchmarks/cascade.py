@@ -29,7 +29,7 @@ def simulated(truth, accuracy, seed):
     }
 
 
-def measure(folder, answers, seed, **options):
+def measure(folder, answers, seed):
     pairs = list(truth_of(folder).items())
     random.Random(seed).shuffle(pairs)
     held_out, tests = pairs[:HELD_OUT], pairs[HELD_OUT:]
@@ -44,7 +44,6 @@ def measure(folder, answers, seed, **options):
             base_url=server.url,
             shots=1,
             progress=False,
-            **options,
         ).summary
     return {
         "local": local["accuracy"],

@@ -7,7 +7,7 @@ SOURCE = Path(manyshot.__file__).parent
 # From the top down. A module that is not listed is shared vocabulary, below them all.
 LAYERS = [
     {"__init__", "__main__"},
-    {"cli", "api"},
+    {"cli", "api", "estimator"},
     {"studies", "review"},
     {"jobs"},
     {"report"},
