@@ -107,6 +107,7 @@ def test_relabelling_voids_the_certificate_but_sorting_does_not(pets, cli):
     assert cli(*CERTIFY, "--json").json == summary
     rewrite(lambda rows: [rows[0] | {"label": "cat"}, *rows[1:]])
     assert "voids the certificate" in cli(*CERTIFY).err
+    assert "Suggested" in cli(*CERTIFY, "--max-error", "0.1").out
     assert cli(*DRAW, 100, "--json").json["checked"] == 0
     assert read_rows("labels.checks-1.csv") == checks
     assert len(read_rows("labels.corrections.csv")) == 100
@@ -156,3 +157,71 @@ def test_bad_input_names_its_cause(predicted, cli, arguments, cause):
     write_rows("odd.csv", [("image", "label", "confidence"), ("a.png", "cat", "high")])
     finished = cli(*arguments)
     assert (finished.code, cause in finished.err) == (2, True)
+
+
+def check_all_as(label, **more):
+    rows = [(row["image"], label, *more.values()) for row in read_rows("labels.checks.csv")]
+    write_rows("labels.checks.csv", [("image", "label", *more), *rows])
+
+
+def test_a_class_that_only_a_person_used_is_not_respelt(pets, cli):
+    rewrite(lambda rows: [row | {"label": "A"} for row in rows])
+    write_rows("labels.corrections.csv", [("image", "label"), ("other.png", "a")])
+    cli(*DRAW, 60)
+    check_all_as("a")
+    assert cli(*CERTIFY, "--json").json["certified"] == 0
+
+
+def test_classes_that_differ_only_in_case_are_different_answers(pets, cli):
+    rewrite(lambda rows: [row | {"label": "A" if n else "a"} for n, row in enumerate(rows)])
+    cli(*DRAW, 60)
+    check_all_as("a")
+    assert cli(*CERTIFY, "--json").json["certified"] == 0
+
+
+@pytest.mark.parametrize(
+    ("typed", "label", "status"), [("B; A", "b;a", "ok"), ("(No Class)", "", "unknown")]
+)
+def test_checks_take_the_tables_own_spelling(pets, cli, typed, label, status):
+    rewrite(lambda rows: [row | {"label": "a;b"} for row in rows])
+    cli(*DRAW, 60)
+    check_all_as(typed)
+    cli(*CERTIFY)
+    rows = [row for row in read_rows("labels.certified.csv") if row["source"] == "human"]
+    assert {(row["label"], row["status"]) for row in rows} == {(label, status)}
+
+
+def test_a_blank_label_with_a_note_beside_it_is_no_check(pets, cli):
+    cli(*DRAW, 60)
+    check_all_as("", status="to do")
+    assert cli(*CERTIFY, "--json").json["checked"] == 0
+
+
+def test_it_says_why_filled_in_rows_do_not_count(pets, cli):
+    cli(*DRAW, 60)
+    fill_in(pets, source="scanner")
+    assert "source is not human" in cli(*CERTIFY).err
+
+
+def test_deleted_rows_come_back_to_be_checked(pets, cli):
+    cli(*DRAW, 60)
+    fill_in(pets)
+    first, *rest = read_rows("labels.checks.csv")
+    write_rows("labels.checks.csv", [("image", "label"), *(row.values() for row in rest)])
+    assert cli(*CERTIFY).code == 4
+    assert read_rows("labels.checks.csv") == [*rest, first | {"label": ""}]
+
+
+def test_a_correction_that_overrules_a_check_is_named(pets, cli):
+    cli(*DRAW, 60)
+    fill_in(pets)
+    image = read_rows("labels.checks.csv")[0]["image"]
+    write_rows("labels.corrections.csv", [("image", "label"), (image, "wolf")])
+    assert image in cli(*CERTIFY).err
+
+
+def test_a_table_without_confidences_gets_a_forecast(pets, cli):
+    rewrite(lambda rows: [{"image": row["image"], "label": row["label"]} for row in rows])
+    plan = cli(*CERTIFY, "--max-error", "0.1", "--json").json
+    assert {"draw": plan["suggested_draw"], "coverage": 1} in plan["forecast"]
+    assert "With no confidences" in cli(*CERTIFY, "--max-error", "0.1").out

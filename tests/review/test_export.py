@@ -100,3 +100,26 @@ def test_bad_input_names_its_cause(pets, cli, arguments, cause):
     Path("broken.parquet").write_text("image,label")
     finished = cli(*arguments)
     assert (finished.code, cause in finished.err) == (2, True)
+
+
+def test_a_label_typed_over_no_class_fits_is_kept(pets, cli):
+    rows = [("image", "label", "status"), ("images/0.png", "wolf", "unknown")]
+    write_rows("labels.corrections.csv", rows)
+    cli(*EXPORT, "final.csv")
+    assert [read_rows("final.csv")[0][name] for name in ("label", "status")] == ["wolf", "ok"]
+
+
+def test_trusted_says_when_there_is_no_certificate(pets, cli):
+    assert "no certificate" in cli(*EXPORT, "final.csv", "--trusted").err
+
+
+def test_a_certified_column_never_passes_through(pets, cli):
+    write_rows("old.csv", [("image", "label", "certified"), ("images/0.png", "cat", "true")])
+    cli("export", "old.csv", "-o", "final.csv")
+    assert "certified" not in read_rows("final.csv")[0]
+
+
+def test_a_table_moved_away_from_its_images_is_refused(pets, cli):
+    Path("images").rename("elsewhere")
+    finished = cli(*EXPORT, "sorted")
+    assert (finished.code, "None of the images" in finished.err) == (2, True)

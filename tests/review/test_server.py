@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 from starlette.testclient import TestClient
 
+from manyshot.errors import InputError
 from manyshot.options import Options
 from manyshot.review.server import create_app
 from manyshot.review.session import Session, start_table
@@ -181,3 +182,33 @@ def test_mislabelled_examples_and_conflicting_copies_are_listed(predicted, model
         "examples/dog/copy.png": "Copies disagree (pair 1)",
         "examples/dog/stray.png": "Looks like fox",
     }
+
+
+def test_a_finished_audit_cannot_be_undone(predicted):
+    predicted()
+    page = Page()
+    first, second = page.ask("open_audit", max_error=0.5, per_class=False, draw=2)["queue"]
+    page.ask("decide", labels={first: ["cat"]}, is_check=True)
+    page.ask("undo")
+    assert page.ask("audit_queue")["checked"] == 0
+    for number in (first, second):
+        page.ask("decide", labels={number: ["cat"]}, is_check=True)
+    assert page.ask("undo") == []
+    assert page.ask("audit_queue")["checked"] == 2
+
+
+def test_a_check_on_the_page_replaces_a_models(predicted):
+    predicted()
+    page = Page()
+    (number,) = page.ask("open_audit", max_error=0.5, per_class=False, draw=1)["queue"]
+    rows = [("image", "label", "source"), (f"images/{number}.png", "cat", "some-model")]
+    write_rows("labels.checks.csv", rows)
+    page.ask("decide", labels={number: ["cat"]}, is_check=True)
+    assert Page().ask("audit_queue")["queue"] == []
+
+
+def test_a_table_moved_away_from_its_images_is_refused(predicted):
+    predicted()
+    Path("images").rename("elsewhere")
+    with pytest.raises(InputError, match="None of the images"):
+        Page()

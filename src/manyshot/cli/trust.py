@@ -112,7 +112,9 @@ def _plan(s: Summary, table: str) -> Iterator[str]:
     yield f"To certify {counted(s['labelled'], 'label')} at {_target(s)}:"
     rows = [(f"{f['draw']:>13,}", f"{f['coverage']:.0%}") for f in s["forecast"]]
     yield from display.table([("Rows to check", "Likely certified"), *rows])
-    if not s["calibrated"]:
+    if not s["has_confidences"]:
+        yield "With no confidences, this supposes that the labels are well within the bound."
+    elif not s["calibrated"]:
         yield "The confidences are not calibrated, so this forecast is rough. The bound is not."
     elif not any(f["coverage"] for f in s["forecast"]):
         yield "These labels are unlikely to meet that bound; add examples, or allow more error."

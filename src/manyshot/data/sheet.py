@@ -18,6 +18,8 @@ from manyshot.task import HUMAN, Item, Status
 Row = dict[str, str]
 
 _UNNAMED_MODEL = "model"
+# With several labels to an image, none at all is an answer.
+_BLANK_MEANS = {Status.UNKNOWN.value: NO_CLASS, Status.OK.value: ""}
 
 
 class Sheet:
@@ -33,12 +35,21 @@ class Sheet:
         if not {"image", "label"} <= {*table.columns} or not table.rows:
             raise InputError(f"{path} needs rows with an image and a label.")
         self.names_sources = "source" in table.columns
-        self.columns = list(dict.fromkeys(["image", *COLUMNS, *table.columns]))
+        # A certificate is about the labels that it came with, so it never passes through.
+        passed = [name for name in table.columns if name != "certified"]
+        self.columns = list(dict.fromkeys(["image", *COLUMNS, *passed]))
         self.rows = [self._completed(index) for index in range(len(table.rows))]
 
     def require_unchanged(self) -> None:
         if _stamp(self.path) != self._stamp:
             raise InputError(f"{self.path} has changed since it was read; run the command again.")
+
+    def require_images(self) -> None:
+        if not any(self.locate(row["image"]).is_file() for row in self.rows):
+            raise InputError(
+                f"None of the images in {self.path} is there, such as "
+                f"{self.locate(self.rows[0]['image'])}; paths count from the table's folder."
+            )
 
     def beside(self, ending: str) -> Path:
         return self.path.with_name(f"{self.path.stem}.{ending}")
@@ -91,7 +102,7 @@ class Sheet:
         status = Status.OK if given["label"] else Status.PENDING
         row = {"confidence": "", "calibrated": "", "source": _UNNAMED_MODEL, **given}
         row["status"] = given.get("status", "").lower() or status.value
-        if row["source"].lower() in ("", HUMAN):
+        if is_human(row):
             row["source"] = HUMAN
         try:
             sure = float(row["confidence"] or 0)
@@ -122,7 +133,7 @@ class HumanTable:
                 if not {"image", "label"} <= {*table.columns}:
                     raise InputError(f"{self.path} needs an image column and a label column.")
                 self._columns = list(dict.fromkeys([*self._columns, *table.columns]))
-                self._rows = {self._sheet.place(row["image"]): row for row in table.rows}
+                self._rows = {self._sheet.place(r["image"]): self._stored(r) for r in table.rows}
             self._stamp = now
         return self._rows
 
@@ -134,27 +145,33 @@ class HumanTable:
             if row is None:
                 rows.pop(place, None)
             else:
-                rows[place] = rows.get(place, {}) | row
-        cells = ([row.get(name, "") for name in self._columns] for row in rows.values())
-        write_table(self.path, self._columns, cells)
+                rows[place] = self._stored(rows.get(place, {}) | row)
+        write_table(self.path, self._columns, ([*row.values()] for row in rows.values()))
         self._rows, self._stamp = rows, _stamp(self.path)
         return {place: before.get(place) for place in changes}
+
+    def _stored(self, row: Row) -> Row:
+        return {name: row.get(name, "") for name in self._columns}
 
 
 def decision(image: str, label: str) -> Row:
     """A person's label as a row, on which `NO_CLASS` is a status and never a class."""
-    label, status = ("", Status.UNKNOWN) if label == NO_CLASS else (label, Status.OK)
+    label, status = ("", Status.UNKNOWN) if label.lower() == NO_CLASS else (label, Status.OK)
     return {"image": image, "label": label, "status": status.value, "source": HUMAN}
 
 
 def decisions_in(table: HumanTable) -> dict[str, Row]:
     """The rows that a person filled in. A blank label counts only with a status that says why."""
     return {
-        place: decision(row["image"], NO_CLASS if status == Status.UNKNOWN else row["label"])
+        place: decision(row["image"], label)
         for place, row in table.read().items()
-        if ((status := row.get("status", "").lower()) or row["label"])
-        and row.get("source", "").lower() in ("", HUMAN)
+        if (label := row["label"] or _BLANK_MEANS.get(row.get("status", "").lower())) is not None
+        and is_human(row)
     }
+
+
+def is_human(row: Row) -> bool:
+    return row.get("source", "").lower() in ("", HUMAN)
 
 
 def confidence_of(row: Mapping[str, str]) -> float | None:

@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from manyshot.data.cells import read_text, replacing
-from manyshot.data.classes import ClassIndex, fold
+from manyshot.data.classes import ClassIndex
 from manyshot.data.sheet import HumanTable, Row, Sheet, confidence_of, decisions_in
 from manyshot.errors import InputError
 from manyshot.stats.bounds import Counts, Mask, certified_rows, likely_certified
@@ -49,6 +49,7 @@ class Audit:
         ]
         self.rows = [sheet.rows[number] for number in self.numbers]
         self.confidence = np.array([confidence_of(row) or 0.0 for row in self.rows])
+        self._labels = {row["label"] for row in self.rows}
         self.checks = HumanTable(sheet, "checks.csv", ("image", "label"))
         self.corrections = HumanTable(
             sheet, "corrections.csv", ("image", "label", "status", "source")
@@ -86,14 +87,20 @@ class Audit:
 
     def human_labels(self) -> dict[str, Row]:
         """The checks and the corrections by their image's place. A correction has the last word."""
-        checks = {place: self._spelt(row) for place, row in decisions_in(self.checks).items()}
-        return checks | decisions_in(self.corrections)
+        return self._checked() | decisions_in(self.corrections)
 
     def answers(self) -> dict[int, Row]:
         """The checks of the drawn rows. Corrections were made with the model's label in view."""
-        decided = decisions_in(self.checks)
+        decided = self._checked()
         places = ((index, self.sheet.place(self.rows[index]["image"])) for index in self.drawn)
-        return {index: self._spelt(decided[place]) for index, place in places if place in decided}
+        return {index: decided[place] for index, place in places if place in decided}
+
+    def list_drawn(self) -> None:
+        """Give every drawn row a line in the checks, including any that someone deleted."""
+        images = {self.sheet.place(image := self.rows[i]["image"]): image for i in self.drawn}
+        listed = self.checks.read()
+        if blank := {p: {"image": i, "label": ""} for p, i in images.items() if p not in listed}:
+            self.checks.change(blank)
 
     def unchecked(self) -> list[int]:
         answers = self.answers()
@@ -130,17 +137,26 @@ class Audit:
         risk = risk_of_round(1) / len(strata)
         flawless = len(strata) * math.log(risk) / math.log1p(-max_error)
         sizes = {min(10 * math.ceil(flawless * n / 10), len(self.rows)) for n in _MULTIPLES}
+        # With no confidences to go by, it supposes labels that are well within the bound.
+        sure = self.confidence if self.confidence.any() else self.confidence + 1 - max_error / 3
         forecast = []
         for size in sorted(sizes):
             likely = sum(
-                likely_certified(self.confidence[rows], quota, max_error, risk)
+                likely_certified(sure[rows], quota, max_error, risk)
                 for rows, quota in zip(strata, _quotas(strata, size), strict=True)
             )
             forecast.append((size, likely / len(self.rows)))
         return forecast
 
-    def _spelt(self, check: Row) -> Row:
-        return check | {"label": self._classes.find(check["label"]) or check["label"]}
+    def _checked(self) -> dict[str, Row]:
+        """The checks, in the known spelling of each class. "A" and "a" may be two classes."""
+        known = self._labels | {row["label"] for row in self.corrections.read().values()}
+        find = ClassIndex(name for label in known for name in (label, *names_of(label))).find
+
+        def spelt(label: str) -> str:
+            return find(label) or ";".join(find(name) or name for name in names_of(label))
+
+        return {p: r | {"label": spelt(r["label"])} for p, r in decisions_in(self.checks).items()}
 
     def _require(self, max_error: float) -> None:
         if not 0 < max_error < 1:
@@ -149,14 +165,9 @@ class Audit:
             raise InputError(f"{self.sheet.path} has no labels from a model to certify.")
 
     def _draw(self, terms: Terms) -> None:
-        drawn, listed = self._sample(terms, terms.rounds), self.checks.read()
-        images = {self.sheet.place(image := self.rows[i]["image"]): image for i in drawn}
-        self.checks.change(
-            {p: {"image": image, "label": ""} for p, image in images.items() if p not in listed}
-        )
         with replacing(self.path) as file:
             json.dump(asdict(terms), file, indent=2)
-        self.terms, self.drawn, self.is_void = terms, drawn, False
+        self.terms, self.drawn, self.is_void = terms, self._sample(terms, terms.rounds), False
 
     def _sample(self, terms: Terms, rounds: int) -> list[int]:
         """The rows of the first rounds, in random order.
@@ -192,10 +203,6 @@ class Audit:
         return tickets
 
     @cached_property
-    def _classes(self) -> ClassIndex:
-        return ClassIndex(row["label"] for row in self.rows)
-
-    @cached_property
     def _fingerprint(self) -> str:
         cells = zip(self.rows, self.confidence.tolist(), strict=True)
         return fingerprint(sorted((row["image"], row["label"], sure) for row, sure in cells))
@@ -215,8 +222,11 @@ class Audit:
 
 def agree(one: Row, other: Row) -> bool:
     """Whether two rows have the same labels, in any order."""
-    ours, theirs = ({fold(name) for name in row["label"].split(";")} - {""} for row in (one, other))
-    return ours == theirs
+    return {*names_of(one["label"])} == {*names_of(other["label"])}
+
+
+def names_of(label: str) -> list[str]:
+    return [name.strip() for name in label.split(";") if name.strip()]
 
 
 def risk_of_round(number: int) -> float:

@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from manyshot.data.listing import natural_order
-from manyshot.data.sheet import Sheet
+from manyshot.data.sheet import Sheet, is_human
 from manyshot.errors import InputError
-from manyshot.jobs.audit import RISK, Audit, agree
+from manyshot.formats import counted
+from manyshot.jobs.audit import RISK, Audit, agree, names_of
 from manyshot.task import HUMAN
 
 logger = logging.getLogger(__name__)
@@ -18,11 +19,13 @@ def certify_job(
     predictions: Path, max_error: float | None, draw: int | None, per_class: bool, seed: int
 ) -> dict[str, Any]:
     audit = Audit(Sheet(predictions))
-    if audit.is_void and draw is None:
+    if audit.is_void and max_error is None:
         raise InputError(
             f"The labels in {predictions} changed after the sample was drawn, which voids the "
-            "certificate; start again with --max-error and --draw."
+            "certificate; start again with --max-error."
         )
+    if audit.is_void:
+        logger.warning("The labels changed after the last draw, which voids its certificate.")
     return certify(audit, max_error, draw, per_class, seed)
 
 
@@ -50,6 +53,9 @@ def certify(
         "checks": str(audit.checks.path),
     }
     if audit.unchecked():  # A running score would sway the checker.
+        audit.list_drawn()
+        if not all(map(is_human, audit.checks.read().values())):
+            logger.warning("In %s, a row whose source is not human is no check.", audit.checks.path)
         return summary | {"stage": "checking"}
     return summary | _certificate(audit)
 
@@ -95,16 +101,26 @@ def _plan(audit: Audit, max_error: float, per_class: bool) -> dict[str, Any]:
         "stage": "planning",
         "forecast": [{"draw": size, "coverage": share} for size, share in forecast],
         "suggested_draw": suggested,
+        "has_confidences": bool(audit.confidence.any()),
         "calibrated": all(row["calibrated"].lower() == "true" for row in audit.rows),
     }
 
 
 def _certificate(audit: Audit) -> dict[str, Any]:
     sheet, answers, rows = audit.sheet, audit.answers(), final_rows(audit)
-    predicted = {name.strip() for row in audit.rows for name in row["label"].split(";")}
-    written = {name.strip() for row in answers.values() for name in row["label"].split(";")}
-    if strange := sorted(written - predicted - {""}):
+    predicted = {name for row in audit.rows for name in names_of(row["label"])}
+    written = {name for row in answers.values() for name in names_of(row["label"])}
+    if strange := sorted(written - predicted):
         logger.warning("Checked as classes that were never predicted: %s.", ", ".join(strange[:10]))
+    if overruled := [
+        a["image"] for i, a in answers.items() if not agree(a, rows[audit.numbers[i]])
+    ]:
+        logger.warning(
+            "%s gives another label than the check for %s, such as %s; the correction is written.",
+            audit.corrections.path,
+            counted(len(overruled), "image"),
+            overruled[0],
+        )
     output = sheet.beside(f"certified{sheet.path.suffix}")
     sheet.write(output, rows, more=["certified"])
     certified = [i for i, number in enumerate(audit.numbers) if rows[number]["certified"]]

@@ -43,6 +43,8 @@ def export_job(
         rows = [row for row in rows if row["certified"] or row["source"] == HUMAN]
         if not rows:
             raise InputError(f"No label in {predictions} is certified or reviewed yet.")
+        if audit.certified() is None:
+            logger.warning("%s has no certificate now, so only people's labels count.", predictions)
     summary = {
         "items": len(rows),
         "labelled": sum(row["status"] == Status.OK for row in rows),
@@ -85,6 +87,7 @@ def _class_folders(
 ) -> int:
     if output.exists() and (not output.is_dir() or any(output.iterdir())):
         raise InputError(f"{output} is not an empty folder; choose a new one.")
+    sheet.require_images()
     taken, missing = set[str](), []
     for image, names in labels.items():
         original = sheet.locate(image).absolute()

@@ -49,6 +49,7 @@ class Session:
         self._listed = list(read_classes(options.classes)) if options.classes else []
         self._history: list[tuple[list[int], list[tuple[HumanTable, Changes]]]] = []
         self.load(Sheet(predictions))
+        self.sheet.require_images()
 
     def load(self, sheet: Sheet) -> None:
         self.sheet, self.audit = sheet, Audit(sheet)
@@ -123,7 +124,10 @@ class Session:
             if not labels.keys() <= {self.audit.numbers[i] for i in self.audit.drawn}:
                 raise InputError("Only the rows that were drawn can be checked.")
             tables.append((self.audit.checks, {p: _as_check(row) for p, row in rows.items()}))
-        return self._change(list(labels), tables)
+        cards = self._change(list(labels), tables)
+        if is_check and not self.audit.unchecked():
+            self._history.clear()  # The result is about to show, and the first result stands.
+        return cards
 
     def clear(self, number: int) -> list[Json]:
         place = self.sheet.place(self._row(number)["image"])
@@ -146,7 +150,7 @@ class Session:
         if terms := self.audit.terms:
             max_error, per_class = terms.max_error, terms.per_class
         if draw is not None:
-            self._history.clear()  # An earlier round's checks are closed.
+            self._history.clear()  # Undo on the Audit tab must not reach rows that it cannot show.
         summary = certify(self.audit, max_error, draw, per_class, self.options.seed)
         self._mark_certified()
         return summary | {"void": self.audit.is_void} | self.audit_queue()
@@ -233,4 +237,4 @@ class Session:
 
 
 def _as_check(row: Row) -> Row:
-    return {"image": row["image"], "label": row["label"] or NO_CLASS}
+    return row | {"label": row["label"] or NO_CLASS}

@@ -18,7 +18,8 @@ export async function openAudit(draw = null) {
 
 function showPlan() {
   $("void").hidden = !audit.void;
-  $("rough").hidden = audit.calibrated;
+  $("rough").hidden = audit.calibrated || !audit.has_confidences;
+  $("supposed").hidden = audit.has_confidences;
   $("draw").value = audit.suggested_draw;
   $("forecast").replaceChildren(...audit.forecast.map((f) => row(whole(f.draw), percent(f.coverage), bar(f.coverage))));
 }
