@@ -12,6 +12,7 @@ LAYERS = [
     {"jobs"},
     {"report"},
     {"labelers"},
+    {"arrange"},
     {"runner", "encoders"},
     {"styles", "providers", "store"},
     {"datasets"},

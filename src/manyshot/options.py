@@ -4,7 +4,7 @@ import difflib
 import math
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from numbers import Integral, Real
 from typing import Any, Self
 
@@ -20,8 +20,11 @@ _LEAST = {
     "seed": 0,
     "concurrency": 1,
     "context_size": 1,
+    "gutter": 0,
 }
 _CONTEXTS = ("unlabelled", "self-labelled")
+_GRIDS = ("2x2", "3x3", "4x4", "5x5")
+_ARRANGERS = ("random", "similar", "lcp")
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,14 @@ class Options:
     escalate_to: str | None = None
     escalate_share: float = 0.25
 
+    collage: str | None = None
+    arrange: str = "random"
+    predictor: StrPath | None = None
+    encoder: str = "local:fast"
+    cell_numbers: bool = False
+    gutter: int = 0
+    pack_examples: str | None = None
+
     price: str | Mapping[str, float] | None = None
     budget: float | None = None
     dry_run: bool = False
@@ -74,8 +85,12 @@ class Options:
             raise TypeError(f"There is no option {name!r}{hint}")
         return cls(**{name: value for name, value in given.items() if value is not None})
 
+    def without_collage(self) -> Self:
+        return replace(self, collage=None, arrange="random", predictor=None, batch_size=None)
+
     def __post_init__(self) -> None:
         self._check_numbers()
+        self._check_collage()
         for field in fields(self):
             if field.type in (bool, bool | None) and getattr(self, field.name) not in (
                 True,
@@ -104,6 +119,34 @@ class Options:
             object.__setattr__(self, name, float(value))
         if not 0 < self.escalate_share <= 1:
             raise InputError("--escalate-share must be above 0 and at most 1, such as 0.2.")
+
+    def _check_collage(self) -> None:
+        if self.pack_examples is not None:
+            side_of(self.pack_examples)
+        if self.arrange not in _ARRANGERS:
+            raise InputError(f"--arrange must be one of {', '.join(_ARRANGERS)}.")
+        if self.arrange == "lcp" and not self.predictor:
+            raise InputError("--arrange lcp needs a --predictor, from manyshot collage train.")
+        if self.predictor and self.arrange != "lcp":
+            raise InputError("--predictor is for --arrange lcp.")
+        if self.collage is None:
+            if self.arrange != "random":
+                raise InputError("--arrange needs a grid, such as --collage 3x3.")
+            return
+        cells = side_of(self.collage) ** 2
+        if self.style != "compact":
+            raise InputError("--collage has its own wording, so it cannot go with --style.")
+        if (self.batch_size or 0) % cells:
+            raise InputError(
+                f"--batch-size counts images, so with --collage {self.collage} it must be a "
+                f"multiple of {cells}."
+            )
+
+
+def side_of(grid: str) -> int:
+    if grid not in _GRIDS:
+        raise InputError(f"A grid must be one of {', '.join(_GRIDS)}, and not {grid!r}.")
+    return int(grid[0])
 
 
 def flag(name: str) -> str:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from manyshot.cli import display, study, trust
+from manyshot.cli import collage, display, study, trust
 from manyshot.cli.dataset import dataset
 from manyshot.cli.flags import ALL, AsJson, Examples, with_options
 from manyshot.cli.tune import tune
@@ -109,6 +109,7 @@ app.command()(trust.export)
 app.command()(dataset)
 app.command()(tune)
 app.add_typer(study.app, name="study")
+app.add_typer(collage.app, name="collage")
 
 
 def _run(job: Callable[[Callable[[str, int, int], None]], "Result"], as_json: bool) -> None:

@@ -59,6 +59,15 @@ _PANELS: dict[str, dict[str, tuple[type, str | None, str]]] = {
         "escalate_to": (str, "MODEL", "A prompted model for the images that local is unsure of."),
         "escalate_share": (float, "SHARE", "The most of the images to escalate."),
     },
+    "Collage": {
+        "collage": (str, "GRID", "Put the queries into grids, from 2x2 to 5x5."),
+        "arrange": (str, "HOW", "How to place them: random, similar or lcp."),
+        "predictor": (Path, "FILE", "For --arrange lcp, from manyshot collage train."),
+        "encoder": (str, "MODEL", "The local model whose features similar and lcp go by."),
+        "cell_numbers": (bool, None, "Draw each cell's number in its corner."),
+        "gutter": (int, "PIXELS", "The white gap between cells."),
+        "pack_examples": (str, "GRID", "Show the examples in one-class grids, so that more fit."),
+    },
     "Cost": {
         "price": (str, "RATES", "Dollars per million tokens: in=2,cached=0.1,write=2.5,out=10."),
         "budget": (float, "USD", "A hard cap on this output's job, across invocations."),
@@ -74,6 +83,7 @@ _PANELS: dict[str, dict[str, tuple[type, str | None, str]]] = {
     },
 }
 ALL = tuple(name for flags in _PANELS.values() for name in flags)
+COLLAGE = tuple(_PANELS["Collage"])
 
 
 def with_options(names: Iterable[str]) -> Callable[[Command], Command]:

@@ -1,6 +1,6 @@
 """`manyshot study`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from inspect import Signature, signature
 from pathlib import Path
@@ -10,7 +10,7 @@ import typer
 from typer import Argument, Option
 
 from manyshot.cli import display
-from manyshot.cli.flags import AsJson, Examples, Models, all_but, numbers, with_options
+from manyshot.cli.flags import COLLAGE, AsJson, Examples, Models, all_but, numbers, with_options
 from manyshot.options import Options
 
 if TYPE_CHECKING:
@@ -31,7 +31,9 @@ Seeds = Annotated[
 Design = Callable[["Study"], "Findings"]
 
 
-def study_command(*left_out: str) -> Callable[[Callable[..., Design]], None]:
+def study_command(
+    *left_out: str, kept: Sequence[str] = ()
+) -> Callable[[Callable[..., Design]], None]:
     """Register a function that takes a study's own flags, and returns its design."""
 
     def register(choose_design: Callable[..., Design]) -> None:
@@ -69,7 +71,7 @@ def study_command(*left_out: str) -> Callable[[Callable[..., Design]], None]:
                 if n not in ("own", *left_out)
             ]
         )
-        shared = with_options(all_but("model", "shots", "context", *left_out))
+        shared = with_options([*all_but("model", "shots", "context", *COLLAGE, *left_out), *kept])
         app.command(choose_design.__name__, help=choose_design.__doc__)(shared(command))
 
     return register
@@ -123,6 +125,26 @@ def cost() -> Design:
     from manyshot.studies.cost import study_cost
 
     return study_cost
+
+
+@study_command("context_size", "style", kept=("encoder", "cell_numbers", "gutter", "pack_examples"))
+def collage(
+    grids: Annotated[
+        str, Option("--collage", "--grids", metavar="LIST", help="From 2x2 to 5x5.")
+    ] = "2x2,3x3",
+    predictor: Annotated[
+        list[Path] | None, Option(help="From manyshot collage train. May be repeated.")
+    ] = None,
+    shuffles: Annotated[int, Option(min=1, help="Random arrangements of each group.")] = 5,
+    search_collages: Annotated[
+        int, Option(min=0, help="How many collages to compare search methods on.")
+    ] = 20,
+) -> Design:
+    """Accuracy and cost by grid and arranger, and the effects of layout (CollagePrompt)."""
+    from manyshot.studies.collage.design import Scope, study_collage
+
+    sizes = sorted({grid.strip() for grid in grids.split(",")})
+    return partial(study_collage, scope=Scope(sizes, predictor or [], shuffles, search_collages))
 
 
 def _seeds(text: str, options: Options) -> list[int]:

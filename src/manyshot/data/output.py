@@ -1,7 +1,7 @@
 """The table of predictions, and the care taken before replacing one."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -85,6 +85,18 @@ def check_output(
     check_writable(path.parent)
     if path.exists() and not overwrite and (loss := _loss_by_replacing(path, items, inputs)):
         raise InputError(f"{path} {loss}; choose another output, or pass --overwrite.")
+
+
+def check_replaceable(path: Path, read: Callable[[Path], object], overwrite: bool) -> None:
+    """A file may replace one of its own kind, which is one that `read` accepts."""
+    check_writable(path.parent)
+    try:
+        if path.exists() and not overwrite:
+            read(path)
+    except InputError as error:
+        raise InputError(
+            f"{path} holds something else; choose another output, or pass --overwrite."
+        ) from error
 
 
 def check_writable(folder: Path) -> None:

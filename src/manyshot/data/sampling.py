@@ -2,10 +2,11 @@
 
 from collections import Counter, deque
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import chain
 
-from manyshot.errors import InputError
-from manyshot.task import HUMAN, Example, Task, fingerprint
+from manyshot.errors import InputError, UnreadableImage
+from manyshot.task import HUMAN, Example, Item, Task, fingerprint
 
 
 def balanced_rounds(task: Task, examples: Sequence[Example], seed: int) -> list[list[Example]]:
@@ -56,6 +57,17 @@ def take_shots(
             f"Too few examples for --shots {shots}: the class {scarcest!r} has only {most}."
         )
     return list(chain.from_iterable(balanced_rounds(task, examples, seed)[:shots]))
+
+
+def distinct(items: Sequence[Item], seed: int | None) -> list[Item]:
+    """One item for each content. A seed shuffles them, lest a sorted folder group its classes."""
+    by_key: dict[str, Item] = {}
+    for item in items:
+        with suppress(UnreadableImage):
+            by_key.setdefault(item.key, item)
+    if seed is None:
+        return list(by_key.values())
+    return sorted(by_key.values(), key=lambda item: fingerprint("query", seed, item.key))
 
 
 def assign_folds(examples: Sequence[Example], folds: int, seed: int) -> list[int]:

@@ -1,5 +1,6 @@
-"""A pretrained network on this machine's best device. The only module that imports torch."""
+"""A pretrained network on this machine's best device."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
@@ -15,7 +16,7 @@ from manyshot.errors import ModelError, needs_extra
 with needs_extra("local", "The local labeler"):
     import torch
     import transformers
-    from torch.nn.functional import normalize
+    from torch.nn.functional import adaptive_avg_pool2d, normalize
 
 
 def choose_hardware() -> tuple[str, str]:
@@ -69,6 +70,20 @@ class Network:
                 return _unit(states.mean(dim=(2, 3)))
             first_token, mean_patch = states[:, 0], states[:, 1:].mean(dim=1)
             return _unit(torch.cat([normalize(first_token), normalize(mean_patch)], dim=1))
+
+    def encode_cells(self, collages: Sequence[Image], side: int) -> NDArray[np.float32]:
+        """(collages, cells, dimensions): the mean of the patch tokens in each cell."""
+        with self._quietly(), torch.inference_mode():
+            pixels = self._processor(collages, do_center_crop=False, return_tensors="pt")
+            tower = self._model.vision_model if self._checkpoint.reads_text else self._model
+            states = tower(
+                pixels.pixel_values.to(self._device, self._model.dtype)
+            ).last_hidden_state
+            if states.ndim == 3:  # Class and register tokens come before the patches.
+                across = math.isqrt(states.shape[1])
+                states = states[:, -(across**2) :].mT.unflatten(2, (across, across))
+            cells = adaptive_avg_pool2d(states.float().cpu(), side).flatten(2).mT
+            return _unit(cells.flatten(0, 1)).reshape(cells.shape)
 
     def encode_texts(self, texts: Sequence[str]) -> NDArray[np.float32]:
         with self._quietly(), torch.inference_mode():

@@ -79,7 +79,7 @@ class Destination:
 
 
 def input_files(options: Options, *sources: Source) -> list[Path]:
-    named = (options.classes, options.models, options.style)
+    named = (options.classes, options.models, options.style, options.predictor)
     files = [Path(n) for n in named if isinstance(n, str | os.PathLike) and os.path.isfile(n)]  # noqa: PTH113
     return files + [
         file for source in (*sources, options.held_out) for file in source_files(source)

@@ -15,7 +15,8 @@ logger = logging.getLogger(__name__)
 
 PROMPTED_ONLY = (
     "base_url", "instruction", "batch_size", "style", "reshuffle", "image_size", "detail", "effort",
-    "context", "context_size", "price", "batch_api", "concurrency",
+    "context", "context_size", "price", "batch_api", "concurrency", "cell_numbers", "gutter",
+    "pack_examples",
 )  # fmt: skip
 
 
@@ -58,7 +59,7 @@ def _one_model(options: Options, store: Store, job: str, scores: int) -> Labeler
 
         labeler = PromptedLabeler(options, store, job)
         return WithContext(labeler) if options.context else labeler
-    from manyshot.labelers.local import LocalLabeler
+    from manyshot.labelers.local import CollageReader, LocalLabeler
 
     defaults = Options()
     if unused := [n for n in PROMPTED_ONLY if getattr(options, n) != getattr(defaults, n)]:
@@ -66,6 +67,8 @@ def _one_model(options: Options, store: Store, job: str, scores: int) -> Labeler
             "The local labeler has no use for %s; choose a prompted one with --model.",
             ", ".join(map(flag, unused)),
         )
+    if options.collage:
+        return CollageReader(options, store, scores)
     return LocalLabeler(options.model, store, scores)
 
 

@@ -77,6 +77,7 @@ class Section:
     plots: Sequence[Plot] = ()
     tables: Sequence[Table] = ()
     cards: Sequence[Card] = ()
+    large_cards: bool = False
 
 
 @dataclass(frozen=True)

@@ -87,7 +87,9 @@ class DeferredRun:
             while room and (prepared := (yield from self._clerk.next_request(backlog))):
                 batch, request = prepared
                 if handles is None:
-                    handles = self._submissions.upload(self._api, self._clerk.script.pictures)
+                    assert batch[0].subject
+                    shared = self._clerk.script.pictures(batch[0].subject)
+                    handles = self._submissions.upload(self._api, shared)
                 line = self._api.line(draft.next_id, request, handles)
                 too_full = draft.size + len(line) + 1 > self._api.max_bytes
                 if too_full or len(draft.lines) == self._api.max_requests:

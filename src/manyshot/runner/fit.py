@@ -1,5 +1,6 @@
 """Fitting examples and batch size to a model's limits, before anything is sent."""
 
+import math
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -13,38 +14,44 @@ from manyshot.runner.script import Script
 from manyshot.styles.base import Shown, Subject
 
 DEFAULT_BATCH_SIZE = 50
+DEFAULT_COLLAGES = 4
 _ANSWERS_TO_SIZE = 1000
 _TOKEN_MARGIN = 1.05  # Token counts are estimates.
 
 
 @dataclass(frozen=True)
 class Shape:
-    """A request's size as a line in its number of queries."""
+    """A request's size as a line in its number of queries, or of the grids that they fill."""
 
     prefix: Size
     rest: Size
     """What follows the prefix, apart from the queries."""
     query: Size
     answer_tokens: float
+    cells: int = 1
+    """How many queries `query` is the size of."""
 
     def of(self, queries: int) -> Size:
-        return self.prefix + self.rest + self.query * queries
+        return self.prefix + self.rest + self.query * math.ceil(queries / self.cells)
 
 
 def shape_of(script: Script, meter: Meter, sample: Sequence[Subject]) -> Shape:
     def alone(*queries: Subject) -> Size:
         return meter.whole(script.style.write((), queries))
 
-    first = sample[0]
-    prompt = script.prompt([first])
+    cells = script.style.cells
+    first, units = [sample[0]] * cells, math.ceil(len(sample) / cells)
+    sample = list(islice(cycle(sample), units * cells))
+    prompt = script.prompt(first)
     prefix = meter.size(prompt.prefix)
     labels = [s.labels for s in script.shown if s.labels] or [(c,) for c in script.task.classes]
     answers = "".join(map(script.style.sample_answer, islice(cycle(labels), _ANSWERS_TO_SIZE)))
     return Shape(
         prefix=prefix,
-        rest=meter.whole(prompt) - prefix - (alone(first, first) - alone(first)),
-        query=(alone(first, *sample) - alone(first)) * (1 / len(sample)),
+        rest=meter.whole(prompt) - prefix - (alone(*first, *first) - alone(*first)),
+        query=(alone(*first, *sample) - alone(*first)) * (1 / units),
         answer_tokens=text_tokens(answers) / _ANSWERS_TO_SIZE,
+        cells=cells,
     )
 
 
@@ -76,6 +83,8 @@ class Fitter:
         self.sample = sample
         self.queries = queries
         self.shape = cache(self.measure)
+        cells = script.style.cells
+        self._usual_batch = DEFAULT_COLLAGES * cells if cells > 1 else DEFAULT_BATCH_SIZE
 
     def measure(self, shots: int) -> Shape:
         """Afresh, with whatever the meter has learned by now."""
@@ -93,13 +102,15 @@ class Fitter:
         return largest(len(self.rounds), lambda shots: not self.obstacle(shots, batch_size))
 
     def largest_batch(self, shots: int, ceiling: int) -> int:
-        return largest(ceiling, lambda size: not self.obstacle(shots, size))
+        """In whole grids, unless not even one fits."""
+        size = largest(ceiling, lambda size: not self.obstacle(shots, size))
+        return size - size % self._base.style.cells or size
 
     def fit(self, shots_asked: int | None, batch_asked: int | None) -> tuple[int, int]:
         """Rounds and batch size. What was asked for is kept or refused, never trimmed."""
         everything = len(self.rounds)
         needed = everything if shots_asked is not None else min(everything, 1)
-        wanted = batch_asked or DEFAULT_BATCH_SIZE
+        wanted = batch_asked or self._usual_batch
         batch_size = self.largest_batch(needed, wanted)
         if batch_size < (batch_asked or 1):
             raise DoesNotFit(self._refusal(needed, shots_asked, batch_asked))
@@ -109,7 +120,7 @@ class Fitter:
         smallest = batch_asked or 1
         limit = f"the model's limit of {self.obstacle(needed, smallest)}"
         if shots_asked and (most := min(self.most_shots(smallest), shots_asked - 1)):
-            roomy = self.most_shots(batch_asked or DEFAULT_BATCH_SIZE)
+            roomy = self.most_shots(batch_asked or self._usual_batch)
             aside = f" ({roomy} leaves room for full batches)" if 0 < roomy < most else ""
             return f"--shots {shots_asked} passes {limit}; --shots {most} fits{aside}."
         if most := self.largest_batch(needed, smallest):

@@ -35,6 +35,9 @@ class Gauge:
     ) -> None:
         self._meter = meter
         self._style = style
+        self._query = picture
+        if picture and style.cells > 1:  # What the server counts is the grid.
+            picture = next(part for part in self._prompt(1).parts if isinstance(part, Picture))
         self._picture = picture if model.profile.image_rule == "unknown" else None
         self._notes = notes
         self._key = fingerprint(
@@ -74,27 +77,31 @@ class Gauge:
         return RequestFailed(Fault.TOO_LARGE, f"{cause}.")
 
     def _probe(self, send: Send, picture: Picture, exactly: bool) -> None:
-        one = self._count(send, picture, 1)
-        two = self._count(send, picture, 2) if exactly and one else 0
+        one = self._count(send, 1)
+        two = self._count(send, 2) if exactly and one else 0
         if not one or (exactly and two <= one):
             self._suspect = False  # Its counts say nothing about the prompt.
             self._meter.measured = None
             return
-        tokens = one - self._text_tokens(picture, 1)
+        tokens = one - self._text_tokens(1)
         if exactly:
-            tokens = two - self._text_tokens(picture, 2) - tokens
+            tokens = two - self._text_tokens(2) - tokens
         self._meter.measured = Measured(max(tokens, 1), picture.width, picture.height)
         self._notes.put(self._key, [*astuple(self._meter.measured), time.time() * exactly])
 
-    def _count(self, send: Send, picture: Picture, copies: int) -> int:
+    def _count(self, send: Send, copies: int) -> int:
         if copies not in self._counts:
             self._counts[copies] = 0
-            request = Request(self._style.write((), [picture] * copies), _PROBE_OUTPUT_TOKENS)
+            request = Request(self._prompt(copies), _PROBE_OUTPUT_TOKENS)
             with suppress(RequestFailed):  # The real requests will meet the fault, and explain it.
                 usage = patiently(lambda: send(request)).usage
                 self._counts[copies] = usage.input_tokens if usage else 0
         return self._counts[copies]
 
-    def _text_tokens(self, picture: Picture, copies: int) -> float:
-        parts = self._style.write((), [picture] * copies).parts
+    def _prompt(self, copies: int) -> Prompt:
+        assert self._query
+        return self._style.write((), [self._query] * copies * self._style.cells)
+
+    def _text_tokens(self, copies: int) -> float:
+        parts = self._prompt(copies).parts
         return self._meter.size(part for part in parts if isinstance(part, str)).tokens

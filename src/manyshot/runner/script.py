@@ -39,10 +39,10 @@ class Script:
             random.Random(fingerprint(self.seed, salt)).shuffle(shown)
         return self.style.write(shown, queries)
 
-    @property
-    def pictures(self) -> list[Picture]:
-        """Those that every request shows."""
-        return [shown.subject for shown in self.shown if isinstance(shown.subject, Picture)]
+    def pictures(self, query: Subject) -> list[Picture]:
+        """Those that every request shows, as the style draws them. Any query will do."""
+        own = set(self.style.write((), [query]).parts)
+        return [p for p in self.prompt([query]).parts if isinstance(p, Picture) and p not in own]
 
     def to_subjects(self, items: Sequence[Item]) -> list[Subject | UnreadableImage]:
         with ThreadPoolExecutor(_DECODING_THREADS) as pool:

@@ -11,9 +11,16 @@ from manyshot.usage import Usage
 
 @dataclass(frozen=True)
 class PastReply:
-    queries: int
+    keys: Sequence[str]
+    """The items, in the order asked."""
+    text: str
+    stop: str
     usage: Usage | None
     seconds: float | None
+
+    @property
+    def queries(self) -> int:
+        return len(self.keys)
 
 
 class Answers:
@@ -59,11 +66,16 @@ class Answers:
 
     def replies(self) -> list[PastReply]:
         query = (
-            "SELECT json_array_length(items), usage, seconds FROM replies"
-            " WHERE recipe = ? ORDER BY rowid"
+            "SELECT items, text, stop, usage, seconds FROM replies WHERE recipe=? ORDER BY rowid"
         )
         with self._store.reading() as connection:
             return [
-                PastReply(queries, Usage(**json.loads(usage)) if usage else None, seconds)
-                for queries, usage, seconds in connection.execute(query, (self._recipe,))
+                PastReply(
+                    json.loads(keys),
+                    json.loads(text),
+                    stop,
+                    usage and Usage(**json.loads(usage)),
+                    seconds,
+                )
+                for keys, text, stop, usage, seconds in connection.execute(query, (self._recipe,))
             ]

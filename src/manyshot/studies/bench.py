@@ -10,6 +10,7 @@ from manyshot.jobs.evaluate import outcomes_of
 from manyshot.jobs.run import run_plan
 from manyshot.labelers.base import Labeler, Plan, Progress, Stopper, is_amount
 from manyshot.labelers.choice import choose_labeler, is_local
+from manyshot.labelers.local import CollageReader
 from manyshot.labelers.prompted import PromptedLabeler
 from manyshot.labelers.prompted.labeler import Context, Subjects
 from manyshot.labelers.prompted.plan import History, PromptedPlan
@@ -35,6 +36,8 @@ class Trial:
     """Trials that differ only in this are sent separately."""
     is_scored: bool = True
     """False for a trial that is run for its labels or its timing."""
+    arranged: bool = False
+    """Whether the tests are distinct, and fill collages in their order."""
 
     @property
     def name(self) -> str:
@@ -71,9 +74,9 @@ class Bench:
         self.dry_run = dry_run
         self.points: list[Point] = []
         self.stopped_by: Stopper | None = None
-        self._store = store
+        self.store = store
         self._job = job
-        self._progress = progress
+        self.progress = progress
         self._subjects: Subjects = {}
         self._local: dict[str, Labeler] = {}
         self._estimated: set[str] = set()
@@ -130,7 +133,7 @@ class Bench:
 
     def _measure(self, point: Point) -> None:
         plan = self._plan(point)  # Afresh: an earlier trial may have answered it.
-        run = run_plan(plan, len(point.trial.tests), self._progress, point.trial.name)
+        run = run_plan(plan, len(point.trial.tests), self.progress, point.trial.name)
         point.facts, stopper = run.spent, run.stopped_by
         if stopper is None:
             point.state, point.reason, point.predictions = DONE, "", run.predictions
@@ -145,16 +148,31 @@ class Bench:
         self._broken[model] = point.reason
         self._halted = isinstance(stopper, KeyboardInterrupt | BudgetReached | StoreError)
 
+    def _reader(self, trial: Trial) -> Labeler:
+        options = trial.options
+        key = f"{options.model} {options.collage} {options.arrange} {options.seed} {trial.arranged}"
+        if key not in self._local:
+            self._local[key] = CollageReader(options, self.store, arranged=trial.arranged)
+        return self._local[key]
+
     def _plan(self, point: Point) -> Plan:
         trial, options = point.trial, point.trial.options
         labeler: Labeler
         if not is_local(options.model):
             labeler = PromptedLabeler(
-                options, self._store, self._job, trial.context, trial.replicate, self._subjects
+                options,
+                self.store,
+                self._job,
+                trial.context,
+                trial.replicate,
+                self._subjects,
+                in_order=trial.arranged,
             )
+        elif options.collage:
+            labeler = self._reader(trial)
         elif options.model in self._local:
             labeler = self._local[options.model]
         else:
-            labeler = choose_labeler(Options(model=options.model), self._store, self._job)
+            labeler = choose_labeler(Options(model=options.model), self.store, self._job)
             self._local[options.model] = labeler
         return labeler.plan(point.task, trial.examples, [test.item for test in trial.tests])

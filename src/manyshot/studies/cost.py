@@ -7,8 +7,8 @@ from dataclasses import replace
 from itertools import product
 from statistics import fmean
 
+from manyshot.data.sampling import distinct
 from manyshot.formats import dollars, percent, seconds, whole
-from manyshot.labelers.prompted.labeler import distinct
 from manyshot.options import Options
 from manyshot.providers.choice import choose_model
 from manyshot.report.content import Column, Row, Section, Table

@@ -48,6 +48,8 @@ class Findings:
     departures: Sequence[str] = ()
     styles: Sequence[str] = ()
     settings: dict[str, Any] = field(default_factory=dict)
+    of_manyicl: bool = True
+    """Whether that paper's protocol and results are the ones to compare with."""
 
 
 @dataclass(frozen=True)
@@ -161,15 +163,12 @@ def _report(findings: Findings, request: Request, task: Task, bench: Bench) -> R
     options, files = request.options, source_files(request.truth)
     models = list(dict.fromkeys(point.trial.options.model for point in bench.points))
     data, closing = closing_sections(bench.points)
+    usual = departures(options, models, findings.styles) if findings.of_manyicl else []
     return Report(
         findings.title,
         findings.lead or "No point was finished, so nothing is scored.",
-        [*findings.sections, *closing, *paper_reference(files)],
-        [
-            *findings.departures,
-            *_shrunk_batches(bench.points),
-            *departures(options, models, findings.styles),
-        ],
+        [*findings.sections, *closing, *paper_reference(files if findings.of_manyicl else [])],
+        [*findings.departures, *_shrunk_batches(bench.points), *usual],
         recorded_settings(
             options,
             models,

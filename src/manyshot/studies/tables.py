@@ -127,7 +127,9 @@ def _cost_against_score(settings: Sequence[Setting]) -> Section:
     if not any(row[key] for row in rows):
         return Section(title, "Every point was free.")
     tags = [
-        tag for tag in ("model", "prompt", "arm", "regime") if all(tag in s.tags for s in settings)
+        tag
+        for tag in ("model", "grid", "prompt", "arm", "regime")
+        if all(tag in s.tags for s in settings)
     ]
     groups = split_by(settings, *tags)
     dots = [series(label, group, (s.row()[key] for s in group)) for label, group in groups.items()]

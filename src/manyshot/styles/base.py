@@ -25,6 +25,10 @@ class Style(Protocol):
     def key(self) -> str:
         """Changes whenever the wording or the reading of replies does."""
 
+    @property
+    def cells(self) -> int:
+        """How many queries share one picture."""
+
     def write(self, shown: Sequence[Shown], queries: Sequence[Subject]) -> Prompt: ...
 
     def read(

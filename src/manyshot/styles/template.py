@@ -31,6 +31,8 @@ _JINJA = SandboxedEnvironment(
 
 
 class TemplateStyle:
+    cells = 1
+
     def __init__(self, style: str, task: Task) -> None:
         """`style` is a built-in name, or the path of a template."""
         self._name = style if style in BUILT_IN else "template"
@@ -88,12 +90,12 @@ class TemplateStyle:
         for readings in said:
             number = 1 if readings[0].id is None and len(questions) == 1 else readings[0].id
             if number is not None and 1 <= number <= len(questions):
-                by_position[number - 1].append(self._judge(readings, questions[number - 1]))
+                by_position[number - 1].append(self.judge(readings, questions[number - 1]))
         if not said and len(questions) == 1 and not cut_off:
-            bare = self._judge([Said(1, text)], questions[0])
+            bare = self.judge([Said(1, text)], questions[0])
             return {0: bare} if bare.status.answered else {}
-        agreed = {position: _agreed(answers) for position, answers in by_position.items()}
-        return {position: answer for position, answer in agreed.items() if answer is not None}
+        kept = {position: agreed(answers) for position, answers in by_position.items()}
+        return {position: answer for position, answer in kept.items() if answer is not None}
 
     def sample_answer(self, labels: Labels) -> str:
         label = self._vocabulary.spell(labels)
@@ -105,7 +107,7 @@ class TemplateStyle:
             return frame.format("BEGIN") + fields + frame.format("END")
         return f"25|{label}|90\n"
 
-    def _judge(self, readings: Sequence[Said], question: Question | None) -> Prediction:
+    def judge(self, readings: Sequence[Said], question: Question | None) -> Prediction:
         for said in readings:
             labels = self._vocabulary.match(said.label, question)
             if labels == (self._vocabulary.unknown,):
@@ -167,7 +169,7 @@ def _is_miscounted(ids: Container[int | None], queries: int) -> bool:
     return (0 in ids and queries not in ids) or (queries > 1 and queries + 1 in ids)
 
 
-def _agreed(answers: Sequence[Prediction]) -> Prediction | None:
+def agreed(answers: Sequence[Prediction]) -> Prediction | None:
     """An id that was answered twice counts only if the answers agree."""
     return answers[0] if len({(a.status, a.labels) for a in answers}) == 1 else None
 

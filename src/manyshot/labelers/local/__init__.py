@@ -1,5 +1,6 @@
 """The local labeler: frozen encoders, and a head fitted in seconds."""
 
+from manyshot.labelers.local.collage import CollageReader
 from manyshot.labelers.local.labeler import LocalLabeler
 
-__all__ = ["LocalLabeler"]
+__all__ = ["CollageReader", "LocalLabeler"]

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from manyshot.data.sampling import bound_together
-from manyshot.encoders.encoder import Encoder
 from manyshot.encoders.images import Encoded, count_unencoded, encode_images
+from manyshot.encoders.presets import encoders_for
 from manyshot.errors import InputError, UnreadableImage
 from manyshot.labelers.base import Predictions, Progress
 from manyshot.labelers.local.arrays import Array, Examples, Indices, Names
@@ -22,12 +22,6 @@ from manyshot.task import HUMAN, Example, Item, Prediction, Question, Status, Ta
 
 log = logging.getLogger(__name__)
 
-# Each encoder's model and image size. Only the first is asked to read class names.
-_PRESETS: dict[str, list[tuple[str, int | None]]] = {
-    "local": [("google/siglip-base-patch16-224", None), ("facebook/dinov2-small", 224)],
-    "local:fast": [("facebook/dinov2-small", 112)],
-}
-
 
 class LocalLabeler:
     """`name` is `local`, `local:fast` or `local:<hub id or folder>`. Models load once.
@@ -36,13 +30,9 @@ class LocalLabeler:
     """
 
     def __init__(self, name: str, store: Store, scores: int = 0) -> None:
-        prefix, _, model = name.partition(":")
-        if name not in _PRESETS and not (prefix == "local" and model):
-            raise InputError(f"{name!r} is not local, local:fast or local:<hub id or folder>.")
         self.name = name
         self.scores = scores
-        models = _PRESETS.get(name, [(model, None)])
-        self.encoders = [Encoder(model, store, size) for model, size in models]
+        self.encoders = encoders_for(name, store)
 
     def plan(self, task: Task, examples: Sequence[Example], items: Sequence[Item]) -> "LocalPlan":
         images = chain(items, (example.item for example in examples))
@@ -83,7 +73,7 @@ class LocalPlan:
         novelty = Novelty(examples, names) if self._task.allow_unknown else None
         if novelty and not novelty.can_tell:
             log.warning("%s has too few examples to tell when no class fits.", self._name)
-        batches = encode_images(self._encoders, self._items)
+        batches = self._encode(self._items, progress)
         yield from enumerate(chain.from_iterable(self._label(b, head, novelty) for b in batches))
 
     def _check_every_class_is_known(self) -> None:
@@ -95,9 +85,12 @@ class LocalPlan:
                 f"{lacking[0]!r} has none; add examples, or use --model local."
             )
 
+    def _encode(self, items: Sequence[Item], progress: Progress) -> Iterator[list[Encoded]]:
+        return encode_images(self._encoders, items)
+
     def _encode_examples(self, progress: Progress) -> Examples:
         readable, total = [], len(self._examples)
-        batches = encode_images(self._encoders, [example.item for example in self._examples])
+        batches = self._encode([example.item for example in self._examples], progress)
         for done, (example, encoded) in enumerate(
             zip(self._examples, chain.from_iterable(batches), strict=True), start=1
         ):

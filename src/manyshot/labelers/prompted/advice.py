@@ -1,16 +1,21 @@
 """What a dry run says: the plan's cost, and the cost of its nearest neighbours."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
 from manyshot.options import Options
 from manyshot.prompt import Picture
-from manyshot.runner.fit import Fitter, largest, shape_of
+from manyshot.runner.fit import DEFAULT_BATCH_SIZE, Fitter, largest, shape_of
 from manyshot.runner.forecast import Workload
+from manyshot.runner.meter import Meter
+from manyshot.runner.script import Script
 from manyshot.styles.base import Subject
+from manyshot.styles.choice import choose_style
 
 _SMALLEST_SIZE_TO_SUGGEST = 32
+_AS_CHEAP = 1.1
 
 
 def dry_run_report(
@@ -36,10 +41,14 @@ def dry_run_report(
             "input_tokens": other.forecast().usage.input_tokens,
             "cost_usd": other.forecast().dollars,
         }
-        for change, other in dict(_neighbours(workload, fitter, shots)).items()
+        for change, other in dict(_neighbours(workload, fitter, shots, options)).items()
         if workload.queries
     ]
     report["notes"] = list(_caveats(workload, fitter, options))
+    if options.collage and workload.queries:
+        report["notes"].append(
+            _collage_verdict(workload, fitter.script(shots), fitter.sample, options)
+        )
     return report
 
 
@@ -55,15 +64,21 @@ def shots_below_the_tier(workload: Workload, fitter: Fitter, shots: int) -> int 
     return None if is_below(shots) else largest(shots, is_below)
 
 
-def _neighbours(workload: Workload, fitter: Fitter, shots: int) -> Iterator[tuple[str, Workload]]:
+def _neighbours(
+    workload: Workload, fitter: Fitter, shots: int, options: Options
+) -> Iterator[tuple[str, Workload]]:
     for fewer in (shots_below_the_tier(workload, fitter, shots), shots // 2, shots // 4):
         if fewer:
             yield f"--shots {fewer}", replace(workload, shape=fitter.measure(fewer))
     script = fitter.script(shots)
+    if options.collage and workload.queries and not fitter.meter.measured:
+        plain = _plain_batching(workload, script, fitter.sample, options)
+        yield from [("no --collage", plain)] if plain else []
     subjects = [*(shown.subject for shown in script.shown), *fitter.sample]
     edge = max((max(s.width, s.height) for s in subjects if isinstance(s, Picture)), default=0) // 2
+    in_grids = options.collage or options.pack_examples
     # One measurement of a server cannot tell how its count varies with size.
-    if edge >= _SMALLEST_SIZE_TO_SUGGEST and not fitter.meter.measured:
+    if edge >= _SMALLEST_SIZE_TO_SUGGEST and not (fitter.meter.measured or in_grids):
         shown = tuple(replace(s, subject=_shrunk(s.subject, edge)) for s in script.shown)
         sample = [_shrunk(subject, edge) for subject in fitter.sample]
         shape = shape_of(replace(script, shown=shown), fitter.meter, sample)
@@ -71,6 +86,39 @@ def _neighbours(workload: Workload, fitter: Fitter, shots: int) -> Iterator[tupl
     larger = fitter.largest_batch(shots, min(2 * workload.batch_size, workload.queries))
     if larger > workload.batch_size:
         yield f"--batch-size {larger}", replace(workload, batch_size=larger)
+
+
+def _plain_batching(
+    workload: Workload, script: Script, sample: Sequence[Subject], options: Options
+) -> Workload | None:
+    """The same examples, with one query to an image."""
+    style = choose_style(options.without_collage(), script.task, script.image_size)
+    plain = Fitter(
+        replace(script, style=style), Meter(script.profile), [], sample, workload.queries
+    )
+    size = plain.largest_batch(0, max(DEFAULT_BATCH_SIZE, workload.batch_size))
+    return replace(workload, shape=plain.shape(0), batch_size=size) if size else None
+
+
+def _collage_verdict(
+    workload: Workload, script: Script, sample: Sequence[Subject], options: Options
+) -> str:
+    def bill(work: Workload) -> float:
+        forecast = work.forecast()
+        return forecast.dollars or forecast.usage.input_tokens + forecast.usage.output_tokens
+
+    if not (plain := _plain_batching(workload, script, sample, options)):
+        return "Without collages, these examples would leave no room for a query."
+    ours = bill(replace(workload, shape=shape_of(script, Meter(script.profile), sample)))
+    who = "If it bills by area, collages" if script.profile.image_rule == "unknown" else "Collages"
+    if ours >= bill(plain):
+        return f"{who} save nothing: plain batching costs no more, and keeps images whole."
+    verdict = f"{who} save {1 - ours / bill(plain):.0%} over plain batching"
+    cell = script.image_size // math.isqrt(script.style.cells)
+    small = _plain_batching(workload, script, [_shrunk(one, cell) for one in sample], options)
+    if small and bill(small) <= _AS_CHEAP * ours < bill(plain):
+        return f"{verdict}, but only by shrinking: single images of {cell} pixels are as cheap."
+    return f"{verdict}."
 
 
 def _shrunk(subject: Subject, edge: int) -> Subject:

@@ -6,9 +6,11 @@ from dataclasses import dataclass, replace
 from itertools import cycle
 from typing import Any
 
+from manyshot.data.sampling import distinct
 from manyshot.errors import InputError
 from manyshot.labelers.base import Plan, Predictions, Progress, add_up
-from manyshot.labelers.prompted.labeler import Context, PromptedLabeler, distinct
+from manyshot.labelers.prompted.labeler import Context, PromptedLabeler
+from manyshot.options import Options
 from manyshot.store.notes import Notes
 from manyshot.task import Example, Item, Prediction, Question, Status, Task, fingerprint
 
@@ -43,6 +45,10 @@ class WithContext:
         return [by_key[key] for key in keys]
 
 
+def one_at_a_time(options: Options) -> Options:
+    return replace(options.without_collage(), batch_size=1)
+
+
 def self_labelled(items: Sequence[Item], predictions: Sequence[Prediction]) -> Context:
     """An image that the model could not label stays in, without a label."""
     pairs = zip(items, predictions, strict=True)
@@ -60,7 +66,7 @@ class _SelfLabelledPlan:
     ) -> None:
         self._chosen = chosen
         self._labeler, self._task, self._items = labeler, task, items
-        singly = replace(labeler, options=replace(labeler.options, batch_size=1))
+        singly = replace(labeler, options=one_at_a_time(labeler.options))
         self._first = singly.plan(task, (), chosen)
         known = self._first.known
         self._second = self._plan_with(

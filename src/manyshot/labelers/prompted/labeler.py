@@ -2,21 +2,20 @@
 
 import logging
 import math
-import os
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import astuple, dataclass, field, replace
 from itertools import accumulate
 from pathlib import Path
 
 from PIL import Image
 
+from manyshot.arrange.arranger import Arrangement
 from manyshot.data.pictures import ENCODING_VERSION, encode
-from manyshot.data.sampling import balanced_rounds
+from manyshot.data.sampling import balanced_rounds, distinct
 from manyshot.errors import InputError, UnreadableImage
 from manyshot.labelers.prompted.plan import PromptedPlan, Setup
-from manyshot.options import Options
+from manyshot.options import Options, side_of
 from manyshot.providers.choice import choose_model
 from manyshot.runner.fit import Fitter
 from manyshot.runner.meter import Meter
@@ -24,7 +23,7 @@ from manyshot.runner.script import Script
 from manyshot.store import Store
 from manyshot.store.notes import Notes
 from manyshot.styles.base import Shown, Subject
-from manyshot.styles.template import TemplateStyle
+from manyshot.styles.choice import choose_style
 from manyshot.task import Example, Item, Labels, Question, Task, fingerprint
 
 logger = logging.getLogger(__name__)
@@ -57,6 +56,7 @@ class PromptedLabeler:
 
     def __post_init__(self) -> None:
         self.model = choose_model(self.options)
+        self._arrangement = Arrangement(self.options, self.store) if self.options.collage else None
         if self.options.budget is not None and self.model.price is None:
             raise InputError(
                 f"--budget needs a price, and none is known for {self.name}; "
@@ -72,11 +72,12 @@ class PromptedLabeler:
     def plan(self, task: Task, examples: Sequence[Example], items: Sequence[Item]) -> PromptedPlan:
         options, profile = self.options, self.model.profile
         queries = distinct(items, None if self.in_order else options.seed)
+        size = min(options.image_size, profile.max_image_edge or options.image_size)
         script = Script(
             task,
-            TemplateStyle(os.fspath(options.style), task),
+            choose_style(options, task, size),
             profile,
-            min(options.image_size, profile.max_image_edge or options.image_size),
+            size,
             options.seed,
             options.reshuffle and bool(examples or self.context),
         )
@@ -91,10 +92,12 @@ class PromptedLabeler:
         if examples and not self.quiet:
             _mention_choices(script, len(examples), shots, options)
         recipe = self._recipe(script)
+        if self._arrangement:  # Or comparing two arrangers would only replay the first.
+            recipe = fingerprint(recipe, self._arrangement.key)
         if self.replicate is not None:
             batches = (min(batch_size, len(queries)), [query.key for query in queries])
             recipe = fingerprint(recipe, self.replicate, batches)
-        setup = Setup(options, self.model, self.store, self.job, recipe)
+        setup = Setup(options, self.model, self.store, self.job, recipe, self._arrangement)
         keep_batches = self.replicate is not None
         return PromptedPlan(setup, fitter, shots, batch_size, items, queries, keep_batches)
 
@@ -120,6 +123,8 @@ class PromptedLabeler:
         """Encodes no more rounds than could fit, plus the first that cannot."""
         rounds = balanced_rounds(script.task, examples, script.seed)
         most = self.model.profile.max_images or math.inf
+        if self.options.pack_examples:
+            most *= side_of(self.options.pack_examples) ** 2
         if examples and not isinstance(examples[0].item.content, Question):
             rounds = rounds[: 1 + sum(total <= most for total in accumulate(map(len, rounds)))]
         subjects = iter(
@@ -148,17 +153,6 @@ class PromptedLabeler:
             (model.profile.detail, model.profile.effort, model.profile.temperature),
             (script.image_size, ENCODING_VERSION),
         )
-
-
-def distinct(items: Sequence[Item], seed: int | None) -> list[Item]:
-    """One item for each content. A seed shuffles them, lest a sorted folder group its classes."""
-    by_key: dict[str, Item] = {}
-    for item in items:
-        with suppress(UnreadableImage):
-            by_key.setdefault(item.key, item)
-    if seed is None:
-        return list(by_key.values())
-    return sorted(by_key.values(), key=lambda item: fingerprint("query", seed, item.key))
 
 
 def _sample(script: Script, queries: Sequence[Item]) -> list[Subject]:

@@ -7,6 +7,7 @@ from contextlib import closing
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+from manyshot.arrange.arranger import Arrangement
 from manyshot.errors import InputError, UnreadableImage
 from manyshot.labelers.base import Predictions, Progress
 from manyshot.labelers.prompted.advice import dry_run_report, shots_below_the_tier
@@ -30,6 +31,7 @@ from manyshot.store import Store
 from manyshot.store.answers import Answers, PastReply
 from manyshot.store.ledger import Ledger
 from manyshot.store.notes import Notes
+from manyshot.styles.base import Style
 from manyshot.task import Item, Prediction, Status
 from manyshot.usage import Usage
 
@@ -45,6 +47,7 @@ class Setup:
     store: Store
     job: str
     recipe: str
+    arrangement: Arrangement | None = None
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,8 @@ class History:
 
     replies: Sequence[PastReply] = ()
     dollars: float | None = None
+    style: Style | None = None
+    """What reads the replies."""
 
 
 class PromptedPlan:
@@ -123,7 +128,7 @@ class PromptedPlan:
         replies, model = self._answers.replies(), self._setup.model
         usages = [reply.usage for reply in replies if reply.usage]
         if model.price is None or len(usages) < len(replies):
-            return History(replies)
+            return History(replies, None, self._script.style)
         dollars = sum(
             model.price.cost(usage) * (BATCH_DISCOUNT if reply.seconds is None else 1)
             for reply, usage in zip(replies, usages, strict=True)
@@ -131,7 +136,7 @@ class PromptedPlan:
         if model.profile.caching == "resource":  # It was written once, outside any reply.
             cached = max((usage.cached_tokens for usage in usages), default=0)
             dollars += model.price.cost(Usage(cached, cache_write_tokens=cached))
-        return History(replies, dollars)
+        return History(replies, dollars, self._script.style)
 
     def run(self, progress: Progress) -> Predictions:
         positions = defaultdict(list)
@@ -142,12 +147,12 @@ class PromptedPlan:
                 yield position, Prediction(Status.UNREADABLE, reason=str(error))
         for key, prediction in self.known.items():
             yield from ((position, prediction) for position in positions[key])
-        with closing(self._ask()) as settled:
+        with closing(self._ask(progress)) as settled:
             for key, prediction in settled:
                 yield from ((position, prediction) for position in positions[key])
         self._judge_the_cache()
 
-    def _ask(self) -> Settled:
+    def _ask(self, progress: Progress) -> Settled:
         setup, workload = self._setup, self._workload
         submissions = Submissions(setup.store, setup.recipe)
         if not workload.queries and not submissions:
@@ -167,7 +172,10 @@ class PromptedPlan:
             setup.store,
             self._answers,
         )
-        queries = {q.key: Query(q) for q in self._queries if q.key not in self.known}
+        pending = [query for query in self._queries if query.key not in self.known]
+        if setup.arrangement:
+            pending = setup.arrangement.order(pending, progress)
+        queries = {item.key: Query(item) for item in pending}
         with closing(connect(setup.model)) as provider:
             if setup.options.batch_api:
                 assert provider.batches, "the labeler refuses --batch-api for other providers"

@@ -1,0 +1,1 @@
+"""Which images share a collage, and which cell each gets."""

@@ -1,0 +1,109 @@
+"""`manyshot collage`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from manyshot.cli import display
+from manyshot.cli.flags import COLLAGE, AsJson, Examples, all_but, with_options
+from manyshot.formats import counted, percent
+from manyshot.options import Options
+
+app = typer.Typer(no_args_is_help=True, help="Draw collages, and learn how best to arrange them.")
+
+_DRAWING = [
+    *(f for f in COLLAGE if f != "pack_examples"),
+    "image_size",
+    "seed",
+    "overwrite",
+    "store",
+]
+
+
+@app.command()
+@with_options(_DRAWING)
+def build(
+    options: Options,
+    output: Annotated[Path, Option("--output", "-o", help="The folder for the collages.")],
+    images: Annotated[list[Path] | None, Argument(help="Folders, files or tables.")] = None,
+    info: Annotated[
+        Path | None, Option(help="Draw the collages that this collage_info.json lists.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Draw the grids, with a collage_info.json that says what is in each cell."""
+    from manyshot.jobs.collage import build_job
+    from manyshot.progress import progress_bars
+
+    with progress_bars() as progress:
+        s = build_job(images or [], info, output, options, progress)
+    drawn = f"Drew {counted(s['items'], 'image')} in {counted(s['collages'], 'collage')}."
+    display.show(s, [drawn, f"Wrote {s['output']}"], as_json)
+
+
+@app.command()
+@with_options(all_but("arrange", "predictor", "style", "context", "context_size"))
+def collect(
+    options: Options,
+    output: Annotated[Path, Option("--output", "-o", help="The JSON file of records.")],
+    truth: Annotated[
+        Path | None, Argument(help="Labelled images. Default: the examples, out of fold.")
+    ] = None,
+    examples: Examples = None,
+    groups: Annotated[
+        int | None, Option(min=2, metavar="L", help="Default: as many as the images fill once.")
+    ] = None,
+    shuffles: Annotated[
+        int | None, Option(min=1, metavar="P", help="Of each group. Default: 10, or 5 for 2x2.")
+    ] = None,
+    look_alikes: Annotated[
+        bool, Option("--look-alikes", help="Group similar images, and not random ones.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Have a model read shuffled collages of labelled images, and record each cell's outcome."""
+    from manyshot.progress import progress_bars
+    from manyshot.studies.collage.collect import Sampling, collect
+
+    sampling = Sampling(groups, shuffles, look_alikes)
+    with progress_bars() as progress:
+        s = collect(truth, examples, output, sampling, options, progress)
+    lines = list(display.bench_lines(s | {"points": []}))
+    if s["collages"]:
+        read = f"Recorded {counted(s['collages'], 'collage')}, {percent(s['accuracy'])} right."
+        lines = [read, *lines, f"Wrote {s['output']}"]
+    display.show(s, lines or ["Nothing was read."], as_json)
+    raise typer.Exit(display.exit_status(s))
+
+
+@app.command()
+@with_options(["encoder", "seed", "overwrite", "store"])
+def train(
+    options: Options,
+    records: Annotated[
+        list[Path], Argument(help="From collage collect, or the benchmark's pred_info.pkl.")
+    ],
+    output: Annotated[Path, Option("--output", "-o", help="The safetensors file to write.")],
+    kind: Annotated[str, Option(help="improved, or published for the paper's.")] = "improved",
+    images: Annotated[list[Path] | None, Option(help="Where a pickle's images are.")] = None,
+    info: Annotated[
+        Path | None, Option(help="The collage_info.json with a pickle's labels.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Fit a predictor for --arrange lcp."""
+    from manyshot.jobs.collage import train_job
+    from manyshot.progress import progress_bars
+
+    with progress_bars() as progress:
+        s = train_job(records, images or [], info, kind, output, options, progress)
+    lines = [
+        f"Trained the {kind} {s['grid']} predictor on {s['training_collages']:,} collages.",
+        f"On {s['validation_collages']:,} collages of other images, its accuracies are off by "
+        f"{100 * s['validation_error']:.1f} points (root mean square), against "
+        f"{100 * s['constant_error']:.1f} for a constant guess.",
+        f"Wrote {s['output']}",
+    ]
+    display.show(s, lines, as_json)

@@ -1,0 +1,77 @@
+"""Trials whose layout is what is measured, and the collages of a finished one."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from manyshot.arrange.arranger import placeable
+from manyshot.arrange.layout import Indices
+from manyshot.jobs.evaluate import outcomes_of
+from manyshot.options import Options, side_of
+from manyshot.providers.base import Stop
+from manyshot.studies.bench import Point, Trial
+from manyshot.task import Example, Prediction, Status
+
+_MISSING = Prediction(Status.UNANSWERED)
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A whole collage, and what the first reply to it said of each cell."""
+
+    tests: Sequence[Example]
+    said: Sequence[Prediction]
+    right: Sequence[bool]
+
+
+def placeable_tests(tests: Sequence[Example]) -> list[Example]:
+    by_item = {test.item: test for test in tests}
+    return [by_item[item] for item in placeable(list(by_item), seed=0)]
+
+
+def laid_out(
+    options: Options,
+    tests: Sequence[Example],
+    order: Indices,
+    examples: Sequence[Example],
+    **tags: Any,
+) -> Trial:
+    trial = Trial(tags, options, [tests[int(i)] for i in order.flat], examples, arranged=True)
+    return replace(trial, replicate=trial.name)
+
+
+def first_readings(point: Point) -> Iterator[Reading]:
+    """A cell that was asked again was in another collage then, so only first replies count.
+
+    As in the paper's data, a collage that got no answer at all is left out.
+    """
+    tests, cells = point.trial.tests, side_of(point.trial.options.collage or "") ** 2
+    first: dict[tuple[str, ...], Sequence[Prediction]] = {}
+    for keys, answers in _replies(point):
+        for start in range(0, len(keys), cells):
+            said = answers[start : start + cells]
+            if any(answer.status.answered for answer in said):
+                first.setdefault(tuple(keys[start : start + cells]), said)
+    for start in range(0, len(tests) - cells + 1, cells):
+        members = tests[start : start + cells]
+        if said := first.get(tuple(test.item.key for test in members), ()):
+            yield Reading(members, said, outcomes_of(point.task, members, said).right.tolist())
+
+
+def unusable_replies(point: Point) -> list[bool]:
+    """For each reply, whether it left a query without a class."""
+    if point.history.style is None:
+        return []
+    return [not all(answer.status.answered for answer in said) for _, said in _replies(point)]
+
+
+def _replies(point: Point) -> Iterator[tuple[Sequence[str], Sequence[Prediction]]]:
+    style = point.history.style
+    if style is None:  # The local reader never asks twice.
+        yield [test.item.key for test in point.trial.tests], point.predictions
+        return
+    for reply in point.history.replies:
+        said = {}
+        if reply.stop in (Stop.FINISHED, Stop.CUT_OFF):
+            said = style.read(reply.text, [None] * reply.queries, reply.stop == Stop.CUT_OFF)
+        yield reply.keys, [said.get(position, _MISSING) for position in range(reply.queries)]
