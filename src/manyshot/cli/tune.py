@@ -10,7 +10,7 @@ import typer
 from typer import Argument, Option
 
 from manyshot.cli import display
-from manyshot.cli.flags import AsJson, Examples, Models, all_but, numbers, with_options
+from manyshot.cli.flags import COLLAGE, AsJson, Examples, Models, all_but, numbers, with_options
 from manyshot.errors import InputError
 from manyshot.formats import percent
 from manyshot.options import Options, flag
@@ -27,7 +27,9 @@ def _values(what: str) -> Any:
     return Option(metavar="LIST", help=f"{what} to try.", rich_help_panel="Candidates")
 
 
-@with_options([*all_but("model", "context", "context_size", "batch_api", *_AXES), "held_out"])
+@with_options(
+    [*all_but("model", "context", "context_size", "batch_api", *COLLAGE, *_AXES), "held_out"]
+)
 def tune(
     options: Options,
     images: Annotated[
