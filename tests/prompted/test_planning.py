@@ -41,7 +41,7 @@ def test_explicit_shots_that_cannot_fit_are_refused_with_the_number_that_would(c
     pets = collection(shots=20)
     with pets.served("openai", max_images=30) as server:
         options = limited(pets, max_images=30)
-        with pytest.raises(InputError, match=r"30 images a request; --shots 9 fits \(6 leaves"):
+        with pytest.raises(InputError, match=r"30 images a request; --shots 9 fits \(5 leaves"):
             pets.label(shots=10, **options)
         with pytest.raises(InputError, match="--shots 6 fits"):
             pets.label(shots=9, batch_size=12, **options)
@@ -55,7 +55,7 @@ def test_the_batch_shrinks_to_the_output_limit(pets):
     assert max(len(queries(call)) for call in server.calls) == 4
 
 
-def test_a_fitted_prompt_is_kept_when_images_are_added(collection):
+def test_a_fitted_prompt_leaves_room_for_more_images_and_is_kept(collection):
     pets = collection(shots=20, tests=3)
     with pets.served("openai"):
         options = limited(pets, max_images=30)
@@ -64,6 +64,7 @@ def test_a_fitted_prompt_is_kept_when_images_are_added(collection):
             pets.add(pets.images / f"new{number}.png", "cat")
         second = pets.label(**options).summary
     assert (second["shots"], second["reused"]) == (first["shots"], 3)
+    assert (second["shots"], second["requests"]) == (5, 1)
 
 
 @pytest.mark.parametrize("provider", ["openai", "anthropic", "gemini"])

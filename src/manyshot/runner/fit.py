@@ -3,6 +3,7 @@
 import math
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import chain, cycle, islice
@@ -106,25 +107,38 @@ class Fitter:
         size = largest(ceiling, lambda size: not self.obstacle(shots, size))
         return size - size % self._base.style.cells or size
 
-    def fit(self, shots_asked: int | None, batch_asked: int | None) -> tuple[int, int]:
-        """Rounds and batch size. What was asked for is kept or refused, never trimmed."""
-        everything = len(self.rounds)
-        needed = everything if shots_asked is not None else min(everything, 1)
-        wanted = batch_asked or self._usual_batch
-        batch_size = self.largest_batch(needed, wanted)
+    def usual_shots(self, batch_asked: int | None) -> int:
+        """As many as fit beside a full batch, however few the queries are this time.
+
+        Where room is short the batch gets at most half of it, and each class still one example.
+        """
+        everything, roomy = len(self.rounds), copy(self)
+        roomy.queries = max(self.queries, 2 * self._usual_batch)
+        batch_size = batch_asked or max(
+            roomy.largest_batch(everything, self._usual_batch),
+            roomy.largest_batch(0, 2 * self._usual_batch) // 2,
+            1,
+        )
+        return (self if batch_asked else roomy).most_shots(batch_size) or min(everything, 1)
+
+    def batch_for(self, shots: int, shots_asked: int | None, batch_asked: int | None) -> int:
+        """What was asked for is kept or refused, never trimmed."""
+        batch_size = self.largest_batch(shots, batch_asked or self._usual_batch)
         if batch_size < (batch_asked or 1):
-            raise DoesNotFit(self._refusal(needed, shots_asked, batch_asked))
-        return self.most_shots(batch_size), batch_size
+            raise DoesNotFit(self._refusal(shots, shots_asked, batch_asked))
+        return batch_size
 
     def _refusal(self, needed: int, shots_asked: int | None, batch_asked: int | None) -> str:
         smallest = batch_asked or 1
         limit = f"the model's limit of {self.obstacle(needed, smallest)}"
         if shots_asked and (most := min(self.most_shots(smallest), shots_asked - 1)):
-            roomy = self.most_shots(batch_asked or self._usual_batch)
+            roomy = self.usual_shots(batch_asked)
             aside = f" ({roomy} leaves room for full batches)" if 0 < roomy < most else ""
             return f"--shots {shots_asked} passes {limit}; --shots {most} fits{aside}."
         if most := self.largest_batch(needed, smallest):
             return f"--batch-size {batch_asked} passes {limit}; --batch-size {most} fits."
+        if needed > 1:
+            return f"These images pass {limit} beside {needed} shots; choose fewer with --shots."
         if needed:
             return f"Even one example of each class passes {limit}; --shots 0 sends none."
         return f"Even a single query passes {limit}."

@@ -4,7 +4,7 @@ import logging
 import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from itertools import accumulate
 from pathlib import Path
 
@@ -87,7 +87,8 @@ class PromptedLabeler:
         rounds = self._rounds(script, examples)
         sample = _sample(script, queries) or [_stand_in()]
         fitter = Fitter(script, Meter(profile), rounds, sample, len(queries) or 1)
-        shots, batch_size = self._fit(fitter)
+        shots = self._fitted_shots(fitter) if options.shots is None and rounds else len(rounds)
+        batch_size = fitter.batch_for(shots, options.shots, options.batch_size)
         script = fitter.script(shots)
         if examples and not self.quiet:
             _mention_choices(script, len(examples), shots, options)
@@ -101,23 +102,15 @@ class PromptedLabeler:
         keep_batches = self.replicate is not None
         return PromptedPlan(setup, fitter, shots, batch_size, items, queries, keep_batches)
 
-    def _fit(self, fitter: Fitter) -> tuple[int, int]:
+    def _fitted_shots(self, fitter: Fitter) -> int:
         """Remembered, or adding heavier images would change the prompt and void every answer."""
-        options = self.options
-        if self.replicate is not None:
-            return fitter.fit(options.shots, options.batch_size)
+        profile, batch_size = self.model.profile, self.options.batch_size
+        limits = (profile.max_images, profile.max_request_bytes, profile.context_tokens)
+        key = fingerprint(self._recipe(fitter.script(len(fitter.rounds))), limits, batch_size)
         notes = Notes(self.store, "fitted")
-        everything = self._recipe(fitter.script(len(fitter.rounds)))
-        key = fingerprint(
-            everything, astuple(self.model.profile), options.shots, options.batch_size
-        )
-        if known := notes.get(key):
-            return known[0], known[1]
-        fitted = fitter.fit(options.shots, options.batch_size)
-        # A handful of queries says little about the batch size that a collection can take.
-        if fitter.queries >= fitted[1] or fitted[0] < len(fitter.rounds):
-            notes.put(key, fitted)
-        return fitted
+        if (shots := notes.get(key)) is None:
+            notes.put(key, shots := fitter.usual_shots(batch_size))
+        return int(shots)
 
     def _rounds(self, script: Script, examples: Sequence[Example]) -> list[list[Shown]]:
         """Encodes no more rounds than could fit, plus the first that cannot."""
