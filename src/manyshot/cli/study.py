@@ -1,10 +1,9 @@
 """`manyshot study`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
-from inspect import Signature, signature
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
@@ -14,7 +13,7 @@ from manyshot.cli.flags import COLLAGE, AsJson, Examples, Models, all_but, numbe
 from manyshot.options import Options
 
 if TYPE_CHECKING:
-    from manyshot.studies.study import Findings, Study
+    from manyshot.studies.study import Findings, Request, Study
 
 app = typer.Typer(no_args_is_help=True, help="Run an experiment of the papers, and write a report.")
 
@@ -28,107 +27,127 @@ Seeds = Annotated[
     str, Option("--seeds", metavar="N|LIST", help="How many seeds, from --seed on, or a list.")
 ]
 
-Design = Callable[["Study"], "Findings"]
+
+def _all_but(*left_out: str) -> list[str]:
+    return all_but("model", "shots", "context", *COLLAGE, *left_out)
 
 
-def study_command(
-    *left_out: str, kept: Sequence[str] = ()
-) -> Callable[[Callable[..., Design]], None]:
-    """Register a function that takes a study's own flags, and returns its design."""
-
-    def register(choose_design: Callable[..., Design]) -> None:
-        def command(
-            options: Options,
-            truth: Truth,
-            output: Output,
-            examples: Examples = None,
-            model: Models = None,
-            shots: Shots = None,
-            seeds: Seeds = "1",
-            as_json: AsJson = False,
-            **own: Any,
-        ) -> None:
-            from manyshot.progress import progress_bars
-            from manyshot.studies.study import Request, run_study
-
-            models, counts = (
-                model or ["local"],
-                None if shots is None else numbers("--shots", shots),
-            )
-            request = Request(
-                truth, examples, output, options, models, _seeds(seeds, options), counts
-            )
-            with progress_bars() as progress:
-                summary = run_study(choose_design(**own), request, progress)
-            display.show_study(summary, as_json)
-            raise typer.Exit(display.exit_status(summary))
-
-        parameters = {**signature(command).parameters, **signature(choose_design).parameters}
-        vars(command)["__signature__"] = Signature(
-            [
-                p.replace(kind=p.KEYWORD_ONLY)
-                for n, p in parameters.items()
-                if n not in ("own", *left_out)
-            ]
-        )
-        shared = with_options([*all_but("model", "shots", "context", *COLLAGE, *left_out), *kept])
-        app.command(choose_design.__name__, help=choose_design.__doc__)(shared(command))
-
-    return register
-
-
-@study_command("context_size")
+@app.command()
+@with_options(_all_but("context_size"))
 def shots(
+    options: Options,
+    truth: Truth,
+    output: Output,
+    examples: Examples = None,
+    model: Models = None,
+    shots: Shots = None,
+    seeds: Seeds = "1",
     local: Annotated[bool, Option(help="Draw the local labeler beside prompted models.")] = True,
-) -> Design:
+    as_json: AsJson = False,
+) -> None:
     """The score against the number of examples (ManyICL, Figure 2 and Table 2)."""
     from manyshot.studies.shots import study_shots
 
-    return partial(study_shots, with_local=local)
+    request = _request(options, truth, examples, output, model, shots, seeds)
+    _run(partial(study_shots, with_local=local), request, as_json)
 
 
-@study_command("context_size", "batch_size")
+@app.command()
+@with_options(_all_but("context_size", "batch_size"))
 def batching(
+    options: Options,
+    truth: Truth,
+    output: Output,
+    examples: Examples = None,
+    model: Models = None,
+    shots: Shots = None,
+    seeds: Seeds = "1",
     sizes: Annotated[
         str, Option("--batch-size", "--batch-sizes", metavar="LIST", help="Queries per request.")
     ] = "1,2,5,10,25,50",
-) -> Design:
+    as_json: AsJson = False,
+) -> None:
     """The score against batch size, zero-shot and at the best of --shots (Figure 3)."""
     from manyshot.studies.batching import study_batching
 
-    return partial(study_batching, sizes=numbers("--batch-size", sizes))
+    request = _request(options, truth, examples, output, model, shots, seeds)
+    _run(partial(study_batching, sizes=numbers("--batch-size", sizes)), request, as_json)
 
 
-@study_command("shots", "batch_size", "reshuffle")
-def ablation() -> Design:
+@app.command()
+@with_options(_all_but("batch_size", "reshuffle"))
+def ablation(
+    options: Options,
+    truth: Truth,
+    output: Output,
+    examples: Examples = None,
+    model: Models = None,
+    seeds: Seeds = "1",
+    as_json: AsJson = False,
+) -> None:
     """Which part of a batch helps a zero-shot query (Figure 4)."""
     from manyshot.studies.ablation import study_ablation
 
-    return study_ablation
+    request = _request(options, truth, examples, output, model, None, seeds)
+    _run(study_ablation, request, as_json)
 
 
-@study_command("context_size", "style", "reshuffle")
+@app.command()
+@with_options(_all_but("context_size", "style", "reshuffle"))
 def prompts(
+    options: Options,
+    truth: Truth,
+    output: Output,
+    examples: Examples = None,
+    model: Models = None,
+    shots: Shots = None,
+    seeds: Seeds = "1",
     styles: Annotated[
         str, Option(metavar="LIST", help="The first is the baseline, and is also run reshuffled.")
     ] = "paper,paper2,paper3,compact,json",
-) -> Design:
+    as_json: AsJson = False,
+) -> None:
     """The score and cost of each prompt, and of reshuffling the examples (Figure 5)."""
     from manyshot.studies.prompts import study_prompts
 
-    return partial(study_prompts, styles=[style.strip() for style in styles.split(",")])
+    request = _request(options, truth, examples, output, model, shots, seeds)
+    _run(
+        partial(study_prompts, styles=[style.strip() for style in styles.split(",")]),
+        request,
+        as_json,
+    )
 
 
-@study_command("context_size", "seeds", "batch_api", "concurrency", "retry_failed")
-def cost() -> Design:
+@app.command()
+@with_options(_all_but("context_size", "batch_api", "concurrency", "retry_failed"))
+def cost(
+    options: Options,
+    truth: Truth,
+    output: Output,
+    examples: Examples = None,
+    model: Models = None,
+    shots: Shots = None,
+    as_json: AsJson = False,
+) -> None:
     """Latency and cost with and without examples and batching, from fresh requests (Table 3)."""
     from manyshot.studies.cost import study_cost
 
-    return study_cost
+    request = _request(options, truth, examples, output, model, shots)
+    _run(study_cost, request, as_json)
 
 
-@study_command("context_size", "style", kept=("encoder", "cell_numbers", "gutter", "pack_examples"))
+@app.command()
+@with_options(
+    [*_all_but("context_size", "style"), "encoder", "cell_numbers", "gutter", "pack_examples"]
+)
 def collage(
+    options: Options,
+    truth: Truth,
+    output: Output,
+    examples: Examples = None,
+    model: Models = None,
+    shots: Shots = None,
+    seeds: Seeds = "1",
     grids: Annotated[
         str, Option("--collage", "--grids", metavar="LIST", help="From 2x2 to 5x5.")
     ] = "2x2,3x3",
@@ -139,16 +158,44 @@ def collage(
     search_collages: Annotated[
         int, Option(min=0, help="How many collages to compare search methods on.")
     ] = 20,
-) -> Design:
+    as_json: AsJson = False,
+) -> None:
     """Accuracy and cost by grid and arranger, and the effects of layout (CollagePrompt)."""
     from manyshot.studies.collage.design import Scope, study_collage
 
     sizes = sorted({grid.strip() for grid in grids.split(",")})
-    return partial(study_collage, scope=Scope(sizes, predictor or [], shuffles, search_collages))
+
+    request = _request(options, truth, examples, output, model, shots, seeds)
+    _run(
+        partial(study_collage, scope=Scope(sizes, predictor or [], shuffles, search_collages)),
+        request,
+        as_json,
+    )
 
 
-def _seeds(text: str, options: Options) -> list[int]:
-    given = numbers("--seeds", text)
-    if "," in text or given == [0]:
-        return given
-    return list(range(options.seed, options.seed + given[0]))
+def _request(
+    options: Options,
+    truth: Path,
+    examples: list[Path] | None,
+    output: Path,
+    models: list[str] | None,
+    shots: str | None,
+    seeds: str = "1",
+) -> "Request":
+    from manyshot.studies.study import Request
+
+    listed = numbers("--seeds", seeds)
+    if "," not in seeds and listed != [0]:
+        listed = list(range(options.seed, options.seed + listed[0]))
+    counts = None if shots is None else numbers("--shots", shots)
+    return Request(truth, examples, output, options, models or ["local"], listed, counts)
+
+
+def _run(design: Callable[["Study"], "Findings"], request: "Request", as_json: bool) -> None:
+    from manyshot.progress import progress_bars
+    from manyshot.studies.study import run_study
+
+    with progress_bars() as progress:
+        summary = run_study(design, request, progress)
+    display.show_study(summary, as_json)
+    raise typer.Exit(display.exit_status(summary))
