@@ -260,3 +260,12 @@ def test_a_batch_size_that_had_to_vary_is_a_listed_departure(pets, study):
         study(pets, "shots", "--no-local", "--models=m.toml")
     assert [row["batch_size"] for row in read_rows("out/curve.csv")] == ["12", "11", "8", "5"]
     assert "Batches ranged from 5 to 12" in (pets.root / "out/report.html").read_text()
+
+
+@pytest.mark.parametrize("command", [("study", "shots", "truth.csv", "--no-local"), ("eval",)])
+def test_batch_jobs_are_all_submitted_before_any_is_waited_for(pets, cli, command):
+    open_jobs = []
+    with pets.served("anthropic", faults=lambda call: open_jobs.append(len(server.jobs))) as server:
+        assert cli(*command, "-e", "examples", "-o", "out", "--batch-api", *pets.flags).code == 0
+        assert not server.files
+    assert open_jobs[0] == len(server.calls) >= 3

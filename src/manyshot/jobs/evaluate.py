@@ -18,6 +18,7 @@ from manyshot.jobs.result import Result
 from manyshot.jobs.run import Run, run_plan
 from manyshot.labelers.base import Plan, Progress, add_up
 from manyshot.labelers.choice import choose_labeler, examples_to_offer
+from manyshot.labelers.prompted.plan import PromptedPlan
 from manyshot.options import Options
 from manyshot.report.evaluation import evaluation_report
 from manyshot.report.folder import check_folder, write_report
@@ -66,6 +67,9 @@ def evaluate_job(
         if options.dry_run:
             estimates = [plan.estimate() for plan in plans]
             return destination.preview(task, add_up(estimates) if plans[1:] else estimates[0])
+        for plan in plans:
+            if isinstance(plan, PromptedPlan):
+                plan.submit(progress)
         run = _run_splits(plans, splits, progress)
     facts = {"folds": len(splits)} if truth is None else {}
     if run.stopped_by:  # Pending rows would count as wrong, and say nothing of the model.

@@ -5,6 +5,7 @@ import math
 import secrets
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import astuple, dataclass, field
 from functools import partial
 from http import HTTPStatus
@@ -63,6 +64,11 @@ class DeferredRun:
         covered = {key for request in requests for key in request["keys"]}
         self._submitted = {key: queries[key] for key in covered & queries.keys()}
         return covered
+
+    def submit(self, backlog: Backlog) -> Settled:
+        """Start the jobs, and leave them for a later `run` to collect."""
+        with suppress(RequestFailed):  # That run will meet the fault again, and report it.
+            yield from self._submit_all(backlog)
 
     def run(self, backlog: Backlog) -> Settled:
         try:

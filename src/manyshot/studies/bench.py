@@ -90,6 +90,9 @@ class Bench:
         waiting = [point for point in points if point.state == UNFINISHED and not self.dry_run]
         waiting.sort(key=lambda p: (p.estimate["cost_usd"] or 0, p.estimate.get("input_tokens", 0)))
         for point in waiting:
+            if point.trial.options.batch_api and not self._halted:
+                self._submit(point)
+        for point in waiting:
             if reason := self._broken.get(point.trial.options.model):
                 point.reason = reason
             elif not self._halted:
@@ -130,6 +133,10 @@ class Bench:
                 point.estimate |= {k: 0 for k, v in point.estimate.items() if v and is_amount(k)}
             self._estimated.add(plan.recipe)
         return point
+
+    def _submit(self, point: Point) -> None:
+        if isinstance(plan := self._plan(point), PromptedPlan):
+            plan.submit(self.progress)
 
     def _measure(self, point: Point) -> None:
         plan = self._plan(point)  # Afresh: an earlier trial may have answered it.

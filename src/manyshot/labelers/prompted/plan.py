@@ -1,14 +1,14 @@
 """A fitted prompted job: replaying what the store knows, and asking for the rest."""
 
 import logging
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from manyshot.arrange.arranger import Arrangement
-from manyshot.errors import InputError, UnreadableImage
+from manyshot.errors import InputError, ManyshotError, UnreadableImage
 from manyshot.labelers.base import Predictions, Progress
 from manyshot.labelers.prompted.advice import dry_run_report, shots_below_the_tier
 from manyshot.options import Options
@@ -152,7 +152,13 @@ class PromptedPlan:
                 yield from ((position, prediction) for position in positions[key])
         self._judge_the_cache()
 
-    def _ask(self, progress: Progress) -> Settled:
+    def submit(self, progress: Progress) -> None:
+        """With the batch API, start the jobs without waiting, so that several plans' overlap."""
+        if self._setup.options.batch_api:
+            with suppress(ManyshotError):  # `run` will meet the error again, and report it.
+                deque(self._ask(progress, wait=False), maxlen=0)
+
+    def _ask(self, progress: Progress, wait: bool = True) -> Settled:
         setup, workload = self._setup, self._workload
         submissions = Submissions(setup.store, setup.recipe)
         if not workload.queries and not submissions:
@@ -162,7 +168,7 @@ class PromptedPlan:
                 "A batch job for this prompt is open, and asking live would pay twice; "
                 "add --batch-api to collect it."
             )
-        if cheaper := shots_below_the_tier(workload, self._fitter, self._shots):
+        if wait and (cheaper := shots_below_the_tier(workload, self._fitter, self._shots)):
             logger.warning("Prompts this long pay a higher rate; --shots %d would not.", cheaper)
         clerk = Clerk(
             self._script,
@@ -184,7 +190,7 @@ class PromptedPlan:
                 )
                 covered = deferred.adopt(queries)
                 left = {key: query for key, query in queries.items() if key not in covered}
-                yield from deferred.run(self._backlog(left))
+                yield from (deferred.run if wait else deferred.submit)(self._backlog(left))
             elif queries:
                 yield from self._ask_live(clerk, provider, self._backlog(queries))
 
@@ -228,10 +234,8 @@ class PromptedPlan:
         planned, usage = self._workload.forecast(), self._account.usage
         if planned.requests < _REQUESTS_TO_JUDGE_A_CACHE or not usage.input_tokens:
             return
-        share, missed = (
-            usage.cached_tokens / usage.input_tokens,
-            self._workload.forecast(hits=False),
-        )
+        share = usage.cached_tokens / usage.input_tokens
+        missed = self._workload.forecast(hits=False)
         # Many self-hosted servers cache without saying so, which matters only if it is billed.
         matters = planned.dollars != missed.dollars or self._setup.model.provider != "compatible"
         if matters and share < planned.cached_share / 2:
