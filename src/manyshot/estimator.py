@@ -1,6 +1,6 @@
 """manyshot as a scikit-learn classifier."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sized
 from typing import Any, Self
 
 import numpy as np
@@ -48,8 +48,11 @@ class ManyshotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.options = options
 
     def fit(self, X: Images, y: ArrayLike) -> Self:  # noqa: N803
-        named = {"model": self.model, "shots": self.shots, "seed": self.seed, "multi_label": False}
-        options = Options.named(named | dict(self.options or {}))
+        named = {"model": self.model, "shots": self.shots, "seed": self.seed}
+        others = dict(self.options or {})
+        if twice := named.keys() & others.keys():
+            raise InputError(f"Give {min(twice)} as a parameter of its own, not in options.")
+        options = Options.named({"multi_label": False} | named | others)
         if options.multi_label or options.allow_unknown or options.dry_run:
             raise InputError("For multi_label, allow_unknown or dry_run, use manyshot.label.")
         items, labels = _items(X), column_or_1d(y, warn=True)
@@ -113,4 +116,6 @@ def _items(images: Images) -> list[Item]:
         images = np.asarray(images)[:, 0]
     if not (items := read_items(images)):
         raise InputError("X has no images.")
+    if not isinstance(images, str) and isinstance(images, Sized) and len(images) != len(items):
+        raise InputError("Each row of X must be one image, not a folder or a table.")
     return items

@@ -5,7 +5,7 @@ import pytest
 
 import manyshot
 from manyshot.stats.calibration import brier, calibration_error
-from tests.loopback import examples, queries, write_reply
+from tests.loopback import examples, pixel_key, queries, write_reply
 from tests.support import PRICE, asked, write_rows
 
 
@@ -92,3 +92,11 @@ def test_held_out_images_are_not_examples_and_are_never_replaced(pets, cli):
         command = ["label", "images", "-e", "examples", *pets.flags]
         assert "share their content" in cli(*command, "--held-out", "examples").err
         assert "is an input" in cli(*command, "--held-out", "truth.csv", "-o", "truth.csv").err
+
+
+def test_only_the_checks_that_were_answered_are_counted(collection):
+    pets = collection(shots=21, edge=8)
+    pets.labels |= {pixel_key(path): "teapot" for path in (pets.examples / "cat").iterdir()}
+    with pets.served():
+        summary = pets.label(shots=1, calibrate=True).summary
+    assert (summary["calibrated"], summary["checks"]) == (True, 40)

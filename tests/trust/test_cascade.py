@@ -1,6 +1,10 @@
+import random
+from types import SimpleNamespace
+
 import pytest
 
 import manyshot
+from manyshot.labelers.cascade.check import share_worth_sending
 from manyshot.labelers.cascade.shortlists import batch_alike
 from tests.loopback import PixelReader, examples, queries, write_reply
 from tests.support import MODELS, PRICE, asked, read_rows, times_asked
@@ -85,6 +89,7 @@ def test_a_wrong_key_is_reported_and_loses_no_local_label(pets, cli):
         server.key = "another"
         finished = cli("label", "images", "-e", "examples", "--escalate-to", *pets.flags[1:])
     assert finished.code == 4
+    assert "did not finish, so nothing was escalated" in finished.out
     assert {(row["status"], row["source"]) for row in read_rows("labels.csv")} == {("ok", "local")}
 
 
@@ -143,3 +148,21 @@ def test_the_check_and_the_images_can_go_by_the_batch_api(pets):
     with pets.served("anthropic") as server:
         assert escalate(pets, batch_api=True, shots=1).summary["escalated"] == 30
     assert all(call.batch for call in server.calls)
+
+
+@pytest.mark.parametrize(("count", "differing"), [(40, 0.1), (40, 0.4), (100, 0.4)])
+def test_a_model_that_is_only_as_good_seldom_passes(count, differing):
+    generator = random.Random(0)
+    checks = [SimpleNamespace(share=(n + 1) / count) for n in range(count)]
+    odds = [differing / 2, differing / 2, 1 - differing]
+    trials = [generator.choices([1, -1, 0], odds, k=count) for _ in range(1000)]
+    assert sum(share_worth_sending(checks, gains) > 0 for gains in trials) < 1000 / 6
+    assert share_worth_sending(checks, [1, 1] + [0] * (count - 2)) == 0
+
+
+def test_checks_easier_than_what_is_sent_do_not_calibrate_it(pets):
+    with pets.served() as server:
+        few, most = (escalate(pets, shots=20, escalate_share=s).table for s in (0.25, 0.75))
+    assert set(few.calibrated[few.source != "local"]) == {False}
+    assert set(most.calibrated[most.source != "local"]) == {True}
+    assert max(times_asked(server, key) for key in pets.keys) == 1

@@ -76,3 +76,12 @@ def test_an_unreadable_image_is_named(blurry):
 def test_importing_manyshot_does_not_import_scikit_learn():
     code = "import sys, manyshot; manyshot.label; sys.exit('sklearn' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def test_what_would_silently_mean_something_else_is_refused(blurry):
+    pets = blurry(0.5)
+    fitted = manyshot.ManyshotClassifier().fit(paths_of(pets), pets.expected)
+    with pytest.raises(ValueError, match="one image"):
+        fitted.predict([pets.images])
+    with pytest.raises(ValueError, match="shots as a parameter"):
+        fitted.set_params(shots=2, options={"shots": 1}).fit(paths_of(pets), pets.expected)

@@ -117,3 +117,37 @@ def test_what_cannot_be_tuned_gets_one_sentence(collection, cli, flags, cause):
     collection()
     finished = cli("tune", *flags)
     assert (finished.code, cause in finished.err) == (2, True)
+
+
+def test_nothing_is_chosen_because_its_rivals_could_not_run(blurry, cli, monkeypatch):
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    pets, flags = blurry(3, shots=40), ["--shots=1", "-o", "report"]
+    with pets.served("openai") as server:
+        stopped = {"higher --budget": tune(cli, pets, *flags, "--budget", 0.0001)}
+        with monkeypatch.context() as patch:
+            patch.setattr(server, "key", "another")
+            stopped["401"] = tune(cli, pets, *flags)
+            patch.setattr("manyshot.labelers.prompted.plan.connect", interrupt)
+            stopped["Interrupted"] = tune(cli, pets, *flags)
+        resumed = tune(cli, pets, *flags)
+    for cause, summary in stopped.items():
+        assert cause in summary["stopped"]
+        assert (summary["choice"], "command" in summary) == (None, False)
+    assert resumed["choice"]["options"]["shots"] == 1
+    assert "Batches of 50 are untested: the largest had 29." in resumed["finding"]
+
+
+def test_a_clean_sheet_does_not_prove_a_macro_f1(collection, cli):
+    pets = collection(shots=20, edge=8)
+    with pets.served():
+        summary = tune(cli, pets, "--no-local", "--shots=1", "--multi-label", "--target=0.99")
+    assert summary["low"] < 0.9 < summary["macro_f1"] == 1
+    assert "too uncertain to prove" in summary["finding"]
+
+
+def test_the_local_labeler_alone_takes_every_test_since_it_is_free(pets, cli):
+    summary = cli("tune", "-e", "examples", "--json").json
+    assert summary["candidates"][0]["items"] == summary["choosing_items"]
+    assert "the only setting scored" in summary["finding"]

@@ -141,6 +141,9 @@ def _basis(s: Summary) -> str:
 def _escalation(s: Summary) -> Iterator[str]:
     if "escalation" not in s:
         return
+    if s["escalation"] == "unfinished":
+        yield f"The check of {s['escalate_to']} did not finish, so nothing was escalated."
+        return
     if s["checks"]:
         yield (
             f"Check on the {s['checks']:,} least sure held-out images: {s['escalate_to']} fixed "

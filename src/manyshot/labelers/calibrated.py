@@ -60,12 +60,13 @@ class Calibrated:
         return apart_from(examples, checks), checks
 
 
-@dataclass(frozen=True)
+@dataclass
 class _CalibratedPlan:
     plan: Plan
     count: int
     checks: Sequence[Example]
     """They follow the `count` items in the plan."""
+    fitted_on: int = 0
 
     def estimate(self) -> dict[str, Any]:
         estimate = self.plan.estimate()
@@ -74,12 +75,13 @@ class _CalibratedPlan:
         return estimate | {"checks": len(self.checks), "notes": notes}
 
     def spent(self) -> dict[str, Any]:
-        return self.plan.spent() | {"checks": len(self.checks)}
+        return self.plan.spent() | {"checks": self.fitted_on}
 
     def run(self, progress: Progress) -> Predictions:
         total = self.count + len(self.checks)
         said, stopper = collect(self.plan.run(progress), total, progress, "Labelling and checking")
         curve = Curve(self.checks, said[self.count :])
+        self.fitted_on = curve.checks if curve.is_fitted else 0
         for position, prediction in enumerate(said[: self.count]):
             if prediction.status is not Status.PENDING:
                 yield position, curve.apply(prediction)

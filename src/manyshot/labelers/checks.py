@@ -53,6 +53,7 @@ class Curve:
 
     def __init__(self, checks: Sequence[Example], answers: Sequence[Prediction]) -> None:
         pairs = [(c, a) for c, a in zip(checks, answers, strict=True) if a.status is Status.OK]
+        self.checks = len(pairs)
         self.is_fitted = can_calibrate([check for check, _ in pairs])
         if not self.is_fitted:
             return

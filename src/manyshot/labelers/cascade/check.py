@@ -4,6 +4,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from scipy.stats import binom
+
 from manyshot.data.sampling import apart_from, assign_folds
 from manyshot.labelers.base import Labeler, Progress, collect
 from manyshot.labelers.checks import is_right
@@ -13,7 +15,7 @@ FEWEST_CHECKS = 10
 
 _USUAL_CHECKS, _MOST_CHECKS = 40, 100
 _FOLDS = 4
-_STANDARD_ERRORS = 1.28  # One-sided, at 90%.
+_BY_CHANCE = 0.1
 
 
 @dataclass(frozen=True)
@@ -79,13 +81,17 @@ def choose_checks(held: Sequence[Example], said: Sequence[Prediction], share: fl
 def share_worth_sending(checks: Sequence[Check], gains: Sequence[int]) -> float:
     """Of all the checks, their less sure half and their quarter, where the gain is largest.
 
-    Only a gain beyond chance counts, by a sign test; with none, the share is 0.
+    Only a gain beyond chance counts, by an exact sign test; with none, the share is 0.
     """
     depths = [len(checks) // part for part in (1, 2, 4)]
     shown = [
-        (gain, checks[depth - 1].share)
+        (sum(gains[:depth]), checks[depth - 1].share)
         for depth in depths
-        if depth >= FEWEST_CHECKS
-        and (gain := sum(gains[:depth])) > _STANDARD_ERRORS * sum(map(abs, gains[:depth])) ** 0.5
+        if depth >= FEWEST_CHECKS and _is_beyond_chance(gains[:depth])
     ]
     return max(shown, default=(0, 0.0))[1]
+
+
+def _is_beyond_chance(gains: Sequence[int]) -> bool:
+    fixed, broken = gains.count(1), gains.count(-1)
+    return bool(binom.cdf(broken, fixed + broken, 0.5) <= _BY_CHANCE)

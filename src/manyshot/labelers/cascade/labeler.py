@@ -43,8 +43,8 @@ class Cascade:
 @dataclass
 class _Tally:
     escalate_to: str
-    escalation: str = "unchecked"
-    """What the check found: `better`, `not better` or `unchecked`."""
+    escalation: str = "unfinished"
+    """What the check found: `better`, `not better`, `unchecked` or `unfinished`."""
     checks: int = 0
     checks_fixed: int = 0
     checks_broken: int = 0
@@ -121,12 +121,12 @@ class CascadePlan:
         if not checks:
             logger.warning(
                 "Too few human-labelled images can be held out to check that %s is better: "
-                "it takes %d. Give more, with --held-out.",
+                "it takes %d. Give more, with --held-out, or ask for fewer --shots.",
                 self._tally.escalate_to,
                 FEWEST_CHECKS,
             )
-        rest = apart_from(self._examples, [check.example for check in checks])
-        shown = take_shots(task, rest, options.shots, options.seed)
+        offered = take_shots(task, self._examples, options.shots, options.seed)
+        shown = apart_from(offered, [check.example for check in checks])
         unsure = self._doubts(said, self._least_sure(said, options.escalate_share))
         sample = [item for item, _ in (*_as_doubts(checks), *unsure)]
         self._second = SecondModel(self._cascade.second, task, shown, sample)
@@ -156,6 +156,7 @@ class CascadePlan:
         """The share of the images to escalate, and the curve for the answers' confidence."""
         share, tally = self._options.escalate_share, self._tally
         if not checks:
+            tally.escalation = "unchecked"
             return share, Curve([], [])
         stream = second.ask(_as_doubts(checks), progress)
         answers, stopper = collect(stream, len(checks), progress, "Checking the second model")
@@ -167,7 +168,9 @@ class CascadePlan:
         tally.checks_fixed, tally.checks_broken = gains.count(1), gains.count(-1)
         if failed := [answer.reason for answer in answers if answer.status.failed]:
             logger.warning("%d checks got no answer, one because: %s.", len(failed), failed[0])
-        return share, Curve([check.example for check in checks], answers)
+        # Checks that are easier than the images to be sent would flatter the confidence.
+        alike = sum(check.share <= share for check in checks)
+        return share, Curve([check.example for check in checks[:alike]], answers[:alike])
 
     def _least_sure(self, said: Sequence[Prediction], share: float) -> list[int]:
         order = least_sure(self._items, said)

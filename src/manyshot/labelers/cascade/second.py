@@ -1,5 +1,6 @@
 """Asking the second model: with one prompt for all classes, or with one for each shortlist."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
@@ -15,6 +16,8 @@ from manyshot.labelers.prompted.plan import PromptedPlan
 from manyshot.runner.fit import DEFAULT_BATCH_SIZE
 from manyshot.store.notes import Notes
 from manyshot.task import Example, Item, Prediction, Task, fingerprint
+
+logger = logging.getLogger(__name__)
 
 SHORTLIST = 5
 
@@ -53,6 +56,10 @@ class SecondModel:
             for name in example.labels:
                 self._by_class[name].append(example)
         self.classes_in_a_batch = self._most_classes(sample[:DEFAULT_BATCH_SIZE])
+        logger.info(
+            "One prompt cannot hold every class, so each request has the %d or so likeliest.",
+            self.classes_in_a_batch,
+        )
 
     def plans(self, doubts: Sequence[Doubt]) -> Iterator[tuple[list[int], PromptedPlan]]:
         """Each plan with the positions of its images, the first doubts first."""

@@ -54,9 +54,11 @@ def table(s: Summary) -> Table:
 def finding(s: Summary) -> str:
     choice, target, score = s["choice"], s["target"], s.get(s["metric"])
     why = "met the target" if choice["met_target"] else "cannot be told from the best"
-    said = [f"Choice: {choice['name']}, the cheapest that {why}."]
+    is_alone = sum("score" in row for row in s["candidates"]) == 1
+    why = "the only setting scored" if is_alone else f"the cheapest that {why}"
+    said = [f"Choice: {choice['name']}, {why}."]
     if target is not None and not choice["met_target"]:
-        said.insert(0, f"No setting met the target of {percent(target)}.")
+        said.insert(0, f"No setting met the target of {percent(target)} in the comparison.")
     if s["stopped_at_budget"]:
         said.insert(0, "The budget ended the comparison early.")
     if score is None:
@@ -68,6 +70,8 @@ def finding(s: Summary) -> str:
     if choice["met_target"] and s["low"] < target:
         verb = "falls short of" if score < target else "is too uncertain to prove"
         said.append(f"That {verb} the target of {percent(target)}.")
+    if (size := choice["options"].get("batch_size", 0)) > s["largest_batch"]:
+        said.append(f"Batches of {size:,} are untested: the largest had {s['largest_batch']:,}.")
     return " ".join(said)
 
 
@@ -98,7 +102,7 @@ def report(
     )
     return Report(
         "Which setting?",
-        s.get("finding", "No setting was scored."),
+        s.get("finding", "The comparison did not finish, so there is no choice."),
         [Section(f"Cost against {name.lower()}", text, [plot] * bool(dots), [table(s)])],
         departures(options, models),
         recorded_settings(options, models, examples=examples, target=s["target"]),

@@ -28,7 +28,7 @@ from manyshot.task import Example, Prediction, Question, Task, fingerprint
 _FEWEST_TESTS, _MOST_TESTS = 20, 800
 _USUAL_RUN = 1000
 _TOO_LITTLE = (
-    "The budget, less what is kept to score the choice, covers no setting's first round. "
+    "The budget, less what is kept to score the choice, covers no paid setting's first round. "
     "To go on, run the same command with a higher --budget."
 )
 
@@ -90,7 +90,7 @@ class _Tuner:
         if not self._running:
             raise InputError(finals[0].reason)
         self._dearest_final = max(
-            finals,
+            (point for point in finals if point.state != UNFIT),
             key=lambda p: (p.estimate.get("cost_usd") or 0, p.estimate.get("input_tokens", 0)),
         )
 
@@ -103,12 +103,15 @@ class _Tuner:
         return self._summary(self._planner)
 
     def run(self, bench: Bench) -> dict[str, Any]:
-        cut_short = self._race(bench)
-        if not (finishers := [entrant for entrant in self._running if entrant.predictions]):
-            return self._summary(bench) | ({"stopped": _TOO_LITTLE} if cut_short else {})
-        winner, met_target = choose(finishers, self._score, self._target)
-        if cut_short:
-            bench.resume()
+        """A setting does not win because Ctrl-C, an error or the budget kept its rivals out."""
+        self._race(bench)
+        cut_short = isinstance(bench.stopped_by, BudgetReached)
+        if cut_short and not any(e.predictions and not e.is_free for e in self._trials):
+            return self._summary(bench) | {"stopped": _TOO_LITTLE}
+        bench.resume()
+        if bench.stopped_by or not self._running:
+            return self._summary(bench)
+        winner, met_target = choose(self._running, self._score, self._target)
         trial = self._trials[winner]
         tags = trial.tags | {"part": "fresh"}
         (final,) = bench.run(self._task, [replace(trial, tags=tags, tests=self._fresh)])
@@ -118,10 +121,15 @@ class _Tuner:
             low, high = interval(final.outcomes)
             summary |= {final.outcomes.metric: final.outcomes.value(), "low": low, "high": high}
             summary["std"] = float(final.replicates.std(ddof=1))
+            summary["largest_batch"] = max(
+                point.facts.get("batch_size", 0)
+                for point in bench.points
+                if point.state == DONE and point.trial.tags.items() >= trial.tags.items()
+            )
         return summary | {"finding": finding(summary)}
 
-    def _race(self, bench: Bench) -> bool:
-        """Returns whether the budget cut it short. Up to half of that is kept for the final."""
+    def _race(self, bench: Bench) -> None:
+        """Up to half of the budget is kept for the final."""
         budget = self._options.budget
         if budget is not None:
             # Twice the estimate, since a request needs room for its worst case.
@@ -134,13 +142,12 @@ class _Tuner:
                 if point.state != DONE and not (cut_short and entrant.predictions):
                     entrant.verdict = "not reached within the budget" if cut_short else point.reason
             self._price(bench)
-            if cut_short or not self._running:
-                return cut_short
+            if bench.stopped_by or not self._running:
+                return
             if part.stop < len(self._choosing):
                 drop_losers(self._running, self._score, self._target)
-            if len(self._running) == 1:
-                break
-        return False
+            if len(self._running) == 1 and not self._running[0].is_free:
+                return
 
     def _round(self, bench: Bench, part: slice, budget: float | None) -> list[Point]:
         trials = [

@@ -27,6 +27,10 @@ class Entrant:
     verdict: str = ""
     """Why it left the race."""
 
+    @property
+    def is_free(self) -> bool:
+        return self.price == (0, 0)
+
 
 Scorer = Callable[[Sequence[Prediction]], Outcomes]
 
@@ -42,9 +46,11 @@ def rounds(count: int) -> Iterator[slice]:
 
 
 def interval(outcomes: Outcomes, tail: float = _TO_TELL_APART) -> tuple[float, float]:
-    """Exact for accuracy, where a bootstrap would call a clean sheet certain."""
+    """Exact for accuracy, and a bootstrap for macro-F1."""
     if outcomes.multi_label:
         low, high = np.quantile(outcomes.replicates(), [tail, 1 - tail])
+        # A bootstrap calls a clean sheet certain, so allow for failures too rare to have shown.
+        low = min(low, outcomes.value() * tail ** (1 / len(outcomes.right)))
     else:
         test = binomtest(int(outcomes.right.sum()), len(outcomes.right))
         low, high = test.proportion_ci(1 - 2 * tail)
