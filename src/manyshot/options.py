@@ -92,11 +92,8 @@ class Options:
         self._check_numbers()
         self._check_collage()
         for field in fields(self):
-            if field.type in (bool, bool | None) and getattr(self, field.name) not in (
-                True,
-                False,
-                None,
-            ):
+            is_switch = field.type in (bool, bool | None)
+            if is_switch and getattr(self, field.name) not in (True, False, None):
                 raise InputError(f"The option {field.name} must be True or False.")
         if self.context not in (None, *_CONTEXTS):
             raise InputError(f"--context must be {' or '.join(_CONTEXTS)}.")

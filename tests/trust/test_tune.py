@@ -5,6 +5,7 @@ from statistics import mean
 
 import pytest
 
+from tests.collage.support import CollageReader
 from tests.loopback import examples, queries, write_reply
 from tests.support import PRICE, read_rows
 
@@ -29,7 +30,7 @@ def simulated(pets, accuracy):
 
 def tune(cli, pets, *flags):
     usual = ["-e", pets.examples, "--batch-size", 50, "--price", PRICE, "--json", *pets.flags]
-    return cli("tune", *usual, *flags).json
+    return cli("tune", *usual, "--collage=none", *flags).json
 
 
 @pytest.fixture
@@ -151,3 +152,20 @@ def test_the_local_labeler_alone_takes_every_test_since_it_is_free(pets, cli):
     summary = cli("tune", "-e", "examples", "--json").json
     assert summary["candidates"][0]["items"] == summary["choosing_items"]
     assert "the only setting scored" in summary["finding"]
+
+
+def test_a_collage_is_one_more_candidate(pets, cli):
+    flags = ["--model=gemini:gemini-3.8-flash", "--no-local", "--shots=1", "--dry-run", "--json"]
+    rows = cli("tune", "-e", "examples", *flags).json["candidates"]
+    assert [row.get("collage") for row in rows] == ["2x2", None, None]
+
+
+def test_a_collage_wins_where_images_are_billed_by_number(collection, cli):
+    pets = collection(shots=20)
+    with pets.served("gemini", CollageReader(pets.labels)):
+        command = cli("tune", "images", "-e", "examples", "--no-local", "--json", *pets.flags).json[
+            "command"
+        ]
+        assert "--collage" in command
+        assert cli(*shlex.split(command)[1:]).code == 0
+    assert [row["label"] for row in read_rows("labels.csv")] == pets.expected

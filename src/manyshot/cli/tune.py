@@ -10,7 +10,7 @@ import typer
 from typer import Argument, Option
 
 from manyshot.cli import display
-from manyshot.cli.flags import COLLAGE, AsJson, Examples, Models, all_but, numbers, with_options
+from manyshot.cli.flags import AsJson, Examples, Models, all_but, numbers, with_options
 from manyshot.errors import InputError
 from manyshot.formats import percent
 from manyshot.options import Options, flag
@@ -19,17 +19,16 @@ _AXES = ("shots", "batch_size", "image_size")
 _OF_ANY_RUN = ("classes", "multi_label", "allow_unknown", "store")
 _OF_A_PROMPTED_RUN = (
     "instruction", "base_url", "models", "seed", "style", "reshuffle", "detail", "effort", "price",
-    "concurrency", "timeout",
+    "concurrency", "timeout", "cell_numbers", "gutter", "pack_examples",
 )  # fmt: skip
+_NOT_TUNED = ("context", "context_size", "batch_api", "arrange", "predictor", "encoder")
 
 
 def _values(what: str) -> Any:
     return Option(metavar="LIST", help=f"{what} to try.", rich_help_panel="Candidates")
 
 
-@with_options(
-    [*all_but("model", "context", "context_size", "batch_api", *COLLAGE, *_AXES), "held_out"]
-)
+@with_options([*all_but("model", "collage", *_AXES, *_NOT_TUNED), "held_out"])
 def tune(
     options: Options,
     images: Annotated[
@@ -43,6 +42,7 @@ def tune(
     shots: Annotated[str | None, _values("Examples per class")] = None,
     batch_size: Annotated[str | None, _values("Queries per request")] = None,
     image_size: Annotated[str | None, _values("Longest edges")] = None,
+    collage: Annotated[str | None, _values("Grids, or none,")] = None,
     local: Annotated[
         bool, Option(help="Include the local labeler.", rich_help_panel="Candidates")
     ] = True,
@@ -59,7 +59,11 @@ def tune(
     from manyshot.studies.tune import tune as run_tune
 
     lists = zip(_AXES, (shots, batch_size, image_size), strict=True)
-    axes = {name: numbers(flag(name), text) for name, text in lists if text is not None}
+    axes: dict[str, list[Any]] = {
+        n: numbers(flag(n), text) for n, text in lists if text is not None
+    }
+    if collage is not None:
+        axes["collage"] = [None if g == "none" else g for g in map(str.strip, collage.split(","))]
     with progress_bars() as progress:
         if probe:
             summary = run_probe(examples, _the_only(options, model, axes), progress)
@@ -73,7 +77,7 @@ def tune(
     raise typer.Exit(4 if summary["stopped"] else 0)
 
 
-def _the_only(options: Options, models: list[str] | None, axes: dict[str, list[int]]) -> Options:
+def _the_only(options: Options, models: list[str] | None, axes: dict[str, list[Any]]) -> Options:
     given: dict[str, list[Any]] = {"model": models or [options.model], **axes}
     if several := [name for name, values in given.items() if values[1:]]:
         raise InputError(f"--probe takes one {flag(several[0])}.")

@@ -34,6 +34,8 @@ def choose_labeler(options: Options, store: Store, job: str, scores: int = 0) ->
         if options.context:
             raise InputError("--context does not work with --escalate-to.")
         return Cascade(options, store, job, scores)
+    if options.escalate_share != Options.escalate_share:
+        logger.warning("--escalate-share does nothing without --escalate-to.")
     labeler = _one_model(options, store, job, scores)
     if _calibrates(options):
         from manyshot.labelers.calibrated import Calibrated

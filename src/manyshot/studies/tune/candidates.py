@@ -12,7 +12,7 @@ from manyshot.data.images import opened
 from manyshot.data.sampling import most_shots, take_shots
 from manyshot.errors import DoesNotFit, InputError
 from manyshot.labelers.choice import is_local
-from manyshot.options import Options, flag
+from manyshot.options import Options, flag, side_of
 from manyshot.studies.bench import Bench, Trial
 from manyshot.task import Example, Question, Task
 
@@ -34,11 +34,15 @@ def candidates(
     trials = []
     for values in product(*axes.values()):
         setting = {n: value for n, value in zip(axes, values, strict=True) if value is not None}
+        if "collage" in setting and setting.get("batch_size", 0) % side_of(setting["collage"]) ** 2:
+            continue  # A batch holds whole grids.
         try:
             shown = take_shots(task, pool, setting["shots"], model.seed)
         except InputError as error:
             raise InputError(f"{str(error).rstrip('.')} once the tests are held out.") from error
         trials.append(Trial({"model": model.model} | setting, replace(model, **setting), (), shown))
+    if not trials:
+        raise InputError("No --batch-size is a multiple of the cells in a --collage.")
     return trials
 
 
@@ -54,11 +58,13 @@ def _usual_axes(bench: Bench, task: Task, model: Options, pool: Sequence[Example
         # With a full batch of queries, as a real run would have.
         fitted = bench.fitted_shots(task, Trial({}, model, pool, pool))
         most = min(fitted, most_shots(pool)[0], _MOST_USUAL_SHOTS)
-    half = min(_usual_edge(pool), model.image_size) // 2
+    edge = _usual_edge(pool)
+    half = min(edge, model.image_size) // 2
     return {
         "shots": sorted({0, math.ceil(most / 5), most}),
         "batch_size": [None, 10],
         "image_size": [None, half] if half >= _SMALLEST_EDGE else [None],
+        "collage": [None, "2x2"] if edge and model.style == "compact" else [None],
     }
 
 
