@@ -7,7 +7,7 @@ from itertools import chain
 
 from manyshot.data.sampling import balanced_rounds
 from manyshot.errors import InputError
-from manyshot.formats import percent
+from manyshot.formats import points
 from manyshot.labelers.prompted.context import placeholder_labels, self_labelled
 from manyshot.labelers.prompted.labeler import Context
 from manyshot.options import Options
@@ -41,9 +41,9 @@ def study_ablation(study: Study) -> Findings:
     for model in study.prompted_models():
         for seed in study.request.seeds:
             first += _first_stage(study, replace(model, seed=seed, shots=0), size)
-    points = study.bench.run(study.task, first)
-    second = [_self_labelled_arm(study, point) for point in points if not point.trial.is_scored]
-    done = [point for point in points if point.state == DONE and point.trial.is_scored]
+    ran = study.bench.run(study.task, first)
+    second = [_self_labelled_arm(study, point) for point in ran if not point.trial.is_scored]
+    done = [point for point in ran if point.state == DONE and point.trial.is_scored]
     done += study.run([trial for trial in second if trial])
     settings = sorted(settings_of(done), key=lambda s: (s["model"], ARMS.index(s["arm"])))
     return _findings(settings, size, len(study.truth)) if settings else Findings(TITLE, "", [])
@@ -87,7 +87,11 @@ def _findings(settings: Sequence[Setting], size: int, tests: int) -> Findings:
     labels = list(split_by(settings, "model", "arm"))
     plot = bars("ablation", labels, [s.score for s in settings], name, [s.std for s in settings])
     columns = [MODEL, Column("arm", "Arm"), *score_columns(settings[0]), *PAIRED]
-    best_label, best = max(zip(labels, settings, strict=True), key=lambda pair: pair[1].score)
+    better = [
+        f"“{label}” by {points(row['difference'])} points"
+        for label, row in zip(labels, rows, strict=True)
+        if (row["low"] or 0) > 0
+    ]
     departures = [
         "The context comes from the examples, whose labels choose it but are never shown. "
         "One seeded context serves all the queries of an arm.",
@@ -107,7 +111,7 @@ def _findings(settings: Sequence[Setting], size: int, tests: int) -> Findings:
     table = Table("summary", rows, [*columns, *cost_columns(settings)])
     return Findings(
         TITLE,
-        f"With no examples, the arm that scored best was “{best_label}”, at {percent(best.score)}.",
+        f"Clearly above the single query: {'; '.join(better) or 'no arm'}.",
         [Section("The five arms", text, [plot], [table])],
         departures,
         settings={"context_size": size},
