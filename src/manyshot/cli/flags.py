@@ -88,23 +88,26 @@ COLLAGE = tuple(_PANELS["Collage"])
 
 def with_options(names: Iterable[str]) -> Callable[[Command], Command]:
     """Give a command these flags, which reach it as one `options` argument."""
-    names = tuple(names)
+    return gathering("options", map(_parameter, names), lambda **given: Options.named(given))
+
+
+def gathering(
+    argument: str, flags: Iterable[inspect.Parameter], build: Callable[..., object]
+) -> Callable[[Command], Command]:
+    """Typer sees `flags` in place of one argument, and the command gets `build` of their values."""
+    gathered = list(flags)
 
     def decorate(command: Command) -> Command:
         @wraps(command)
-        def collect(**arguments: Any) -> None:
-            options = Options.named({name: arguments.pop(name) for name in names})
-            command(options=options, **arguments)
+        def gather(**values: Any) -> None:
+            built = build(**{parameter.name: values.pop(parameter.name) for parameter in gathered})
+            command(**values, **{argument: built})
 
-        own = [
-            p.replace(kind=p.KEYWORD_ONLY)
-            for p in inspect.signature(command).parameters.values()
-            if p.name != "options"
-        ]
-        parameters = [*own, *map(_parameter, names)]
-        collect.__annotations__ = {p.name: p.annotation for p in parameters}
-        vars(collect)["__signature__"] = inspect.Signature(parameters)
-        return collect
+        own = inspect.signature(command).parameters.values()
+        seen = [p.replace(kind=p.KEYWORD_ONLY) for p in (*own, *gathered) if p.name != argument]
+        gather.__annotations__ = {parameter.name: parameter.annotation for parameter in seen}
+        vars(gather)["__signature__"] = inspect.Signature(seen)
+        return gather
 
     return decorate
 

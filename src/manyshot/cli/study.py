@@ -1,7 +1,8 @@
 """`manyshot study`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
+from inspect import signature
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,7 +10,17 @@ import typer
 from typer import Argument, Option
 
 from manyshot.cli import display
-from manyshot.cli.flags import COLLAGE, AsJson, Examples, Models, all_but, numbers, with_options
+from manyshot.cli.flags import (
+    COLLAGE,
+    AsJson,
+    Command,
+    Examples,
+    Models,
+    all_but,
+    gathering,
+    numbers,
+    with_options,
+)
 from manyshot.options import Options
 
 if TYPE_CHECKING:
@@ -28,13 +39,7 @@ Seeds = Annotated[
 ]
 
 
-def _all_but(*left_out: str) -> list[str]:
-    return all_but("model", "shots", "context", *COLLAGE, *left_out)
-
-
-@app.command()
-@with_options(_all_but("context_size"))
-def shots(
+def _request(
     options: Options,
     truth: Truth,
     output: Output,
@@ -42,26 +47,40 @@ def shots(
     model: Models = None,
     shots: Shots = None,
     seeds: Seeds = "1",
+) -> "Request":
+    from manyshot.studies.study import Request
+
+    listed = numbers("--seeds", seeds)
+    if "," not in seeds and listed != [0]:
+        listed = list(range(options.seed, options.seed + listed[0]))
+    counts = None if shots is None else numbers("--shots", shots)
+    return Request(truth, examples, output, options, model or ["local"], listed, counts)
+
+
+def _with_request(*left_out: str, also: Sequence[str] = ()) -> Callable[[Command], Command]:
+    """Give a command the flags that studies share, which reach it as one `request` argument."""
+    flags = [p for p in signature(_request).parameters.values() if p.name not in left_out]
+    options = with_options([*all_but("model", "shots", "context", *COLLAGE, *left_out), *also])
+    return lambda command: options(gathering("request", flags, _request)(command))
+
+
+@app.command()
+@_with_request("context_size")
+def shots(
+    request: "Request",
     local: Annotated[bool, Option(help="Draw the local labeler beside prompted models.")] = True,
     as_json: AsJson = False,
 ) -> None:
     """The score against the number of examples (ManyICL, Figure 2 and Table 2)."""
     from manyshot.studies.shots import study_shots
 
-    request = _request(options, truth, examples, output, model, shots, seeds)
     _run(partial(study_shots, with_local=local), request, as_json)
 
 
 @app.command()
-@with_options(_all_but("context_size", "batch_size"))
+@_with_request("context_size", "batch_size")
 def batching(
-    options: Options,
-    truth: Truth,
-    output: Output,
-    examples: Examples = None,
-    model: Models = None,
-    shots: Shots = None,
-    seeds: Seeds = "1",
+    request: "Request",
     sizes: Annotated[
         str, Option("--batch-size", "--batch-sizes", metavar="LIST", help="Queries per request.")
     ] = "1,2,5,10,25,50",
@@ -70,38 +89,22 @@ def batching(
     """The score against batch size, zero-shot and at the best of --shots (Figure 3)."""
     from manyshot.studies.batching import study_batching
 
-    request = _request(options, truth, examples, output, model, shots, seeds)
     _run(partial(study_batching, sizes=numbers("--batch-size", sizes)), request, as_json)
 
 
 @app.command()
-@with_options(_all_but("batch_size", "reshuffle"))
-def ablation(
-    options: Options,
-    truth: Truth,
-    output: Output,
-    examples: Examples = None,
-    model: Models = None,
-    seeds: Seeds = "1",
-    as_json: AsJson = False,
-) -> None:
+@_with_request("shots", "batch_size", "reshuffle")
+def ablation(request: "Request", as_json: AsJson = False) -> None:
     """Which part of a batch helps a zero-shot query (Figure 4)."""
     from manyshot.studies.ablation import study_ablation
 
-    request = _request(options, truth, examples, output, model, None, seeds)
     _run(study_ablation, request, as_json)
 
 
 @app.command()
-@with_options(_all_but("context_size", "style", "reshuffle"))
+@_with_request("context_size", "style", "reshuffle")
 def prompts(
-    options: Options,
-    truth: Truth,
-    output: Output,
-    examples: Examples = None,
-    model: Models = None,
-    shots: Shots = None,
-    seeds: Seeds = "1",
+    request: "Request",
     styles: Annotated[
         str, Option(metavar="LIST", help="The first is the baseline, and is also run reshuffled.")
     ] = "paper,paper2,paper3,compact,json",
@@ -110,7 +113,6 @@ def prompts(
     """The score and cost of each prompt, and of reshuffling the examples (Figure 5)."""
     from manyshot.studies.prompts import study_prompts
 
-    request = _request(options, truth, examples, output, model, shots, seeds)
     _run(
         partial(study_prompts, styles=[style.strip() for style in styles.split(",")]),
         request,
@@ -119,35 +121,18 @@ def prompts(
 
 
 @app.command()
-@with_options(_all_but("context_size", "batch_api", "concurrency", "retry_failed"))
-def cost(
-    options: Options,
-    truth: Truth,
-    output: Output,
-    examples: Examples = None,
-    model: Models = None,
-    shots: Shots = None,
-    as_json: AsJson = False,
-) -> None:
+@_with_request("context_size", "seeds", "batch_api", "concurrency", "retry_failed")
+def cost(request: "Request", as_json: AsJson = False) -> None:
     """Latency and cost with and without examples and batching, from fresh requests (Table 3)."""
     from manyshot.studies.cost import study_cost
 
-    request = _request(options, truth, examples, output, model, shots)
     _run(study_cost, request, as_json)
 
 
 @app.command()
-@with_options(
-    [*_all_but("context_size", "style"), "encoder", "cell_numbers", "gutter", "pack_examples"]
-)
+@_with_request("context_size", "style", also=("encoder", "cell_numbers", "gutter", "pack_examples"))
 def collage(
-    options: Options,
-    truth: Truth,
-    output: Output,
-    examples: Examples = None,
-    model: Models = None,
-    shots: Shots = None,
-    seeds: Seeds = "1",
+    request: "Request",
     grids: Annotated[
         str, Option("--collage", "--grids", metavar="LIST", help="From 2x2 to 5x5.")
     ] = "2x2,3x3",
@@ -165,30 +150,11 @@ def collage(
 
     sizes = sorted({grid.strip() for grid in grids.split(",")})
 
-    request = _request(options, truth, examples, output, model, shots, seeds)
     _run(
         partial(study_collage, scope=Scope(sizes, predictor or [], shuffles, search_collages)),
         request,
         as_json,
     )
-
-
-def _request(
-    options: Options,
-    truth: Path,
-    examples: list[Path] | None,
-    output: Path,
-    models: list[str] | None,
-    shots: str | None,
-    seeds: str = "1",
-) -> "Request":
-    from manyshot.studies.study import Request
-
-    listed = numbers("--seeds", seeds)
-    if "," not in seeds and listed != [0]:
-        listed = list(range(options.seed, options.seed + listed[0]))
-    counts = None if shots is None else numbers("--shots", shots)
-    return Request(truth, examples, output, options, models or ["local"], listed, counts)
 
 
 def _run(design: Callable[["Study"], "Findings"], request: "Request", as_json: bool) -> None:
