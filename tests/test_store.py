@@ -3,16 +3,30 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
+from PIL import Image
 
 from manyshot.errors import StoreError
+from manyshot.labelers.prompted import PromptedLabeler
+from manyshot.options import Options
 from manyshot.store import Store
 from manyshot.store.answers import Answers
 from manyshot.store.ledger import Ledger
-from manyshot.task import Prediction, Status, fingerprint
+from manyshot.task import Example, Item, Prediction, Status, Task, fingerprint
 
 
 def test_keys_never_change_between_releases():
     assert fingerprint("a", [1, None], {"b": True}).startswith("fcdd5d66d743692b")
+
+
+@pytest.mark.parametrize(
+    ("style", "recipe"), [("compact", "25be7dc83430"), ("paper", "c8a9a8d40b13")]
+)
+def test_a_recipe_changes_only_on_purpose_since_it_finds_paid_answers(tmp_path, style, recipe):
+    examples = [Example(Item(Image.new("RGB", (8, 8), name)), (name,)) for name in ("red", "blue")]
+    options = Options(model="openai:gpt-6-luna", style=style)
+    with Store(tmp_path) as store:
+        plan = PromptedLabeler(options, store, "job").plan(Task(("red", "blue")), examples, [])
+    assert plan.recipe.startswith(recipe)
 
 
 def test_a_newer_store_is_refused_untouched(tmp_path):

@@ -16,6 +16,8 @@ class Shown:
     subject: Subject
     labels: Labels | None
     """None for an image that is shown only as context."""
+    key: str = ""
+    """The item's. Unlike a picture's bytes, it does not change with the version of Pillow."""
 
 
 class Style(Protocol):

@@ -82,7 +82,9 @@ class PromptedLabeler:
             options.reshuffle and bool(examples or self.context),
         )
         subjects = iter(self._shown_as(script, [item for item, _ in self.context]))
-        context = tuple(Shown(s, labels) for _, labels in self.context if (s := next(subjects)))
+        context = tuple(
+            Shown(s, labels, item.key) for item, labels in self.context if (s := next(subjects))
+        )
         script = replace(script, shown=context)
         rounds = self._rounds(script, examples)
         sample = _sample(script, queries) or [_stand_in()]
@@ -123,7 +125,10 @@ class PromptedLabeler:
         subjects = iter(
             self._shown_as(script, [example.item for hand in rounds for example in hand])
         )
-        return [[Shown(s, e.labels) for e in hand if (s := next(subjects))] for hand in rounds]
+        return [
+            [Shown(s, e.labels, e.item.key) for e in hand if (s := next(subjects))]
+            for hand in rounds
+        ]
 
     def _shown_as(self, script: Script, items: Sequence[Item]) -> list[Subject | None]:
         size = script.image_size
@@ -140,7 +145,7 @@ class PromptedLabeler:
         return fingerprint(
             (task.classes, dict(task.descriptions), task.instruction),
             (task.multi_label, task.allow_unknown),
-            [(shown.subject.key, shown.labels) for shown in script.shown],
+            [(shown.key, shown.labels) for shown in script.shown],
             (script.style.key, script.seed, script.reshuffle),
             (model.provider, model.id, model.base_url),
             (model.profile.detail, model.profile.effort, model.profile.temperature),
