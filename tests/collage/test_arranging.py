@@ -3,6 +3,7 @@ import pytest
 
 from manyshot.arrange.arranger import SIMILAR
 from manyshot.arrange.search import Evolution, exhaustive, genetic, polish, random_search
+from manyshot.arrange.similar import strongest_first
 
 pytest.importorskip("torch")
 
@@ -63,6 +64,11 @@ def test_similar_groups_a_large_pool_and_puts_a_stray_at_the_top_left(random):
     assert sorted(order) == list(range(1003))
     assert (labels[order[:1000]].reshape(-1, 4).std(axis=1) == 0).mean() > 0.9
     assert order.tolist().index(7) % 4 == 0
+
+
+def test_the_centre_and_the_bottom_left_get_the_easiest_images():
+    assert strongest_first(2) == [0, 1, 3, 2]
+    assert strongest_first(3) == [0, 1, 2, 3, 5, 7, 8, 4, 6]
 
 
 def test_validation_shares_no_image_with_training(random):

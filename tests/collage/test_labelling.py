@@ -81,11 +81,12 @@ def test_the_estimate_counts_whole_grids(collection):
     ("reply", "expected"),
     [
         (
-            '```json\n{"collage_2": {"0": "Dog"}, "collage_1": {"3": "cat"}}\n```',
+            '```json\n{"collage_2": {"0": "Dog"}, "collage_1": {"3": "cat", "0": null}}\n```',
             {3: "cat", 4: "dog"},
         ),
         ('{"collage_1": {"0": "cat"}, "collage_2": {"0": "do', {0: "cat"}),
-        ('{"collage_1": {"1": "cat", "2": "cat", "3": "dog", "4": "dog"}}', {}),
+        ('{"collage_2": {"1": "cat", "2": "dog"}}', {4: "cat", 5: "dog"}),
+        ('{"collage_1": {"1": "cat", "2": "cat", "3": "dog"}}', {}),
         ('{"collage_0": {"0": "cat"}, "collage_1": {"0": "dog"}}', {}),
         ('{"collage_1": {"0": "cat", "0": "dog", "1": "dog", "2": "wolf"}}', {1: "dog", 2: ""}),
         ('{"collage_2": {"0": "cat", "3": "dog"}, "collage_9": {"0": "cat"}}', {4: "cat"}),
@@ -150,5 +151,8 @@ def test_build_writes_and_reads_the_benchmarks_info(pets, cli):
     for name in info:
         assert (pets.root / "a" / name).read_bytes() == (pets.root / "b" / name).read_bytes()
     assert "exists" in cli("collage", "build", "images", "--info", "info.json", "-o", "b").err
-    (pets.root / "info.json").write_text(json.dumps({"../out.jpeg": info[name]}))
-    assert cli("collage", "build", "images", "--info", "info.json", "-o", "c").code == 2
+    numbered = {"0": cell | {"index": 0, "label": 7}, "1": cell | {"index": 1}}
+    for odd in ({"../o.jpeg": info[name]}, {"": info[name]}, {"o.jpeg": {}}, {"o.jpeg": numbered}):
+        (pets.root / "info.json").write_text(json.dumps(odd))
+        assert cli("collage", "build", "images", "--info", "info.json", "-o", "c").code == 2
+        assert not (pets.root / "c").exists()

@@ -9,6 +9,7 @@ import pytest
 from manyshot.arrange.records import read_pred_info
 from manyshot.errors import InputError
 from manyshot.stats.collages import cer, mean_among_mates, pce
+from manyshot.studies.collage.effects import effects_of
 from tests.collage.support import CollageReader, collages_of
 from tests.support import PRICE, SHARED, needs_shared, read_rows
 
@@ -44,16 +45,22 @@ def test_intervals_cover_the_truth_when_mates_fail_together():
     assert 180 <= covered <= 198
 
 
-@pytest.mark.parametrize("planted", [True, False])
-def test_the_study_finds_the_effects_that_are_planted_and_no_others(
-    collection, cli, encoder, planted
-):
+def test_no_effect_is_found_where_none_is_planted():
+    pytest.importorskip("torch")
+    from benchmarks.collage_simulator import Simulator, deal
+
+    random, labels = np.random.default_rng(0), np.arange(450) % 5
+    simulator = Simulator(labels, labels / 2 - 1, position=0, adjacency=0, leak=0)
+    _, read = simulator.shuffles(deal(450, random), 5, random)
+    assert [row["found"] for row in effects_of(read)] == ["no"] * 3
+
+
+def test_the_study_finds_the_effects_that_are_planted(collection, cli, encoder):
     pytest.importorskip("torch")
     from benchmarks.collage_simulator import Simulator
 
     pets = collection(classes=tuple("abcde"), shots=1, tests=270)
-    effects = {"adjacency": 1} if planted else {"position": 0, "adjacency": 0, "leak": 0}
-    simulator = Simulator(np.arange(5), np.linspace(-1, 1, 5), **effects)
+    simulator = Simulator(np.arange(5), np.linspace(-1, 1, 5), adjacency=1)
 
     def read(truth, keys):
         random = np.random.default_rng([int(key[:8], 16) for key in keys])
@@ -67,7 +74,7 @@ def test_the_study_finds_the_effects_that_are_planted_and_no_others(
         )
     assert finished.code == 0
     found = [row["found"] for row in read_rows(pets.root / "out" / "effects.csv")]
-    assert found == ["yes" if planted else "no"] * 3
+    assert found == ["yes"] * 3
 
 
 def test_collect_train_arrange_and_study(collection, cli, encoder):
@@ -76,6 +83,7 @@ def test_collect_train_arrange_and_study(collection, cli, encoder):
     with pets.served("openai", reader) as server:
         model = [*pets.flags, "--price", PRICE, "--collage", "2x2", "-e", "examples", "--shots", 1]
         collect = ["collage", "collect", *model, "--groups", 12, "--shuffles", 2, "-o", "r.json"]
+        assert "Dry run: 24 collages" in cli(*collect, "--dry-run").out
         assert cli(*collect, "--budget", 0.004).code == 4
         assert cli(*collect, "--json").json["collages"] == 24
         asked = [keys for call in server.calls for keys in collages_of(call)]
@@ -97,7 +105,10 @@ def test_collect_train_arrange_and_study(collection, cli, encoder):
         study += ["--encoder", encoder, "--shuffles", 2, "--search-collages", 2, "--json"]
         calls = len(server.calls)
         assert cli(*study, "--dry-run").json["requests"] > 0 == len(server.calls) - calls
+        stopped = cli(*study, "--budget", 0.02)
         results = {row["arm"]: row for row in cli(*study).json["results"]}
+    assert stopped.code == 4  # Among the searches, which come last.
+    assert [row["arm"] for row in stopped.json["results"]] == list(results)
     assert results["one a request"]["accuracy"] == 1 > results["random"]["accuracy"]
     assert results["random"]["pce"] > 1
     assert results["random"]["unusable_replies"] == 0
@@ -115,6 +126,10 @@ def test_the_benchmarks_pickle_is_read_as_plain_data_only(tmp_path):
     path.write_bytes(pickle.dumps({"x.jpeg": entry | {"ori": list("abcd"), "on": datetime.date}}))
     with pytest.raises(InputError, match="plain data"):
         read_pred_info(path)
+    for odd in ({"pred": [866, 480, 842, 98]}, {"ord": [-1, 0, 1, 2]}):
+        path.write_bytes(pickle.dumps({"x.jpeg": entry | {"ori": list("abcd")} | odd}))
+        with pytest.raises(InputError, match="each image once, with a pred of 0 or 1"):
+            read_pred_info(path)
 
 
 def test_the_published_predictor_trains_on_the_benchmarks_pickle(pets, cli, encoder):
@@ -132,3 +147,6 @@ def test_the_published_predictor_trains_on_the_benchmarks_pickle(pets, cli, enco
     assert "none is among the images" in cli(*train).err
     summary = cli(*train, "--images", "images", "--json").json
     assert (summary["training_collages"], summary["validation_collages"]) == (8, 4)
+    perfect = {name: entry | {"pred": [1] * 4} for name, entry in entries.items()}
+    (pets.root / "p.pkl").write_bytes(pickle.dumps(perfect))
+    assert "teaches nothing" in cli(*train, "--images", "images").err

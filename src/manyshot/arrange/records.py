@@ -34,8 +34,8 @@ class Records:
 
 
 def write_records(path: Path, records: Records, model: str) -> None:
-    names = {cell.image: "" for collage in records.collages for cell in collage}
-    names = {image: path_from(path.parent, image) for image in names}
+    images = {cell.image for collage in records.collages for cell in collage}
+    names = {image: path_from(path.parent, image) for image in images}
     collages = [
         {
             "images": [names[cell.image] for cell in collage],
@@ -67,15 +67,14 @@ def read_records(path: Path) -> Records:
 def read_pred_info(path: Path) -> Records:
     """`ord[c]` indexes `ori` for cell c, and `pred[c]` is 1 where it was right."""
     with _expecting(path, "a pred_info.pkl of plain data"), path.open("rb") as file:
-        return Records(
-            [
-                [
-                    Cell(Path(entry["ori"][member]), right=bool(right))
-                    for member, right in zip(entry["ord"], entry["pred"], strict=True)
-                ]
-                for entry in _PlainUnpickler(file).load().values()
-            ]
-        )
+        collages = []
+        for name, entry in _PlainUnpickler(file).load().items():
+            images, order, rights = entry["ori"], entry["ord"], entry["pred"]
+            if sorted(order) != list(range(len(images))) or not set(rights) <= {0, 1}:
+                raise InputError(f"In {path}, {name} needs each image once, with a pred of 0 or 1.")
+            outcomes = zip(order, rights, strict=True)
+            collages.append([Cell(Path(images[i]), right=bool(right)) for i, right in outcomes])
+        return Records(collages)
 
 
 def read_collage_info(path: Path) -> dict[str, Collage]:
@@ -86,6 +85,8 @@ def read_collage_info(path: Path) -> dict[str, Collage]:
             cells = {
                 int(c["index"]): Cell(Path(c["image"]), c.get("label")) for c in entry.values()
             }
+            if not cells or not all(isinstance(c.label, str | None) for c in cells.values()):
+                raise InputError(f"In {path}, {name} needs cells, and their labels must be text.")
             collages[name] = [cells[index] for index in range(len(entry))]
         return collages
 

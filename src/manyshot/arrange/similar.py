@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.random import Generator
 
-from manyshot.arrange.layout import Features, Indices, whole_collages, with_collages
+from manyshot.arrange.layout import Features, Indices, adjacency, whole_collages, with_collages
 
 _COLLAGES_IN_A_BLOCK = 200
 
@@ -31,9 +31,9 @@ def hard_to_strong_cells(
 
 
 def strongest_first(side: int) -> list[int]:
-    """As the paper found for GPT-4V: worse in reading order, and worst at the bottom left."""
-    bottom_left = side * (side - 1)
-    return sorted(range(side**2), key=lambda cell: cell == bottom_left)
+    """As the paper found for GPT-4V: reading order, but the centre and bottom left are worst."""
+    bottom_left, is_inner = side * (side - 1), adjacency(side).sum(axis=1) == 4
+    return sorted(range(side**2), key=lambda cell: (cell == bottom_left, bool(is_inner[cell])))
 
 
 def _centred(features: Features) -> Features:

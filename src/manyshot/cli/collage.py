@@ -71,7 +71,9 @@ def collect(
     with progress_bars() as progress:
         s = collect(truth, examples, output, sampling, options, progress)
     lines = list(display.bench_lines(s | {"points": []}))
-    if s["collages"]:
+    if s["dry_run"]:
+        lines = [f"Dry run: {counted(s['collages'], 'collage')}.", *lines]
+    elif s["collages"]:
         read = f"Recorded {counted(s['collages'], 'collage')}, {percent(s['accuracy'])} right."
         lines = [read, *lines, f"Wrote {s['output']}"]
     display.show(s, lines or ["Nothing was read."], as_json)

@@ -47,7 +47,7 @@ def build_job(
         collages = _arranged(images, options, progress)
     if not collages:
         raise InputError("There are no images to draw.")
-    if odd := [name for name in collages if Path(name).name != name or name in ("..", INFO)]:
+    if odd := [name for name in collages if Path(name).name != name or name in ("", "..", INFO)]:
         raise InputError(f"{odd[0]!r} cannot be the name of a collage's file.")
     side = side_of(options.collage) if options.collage else side_for([*collages.values()])
     if side < side_for([*collages.values()]):
@@ -126,6 +126,9 @@ def _read_all(files: Sequence[Path], images: Sequence[Path]) -> tuple[list[Colla
     sizes = {len(cells) for cells in collages}
     if len(sizes) != 1 or not sizes <= {4, 9, 16, 25}:
         raise InputError("The records must all be of one grid, from 2x2 to 5x5.")
+    if len(outcomes := {cell.right for cells in collages for cell in cells}) == 1:
+        read = "right" if True in outcomes else "wrong"
+        raise InputError(f"Every cell in the records was read {read}, which teaches nothing.")
     return collages, None if None in costs else sum(filter(None, costs))
 
 

@@ -70,11 +70,8 @@ class CollageStyle:
         for number, cells in collages:
             start = (number - 1) * self.cells
             filled = min(self.cells, len(questions) - start)
-            numbers = {cell for cell, _ in cells}
-            if filled in numbers and 0 not in numbers:
-                continue  # Counted from 1.
-            for cell, label in cells:
-                if cell < filled:
+            for cell, label in _from_zero(cells, filled):
+                if cell < filled and label is not None:
                     words = list(map(str, label)) if isinstance(label, list) else str(label)
                     by_position[start + cell].append(self._compact.judge([Said(cell, words)], None))
         answers = {position: agreed(said) for position, said in by_position.items()}
@@ -91,6 +88,15 @@ def only_pictures(subjects: Sequence[Subject]) -> list[Picture]:
     return [subject for subject in subjects if isinstance(subject, Picture)]
 
 
+def _from_zero(cells: Cells, filled: int) -> Cells:
+    """Without a cell 0, only a whole count from 1 says which cell an answer is for."""
+    numbers = {cell for cell, _ in cells}
+    if 0 in numbers:
+        return cells
+    is_whole = numbers == set(range(1, filled + 1))
+    return [(cell - 1, label) for cell, label in cells] if is_whole else []
+
+
 def _collages_in(text: str) -> Iterator[tuple[int, Cells]]:
     return ((int(match[1]), _cells_at(text, match.end())) for match in _COLLAGE.finditer(text))
 
@@ -101,5 +107,5 @@ def _cells_at(text: str, start: int) -> Cells:
         if start >= 0:
             pairs, _ = json.JSONDecoder(object_pairs_hook=list).raw_decode(text, start)
             found = ((_CELL.fullmatch(key), label) for key, label in pairs)
-            return [(int(match[1]), label) for match, label in found if match and label is not None]
+            return [(int(match[1]), label) for match, label in found if match]
     return []

@@ -22,7 +22,7 @@ from manyshot.jobs.evaluate import warn_of_leaks
 from manyshot.labelers.base import Progress
 from manyshot.options import Options, side_of
 from manyshot.store import Store
-from manyshot.studies.bench import DONE, Bench, Point, Trial
+from manyshot.studies.bench import DONE, UNFIT, Bench, Point, Trial
 from manyshot.studies.collage.readings import first_readings, laid_out, placeable_tests
 from manyshot.studies.study import bench_summary
 from manyshot.task import HUMAN, Example, Task, fingerprint
@@ -71,8 +71,13 @@ def collect(
         trials = _trials(task, tests, pool, truth is None, features, sampling, options)
         points = bench.run(task, list(trials))
     summary = {"items": len(tests)} | bench_summary(bench)
+    if options.dry_run:
+        cells = sum(len(point.trial.tests) for point in points if point.state != UNFIT)
+        if not cells:
+            raise InputError(points[0].reason)
+        return summary | {"collages": cells // side_of(options.collage) ** 2}
     if not (records := _records([point for point in points if point.state == DONE])).collages:
-        if not (options.dry_run or summary["stopped"]):
+        if not summary["stopped"]:
             raise InputError(f"No collage was read: {points[0].reason or 'no reply was usable.'}")
         return summary | {"collages": 0}
     write_records(output, records, options.model)

@@ -57,7 +57,8 @@ def study_collage(study: Study, scope: Scope) -> Findings:
     if not bench.dry_run:  # A dry run prices random orders, which cost the same.
         encoders = encoders_for(model.encoder, bench.store)
         features, _ = features_of(encoders, [test.item for test in tests], bench.progress)
-    trials, searches = list[Trial](), Searches(tests, features, scope.search_collages)
+    trials, searched = list[Trial](), list[Trial]()
+    searches = Searches(tests, features, scope.search_collages)
     for seed in study.request.seeds:
         options = replace(model, seed=seed)
         examples = take_shots(study.task, study.pool, model.shots, seed)
@@ -67,8 +68,9 @@ def study_collage(study: Study, scope: Scope) -> Findings:
             own = {name: p for (its_grid, name), p in predictors.items() if its_grid == grid}
             trials += design.with_collages(grid, own, scope.shuffles)
             for name, predictor in own.items() if seed == study.request.seeds[0] else ():
-                trials += searches.trials(design.options_for(grid), examples, name, predictor)
-    done = study.run(trials)
+                searched += searches.trials(design.options_for(grid), examples, name, predictor)
+    # The searches are cheapest, and would otherwise take a budget from the main comparison.
+    done = study.run(trials) + study.run(searched)
     training = {key: predictor.training_usd for key, predictor in predictors.items()}
     return findings(done, searches, training, scope.shuffles) if done else Findings(TITLE, "", [])
 
