@@ -9,6 +9,12 @@ import pytest
 from tests.loopback import PixelReader, examples, queries
 from tests.support import asked, read_rows, times_asked
 
+# Under a shell's background job, a process inherits that Ctrl-C is ignored.
+AS_IN_A_TERMINAL = (
+    "import signal, manyshot.cli; "
+    "signal.signal(signal.SIGINT, signal.default_int_handler); manyshot.cli.main()"
+)
+
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT, signal.SIGTERM])
 def test_after_a_kill_the_same_command_pays_only_for_what_was_in_flight(pets, cli, how):
@@ -30,7 +36,7 @@ def test_after_a_kill_the_same_command_pays_only_for_what_was_in_flight(pets, cl
             "--concurrency=1",
             *pets.flags,
         ]
-        with subprocess.Popen([sys.executable, "-m", "manyshot", *command]) as process:
+        with subprocess.Popen([sys.executable, "-c", AS_IN_A_TERMINAL, *command]) as process:
             assert stalled.wait(60)
             process.send_signal(how)
             code = process.wait(20)

@@ -59,6 +59,9 @@ def _one_model(options: Options, store: Store, job: str, scores: int) -> Labeler
     if not is_local(options.model):
         from manyshot.labelers.prompted import PromptedLabeler, WithContext
 
+        in_grids = options.collage or options.pack_examples
+        if (options.gutter or options.cell_numbers) and not in_grids:
+            logger.warning("--gutter and --cell-numbers do nothing without --collage.")
         labeler = PromptedLabeler(options, store, job)
         return WithContext(labeler) if options.context else labeler
     from manyshot.labelers.local import CollageReader, LocalLabeler

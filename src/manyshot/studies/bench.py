@@ -80,7 +80,7 @@ class Bench:
         self._subjects: Subjects = {}
         self._local: dict[str, Labeler] = {}
         self._estimated: set[str] = set()
-        self._broken: dict[str, str] = {}
+        self._broken: set[str] = set()
         self._halted = False
 
     def run(self, task: Task, trials: Sequence[Trial]) -> list[Point]:
@@ -93,9 +93,11 @@ class Bench:
             if point.trial.options.batch_api and not self._halted:
                 self._submit(point)
         for point in waiting:
-            if reason := self._broken.get(point.trial.options.model):
-                point.reason = reason
-            elif not self._halted:
+            if self._halted:
+                break
+            if point.trial.options.model in self._broken:
+                point.reason = "its model failed at an earlier point"
+            else:
                 self._measure(point)
         return points
 
@@ -116,9 +118,6 @@ class Bench:
     def resume(self) -> None:
         """Go on after a budget was reached, for trials that have a higher one."""
         if isinstance(self.stopped_by, BudgetReached):
-            self._broken = {
-                m: why for m, why in self._broken.items() if why != str(self.stopped_by)
-            }
             self.stopped_by, self._halted = None, False
 
     def _estimate(self, point: Point) -> Point:
@@ -152,8 +151,9 @@ class Bench:
             point.state = UNFIT
             return
         self.stopped_by = stopper
-        self._broken[model] = point.reason
         self._halted = isinstance(stopper, KeyboardInterrupt | BudgetReached | StoreError)
+        if not self._halted:
+            self._broken.add(model)
 
     def _reader(self, trial: Trial) -> Labeler:
         options = trial.options
