@@ -2,15 +2,16 @@
 
 import io
 import re
-from pathlib import Path
 
-from PIL import ExifTags, Image
+from PIL import Image
+from PIL.JpegImagePlugin import JpegImageFile
 
-from manyshot.data.images import as_seen, opened
+from manyshot.data.colour import transform_for
+from manyshot.data.images import as_seen, opened, turn_to_upright
 from manyshot.prompt import Picture
 from manyshot.task import Item
 
-ENCODING_VERSION = 1
+ENCODING_VERSION = 2
 """Part of every recipe: raise it when an image would reach a model as other pixels."""
 
 _JPEG_QUALITY = 90
@@ -18,23 +19,22 @@ _CHEAP_BYTES = 64_000
 _CHEAP_BYTES_PER_PIXEL = 0.5
 _MARKER = re.compile(rb"\xff[^\x00\xff\xd0-\xd7]")
 _END_OF_IMAGE = 0xD9
-# Comments and application segments, but for the two that say how to read the colours.
-_METADATA = {0xFE, *range(0xE1, 0xF0)} - {0xEE}
+_METADATA = {0xFE, *range(0xE0, 0xF0)}  # Comments and application segments.
+_PLAIN_JFIF = b"\xff\xe0\x00\x10JFIF\x00\x01\x01\x00\x00\x01\x00\x01\x00\x00"
+_PLAIN_ADOBE = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00"
 
 
 def to_picture(item: Item, longest_edge: int, most_bytes: int | None = None) -> Picture:
     """Raises `UnreadableImage`."""
     with opened(item) as image:
-        was_jpeg = image.format in ("JPEG", "MPO")
-        if isinstance(item.content, Path):
-            if was_jpeg and _needs_no_change(image, longest_edge):
-                image.load()
-                data = _without_metadata(item.content.read_bytes())
-                cheap = max(_CHEAP_BYTES, image.width * image.height * _CHEAP_BYTES_PER_PIXEL)
-                if len(data) <= min(cheap, most_bytes or cheap):
-                    return Picture(data, "image/jpeg", *image.size)
-            image.draft(None, (2 * longest_edge, 2 * longest_edge))
-        seen = as_seen(image)
+        is_borrowed = image is item.content
+        was_jpeg = isinstance(image, JpegImageFile)
+        if isinstance(image, JpegImageFile) and not is_borrowed:
+            cheap = max(_CHEAP_BYTES, image.width * image.height * _CHEAP_BYTES_PER_PIXEL)
+            data = _unchanged(image, longest_edge)
+            if data and len(data) <= min(cheap, most_bytes or cheap):
+                return Picture(data, "image/jpeg", *image.size)
+        seen = as_seen(image, 2 * longest_edge, is_borrowed)
     while True:
         seen.thumbnail((longest_edge, longest_edge), Image.Resampling.LANCZOS)
         picture = encode(seen, try_lossless=not was_jpeg)
@@ -56,9 +56,20 @@ def _saved(image: Image.Image, format: str, **settings: int) -> bytes:
     return buffer.getvalue()
 
 
-def _needs_no_change(image: Image.Image, longest_edge: int) -> bool:
-    upright = image.getexif().get(ExifTags.Base.Orientation, 1) == 1
-    return upright and image.mode in ("RGB", "L") and max(image.size) <= longest_edge
+def _unchanged(image: JpegImageFile, longest_edge: int) -> bytes | None:
+    """The file without its metadata, if it looks the same so and is small enough."""
+    if (
+        image.fp is None
+        or max(image.size) > longest_edge
+        or image.mode not in ("RGB", "L")
+        or turn_to_upright(image) is not None
+        or transform_for(image.info.get("icc_profile"), image.mode) is not None
+    ):
+        return None
+    image.fp.seek(0)
+    jpeg = image.fp.read()
+    image.load()  # Raises if the file is damaged.
+    return _without_metadata(jpeg)
 
 
 def _without_metadata(jpeg: bytes) -> bytes:
@@ -70,8 +81,17 @@ def _without_metadata(jpeg: bytes) -> bytes:
         if kind == _END_OF_IMAGE:
             break
         position = marker.end() + int.from_bytes(jpeg[marker.end() : marker.end() + 2])
-        if kind not in _METADATA:
-            kept.append(jpeg[marker.start() : position])
+        segment = jpeg[marker.start() : position]
+        kept.append(_colour_marker(segment) if kind in _METADATA else segment)
     else:
         kept.append(jpeg[position:])
     return b"".join(kept) + b"\xff\xd9"
+
+
+def _colour_marker(segment: bytes) -> bytes:
+    """Two segments say how to read the colours. Only that is kept, as JFIF can hold a thumbnail."""
+    if segment[1] == 0xE0 and segment[4:9] == b"JFIF\x00":
+        return _PLAIN_JFIF
+    if segment[1] == 0xEE and segment[4:9] == b"Adobe" and len(segment) > len(_PLAIN_ADOBE):
+        return _PLAIN_ADOBE + segment[len(_PLAIN_ADOBE) :][:1]
+    return b""
