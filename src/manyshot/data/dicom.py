@@ -7,8 +7,11 @@ import numpy as np
 import pydicom
 from numpy.typing import NDArray
 from PIL import Image
-from pydicom import Dataset, pixels
+from pydicom import Dataset
 from pydicom.multival import MultiValue
+from pydicom.pixels.decoders.base import get_decoder
+from pydicom.pixels.processing import apply_color_lut, apply_modality_lut, apply_voi
+from pydicom.pixels.utils import pixel_array
 
 from manyshot.data.depth import Samples, Undecoded, extremes, in_strips, rescaled
 from manyshot.errors import UnreadableImage
@@ -19,7 +22,7 @@ def open_dicom(file: BinaryIO) -> Undecoded:
     if not header.get("Rows") or not header.get("Columns"):
         raise UnreadableImage("a DICOM file with no image in it")
     syntax = header.file_meta.TransferSyntaxUID
-    if not pixels.get_decoder(syntax).is_available:
+    if not get_decoder(syntax).is_available:
         raise UnreadableImage(f"DICOM in {syntax.name} needs a decoder: pip install python-gdcm")
     return Undecoded((header.Columns, header.Rows), partial(_render, file, header))
 
@@ -29,9 +32,9 @@ def _render(file: BinaryIO, header: Dataset) -> Image.Image:
     file.seek(0)
     # From a file, pydicom reads just the one frame, but it cannot seek in a deflated one.
     source = pydicom.dcmread(file) if header.file_meta.TransferSyntaxUID.is_deflated else file
-    samples = pixels.pixel_array(source, index=frame)
+    samples = pixel_array(source, index=frame)
     if header.PhotometricInterpretation == "PALETTE COLOR":
-        colours = pixels.apply_color_lut(samples, header)
+        colours = apply_color_lut(samples, header)
         return Image.fromarray(rescaled(colours, 0, 255 if colours.max() < 256 else 65535))
     if samples.ndim == 3:
         return Image.fromarray(rescaled(samples, 0, 2**header.BitsStored - 1))
@@ -43,7 +46,7 @@ def _windowed(samples: Samples, header: Dataset, frame: int) -> NDArray[np.uint8
     """By the file's first window, else its first lookup table, else the range of its values."""
     modality = _settings(header, frame, "PixelValueTransformationSequence")
     view = _settings(header, frame, "FrameVOILUTSequence")
-    values = pixels.apply_modality_lut(samples, modality)
+    values = apply_modality_lut(samples, modality)
     centre, width = _first(view.get("WindowCenter")), _first(view.get("WindowWidth"))
     if centre is not None and width is not None and width > 0:
         function = view.get("VOILUTFunction")
@@ -53,7 +56,7 @@ def _windowed(samples: Samples, header: Dataset, frame: int) -> NDArray[np.uint8
         return rescaled(values, low, low + width - (function != "LINEAR_EXACT"))
     if tables := view.get("VOILUTSequence"):
         bits = tables[0].LUTDescriptor[2]
-        return rescaled(pixels.apply_voi(values.astype(np.int32), view), 0, 2**bits - 1)
+        return rescaled(apply_voi(values.astype(np.int32), view), 0, 2**bits - 1)
     return rescaled(values, *extremes(values))
 
 

@@ -18,7 +18,7 @@ from manyshot.data.depth import (
 )
 from manyshot.data.limits import MOST_PIXELS, TOO_LARGE, decoding_budget, raised_pillow_limit
 from manyshot.data.signatures import format_of, looks_like_an_image
-from manyshot.errors import InputError, UnreadableImage, needs_extra
+from manyshot.errors import InputError, ManyshotError, UnreadableImage, needs_extra
 from manyshot.task import Item, Question
 
 __all__ = ["as_seen", "decode", "looks_like_an_image", "opened", "turn_to_upright"]
@@ -65,8 +65,7 @@ def opened(item: Item, data: bytes | None = None) -> Iterator[Image.Image | Unde
     except MemoryError as error:
         raise UnreadableImage("too large for the memory that is free") from error
     except Exception as error:  # Decoders raise nearly every built-in type.
-        cause = getattr(error, "strerror", None) or str(error)
-        raise UnreadableImage(" ".join(cause.split()).rstrip(".")) from error
+        raise UnreadableImage(_reason(error)) from error
 
 
 def as_seen(
@@ -101,6 +100,12 @@ def turn_to_upright(image: Image.Image) -> Image.Transpose | None:
         return None
 
 
+def _reason(error: Exception) -> str:
+    said = getattr(error, "strerror", None) or " ".join(str(error).split()).rstrip(".")
+    is_plain = isinstance(error, OSError | ManyshotError)
+    return said if is_plain else f"damaged, or of a kind that cannot be decoded: {said}"
+
+
 def _read_header(file: BinaryIO) -> Image.Image | Undecoded:
     format = format_of(file)
     if format == "DICOM":
@@ -110,7 +115,7 @@ def _read_header(file: BinaryIO) -> Image.Image | Undecoded:
     if format == "HEIC":
         with needs_extra("formats", "HEIC"):
             from pillow_heif import HeifImageFile
-        return HeifImageFile(file)
+        return HeifImageFile(file)  # type: ignore[no-untyped-call]
     try:
         image = Image.open(file)
     except UnidentifiedImageError:
