@@ -1,3 +1,6 @@
+import csv
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -5,13 +8,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from manyshot import InputError
-from manyshot.data.cells import write_table
+from manyshot.data.cells import WRITTEN_SUFFIXES, write_table
 from manyshot.data.classes import read_classes
 from manyshot.data.problem import define_task, examples_for
 from manyshot.data.sources import read_items, read_labelled
 from manyshot.data.tables import read_table
 from manyshot.options import Options
-from tests.support import SHARED, needs_shared, read_rows, speckled
+from tests.support import SHARED, needs_shared, speckled
 
 
 @pytest.fixture
@@ -45,6 +48,10 @@ def load(tmp_path):
         "image,label\n.\\a.png,cat\nimage,label\nb.png,dog\n",
         "image,label\na.png,cat\nb.png,dog\nc.png,\n",
         ",cat,dog\na.png,1.0,0.0\nb.png,0.0,1.00E+00\n",
+        "```csv\nimage,label\na.png,cat\0\nb.png,dog\n```\n",
+        "| image | label |\n|---|:--|\n| a.png | cat |\n| b.png | dog |\n",
+        ",cat,dog\n,-,-\na.png,1,0\nb.png,0,1\nTotal,1,1\n",
+        'Labels; draft\rimage,label,note\ra.png,cat,"two\rlines"\rb.png,dog,\r',
         "id;cat;dog;note\na.png;TRUE;;blurry\nb.png;0,0;1,0;\n",
     ],
 )
@@ -156,13 +163,63 @@ def test_the_manyicl_layout_works_as_it_is():
     assert all(example.item.content.name.startswith(example.labels[0]) for example in found)
 
 
+AWKWARD = [
+    "NA",
+    "None",
+    "null",
+    "007",
+    "1.0",
+    "1",
+    "-1",
+    "sea, lake",
+    "sea",
+    "a|b",
+    "=1+1",
+    "label",
+]
+
+
+@pytest.mark.parametrize("suffix", WRITTEN_SUFFIXES)
 @settings(derandomize=True, max_examples=60, deadline=None)
-@given(st.sampled_from(["NA", "None", "007", "1.0", "-1"]) | st.text("=+-@',;|\"a1", min_size=1))
-def test_any_name_survives_a_round_trip_and_is_never_a_formula(tmp_path_factory, name):
-    path = tmp_path_factory.mktemp("table") / "labels.csv"
-    write_table(path, ["image", "label"], [["a.png", name]])
-    assert read_table(path).rows == [{"image": "a.png", "label": name}]
-    assert not read_rows(path)[0]["label"].startswith(("=", "@"))
+@given(st.text("=+-@',;|\"a1`", min_size=1))
+def test_any_name_survives_a_round_trip(tmp_path_factory, suffix, name):
+    path = tmp_path_factory.mktemp("table") / f"labels{suffix}"
+    rows = [{"image": f"{label}.png", "label": label} for label in (name, *AWKWARD)]
+    write_table(path, ["image", "label"], [[*row.values()] for row in rows])
+    assert read_table(path).rows == rows
+
+
+@pytest.mark.parametrize("suffix", WRITTEN_SUFFIXES)
+def test_awkward_classes_stay_apart(tmp_path, suffix):
+    write_table(
+        path := tmp_path / f"a{suffix}", ["image", "label"], [["a.png", n] for n in AWKWARD]
+    )
+    task = define_task(Options(), read_labelled(path))
+    assert (sorted(task.classes), task.multi_label) == (sorted(AWKWARD), False)
+
+
+@pytest.mark.parametrize(("suffix", "separator"), [(".csv", ","), (".csv", ";"), (".tsv", "\t")])
+def test_no_cell_is_a_formula_to_a_spreadsheet(tmp_path, suffix, separator):
+    path = tmp_path / f"labels{suffix}"
+    write_table(
+        path, ["image", "=note"], [["=1+1.png", "cat;=1+1"], ["@a.png", "+A1"], ["-A1", "-1"]]
+    )
+    rows = csv.reader(path.read_text().splitlines(), delimiter=separator)
+    assert {cell for row in rows for cell in row if cell.startswith(tuple("=+-@"))} <= {"-1"}
+
+
+def test_json_may_be_an_array_and_a_late_line_may_bring_a_column(tmp_path):
+    records = [{"image": "a.png"}, {"image": "b.png", "label": 7}]
+    (tmp_path / "a.json").write_text(json.dumps(records, indent=2))
+    (tmp_path / "a.jsonl").write_text("\n".join(["```json", *map(json.dumps, records), "```"]))
+    for name in ("a.json", "a.jsonl"):
+        assert [row["label"] for row in read_table(tmp_path / name).rows] == ["", "7"]
+
+
+def test_text_in_another_encoding_is_refused(tmp_path):
+    (tmp_path / "a.csv").write_text("image,label\na.png,crème\n", "cp1252")
+    with pytest.raises(InputError, match="save it as CSV UTF-8"):
+        read_table(tmp_path / "a.csv")
 
 
 @pytest.mark.parametrize(
@@ -171,12 +228,28 @@ def test_any_name_survives_a_round_trip_and_is_never_a_formula(tmp_path_factory,
         ("classes.txt", "cat: small, furry\n\ndog\n"),
         ("classes.txt", "cat\tsmall, furry\r\ndog\r\n"),
         ("classes.csv", 'Our classes\nName,Description\ncat,"small, furry"\ndog,\n'),
+        ("classes.txt", "cat:\xa0small,\xa0furry\ndog\n"),
         ("classes.csv", "cat;small, furry\ndog;\n"),
     ],
 )
 def test_a_class_file_gives_names_and_descriptions(tmp_path, name, text):
     (tmp_path / name).write_text(text)
     assert read_classes(str(tmp_path / name)) == {"cat": "small, furry", "dog": ""}
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("classes.txt", "sea, lake\na|b\nNA\n007\n"),
+        ("classes.txt", '"sea, lake", a|b, NA, 007'),
+        ("classes.csv", '"sea, lake"\na|b\nNA\n007\n'),
+        ("classes.csv", "name\nsea, lake\na|b\nNA\n007\n"),
+        ("classes.tsv", "sea, lake\na|b\nNA\n007\n"),
+    ],
+)
+def test_a_class_file_keeps_awkward_names_whole(tmp_path, name, text):
+    (tmp_path / name).write_text(text)
+    assert list(read_classes(tmp_path / name)) == ["sea, lake", "a|b", "NA", "007"]
 
 
 def test_a_listed_class_may_hold_a_comma_in_quotes():

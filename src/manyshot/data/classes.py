@@ -11,10 +11,13 @@ from pathlib import Path
 
 from manyshot.data.cells import Rows, read_text, split_rows
 from manyshot.data.tables import SEPARATORS, squash
+from manyshot.data.workbook import WORKBOOK_SUFFIXES, only_sheet, read_sheets
 from manyshot.errors import InputError
 from manyshot.options import Classes, StrPath
 
 _NAME_HEADINGS = ("name", "class", "classname", "classes", "label", "labels", "category")
+
+Pairs = list[tuple[str, str]]
 
 
 def fold(name: str) -> str:
@@ -69,28 +72,59 @@ def _means_a_file(given: StrPath) -> bool:
     if not isinstance(given, str):
         return True
     return os.path.isfile(given) or (  # noqa: PTH113 (a long list is too long a name for Path)
-        "," not in given and given.lower().endswith((".txt", ".csv", ".tsv"))
+        "," not in given and given.lower().endswith((".txt", ".csv", ".tsv", *WORKBOOK_SUFFIXES))
     )
 
 
-def _read_class_file(path: Path) -> list[tuple[str, str]]:
+def _read_class_file(path: Path) -> Pairs:
     """A table with a name column, or one class a line with its description after a colon."""
+    suffix = path.suffix.lower()
+    if suffix in WORKBOOK_SUFFIXES:
+        return _from_workbook(path)
     text = re.sub(r"^```.*", "", read_text(path), flags=re.MULTILINE)  # Pasted from a chat.
-    readings = [split_rows(text, separator, path) for separator in SEPARATORS]
-    if tables := [pairs for rows in readings if (pairs := _under_header(rows)) is not None]:
-        return max(tables, key=lambda pairs: sum(bool(description) for _, description in pairs))
-    if path.suffix.lower() in (".csv", ".tsv"):
-        rows = max(readings, key=lambda rows: sum(len(cells) > 1 for _, cells in rows))
-        if len(rows) == 1:
-            return [(name, "") for name in rows[0][1]]
-        return [(cells[0], ", ".join(filter(None, cells[1:]))) for _, cells in rows]
-    lines = [line.replace("\t", ": ", 1) for line in text.splitlines() if line.strip()]
+    readings = {separator: split_rows(text, separator, path) for separator in SEPARATORS}
+    headed = [pairs for rows in readings.values() if (pairs := _under_header(rows)) is not None]
+    if headed:
+        # With one column, the right separator is one that cuts no name short.
+        return max(headed, key=lambda pairs: (_described(pairs), _letters_in_names(pairs)))
+    if suffix in (".csv", ".tsv"):
+        # A separator that only some rows have is part of a name.
+        usual = [r for r in readings.values() if sum(len(c) > 1 for _, c in r) > len(r) / 2]
+        plain = readings["\t" if suffix == ".tsv" else ","]
+        return min(map(_without_header, usual or [plain]), key=_letters_in_names)
+    lines = [re.sub(r"\t|:\s", ": ", line, count=1) for line in text.splitlines() if line.strip()]
     if len(lines) == 1 and ": " not in lines[0]:
-        return [(name, "") for name in lines[0].split(",")]
+        return [(name, "") for name in next(csv.reader(lines, skipinitialspace=True))]
     return [line.partition(": ")[::2] for line in lines]
 
 
-def _under_header(rows: Rows) -> list[tuple[str, str]] | None:
+def _from_workbook(path: Path) -> Pairs:
+    sheets = read_sheets(path)
+    headed = {
+        name: pairs for name, rows in sheets.items() if (pairs := _under_header(rows)) is not None
+    }
+    described = {name: pairs for name, pairs in headed.items() if _described(pairs)}
+    plain = {name: _without_header(rows) for name, rows in sheets.items()}
+    return only_sheet(path, described or headed or plain) or []
+
+
+def _described(pairs: Pairs) -> int:
+    return sum(bool(description) for _, description in pairs)
+
+
+def _letters_in_names(pairs: Pairs) -> int:
+    return sum(len(name) for name, _ in pairs)
+
+
+def _without_header(rows: Rows) -> Pairs:
+    if len(rows) == 1:
+        return [(name, "") for name in rows[0][1]]
+    # A sheet's table may start to the right of its first column.
+    left = min((cells.index(next(filter(None, cells))) for _, cells in rows), default=0)
+    return [(cells[left], ", ".join(filter(None, cells[left + 1 :]))) for _, cells in rows]
+
+
+def _under_header(rows: Rows) -> Pairs | None:
     headed = None
     for index, (_, cells) in enumerate(rows[:10]):
         header = [squash(cell) for cell in cells]

@@ -1,39 +1,68 @@
-"""Parquet files as rows."""
+"""Parquet files as rows, a batch at a time."""
 
-import io
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from manyshot.errors import InputError
 
+_BATCH_ROWS = 16_384
 
-def read_parquet(path: Path) -> list[dict[str, Any]]:
+
+def parquet_columns(path: Path) -> list[str]:
+    import pyarrow as pa
+
+    with _opened(path) as parquet:
+        schema = parquet.schema_arrow
+    holders = (pa.types.is_struct, pa.types.is_binary, pa.types.is_large_binary)
+    if "image" in schema.names and any(holds(schema.field("image").type) for holds in holders):
+        raise InputError(f"{path} holds the images themselves; its image column must hold paths.")
+    return list(schema.names)
+
+
+def read_parquet(path: Path) -> Iterator[dict[str, Any]]:
+    with _opened(path) as parquet:
+        for batch in parquet.iter_batches(_BATCH_ROWS, use_threads=False):
+            yield from batch.to_pylist()
+
+
+def write_parquet(file: object, columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    """Write to a binary file. The first batch of rows sets each column's type."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    remaining = iter(rows)
+
+    def next_batch() -> Any:
+        batch = list(islice(remaining, _BATCH_ROWS))
+        try:
+            arrays = [pa.array([row[i] for row in batch]) for i in range(len(columns))]
+        except UnicodeEncodeError as error:
+            raise InputError(f"Parquet cannot hold {error.object!r}: it is not UTF-8.") from error
+        # Only columns of numbers have empty cells, and one with nothing else must keep its type.
+        typed = [array.cast(pa.float64()) if array.type == pa.null() else array for array in arrays]
+        return pa.table(typed, names=list(columns))
+
+    batch = next_batch()
+    with pq.ParquetWriter(file, schema := batch.schema) as writer:
+        while batch.num_rows:
+            writer.write_table(batch.cast(schema))
+            batch = next_batch()
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
     try:
         with path.open("rb") as file:
-            table = pq.read_table(file)
+            # Unbuffered, pyarrow reads a whole row group, which other writers make very large.
+            yield pq.ParquetFile(file, buffer_size=2**20, pre_buffer=False)
     except (OSError, pa.ArrowException) as error:
-        cause = getattr(error, "strerror", None) or "it is not a Parquet file"
+        is_missing = isinstance(error, FileNotFoundError)
+        cause = "there is no such file" if is_missing else "it is not a Parquet file"
+        cause = getattr(error, "strerror", None) or cause
         raise InputError(f"{path} cannot be read: {cause}.") from error
-    rows: list[dict[str, Any]] = table.to_pylist()
-    if rows and isinstance(rows[0].get("image"), bytes | dict):
-        raise InputError(f"{path} holds the images themselves; its image column must hold paths.")
-    return rows
-
-
-def as_parquet(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> bytes:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
-    listed = list(rows)
-    try:
-        arrays = [pa.array([row[i] for row in listed]) for i in range(len(columns))]
-    except UnicodeEncodeError as error:
-        raise InputError(f"Parquet cannot hold {error.object!r}, which is not UTF-8.") from error
-    # Only columns of numbers have empty cells, and one with nothing else must keep its type.
-    typed = [array.cast(pa.float64()) if array.type == pa.null() else array for array in arrays]
-    pq.write_table(pa.table(typed, names=list(columns)), sink := io.BytesIO())
-    return sink.getvalue()

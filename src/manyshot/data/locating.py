@@ -1,0 +1,79 @@
+"""Finding the file that a table's cell names, wherever the table was written."""
+
+import logging
+import os
+import re
+import unicodedata
+from pathlib import Path, PureWindowsPath
+
+from manyshot.errors import InputError
+
+logger = logging.getLogger(__name__)
+
+_WINDOWS_ROOT = re.compile(r"[A-Za-z]:[\\/]|\\\\")
+
+
+class Locator:
+    def __init__(self, table: str, folder: Path) -> None:
+        self._table = table
+        self._folder = folder
+        self._stands_for: dict[Path, PureWindowsPath] = {}
+        self._has_warned = False
+
+    def locate(self, cell: str) -> Path:
+        """The file may not exist. The disk is asked only where a cell can be read several ways."""
+        if _WINDOWS_ROOT.match(cell) and os.name != "nt":
+            return self._by_tail(cell)
+        slashed = cell.replace("\\", "/")
+        # macOS stores an accent apart from its letter, and keyboards type the two as one.
+        spellings = [cell, slashed]
+        if not cell.isascii():
+            spellings += [unicodedata.normalize(form, slashed) for form in ("NFC", "NFD")]
+        if "/" not in slashed:
+            spellings += [f"images/{name}" for name in spellings]
+        candidates = [self._folder / name for name in dict.fromkeys(spellings)]
+        if len(candidates) == 1:
+            return candidates[0]
+        return next(filter(_exists, candidates), candidates[0])
+
+    def _by_tail(self, cell: str) -> Path:
+        """A path on another machine, of which the last parts may be a path from here."""
+        parts = PureWindowsPath(cell).parts
+        starts = [(self._folder, start) for start in range(1, len(parts))]
+        starts.append((self._folder / "images", len(parts) - 1))
+        found: dict[Path, tuple[Path, PureWindowsPath]] = {}
+        for here, start in starts:
+            if _exists(path := here.joinpath(*parts[start:])):
+                found.setdefault(path, (here, PureWindowsPath(*parts[:start])))
+        if not found:
+            self._warn_once(cell)
+            return self._folder / cell
+        (path, (here, there)), *others = found.items()
+        if others:
+            raise self._ambiguous(f"{cell} could be {path} or {others[0][0]}")
+        # Else cat\1.jpg and dog\1.jpg would both be taken for 1.jpg.
+        if (earlier := self._stands_for.setdefault(here, there)) != there:
+            raise self._ambiguous(f"{here} could stand for {earlier} or {there}")
+        return path
+
+    def _ambiguous(self, doubt: str) -> InputError:
+        return InputError(
+            f"{self._table} has paths from another machine, and {doubt}; "
+            "write them from the table's folder."
+        )
+
+    def _warn_once(self, cell: str) -> None:
+        if not self._has_warned:
+            logger.warning(
+                "%s has paths from another machine that match no file in its folder, such as %s; "
+                "put the table beside the images.",
+                *(self._table, cell),
+            )
+        self._has_warned = True
+
+
+def _exists(path: Path) -> bool:
+    try:
+        return path.exists()
+    except OSError:  # Such as too long a name.
+        return False
