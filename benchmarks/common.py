@@ -3,9 +3,15 @@
 import argparse
 import csv
 import json
+import os
 import subprocess
 import sys
+import time
+from itertools import cycle
 from pathlib import Path
+from typing import NamedTuple
+
+from PIL import Image
 
 DATA_HELP = "a folder of image sets, each with examples/<class>/, test/ and truth.csv"
 
@@ -16,13 +22,38 @@ def parser(description):
     return arguments
 
 
+class Measured(NamedTuple):
+    summary: dict
+    seconds: float
+    megabytes: float
+
+
 def manyshot(*arguments):
     """Run the command as a user would, and return its summary."""
+    return measured(*arguments).summary
+
+
+def measured(*arguments):
+    """The same, with the whole process's wall time and, on Linux, its peak memory."""
     command = [sys.executable, "-m", "manyshot", *map(str, arguments), "--json"]
-    finished = subprocess.run(command, stdout=subprocess.PIPE, check=False)
-    if not finished.stdout:
-        raise SystemExit(finished.returncode)
-    return json.loads(finished.stdout)
+    started = time.monotonic()
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        printed = process.stdout.read()
+        _, status, usage = os.wait4(process.pid, 0)
+    if not printed:
+        raise SystemExit(os.waitstatus_to_exitcode(status))
+    return Measured(json.loads(printed), time.monotonic() - started, usage.ru_maxrss / 1024)
+
+
+def distinct_images(originals, folder, count):
+    """One flat folder of JPEGs that all differ: real images, each with its number in a corner."""
+    folder.mkdir()
+    images = [Image.open(path).convert("RGB") for path in sorted(originals.iterdir())]
+    for number, image in zip(range(count), cycle(images)):
+        bits = bytes(255 * (number >> place & 1) for place in range(24))
+        image.paste(Image.frombytes("L", (24, 1), bits).resize((48, 2), Image.Resampling.NEAREST))
+        image.save(folder / f"image{number}.jpg")
+    return folder
 
 
 def truth_of(folder):

@@ -19,7 +19,7 @@ def test_keys_never_change_between_releases():
 
 
 @pytest.mark.parametrize(
-    ("style", "recipe"), [("compact", "25be7dc83430"), ("paper", "c8a9a8d40b13")]
+    ("style", "recipe"), [("compact", "1db28bd60073"), ("paper", "2a3a4e966578")]
 )
 def test_a_recipe_changes_only_on_purpose_since_it_finds_paid_answers(tmp_path, style, recipe):
     examples = [Example(Item(Image.new("RGB", (8, 8), name)), (name,)) for name in ("red", "blue")]

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
-from pathlib import Path
 from typing import Any
 
 from manyshot.data.sources import Source, is_frame
@@ -11,6 +10,7 @@ from manyshot.jobs.label import label_job
 from manyshot.jobs.result import Result
 from manyshot.labelers.base import Progress, no_progress
 from manyshot.options import Options, StrPath
+from manyshot.places import Place, as_place
 from manyshot.progress import progress_bars
 
 
@@ -26,7 +26,8 @@ def label(
 
     `images` is a folder, file, table, PIL image or DataFrame, or a list of these. `examples` is a
     folder of class folders, a table or DataFrame, `(image, label)` pairs, a mapping from class to
-    images, or a list of these. With `output`, the table is also written there.
+    images, or a list of these. With `output`, the table is also written there. A path may be an
+    fsspec URL, such as `s3://bucket/photos`.
 
     A job that stops part of the way returns its result with rows `pending`, and the cause in
     `summary["stopped"]`. One that cannot start raises a `ManyshotError`.
@@ -70,5 +71,5 @@ def _reusable(source: Source) -> Source:
     return list(source) if isinstance(source, Iterator) else source
 
 
-def _path(output: StrPath | None) -> Path | None:
-    return None if output is None else Path(output).expanduser()
+def _path(output: StrPath | None) -> Place | None:
+    return None if output is None else as_place(output)

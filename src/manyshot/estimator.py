@@ -107,7 +107,7 @@ class ManyshotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             if answer.status is not Status.OK:
                 kind = UnreadableImage if answer.status is Status.UNREADABLE else ModelError
                 raise kind(f"{item.name} is {answer.status}: {answer.reason}.")
-        return run.predictions
+        return list(run.predictions)
 
 
 def _items(images: Images) -> list[Item]:

@@ -3,6 +3,7 @@
 import difflib
 import math
 import os
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields, replace
 from numbers import Integral, Real
@@ -12,6 +13,9 @@ from manyshot.errors import InputError
 
 StrPath = str | os.PathLike[str]
 Classes = StrPath | Iterable[str] | Mapping[str, str]
+
+OWN_CLUSTER = "local"
+"""As `ray`, a cluster that manyshot starts on this machine."""
 
 _LEAST = {
     "shots": 0,
@@ -74,6 +78,7 @@ class Options:
     retry_failed: bool = False
     overwrite: bool = False
     store: StrPath | None = None
+    ray: str | None = None
 
     @classmethod
     def named(cls, given: Mapping[str, Any]) -> Self:
@@ -91,6 +96,7 @@ class Options:
     def __post_init__(self) -> None:
         self._check_numbers()
         self._check_collage()
+        self._check_ray()
         for field in fields(self):
             is_switch = field.type in (bool, bool | None)
             if is_switch and getattr(self, field.name) not in (True, False, None):
@@ -117,6 +123,12 @@ class Options:
         if not 0 < self.escalate_share <= 1:
             raise InputError("--escalate-share must be above 0 and at most 1, such as 0.2.")
 
+    def _check_ray(self) -> None:
+        if isinstance(self.ray, bool):
+            object.__setattr__(self, "ray", OWN_CLUSTER if self.ray else None)
+        if self.ray is not None and not is_ray_address(self.ray):
+            raise InputError(f"--ray takes auto or a head node's HOST:PORT, and not {self.ray!r}.")
+
     def _check_collage(self) -> None:
         if self.pack_examples is not None:
             side_of(self.pack_examples)
@@ -138,6 +150,10 @@ class Options:
                 f"--batch-size counts images, so with --collage {self.collage} it must be a "
                 f"multiple of {cells}."
             )
+
+
+def is_ray_address(text: str) -> bool:
+    return re.fullmatch(rf"{OWN_CLUSTER}|auto|[^/\\]+:[0-9]+", text) is not None
 
 
 def side_of(grid: str) -> int:

@@ -10,9 +10,10 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self, cast
 
 from manyshot.errors import UnreadableImage
+from manyshot.places import Place, as_os_errors, is_place, is_remote
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -57,13 +58,17 @@ class Question:
 class Item:
     """Something to label, with the other columns of the table that listed it."""
 
-    content: Path | Image | Question
+    content: Place | Image | Question
     columns: Mapping[str, str] = field(default_factory=dict)
 
     @property
+    def file(self) -> Place | None:
+        return self.content if is_place(self.content) else None
+
+    @property
     def name(self) -> str:
-        if isinstance(self.content, Path):
-            return str(self.content)
+        if self.file is not None:
+            return str(self.file)
         if isinstance(self.content, Question):
             return self.content.text
         return f"<image {self.key[:12]}>"
@@ -79,14 +84,41 @@ class Item:
         content = self.content
         if isinstance(content, Question):
             return content.key
+        if self.download() is not None:
+            return self.key
         try:
             if isinstance(content, Path):
                 with content.open("rb") as file:
                     return hashlib.file_digest(file, "sha256").hexdigest()
-            pixels = hashlib.sha256(content.tobytes()).hexdigest()
+            image = cast("Image", content)
+            pixels = hashlib.sha256(image.tobytes()).hexdigest()
         except (OSError, ValueError) as error:
             raise UnreadableImage(getattr(error, "strerror", None) or str(error)) from error
-        return fingerprint(content.mode, content.size, content.getpalette(), pixels)
+        return fingerprint(image.mode, image.size, image.getpalette(), pixels)
+
+    def keyed(self, key: str) -> Self:
+        """Spare the file another reading, for a key that is already known."""
+        vars(self)["key"] = key
+        return self
+
+    def download(self) -> bytes | None:
+        """A remote file's bytes, which also settle its key. Raises `UnreadableImage`."""
+        if not is_remote(self.content):
+            return None
+        try:
+            with as_os_errors(self.content):
+                data = self.content.read_bytes()
+        except OSError as error:
+            raise UnreadableImage(error.strerror) from error
+        vars(self).setdefault("key", hashlib.sha256(data).hexdigest())
+        return data
+
+
+def key_or_fault(item: Item) -> str | UnreadableImage:
+    try:
+        return item.key
+    except UnreadableImage as error:
+        return error
 
 
 @dataclass(frozen=True)

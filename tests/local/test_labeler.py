@@ -136,7 +136,7 @@ def test_identical_content_is_encoded_once(vit, monkeypatch):
 
 def test_a_feature_ignores_its_batch_mates(vit):
     network = vit.encoders[0].network
-    (together,) = encode_images(vit.encoders, ITEMS)
+    together = list(encode_images(vit.encoders, ITEMS))
     (alone,) = network.encode_images([network.prepare(ITEMS[0].content)])
     assert alone @ together[0] > 0.999
 

@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -113,7 +112,7 @@ def features_of(
 ) -> tuple[Features, Indices]:
     """A row for each readable item, and those items' positions."""
     rows = {}
-    for position, encoded in enumerate(chain.from_iterable(encode_images(encoders, items))):
+    for position, encoded in enumerate(encode_images(encoders, items)):
         if not isinstance(encoded, UnreadableImage):
             rows[position] = encoded
         progress("Encoding to arrange", position + 1, len(items))

@@ -8,7 +8,7 @@ from typing import Any, Self
 from manyshot.arrange.improved import Improved
 from manyshot.arrange.network import Network, torch
 from manyshot.arrange.published import Published
-from manyshot.data.cells import replacing
+from manyshot.data.replacing import replacing
 from manyshot.errors import InputError, needs_extra
 
 with needs_extra("local", "A collage predictor"):

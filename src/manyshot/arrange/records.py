@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
 
-from manyshot.data.cells import read_text, replacing
+from manyshot.data.cells import read_text
 from manyshot.data.output import path_from
+from manyshot.data.replacing import replacing
 from manyshot.errors import InputError
 
 FORMAT_VERSION = 1

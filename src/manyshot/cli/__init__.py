@@ -6,6 +6,7 @@ import sys
 
 from manyshot.cli.commands import app
 from manyshot.cli.display import StderrLog, printable
+from manyshot.cli.flags import with_ray_address
 from manyshot.errors import InputError, ManyshotError
 
 
@@ -16,7 +17,9 @@ def main(arguments: list[str] | None = None) -> None:
     # A scheduler's polite kill then writes the output, as Ctrl-C does.
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        app(arguments, prog_name="manyshot")
+        app(
+            with_ray_address(sys.argv[1:] if arguments is None else arguments), prog_name="manyshot"
+        )
     except ManyshotError as error:
         print(printable(f"Error: {error}"), file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)

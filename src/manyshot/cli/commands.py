@@ -1,7 +1,6 @@
 """The everyday commands. Each imports its job only when it runs, to keep `--help` quick."""
 
 from collections.abc import Callable
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -12,6 +11,7 @@ from manyshot.cli.dataset import dataset
 from manyshot.cli.flags import ALL, AsJson, Examples, with_options
 from manyshot.cli.tune import tune
 from manyshot.options import Options
+from manyshot.places import as_place
 
 if TYPE_CHECKING:
     from manyshot.jobs.result import Result
@@ -45,42 +45,46 @@ def root(
 @with_options(ALL)
 def label(
     options: Options,
-    images: Annotated[list[Path], Argument(help="Folders, files or tables of images to label.")],
+    images: Annotated[list[str], Argument(help="Folders, files or tables, as paths or URLs.")],
     examples: Examples = None,
-    output: Annotated[Path, Option("--output", "-o", help="The table to write.")] = Path(
-        "labels.csv"
-    ),
+    output: Annotated[
+        str, Option("--output", "-o", metavar="PATH", help="The table to write.")
+    ] = "labels.csv",
     as_json: AsJson = False,
 ) -> None:
     """Label images, and write a table with a row for each."""
     from manyshot.jobs.label import label_job
 
-    _run(lambda progress: label_job(images, examples, output, options, progress), as_json)
+    _run(lambda progress: label_job(images, examples, as_place(output), options, progress), as_json)
 
 
 @app.command("eval")
 @with_options(ALL)
 def evaluate(
     options: Options,
-    truth: Annotated[Path | None, Argument(help="Labelled test images: a folder or table.")] = None,
+    truth: Annotated[str | None, Argument(help="Labelled test images: a folder or table.")] = None,
     examples: Examples = None,
     output: Annotated[
-        Path | None, Option("--output", "-o", help="A folder for the report, or a table's name.")
+        str | None,
+        Option(
+            "--output", "-o", metavar="PATH", help="A folder for the report, or a table's name."
+        ),
     ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Label the images of TRUTH and score them; without it, cross-validate the examples."""
     from manyshot.jobs.evaluate import evaluate_job
 
-    _run(lambda progress: evaluate_job(truth, examples, output, options, progress), as_json)
+    place = None if output is None else as_place(output)
+    _run(lambda progress: evaluate_job(truth, examples, place, options, progress), as_json)
 
 
 @app.command()
 @with_options(["classes", "multi_label", "allow_unknown", "seed"])
 def score(
     options: Options,
-    predictions: Annotated[Path, Argument(help="A table of predictions, from any tool.")],
-    truth: Annotated[Path, Argument(help="The right labels: a folder or table.")],
+    predictions: Annotated[str, Argument(help="A table of predictions, from any tool.")],
+    truth: Annotated[str, Argument(help="The right labels: a folder or table.")],
     as_json: AsJson = False,
 ) -> None:
     """Score predictions against the truth. What is missing or unanswered counts as wrong."""

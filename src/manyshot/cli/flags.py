@@ -1,21 +1,27 @@
 """The flags that commands share, declared once. Their defaults are those of `Options`."""
 
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import wraps
+from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
 
 from manyshot.errors import InputError
-from manyshot.options import Options, flag
+from manyshot.options import OWN_CLUSTER, Options, flag, is_ray_address
 
 Command = Callable[..., None]
 
 Examples = Annotated[
-    list[Path] | None,
-    Option("--examples", "-e", help="A folder of class folders, or a table. May be repeated."),
+    list[str] | None,
+    Option(
+        "--examples",
+        "-e",
+        metavar="PATH",
+        help="A folder of class folders, or a table. May be repeated.",
+    ),
 ]
 Models = Annotated[
     list[str] | None,
@@ -55,7 +61,7 @@ _PANELS: dict[str, dict[str, tuple[type, str | None, str]]] = {
     },
     "Trust": {
         "calibrate": (bool, None, "Hold some examples out of the prompt, to calibrate confidence."),
-        "held_out": (Path, "PATH", "Other labelled images, to calibrate and check a model on."),
+        "held_out": (str, "PATH", "Other labelled images, to calibrate and check a model on."),
         "escalate_to": (str, "MODEL", "A prompted model for the images that local is unsure of."),
         "escalate_share": (float, "SHARE", "The most of the images to escalate."),
     },
@@ -80,6 +86,7 @@ _PANELS: dict[str, dict[str, tuple[type, str | None, str]]] = {
         "retry_failed": (bool, None, "Ask again about unanswered and refused images."),
         "overwrite": (bool, None, "Replace the output even where that loses something."),
         "store": (Path, "DIR", "Where replies and features are kept. Default: MANYSHOT_STORE."),
+        "ray": (str, "[ADDRESS]", "Encode on Ray: at HOST:PORT, or with no address, here."),
     },
 }
 ALL = tuple(name for flags in _PANELS.values() for name in flags)
@@ -114,7 +121,19 @@ def gathering(
 
 def all_but(*left_out: str) -> list[str]:
     """For experiments, which measure each model as it is: uncalibrated and alone."""
-    return [name for name in ALL if name not in (*left_out, *_PANELS["Trust"])]
+    return [name for name in ALL if name not in (*left_out, "ray", *_PANELS["Trust"])]
+
+
+def with_ray_address(arguments: Sequence[str]) -> list[str]:
+    """Typer has no flag whose value may be left out, so a bare --ray gets one here."""
+    return [
+        f"--ray={OWN_CLUSTER}" if word == "--ray" and not _is_meant_as_address(following) else word
+        for word, following in pairwise([*arguments, ""])
+    ]
+
+
+def _is_meant_as_address(word: str) -> bool:
+    return is_ray_address(word) or word.startswith("ray://")
 
 
 def numbers(name: str, text: str) -> list[int]:

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 app = typer.Typer(no_args_is_help=True, help="Run an experiment of the papers, and write a report.")
 
-Truth = Annotated[Path, Argument(help="Labelled test items: a folder or table.")]
+Truth = Annotated[str, Argument(help="Labelled test items: a folder or table.")]
 Output = Annotated[Path, Option("--output", "-o", help="The folder for the report.")]
 Shots = Annotated[
     str | None,

@@ -32,7 +32,7 @@ def _values(what: str) -> Any:
 def tune(
     options: Options,
     images: Annotated[
-        list[Path] | None, Argument(help="What you will label, for the price and the command.")
+        list[str] | None, Argument(help="What you will label, for the price and the command.")
     ] = None,
     examples: Examples = None,
     model: Models = None,
@@ -85,8 +85,8 @@ def _the_only(options: Options, models: list[str] | None, axes: dict[str, list[A
 
 
 def _command(
-    images: Sequence[Path] | None,
-    examples: Sequence[Path],
+    images: Sequence[str] | None,
+    examples: Sequence[str],
     options: Options,
     models: Sequence[str],
     choice: display.Summary,
@@ -97,7 +97,7 @@ def _command(
     own = next(o for o in options_for_each([*models, name], options) if o.model == name)
     carried = _OF_ANY_RUN + _OF_A_PROMPTED_RUN * (not is_local(name))
     changed = {n: getattr(own, n) for n in carried if getattr(own, n) != getattr(Options, n)}
-    paths = map(str, images or [Path("IMAGES")])
+    paths = images or ["IMAGES"]
     words: list[object] = [f"./{path}" if path.startswith("-") else path for path in paths]
     for path in examples:
         words += ["--examples", path]

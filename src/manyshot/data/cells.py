@@ -3,17 +3,16 @@
 import csv
 import io
 import json
-import os
 import re
-import secrets
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain
-from pathlib import Path
 from typing import Any
 
 from manyshot.data.parquet import write_parquet
+from manyshot.data.replacing import replacing
 from manyshot.errors import InputError
+from manyshot.places import Place, as_os_errors
 
 Row = tuple[int, list[str]]
 """The cells of a row that is not empty, with its line number."""
@@ -30,10 +29,11 @@ _NUMBER = re.compile(r"[+-]?[0-9.]+(e[+-]?[0-9]+)?")
 
 
 @contextmanager
-def reading(path: Path) -> Iterator[None]:
+def reading(path: Place) -> Iterator[None]:
     """Turns a failure to read the file into a plain message."""
     try:
-        yield
+        with as_os_errors(path):
+            yield
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text; save it as CSV UTF-8.") from None
     except OSError as error:
@@ -41,20 +41,20 @@ def reading(path: Path) -> Iterator[None]:
         raise InputError(f"{path} cannot be read: {error.strerror or cause}.") from error
 
 
-def read_lines(path: Path) -> Iterator[str]:
+def read_lines(path: Place) -> Iterator[str]:
     with reading(path), path.open("r", encoding="utf-8-sig") as file:
         yield from file
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Place) -> str:
     return "".join(read_lines(path))
 
 
-def split_rows(text: str, separator: str, path: Path) -> Rows:
+def split_rows(text: str, separator: str, path: Place) -> Rows:
     return list(split_lines(io.StringIO(text), separator, path))
 
 
-def split_lines(lines: Iterable[str], separator: str, path: Path) -> Iterator[Row]:
+def split_lines(lines: Iterable[str], separator: str, path: Place) -> Iterator[Row]:
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     try:
         yield from tidy_rows((reader.line_num, row) for row in reader)
@@ -71,7 +71,7 @@ def tidy_rows(rows: Iterable[Row]) -> Iterator[Row]:
             yield line, cells
 
 
-def read_json_lines(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
+def read_json_lines(path: Place) -> Iterator[tuple[int, dict[str, Any]]]:
     """One object a line. A JSON array of them is read whole, and numbered by position."""
     numbered = enumerate(read_lines(path), 1)
     lines = (pair for pair in numbered if pair[1].strip() and not pair[1].startswith(_FENCE))
@@ -90,44 +90,19 @@ def read_json_lines(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
         yield line, record
 
 
-def write_table(path: Path, columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+def write_table(path: Place, columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     """Replace the file atomically, in the format of its extension. None is an empty cell."""
+    suffix = path.suffix.lower()
     with replacing(path) as file:
-        write_rows(file, path.suffix, columns, rows)
-
-
-def write_rows(
-    file: io.TextIOWrapper, suffix: str, columns: Sequence[str], rows: Iterable[Sequence[Any]]
-) -> None:
-    """Write to a file opened with `newline=""`, holding no more than a batch of rows."""
-    if suffix.lower() == ".parquet":
-        write_parquet(file.buffer, columns, rows)
-    elif suffix.lower() == ".jsonl":
-        file.writelines(json.dumps(dict(zip(columns, r, strict=True))) + "\n" for r in rows)
-    else:
-        separator = "\t" if suffix.lower() == ".tsv" else ","
-        writer = csv.writer(file, delimiter=separator, lineterminator="\n")
-        writer.writerow(map(_guard, columns))
-        writer.writerows(map(_guard, row) for row in rows)
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[io.TextIOWrapper]:
-    """A text file that takes the place of `path` only once it is whole and on disk."""
-    target = path.resolve()
-    draft = target.with_name(f".manyshot-{secrets.token_hex(4)}.tmp")
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with draft.open("w", encoding="utf-8", errors="surrogateescape", newline="") as file:
-                yield file
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
-    except OSError as error:
-        raise InputError(f"{path} cannot be written: {error.strerror}.") from error
+        if suffix == ".parquet":
+            write_parquet(file.buffer, columns, rows)
+        elif suffix == ".jsonl":
+            file.writelines(json.dumps(dict(zip(columns, r, strict=True))) + "\n" for r in rows)
+        else:
+            separator = "\t" if suffix == ".tsv" else ","
+            writer = csv.writer(file, delimiter=separator, lineterminator="\n")
+            writer.writerow(map(_guard, columns))
+            writer.writerows(map(_guard, row) for row in rows)
 
 
 def _guard(value: Any) -> Any:

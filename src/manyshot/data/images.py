@@ -51,6 +51,7 @@ def opened(item: Item, data: bytes | None = None) -> Iterator[Image.Image | Unde
     content = item.content
     if isinstance(content, Question):
         raise InputError("Text questions need a prompted model, and cannot be mixed with images.")
+    data = item.download() if data is None else data
     try:
         with raised_pillow_limit:
             if isinstance(content, Image.Image):

@@ -6,97 +6,103 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TypeVar
 
-from PIL import Image
-
+from manyshot.data.scratch import Scratch
+from manyshot.data.signatures import looks_like_an_image
 from manyshot.errors import InputError
+from manyshot.places import Place, as_os_errors
 
 logger = logging.getLogger(__name__)
 
-# Formats that Pillow may lack are listed too, so that such a file gets a row and not silence.
-_IMAGE_SUFFIXES = frozenset(
-    [
-        ".apng",
-        ".avif",
-        ".bmp",
-        ".dcm",
-        ".gif",
-        ".heic",
-        ".heif",
-        ".j2k",
-        ".jfif",
-        ".jp2",
-        ".jpe",
-        ".jpeg",
-        ".jpg",
-        ".jxl",
-        ".mpo",
-        ".pbm",
-        ".pgm",
-        ".png",
-        ".pnm",
-        ".ppm",
-        ".tga",
-        ".tif",
-        ".tiff",
-        ".webp",
-    ]
-)
+Folder = TypeVar("Folder", Path, Place)
+
+# Formats that cannot be decoded are listed too, so that such a file gets a row and not silence.
+_IMAGE_SUFFIXES = frozenset({
+    ".apng", ".avif", ".bmp", ".dcm", ".dicom", ".gif", ".heic", ".heif", ".hif", ".j2k", ".jfif",
+    ".jp2", ".jpe", ".jpeg", ".jpg", ".jxl", ".mpo", ".pbm", ".pgm", ".png", ".pnm", ".ppm", ".tga",
+    ".tif", ".tiff", ".webp",
+})  # fmt: skip
 _CLUTTER = frozenset({"__macosx", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini"})
+_DIGITS = re.compile(rb"[0-9]{1,18}")
 
 
 def has_image_suffix(name: str) -> bool:
-    return Path(name).suffix.lower() in _IMAGE_SUFFIXES
+    return os.path.splitext(name)[1].lower() in _IMAGE_SUFFIXES  # noqa: PTH122 (speed)
 
 
-def find_images(folder: Path) -> list[Path]:
+def find_images(folder: Folder) -> Iterator[Folder]:
     """Every image below a folder, in natural order. Links are followed, but not in circles."""
-    images, others = [], Counter[str]()
+    found, others = False, Counter[str]()
     for path in _walk(folder, ancestors=frozenset()):
         if has_image_suffix(path.name) or _starts_like_an_image(path):
-            images.append(path)
+            found = True
+            yield path
         else:
             others[path.suffix.lower() or "no extension"] += 1
-    if not images:
+    if not found:
         raise InputError(f"There are no images in {folder}.")
     if others:
         kinds = ", ".join(f"{count} {suffix}" for suffix, count in others.most_common(5))
         logger.info("Passed over files in %s that are not images: %s.", folder, kinds)
-    return images
 
 
-def visible_entries(folder: Path) -> list[Path]:
-    """A folder's files and folders in natural order, without what operating systems leave."""
+def visible_entries(folder: Folder) -> Iterator[tuple[Folder, bool]]:
+    """In natural order, without what operating systems leave, each with whether it is a folder."""
+    # Sorted on disk, since one folder may hold millions.
+    scratch = Scratch("CREATE TABLE entries (rank BLOB, name BLOB, is_folder INTEGER)")
+    rows = (
+        (natural_order(name), os.fsencode(name), is_folder)
+        for name, is_folder in _entries(folder)
+        if name[0] != "." and name.lower() not in _CLUTTER
+    )
     try:
-        entries = list(folder.iterdir())
+        with as_os_errors(folder):
+            scratch.write("INSERT INTO entries VALUES (?, ?, ?)", rows)
     except OSError as error:
         raise InputError(f"The folder {folder} cannot be read: {error.strerror}.") from error
-    wanted = (e for e in entries if e.name[0] != "." and e.name.lower() not in _CLUTTER)
-    return sorted(wanted, key=lambda entry: natural_order(entry.name))
+    for name, is_folder in scratch.read("SELECT name, is_folder FROM entries ORDER BY rank"):
+        yield folder / os.fsdecode(name), bool(is_folder)
 
 
-def natural_order(name: str) -> tuple[list[str | int], str]:
+def natural_order(name: str) -> bytes:
     """A sort key under which 2 comes before 10."""
-    pieces = re.split(r"([0-9]{1,18})", name.casefold())
-    return [int(piece) if index % 2 else piece for index, piece in enumerate(pieces)], name
+    folded, exact = (text.encode(errors="surrogatepass") for text in (name.casefold(), name))
+    return _DIGITS.sub(lambda digits: b"\1" + int(digits[0]).to_bytes(8), folded) + b"\0" + exact
 
 
-def _walk(folder: Path, ancestors: frozenset[str]) -> Iterator[Path]:
-    real = os.path.realpath(folder)
+def _entries(folder: Place) -> Iterator[tuple[str, bool]]:
+    if isinstance(folder, Path):
+        with os.scandir(folder) as entries:
+            for entry in entries:
+                target = Path(entry) if entry.is_symlink() else entry
+                is_folder = target.is_dir()
+                # A broken link gets its row, but a pipe is never opened.
+                if is_folder or target.is_file() or not Path(entry).exists():
+                    yield entry.name, is_folder
+        return
+    folder.fs.invalidate_cache(folder.path)
+    for listed in folder.fs.ls(folder.path, detail=True):
+        # Consoles make a folder by storing an empty object under its own name.
+        if (name := listed["name"].rstrip("/")) != folder.path.rstrip("/"):
+            yield name.rpartition("/")[2], listed["type"] == "directory"
+    folder.fs.invalidate_cache(folder.path)
+
+
+def _walk(folder: Folder, ancestors: frozenset[str]) -> Iterator[Folder]:
+    real = os.path.realpath(folder) if isinstance(folder, Path) else str(folder)
     if real in ancestors:
         return
-    for entry in visible_entries(folder):
-        if entry.is_dir():
+    for entry, is_folder in visible_entries(folder):
+        if is_folder:
             yield from _walk(entry, ancestors | {real})
-        elif entry.is_file() or not entry.exists():  # A broken link, but never a pipe.
+        else:
             yield entry
 
 
-def _starts_like_an_image(path: Path) -> bool:
+def _starts_like_an_image(path: Place) -> bool:
     try:
-        with Image.open(path, formats=("JPEG", "PNG", "TIFF", "WEBP", "GIF", "BMP")):
-            return True
-    except Image.DecompressionBombError:
-        return True
-    except (OSError, ValueError):
+        with as_os_errors(path), path.open("rb") as file:
+            return looks_like_an_image(file)
+    except OSError:
         return False

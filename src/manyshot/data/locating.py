@@ -7,6 +7,7 @@ import unicodedata
 from pathlib import Path, PureWindowsPath
 
 from manyshot.errors import InputError
+from manyshot.places import Place, as_place, is_url
 
 logger = logging.getLogger(__name__)
 
@@ -14,14 +15,18 @@ _WINDOWS_ROOT = re.compile(r"[A-Za-z]:[\\/]|\\\\")
 
 
 class Locator:
-    def __init__(self, table: str, folder: Path) -> None:
+    def __init__(self, table: str, folder: Place) -> None:
         self._table = table
         self._folder = folder
-        self._stands_for: dict[Path, PureWindowsPath] = {}
+        self._stands_for: dict[Place, PureWindowsPath] = {}
         self._has_warned = False
 
-    def locate(self, cell: str) -> Path:
+    def locate(self, cell: str) -> Place:
         """The file may not exist. The disk is asked only where a cell can be read several ways."""
+        if is_url(cell):
+            return as_place(cell)
+        if not isinstance(self._folder, Path) and Path(cell).is_absolute():
+            return Path(cell)
         if _WINDOWS_ROOT.match(cell) and os.name != "nt":
             return self._by_tail(cell)
         slashed = cell.replace("\\", "/")
@@ -31,17 +36,22 @@ class Locator:
             spellings += [unicodedata.normalize(form, slashed) for form in ("NFC", "NFD")]
         if "/" not in slashed:
             spellings += [f"images/{name}" for name in spellings]
-        candidates = [self._folder / name for name in dict.fromkeys(spellings)]
+        candidates = [self._below(name) for name in dict.fromkeys(spellings)]
         if len(candidates) == 1:
             return candidates[0]
         return next(filter(_exists, candidates), candidates[0])
 
-    def _by_tail(self, cell: str) -> Path:
+    def _below(self, name: str) -> Place:
+        place = self._folder / name
+        # An object store takes .. for a name like any other.
+        return place.resolve() if ".." in name and not isinstance(place, Path) else place
+
+    def _by_tail(self, cell: str) -> Place:
         """A path on another machine, of which the last parts may be a path from here."""
         parts = PureWindowsPath(cell).parts
         starts = [(self._folder, start) for start in range(1, len(parts))]
         starts.append((self._folder / "images", len(parts) - 1))
-        found: dict[Path, tuple[Path, PureWindowsPath]] = {}
+        found: dict[Place, tuple[Place, PureWindowsPath]] = {}
         for here, start in starts:
             if _exists(path := here.joinpath(*parts[start:])):
                 found.setdefault(path, (here, PureWindowsPath(*parts[:start])))
@@ -72,7 +82,7 @@ class Locator:
         self._has_warned = True
 
 
-def _exists(path: Path) -> bool:
+def _exists(path: Place) -> bool:
     try:
         return path.exists()
     except OSError:  # Such as too long a name.

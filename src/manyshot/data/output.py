@@ -1,18 +1,24 @@
 """The table of predictions, and the care taken before replacing one."""
 
 import os
+import posixpath
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
 from manyshot.data.cells import WRITTEN_SUFFIXES, write_table
-from manyshot.data.problem import whereabouts
-from manyshot.data.sources import read_items
+from manyshot.data.replacing import check_writable
+from manyshot.data.scratch import Scratch
+from manyshot.data.sources import stream_items
 from manyshot.errors import InputError
+from manyshot.places import Place
 from manyshot.task import HUMAN, Item, Prediction, Question
 
 COLUMNS = ("label", "confidence", "calibrated", "status", "source")
+
+_NOT_AN_OUTPUT = "exists and is not an earlier output"
 
 
 @dataclass(frozen=True)
@@ -34,13 +40,13 @@ class PredictionTable:
             names.append(renamed)
         return names
 
-    def rows(self, folder: Path | None = None) -> Iterator[list[Any]]:
+    def rows(self, folder: Place | None = None) -> Iterator[list[Any]]:
         """With a folder, paths are written to be found from there."""
-        passed = self._passed_columns
+        passed, cell_for = self._passed_columns, folder and paths_from(folder)
         for item, prediction in zip(self.items, self.predictions, strict=True):
-            content, confidence = item.content, prediction.confidence
+            confidence = prediction.confidence
             yield [
-                path_from(folder, content) if folder and isinstance(content, Path) else item.name,
+                cell_for(item.file) if cell_for and item.file else item.name,
                 ";".join(prediction.labels),
                 None if confidence is None else round(confidence, 4),
                 prediction.calibrated,
@@ -49,7 +55,7 @@ class PredictionTable:
                 *(item.columns.get(name, "") for name in passed),
             ]
 
-    def write(self, path: Path) -> None:
+    def write(self, path: Place) -> None:
         write_table(path, self.columns, self.rows(path.parent))
 
     @property
@@ -57,32 +63,48 @@ class PredictionTable:
         is_text = any(isinstance(item.content, Question) for item in self.items[:1])
         return "question" if is_text else "image"
 
-    @property
+    @cached_property
     def _passed_columns(self) -> list[str]:
         names = dict.fromkeys(name for item in self.items for name in item.columns)
         # A certificate is about the labels that it came with, so it never passes through.
         return [name for name in names if name not in (self._first_column, "certified")]
 
 
-def path_from(folder: Path, image: Path) -> str:
-    """A path for a table in `folder`: absolute only if it was given so and lies elsewhere."""
-    base, target = folder.resolve(), image.parent.resolve() / image.name
-    if target.anchor != base.anchor or (image.is_absolute() and not target.is_relative_to(base)):
-        return target.as_posix()
-    relative = Path(os.path.relpath(target, base)).as_posix()
-    # With ./ before it, no spreadsheet runs the name and no reader trims it.
-    return relative if relative[0].isalnum() or relative[0] in "._" else f"./{relative}"
+def path_from(folder: Place, image: Place) -> str:
+    return paths_from(folder)(image)
+
+
+def paths_from(folder: Place) -> Callable[[Place], str]:
+    """For a table in `folder`: a path is absolute only if it was given so and lies elsewhere."""
+
+    @lru_cache(1024)
+    def way_to(parent: Place) -> str:
+        base, target = folder.resolve(), parent.resolve()
+        if not (isinstance(base, Path) and isinstance(target, Path)):
+            return f"{target}/".removeprefix(f"{base}".rstrip("/") + "/").rstrip("/") or "."
+        lies_elsewhere = parent.is_absolute() and not target.is_relative_to(base)
+        if target.anchor != base.anchor or lies_elsewhere:
+            return target.as_posix()
+        return Path(os.path.relpath(target, base)).as_posix()
+
+    def cell_for(image: Place) -> str:
+        way = way_to(image.parent)
+        cell = image.name if way == "." else posixpath.join(way, image.name)
+        # With ./ before it, no spreadsheet runs the name and no reader trims it.
+        return cell if cell[0].isalnum() or cell[0] in "._/" else f"./{cell}"
+
+    return cell_for
 
 
 def check_output(
-    path: Path, items: Sequence[Item], inputs: Sequence[Path], overwrite: bool
+    path: Place, items: Sequence[Item], inputs: Sequence[Place], overwrite: bool
 ) -> None:
     """Refuse, before anything is spent, a path that cannot or should not be written."""
+    check_writable(path.parent)
     if path.is_dir():
         raise InputError(f"{path} is a folder; name a file, such as {path / 'labels.csv'}.")
     if path.suffix.lower() not in WRITTEN_SUFFIXES:
         raise InputError(f"The output {path} must end in one of {', '.join(WRITTEN_SUFFIXES)}.")
-    check_writable(path.parent)
     if path.exists() and not overwrite and (loss := _loss_by_replacing(path, items, inputs)):
         raise InputError(f"{path} {loss}; choose another output, or pass --overwrite.")
 
@@ -99,31 +121,49 @@ def check_replaceable(path: Path, read: Callable[[Path], object], overwrite: boo
         ) from error
 
 
-def check_writable(folder: Path) -> None:
-    resolved = folder.resolve()
-    nearest = next(parent for parent in (resolved, *resolved.parents) if parent.exists())
-    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
-        raise InputError(f"{nearest} is not a folder that can be written to.")
-
-
-def _loss_by_replacing(path: Path, items: Sequence[Item], inputs: Sequence[Path]) -> str | None:
-    if any(path.samefile(given) for given in inputs):
+def _loss_by_replacing(path: Place, items: Sequence[Item], inputs: Sequence[Place]) -> str | None:
+    if any(_is_same_file(path, given) for given in inputs):
         return "is an input of this run"
     if path.stat().st_size == 0:
         return None
+    identify, covered = _identifier(), Scratch("CREATE TABLE places (place BLOB)")
+    covered.write("INSERT INTO places VALUES (?)", zip(map(identify, items)))
+    covered.write("CREATE INDEX by_place ON places (place)")
+    lost, first_lost = 0, ""
     try:
-        listed = read_items(path)
+        for row in stream_items(path):
+            if row.columns.get("source", "").lower() in ("", HUMAN):
+                return "holds human labels"
+            if not row.columns.keys() >= {*COLUMNS}:
+                return _NOT_AN_OUTPUT
+            # An image that was given in memory is listed by a name that is no path.
+            either = identify(row), _encoded(row.file.name if row.file else "")
+            if not any(covered.read("SELECT 1 FROM places WHERE place IN (?, ?)", *either)):
+                lost, first_lost = lost + 1, first_lost or row.name
     except InputError:
-        return "exists and is not an earlier output"
-    if any(item.columns.get("source", "").lower() in ("", HUMAN) for item in listed):
-        return "holds human labels"
-    if not all(item.columns.keys() >= {*COLUMNS} for item in listed):
-        return "exists and is not an earlier output"
-    covered = {whereabouts(item) for item in items}
-    in_memory = {item.name for item in items if not isinstance(item.content, Path)}
-    lost = [
-        i for i in listed if whereabouts(i) not in covered and Path(i.name).name not in in_memory
-    ]
+        return _NOT_AN_OUTPUT
     if lost:
-        return f"lists {len(lost)} images that this run does not cover, such as {lost[0].name}"
+        return f"lists {lost} images that this run does not cover, such as {first_lost}"
     return None
+
+
+def _is_same_file(one: Place, other: Place) -> bool:
+    if isinstance(one, Path) and isinstance(other, Path):
+        return one.samefile(other)
+    return str(one) == str(other)
+
+
+def _identifier() -> Callable[[Item], bytes]:
+    """Gives two items the same bytes when they are one file, question or image in memory."""
+    resolved = lru_cache(1024)(lambda folder: str(folder.resolve()))
+
+    def identify(item: Item) -> bytes:
+        if item.file:
+            return _encoded(f"{resolved(item.file.parent)}/{item.file.name}")
+        return _encoded(item.key if isinstance(item.content, Question) else item.name)
+
+    return identify
+
+
+def _encoded(text: str) -> bytes:
+    return text.encode(errors="surrogatepass")

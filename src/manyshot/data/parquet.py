@@ -3,15 +3,15 @@
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 from manyshot.errors import InputError
+from manyshot.places import Place, as_os_errors
 
 _BATCH_ROWS = 16_384
 
 
-def parquet_columns(path: Path) -> list[str]:
+def parquet_columns(path: Place) -> list[str]:
     import pyarrow as pa
 
     with _opened(path) as parquet:
@@ -22,7 +22,7 @@ def parquet_columns(path: Path) -> list[str]:
     return list(schema.names)
 
 
-def read_parquet(path: Path) -> Iterator[dict[str, Any]]:
+def read_parquet(path: Place) -> Iterator[dict[str, Any]]:
     with _opened(path) as parquet:
         for batch in parquet.iter_batches(_BATCH_ROWS, use_threads=False):
             yield from batch.to_pylist()
@@ -53,12 +53,12 @@ def write_parquet(file: object, columns: Sequence[str], rows: Iterable[Sequence[
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Any]:
+def _opened(path: Place) -> Iterator[Any]:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
     try:
-        with path.open("rb") as file:
+        with as_os_errors(path), path.open("rb") as file:
             # Unbuffered, pyarrow reads a whole row group, which other writers make very large.
             yield pq.ParquetFile(file, buffer_size=2**20, pre_buffer=False)
     except (OSError, pa.ArrowException) as error:

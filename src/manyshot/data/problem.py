@@ -4,7 +4,7 @@ import logging
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from pathlib import Path
+from itertools import chain
 
 from manyshot.data.classes import ClassIndex, fold, read_classes
 from manyshot.data.images import opened
@@ -12,6 +12,8 @@ from manyshot.data.listing import natural_order
 from manyshot.data.sources import Labelled, Marked
 from manyshot.errors import InputError, UnreadableImage
 from manyshot.options import Options
+from manyshot.places import canonical
+from manyshot.streams import READERS, map_ahead
 from manyshot.task import HUMAN, Example, Item, Labels, Question, Status, Task
 
 logger = logging.getLogger(__name__)
@@ -32,9 +34,9 @@ def define_task(
     multi_label = options.multi_label
     if multi_label is None:
         multi_label = has_several_labels([r for r in rows if not described.keys() >= {*r.names}])
-    contents = [item.content for item in (*items, *(row.item for row in rows))]
+    contents = (item.content for item in chain(items, (row.item for row in rows)))
     if questions := [content for content in contents if isinstance(content, Question)]:
-        if len(questions) < len(contents) or described or multi_label:
+        if len(questions) < len(items) + len(rows) or described or multi_label:
             raise InputError("Text questions cannot go with images, --classes or --multi-label.")
         classes = max((question.letters for question in questions), key=len)
     else:
@@ -100,8 +102,8 @@ def names_in(row: Marked, multi_label: bool) -> Labels:
 
 def whereabouts(item: Item) -> object:
     """What two rows share when they speak of the same file, object or question."""
-    if isinstance(item.content, Path):
-        return item.content.parent.resolve() / item.content.name
+    if item.file is not None:
+        return canonical(item.file)
     return item.content if isinstance(item.content, Question) else id(item.content)
 
 
@@ -151,20 +153,24 @@ def _with_labels(task: Task, labelled: Labelled) -> list[Marked]:
 
 
 def _readable(name: str, rows: Sequence[Marked]) -> list[Marked]:
-    kept, faults = [], []
-    for row in rows:
-        try:
-            if not isinstance(row.item.content, Question):
-                with opened(row.item):
-                    _ = row.item.key
-            kept.append(row)
-        except UnreadableImage as error:
-            faults.append(f"{row.item.name} ({error})")
+    checked = list(map_ahead(_fault_of, (row.item for row in rows), READERS))
+    kept = [row for row, fault in zip(rows, checked, strict=True) if fault is None]
+    faults = list(filter(None, checked))
     if not kept:
         raise InputError(f"None of the examples in {name} can be read, such as {faults[0]}.")
     if faults:
         logger.warning("Left out %d unreadable examples, such as %s.", len(faults), faults[0])
     return kept
+
+
+def _fault_of(item: Item) -> str | None:
+    try:
+        if not isinstance(item.content, Question):
+            with opened(item):
+                _ = item.key
+    except UnreadableImage as error:
+        return f"{item.name} ({error})"
+    return None
 
 
 def _one_per_item(task: Task, index: ClassIndex, rows: Sequence[Marked]) -> dict[object, Example]:

@@ -67,7 +67,11 @@ def distinct(items: Sequence[Item], seed: int | None) -> list[Item]:
             by_key.setdefault(item.key, item)
     if seed is None:
         return list(by_key.values())
-    return sorted(by_key.values(), key=lambda item: fingerprint("query", seed, item.key))
+    return sorted(by_key.values(), key=lambda item: shuffle_rank(item.key, seed))
+
+
+def shuffle_rank(key: str, seed: int) -> str:
+    return fingerprint("query", seed, key)
 
 
 def assign_folds(examples: Sequence[Example], folds: int, seed: int) -> list[int]:

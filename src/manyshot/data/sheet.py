@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from manyshot.data.cells import WRITTEN_SUFFIXES, write_table
-from manyshot.data.output import COLUMNS, path_from
+from manyshot.data.output import COLUMNS, paths_from
 from manyshot.data.problem import NO_CLASS
 from manyshot.data.sources import Labelled, Marked
 from manyshot.data.tables import read_table
 from manyshot.errors import InputError
+from manyshot.places import Place
 from manyshot.task import HUMAN, Item, Status
 
 Row = dict[str, str]
@@ -57,7 +58,7 @@ class Sheet:
     def unused_name(self, kind: str, suffix: str) -> Path:
         return next(p for n in count(1) if not (p := self.beside(f"{kind}-{n}{suffix}")).exists())
 
-    def locate(self, image: str) -> Path:
+    def locate(self, image: str) -> Place:
         return self._table.locate(image)
 
     def place(self, image: str) -> str:
@@ -83,13 +84,13 @@ class Sheet:
         self, path: Path, rows: Iterable[Mapping[str, Any]], more: Sequence[str] = ()
     ) -> None:
         columns = list(dict.fromkeys([*self.columns, *more]))
-        is_moved = str(path.parent.resolve()) != self._folder
+        is_moved, cell_for = str(path.parent.resolve()) != self._folder, paths_from(path.parent)
 
         def cells(row: Mapping[str, Any]) -> list[Any]:
             image = row["image"]
             typed = {
                 **row,
-                "image": path_from(path.parent, self.locate(image)) if is_moved else image,
+                "image": cell_for(self.locate(image)) if is_moved else image,
                 "confidence": confidence_of(row),
                 "calibrated": row["calibrated"].lower() == "true",
             }

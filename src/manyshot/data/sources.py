@@ -7,6 +7,7 @@ import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +15,18 @@ from PIL import Image
 
 from manyshot.data.listing import find_images, visible_entries
 from manyshot.data.questions import answer_letter, read_question
-from manyshot.data.tables import TABLE_SUFFIXES, Table, as_names, read_table, table_from_frame
+from manyshot.data.scratch import Spool
+from manyshot.data.tables import (
+    TABLE_SUFFIXES,
+    Heading,
+    Table,
+    as_names,
+    read_table,
+    stream_table,
+    table_from_frame,
+)
 from manyshot.errors import InputError
+from manyshot.places import Place, as_os_errors, as_place, is_place, is_remote
 from manyshot.task import HUMAN, Item, Question, Status
 
 logger = logging.getLogger(__name__)
@@ -26,6 +37,7 @@ from class name to images."""
 
 _NOT_CLASSES = ("image", "group", "status", "source", "confidence", "calibrated")
 _MARKS = {"true": 1, "yes": 1, "false": 0, "no": 0, "": 0}
+_DOUBTS = ("-1", "-1.0", "-1,0", "?", "na", "n/a", "#n/a", "nan", "null")
 
 
 @dataclass(frozen=True)
@@ -50,26 +62,51 @@ class Labelled:
     declared: list[str] = field(default_factory=list)
 
 
+class SpooledItems(Spool[Item]):
+    """Items on disk, but for images that were given in memory."""
+
+    def __init__(self, source: Source) -> None:
+        self._in_memory: list[Item] = []
+        super().__init__(stream_items(source))
+
+    def _pack(self, value: Item) -> Any:
+        if isinstance(value.content, Image.Image):
+            self._in_memory.append(value)
+            return len(self._in_memory) - 1
+        return super()._pack(value)
+
+    def _unpack(self, packed: Any) -> Item:
+        return self._in_memory[packed] if isinstance(packed, int) else super()._unpack(packed)
+
+
 def read_items(source: Source) -> list[Item]:
-    items: list[Item] = []
+    return list(stream_items(source))
+
+
+def stream_items(source: Source) -> Iterator[Item]:
     for one in _each(source):
-        if (table := _as_table(one)) is not None:
-            items += (_row_item(table, index) for index in range(len(table.rows)))
-        elif isinstance(one, Path) and one.is_dir():
-            items += map(Item, find_images(one))
-        elif isinstance(one, Path | Image.Image):
-            items.append(Item(one))
+        if is_frame(one):
+            table = table_from_frame(one)
+            yield from map(partial(_row_item, table), table.lines, table.rows)
+        elif _is_table_file(one):
+            heading, records = stream_table(one)
+            yield from (_row_item(heading, line, row) for line, row in records)
+        elif is_place(one) and one.is_dir():
+            yield from map(Item, find_images(one))
+        elif is_place(one) or isinstance(one, Image.Image):
+            yield Item(one)
         else:
             raise InputError(f"Expected a path, PIL image or DataFrame, not {type(one).__name__}.")
-    return items
 
 
 def read_labelled(source: Source) -> list[Labelled]:
     sets, given = [], Labelled("the given examples")
     for one in _each(source, pairs=True):
-        if (table := _as_table(one)) is not None:
-            sets.append(_labelled_table(table))
-        elif isinstance(one, Path) and one.is_dir():
+        if is_frame(one):
+            sets.append(_labelled_table(table_from_frame(one)))
+        elif _is_table_file(one):
+            sets.append(_labelled_table(read_table(one)))
+        elif is_place(one) and one.is_dir():
             sets.append(_class_folders(one))
         elif isinstance(one, Mapping):
             given.declared += (name for label in one for name in as_names(label))
@@ -83,16 +120,15 @@ def read_labelled(source: Source) -> list[Labelled]:
     return [*sets, given] if given.rows else sets
 
 
-def source_files(source: Source) -> list[Path]:
-    return [one for one in _each(source, pairs=True) if isinstance(one, Path) and one.is_file()]
+def source_files(source: Source) -> list[Place]:
+    return [one for one in _each(source, pairs=True) if is_place(one) and one.is_file()]
 
 
 def _each(source: Source, pairs: bool = False, nested: bool = False) -> Iterator[Any]:
-    if isinstance(source, str | os.PathLike):
-        path = Path(source).expanduser()
-        if not os.fspath(source) or not os.path.lexists(path):
-            raise InputError(f"There is no file or folder at {os.fspath(source) or repr('')}.")
-        yield path
+    if isinstance(source, str | os.PathLike) or is_remote(source):
+        if source == "" or not _exists(place := as_place(source)):
+            raise InputError(f"There is no file or folder at {source or repr('')}.")
+        yield place
     elif nested and isinstance(source, tuple | list) and len(source) == 2 and pairs:
         yield tuple(source)
     elif isinstance(source, Iterable) and not _is_single(source):
@@ -112,20 +148,28 @@ def is_frame(source: object) -> bool:
     return pandas is not None and isinstance(source, pandas.DataFrame)
 
 
-def _as_table(source: Any) -> Table | None:
-    if isinstance(source, Path) and source.suffix.lower() in TABLE_SUFFIXES and not source.is_dir():
-        return read_table(source)
-    return table_from_frame(source) if is_frame(source) else None
+def _exists(place: Place) -> bool:
+    if isinstance(place, Path):
+        return os.path.lexists(place)
+    try:
+        with as_os_errors(place):
+            return place.exists()
+    except OSError as error:
+        raise InputError(f"{place} cannot be reached: {error.strerror}.") from error
+
+
+def _is_table_file(source: object) -> bool:
+    return is_place(source) and source.suffix.lower() in TABLE_SUFFIXES and not source.is_dir()
 
 
 def _pair(images: Source, label: Any) -> list[Marked]:
     return [Marked(item, as_names(label), item.name) for item in read_items(images)]
 
 
-def _class_folders(folder: Path) -> Labelled:
+def _class_folders(folder: Place) -> Labelled:
     found, loose = Labelled(str(folder)), 0
     for path in find_images(folder):
-        name, *below = path.relative_to(folder).parts
+        name, *below = path.parts[len(folder.parts) :]
         if below:
             found.rows.append(Marked(Item(path), (name.strip(),), str(folder / name)))
         else:
@@ -135,21 +179,18 @@ def _class_folders(folder: Path) -> Labelled:
     if loose:
         logger.warning("Left out %d images that lie in %s outside any class folder.", loose, folder)
     found.declared = list(dict.fromkeys(row.names[0] for row in found.rows))
-    empty = [
-        e for e in visible_entries(folder) if e.is_dir() and e.name.strip() not in found.declared
-    ]
-    if empty:
+    inner = (entry for entry, is_folder in visible_entries(folder) if is_folder)
+    if empty := [entry for entry in inner if entry.name.strip() not in found.declared]:
         logger.warning("%s has no images, so it is a class only if --classes lists it.", empty[0])
     return found
 
 
-def _row_item(table: Table, index: int) -> Item:
-    row = table.rows[index]
+def _row_item(table: Heading, line: int, row: dict[str, Any]) -> Item:
     if "image" not in row:
-        return Item(read_question(row, table.place(index)), row)
+        return Item(read_question(row, table.at_line(line)), row)
     image = row["image"]
     if image == "":
-        raise InputError(f"{table.place(index)}: the image cell is empty.")
+        raise InputError(f"{table.at_line(line)}: the image cell is empty.")
     columns = {name: value for name, value in row.items() if name != "image"}
     return Item(table.locate(image) if isinstance(image, str) else image, columns)
 
@@ -159,8 +200,8 @@ def _labelled_table(table: Table) -> Labelled:
     statuses = {row.get("status", "").lower() for row in table.rows}
     is_output = statuses <= {"", *Status}
     found = Labelled(table.name, declared=class_columns)
-    for index, row in enumerate(table.rows):
-        item, place = _row_item(table, index), table.place(index)
+    for line, row in zip(table.lines, table.rows, strict=True):
+        item, place = _row_item(table, line, row), table.at_line(line)
         if class_columns:
             names = tuple(name for name in class_columns if _mark(row[name]))
         elif row["label"] and isinstance(item.content, Question):
@@ -192,7 +233,7 @@ def _class_columns(table: Table) -> list[str]:
         filled = sum(map(bool, cells))
         if not odd and filled:
             classes.append(name)
-        elif odd and (len(odd) <= filled / 4 or all(_mark(cells[i]) == -1 for i in odd)):
+        elif odd and (len(odd) <= filled / 4 or all(cells[i].lower() in _DOUBTS for i in odd)):
             raise InputError(
                 f"{table.place(odd[0])}: the column {name!r} holds {cells[odd[0]]!r}, not 0 or 1."
             )

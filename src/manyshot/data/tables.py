@@ -21,6 +21,7 @@ from manyshot.data.parquet import parquet_columns, read_parquet
 from manyshot.data.questions import with_choice_columns
 from manyshot.data.workbook import WORKBOOK_SUFFIXES, only_sheet, read_sheets
 from manyshot.errors import InputError
+from manyshot.places import Place
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -54,13 +55,13 @@ class Heading:
     """What is known of a table before its rows are read."""
 
     name: str
-    folder: Path
+    folder: Place
     columns: tuple[str, ...]
 
     def at_line(self, line: int) -> str:
         return f"{self.name}, line {line}"
 
-    def locate(self, cell: str) -> Path:
+    def locate(self, cell: str) -> Place:
         """The file that a cell names. It may not exist."""
         return self._locator.locate(cell)
 
@@ -78,11 +79,11 @@ class Table(Heading):
         return self.at_line(self.lines[index])
 
 
-def read_table(path: Path) -> Table:
+def read_table(path: Place) -> Table:
     return _whole(*stream_table(path))
 
 
-def stream_table(path: Path) -> tuple[Heading, Records]:
+def stream_table(path: Place) -> tuple[Heading, Records]:
     """A fault in the header is raised at once, and one in a row when that row is reached.
 
     Only workbooks and JSON arrays are held in memory.
@@ -123,7 +124,7 @@ def _whole(heading: Heading, records: Records) -> Table:
     return table
 
 
-def _separated_rows(path: Path) -> Iterator[Row]:
+def _separated_rows(path: Place) -> Iterator[Row]:
     """From the header on. The separator is the one that gives the header most cells."""
     lines = read_lines(path)
     top = list(islice(lines, _LINES_TO_SEARCH))
@@ -139,7 +140,7 @@ def _separated_rows(path: Path) -> Iterator[Row]:
         yield from (row for row in rows if row[0] > header[0])
 
 
-def _sheet_rows(path: Path) -> Iterator[Row]:
+def _sheet_rows(path: Place) -> Iterator[Row]:
     """From the header on, of the one sheet with a table. Notes may also have the word image."""
     headed = {
         name: found for name, rows in read_sheets(path).items() if (found := _with_header(rows))
@@ -207,7 +208,7 @@ def _as_cell(value: Any) -> Any:
     return value if isinstance(value, Image.Image) else ";".join(as_names(value))
 
 
-def _from_rows(name: str, folder: Path, rows: Iterator[Row]) -> tuple[Heading, Records]:
+def _from_rows(name: str, folder: Place, rows: Iterator[Row]) -> tuple[Heading, Records]:
     if (first := next(rows, None)) is None:
         raise InputError(f"{name} has no header with an image column, such as image,label.")
     _, written = first

@@ -1,11 +1,11 @@
 """Spreadsheet workbooks as rows of text."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from manyshot.data.cells import Rows, reading, tidy_rows
 from manyshot.errors import InputError
+from manyshot.places import Place
 
 if TYPE_CHECKING:
     from python_calamine import CalamineSheet
@@ -15,7 +15,7 @@ WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
 Content = TypeVar("Content")
 
 
-def read_sheets(path: Path) -> dict[str, Rows]:
+def read_sheets(path: Place) -> dict[str, Rows]:
     """The sheets that are visible and not empty, by name."""
     from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
@@ -35,7 +35,7 @@ def read_sheets(path: Path) -> dict[str, Rows]:
     return {name: rows for name, rows in sheets.items() if rows}
 
 
-def only_sheet(path: Path, fitting: Mapping[str, Content]) -> Content | None:
+def only_sheet(path: Place, fitting: Mapping[str, Content]) -> Content | None:
     if len(fitting) > 1:
         first, second, *_ = fitting
         raise InputError(

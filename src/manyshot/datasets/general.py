@@ -43,7 +43,8 @@ def labelled(source: Path) -> Pool:
         fallback = "examples" if row_sides else side
         for row, name in zip(rows, names, strict=True):
             content = row.item.content
-            assert isinstance(content, Path | Question)
+            if not isinstance(content, Path | Question):
+                raise InputError(f"{content} is not on this machine; download the images first.")
             # Beside 0/1 class columns, another column could be read as a class.
             skipped = {"label", "question", *one.declared, *getattr(content, "letters", ())}
             kept = ("group", "source") if task.multi_label else row.item.columns.keys() - skipped

@@ -66,7 +66,7 @@ def files_in(folder: Path, pattern: str) -> list[Path]:
 
 
 def images_in(folder: Path) -> list[Path]:
-    return find_images(folder) if entries(folder) else []
+    return list(find_images(folder)) if entries(folder) else []
 
 
 def image_root(label_file: Path, listed: Iterable[str]) -> Path:

@@ -8,8 +8,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from manyshot.data.cells import replacing, write_table
-from manyshot.data.output import check_writable, path_from
+from manyshot.data.cells import write_table
+from manyshot.data.output import path_from
+from manyshot.data.replacing import check_writable, replacing
 from manyshot.data.tables import squash
 from manyshot.datasets.catalogue import Dataset, dataset_named
 from manyshot.datasets.draw import Sample, draw_sets

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from PIL.Image import Image, Resampling, new
 
 from manyshot.data.images import decode
-from manyshot.encoders.encoder import Encoder
+from manyshot.encoders.encoder import Encoder, Spec
 from manyshot.encoders.images import Encoded
 from manyshot.encoders.presets import DINO, PRESETS, encoders_for
 from manyshot.errors import UnreadableImage
@@ -21,10 +21,8 @@ class CollageEncoder:
     def __init__(self, model: str, side: int, store: Store) -> None:
         # A cell is a whole number of patches.
         self._grid = Grid(side, _DINO_PATCH * (_MOST_PATCHES // side) * side)
-        is_preset = model in PRESETS
-        self.encoder = (
-            Encoder(DINO, store, self._grid.size) if is_preset else encoders_for(model, store)[0]
-        )
+        dino = Encoder(Spec(DINO, self._grid.size), store)
+        self.encoder = dino if model in PRESETS else encoders_for(model, store)[0]
 
     def encode(self, items: Sequence[Item]) -> Iterator[Encoded]:
         """The items fill cells in their order. An unreadable one leaves its cell blank."""
@@ -40,9 +38,8 @@ class CollageEncoder:
         if fresh := {k: c for k, c in zip(keys, collages, strict=True) if k not in vectors}:
             drawn = [self._grid.draw([self._tile(i, errors) for i in c]) for c in fresh.values()]
             vectors |= zip(fresh, self.encoder.network.encode_cells(drawn, side), strict=True)
-            self.encoder.save(
-                {k: vectors[k] for k, c in fresh.items() if errors.keys().isdisjoint(c)}
-            )
+            whole = {k: vectors[k] for k, c in fresh.items() if errors.keys().isdisjoint(c)}
+            self.encoder.save(whole, self.encoder.network.precision)
         for key, members in zip(keys, collages, strict=True):
             for item, vector in zip(members, vectors[key].reshape(side**2, -1), strict=False):
                 yield errors.get(item) or vector
@@ -50,7 +47,7 @@ class CollageEncoder:
     def _tile(self, item: Item, errors: dict[Item, UnreadableImage]) -> Image:
         size = (self._grid.largest_cell,) * 2
         try:
-            return decode(item).resize(size, Resampling.BICUBIC)
+            return decode(item, at_least=size[0]).resize(size, Resampling.BICUBIC)
         except UnreadableImage as error:
             errors[item] = error
             return new("RGB", size, "gray")

@@ -1,8 +1,10 @@
-"""One frozen model behind the store's feature cache."""
+"""One frozen model, and the store's cache of its features."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import threading
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -15,51 +17,85 @@ from manyshot.store.features import Features, Vector
 from manyshot.task import fingerprint
 
 if TYPE_CHECKING:
+    from manyshot.encoders.int8 import Int8Tower
     from manyshot.encoders.network import Network
 
 # Raise this when decoding, resizing or pooling changes what an image's vector would be.
-PREPROCESSING_VERSION = 1
-_PRECISIONS = ("float32", "bfloat16")
+PREPROCESSING_VERSION = 2
+_PRECISIONS = ("float32", "float16", "bfloat16", "int8")
 _TEXTS_PER_BATCH = 32
 _LOGIT_SCALE = "logit scale"
+_LONGEST_USUAL_INPUT = 1024
 
 
-class Encoder:
-    """Its weights are loaded when a vector is first missing from the store, and then kept.
+@dataclass(frozen=True)
+class Spec:
+    name: str
+    size: int | None = None
+    """The whole image is squeezed into a square this wide. None leaves resizing to the model."""
+    int8: bool = False
+    """Whether the model is known to keep its accuracy in 8 bits."""
 
-    With `size`, the whole image is squeezed into a square of that many pixels; without it, the
-    model's own resizing and cropping apply.
-    """
+    @property
+    def longest_input(self) -> int:
+        return self.size or _LONGEST_USUAL_INPUT
 
-    def __init__(self, name: str, store: Store, size: int | None = None) -> None:
-        self.name = name
-        self._store = store
-        self._size = size
+
+class Frozen:
+    """Its weights are loaded when they are first needed, and then kept."""
+
+    def __init__(self, spec: Spec) -> None:
+        self.spec = spec
+        self._loading = threading.Lock()
 
     @cached_property
     def checkpoint(self) -> Checkpoint:
-        return fetch_checkpoint(self.name)
+        return fetch_checkpoint(self.spec.name)
 
     @cached_property
     def network(self) -> Network:
         checkpoint = self.checkpoint  # A mistyped name fails before the slow import.
         from manyshot.encoders.network import Network
 
-        return Network(checkpoint, self._size)
+        return Network(checkpoint, self.spec.size)
+
+    @property
+    def tower(self) -> Int8Tower | Network:
+        """The fastest way to encode images here. Any thread may ask for it, and use it."""
+        with self._loading:
+            return self._tower
+
+    @cached_property
+    def _tower(self) -> Int8Tower | Network:
+        checkpoint = self.checkpoint
+        from manyshot.encoders.hardware import is_int8_fastest
+
+        if not (self.spec.int8 and self.spec.size and is_int8_fastest()):
+            return self.network
+        from manyshot.encoders.int8 import Int8Tower
+
+        return Int8Tower(checkpoint, self.spec.size)
+
+
+class Encoder(Frozen):
+    def __init__(self, spec: Spec, store: Store) -> None:
+        super().__init__(spec)
+        self.store = store
 
     def is_downloaded(self) -> bool:
-        return find_checkpoint(self.name) is not None
+        return find_checkpoint(self.spec.name) is not None
 
     def load(self, keys: Iterable[str]) -> dict[str, Vector]:
         """Stored vectors, in the best precision at hand: asking the hardware would import torch."""
         wanted = set(keys)
         found: dict[str, Vector] = {}
         for precision in _PRECISIONS:
-            found |= self._features(precision).load(wanted - found.keys())
+            if lacking := wanted - found.keys():
+                found |= self._features(precision).load(lacking)
         return found
 
-    def save(self, vectors: dict[str, Vector]) -> None:
-        self._features(self.network.precision).save(vectors)
+    def save(self, vectors: Mapping[str, Vector], precision: str) -> None:
+        self._features(precision).save(vectors)
 
     def encode_texts(self, texts: Sequence[str]) -> NDArray[np.float32]:
         """A row for each text, in the same space as the images."""
@@ -70,7 +106,7 @@ class Encoder:
             batch = missing[start : start + _TEXTS_PER_BATCH]
             rows = self.network.encode_texts(batch)
             new = {keys[text]: row for text, row in zip(batch, rows, strict=True)}
-            self.save(new)
+            self.save(new, self.network.precision)
             vectors |= new
         return np.stack([vectors[keys[text]] for text in texts])
 
@@ -78,9 +114,9 @@ class Encoder:
         """What turns an image's cosine with a text into a logit."""
         if not (stored := self.load([_LOGIT_SCALE])):
             stored = {_LOGIT_SCALE: np.array([self.network.logit_scale()], dtype=np.float32)}
-            self.save(stored)
+            self.save(stored, self.network.precision)
         return float(stored[_LOGIT_SCALE][0])
 
     def _features(self, precision: str) -> Features:
-        recipe = f"v{PREPROCESSING_VERSION} size={self._size} {precision}"
-        return Features(self._store, f"{self.checkpoint.revision} {recipe}")
+        recipe = f"v{PREPROCESSING_VERSION} size={self.spec.size} {precision}"
+        return Features(self.store, f"{self.checkpoint.revision} {recipe}")

@@ -1,91 +1,127 @@
 """Streaming images through encoders, decoding only those that lack a stored vector."""
 
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import Self
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL.Image import Image
 
 from manyshot.data.images import decode
-from manyshot.encoders.encoder import Encoder
+from manyshot.data.scratch import Scratch
+from manyshot.encoders.encoder import Encoder, Frozen
 from manyshot.errors import UnreadableImage
 from manyshot.store.features import Vector
-from manyshot.task import Item
+from manyshot.streams import CORES, READERS, chunks, map_ahead
+from manyshot.task import Item, key_or_fault
 
-BATCH_SIZE = 16
+BATCH_SIZE = 8
 
 Encoded = Vector | UnreadableImage
 """An image's vectors from all the encoders, end to end, or why it has none."""
 
-
-def encode_images(encoders: Sequence[Encoder], items: Sequence[Item]) -> Iterator[list[Encoded]]:
-    """Yield the items' vectors a batch at a time, in order, saving new ones as they are made."""
-    with ThreadPoolExecutor(max_workers=1) as reader:
-        # The next batch is decoded while this one runs through the networks.
-        current = None
-        for start in range(0, len(items), BATCH_SIZE):
-            following = reader.submit(_Batch(encoders, items[start : start + BATCH_SIZE]).read)
-            if current:
-                yield current.result().encode()
-            current = following
-        if current:
-            yield current.result().encode()
+Pixels = list[NDArray[Any]]
+"""An image as each encoder takes it."""
 
 
-def count_unencoded(encoders: Sequence[Encoder], items: Sequence[Item]) -> int:
-    """How many distinct files or images lack a stored vector. Downloads and loads nothing."""
-    keys = {key for key in map(_key, items) if isinstance(key, str)}
-    if not all(encoder.is_downloaded() for encoder in encoders):
-        return len(keys)
-    return sum(not all(encoder.load([key]) for encoder in encoders) for key in keys)
+@dataclass(frozen=True)
+class Fresh:
+    """New vectors from one encoder, by key."""
+
+    precision: str
+    vectors: Mapping[str, Vector]
 
 
-def _key(item: Item) -> str | UnreadableImage:
-    try:
-        return item.key
-    except UnreadableImage as error:
-        return error
-
-
+@dataclass
 class _Batch:
-    def __init__(self, encoders: Sequence[Encoder], items: Sequence[Item]) -> None:
-        self._keys = [_key(item) for item in items]
-        self._items = {k: i for k, i in zip(self._keys, items, strict=True) if isinstance(k, str)}
-        self._vectors = {encoder: encoder.load(self._items) for encoder in encoders}
-        self._errors: dict[str, UnreadableImage] = {}
-        self._missing = [k for k in self._items if any(k not in v for v in self._vectors.values())]
-        # Networks load on this thread, and not for the sake of a broken file.
-        needed = encoders if any(map(self._decode, self._missing)) else []
-        self._networks = {encoder: encoder.network for encoder in needed}
-        self._pixels: dict[Encoder, dict[str, NDArray[np.float32]]] = {e: {} for e in needed}
+    keys: list[str | UnreadableImage] = field(default_factory=list)
+    stored: dict[str, Vector] = field(default_factory=dict)
+    pixels: dict[str, Pixels] = field(default_factory=dict)
 
-    def read(self) -> Self:
-        for key in self._missing:
-            if image := self._decode(key):
-                for encoder, network in self._networks.items():
-                    self._pixels[encoder][key] = network.prepare(image)
-        return self
 
-    def encode(self) -> list[Encoded]:
-        for encoder, pixels in self._pixels.items():
-            vectors = self._vectors[encoder]
-            vectors |= encoder.load(pixels)  # The previous batch may have held the same image.
-            if missing := [key for key in pixels if key not in vectors]:
-                rows = encoder.network.encode_images([pixels[key] for key in missing])
-                new = dict(zip(missing, rows, strict=True))
-                encoder.save(new)
-                vectors |= new
-        return [self._result(key) if isinstance(key, str) else key for key in self._keys]
+def encode_images(
+    encoders: Sequence[Encoder], items: Iterable[Item]
+) -> Generator[Encoded, None, None]:
+    """Yield the items' vectors in order, saving new ones as they are made.
 
-    def _decode(self, key: str) -> Image | None:
-        if key not in self._errors:
-            try:
-                return decode(self._items[key])
-            except UnreadableImage as error:
-                self._errors[key] = error
-        return None
+    Some threads read and decode, others run the networks, and this one writes to the store.
+    """
+    underway = set[str]()
 
-    def _result(self, key: str) -> Encoded:
-        return self._errors.get(key) or np.concatenate([v[key] for v in self._vectors.values()])
+    def without_copies(batch: _Batch) -> _Batch:
+        taken = {*load_vectors(encoders, batch.pixels), *underway}
+        batch.pixels = {key: pixels for key, pixels in batch.pixels.items() if key not in taken}
+        underway.update(batch.pixels)
+        return batch
+
+    def encode(batch: _Batch) -> tuple[_Batch, list[Fresh]]:
+        return batch, encode_pixels(encoders, batch.pixels)
+
+    for encoder in encoders:
+        _ = encoder.checkpoint  # Downloads happen on this thread, where Ctrl-C can stop them.
+    with (
+        closing(map_ahead(partial(_read, encoders), chunks(items, BATCH_SIZE), READERS)) as read,
+        closing(map_ahead(encode, map(without_copies, read), CORES)) as encoded,
+    ):
+        for batch, fresh in encoded:
+            save_vectors(encoders, fresh)
+            underway.difference_update(batch.pixels)
+            lacking = [k for k in batch.keys if isinstance(k, str) and k not in batch.stored]
+            vectors = batch.stored | load_vectors(encoders, lacking)
+            yield from (vectors[key] if isinstance(key, str) else key for key in batch.keys)
+
+
+def count_unencoded(encoders: Sequence[Encoder], items: Iterable[Item]) -> int:
+    """How many distinct files or images lack a stored vector. Downloads and loads nothing."""
+    keys: Iterator[str] = (key for key in map(key_or_fault, items) if isinstance(key, str))
+    if all(encoder.is_downloaded() for encoder in encoders):
+        keys = (key for key in keys if not load_vectors(encoders, [key]))
+    scratch = Scratch("CREATE TABLE keys (key TEXT)")
+    scratch.write("INSERT INTO keys VALUES (?)", zip(keys))
+    return scratch.count("(SELECT DISTINCT key FROM keys)")
+
+
+def load_vectors(encoders: Sequence[Encoder], keys: Iterable[str]) -> dict[str, Vector]:
+    """For the images that every encoder has a vector of."""
+    wanted = list(keys)
+    found = [encoder.load(wanted) for encoder in encoders]
+    whole = (key for key in wanted if all(key in vectors for vectors in found))
+    return {key: np.concatenate([vectors[key] for vectors in found]) for key in whole}
+
+
+def save_vectors(encoders: Sequence[Encoder], fresh: Sequence[Fresh]) -> None:
+    if fresh:
+        with encoders[0].store.writing():
+            for encoder, new in zip(encoders, fresh, strict=True):
+                encoder.save(new.vectors, new.precision)
+
+
+def prepare(models: Sequence[Frozen], item: Item, data: bytes | None = None) -> Pixels:
+    """Raises `UnreadableImage`, and then before any network is loaded."""
+    image = decode(item, at_least=max(model.spec.longest_input for model in models), data=data)
+    return [model.tower.prepare(image) for model in models]
+
+
+def encode_pixels(models: Sequence[Frozen], pixels: Mapping[str, Pixels]) -> list[Fresh]:
+    """One for each model, or none if there are no images."""
+    fresh = []
+    for number, model in enumerate(models if pixels else ()):
+        rows = model.tower.encode_images([image[number] for image in pixels.values()])
+        fresh.append(Fresh(model.tower.precision, dict(zip(pixels, rows, strict=True))))
+    return fresh
+
+
+def _read(encoders: Sequence[Encoder], items: Sequence[Item]) -> _Batch:
+    batch = _Batch()
+    for item in items:
+        try:
+            data = item.download()
+            batch.stored |= load_vectors(encoders, [item.key])
+            if item.key not in batch.stored:
+                batch.pixels[item.key] = prepare(encoders, item, data)
+            batch.keys.append(item.key)
+        except UnreadableImage as error:
+            batch.keys.append(error)
+    return batch

@@ -1,6 +1,7 @@
 """A pretrained network on this machine's best device."""
 
 import math
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 from PIL.Image import Image
 
 from manyshot.encoders.checkpoint import Checkpoint, first_sentence
+from manyshot.encoders.hardware import choose_hardware
 from manyshot.errors import ModelError, needs_extra
 
 with needs_extra("local", "The local labeler"):
@@ -18,16 +20,8 @@ with needs_extra("local", "The local labeler"):
     import transformers
     from torch.nn.functional import adaptive_avg_pool2d, normalize
 
-
-def choose_hardware() -> tuple[str, str]:
-    """The device, and the precision: bfloat16 only where it is native, since emulation is slow."""
-    if torch.cuda.is_available():
-        device, native = "cuda", torch.cuda.is_bf16_supported(including_emulation=False)
-    elif torch.backends.mps.is_available():
-        device, native = "mps", False
-    else:
-        device, native = "cpu", torch.cpu._is_avx512_bf16_supported()
-    return device, "bfloat16" if native else "float32"
+# A network already uses every core, and transformers' verbosity is global.
+_one_at_a_time = threading.RLock()
 
 
 class Network:
@@ -112,21 +106,22 @@ class Network:
     def _quietly(self) -> Iterator[None]:
         """Hold back transformers' reports and bars, and turn its failures into one sentence."""
         logs: Any = transformers.logging
-        verbosity = logs.get_verbosity()
-        logs.set_verbosity_error()
-        hook = logs.set_tqdm_hook(
-            lambda bar, args, kwargs: bar(*args, **kwargs | {"disable": True})
-        )
-        try:
-            yield
-        except Exception as error:  # Each architecture fails in its own way.
-            raise ModelError(
-                f"The model {self._checkpoint.name} cannot be run as an encoder: "
-                f"{first_sentence(error)}."
-            ) from error
-        finally:
-            logs.set_tqdm_hook(hook)
-            logs.set_verbosity(verbosity)
+        with _one_at_a_time:
+            verbosity = logs.get_verbosity()
+            logs.set_verbosity_error()
+            hook = logs.set_tqdm_hook(
+                lambda bar, args, kwargs: bar(*args, **kwargs | {"disable": True})
+            )
+            try:
+                yield
+            except Exception as error:  # Each architecture fails in its own way.
+                raise ModelError(
+                    f"The model {self._checkpoint.name} cannot be run as an encoder: "
+                    f"{first_sentence(error)}."
+                ) from error
+            finally:
+                logs.set_tqdm_hook(hook)
+                logs.set_verbosity(verbosity)
 
 
 def _unit(vectors: torch.Tensor) -> NDArray[np.float32]:

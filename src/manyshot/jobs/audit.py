@@ -9,8 +9,9 @@ from functools import cached_property
 
 import numpy as np
 
-from manyshot.data.cells import read_text, replacing
+from manyshot.data.cells import read_text
 from manyshot.data.classes import ClassIndex
+from manyshot.data.replacing import replacing
 from manyshot.data.sheet import HumanTable, Row, Sheet, confidence_of, decisions_in
 from manyshot.errors import InputError
 from manyshot.stats.bounds import Counts, Mask, certified_rows, likely_certified

@@ -19,11 +19,11 @@ from manyshot.arrange.records import (
     side_for,
     write_collage_info,
 )
-from manyshot.data.cells import replacing
 from manyshot.data.images import decode
 from manyshot.data.listing import find_images
 from manyshot.data.output import check_replaceable
 from manyshot.data.pictures import encode
+from manyshot.data.replacing import replacing
 from manyshot.data.sources import read_items
 from manyshot.encoders.presets import encoders_for
 from manyshot.errors import InputError, UnreadableImage

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -10,18 +11,20 @@ from manyshot.data.output import PredictionTable, check_output
 from manyshot.data.sources import Source, source_files
 from manyshot.errors import BudgetReached, ManyshotError
 from manyshot.jobs.result import Interrupted, Result
-from manyshot.jobs.run import Run
+from manyshot.jobs.run import Run, pending
 from manyshot.options import Options
-from manyshot.task import Item, Prediction, Question, Status, Task, fingerprint
+from manyshot.places import Place
+from manyshot.streams import chunks
+from manyshot.task import Item, Question, Task, fingerprint
 
 
 @dataclass(frozen=True)
 class Destination:
     """Where a job's table goes, if anywhere, and the checks that guard it."""
 
-    path: Path | None
+    path: Place | None
     items: Sequence[Item]
-    inputs: Sequence[Path]
+    inputs: Sequence[Place]
     options: Options
 
     def check(self) -> None:
@@ -33,23 +36,18 @@ class Destination:
         """What a budget is counted against: the output, or without one, the list of items."""
         if self.path:
             return fingerprint(str(self.path.resolve()))
-        return fingerprint(
-            [
-                str(i.content.absolute()) if isinstance(i.content, Path) else i.name
-                for i in self.items
-            ]
-        )
+        names = (str(item.file.absolute()) if item.file else item.name for item in self.items)
+        return reduce(fingerprint, chunks(names, 1000), "")
 
     def preview(self, task: Task, estimate: dict[str, Any]) -> Result:
         facts = {"dry_run": True, "items": len(self.items), "labelled": 0, **estimate}
-        pending = [Prediction(Status.PENDING)] * len(self.items)
-        table = PredictionTable(self.items, pending, self.options.model)
+        table = PredictionTable(self.items, pending(len(self.items)), self.options.model)
         return Result(self._heading(task) | facts, table)
 
     def deliver(self, task: Task, run: Run, extra: dict[str, Any] | None = None) -> Result:
         """Write what there is. A run that got nowhere raises its error and replaces nothing."""
         stopper = run.stopped_by
-        got_nowhere = stopper is not None and not run.answered
+        got_nowhere = stopper is not None and not run.got_an_answer
         if (
             got_nowhere
             and isinstance(stopper, ManyshotError)
@@ -78,9 +76,11 @@ class Destination:
         }
 
 
-def input_files(options: Options, *sources: Source) -> list[Path]:
+def input_files(options: Options, *sources: Source) -> list[Place]:
     named = (options.classes, options.models, options.style, options.predictor)
-    files = [Path(n) for n in named if isinstance(n, str | os.PathLike) and os.path.isfile(n)]  # noqa: PTH113
+    files: list[Place] = [
+        Path(n) for n in named if isinstance(n, str | os.PathLike) and os.path.isfile(n)
+    ]
     return files + [
         file for source in (*sources, options.held_out) for file in source_files(source)
     ]

@@ -20,6 +20,7 @@ from manyshot.labelers.base import Plan, Progress, add_up
 from manyshot.labelers.choice import choose_labeler, examples_to_offer
 from manyshot.labelers.prompted.plan import PromptedPlan
 from manyshot.options import Options
+from manyshot.places import Place
 from manyshot.report.evaluation import evaluation_report
 from manyshot.report.folder import check_folder, write_report
 from manyshot.stats.metrics import Outcomes, compare, scores
@@ -39,7 +40,7 @@ class _Split:
 
 
 def evaluate_job(
-    truth: Source, examples: Source, output: Path | None, options: Options, progress: Progress
+    truth: Source, examples: Source, output: Place | None, options: Options, progress: Progress
 ) -> Result:
     if truth is None and examples is None:
         raise InputError("Give a truth to score against, --examples to cross-validate, or both.")
@@ -84,13 +85,16 @@ def evaluate_job(
     return result
 
 
-def _places(output: Path | None) -> tuple[Path | None, Path | None]:
+def _places(output: Place | None) -> tuple[Place | None, Path | None]:
     """Where the table and the report go. The output names either, and the other follows."""
     if output is None:
         return None, None
-    if output.suffix.lower() in (*WRITTEN_SUFFIXES, *TABLE_SUFFIXES):
-        return output, output.with_name(f"{output.stem}-report")
-    return output / "predictions.csv", output
+    is_table = output.suffix.lower() in (*WRITTEN_SUFFIXES, *TABLE_SUFFIXES)
+    table = output if is_table else output / "predictions.csv"
+    if not isinstance(output, Path):
+        logger.warning("A report needs a folder on this machine, so only %s is written.", table)
+        return table, None
+    return table, output.with_name(f"{output.stem}-report") if is_table else output
 
 
 def outcomes_of(

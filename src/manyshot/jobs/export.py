@@ -12,16 +12,17 @@ from typing import Any
 from urllib.parse import quote
 from xml.etree import ElementTree
 
-from manyshot.data.cells import WRITTEN_SUFFIXES, replacing
+from manyshot.data.cells import WRITTEN_SUFFIXES
 from manyshot.data.classes import fold
 from manyshot.data.listing import natural_order
-from manyshot.data.output import check_writable
 from manyshot.data.problem import has_several_labels, names_in
+from manyshot.data.replacing import check_writable, replacing
 from manyshot.data.sheet import Row, Sheet, confidence_of
 from manyshot.errors import InputError
 from manyshot.jobs.audit import Audit
 from manyshot.jobs.certify import final_rows
 from manyshot.options import Options
+from manyshot.places import Place, as_os_errors
 from manyshot.task import HUMAN, Labels, Status
 
 logger = logging.getLogger(__name__)
@@ -100,7 +101,10 @@ def _class_folders(
             taken.add(fold(str(target)))
             try:
                 folder.mkdir(parents=True, exist_ok=True)
-                if copy:
+                if not isinstance(original, Path):  # Nothing can link to a URL.
+                    with as_os_errors(original):
+                        target.write_bytes(original.read_bytes())
+                elif copy:
                     shutil.copy2(original, target)
                 else:
                     target.symlink_to(original.resolve())
@@ -113,7 +117,7 @@ def _class_folders(
     return len(taken)
 
 
-def _names_for(folder: Path, original: Path) -> Iterator[Path]:
+def _names_for(folder: Path, original: Place) -> Iterator[Path]:
     yield folder / original.name
     yield from (folder / f"{original.stem}-{number}{original.suffix}" for number in count(2))
 
@@ -127,13 +131,17 @@ def _label_studio(
     image_url: str,
 ) -> dict[str, Any]:
     """A task for every image: a model's label is a prediction, and a person's an annotation."""
-    paths = [Path(os.path.abspath(sheet.locate(row["image"]))) for row in rows]  # noqa: PTH100
-    folder = Path(os.path.commonpath([path.parent for path in paths]))
+    places = [sheet.locate(row["image"]) for row in rows]
+    paths = {p: Path(os.path.abspath(p)) for p in places if isinstance(p, Path)}  # noqa: PTH100
+    folder = Path(os.path.commonpath([path.parent for path in paths.values()] or [output.parent]))
     root = folder.parent  # Label Studio wants its storage to lie below its document root.
     tasks = []
-    for row, path in zip(rows, paths, strict=True):
-        below = path.relative_to(root if image_url == LOCAL_FILES else folder)
-        task: dict[str, Any] = {"data": {"image": image_url + quote(os.fsencode(below.as_posix()))}}
+    for row, place in zip(rows, places, strict=True):
+        url = str(place)
+        if isinstance(place, Path):
+            below = paths[place].relative_to(root if image_url == LOCAL_FILES else folder)
+            url = image_url + quote(os.fsencode(below.as_posix()))
+        task: dict[str, Any] = {"data": {"image": url}}
         value = {"choices": labels.get(row["image"], ())}
         choice = {"from_name": "label", "to_name": "image", "type": "choices", "value": value}
         result = [choice] if value["choices"] else []

@@ -1,9 +1,7 @@
 """The `label` job."""
 
-from pathlib import Path
-
 from manyshot.data.problem import define_task, examples_for
-from manyshot.data.sources import Source, read_items, read_labelled
+from manyshot.data.sources import Source, SpooledItems, read_labelled
 from manyshot.errors import InputError
 from manyshot.jobs.destination import Destination, input_files
 from manyshot.jobs.result import Result
@@ -11,13 +9,14 @@ from manyshot.jobs.run import run_plan
 from manyshot.labelers.base import Progress
 from manyshot.labelers.choice import choose_labeler, examples_to_offer
 from manyshot.options import Options
+from manyshot.places import Place
 from manyshot.store import Store
 
 
 def label_job(
-    images: Source, examples: Source, output: Path | None, options: Options, progress: Progress
+    images: Source, examples: Source, output: Place | None, options: Options, progress: Progress
 ) -> Result:
-    items = read_items(images)
+    items = SpooledItems(images)
     if not items:
         raise InputError("There are no images to label.")
     sets = read_labelled(examples)

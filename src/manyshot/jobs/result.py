@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from manyshot.data.output import PredictionTable
@@ -44,4 +43,4 @@ class Interrupted(KeyboardInterrupt):
 
 
 def _as_given(item: Item) -> object:
-    return item.name if isinstance(item.content, Path | Question) else item.content
+    return item.name if item.file or isinstance(item.content, Question) else item.content

@@ -4,9 +4,11 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import repeat
 from typing import Any
 
-from manyshot.labelers.base import Plan, Progress, Stopper, collect
+from manyshot.data.scratch import Spool
+from manyshot.labelers.base import Plan, Progress, Stopper, fill
 from manyshot.task import Prediction, Status
 
 _REASONS_TO_REPORT = 5
@@ -14,26 +16,29 @@ _REASONS_TO_REPORT = 5
 
 @dataclass(frozen=True)
 class Run:
-    predictions: list[Prediction]
+    predictions: Sequence[Prediction]
     spent: dict[str, Any]
     seconds: float
     stopped_by: Stopper | None = None
 
     @property
-    def answered(self) -> int:
-        return sum(prediction.status.answered for prediction in self.predictions)
+    def got_an_answer(self) -> bool:
+        return any(prediction.status.answered for prediction in self.predictions)
 
     def summary(self) -> dict[str, Any]:
-        statuses = Counter(prediction.status for prediction in self.predictions)
-        sure = [p.confidence for p in self.predictions if p.confidence is not None]
-        answers = [p for p in self.predictions if p.status.answered]
+        statuses, rated, confidence, raw = Counter[Status](), 0, 0.0, 0
+        for prediction in self.predictions:
+            statuses[prediction.status] += 1
+            rated += prediction.confidence is not None
+            confidence += prediction.confidence or 0
+            raw += prediction.status.answered and not prediction.calibrated
         return {
             "items": len(self.predictions),
             "labelled": statuses[Status.OK],
             "statuses": {status.value: statuses[status] for status in Status if statuses[status]},
             "failures": commonest_failures(self.predictions),
-            "mean_confidence": sum(sure) / len(sure) if sure else None,
-            "calibrated": bool(answers) and all(p.calibrated for p in answers),
+            "mean_confidence": confidence / rated if rated else None,
+            "calibrated": self.got_an_answer and not raw,
             **self.spent,
             "seconds": round(self.seconds, 2),
             "stopped": why_stopped(self.stopped_by),
@@ -41,9 +46,13 @@ class Run:
 
 
 def run_plan(plan: Plan, count: int, progress: Progress, stage: str = "Labelling") -> Run:
-    started = time.monotonic()
-    predictions, stopped_by = collect(plan.run(progress), count, progress, stage)
+    started, predictions = time.monotonic(), pending(count)
+    stopped_by = fill(predictions, plan.run(progress), progress, stage)
     return Run(predictions, plan.spent(), time.monotonic() - started, stopped_by)
+
+
+def pending(count: int) -> Spool[Prediction]:
+    return Spool(repeat(Prediction(Status.PENDING), count))
 
 
 def commonest_failures(predictions: Sequence[Prediction]) -> list[dict[str, Any]]:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from typing import Any, Protocol
 
+from manyshot.data.scratch import Spool
 from manyshot.errors import ManyshotError
 from manyshot.task import Example, Item, Prediction, Status, Task
 
@@ -45,8 +46,18 @@ class Labeler(Protocol):
 def collect(
     stream: Predictions, count: int, progress: Progress, stage: str
 ) -> tuple[list[Prediction], Stopper | None]:
-    """Never loses what was done: an error or Ctrl-C is returned, with the other rows pending."""
     predictions = [Prediction(Status.PENDING)] * count
+    return predictions, fill(predictions, stream, progress, stage)
+
+
+def fill(
+    predictions: list[Prediction] | Spool[Prediction],
+    stream: Predictions,
+    progress: Progress,
+    stage: str,
+) -> Stopper | None:
+    """Never loses what was done: an error or Ctrl-C is returned, with the other rows untouched."""
+    count = len(predictions)
     try:
         progress(stage, 0, count)
         with closing(stream):
@@ -54,8 +65,8 @@ def collect(
                 predictions[position] = prediction
                 progress(stage, done, count)
     except (ManyshotError, KeyboardInterrupt) as error:
-        return predictions, error
-    return predictions, None
+        return error
+    return None
 
 
 def is_amount(key: str) -> bool:

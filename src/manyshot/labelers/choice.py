@@ -26,6 +26,8 @@ def is_local(model: str) -> bool:
 
 def choose_labeler(options: Options, store: Store, job: str, scores: int = 0) -> Labeler:
     """A labeler that has class scores keeps those of each item's `scores` likeliest classes."""
+    if options.ray and (not is_local(options.model) or options.collage):
+        raise InputError("--ray runs the local labeler, with no --collage.")
     if options.escalate_to:
         from manyshot.labelers.cascade import Cascade
 
@@ -74,7 +76,7 @@ def _one_model(options: Options, store: Store, job: str, scores: int) -> Labeler
         )
     if options.collage:
         return CollageReader(options, store, scores)
-    return LocalLabeler(options.model, store, scores)
+    return LocalLabeler(options.model, store, scores, options.ray)
 
 
 def options_for_each(models: Sequence[str], options: Options) -> list[Options]:

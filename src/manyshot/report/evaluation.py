@@ -1,11 +1,11 @@
 """The report of one `eval`."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from manyshot.formats import counted, dollars, percent, whole
 from manyshot.options import Options
+from manyshot.places import Place
 from manyshot.report.content import Column, Report, Section, Table
 from manyshot.report.plots import bars
 from manyshot.report.protocol import departures, recorded_settings
@@ -22,7 +22,7 @@ def evaluation_report(
     predictions: Sequence[Prediction],
     outcomes: Outcomes,
     options: Options,
-    truth_files: Sequence[Path],
+    truth_files: Sequence[Place],
 ) -> Report:
     metric, name = outcomes.metric, metric_name(outcomes)
     how = f", cross-validated in {summary['folds']} folds" if "folds" in summary else ""

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from manyshot.data.cells import replacing, write_table
-from manyshot.data.output import check_writable
+from manyshot.data.cells import write_table
+from manyshot.data.replacing import check_writable, replacing
 from manyshot.errors import InputError
 from manyshot.report.content import Report
 from manyshot.report.plots import render

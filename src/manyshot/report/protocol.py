@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from manyshot.labelers.choice import PROMPTED_ONLY, is_local
 from manyshot.options import Options
 
-_NOT_OF_THE_RESULT = ("classes", "store", "overwrite", "dry_run", "retry_failed", "timeout")
+_NOT_OF_THE_RESULT = ("classes", "store", "overwrite", "dry_run", "retry_failed", "timeout", "ray")
 
 
 def departures(options: Options, models: Sequence[str], styles: Sequence[str] = ()) -> list[str]:

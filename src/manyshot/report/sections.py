@@ -12,6 +12,7 @@ from manyshot.data.pictures import to_picture
 from manyshot.datasets import paper_results
 from manyshot.errors import UnreadableImage
 from manyshot.formats import percent, whole
+from manyshot.places import Place
 from manyshot.report.content import Card, Column, Section, Table
 from manyshot.report.plots import heat_map
 from manyshot.stats.metrics import Outcomes
@@ -46,7 +47,7 @@ def confusion_table(outcomes: Outcomes) -> Table:
     return Table("confusion", rows, ())
 
 
-def paper_reference(truth_files: Sequence[Path]) -> list[Section]:
+def paper_reference(truth_files: Sequence[Place]) -> list[Section]:
     """`manyshot dataset` leaves the dataset's name beside its tables. Else the folder may say."""
     for folder in (file.resolve().parent for file in truth_files):
         name = folder.name.lower()

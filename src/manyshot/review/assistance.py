@@ -5,7 +5,6 @@ import shutil
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
-from itertools import chain
 
 import numpy as np
 
@@ -145,7 +144,7 @@ def _predict(
     run = run_plan(labeler.plan(task, examples, items), len(items), progress)
     if run.stopped_by:
         raise run.stopped_by
-    return run.predictions
+    return list(run.predictions)
 
 
 def _pattern(item: Item) -> Array:
@@ -159,7 +158,7 @@ def _features(
 ) -> tuple[list[int], Array]:
     """Which items can be read, and their centred features."""
     vectors = {}
-    for position, vector in enumerate(chain.from_iterable(encode_images(labeler.encoders, items))):
+    for position, vector in enumerate(encode_images(labeler.encoders, items)):
         if not isinstance(vector, UnreadableImage):
             vectors[position] = vector
         progress("Looking at the images", position + 1, len(items))

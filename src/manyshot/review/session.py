@@ -216,9 +216,9 @@ class Session:
         return self.rows[number]
 
     def _cell(self, item: Item) -> str:
-        if not isinstance(item.content, Path):
+        if not item.file:
             raise InputError("The review page shows images, not text questions.")
-        return path_from(self.sheet.path.parent, item.content)
+        return path_from(self.sheet.path.parent, item.file)
 
     def _as_rows(self, labelled: Labelled) -> list[Row]:
         return [

@@ -4,6 +4,7 @@ import math
 from collections import defaultdict, deque
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 
 from manyshot.errors import DoesNotFit, ModelError
 from manyshot.providers.base import Fault, RequestFailed, Stop
@@ -53,7 +54,8 @@ class Backlog:
     """
 
     def __init__(self, batches: Iterable[list[Query]], batch_size: int) -> None:
-        self._fresh = deque(batches)
+        self._unseen = iter(batches)
+        self._fresh = deque(islice(self._unseen, 1))
         self._again: defaultdict[int, list[Query]] = defaultdict(list)
         self._full_size = self._size = batch_size
         self._largest_answered = 0
@@ -70,6 +72,8 @@ class Backlog:
                 batch, self._again[size] = waiting[:size], waiting[size:]
                 return batch
         batch = self._fresh.popleft()
+        if not self._fresh:  # Batches are made one ahead, since there may be millions.
+            self._fresh.extend(islice(self._unseen, 1))
         size = self._full_size if self._hopeless else self._size
         if batch[size:]:
             self._fresh.appendleft(batch[size:])

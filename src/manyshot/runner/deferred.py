@@ -4,7 +4,7 @@ import logging
 import math
 import secrets
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import astuple, dataclass, field
 from functools import partial
@@ -55,15 +55,16 @@ class DeferredRun:
         self._submitted: dict[str, Query] = {}
         self._most_queued = math.inf
 
-    def adopt(self, queries: Mapping[str, Query]) -> set[str]:
-        """Take over the jobs of an earlier invocation, and return the keys that they cover."""
+    def adopt(self, queries: Iterable[Query]) -> list[Query]:
+        """Take over the jobs of an earlier invocation, and return the queries that none covers."""
         for tag, job in self._jobs.all().items():
             if job["id"] is None:
                 self._recover(tag, job)
         requests = (r for job in self._jobs.all().values() for r in job["requests"].values())
         covered = {key for request in requests for key in request["keys"]}
-        self._submitted = {key: queries[key] for key in covered & queries.keys()}
-        return covered
+        by_key = {query.item.key: query for query in queries}
+        self._submitted = {key: by_key.pop(key) for key in covered & by_key.keys()}
+        return list(by_key.values())
 
     def submit(self, backlog: Backlog) -> Settled:
         """Start the jobs, and leave them for a later `run` to collect."""

@@ -75,10 +75,7 @@ def result_table(all_points: Sequence[Point]) -> Table:
 
 def prediction_table(all_points: Sequence[Point], folder: Path) -> Table:
     items = {test.item for point in all_points for test in point.trial.tests}
-    names = {
-        item: path_from(folder, item.content) if isinstance(item.content, Path) else item.name
-        for item in items
-    }
+    names = {item: path_from(folder, item.file) if item.file else item.name for item in items}
     rows = [
         point.trial.tags
         | {

@@ -33,11 +33,11 @@ class Cascade:
     def __init__(self, options: Options, store: Store, job: str, scores: int = 0) -> None:
         assert options.escalate_to
         self.name, self.options = options.model, options
-        self.first = LocalLabeler(options.model, store, max(scores, SHORTLIST))
+        self.first = LocalLabeler(options.model, store, max(scores, SHORTLIST), options.ray)
         self.second = PromptedLabeler(replace(options, model=options.escalate_to), store, job)
 
     def plan(self, task: Task, examples: Sequence[Example], items: Sequence[Item]) -> "CascadePlan":
-        return CascadePlan(self, task, examples, items)
+        return CascadePlan(self, task, examples, list(items))
 
 
 @dataclass

@@ -85,7 +85,7 @@ class SecondModel:
         for positions, plan in self.plans(doubts):
             if reached:
                 keys = ((position, doubts[position][0].key) for position in positions)
-                yield from ((p, plan.known[key]) for p, key in keys if key in plan.known)
+                yield from ((p, said) for p, key in keys if (said := plan.recall(key)))
                 continue
             self.plans_run.append(plan)
             try:

@@ -1,6 +1,6 @@
 """A collage reader that needs no key: the local head, on cells instead of whole images."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from dataclasses import astuple, replace
 from typing import Any
 
@@ -9,14 +9,14 @@ import numpy as np
 from manyshot.arrange.arranger import Arrangement
 from manyshot.data.sampling import distinct
 from manyshot.encoders.collages import CollageEncoder
-from manyshot.encoders.images import BATCH_SIZE, Encoded
-from manyshot.errors import InputError, UnreadableImage
+from manyshot.encoders.images import Encoded
+from manyshot.errors import InputError
 from manyshot.labelers.base import Predictions, Progress
 from manyshot.labelers.local.arrays import Examples
 from manyshot.labelers.local.labeler import LocalLabeler, LocalPlan
 from manyshot.options import Options
 from manyshot.store import Store
-from manyshot.task import Example, Item, Question, Task
+from manyshot.task import Example, Item, Question, Task, key_or_fault
 
 _CELLS_TO_FIT = 1500
 _MOST_DEALS = 8
@@ -37,7 +37,7 @@ class CollageReader(LocalLabeler):
     def plan(self, task: Task, examples: Sequence[Example], items: Sequence[Item]) -> LocalPlan:
         if any(isinstance(item.content, Question) for item in items):
             raise InputError("Text questions cannot be put into grids.")
-        return _CollagePlan(self, task, examples, items)
+        return _CollagePlan(self, task, examples, list(items))
 
 
 class _CollagePlan(LocalPlan):
@@ -76,7 +76,7 @@ class _CollagePlan(LocalPlan):
     def _encode_names(self) -> None:
         return None
 
-    def _encode(self, items: Sequence[Item], progress: Progress) -> Iterator[list[Encoded]]:
+    def _encode(self, items: Sequence[Item], progress: Progress) -> Generator[Encoded, None, None]:
         reader, are_queries = self._reader, items is self._items
         order = items
         if not are_queries:
@@ -87,12 +87,5 @@ class _CollagePlan(LocalPlan):
         for item, encoded in zip(order, reader.cells.encode(order), strict=True):
             vectors[item.key] = encoded
             progress("Reading collages", len(vectors), len(order))
-
-        def vector(item: Item) -> Encoded:
-            try:
-                return vectors[item.key]
-            except UnreadableImage as error:
-                return error
-
-        for start in range(0, len(items), BATCH_SIZE):
-            yield [vector(item) for item in items[start : start + BATCH_SIZE]]
+        for key in map(key_or_fault, items):
+            yield vectors[key] if isinstance(key, str) else key

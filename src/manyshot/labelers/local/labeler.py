@@ -1,13 +1,15 @@
 """From images to features, and from the head's arrays to predictions."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing, nullcontext
 from itertools import chain, compress, repeat
 from typing import Any
 
 import numpy as np
 
 from manyshot.data.sampling import bound_together
+from manyshot.encoders import cluster
 from manyshot.encoders.images import Encoded, count_unencoded, encode_images
 from manyshot.encoders.presets import encoders_for
 from manyshot.errors import InputError, UnreadableImage
@@ -18,18 +20,23 @@ from manyshot.labelers.local.names import encode_names
 from manyshot.labelers.local.novelty import Novelty
 from manyshot.labelers.local.single_label import SingleLabelHead
 from manyshot.store import Store
+from manyshot.streams import chunks
 from manyshot.task import HUMAN, Example, Item, Prediction, Question, Status, Task
 
 log = logging.getLogger(__name__)
+
+_ROWS_AT_ONCE = 64
 
 
 class LocalLabeler:
     """`name` is `local`, `local:fast` or `local:<hub id or folder>`. Models load once.
 
-    Each prediction keeps the chances of its `scores` likeliest classes.
+    Each prediction keeps the chances of its `scores` likeliest classes. With `ray`, an
+    address or `local`, that Ray cluster encodes the images.
     """
 
-    def __init__(self, name: str, store: Store, scores: int = 0) -> None:
+    def __init__(self, name: str, store: Store, scores: int = 0, ray: str | None = None) -> None:
+        self.ray = ray
         self.name = name
         self.scores = scores
         self.encoders = encoders_for(name, store)
@@ -48,13 +55,14 @@ class LocalPlan:
         self._name = labeler.name
         self._encoders = labeler.encoders
         self._scores = labeler.scores
+        self._ray = labeler.ray
         self._task = task
         self._examples = examples
         self._items = items
         self._head_type = MultiLabelHead if task.multi_label else SingleLabelHead
 
     def estimate(self) -> dict[str, Any]:
-        images = [*self._items, *(example.item for example in self._examples)]
+        images = chain(self._items, (example.item for example in self._examples))
         return self.spent() | {"images_to_encode": count_unencoded(self._encoders, images)}
 
     def spent(self) -> dict[str, Any]:
@@ -66,6 +74,10 @@ class LocalPlan:
 
     def run(self, progress: Progress) -> Predictions:
         self._check_every_class_is_known()
+        with cluster.connected(self._ray) if self._ray else nullcontext():
+            yield from self._run(progress)
+
+    def _run(self, progress: Progress) -> Predictions:
         examples = self._encode_examples(progress)
         self._check_every_class_is_known()  # Its only example may have been unreadable.
         names = self._encode_names()
@@ -73,8 +85,9 @@ class LocalPlan:
         novelty = Novelty(examples, names) if self._task.allow_unknown else None
         if novelty and not novelty.can_tell:
             log.warning("%s has too few examples to tell when no class fits.", self._name)
-        batches = self._encode(self._items, progress)
-        yield from enumerate(chain.from_iterable(self._label(b, head, novelty) for b in batches))
+        with closing(self._encode(self._items, progress)) as encoded:
+            labelled = (self._label(rows, head, novelty) for rows in chunks(encoded, _ROWS_AT_ONCE))
+            yield from enumerate(chain.from_iterable(labelled))
 
     def _check_every_class_is_known(self) -> None:
         shown = {label for example in self._examples for label in example.labels}
@@ -85,15 +98,15 @@ class LocalPlan:
                 f"{lacking[0]!r} has none; add examples, or use --model local."
             )
 
-    def _encode(self, items: Sequence[Item], progress: Progress) -> Iterator[list[Encoded]]:
+    def _encode(self, items: Sequence[Item], progress: Progress) -> Generator[Encoded, None, None]:
+        if self._ray:
+            return cluster.encode_on_ray(self._encoders, items, progress)
         return encode_images(self._encoders, items)
 
     def _encode_examples(self, progress: Progress) -> Examples:
         readable, total = [], len(self._examples)
-        batches = self._encode([example.item for example in self._examples], progress)
-        for done, (example, encoded) in enumerate(
-            zip(self._examples, chain.from_iterable(batches), strict=True), start=1
-        ):
+        vectors = self._encode([example.item for example in self._examples], progress)
+        for done, (example, encoded) in enumerate(zip(self._examples, vectors, strict=True), 1):
             if isinstance(encoded, UnreadableImage):
                 log.warning("The example %s is left out: %s.", example.item.name, encoded)
             else:

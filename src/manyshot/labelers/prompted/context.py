@@ -68,9 +68,9 @@ class _SelfLabelledPlan:
         self._labeler, self._task, self._items = labeler, task, items
         singly = replace(labeler, options=one_at_a_time(labeler.options))
         self._first = singly.plan(task, (), chosen)
-        known = self._first.known
+        known = [said for item in chosen if (said := self._first.recall(item.key))]
         self._second = self._plan_with(
-            self_labelled(chosen, [known[item.key] for item in chosen])
+            self_labelled(chosen, known)
             if len(known) == len(chosen)
             else placeholder_labels(task, chosen)
         )

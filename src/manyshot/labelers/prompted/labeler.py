@@ -5,23 +5,25 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from itertools import accumulate
-from pathlib import Path
+from itertools import accumulate, islice
 
 from PIL import Image
 
 from manyshot.arrange.arranger import Arrangement
 from manyshot.data.pictures import ENCODING_VERSION, encode
-from manyshot.data.sampling import balanced_rounds, distinct
+from manyshot.data.sampling import balanced_rounds
 from manyshot.errors import InputError, UnreadableImage
 from manyshot.labelers.prompted.plan import PromptedPlan, Setup
 from manyshot.options import Options, side_of
+from manyshot.places import as_os_errors
 from manyshot.providers.choice import choose_model
 from manyshot.runner.fit import Fitter
 from manyshot.runner.meter import Meter
+from manyshot.runner.queries import Queries
 from manyshot.runner.script import Script
 from manyshot.store import Store
 from manyshot.store.notes import Notes
+from manyshot.streams import READERS, map_ahead
 from manyshot.styles.base import Shown, Subject
 from manyshot.styles.choice import choose_style
 from manyshot.task import Example, Item, Labels, Question, Task, fingerprint
@@ -29,6 +31,7 @@ from manyshot.task import Example, Item, Labels, Question, Task, fingerprint
 logger = logging.getLogger(__name__)
 
 _SAMPLE_SIZE = 100
+_QUERIES_TO_WEIGH = 2000
 _UNEVEN_RATIO = 2
 
 Context = Sequence[tuple[Item, Labels | None]]
@@ -71,7 +74,7 @@ class PromptedLabeler:
 
     def plan(self, task: Task, examples: Sequence[Example], items: Sequence[Item]) -> PromptedPlan:
         options, profile = self.options, self.model.profile
-        queries = distinct(items, None if self.in_order else options.seed)
+        queries = Queries(items, None if self.in_order else options.seed)
         size = min(options.image_size, profile.max_image_edge or options.image_size)
         script = Script(
             task,
@@ -98,11 +101,11 @@ class PromptedLabeler:
         if self._arrangement:  # Or comparing two arrangers would only replay the first.
             recipe = fingerprint(recipe, self._arrangement.key)
         if self.replicate is not None:
-            batches = (min(batch_size, len(queries)), [query.key for query in queries])
+            batches = (min(batch_size, len(queries)), list(queries.all_keys()))
             recipe = fingerprint(recipe, self.replicate, batches)
         setup = Setup(options, self.model, self.store, self.job, recipe, self._arrangement)
         keep_batches = self.replicate is not None
-        return PromptedPlan(setup, fitter, shots, batch_size, items, queries, keep_batches)
+        return PromptedPlan(setup, fitter, shots, batch_size, queries, keep_batches)
 
     def _fitted_shots(self, fitter: Fitter) -> int:
         """Remembered, or adding heavier images would change the prompt and void every answer."""
@@ -153,9 +156,11 @@ class PromptedLabeler:
         )
 
 
-def _sample(script: Script, queries: Sequence[Item]) -> list[Subject]:
+def _sample(script: Script, queries: Queries) -> list[Subject]:
     """Queries from the lightest to the heaviest, to size requests by."""
-    by_weight = sorted(queries, key=_weight)
+    first = list(islice(queries, _QUERIES_TO_WEIGH))
+    weights = dict(zip(first, map_ahead(_weight, first, READERS), strict=True))
+    by_weight = sorted(first, key=weights.__getitem__)
     count = min(_SAMPLE_SIZE, len(by_weight))
     chosen = [by_weight[(2 * i + 1) * len(by_weight) // (2 * count)] for i in range(count)]
     subjects = script.to_subjects(chosen)
@@ -171,7 +176,13 @@ def _weight(item: Item) -> int:
     content = item.content
     if isinstance(content, Question):
         return len(content.text)
-    return content.stat().st_size if isinstance(content, Path) else content.width * content.height
+    if isinstance(content, Image.Image):
+        return content.width * content.height
+    try:
+        with as_os_errors(content):
+            return content.stat().st_size
+    except OSError:  # It will get its row when it is read.
+        return 0
 
 
 def _mention_choices(script: Script, offered: int, shots: int, options: Options) -> None:

@@ -1,14 +1,15 @@
 """A fitted prompted job: replaying what the store knows, and asking for the rest."""
 
 import logging
-from collections import defaultdict, deque
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Iterable, Sequence
 from contextlib import closing, suppress
 from dataclasses import asdict, dataclass, replace
+from itertools import chain
 from typing import Any
 
 from manyshot.arrange.arranger import Arrangement
-from manyshot.errors import InputError, ManyshotError, UnreadableImage
+from manyshot.errors import InputError, ManyshotError
 from manyshot.labelers.base import Predictions, Progress
 from manyshot.labelers.prompted.advice import dry_run_report, shots_below_the_tier
 from manyshot.options import Options
@@ -26,11 +27,13 @@ from manyshot.runner.forecast import Forecast, Workload
 from manyshot.runner.gauge import Gauge
 from manyshot.runner.lease import Lease
 from manyshot.runner.live import LiveRun
+from manyshot.runner.queries import Queries
 from manyshot.runner.submissions import Submissions
 from manyshot.store import Store
 from manyshot.store.answers import Answers, PastReply
 from manyshot.store.ledger import Ledger
 from manyshot.store.notes import Notes
+from manyshot.streams import chunks
 from manyshot.styles.base import Style
 from manyshot.task import Item, Prediction, Status
 from manyshot.usage import Usage
@@ -67,26 +70,19 @@ class PromptedPlan:
         fitter: Fitter,
         shots: int,
         batch_size: int,
-        items: Sequence[Item],
-        queries: Sequence[Item],
+        queries: Queries,
         keep_batches: bool,
     ) -> None:
-        """`queries` are the distinct, readable items in the order of asking."""
         self.recipe = setup.recipe
         self._setup = setup
         self._fitter = fitter
         self._shots = shots
         self._batch_size = batch_size
-        self._items = items
         self._queries = queries
         self._keep_batches = keep_batches
         self._script = fitter.script(shots)
         self._answers = Answers(setup.store, setup.recipe)
-        self.known = {
-            key: prediction
-            for key, prediction in self._answers.load(query.key for query in queries).items()
-            if prediction.status.answered or not setup.options.retry_failed
-        }
+        self._reused = queries.mark_known(self.recall(k) is not None for k in queries.all_keys())
         self._gauge = Gauge(
             setup.model, fitter.meter, self._script.style, self._probe, Notes(setup.store, "tokens")
         )
@@ -95,11 +91,16 @@ class PromptedPlan:
         self._workload = Workload(
             setup.model,
             fitter.measure(shots),
-            len(queries) - len(self.known),
+            len(queries) - self._reused,
             batch_size,
             reusable=not setup.options.reshuffle,
             batch_api=setup.options.batch_api,
         )
+
+    def recall(self, key: str) -> Prediction | None:
+        """The stored answer about an item, unless it is to be asked for again."""
+        said = self._answers.load([key]).get(key)
+        return None if said and said.status.failed and self._setup.options.retry_failed else said
 
     def estimate(self) -> dict[str, Any]:
         report = dry_run_report(self._workload, self._fitter, self._shots, self._setup.options)
@@ -139,17 +140,13 @@ class PromptedPlan:
         return History(replies, dollars, self._script.style)
 
     def run(self, progress: Progress) -> Predictions:
-        positions = defaultdict(list)
-        for position, item in enumerate(self._items):
-            try:
-                positions[item.key].append(position)
-            except UnreadableImage as error:
-                yield position, Prediction(Status.UNREADABLE, reason=str(error))
-        for key, prediction in self.known.items():
-            yield from ((position, prediction) for position in positions[key])
+        queries = self._queries
+        for position, reason in queries.unreadable():
+            yield position, Prediction(Status.UNREADABLE, reason=reason)
+        known = ((key, self._answers.load([key])[key]) for key in queries.known_keys())
         with closing(self._ask(progress)) as settled:
-            for key, prediction in settled:
-                yield from ((position, prediction) for position in positions[key])
+            for key, prediction in chain(known, settled):
+                yield from ((position, prediction) for position in queries.positions(key))
         self._judge_the_cache()
 
     def submit(self, progress: Progress) -> None:
@@ -178,20 +175,19 @@ class PromptedPlan:
             setup.store,
             self._answers,
         )
-        pending = [query for query in self._queries if query.key not in self.known]
+        pending: Iterable[Item] = self._queries.pending()
         if setup.arrangement:
-            pending = setup.arrangement.order(pending, progress)
-        queries = {item.key: Query(item) for item in pending}
+            pending = setup.arrangement.order(list(pending), progress)
+        queries = map(Query, pending)
         with closing(connect(setup.model)) as provider:
             if setup.options.batch_api:
                 assert provider.batches, "the labeler refuses --batch-api for other providers"
                 deferred = DeferredRun(
                     clerk, provider.batches, submissions, setup.options.retry_failed
                 )
-                covered = deferred.adopt(queries)
-                left = {key: query for key, query in queries.items() if key not in covered}
+                left = deferred.adopt(queries)
                 yield from (deferred.run if wait else deferred.submit)(self._backlog(left))
-            elif queries:
+            elif workload.queries:
                 yield from self._ask_live(clerk, provider, self._backlog(queries))
 
     def _ask_live(self, clerk: Clerk, provider: Provider, backlog: Backlog) -> Settled:
@@ -206,11 +202,13 @@ class PromptedPlan:
         run = LiveRun(clerk, provider, self._gauge, lease, options.concurrency)
         yield from run.run(backlog, learn_first=round(images) > 1)
 
-    def _backlog(self, queries: dict[str, Query]) -> Backlog:
+    def _backlog(self, queries: Iterable[Query]) -> Backlog:
         size = self._batch_size
-        keys = [query.key for query in self._queries] if self._keep_batches else list(queries)
-        chunks = (keys[start : start + size] for start in range(0, len(keys), size))
-        batches = ([queries[key] for key in chunk if key in queries] for chunk in chunks)
+        if not self._keep_batches:
+            return Backlog(chunks(queries, size), size)
+        by_key = {query.item.key: query for query in queries}
+        whole = chunks(self._queries.all_keys(), size)
+        batches = ([by_key[key] for key in keys if key in by_key] for keys in whole)
         return Backlog(filter(None, batches), size)
 
     @property
@@ -227,7 +225,7 @@ class PromptedPlan:
             "examples": sum(shown.labels is not None for shown in self._script.shown),
             "shots": self._shots if asked is None else asked,
             "batch_size": min(self._batch_size, len(self._queries)),
-            "reused": len(self.known),
+            "reused": self._reused,
         }
 
     def _judge_the_cache(self) -> None:

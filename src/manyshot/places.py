@@ -1,0 +1,67 @@
+"""Where a file is: a path on this machine, or an fsspec URL such as `s3://bucket/key`."""
+
+import os
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias, TypeGuard, Union
+
+from manyshot.errors import InputError, ManyshotError
+
+if TYPE_CHECKING:
+    from upath import UPath
+
+Place: TypeAlias = Union[Path, "UPath"]
+
+_URL = re.compile(r"([A-Za-z][A-Za-z0-9+]+)://")
+
+
+def as_place(given: "str | os.PathLike[str] | UPath") -> Place:
+    if is_remote(given):
+        return given
+    assert isinstance(given, str | os.PathLike)
+    if not (url := _URL.match(text := os.fspath(given))):
+        return Path(text).expanduser()
+    from upath import UPath
+
+    try:
+        place = UPath(url[1].lower() + text[url.end(1) :])
+        _ = place.fs
+    except ImportError as error:
+        raise ManyshotError(f"{url[0]} needs another package. {error}.") from error
+    except ValueError as error:
+        raise InputError(f"{text} cannot be used: {error}.") from error
+    return place
+
+
+def is_url(text: str) -> bool:
+    return _URL.match(text) is not None
+
+
+def is_remote(value: object) -> TypeGuard["UPath"]:
+    upath = sys.modules.get("upath")
+    return upath is not None and not isinstance(value, Path) and isinstance(value, upath.UPath)
+
+
+def is_place(value: object) -> TypeGuard[Place]:
+    return isinstance(value, Path) or is_remote(value)
+
+
+def canonical(place: Place) -> Place:
+    """One spelling for a file. A link to a file stays the link, which has its own row."""
+    return place.parent.resolve() / place.name if isinstance(place, Path) else place
+
+
+@contextmanager
+def as_os_errors(place: Place) -> Iterator[None]:
+    """Each kind of storage has its own errors, for a missing key or a dead server alike."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(place, Path) or isinstance(error, ManyshotError | UnicodeError):
+            raise
+        is_missing = isinstance(error, FileNotFoundError)
+        cause = "No such file" if is_missing else str(error).rstrip(".") or type(error).__name__
+        raise OSError(None, cause) from error
