@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -78,9 +79,5 @@ class Destination:
 
 def input_files(options: Options, *sources: Source) -> list[Place]:
     named = (options.classes, options.models, options.style, options.predictor)
-    files: list[Place] = [
-        Path(n) for n in named if isinstance(n, str | os.PathLike) and os.path.isfile(n)
-    ]
-    return files + [
-        file for source in (*sources, options.held_out) for file in source_files(source)
-    ]
+    files = [Path(n) for n in named if isinstance(n, str | os.PathLike) and os.path.isfile(n)]  # noqa: PTH113
+    return [*files, *chain.from_iterable(map(source_files, (*sources, options.held_out)))]
