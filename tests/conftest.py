@@ -2,9 +2,13 @@ import os
 
 import pytest
 
+from manyshot.store import Store
 from tests.support import Cli, Collection
+from tests.tiny_models import save_tiny_models
 
-_ACCOUNTS = ("OPENAI_", "ANTHROPIC_", "GEMINI_", "GOOGLE_", "OPENROUTER_", "MANYSHOT_API_KEY")
+_ACCOUNTS = (
+    "OPENAI_", "ANTHROPIC_", "GEMINI_", "GOOGLE_", "OPENROUTER_", "MANYSHOT_API_KEY", "AWS_", "RAY_"
+)  # fmt: skip
 
 
 @pytest.fixture(autouse=True)
@@ -16,6 +20,7 @@ def isolated(request, monkeypatch, tmp_path_factory):
     for variable in list(os.environ):
         if variable.startswith(_ACCOUNTS):
             monkeypatch.delenv(variable)
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     monkeypatch.setattr("google.auth.default", lambda **_: pytest.fail("Looked for credentials."))
     monkeypatch.setattr("manyshot.runner.pace.FIRST_PAUSE", 0.001)
     monkeypatch.setattr("manyshot.runner.deferred.FIRST_POLL_SECONDS", 0.001)
@@ -31,6 +36,17 @@ def collection(tmp_path, monkeypatch):
 @pytest.fixture
 def pets(collection):
     return collection()
+
+
+@pytest.fixture
+def store(tmp_path):
+    with Store(tmp_path / "store") as store:
+        yield store
+
+
+@pytest.fixture(scope="session")
+def tiny_models(tmp_path_factory):
+    return save_tiny_models(tmp_path_factory.mktemp("models"))
 
 
 @pytest.fixture

@@ -96,6 +96,7 @@ def save_vectors(encoders: Sequence[Encoder], fresh: Sequence[Fresh]) -> None:
         with encoders[0].store.writing():
             for encoder, new in zip(encoders, fresh, strict=True):
                 encoder.save(new.vectors, new.precision)
+        encoders[0].store.require_room()
 
 
 def prepare(models: Sequence[Frozen], item: Item, data: bytes | None = None) -> Pixels:

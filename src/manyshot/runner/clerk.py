@@ -34,6 +34,7 @@ class Clerk:
     ) -> Generator[tuple[str, Prediction], None, tuple[list[Query], Request] | None]:
         """Yield the queries that cannot be sent, and return the next batch that can."""
         while backlog:
+            self.store.require_room()
             batch = backlog.take()
             yield from self._encode(batch)
             if not (batch := [query for query in batch if query.subject is not None]):

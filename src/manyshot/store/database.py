@@ -1,6 +1,7 @@
 """The SQLite file: where it lives, its version, and safe access from threads and processes."""
 
 import os
+import shutil
 import sqlite3
 import threading
 from collections.abc import Iterator
@@ -15,6 +16,7 @@ from manyshot.errors import StoreError
 
 SCHEMA_VERSION = 1
 _SECONDS_TO_WAIT_FOR_OTHER_RUNS = 120
+_BYTES_TO_SPARE = 32_000_000
 
 
 class Store:
@@ -53,6 +55,16 @@ class Store:
             with connection:
                 connection.execute("BEGIN IMMEDIATE")
                 yield connection
+
+    def require_room(self) -> None:
+        """Before work is started, so that what is under way can still be kept."""
+        with self._named_errors():
+            free = shutil.disk_usage(self.folder).free
+        if free < _BYTES_TO_SPARE:
+            raise StoreError(
+                f"The disk of the store in {self.folder} is nearly full, with {free // 10**6} MB "
+                "free; make room, and the same command goes on from here."
+            )
 
     def close(self) -> None:
         with self._lock:

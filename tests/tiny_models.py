@@ -1,8 +1,8 @@
+"""Randomly initialised models, which tell colours apart and nothing else."""
+
 import string
 
 import pytest
-
-from manyshot.store import Store
 
 TOWER = {
     "hidden_size": 32,
@@ -13,15 +13,7 @@ TOWER = {
 SQUARE = {"height": 16, "width": 16}
 
 
-@pytest.fixture
-def store(tmp_path):
-    with Store(tmp_path / "store") as store:
-        yield store
-
-
-@pytest.fixture(scope="session")
-def tiny_models(tmp_path_factory):
-    """Folders of randomly initialised models, which tell colours apart and nothing else."""
+def save_tiny_models(root):
     torch = pytest.importorskip("torch")
     hf = pytest.importorskip("transformers")
     torch.manual_seed(0)
@@ -32,13 +24,14 @@ def tiny_models(tmp_path_factory):
     models = {
         "vit": hf.ViTForImageClassification(hf.ViTConfig(**vision)),
         "resnet": hf.ResNetModel(hf.ResNetConfig(embedding_size=8, hidden_sizes=[32], depths=[1])),
+        "dinov2": hf.Dinov2Model(hf.Dinov2Config(**vision | {"image_size": 56, "patch_size": 14})),
+        "siglip": hf.SiglipModel(hf.SiglipConfig(text_config=text, vision_config=vision)),
         "clip": hf.CLIPModel(
             hf.CLIPConfig(text_config=text, vision_config=vision, projection_dim=16)
         ),
     }
-    root = tmp_path_factory.mktemp("models")
     for name, model in models.items():
         model.save_pretrained(root / name)
-        hf.ViTImageProcessorPil(size=SQUARE).save_pretrained(root / name)
+        hf.ViTImageProcessorPil(size=SQUARE, resample=3).save_pretrained(root / name)
     hf.CLIPTokenizer(vocab=vocabulary, merges=[]).save_pretrained(root / "clip")
     return root

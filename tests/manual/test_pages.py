@@ -6,7 +6,7 @@ import pytest
 from manyshot.cli.flags import ALL
 from manyshot.options import Options, flag
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
@@ -26,4 +26,4 @@ def test_links_lead_somewhere(page):
 def test_every_option_is_a_flag_and_in_the_manual():
     manual = (ROOT / "docs/options.md").read_text("utf-8")
     assert set(ALL) == set(vars(Options()))
-    assert [name for name in ALL if f"`{flag(name)}`" not in manual] == []
+    assert [name for name in ALL if not re.search(f"`{flag(name)}[` ]", manual)] == []

@@ -1,0 +1,78 @@
+import gc
+import pickle
+import re
+import threading
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from PIL import Image
+
+from manyshot.data.listing import natural_order
+from manyshot.data.sampling import distinct
+from manyshot.data.scratch import Spool
+from manyshot.jobs.label import label_job
+from manyshot.options import Options
+from manyshot.runner.queries import Queries
+from manyshot.streams import map_ahead
+from manyshot.task import Item, Prediction
+
+seeded = settings(derandomize=True, max_examples=50, deadline=None)
+
+
+@seeded
+@given(st.lists(st.text(), min_size=1), st.slices(9))
+def test_a_spool_acts_as_the_list_would(values, part):
+    spool = Spool(iter(values))
+    spool[len(values) // 2] = values[len(values) // 2] = "changed"
+    assert (list(spool), spool[-1], spool[part]) == (values, values[-1], values[part])
+    assert pickle.loads(pickle.dumps(spool)) == values
+    with pytest.raises(IndexError):
+        spool[len(values)]
+
+
+@seeded
+@given(st.lists(st.text("aB01 9é_.", max_size=6)))
+def test_names_sort_by_their_numbers(names):
+    def spelt_out(name):
+        pieces = re.split("([0-9]+)", name.casefold())
+        return [int(piece) if odd % 2 else piece for odd, piece in enumerate(pieces)], name
+
+    assert sorted(names, key=natural_order) == sorted(names, key=spelt_out)
+
+
+@pytest.mark.parametrize("seed", [None, 0, 1])
+def test_queries_on_disk_are_the_distinct_items_in_their_order(seed, tmp_path):
+    items = [Item(Image.new("L", (1, 1), shade % 40)) for shade in range(100)]
+    queries = Queries([*items, Item(tmp_path / "absent.png")], seed)
+    assert list(queries) == distinct(items, seed)
+    assert queries.positions(items[3].key) == [3, 43, 83]
+    assert list(queries.unreadable()) == [(100, "No such file or directory")]
+
+
+def test_mapping_ahead_keeps_order_and_stops_with_its_reader():
+    taken, threads = [], threading.active_count()
+    stream = map_ahead(str, (taken.append(n) or n for n in range(1000)), threads=2)
+    assert [next(stream) for _ in range(10)] == list("0123456789")
+    stream.close()
+    assert len(taken) < 20
+    assert threading.active_count() <= threads
+
+
+@pytest.mark.parametrize("path", ["prompted", "local"])
+def test_a_run_holds_only_a_window_of_its_rows(collection, tiny_models, path):
+    many, held = collection(tests=1200, edge=8), []
+
+    def count_rows(stage, done, total):
+        if stage == "Labelling" and done in (400, 1100):
+            held.append(sum(type(one) in (Item, Prediction) for one in gc.get_objects()))
+
+    gc.collect()
+    before = sum(type(one) in (Item, Prediction) for one in gc.get_objects())
+    with many.served():
+        model = many.model if path == "prompted" else {"model": f"local:{tiny_models / 'vit'}"}
+        output = many.root / "labels.csv"
+        result = label_job(many.images, many.examples, output, Options(**model), count_rows)
+    assert many.is_right(result)
+    assert len(held) == 2
+    assert max(held) - before < 600

@@ -1,0 +1,131 @@
+"""Images, tables and outputs on an S3 server that the tests run on the loopback interface."""
+
+import io
+import uuid
+
+import pandas as pd
+import pytest
+
+import manyshot
+from tests.support import asked, read_rows, write_rows
+
+s3fs = pytest.importorskip("s3fs")
+moto_server = pytest.importorskip("moto.server")
+
+
+@pytest.fixture(scope="module")
+def endpoint():
+    server = moto_server.ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    yield "http://{}:{}".format(*server.get_host_and_port())
+    server.stop()
+
+
+@pytest.fixture
+def s3(endpoint, monkeypatch):
+    settings = {"ENDPOINT_URL": endpoint, "ACCESS_KEY_ID": "test", "SECRET_ACCESS_KEY": "test"}
+    for name, value in settings.items():
+        monkeypatch.setenv(f"AWS_{name}", value)
+    s3fs.S3FileSystem.clear_instance_cache()
+    return s3fs.S3FileSystem(skip_instance_cache=True, use_listings_cache=False)
+
+
+@pytest.fixture
+def bucket(s3, pets):
+    """A copy of the collection, with what consoles and Macs leave in one."""
+    s3.mkdir(name := uuid.uuid4().hex)
+    for path in pets.root.rglob("*.*"):
+        s3.pipe(f"{name}/{path.relative_to(pets.root).as_posix()}", path.read_bytes())
+    for clutter in ("images/", "images/.DS_Store", "images/notes.md"):
+        s3.call_s3("put_object", Bucket=name, Key=clutter, Body=b"")
+    return f"s3://{name}"
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_a_bucket_is_labelled_into_itself_and_resumes(pets, s3, bucket, cli, suffix):
+    output = f"{bucket}/labels.{suffix}"
+    command = ("label", f"{bucket}/images", "-e", f"{bucket}/examples", "-o", output, "--json")
+    with pets.served() as server:
+        assert cli(*command, *pets.flags).json["output"] == output
+        assert cli(*command, *pets.flags).json["reused"] == 12
+        assert pets.label().summary["reused"] == 12
+    assert len(asked(server)) == 1
+    table = getattr(pd, f"read_{suffix}")(io.BytesIO(s3.cat(output)))
+    assert list(table.image) == [f"images/{number}.png" for number in range(12)]
+    assert list(table.label) == pets.expected
+    assert not s3.glob(f"{bucket}/.manyshot*")
+    assert cli("score", output, f"{bucket}/truth.csv", "--json").json["accuracy"] == 1
+
+
+def test_the_local_labeler_downloads_each_image_once(pets, bucket, tiny_models, monkeypatch):
+    fetched, cat_file = [], s3fs.S3FileSystem._cat_file
+
+    async def counting(self, path, *arguments, **settings):
+        fetched.append(path)
+        return await cat_file(self, path, *arguments, **settings)
+
+    monkeypatch.setattr(s3fs.S3FileSystem, "_cat_file", counting)
+    model = f"local:{tiny_models / 'vit'}"
+    assert pets.is_right(manyshot.label(f"{bucket}/images", "examples", model=model))
+    assert len(fetched) == 12
+
+
+def test_a_table_here_lists_urls_that_export_can_follow(pets, bucket, cli):
+    urls = [f"{bucket}/images/{name}.png" for name in (0, 1, "absent")]
+    write_rows("list.csv", [["image"], *zip(urls)])
+    with pets.served():
+        assert cli("label", "list.csv", "-e", "examples", *pets.flags).code == 3
+    rows = read_rows("labels.csv")
+    assert [row["image"] for row in rows] == urls
+    assert [row["status"] for row in rows] == ["ok", "ok", "unreadable"]
+    assert cli("export", "labels.csv", "-o", "sorted").code == 0
+    assert (pets.root / "sorted/dog/1.png").read_bytes() == (pets.images / "1.png").read_bytes()
+    assert cli("export", "labels.csv", "-o", "tasks.json").code == 0
+    assert urls[0] in (pets.root / "tasks.json").read_text()
+
+
+def test_a_remote_table_may_point_above_its_folder(pets, s3, bucket, cli):
+    s3.pipe(
+        f"{bucket}/lists/truth.csv", b"image;label\n../images/0.png;cat\n..\\images\\1.png;dog\n"
+    )
+    with pets.served():
+        truth, output = f"{bucket}/lists/truth.csv", f"{bucket}/scored"
+        done = cli("eval", truth, "-e", "examples", "-o", output, *pets.flags, "--json")
+    assert (done.json["accuracy"], done.json["report"]) == (1, None)
+    assert f"{bucket}/images/0.png,cat" in s3.cat(f"{output}/predictions.csv").decode()
+
+
+@pytest.mark.parametrize(
+    ("images", "output", "message"),
+    [
+        ("{}/imagse", "labels.csv", "There is no file or folder at s3://"),
+        ("images", "{}/truth.csv", "holds human labels"),
+        ("{}/truth.csv", "{}/truth.csv", "is an input of this run"),
+        ("images", "s3://no-such-bucket/labels.csv", "cannot be written to"),
+        ("nosuch://images", "labels.csv", "cannot be used"),
+    ],
+)
+def test_bad_places_are_refused_before_anything_is_spent(
+    pets, bucket, cli, images, output, message
+):
+    places = (images.format(bucket), "-o", output.format(bucket))
+    with pets.served() as server:
+        done = cli("label", *places, "-e", "examples", *pets.flags)
+    assert (done.code, server.calls) == (2, [])
+    assert message in done.err
+
+
+def test_missing_credentials_are_named(pets, bucket, cli, monkeypatch, tmp_path):
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
+    for name in ("AWS_SHARED_CREDENTIALS_FILE", "AWS_CONFIG_FILE"):
+        monkeypatch.setenv(name, str(tmp_path / "absent"))
+    done = cli("label", f"{bucket}/images", "-e", "examples")
+    assert done.code == 2
+    assert "cannot be reached: Unable to locate credentials" in done.err
+
+
+def test_an_output_that_must_be_local_says_so(pets, cli):
+    with pets.served():
+        pets.label(output="labels.csv")
+    assert "not a URL" in cli("export", "labels.csv", "-o", "s3://bucket/final.csv").err
