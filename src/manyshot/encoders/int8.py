@@ -23,43 +23,11 @@ with needs_extra("local", "The local labeler"):
     from torch import Tensor
     from torch.nn import functional
 
+    from manyshot.encoders.layers import Block, Linear, Pair, attend, normed
+
 _TOKENS_AT_ONCE = 600  # More would push a layer's activations out of the CPU's cache.
-_EPSILON = 1e-6
-
-Pair = tuple[Tensor, Tensor]
-"""A weight and its bias."""
-
-
-class _Linear:
-    """Each output channel and each token has its own scale, so no image affects another."""
-
-    def __init__(self, weight: Tensor, bias: Tensor) -> None:
-        self._scale = weight.abs().amax(1).clamp_min(1e-12) / 127
-        self._weight = (weight / self._scale[:, None]).round_().to(torch.int8).T.contiguous()
-        self._bias = bias.clone()
-
-    def __call__(self, tokens: Tensor) -> Tensor:
-        """Uses up its input."""
-        rows = tokens.reshape(-1, tokens.shape[-1])
-        scale = torch.maximum(rows.amax(1, True), -rows.amin(1, True)).clamp_min_(1e-12) / 127
-        sums = torch._int_mm(rows.mul_(1 / scale).round_().to(torch.int8), self._weight)
-        out = sums.view(torch.float32).copy_(sums).mul_(scale)
-        return torch.addcmul(self._bias, out, self._scale, out=out).view(*tokens.shape[:-1], -1)
-
-
-class _Block:
-    def __init__(self, heads: int, norms: Sequence[Pair], linears: Sequence[Pair]) -> None:
-        """`linears` are query, key, value, attention output, and the MLP's two."""
-        self._heads = heads
-        self._norms = norms
-        self._qkv = _Linear(*map(torch.cat, zip(*linears[:3], strict=True)))
-        self._out, self._up, self._down = (_Linear(*pair) for pair in linears[3:])
-
-    def __call__(self, tokens: Tensor) -> Tensor:
-        qkv = self._qkv(_normed(tokens, self._norms[0])).chunk(3, dim=-1)
-        tokens += self._out(_attend(*qkv, heads=self._heads))
-        wide = torch.ops.aten.gelu_(self._up(_normed(tokens, self._norms[1])))
-        return tokens.add_(self._down(wide))
+# In earlier layers, merging changes the features more.
+_MERGING_LAYERS, _SHARE_TO_MERGE = (5, 6, 7), 0.25
 
 
 class Int8Tower:
@@ -67,8 +35,9 @@ class Int8Tower:
 
     precision = "int8"
 
-    def __init__(self, checkpoint: Checkpoint, size: int) -> None:
+    def __init__(self, checkpoint: Checkpoint, size: int, merging: bool = False) -> None:
         self._size = size
+        self._merging_layers = _MERGING_LAYERS if merging else ()
         self._cores = torch.get_num_threads()
         self._free_cores = threading.Semaphore(self._cores)
         config, processor = (
@@ -98,9 +67,11 @@ class Int8Tower:
         side = weight.shape[-1]
         patches = pixels.unfold(1, side, side).unfold(2, side, side).flatten(3).flatten(1, 2)
         tokens = self._model.embed(functional.linear(patches, weight.flatten(1), bias))
-        for block in self._model.blocks:
-            tokens = block(tokens)
-        return self._model.pool(tokens)
+        sizes = torch.ones(*tokens.shape[:2], 1)
+        for layer, block in enumerate(self._model.blocks):
+            merges = int(_SHARE_TO_MERGE * tokens.shape[1]) if layer in self._merging_layers else 0
+            tokens, sizes = block(tokens, sizes, merges)
+        return self._model.pool(tokens, sizes)
 
     @contextmanager
     def _one_core(self) -> Iterator[None]:
@@ -124,7 +95,7 @@ class _Siglip:
         self.positions = weights["vision_model.embeddings.position_embedding.weight"].clone()
         linears = [f"self_attn.{n}_proj" for n in ("q", "k", "v", "out")] + ["mlp.fc1", "mlp.fc2"]
         self.blocks = [
-            _Block(
+            Block(
                 self._heads,
                 [pair(f"encoder.layers.{layer}.layer_norm{n}") for n in (1, 2)],
                 [pair(f"encoder.layers.{layer}.{name}") for name in linears],
@@ -137,18 +108,18 @@ class _Siglip:
         width = len(bias) // 3
         probe = weights["vision_model.head.probe"]
         self._query = functional.linear(probe, weight[:width], bias[:width])
-        self._keys_and_values = _Linear(weight[width:], bias[width:])
+        self._keys_and_values = Linear(weight[width:], bias[width:])
 
     def embed(self, patches: Tensor) -> Tensor:
         return patches + self.positions
 
-    def pool(self, tokens: Tensor) -> Tensor:
+    def pool(self, tokens: Tensor, sizes: Tensor) -> Tensor:
         """One learned query attends to all the tokens."""
         out, up, down = self._head
-        keys, values = self._keys_and_values(_normed(tokens, self._norms[0])).chunk(2, dim=-1)
+        keys, values = self._keys_and_values(normed(tokens, self._norms[0])).chunk(2, dim=-1)
         query = self._query.expand(len(tokens), -1, -1)
-        pooled = functional.linear(_attend(query, keys, values, heads=self._heads)[:, 0], *out)
-        wide = functional.linear(_normed(pooled, self._norms[1]), *up)
+        pooled = functional.linear(attend(query, keys, values, sizes, self._heads)[:, 0], *out)
+        wide = functional.linear(normed(pooled, self._norms[1]), *up)
         return pooled + functional.linear(functional.gelu(wide, approximate="tanh"), *down)
 
 
@@ -169,13 +140,13 @@ class _Dinov2:
     def embed(self, patches: Tensor) -> Tensor:
         return functional.pad(patches, (0, 0, 1, 0)) + self.positions
 
-    def pool(self, tokens: Tensor) -> Tensor:
-        tokens = _normed(tokens, self._norm)
-        halves = tokens[:, 0], tokens[:, 1:].mean(dim=1)
+    def pool(self, tokens: Tensor, sizes: Tensor) -> Tensor:
+        tokens = normed(tokens, self._norm)
+        halves = tokens[:, 0], (tokens * sizes)[:, 1:].sum(dim=1)
         return torch.cat([functional.normalize(half) for half in halves], dim=1)
 
     @staticmethod
-    def _block(weights: Mapping[str, Tensor], layer: str, heads: int) -> _Block:
+    def _block(weights: Mapping[str, Tensor], layer: str, heads: int) -> Block:
         def pair(name: str) -> Pair:
             return _pair(weights, f"{layer}.{name}.")
 
@@ -185,18 +156,9 @@ class _Dinov2:
 
         qkv = [pair(f"attention.attention.{name}") for name in ("query", "key", "value")]
         rest = [scaled("attention.output.dense", 1), pair("mlp.fc1"), scaled("mlp.fc2", 2)]
-        return _Block(heads, [pair("norm1"), pair("norm2")], [*qkv, *rest])
+        return Block(heads, [pair("norm1"), pair("norm2")], [*qkv, *rest])
 
 
 def _pair(weights: Mapping[str, Tensor], prefix: str) -> Pair:
     """Copies, so that the checkpoint's file can be let go."""
     return weights[f"{prefix}weight"].clone(), weights[f"{prefix}bias"].clone()
-
-
-def _normed(tokens: Tensor, norm: Pair) -> Tensor:
-    return functional.layer_norm(tokens, tokens.shape[-1:], *norm, _EPSILON)
-
-
-def _attend(*qkv: Tensor, heads: int) -> Tensor:
-    query, key, value = (torch.unflatten(t, 2, (heads, -1)).transpose(1, 2) for t in qkv)
-    return functional.scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2)

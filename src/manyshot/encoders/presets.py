@@ -4,11 +4,12 @@ from manyshot.encoders.encoder import Encoder, Spec
 from manyshot.errors import InputError
 from manyshot.store import Store
 
+SIGLIP = "google/siglip-base-patch16-224"
 DINO = "facebook/dinov2-small"
 
 # Only the first of each is asked to read class names.
 PRESETS = {
-    "local": [Spec("google/siglip-base-patch16-224", 224, int8=True), Spec(DINO, 224, int8=True)],
+    "local": [Spec(name, 224, int8=True, merging=True) for name in (SIGLIP, DINO)],
     "local:fast": [Spec(DINO, 112, int8=True)],
 }
 

@@ -1,0 +1,76 @@
+"""A transformer block with 8-bit matrix products, and merging of tokens that are alike."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+_EPSILON = 1e-6
+
+Pair = tuple[Tensor, Tensor]
+"""A weight and its bias."""
+
+
+class Linear:
+    """Each output channel and each token has its own scale, so no image affects another."""
+
+    def __init__(self, weight: Tensor, bias: Tensor) -> None:
+        self._scale = weight.abs().amax(1).clamp_min(1e-12) / 127
+        self._weight = (weight / self._scale[:, None]).round_().to(torch.int8).T.contiguous()
+        self._bias = bias
+
+    def __call__(self, tokens: Tensor) -> Tensor:
+        """Uses up its input."""
+        rows = tokens.reshape(-1, tokens.shape[-1])
+        scale = torch.maximum(rows.amax(1, True), -rows.amin(1, True)).clamp_min_(1e-12) / 127
+        sums = torch._int_mm(rows.mul_(1 / scale).round_().to(torch.int8), self._weight)
+        out = sums.view(torch.float32).copy_(sums).mul_(scale)  # In place, to stay in the cache.
+        return torch.addcmul(self._bias, out, self._scale, out=out).view(*tokens.shape[:-1], -1)
+
+
+class Block:
+    """Tokens are (images, tokens, width). `sizes`, (images, tokens, 1), count their patches."""
+
+    def __init__(self, heads: int, norms: Sequence[Pair], linears: Sequence[Pair]) -> None:
+        """`linears` are query, key, value, attention output, and the MLP's two."""
+        self._heads = heads
+        self._norms = norms
+        self._qkv = Linear(*map(torch.cat, zip(*linears[:3], strict=True)))
+        self._out, self._up, self._down = (Linear(*pair) for pair in linears[3:])
+
+    def __call__(self, tokens: Tensor, sizes: Tensor, merges: int) -> tuple[Tensor, Tensor]:
+        query, key, value = self._qkv(normed(tokens, self._norms[0])).chunk(3, dim=-1)
+        tokens += self._out(attend(query, key, value, sizes, self._heads))
+        if merges:
+            tokens, sizes = merge_alike(tokens, sizes, key, merges)
+        wide = torch.ops.aten.gelu_(self._up(normed(tokens, self._norms[1])))
+        return tokens.add_(self._down(wide)), sizes
+
+
+def normed(tokens: Tensor, norm: Pair) -> Tensor:
+    return functional.layer_norm(tokens, tokens.shape[-1:], *norm, _EPSILON)
+
+
+def attend(query: Tensor, key: Tensor, value: Tensor, sizes: Tensor, heads: int) -> Tensor:
+    """A merged token draws as much attention as the patches in it would have."""
+    q, k, v = (torch.unflatten(t, 2, (heads, -1)).transpose(1, 2) for t in (query, key, value))
+    mixed = functional.scaled_dot_product_attention(q, k, v, sizes.log().mT[:, None])
+    return mixed.transpose(1, 2).flatten(2)
+
+
+def merge_alike(tokens: Tensor, sizes: Tensor, keys: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """Token merging (Bolya et al., 2023): `count` even tokens join the odd one most like each.
+
+    The first token, which may be the class token, stays whole and first.
+    """
+    keys = functional.normalize(keys, dim=-1)
+    likeness, partners = (keys[:, ::2] @ keys[:, 1::2].mT).max(dim=-1, keepdim=True)
+    likeness[:, 0] = -torch.inf
+    leaving, staying = likeness.argsort(dim=1, descending=True).tensor_split([count], dim=1)
+    totals = torch.cat([tokens * sizes, sizes], dim=-1)
+    even, odd = totals[:, ::2], totals[:, 1::2]
+    joining = even.take_along_dim(leaving, 1)
+    odd = odd.scatter_add(1, partners.gather(1, leaving).expand_as(joining), joining)
+    totals = torch.cat([even.take_along_dim(staying.flip(1), 1), odd], dim=1)
+    return totals[..., :-1] / totals[..., -1:], totals[..., -1:]
