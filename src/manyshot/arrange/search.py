@@ -1,7 +1,7 @@
 """Searching for each collage's best order. All collages' candidates are scored together."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from itertools import combinations, islice, permutations
 
@@ -9,6 +9,7 @@ import numpy as np
 from numpy.random import Generator
 
 from manyshot.arrange.layout import Indices, Scorer, Scores
+from manyshot.streams import chunks
 
 _ORDERS_AT_ONCE = 2000
 
@@ -77,13 +78,12 @@ def random_search(score: Scorer, count: int, cells: int, random: Generator, step
 
 def exhaustive(score: Scorer, count: int, cells: int, steps: int | None = None) -> Found:
     """Every order, or with `steps` the first so many, as in the paper's brute force."""
-
-    def batches() -> Iterator[Indices]:
-        orders = islice(permutations(range(cells)), steps)
-        while batch := list(islice(orders, _ORDERS_AT_ONCE)):
-            yield np.broadcast_to(np.array(batch), (count, len(batch), cells))
-
-    return _best_of(score, count, batches())
+    orders = islice(permutations(range(cells)), steps)
+    batches = (
+        np.broadcast_to(np.array(batch), (count, len(batch), cells))
+        for batch in chunks(orders, _ORDERS_AT_ONCE)
+    )
+    return _best_of(score, count, batches)
 
 
 def polish(score: Scorer, found: Found) -> Found:

@@ -30,6 +30,7 @@ from manyshot.errors import InputError, UnreadableImage
 from manyshot.labelers.base import Progress
 from manyshot.options import Options, side_of
 from manyshot.store import Store
+from manyshot.streams import chunks
 from manyshot.styles.grid import Grid
 from manyshot.task import Item, fingerprint
 
@@ -138,13 +139,11 @@ def _arranged(images: Sequence[Path], options: Options, progress: Progress) -> d
     with Store(options.store) as store:
         arrangement = Arrangement(options, store)
         items = arrangement.order(placeable(read_items(images), options.seed), progress)
-    cells = arrangement.side**2
-    groups = (items[start : start + cells] for start in range(0, len(items), cells))
     return {
         f"{fingerprint([item.key for item in group])[:10]}.jpeg": [
             Cell(Path(item.name), item.columns.get("label")) for item in group
         ]
-        for group in groups
+        for group in chunks(items, arrangement.side**2)
     }
 
 

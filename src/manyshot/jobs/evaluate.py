@@ -3,7 +3,6 @@
 import logging
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,7 +11,7 @@ from manyshot.data.problem import NO_CLASS, define_task, examples_for, truth_for
 from manyshot.data.sampling import assign_folds, bound_together
 from manyshot.data.sources import Source, read_labelled, source_files
 from manyshot.data.tables import TABLE_SUFFIXES
-from manyshot.errors import InputError, UnreadableImage
+from manyshot.errors import InputError
 from manyshot.jobs.destination import Destination, input_files
 from manyshot.jobs.result import Result
 from manyshot.jobs.run import Run, run_plan
@@ -25,7 +24,7 @@ from manyshot.report.evaluation import evaluation_report
 from manyshot.report.folder import check_folder, write_report
 from manyshot.stats.metrics import Outcomes, compare, scores
 from manyshot.store import Store
-from manyshot.task import HUMAN, Example, Labels, Prediction, Status, Task
+from manyshot.task import HUMAN, Example, Labels, Prediction, Status, Task, key_or_fault
 
 logger = logging.getLogger(__name__)
 
@@ -113,11 +112,7 @@ def outcomes_of(
 def warn_of_leaks(examples: Sequence[Example], truth: Sequence[Example]) -> None:
     keys = {example.item.key for example in examples}
     groups = {example.item.group for example in examples} - {None}
-    copies = []
-    for test in truth:
-        with suppress(UnreadableImage):
-            copies += [test.item.name] * (test.item.key in keys)
-    if copies:
+    if copies := [test.item.name for test in truth if key_or_fault(test.item) in keys]:
         logger.warning(
             "%d test items are also examples, such as %s, so the score is too kind.",
             len(copies),

@@ -3,7 +3,6 @@
 import math
 import random
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,6 +10,7 @@ from manyshot.data.pictures import to_picture
 from manyshot.errors import UnreadableImage
 from manyshot.prompt import Picture, Prompt
 from manyshot.providers.profile import Profile
+from manyshot.streams import map_ahead
 from manyshot.styles.base import Shown, Style, Subject
 from manyshot.task import Item, Question, Task, fingerprint
 
@@ -45,8 +45,7 @@ class Script:
         return [p for p in self.prompt([query]).parts if isinstance(p, Picture) and p not in own]
 
     def to_subjects(self, items: Sequence[Item]) -> list[Subject | UnreadableImage]:
-        with ThreadPoolExecutor(_DECODING_THREADS) as pool:
-            return list(pool.map(self._to_subject, items))
+        return list(map_ahead(self._to_subject, items, _DECODING_THREADS))
 
     def output_room(self, queries: int) -> int:
         """The tokens that a full reply could need."""

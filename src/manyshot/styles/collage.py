@@ -10,6 +10,7 @@ from typing import Any
 
 from manyshot.errors import InputError
 from manyshot.prompt import Part, Picture, Prompt
+from manyshot.streams import chunks
 from manyshot.styles.base import Shown, Subject
 from manyshot.styles.grid import Grid
 from manyshot.styles.matching import Vocabulary
@@ -42,8 +43,7 @@ class CollageStyle:
             "separate images. Its cells count from 0 at the top left, along each row and then down"
             + (", and show their numbers.\n" if grid.numbered else ".\n")
         ]
-        for number, start in enumerate(range(0, len(pictures), grid.cells), 1):
-            members = pictures[start : start + grid.cells]
+        for number, members in enumerate(chunks(pictures, grid.cells), 1):
             blank = "" if len(members) == grid.cells else "; the others are blank"
             suffix += [
                 f"collage_{number} (cells 0 to {len(members) - 1}{blank}):",

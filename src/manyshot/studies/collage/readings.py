@@ -9,6 +9,7 @@ from manyshot.arrange.layout import Indices
 from manyshot.jobs.evaluate import outcomes_of
 from manyshot.options import Options, side_of
 from manyshot.providers.base import Stop
+from manyshot.streams import chunks
 from manyshot.studies.bench import Point, Trial
 from manyshot.task import Example, Prediction, Status
 
@@ -48,13 +49,11 @@ def first_readings(point: Point) -> Iterator[Reading]:
     tests, cells = point.trial.tests, side_of(point.trial.options.collage or "") ** 2
     first: dict[tuple[str, ...], Sequence[Prediction]] = {}
     for keys, answers in _replies(point):
-        for start in range(0, len(keys), cells):
-            said = answers[start : start + cells]
-            if any(answer.status.answered for answer in said):
-                first.setdefault(tuple(keys[start : start + cells]), said)
-    for start in range(0, len(tests) - cells + 1, cells):
-        members = tests[start : start + cells]
-        if said := first.get(tuple(test.item.key for test in members), ()):
+        for collage, its_answers in zip(chunks(keys, cells), chunks(answers, cells), strict=True):
+            if any(answer.status.answered for answer in its_answers):
+                first.setdefault(tuple(collage), its_answers)
+    for members in chunks(tests, cells):
+        if len(members) == cells and (said := first.get(tuple(test.item.key for test in members))):
             yield Reading(members, said, outcomes_of(point.task, members, said).right.tolist())
 
 
