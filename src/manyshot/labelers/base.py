@@ -50,6 +50,28 @@ def collect(
     return predictions, fill(predictions, stream, progress, stage)
 
 
+def collect_all(
+    stream: Predictions, count: int, progress: Progress, stage: str
+) -> list[Prediction]:
+    """Raises whatever stops the stream, for callers that have no use for a part."""
+    predictions, stopper = collect(stream, count, progress, stage)
+    if stopper:
+        raise stopper
+    return predictions
+
+
+def label_all(
+    labeler: Labeler,
+    task: Task,
+    examples: Sequence[Example],
+    items: Sequence[Item],
+    progress: Progress,
+    stage: str = "Labelling",
+) -> list[Prediction]:
+    stream = labeler.plan(task, examples, items).run(progress)
+    return collect_all(stream, len(items), progress, stage)
+
+
 def fill(
     predictions: list[Prediction] | Spool[Prediction],
     stream: Predictions,
@@ -75,12 +97,17 @@ def is_amount(key: str) -> bool:
     return key.startswith(beginnings) or key.endswith(("_tokens", "_encode"))
 
 
+def total_of(key: str, reports: Sequence[dict[str, Any]]) -> Any:
+    """None if any report's amount is unknown."""
+    amounts = [report.get(key, 0) for report in reports]
+    return None if None in amounts else sum(amounts)
+
+
 def add_up(reports: Sequence[dict[str, Any]]) -> dict[str, Any]:
     """One `estimate` or `spent` from those of several plans. The last gives the settings."""
     total = dict(reports[-1])
     for key in filter(is_amount, total):
-        amounts = [report.get(key, 0) for report in reports]
-        total[key] = None if None in amounts else sum(amounts)
+        total[key] = total_of(key, reports)
     if "cached_share" in total:
         total["cached_share"] = total["cached_tokens"] / max(total["input_tokens"], 1)
     total.pop("alternatives", None)

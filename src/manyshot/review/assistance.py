@@ -17,12 +17,11 @@ from manyshot.data.sheet import Sheet
 from manyshot.data.sources import Labelled
 from manyshot.encoders.images import encode_images
 from manyshot.errors import InputError, UnreadableImage
-from manyshot.jobs.run import run_plan
-from manyshot.labelers.base import Progress, no_progress
+from manyshot.labelers.base import Progress, label_all, no_progress
 from manyshot.labelers.local import LocalLabeler
 from manyshot.labelers.local.arrays import Array, unit
 from manyshot.options import Options
-from manyshot.task import HUMAN, Example, Item, Labels, Prediction, Task
+from manyshot.task import HUMAN, Example, Item, Labels, Task
 
 # Encoding is what takes time, so a first set is chosen from a random part of a large collection.
 _CANDIDATES = 600
@@ -99,7 +98,7 @@ def suspects(
         known = replace(
             task, classes=tuple(n for n in task.classes if n in shown), allow_unknown=False
         )
-        answers = _predict(labeler, known, rest, [e.item for e in held], no_progress)
+        answers = label_all(labeler, known, rest, [e.item for e in held], no_progress)
         doubts += [
             (answer.confidence or 0, example, answer.labels)
             for example, answer in zip(held, answers, strict=True)
@@ -123,7 +122,7 @@ def relabel(
     rows = [dict(row) for row in sheet.rows]
     machine = [row for row in rows if row["source"] != HUMAN]
     items = [Item(sheet.locate(row["image"])) for row in machine]
-    for row, new in zip(machine, _predict(labeler, task, examples, items, progress), strict=True):
+    for row, new in zip(machine, label_all(labeler, task, examples, items, progress), strict=True):
         sure = "" if new.confidence is None else str(round(new.confidence, 4))
         cells = (";".join(new.labels), sure, str(new.calibrated), new.status.value, labeler.name)
         row.update(zip(COLUMNS, cells, strict=True))
@@ -132,19 +131,6 @@ def relabel(
         shutil.copy2(sheet.path, sheet.unused_name("before", sheet.path.suffix))
     sheet.write(sheet.path, rows)
     return Sheet(sheet.path)
-
-
-def _predict(
-    labeler: LocalLabeler,
-    task: Task,
-    examples: Sequence[Example],
-    items: Sequence[Item],
-    progress: Progress,
-) -> list[Prediction]:
-    run = run_plan(labeler.plan(task, examples, items), len(items), progress)
-    if run.stopped_by:
-        raise run.stopped_by
-    return list(run.predictions)
 
 
 def _pattern(item: Item) -> Array:

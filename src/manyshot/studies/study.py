@@ -11,7 +11,7 @@ from manyshot.data.sources import Source, read_labelled, source_files
 from manyshot.errors import BudgetReached, InputError, ManyshotError
 from manyshot.jobs.evaluate import warn_of_leaks
 from manyshot.jobs.run import commonest_failures, why_stopped
-from manyshot.labelers.base import Progress
+from manyshot.labelers.base import Progress, total_of
 from manyshot.labelers.choice import is_local, options_for_each
 from manyshot.options import Options
 from manyshot.report.content import Report, Section
@@ -21,7 +21,7 @@ from manyshot.report.sections import paper_reference
 from manyshot.store import Store
 from manyshot.studies.bench import DONE, UNFIT, Bench, Point, Trial
 from manyshot.studies.tables import closing_sections, prediction_table, result_rows, result_table
-from manyshot.task import Example, Task, fingerprint
+from manyshot.task import Example, Status, Task, fingerprint
 
 _LADDER = (1, 2, 5, 10, 20, 50, 100, 200, 500, 1000)
 
@@ -133,16 +133,14 @@ def bench_summary(bench: Bench) -> dict[str, Any]:
     if stopper and is_error and not any(point.state == DONE for point in points):
         raise stopper
     reports = [point.estimate if bench.dry_run else point.facts for point in points]
-    totals: dict[str, Any] = {}
-    for key in ("requests", "input_tokens", "cached_tokens", "output_tokens", "cost_usd"):
-        amounts = [report.get(key, 0) for report in reports]
-        totals[key] = None if None in amounts else sum(amounts)
+    amounts = ("requests", "input_tokens", "cached_tokens", "output_tokens", "cost_usd")
+    totals = {key: total_of(key, reports) for key in amounts}
     if bench.dry_run and totals["cost_usd"] is not None:
-        totals["cost_usd_without_cache"] = sum(r.get("cost_usd_without_cache", 0) for r in reports)
+        totals["cost_usd_without_cache"] = total_of("cost_usd_without_cache", reports)
     said = [prediction for point in points for prediction in point.predictions]
     return totals | {
         "dry_run": bench.dry_run,
-        "labelled": sum(prediction.status == "ok" for prediction in said),
+        "labelled": sum(prediction.status is Status.OK for prediction in said),
         "failures": commonest_failures(said),
         "points": result_rows(points, bench.dry_run),
         "stopped": why_stopped(stopper),

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from scipy.stats import binom
 
 from manyshot.data.sampling import apart_from, assign_folds
-from manyshot.labelers.base import Labeler, Progress, collect
+from manyshot.labelers.base import Labeler, Progress, label_all
 from manyshot.labelers.checks import is_right
 from manyshot.task import Example, Item, Prediction, Task
 
+HELD_OUT_STAGE = "Labelling held-out images"
 FEWEST_CHECKS = 10
 
 _USUAL_CHECKS, _MOST_CHECKS = 40, 100
@@ -31,20 +32,6 @@ class Check:
         return is_right(final, self.example) - is_right(self.first, self.example)
 
 
-def label_all(
-    labeler: Labeler,
-    task: Task,
-    examples: Sequence[Example],
-    items: Sequence[Item],
-    progress: Progress,
-) -> list[Prediction]:
-    stream = labeler.plan(task, examples, items).run(progress)
-    said, stopper = collect(stream, len(items), progress, "Labelling held-out images")
-    if stopper:
-        raise stopper
-    return said
-
-
 def out_of_fold(
     labeler: Labeler,
     task: Task,
@@ -58,7 +45,9 @@ def out_of_fold(
     for fold in set(folds):
         tested = [example for example, its in zip(held, folds, strict=True) if its == fold]
         items = [example.item for example in tested]
-        answers = label_all(labeler, task, apart_from(examples, tested), items, progress)
+        answers = label_all(
+            labeler, task, apart_from(examples, tested), items, progress, HELD_OUT_STAGE
+        )
         said.update(zip(items, answers, strict=True))
     return [said[example.item] for example in held]
 

@@ -8,12 +8,20 @@ from typing import Any
 
 from manyshot.data.sampling import apart_from, most_shots, take_shots
 from manyshot.errors import BudgetReached, ManyshotError
-from manyshot.labelers.base import Predictions, Progress, add_up, collect, no_progress
+from manyshot.labelers.base import (
+    Predictions,
+    Progress,
+    add_up,
+    collect,
+    collect_all,
+    label_all,
+    no_progress,
+)
 from manyshot.labelers.cascade.check import (
     FEWEST_CHECKS,
+    HELD_OUT_STAGE,
     Check,
     choose_checks,
-    label_all,
     least_sure,
     out_of_fold,
     share_worth_sending,
@@ -73,9 +81,7 @@ class CascadePlan:
 
     def estimate(self) -> dict[str, Any]:
         logger.info("Running the local labeler, which is free, to see what would be escalated.")
-        said, stopper = collect(self._first.run(no_progress), len(self._items), no_progress, "")
-        if stopper:
-            raise stopper
+        said = collect_all(self._first.run(no_progress), len(self._items), no_progress, "")
         checks, second = self._prepare(said, no_progress)
         doubts = self._doubts(said, self._least_sure(said, self._options.escalate_share))
         parts = (_as_doubts(checks), doubts)
@@ -116,7 +122,8 @@ class CascadePlan:
         if options.held_out is None:
             answers = out_of_fold(first, task, self._examples, held, options.seed, progress)
         else:
-            answers = label_all(first, task, self._examples, [e.item for e in held], progress)
+            items = [example.item for example in held]
+            answers = label_all(first, task, self._examples, items, progress, HELD_OUT_STAGE)
         checks = choose_checks(held, answers, options.escalate_share)
         if not checks:
             logger.warning(
@@ -159,9 +166,7 @@ class CascadePlan:
             tally.escalation = "unchecked"
             return share, Curve([], [])
         stream = second.ask(_as_doubts(checks), progress)
-        answers, stopper = collect(stream, len(checks), progress, "Checking the second model")
-        if stopper:
-            raise stopper
+        answers = collect_all(stream, len(checks), progress, "Checking the second model")
         gains = [check.gain(answer) for check, answer in zip(checks, answers, strict=True)]
         share = min(share, share_worth_sending(checks, gains))
         tally.checks, tally.escalation = len(checks), "better" if share else "not better"
