@@ -1,6 +1,9 @@
-"""Numbers as people read them, in the terminal and in reports."""
+"""Numbers and lists as people read them, in the terminal and in reports."""
 
 import math
+from collections.abc import Iterable
+
+_NAMES_TO_LIST = 12
 
 
 def percent(share: float) -> str:
@@ -29,4 +32,10 @@ def dollars(amount: float | None) -> str:
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 'es' if noun.endswith('s') else 's'}"
+    plural = f"{noun}es" if noun.endswith("s") else f"{noun}s"
+    return f"{number:,} {noun if number == 1 else plural}"
+
+
+def abridged(names: Iterable[str]) -> str:
+    listed = list(names)
+    return ", ".join(listed[:_NAMES_TO_LIST]) + (", ..." if len(listed) > _NAMES_TO_LIST else "")

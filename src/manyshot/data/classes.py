@@ -13,6 +13,7 @@ from manyshot.data.cells import Rows, read_text, split_rows
 from manyshot.data.tables import SEPARATORS, squash
 from manyshot.data.workbook import WORKBOOK_SUFFIXES, only_sheet, read_sheets
 from manyshot.errors import InputError
+from manyshot.formats import abridged
 from manyshot.options import Classes, StrPath
 
 _NAME_HEADINGS = ("name", "class", "classname", "classes", "label", "labels", "category")
@@ -22,6 +23,11 @@ Pairs = list[tuple[str, str]]
 
 def fold(name: str) -> str:
     return " ".join(unicodedata.normalize("NFC", name).casefold().split())
+
+
+def split_label(label: str) -> list[str]:
+    """The class names in a cell that joins several with `;`."""
+    return [name.strip() for name in label.split(";") if name.strip()]
 
 
 class ClassIndex:
@@ -43,8 +49,7 @@ class ClassIndex:
         if (found := self.find(name)) is not None:
             return found
         near = difflib.get_close_matches(name, self._exact, n=1)
-        names = [*self._exact][:12] + ["..."] * (len(self._exact) > 12)
-        hint = f"did you mean {near[0]!r}?" if near else f"the classes are {', '.join(names)}."
+        hint = f"did you mean {near[0]!r}?" if near else f"the classes are {abridged(self._exact)}."
         raise InputError(f"{place}: unknown class {name!r}; {hint}")
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import chain
 
-from manyshot.data.classes import ClassIndex, fold, read_classes
+from manyshot.data.classes import ClassIndex, fold, read_classes, split_label
 from manyshot.data.images import opened
 from manyshot.data.listing import natural_order
 from manyshot.data.sources import Labelled, Marked
@@ -97,7 +97,7 @@ def truth_for(task: Task, sets: Sequence[Labelled]) -> list[Example]:
 def names_in(row: Marked, multi_label: bool) -> Labels:
     if not (multi_label and row.joined):
         return row.names
-    return tuple(name.strip() for cell in row.names for name in cell.split(";") if name.strip())
+    return tuple(name for cell in row.names for name in split_label(cell))
 
 
 def whereabouts(item: Item) -> object:

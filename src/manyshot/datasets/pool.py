@@ -15,6 +15,7 @@ from manyshot.data.listing import natural_order
 from manyshot.data.tables import squash
 from manyshot.datasets.molecules import Molecule
 from manyshot.errors import InputError, UnreadableImage
+from manyshot.formats import abridged
 from manyshot.task import Item, Labels, Question
 
 logger = logging.getLogger(__name__)
@@ -80,7 +81,7 @@ class Pool:
         """The classes that a user means."""
         classes = {squash(name): name for name in self.classes}
         if unknown := [name for name in names if squash(name) not in classes]:
-            listed = ", ".join(self.classes[:12] + ["..."] * (len(self.classes) > 12))
+            listed = abridged(self.classes)
             raise InputError(f"There is no class {unknown[0]!r}; the classes are {listed}.")
         return [name if name in self.classes else classes[squash(name)] for name in names]
 

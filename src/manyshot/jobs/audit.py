@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from manyshot.data.cells import read_text
-from manyshot.data.classes import ClassIndex
+from manyshot.data.classes import ClassIndex, split_label
 from manyshot.data.replacing import replacing
 from manyshot.data.sheet import HumanTable, Row, Sheet, confidence_of, decisions_in
 from manyshot.errors import InputError
@@ -152,10 +152,10 @@ class Audit:
     def _checked(self) -> dict[str, Row]:
         """The checks, in the known spelling of each class. "A" and "a" may be two classes."""
         known = self._labels | {row["label"] for row in self.corrections.read().values()}
-        find = ClassIndex(name for label in known for name in (label, *names_of(label))).find
+        find = ClassIndex(name for label in known for name in (label, *split_label(label))).find
 
         def spelt(label: str) -> str:
-            return find(label) or ";".join(find(name) or name for name in names_of(label))
+            return find(label) or ";".join(find(name) or name for name in split_label(label))
 
         return {p: r | {"label": spelt(r["label"])} for p, r in decisions_in(self.checks).items()}
 
@@ -223,11 +223,7 @@ class Audit:
 
 def agree(one: Row, other: Row) -> bool:
     """Whether two rows have the same labels, in any order."""
-    return {*names_of(one["label"])} == {*names_of(other["label"])}
-
-
-def names_of(label: str) -> list[str]:
-    return [name.strip() for name in label.split(";") if name.strip()]
+    return {*split_label(one["label"])} == {*split_label(other["label"])}
 
 
 def risk_of_round(number: int) -> float:

@@ -5,11 +5,12 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
+from manyshot.data.classes import split_label
 from manyshot.data.listing import natural_order
 from manyshot.data.sheet import Sheet, is_human
 from manyshot.errors import InputError
 from manyshot.formats import counted
-from manyshot.jobs.audit import RISK, Audit, agree, names_of
+from manyshot.jobs.audit import RISK, Audit, agree
 from manyshot.task import HUMAN
 
 logger = logging.getLogger(__name__)
@@ -108,8 +109,8 @@ def _plan(audit: Audit, max_error: float, per_class: bool) -> dict[str, Any]:
 
 def _certificate(audit: Audit) -> dict[str, Any]:
     sheet, answers, rows = audit.sheet, audit.answers(), final_rows(audit)
-    predicted = {name for row in audit.rows for name in names_of(row["label"])}
-    written = {name for row in answers.values() for name in names_of(row["label"])}
+    predicted = {name for row in audit.rows for name in split_label(row["label"])}
+    written = {name for row in answers.values() for name in split_label(row["label"])}
     if strange := sorted(written - predicted):
         logger.warning("Checked as classes that were never predicted: %s.", ", ".join(strange[:10]))
     if overruled := [

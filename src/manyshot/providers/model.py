@@ -20,3 +20,7 @@ class Model:
     api_key_env: str | None = None
     """The environment variable with the key, where it is not the provider's usual one."""
     timeout: float = 600
+
+    @property
+    def has_batch_api(self) -> bool:
+        return self.provider not in ("compatible", "vertex")

@@ -6,6 +6,7 @@ from typing import Literal
 
 import numpy as np
 
+from manyshot.data.classes import split_label
 from manyshot.data.sheet import Row, confidence_of
 from manyshot.stats.bounds import Counts, Mask
 from manyshot.task import HUMAN, Labels
@@ -48,8 +49,9 @@ class Board:
         return int(self._shown(show).sum())
 
     def names(self, label: str) -> Labels:
-        names = label.split(";") if self._multi_label else [label]
-        return tuple(name.strip() for name in names if name.strip())
+        if self._multi_label:
+            return tuple(split_label(label))
+        return (label.strip(),) if label.strip() else ()
 
     def _shown(self, show: Show) -> Mask:
         masks: dict[Show, Mask] = {

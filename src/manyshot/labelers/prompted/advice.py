@@ -29,7 +29,7 @@ def dry_run_report(
         "cost_usd": forecast.dollars,
         "cost_usd_without_cache": workload.forecast(hits=False).dollars,
     }
-    if workload.model.provider not in ("compatible", "vertex") and workload.model.price:
+    if workload.model.has_batch_api and workload.model.price:
         live, batch = (replace(workload, batch_api=b) for b in (False, True))
         report["cost_usd_live"] = live.forecast().dollars
         report["cost_usd_batch_api"] = batch.forecast().dollars

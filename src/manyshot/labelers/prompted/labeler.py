@@ -65,7 +65,7 @@ class PromptedLabeler:
                 f"--budget needs a price, and none is known for {self.name}; "
                 "give one, as in --price in=2,out=10."
             )
-        if self.options.batch_api and self.model.provider in ("compatible", "vertex"):
+        if self.options.batch_api and not self.model.has_batch_api:
             raise InputError("--batch-api works with openai:, anthropic: and gemini: models only.")
 
     @property
