@@ -6,8 +6,8 @@ from typing import Any
 from PIL import Image
 
 from manyshot.data.sampling import take_shots
-from manyshot.jobs.evaluate import outcomes_of
 from manyshot.jobs.run import run_plan
+from manyshot.jobs.truth import outcomes_of
 from manyshot.labelers.base import Progress
 from manyshot.labelers.choice import choose_labeler
 from manyshot.options import Options

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from manyshot.data.cells import WRITTEN_SUFFIXES
-from manyshot.data.problem import NO_CLASS, define_task, examples_for, truth_for
+from manyshot.data.problem import define_task, examples_for, truth_for
 from manyshot.data.sampling import assign_folds, bound_together
 from manyshot.data.sources import Source, read_labelled, source_files
 from manyshot.data.tables import TABLE_SUFFIXES
@@ -15,6 +15,7 @@ from manyshot.errors import InputError
 from manyshot.jobs.destination import Destination, input_files
 from manyshot.jobs.result import Result
 from manyshot.jobs.run import Run, run_plan
+from manyshot.jobs.truth import outcomes_of, warn_of_leaks
 from manyshot.labelers.base import Plan, Progress, add_up
 from manyshot.labelers.choice import choose_labeler, examples_to_offer
 from manyshot.labelers.prompted.plan import PromptedPlan
@@ -22,9 +23,9 @@ from manyshot.options import Options
 from manyshot.places import Place
 from manyshot.report.evaluation import evaluation_report
 from manyshot.report.folder import check_folder, write_report
-from manyshot.stats.metrics import Outcomes, compare, scores
+from manyshot.stats.metrics import scores
 from manyshot.store import Store
-from manyshot.task import HUMAN, Example, Labels, Prediction, Status, Task, key_or_fault
+from manyshot.task import HUMAN, Example, Prediction, Status, Task
 
 logger = logging.getLogger(__name__)
 
@@ -94,32 +95,6 @@ def _places(output: Place | None) -> tuple[Place | None, Path | None]:
         logger.warning("A report needs a folder on this machine, so only %s is written.", table)
         return table, None
     return table, output.with_name(f"{output.stem}-report") if is_table else output
-
-
-def outcomes_of(
-    task: Task, truth: Sequence[Example], predictions: Sequence[Prediction]
-) -> Outcomes:
-    def labels(prediction: Prediction) -> Labels | None:
-        if prediction.status is Status.UNKNOWN:
-            return () if task.multi_label else (NO_CLASS,)
-        return prediction.labels if prediction.status is Status.OK else None
-
-    classes = [*task.classes, *[NO_CLASS] * (task.allow_unknown and not task.multi_label)]
-    actual = [test.labels for test in truth]
-    return compare(actual, list(map(labels, predictions)), classes, task.multi_label)
-
-
-def warn_of_leaks(examples: Sequence[Example], truth: Sequence[Example]) -> None:
-    keys = {example.item.key for example in examples}
-    groups = {example.item.group for example in examples} - {None}
-    if copies := [test.item.name for test in truth if key_or_fault(test.item) in keys]:
-        logger.warning(
-            "%d test items are also examples, such as %s, so the score is too kind.",
-            len(copies),
-            copies[0],
-        )
-    elif related := sum(test.item.group in groups for test in truth):
-        logger.warning("%d test items share a group with an example, which can flatter.", related)
 
 
 def _cross_validation(

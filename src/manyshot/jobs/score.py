@@ -11,7 +11,7 @@ from manyshot.data.classes import ClassIndex
 from manyshot.data.problem import define_task, names_in, truth_for, whereabouts
 from manyshot.data.sources import Marked, Source, read_labelled
 from manyshot.errors import InputError
-from manyshot.jobs.evaluate import outcomes_of
+from manyshot.jobs.truth import outcomes_of
 from manyshot.options import Options
 from manyshot.stats.metrics import scores
 from manyshot.task import Example, Prediction, Status, Task

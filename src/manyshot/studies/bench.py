@@ -6,8 +6,8 @@ from functools import cached_property
 from typing import Any
 
 from manyshot.errors import BudgetReached, DoesNotFit, InputError, StoreError
-from manyshot.jobs.evaluate import outcomes_of
 from manyshot.jobs.run import run_plan
+from manyshot.jobs.truth import outcomes_of
 from manyshot.labelers.base import Labeler, Plan, Progress, Stopper, is_amount
 from manyshot.labelers.choice import choose_labeler, is_local
 from manyshot.labelers.local import CollageReader

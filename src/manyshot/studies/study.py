@@ -9,8 +9,8 @@ from manyshot.data.problem import define_task, examples_for, truth_for
 from manyshot.data.sampling import most_shots, take_shots
 from manyshot.data.sources import Source, read_labelled, source_files
 from manyshot.errors import BudgetReached, InputError, ManyshotError
-from manyshot.jobs.evaluate import warn_of_leaks
 from manyshot.jobs.run import commonest_failures, why_stopped
+from manyshot.jobs.truth import warn_of_leaks
 from manyshot.labelers.base import Progress, total_of
 from manyshot.labelers.choice import is_local, options_for_each
 from manyshot.options import Options

@@ -18,7 +18,7 @@ from manyshot.data.sampling import assign_folds, take_shots
 from manyshot.data.sources import Source, read_labelled
 from manyshot.encoders.presets import encoders_for
 from manyshot.errors import InputError
-from manyshot.jobs.evaluate import warn_of_leaks
+from manyshot.jobs.truth import warn_of_leaks
 from manyshot.labelers.base import Progress
 from manyshot.options import Options, side_of
 from manyshot.store import Store

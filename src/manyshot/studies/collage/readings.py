@@ -6,7 +6,7 @@ from typing import Any
 
 from manyshot.arrange.arranger import placeable
 from manyshot.arrange.layout import Indices
-from manyshot.jobs.evaluate import outcomes_of
+from manyshot.jobs.truth import outcomes_of
 from manyshot.options import Options, side_of
 from manyshot.providers.base import Stop
 from manyshot.streams import chunks

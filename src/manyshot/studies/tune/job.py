@@ -10,7 +10,7 @@ from manyshot.data.problem import define_task, examples_for
 from manyshot.data.sampling import apart_from, split_off, take_shots
 from manyshot.data.sources import Source, read_items, read_labelled
 from manyshot.errors import BudgetReached, InputError
-from manyshot.jobs.evaluate import outcomes_of
+from manyshot.jobs.truth import outcomes_of
 from manyshot.labelers.base import Progress, no_progress
 from manyshot.labelers.checks import checks_among, read_checks
 from manyshot.labelers.choice import is_local, options_for_each

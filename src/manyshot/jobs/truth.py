@@ -1,0 +1,37 @@
+"""Setting predictions and examples against a truth, for every job and study that scores."""
+
+import logging
+from collections.abc import Sequence
+
+from manyshot.data.problem import NO_CLASS
+from manyshot.stats.metrics import Outcomes, compare
+from manyshot.task import Example, Labels, Prediction, Status, Task, key_or_fault
+
+logger = logging.getLogger(__name__)
+
+
+def outcomes_of(
+    task: Task, truth: Sequence[Example], predictions: Sequence[Prediction]
+) -> Outcomes:
+    def labels(prediction: Prediction) -> Labels | None:
+        if prediction.status is Status.UNKNOWN:
+            return () if task.multi_label else (NO_CLASS,)
+        return prediction.labels if prediction.status is Status.OK else None
+
+    has_no_class = task.allow_unknown and not task.multi_label
+    classes = (*task.classes, NO_CLASS) if has_no_class else task.classes
+    actual = [test.labels for test in truth]
+    return compare(actual, list(map(labels, predictions)), classes, task.multi_label)
+
+
+def warn_of_leaks(examples: Sequence[Example], truth: Sequence[Example]) -> None:
+    keys = {example.item.key for example in examples}
+    groups = {example.item.group for example in examples} - {None}
+    if copies := [test.item.name for test in truth if key_or_fault(test.item) in keys]:
+        logger.warning(
+            "%d test items are also examples, such as %s, so the score is too kind.",
+            len(copies),
+            copies[0],
+        )
+    elif related := sum(test.item.group in groups for test in truth):
+        logger.warning("%d test items share a group with an example, which can flatter.", related)
