@@ -17,7 +17,7 @@ from manyshot.jobs.run import run_plan
 from manyshot.labelers.base import no_progress
 from manyshot.labelers.choice import choose_labeler, examples_to_offer
 from manyshot.options import Options, StrPath
-from manyshot.stats.metrics import Floats
+from manyshot.stats.arrays import Floats
 from manyshot.store import Store
 from manyshot.task import Item, Prediction, Status, fingerprint
 

@@ -14,7 +14,8 @@ from manyshot.data.classes import ClassIndex, split_label
 from manyshot.data.replacing import replacing
 from manyshot.data.sheet import HumanTable, Row, Sheet, confidence_of, decisions_in
 from manyshot.errors import InputError
-from manyshot.stats.bounds import Counts, Mask, certified_rows, likely_certified
+from manyshot.stats.arrays import Indices, Mask
+from manyshot.stats.bounds import certified_rows, likely_certified
 from manyshot.task import HUMAN, Status, fingerprint
 
 RISK = 0.05
@@ -188,7 +189,7 @@ class Audit:
         # Other bytes set the order, since the first would put small classes last.
         return sorted(sample, key=lambda index: lots[index][::-1])
 
-    def _strata(self, per_class: bool) -> list[Counts]:
+    def _strata(self, per_class: bool) -> list[Indices]:
         members = defaultdict(list)
         for index, row in enumerate(self.rows):
             members[row["label"] if per_class else ""].append(index)
@@ -230,7 +231,7 @@ def risk_of_round(number: int) -> float:
     return RISK * _SHARE_OF_RISK * (1 - _SHARE_OF_RISK) ** (number - 1)
 
 
-def _quotas(strata: list[Counts], size: int) -> list[int]:
+def _quotas(strata: list[Indices], size: int) -> list[int]:
     """Equal parts of the sample, with what a small stratum cannot use going to the others."""
     quotas = [0] * len(strata)
     for done, which in enumerate(sorted(range(len(strata)), key=lambda i: len(strata[i]))):

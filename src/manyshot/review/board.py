@@ -8,7 +8,7 @@ import numpy as np
 
 from manyshot.data.classes import split_label
 from manyshot.data.sheet import Row, confidence_of
-from manyshot.stats.bounds import Counts, Mask
+from manyshot.stats.arrays import Indices, Mask
 from manyshot.task import HUMAN, Labels
 
 Show = Literal["open", "reviewed", "certified", "all"]
@@ -30,7 +30,7 @@ class Board:
         self._current[list(labels)] = [self._code(label) for label in labels.values()]
         self._reviewed[list(labels)] = True
 
-    def select(self, show: Show, name: str | None, surest_first: bool) -> Counts:
+    def select(self, show: Show, name: str | None, surest_first: bool) -> Indices:
         wanted = self._shown(show)
         if name is not None:
             codes = [code for label, code in self._codes.items() if name in self.names(label)]

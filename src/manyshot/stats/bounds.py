@@ -1,18 +1,15 @@
 """Which labels a random sample vouches for: exact tests on nested sets, in a fixed sequence."""
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.stats import hypergeom
 
-Array = NDArray[np.float64]
-Mask = NDArray[np.bool_]
-Counts = NDArray[np.intp]
+from manyshot.stats.arrays import Counts, Floats, Mask
 
 _STEPS = 100
 
 
 def certified_rows(
-    confidence: Array, checked: Mask, wrong: Mask, max_error: float, risk: float
+    confidence: Floats, checked: Mask, wrong: Mask, max_error: float, risk: float
 ) -> Mask:
     """The most confident rows, of which at most `max_error` are wrong, but for a chance `risk`.
 
@@ -34,7 +31,7 @@ def certified_rows(
     return certified
 
 
-def likely_certified(confidence: Array, checks: int, max_error: float, risk: float) -> int:
+def likely_certified(confidence: Floats, checks: int, max_error: float, risk: float) -> int:
     """How many rows a typical sample would certify, if `confidence` were the chance to be right."""
     falling = np.sort(confidence)[::-1]
     sizes = _sizes_to_test(falling, checks, max_error, risk)
@@ -43,7 +40,7 @@ def likely_certified(confidence: Array, checks: int, max_error: float, risk: flo
     return _last_to_pass(sizes, inside, errors, max_error, risk)
 
 
-def _sizes_to_test(falling: Array, checks: int, max_error: float, risk: float) -> Counts:
+def _sizes_to_test(falling: Floats, checks: int, max_error: float, risk: float) -> Counts:
     """Chosen without the sample. A set too small to hold enough checks would end the sequence."""
     total = len(falling)
     steps = np.ceil(np.arange(1, _STEPS + 1) * total / _STEPS).astype(np.intp)
@@ -65,7 +62,7 @@ def _last_to_pass(
     return int(sizes[passed].max(initial=0))
 
 
-def _p_values(sizes: Counts, checks: Counts, errors: Counts | int, max_error: float) -> Array:
+def _p_values(sizes: Counts, checks: Counts, errors: Counts | int, max_error: float) -> Floats:
     """The chance of finding so few errors in a set that has just too many."""
     too_many = np.floor(sizes * max_error + 1e-9).astype(np.intp) + 1
     return np.asarray(hypergeom.cdf(errors, sizes, too_many, checks))

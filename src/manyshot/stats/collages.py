@@ -5,13 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import sparse, stats
 
-from manyshot.stats.metrics import REPLICATES, Floats
-
-Numbers = NDArray[np.intp]
-Mask = NDArray[np.bool_]
+from manyshot.stats.arrays import Floats, Indices, Mask
+from manyshot.stats.metrics import REPLICATES
 
 SIGNIFICANCE = 0.01
 """Three effects are looked for at once, so 0.05 would often find one that is not there."""
@@ -46,7 +43,7 @@ class Estimate:
     """The two-sided chance of a value this far from zero, if there were no effect."""
 
 
-def mean_among_mates(values: Floats, groupings: Sequence[Numbers]) -> Estimate | None:
+def mean_among_mates(values: Floats, groupings: Sequence[Indices]) -> Estimate | None:
     """The mean, where values that share a group in any of the groupings may be correlated.
 
     This is multi-way cluster-robust variance. It is never taken to be below the independent one.
@@ -73,10 +70,10 @@ def mean_among_mates(values: Floats, groupings: Sequence[Numbers]) -> Estimate |
 class Shuffles:
     """Whole collages whose cells were assigned at random. The tables are (collages, cells)."""
 
-    truth: Numbers
-    said: Numbers
+    truth: Indices
+    said: Indices
     """A number for each label, as in `truth`; -1 for no answer."""
-    groups: Numbers
+    groups: Indices
     """(collages,): shuffles of the same images share a number."""
     adjacent: Mask
     """(cells, cells)."""
@@ -127,7 +124,7 @@ class Shuffles:
         found = neighbours[wrong] > 0
         return float(found.mean()), float(chance.mean()), self._mean(found - chance, wrong)
 
-    def _holding(self, labels: Numbers) -> tuple[Numbers, Numbers]:
+    def _holding(self, labels: Indices) -> tuple[Indices, Indices]:
         """For each cell, how many other cells, and how many neighbours, truly have its label."""
         same = labels[:, :, None] == self.truth[:, None, :]
         others = ~np.eye(len(self.adjacent), dtype=bool)

@@ -5,13 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from manyshot.stats.arrays import Floats, Indices, Mask
 from manyshot.task import Labels
 
 REPLICATES = 1000
-
-Floats = NDArray[np.float64]
 
 
 @dataclass(frozen=True)
@@ -20,16 +18,16 @@ class Outcomes:
 
     classes: tuple[str, ...]
     multi_label: bool
-    actual: NDArray[np.bool_]
-    predicted: NDArray[np.bool_]
-    right: NDArray[np.bool_]
+    actual: Mask
+    predicted: Mask
+    right: Mask
     """Shape (items,): whether the whole row is right."""
 
     @property
     def metric(self) -> str:
         return "macro_f1" if self.multi_label else "accuracy"
 
-    def value(self, rows: NDArray[np.intp] | slice = slice(None)) -> float:
+    def value(self, rows: Indices | slice = slice(None)) -> float:
         if self.multi_label:
             return macro_f1(self.actual[rows], self.predicted[rows])
         return float(self.right[rows].mean())
@@ -48,7 +46,7 @@ def compare(
     """None is an unanswered item: it is wrong, and misses every label that it has."""
     column = {name: position for position, name in enumerate(classes)}
 
-    def table(rows: Sequence[Labels | None]) -> NDArray[np.bool_]:
+    def table(rows: Sequence[Labels | None]) -> Mask:
         marks = np.zeros((len(rows), len(classes)), dtype=bool)
         for row, labels in enumerate(rows):
             marks[row, [column[name] for name in labels or () if name in column]] = True
@@ -58,7 +56,7 @@ def compare(
     return Outcomes(tuple(classes), multi_label, table(truth), table(predicted), np.array(right))
 
 
-def macro_f1(actual: NDArray[np.bool_], predicted: NDArray[np.bool_]) -> float:
+def macro_f1(actual: Mask, predicted: Mask) -> float:
     """The mean F1 of the classes that are present or predicted; for others it is undefined."""
     hits = (actual & predicted).sum(axis=0)
     marks = actual.sum(axis=0) + predicted.sum(axis=0)
@@ -85,6 +83,6 @@ def scores(outcomes: Outcomes, seed: int = 0) -> dict[str, Any]:
     }
 
 
-def _resamples(count: int, seed: int) -> Iterator[NDArray[np.intp]]:
+def _resamples(count: int, seed: int) -> Iterator[Indices]:
     random = np.random.default_rng(seed)
     return (random.integers(count, size=count) for _ in range(REPLICATES))

@@ -16,7 +16,8 @@ from manyshot.labelers.prompted.labeler import Context, Subjects
 from manyshot.labelers.prompted.plan import History, PromptedPlan
 from manyshot.options import Options
 from manyshot.runner.forecast import Forecast
-from manyshot.stats.metrics import Floats, Outcomes
+from manyshot.stats.arrays import Floats
+from manyshot.stats.metrics import Outcomes
 from manyshot.store import Store
 from manyshot.task import Example, Prediction, Task
 from manyshot.usage import Usage

@@ -13,8 +13,8 @@ import numpy as np
 from manyshot.arrange.layout import adjacency
 from manyshot.options import side_of
 from manyshot.report.content import Row
-from manyshot.stats.collages import Numbers, Shuffles, mean_among_mates
-from manyshot.stats.metrics import Floats
+from manyshot.stats.arrays import Floats, Indices
+from manyshot.stats.collages import Shuffles, mean_among_mates
 from manyshot.studies.bench import Point
 from manyshot.studies.collage.readings import first_readings, unusable_replies
 from manyshot.studies.groups import Setting
@@ -36,7 +36,7 @@ class Arm:
         return np.asarray(np.mean([p.outcomes.right[_by_key(p)] for p in self.points], axis=0))
 
     @cached_property
-    def groupings(self) -> list[Numbers]:
+    def groupings(self) -> list[Indices]:
         return [_by_key(point) // int(self.grid[0]) ** 2 for point in self.points]
 
     @cached_property
@@ -86,5 +86,5 @@ def arms_of(points: Iterable[Point]) -> dict[tuple[str, str], Arm]:
     return {key: Arm(*key, members) for key, members in grouped.items()}
 
 
-def _by_key(point: Point) -> Numbers:
+def _by_key(point: Point) -> Indices:
     return np.argsort([test.item.key for test in point.trial.tests])
