@@ -70,7 +70,7 @@ def collect(
     sampling = Sampling(groups, shuffles, look_alikes)
     with progress_bars() as progress:
         s = collect(truth, examples, output, sampling, options, progress)
-    lines = list(display.bench_lines(s | {"points": []}))
+    lines = list(display.bench_totals(s))
     if s["dry_run"]:
         lines = [f"Dry run: {counted(s['collages'], 'collage')}.", *lines]
     elif s["collages"]:

@@ -15,6 +15,7 @@ from manyshot.places import as_place
 
 if TYPE_CHECKING:
     from manyshot.jobs.result import Result
+    from manyshot.labelers.base import Progress
 
 app = typer.Typer(
     add_completion=False,
@@ -116,7 +117,7 @@ app.add_typer(study.app, name="study")
 app.add_typer(collage.app, name="collage")
 
 
-def _run(job: Callable[[Callable[[str, int, int], None]], "Result"], as_json: bool) -> None:
+def _run(job: Callable[["Progress"], "Result"], as_json: bool) -> None:
     from manyshot.jobs.result import Interrupted
     from manyshot.progress import progress_bars
 

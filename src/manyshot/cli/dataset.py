@@ -59,13 +59,16 @@ def dataset(
     counts = summary["counts"]
     command = ["manyshot", "eval", f"{output / 'test.csv'}"]
     command += ["--examples", f"{output / 'examples.csv'}"]
-    command += ["--multi-label"] * summary["multi_label"]
+    if summary["multi_label"]:
+        command.append("--multi-label")
+    if summary["questions"]:
+        command += ["--model", "PROVIDER:ID"]
     lines = [
         f"Wrote {counted(counts['examples'], 'example')} and "
         f"{counted(counts['test'], 'test item')} in "
         f"{counted(len(summary['classes']), 'class')} to {output}, "
         f"out of {counts['available']:,}.",
-        f"Next: {shlex.join(command)}" + " --model PROVIDER:ID" * summary["questions"],
+        f"Next: {shlex.join(command)}",
     ]
     display.show(summary, lines, as_json)
 

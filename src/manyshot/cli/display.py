@@ -12,7 +12,8 @@ from manyshot.formats import counted, dollars
 Summary = dict[str, Any]
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
-_CLASSES_TO_LIST = 25
+CLASSES_TO_LIST = 25
+EXIT_WITH_FAILURES, EXIT_STOPPED = 3, 4
 
 
 class StderrLog(logging.Handler):
@@ -64,7 +65,9 @@ def table(rows: Sequence[Sequence[str]]) -> Iterator[str]:
 
 
 def exit_status(summary: Summary) -> int:
-    return 4 if summary.get("stopped") else 3 if summary.get("failures") else 0
+    if summary.get("stopped"):
+        return EXIT_STOPPED
+    return EXIT_WITH_FAILURES if summary.get("failures") else 0
 
 
 def show_study(summary: Summary, as_json: bool) -> None:
@@ -75,24 +78,33 @@ def show_study(summary: Summary, as_json: bool) -> None:
 
 
 def bench_lines(s: Summary) -> Iterator[str]:
-    """What a study's trials cost, or would, and those that have no score."""
+    """The trials that are planned or have no score, then the totals."""
     if planned := [point for point in s["points"] if point["state"] == "planned"]:
-        rows = [
-            (p["name"], f"{p['requests']:,}", f"{p['input_tokens']:,}", dollars(p["cost_usd"]))
-            for p in planned
-        ]
-        yield from table([("Dry run", "Requests", "Input tokens", "Cost"), *rows])
+        yield from _cost_table("Dry run", "name", planned)
     for point in s["points"]:
         if "reason" in point:
             yield f"Not scored, {point['state']}: {point['name']} ({point['reason'].rstrip('.')})."
+    yield from bench_totals(s)
+
+
+def bench_totals(s: Summary) -> Iterator[str]:
+    """What all the trials cost, or would, and their failures."""
     if s["failures"]:
         yield "Counted as wrong, over all the points:"
         yield from _failures(s)
     if s["requests"] or s["dry_run"]:
         share = s["cached_tokens"] / max(s["input_tokens"], 1)
-        yield f"{_tokens(s | {'cached_share': share})}{_priced(s)}"
+        yield _tokens(s | {"cached_share": share}) + _priced(s)
     if s.get("cost_usd_without_cache"):
         yield f"If the cache never hits: {dollars(s['cost_usd_without_cache'])}."
+
+
+def _cost_table(heading: str, name_key: str, plans: Sequence[Summary]) -> Iterator[str]:
+    rows = [
+        (p[name_key], f"{p['requests']:,}", f"{p['input_tokens']:,}", dollars(p["cost_usd"]))
+        for p in plans
+    ]
+    return table([(heading, "Requests", "Input tokens", "Cost"), *rows])
 
 
 def _failures(s: Summary) -> Iterator[str]:
@@ -123,7 +135,7 @@ def _outcome(s: Summary) -> Iterator[str]:
     if "std" in s:
         yield from _scores(s)
     yield from (f"Wrote {s[key]}" for key in ("output", "report") if s.get(key))
-    if s.get("report", "") is None:
+    if "report" in s and s["report"] is None:
         yield "For the predictions and a report with plots, add -o DIR."
 
 
@@ -152,9 +164,9 @@ def _escalation(s: Summary) -> Iterator[str]:
     if s["escalation"] == "not better":
         yield "That does not show it to be better, so nothing was escalated."
         return
+    caveat = ", unchecked" if s["escalation"] == "unchecked" else ""
     yield (
-        f"Escalated {s['escalated']:,} to {s['escalate_to']}"
-        f"{', unchecked' * (s['escalation'] == 'unchecked')}, "
+        f"Escalated {s['escalated']:,} to {s['escalate_to']}{caveat}, "
         f"which changed {counted(s['escalated_changed'], 'label')}."
     )
     if s["escalated_failed"]:
@@ -194,11 +206,11 @@ def _scores(s: Summary) -> Iterator[str]:
     baseline = f"majority baseline {s['majority_baseline']:{form}}"
     yield f"{name}: {value:{form}} ± {s['std']:{form}} ({baseline})"
     recall = sorted(s["recall"].items(), key=lambda pair: pair[1])
-    left_out = len(recall) - _CLASSES_TO_LIST
+    left_out = len(recall) - CLASSES_TO_LIST
     yield "Recall by class" + (
         f" (the lowest; {left_out} more in --json):" if left_out > 0 else ":"
     )
-    yield from table([(name, f"{value:6.1%}") for name, value in recall[:_CLASSES_TO_LIST]])
+    yield from table([(name, f"{value:6.1%}") for name, value in recall[:CLASSES_TO_LIST]])
 
 
 def _estimate(s: Summary) -> Iterator[str]:
@@ -218,11 +230,7 @@ def _estimate(s: Summary) -> Iterator[str]:
     if s.get("cost_usd_live"):
         yield _live_or_batch(s)
     if alternatives := s.get("alternatives"):
-        rows = [
-            (a["change"], f"{a['requests']:,}", f"{a['input_tokens']:,}", dollars(a["cost_usd"]))
-            for a in alternatives
-        ]
-        yield from table([("With", "Requests", "Input tokens", "Cost"), *rows])
+        yield from _cost_table("With", "change", alternatives)
     yield from s["notes"]
 
 

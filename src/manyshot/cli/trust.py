@@ -18,8 +18,6 @@ from manyshot.options import Options
 
 Predictions = Annotated[Path, Argument(help="A table of predictions, such as labels.csv.")]
 
-_CLASSES_TO_LIST = 25
-
 
 @with_options(["classes", "multi_label", "allow_unknown", "model", "seed", "store"])
 def review(
@@ -73,7 +71,7 @@ def certify(
     lines = {"planning": _plan, "checking": _checking, "certified": _certificate}[summary["stage"]]
     display.show(summary, lines(summary, shlex.quote(str(predictions))), as_json)
     if summary["stage"] == "checking" and draw is None:
-        raise typer.Exit(4)
+        raise typer.Exit(display.EXIT_STOPPED)
 
 
 @with_options(["multi_label", "overwrite"])
@@ -118,7 +116,7 @@ def _plan(s: Summary, table: str) -> Iterator[str]:
         yield "The confidences are not calibrated, so this forecast is rough. The bound is not."
     elif not any(f["coverage"] for f in s["forecast"]):
         yield "These labels are unlikely to meet that bound; add examples, or allow more error."
-    flags = f"--max-error {s['max_error']}" + " --per-class" * s["per_class"]
+    flags = f"--max-error {s['max_error']}" + (" --per-class" if s["per_class"] else "")
     yield f"Suggested: manyshot certify {table} {flags} --draw {s['suggested_draw']}"
 
 
@@ -143,7 +141,7 @@ def _certificate(s: Summary, table: str) -> Iterator[str]:
             percent(c["certified"] / c["labelled"]),
             f"{c['wrong']:,} of {c['checked']:,}",
         )
-        for name, c in classes[:_CLASSES_TO_LIST]
+        for name, c in classes[: display.CLASSES_TO_LIST]
     ]
     yield from display.table([("Class", "Certified", "Coverage", "Checks wrong"), *rows])
     if len(classes) > len(rows):
@@ -158,7 +156,7 @@ def _certificate(s: Summary, table: str) -> Iterator[str]:
 
 
 def _target(s: Summary) -> str:
-    where = " in each class" * s["per_class"]
+    where = " in each class" if s["per_class"] else ""
     return f"{100 * s['max_error']:g}% error or less{where}, with {s['confidence']:.0%} confidence"
 
 

@@ -66,7 +66,7 @@ def tune(
         axes["collage"] = [None if g == "none" else g for g in map(str.strip, collage.split(","))]
     with progress_bars() as progress:
         if probe:
-            summary = run_probe(examples, _the_only(options, model, axes), progress)
+            summary = run_probe(examples, _probe_options(options, model, axes), progress)
         else:
             request = Request(examples, options, model or (), local, axes, target, images, output)
             summary = run_tune(request, progress)
@@ -74,12 +74,14 @@ def tune(
         summary["command"] = _command(images, examples or (), options, model or (), choice)
     lines = [*_verdicts(summary), *display.bench_lines(summary)] if probe else _comparison(summary)
     display.show(summary, lines, as_json)
-    raise typer.Exit(4 if summary["stopped"] else 0)
+    raise typer.Exit(display.EXIT_STOPPED if summary["stopped"] else 0)
 
 
-def _the_only(options: Options, models: list[str] | None, axes: dict[str, list[Any]]) -> Options:
+def _probe_options(
+    options: Options, models: list[str] | None, axes: dict[str, list[Any]]
+) -> Options:
     given: dict[str, list[Any]] = {"model": models or [options.model], **axes}
-    if several := [name for name, values in given.items() if values[1:]]:
+    if several := [name for name, values in given.items() if len(values) > 1]:
         raise InputError(f"--probe takes one {flag(several[0])}.")
     return replace(options, **{name: values[0] for name, values in given.items()})
 
@@ -95,7 +97,7 @@ def _command(
 
     name = choice["options"]["model"]
     own = next(o for o in options_for_each([*models, name], options) if o.model == name)
-    carried = _OF_ANY_RUN + _OF_A_PROMPTED_RUN * (not is_local(name))
+    carried = _OF_ANY_RUN if is_local(name) else _OF_ANY_RUN + _OF_A_PROMPTED_RUN
     changed = {n: getattr(own, n) for n in carried if getattr(own, n) != getattr(Options, n)}
     paths = images or ["IMAGES"]
     words: list[object] = [f"./{path}" if path.startswith("-") else path for path in paths]
@@ -112,14 +114,15 @@ def _command(
 def _comparison(s: display.Summary) -> Iterator[str]:
     from manyshot.studies.tune.findings import table
 
+    prefix = "Dry run: " if s["dry_run"] else ""
     yield (
-        f"{'Dry run: ' * s['dry_run']}{s['examples']:,} examples to learn from, "
+        f"{prefix}{s['examples']:,} examples to learn from, "
         f"{s['choosing_items']:,} to choose by, and {s['fresh_items']:,} to score the choice."
     )
     yield from display.table(table(s).cells())
     if s["dry_run"]:
         yield "Tuning takes the most if no setting is dropped early:"
-    yield from display.bench_lines(s | {"points": []})
+    yield from display.bench_totals(s)
     if s.get("report"):
         yield f"Wrote {s['report']}"
     if s["choice"]:
