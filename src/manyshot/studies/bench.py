@@ -9,8 +9,8 @@ from manyshot.errors import BudgetReached, DoesNotFit, InputError, StoreError
 from manyshot.jobs.run import run_plan
 from manyshot.jobs.truth import outcomes_of
 from manyshot.labelers.base import Labeler, Plan, Progress, Stopper, is_amount
-from manyshot.labelers.choice import choose_labeler, is_local
-from manyshot.labelers.local import CollageReader
+from manyshot.labelers.choice import is_local
+from manyshot.labelers.local import CollageReader, LocalLabeler
 from manyshot.labelers.prompted import PromptedLabeler
 from manyshot.labelers.prompted.labeler import Context, Subjects
 from manyshot.labelers.prompted.plan import History, PromptedPlan
@@ -71,7 +71,7 @@ class Point:
 class Bench:
     """On a dry run it only estimates, and every point that fits stays unfinished."""
 
-    def __init__(self, store: Store, job: str, dry_run: bool, progress: Progress) -> None:
+    def __init__(self, store: Store, job: str, progress: Progress, *, dry_run: bool) -> None:
         self.dry_run = dry_run
         self.points: list[Point] = []
         self.stopped_by: Stopper | None = None
@@ -102,18 +102,17 @@ class Bench:
                 self._measure(point)
         return points
 
-    def skip(self, trial: Trial, state: str, reason: str) -> Point:
+    def skip(self, trial: Trial, state: str, reason: str) -> None:
         """List a trial that cannot be run."""
         self.points.append(Point(trial, state, reason))
-        return self.points[-1]
 
     def fitted_shots(self, task: Task, trial: Trial) -> int:
         """How many shots the trial's model has room for."""
-        return int(self._plan(Point(trial, task=task)).spent()["shots"])
+        return int(self._plan(task, trial).spent()["shots"])
 
     def forecast(self, task: Task, trial: Trial, items: int) -> Forecast:
         """What a whole run with the trial's settings would take. Caching helps it more."""
-        plan = self._plan(Point(trial, task=task))
+        plan = self._plan(task, trial)
         return plan.forecast(items) if isinstance(plan, PromptedPlan) else Forecast(0, Usage(), 0)
 
     def resume(self) -> None:
@@ -123,7 +122,7 @@ class Bench:
 
     def _estimate(self, point: Point) -> Point:
         try:
-            plan = self._plan(point)
+            plan = self._plan(point.task, point.trial)
         except DoesNotFit as error:
             point.state, point.reason = UNFIT, str(error)
             return point
@@ -135,11 +134,11 @@ class Bench:
         return point
 
     def _submit(self, point: Point) -> None:
-        if isinstance(plan := self._plan(point), PromptedPlan):
+        if isinstance(plan := self._plan(point.task, point.trial), PromptedPlan):
             plan.submit(self.progress)
 
     def _measure(self, point: Point) -> None:
-        plan = self._plan(point)  # Afresh: an earlier trial may have answered it.
+        plan = self._plan(point.task, point.trial)  # Afresh: an earlier trial may have answered it.
         run = run_plan(plan, len(point.trial.tests), self.progress, point.trial.name)
         point.facts, stopper = run.spent, run.stopped_by
         if stopper is None:
@@ -156,18 +155,18 @@ class Bench:
         if not self._halted:
             self._broken.add(model)
 
-    def _reader(self, trial: Trial) -> Labeler:
+    def _collage_reader(self, trial: Trial) -> Labeler:
         options = trial.options
         key = f"{options.model} {options.collage} {options.arrange} {options.seed} {trial.arranged}"
         if key not in self._local:
             self._local[key] = CollageReader(options, self.store, arranged=trial.arranged)
         return self._local[key]
 
-    def _plan(self, point: Point) -> Plan:
-        trial, options = point.trial, point.trial.options
-        labeler: Labeler
+    def _labeler(self, trial: Trial) -> Labeler:
+        """Local ones are kept, since their models are slow to load."""
+        options = trial.options
         if not is_local(options.model):
-            labeler = PromptedLabeler(
+            return PromptedLabeler(
                 options,
                 self.store,
                 self._job,
@@ -176,11 +175,11 @@ class Bench:
                 self._subjects,
                 in_order=trial.arranged,
             )
-        elif options.collage:
-            labeler = self._reader(trial)
-        elif options.model in self._local:
-            labeler = self._local[options.model]
-        else:
-            labeler = choose_labeler(Options(model=options.model), self.store, self._job)
-            self._local[options.model] = labeler
-        return labeler.plan(point.task, trial.examples, [test.item for test in trial.tests])
+        if options.collage:
+            return self._collage_reader(trial)
+        if options.model not in self._local:
+            self._local[options.model] = LocalLabeler(options.model, self.store)
+        return self._local[options.model]
+
+    def _plan(self, task: Task, trial: Trial) -> Plan:
+        return self._labeler(trial).plan(task, trial.examples, [test.item for test in trial.tests])

@@ -42,7 +42,7 @@ def probe(examples: Source, options: Options, progress: Progress) -> dict[str, A
     sizes = [size for size in BATCH_SIZES if size < (options.batch_size or 0)]
     sizes = [*sizes, options.batch_size] if options.batch_size else list(BATCH_SIZES)
     with Store(options.store) as store:
-        bench = Bench(store, fingerprint("probe", options.model), options.dry_run, progress)
+        bench = Bench(store, fingerprint("probe", options.model), progress, dry_run=options.dry_run)
         (learning,) = bench.run(task, [trial])
         placing = _placing(bench, options, sizes)
     summary = {"model": options.model, "items": sum(len(p.trial.tests) for p in bench.points)}

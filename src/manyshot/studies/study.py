@@ -111,7 +111,7 @@ def run_study(
         check_folder(request.output, options.overwrite)
     with Store(options.store) as store:
         job = fingerprint(str(request.output.resolve()))
-        bench = Bench(store, job, options.dry_run, progress)
+        bench = Bench(store, job, progress, dry_run=options.dry_run)
         findings = design(Study(request, task, pool, truth, bench))
     summary = {"study": findings.title, "items": len(truth)} | bench_summary(bench)
     if options.dry_run:

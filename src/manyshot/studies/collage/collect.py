@@ -67,7 +67,7 @@ def collect(
         if sampling.look_alikes and not options.dry_run:
             encoders = encoders_for(options.encoder, store)
             features, _ = features_of(encoders, [test.item for test in tests], progress)
-        bench = Bench(store, fingerprint(str(output.resolve())), options.dry_run, progress)
+        bench = Bench(store, fingerprint(str(output.resolve())), progress, dry_run=options.dry_run)
         trials = _trials(task, tests, pool, truth is None, features, sampling, options)
         points = bench.run(task, list(trials))
     summary = {"items": len(tests)} | bench_summary(bench)

@@ -59,10 +59,10 @@ def tune(request: Request, progress: Progress) -> dict[str, Any]:
     with Store(options.store) as store:
         contents = sorted(example.item.key for example in examples)
         job = fingerprint("tune", str(output.resolve()) if output else contents)
-        tuner = _Tuner(request, task, examples, Bench(store, job, True, no_progress))
+        tuner = _Tuner(request, task, examples, Bench(store, job, no_progress, dry_run=True))
         if options.dry_run:
             return tuner.estimate()
-        bench = Bench(store, job, False, progress)
+        bench = Bench(store, job, progress, dry_run=False)
         summary = tuner.run(bench)
     if output:
         written = report(summary, bench.points, request.examples, options, output)
