@@ -45,7 +45,7 @@ def trade_images(
     for start in range(0, len(collages) - 1, _COLLAGES_THAT_TRADE):
         some = collages[start : start + _COLLAGES_THAT_TRADE]
         fitness = network.fitness(embedded[some])
-        for _ in range(_TRADES_PER_CELL * side**2 * (len(some) > 1)):
+        for _ in range(_TRADES_PER_CELL * side**2):
             pairs = whole_collages(random.permutation(len(some)), 2)
             offers = some[pairs]
             traded = (*np.indices(pairs.shape), random.integers(side**2, size=pairs.shape))

@@ -43,7 +43,9 @@ def prepare(
     _check_places(source, output)
     pool = _choose_classes(dataset, _read(dataset, source), classes)
     pool = pool.present().splittable(pool.classes)
-    favour = None if bool(shots) == bool(test_per_class) else "examples" if shots else "test"
+    favour = None
+    if bool(shots) != bool(test_per_class):  # A count that was given alone is filled first.
+        favour = "examples" if shots else "test"
     shots, tests = shots or dataset.shots, test_per_class or dataset.test_per_class
     examples, test = draw_sets(pool, shots, tests, seed, favour)
     if not pool.is_split:

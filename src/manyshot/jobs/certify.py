@@ -35,8 +35,8 @@ def certify(
 ) -> dict[str, Any]:
     """Take the next step. The summary's `stage` is `planning`, `checking` or `certified`."""
     if terms := audit.terms:
-        if max_error not in (None, terms.max_error) or per_class > terms.per_class:
-            flags = f"--max-error {terms.max_error}" + " --per-class" * terms.per_class
+        if max_error not in (None, terms.max_error) or (per_class and not terms.per_class):
+            flags = f"--max-error {terms.max_error}" + (" --per-class" if terms.per_class else "")
             raise InputError(f"The sample was drawn for {flags}, which cannot change now.")
         if draw is not None:
             audit.extend(draw)
@@ -113,9 +113,12 @@ def _certificate(audit: Audit) -> dict[str, Any]:
     written = {name for row in answers.values() for name in split_label(row["label"])}
     if strange := sorted(written - predicted):
         logger.warning("Checked as classes that were never predicted: %s.", ", ".join(strange[:10]))
-    if overruled := [
-        a["image"] for i, a in answers.items() if not agree(a, rows[audit.numbers[i]])
-    ]:
+    overruled = [
+        check["image"]
+        for index, check in answers.items()
+        if not agree(check, rows[audit.numbers[index]])
+    ]
+    if overruled:
         logger.warning(
             "%s gives another label than the check for %s, such as %s; the correction is written.",
             audit.corrections.path,

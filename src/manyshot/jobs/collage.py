@@ -50,8 +50,9 @@ def build_job(
         raise InputError("There are no images to draw.")
     if odd := [name for name in collages if Path(name).name != name or name in ("", "..", INFO)]:
         raise InputError(f"{odd[0]!r} cannot be the name of a collage's file.")
-    side = side_of(options.collage) if options.collage else side_for([*collages.values()])
-    if side < side_for([*collages.values()]):
+    least_side = side_for([*collages.values()])
+    side = side_of(options.collage) if options.collage else least_side
+    if side < least_side:
         raise InputError(f"The collages in {info} do not fit a {options.collage} grid.")
     grid = Grid(side, options.image_size, options.gutter, options.cell_numbers)
     taken = [name for name in (INFO, *collages) if (output / name).exists()]

@@ -67,7 +67,7 @@ def evaluate_job(
         plans = [labeler.plan(task, s.examples, [items[i] for i in s.tested]) for s in splits]
         if options.dry_run:
             estimates = [plan.estimate() for plan in plans]
-            return destination.preview(task, add_up(estimates) if plans[1:] else estimates[0])
+            return destination.preview(task, add_up(estimates) if len(plans) > 1 else estimates[0])
         for plan in plans:
             if isinstance(plan, PromptedPlan):
                 plan.submit(progress)
@@ -116,8 +116,9 @@ def _cross_validation(
     splits = []
     for fold in sorted(set(folds)):
         tested = [position for position, chosen in enumerate(folds) if chosen == fold]
-        held, groups = {tests[i].item for i in tested}, {tests[i].item.group for i in tested}
-        rest = [e for e in pool if e.item not in held and e.item.group not in groups - {None}]
+        held = {tests[position].item for position in tested}
+        groups = {item.group for item in held} - {None}
+        rest = [e for e in pool if e.item not in held and e.item.group not in groups]
         try:
             splits.append(_Split(examples_to_offer(task, rest, options), tested))
         except InputError as error:
@@ -129,7 +130,7 @@ def _run_splits(plans: Sequence[Plan], splits: Sequence[_Split], progress: Progr
     predictions = [Prediction(Status.PENDING)] * sum(len(split.tested) for split in splits)
     runs = []
     for number, (plan, split) in enumerate(zip(plans, splits, strict=True), 1):
-        stage = f"Fold {number} of {len(splits)}" if splits[1:] else "Labelling"
+        stage = f"Fold {number} of {len(splits)}" if len(splits) > 1 else "Labelling"
         runs.append(run := run_plan(plan, len(split.tested), progress, stage))
         for position, prediction in zip(split.tested, run.predictions, strict=True):
             predictions[position] = prediction

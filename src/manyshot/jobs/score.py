@@ -69,6 +69,6 @@ def _prediction(task: Task, index: ClassIndex, rows: Sequence[Marked]) -> Predic
         status = rows[0].status if rows else Status.UNANSWERED
         return Prediction(Status.UNANSWERED if status is Status.OK else status)
     labels = {index.find(n) or n for row in answered for n in names_in(row, task.multi_label)}
-    if answered[1:] and len(labels) > 1 and not task.multi_label:
+    if len(answered) > 1 and len(labels) > 1 and not task.multi_label:
         raise InputError(f"{answered[1].place}: {answered[1].item.name} has two predictions.")
     return Prediction(Status.OK, tuple(labels))

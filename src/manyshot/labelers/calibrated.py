@@ -54,7 +54,8 @@ class Calibrated:
             if len(spare) > 1.5 * _MOST_TO_HOLD_OUT:
                 spare, _ = split_off(spare, _MOST_TO_HOLD_OUT, options.seed)
             return shown, spare
-        spare = checks_among(examples, take_shots(task, examples, min(len(shown), 1), options.seed))
+        one_of_each = take_shots(task, examples, 1, options.seed) if shown else []
+        spare = checks_among(examples, one_of_each)
         count = min(max(len(examples) // 5, _FEWEST_TO_HOLD_OUT), _MOST_TO_HOLD_OUT)
         checks, _ = split_off(spare, count, options.seed)
         return apart_from(examples, checks), checks
@@ -70,8 +71,9 @@ class _CalibratedPlan:
 
     def estimate(self) -> dict[str, Any]:
         estimate = self.plan.estimate()
-        note = [f"This includes {len(self.checks):,} held-out images, to calibrate on."]
-        notes = [*note * bool(self.checks), *estimate.get("notes", ())]
+        notes = list(estimate.get("notes", ()))
+        if self.checks:
+            notes.insert(0, f"This includes {len(self.checks):,} held-out images, to calibrate on.")
         return estimate | {"checks": len(self.checks), "notes": notes}
 
     def spent(self) -> dict[str, Any]:

@@ -39,19 +39,21 @@ def choose_model(options: Options) -> Model:
     url = entry.pop("base_url", None) or os.environ.get(_URL_VARIABLES.get(provider, ""))
     if provider == "compatible" and not url:
         raise InputError(f"{spec} needs --base-url, such as http://localhost:8000/v1.")
-    price, key_variable = entry.pop("price", None), entry.pop("api_key_env", None)
+    rates, key_variable = entry.pop("price", None), entry.pop("api_key_env", None)
     profile = profile_for(provider, model_id, entry)
+    if rates is None:
+        price = listed_price(provider, model_id)
+    else:
+        price = parse_price(rates, profile.write_premium)
     return Model(
         options.model,
         provider,
         model_id,
         profile,
-        listed_price(provider, model_id)
-        if price is None
-        else parse_price(price, profile.write_premium),
-        checked_url(str(url)).rstrip("/") if url else None,
-        key_variable and str(key_variable),
-        options.timeout,
+        price,
+        base_url=checked_url(str(url)).rstrip("/") if url else None,
+        api_key_env=key_variable and str(key_variable),
+        timeout=options.timeout,
     )
 
 

@@ -75,9 +75,8 @@ def profile_for(provider: str, model_id: str, overrides: Mapping[str, Any]) -> P
     for entry in entries["profile"]:
         patterns, when = entry.pop("match"), entry.pop("when", {})
         chosen = values | dict(overrides)
-        if any(fnmatchcase(f"{provider}:{model_id}", pattern) for pattern in patterns) and all(
-            chosen.get(key) in allowed for key, allowed in when.items()
-        ):
+        is_named = any(fnmatchcase(f"{provider}:{model_id}", pattern) for pattern in patterns)
+        if is_named and all(chosen.get(key) in allowed for key, allowed in when.items()):
             values |= entry
     return Profile(**values | dict(overrides))
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from manyshot.prompt import Picture
@@ -88,5 +88,5 @@ class Report:
     departures: Sequence[str]
     """From the protocol of the paper."""
     settings: Mapping[str, Any]
-    data: Sequence[Table] = field(default=())
+    data: Sequence[Table] = ()
     """Written as CSV, but too long for the page."""

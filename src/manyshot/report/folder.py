@@ -42,7 +42,8 @@ def write_report(report: Report, folder: Path, overwrite: bool) -> Path:
     }
     names = [PAGE, SETTINGS, *pictures, *(f"{table.name}.csv" for table in tables)]
     # The results are paid for by now, so a file in the way is moved and not a reason to stop.
-    for path in [] if overwrite else _foreign(folder, names):
+    in_the_way = [] if overwrite else _foreign(folder, names)
+    for path in in_the_way:
         aside = path.rename(path.with_stem(f"{path.stem}-yours-{secrets.token_hex(3)}"))
         logger.warning("Renamed %s to %s, since the report needs that name.", path, aside.name)
     for stale in _earlier_files(folder) - {*names}:

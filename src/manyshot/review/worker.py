@@ -58,7 +58,8 @@ class Worker:
         return {"numbers": assistance.first_set(labeler, sheet, PAGE_SIZE, seed, self._report)}
 
     def _examples(self, labeler: LocalLabeler) -> Json:
-        session, (task, examples) = self._session, self._problem()
+        session = self._session
+        task, examples = self._problem()
         pairs = assistance.conflicts(labeler, examples, self._report)
         doubted = assistance.suspects(labeler, task, examples, session.options.seed, self._report)
         notes: dict[int, str] = {}
@@ -72,7 +73,8 @@ class Worker:
         return {"numbers": list(notes), "notes": list(notes.values()), "examples": len(examples)}
 
     def _relabel(self, labeler: LocalLabeler) -> Json:
-        before, (task, examples) = self._session.sheet, self._problem()
+        before = self._session.sheet
+        task, examples = self._problem()
         keep_copy = not self._has_kept_a_copy and bool(self._session.audit.rows)
         after = assistance.relabel(labeler, task, examples, before, keep_copy, self._report)
         self._has_kept_a_copy = True

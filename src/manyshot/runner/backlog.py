@@ -75,7 +75,7 @@ class Backlog:
         if not self._fresh:  # Batches are made one ahead, since there may be millions.
             self._fresh.extend(islice(self._unseen, 1))
         size = self._full_size if self._hopeless else self._size
-        if batch[size:]:
+        if len(batch) > size:
             self._fresh.appendleft(batch[size:])
         return batch[:size]
 
@@ -96,12 +96,13 @@ class Backlog:
         else:
             self._note_fruitless(batch)
         verdicts = Verdicts()
+        strikes_if_missing = _STRIKES_ALONE if len(batch) == 1 else 1
         for position, query in enumerate(batch):
             answer = answers.get(position)
             if answer and answer.status.answered:
                 continue
             query.cut_offs += stop is Stop.CUT_OFF
-            query.strikes += _STRIKES_OFF_LIST if answer else _STRIKES_ALONE if not batch[1:] else 1
+            query.strikes += _STRIKES_OFF_LIST if answer else strikes_if_missing
             if query.strikes >= _MOST_STRIKES or self._hopeless:
                 unanswered = Prediction(Status.UNANSWERED, reason=_NO_ANSWER[stop])
                 verdicts.lasting[query.item.key] = answer or unanswered
@@ -146,9 +147,9 @@ class Backlog:
                 f"{cause}; every request has failed so, which points to an example or a setting."
             )
         refused = {batch[0].item.key: Prediction(Status.REFUSED, reason=cause)}
-        return (
-            Verdicts(lasting=refused) if failure.fault is Fault.REFUSED else Verdicts({}, refused)
-        )
+        if failure.fault is Fault.REFUSED:
+            return Verdicts(lasting=refused)
+        return Verdicts(passing=refused)
 
     def _note_fruitless(self, batch: Sequence[Query]) -> None:
         self._failures_alone += len(batch) == 1

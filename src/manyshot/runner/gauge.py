@@ -87,7 +87,8 @@ class Gauge:
         if exactly:
             tokens = two - self._text_tokens(2) - tokens
         self._meter.measured = Measured(max(tokens, 1), picture.width, picture.height)
-        self._notes.put(self._key, [*astuple(self._meter.measured), time.time() * exactly])
+        exact_at = time.time() if exactly else 0.0
+        self._notes.put(self._key, [*astuple(self._meter.measured), exact_at])
 
     def _count(self, send: Send, copies: int) -> int:
         if copies not in self._counts:

@@ -84,11 +84,11 @@ class Meter:
 
     def least_tokens(self, parts: Iterable[Part]) -> int:
         """A server that reports fewer has not read all of it."""
-        return int(
-            sum(
-                self._least_image_tokens(p) if isinstance(p, Picture) else len(p) / 7 for p in parts
-            )
+        tokens = (
+            self._least_image_tokens(part) if isinstance(part, Picture) else len(part) / 7
+            for part in parts
         )
+        return int(sum(tokens))
 
     def _image_tokens(self, picture: Picture) -> float:
         if self.measured:
@@ -105,7 +105,8 @@ class Meter:
 
     def _least_image_tokens(self, picture: Picture) -> float:
         if self.measured is None:
-            return 0.8 * self._image_tokens(picture) * (self.profile.image_rule != "unknown")
+            known = self.profile.image_rule != "unknown"
+            return 0.8 * self._image_tokens(picture) if known else 0
         leeway = 0.9 if self._is_as_measured(picture) else 0.6
         return leeway * max(self.measured.tokens - 2, 0) * min(self.measured.area_ratio(picture), 1)
 

@@ -20,13 +20,12 @@ from manyshot.studies.tables import BANDS, MODEL, PAIRED, cost_columns, score_co
 from manyshot.task import Example, Question, fingerprint
 
 TITLE = "Why does batching help?"
-ARMS = SINGLE, ONE_CLASS, ALL_CLASSES, SELF_LABELLED, BATCHED = (
-    "single query",
-    "unlabelled, one class",
-    "unlabelled, all classes",
-    "self-labelled",
-    "batched queries",
-)
+SINGLE = "single query"
+ONE_CLASS = "unlabelled, one class"
+ALL_CLASSES = "unlabelled, all classes"
+SELF_LABELLED = "self-labelled"
+BATCHED = "batched queries"
+ARMS = (SINGLE, ONE_CLASS, ALL_CLASSES, SELF_LABELLED, BATCHED)
 
 _PAPER_CONTEXT = 49
 

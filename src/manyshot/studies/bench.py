@@ -58,6 +58,10 @@ class Point:
     history: History = field(default_factory=History)
     task: Task = field(default_factory=lambda: Task(()))
 
+    @property
+    def unanswered(self) -> int:
+        return sum(not prediction.status.answered for prediction in self.predictions)
+
     @cached_property
     def outcomes(self) -> Outcomes:
         return outcomes_of(self.task, self.trial.tests, self.predictions)

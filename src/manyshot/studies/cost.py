@@ -45,18 +45,14 @@ def study_cost(study: Study) -> Findings:
     grouped = defaultdict[object, list[Point]](list)
     for point in study.run(trials):
         tags = point.trial.tags
-        grouped[tags["model"], tags["shots"], tags["batch_size"]] += [point] * bool(
-            point.history.replies
-        )
+        if point.history.replies:
+            grouped[tags["model"], tags["shots"], tags["batch_size"]].append(point)
     rows = [_mean(points) for points in grouped.values() if len(points) == REQUESTS]
     if not rows:
         return Findings(TITLE, "", [])
-    several = len(study.request.models) > 1
-    labels = [
-        f"{row['model']}: " * several
-        + f"{row['examples']:,} examples, batch of {row['batch_size']}"
-        for row in rows
-    ]
+    labels = [f"{row['examples']:,} examples, batch of {row['batch_size']}" for row in rows]
+    if len(study.request.models) > 1:
+        labels = [f"{row['model']}: {label}" for row, label in zip(rows, labels, strict=True)]
     latency = [row["seconds_per_item"] for row in rows]
     plots = [bars("latency", labels, latency, "Seconds an item", form="{:.3g}")]
     if None not in (tokens := [row["tokens_per_item"] for row in rows]):

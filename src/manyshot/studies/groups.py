@@ -61,8 +61,7 @@ class Setting:
             "seeds": len(self.points),
             self.metric: self.score,
             "std": self.std,
-            "unanswered": sum(not p.status.answered for x in self.points for p in x.predictions)
-            / items,
+            "unanswered": sum(point.unanswered for point in self.points) / items,
             "usd_per_1000": None if None in costs else 1000 * sum(filter(None, costs)) / items,
             "tokens_per_item": None if None in usages else tokens / items,
         }

@@ -39,8 +39,8 @@ def probe(examples: Source, options: Options, progress: Progress) -> dict[str, A
     if is_local(options.model):
         raise InputError("The probe checks a prompted model; choose one with --model.")
     task, trial = _learning_trial(examples, options)
-    sizes = [size for size in BATCH_SIZES if size < (options.batch_size or 0)]
-    sizes = [*sizes, options.batch_size] if options.batch_size else list(BATCH_SIZES)
+    largest = options.batch_size or BATCH_SIZES[-1]
+    sizes = [*(size for size in BATCH_SIZES if size < largest), largest]
     with Store(options.store) as store:
         bench = Bench(store, fingerprint("probe", options.model), progress, dry_run=options.dry_run)
         (learning,) = bench.run(task, [trial])

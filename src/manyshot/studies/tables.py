@@ -22,6 +22,7 @@ PAIRED = (
     Column("low", "95% from", points),
     Column("high", "to", points),
 )
+_HOW_TO_RESUME = "Running the same command again goes on with what is unfinished."
 BANDS = "Bands and ± are one standard deviation, over 1,000 bootstrap replicates and the seeds."
 
 
@@ -58,7 +59,7 @@ def result_rows(all_points: Sequence[Point], dry_run: bool = False) -> list[Row]
                 "items": len(point.predictions),
                 point.outcomes.metric: point.outcomes.value(),
                 "std": float(point.replicates.std(ddof=1)),
-                "unanswered": sum(not p.status.answered for p in point.predictions),
+                "unanswered": point.unanswered,
                 "requests": len(replies),
                 **asdict(sum((reply.usage for reply in replies if reply.usage), Usage())),
                 "cost_usd": point.history.dollars,
@@ -98,14 +99,15 @@ def closing_sections(all_points: Sequence[Point]) -> tuple[list[Table], list[Sec
         rows = [{"point": p.trial.name, "state": p.state, "reason": p.reason} for p in unscored]
         columns = [Column("point", "Point"), Column("state", "State"), Column("reason", "Why")]
         can_resume = any(point.state == UNFINISHED for point in unscored)
-        text = "Running the same command again goes on with what is unfinished." * can_resume
+        text = _HOW_TO_RESUME if can_resume else ""
         sections.append(Section("Not scored", text, tables=[Table("not_scored", rows, columns)]))
     if scored := [point for point in all_points if point.state == DONE and point.trial.is_scored]:
         sections.append(_cost_against_score(settings_of(scored)))
         best = max(scored, key=lambda p: (len(p.predictions), p.outcomes.value()))
         which = f"For the point that scored best: {best.trial.name}."
         sections += error_sections(best.trial.tests, best.predictions, best.outcomes, which)
-        data += [] if best.outcomes.multi_label else [confusion_table(best.outcomes)]
+        if not best.outcomes.multi_label:
+            data.append(confusion_table(best.outcomes))
     return data, sections
 
 

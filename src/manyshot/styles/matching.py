@@ -46,8 +46,9 @@ class Vocabulary:
         self._task = task
         self.unknown = _unused("unknown", task.classes)
         self.none = _unused("none", task.classes)
-        self.words = [*task.classes, *[self.unknown] * task.allow_unknown]
-        self._matcher = Matcher([*self.words, *[self.none] * task.multi_label])
+        self._beyond_classes = [self.unknown] if task.allow_unknown else []
+        self.words = [*task.classes, *self._beyond_classes]
+        self._matcher = Matcher([*self.words, self.none] if task.multi_label else self.words)
 
     def spell(self, labels: Labels) -> str:
         return ";".join(labels) or self.none
@@ -76,9 +77,7 @@ class Vocabulary:
         choices = list(zip(question.letters, question.choices, strict=True))
         forms = {choice: x for x, choice in choices if question.choices.count(choice) == 1}
         forms |= {f"{x}{mark} {choice}": x for x, choice in choices for mark in ".):"}
-        forms |= {
-            word: word for word in (*question.letters, *self.words[len(self._task.classes) :])
-        }
+        forms |= {word: word for word in (*question.letters, *self._beyond_classes)}
         return forms.get(Matcher(forms).find(text) or "")
 
 

@@ -63,7 +63,9 @@ def choose_checks(held: Sequence[Example], said: Sequence[Prediction], share: fl
     order = least_sure([example.item for example in held], said)
     reach = min(max(math.ceil(share * len(order)), _USUAL_CHECKS), len(order))
     count = min(reach, _MOST_CHECKS)
-    ranks = [(number + 1) * reach // count for number in range(count * (count >= FEWEST_CHECKS))]
+    if count < FEWEST_CHECKS:
+        return []
+    ranks = [number * reach // count for number in range(1, count + 1)]
     return [Check(held[order[r - 1]], said[order[r - 1]], r / len(order)) for r in ranks]
 
 

@@ -1,5 +1,7 @@
 """Telling when an image belongs to none of the classes."""
 
+import math
+
 import numpy as np
 from scipy.special import expit, stdtrit
 
@@ -27,7 +29,7 @@ class Novelty:
         self._by_name = ~(examples.shown & self._by_distance)
         self.can_tell = self._by_distance or names is not None
         if self._by_distance:
-            sample = slice(None, None, -(-len(self._features) // _MOST_DISTANCES_MEASURED))
+            sample = slice(None, None, math.ceil(len(self._features) / _MOST_DISTANCES_MEASURED))
             related = examples.groups[sample, None] == examples.groups
             usual = np.where(related, np.inf, self._distances(self._features[sample])).min(axis=1)
             # A one-sided prediction limit for the next image's distance.

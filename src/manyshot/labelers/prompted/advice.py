@@ -30,7 +30,7 @@ def dry_run_report(
         "cost_usd_without_cache": workload.forecast(hits=False).dollars,
     }
     if workload.model.has_batch_api and workload.model.price:
-        live, batch = (replace(workload, batch_api=b) for b in (False, True))
+        live, batch = replace(workload, batch_api=False), replace(workload, batch_api=True)
         report["cost_usd_live"] = live.forecast().dollars
         report["cost_usd_batch_api"] = batch.forecast().dollars
         report["cost_usd_batch_api_without_cache"] = batch.forecast(hits=False).dollars
@@ -73,7 +73,8 @@ def _neighbours(
     script = fitter.script(shots)
     if options.collage and workload.queries and not fitter.meter.measured:
         plain = _plain_batching(workload, script, fitter.sample, options)
-        yield from [("no --collage", plain)] if plain else []
+        if plain:
+            yield "no --collage", plain
     subjects = [*(shown.subject for shown in script.shown), *fitter.sample]
     edge = max((max(s.width, s.height) for s in subjects if isinstance(s, Picture)), default=0) // 2
     in_grids = options.collage or options.pack_examples
@@ -122,11 +123,9 @@ def _collage_verdict(
 
 
 def _shrunk(subject: Subject, edge: int) -> Subject:
-    if (
-        not isinstance(subject, Picture)
-        or (scale := edge / max(subject.width, subject.height)) >= 1
-    ):
+    if not isinstance(subject, Picture) or max(subject.width, subject.height) <= edge:
         return subject
+    scale = edge / max(subject.width, subject.height)
     width, height = (max(round(side * scale), 1) for side in (subject.width, subject.height))
     return replace(subject, width=width, height=height)
 

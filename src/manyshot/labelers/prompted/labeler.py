@@ -192,11 +192,12 @@ def _mention_choices(script: Script, offered: int, shots: int, options: Options)
             "Using %d of %d examples, as many as fit: %d a class.", len(labels), offered, shots
         )
     counts = Counter(name for names in labels for name in names).most_common()
-    if counts and not script.task.multi_label and counts[0][1] > _UNEVEN_RATIO * counts[-1][1]:
+    if not counts or script.task.multi_label:
+        return
+    (commonest, most), (rarest, fewest) = counts[0], counts[-1]
+    if most > _UNEVEN_RATIO * fewest:
         logger.warning(
             "The prompt has %d examples of %r and %d of %r, which can tilt the answers; "
             "--shots %d balances it.",
-            *counts[0][::-1],
-            *counts[-1][::-1],
-            counts[-1][1],
+            *(most, commonest, fewest, rarest, fewest),
         )

@@ -43,12 +43,12 @@ class Scope:
 
 
 def study_collage(study: Study, scope: Scope) -> Findings:
-    if study.models[1:] or (study.request.shots or ())[1:]:
+    if len(study.models) > 1 or len(study.request.shots or ()) > 1:
         raise InputError("This study takes one --model and one number of --shots.")
     (model,), bench = study.models, study.bench
     model = replace(model, shots=study.request.shots[0] if study.request.shots else None)
     for grid in scope.grids:
-        side_of(grid)
+        side_of(grid)  # Refuses a wrong one before any work is done.
     predictors = _predictors(study, scope, model)
     tests = placeable_tests(study.truth)
     if len(tests) < 2 * side_of(max(scope.grids)) ** 2:
@@ -67,8 +67,9 @@ def study_collage(study: Study, scope: Scope) -> Findings:
         for grid in scope.grids:
             own = {name: p for (its_grid, name), p in predictors.items() if its_grid == grid}
             trials += design.with_collages(grid, own, scope.shuffles)
-            for name, predictor in own.items() if seed == study.request.seeds[0] else ():
-                searched += searches.trials(design.options_for(grid), examples, name, predictor)
+            if seed == study.request.seeds[0]:
+                for name, predictor in own.items():
+                    searched += searches.trials(design.options_for(grid), examples, name, predictor)
     # The searches are cheapest, and would otherwise take a budget from the main comparison.
     done = study.run(trials) + study.run(searched)
     training = {key: predictor.training_usd for key, predictor in predictors.items()}

@@ -38,16 +38,17 @@ def standings(trials: Mapping[Entrant, Trial], score: Scorer) -> list[Row]:
 def table(s: Summary) -> Table:
     rows, run = s["candidates"], f"{s['run_size']:,}"
     priced = all(row["run_usd"] is not None for row in rows if row["run_tokens"])
-    columns = [
-        Column("name", "Setting"),
-        Column("run_usd", f"Cost of {run}", dollars),
-        *[Column("run_tokens", f"Tokens for {run}", whole)] * (not priced),
+    columns = [Column("name", "Setting"), Column("run_usd", f"Cost of {run}", dollars)]
+    if not priced:
+        columns.append(Column("run_tokens", f"Tokens for {run}", whole))
+    columns += [
         Column("score", _METRICS[s["metric"]], percent),
         Column("low", "95% from", percent),
         Column("high", "to", percent),
         Column("items", "Tests", whole),
-        *[Column("dropped", "Dropped")] * any(row["dropped"] for row in rows),
     ]
+    if any(row["dropped"] for row in rows):
+        columns.append(Column("dropped", "Dropped"))
     return Table("candidates", rows, columns)
 
 
@@ -103,7 +104,7 @@ def report(
     return Report(
         "Which setting?",
         s.get("finding", "The comparison did not finish, so there is no choice."),
-        [Section(f"Cost against {name.lower()}", text, [plot] * bool(dots), [table(s)])],
+        [Section(f"Cost against {name.lower()}", text, [plot] if dots else [], [table(s)])],
         departures(options, models),
         recorded_settings(options, models, examples=examples, target=s["target"]),
         [result_table(points), prediction_table(points, folder)],

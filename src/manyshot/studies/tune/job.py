@@ -194,8 +194,10 @@ class _Tuner:
 
 def _models(request: Request, examples: Sequence[Example]) -> list[str]:
     is_text = isinstance(examples[0].item.content, Question)
-    adds_local = request.with_local and not is_text and not any(map(is_local, request.models))
-    if not (models := ["local"] * adds_local + list(request.models)):
+    models = list(request.models)
+    if request.with_local and not is_text and not any(map(is_local, models)):
+        models.insert(0, "local")
+    if not models:
         raise InputError("Name a model to compare, with --model.")
     return models
 
