@@ -10,7 +10,7 @@ def percent(share: float) -> str:
     return f"{share:.1%}"
 
 
-def points(difference: float) -> str:
+def in_points(difference: float) -> str:
     """A difference of two shares, in percentage points."""
     return f"{round(100 * difference, 1) or 0:+.1f}"
 

@@ -9,8 +9,9 @@ from PIL import ExifTags, Image, PngImagePlugin
 from pydicom import Dataset, uid
 from pydicom.encaps import encapsulate
 
-from manyshot.data.images import decode, looks_like_an_image, opened
+from manyshot.data.images import decode, opened
 from manyshot.data.pictures import to_picture
+from manyshot.data.signatures import looks_like_an_image
 from manyshot.errors import UnreadableImage
 from manyshot.task import Item
 from tests.data import fixtures

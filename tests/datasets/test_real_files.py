@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from manyshot.datasets import paper_results
 from manyshot.datasets.catalogue import DATASETS
+from manyshot.datasets.paper import paper_results
 from manyshot.datasets.prepare import prepare
 from tests.datasets.downloads import image, labels, rows
 

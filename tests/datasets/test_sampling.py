@@ -7,8 +7,8 @@ import sys
 import pytest
 
 from manyshot.cli import main
-from manyshot.datasets import paper_results
 from manyshot.datasets.catalogue import DATASETS, dataset_named
+from manyshot.datasets.paper import paper_results
 from tests.datasets.downloads import class_folders, ham10000, image, labels, rows, text
 
 

@@ -17,11 +17,9 @@ from manyshot.data.depth import (
     load_deep_colour,
 )
 from manyshot.data.limits import MOST_PIXELS, TOO_LARGE, decoding_budget, raised_pillow_limit
-from manyshot.data.signatures import format_of, looks_like_an_image
+from manyshot.data.signatures import format_of
 from manyshot.errors import InputError, ManyshotError, UnreadableImage, needs_extra
 from manyshot.task import Item, Question
-
-__all__ = ["as_seen", "decode", "looks_like_an_image", "opened", "turn_to_upright"]
 
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,

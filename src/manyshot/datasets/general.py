@@ -14,7 +14,7 @@ from manyshot.datasets.layout import (
     image_root,
     images_in,
     read_json,
-    read_lines,
+    read_list,
     subfolders,
 )
 from manyshot.datasets.pool import Pool, Record, Side
@@ -102,7 +102,7 @@ def aircraft(source: Path) -> Pool:
         [
             Record(given.parent / "images" / f"{number}.jpg", (variant,), side)
             for split, side in sides.items()
-            for line in read_lines(given.with_name(f"images_variant_{split}.txt"))
+            for line in read_list(given.with_name(f"images_variant_{split}.txt"))
             for number, _, variant in [line.partition(" ")]
         ]
     )
@@ -119,7 +119,7 @@ def _sides(splits: Collection[str]) -> dict[str, Side]:
 
 def _synset_names(file: Path) -> dict[str, str]:
     """Two classes are both called crane, so a repeated name keeps its code."""
-    pairs = (line.partition(" ") for line in read_lines(file))
+    pairs = (line.partition(" ") for line in read_list(file))
     names = {code: synonyms.split(",")[0] for code, _, synonyms in pairs}
     uses = Counter(names.values())
     return {code: name if uses[name] == 1 else f"{name} ({code})" for code, name in names.items()}

@@ -80,7 +80,8 @@ def image_root(label_file: Path, listed: Iterable[str]) -> Path:
     return home / "images"
 
 
-def read_lines(path: Path) -> list[str]:
+def read_list(path: Path) -> list[str]:
+    """One entry a line, without blank lines or comments."""
     lines = map(str.strip, read_text(path).splitlines())
     return [line for line in lines if line and not line.startswith("#")]
 

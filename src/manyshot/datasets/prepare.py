@@ -23,7 +23,7 @@ from manyshot.task import Question
 
 logger = logging.getLogger(__name__)
 
-VERSION = 1
+FORMAT_VERSION = 1
 _MANIFEST = "dataset.json"
 
 
@@ -53,7 +53,7 @@ def prepare(
     _warn_if_lowered("examples", examples, shots)
     _warn_if_lowered("test items", test, tests)
     manifest = {
-        "version": VERSION,
+        "version": FORMAT_VERSION,
         "dataset": dataset.name,
         "source": source.resolve().name,
         "settings": {"shots": shots, "test_per_class": tests, "seed": seed},

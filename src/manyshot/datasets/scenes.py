@@ -10,7 +10,7 @@ from manyshot.datasets.layout import (
     find_folder,
     image_root,
     images_in,
-    read_lines,
+    read_list,
     subfolders,
 )
 from manyshot.datasets.pool import Pool, Record, Side
@@ -83,8 +83,8 @@ def _listed(given: Path, splits: Mapping[str, Side], also: str = "") -> dict[str
     """The lines of the split files beside `given`, or of that file alone without them."""
     files = {given.with_name(name): side for name, side in splits.items()}
     if given.name in (*splits, also) and all(map(Path.is_file, files)):
-        return {line: side for file, side in files.items() for line in read_lines(file)}
-    return dict.fromkeys(read_lines(given))
+        return {line: side for file, side in files.items() for line in read_list(file)}
+    return dict.fromkeys(read_list(given))
 
 
 def _known_folders(source: Path, readable: Mapping[str, str]) -> Pool:

@@ -19,7 +19,7 @@ from manyshot.stats.bounds import certified_rows, likely_certified
 from manyshot.task import HUMAN, Status, fingerprint
 
 RISK = 0.05
-_VERSION = 1
+FORMAT_VERSION = 1
 # Each round takes this share of the risk that is left: 4%, 0.8%, 0.16% and so on.
 _SHARE_OF_RISK = 0.8
 # The sizes to forecast, in multiples of what would do if no label were wrong.
@@ -36,7 +36,7 @@ class Terms:
     first_draw: int
     seed: int
     rounds: int = 1
-    version: int = _VERSION
+    version: int = FORMAT_VERSION
 
 
 class Audit:
@@ -64,7 +64,7 @@ class Audit:
 
     def begin(self, size: int, max_error: float, per_class: bool, seed: int) -> None:
         """Draw the first round. An earlier audit's checks are kept, and become corrections."""
-        self._require(max_error)
+        self._require_certifiable(max_error)
         if size < 1:
             raise InputError("--draw must be a whole number, 1 or more.")
         if self.checks.path.exists():
@@ -134,7 +134,7 @@ class Audit:
 
     def forecast(self, max_error: float, per_class: bool) -> list[tuple[int, float]]:
         """Sizes of a first round, each with the share of labels that it is likely to certify."""
-        self._require(max_error)
+        self._require_certifiable(max_error)
         strata = self._strata(per_class)
         risk = risk_of_round(1) / len(strata)
         flawless = len(strata) * math.log(risk) / math.log1p(-max_error)
@@ -160,7 +160,7 @@ class Audit:
 
         return {p: r | {"label": spelt(r["label"])} for p, r in decisions_in(self.checks).items()}
 
-    def _require(self, max_error: float) -> None:
+    def _require_certifiable(self, max_error: float) -> None:
         if not 0 < max_error < 1:
             raise InputError("--max-error is a share between 0 and 1, such as 0.03 for 3%.")
         if not self.rows:
@@ -217,7 +217,7 @@ class Audit:
             terms = Terms(**json.loads(text))
         except (ValueError, TypeError):
             terms = None
-        if not terms or terms.version != _VERSION:
+        if not terms or terms.version != FORMAT_VERSION:
             raise InputError(f"{self.path} is damaged, or comes from a newer manyshot.")
         return terms
 

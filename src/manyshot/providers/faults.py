@@ -1,12 +1,12 @@
 """What an error from any server means, going by its status and its words."""
 
-import contextlib
 import email.utils
 import json
 import math
 import re
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 from manyshot.providers.base import Fault
@@ -92,7 +92,7 @@ def retry_after(headers: Mapping[str, str], body: Any) -> float | None:
         lambda: float(retry_info[1] if retry_info else ""),
     )
     for read in readings:
-        with contextlib.suppress(KeyError, ValueError, OverflowError):
+        with suppress(KeyError, ValueError, OverflowError):
             if math.isfinite(seconds := read()):
                 return max(seconds, 0.0)
     return None

@@ -1,9 +1,9 @@
 """Batch jobs on the Gemini Developer API."""
 
-import contextlib
 import io
 import logging
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
 from google import genai
 from google.genai.types import File, JobState
@@ -82,7 +82,7 @@ class GeminiBatches(BatchJobs):
                 self.delete_upload(batch.display_name.partition(" ")[2])
             if batch.dest and batch.dest.file_name:
                 # The API may refuse to delete a file that it wrote itself.
-                with contextlib.suppress(HttpFailure):
+                with suppress(HttpFailure):
                     self.delete_upload(batch.dest.file_name)
             self._client.batches.delete(name=job)
 

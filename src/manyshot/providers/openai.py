@@ -139,7 +139,7 @@ def _body(model: Model, request: Request, uploads: Mapping[str, str]) -> Json:
         # By default the whole request is written to the cache, at a premium, and never read.
         body["prompt_cache_options"] = {"mode": "explicit"}
     if request.cache and prompt.prefix:
-        body["prompt_cache_key"] = _fingerprint(prompt.prefix)
+        body["prompt_cache_key"] = _cache_key(prompt.prefix)
         if profile.caching == "breakpoint":
             content[len(prompt.prefix) - 1]["prompt_cache_breakpoint"] = {"mode": "explicit"}
     if profile.temperature:
@@ -162,7 +162,7 @@ def _part(part: Part, detail: str, uploads: Mapping[str, str]) -> Json:
     return {"type": "input_image", "detail": detail or "auto", **source}
 
 
-def _fingerprint(prefix: Sequence[Part]) -> str:
+def _cache_key(prefix: Sequence[Part]) -> str:
     """Requests with the same one are routed to the same cache."""
     texts = [part if isinstance(part, str) else part.key for part in prefix]
     return hashlib.sha256(ascii(texts).encode()).hexdigest()[:32]

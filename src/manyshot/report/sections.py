@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from manyshot.data.pictures import to_picture
-from manyshot.datasets import paper_results
+from manyshot.datasets.paper import paper_results
 from manyshot.errors import UnreadableImage
 from manyshot.formats import percent, whole
 from manyshot.places import Place

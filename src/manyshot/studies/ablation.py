@@ -7,7 +7,7 @@ from itertools import chain
 
 from manyshot.data.sampling import balanced_rounds
 from manyshot.errors import InputError
-from manyshot.formats import points
+from manyshot.formats import in_points
 from manyshot.labelers.prompted.context import placeholder_labels, self_labelled
 from manyshot.labelers.prompted.labeler import Context
 from manyshot.options import Options
@@ -87,7 +87,7 @@ def _findings(settings: Sequence[Setting], size: int, tests: int) -> Findings:
     plot = bars("ablation", labels, [s.score for s in settings], name, [s.std for s in settings])
     columns = [MODEL, Column("arm", "Arm"), *score_columns(settings[0]), *PAIRED]
     better = [
-        f"“{label}” by {points(row['difference'])} points"
+        f"“{label}” by {in_points(row['difference'])} points"
         for label, row in zip(labels, rows, strict=True)
         if (row["low"] or 0) > 0
     ]

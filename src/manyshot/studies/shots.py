@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from manyshot.formats import counted, percent, points, whole
+from manyshot.formats import counted, in_points, percent, whole
 from manyshot.labelers.choice import is_local
 from manyshot.report.content import Column, Row, Section, Table
 from manyshot.report.plots import curves
@@ -29,7 +29,7 @@ _COLUMNS = (
     Column("zero_shot", "Zero-shot", percent),
     Column("best", "Best", percent),
     Column("best_examples", "With examples", whole),
-    Column("gain", "Gain", points),
+    Column("gain", "Gain", in_points),
     EFFICIENCY,
 )
 

@@ -5,7 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from manyshot.data.output import path_from
-from manyshot.formats import dollars, percent, points, whole
+from manyshot.formats import dollars, in_points, percent, whole
 from manyshot.report.content import Column, Row, Section, Table
 from manyshot.report.plots import scatter
 from manyshot.report.sections import confusion_table, error_sections
@@ -18,9 +18,9 @@ SHOTS = Column("shots", "Shots", whole)
 EXAMPLES = Column("examples", "Examples", whole)
 BATCH = Column("batch_size", "Batch", whole)
 PAIRED = (
-    Column("difference", "Difference", points),
-    Column("low", "95% from", points),
-    Column("high", "to", points),
+    Column("difference", "Difference", in_points),
+    Column("low", "95% from", in_points),
+    Column("high", "to", in_points),
 )
 _HOW_TO_RESUME = "Running the same command again goes on with what is unfinished."
 BANDS = "Bands and ± are one standard deviation, over 1,000 bootstrap replicates and the seeds."
@@ -41,9 +41,9 @@ def cost_columns(settings: Sequence[Setting]) -> list[Column]:
     return [column for column in columns if any(row[column.key] for row in rows)]
 
 
-def result_rows(all_points: Sequence[Point], dry_run: bool = False) -> list[Row]:
+def result_rows(points: Sequence[Point], dry_run: bool = False) -> list[Row]:
     rows = []
-    for point in all_points:
+    for point in points:
         planned = dry_run and bool(point.estimate)
         row = point.trial.tags | {"state": "planned" if planned else point.state}
         if planned:
@@ -70,12 +70,12 @@ def result_rows(all_points: Sequence[Point], dry_run: bool = False) -> list[Row]
     return rows
 
 
-def result_table(all_points: Sequence[Point]) -> Table:
-    return Table("results", result_rows(all_points), ())
+def result_table(points: Sequence[Point]) -> Table:
+    return Table("results", result_rows(points), ())
 
 
-def prediction_table(all_points: Sequence[Point], folder: Path) -> Table:
-    items = {test.item for point in all_points for test in point.trial.tests}
+def prediction_table(points: Sequence[Point], folder: Path) -> Table:
+    items = {test.item for point in points for test in point.trial.tests}
     names = {item: path_from(folder, item.file) if item.file else item.name for item in items}
     rows = [
         point.trial.tags
@@ -86,22 +86,22 @@ def prediction_table(all_points: Sequence[Point], folder: Path) -> Table:
             "confidence": said.confidence and round(said.confidence, 4),
             "status": said.status.value,
         }
-        for point in all_points
+        for point in points
         for test, said in zip(point.trial.tests, point.predictions, strict=False)
     ]
     return Table("answers", rows, ())
 
 
-def closing_sections(all_points: Sequence[Point]) -> tuple[list[Table], list[Section]]:
+def closing_sections(points: Sequence[Point]) -> tuple[list[Table], list[Section]]:
     """What was not scored, cost against score, and the errors of the best point."""
     data, sections = [], []
-    if unscored := [point for point in all_points if point.state != DONE]:
+    if unscored := [point for point in points if point.state != DONE]:
         rows = [{"point": p.trial.name, "state": p.state, "reason": p.reason} for p in unscored]
         columns = [Column("point", "Point"), Column("state", "State"), Column("reason", "Why")]
         can_resume = any(point.state == UNFINISHED for point in unscored)
         text = _HOW_TO_RESUME if can_resume else ""
         sections.append(Section("Not scored", text, tables=[Table("not_scored", rows, columns)]))
-    if scored := [point for point in all_points if point.state == DONE and point.trial.is_scored]:
+    if scored := [point for point in points if point.state == DONE and point.trial.is_scored]:
         sections.append(_cost_against_score(settings_of(scored)))
         best = max(scored, key=lambda p: (len(p.predictions), p.outcomes.value()))
         which = f"For the point that scored best: {best.trial.name}."

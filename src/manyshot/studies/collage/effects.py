@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 
-from manyshot.formats import percent, points
+from manyshot.formats import in_points, percent
 from manyshot.report.content import Column, Row, Section, Table
 from manyshot.report.plots import heat_map
 from manyshot.stats.collages import SIGNIFICANCE, Estimate, Shuffles
@@ -19,9 +19,9 @@ def effect_sections(by_grid: Mapping[str, Shuffles], shuffles: int) -> Iterator[
         _GRID,
         Column("effect", "Effect"),
         Column("found", "Found"),
-        Column("size", "Points", points),
-        Column("low", "95% from", points),
-        Column("high", "to", points),
+        Column("size", "Points", in_points),
+        Column("low", "95% from", in_points),
+        Column("high", "to", in_points),
         Column("p", "p", lambda p: f"{p:.3f}" if p >= 0.001 else "<0.001"),
         Column("share", "Of errors", percent),
         Column("chance", "By chance", percent),

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from manyshot.formats import dollars, percent, points, seconds, whole
+from manyshot.formats import dollars, in_points, percent, seconds, whole
 from manyshot.report.content import Column, Row, Section, Table
 from manyshot.stats.collages import cer, pce
 from manyshot.studies.bench import Point
@@ -62,8 +62,8 @@ def _lead(rows: Sequence[Row]) -> str:
             best = max(rivals, key=lambda row: row["difference"])
             sentences.append(
                 f"The best of {len(rivals)} other arrangements ({best['arm']}) differs by "
-                f"{points(best['difference'])} points, from {points(best['low'])} to "
-                f"{points(best['high'])}."
+                f"{in_points(best['difference'])} points, from {in_points(best['low'])} to "
+                f"{in_points(best['high'])}."
             )
     return " ".join(sentences)
 

@@ -67,10 +67,10 @@ def is_behind(one: Outcomes, leader: Outcomes, tail: float) -> bool:
 
 def drop_losers(entrants: Sequence[Entrant], score: Scorer, target: float | None) -> None:
     """Give a verdict to those that more images could not make the choice."""
-    results = _level(entrants, score)
+    results = _on_shared_images(entrants, score)
     leader = max(results.values(), key=Outcomes.value)
     bounds = {entrant: interval(outcomes, _TO_DROP) for entrant, outcomes in results.items()}
-    enough = [r.price for r in results if target is not None and bounds[r][0] >= target]
+    enough = [e.price for e in results if target is not None and bounds[e][0] >= target]
     for entrant, outcomes in results.items():
         may_suffice = target is not None and bounds[entrant][1] >= target
         if enough and entrant.price > min(enough):
@@ -82,15 +82,15 @@ def drop_losers(entrants: Sequence[Entrant], score: Scorer, target: float | None
 def choose(
     entrants: Sequence[Entrant], score: Scorer, target: float | None
 ) -> tuple[Entrant, bool]:
-    """The cheapest that met the target, or else that cannot be told from the best; and which."""
-    results = _level(entrants, score)
+    """The cheapest that met the target, with True; else the cheapest that ties with the best."""
+    results = _on_shared_images(entrants, score)
     leader = max(results.values(), key=Outcomes.value)
-    enough = [r for r in results if target is not None and results[r].value() >= target]
-    level = [r for r in results if not is_behind(results[r], leader, _TO_TELL_APART)]
-    return min(enough or level, key=lambda r: (r.price, -results[r].value())), bool(enough)
+    enough = [e for e in results if target is not None and results[e].value() >= target]
+    tied = [e for e in results if not is_behind(results[e], leader, _TO_TELL_APART)]
+    return min(enough or tied, key=lambda e: (e.price, -results[e].value())), bool(enough)
 
 
-def _level(entrants: Sequence[Entrant], score: Scorer) -> dict[Entrant, Outcomes]:
+def _on_shared_images(entrants: Sequence[Entrant], score: Scorer) -> dict[Entrant, Outcomes]:
     """On the images that all have seen, since a budget can end a round part of the way."""
     seen = min(len(entrant.predictions) for entrant in entrants)
     return {entrant: score(entrant.predictions[:seen]) for entrant in entrants}
