@@ -1,5 +1,4 @@
 import pytest
-from tests.local.conftest import tiny_models  # noqa: F401
 
 from tests.review.browser import CHROMIUM, chromium
 from tests.support import write_rows
