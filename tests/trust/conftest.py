@@ -36,7 +36,7 @@ def blurry(collection, monkeypatch):
 
         monkeypatch.setattr(Encoder, "checkpoint", SimpleNamespace(reads_text=False))
         for name, stand_in in {
-            "encode_images": lambda _, items: iter([list(map(encode, items))]),
+            "encode_images": lambda _, items: (encode(item) for item in items),
             "count_unencoded": lambda *_: 0,
         }.items():
             monkeypatch.setattr(f"manyshot.labelers.local.labeler.{name}", stand_in)
