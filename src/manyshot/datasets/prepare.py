@@ -23,7 +23,7 @@ from manyshot.task import Question
 
 logger = logging.getLogger(__name__)
 
-VERSION = 1
+FORMAT_VERSION = 1
 _MANIFEST = "dataset.json"
 
 
@@ -43,7 +43,9 @@ def prepare(
     _check_places(source, output)
     pool = _choose_classes(dataset, _read(dataset, source), classes)
     pool = pool.present().splittable(pool.classes)
-    favour = None if bool(shots) == bool(test_per_class) else "examples" if shots else "test"
+    favour = None
+    if bool(shots) != bool(test_per_class):  # A count that was given alone is filled first.
+        favour = "examples" if shots else "test"
     shots, tests = shots or dataset.shots, test_per_class or dataset.test_per_class
     examples, test = draw_sets(pool, shots, tests, seed, favour)
     if not pool.is_split:
@@ -51,7 +53,7 @@ def prepare(
     _warn_if_lowered("examples", examples, shots)
     _warn_if_lowered("test items", test, tests)
     manifest = {
-        "version": VERSION,
+        "version": FORMAT_VERSION,
         "dataset": dataset.name,
         "source": source.resolve().name,
         "settings": {"shots": shots, "test_per_class": tests, "seed": seed},

@@ -10,15 +10,16 @@ from functools import cached_property
 import numpy as np
 
 from manyshot.data.cells import read_text
-from manyshot.data.classes import ClassIndex
+from manyshot.data.classes import ClassIndex, split_label
 from manyshot.data.replacing import replacing
 from manyshot.data.sheet import HumanTable, Row, Sheet, confidence_of, decisions_in
 from manyshot.errors import InputError
-from manyshot.stats.bounds import Counts, Mask, certified_rows, likely_certified
+from manyshot.stats.arrays import Indices, Mask
+from manyshot.stats.bounds import certified_rows, likely_certified
 from manyshot.task import HUMAN, Status, fingerprint
 
 RISK = 0.05
-_VERSION = 1
+FORMAT_VERSION = 1
 # Each round takes this share of the risk that is left: 4%, 0.8%, 0.16% and so on.
 _SHARE_OF_RISK = 0.8
 # The sizes to forecast, in multiples of what would do if no label were wrong.
@@ -35,7 +36,7 @@ class Terms:
     first_draw: int
     seed: int
     rounds: int = 1
-    version: int = _VERSION
+    version: int = FORMAT_VERSION
 
 
 class Audit:
@@ -63,7 +64,7 @@ class Audit:
 
     def begin(self, size: int, max_error: float, per_class: bool, seed: int) -> None:
         """Draw the first round. An earlier audit's checks are kept, and become corrections."""
-        self._require(max_error)
+        self._require_certifiable(max_error)
         if size < 1:
             raise InputError("--draw must be a whole number, 1 or more.")
         if self.checks.path.exists():
@@ -133,7 +134,7 @@ class Audit:
 
     def forecast(self, max_error: float, per_class: bool) -> list[tuple[int, float]]:
         """Sizes of a first round, each with the share of labels that it is likely to certify."""
-        self._require(max_error)
+        self._require_certifiable(max_error)
         strata = self._strata(per_class)
         risk = risk_of_round(1) / len(strata)
         flawless = len(strata) * math.log(risk) / math.log1p(-max_error)
@@ -152,14 +153,14 @@ class Audit:
     def _checked(self) -> dict[str, Row]:
         """The checks, in the known spelling of each class. "A" and "a" may be two classes."""
         known = self._labels | {row["label"] for row in self.corrections.read().values()}
-        find = ClassIndex(name for label in known for name in (label, *names_of(label))).find
+        find = ClassIndex(name for label in known for name in (label, *split_label(label))).find
 
         def spelt(label: str) -> str:
-            return find(label) or ";".join(find(name) or name for name in names_of(label))
+            return find(label) or ";".join(find(name) or name for name in split_label(label))
 
         return {p: r | {"label": spelt(r["label"])} for p, r in decisions_in(self.checks).items()}
 
-    def _require(self, max_error: float) -> None:
+    def _require_certifiable(self, max_error: float) -> None:
         if not 0 < max_error < 1:
             raise InputError("--max-error is a share between 0 and 1, such as 0.03 for 3%.")
         if not self.rows:
@@ -188,7 +189,7 @@ class Audit:
         # Other bytes set the order, since the first would put small classes last.
         return sorted(sample, key=lambda index: lots[index][::-1])
 
-    def _strata(self, per_class: bool) -> list[Counts]:
+    def _strata(self, per_class: bool) -> list[Indices]:
         members = defaultdict(list)
         for index, row in enumerate(self.rows):
             members[row["label"] if per_class else ""].append(index)
@@ -216,25 +217,21 @@ class Audit:
             terms = Terms(**json.loads(text))
         except (ValueError, TypeError):
             terms = None
-        if not terms or terms.version != _VERSION:
+        if not terms or terms.version != FORMAT_VERSION:
             raise InputError(f"{self.path} is damaged, or comes from a newer manyshot.")
         return terms
 
 
 def agree(one: Row, other: Row) -> bool:
     """Whether two rows have the same labels, in any order."""
-    return {*names_of(one["label"])} == {*names_of(other["label"])}
-
-
-def names_of(label: str) -> list[str]:
-    return [name.strip() for name in label.split(";") if name.strip()]
+    return {*split_label(one["label"])} == {*split_label(other["label"])}
 
 
 def risk_of_round(number: int) -> float:
     return RISK * _SHARE_OF_RISK * (1 - _SHARE_OF_RISK) ** (number - 1)
 
 
-def _quotas(strata: list[Counts], size: int) -> list[int]:
+def _quotas(strata: list[Indices], size: int) -> list[int]:
     """Equal parts of the sample, with what a small stratum cannot use going to the others."""
     quotas = [0] * len(strata)
     for done, which in enumerate(sorted(range(len(strata)), key=lambda i: len(strata[i]))):

@@ -5,11 +5,12 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
+from manyshot.data.classes import split_label
 from manyshot.data.listing import natural_order
 from manyshot.data.sheet import Sheet, is_human
 from manyshot.errors import InputError
 from manyshot.formats import counted
-from manyshot.jobs.audit import RISK, Audit, agree, names_of
+from manyshot.jobs.audit import RISK, Audit, agree
 from manyshot.task import HUMAN
 
 logger = logging.getLogger(__name__)
@@ -34,8 +35,8 @@ def certify(
 ) -> dict[str, Any]:
     """Take the next step. The summary's `stage` is `planning`, `checking` or `certified`."""
     if terms := audit.terms:
-        if max_error not in (None, terms.max_error) or per_class > terms.per_class:
-            flags = f"--max-error {terms.max_error}" + " --per-class" * terms.per_class
+        if max_error not in (None, terms.max_error) or (per_class and not terms.per_class):
+            flags = f"--max-error {terms.max_error}" + (" --per-class" if terms.per_class else "")
             raise InputError(f"The sample was drawn for {flags}, which cannot change now.")
         if draw is not None:
             audit.extend(draw)
@@ -108,13 +109,16 @@ def _plan(audit: Audit, max_error: float, per_class: bool) -> dict[str, Any]:
 
 def _certificate(audit: Audit) -> dict[str, Any]:
     sheet, answers, rows = audit.sheet, audit.answers(), final_rows(audit)
-    predicted = {name for row in audit.rows for name in names_of(row["label"])}
-    written = {name for row in answers.values() for name in names_of(row["label"])}
+    predicted = {name for row in audit.rows for name in split_label(row["label"])}
+    written = {name for row in answers.values() for name in split_label(row["label"])}
     if strange := sorted(written - predicted):
         logger.warning("Checked as classes that were never predicted: %s.", ", ".join(strange[:10]))
-    if overruled := [
-        a["image"] for i, a in answers.items() if not agree(a, rows[audit.numbers[i]])
-    ]:
+    overruled = [
+        check["image"]
+        for index, check in answers.items()
+        if not agree(check, rows[audit.numbers[index]])
+    ]
+    if overruled:
         logger.warning(
             "%s gives another label than the check for %s, such as %s; the correction is written.",
             audit.corrections.path,

@@ -30,6 +30,7 @@ from manyshot.errors import InputError, UnreadableImage
 from manyshot.labelers.base import Progress
 from manyshot.options import Options, side_of
 from manyshot.store import Store
+from manyshot.streams import chunks
 from manyshot.styles.grid import Grid
 from manyshot.task import Item, fingerprint
 
@@ -49,8 +50,9 @@ def build_job(
         raise InputError("There are no images to draw.")
     if odd := [name for name in collages if Path(name).name != name or name in ("", "..", INFO)]:
         raise InputError(f"{odd[0]!r} cannot be the name of a collage's file.")
-    side = side_of(options.collage) if options.collage else side_for([*collages.values()])
-    if side < side_for([*collages.values()]):
+    least_side = side_for([*collages.values()])
+    side = side_of(options.collage) if options.collage else least_side
+    if side < least_side:
         raise InputError(f"The collages in {info} do not fit a {options.collage} grid.")
     grid = Grid(side, options.image_size, options.gutter, options.cell_numbers)
     taken = [name for name in (INFO, *collages) if (output / name).exists()]
@@ -138,13 +140,11 @@ def _arranged(images: Sequence[Path], options: Options, progress: Progress) -> d
     with Store(options.store) as store:
         arrangement = Arrangement(options, store)
         items = arrangement.order(placeable(read_items(images), options.seed), progress)
-    cells = arrangement.side**2
-    groups = (items[start : start + cells] for start in range(0, len(items), cells))
     return {
         f"{fingerprint([item.key for item in group])[:10]}.jpeg": [
             Cell(Path(item.name), item.columns.get("label")) for item in group
         ]
-        for group in groups
+        for group in chunks(items, arrangement.side**2)
     }
 
 

@@ -3,19 +3,19 @@
 import logging
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from manyshot.data.cells import WRITTEN_SUFFIXES
-from manyshot.data.problem import NO_CLASS, define_task, examples_for, truth_for
+from manyshot.data.problem import define_task, examples_for, truth_for
 from manyshot.data.sampling import assign_folds, bound_together
 from manyshot.data.sources import Source, read_labelled, source_files
 from manyshot.data.tables import TABLE_SUFFIXES
-from manyshot.errors import InputError, UnreadableImage
+from manyshot.errors import InputError
 from manyshot.jobs.destination import Destination, input_files
 from manyshot.jobs.result import Result
 from manyshot.jobs.run import Run, run_plan
+from manyshot.jobs.truth import outcomes_of, warn_of_leaks
 from manyshot.labelers.base import Plan, Progress, add_up
 from manyshot.labelers.choice import choose_labeler, examples_to_offer
 from manyshot.labelers.prompted.plan import PromptedPlan
@@ -23,9 +23,9 @@ from manyshot.options import Options
 from manyshot.places import Place
 from manyshot.report.evaluation import evaluation_report
 from manyshot.report.folder import check_folder, write_report
-from manyshot.stats.metrics import Outcomes, compare, scores
+from manyshot.stats.metrics import scores
 from manyshot.store import Store
-from manyshot.task import HUMAN, Example, Labels, Prediction, Status, Task
+from manyshot.task import HUMAN, Example, Prediction, Status, Task
 
 logger = logging.getLogger(__name__)
 
@@ -67,7 +67,7 @@ def evaluate_job(
         plans = [labeler.plan(task, s.examples, [items[i] for i in s.tested]) for s in splits]
         if options.dry_run:
             estimates = [plan.estimate() for plan in plans]
-            return destination.preview(task, add_up(estimates) if plans[1:] else estimates[0])
+            return destination.preview(task, add_up(estimates) if len(plans) > 1 else estimates[0])
         for plan in plans:
             if isinstance(plan, PromptedPlan):
                 plan.submit(progress)
@@ -97,36 +97,6 @@ def _places(output: Place | None) -> tuple[Place | None, Path | None]:
     return table, output.with_name(f"{output.stem}-report") if is_table else output
 
 
-def outcomes_of(
-    task: Task, truth: Sequence[Example], predictions: Sequence[Prediction]
-) -> Outcomes:
-    def labels(prediction: Prediction) -> Labels | None:
-        if prediction.status is Status.UNKNOWN:
-            return () if task.multi_label else (NO_CLASS,)
-        return prediction.labels if prediction.status is Status.OK else None
-
-    classes = [*task.classes, *[NO_CLASS] * (task.allow_unknown and not task.multi_label)]
-    actual = [test.labels for test in truth]
-    return compare(actual, list(map(labels, predictions)), classes, task.multi_label)
-
-
-def warn_of_leaks(examples: Sequence[Example], truth: Sequence[Example]) -> None:
-    keys = {example.item.key for example in examples}
-    groups = {example.item.group for example in examples} - {None}
-    copies = []
-    for test in truth:
-        with suppress(UnreadableImage):
-            copies += [test.item.name] * (test.item.key in keys)
-    if copies:
-        logger.warning(
-            "%d test items are also examples, such as %s, so the score is too kind.",
-            len(copies),
-            copies[0],
-        )
-    elif related := sum(test.item.group in groups for test in truth):
-        logger.warning("%d test items share a group with an example, which can flatter.", related)
-
-
 def _cross_validation(
     task: Task, tests: Sequence[Example], pool: Sequence[Example], options: Options
 ) -> list[_Split]:
@@ -146,8 +116,9 @@ def _cross_validation(
     splits = []
     for fold in sorted(set(folds)):
         tested = [position for position, chosen in enumerate(folds) if chosen == fold]
-        held, groups = {tests[i].item for i in tested}, {tests[i].item.group for i in tested}
-        rest = [e for e in pool if e.item not in held and e.item.group not in groups - {None}]
+        held = {tests[position].item for position in tested}
+        groups = {item.group for item in held} - {None}
+        rest = [e for e in pool if e.item not in held and e.item.group not in groups]
         try:
             splits.append(_Split(examples_to_offer(task, rest, options), tested))
         except InputError as error:
@@ -159,7 +130,7 @@ def _run_splits(plans: Sequence[Plan], splits: Sequence[_Split], progress: Progr
     predictions = [Prediction(Status.PENDING)] * sum(len(split.tested) for split in splits)
     runs = []
     for number, (plan, split) in enumerate(zip(plans, splits, strict=True), 1):
-        stage = f"Fold {number} of {len(splits)}" if splits[1:] else "Labelling"
+        stage = f"Fold {number} of {len(splits)}" if len(splits) > 1 else "Labelling"
         runs.append(run := run_plan(plan, len(split.tested), progress, stage))
         for position, prediction in zip(split.tested, run.predictions, strict=True):
             predictions[position] = prediction

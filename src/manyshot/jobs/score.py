@@ -11,7 +11,7 @@ from manyshot.data.classes import ClassIndex
 from manyshot.data.problem import define_task, names_in, truth_for, whereabouts
 from manyshot.data.sources import Marked, Source, read_labelled
 from manyshot.errors import InputError
-from manyshot.jobs.evaluate import outcomes_of
+from manyshot.jobs.truth import outcomes_of
 from manyshot.options import Options
 from manyshot.stats.metrics import scores
 from manyshot.task import Example, Prediction, Status, Task
@@ -69,6 +69,6 @@ def _prediction(task: Task, index: ClassIndex, rows: Sequence[Marked]) -> Predic
         status = rows[0].status if rows else Status.UNANSWERED
         return Prediction(Status.UNANSWERED if status is Status.OK else status)
     labels = {index.find(n) or n for row in answered for n in names_in(row, task.multi_label)}
-    if answered[1:] and len(labels) > 1 and not task.multi_label:
+    if len(answered) > 1 and len(labels) > 1 and not task.multi_label:
         raise InputError(f"{answered[1].place}: {answered[1].item.name} has two predictions.")
     return Prediction(Status.OK, tuple(labels))

@@ -6,8 +6,9 @@ from typing import Literal
 
 import numpy as np
 
+from manyshot.data.classes import split_label
 from manyshot.data.sheet import Row, confidence_of
-from manyshot.stats.bounds import Counts, Mask
+from manyshot.stats.arrays import Indices, Mask
 from manyshot.task import HUMAN, Labels
 
 Show = Literal["open", "reviewed", "certified", "all"]
@@ -29,7 +30,7 @@ class Board:
         self._current[list(labels)] = [self._code(label) for label in labels.values()]
         self._reviewed[list(labels)] = True
 
-    def select(self, show: Show, name: str | None, surest_first: bool) -> Counts:
+    def select(self, show: Show, name: str | None, surest_first: bool) -> Indices:
         wanted = self._shown(show)
         if name is not None:
             codes = [code for label, code in self._codes.items() if name in self.names(label)]
@@ -48,8 +49,9 @@ class Board:
         return int(self._shown(show).sum())
 
     def names(self, label: str) -> Labels:
-        names = label.split(";") if self._multi_label else [label]
-        return tuple(name.strip() for name in names if name.strip())
+        if self._multi_label:
+            return tuple(split_label(label))
+        return (label.strip(),) if label.strip() else ()
 
     def _shown(self, show: Show) -> Mask:
         masks: dict[Show, Mask] = {

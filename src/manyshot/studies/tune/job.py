@@ -10,7 +10,7 @@ from manyshot.data.problem import define_task, examples_for
 from manyshot.data.sampling import apart_from, split_off, take_shots
 from manyshot.data.sources import Source, read_items, read_labelled
 from manyshot.errors import BudgetReached, InputError
-from manyshot.jobs.evaluate import outcomes_of
+from manyshot.jobs.truth import outcomes_of
 from manyshot.labelers.base import Progress, no_progress
 from manyshot.labelers.checks import checks_among, read_checks
 from manyshot.labelers.choice import is_local, options_for_each
@@ -59,10 +59,10 @@ def tune(request: Request, progress: Progress) -> dict[str, Any]:
     with Store(options.store) as store:
         contents = sorted(example.item.key for example in examples)
         job = fingerprint("tune", str(output.resolve()) if output else contents)
-        tuner = _Tuner(request, task, examples, Bench(store, job, True, no_progress))
+        tuner = _Tuner(request, task, examples, Bench(store, job, no_progress, dry_run=True))
         if options.dry_run:
             return tuner.estimate()
-        bench = Bench(store, job, False, progress)
+        bench = Bench(store, job, progress, dry_run=False)
         summary = tuner.run(bench)
     if output:
         written = report(summary, bench.points, request.examples, options, output)
@@ -194,8 +194,10 @@ class _Tuner:
 
 def _models(request: Request, examples: Sequence[Example]) -> list[str]:
     is_text = isinstance(examples[0].item.content, Question)
-    adds_local = request.with_local and not is_text and not any(map(is_local, request.models))
-    if not (models := ["local"] * adds_local + list(request.models)):
+    models = list(request.models)
+    if request.with_local and not is_text and not any(map(is_local, models)):
+        models.insert(0, "local")
+    if not models:
         raise InputError("Name a model to compare, with --model.")
     return models
 
