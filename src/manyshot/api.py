@@ -37,7 +37,7 @@ def label(
     """
     with _progress(progress) as report:
         result = label_job(
-            _reusable(images), _reusable(examples), _path(output), Options.named(options), report
+            _reusable(images), _reusable(examples), _path(output), _options(options), report
         )
     if is_frame(images) and len(images) == len(result.table):
         result.table.index = images.index  # So that its columns can be assigned back.
@@ -59,12 +59,16 @@ def evaluate(
     """
     with _progress(progress) as report:
         return evaluate_job(
-            _reusable(truth), _reusable(examples), _path(output), Options.named(options), report
+            _reusable(truth), _reusable(examples), _path(output), _options(options), report
         )
 
 
 def _progress(shown: bool) -> AbstractContextManager[Progress]:
     return progress_bars() if shown else nullcontext(no_progress)
+
+
+def _options(given: dict[str, Any]) -> Options:
+    return Options.named({name: _reusable(value) for name, value in given.items()})
 
 
 def _reusable(source: Source) -> Source:

@@ -23,6 +23,10 @@ class StoreError(ManyshotError):
 class UnreadableImage(InputError):
     """One image is missing or cannot be decoded."""
 
+    def detached(self) -> "UnreadableImage":
+        """One to keep, without the traceback that holds on to the half-decoded pixels."""
+        return UnreadableImage(str(self))
+
 
 class DoesNotFit(InputError):
     """The examples or the batch asked for exceed the model's limits."""

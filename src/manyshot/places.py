@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias, TypeGuard, Union
+from urllib.parse import unquote_to_bytes
 
-from manyshot.errors import InputError, ManyshotError
+from manyshot.errors import InputError, ManyshotError, UnreadableImage
 
 if TYPE_CHECKING:
     from upath import UPath
@@ -23,7 +24,9 @@ def as_place(given: "str | os.PathLike[str] | UPath") -> Place:
         return given
     assert isinstance(given, str | os.PathLike)
     if not (url := _URL.match(text := os.fspath(given))):
-        return Path(text).expanduser()
+        return Path(os.path.expanduser(text))  # noqa: PTH111 (a file's name may start with ~)
+    if url[1].lower() == "file":
+        return _local(text[url.end() :])
     from upath import UPath
 
     try:
@@ -31,7 +34,7 @@ def as_place(given: "str | os.PathLike[str] | UPath") -> Place:
         _ = place.fs
     except ImportError as error:
         raise ManyshotError(f"{url[0]} needs another package. {error}.") from error
-    except ValueError as error:
+    except (TypeError, ValueError) as error:
         raise InputError(f"{text} cannot be used: {error}.") from error
     return place
 
@@ -54,6 +57,21 @@ def canonical(place: Place) -> Place:
     return place.parent.resolve() / place.name if isinstance(place, Path) else place
 
 
+def download(place: "UPath") -> bytes:
+    """A fault of one file raises `UnreadableImage`. One of its whole storage stops the run."""
+    try:
+        with as_os_errors(place):
+            return place.read_bytes()
+    except OSError as error:
+        cause = error.strerror or ""
+        was_refused = isinstance(error.__cause__, OSError) and "expired" not in cause
+        is_cut_off = isinstance(error.__cause__, ConnectionError | TimeoutError)
+        # A list of web addresses has many servers, some of them dead.
+        if place.protocol.startswith("http") or (was_refused and not is_cut_off):
+            raise UnreadableImage(cause) from error
+        raise ManyshotError(f"{place} cannot be reached: {cause}.") from error
+
+
 @contextmanager
 def as_os_errors(place: Place) -> Iterator[None]:
     """Each kind of storage has its own errors, for a missing key or a dead server alike."""
@@ -65,3 +83,8 @@ def as_os_errors(place: Place) -> Iterator[None]:
         is_missing = isinstance(error, FileNotFoundError)
         cause = "No such file" if is_missing else str(error).rstrip(".") or type(error).__name__
         raise OSError(None, cause) from error
+
+
+def _local(address: str) -> Path:
+    path = os.fsdecode(unquote_to_bytes(address.removeprefix("localhost")))
+    return Path(path.removeprefix("/") if os.name == "nt" else path)

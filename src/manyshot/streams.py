@@ -1,10 +1,13 @@
 """Working through a long series while holding only a little of it."""
 
 import os
+import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from itertools import islice
+from queue import SimpleQueue
+from threading import Thread
 from typing import TypeVar
 
 In = TypeVar("In")
@@ -13,6 +16,7 @@ Out = TypeVar("Out")
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 READERS = max(8, CORES)
 """Threads for reading files, which may spend their time waiting for a network."""
+_SECONDS_TO_WIND_DOWN = 8
 
 
 def chunks(series: Iterable[In], size: int) -> Iterator[list[In]]:
@@ -25,13 +29,39 @@ def map_ahead(
     function: Callable[[In], Out], series: Iterable[In], threads: int
 ) -> Generator[Out, None, None]:
     """Like `map`, on threads, which stay a bounded way ahead of whoever takes the results."""
-    pool, started = ThreadPoolExecutor(threads), deque[Future[Out]]()
+    waiting, started = SimpleQueue[tuple[In, Future[Out]] | None](), deque[Future[Out]]()
+    workers: list[Thread] = []
     try:
         for value in series:
-            started.append(pool.submit(function, value))
+            started.append(Future())
+            waiting.put((value, started[-1]))
+            if len(workers) < threads:
+                workers.append(
+                    worker := Thread(target=_work, args=(function, waiting), daemon=True)
+                )
+                worker.start()
             if len(started) > 2 * threads:
                 yield started.popleft().result()
         while started:
             yield started.popleft().result()
     finally:
-        pool.shutdown(cancel_futures=True)
+        for future in started:
+            future.cancel()
+        for _ in workers:
+            waiting.put(None)
+        # An executor would wait for ever on a stalled download, even after Ctrl-C.
+        deadline = time.monotonic() + _SECONDS_TO_WIND_DOWN
+        for worker in filter(Thread.is_alive, workers):
+            worker.join(max(0, deadline - time.monotonic()))
+
+
+def _work(
+    function: Callable[[In], Out], waiting: SimpleQueue[tuple[In, Future[Out]] | None]
+) -> None:
+    while task := waiting.get():
+        value, future = task
+        if future.set_running_or_notify_cancel():
+            try:
+                future.set_result(function(value))
+            except BaseException as error:  # Raised again where the result is taken.
+                future.set_exception(error)

@@ -8,12 +8,11 @@ import string
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Self, cast
 
 from manyshot.errors import UnreadableImage
-from manyshot.places import Place, as_os_errors, is_place, is_remote
+from manyshot.places import Place, download, is_place, is_remote
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -78,9 +77,14 @@ class Item:
         """What a split must keep together, such as a patient."""
         return self.columns.get("group") or None
 
-    @cached_property
+    @property
     def key(self) -> str:
         """A hash of the content, blind to the name. Raises `UnreadableImage`."""
+        # In Python 3.11, cached_property lets only one thread hash at a time.
+        key: str = vars(self).get("key") or vars(self).setdefault("key", self._hash())
+        return key
+
+    def _hash(self) -> str:
         content = self.content
         if isinstance(content, Question):
             return content.key
@@ -105,11 +109,7 @@ class Item:
         """A remote file's bytes, which also settle its key. Raises `UnreadableImage`."""
         if not is_remote(self.content):
             return None
-        try:
-            with as_os_errors(self.content):
-                data = self.content.read_bytes()
-        except OSError as error:
-            raise UnreadableImage(error.strerror) from error
+        data = download(self.content)
         vars(self).setdefault("key", hashlib.sha256(data).hexdigest())
         return data
 

@@ -15,7 +15,7 @@ needs_ray = pytest.mark.skipif(not find_spec("ray"), reason="the ray extra is no
 
 HEAD = """
 import sys
-from manyshot.encoders.cluster import connected
+from manyshot.encoders.ray_session import connected
 with connected("local"):
     import ray
     print(ray.get_runtime_context().gcs_address, flush=True)

@@ -83,9 +83,12 @@ def _entries(folder: Place) -> Iterator[tuple[str, bool]]:
         return
     folder.fs.invalidate_cache(folder.path)
     for listed in folder.fs.ls(folder.path, detail=True):
-        # Consoles make a folder by storing an empty object under its own name.
-        if (name := listed["name"].rstrip("/")) != folder.path.rstrip("/"):
-            yield name.rpartition("/")[2], listed["type"] == "directory"
+        name = listed["name"].removeprefix(folder.path.rstrip("/")).strip("/")
+        is_folder = listed["type"] == "directory"
+        if "::" in name or (is_folder and not name):
+            logger.warning("Left out %s, since fsspec cannot name // or ::.", listed["name"])
+        elif name:  # Consoles make a folder by storing an empty object under its own name.
+            yield name, is_folder
     folder.fs.invalidate_cache(folder.path)
 
 

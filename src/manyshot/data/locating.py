@@ -42,7 +42,12 @@ class Locator:
         return next(filter(_exists, candidates), candidates[0])
 
     def _below(self, name: str) -> Place:
-        place = self._folder / name
+        try:
+            place = self._folder / name
+        except ValueError as error:  # fsspec reads :: as a chain of URLs.
+            raise InputError(
+                f"{self._table} lists {name}, which cannot be part of a URL."
+            ) from error
         # An object store takes .. for a name like any other.
         return place.resolve() if ".." in name and not isinstance(place, Path) else place
 

@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -13,12 +14,15 @@ from manyshot.data.replacing import check_writable
 from manyshot.data.scratch import Scratch
 from manyshot.data.sources import stream_items
 from manyshot.errors import InputError
-from manyshot.places import Place
+from manyshot.places import Place, canonical
 from manyshot.task import HUMAN, Item, Prediction, Question
 
 COLUMNS = ("label", "confidence", "calibrated", "status", "source")
 
 _NOT_AN_OUTPUT = "exists and is not an earlier output"
+_LOST_IN_A_TABLE = re.compile(
+    r"[\ud800-\udfff\r]|\s\Z"
+)  # Bytes that are not UTF-8, or white space.
 
 
 @dataclass(frozen=True)
@@ -78,18 +82,24 @@ def paths_from(folder: Place) -> Callable[[Place], str]:
     """For a table in `folder`: a path is absolute only if it was given so and lies elsewhere."""
 
     @lru_cache(1024)
-    def way_to(parent: Place) -> str:
+    def way_to(parent: Path) -> str:
+        if not isinstance(folder, Path):
+            return parent.resolve().as_posix()
         base, target = folder.resolve(), parent.resolve()
-        if not (isinstance(base, Path) and isinstance(target, Path)):
-            return f"{target}/".removeprefix(f"{base}".rstrip("/") + "/").rstrip("/") or "."
         lies_elsewhere = parent.is_absolute() and not target.is_relative_to(base)
         if target.anchor != base.anchor or lies_elsewhere:
             return target.as_posix()
         return Path(os.path.relpath(target, base)).as_posix()
 
     def cell_for(image: Place) -> str:
-        way = way_to(image.parent)
-        cell = image.name if way == "." else posixpath.join(way, image.name)
+        if not isinstance(image, Path):
+            inside = "" if isinstance(folder, Path) else f"{folder}".rstrip("/") + "/"
+            cell = str(image).removeprefix(inside)
+        else:
+            way = way_to(image.parent)
+            cell = image.name if way == "." else posixpath.join(way, image.name)
+            if _LOST_IN_A_TABLE.search(cell):
+                return canonical(image).as_uri()
         # With ./ before it, no spreadsheet runs the name and no reader trims it.
         return cell if cell[0].isalnum() or cell[0] in "._/" else f"./{cell}"
 
@@ -158,8 +168,8 @@ def _identifier() -> Callable[[Item], bytes]:
     resolved = lru_cache(1024)(lambda folder: str(folder.resolve()))
 
     def identify(item: Item) -> bytes:
-        if item.file:
-            return _encoded(f"{resolved(item.file.parent)}/{item.file.name}")
+        if isinstance(file := item.file, Path):
+            return _encoded(f"{resolved(file.parent)}/{file.name}")
         return _encoded(item.key if isinstance(item.content, Question) else item.name)
 
     return identify

@@ -26,7 +26,7 @@ def replacing(place: Place) -> Iterator[io.TextIOWrapper]:
             with as_os_errors(place):  # An object store shows an upload only once it is complete.
                 place.fs.put_file(str(whole), place.path)
     except OSError as error:
-        raise InputError(f"{place} cannot be written: {error.strerror}.") from error
+        raise InputError(f"{place} cannot be written: {error.strerror or error}.") from error
 
 
 def check_writable(folder: Place) -> None:

@@ -3,7 +3,8 @@
 import pickle
 import sqlite3
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, Generic, TypeVar, overload
 
 from manyshot.errors import StoreError
@@ -16,29 +17,38 @@ class Scratch:
 
     def __init__(self, schema: str) -> None:
         self._connection = sqlite3.connect("", isolation_level=None, check_same_thread=False)
+        self._fault = ""
         weakref.finalize(self, self._connection.close)
         self._connection.executescript(f"PRAGMA journal_mode = OFF; {schema}; BEGIN")
 
     def write(self, statement: str, rows: Iterable[Sequence[Any]] | None = None) -> None:
-        try:
+        with self._intact():
             if rows is None:
                 self._connection.execute(statement)
             else:
                 self._connection.executemany(statement, rows)
-        except sqlite3.OperationalError as error:
-            raise _no_room(error) from error
 
     def read(self, query: str, *values: Any) -> Iterator[Any]:
-        try:
-            yield from self._connection.execute(query, values)
-        except sqlite3.OperationalError as error:  # Sorting also takes room.
-            raise _no_room(error) from error
-
-    def define(self, name: str, function: Callable[..., Any]) -> None:
-        self._connection.create_function(name, -1, function)
+        with self._intact():
+            # `yield from` would close the cursor, which fails if the database closed first.
+            for row in self._connection.execute(query, values):  # noqa: UP028
+                yield row
 
     def count(self, rows: str) -> int:
         return int(next(self.read(f"SELECT count(*) FROM {rows}"))[0])
+
+    @contextmanager
+    def _intact(self) -> Iterator[None]:
+        """A failed write undoes earlier ones, so nothing is read after it."""
+        if not self._fault:
+            try:
+                yield
+                return
+            except sqlite3.OperationalError as error:
+                self._fault = str(error)
+        raise StoreError(
+            f"A temporary file cannot be written: {self._fault}; make room, or set TMPDIR."
+        )
 
 
 class Spool(Sequence[Value], Generic[Value]):
@@ -81,7 +91,3 @@ class Spool(Sequence[Value], Generic[Value]):
     def _unpack(self, packed: Any) -> Value:
         value: Value = pickle.loads(packed)
         return value
-
-
-def _no_room(error: sqlite3.OperationalError) -> StoreError:
-    return StoreError(f"A temporary file cannot be written: {error}; TMPDIR says where they go.")

@@ -221,7 +221,13 @@ def _from_rows(name: str, folder: Place, rows: Iterator[Row]) -> tuple[Heading, 
     if repeated := [h for h, count in Counter(filter(None, header)).items() if count > 1]:
         raise InputError(f"{name} has two columns named {repeated[0]!r}.")
     heading = Heading(name, folder, tuple(filter(None, header)))
-    body = ((line, cells) for line, cells in rows if cells != written and any(cells))
+    # A header may be repeated on each page, or merged over two rows.
+    known = [column for column, title in enumerate(header) if title in _HEADINGS]
+    body = (
+        (line, cells)
+        for line, cells in rows
+        if any(cells) and any(cells[at : at + 1] != written[at : at + 1] for at in known)
+    )
     return heading, _records(heading, header, body)
 
 

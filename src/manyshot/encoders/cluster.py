@@ -1,14 +1,12 @@
 """Encoding on Ray Data. Workers only read images; the store stays with the process that asked."""
 
-import logging
-import os
 import pickle
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from typing import Any
-from unittest.mock import patch
 
 from manyshot.encoders.checkpoint import first_sentence
 from manyshot.encoders.encoder import Encoder, Frozen, Spec
@@ -21,69 +19,47 @@ from manyshot.encoders.images import (
     prepare,
     save_vectors,
 )
-from manyshot.errors import ManyshotError, ModelError, UnreadableImage, needs_extra
-from manyshot.options import OWN_CLUSTER
+from manyshot.errors import ManyshotError, ModelError, UnreadableImage
 from manyshot.streams import READERS, chunks, map_ahead
 from manyshot.task import Item, key_or_fault
 
 _ITEMS_IN_A_ROUND = 100_000
 _ITEMS_IN_A_TASK = 32
 _TRIES_AFTER_A_DEATH = 5
-_PRIVATE = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
-"""Despite its name, the second keeps Ray on the loopback interface on any system."""
-
-
-@contextmanager
-def connected(address: str) -> Iterator[None]:
-    """To the cluster that this program has already, the one at an address, or a new one."""
-    is_own = address == OWN_CLUSTER
-    with patch.dict(os.environ, _PRIVATE if is_own else {}):
-        with needs_extra("ray", "--ray"):
-            import ray.data
-        if ray.is_initialized():
-            yield
-            return
-        settings: dict[str, Any] = {"_node_ip_address": "127.0.0.1"} if is_own else {}
-        try:
-            # Even with statistics off, the dashboard's process asks cloud metadata servers.
-            with patch("ray._private.node.Node.start_api_server"):
-                ray.init(address, log_to_driver=False, logging_level=logging.ERROR, **settings)
-        except (OSError, ValueError) as error:
-            raise ModelError(
-                f"Ray at {address} cannot be used: {first_sentence(error)}."
-            ) from error
-        logging.getLogger("ray.data").setLevel(logging.CRITICAL)
-        context = ray.data.DataContext.get_current()
-        context.enable_progress_bars = context.print_on_execution_start = False
-        try:
-            yield
-        finally:
-            ray.shutdown()
 
 
 def encode_on_ray(
     encoders: Sequence[Encoder], items: Sequence[Item], progress: Callable[[str, int, int], None]
 ) -> Generator[Encoded, None, None]:
     """What `encode_images` yields. Each round hashes its items, then encodes the new ones."""
-    models = [(encoder.spec, encoder.checkpoint.revision) for encoder in encoders]
     for some in chunks(map(_for_any_machine, items), _ITEMS_IN_A_ROUND):
         keys: dict[int, str | UnreadableImage] = {}
         for found in _map(_keys_of, list(enumerate(some))):
             keys |= found
             progress("Reading on Ray", len(keys), len(some))
-        distinct = {key: some[position] for position, key in keys.items() if isinstance(key, str)}
-        new = [(key, item) for key, item in distinct.items() if not load_vectors(encoders, [key])]
-        faults: dict[str, UnreadableImage] = {}
-        for done, (fresh, failed) in enumerate(_map(_Worker, new, models), 1):
-            save_vectors(encoders, fresh)
-            faults |= failed
-            progress("Encoding on Ray", min(done * _ITEMS_IN_A_TASK, len(new)), len(new))
-        for key in map(keys.__getitem__, range(len(some))):
-            yield (
-                (faults.get(key) or load_vectors(encoders, [key])[key])
-                if isinstance(key, str)
-                else key
-            )
+        yield from _encode(encoders, some, [keys[position] for position in range(len(some))])
+
+
+def _encode(
+    encoders: Sequence[Encoder], items: Sequence[Item], keys: Sequence[str | UnreadableImage]
+) -> Iterator[Encoded]:
+    """Results come in any order, and wait in the store for their turn."""
+    distinct = {key: item for key, item in zip(keys, items, strict=True) if isinstance(key, str)}
+    awaited = {key: item for key, item in distinct.items() if not load_vectors(encoders, [key])}
+    models = [(encoder.spec, encoder.checkpoint.revision) for encoder in encoders]
+    faults: dict[str, UnreadableImage] = {}
+    with closing(_map(_Worker, list(awaited.items()), models)) as results:
+        for key in keys:
+            while key in awaited:
+                fresh, failed = next(results)
+                save_vectors(encoders, fresh)
+                faults |= failed
+                for done in chain(failed, *(new.vectors for new in fresh)):
+                    awaited.pop(done, None)
+            if isinstance(key, UnreadableImage):
+                yield key
+            else:
+                yield faults.get(key) or load_vectors(encoders, [key])[key]
 
 
 def _for_any_machine(item: Item) -> Item:
@@ -91,7 +67,9 @@ def _for_any_machine(item: Item) -> Item:
     return replace(item, content=item.file.absolute(), columns={}) if item.file else item
 
 
-def _map(work: Any, pairs: Sequence[tuple[Any, Item]], *arguments: Any) -> Iterator[Any]:
+def _map(
+    work: Any, pairs: Sequence[tuple[Any, Item]], *arguments: Any
+) -> Generator[Any, None, None]:
     """Each task's result, in any order. Ray runs a task again if its worker dies."""
     import pyarrow as pa
     import ray.data
@@ -111,11 +89,10 @@ def _map(work: Any, pairs: Sequence[tuple[Any, Item]], *arguments: Any) -> Itera
         }
     try:
         results = ray.data.from_arrow(blocks).map(work, **settings)
-        for batch in results.iter_batches(batch_size=None, batch_format="pyarrow"):
-            for packed in batch["result"].to_pylist():
-                if isinstance(result := pickle.loads(packed), ManyshotError):
-                    raise result
-                yield result
+        for row in results.iter_rows():
+            if isinstance(result := pickle.loads(row["result"]), ManyshotError):
+                raise result
+            yield result
     except ray.exceptions.RayError as error:
         cause = first_sentence(getattr(error, "cause", None) or error)
         raise ModelError(f"Ray could not finish: {cause}. The same command goes on.") from error
@@ -154,4 +131,4 @@ def _pixels(models: Sequence[Frozen], item: Item) -> Pixels | UnreadableImage:
     try:
         return prepare(models, item)
     except UnreadableImage as error:
-        return error
+        return error.detached()

@@ -49,5 +49,5 @@ class CollageEncoder:
         try:
             return decode(item, at_least=size[0]).resize(size, Resampling.BICUBIC)
         except UnreadableImage as error:
-            errors[item] = error
+            errors[item] = error.detached()
             return new("RGB", size, "gray")

@@ -124,5 +124,5 @@ def _read(encoders: Sequence[Encoder], items: Sequence[Item]) -> _Batch:
                 batch.pixels[item.key] = prepare(encoders, item, data)
             batch.keys.append(item.key)
         except UnreadableImage as error:
-            batch.keys.append(error)
+            batch.keys.append(error.detached())
     return batch

@@ -1,5 +1,6 @@
 """Turning a run into a result, and writing it without losing anything."""
 
+import logging
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,6 +18,8 @@ from manyshot.options import Options
 from manyshot.places import Place
 from manyshot.streams import chunks
 from manyshot.task import Item, Question, Task, fingerprint
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -46,9 +49,9 @@ class Destination:
         return Result(self._heading(task) | facts, table)
 
     def deliver(self, task: Task, run: Run, extra: dict[str, Any] | None = None) -> Result:
-        """Write what there is. A run that got nowhere raises its error and replaces nothing."""
+        """Write what there is. A run with no answer replaces nothing, and raises any error."""
         stopper = run.stopped_by
-        got_nowhere = stopper is not None and not run.got_an_answer
+        got_nowhere = not run.got_an_answer
         if (
             got_nowhere
             and isinstance(stopper, ManyshotError)
@@ -57,7 +60,9 @@ class Destination:
             raise stopper
         table = PredictionTable(self.items, run.predictions, self.options.model)
         written = None
-        if self.path and not (got_nowhere and self.path.exists()):
+        if self.path and got_nowhere and self.path.exists():
+            logger.warning("No image got an answer, so %s is left as it was.", self.path)
+        elif self.path:
             self.check()  # Someone may have edited it while the job ran.
             table.write(self.path)
             written = str(self.path)

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 
 from manyshot.data.sampling import shuffle_rank
 from manyshot.data.scratch import Scratch
@@ -13,7 +14,7 @@ logger = logging.getLogger(__name__)
 
 _SLOW_TO_READ = 20_000
 _SCHEMA = """
-CREATE TABLE items (position INTEGER PRIMARY KEY, key TEXT, fault BLOB);
+CREATE TABLE items (position INTEGER PRIMARY KEY, key TEXT, rank, fault BLOB);
 CREATE TABLE queries (turn INTEGER PRIMARY KEY, key TEXT, position INTEGER, is_known INTEGER)
 """
 
@@ -27,20 +28,12 @@ class Queries:
         self._items = items
         self._scratch = scratch = Scratch(_SCHEMA)
         read = map_ahead(lambda some: [*map(key_or_fault, some)], chunks(items, 32), READERS)
-        scratch.write(
-            "INSERT INTO items VALUES (?, ?, ?)",
-            (
-                (position, key, None) if isinstance(key, str) else (position, None, _packed(key))
-                for position, key in enumerate(key for keys in read for key in keys)
-            ),
-        )
+        keys = enumerate(chain.from_iterable(read))
+        scratch.write("INSERT INTO items VALUES (?, ?, ?, ?)", (_row(*one, seed) for one in keys))
         scratch.write("CREATE INDEX items_by_key ON items (key)")
-        scratch.define(
-            "rank", lambda key, first: first if seed is None else shuffle_rank(key, seed)
-        )
         scratch.write(
-            "INSERT INTO queries SELECT NULL, key, first, 0 FROM (SELECT key, min(position) first"
-            " FROM items WHERE key NOT NULL GROUP BY key) ORDER BY rank(key, first)"
+            "INSERT INTO queries SELECT NULL, key, min(position), 0 FROM items"
+            " WHERE key NOT NULL GROUP BY key ORDER BY min(rank)"
         )
         self._count = scratch.count("queries")
 
@@ -79,5 +72,7 @@ class Queries:
         return (self._items[position].keyed(key) for position, key in self._scratch.read(query))
 
 
-def _packed(fault: UnreadableImage) -> bytes:
-    return str(fault).encode(errors="replace")
+def _row(position: int, key: str | UnreadableImage, seed: int | None) -> tuple[object, ...]:
+    if isinstance(key, UnreadableImage):
+        return position, None, None, str(key).encode(errors="replace")
+    return position, key, position if seed is None else shuffle_rank(key, seed), None

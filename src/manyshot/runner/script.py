@@ -62,7 +62,7 @@ class Script:
         try:
             return to_picture(item, self.image_size, self.profile.max_image_bytes)
         except UnreadableImage as error:
-            return error
+            return error.detached()
 
     @cached_property
     def _longest_answer(self) -> int:

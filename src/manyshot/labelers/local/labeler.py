@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from manyshot.data.sampling import bound_together
-from manyshot.encoders import cluster
+from manyshot.encoders import cluster, ray_session
 from manyshot.encoders.images import Encoded, count_unencoded, encode_images
 from manyshot.encoders.presets import encoders_for
 from manyshot.errors import InputError, UnreadableImage
@@ -23,7 +23,7 @@ from manyshot.store import Store
 from manyshot.streams import chunks
 from manyshot.task import HUMAN, Example, Item, Prediction, Question, Status, Task
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 _ROWS_AT_ONCE = 64
 
@@ -74,7 +74,7 @@ class LocalPlan:
 
     def run(self, progress: Progress) -> Predictions:
         self._check_every_class_is_known()
-        with cluster.connected(self._ray) if self._ray else nullcontext():
+        with ray_session.connected(self._ray) if self._ray else nullcontext():
             yield from self._run(progress)
 
     def _run(self, progress: Progress) -> Predictions:
@@ -84,7 +84,7 @@ class LocalPlan:
         head = self._head_type(examples, names)
         novelty = Novelty(examples, names) if self._task.allow_unknown else None
         if novelty and not novelty.can_tell:
-            log.warning("%s has too few examples to tell when no class fits.", self._name)
+            logger.warning("%s has too few examples to tell when no class fits.", self._name)
         with closing(self._encode(self._items, progress)) as encoded:
             labelled = (self._label(rows, head, novelty) for rows in chunks(encoded, _ROWS_AT_ONCE))
             yield from enumerate(chain.from_iterable(labelled))
@@ -108,7 +108,7 @@ class LocalPlan:
         vectors = self._encode([example.item for example in self._examples], progress)
         for done, (example, encoded) in enumerate(zip(self._examples, vectors, strict=True), 1):
             if isinstance(encoded, UnreadableImage):
-                log.warning("The example %s is left out: %s.", example.item.name, encoded)
+                logger.warning("The example %s is left out: %s.", example.item.name, encoded)
             else:
                 readable.append((example, encoded))
             progress("Encoding examples", done, total)
