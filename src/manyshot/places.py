@@ -61,7 +61,7 @@ def download(place: "UPath") -> bytes:
     """A fault of one file raises `UnreadableImage`. One of its whole storage stops the run."""
     try:
         with as_os_errors(place):
-            return place.read_bytes()
+            return bytes(place.fs.cat_file(place.path))
     except OSError as error:
         cause = error.strerror or ""
         was_refused = isinstance(error.__cause__, OSError) and "expired" not in cause

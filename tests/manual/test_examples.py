@@ -40,6 +40,7 @@ def desk(collection, tiny_models, monkeypatch):
     for name in ("photos", "more-photos"):
         shutil.copytree(pets.images, name)
     shutil.copytree(pets.examples, "labelled")
+    pets.add(pets.root / "labelled/cat/stray.png", "dog")  # A predictor needs some mistakes.
     for name, count in {"medqa_train.jsonl": 40, "medqa_test.jsonl": 4}.items():
         options = dict(zip("ABCD", "wxyz", strict=True))
         questions = (
@@ -52,6 +53,7 @@ def desk(collection, tiny_models, monkeypatch):
     monkeypatch.setitem(PRESETS, "local:fast", [Spec(dino, 28)])
     monkeypatch.setattr("manyshot.encoders.collages.DINO", dino)
     manyshot.label("photos", "labelled", output="labels.csv", progress=False)
+    write_rows("labels.corrections.csv", [("image", "label"), ("photos/0.png", "cat")])
     return pets
 
 
@@ -72,7 +74,6 @@ def stand_ins(desk, monkeypatch):
             images = [row["image"] for row in read_rows("labels.checks.csv")]
             rows = [(image, desk.expected[int(Path(image).stem)]) for image in images]
             write_rows("labels.checks.csv", [("image", "label"), *rows])
-        write_rows("labels.corrections.csv", [("image", "label"), ("photos/0.png", "cat")])
 
     with ExitStack() as servers:
 

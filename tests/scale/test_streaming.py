@@ -59,6 +59,16 @@ def test_mapping_ahead_keeps_order_and_stops_with_its_reader():
     assert threading.active_count() <= threads
 
 
+def test_a_stalled_task_does_not_hold_up_the_end(monkeypatch):
+    monkeypatch.setattr("manyshot.streams._SECONDS_TO_WIND_DOWN", 0)
+    gate, ended = threading.Event(), []
+    stream = map_ahead(lambda n: n and ended.append(gate.wait()), range(2), threads=2)
+    next(stream)
+    stream.close()
+    assert not ended
+    gate.set()
+
+
 @pytest.mark.parametrize("path", ["prompted", "local"])
 def test_a_run_holds_only_a_window_of_its_rows(collection, tiny_models, path):
     many, held = collection(tests=1200, edge=8), []

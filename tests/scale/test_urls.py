@@ -1,7 +1,9 @@
 """Images, tables and outputs on an S3 server that the tests run on the loopback interface."""
 
 import io
+import sys
 import uuid
+from unittest.mock import Mock
 
 import pandas as pd
 import pytest
@@ -123,6 +125,42 @@ def test_missing_credentials_are_named(pets, bucket, cli, monkeypatch, tmp_path)
     done = cli("label", f"{bucket}/images", "-e", "examples")
     assert done.code == 2
     assert "cannot be reached: Unable to locate credentials" in done.err
+
+
+def test_a_storage_out_of_reach_stops_the_run_and_spares_the_output(pets, bucket, cli, monkeypatch):
+    write_rows("list.csv", [["image"], [f"{bucket}/images/0.png"]])
+    with pets.served():
+        assert cli("label", "list.csv", "-e", "examples", *pets.flags).code == 0
+        monkeypatch.setattr(
+            s3fs.S3FileSystem, "cat_file", Mock(side_effect=ConnectionError("Gone"))
+        )
+        s3fs.S3FileSystem.clear_instance_cache()
+        done = cli("label", "list.csv", "-e", "examples", *pets.flags)
+    assert (done.code, "cannot be reached: Gone" in done.err) == (1, True)
+    assert read_rows("labels.csv")[0]["label"] == "cat"
+
+
+def test_a_table_of_web_addresses_is_labelled_and_written_again(pets, s3, bucket, endpoint, cli):
+    s3.chmod(f"{bucket}/images/0.png", "public-read")
+    url = f"{bucket}/images/0.png".replace("s3:/", endpoint)
+    write_rows("list.csv", [["image"], [url]])
+    with pets.served():
+        assert [cli("label", "list.csv", "-e", "examples", *pets.flags).code for _ in "12"] == [
+            0,
+            0,
+        ]
+    assert [(row["image"], row["label"]) for row in read_rows("labels.csv")] == [(url, "cat")]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+@pytest.mark.parametrize("name", ["caf\udce9.png", "space.png ", "a\rb.png"], ids=ascii)
+def test_a_name_that_no_table_can_hold_is_written_as_a_url(pets, name, suffix):
+    (pets.images / "0.png").rename(pets.images / name)
+    with pets.served():
+        for _ in range(2):
+            assert pets.label(output=f"labels.{suffix}").summary["labelled"] == 12
+        assert manyshot.label(f"labels.{suffix}", "examples", **pets.model).summary["reused"] == 12
 
 
 def test_an_output_that_must_be_local_says_so(pets, cli):

@@ -25,7 +25,6 @@ from manyshot.task import Item, key_or_fault
 
 _ITEMS_IN_A_ROUND = 100_000
 _ITEMS_IN_A_TASK = 32
-_TRIES_AFTER_A_DEATH = 5
 
 
 def encode_on_ray(
@@ -85,7 +84,6 @@ def _map(
             "compute": ray.data.ActorPoolStrategy(min_size=1, max_size=len(blocks)),
             "num_cpus": 1,
             "num_gpus": 1 if resources.get("GPU") else 0,
-            "max_task_retries": _TRIES_AFTER_A_DEATH,
         }
     try:
         results = ray.data.from_arrow(blocks).map(work, **settings)

@@ -12,8 +12,12 @@ from manyshot.encoders.checkpoint import first_sentence
 from manyshot.errors import ModelError, needs_extra
 from manyshot.options import OWN_CLUSTER
 
-# Despite its name, the second keeps Ray on the loopback interface on any system.
-_PRIVATE = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+_QUIET = {"RAY_BACKEND_LOG_LEVEL": "fatal"}
+_OWN = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Keeps Ray on loopback, on any system.
+    "RAY_worker_niceness": "0",  # Else any other busy program starves the workers.
+}
 
 
 @contextmanager
@@ -22,7 +26,7 @@ def connected(address: str) -> Iterator[None]:
     from unittest.mock import patch
 
     is_own = address == OWN_CLUSTER
-    with patch.dict(os.environ, _PRIVATE if is_own else {}):
+    with patch.dict(os.environ, _QUIET | (_OWN if is_own else {})):
         with needs_extra("ray", "--ray"):
             import ray.data
         if ray.is_initialized():
