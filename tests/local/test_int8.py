@@ -9,7 +9,6 @@ from manyshot.encoders.presets import PRESETS
 torch = pytest.importorskip("torch")
 
 from manyshot.encoders.int8 import Int8Tower  # noqa: E402
-from manyshot.encoders.layers import attend, merge_alike  # noqa: E402
 
 
 def crops():
@@ -25,7 +24,7 @@ def agreement(spec):
     """Each image's cosine with what transformers gives, less what all the images share."""
     model = Frozen(spec)
     reference = encode(model.network, crops())
-    quantised = encode(Int8Tower(model.checkpoint, spec.size, spec.merging), crops())
+    quantised = encode(Int8Tower(model.checkpoint, spec.size), crops())
     a, b = (rows - reference.mean(axis=0) for rows in (reference, quantised))
     return (a * b).sum(axis=1) / np.linalg.norm(a, axis=1) / np.linalg.norm(b, axis=1)
 
@@ -38,19 +37,7 @@ def test_the_towers_compute_what_transformers_does(tiny_models, name, size):
 @pytest.mark.real_model
 @pytest.mark.parametrize("spec", [s for specs in PRESETS.values() for s in specs], ids=str)
 def test_the_real_encoders_keep_their_features(spec):
-    assert agreement(spec).min() > (0.85 if spec.merging else 0.95)
-
-
-def test_merging_copies_changes_nothing_and_spares_the_first_token():
-    torch.manual_seed(0)
-    tokens, ones = torch.randn(2, 6, 8).repeat_interleave(2, dim=1), torch.ones(2, 12, 1)
-    merged, sizes = merge_alike(tokens, ones, tokens, 5)
-    assert sizes.flatten(1).tolist() == [[1, 1, 2, 2, 2, 2, 2]] * 2
-    torch.testing.assert_close(merged[:, 0], tokens[:, 0])
-    query = torch.randn(2, 1, 8)
-    torch.testing.assert_close(
-        attend(query, merged, merged, sizes, 2), attend(query, tokens, tokens, ones, 2)
-    )
+    assert agreement(spec).min() > 0.95
 
 
 def test_a_feature_ignores_its_batch_mates_and_threads_are_left_as_found(tiny_models):

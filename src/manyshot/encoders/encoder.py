@@ -35,8 +35,6 @@ class Spec:
     """The whole image is squeezed into a square this wide. None leaves resizing to the model."""
     int8: bool = False
     """Whether the model is known to keep its accuracy in 8 bits."""
-    merging: bool = False
-    """Whether it is known to with tokens merged as well."""
 
     @property
     def longest_input(self) -> int:
@@ -76,7 +74,7 @@ class Frozen:
             return self.network
         from manyshot.encoders.int8 import Int8Tower
 
-        return Int8Tower(checkpoint, self.spec.size, self.spec.merging)
+        return Int8Tower(checkpoint, self.spec.size)
 
 
 class Encoder(Frozen):

@@ -26,8 +26,6 @@ with needs_extra("local", "The local labeler"):
     from manyshot.encoders.layers import Block, Linear, Pair, attend, normed
 
 _TOKENS_AT_ONCE = 600  # More would push a layer's activations out of the CPU's cache.
-# In earlier layers, merging changes the features more.
-_MERGING_LAYERS, _SHARE_TO_MERGE = (5, 6, 7), 0.25
 
 
 class Int8Tower:
@@ -35,9 +33,8 @@ class Int8Tower:
 
     precision = "int8"
 
-    def __init__(self, checkpoint: Checkpoint, size: int, merging: bool = False) -> None:
+    def __init__(self, checkpoint: Checkpoint, size: int) -> None:
         self._size = size
-        self._merging_layers = _MERGING_LAYERS if merging else ()
         self._cores = torch.get_num_threads()
         self._free_cores = threading.Semaphore(self._cores)
         config, processor = (
@@ -67,11 +64,9 @@ class Int8Tower:
         side = weight.shape[-1]
         patches = pixels.unfold(1, side, side).unfold(2, side, side).flatten(3).flatten(1, 2)
         tokens = self._model.embed(functional.linear(patches, weight.flatten(1), bias))
-        sizes = torch.ones(*tokens.shape[:2], 1)
-        for layer, block in enumerate(self._model.blocks):
-            merges = int(_SHARE_TO_MERGE * tokens.shape[1]) if layer in self._merging_layers else 0
-            tokens, sizes = block(tokens, sizes, merges)
-        return self._model.pool(tokens, sizes)
+        for block in self._model.blocks:
+            tokens = block(tokens)
+        return self._model.pool(tokens)
 
     @contextmanager
     def _one_core(self) -> Iterator[None]:
@@ -113,12 +108,12 @@ class _Siglip:
     def embed(self, patches: Tensor) -> Tensor:
         return patches + self.positions
 
-    def pool(self, tokens: Tensor, sizes: Tensor) -> Tensor:
+    def pool(self, tokens: Tensor) -> Tensor:
         """One learned query attends to all the tokens."""
         out, up, down = self._head
         keys, values = self._keys_and_values(normed(tokens, self._norms[0])).chunk(2, dim=-1)
         query = self._query.expand(len(tokens), -1, -1)
-        pooled = functional.linear(attend(query, keys, values, sizes, self._heads)[:, 0], *out)
+        pooled = functional.linear(attend(query, keys, values, self._heads)[:, 0], *out)
         wide = functional.linear(normed(pooled, self._norms[1]), *up)
         return pooled + functional.linear(functional.gelu(wide, approximate="tanh"), *down)
 
@@ -140,9 +135,9 @@ class _Dinov2:
     def embed(self, patches: Tensor) -> Tensor:
         return functional.pad(patches, (0, 0, 1, 0)) + self.positions
 
-    def pool(self, tokens: Tensor, sizes: Tensor) -> Tensor:
+    def pool(self, tokens: Tensor) -> Tensor:
         tokens = normed(tokens, self._norm)
-        halves = tokens[:, 0], (tokens * sizes)[:, 1:].sum(dim=1)
+        halves = tokens[:, 0], tokens[:, 1:].mean(dim=1)
         return torch.cat([functional.normalize(half) for half in halves], dim=1)
 
     @staticmethod

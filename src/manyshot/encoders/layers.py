@@ -1,4 +1,4 @@
-"""A transformer block with 8-bit matrix products, and merging of tokens that are alike."""
+"""A transformer block with 8-bit matrix products."""
 
 from collections.abc import Sequence
 
@@ -30,7 +30,7 @@ class Linear:
 
 
 class Block:
-    """Tokens are (images, tokens, width). `sizes`, (images, tokens, 1), count their patches."""
+    """Tokens are (images, tokens, width)."""
 
     def __init__(self, heads: int, norms: Sequence[Pair], linears: Sequence[Pair]) -> None:
         """`linears` are query, key, value, attention output, and the MLP's two."""
@@ -39,38 +39,17 @@ class Block:
         self._qkv = Linear(*map(torch.cat, zip(*linears[:3], strict=True)))
         self._out, self._up, self._down = (Linear(*pair) for pair in linears[3:])
 
-    def __call__(self, tokens: Tensor, sizes: Tensor, merges: int) -> tuple[Tensor, Tensor]:
+    def __call__(self, tokens: Tensor) -> Tensor:
         query, key, value = self._qkv(normed(tokens, self._norms[0])).chunk(3, dim=-1)
-        tokens += self._out(attend(query, key, value, sizes, self._heads))
-        if merges:
-            tokens, sizes = merge_alike(tokens, sizes, key, merges)
+        tokens += self._out(attend(query, key, value, self._heads))
         wide = torch.ops.aten.gelu_(self._up(normed(tokens, self._norms[1])))
-        return tokens.add_(self._down(wide)), sizes
+        return tokens.add_(self._down(wide))
 
 
 def normed(tokens: Tensor, norm: Pair) -> Tensor:
     return functional.layer_norm(tokens, tokens.shape[-1:], *norm, _EPSILON)
 
 
-def attend(query: Tensor, key: Tensor, value: Tensor, sizes: Tensor, heads: int) -> Tensor:
-    """A merged token draws as much attention as the patches in it would have."""
+def attend(query: Tensor, key: Tensor, value: Tensor, heads: int) -> Tensor:
     q, k, v = (torch.unflatten(t, 2, (heads, -1)).transpose(1, 2) for t in (query, key, value))
-    mixed = functional.scaled_dot_product_attention(q, k, v, sizes.log().mT[:, None])
-    return mixed.transpose(1, 2).flatten(2)
-
-
-def merge_alike(tokens: Tensor, sizes: Tensor, keys: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """Token merging (Bolya et al., 2023): `count` even tokens join the odd one most like each.
-
-    The first token, which may be the class token, stays whole and first.
-    """
-    keys = functional.normalize(keys, dim=-1)
-    likeness, partners = (keys[:, ::2] @ keys[:, 1::2].mT).max(dim=-1, keepdim=True)
-    likeness[:, 0] = -torch.inf
-    leaving, staying = likeness.argsort(dim=1, descending=True).tensor_split([count], dim=1)
-    totals = torch.cat([tokens * sizes, sizes], dim=-1)
-    even, odd = totals[:, ::2], totals[:, 1::2]
-    joining = even.take_along_dim(leaving, 1)
-    odd = odd.scatter_add(1, partners.gather(1, leaving).expand_as(joining), joining)
-    totals = torch.cat([even.take_along_dim(staying.flip(1), 1), odd], dim=1)
-    return totals[..., :-1] / totals[..., -1:], totals[..., -1:]
+    return functional.scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2)

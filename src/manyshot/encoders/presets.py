@@ -9,7 +9,7 @@ DINO = "facebook/dinov2-small"
 
 # Only the first of each is asked to read class names.
 PRESETS = {
-    "local": [Spec(name, 224, int8=True, merging=True) for name in (SIGLIP, DINO)],
+    "local": [Spec(name, 224, int8=True) for name in (SIGLIP, DINO)],
     "local:fast": [Spec(DINO, 112, int8=True)],
 }
 
