@@ -2,6 +2,7 @@
 
 import shutil
 from itertools import islice
+from pathlib import Path
 
 import pytest
 
@@ -12,9 +13,17 @@ from tests.real_servers.smolvlm import llama_server, transformers_server
 pytestmark = pytest.mark.real_model
 
 
+@pytest.fixture(autouse=True)
+def in_a_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
 def label_digits(server, **options):
     zero, one, *queries = islice((pair for pair in digits() if pair[1][-1] in "01"), 4)
-    model = {"model": f"compatible:{server.model}", "base_url": server.url}
+    # With room to reason, this model rambles for minutes.
+    spec, models = f"compatible:{server.model}", Path("models.toml")
+    models.write_text(f"[models.smolvlm]\nmodel = {spec!r}\nreasoning_tokens = 0\n")
+    model = {"model": "smolvlm", "models": models, "base_url": server.url}
     return manyshot.label([image for image, _ in queries], [zero, one], **model, **options)
 
 
