@@ -10,6 +10,7 @@ from manyshot.encoders.images import Encoded
 from manyshot.encoders.presets import DINO, PRESETS, encoders_for
 from manyshot.errors import UnreadableImage
 from manyshot.store import Store
+from manyshot.streams import chunks
 from manyshot.styles.grid import Grid
 from manyshot.task import Item, fingerprint
 
@@ -26,10 +27,8 @@ class CollageEncoder:
 
     def encode(self, items: Sequence[Item]) -> Iterator[Encoded]:
         """The items fill cells in their order. An unreadable one leaves its cell blank."""
-        cells = self._grid.cells
-        collages = [items[start : start + cells] for start in range(0, len(items), cells)]
-        for start in range(0, len(collages), _COLLAGES_AT_ONCE):
-            yield from self._encode(collages[start : start + _COLLAGES_AT_ONCE])
+        for collages in chunks(chunks(items, self._grid.cells), _COLLAGES_AT_ONCE):
+            yield from self._encode(collages)
 
     def _encode(self, collages: Sequence[Sequence[Item]]) -> Iterator[Encoded]:
         side = self._grid.side

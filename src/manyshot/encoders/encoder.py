@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from manyshot.encoders.checkpoint import Checkpoint, fetch_checkpoint, find_checkpoint
 from manyshot.store import Store
 from manyshot.store.features import Features, Vector
+from manyshot.streams import chunks
 from manyshot.task import fingerprint
 
 if TYPE_CHECKING:
@@ -102,8 +103,7 @@ class Encoder(Frozen):
         keys = {text: fingerprint("text", text) for text in texts}
         vectors = self.load(keys.values())
         missing = [text for text, key in keys.items() if key not in vectors]
-        for start in range(0, len(missing), _TEXTS_PER_BATCH):
-            batch = missing[start : start + _TEXTS_PER_BATCH]
+        for batch in chunks(missing, _TEXTS_PER_BATCH):
             rows = self.network.encode_texts(batch)
             new = {keys[text]: row for text, row in zip(batch, rows, strict=True)}
             self.save(new, self.network.precision)
