@@ -1,5 +1,7 @@
 """A real Ray cluster on this machine. Each runs in a process of its own."""
 
+import json
+import shutil
 import subprocess
 import sys
 from importlib.util import find_spec
@@ -23,13 +25,22 @@ with connected("local"):
 """
 
 
+@pytest.fixture
+def slow_model(tiny_models, tmp_path):
+    """Its images are so large that a run lasts long enough to be disturbed."""
+    folder = shutil.copytree(tiny_models / "dinov2", tmp_path / "slow")
+    settings = json.loads((path := folder / "preprocessor_config.json").read_text())
+    path.write_text(json.dumps(settings | {"size": {"height": 560, "width": 560}}))
+    return f"local:{folder}"
+
+
 @needs_ray
-def test_a_killed_worker_loses_and_doubles_nothing(collection, tiny_models, tmp_path):
+def test_a_killed_worker_loses_and_doubles_nothing(collection, slow_model, tmp_path):
     pets = collection(tests=600, edge=8)
     (pets.images / "600.png").write_text("words")
     (pets.images / "601.png").write_bytes((pets.images / "0.png").read_bytes())
-    model, store = f"local:{tiny_models / 'vit'}", tmp_path / "on-ray"
-    run = label_and_kill_a_worker(["images", "-e", "examples", "--model", model], store, 50)
+    model, store = slow_model, tmp_path / "on-ray"
+    run = label_and_kill_a_worker(["images", "-e", "examples", "--model", model], store, 10)
     assert run.code == 3
     assert run.vectors_at_the_kill < vectors_in(store) == 609
     assert run.hosts

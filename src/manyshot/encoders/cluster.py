@@ -85,6 +85,7 @@ def _map(
             "num_cpus": 1,
             "num_gpus": 1 if resources.get("GPU") else 0,
         }
+    results = None
     try:
         results = ray.data.from_arrow(blocks).map(work, **settings)
         for row in results.iter_rows():
@@ -94,6 +95,10 @@ def _map(
     except ray.exceptions.RayError as error:
         cause = first_sentence(getattr(error, "cause", None) or error)
         raise ModelError(f"Ray could not finish: {cause}. The same command goes on.") from error
+    finally:
+        # After Ctrl-C, Ray Data would go on until collected. It has no public way to stop.
+        if executor := getattr(results, "_current_executor", None):
+            executor.shutdown(force=True)
 
 
 def _keys_of(row: dict[str, Any]) -> dict[str, bytes]:
@@ -117,9 +122,8 @@ class _Worker:
             if model.checkpoint.revision != revision:
                 raise ModelError(f"A Ray worker has another revision of {model.spec.name}.")
         models = list(self._revisions)
-        prepared = dict(
-            zip(items, map_ahead(partial(_pixels, models), items.values(), READERS), strict=True)
-        )
+        decoded = map_ahead(partial(_pixels, models), items.values(), READERS)
+        prepared = dict(zip(items, decoded, strict=True))
         faults = {key: fault for key, fault in prepared.items() if isinstance(fault, Exception)}
         pixels = {key: value for key, value in prepared.items() if isinstance(value, list)}
         return encode_pixels(models, pixels), faults

@@ -12,7 +12,10 @@ from manyshot.encoders.checkpoint import first_sentence
 from manyshot.errors import ModelError, needs_extra
 from manyshot.options import OWN_CLUSTER
 
-_QUIET = {"RAY_BACKEND_LOG_LEVEL": "fatal"}
+_ALWAYS = {
+    "RAY_BACKEND_LOG_LEVEL": "fatal",
+    "RAY_ENABLE_AUTO_CONNECT": "0",  # Else a late clean-up starts a new cluster, open to all.
+}
 _OWN = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Keeps Ray on loopback, on any system.
@@ -26,7 +29,7 @@ def connected(address: str) -> Iterator[None]:
     from unittest.mock import patch
 
     is_own = address == OWN_CLUSTER
-    with patch.dict(os.environ, _QUIET | (_OWN if is_own else {})):
+    with patch.dict(os.environ, _ALWAYS | (_OWN if is_own else {})):
         with needs_extra("ray", "--ray"):
             import ray.data
         if ray.is_initialized():
