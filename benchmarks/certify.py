@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.common import manyshot, parser, print_table, truth_of
-from manyshot.data.sheet import Sheet
-from manyshot.jobs.audit import Audit, risk_of_round
-from manyshot.stats.bounds import certified_rows
+from manyshot.audit.bounds import certified_rows
+from manyshot.audit.prediction_file import Sheet
+from manyshot.audit.sample import Audit, risk_of_round
 
 # Set, error bound, checks in the first round, rounds.
 CASES = [

@@ -7,8 +7,8 @@ import torch
 
 from benchmarks.collage_simulator import CELLS, SIDE, deal, encoded
 from benchmarks.common import parser, print_table
-from manyshot.arrange.predictor import KINDS
-from manyshot.arrange.search import genetic
+from manyshot.collage.predictors.file import KINDS
+from manyshot.collage.search import genetic
 
 
 def one_at_a_time(network, embedded):

@@ -22,8 +22,8 @@ def isolated(request, monkeypatch, tmp_path_factory):
             monkeypatch.delenv(variable)
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     monkeypatch.setattr("google.auth.default", lambda **_: pytest.fail("Looked for credentials."))
-    monkeypatch.setattr("manyshot.runner.pace.FIRST_PAUSE", 0.001)
-    monkeypatch.setattr("manyshot.runner.deferred.FIRST_POLL_SECONDS", 0.001)
+    monkeypatch.setattr("manyshot.labelers.prompted.sending.rate.FIRST_PAUSE", 0.001)
+    monkeypatch.setattr("manyshot.labelers.prompted.sending.deferred.FIRST_POLL_SECONDS", 0.001)
 
 
 @pytest.fixture

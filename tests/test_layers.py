@@ -10,13 +10,15 @@ LAYERS = [
     {"cli", "api", "estimator"},
     {"studies", "review"},
     {"jobs"},
-    {"report"},
+    {"report", "audit"},
     {"labelers"},
-    {"arrange"},
-    {"runner", "encoders"},
+    {"collage"},
+    {"encoders"},
     {"styles", "providers", "store"},
     {"datasets"},
-    {"data", "stats"},
+    {"inputs"},
+    {"tables"},
+    {"images", "stats"},
 ]
 
 

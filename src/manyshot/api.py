@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
-from manyshot.data.sources import Source, is_frame
+from manyshot.inputs.sources import Source, is_frame
 from manyshot.jobs.evaluate import evaluate_job
 from manyshot.jobs.label import label_job
 from manyshot.jobs.result import Result
 from manyshot.labelers.base import Progress, no_progress
 from manyshot.options import Options, StrPath
-from manyshot.places import Place, as_place
+from manyshot.paths import Place, as_place
 from manyshot.progress import progress_bars
 
 

@@ -10,9 +10,9 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
-from manyshot.data.problem import define_task, examples_for
-from manyshot.data.sources import read_items, read_labelled
 from manyshot.errors import InputError, ModelError, UnreadableImage
+from manyshot.inputs.sources import read_items, read_labelled
+from manyshot.inputs.task_setup import define_task, examples_for
 from manyshot.jobs.run import run_plan
 from manyshot.labelers.base import no_progress
 from manyshot.labelers.choice import choose_labeler, examples_to_offer

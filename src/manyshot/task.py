@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self, cast
 
 from manyshot.errors import UnreadableImage
-from manyshot.places import Place, download, is_place, is_remote
+from manyshot.paths import Place, download, is_place, is_remote
 
 if TYPE_CHECKING:
     from PIL.Image import Image

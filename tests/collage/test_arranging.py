@@ -1,16 +1,16 @@
 import numpy as np
 import pytest
 
-from manyshot.arrange.arranger import SIMILAR
-from manyshot.arrange.search import Evolution, exhaustive, genetic, polish, random_search
-from manyshot.arrange.similar import strongest_first
+from manyshot.collage.arranger import SIMILAR
+from manyshot.collage.search import Evolution, exhaustive, genetic, polish, random_search
+from manyshot.collage.similar import strongest_first
 
 pytest.importorskip("torch")
 
 from benchmarks.collage_simulator import Simulator, deal
-from manyshot.arrange.lcp import trade_images
-from manyshot.arrange.predictor import KINDS
-from manyshot.arrange.training import Lessons, held_out, train
+from manyshot.collage.lcp import trade_images
+from manyshot.collage.predictors.file import KINDS
+from manyshot.collage.predictors.training import Lessons, held_out, train
 
 
 @pytest.fixture

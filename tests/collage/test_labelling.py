@@ -4,9 +4,9 @@ import pytest
 from PIL import Image
 
 import manyshot
+from manyshot.collage.grid import Grid
+from manyshot.collage.style import CollageStyle
 from manyshot.errors import InputError
-from manyshot.styles.collage import CollageStyle
-from manyshot.styles.grid import Grid
 from manyshot.task import Task
 from tests.collage.support import CollageReader, cells_of, collages_of
 from tests.loopback import examples

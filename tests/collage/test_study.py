@@ -6,9 +6,9 @@ import re
 import numpy as np
 import pytest
 
-from manyshot.arrange.records import read_pred_info
+from manyshot.collage.records import read_pred_info
+from manyshot.collage.statistics import cer, mean_among_mates, pce
 from manyshot.errors import InputError
-from manyshot.stats.collages import cer, mean_among_mates, pce
 from manyshot.studies.collage.effects import effects_of
 from tests.collage.support import CollageReader, collages_of
 from tests.support import PRICE, SHARED, needs_shared, read_rows

@@ -9,10 +9,10 @@ from PIL import ExifTags, Image, PngImagePlugin
 from pydicom import Dataset, uid
 from pydicom.encaps import encapsulate
 
-from manyshot.data.images import decode, opened
-from manyshot.data.pictures import to_picture
-from manyshot.data.signatures import looks_like_an_image
 from manyshot.errors import UnreadableImage
+from manyshot.images.decoding import decode, opened
+from manyshot.images.pictures import to_picture
+from manyshot.images.signatures import looks_like_an_image
 from manyshot.task import Item
 from tests.data import fixtures
 from tests.data.fixtures import dicom, save_dicom
@@ -260,7 +260,7 @@ def test_without_the_extra_a_file_is_listed_and_names_the_install(path, monkeypa
         save(halves(), path, "HEIF")
     monkeypatch.setitem(sys.modules, library, None)
     for reader in ("dicom", "tiff"):
-        monkeypatch.delitem(sys.modules, f"manyshot.data.{reader}", raising=False)
+        monkeypatch.delitem(sys.modules, f"manyshot.images.{reader}", raising=False)
     assert looks_like_an_image(io.BytesIO(path.read_bytes()))
     with pytest.raises(UnreadableImage, match=r"pip install '\.\[formats\]'"):
         decode(Item(path))

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import tifffile
 
-from manyshot.data.limits import PixelBudget
+from manyshot.images.limits import PixelBudget
 from tests.data.fixtures import dicom, png, save_dicom
 
 needs_memory_cap = pytest.mark.skipif(sys.platform != "linux", reason="Needs RLIMIT_AS.")
@@ -19,7 +19,7 @@ from pathlib import Path
 import pydicom, tifffile
 from PIL import Image
 usual = Image.MAX_IMAGE_PIXELS
-from manyshot.data.images import decode
+from manyshot.images.decoding import decode
 from manyshot.errors import UnreadableImage
 from manyshot.task import Item
 

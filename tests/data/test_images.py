@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image
 
-from manyshot.data.images import decode
-from manyshot.data.listing import find_images
-from manyshot.data.pictures import to_picture
 from manyshot.errors import UnreadableImage
+from manyshot.images.decoding import decode
+from manyshot.images.pictures import to_picture
+from manyshot.inputs.listing import find_images
 from manyshot.task import Item
 from tests.support import speckled
 

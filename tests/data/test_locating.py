@@ -3,7 +3,7 @@ import os
 import pytest
 
 from manyshot import InputError
-from manyshot.data.sources import read_items
+from manyshot.inputs.sources import read_items
 
 elsewhere = pytest.mark.skipif(os.name == "nt", reason="Windows opens such paths as they are.")
 

@@ -4,7 +4,7 @@ from collections import Counter
 import pytest
 
 from manyshot import InputError
-from manyshot.data.sampling import assign_folds, take_shots
+from manyshot.inputs.sampling import assign_folds, take_shots
 from manyshot.task import Example, Item, Task
 from tests.support import speckled
 

@@ -6,9 +6,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from manyshot import InputError
-from manyshot.data import parquet
-from manyshot.data.cells import WRITTEN_SUFFIXES, write_table
-from manyshot.data.tables import read_table, stream_table
+from manyshot.tables import parquet
+from manyshot.tables.cells import WRITTEN_SUFFIXES, write_table
+from manyshot.tables.reading import read_table, stream_table
 
 
 @pytest.fixture(autouse=True)

@@ -8,12 +8,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from manyshot import InputError
-from manyshot.data.cells import WRITTEN_SUFFIXES, write_table
-from manyshot.data.classes import read_classes
-from manyshot.data.problem import define_task, examples_for
-from manyshot.data.sources import read_items, read_labelled
-from manyshot.data.tables import read_table
+from manyshot.inputs.classes import read_classes
+from manyshot.inputs.sources import read_items, read_labelled
+from manyshot.inputs.task_setup import define_task, examples_for
 from manyshot.options import Options
+from manyshot.tables.cells import WRITTEN_SUFFIXES, write_table
+from manyshot.tables.reading import read_table
 from tests.support import SHARED, needs_shared, speckled
 
 

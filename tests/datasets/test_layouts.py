@@ -3,11 +3,11 @@
 import pytest
 from PIL import Image
 
-from manyshot.data.problem import define_task, examples_for, truth_for
-from manyshot.data.sources import read_labelled
 from manyshot.datasets.catalogue import DATASETS
 from manyshot.datasets.prepare import prepare
 from manyshot.errors import InputError
+from manyshot.inputs.sources import read_labelled
+from manyshot.inputs.task_setup import define_task, examples_for, truth_for
 from manyshot.options import Options
 from tests.datasets import downloads
 from tests.datasets.downloads import rows

@@ -51,7 +51,7 @@ def desk(collection, tiny_models, monkeypatch):
     dino = str(tiny_models / "dinov2")
     monkeypatch.setitem(PRESETS, "local", [Spec(str(tiny_models / "clip")), Spec(dino, 56)])
     monkeypatch.setitem(PRESETS, "local:fast", [Spec(dino, 28)])
-    monkeypatch.setattr("manyshot.encoders.collages.DINO", dino)
+    monkeypatch.setattr("manyshot.collage.cell_encoder.DINO", dino)
     manyshot.label("photos", "labelled", output="labels.csv", progress=False)
     write_rows("labels.corrections.csv", [("image", "label"), ("photos/0.png", "cat")])
     return pets

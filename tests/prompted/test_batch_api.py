@@ -1,9 +1,9 @@
 import pytest
 
 from manyshot import InputError, ModelError
+from manyshot.labelers.prompted.sending.deferred import DeferredRun
 from manyshot.providers.base import Fault, RequestFailed
 from manyshot.providers.connect import connect
-from manyshot.runner.deferred import DeferredRun
 from tests.loopback import queries, scripted
 from tests.support import PRICE, times_asked
 

@@ -7,7 +7,7 @@ import pytest
 
 import manyshot
 from manyshot import InputError
-from manyshot.data import pictures
+from manyshot.images import pictures
 from tests.loopback import Pic, PixelReader, examples, queries, serve
 from tests.support import MODELS, PRICE, asked, speckled, write_rows
 
@@ -55,7 +55,7 @@ def test_each_example_is_encoded_once(pets, monkeypatch):
         encoded[item.content] += 1
         return pictures.to_picture(item, *limits)
 
-    monkeypatch.setattr("manyshot.runner.script.to_picture", counting)
+    monkeypatch.setattr("manyshot.labelers.prompted.planning.builder.to_picture", counting)
     with pets.served():
         pets.label(batch_size=2)
     assert [encoded[path] for path in pets.examples.glob("*/*")] == [1] * 9

@@ -8,12 +8,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from manyshot.data.listing import natural_order
-from manyshot.data.sampling import distinct
-from manyshot.data.scratch import Spool
+from manyshot.inputs.listing import natural_order
+from manyshot.inputs.sampling import distinct
 from manyshot.jobs.label import label_job
+from manyshot.labelers.prompted.planning.queries import Queries
 from manyshot.options import Options
-from manyshot.runner.queries import Queries
+from manyshot.scratch import Spool
 from manyshot.streams import map_ahead
 from manyshot.task import Item, Prediction
 

@@ -8,8 +8,8 @@ from typer import Argument, Option
 
 from manyshot.cli import display
 from manyshot.cli.flags import COLLAGE, AsJson, Examples, all_but, with_options
-from manyshot.formats import counted, percent
 from manyshot.options import Options
+from manyshot.wording import counted, percent
 
 app = typer.Typer(no_args_is_help=True, help="Draw collages, and learn how best to arrange them.")
 

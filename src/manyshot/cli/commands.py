@@ -11,7 +11,7 @@ from manyshot.cli.dataset import dataset
 from manyshot.cli.flags import ALL, AsJson, Examples, with_options
 from manyshot.cli.tune import tune
 from manyshot.options import Options
-from manyshot.places import as_place
+from manyshot.paths import as_place
 
 if TYPE_CHECKING:
     from manyshot.jobs.result import Result

@@ -9,7 +9,7 @@ from typer import Argument, Option
 from manyshot.cli import display
 from manyshot.cli.flags import AsJson
 from manyshot.errors import InputError
-from manyshot.formats import counted
+from manyshot.wording import counted
 
 
 def dataset(

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from manyshot.formats import counted, dollars
+from manyshot.wording import counted, dollars
 
 Summary = dict[str, Any]
 

@@ -13,8 +13,8 @@ from typer import Argument, Option
 from manyshot.cli import display
 from manyshot.cli.display import Summary
 from manyshot.cli.flags import AsJson, Examples, with_options
-from manyshot.formats import counted, percent
 from manyshot.options import Options
+from manyshot.wording import counted, percent
 
 Predictions = Annotated[Path, Argument(help="A table of predictions, such as labels.csv.")]
 

@@ -12,8 +12,8 @@ from typer import Argument, Option
 from manyshot.cli import display
 from manyshot.cli.flags import AsJson, Examples, Models, all_but, numbers, with_options
 from manyshot.errors import InputError
-from manyshot.formats import percent
 from manyshot.options import Options, flag
+from manyshot.wording import percent
 
 _AXES = ("shots", "batch_size", "image_size")
 _OF_ANY_RUN = ("classes", "multi_label", "allow_unknown", "store")

@@ -5,8 +5,6 @@ from collections.abc import Collection
 from itertools import zip_longest
 from pathlib import Path
 
-from manyshot.data.problem import define_task, truth_for
-from manyshot.data.sources import read_labelled
 from manyshot.datasets.layout import (
     WrongLayout,
     find_file,
@@ -19,6 +17,8 @@ from manyshot.datasets.layout import (
 )
 from manyshot.datasets.pool import Pool, Record, Side
 from manyshot.errors import InputError
+from manyshot.inputs.sources import read_labelled
+from manyshot.inputs.task_setup import define_task, truth_for
 from manyshot.options import Options
 from manyshot.task import Question
 

@@ -7,9 +7,9 @@ from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
-from manyshot.data.cells import read_text, split_rows
-from manyshot.data.listing import find_images, natural_order
 from manyshot.errors import InputError
+from manyshot.inputs.listing import find_images, natural_order
+from manyshot.tables.cells import read_text, split_rows
 
 _DEEPEST = 5
 

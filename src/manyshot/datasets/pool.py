@@ -10,13 +10,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
-from manyshot.data.images import opened
-from manyshot.data.listing import natural_order
-from manyshot.data.tables import squash
 from manyshot.datasets.molecules import Molecule
 from manyshot.errors import InputError, UnreadableImage
-from manyshot.formats import abridged
+from manyshot.images.decoding import opened
+from manyshot.inputs.listing import natural_order
+from manyshot.tables.reading import squash
 from manyshot.task import Item, Labels, Question
+from manyshot.wording import abridged
 
 logger = logging.getLogger(__name__)
 

@@ -8,10 +8,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from manyshot.data.cells import write_table
-from manyshot.data.output import path_from
-from manyshot.data.replacing import check_writable, replacing
-from manyshot.data.tables import squash
 from manyshot.datasets.catalogue import Dataset, dataset_named
 from manyshot.datasets.draw import Sample, draw_sets
 from manyshot.datasets.general import coop
@@ -19,6 +15,10 @@ from manyshot.datasets.layout import WrongLayout
 from manyshot.datasets.molecules import Molecule
 from manyshot.datasets.pool import Pool, Record
 from manyshot.errors import InputError
+from manyshot.replacing import check_writable, replacing
+from manyshot.tables.cells import write_table
+from manyshot.tables.locating import path_from
+from manyshot.tables.reading import squash
 from manyshot.task import Question
 
 logger = logging.getLogger(__name__)

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from manyshot.data.tables import squash
 from manyshot.datasets.layout import (
     WrongLayout,
     find_file,
@@ -14,6 +13,7 @@ from manyshot.datasets.layout import (
     subfolders,
 )
 from manyshot.datasets.pool import Pool, Record, Side
+from manyshot.tables.reading import squash
 
 _LAND_USES = (
     "agricultural, airplane, baseball diamond, beach, buildings, chaparral, dense residential, "

@@ -4,12 +4,12 @@ import logging
 import re
 from pathlib import Path
 
-from manyshot.data.cells import read_json_lines
-from manyshot.data.questions import answer_letter, read_question, with_choice_columns
 from manyshot.datasets.layout import WrongLayout, find_file, read_json
 from manyshot.datasets.molecules import Molecule
 from manyshot.datasets.pool import Pool, Record, Side
 from manyshot.errors import InputError
+from manyshot.tables.cells import read_json_lines
+from manyshot.tables.questions import answer_letter, read_question, with_choice_columns
 
 logger = logging.getLogger(__name__)
 

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from manyshot.data.images import decode
-from manyshot.data.scratch import Scratch
 from manyshot.encoders.encoder import Encoder, Frozen
 from manyshot.errors import UnreadableImage
+from manyshot.images.decoding import decode
+from manyshot.scratch import Scratch
 from manyshot.store.features import Vector
 from manyshot.streams import CORES, READERS, chunks, map_ahead
 from manyshot.task import Item, key_or_fault

@@ -5,13 +5,13 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from manyshot.data.classes import split_label
-from manyshot.data.listing import natural_order
-from manyshot.data.sheet import Sheet, is_human
+from manyshot.audit.prediction_file import Sheet, is_human
+from manyshot.audit.sample import RISK, Audit, agree
 from manyshot.errors import InputError
-from manyshot.formats import counted
-from manyshot.jobs.audit import RISK, Audit, agree
+from manyshot.inputs.classes import split_label
+from manyshot.inputs.listing import natural_order
 from manyshot.task import HUMAN
+from manyshot.wording import counted
 
 logger = logging.getLogger(__name__)
 

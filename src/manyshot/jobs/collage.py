@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 from PIL.Image import Image
 
-from manyshot.arrange.arranger import Arrangement, features_of, placeable
-from manyshot.arrange.records import (
+from manyshot.collage.arranger import Arrangement, features_of, placeable
+from manyshot.collage.grid import Grid
+from manyshot.collage.records import (
     Cell,
     Collage,
     read_collage_info,
@@ -19,19 +20,18 @@ from manyshot.arrange.records import (
     side_for,
     write_collage_info,
 )
-from manyshot.data.images import decode
-from manyshot.data.listing import find_images
-from manyshot.data.output import check_replaceable
-from manyshot.data.pictures import encode
-from manyshot.data.replacing import replacing
-from manyshot.data.sources import read_items
 from manyshot.encoders.presets import encoders_for
 from manyshot.errors import InputError, UnreadableImage
+from manyshot.images.decoding import decode
+from manyshot.images.pictures import encode
+from manyshot.inputs.listing import find_images
+from manyshot.inputs.sources import read_items
+from manyshot.jobs.overwriting import check_replaceable
 from manyshot.labelers.base import Progress
 from manyshot.options import Options, side_of
+from manyshot.replacing import replacing
 from manyshot.store import Store
 from manyshot.streams import chunks
-from manyshot.styles.grid import Grid
 from manyshot.task import Item, fingerprint
 
 INFO = "collage_info.json"
@@ -77,8 +77,8 @@ def train_job(
     options: Options,
     progress: Progress,
 ) -> dict[str, Any]:
-    from manyshot.arrange.predictor import KINDS, Predictor
-    from manyshot.arrange.training import MOST_EPOCHS, Lessons, train
+    from manyshot.collage.predictors.file import KINDS, Predictor
+    from manyshot.collage.predictors.training import MOST_EPOCHS, Lessons, train
 
     if kind not in KINDS:
         raise InputError(f"--kind must be {' or '.join(KINDS)}.")

@@ -5,7 +5,7 @@ from typing import Any
 
 from PIL import Image
 
-from manyshot.data.sampling import take_shots
+from manyshot.inputs.sampling import take_shots
 from manyshot.jobs.run import run_plan
 from manyshot.jobs.truth import outcomes_of
 from manyshot.labelers.base import Progress

@@ -9,14 +9,15 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from manyshot.data.output import PredictionTable, check_output
-from manyshot.data.sources import Source, source_files
 from manyshot.errors import BudgetReached, ManyshotError
+from manyshot.inputs.sources import Source, source_files
+from manyshot.jobs.overwriting import check_output
 from manyshot.jobs.result import Interrupted, Result
 from manyshot.jobs.run import Run, pending
 from manyshot.options import Options
-from manyshot.places import Place
+from manyshot.paths import Place
 from manyshot.streams import chunks
+from manyshot.tables.predictions import PredictionTable
 from manyshot.task import Item, Question, Task, fingerprint
 
 logger = logging.getLogger(__name__)

@@ -6,12 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from manyshot.data.cells import WRITTEN_SUFFIXES
-from manyshot.data.problem import define_task, examples_for, truth_for
-from manyshot.data.sampling import assign_folds, bound_together
-from manyshot.data.sources import Source, read_labelled, source_files
-from manyshot.data.tables import TABLE_SUFFIXES
 from manyshot.errors import InputError
+from manyshot.inputs.sampling import assign_folds, bound_together
+from manyshot.inputs.sources import Source, read_labelled, source_files
+from manyshot.inputs.task_setup import define_task, examples_for, truth_for
 from manyshot.jobs.destination import Destination, input_files
 from manyshot.jobs.result import Result
 from manyshot.jobs.run import Run, run_plan
@@ -20,11 +18,13 @@ from manyshot.labelers.base import Plan, Progress, add_up
 from manyshot.labelers.choice import choose_labeler, examples_to_offer
 from manyshot.labelers.prompted.plan import PromptedPlan
 from manyshot.options import Options
-from manyshot.places import Place
+from manyshot.paths import Place
 from manyshot.report.evaluation import evaluation_report
 from manyshot.report.folder import check_folder, write_report
 from manyshot.stats.metrics import scores
 from manyshot.store import Store
+from manyshot.tables.cells import WRITTEN_SUFFIXES
+from manyshot.tables.reading import TABLE_SUFFIXES
 from manyshot.task import HUMAN, Example, Prediction, Status, Task
 
 logger = logging.getLogger(__name__)

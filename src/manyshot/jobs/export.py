@@ -12,17 +12,17 @@ from typing import Any
 from urllib.parse import quote
 from xml.etree import ElementTree
 
-from manyshot.data.cells import WRITTEN_SUFFIXES
-from manyshot.data.classes import fold
-from manyshot.data.listing import natural_order
-from manyshot.data.problem import has_several_labels, names_in
-from manyshot.data.replacing import check_writable, replacing
-from manyshot.data.sheet import Row, Sheet, confidence_of
+from manyshot.audit.prediction_file import Row, Sheet, confidence_of
+from manyshot.audit.sample import Audit
 from manyshot.errors import InputError
-from manyshot.jobs.audit import Audit
+from manyshot.inputs.classes import fold
+from manyshot.inputs.listing import natural_order
+from manyshot.inputs.task_setup import has_several_labels, names_in
 from manyshot.jobs.certify import final_rows
 from manyshot.options import Options
-from manyshot.places import Place, as_os_errors
+from manyshot.paths import Place, as_os_errors
+from manyshot.replacing import check_writable, replacing
+from manyshot.tables.cells import WRITTEN_SUFFIXES
 from manyshot.task import HUMAN, Labels, Status
 
 logger = logging.getLogger(__name__)

@@ -1,15 +1,15 @@
 """The `label` job."""
 
-from manyshot.data.problem import define_task, examples_for
-from manyshot.data.sources import Source, SpooledItems, read_labelled
 from manyshot.errors import InputError
+from manyshot.inputs.sources import Source, SpooledItems, read_labelled
+from manyshot.inputs.task_setup import define_task, examples_for
 from manyshot.jobs.destination import Destination, input_files
 from manyshot.jobs.result import Result
 from manyshot.jobs.run import run_plan
 from manyshot.labelers.base import Progress
 from manyshot.labelers.choice import choose_labeler, examples_to_offer
 from manyshot.options import Options
-from manyshot.places import Place
+from manyshot.paths import Place
 from manyshot.store import Store
 
 

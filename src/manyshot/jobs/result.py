@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from manyshot.data.output import PredictionTable
+from manyshot.tables.predictions import PredictionTable
 from manyshot.task import Item, Question
 
 if TYPE_CHECKING:

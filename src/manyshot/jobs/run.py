@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from itertools import repeat
 from typing import Any
 
-from manyshot.data.scratch import Spool
 from manyshot.labelers.base import Plan, Progress, Stopper, fill
+from manyshot.scratch import Spool
 from manyshot.task import Prediction, Status
 
 _REASONS_TO_REPORT = 5

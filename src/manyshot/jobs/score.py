@@ -7,10 +7,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from manyshot.data.classes import ClassIndex
-from manyshot.data.problem import define_task, names_in, truth_for, whereabouts
-from manyshot.data.sources import Marked, Source, read_labelled
 from manyshot.errors import InputError
+from manyshot.inputs.classes import ClassIndex
+from manyshot.inputs.sources import Marked, Source, read_labelled
+from manyshot.inputs.task_setup import define_task, names_in, truth_for, whereabouts
 from manyshot.jobs.truth import outcomes_of
 from manyshot.options import Options
 from manyshot.stats.metrics import scores

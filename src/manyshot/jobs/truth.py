@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Sequence
 
-from manyshot.data.problem import NO_CLASS
+from manyshot.inputs.task_setup import NO_CLASS
 from manyshot.stats.metrics import Outcomes, compare
 from manyshot.task import Example, Labels, Prediction, Status, Task, key_or_fault
 

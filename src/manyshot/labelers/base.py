@@ -4,8 +4,8 @@ from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from typing import Any, Protocol
 
-from manyshot.data.scratch import Spool
 from manyshot.errors import ManyshotError
+from manyshot.scratch import Spool
 from manyshot.task import Example, Item, Prediction, Status, Task
 
 Progress = Callable[[str, int, int], None]

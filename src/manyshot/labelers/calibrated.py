@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from manyshot.data.sampling import apart_from, split_off, take_shots
+from manyshot.inputs.sampling import apart_from, split_off, take_shots
 from manyshot.labelers.base import Labeler, Plan, Predictions, Progress, collect
 from manyshot.labelers.checks import Curve, can_calibrate, checks_among, read_checks
 from manyshot.labelers.local.calibration import CHECKS_TO_CALIBRATE

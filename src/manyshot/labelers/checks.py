@@ -7,10 +7,10 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import expit, logit
 
-from manyshot.data.problem import examples_for
-from manyshot.data.sampling import apart_from, bound_together
-from manyshot.data.sources import Source, read_labelled
 from manyshot.errors import InputError
+from manyshot.inputs.sampling import apart_from, bound_together
+from manyshot.inputs.sources import Source, read_labelled
+from manyshot.inputs.task_setup import examples_for
 from manyshot.labelers.local.arrays import Array
 from manyshot.labelers.local.calibration import CHECKS_TO_CALIBRATE, fit_curve
 from manyshot.task import HUMAN, Example, Prediction, Status, Task

@@ -4,8 +4,8 @@ import logging
 from collections.abc import Sequence
 from dataclasses import replace
 
-from manyshot.data.sampling import take_shots
 from manyshot.errors import InputError
+from manyshot.inputs.sampling import take_shots
 from manyshot.labelers.base import Labeler
 from manyshot.options import Options, flag
 from manyshot.store import Store

@@ -5,13 +5,13 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from manyshot.data.cells import read_text
 from manyshot.errors import InputError
 from manyshot.options import Options
 from manyshot.providers.endpoint import checked_url
 from manyshot.providers.model import PROVIDERS, Model
 from manyshot.providers.prices import listed_price, parse_price
 from manyshot.providers.profile import profile_for
+from manyshot.tables.cells import read_text
 
 MODELS_FILE_VERSION = 1
 

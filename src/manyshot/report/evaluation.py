@@ -3,15 +3,15 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from manyshot.formats import counted, dollars, percent, whole
 from manyshot.options import Options
-from manyshot.places import Place
+from manyshot.paths import Place
 from manyshot.report.content import Column, Report, Section, Table
 from manyshot.report.plots import bars
 from manyshot.report.protocol import departures, recorded_settings
 from manyshot.report.sections import confusion_table, error_sections, metric_name, paper_reference
 from manyshot.stats.metrics import Outcomes
 from manyshot.task import Example, Prediction
+from manyshot.wording import counted, dollars, percent, whole
 
 _CLASSES_TO_DRAW = 12
 

@@ -10,11 +10,11 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from manyshot.data.cells import write_table
-from manyshot.data.replacing import check_writable, replacing
 from manyshot.errors import InputError
+from manyshot.replacing import check_writable, replacing
 from manyshot.report.content import Report
 from manyshot.report.plots import render
+from manyshot.tables.cells import write_table
 
 logger = logging.getLogger(__name__)
 

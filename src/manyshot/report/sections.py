@@ -8,15 +8,15 @@ from pathlib import Path
 
 import numpy as np
 
-from manyshot.data.pictures import to_picture
 from manyshot.datasets.paper import paper_results
 from manyshot.errors import UnreadableImage
-from manyshot.formats import percent, whole
-from manyshot.places import Place
+from manyshot.images.pictures import to_picture
+from manyshot.paths import Place
 from manyshot.report.content import Card, Column, Section, Table
 from manyshot.report.plots import heat_map
 from manyshot.stats.metrics import Outcomes
 from manyshot.task import Example, Labels, Prediction, Question, Status
+from manyshot.wording import percent, whole
 
 EFFICIENCY = Column("efficiency", "Efficiency", lambda slope: f"{100 * slope:.2f}")
 

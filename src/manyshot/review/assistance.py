@@ -8,19 +8,19 @@ from functools import cache
 
 import numpy as np
 
-from manyshot.data.classes import read_classes
-from manyshot.data.images import decode
-from manyshot.data.output import COLUMNS
-from manyshot.data.problem import define_task, examples_for
-from manyshot.data.sampling import assign_folds
-from manyshot.data.sheet import Sheet
-from manyshot.data.sources import Labelled
+from manyshot.audit.prediction_file import Sheet
 from manyshot.encoders.images import encode_images
 from manyshot.errors import InputError, UnreadableImage
+from manyshot.images.decoding import decode
+from manyshot.inputs.classes import read_classes
+from manyshot.inputs.sampling import assign_folds
+from manyshot.inputs.sources import Labelled
+from manyshot.inputs.task_setup import define_task, examples_for
 from manyshot.labelers.base import Progress, label_all, no_progress
 from manyshot.labelers.local import LocalLabeler
 from manyshot.labelers.local.arrays import Array, unit
 from manyshot.options import Options
+from manyshot.tables.predictions import COLUMNS
 from manyshot.task import HUMAN, Example, Item, Labels, Task
 
 # Encoding is what takes time, so a first set is chosen from a random part of a large collection.

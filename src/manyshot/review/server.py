@@ -17,8 +17,8 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from manyshot.data.pictures import to_picture
 from manyshot.errors import InputError, ManyshotError
+from manyshot.images.pictures import to_picture
 from manyshot.review.session import Session
 from manyshot.review.worker import Worker
 

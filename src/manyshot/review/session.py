@@ -6,18 +6,21 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from manyshot.data.classes import ClassIndex, read_classes
-from manyshot.data.listing import natural_order
-from manyshot.data.output import PredictionTable, check_output, path_from
-from manyshot.data.problem import NO_CLASS, has_several_labels, whereabouts
-from manyshot.data.sheet import HumanTable, Row, Sheet, confidence_of, decision
-from manyshot.data.sources import Labelled, Source, read_items, read_labelled
+from manyshot.audit.human_labels import HumanTable, decision
+from manyshot.audit.prediction_file import Row, Sheet, confidence_of
+from manyshot.audit.sample import Audit, agree
 from manyshot.errors import InputError
-from manyshot.jobs.audit import Audit, agree
+from manyshot.inputs.classes import ClassIndex, read_classes
+from manyshot.inputs.listing import natural_order
+from manyshot.inputs.sources import Labelled, Source, read_items, read_labelled
+from manyshot.inputs.task_setup import NO_CLASS, has_several_labels, whereabouts
 from manyshot.jobs.certify import certify, final_rows
+from manyshot.jobs.overwriting import check_output
 from manyshot.labelers.choice import is_local
 from manyshot.options import Options
-from manyshot.review.board import Board, Show
+from manyshot.review.row_index import Board, Show
+from manyshot.tables.locating import path_from
+from manyshot.tables.predictions import PredictionTable
 from manyshot.task import HUMAN, Item, Prediction, Status
 
 Json = dict[str, Any]

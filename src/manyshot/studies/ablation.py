@@ -5,19 +5,19 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain
 
-from manyshot.data.sampling import balanced_rounds
 from manyshot.errors import InputError
-from manyshot.formats import in_points
+from manyshot.inputs.sampling import balanced_rounds
 from manyshot.labelers.prompted.context import placeholder_labels, self_labelled
 from manyshot.labelers.prompted.labeler import Context
 from manyshot.options import Options
 from manyshot.report.content import Column, Section, Table
 from manyshot.report.plots import bars
-from manyshot.studies.bench import DONE, Point, Trial
 from manyshot.studies.groups import Setting, find, settings_of, split_by
 from manyshot.studies.study import Findings, Study
 from manyshot.studies.tables import BANDS, MODEL, PAIRED, cost_columns, score_columns
+from manyshot.studies.trials import DONE, Point, Trial
 from manyshot.task import Example, Question, fingerprint
+from manyshot.wording import in_points
 
 TITLE = "Why does batching help?"
 SINGLE = "single query"

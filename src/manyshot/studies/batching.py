@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from manyshot.formats import percent
 from manyshot.options import Options
 from manyshot.report.content import Section, Table
 from manyshot.report.plots import curves
-from manyshot.studies.bench import DONE, UNFINISHED, UNFIT, Trial
 from manyshot.studies.groups import Setting, find, series, settings_of, split_by
 from manyshot.studies.study import Findings, Study
 from manyshot.studies.tables import BANDS, BATCH, MODEL, PAIRED, SHOTS, cost_columns, score_columns
+from manyshot.studies.trials import DONE, UNFINISHED, UNFIT, Trial
+from manyshot.wording import percent
 
 TITLE = "How many queries a request?"
 

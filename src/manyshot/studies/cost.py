@@ -7,16 +7,16 @@ from dataclasses import replace
 from itertools import product
 from statistics import fmean
 
-from manyshot.data.sampling import distinct
-from manyshot.formats import dollars, percent, seconds, whole
+from manyshot.inputs.sampling import distinct
+from manyshot.labelers.prompted.planning.sizer import DEFAULT_BATCH_SIZE
 from manyshot.options import Options
 from manyshot.providers.choice import choose_model
 from manyshot.report.content import Column, Row, Section, Table
 from manyshot.report.plots import bars
-from manyshot.runner.fit import DEFAULT_BATCH_SIZE
-from manyshot.studies.bench import Point, Trial
 from manyshot.studies.study import Findings, Study
 from manyshot.studies.tables import BATCH, EXAMPLES, MODEL
+from manyshot.studies.trials import Point, Trial
+from manyshot.wording import dollars, percent, seconds, whole
 
 TITLE = "What does a request cost?"
 REQUESTS = 3

@@ -13,7 +13,7 @@ import numpy as np
 from manyshot.report.content import Row
 from manyshot.report.plots import Series
 from manyshot.report.sections import metric_name
-from manyshot.studies.bench import Point
+from manyshot.studies.trials import Point
 
 
 @dataclass(frozen=True)

@@ -9,17 +9,17 @@ from typing import Any
 from PIL import Image
 from scipy.stats import binomtest
 
-from manyshot.data.problem import define_task, examples_for
-from manyshot.data.sampling import take_shots
-from manyshot.data.sources import Source, read_labelled
 from manyshot.errors import InputError
+from manyshot.inputs.sampling import take_shots
+from manyshot.inputs.sources import Source, read_labelled
+from manyshot.inputs.task_setup import define_task, examples_for
 from manyshot.jobs.demo import digits
 from manyshot.labelers.base import Progress
 from manyshot.labelers.choice import is_local
 from manyshot.options import Options
 from manyshot.store import Store
-from manyshot.studies.bench import DONE, Bench, Point, Trial
 from manyshot.studies.study import bench_summary
+from manyshot.studies.trials import DONE, Bench, Point, Trial
 from manyshot.task import Example, Item, Task, fingerprint
 
 BATCH_SIZES = (1, 5, 10, 25, 50, 100)

@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from manyshot.formats import counted, in_points, percent, whole
 from manyshot.labelers.choice import is_local
 from manyshot.report.content import Column, Row, Section, Table
 from manyshot.report.plots import curves
@@ -21,6 +20,7 @@ from manyshot.studies.tables import (
     score_columns,
 )
 from manyshot.task import Question
+from manyshot.wording import counted, in_points, percent, whole
 
 TITLE = "How many examples?"
 

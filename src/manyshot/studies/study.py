@@ -5,10 +5,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from manyshot.data.problem import define_task, examples_for, truth_for
-from manyshot.data.sampling import most_shots, take_shots
-from manyshot.data.sources import Source, read_labelled, source_files
 from manyshot.errors import BudgetReached, InputError, ManyshotError
+from manyshot.inputs.sampling import most_shots, take_shots
+from manyshot.inputs.sources import Source, read_labelled, source_files
+from manyshot.inputs.task_setup import define_task, examples_for, truth_for
 from manyshot.jobs.run import commonest_failures, why_stopped
 from manyshot.jobs.truth import warn_of_leaks
 from manyshot.labelers.base import Progress, total_of
@@ -19,8 +19,8 @@ from manyshot.report.folder import check_folder, write_report
 from manyshot.report.protocol import departures, recorded_settings
 from manyshot.report.sections import paper_reference
 from manyshot.store import Store
-from manyshot.studies.bench import DONE, UNFIT, Bench, Point, Trial
 from manyshot.studies.tables import closing_sections, prediction_table, result_rows, result_table
+from manyshot.studies.trials import DONE, UNFIT, Bench, Point, Trial
 from manyshot.task import Example, Status, Task, fingerprint
 
 _LADDER = (1, 2, 5, 10, 20, 50, 100, 200, 500, 1000)

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from manyshot.data.output import path_from
-from manyshot.formats import dollars, in_points, percent, whole
 from manyshot.report.content import Column, Row, Section, Table
 from manyshot.report.plots import scatter
 from manyshot.report.sections import confusion_table, error_sections
-from manyshot.studies.bench import DONE, UNFINISHED, Point
 from manyshot.studies.groups import Setting, series, settings_of, split_by
+from manyshot.studies.trials import DONE, UNFINISHED, Point
+from manyshot.tables.locating import path_from
 from manyshot.usage import Usage
+from manyshot.wording import dollars, in_points, percent, whole
 
 MODEL = Column("model", "Model", only_if_varied=True)
 SHOTS = Column("shots", "Shots", whole)

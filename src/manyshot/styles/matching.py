@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from itertools import count
 
-from manyshot.data.classes import fold
+from manyshot.inputs.classes import fold
 from manyshot.task import Labels, Question, Task
 
 # Not + # or -, which tell apart such names as C, C++ and A-.

@@ -12,12 +12,12 @@ from typing import Any
 from jinja2 import StrictUndefined, TemplateSyntaxError
 from jinja2.sandbox import SandboxedEnvironment
 
-from manyshot.data.cells import read_text
 from manyshot.errors import InputError
 from manyshot.prompt import Part, Picture, Prompt
 from manyshot.styles.base import Shown, Subject
 from manyshot.styles.matching import Vocabulary
 from manyshot.styles.replies import Said, read_fields, read_json, read_lines
+from manyshot.tables.cells import read_text
 from manyshot.task import Labels, Prediction, Question, Status, Task, fingerprint
 
 BUILT_IN = ("compact", "json", "paper", "paper2", "paper3")

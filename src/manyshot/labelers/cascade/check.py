@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from scipy.stats import binom
 
-from manyshot.data.sampling import apart_from, assign_folds
+from manyshot.inputs.sampling import apart_from, assign_folds
 from manyshot.labelers.base import Labeler, Progress, label_all
 from manyshot.labelers.checks import is_right
 from manyshot.task import Example, Item, Prediction, Task

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from manyshot.data.sampling import apart_from, most_shots, take_shots
 from manyshot.errors import BudgetReached, ManyshotError
+from manyshot.inputs.sampling import apart_from, most_shots, take_shots
 from manyshot.labelers.base import (
     Predictions,
     Progress,

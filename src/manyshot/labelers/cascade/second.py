@@ -7,13 +7,13 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from itertools import chain
 
-from manyshot.data.sampling import balanced_rounds
 from manyshot.errors import BudgetReached, DoesNotFit, InputError
+from manyshot.inputs.sampling import balanced_rounds
 from manyshot.labelers.base import Predictions, Progress
 from manyshot.labelers.cascade.shortlists import Batch, batch_alike
 from manyshot.labelers.prompted import PromptedLabeler
 from manyshot.labelers.prompted.plan import PromptedPlan
-from manyshot.runner.fit import DEFAULT_BATCH_SIZE
+from manyshot.labelers.prompted.planning.sizer import DEFAULT_BATCH_SIZE
 from manyshot.store.notes import Notes
 from manyshot.task import Example, Item, Prediction, Task, fingerprint
 

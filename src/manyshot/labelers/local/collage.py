@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from manyshot.arrange.arranger import Arrangement
-from manyshot.data.sampling import distinct
-from manyshot.encoders.collages import CollageEncoder
+from manyshot.collage.arranger import Arrangement
+from manyshot.collage.cell_encoder import CollageEncoder
 from manyshot.encoders.images import Encoded
 from manyshot.errors import InputError
+from manyshot.inputs.sampling import distinct
 from manyshot.labelers.base import Predictions, Progress
 from manyshot.labelers.local.arrays import Examples
 from manyshot.labelers.local.labeler import LocalLabeler, LocalPlan

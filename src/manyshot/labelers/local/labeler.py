@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from manyshot.data.sampling import bound_together
 from manyshot.encoders import cluster, ray_session
 from manyshot.encoders.images import Encoded, count_unencoded, encode_images
 from manyshot.encoders.presets import encoders_for
 from manyshot.errors import InputError, UnreadableImage
+from manyshot.inputs.sampling import bound_together
 from manyshot.labelers.base import Predictions, Progress
 from manyshot.labelers.local.arrays import Array, Examples, Indices, Names
 from manyshot.labelers.local.multi_label import MultiLabelHead

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from itertools import cycle
 from typing import Any
 
-from manyshot.data.sampling import distinct
 from manyshot.errors import InputError
+from manyshot.inputs.sampling import distinct
 from manyshot.labelers.base import Plan, Predictions, Progress, add_up
 from manyshot.labelers.prompted.labeler import Context, PromptedLabeler
 from manyshot.options import Options

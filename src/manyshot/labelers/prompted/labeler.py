@@ -9,23 +9,23 @@ from itertools import accumulate, islice
 
 from PIL import Image
 
-from manyshot.arrange.arranger import Arrangement
-from manyshot.data.pictures import ENCODING_VERSION, encode
-from manyshot.data.sampling import balanced_rounds
+from manyshot.collage.arranger import Arrangement
 from manyshot.errors import InputError, UnreadableImage
+from manyshot.images.pictures import ENCODING_VERSION, encode
+from manyshot.inputs.sampling import balanced_rounds
 from manyshot.labelers.prompted.plan import PromptedPlan, Setup
+from manyshot.labelers.prompted.planning.builder import Script
+from manyshot.labelers.prompted.planning.queries import Queries
+from manyshot.labelers.prompted.planning.sizer import Fitter
+from manyshot.labelers.prompted.planning.style import choose_style
+from manyshot.labelers.prompted.planning.tokens import Meter
 from manyshot.options import Options, side_of
-from manyshot.places import as_os_errors
+from manyshot.paths import as_os_errors
 from manyshot.providers.choice import choose_model
-from manyshot.runner.fit import Fitter
-from manyshot.runner.meter import Meter
-from manyshot.runner.queries import Queries
-from manyshot.runner.script import Script
 from manyshot.store import Store
 from manyshot.store.notes import Notes
 from manyshot.streams import READERS, map_ahead
 from manyshot.styles.base import Shown, Subject
-from manyshot.styles.choice import choose_style
 from manyshot.task import Example, Item, Labels, Question, Task, fingerprint
 
 logger = logging.getLogger(__name__)

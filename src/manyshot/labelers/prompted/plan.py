@@ -8,27 +8,27 @@ from dataclasses import asdict, dataclass, replace
 from itertools import chain
 from typing import Any
 
-from manyshot.arrange.arranger import Arrangement
+from manyshot.collage.arranger import Arrangement
 from manyshot.errors import InputError, ManyshotError
 from manyshot.labelers.base import Predictions, Progress
-from manyshot.labelers.prompted.advice import dry_run_report, shots_below_the_tier
+from manyshot.labelers.prompted.budget import Account
+from manyshot.labelers.prompted.planning.advice import dry_run_report, shots_below_the_tier
+from manyshot.labelers.prompted.planning.forecast import Forecast, Workload
+from manyshot.labelers.prompted.planning.queries import Queries
+from manyshot.labelers.prompted.planning.sizer import Fitter
+from manyshot.labelers.prompted.sending.deferred import DeferredRun
+from manyshot.labelers.prompted.sending.handler import Clerk, Settled
+from manyshot.labelers.prompted.sending.lease import Lease
+from manyshot.labelers.prompted.sending.live import LiveRun
+from manyshot.labelers.prompted.sending.probe import Gauge
+from manyshot.labelers.prompted.sending.retries import Backlog, Query
+from manyshot.labelers.prompted.sending.submissions import Submissions
 from manyshot.options import Options
 from manyshot.prompt import Picture
 from manyshot.providers.base import Provider
 from manyshot.providers.connect import connect
 from manyshot.providers.model import Model
 from manyshot.providers.prices import BATCH_DISCOUNT
-from manyshot.runner.account import Account
-from manyshot.runner.backlog import Backlog, Query
-from manyshot.runner.clerk import Clerk, Settled
-from manyshot.runner.deferred import DeferredRun
-from manyshot.runner.fit import Fitter
-from manyshot.runner.forecast import Forecast, Workload
-from manyshot.runner.gauge import Gauge
-from manyshot.runner.lease import Lease
-from manyshot.runner.live import LiveRun
-from manyshot.runner.queries import Queries
-from manyshot.runner.submissions import Submissions
 from manyshot.store import Store
 from manyshot.store.answers import Answers, PastReply
 from manyshot.store.ledger import Ledger

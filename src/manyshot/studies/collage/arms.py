@@ -10,14 +10,14 @@ from statistics import fmean
 
 import numpy as np
 
-from manyshot.arrange.layout import adjacency
+from manyshot.collage.layout import adjacency
+from manyshot.collage.statistics import Shuffles, mean_among_mates
 from manyshot.options import side_of
 from manyshot.report.content import Row
 from manyshot.stats.arrays import Floats, Indices
-from manyshot.stats.collages import Shuffles, mean_among_mates
-from manyshot.studies.bench import Point
 from manyshot.studies.collage.readings import first_readings, unusable_replies
 from manyshot.studies.groups import Setting
+from manyshot.studies.trials import Point
 
 PLAIN, SINGLE, RANDOM = "no collage", "one a request", "random"
 

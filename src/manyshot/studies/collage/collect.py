@@ -8,23 +8,23 @@ from typing import Any
 
 import numpy as np
 
-from manyshot.arrange.arranger import features_of
-from manyshot.arrange.layout import Features, Indices, whole_collages
-from manyshot.arrange.records import Cell, Records, read_records, write_records
-from manyshot.arrange.similar import group_look_alikes
-from manyshot.data.output import check_replaceable
-from manyshot.data.problem import define_task, examples_for, truth_for
-from manyshot.data.sampling import assign_folds, take_shots
-from manyshot.data.sources import Source, read_labelled
+from manyshot.collage.arranger import features_of
+from manyshot.collage.layout import Features, Indices, whole_collages
+from manyshot.collage.records import Cell, Records, read_records, write_records
+from manyshot.collage.similar import group_look_alikes
 from manyshot.encoders.presets import encoders_for
 from manyshot.errors import InputError
+from manyshot.inputs.sampling import assign_folds, take_shots
+from manyshot.inputs.sources import Source, read_labelled
+from manyshot.inputs.task_setup import define_task, examples_for, truth_for
+from manyshot.jobs.overwriting import check_replaceable
 from manyshot.jobs.truth import warn_of_leaks
 from manyshot.labelers.base import Progress
 from manyshot.options import Options, side_of
 from manyshot.store import Store
-from manyshot.studies.bench import DONE, UNFIT, Bench, Point, Trial
 from manyshot.studies.collage.readings import first_readings, laid_out, placeable_tests
 from manyshot.studies.study import bench_summary
+from manyshot.studies.trials import DONE, UNFIT, Bench, Point, Trial
 from manyshot.task import HUMAN, Example, Task, fingerprint
 
 _FOLDS = 5

@@ -9,29 +9,29 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from manyshot.arrange.arranger import (
+from manyshot.collage.arranger import (
     SIMILAR,
     Arranger,
     features_of,
     learned,
     load_predictor,
 )
-from manyshot.arrange.layout import Features, Indices, whole_collages, with_collages
-from manyshot.data.sampling import take_shots
+from manyshot.collage.layout import Features, Indices, whole_collages, with_collages
 from manyshot.encoders.presets import encoders_for
 from manyshot.errors import InputError
+from manyshot.inputs.sampling import take_shots
 from manyshot.labelers.choice import is_local
 from manyshot.options import Options, side_of
-from manyshot.studies.bench import Trial
 from manyshot.studies.collage.arms import PLAIN, RANDOM, SINGLE
 from manyshot.studies.collage.findings import TITLE, findings
 from manyshot.studies.collage.readings import laid_out, placeable_tests
 from manyshot.studies.collage.searches import Searches
 from manyshot.studies.study import Findings, Study
+from manyshot.studies.trials import Trial
 from manyshot.task import Example
 
 if TYPE_CHECKING:
-    from manyshot.arrange.predictor import Predictor
+    from manyshot.collage.predictors.file import Predictor
 
 
 @dataclass(frozen=True)

@@ -3,10 +3,10 @@
 import math
 from collections.abc import Iterator, Mapping
 
-from manyshot.formats import in_points, percent
+from manyshot.collage.statistics import SIGNIFICANCE, Estimate, Shuffles
 from manyshot.report.content import Column, Row, Section, Table
 from manyshot.report.plots import heat_map
-from manyshot.stats.collages import SIGNIFICANCE, Estimate, Shuffles
+from manyshot.wording import in_points, percent
 
 _GRID = Column("grid", "Grid")
 

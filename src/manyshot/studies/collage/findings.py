@@ -2,16 +2,16 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from manyshot.formats import dollars, in_points, percent, seconds, whole
+from manyshot.collage.statistics import cer, pce
 from manyshot.report.content import Column, Row, Section, Table
-from manyshot.stats.collages import cer, pce
-from manyshot.studies.bench import Point
 from manyshot.studies.collage.arms import PLAIN, RANDOM, SINGLE, Arm, arms_of
 from manyshot.studies.collage.effects import effect_sections
 from manyshot.studies.collage.samples import sample_sections
 from manyshot.studies.collage.searches import Searches
 from manyshot.studies.study import Findings
 from manyshot.studies.tables import PAIRED
+from manyshot.studies.trials import Point
+from manyshot.wording import dollars, in_points, percent, seconds, whole
 
 TITLE = "Do collages pay, and does their arrangement matter?"
 

@@ -4,13 +4,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from manyshot.arrange.arranger import placeable
-from manyshot.arrange.layout import Indices
+from manyshot.collage.arranger import placeable
+from manyshot.collage.layout import Indices
 from manyshot.jobs.truth import outcomes_of
 from manyshot.options import Options, side_of
 from manyshot.providers.base import Stop
 from manyshot.streams import chunks
-from manyshot.studies.bench import Point, Trial
+from manyshot.studies.trials import Point, Trial
 from manyshot.task import Example, Prediction, Status
 
 _MISSING = Prediction(Status.UNANSWERED)

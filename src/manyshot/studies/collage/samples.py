@@ -6,14 +6,14 @@ from math import isqrt
 
 from PIL import ImageDraw, ImageOps
 
-from manyshot.data.images import decode
-from manyshot.data.pictures import encode
+from manyshot.collage.grid import Grid
+from manyshot.images.decoding import decode
+from manyshot.images.pictures import encode
 from manyshot.report.content import Card, Section
-from manyshot.studies.bench import Point
 from manyshot.studies.collage.arms import Arm
 from manyshot.studies.collage.readings import Reading, first_readings
 from manyshot.studies.collage.searches import GENERATIONS
-from manyshot.styles.grid import Grid
+from manyshot.studies.trials import Point
 
 _EDGE = 360
 _MISTAKES_TO_LIST = 4

@@ -10,16 +10,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from manyshot.arrange.layout import Features, Indices, Scorer, whole_collages
-from manyshot.arrange.search import Evolution, Found, exhaustive, genetic, random_search
+from manyshot.collage.layout import Features, Indices, Scorer, whole_collages
+from manyshot.collage.search import Evolution, Found, exhaustive, genetic, random_search
 from manyshot.options import Options, side_of
 from manyshot.report.content import Row
-from manyshot.studies.bench import Trial
 from manyshot.studies.collage.readings import laid_out
+from manyshot.studies.trials import Trial
 from manyshot.task import Example
 
 if TYPE_CHECKING:
-    from manyshot.arrange.predictor import Predictor
+    from manyshot.collage.predictors.file import Predictor
 
 GENERATIONS = "by generation"
 

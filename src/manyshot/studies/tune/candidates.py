@@ -8,12 +8,12 @@ from dataclasses import replace
 from itertools import product
 from typing import Any
 
-from manyshot.data.images import opened
-from manyshot.data.sampling import most_shots, take_shots
 from manyshot.errors import DoesNotFit, InputError
+from manyshot.images.decoding import opened
+from manyshot.inputs.sampling import most_shots, take_shots
 from manyshot.labelers.choice import is_local
 from manyshot.options import Options, flag, side_of
-from manyshot.studies.bench import Bench, Trial
+from manyshot.studies.trials import Bench, Trial
 from manyshot.task import Example, Question, Task
 
 Axes = Mapping[str, Sequence[Any]]

@@ -5,15 +5,15 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from manyshot.data.sources import Source
-from manyshot.formats import counted, dollars, percent, whole
+from manyshot.inputs.sources import Source
 from manyshot.options import Options
 from manyshot.report.content import Column, Report, Row, Section, Table
 from manyshot.report.plots import Series, scatter
 from manyshot.report.protocol import departures, recorded_settings
-from manyshot.studies.bench import Point, Trial
 from manyshot.studies.tables import prediction_table, result_table
+from manyshot.studies.trials import Point, Trial
 from manyshot.studies.tune.race import Entrant, Scorer, interval
+from manyshot.wording import counted, dollars, percent, whole
 
 Summary = dict[str, Any]
 

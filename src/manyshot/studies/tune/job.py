@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from manyshot.data.problem import define_task, examples_for
-from manyshot.data.sampling import apart_from, split_off, take_shots
-from manyshot.data.sources import Source, read_items, read_labelled
 from manyshot.errors import BudgetReached, InputError
+from manyshot.inputs.sampling import apart_from, split_off, take_shots
+from manyshot.inputs.sources import Source, read_items, read_labelled
+from manyshot.inputs.task_setup import define_task, examples_for
 from manyshot.jobs.truth import outcomes_of
 from manyshot.labelers.base import Progress, no_progress
 from manyshot.labelers.checks import checks_among, read_checks
@@ -18,8 +18,8 @@ from manyshot.options import Options
 from manyshot.report.folder import check_folder, write_report
 from manyshot.stats.metrics import Outcomes
 from manyshot.store import Store
-from manyshot.studies.bench import DONE, UNFIT, Bench, Point
 from manyshot.studies.study import bench_summary
+from manyshot.studies.trials import DONE, UNFIT, Bench, Point
 from manyshot.studies.tune.candidates import Axes, candidates, described
 from manyshot.studies.tune.findings import finding, report, standings
 from manyshot.studies.tune.race import Entrant, choose, drop_losers, interval, rounds

@@ -1,1 +1,0 @@
-"""Which images share a collage, and which cell each gets."""

@@ -1,0 +1,1 @@
+"""The drawn sample, a person's checks of it, and the bounds that follow."""

@@ -1,0 +1,127 @@
+"""A table of predictions read back."""
+
+import math
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from manyshot.errors import InputError
+from manyshot.inputs.sources import Labelled, Marked
+from manyshot.paths import Place
+from manyshot.tables.cells import WRITTEN_SUFFIXES, write_table
+from manyshot.tables.locating import paths_from
+from manyshot.tables.predictions import COLUMNS
+from manyshot.tables.reading import read_table
+from manyshot.task import HUMAN, Item, Status
+
+Row = dict[str, str]
+
+_UNNAMED_MODEL = "model"
+
+
+class Sheet:
+    """Every row has all the output's columns. With no `source` column, a model made the table."""
+
+    def __init__(self, path: Path) -> None:
+        if path.is_dir() or path.suffix.lower() not in WRITTEN_SUFFIXES:
+            raise InputError(f"{path} is not a table of predictions, such as labels.csv.")
+        self.path = path
+        self._stamp = file_stamp(path)
+        self._folder = str(path.parent.resolve())
+        self._table = table = read_table(path)
+        if not {"image", "label"} <= {*table.columns} or not table.rows:
+            raise InputError(f"{path} needs rows with an image and a label.")
+        self.names_sources = "source" in table.columns
+        # A certificate is about the labels that it came with, so it never passes through.
+        passed = [name for name in table.columns if name != "certified"]
+        self.columns = list(dict.fromkeys(["image", *COLUMNS, *passed]))
+        self.rows = [self._completed(index) for index in range(len(table.rows))]
+
+    def require_unchanged(self) -> None:
+        if file_stamp(self.path) != self._stamp:
+            raise InputError(f"{self.path} has changed since it was read; run the command again.")
+
+    def require_images(self) -> None:
+        if not any(self.locate(row["image"]).is_file() for row in self.rows):
+            raise InputError(
+                f"None of the images in {self.path} is there, such as "
+                f"{self.locate(self.rows[0]['image'])}; paths count from the table's folder."
+            )
+
+    def beside(self, ending: str) -> Path:
+        return self.path.with_name(f"{self.path.stem}.{ending}")
+
+    def unused_name(self, kind: str, suffix: str) -> Path:
+        return next(p for n in count(1) if not (p := self.beside(f"{kind}-{n}{suffix}")).exists())
+
+    def locate(self, image: str) -> Place:
+        return self._table.locate(image)
+
+    def place(self, image: str) -> str:
+        """What two cells share when they name the same file. Asks nothing of the disk."""
+        return os.path.normpath(os.path.join(self._folder, image))  # noqa: PTH118 (speed)
+
+    def as_labelled(self, rows: Iterable[Row]) -> Labelled:
+        """The `ok` rows, in the form that tasks and examples are made from."""
+        marked = [
+            Marked(
+                Item(self.locate(row["image"]), row),
+                (row["label"],) if row["label"] else (),
+                row["image"],
+                row["source"],
+                joined=True,
+            )
+            for row in rows
+            if row["status"] == Status.OK
+        ]
+        return Labelled(str(self.path), marked)
+
+    def write(
+        self, path: Path, rows: Iterable[Mapping[str, Any]], more: Sequence[str] = ()
+    ) -> None:
+        columns = list(dict.fromkeys([*self.columns, *more]))
+        is_moved, cell_for = str(path.parent.resolve()) != self._folder, paths_from(path.parent)
+
+        def cells(row: Mapping[str, Any]) -> list[Any]:
+            image = row["image"]
+            typed = {
+                **row,
+                "image": cell_for(self.locate(image)) if is_moved else image,
+                "confidence": confidence_of(row),
+                "calibrated": row["calibrated"].lower() == "true",
+            }
+            return [typed[name] for name in columns]
+
+        write_table(path, columns, map(cells, rows))
+
+    def _completed(self, index: int) -> Row:
+        given = self._table.rows[index]
+        status = Status.OK if given["label"] else Status.PENDING
+        row = {"confidence": "", "calibrated": "", "source": _UNNAMED_MODEL, **given}
+        row["status"] = given.get("status", "").lower() or status.value
+        if is_human(row):
+            row["source"] = HUMAN
+        try:
+            sure = float(row["confidence"] or 0)
+        except ValueError:
+            sure = math.nan
+        if not 0 <= sure <= 1:
+            raise InputError(f"{self._table.place(index)}: the confidence is not from 0 to 1.")
+        if not row["image"]:
+            raise InputError(f"{self._table.place(index)}: the image cell is empty.")
+        return row
+
+
+def is_human(row: Row) -> bool:
+    return row.get("source", "").lower() in ("", HUMAN)
+
+
+def confidence_of(row: Mapping[str, str]) -> float | None:
+    return float(row["confidence"]) if row["confidence"] else None
+
+
+def file_stamp(path: Path) -> tuple[int, int] | None:
+    """Changes when the file does."""
+    return (path.stat().st_mtime_ns, path.stat().st_size) if path.exists() else None

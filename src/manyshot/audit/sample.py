@@ -1,0 +1,241 @@
+"""An audit: a random sample of fixed predictions, a person's checks, and what they certify."""
+
+import hashlib
+import json
+import math
+from collections import defaultdict
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from manyshot.audit.bounds import certified_rows, likely_certified
+from manyshot.audit.human_labels import HumanTable, decisions_in
+from manyshot.audit.prediction_file import Row, Sheet, confidence_of
+from manyshot.errors import InputError
+from manyshot.inputs.classes import ClassIndex, split_label
+from manyshot.replacing import replacing
+from manyshot.stats.arrays import Indices, Mask
+from manyshot.tables.cells import read_text
+from manyshot.task import HUMAN, Status, fingerprint
+
+RISK = 0.05
+FORMAT_VERSION = 1
+# Each round takes this share of the risk that is left: 4%, 0.8%, 0.16% and so on.
+_SHARE_OF_RISK = 0.8
+# The sizes to forecast, in multiples of what would do if no label were wrong.
+_MULTIPLES = (1, 1.5, 2, 3, 5, 8)
+
+
+@dataclass(frozen=True)
+class Terms:
+    """Everything that is fixed before the first check."""
+
+    predictions: str
+    max_error: float
+    per_class: bool
+    first_draw: int
+    seed: int
+    rounds: int = 1
+    version: int = FORMAT_VERSION
+
+
+class Audit:
+    """Covers the `ok` rows that a model labelled. Arrays are in the order of `self.rows`."""
+
+    def __init__(self, sheet: Sheet) -> None:
+        self.sheet = sheet
+        self.numbers = [
+            number
+            for number, row in enumerate(sheet.rows)
+            if row["status"] == Status.OK and row["source"] != HUMAN
+        ]
+        self.rows = [sheet.rows[number] for number in self.numbers]
+        self.confidence = np.array([confidence_of(row) or 0.0 for row in self.rows])
+        self._labels = {row["label"] for row in self.rows}
+        self.checks = HumanTable(sheet, "checks.csv", ("image", "label"))
+        self.corrections = HumanTable(
+            sheet, "corrections.csv", ("image", "label", "status", "source")
+        )
+        self.path = sheet.beside("audit.json")
+        stored = self._stored_terms()
+        self.is_void = stored is not None and stored.predictions != self._fingerprint
+        self.terms = None if self.is_void else stored
+        self.drawn = self._sample(self.terms, self.terms.rounds) if self.terms else []
+
+    def begin(self, size: int, max_error: float, per_class: bool, seed: int) -> None:
+        """Draw the first round. An earlier audit's checks are kept, and become corrections."""
+        self._require_certifiable(max_error)
+        if size < 1:
+            raise InputError("--draw must be a whole number, 1 or more.")
+        if self.checks.path.exists():
+            self.corrections.change(self.human_labels())
+            self.checks.path.rename(self.sheet.unused_name("checks", ".csv"))
+        self._draw(Terms(self._fingerprint, max_error, per_class, size, seed))
+
+    def extend(self, size: int) -> None:
+        """Double the sample. A size picked in the light of the checks would spoil the test."""
+        assert self.terms
+        if waiting := len(self.unchecked()):
+            raise InputError(f"Check the last {waiting:,} rows of {self.checks.path} first.")
+        if not self.next_draw:
+            raise InputError("Every label has been checked, so there is nothing left to draw.")
+        if min(size, len(self.rows) - len(self.drawn)) != self.next_draw:
+            raise InputError(f"A further round doubles the sample: use --draw {self.next_draw}.")
+        self._draw(replace(self.terms, rounds=self.terms.rounds + 1))
+
+    @property
+    def next_draw(self) -> int:
+        return min(len(self.drawn), len(self.rows) - len(self.drawn))
+
+    def human_labels(self) -> dict[str, Row]:
+        """The checks and the corrections by their image's place. A correction has the last word."""
+        return self._checked() | decisions_in(self.corrections)
+
+    def answers(self) -> dict[int, Row]:
+        """The checks of the drawn rows. Corrections were made with the model's label in view."""
+        decided = self._checked()
+        places = ((index, self.sheet.place(self.rows[index]["image"])) for index in self.drawn)
+        return {index: decided[place] for index, place in places if place in decided}
+
+    def list_drawn(self) -> None:
+        """Give every drawn row a line in the checks, including any that someone deleted."""
+        images = {self.sheet.place(image := self.rows[i]["image"]): image for i in self.drawn}
+        listed = self.checks.read()
+        if blank := {p: {"image": i, "label": ""} for p, i in images.items() if p not in listed}:
+            self.checks.change(blank)
+
+    def unchecked(self) -> list[int]:
+        answers = self.answers()
+        return [index for index in self.drawn if index not in answers]
+
+    def wrong(self) -> Mask:
+        wrong = np.zeros(len(self.rows), dtype=bool)
+        for index, answer in self.answers().items():
+            wrong[index] = not agree(answer, self.rows[index])
+        return wrong
+
+    def certified(self) -> Mask | None:
+        """What the finished rounds certify, less the labels found wrong. None before the first."""
+        if not (terms := self.terms):
+            return None
+        answers, wrong, strata = self.answers(), self.wrong(), self._strata(terms.per_class)
+        certified = np.zeros(len(self.rows), dtype=bool)
+        for number in range(1, terms.rounds + 1):
+            sample = self._sample(terms, number)
+            if not answers.keys() >= {*sample}:
+                return certified & ~wrong if number > 1 else None
+            checked = np.isin(np.arange(len(self.rows)), sample)
+            risk = risk_of_round(number) / len(strata)
+            for rows in strata:
+                certified[rows] |= certified_rows(
+                    self.confidence[rows], checked[rows], wrong[rows], terms.max_error, risk
+                )
+        return certified & ~wrong
+
+    def forecast(self, max_error: float, per_class: bool) -> list[tuple[int, float]]:
+        """Sizes of a first round, each with the share of labels that it is likely to certify."""
+        self._require_certifiable(max_error)
+        strata = self._strata(per_class)
+        risk = risk_of_round(1) / len(strata)
+        flawless = len(strata) * math.log(risk) / math.log1p(-max_error)
+        sizes = {min(10 * math.ceil(flawless * n / 10), len(self.rows)) for n in _MULTIPLES}
+        # With no confidences to go by, it supposes labels that are well within the bound.
+        sure = self.confidence if self.confidence.any() else self.confidence + 1 - max_error / 3
+        forecast = []
+        for size in sorted(sizes):
+            likely = sum(
+                likely_certified(sure[rows], quota, max_error, risk)
+                for rows, quota in zip(strata, _quotas(strata, size), strict=True)
+            )
+            forecast.append((size, likely / len(self.rows)))
+        return forecast
+
+    def _checked(self) -> dict[str, Row]:
+        """The checks, in the known spelling of each class. "A" and "a" may be two classes."""
+        known = self._labels | {row["label"] for row in self.corrections.read().values()}
+        find = ClassIndex(name for label in known for name in (label, *split_label(label))).find
+
+        def spelt(label: str) -> str:
+            return find(label) or ";".join(find(name) or name for name in split_label(label))
+
+        return {p: r | {"label": spelt(r["label"])} for p, r in decisions_in(self.checks).items()}
+
+    def _require_certifiable(self, max_error: float) -> None:
+        if not 0 < max_error < 1:
+            raise InputError("--max-error is a share between 0 and 1, such as 0.03 for 3%.")
+        if not self.rows:
+            raise InputError(f"{self.sheet.path} has no labels from a model to certify.")
+
+    def _draw(self, terms: Terms) -> None:
+        with replacing(self.path) as file:
+            json.dump(asdict(terms), file, indent=2)
+        self.terms, self.drawn, self.is_void = terms, self._sample(terms, terms.rounds), False
+
+    def _sample(self, terms: Terms, rounds: int) -> list[int]:
+        """The rows of the first rounds, in random order.
+
+        The lots depend on the predictions, so drawing again gives the same rows, while labels
+        that were refitted on the last sample get a fresh one.
+        """
+        key = fingerprint(terms.predictions, terms.seed).encode()
+        lots = [hashlib.sha256(key + ticket).digest() for ticket in self._tickets]
+        strata = self._strata(terms.per_class)
+        quotas = _quotas(strata, terms.first_draw * 2 ** (rounds - 1))
+        sample = [
+            index
+            for rows, quota in zip(strata, quotas, strict=True)
+            for index in sorted(rows.tolist(), key=lots.__getitem__)[:quota]
+        ]
+        # Other bytes set the order, since the first would put small classes last.
+        return sorted(sample, key=lambda index: lots[index][::-1])
+
+    def _strata(self, per_class: bool) -> list[Indices]:
+        members = defaultdict(list)
+        for index, row in enumerate(self.rows):
+            members[row["label"] if per_class else ""].append(index)
+        return [np.array(members[label]) for label in sorted(members)]
+
+    @cached_property
+    def _tickets(self) -> list[bytes]:
+        """One for each row, even where an image is listed twice, and blind to the rows' order."""
+        seen, tickets = defaultdict[str, int](int), []
+        for row in self.rows:
+            seen[row["image"]] += 1
+            tickets.append(f"{seen[row['image']]} {row['image']}".encode(errors="replace"))
+        return tickets
+
+    @cached_property
+    def _fingerprint(self) -> str:
+        cells = zip(self.rows, self.confidence.tolist(), strict=True)
+        return fingerprint(sorted((row["image"], row["label"], sure) for row, sure in cells))
+
+    def _stored_terms(self) -> Terms | None:
+        if not self.path.exists():
+            return None
+        text = read_text(self.path)
+        try:
+            terms = Terms(**json.loads(text))
+        except (ValueError, TypeError):
+            terms = None
+        if not terms or terms.version != FORMAT_VERSION:
+            raise InputError(f"{self.path} is damaged, or comes from a newer manyshot.")
+        return terms
+
+
+def agree(one: Row, other: Row) -> bool:
+    """Whether two rows have the same labels, in any order."""
+    return {*split_label(one["label"])} == {*split_label(other["label"])}
+
+
+def risk_of_round(number: int) -> float:
+    return RISK * _SHARE_OF_RISK * (1 - _SHARE_OF_RISK) ** (number - 1)
+
+
+def _quotas(strata: list[Indices], size: int) -> list[int]:
+    """Equal parts of the sample, with what a small stratum cannot use going to the others."""
+    quotas = [0] * len(strata)
+    for done, which in enumerate(sorted(range(len(strata)), key=lambda i: len(strata[i]))):
+        quotas[which] = min(len(strata[which]), size // (len(strata) - done))
+        size -= quotas[which]
+    return quotas

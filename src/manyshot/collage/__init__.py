@@ -1,0 +1,1 @@
+"""Several images in one: grids, their arrangers and predictors, and their statistics."""

@@ -1,0 +1,135 @@
+"""The one interface to arrangers: steps on arrays, and the images' way through them."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.random import Generator
+
+from manyshot.collage.layout import Features, Indices
+from manyshot.collage.lcp import search_cells, trade_images
+from manyshot.collage.similar import group_look_alikes, hard_to_strong_cells
+from manyshot.encoders.encoder import Encoder
+from manyshot.encoders.images import encode_images
+from manyshot.encoders.presets import encoders_for
+from manyshot.errors import InputError, UnreadableImage
+from manyshot.images.decoding import decode
+from manyshot.inputs.sampling import distinct
+from manyshot.options import Options, side_of
+from manyshot.store import Store
+from manyshot.task import Item, Question
+from manyshot.wording import counted
+
+if TYPE_CHECKING:
+    from manyshot.collage.predictors.file import Predictor
+
+logger = logging.getLogger(__name__)
+
+Progress = Callable[[str, int, int], None]
+
+Step = Callable[[Features, Indices, int, Generator], Indices]
+"""From the pool's features, an order of it and the grid's side, a better order."""
+
+
+@dataclass(frozen=True)
+class Arranger:
+    """Improves on a random order: first who shares a collage, then who gets which cell."""
+
+    regroup: Step | None = None
+    place: Step | None = None
+
+    def __call__(self, features: Features, order: Indices, side: int, seed: int) -> Indices:
+        random = np.random.default_rng(seed)
+        for step in filter(None, (self.regroup, self.place)):
+            order = step(features, order, side, random) if len(order) >= side**2 else order
+        return order
+
+
+RANDOM = Arranger()
+SIMILAR = Arranger(group_look_alikes, hard_to_strong_cells)
+
+
+def learned(predictor: Predictor) -> Arranger:
+    """The published method keeps its random groups."""
+    network = predictor.network
+    regroup = None if network.kind == "published" else partial(trade_images, network)
+    return Arranger(regroup, partial(search_cells, network))
+
+
+class Arrangement:
+    """What the options ask for. Nothing is encoded until `order` is called."""
+
+    def __init__(self, options: Options, store: Store) -> None:
+        assert options.collage
+        self.side = side_of(options.collage)
+        self.key: object = options.arrange
+        """Changes whenever the same images would be arranged differently."""
+        self._seed = options.seed
+        self._encoders = encoders_for(options.encoder, store)
+        self._arranger = SIMILAR if options.arrange == "similar" else RANDOM
+        if options.arrange == "similar":
+            self.key = options.arrange, options.encoder
+        elif options.predictor:
+            path = Path(options.predictor)
+            self._arranger = learned(
+                load_predictor(path, [options.collage], options.encoder, store)
+            )
+            self.key = options.arrange, Item(path).key
+
+    def order(self, shuffled: Sequence[Item], progress: Progress) -> list[Item]:
+        """Cell by cell. Unreadable images go last, where their gaps move no others."""
+        if self._arranger is RANDOM:
+            return list(shuffled)
+        features, readable = features_of(self._encoders, shuffled, progress)
+        order = self._arranger(features, np.arange(len(readable)), self.side, self._seed)
+        unreadable = np.setdiff1d(np.arange(len(shuffled)), readable)
+        return [shuffled[position] for position in (*readable[order], *unreadable)]
+
+
+def placeable(items: Sequence[Item], seed: int) -> list[Item]:
+    """Those that can fill a cell, shuffled."""
+    if any(isinstance(item.content, Question) for item in items):
+        raise InputError("Text questions cannot be put into grids.")
+    kept = []
+    for item in distinct(items, seed):
+        with suppress(UnreadableImage):
+            decode(item)
+            kept.append(item)
+    if left_out := len(items) - len(kept):
+        logger.warning("Left out %s, unreadable or repeated.", counted(left_out, "image"))
+    return kept
+
+
+def features_of(
+    encoders: Sequence[Encoder], items: Sequence[Item], progress: Progress
+) -> tuple[Features, Indices]:
+    """A row for each readable item, and those items' positions."""
+    rows = {}
+    for position, encoded in enumerate(encode_images(encoders, items)):
+        if not isinstance(encoded, UnreadableImage):
+            rows[position] = encoded
+        progress("Encoding to arrange", position + 1, len(items))
+    return np.array(list(rows.values()), dtype=np.float32), np.array(list(rows), dtype=np.intp)
+
+
+def load_predictor(path: Path, grids: Sequence[str], encoder: str, store: Store) -> Predictor:
+    """Refuses one that is for none of these grids, or for another encoder."""
+    from manyshot.collage.predictors.file import Predictor
+
+    predictor = Predictor.load(path)
+    if predictor.grid not in grids:
+        raise InputError(f"{path} is for {predictor.grid} collages, not {' or '.join(grids)}.")
+    if predictor.encoder != encoder:
+        raise InputError(
+            f"{path} is for another encoder than {encoder}; pass --encoder {predictor.encoder}."
+        )
+    if predictor.revisions != [e.checkpoint.revision for e in encoders_for(encoder, store)]:
+        raise InputError(f"{path} is for another revision of {encoder}; train it again.")
+    return predictor

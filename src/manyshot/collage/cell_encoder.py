@@ -1,0 +1,52 @@
+"""Reading a collage in one pass: an image's vector is the mean of its cell's patch tokens."""
+
+from collections.abc import Iterator, Sequence
+
+from PIL.Image import Image, Resampling, new
+
+from manyshot.collage.grid import Grid
+from manyshot.encoders.encoder import Encoder, Spec
+from manyshot.encoders.images import Encoded
+from manyshot.encoders.presets import DINO, PRESETS, encoders_for
+from manyshot.errors import UnreadableImage
+from manyshot.images.decoding import decode
+from manyshot.store import Store
+from manyshot.streams import chunks
+from manyshot.task import Item, fingerprint
+
+_DINO_PATCH, _MOST_PATCHES = 14, 16
+_COLLAGES_AT_ONCE = 4
+
+
+class CollageEncoder:
+    def __init__(self, model: str, side: int, store: Store) -> None:
+        # A cell is a whole number of patches.
+        self._grid = Grid(side, _DINO_PATCH * (_MOST_PATCHES // side) * side)
+        dino = Encoder(Spec(DINO, self._grid.size), store)
+        self.encoder = dino if model in PRESETS else encoders_for(model, store)[0]
+
+    def encode(self, items: Sequence[Item]) -> Iterator[Encoded]:
+        """The items fill cells in their order. An unreadable one leaves its cell blank."""
+        for collages in chunks(chunks(items, self._grid.cells), _COLLAGES_AT_ONCE):
+            yield from self._encode(collages)
+
+    def _encode(self, collages: Sequence[Sequence[Item]]) -> Iterator[Encoded]:
+        side = self._grid.side
+        keys = [fingerprint("cells", side, [item.key for item in members]) for members in collages]
+        vectors, errors = self.encoder.load(keys), dict[Item, UnreadableImage]()
+        if fresh := {k: c for k, c in zip(keys, collages, strict=True) if k not in vectors}:
+            drawn = [self._grid.draw([self._tile(i, errors) for i in c]) for c in fresh.values()]
+            vectors |= zip(fresh, self.encoder.network.encode_cells(drawn, side), strict=True)
+            whole = {k: vectors[k] for k, c in fresh.items() if errors.keys().isdisjoint(c)}
+            self.encoder.save(whole, self.encoder.network.precision)
+        for key, members in zip(keys, collages, strict=True):
+            for item, vector in zip(members, vectors[key].reshape(side**2, -1), strict=False):
+                yield errors.get(item) or vector
+
+    def _tile(self, item: Item, errors: dict[Item, UnreadableImage]) -> Image:
+        size = (self._grid.largest_cell,) * 2
+        try:
+            return decode(item, at_least=size[0]).resize(size, Resampling.BICUBIC)
+        except UnreadableImage as error:
+            errors[item] = error.detached()
+            return new("RGB", size, "gray")

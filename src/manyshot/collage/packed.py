@@ -1,0 +1,45 @@
+"""Examples in one-class grids, so that many fit under a cap on the number of images."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import astuple, replace
+from functools import lru_cache
+
+from manyshot.collage.grid import Grid
+from manyshot.collage.style import only_pictures
+from manyshot.prompt import Prompt
+from manyshot.styles.base import Shown, Style, Subject
+from manyshot.task import Labels, fingerprint
+
+_GRIDS_TO_KEEP = 4096
+_NOTE = (
+    "Each example below is a grid of separate images, and its label holds for every one of them. "
+    "Ignore blank cells.\n"
+)
+
+
+class PackedExamples:
+    """Wraps any style. The planner still counts single examples, and sizes what is drawn."""
+
+    def __init__(self, style: Style, grid: Grid) -> None:
+        self._style = style
+        self._grid = grid
+        self._picture = lru_cache(_GRIDS_TO_KEEP)(grid.picture)
+        self.key = fingerprint("packed", _NOTE, astuple(grid), style.key)
+        self.cells = style.cells
+        self.read = style.read
+        self.sample_answer = style.sample_answer
+
+    def write(self, shown: Sequence[Shown], queries: Sequence[Subject]) -> Prompt:
+        piles: defaultdict[Labels | None, list[Subject]] = defaultdict(list)
+        for one in shown:
+            piles[one.labels].append(one.subject)
+        cells = self._grid.cells
+        grids = [
+            Shown(self._picture(tuple(only_pictures(members))), labels)
+            for start in range(0, len(shown), cells)  # The classes take turns, as without grids.
+            for labels, pile in piles.items()
+            if (members := pile[start : start + cells])
+        ]
+        prompt = self._style.write(grids, queries)
+        return replace(prompt, prefix=(_NOTE, *prompt.prefix)) if grids else prompt

@@ -1,0 +1,1 @@
+"""Networks that predict how well a collage will be read. They need PyTorch."""

@@ -1,0 +1,111 @@
+"""Queries in grids, with the CollagePrompt paper's reply: JSON keyed by collage, then by cell."""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import astuple
+from typing import Any
+
+from manyshot.collage.grid import Grid
+from manyshot.errors import InputError
+from manyshot.prompt import Part, Picture, Prompt
+from manyshot.streams import chunks
+from manyshot.styles.base import Shown, Subject
+from manyshot.styles.matching import Vocabulary
+from manyshot.styles.replies import Said
+from manyshot.styles.template import TemplateStyle, agreed
+from manyshot.task import Labels, Prediction, Question, Task, fingerprint
+
+_VERSION = 1
+_COLLAGE = re.compile(r'"(?:collage[ _-]?)?(\d{1,9})(?:\.\w+)?"\s*:\s*(?=\{)', re.IGNORECASE)
+_CELL = re.compile(r"(?:cell[ _-]?)?(\d{1,9})", re.IGNORECASE)
+
+Cells = list[tuple[int, Any]]
+
+
+class CollageStyle:
+    """The task and examples are worded as in `compact`. Each query is one cell."""
+
+    def __init__(self, grid: Grid, task: Task) -> None:
+        self._grid = grid
+        self._task = task
+        self._compact = TemplateStyle("compact", task)
+        self._vocabulary = Vocabulary(task)
+        self.cells = grid.cells
+        self.key = fingerprint("collage", _VERSION, astuple(grid), self._compact.key)
+
+    def write(self, shown: Sequence[Shown], queries: Sequence[Subject]) -> Prompt:
+        grid, pictures = self._grid, only_pictures(queries)
+        suffix: list[Part] = [
+            f"Now label every image in the collages below. Each collage is a {grid.name} grid of "
+            "separate images. Its cells count from 0 at the top left, along each row and then down"
+            + (", and show their numbers.\n" if grid.numbered else ".\n")
+        ]
+        for number, members in enumerate(chunks(pictures, grid.cells), 1):
+            blank = "" if len(members) == grid.cells else "; the others are blank"
+            suffix += [
+                f"collage_{number} (cells 0 to {len(members) - 1}{blank}):",
+                grid.picture(members),
+            ]
+        suffix.append(
+            "Reply with nothing but one JSON object, keyed by collage and then by cell: "
+            '{"collage_1": {"0": "<label>", "1": "<label>", ...}, ...}'
+        )
+        if self._task.multi_label:
+            none = self._vocabulary.none
+            suffix.append(f'\nJoin several labels with ";". Where no class applies: {none}')
+        return Prompt(self._compact.write(shown, ()).prefix, tuple(suffix))
+
+    def read(
+        self, text: str, questions: Sequence[Question | None], cut_off: bool
+    ) -> dict[int, Prediction]:
+        collages = list(_collages_in(text))
+        if not collages and len(questions) <= self.cells:  # One collage may go without its name.
+            collages = [(1, _cells_at(text, text.find("{")))]
+        if any(number == 0 for number, _ in collages):
+            return {}  # Counted from 0: every answer would land in the wrong collage.
+        by_position = defaultdict(list)
+        for number, cells in collages:
+            start = (number - 1) * self.cells
+            filled = min(self.cells, len(questions) - start)
+            for cell, label in _from_zero(cells, filled):
+                if cell < filled and label is not None:
+                    words = list(map(str, label)) if isinstance(label, list) else str(label)
+                    by_position[start + cell].append(self._compact.judge([Said(cell, words)], None))
+        answers = {position: agreed(said) for position, said in by_position.items()}
+        return {position: answer for position, answer in answers.items() if answer is not None}
+
+    def sample_answer(self, labels: Labels) -> str:
+        share_of_the_frame = " " * (len('"collage_1": {}, ') // self.cells)
+        return f'"8": {json.dumps(self._vocabulary.spell(labels))}, {share_of_the_frame}'
+
+
+def only_pictures(subjects: Sequence[Subject]) -> list[Picture]:
+    if any(isinstance(subject, Question) for subject in subjects):
+        raise InputError("Text questions cannot be put into grids.")
+    return [subject for subject in subjects if isinstance(subject, Picture)]
+
+
+def _from_zero(cells: Cells, filled: int) -> Cells:
+    """Without a cell 0, only a whole count from 1 says which cell an answer is for."""
+    numbers = {cell for cell, _ in cells}
+    if 0 in numbers:
+        return cells
+    is_whole = numbers == set(range(1, filled + 1))
+    return [(cell - 1, label) for cell, label in cells] if is_whole else []
+
+
+def _collages_in(text: str) -> Iterator[tuple[int, Cells]]:
+    return ((int(match[1]), _cells_at(text, match.end())) for match in _COLLAGE.finditer(text))
+
+
+def _cells_at(text: str, start: int) -> Cells:
+    """Only a closed object counts, so a reply that was cut off is never patched into a label."""
+    with suppress(ValueError, RecursionError):
+        if start >= 0:
+            pairs, _ = json.JSONDecoder(object_pairs_hook=list).raw_decode(text, start)
+            found = ((_CELL.fullmatch(key), label) for key, label in pairs)
+            return [(int(match[1]), label) for match, label in found if match]
+    return []

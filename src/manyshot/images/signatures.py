@@ -1,0 +1,49 @@
+"""Telling an image's format by its first bytes, and guessing from a name that a file is one."""
+
+import os
+import re
+from typing import BinaryIO
+
+# Formats that cannot be decoded are listed too, so that such a file gets a row and not silence.
+_IMAGE_SUFFIXES = frozenset({
+    ".apng", ".avif", ".bmp", ".dcm", ".dicom", ".gif", ".heic", ".heif", ".hif", ".j2k", ".jfif",
+    ".jp2", ".jpe", ".jpeg", ".jpg", ".jxl", ".mpo", ".pbm", ".pgm", ".png", ".pnm", ".ppm", ".tga",
+    ".tif", ".tiff", ".webp",
+})  # fmt: skip
+_HEAD_BYTES = 256
+# In order: a DICOM file may begin as a TIFF, and AVIF is a kind of HEIF.
+_SIGNATURES = {
+    "DICOM": rb".{128}DICM",
+    "JPEG": rb"\xff\xd8\xff",
+    "PNG": rb"\x89PNG\r\n\x1a\n",
+    "TIFF": rb"II[*+]\0|MM\0[*+]",
+    "WebP": rb"RIFF....WEBP",
+    "AVIF": rb"....ftyp(?:....){0,8}avi[fs]",
+    "HEIC": rb"....ftyp(?:he[iv][cxms]|m[is]f1)",
+    "GIF": rb"GIF8[79]a",
+    "BMP": rb"BM.{12}[\x0c\x28\x34\x38\x40\x6c\x7c]\0\0\0",
+    "JPEG2000": rb"\0\0\0\x0cjP  |\xff\x4f\xff\x51",
+}
+_ANY = re.compile(
+    b"|".join(b"(?P<%s>%s)" % (name.encode(), start) for name, start in _SIGNATURES.items()),
+    re.DOTALL,
+)
+_DICOM_INDEX = b"1.2.840.10008.1.3.10"  # The class of a disc's DICOMDIR, which has no pixels.
+
+
+def format_of(file: BinaryIO) -> str | None:
+    """Reads from the start of the file, and goes back there."""
+    file.seek(0)
+    head = file.read(_HEAD_BYTES)
+    file.seek(0)
+    found = _ANY.match(head)
+    return found.lastgroup if found and _DICOM_INDEX not in head else None
+
+
+def looks_like_an_image(file: BinaryIO) -> bool:
+    """Whether or not the format's decoder is installed."""
+    return format_of(file) is not None
+
+
+def has_image_suffix(name: str) -> bool:
+    return os.path.splitext(name)[1].lower() in _IMAGE_SUFFIXES  # noqa: PTH122 (speed)

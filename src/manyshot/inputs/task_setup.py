@@ -1,0 +1,193 @@
+"""From labels as written to a task, its examples and its truth."""
+
+import logging
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from itertools import chain
+
+from manyshot.errors import InputError, UnreadableImage
+from manyshot.images.decoding import opened
+from manyshot.inputs.classes import ClassIndex, fold, read_classes, split_label
+from manyshot.inputs.listing import natural_order
+from manyshot.inputs.sources import Labelled, Marked
+from manyshot.options import Options
+from manyshot.paths import canonical
+from manyshot.streams import READERS, map_ahead
+from manyshot.task import HUMAN, Example, Item, Labels, Question, Status, Task
+
+logger = logging.getLogger(__name__)
+
+NO_CLASS = "(no class)"
+"""In scoring, the label of an item that fits none of the task's classes."""
+
+
+def define_task(
+    options: Options,
+    examples: Sequence[Labelled],
+    truth: Sequence[Labelled] = (),
+    items: Sequence[Item] = (),
+) -> Task:
+    """The classes are those given, else the examples' labels, else the truth's."""
+    described = {} if options.classes is None else read_classes(options.classes)
+    rows = _answered([*examples, *truth])
+    multi_label = options.multi_label
+    if multi_label is None:
+        multi_label = has_several_labels([r for r in rows if not described.keys() >= {*r.names}])
+    contents = (item.content for item in chain(items, (row.item for row in rows)))
+    if questions := [content for content in contents if isinstance(content, Question)]:
+        if len(questions) < len(items) + len(rows) or described or multi_label:
+            raise InputError("Text questions cannot go with images, --classes or --multi-label.")
+        classes = max((question.letters for question in questions), key=len)
+    else:
+        classes = tuple(described) or _classes_in(examples or truth, multi_label)
+    if not classes and (sets := examples or truth):
+        raise InputError(f"{sets[0].name} has no labelled rows.")
+    if not classes:
+        raise InputError("There are no classes; give --examples, --classes or both.")
+    if len(classes) == 1 and not (multi_label or options.allow_unknown):
+        raise InputError(
+            f"The only class is {classes[0]!r}; give examples of two classes or more, "
+            "or use --allow-unknown."
+        )
+    if multi_label and (name := next((name for name in classes if ";" in name), None)):
+        raise InputError(f"The class {name!r} contains ';', which separates multiple labels.")
+    descriptions = {name: text for name, text in described.items() if text}
+    return Task(
+        classes, descriptions, options.instruction.strip(), multi_label, options.allow_unknown
+    )
+
+
+def examples_for(task: Task, sets: Sequence[Labelled]) -> list[Example]:
+    """The readable examples. Human labels win over machine labels, later sets over earlier."""
+    index = ClassIndex(task.classes)
+    latest: dict[object, Example] = {}
+    for labelled in sets:
+        rows = _readable(labelled.name, _with_labels(task, labelled))
+        for where, example in _one_per_item(task, index, rows).items():
+            if example.source == HUMAN or where not in latest or latest[where].source != HUMAN:
+                latest[where] = example
+    by_people = defaultdict(set)
+    for example in latest.values():
+        if example.source == HUMAN:
+            by_people[example.item.key].add(example.labels)
+    if disputed := [e.item for e in latest.values() if len(by_people.get(e.item.key, ())) > 1]:
+        logger.warning(
+            "%d examples are copies of one another with different labels, such as %s.",
+            len(disputed),
+            disputed[0].name,
+        )
+    return [e for e in latest.values() if e.source == HUMAN or e.item.key not in by_people]
+
+
+def truth_for(task: Task, sets: Sequence[Labelled]) -> list[Example]:
+    """Every labelled row, readable or not. With `allow_unknown`, other classes are `NO_CLASS`."""
+    index = ClassIndex([*task.classes, NO_CLASS] if task.allow_unknown else task.classes)
+    truth: list[Example] = []
+    for labelled in sets:
+        rows = _with_labels(task, labelled)
+        if task.allow_unknown and not task.multi_label:
+            rows = [r if index.find(r.names[0]) else replace(r, names=(NO_CLASS,)) for r in rows]
+        truth += _one_per_item(task, index, rows).values()
+    if machine := sum(example.source != HUMAN for example in truth):
+        logger.warning("%d rows of the truth are model-labelled, by their source column.", machine)
+    return truth
+
+
+def names_in(row: Marked, multi_label: bool) -> Labels:
+    if not (multi_label and row.joined):
+        return row.names
+    return tuple(name for cell in row.names for name in split_label(cell))
+
+
+def whereabouts(item: Item) -> object:
+    """What two rows share when they speak of the same file, object or question."""
+    if item.file is not None:
+        return canonical(item.file)
+    return item.content if isinstance(item.content, Question) else id(item.content)
+
+
+def _answered(sets: Iterable[Labelled]) -> list[Marked]:
+    return [row for labelled in sets for row in labelled.rows if row.status is Status.OK]
+
+
+def has_several_labels(rows: Sequence[Marked]) -> bool:
+    """A `;` counts only if a name beside it recurs, since one class's name may hold a `;`."""
+    distinct = {row.names: row for row in rows}.values()
+    uses = Counter(fold(name) for row in distinct for name in names_in(row, True))
+    for row in distinct:
+        names = names_in(row, True)
+        if len(row.names) > 1 or (len(names) > 1 and any(uses[fold(n)] > 1 for n in names)):
+            logger.info("%s has several labels, so the task is multi-label.", row.place)
+            return True
+    return False
+
+
+def _classes_in(sets: Sequence[Labelled], multi_label: bool) -> tuple[str, ...]:
+    classes = {name for labelled in sets for name in labelled.declared}
+    spellings = {fold(name): name for name in classes}
+    written = Counter(name for row in _answered(sets) for name in names_in(row, multi_label))
+    merged = []
+    for name in sorted(written.keys() - classes, key=lambda name: (-written[name], name)):
+        if spellings.setdefault(fold(name), name) == name:
+            classes.add(name)
+        else:
+            merged.append(name)
+    if merged:
+        logger.warning(
+            "Read %r and %r as one class; list both in --classes to keep them apart.",
+            merged[0],
+            spellings[fold(merged[0])],
+        )
+    return tuple(sorted(classes, key=natural_order))
+
+
+def _with_labels(task: Task, labelled: Labelled) -> list[Marked]:
+    answered = _answered([labelled])
+    rows = [row for row in answered if row.names or task.multi_label]
+    if not rows:
+        raise InputError(f"{labelled.name} has no labelled rows.")
+    if blank := len(answered) - len(rows):
+        logger.warning("Left out %d rows of %s that have no label.", blank, labelled.name)
+    return rows
+
+
+def _readable(name: str, rows: Sequence[Marked]) -> list[Marked]:
+    checked = list(map_ahead(_fault_of, (row.item for row in rows), READERS))
+    kept = [row for row, fault in zip(rows, checked, strict=True) if fault is None]
+    faults = list(filter(None, checked))
+    if not kept:
+        raise InputError(f"None of the examples in {name} can be read, such as {faults[0]}.")
+    if faults:
+        logger.warning("Left out %d unreadable examples, such as %s.", len(faults), faults[0])
+    return kept
+
+
+def _fault_of(item: Item) -> str | None:
+    try:
+        if not isinstance(item.content, Question):
+            with opened(item):
+                _ = item.key
+    except UnreadableImage as error:
+        return f"{item.name} ({error})"
+    return None
+
+
+def _one_per_item(task: Task, index: ClassIndex, rows: Sequence[Marked]) -> dict[object, Example]:
+    """Rows about one item add up in a multi-label task, and must agree in any other."""
+    merged: dict[object, Example] = {}
+    order = {name: position for position, name in enumerate((*task.classes, NO_CLASS))}
+    for row in sorted(rows, key=lambda row: row.source != HUMAN):
+        labels = {index.require(name, row.place) for name in names_in(row, task.multi_label)}
+        where = whereabouts(row.item)
+        if earlier := merged.get(where):
+            if earlier.source != row.source:
+                continue
+            labels.update(earlier.labels)
+        if len(labels) > 1 and not task.multi_label:
+            raise InputError(
+                f"{row.place}: {row.item.name} is labelled both {' and '.join(sorted(labels))}; "
+                "keep one, or use --multi-label."
+            )
+        merged[where] = Example(row.item, tuple(sorted(labels, key=order.__getitem__)), row.source)
+    return merged

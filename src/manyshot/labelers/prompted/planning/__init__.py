@@ -1,0 +1,1 @@
+"""What to send, and what it should cost. Nothing here sends anything."""

@@ -1,0 +1,72 @@
+"""What every request of a run has in common, and how queries are put into one."""
+
+import math
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from manyshot.errors import UnreadableImage
+from manyshot.images.pictures import to_picture
+from manyshot.prompt import Picture, Prompt
+from manyshot.providers.profile import Profile
+from manyshot.streams import map_ahead
+from manyshot.styles.base import Shown, Style, Subject
+from manyshot.task import Item, Question, Task, fingerprint
+
+# Generous, since digits and bars are a token each, and constrained JSON comes padded.
+_BYTES_PER_OUTPUT_TOKEN = 2
+_SPARE_TOKENS_PER_ANSWER = 8
+_SPARE_TOKENS = 48
+_LABELS_TO_MAKE_ROOM_FOR = 12
+_DECODING_THREADS = 4
+
+
+@dataclass(frozen=True)
+class Script:
+    task: Task
+    style: Style
+    profile: Profile
+    image_size: int
+    seed: int = 0
+    reshuffle: bool = False
+    shown: tuple[Shown, ...] = ()
+
+    def prompt(self, queries: Sequence[Subject]) -> Prompt:
+        shown = list(self.shown)
+        if self.reshuffle:
+            salt = [query.key for query in queries]
+            random.Random(fingerprint(self.seed, salt)).shuffle(shown)
+        return self.style.write(shown, queries)
+
+    def pictures(self, query: Subject) -> list[Picture]:
+        """Those that every request shows, as the style draws them. Any query will do."""
+        own = set(self.style.write((), [query]).parts)
+        return [p for p in self.prompt([query]).parts if isinstance(p, Picture) and p not in own]
+
+    def to_subjects(self, items: Sequence[Item]) -> list[Subject | UnreadableImage]:
+        return list(map_ahead(self._to_subject, items, _DECODING_THREADS))
+
+    def output_room(self, queries: int) -> int:
+        """The tokens that a full reply could need."""
+        return queries * self._longest_answer + _SPARE_TOKENS + self.profile.reasoning_tokens
+
+    def output_cap(self, queries: int, cut_offs: int = 0) -> int:
+        """Each earlier cut-off doubles the room, as reasoning may have used it up."""
+        room = self.output_room(queries) << min(cut_offs, 3)
+        return min(room, self.profile.max_output_tokens or room)
+
+    def _to_subject(self, item: Item) -> Subject | UnreadableImage:
+        if isinstance(item.content, Question):
+            return item.content
+        try:
+            return to_picture(item, self.image_size, self.profile.max_image_bytes)
+        except UnreadableImage as error:
+            return error.detached()
+
+    @cached_property
+    def _longest_answer(self) -> int:
+        count = _LABELS_TO_MAKE_ROOM_FOR if self.task.multi_label else 1
+        longest = sorted(self.task.classes, key=lambda name: len(name.encode()))[-count:]
+        size = len(self.style.sample_answer(tuple(longest)).encode())
+        return math.ceil(size / _BYTES_PER_OUTPUT_TOKEN) + _SPARE_TOKENS_PER_ANSWER

@@ -1,0 +1,96 @@
+"""What a run should cost, and whether caching its prefix pays."""
+
+import math
+from dataclasses import dataclass
+
+from manyshot.labelers.prompted.planning.sizer import Shape
+from manyshot.providers.model import Model
+from manyshot.providers.prices import BATCH_DISCOUNT
+from manyshot.usage import Usage
+
+# To price a cache resource, which is rented by the second.
+_SECONDS_PER_REQUEST = 10
+_USUAL_CONCURRENCY = 4
+
+
+@dataclass(frozen=True)
+class Forecast:
+    requests: int
+    usage: Usage
+    dollars: float | None
+
+    @property
+    def cached_share(self) -> float:
+        return self.usage.cached_tokens / max(self.usage.input_tokens, 1)
+
+
+@dataclass(frozen=True)
+class Workload:
+    model: Model
+    shape: Shape
+    queries: int
+    batch_size: int
+    reusable: bool
+    """Whether the prefix is the same in every request."""
+    batch_api: bool = False
+
+    @property
+    def requests(self) -> int:
+        return math.ceil(self.queries / self.batch_size)
+
+    @property
+    def should_cache(self) -> bool:
+        """Whether to ask for a cache write. Automatic caches need no asking, and cost nothing."""
+        if not self._can_hit or self.model.profile.caching == "automatic":
+            return False
+        cached, plain = self._forecast(True, hits=True), self._forecast(False, hits=False)
+        return cached.dollars is None or plain.dollars is None or cached.dollars < plain.dollars
+
+    @property
+    def uses_resource(self) -> bool:
+        """A batch job may wait for a day, too long to rent a cache for."""
+        profile = self.model.profile
+        fits = self.shape.prefix.bytes <= (profile.max_cache_bytes or math.inf)
+        return profile.caching == "resource" and fits and not self.batch_api
+
+    def forecast(self, hits: bool = True) -> Forecast:
+        """With `hits` false, the cache is written as planned but never read."""
+        writes = self.should_cache
+        automatic = self.model.profile.caching == "automatic"
+        return self._forecast(writes, hits and self._can_hit and (writes or automatic))
+
+    @property
+    def _can_hit(self) -> bool:
+        profile = self.model.profile
+        return (
+            self.reusable
+            and self.requests > 1
+            and profile.caching != "none"
+            and self.shape.prefix.tokens >= profile.min_cached_tokens
+            and (profile.batch_caching or not self.batch_api)
+        )
+
+    def _forecast(self, writes: bool, hits: bool) -> Forecast:
+        price, prefix = self.model.price, round(self.shape.prefix.tokens)
+        rented = writes and self.uses_resource
+        marked = writes and self.model.profile.caching == "breakpoint"
+        usages = []
+        for start in range(0, self.queries, self.batch_size):
+            queries = min(self.batch_size, self.queries - start)
+            is_hit = hits and (start > 0 or rented)
+            usages.append(
+                Usage(
+                    input_tokens=round(self.shape.of(queries).tokens),
+                    cached_tokens=prefix * is_hit,
+                    cache_write_tokens=prefix * (marked and not is_hit),
+                    output_tokens=round(self.shape.answer_tokens * queries),
+                )
+            )
+        rent = 0.0
+        if rented:
+            usages.append(Usage(input_tokens=prefix, cache_write_tokens=prefix))
+            rounds = 1 + math.ceil((self.requests - 1) / _USUAL_CONCURRENCY)
+            rent = price.storage_cost(prefix, rounds * _SECONDS_PER_REQUEST) if price else 0
+        discount = BATCH_DISCOUNT if self.batch_api else 1
+        dollars = sum(map(price.cost, usages)) * discount + rent if price else None
+        return Forecast(self.requests, sum(usages, Usage()), dollars)

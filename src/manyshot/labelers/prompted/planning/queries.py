@@ -1,0 +1,78 @@
+"""The distinct items of a run in the order of asking, kept on disk."""
+
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
+
+from manyshot.errors import UnreadableImage
+from manyshot.inputs.sampling import shuffle_rank
+from manyshot.scratch import Scratch
+from manyshot.streams import READERS, chunks, map_ahead
+from manyshot.task import Item, key_or_fault
+
+logger = logging.getLogger(__name__)
+
+_SLOW_TO_READ = 20_000
+_SCHEMA = """
+CREATE TABLE items (position INTEGER PRIMARY KEY, key TEXT, rank, fault BLOB);
+CREATE TABLE queries (turn INTEGER PRIMARY KEY, key TEXT, position INTEGER, is_known INTEGER)
+"""
+
+
+class Queries:
+    """One readable item for each content, ordered as `sampling.distinct` orders them."""
+
+    def __init__(self, items: Sequence[Item], seed: int | None) -> None:
+        if len(items) > _SLOW_TO_READ:
+            logger.info("Reading %s files, for copies and earlier answers.", f"{len(items):,}")
+        self._items = items
+        self._scratch = scratch = Scratch(_SCHEMA)
+        read = map_ahead(lambda some: [*map(key_or_fault, some)], chunks(items, 32), READERS)
+        keys = enumerate(chain.from_iterable(read))
+        scratch.write("INSERT INTO items VALUES (?, ?, ?, ?)", (_row(*one, seed) for one in keys))
+        scratch.write("CREATE INDEX items_by_key ON items (key)")
+        scratch.write(
+            "INSERT INTO queries SELECT NULL, key, min(position), 0 FROM items"
+            " WHERE key NOT NULL GROUP BY key ORDER BY min(rank)"
+        )
+        self._count = scratch.count("queries")
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __iter__(self) -> Iterator[Item]:
+        return self._items_where("true")
+
+    def all_keys(self) -> Iterator[str]:
+        return (key for (key,) in self._scratch.read("SELECT key FROM queries ORDER BY turn"))
+
+    def mark_known(self, flags: Iterable[bool]) -> int:
+        """Takes a flag for each of `all_keys`, and returns how many are set."""
+        turns = ((turn,) for turn, is_known in enumerate(flags, 1) if is_known)
+        self._scratch.write("UPDATE queries SET is_known = 1 WHERE turn = ?", turns)
+        return self._scratch.count("queries WHERE is_known")
+
+    def known_keys(self) -> Iterator[str]:
+        return (key for (key,) in self._scratch.read("SELECT key FROM queries WHERE is_known"))
+
+    def pending(self) -> Iterator[Item]:
+        return self._items_where("NOT is_known")
+
+    def positions(self, key: str) -> list[int]:
+        rows = self._scratch.read("SELECT position FROM items WHERE key = ?", key)
+        return [position for (position,) in rows]
+
+    def unreadable(self) -> Iterator[tuple[int, str]]:
+        """Each such item's position, and the reason."""
+        rows = self._scratch.read("SELECT position, fault FROM items WHERE key IS NULL")
+        return ((position, fault.decode()) for position, fault in rows)
+
+    def _items_where(self, condition: str) -> Iterator[Item]:
+        query = f"SELECT position, key FROM queries WHERE {condition} ORDER BY turn"
+        return (self._items[position].keyed(key) for position, key in self._scratch.read(query))
+
+
+def _row(position: int, key: str | UnreadableImage, seed: int | None) -> tuple[object, ...]:
+    if isinstance(key, UnreadableImage):
+        return position, None, None, str(key).encode(errors="replace")
+    return position, key, position if seed is None else shuffle_rank(key, seed), None

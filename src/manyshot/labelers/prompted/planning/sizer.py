@@ -1,0 +1,149 @@
+"""Fitting examples and batch size to a model's limits, before anything is sent."""
+
+import math
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
+from copy import copy
+from dataclasses import dataclass, replace
+from functools import cache
+from itertools import chain, cycle, islice
+
+from manyshot.errors import DoesNotFit
+from manyshot.labelers.prompted.planning.builder import Script
+from manyshot.labelers.prompted.planning.tokens import Meter, Size, text_tokens
+from manyshot.providers.profile import Profile
+from manyshot.styles.base import Shown, Subject
+
+DEFAULT_BATCH_SIZE = 50
+DEFAULT_COLLAGES = 4
+_ANSWERS_TO_SIZE = 1000
+_TOKEN_MARGIN = 1.05  # Token counts are estimates.
+
+
+@dataclass(frozen=True)
+class Shape:
+    """A request's size as a line in its number of queries, or of the grids that they fill."""
+
+    prefix: Size
+    rest: Size
+    """What follows the prefix, apart from the queries."""
+    query: Size
+    answer_tokens: float
+    cells: int = 1
+    """How many queries `query` is the size of."""
+
+    def of(self, queries: int) -> Size:
+        return self.prefix + self.rest + self.query * math.ceil(queries / self.cells)
+
+
+def shape_of(script: Script, meter: Meter, sample: Sequence[Subject]) -> Shape:
+    def alone(*queries: Subject) -> Size:
+        return meter.whole(script.style.write((), queries))
+
+    cells = script.style.cells
+    first, units = [sample[0]] * cells, math.ceil(len(sample) / cells)
+    sample = list(islice(cycle(sample), units * cells))
+    prompt = script.prompt(first)
+    prefix = meter.size(prompt.prefix)
+    labels = [s.labels for s in script.shown if s.labels] or [(c,) for c in script.task.classes]
+    answers = "".join(map(script.style.sample_answer, islice(cycle(labels), _ANSWERS_TO_SIZE)))
+    return Shape(
+        prefix=prefix,
+        rest=meter.whole(prompt) - prefix - (alone(*first, *first) - alone(*first)),
+        query=(alone(*first, *sample) - alone(*first)) * (1 / units),
+        answer_tokens=text_tokens(answers) / _ANSWERS_TO_SIZE,
+        cells=cells,
+    )
+
+
+def limit_passed(profile: Profile, size: Size, output_tokens: int) -> str | None:
+    """The first limit that such a request would pass, in words."""
+    checks = (
+        (round(size.images), profile.max_images, "images a request"),
+        (size.bytes, profile.max_request_bytes, "bytes a request"),
+        (output_tokens, profile.max_output_tokens, "output tokens"),
+        (size.tokens * _TOKEN_MARGIN + output_tokens, profile.context_tokens, "tokens of context"),
+    )
+    return next((f"{most:,} {what}" for need, most, what in checks if most and need > most), None)
+
+
+class Fitter:
+    """Chooses how many whole rounds of examples to show, which keeps the classes balanced."""
+
+    def __init__(
+        self,
+        script: Script,
+        meter: Meter,
+        rounds: Sequence[Sequence[Shown]],
+        sample: Sequence[Subject],
+        queries: int,
+    ) -> None:
+        self._base = script
+        self.meter = meter
+        self.rounds = rounds
+        self.sample = sample
+        self.queries = queries
+        self.shape = cache(self.measure)
+        cells = script.style.cells
+        self._usual_batch = DEFAULT_COLLAGES * cells if cells > 1 else DEFAULT_BATCH_SIZE
+
+    def measure(self, shots: int) -> Shape:
+        """Afresh, with whatever the meter has learned by now."""
+        return shape_of(self.script(shots), self.meter, self.sample)
+
+    def script(self, shots: int) -> Script:
+        return replace(self._base, shown=(*self._base.shown, *chain(*self.rounds[:shots])))
+
+    def obstacle(self, shots: int, batch_size: int) -> str | None:
+        queries = min(batch_size, self.queries)
+        size = self.shape(shots).of(queries)
+        return limit_passed(self._base.profile, size, self._base.output_room(queries))
+
+    def most_shots(self, batch_size: int) -> int:
+        return largest(len(self.rounds), lambda shots: not self.obstacle(shots, batch_size))
+
+    def largest_batch(self, shots: int, ceiling: int) -> int:
+        """In whole grids, unless not even one fits."""
+        size = largest(ceiling, lambda size: not self.obstacle(shots, size))
+        return size - size % self._base.style.cells or size
+
+    def usual_shots(self, batch_asked: int | None) -> int:
+        """As many as fit beside a full batch, however few the queries are this time.
+
+        Where room is short the batch gets at most half of it, and each class still one example.
+        """
+        everything, roomy = len(self.rounds), copy(self)
+        roomy.queries = max(self.queries, 2 * self._usual_batch)
+        batch_size = batch_asked or max(
+            roomy.largest_batch(everything, self._usual_batch),
+            roomy.largest_batch(0, 2 * self._usual_batch) // 2,
+            1,
+        )
+        return (self if batch_asked else roomy).most_shots(batch_size) or min(everything, 1)
+
+    def batch_for(self, shots: int, shots_asked: int | None, batch_asked: int | None) -> int:
+        """What was asked for is kept or refused, never trimmed."""
+        batch_size = self.largest_batch(shots, batch_asked or self._usual_batch)
+        if batch_size < (batch_asked or 1):
+            raise DoesNotFit(self._refusal(shots, shots_asked, batch_asked))
+        return batch_size
+
+    def _refusal(self, needed: int, shots_asked: int | None, batch_asked: int | None) -> str:
+        smallest = batch_asked or 1
+        limit = f"the model's limit of {self.obstacle(needed, smallest)}"
+        if shots_asked and (most := min(self.most_shots(smallest), shots_asked - 1)):
+            roomy = self.usual_shots(batch_asked)
+            aside = f" ({roomy} leaves room for full batches)" if 0 < roomy < most else ""
+            return f"--shots {shots_asked} passes {limit}; --shots {most} fits{aside}."
+        if most := self.largest_batch(needed, smallest):
+            return f"--batch-size {batch_asked} passes {limit}; --batch-size {most} fits."
+        if needed > 1:
+            return f"These images pass {limit} beside {needed} shots; choose fewer with --shots."
+        if needed:
+            return f"Even one example of each class passes {limit}; --shots 0 sends none."
+        return f"Even a single query passes {limit}."
+
+
+def largest(ceiling: int, holds: Callable[[int], bool]) -> int:
+    """The largest number from 1 to `ceiling` for which it holds, or 0."""
+    return bisect_left(range(1, ceiling + 1), True, key=lambda number: not holds(number))

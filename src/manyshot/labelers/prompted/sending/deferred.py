@@ -1,0 +1,244 @@
+"""Sending requests through a provider's batch API. Every step is on disk, so a run can stop."""
+
+import logging
+import math
+import secrets
+import time
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import astuple, dataclass, field
+from functools import partial
+from http import HTTPStatus
+from typing import Any
+
+from manyshot.errors import BudgetReached, ManyshotError, ModelError
+from manyshot.labelers.prompted.budget import Ticket
+from manyshot.labelers.prompted.sending.handler import Clerk, Outcome, Settled
+from manyshot.labelers.prompted.sending.rate import patiently
+from manyshot.labelers.prompted.sending.retries import Backlog, Query
+from manyshot.labelers.prompted.sending.submissions import Submissions
+from manyshot.providers.base import BatchJobs, Fault, Request, RequestFailed
+from manyshot.providers.endpoint import HttpFailure
+from manyshot.providers.prices import BATCH_DISCOUNT
+from manyshot.task import Question
+from manyshot.usage import Usage
+
+logger = logging.getLogger(__name__)
+
+FIRST_POLL_SECONDS = 1.0
+_LONGEST_POLL_SECONDS = 60
+
+
+@dataclass
+class _Draft:
+    """A job that is being filled."""
+
+    lines: list[bytes] = field(default_factory=list)
+    requests: dict[str, Any] = field(default_factory=dict)
+    size: int = 0
+    tag: str = field(default_factory=lambda: f"manyshot-{secrets.token_hex(8)}")
+
+    @property
+    def next_id(self) -> str:
+        return f"{self.tag}-{len(self.lines)}"
+
+
+class DeferredRun:
+    def __init__(
+        self, clerk: Clerk, api: BatchJobs, submissions: Submissions, give_up_lost: bool
+    ) -> None:
+        self._give_up_lost = give_up_lost
+        self._clerk = clerk
+        self._api = api
+        self._jobs = submissions.jobs
+        self._submissions = submissions
+        self._submitted: dict[str, Query] = {}
+        self._most_queued = math.inf
+
+    def adopt(self, queries: Iterable[Query]) -> list[Query]:
+        """Take over the jobs of an earlier invocation, and return the queries that none covers."""
+        for tag, job in self._jobs.all().items():
+            if job["id"] is None:
+                self._recover(tag, job)
+        requests = (r for job in self._jobs.all().values() for r in job["requests"].values())
+        covered = {key for request in requests for key in request["keys"]}
+        by_key = {query.item.key: query for query in queries}
+        self._submitted = {key: by_key.pop(key) for key in covered & by_key.keys()}
+        return list(by_key.values())
+
+    def submit(self, backlog: Backlog) -> Settled:
+        """Start the jobs, and leave them for a later `run` to collect."""
+        with suppress(RequestFailed):  # That run will meet the fault again, and report it.
+            yield from self._submit_all(backlog)
+
+    def run(self, backlog: Backlog) -> Settled:
+        try:
+            while backlog or self._jobs.all():
+                try:
+                    yield from self._submit_all(backlog)
+                except BudgetReached:
+                    if not self._jobs.all():
+                        raise
+                yield from self._collect_all(backlog)
+        except RequestFailed as failure:
+            self._submissions.delete_uploads(self._api)
+            raise ModelError(str(failure)) from failure
+        except ManyshotError:
+            self._submissions.delete_uploads(self._api)
+            raise
+        self._submissions.delete_uploads(self._api)
+
+    def _submit_all(self, backlog: Backlog) -> Settled:
+        draft, handles, room = _Draft(), None, self._most_queued
+        try:
+            while room and (prepared := (yield from self._clerk.next_request(backlog))):
+                batch, request = prepared
+                if handles is None:
+                    assert batch[0].subject
+                    shared = self._clerk.script.pictures(batch[0].subject)
+                    handles = self._submissions.upload(self._api, shared)
+                line = self._api.line(draft.next_id, request, handles)
+                too_full = draft.size + len(line) + 1 > self._api.max_bytes
+                if too_full or len(draft.lines) == self._api.max_requests:
+                    self._submit(draft)
+                    draft = _Draft()
+                    line = self._api.line(draft.next_id, request, handles)
+                try:
+                    self._add(draft, line, batch, request)
+                except BudgetReached:
+                    backlog.put_back(batch)
+                    self._submit(draft)
+                    raise
+                room -= 1
+            self._submit(draft)
+        finally:
+            if draft.tag not in self._jobs.all():  # Never sent, so its worst case is not owed.
+                self._abandon(draft.tag, draft.requests)
+
+    def _add(self, draft: _Draft, line: bytes, batch: list[Query], request: Request) -> None:
+        ticket = self._clerk.account.reserve(request, BATCH_DISCOUNT)
+        draft.requests[draft.next_id] = {
+            "keys": [query.item.key for query in batch],
+            "questions": [
+                astuple(q.subject) if isinstance(q.subject, Question) else None for q in batch
+            ],
+            "ticket": astuple(ticket),
+        }
+        draft.lines.append(line)
+        draft.size += len(line) + 1
+        for query in batch:
+            query.subject = None  # Hours may pass; only what fails is encoded again.
+            self._submitted[query.item.key] = query
+
+    def _submit(self, draft: _Draft) -> None:
+        if not draft.lines:
+            return
+        job: dict[str, Any] = {"id": None, "since": time.time(), "requests": draft.requests}
+        self._jobs.put(draft.tag, job)
+        in_doubt = False
+
+        def submit_once() -> str:
+            nonlocal in_doubt
+            if in_doubt and (found := self._api.find(draft.tag, job["since"])):
+                return found
+            try:
+                return self._api.submit(draft.lines, draft.tag)
+            except RequestFailed as failure:
+                in_doubt = in_doubt or failure.maybe_billed
+                raise
+
+        try:
+            job_id = patiently(submit_once)
+        except (ModelError, RequestFailed):
+            if not in_doubt:
+                self._abandon(draft.tag, draft.requests)
+            raise
+        self._jobs.put(draft.tag, job | {"id": job_id})
+        logger.info(
+            "Submitted batch job %s with %d requests. It can take a day: "
+            "stop at any time, and run the same command later to collect it.",
+            job_id,
+            len(draft.lines),
+        )
+
+    def _recover(self, tag: str, job: dict[str, Any]) -> None:
+        """A crash fell between noting a job and hearing its id."""
+        if job_id := patiently(lambda: self._api.find(tag, job["since"])):
+            self._jobs.put(tag, job | {"id": job_id})
+        else:
+            self._abandon(tag, job["requests"])
+
+    def _abandon(self, tag: str, requests: Mapping[str, Any]) -> None:
+        with self._clerk.store.writing():
+            for request in requests.values():
+                self._clerk.account.pay(Ticket(*request["ticket"]), Usage())
+            self._jobs.delete(tag)
+
+    def _collect_all(self, backlog: Backlog) -> Settled:
+        pause = FIRST_POLL_SECONDS
+        queued = sum(len(job["requests"]) for job in self._jobs.all().values())
+        while True:
+            for tag, job in self._jobs.all().items():
+                outcomes = patiently(partial(self._results, job)) if job["requests"] else {}
+                if outcomes is None:
+                    continue
+                yield from self._collect(backlog, tag, job, outcomes)
+                if job["requests"] and outcomes.keys().isdisjoint(job["requests"]):
+                    self._queue_fewer_than(queued)
+            if not self._jobs.all():
+                return
+            time.sleep(pause)
+            pause = min(pause * 1.5, _LONGEST_POLL_SECONDS)
+
+    def _queue_fewer_than(self, queued: int) -> None:
+        """A job runs nothing when it passes the account's limit on queued tokens."""
+        if queued == 1:
+            raise ModelError(
+                "The provider did not run even a batch job of one request; "
+                "try again later, or without --batch-api."
+            )
+        self._most_queued = queued // 2
+
+    def _collect(
+        self, backlog: Backlog, tag: str, job: dict[str, Any], outcomes: Mapping[str, Outcome]
+    ) -> Settled:
+        expired = RequestFailed(Fault.TRANSIENT, "The batch job ended before this request ran.")
+        recorded = []
+        with self._clerk.store.writing():
+            for request_id, request in job["requests"].items():
+                outcome: Outcome = outcomes.get(request_id, expired)
+                self._clerk.account.settle(Ticket(*request["ticket"]), outcome)
+                questions = [q and Question(q[0], tuple(q[1])) for q in request["questions"]]
+                said = self._clerk.record(request["keys"], questions, outcome)
+                recorded.append((request["keys"], outcome, said))
+            self._jobs.put(tag, job | {"requests": {}})
+        try:
+            patiently(lambda: self._api.discard(job["id"]))
+        except (ModelError, RequestFailed) as failure:
+            logger.warning("The batch job %s could not be deleted. %s", job["id"], failure)
+        self._jobs.delete(tag)
+        for keys, outcome, said in recorded:
+            # This invocation may cover fewer images than the one that submitted the job.
+            wanted = [i for i, key in enumerate(keys) if key in self._submitted]
+            if batch := [self._submitted.pop(keys[i]) for i in wanted]:
+                if outcome is expired:  # No fault of theirs, and halving would double the prefixes.
+                    backlog.put_back(batch)
+                    continue
+                said = {new: said[old] for new, old in enumerate(wanted) if old in said}
+                if isinstance(outcome, RequestFailed) and outcome.fault is Fault.RATE_LIMITED:
+                    outcome = RequestFailed(Fault.TRANSIENT, str(outcome))  # So that it is bounded.
+                yield from self._clerk.follow_up(backlog, batch, outcome, said)
+
+    def _results(self, job: dict[str, Any]) -> Mapping[str, Outcome] | None:
+        try:
+            return self._api.results(job["id"])
+        except HttpFailure as failure:
+            # Google answers 403 for a file that is gone.
+            if failure.status not in (HTTPStatus.NOT_FOUND, HTTPStatus.FORBIDDEN):
+                raise
+        # Another account's key finds nothing either, so paying again takes the user's word.
+        gone = f"The batch job {job['id']} or its results cannot be found with this key"
+        if not self._give_up_lost:
+            raise ModelError(f"{gone}; --retry-failed sends its requests again.")
+        lost = RequestFailed(Fault.TRANSIENT, f"{gone}.", maybe_billed=True)
+        return dict.fromkeys(job["requests"], lost)

@@ -1,1 +1,0 @@
-"""Fitting, scheduling and paying for requests, once for every style and provider."""

@@ -1,0 +1,1 @@
+"""Reading and writing rows, in the formats that people save."""

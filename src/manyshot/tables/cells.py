@@ -1,0 +1,121 @@
+"""Table files as rows of text, in and out."""
+
+import csv
+import io
+import json
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import chain
+from typing import Any
+
+from manyshot.errors import InputError
+from manyshot.paths import Place, as_os_errors
+from manyshot.replacing import replacing
+from manyshot.tables.parquet import write_parquet
+
+Row = tuple[int, list[str]]
+"""The cells of a row that is not empty, with its line number."""
+Rows = list[Row]
+
+JSON_SUFFIXES = (".jsonl", ".json")
+WRITTEN_SUFFIXES = (".csv", ".tsv", ".jsonl", ".parquet")
+
+_FENCE = "```"  # Around text pasted from a chat.
+# Where the list separator is a semicolon, a spreadsheet also starts a cell after each of those.
+_FORMULA = r"(?:^(?='*[=+\-@\t\r])|(?<=;)(?='*[=@]))"
+_UNGUARDED, _GUARDED = re.compile(_FORMULA), re.compile(f"{_FORMULA}'")
+_NUMBER = re.compile(r"[+-]?[0-9.]+(e[+-]?[0-9]+)?")
+
+
+@contextmanager
+def reading(path: Place) -> Iterator[None]:
+    """Turns a failure to read the file into a plain message."""
+    try:
+        with as_os_errors(path):
+            yield
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text; save it as CSV UTF-8.") from None
+    except OSError as error:
+        cause = "there is no such file" if isinstance(error, FileNotFoundError) else error
+        raise InputError(f"{path} cannot be read: {error.strerror or cause}.") from error
+
+
+def read_lines(path: Place) -> Iterator[str]:
+    with reading(path), path.open("r", encoding="utf-8-sig") as file:
+        yield from file
+
+
+def read_text(path: Place) -> str:
+    return "".join(read_lines(path))
+
+
+def split_rows(text: str, separator: str, path: Place) -> Rows:
+    return list(split_lines(io.StringIO(text), separator, path))
+
+
+def split_lines(lines: Iterable[str], separator: str, path: Place) -> Iterator[Row]:
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    try:
+        yield from tidy_rows((reader.line_num, row) for row in reader)
+    except csv.Error as error:
+        raise InputError(f"{path}, line {reader.line_num}: {error}.") from error
+
+
+def tidy_rows(rows: Iterable[Row]) -> Iterator[Row]:
+    """Without padding, guards against formulas, or rows that hold nothing."""
+    for line, written in rows:
+        cells = [cell.rstrip("\0").strip() for cell in written]
+        cells = [_GUARDED.sub("", cell) if "'" in cell else cell for cell in cells]
+        if any(cells) and not (cells[0].startswith(_FENCE) and not any(cells[1:])):
+            yield line, cells
+
+
+def read_json_lines(path: Place) -> Iterator[tuple[int, dict[str, Any]]]:
+    """One object a line. A JSON array of them is read whole, and numbered by position."""
+    numbered = enumerate(read_lines(path), 1)
+    lines = (pair for pair in numbered if pair[1].strip() and not pair[1].startswith(_FENCE))
+    if (first := next(lines, None)) is None:
+        return
+    lines_again = chain([first], lines)
+    if first[1].lstrip().startswith("["):
+        records = _parsed("".join(text for _, text in lines_again))
+        if not isinstance(records, list) or not all(isinstance(one, dict) for one in records):
+            raise InputError(f"{path} must hold a JSON array of objects, or one on each line.")
+        yield from enumerate(records, 1)
+        return
+    for line, text in lines_again:
+        if not isinstance(record := _parsed(text), dict):
+            raise InputError(f"{path}, line {line}: expected one JSON object on each line.")
+        yield line, record
+
+
+def write_table(path: Place, columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    """Replace the file atomically, in the format of its extension. None is an empty cell."""
+    suffix = path.suffix.lower()
+    with replacing(path) as file:
+        if suffix == ".parquet":
+            write_parquet(file.buffer, columns, rows)
+        elif suffix == ".jsonl":
+            file.writelines(json.dumps(dict(zip(columns, r, strict=True))) + "\n" for r in rows)
+        else:
+            separator = "\t" if suffix == ".tsv" else ","
+            writer = csv.writer(file, delimiter=separator, lineterminator="\n")
+            writer.writerow(map(_guard, columns))
+            writer.writerows(map(_guard, row) for row in rows)
+
+
+def _guard(value: Any) -> Any:
+    """Keep a spreadsheet from running text as a formula."""
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, str) and _UNGUARDED.search(value) and not _NUMBER.fullmatch(value):
+        return _UNGUARDED.sub("'", value)
+    return value
+
+
+def _parsed(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError:
+        return None
