@@ -10,7 +10,7 @@ import numpy as np
 
 from benchmarks.common import manyshot, parser, print_table, truth_of
 from manyshot.audit.bounds import certified_rows
-from manyshot.audit.prediction_file import Sheet
+from manyshot.audit.prediction_file import PredictionFile
 from manyshot.audit.sample import Audit, risk_of_round
 
 # Set, error bound, checks in the first round, rounds.
@@ -27,8 +27,8 @@ CASES = [
 def predictions(folder, scratch):
     table = scratch / f"{folder.name}.csv"
     manyshot("label", folder / "test", "--examples", folder / "examples", "-o", table)
-    audit, truth = Audit(Sheet(table)), truth_of(folder)
-    wrong = [row["label"] != truth[audit.sheet.locate(row["image"])] for row in audit.rows]
+    audit, truth = Audit(PredictionFile(table)), truth_of(folder)
+    wrong = [row["label"] != truth[audit.predictions.locate(row["image"])] for row in audit.rows]
     return audit.confidence, np.array(wrong)
 
 

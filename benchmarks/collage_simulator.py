@@ -13,7 +13,7 @@ from manyshot.collage.arranger import features_of
 from manyshot.collage.layout import adjacency, whole_collages
 from manyshot.collage.lcp import search_cells
 from manyshot.collage.predictors.file import KINDS
-from manyshot.collage.predictors.training import Lessons, train
+from manyshot.collage.predictors.training import TrainingSet, train
 from manyshot.collage.search import exhaustive
 from manyshot.collage.statistics import Shuffles
 from manyshot.encoders.presets import encoders_for
@@ -49,7 +49,7 @@ class Simulator:
         ease += 0.5 * (typical - typical.mean()) / typical.std()
         return cls(labels, ease + 0.3 * random.normal(size=len(labels)), **effects)
 
-    def chances(self, collages):
+    def probabilities(self, collages):
         truth = self.labels[collages]
         own, other = np.nonzero(ADJACENT)
         alike = (truth[..., own] == truth[..., other]) @ np.eye(CELLS)[own]
@@ -64,7 +64,7 @@ class Simulator:
             truth, (random.random(strangers.shape) * strangers).argmax(2), 1
         )
         wrong = np.where(strangers.any(2) & (random.random(truth.shape) < self.leak), copied, wrong)
-        return np.where(random.random(truth.shape) < self.chances(collages), truth, wrong)
+        return np.where(random.random(truth.shape) < self.probabilities(collages), truth, wrong)
 
     def shuffles(self, groups, times, random):
         collages = random.permuted(np.repeat(groups, times, axis=0), axis=1)
@@ -76,11 +76,11 @@ class Simulator:
         """Expected accuracies of random, found and best orders, and the share of the gap closed."""
 
         def score(which, orders):
-            return self.chances(groups[which[:, None, None], orders]).mean(axis=-1)
+            return self.probabilities(groups[which[:, None, None], orders]).mean(axis=-1)
 
         shuffled = random.permuted(np.repeat(groups, 500, axis=0), axis=1)
         order = search_cells(network, features, groups.ravel(), SIDE, random)
-        chance, found = (self.chances(c.reshape(-1, CELLS)).mean() for c in (shuffled, order))
+        chance, found = (self.probabilities(c.reshape(-1, CELLS)).mean() for c in (shuffled, order))
         best = exhaustive(score, len(groups), CELLS).fitness.mean()
         return chance, found, best, (found - chance) / (best - chance)
 
@@ -119,11 +119,11 @@ def main():
     folds = np.array_split(np.concatenate(folds), 5)
     groups = np.vstack([deal(fold, random) for fold in folds for _ in range(10)])
     collages, read = reader.shuffles(groups, 10, random)
-    lessons, tested = Lessons(features, labels, collages, read.right), deal(unseen, random)
+    training_set, tested = TrainingSet(features, labels, collages, read.right), deal(unseen, random)
     print(f"\n{len(collages):,} records; {len(tested)} groups of unseen images.\n")
 
     def row(kind):
-        shares = reader.gap_closed(train(KINDS[kind], lessons)[0], features, tested, random)
+        shares = reader.gap_closed(train(KINDS[kind], training_set)[0], features, tested, random)
         return [kind, *(f"{share:.1%}" for share in shares)]
 
     print_table(["Predictor", "Random", "Found", "Best", "Gap closed"], map(row, given.kinds))

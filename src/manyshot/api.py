@@ -10,7 +10,7 @@ from manyshot.jobs.label import label_job
 from manyshot.jobs.result import Result
 from manyshot.labelers.base import Progress, no_progress
 from manyshot.options import Options, StrPath
-from manyshot.paths import Place, as_place
+from manyshot.paths import AnyPath, as_path
 from manyshot.progress import progress_bars
 
 
@@ -75,5 +75,5 @@ def _reusable(source: Source) -> Source:
     return list(source) if isinstance(source, Iterator) else source
 
 
-def _path(output: StrPath | None) -> Place | None:
-    return None if output is None else as_place(output)
+def _path(output: StrPath | None) -> AnyPath | None:
+    return None if output is None else as_path(output)

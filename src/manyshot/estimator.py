@@ -82,8 +82,8 @@ class ManyshotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         check_is_fitted(self)
         count = len(self.classes_)
         answers = self._answers(X, scores=count)
-        chances = np.ones((len(answers), count))
-        for row, answer in zip(chances, answers, strict=True):
+        probabilities = np.ones((len(answers), count))
+        for row, answer in zip(probabilities, answers, strict=True):
             for name, chance in (answer.scores or {}).items():
                 row[self._columns[name]] = chance
             row[label := self._columns[answer.labels[0]]] = 0
@@ -92,7 +92,7 @@ class ManyshotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             sure = max(answer.confidence or 0, tie + 1e-9)
             row *= 1 - sure
             row[label] = sure
-        return chances
+        return probabilities
 
     def _answers(self, images: Images, scores: int) -> list[Prediction]:
         check_is_fitted(self)

@@ -14,12 +14,12 @@ from manyshot.errors import InputError, ManyshotError, UnreadableImage
 if TYPE_CHECKING:
     from upath import UPath
 
-Place: TypeAlias = Union[Path, "UPath"]
+AnyPath: TypeAlias = Union[Path, "UPath"]
 
 _URL = re.compile(r"([A-Za-z][A-Za-z0-9+]+)://")
 
 
-def as_place(given: "str | os.PathLike[str] | UPath") -> Place:
+def as_path(given: "str | os.PathLike[str] | UPath") -> AnyPath:
     if is_remote(given):
         return given
     assert isinstance(given, str | os.PathLike)
@@ -30,13 +30,13 @@ def as_place(given: "str | os.PathLike[str] | UPath") -> Place:
     from upath import UPath
 
     try:
-        place = UPath(url[1].lower() + text[url.end(1) :])
-        _ = place.fs
+        path = UPath(url[1].lower() + text[url.end(1) :])
+        _ = path.fs
     except ImportError as error:
         raise ManyshotError(f"{url[0]} needs another package. {error}.") from error
     except (TypeError, ValueError) as error:
         raise InputError(f"{text} cannot be used: {error}.") from error
-    return place
+    return path
 
 
 def is_url(text: str) -> bool:
@@ -48,37 +48,37 @@ def is_remote(value: object) -> TypeGuard["UPath"]:
     return upath is not None and not isinstance(value, Path) and isinstance(value, upath.UPath)
 
 
-def is_place(value: object) -> TypeGuard[Place]:
+def is_path(value: object) -> TypeGuard[AnyPath]:
     return isinstance(value, Path) or is_remote(value)
 
 
-def canonical(place: Place) -> Place:
+def canonical(path: AnyPath) -> AnyPath:
     """One spelling for a file. A link to a file stays the link, which has its own row."""
-    return place.parent.resolve() / place.name if isinstance(place, Path) else place
+    return path.parent.resolve() / path.name if isinstance(path, Path) else path
 
 
-def download(place: "UPath") -> bytes:
+def download(path: "UPath") -> bytes:
     """A fault of one file raises `UnreadableImage`. One of its whole storage stops the run."""
     try:
-        with as_os_errors(place):
-            return bytes(place.fs.cat_file(place.path))
+        with as_os_errors(path):
+            return bytes(path.fs.cat_file(path.path))
     except OSError as error:
         cause = error.strerror or ""
         was_refused = isinstance(error.__cause__, OSError) and "expired" not in cause
         is_cut_off = isinstance(error.__cause__, ConnectionError | TimeoutError)
         # A list of web addresses has many servers, some of them dead.
-        if place.protocol.startswith("http") or (was_refused and not is_cut_off):
+        if path.protocol.startswith("http") or (was_refused and not is_cut_off):
             raise UnreadableImage(cause) from error
-        raise ManyshotError(f"{place} cannot be reached: {cause}.") from error
+        raise ManyshotError(f"{path} cannot be reached: {cause}.") from error
 
 
 @contextmanager
-def as_os_errors(place: Place) -> Iterator[None]:
+def as_os_errors(path: AnyPath) -> Iterator[None]:
     """Each kind of storage has its own errors, for a missing key or a dead server alike."""
     try:
         yield
     except Exception as error:
-        if isinstance(place, Path) or isinstance(error, ManyshotError | UnicodeError):
+        if isinstance(path, Path) or isinstance(error, ManyshotError | UnicodeError):
             raise
         is_missing = isinstance(error, FileNotFoundError)
         cause = "No such file" if is_missing else str(error).rstrip(".") or type(error).__name__

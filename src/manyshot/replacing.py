@@ -9,27 +9,27 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from manyshot.errors import InputError
-from manyshot.paths import Place, as_os_errors
+from manyshot.paths import AnyPath, as_os_errors
 
 
 @contextmanager
-def replacing(place: Place) -> Iterator[io.TextIOWrapper]:
+def replacing(path: AnyPath) -> Iterator[io.TextIOWrapper]:
     """A text file that takes the place of another only once it is whole and on disk."""
     try:
-        if isinstance(place, Path):
-            with _drafted(place.resolve()) as file:
+        if isinstance(path, Path):
+            with _drafted(path.resolve()) as file:
                 yield file
             return
         with tempfile.TemporaryDirectory() as folder:
             with _drafted(whole := Path(folder, "upload")) as file:
                 yield file
-            with as_os_errors(place):  # An object store shows an upload only once it is complete.
-                place.fs.put_file(str(whole), place.path)
+            with as_os_errors(path):  # An object store shows an upload only once it is complete.
+                path.fs.put_file(str(whole), path.path)
     except OSError as error:
-        raise InputError(f"{place} cannot be written: {error.strerror or error}.") from error
+        raise InputError(f"{path} cannot be written: {error.strerror or error}.") from error
 
 
-def check_writable(folder: Place) -> None:
+def check_writable(folder: AnyPath) -> None:
     """Refuse, before anything is spent, a folder that files cannot be put into."""
     if not isinstance(folder, Path):
         probe = folder / _draft_name()

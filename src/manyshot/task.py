@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self, cast
 
 from manyshot.errors import UnreadableImage
-from manyshot.paths import Place, download, is_place, is_remote
+from manyshot.paths import AnyPath, download, is_path, is_remote
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -57,12 +57,12 @@ class Question:
 class Item:
     """Something to label, with the other columns of the table that listed it."""
 
-    content: Place | Image | Question
+    content: AnyPath | Image | Question
     columns: Mapping[str, str] = field(default_factory=dict)
 
     @property
-    def file(self) -> Place | None:
-        return self.content if is_place(self.content) else None
+    def file(self) -> AnyPath | None:
+        return self.content if is_path(self.content) else None
 
     @property
     def name(self) -> str:

@@ -10,7 +10,7 @@ pytest.importorskip("torch")
 from benchmarks.collage_simulator import Simulator, deal
 from manyshot.collage.lcp import trade_images
 from manyshot.collage.predictors.file import KINDS
-from manyshot.collage.predictors.training import Lessons, held_out, train
+from manyshot.collage.predictors.training import TrainingSet, held_out, train
 
 
 @pytest.fixture
@@ -92,10 +92,13 @@ def test_the_improved_predictor_closes_most_of_the_gap_on_unseen_images(random):
     features, labels = clusters(random, 1000)
     reader = Simulator.planted(features, labels)
     collages, read = reader.shuffles(deal(900, random), 15, random)
-    network, _ = train(KINDS["improved"], Lessons(features, labels, collages, read.right))
+    network, _ = train(KINDS["improved"], TrainingSet(features, labels, collages, read.right))
     unseen = deal(np.arange(900, 1000), random)
     assert reader.gap_closed(network, features, unseen[:3], random)[-1] > 0.8
 
     traded = trade_images(network, features, unseen.ravel(), 3, random)
     assert sorted(traded) == sorted(unseen.flat)
-    assert reader.chances(traded.reshape(-1, 9)).mean() > reader.chances(unseen).mean() + 0.05
+    assert (
+        reader.probabilities(traded.reshape(-1, 9)).mean()
+        > reader.probabilities(unseen).mean() + 0.05
+    )

@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from manyshot.labelers.local.arrays import Examples, Names
+from manyshot.labelers.local.arrays import EncodedExamples, EncodedNames
 from manyshot.labelers.local.calibration import deal_folds
 from manyshot.labelers.local.multi_label import MultiLabelHead
 from manyshot.labelers.local.names import captions, readable
@@ -19,7 +19,7 @@ class World:
         self.random = np.random.default_rng(0)
         self.centres = np.eye(classes, dimensions)
         self.noise = noise
-        self.names = Names(classes=12 * self.centres, anything=np.zeros(dimensions))
+        self.names = EncodedNames(classes=12 * self.centres, anything=np.zeros(dimensions))
         self.wrong_names = replace(self.names, classes=np.roll(self.names.classes, 1, axis=0))
 
     def draw(self, counts):
@@ -30,7 +30,7 @@ class World:
 
     def show(self, labels):
         features = self.random.normal(labels @ self.centres, self.noise)
-        return Examples(features, labels, np.arange(len(labels)), np.ones(len(labels), bool))
+        return EncodedExamples(features, labels, np.arange(len(labels)), np.ones(len(labels), bool))
 
 
 def accuracy(head, test):
@@ -175,21 +175,21 @@ def test_multi_label_predicts_a_class_that_no_example_has():
 def test_strangers_are_told_from_members():
     world = World(noise=0.05)
     novelty = Novelty(world.draw([0] + [20] * 7), None)
-    assert (novelty.chances(world.draw([100] + [0] * 7).features) > 0.5).mean() > 0.95
-    assert (novelty.chances(world.draw([0] + [100] * 7).features) > 0.5).mean() < 0.03
+    assert (novelty.probabilities(world.draw([100] + [0] * 7).features) > 0.5).mean() > 0.95
+    assert (novelty.probabilities(world.draw([0] + [100] * 7).features) > 0.5).mean() < 0.03
 
 
 def test_an_image_that_fits_a_name_is_no_stranger():
     world = World(noise=0.05)
     novelty = Novelty(world.draw([0] + [20] * 7), world.names)
-    assert (novelty.chances(world.draw([100] + [0] * 7).features) < 0.5).all()
+    assert (novelty.probabilities(world.draw([100] + [0] * 7).features) < 0.5).all()
 
 
 def test_without_examples_a_stranger_fits_no_name():
     world = World(noise=0.05)
     novelty = Novelty(world.draw(0), replace(world.names, anything=4 * np.eye(64)[-1]))
-    assert novelty.chances(np.eye(64)[[-1]]) > 0.5
-    assert (novelty.chances(world.draw(10).features) < 0.5).all()
+    assert novelty.probabilities(np.eye(64)[[-1]]) > 0.5
+    assert (novelty.probabilities(world.draw(10).features) < 0.5).all()
 
 
 @pytest.mark.parametrize(

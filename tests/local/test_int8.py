@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 from sklearn.datasets import load_sample_images
 
-from manyshot.encoders.encoder import Frozen, Spec
+from manyshot.encoders.encoder import EncoderSpec, LazyModel
 from manyshot.encoders.presets import PRESETS
 
 torch = pytest.importorskip("torch")
@@ -22,7 +22,7 @@ def encode(tower, images):
 
 def agreement(spec):
     """Each image's cosine with what transformers gives, less what all the images share."""
-    model = Frozen(spec)
+    model = LazyModel(spec)
     reference = encode(model.network, crops())
     quantised = encode(Int8Tower(model.checkpoint, spec.size), crops())
     a, b = (rows - reference.mean(axis=0) for rows in (reference, quantised))
@@ -31,7 +31,7 @@ def agreement(spec):
 
 @pytest.mark.parametrize(("name", "size"), [("siglip", 16), ("dinov2", 56), ("dinov2", 28)])
 def test_the_towers_compute_what_transformers_does(tiny_models, name, size):
-    assert agreement(Spec(str(tiny_models / name), size)).min() > 0.99
+    assert agreement(EncoderSpec(str(tiny_models / name), size)).min() > 0.99
 
 
 @pytest.mark.real_model
@@ -42,7 +42,7 @@ def test_the_real_encoders_keep_their_features(spec):
 
 def test_a_feature_ignores_its_batch_mates_and_threads_are_left_as_found(tiny_models):
     threads = torch.get_num_threads()
-    tower = Int8Tower(Frozen(Spec(str(tiny_models / "dinov2"))).checkpoint, 56)
+    tower = Int8Tower(LazyModel(EncoderSpec(str(tiny_models / "dinov2"))).checkpoint, 56)
     np.testing.assert_allclose(encode(tower, crops())[1], encode(tower, crops()[1:2])[0], atol=1e-4)
     assert torch.get_num_threads() == threads
 
@@ -52,5 +52,5 @@ def test_8_bits_need_the_instructions_and_a_known_model(
     tiny_models, monkeypatch, has_vnni, is_known
 ):
     monkeypatch.setattr("manyshot.encoders.hardware.is_int8_fastest", lambda: has_vnni)
-    tower = Frozen(Spec(str(tiny_models / "dinov2"), 56, int8=is_known)).tower
+    tower = LazyModel(EncoderSpec(str(tiny_models / "dinov2"), 56, int8=is_known)).tower
     assert (tower.precision == "int8") == (has_vnni and is_known)

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import manyshot
-from manyshot.encoders.encoder import Spec
+from manyshot.encoders.encoder import EncoderSpec
 from manyshot.encoders.images import encode_images
 from manyshot.encoders.presets import PRESETS
 from manyshot.providers.connect import connect
@@ -49,8 +49,10 @@ def desk(collection, tiny_models, monkeypatch):
         )
         Path(name).write_text("\n".join(map(json.dumps, questions)))
     dino = str(tiny_models / "dinov2")
-    monkeypatch.setitem(PRESETS, "local", [Spec(str(tiny_models / "clip")), Spec(dino, 56)])
-    monkeypatch.setitem(PRESETS, "local:fast", [Spec(dino, 28)])
+    monkeypatch.setitem(
+        PRESETS, "local", [EncoderSpec(str(tiny_models / "clip")), EncoderSpec(dino, 56)]
+    )
+    monkeypatch.setitem(PRESETS, "local:fast", [EncoderSpec(dino, 28)])
     monkeypatch.setattr("manyshot.collage.cell_encoder.DINO", dino)
     manyshot.label("photos", "labelled", output="labels.csv", progress=False)
     write_rows("labels.corrections.csv", [("image", "label"), ("photos/0.png", "cat")])

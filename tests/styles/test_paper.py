@@ -3,7 +3,7 @@ import re
 import pytest
 
 from manyshot.prompt import Picture
-from manyshot.styles.base import Shown
+from manyshot.styles.base import Demonstration
 from manyshot.styles.template import TemplateStyle
 from manyshot.task import Task
 from tests.support import SHARED, needs_shared
@@ -13,7 +13,7 @@ PICTURE = Picture(b"", "image/png", 1, 1)
 
 
 def written(style, examples, queries):
-    shown = [Shown(PICTURE, CLASSES[:1])] * examples
+    shown = [Demonstration(PICTURE, CLASSES[:1])] * examples
     parts = TemplateStyle(style, Task(CLASSES)).write(shown, [PICTURE] * queries).parts
     return "".join("<<IMG>>" if part is PICTURE else part for part in parts)
 

@@ -39,10 +39,10 @@ def test_chances_follow_classes_and_labels_keep_their_type(blurry):
     pets = blurry(2, tests=90)
     paths, numbers = paths_of(pets), [{"cat": 10, "dog": 9, "fox": 2}[n] for n in pets.expected]
     fitted = pickle.loads(pickle.dumps(manyshot.ManyshotClassifier().fit(paths[:60], numbers[:60])))
-    chances, said = fitted.predict_proba(paths[60:]), fitted.predict(paths[60:])
+    probabilities, said = fitted.predict_proba(paths[60:]), fitted.predict(paths[60:])
     assert list(fitted.classes_) == [2, 9, 10]
-    assert chances.sum(axis=1) == pytest.approx(1)
-    assert list(fitted.classes_[chances.argmax(axis=1)]) == list(said)
+    assert probabilities.sum(axis=1) == pytest.approx(1)
+    assert list(fitted.classes_[probabilities.argmax(axis=1)]) == list(said)
     assert (said == numbers[60:]).mean() > 0.7
     with pytest.raises(NotFittedError):
         clone(fitted).predict(paths)

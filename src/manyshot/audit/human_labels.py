@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from manyshot.audit.prediction_file import Row, Sheet, file_stamp, is_human
+from manyshot.audit.prediction_file import PredictionFile, TextRow, file_stamp, is_human
 from manyshot.errors import InputError
 from manyshot.inputs.task_setup import NO_CLASS
 from manyshot.tables.cells import write_table
@@ -13,17 +13,17 @@ from manyshot.task import HUMAN, Status
 _BLANK_MEANS = {Status.UNKNOWN.value: NO_CLASS, Status.OK.value: ""}
 
 
-class HumanTable:
+class HumanLabels:
     """Rows by the place of their image. Each change is on disk at once, and keeps others' edits."""
 
-    def __init__(self, sheet: Sheet, ending: str, columns: Sequence[str]) -> None:
-        self.path = sheet.beside(ending)
-        self._sheet = sheet
+    def __init__(self, predictions: PredictionFile, ending: str, columns: Sequence[str]) -> None:
+        self.path = predictions.beside(ending)
+        self._predictions = predictions
         self._columns = list(columns)
-        self._rows: dict[str, Row] = {}
+        self._rows: dict[str, TextRow] = {}
         self._stamp: object = None
 
-    def read(self) -> Mapping[str, Row]:
+    def read(self) -> Mapping[str, TextRow]:
         if (now := file_stamp(self.path)) != self._stamp:
             self._rows = {}
             if now:
@@ -31,11 +31,13 @@ class HumanTable:
                 if not {"image", "label"} <= {*table.columns}:
                     raise InputError(f"{self.path} needs an image column and a label column.")
                 self._columns = list(dict.fromkeys([*self._columns, *table.columns]))
-                self._rows = {self._sheet.place(r["image"]): self._stored(r) for r in table.rows}
+                self._rows = {
+                    self._predictions.place(r["image"]): self._stored(r) for r in table.rows
+                }
             self._stamp = now
         return self._rows
 
-    def change(self, changes: Mapping[str, Row | None]) -> dict[str, Row | None]:
+    def change(self, changes: Mapping[str, TextRow | None]) -> dict[str, TextRow | None]:
         """Update rows, or with None remove them. Returns the changes that would undo this."""
         before = self.read()
         rows = dict(before)
@@ -48,17 +50,17 @@ class HumanTable:
         self._rows, self._stamp = rows, file_stamp(self.path)
         return {place: before.get(place) for place in changes}
 
-    def _stored(self, row: Row) -> Row:
+    def _stored(self, row: TextRow) -> TextRow:
         return {name: row.get(name, "") for name in self._columns}
 
 
-def decision(image: str, label: str) -> Row:
+def decision(image: str, label: str) -> TextRow:
     """A person's label as a row, on which `NO_CLASS` is a status and never a class."""
     label, status = ("", Status.UNKNOWN) if label.lower() == NO_CLASS else (label, Status.OK)
     return {"image": image, "label": label, "status": status.value, "source": HUMAN}
 
 
-def decisions_in(table: HumanTable) -> dict[str, Row]:
+def decisions_in(table: HumanLabels) -> dict[str, TextRow]:
     """The rows that a person filled in. A blank label counts only with a status that says why."""
     return {
         place: decision(row["image"], label)

@@ -8,20 +8,20 @@ from pathlib import Path
 from typing import Any
 
 from manyshot.errors import InputError
-from manyshot.inputs.sources import Labelled, Marked
-from manyshot.paths import Place
+from manyshot.inputs.sources import LabelledRow, LabelledSet
+from manyshot.paths import AnyPath
 from manyshot.tables.cells import WRITTEN_SUFFIXES, write_table
 from manyshot.tables.locating import paths_from
 from manyshot.tables.predictions import COLUMNS
 from manyshot.tables.reading import read_table
 from manyshot.task import HUMAN, Item, Status
 
-Row = dict[str, str]
+TextRow = dict[str, str]
 
 _UNNAMED_MODEL = "model"
 
 
-class Sheet:
+class PredictionFile:
     """Every row has all the output's columns. With no `source` column, a model made the table."""
 
     def __init__(self, path: Path) -> None:
@@ -56,17 +56,17 @@ class Sheet:
     def unused_name(self, kind: str, suffix: str) -> Path:
         return next(p for n in count(1) if not (p := self.beside(f"{kind}-{n}{suffix}")).exists())
 
-    def locate(self, image: str) -> Place:
+    def locate(self, image: str) -> AnyPath:
         return self._table.locate(image)
 
     def place(self, image: str) -> str:
         """What two cells share when they name the same file. Asks nothing of the disk."""
         return os.path.normpath(os.path.join(self._folder, image))  # noqa: PTH118 (speed)
 
-    def as_labelled(self, rows: Iterable[Row]) -> Labelled:
+    def as_labelled(self, rows: Iterable[TextRow]) -> LabelledSet:
         """The `ok` rows, in the form that tasks and examples are made from."""
         marked = [
-            Marked(
+            LabelledRow(
                 Item(self.locate(row["image"]), row),
                 (row["label"],) if row["label"] else (),
                 row["image"],
@@ -76,7 +76,7 @@ class Sheet:
             for row in rows
             if row["status"] == Status.OK
         ]
-        return Labelled(str(self.path), marked)
+        return LabelledSet(str(self.path), marked)
 
     def write(
         self, path: Path, rows: Iterable[Mapping[str, Any]], more: Sequence[str] = ()
@@ -96,7 +96,7 @@ class Sheet:
 
         write_table(path, columns, map(cells, rows))
 
-    def _completed(self, index: int) -> Row:
+    def _completed(self, index: int) -> TextRow:
         given = self._table.rows[index]
         status = Status.OK if given["label"] else Status.PENDING
         row = {"confidence": "", "calibrated": "", "source": _UNNAMED_MODEL, **given}
@@ -114,7 +114,7 @@ class Sheet:
         return row
 
 
-def is_human(row: Row) -> bool:
+def is_human(row: TextRow) -> bool:
     return row.get("source", "").lower() in ("", HUMAN)
 
 

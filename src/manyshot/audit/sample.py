@@ -10,8 +10,8 @@ from functools import cached_property
 import numpy as np
 
 from manyshot.audit.bounds import certified_rows, likely_certified
-from manyshot.audit.human_labels import HumanTable, decisions_in
-from manyshot.audit.prediction_file import Row, Sheet, confidence_of
+from manyshot.audit.human_labels import HumanLabels, decisions_in
+from manyshot.audit.prediction_file import PredictionFile, TextRow, confidence_of
 from manyshot.errors import InputError
 from manyshot.inputs.classes import ClassIndex, split_label
 from manyshot.replacing import replacing
@@ -28,7 +28,7 @@ _MULTIPLES = (1, 1.5, 2, 3, 5, 8)
 
 
 @dataclass(frozen=True)
-class Terms:
+class AuditTerms:
     """Everything that is fixed before the first check."""
 
     predictions: str
@@ -43,21 +43,21 @@ class Terms:
 class Audit:
     """Covers the `ok` rows that a model labelled. Arrays are in the order of `self.rows`."""
 
-    def __init__(self, sheet: Sheet) -> None:
-        self.sheet = sheet
+    def __init__(self, predictions: PredictionFile) -> None:
+        self.predictions = predictions
         self.numbers = [
             number
-            for number, row in enumerate(sheet.rows)
+            for number, row in enumerate(predictions.rows)
             if row["status"] == Status.OK and row["source"] != HUMAN
         ]
-        self.rows = [sheet.rows[number] for number in self.numbers]
+        self.rows = [predictions.rows[number] for number in self.numbers]
         self.confidence = np.array([confidence_of(row) or 0.0 for row in self.rows])
         self._labels = {row["label"] for row in self.rows}
-        self.checks = HumanTable(sheet, "checks.csv", ("image", "label"))
-        self.corrections = HumanTable(
-            sheet, "corrections.csv", ("image", "label", "status", "source")
+        self.checks = HumanLabels(predictions, "checks.csv", ("image", "label"))
+        self.corrections = HumanLabels(
+            predictions, "corrections.csv", ("image", "label", "status", "source")
         )
-        self.path = sheet.beside("audit.json")
+        self.path = predictions.beside("audit.json")
         stored = self._stored_terms()
         self.is_void = stored is not None and stored.predictions != self._fingerprint
         self.terms = None if self.is_void else stored
@@ -70,8 +70,8 @@ class Audit:
             raise InputError("--draw must be a whole number, 1 or more.")
         if self.checks.path.exists():
             self.corrections.change(self.human_labels())
-            self.checks.path.rename(self.sheet.unused_name("checks", ".csv"))
-        self._draw(Terms(self._fingerprint, max_error, per_class, size, seed))
+            self.checks.path.rename(self.predictions.unused_name("checks", ".csv"))
+        self._draw(AuditTerms(self._fingerprint, max_error, per_class, size, seed))
 
     def extend(self, size: int) -> None:
         """Double the sample. A size picked in the light of the checks would spoil the test."""
@@ -88,19 +88,21 @@ class Audit:
     def next_draw(self) -> int:
         return min(len(self.drawn), len(self.rows) - len(self.drawn))
 
-    def human_labels(self) -> dict[str, Row]:
+    def human_labels(self) -> dict[str, TextRow]:
         """The checks and the corrections by their image's place. A correction has the last word."""
         return self._checked() | decisions_in(self.corrections)
 
-    def answers(self) -> dict[int, Row]:
+    def answers(self) -> dict[int, TextRow]:
         """The checks of the drawn rows. Corrections were made with the model's label in view."""
         decided = self._checked()
-        places = ((index, self.sheet.place(self.rows[index]["image"])) for index in self.drawn)
+        places = (
+            (index, self.predictions.place(self.rows[index]["image"])) for index in self.drawn
+        )
         return {index: decided[place] for index, place in places if place in decided}
 
     def list_drawn(self) -> None:
         """Give every drawn row a line in the checks, including any that someone deleted."""
-        images = {self.sheet.place(image := self.rows[i]["image"]): image for i in self.drawn}
+        images = {self.predictions.place(image := self.rows[i]["image"]): image for i in self.drawn}
         listed = self.checks.read()
         if blank := {p: {"image": i, "label": ""} for p, i in images.items() if p not in listed}:
             self.checks.change(blank)
@@ -151,7 +153,7 @@ class Audit:
             forecast.append((size, likely / len(self.rows)))
         return forecast
 
-    def _checked(self) -> dict[str, Row]:
+    def _checked(self) -> dict[str, TextRow]:
         """The checks, in the known spelling of each class. "A" and "a" may be two classes."""
         known = self._labels | {row["label"] for row in self.corrections.read().values()}
         find = ClassIndex(name for label in known for name in (label, *split_label(label))).find
@@ -165,14 +167,14 @@ class Audit:
         if not 0 < max_error < 1:
             raise InputError("--max-error is a share between 0 and 1, such as 0.03 for 3%.")
         if not self.rows:
-            raise InputError(f"{self.sheet.path} has no labels from a model to certify.")
+            raise InputError(f"{self.predictions.path} has no labels from a model to certify.")
 
-    def _draw(self, terms: Terms) -> None:
+    def _draw(self, terms: AuditTerms) -> None:
         with replacing(self.path) as file:
             json.dump(asdict(terms), file, indent=2)
         self.terms, self.drawn, self.is_void = terms, self._sample(terms, terms.rounds), False
 
-    def _sample(self, terms: Terms, rounds: int) -> list[int]:
+    def _sample(self, terms: AuditTerms, rounds: int) -> list[int]:
         """The rows of the first rounds, in random order.
 
         The lots depend on the predictions, so drawing again gives the same rows, while labels
@@ -210,12 +212,12 @@ class Audit:
         cells = zip(self.rows, self.confidence.tolist(), strict=True)
         return fingerprint(sorted((row["image"], row["label"], sure) for row, sure in cells))
 
-    def _stored_terms(self) -> Terms | None:
+    def _stored_terms(self) -> AuditTerms | None:
         if not self.path.exists():
             return None
         text = read_text(self.path)
         try:
-            terms = Terms(**json.loads(text))
+            terms = AuditTerms(**json.loads(text))
         except (ValueError, TypeError):
             terms = None
         if not terms or terms.version != FORMAT_VERSION:
@@ -223,7 +225,7 @@ class Audit:
         return terms
 
 
-def agree(one: Row, other: Row) -> bool:
+def agree(one: TextRow, other: TextRow) -> bool:
     """Whether two rows have the same labels, in any order."""
     return {*split_label(one["label"])} == {*split_label(other["label"])}
 

@@ -65,12 +65,12 @@ def collect(
 ) -> None:
     """Have a model read shuffled collages of labelled images, and record each cell's outcome."""
     from manyshot.progress import progress_bars
-    from manyshot.studies.collage.collect import Sampling, collect
+    from manyshot.studies.collage.collect import CollageSampling, collect
 
-    sampling = Sampling(groups, shuffles, look_alikes)
+    sampling = CollageSampling(groups, shuffles, look_alikes)
     with progress_bars() as progress:
         s = collect(truth, examples, output, sampling, options, progress)
-    lines = list(display.bench_totals(s))
+    lines = list(display.trial_totals(s))
     if s["dry_run"]:
         lines = [f"Dry run: {counted(s['collages'], 'collage')}.", *lines]
     elif s["collages"]:

@@ -11,7 +11,7 @@ from manyshot.cli.dataset import dataset
 from manyshot.cli.flags import ALL, AsJson, Examples, with_options
 from manyshot.cli.tune import tune
 from manyshot.options import Options
-from manyshot.paths import as_place
+from manyshot.paths import as_path
 
 if TYPE_CHECKING:
     from manyshot.jobs.result import Result
@@ -56,7 +56,7 @@ def label(
     """Label images, and write a table with a row for each."""
     from manyshot.jobs.label import label_job
 
-    _run(lambda progress: label_job(images, examples, as_place(output), options, progress), as_json)
+    _run(lambda progress: label_job(images, examples, as_path(output), options, progress), as_json)
 
 
 @app.command("eval")
@@ -76,8 +76,8 @@ def evaluate(
     """Label the images of TRUTH and score them; without it, cross-validate the examples."""
     from manyshot.jobs.evaluate import evaluate_job
 
-    place = None if output is None else as_place(output)
-    _run(lambda progress: evaluate_job(truth, examples, place, options, progress), as_json)
+    path = None if output is None else as_path(output)
+    _run(lambda progress: evaluate_job(truth, examples, path, options, progress), as_json)
 
 
 @app.command()

@@ -72,22 +72,22 @@ def exit_status(summary: Summary) -> int:
 
 def show_study(summary: Summary, as_json: bool) -> None:
     cells = summary.pop("table", [])
-    lines = [*filter(None, [summary.get("finding")]), *table(cells), *bench_lines(summary)]
+    lines = [*filter(None, [summary.get("finding")]), *table(cells), *trial_lines(summary)]
     written = [f"Wrote {summary['report']}"] if "report" in summary else []
     show(summary, [*lines, *summary.get("notes", ()), *written], as_json)
 
 
-def bench_lines(s: Summary) -> Iterator[str]:
+def trial_lines(s: Summary) -> Iterator[str]:
     """The trials that are planned or have no score, then the totals."""
     if planned := [point for point in s["points"] if point["state"] == "planned"]:
         yield from _cost_table("Dry run", "name", planned)
     for point in s["points"]:
         if "reason" in point:
             yield f"Not scored, {point['state']}: {point['name']} ({point['reason'].rstrip('.')})."
-    yield from bench_totals(s)
+    yield from trial_totals(s)
 
 
-def bench_totals(s: Summary) -> Iterator[str]:
+def trial_totals(s: Summary) -> Iterator[str]:
     """What all the trials cost, or would, and their failures."""
     if s["failures"]:
         yield "Counted as wrong, over all the points:"

@@ -24,7 +24,7 @@ from manyshot.cli.flags import (
 from manyshot.options import Options
 
 if TYPE_CHECKING:
-    from manyshot.studies.study import Findings, Request, Study
+    from manyshot.studies.study import Findings, Study, StudySpec
 
 app = typer.Typer(no_args_is_help=True, help="Run an experiment of the papers, and write a report.")
 
@@ -39,7 +39,7 @@ Seeds = Annotated[
 ]
 
 
-def _request(
+def _spec(
     options: Options,
     truth: Truth,
     output: Output,
@@ -47,40 +47,40 @@ def _request(
     model: Models = None,
     shots: Shots = None,
     seeds: Seeds = "1",
-) -> "Request":
-    from manyshot.studies.study import Request
+) -> "StudySpec":
+    from manyshot.studies.study import StudySpec
 
     listed = numbers("--seeds", seeds)
     if "," not in seeds and listed != [0]:
         listed = list(range(options.seed, options.seed + listed[0]))
     counts = None if shots is None else numbers("--shots", shots)
-    return Request(truth, examples, output, options, model or ["local"], listed, counts)
+    return StudySpec(truth, examples, output, options, model or ["local"], listed, counts)
 
 
-def _with_request(*left_out: str, also: Sequence[str] = ()) -> Callable[[Command], Command]:
-    """Give a command the flags that studies share, which reach it as one `request` argument."""
-    flags = [p for p in signature(_request).parameters.values() if p.name not in left_out]
+def _with_spec(*left_out: str, also: Sequence[str] = ()) -> Callable[[Command], Command]:
+    """Give a command the flags that studies share, which reach it as one `spec` argument."""
+    flags = [p for p in signature(_spec).parameters.values() if p.name not in left_out]
     options = with_options([*all_but("model", "shots", "context", *COLLAGE, *left_out), *also])
-    return lambda command: options(gathering("request", flags, _request)(command))
+    return lambda command: options(gathering("spec", flags, _spec)(command))
 
 
 @app.command()
-@_with_request("context_size")
+@_with_spec("context_size")
 def shots(
-    request: "Request",
+    spec: "StudySpec",
     local: Annotated[bool, Option(help="Draw the local labeler beside prompted models.")] = True,
     as_json: AsJson = False,
 ) -> None:
     """The score against the number of examples (ManyICL, Figure 2 and Table 2)."""
     from manyshot.studies.shots import study_shots
 
-    _run(partial(study_shots, with_local=local), request, as_json)
+    _run(partial(study_shots, with_local=local), spec, as_json)
 
 
 @app.command()
-@_with_request("context_size", "batch_size")
+@_with_spec("context_size", "batch_size")
 def batching(
-    request: "Request",
+    spec: "StudySpec",
     sizes: Annotated[
         str, Option("--batch-size", "--batch-sizes", metavar="LIST", help="Queries per request.")
     ] = "1,2,5,10,25,50",
@@ -89,22 +89,22 @@ def batching(
     """The score against batch size, zero-shot and at the best of --shots (Figure 3)."""
     from manyshot.studies.batching import study_batching
 
-    _run(partial(study_batching, sizes=numbers("--batch-size", sizes)), request, as_json)
+    _run(partial(study_batching, sizes=numbers("--batch-size", sizes)), spec, as_json)
 
 
 @app.command()
-@_with_request("shots", "batch_size", "reshuffle")
-def ablation(request: "Request", as_json: AsJson = False) -> None:
+@_with_spec("shots", "batch_size", "reshuffle")
+def ablation(spec: "StudySpec", as_json: AsJson = False) -> None:
     """Which part of a batch helps a zero-shot query (Figure 4)."""
     from manyshot.studies.ablation import study_ablation
 
-    _run(study_ablation, request, as_json)
+    _run(study_ablation, spec, as_json)
 
 
 @app.command()
-@_with_request("context_size", "style", "reshuffle")
+@_with_spec("context_size", "style", "reshuffle")
 def prompts(
-    request: "Request",
+    spec: "StudySpec",
     styles: Annotated[
         str, Option(metavar="LIST", help="The first is the baseline, and is also run reshuffled.")
     ] = "paper,paper2,paper3,compact,json",
@@ -115,24 +115,24 @@ def prompts(
 
     _run(
         partial(study_prompts, styles=[style.strip() for style in styles.split(",")]),
-        request,
+        spec,
         as_json,
     )
 
 
 @app.command()
-@_with_request("context_size", "seeds", "batch_api", "concurrency", "retry_failed")
-def cost(request: "Request", as_json: AsJson = False) -> None:
+@_with_spec("context_size", "seeds", "batch_api", "concurrency", "retry_failed")
+def cost(spec: "StudySpec", as_json: AsJson = False) -> None:
     """Latency and cost with and without examples and batching, from fresh requests (Table 3)."""
     from manyshot.studies.cost import study_cost
 
-    _run(study_cost, request, as_json)
+    _run(study_cost, spec, as_json)
 
 
 @app.command()
-@_with_request("context_size", "style", also=("encoder", "cell_numbers", "gutter", "pack_examples"))
+@_with_spec("context_size", "style", also=("encoder", "cell_numbers", "gutter", "pack_examples"))
 def collage(
-    request: "Request",
+    spec: "StudySpec",
     grids: Annotated[
         str, Option("--collage", "--grids", metavar="LIST", help="From 2x2 to 5x5.")
     ] = "2x2,3x3",
@@ -152,16 +152,16 @@ def collage(
 
     _run(
         partial(study_collage, scope=Scope(sizes, predictor or [], shuffles, search_collages)),
-        request,
+        spec,
         as_json,
     )
 
 
-def _run(design: Callable[["Study"], "Findings"], request: "Request", as_json: bool) -> None:
+def _run(design: Callable[["Study"], "Findings"], spec: "StudySpec", as_json: bool) -> None:
     from manyshot.progress import progress_bars
     from manyshot.studies.study import run_study
 
     with progress_bars() as progress:
-        summary = run_study(design, request, progress)
+        summary = run_study(design, spec, progress)
     display.show_study(summary, as_json)
     raise typer.Exit(display.exit_status(summary))

@@ -55,7 +55,7 @@ def tune(
     """Compare models and settings on your examples, and print the cheapest that will do."""
     from manyshot.progress import progress_bars
     from manyshot.studies.probe import probe as run_probe
-    from manyshot.studies.tune import Request
+    from manyshot.studies.tune import TuneSpec
     from manyshot.studies.tune import tune as run_tune
 
     lists = zip(_AXES, (shots, batch_size, image_size), strict=True)
@@ -68,11 +68,11 @@ def tune(
         if probe:
             summary = run_probe(examples, _probe_options(options, model, axes), progress)
         else:
-            request = Request(examples, options, model or (), local, axes, target, images, output)
-            summary = run_tune(request, progress)
+            spec = TuneSpec(examples, options, model or (), local, axes, target, images, output)
+            summary = run_tune(spec, progress)
     if choice := summary.get("choice"):
         summary["command"] = _command(images, examples or (), options, model or (), choice)
-    lines = [*_verdicts(summary), *display.bench_lines(summary)] if probe else _comparison(summary)
+    lines = [*_verdicts(summary), *display.trial_lines(summary)] if probe else _comparison(summary)
     display.show(summary, lines, as_json)
     raise typer.Exit(display.EXIT_STOPPED if summary["stopped"] else 0)
 
@@ -122,7 +122,7 @@ def _comparison(s: display.Summary) -> Iterator[str]:
     yield from display.table(table(s).cells())
     if s["dry_run"]:
         yield "Tuning takes the most if no setting is dropped early:"
-    yield from display.bench_totals(s)
+    yield from display.trial_totals(s)
     if s.get("report"):
         yield f"Wrote {s['report']}"
     if s["choice"]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from PIL.Image import Image, Resampling, new
 
 from manyshot.collage.grid import Grid
-from manyshot.encoders.encoder import Encoder, Spec
+from manyshot.encoders.encoder import Encoder, EncoderSpec
 from manyshot.encoders.images import Encoded
 from manyshot.encoders.presets import DINO, PRESETS, encoders_for
 from manyshot.errors import UnreadableImage
@@ -22,7 +22,7 @@ class CollageEncoder:
     def __init__(self, model: str, side: int, store: Store) -> None:
         # A cell is a whole number of patches.
         self._grid = Grid(side, _DINO_PATCH * (_MOST_PATCHES // side) * side)
-        dino = Encoder(Spec(DINO, self._grid.size), store)
+        dino = Encoder(EncoderSpec(DINO, self._grid.size), store)
         self.encoder = dino if model in PRESETS else encoders_for(model, store)[0]
 
     def encode(self, items: Sequence[Item]) -> Iterator[Encoded]:

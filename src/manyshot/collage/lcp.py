@@ -11,7 +11,7 @@ from manyshot.collage.layout import Features, Indices, whole_collages, with_coll
 from manyshot.collage.search import genetic, polish
 
 if TYPE_CHECKING:
-    from manyshot.collage.predictors.network import Network
+    from manyshot.collage.predictors.network import PredictorNetwork
 
 _COLLAGES_AT_ONCE = 64
 _RUNS = 4
@@ -20,7 +20,7 @@ _TRADES_PER_CELL = 30
 
 
 def search_cells(
-    network: Network, features: Features, order: Indices, side: int, random: Generator
+    network: PredictorNetwork, features: Features, order: Indices, side: int, random: Generator
 ) -> Indices:
     """Reorder each collage, keeping its images."""
     embedded, collages = network.embedded(features), whole_collages(order, side**2).copy()
@@ -38,7 +38,7 @@ def search_cells(
 
 
 def trade_images(
-    network: Network, features: Features, order: Indices, side: int, random: Generator
+    network: PredictorNetwork, features: Features, order: Indices, side: int, random: Generator
 ) -> Indices:
     """Pairs of collages swap an image, wherever the two are then expected to be read better."""
     embedded, collages = network.embedded(features), whole_collages(order, side**2).copy()

@@ -8,7 +8,7 @@ from functools import lru_cache
 from manyshot.collage.grid import Grid
 from manyshot.collage.style import only_pictures
 from manyshot.prompt import Prompt
-from manyshot.styles.base import Shown, Style, Subject
+from manyshot.styles.base import Demonstration, Style, Subject
 from manyshot.task import Labels, fingerprint
 
 _GRIDS_TO_KEEP = 4096
@@ -30,13 +30,13 @@ class PackedExamples:
         self.read = style.read
         self.sample_answer = style.sample_answer
 
-    def write(self, shown: Sequence[Shown], queries: Sequence[Subject]) -> Prompt:
+    def write(self, shown: Sequence[Demonstration], queries: Sequence[Subject]) -> Prompt:
         piles: defaultdict[Labels | None, list[Subject]] = defaultdict(list)
         for one in shown:
             piles[one.labels].append(one.subject)
         cells = self._grid.cells
         grids = [
-            Shown(self._picture(tuple(only_pictures(members))), labels)
+            Demonstration(self._picture(tuple(only_pictures(members))), labels)
             for start in range(0, len(shown), cells)  # The classes take turns, as without grids.
             for labels, pile in piles.items()
             if (members := pile[start : start + cells])

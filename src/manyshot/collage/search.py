@@ -36,7 +36,7 @@ class Evolution:
 
 
 @dataclass(frozen=True)
-class Found:
+class SearchResult:
     orders: Indices
     """(collages, cells): which of a collage's images goes in each cell."""
     fitness: Scores
@@ -48,7 +48,7 @@ class Found:
 
 def genetic(
     score: Scorer, count: int, cells: int, random: Generator, settings: Evolution | None = None
-) -> Found:
+) -> SearchResult:
     """Algorithm 1 of the CollagePrompt paper, for `count` collages at once."""
     settings = settings or Evolution.for_cells(cells)
     active, stale = np.arange(count), np.zeros(count, dtype=int)
@@ -69,14 +69,16 @@ def genetic(
         stale[active] = np.where(fitness[active, 0] > before, 0, stale[active] + 1)
         steps += children.size // cells
         history.append(parents[:, 0].copy())
-    return Found(parents[:, 0], fitness[:, 0], steps / count, history)
+    return SearchResult(parents[:, 0], fitness[:, 0], steps / count, history)
 
 
-def random_search(score: Scorer, count: int, cells: int, random: Generator, steps: int) -> Found:
+def random_search(
+    score: Scorer, count: int, cells: int, random: Generator, steps: int
+) -> SearchResult:
     return _best_of(score, count, [_shuffles((count, steps), cells, random)])
 
 
-def exhaustive(score: Scorer, count: int, cells: int, steps: int | None = None) -> Found:
+def exhaustive(score: Scorer, count: int, cells: int, steps: int | None = None) -> SearchResult:
     """Every order, or with `steps` the first so many, as in the paper's brute force."""
     orders = islice(permutations(range(cells)), steps)
     batches = (
@@ -86,7 +88,7 @@ def exhaustive(score: Scorer, count: int, cells: int, steps: int | None = None) 
     return _best_of(score, count, batches)
 
 
-def polish(score: Scorer, found: Found) -> Found:
+def polish(score: Scorer, found: SearchResult) -> SearchResult:
     """Make the best swap of two cells, until none helps."""
     orders, fitness = found.orders.copy(), found.fitness.copy()
     count, cells = orders.shape
@@ -101,10 +103,10 @@ def polish(score: Scorer, found: Found) -> Found:
         better = scores[:, 0] > fitness[active]
         active = active[better]
         orders[active], fitness[active] = best[better, 0], scores[better, 0]
-    return Found(orders, fitness, found.steps + steps / count, [*found.history, orders])
+    return SearchResult(orders, fitness, found.steps + steps / count, [*found.history, orders])
 
 
-def _best_of(score: Scorer, count: int, batches: Iterable[Indices]) -> Found:
+def _best_of(score: Scorer, count: int, batches: Iterable[Indices]) -> SearchResult:
     winners, steps = [], 0
     for batch in batches:
         winners.append(_fittest(batch, score(np.arange(count), batch), 1))
@@ -112,7 +114,7 @@ def _best_of(score: Scorer, count: int, batches: Iterable[Indices]) -> Found:
     orders, fitness = _fittest(
         np.hstack([orders for orders, _ in winners]), np.hstack([f for _, f in winners]), 1
     )
-    return Found(orders[:, 0], fitness[:, 0], steps)
+    return SearchResult(orders[:, 0], fitness[:, 0], steps)
 
 
 def _shuffles(shape: tuple[int, int], cells: int, random: Generator) -> Indices:

@@ -34,7 +34,7 @@ def pce(
 
 
 @dataclass(frozen=True)
-class Estimate:
+class Effect:
     value: float
     low: float
     high: float
@@ -43,7 +43,7 @@ class Estimate:
     """The two-sided chance of a value this far from zero, if there were no effect."""
 
 
-def mean_among_mates(values: Floats, groupings: Sequence[Indices]) -> Estimate | None:
+def mean_among_mates(values: Floats, groupings: Sequence[Indices]) -> Effect | None:
     """The mean, where values that share a group in any of the groupings may be correlated.
 
     This is multi-way cluster-robust variance. It is never taken to be below the independent one.
@@ -63,7 +63,7 @@ def mean_among_mates(values: Floats, groupings: Sequence[Indices]) -> Estimate |
     spread = math.sqrt(max(errors @ (mates @ errors) / strangers, values.var(ddof=1) / count))
     reach = float(stats.t.ppf(0.975, freedom)) * spread
     p = 2 * float(stats.t.sf(abs(mean) / max(spread, 1e-12), freedom))
-    return Estimate(mean, mean - reach, mean + reach, p)
+    return Effect(mean, mean - reach, mean + reach, p)
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ class Shuffles:
     """Whole collages whose cells were assigned at random. The tables are (collages, cells)."""
 
     truth: Indices
-    said: Indices
+    predicted: Indices
     """A number for each label, as in `truth`; -1 for no answer."""
     groups: Indices
     """(collages,): shuffles of the same images share a number."""
@@ -80,7 +80,7 @@ class Shuffles:
 
     @property
     def right(self) -> Mask:
-        return np.asarray(self.truth == self.said)
+        return np.asarray(self.truth == self.predicted)
 
     def by_arrangement(self) -> tuple[float, float, float]:
         """The accuracy of each group's worst, mean and best shuffle, averaged over groups."""
@@ -96,7 +96,7 @@ class Shuffles:
         as_large = np.array(spreads) >= right.sum(axis=0).var() - 1e-9
         return float((1 + as_large.sum()) / (1 + REPLICATES))
 
-    def adjacency_gain(self) -> Estimate | None:
+    def adjacency_gain(self) -> Effect | None:
         """What one more neighbour of its own class adds to a cell's accuracy.
 
         It counts only the part of the neighbours that the shuffle decided, so neither the cell
@@ -109,15 +109,15 @@ class Shuffles:
         surprise = self.right - self.right.mean(axis=0)
         return self._mean((surprise * luck)[counted] / np.square(luck[counted]).mean(), counted)
 
-    def neighbour_errors(self) -> tuple[float, float, Estimate | None] | None:
+    def neighbour_errors(self) -> tuple[float, float, Effect | None] | None:
         """The share of errors that are a neighbour's label, its chance level, and the excess.
 
         Chance is that share if the collage's images of other classes had lain anywhere.
         """
-        if not (wrong := ~self.right & (self.said >= 0)).any():
+        if not (wrong := ~self.right & (self.predicted >= 0)).any():
             return None
         own_mates, own_neighbours = self._holding(self.truth)
-        mates, neighbours = self._holding(self.said)
+        mates, neighbours = self._holding(self.predicted)
         others = len(self.adjacent) - 1 - own_mates
         places = self.adjacent.sum(axis=1) - own_neighbours
         chance = 1 - stats.hypergeom.pmf(0, others[wrong].clip(1), mates[wrong], places[wrong])
@@ -130,5 +130,5 @@ class Shuffles:
         others = ~np.eye(len(self.adjacent), dtype=bool)
         return (same & others).sum(axis=2), (same & self.adjacent).sum(axis=2)
 
-    def _mean(self, values: Floats, where: Mask) -> Estimate | None:
+    def _mean(self, values: Floats, where: Mask) -> Effect | None:
         return mean_among_mates(values, [self.groups[np.nonzero(where)[0]]])

@@ -12,9 +12,9 @@ from manyshot.collage.grid import Grid
 from manyshot.errors import InputError
 from manyshot.prompt import Part, Picture, Prompt
 from manyshot.streams import chunks
-from manyshot.styles.base import Shown, Subject
+from manyshot.styles.base import Demonstration, Subject
 from manyshot.styles.matching import Vocabulary
-from manyshot.styles.replies import Said
+from manyshot.styles.replies import ParsedAnswer
 from manyshot.styles.template import TemplateStyle, agreed
 from manyshot.task import Labels, Prediction, Question, Task, fingerprint
 
@@ -36,7 +36,7 @@ class CollageStyle:
         self.cells = grid.cells
         self.key = fingerprint("collage", _VERSION, astuple(grid), self._compact.key)
 
-    def write(self, shown: Sequence[Shown], queries: Sequence[Subject]) -> Prompt:
+    def write(self, shown: Sequence[Demonstration], queries: Sequence[Subject]) -> Prompt:
         grid, pictures = self._grid, only_pictures(queries)
         suffix: list[Part] = [
             f"Now label every image in the collages below. Each collage is a {grid.name} grid of "
@@ -73,8 +73,10 @@ class CollageStyle:
             for cell, label in _from_zero(cells, filled):
                 if cell < filled and label is not None:
                     words = list(map(str, label)) if isinstance(label, list) else str(label)
-                    by_position[start + cell].append(self._compact.judge([Said(cell, words)], None))
-        answers = {position: agreed(said) for position, said in by_position.items()}
+                    by_position[start + cell].append(
+                        self._compact.judge([ParsedAnswer(cell, words)], None)
+                    )
+        answers = {position: agreed(parsed) for position, parsed in by_position.items()}
         return {position: answer for position, answer in answers.items() if answer is not None}
 
     def sample_answer(self, labels: Labels) -> str:

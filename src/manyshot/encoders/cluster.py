@@ -9,10 +9,10 @@ from itertools import chain
 from typing import Any
 
 from manyshot.encoders.checkpoint import first_sentence
-from manyshot.encoders.encoder import Encoder, Frozen, Spec
+from manyshot.encoders.encoder import Encoder, EncoderSpec, LazyModel
 from manyshot.encoders.images import (
     Encoded,
-    Fresh,
+    NewVectors,
     Pixels,
     encode_pixels,
     load_vectors,
@@ -108,8 +108,8 @@ def _keys_of(row: dict[str, Any]) -> dict[str, bytes]:
 
 
 class _Worker:
-    def __init__(self, models: Sequence[tuple[Spec, str]]) -> None:
-        self._revisions = {Frozen(spec): revision for spec, revision in models}
+    def __init__(self, models: Sequence[tuple[EncoderSpec, str]]) -> None:
+        self._revisions = {LazyModel(spec): revision for spec, revision in models}
 
     def __call__(self, row: dict[str, Any]) -> dict[str, bytes]:
         try:
@@ -117,7 +117,9 @@ class _Worker:
         except ManyshotError as error:  # As a value, so that its sentence arrives whole.
             return {"result": pickle.dumps(error)}
 
-    def _encode(self, items: dict[str, Item]) -> tuple[list[Fresh], dict[str, UnreadableImage]]:
+    def _encode(
+        self, items: dict[str, Item]
+    ) -> tuple[list[NewVectors], dict[str, UnreadableImage]]:
         for model, revision in self._revisions.items():
             if model.checkpoint.revision != revision:
                 raise ModelError(f"A Ray worker has another revision of {model.spec.name}.")
@@ -129,7 +131,7 @@ class _Worker:
         return encode_pixels(models, pixels), faults
 
 
-def _pixels(models: Sequence[Frozen], item: Item) -> Pixels | UnreadableImage:
+def _pixels(models: Sequence[LazyModel], item: Item) -> Pixels | UnreadableImage:
     try:
         return prepare(models, item)
     except UnreadableImage as error:

@@ -19,7 +19,7 @@ from manyshot.task import fingerprint
 
 if TYPE_CHECKING:
     from manyshot.encoders.int8 import Int8Tower
-    from manyshot.encoders.network import Network
+    from manyshot.encoders.network import EncoderNetwork
 
 # Raise this when decoding, resizing or pooling changes what an image's vector would be.
 PREPROCESSING_VERSION = 2
@@ -30,7 +30,7 @@ _LONGEST_USUAL_INPUT = 1024
 
 
 @dataclass(frozen=True)
-class Spec:
+class EncoderSpec:
     name: str
     size: int | None = None
     """The whole image is squeezed into a square this wide. None leaves resizing to the model."""
@@ -42,10 +42,10 @@ class Spec:
         return self.size or _LONGEST_USUAL_INPUT
 
 
-class Frozen:
+class LazyModel:
     """Its weights are loaded when they are first needed, and then kept."""
 
-    def __init__(self, spec: Spec) -> None:
+    def __init__(self, spec: EncoderSpec) -> None:
         self.spec = spec
         self._loading = threading.Lock()
 
@@ -54,20 +54,20 @@ class Frozen:
         return fetch_checkpoint(self.spec.name)
 
     @cached_property
-    def network(self) -> Network:
+    def network(self) -> EncoderNetwork:
         checkpoint = self.checkpoint  # A mistyped name fails before the slow import.
-        from manyshot.encoders.network import Network
+        from manyshot.encoders.network import EncoderNetwork
 
-        return Network(checkpoint, self.spec.size)
+        return EncoderNetwork(checkpoint, self.spec.size)
 
     @property
-    def tower(self) -> Int8Tower | Network:
+    def tower(self) -> Int8Tower | EncoderNetwork:
         """The fastest way to encode images here. Any thread may ask for it, and use it."""
         with self._loading:
             return self._tower
 
     @cached_property
-    def _tower(self) -> Int8Tower | Network:
+    def _tower(self) -> Int8Tower | EncoderNetwork:
         checkpoint = self.checkpoint
         from manyshot.encoders.hardware import is_int8_fastest
 
@@ -78,8 +78,8 @@ class Frozen:
         return Int8Tower(checkpoint, self.spec.size)
 
 
-class Encoder(Frozen):
-    def __init__(self, spec: Spec, store: Store) -> None:
+class Encoder(LazyModel):
+    def __init__(self, spec: EncoderSpec, store: Store) -> None:
         super().__init__(spec)
         self.store = store
 

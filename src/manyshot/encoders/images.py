@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from manyshot.encoders.encoder import Encoder, Frozen
+from manyshot.encoders.encoder import Encoder, LazyModel
 from manyshot.errors import UnreadableImage
 from manyshot.images.decoding import decode
 from manyshot.scratch import Scratch
@@ -27,7 +27,7 @@ Pixels = list[NDArray[Any]]
 
 
 @dataclass(frozen=True)
-class Fresh:
+class NewVectors:
     """New vectors from one encoder, by key."""
 
     precision: str
@@ -56,7 +56,7 @@ def encode_images(
         underway.update(batch.pixels)
         return batch
 
-    def encode(batch: _Batch) -> tuple[_Batch, list[Fresh]]:
+    def encode(batch: _Batch) -> tuple[_Batch, list[NewVectors]]:
         return batch, encode_pixels(encoders, batch.pixels)
 
     for encoder in encoders:
@@ -91,7 +91,7 @@ def load_vectors(encoders: Sequence[Encoder], keys: Iterable[str]) -> dict[str, 
     return {key: np.concatenate([vectors[key] for vectors in found]) for key in whole}
 
 
-def save_vectors(encoders: Sequence[Encoder], fresh: Sequence[Fresh]) -> None:
+def save_vectors(encoders: Sequence[Encoder], fresh: Sequence[NewVectors]) -> None:
     if fresh:
         with encoders[0].store.writing():
             for encoder, new in zip(encoders, fresh, strict=True):
@@ -99,18 +99,18 @@ def save_vectors(encoders: Sequence[Encoder], fresh: Sequence[Fresh]) -> None:
         encoders[0].store.require_room()
 
 
-def prepare(models: Sequence[Frozen], item: Item, data: bytes | None = None) -> Pixels:
+def prepare(models: Sequence[LazyModel], item: Item, data: bytes | None = None) -> Pixels:
     """Raises `UnreadableImage`, and then before any network is loaded."""
     image = decode(item, at_least=max(model.spec.longest_input for model in models), data=data)
     return [model.tower.prepare(image) for model in models]
 
 
-def encode_pixels(models: Sequence[Frozen], pixels: Mapping[str, Pixels]) -> list[Fresh]:
+def encode_pixels(models: Sequence[LazyModel], pixels: Mapping[str, Pixels]) -> list[NewVectors]:
     """One for each model, or none if there are no images."""
     fresh = []
     for number, model in enumerate(models if pixels else ()):
         rows = model.tower.encode_images([image[number] for image in pixels.values()])
-        fresh.append(Fresh(model.tower.precision, dict(zip(pixels, rows, strict=True))))
+        fresh.append(NewVectors(model.tower.precision, dict(zip(pixels, rows, strict=True))))
     return fresh
 
 

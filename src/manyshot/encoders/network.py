@@ -24,7 +24,7 @@ with needs_extra("local", "The local labeler"):
 _one_at_a_time = threading.RLock()
 
 
-class Network:
+class EncoderNetwork:
     """Every vector that it returns has unit length."""
 
     def __init__(self, checkpoint: Checkpoint, size: int | None) -> None:

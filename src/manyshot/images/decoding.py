@@ -100,9 +100,9 @@ def turn_to_upright(image: Image.Image) -> Image.Transpose | None:
 
 
 def _reason(error: Exception) -> str:
-    said = getattr(error, "strerror", None) or " ".join(str(error).split()).rstrip(".")
+    cause = getattr(error, "strerror", None) or " ".join(str(error).split()).rstrip(".")
     is_plain = isinstance(error, OSError | ManyshotError)
-    return said if is_plain else f"damaged, or of a kind that cannot be decoded: {said}"
+    return cause if is_plain else f"damaged, or of a kind that cannot be decoded: {cause}"
 
 
 def _read_header(file: BinaryIO) -> Image.Image | Undecoded:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from manyshot.errors import InputError
 from manyshot.options import Classes, StrPath
-from manyshot.tables.cells import Rows, read_text, split_rows
+from manyshot.tables.cells import NumberedRows, read_text, split_rows
 from manyshot.tables.reading import SEPARATORS, squash
 from manyshot.tables.workbook import WORKBOOK_SUFFIXES, only_sheet, read_sheets
 from manyshot.wording import abridged
@@ -121,7 +121,7 @@ def _letters_in_names(pairs: Pairs) -> int:
     return sum(len(name) for name, _ in pairs)
 
 
-def _without_header(rows: Rows) -> Pairs:
+def _without_header(rows: NumberedRows) -> Pairs:
     if len(rows) == 1:
         return [(name, "") for name in rows[0][1]]
     # A sheet's table may start to the right of its first column.
@@ -129,7 +129,7 @@ def _without_header(rows: Rows) -> Pairs:
     return [(cells[left], ", ".join(filter(None, cells[left + 1 :]))) for _, cells in rows]
 
 
-def _under_header(rows: Rows) -> Pairs | None:
+def _under_header(rows: NumberedRows) -> Pairs | None:
     headed = None
     for index, (_, cells) in enumerate(rows[:10]):
         header = [squash(cell) for cell in cells]

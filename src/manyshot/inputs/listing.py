@@ -10,12 +10,12 @@ from typing import TypeVar
 
 from manyshot.errors import InputError
 from manyshot.images.signatures import has_image_suffix, looks_like_an_image
-from manyshot.paths import Place, as_os_errors
+from manyshot.paths import AnyPath, as_os_errors
 from manyshot.scratch import Scratch
 
 logger = logging.getLogger(__name__)
 
-Folder = TypeVar("Folder", Path, Place)
+Folder = TypeVar("Folder", Path, AnyPath)
 
 _CLUTTER = frozenset({"__macosx", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini"})
 _DIGITS = re.compile(rb"[0-9]{1,18}")
@@ -61,7 +61,7 @@ def natural_order(name: str) -> bytes:
     return _DIGITS.sub(lambda digits: b"\1" + int(digits[0]).to_bytes(8), folded) + b"\0" + exact
 
 
-def _entries(folder: Place) -> Iterator[tuple[str, bool]]:
+def _entries(folder: AnyPath) -> Iterator[tuple[str, bool]]:
     if isinstance(folder, Path):
         with os.scandir(folder) as entries:
             for entry in entries:
@@ -93,7 +93,7 @@ def _walk(folder: Folder, ancestors: frozenset[str]) -> Iterator[Folder]:
             yield entry
 
 
-def _starts_like_an_image(path: Place) -> bool:
+def _starts_like_an_image(path: AnyPath) -> bool:
     try:
         with as_os_errors(path), path.open("rb") as file:
             return looks_like_an_image(file)

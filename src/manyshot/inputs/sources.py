@@ -15,7 +15,7 @@ from PIL import Image
 
 from manyshot.errors import InputError
 from manyshot.inputs.listing import find_images, visible_entries
-from manyshot.paths import Place, as_os_errors, as_place, is_place, is_remote
+from manyshot.paths import AnyPath, as_os_errors, as_path, is_path, is_remote
 from manyshot.scratch import Spool
 from manyshot.tables.questions import answer_letter, read_question
 from manyshot.tables.reading import (
@@ -41,7 +41,7 @@ _DOUBTS = ("-1", "-1.0", "-1,0", "?", "na", "n/a", "#n/a", "nan", "null")
 
 
 @dataclass(frozen=True)
-class Marked:
+class LabelledRow:
     """An item with its labels as written, before the task is known."""
 
     item: Item
@@ -54,11 +54,11 @@ class Marked:
 
 
 @dataclass
-class Labelled:
+class LabelledSet:
     """One source's rows, and the classes that it declares by folder or column."""
 
     name: str
-    rows: list[Marked] = field(default_factory=list)
+    rows: list[LabelledRow] = field(default_factory=list)
     declared: list[str] = field(default_factory=list)
 
 
@@ -91,22 +91,22 @@ def stream_items(source: Source) -> Iterator[Item]:
         elif _is_table_file(one):
             heading, records = stream_table(one)
             yield from (_row_item(heading, line, row) for line, row in records)
-        elif is_place(one) and one.is_dir():
+        elif is_path(one) and one.is_dir():
             yield from map(Item, find_images(one))
-        elif is_place(one) or isinstance(one, Image.Image):
+        elif is_path(one) or isinstance(one, Image.Image):
             yield Item(one)
         else:
             raise InputError(f"Expected a path, PIL image or DataFrame, not {type(one).__name__}.")
 
 
-def read_labelled(source: Source) -> list[Labelled]:
-    sets, given = [], Labelled("the given examples")
+def read_labelled(source: Source) -> list[LabelledSet]:
+    sets, given = [], LabelledSet("the given examples")
     for one in _each(source, pairs=True):
         if is_frame(one):
             sets.append(_labelled_table(table_from_frame(one)))
         elif _is_table_file(one):
             sets.append(_labelled_table(read_table(one)))
-        elif is_place(one) and one.is_dir():
+        elif is_path(one) and one.is_dir():
             sets.append(_class_folders(one))
         elif isinstance(one, Mapping):
             given.declared += (name for label in one for name in as_names(label))
@@ -120,13 +120,13 @@ def read_labelled(source: Source) -> list[Labelled]:
     return [*sets, given] if given.rows else sets
 
 
-def source_files(source: Source) -> list[Place]:
-    return [one for one in _each(source, pairs=True) if is_place(one) and one.is_file()]
+def source_files(source: Source) -> list[AnyPath]:
+    return [one for one in _each(source, pairs=True) if is_path(one) and one.is_file()]
 
 
 def _each(source: Source, pairs: bool = False, nested: bool = False) -> Iterator[Any]:
     if isinstance(source, str | os.PathLike) or is_remote(source):
-        if source == "" or not _exists(place := as_place(source)):
+        if source == "" or not _exists(place := as_path(source)):
             raise InputError(f"There is no file or folder at {source or repr('')}.")
         yield place
     elif nested and isinstance(source, tuple | list) and len(source) == 2 and pairs:
@@ -148,7 +148,7 @@ def is_frame(source: object) -> bool:
     return pandas is not None and isinstance(source, pandas.DataFrame)
 
 
-def _exists(place: Place) -> bool:
+def _exists(place: AnyPath) -> bool:
     if isinstance(place, Path):
         return os.path.lexists(place)
     try:
@@ -159,19 +159,19 @@ def _exists(place: Place) -> bool:
 
 
 def _is_table_file(source: object) -> bool:
-    return is_place(source) and source.suffix.lower() in TABLE_SUFFIXES and not source.is_dir()
+    return is_path(source) and source.suffix.lower() in TABLE_SUFFIXES and not source.is_dir()
 
 
-def _pair(images: Source, label: Any) -> list[Marked]:
-    return [Marked(item, as_names(label), item.name) for item in read_items(images)]
+def _pair(images: Source, label: Any) -> list[LabelledRow]:
+    return [LabelledRow(item, as_names(label), item.name) for item in read_items(images)]
 
 
-def _class_folders(folder: Place) -> Labelled:
-    found, loose = Labelled(str(folder)), 0
+def _class_folders(folder: AnyPath) -> LabelledSet:
+    found, loose = LabelledSet(str(folder)), 0
     for path in find_images(folder):
         name, *below = path.parts[len(folder.parts) :]
         if below:
-            found.rows.append(Marked(Item(path), (name.strip(),), str(folder / name)))
+            found.rows.append(LabelledRow(Item(path), (name.strip(),), str(folder / name)))
         else:
             loose += 1
     if not found.rows:
@@ -195,11 +195,11 @@ def _row_item(table: Heading, line: int, row: dict[str, Any]) -> Item:
     return Item(table.locate(image) if isinstance(image, str) else image, columns)
 
 
-def _labelled_table(table: Table) -> Labelled:
+def _labelled_table(table: Table) -> LabelledSet:
     class_columns = [] if "label" in table.columns else _class_columns(table)
     statuses = {row.get("status", "").lower() for row in table.rows}
     is_output = statuses <= {"", *Status}
-    found = Labelled(table.name, declared=class_columns)
+    found = LabelledSet(table.name, declared=class_columns)
     for line, row in zip(table.lines, table.rows, strict=True):
         item, place = _row_item(table, line, row), table.at_line(line)
         if class_columns:
@@ -213,7 +213,7 @@ def _labelled_table(table: Table) -> Labelled:
         if names and source.lower() == HUMAN:  # A failed row that a person has filled in.
             status = Status.OK
         source = HUMAN if source.lower() in ("", HUMAN) else source
-        found.rows.append(Marked(item, names, place, source, status, joined=not class_columns))
+        found.rows.append(LabelledRow(item, names, place, source, status, joined=not class_columns))
     models = [row.source for row in found.rows if row.source != HUMAN]
     if models and "status" not in table.columns:
         logger.warning(

@@ -10,7 +10,7 @@ from manyshot.errors import InputError, UnreadableImage
 from manyshot.images.decoding import opened
 from manyshot.inputs.classes import ClassIndex, fold, read_classes, split_label
 from manyshot.inputs.listing import natural_order
-from manyshot.inputs.sources import Labelled, Marked
+from manyshot.inputs.sources import LabelledRow, LabelledSet
 from manyshot.options import Options
 from manyshot.paths import canonical
 from manyshot.streams import READERS, map_ahead
@@ -24,8 +24,8 @@ NO_CLASS = "(no class)"
 
 def define_task(
     options: Options,
-    examples: Sequence[Labelled],
-    truth: Sequence[Labelled] = (),
+    examples: Sequence[LabelledSet],
+    truth: Sequence[LabelledSet] = (),
     items: Sequence[Item] = (),
 ) -> Task:
     """The classes are those given, else the examples' labels, else the truth's."""
@@ -58,7 +58,7 @@ def define_task(
     )
 
 
-def examples_for(task: Task, sets: Sequence[Labelled]) -> list[Example]:
+def examples_for(task: Task, sets: Sequence[LabelledSet]) -> list[Example]:
     """The readable examples. Human labels win over machine labels, later sets over earlier."""
     index = ClassIndex(task.classes)
     latest: dict[object, Example] = {}
@@ -80,7 +80,7 @@ def examples_for(task: Task, sets: Sequence[Labelled]) -> list[Example]:
     return [e for e in latest.values() if e.source == HUMAN or e.item.key not in by_people]
 
 
-def truth_for(task: Task, sets: Sequence[Labelled]) -> list[Example]:
+def truth_for(task: Task, sets: Sequence[LabelledSet]) -> list[Example]:
     """Every labelled row, readable or not. With `allow_unknown`, other classes are `NO_CLASS`."""
     index = ClassIndex([*task.classes, NO_CLASS] if task.allow_unknown else task.classes)
     truth: list[Example] = []
@@ -94,7 +94,7 @@ def truth_for(task: Task, sets: Sequence[Labelled]) -> list[Example]:
     return truth
 
 
-def names_in(row: Marked, multi_label: bool) -> Labels:
+def names_in(row: LabelledRow, multi_label: bool) -> Labels:
     if not (multi_label and row.joined):
         return row.names
     return tuple(name for cell in row.names for name in split_label(cell))
@@ -107,11 +107,11 @@ def whereabouts(item: Item) -> object:
     return item.content if isinstance(item.content, Question) else id(item.content)
 
 
-def _answered(sets: Iterable[Labelled]) -> list[Marked]:
+def _answered(sets: Iterable[LabelledSet]) -> list[LabelledRow]:
     return [row for labelled in sets for row in labelled.rows if row.status is Status.OK]
 
 
-def has_several_labels(rows: Sequence[Marked]) -> bool:
+def has_several_labels(rows: Sequence[LabelledRow]) -> bool:
     """A `;` counts only if a name beside it recurs, since one class's name may hold a `;`."""
     distinct = {row.names: row for row in rows}.values()
     uses = Counter(fold(name) for row in distinct for name in names_in(row, True))
@@ -123,7 +123,7 @@ def has_several_labels(rows: Sequence[Marked]) -> bool:
     return False
 
 
-def _classes_in(sets: Sequence[Labelled], multi_label: bool) -> tuple[str, ...]:
+def _classes_in(sets: Sequence[LabelledSet], multi_label: bool) -> tuple[str, ...]:
     classes = {name for labelled in sets for name in labelled.declared}
     spellings = {fold(name): name for name in classes}
     written = Counter(name for row in _answered(sets) for name in names_in(row, multi_label))
@@ -142,7 +142,7 @@ def _classes_in(sets: Sequence[Labelled], multi_label: bool) -> tuple[str, ...]:
     return tuple(sorted(classes, key=natural_order))
 
 
-def _with_labels(task: Task, labelled: Labelled) -> list[Marked]:
+def _with_labels(task: Task, labelled: LabelledSet) -> list[LabelledRow]:
     answered = _answered([labelled])
     rows = [row for row in answered if row.names or task.multi_label]
     if not rows:
@@ -152,7 +152,7 @@ def _with_labels(task: Task, labelled: Labelled) -> list[Marked]:
     return rows
 
 
-def _readable(name: str, rows: Sequence[Marked]) -> list[Marked]:
+def _readable(name: str, rows: Sequence[LabelledRow]) -> list[LabelledRow]:
     checked = list(map_ahead(_fault_of, (row.item for row in rows), READERS))
     kept = [row for row, fault in zip(rows, checked, strict=True) if fault is None]
     faults = list(filter(None, checked))
@@ -173,7 +173,9 @@ def _fault_of(item: Item) -> str | None:
     return None
 
 
-def _one_per_item(task: Task, index: ClassIndex, rows: Sequence[Marked]) -> dict[object, Example]:
+def _one_per_item(
+    task: Task, index: ClassIndex, rows: Sequence[LabelledRow]
+) -> dict[object, Example]:
     """Rows about one item add up in a multi-label task, and must agree in any other."""
     merged: dict[object, Example] = {}
     order = {name: position for position, name in enumerate((*task.classes, NO_CLASS))}

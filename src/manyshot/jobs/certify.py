@@ -5,7 +5,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from manyshot.audit.prediction_file import Sheet, is_human
+from manyshot.audit.prediction_file import PredictionFile, is_human
 from manyshot.audit.sample import RISK, Audit, agree
 from manyshot.errors import InputError
 from manyshot.inputs.classes import split_label
@@ -19,7 +19,7 @@ logger = logging.getLogger(__name__)
 def certify_job(
     predictions: Path, max_error: float | None, draw: int | None, per_class: bool, seed: int
 ) -> dict[str, Any]:
-    audit = Audit(Sheet(predictions))
+    audit = Audit(PredictionFile(predictions))
     if audit.is_void and max_error is None:
         raise InputError(
             f"The labels in {predictions} changed after the sample was drawn, which voids the "
@@ -67,13 +67,13 @@ def final_rows(audit: Audit) -> list[dict[str, Any]]:
     A certified label that a person confirmed stays certified: it is part of the set that the bound
     is about.
     """
-    sheet, certified = audit.sheet, audit.certified()
+    table, certified = audit.predictions, audit.certified()
     vouched = set() if certified is None else {audit.numbers[i] for i in certified.nonzero()[0]}
     decided = audit.human_labels()
     rows = []
-    for number, row in enumerate(sheet.rows):
+    for number, row in enumerate(table.rows):
         final: dict[str, Any] = dict(row)
-        if human := decided.get(sheet.place(row["image"])):
+        if human := decided.get(table.place(row["image"])):
             final |= human | {"image": row["image"], "confidence": "", "calibrated": ""}
         rows.append(final | {"certified": number in vouched and agree(final, row)})
     return rows
@@ -81,8 +81,8 @@ def final_rows(audit: Audit) -> list[dict[str, Any]]:
 
 def _heading(audit: Audit, max_error: float, per_class: bool) -> dict[str, Any]:
     return {
-        "predictions": str(audit.sheet.path),
-        "items": len(audit.sheet.rows),
+        "predictions": str(audit.predictions.path),
+        "items": len(audit.predictions.rows),
         "labelled": len(audit.rows),
         "cost_usd": None,
         "max_error": max_error,
@@ -108,7 +108,7 @@ def _plan(audit: Audit, max_error: float, per_class: bool) -> dict[str, Any]:
 
 
 def _certificate(audit: Audit) -> dict[str, Any]:
-    sheet, answers, rows = audit.sheet, audit.answers(), final_rows(audit)
+    table, answers, rows = audit.predictions, audit.answers(), final_rows(audit)
     predicted = {name for row in audit.rows for name in split_label(row["label"])}
     written = {name for row in answers.values() for name in split_label(row["label"])}
     if strange := sorted(written - predicted):
@@ -125,8 +125,8 @@ def _certificate(audit: Audit) -> dict[str, Any]:
             counted(len(overruled), "image"),
             overruled[0],
         )
-    output = sheet.beside(f"certified{sheet.path.suffix}")
-    sheet.write(output, rows, more=["certified"])
+    output = table.beside(f"certified{table.path.suffix}")
+    table.write(output, rows, more=["certified"])
     certified = [i for i, number in enumerate(audit.numbers) if rows[number]["certified"]]
     wrong = audit.wrong().nonzero()[0].tolist()
     groups = {"labelled": range(len(audit.rows)), "certified": certified}

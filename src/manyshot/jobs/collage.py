@@ -78,7 +78,7 @@ def train_job(
     progress: Progress,
 ) -> dict[str, Any]:
     from manyshot.collage.predictors.file import KINDS, Predictor
-    from manyshot.collage.predictors.training import MOST_EPOCHS, Lessons, train
+    from manyshot.collage.predictors.training import MOST_EPOCHS, TrainingSet, train
 
     if kind not in KINDS:
         raise InputError(f"--kind must be {' or '.join(KINDS)}.")
@@ -96,14 +96,17 @@ def train_job(
         raise InputError(f"The records' image {lost} is missing or unreadable.")
     rows = {path: row for row, path in enumerate(paths)}
     classes = {name: n for n, name in enumerate(sorted(filter(None, set(labels.values()))))}
-    lessons = Lessons(
+    training_set = TrainingSet(
         features,
         np.array([classes.get(label or "", -1) for label in labels.values()]),
         np.array([[rows[cell.image] for cell in cells] for cells in collages]),
         np.array([[cell.right for cell in cells] for cells in collages]),
     )
     network, facts = train(
-        KINDS[kind], lessons, options.seed, lambda epoch: progress("Training", epoch, MOST_EPOCHS)
+        KINDS[kind],
+        training_set,
+        options.seed,
+        lambda epoch: progress("Training", epoch, MOST_EPOCHS),
     )
     revisions = [encoder.checkpoint.revision for encoder in encoders]
     predictor = Predictor(network, options.encoder, revisions, cost)

@@ -15,7 +15,7 @@ from manyshot.jobs.overwriting import check_output
 from manyshot.jobs.result import Interrupted, Result
 from manyshot.jobs.run import Run, pending
 from manyshot.options import Options
-from manyshot.paths import Place
+from manyshot.paths import AnyPath
 from manyshot.streams import chunks
 from manyshot.tables.predictions import PredictionTable
 from manyshot.task import Item, Question, Task, fingerprint
@@ -27,9 +27,9 @@ logger = logging.getLogger(__name__)
 class Destination:
     """Where a job's table goes, if anywhere, and the checks that guard it."""
 
-    path: Place | None
+    path: AnyPath | None
     items: Sequence[Item]
-    inputs: Sequence[Place]
+    inputs: Sequence[AnyPath]
     options: Options
 
     def check(self) -> None:
@@ -83,7 +83,7 @@ class Destination:
         }
 
 
-def input_files(options: Options, *sources: Source) -> list[Place]:
+def input_files(options: Options, *sources: Source) -> list[AnyPath]:
     named = (options.classes, options.models, options.style, options.predictor)
     files = [Path(n) for n in named if isinstance(n, str | os.PathLike) and os.path.isfile(n)]  # noqa: PTH113
     return [*files, *chain.from_iterable(map(source_files, (*sources, options.held_out)))]

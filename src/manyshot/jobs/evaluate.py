@@ -18,7 +18,7 @@ from manyshot.labelers.base import Plan, Progress, add_up
 from manyshot.labelers.choice import choose_labeler, examples_to_offer
 from manyshot.labelers.prompted.plan import PromptedPlan
 from manyshot.options import Options
-from manyshot.paths import Place
+from manyshot.paths import AnyPath
 from manyshot.report.evaluation import evaluation_report
 from manyshot.report.folder import check_folder, write_report
 from manyshot.stats.metrics import scores
@@ -40,7 +40,7 @@ class _Split:
 
 
 def evaluate_job(
-    truth: Source, examples: Source, output: Place | None, options: Options, progress: Progress
+    truth: Source, examples: Source, output: AnyPath | None, options: Options, progress: Progress
 ) -> Result:
     if truth is None and examples is None:
         raise InputError("Give a truth to score against, --examples to cross-validate, or both.")
@@ -85,7 +85,7 @@ def evaluate_job(
     return result
 
 
-def _places(output: Place | None) -> tuple[Place | None, Path | None]:
+def _places(output: AnyPath | None) -> tuple[AnyPath | None, Path | None]:
     """Where the table and the report go. The output names either, and the other follows."""
     if output is None:
         return None, None

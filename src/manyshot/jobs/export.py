@@ -12,7 +12,7 @@ from typing import Any
 from urllib.parse import quote
 from xml.etree import ElementTree
 
-from manyshot.audit.prediction_file import Row, Sheet, confidence_of
+from manyshot.audit.prediction_file import PredictionFile, TextRow, confidence_of
 from manyshot.audit.sample import Audit
 from manyshot.errors import InputError
 from manyshot.inputs.classes import fold
@@ -20,7 +20,7 @@ from manyshot.inputs.listing import natural_order
 from manyshot.inputs.task_setup import has_several_labels, names_in
 from manyshot.jobs.certify import final_rows
 from manyshot.options import Options
-from manyshot.paths import Place, as_os_errors
+from manyshot.paths import AnyPath, as_os_errors
 from manyshot.replacing import check_writable, replacing
 from manyshot.tables.cells import WRITTEN_SUFFIXES
 from manyshot.task import HUMAN, Labels, Status
@@ -37,8 +37,8 @@ _UNSAFE = re.compile(r'[\x00-\x1f/\\:*?"<>|]|^\.|[. ]$')
 def export_job(
     predictions: Path, output: Path, options: Options, *, trusted: bool, copy: bool, image_url: str
 ) -> dict[str, Any]:
-    sheet = Sheet(predictions)
-    audit = Audit(sheet)
+    table = PredictionFile(predictions)
+    audit = Audit(table)
     rows, suffix = final_rows(audit), output.suffix.lower()
     if trusted:
         rows = [row for row in rows if row["certified"] or row["source"] == HUMAN]
@@ -59,16 +59,16 @@ def export_job(
         raise InputError(f"{output} is an input of this export; choose another output.")
     if suffix in WRITTEN_SUFFIXES:
         _refuse_to_replace([output], options)
-        sheet.write(output, rows, more=["certified"] if audit.terms else [])
+        table.write(output, rows, more=["certified"] if audit.terms else [])
         return summary
-    labels, multi_label = _labels(sheet, rows, options)
+    labels, multi_label = _labels(table, rows, options)
     if suffix == ".json":
         _refuse_to_replace([output, output.with_suffix(".xml")], options)
-        return summary | _label_studio(sheet, rows, labels, multi_label, output, image_url)
+        return summary | _label_studio(table, rows, labels, multi_label, output, image_url)
     if suffix and not output.is_dir():
         endings = ", ".join([*WRITTEN_SUFFIXES, ".json"])
         raise InputError(f"The output {output} must be a folder, or end in one of {endings}.")
-    return summary | {"files": _class_folders(sheet, rows, labels, output, copy)}
+    return summary | {"files": _class_folders(table, rows, labels, output, copy)}
 
 
 def _refuse_to_replace(paths: Sequence[Path], options: Options) -> None:
@@ -76,22 +76,28 @@ def _refuse_to_replace(paths: Sequence[Path], options: Options) -> None:
         raise InputError(f"{taken} exists; choose another output, or pass --overwrite.")
 
 
-def _labels(sheet: Sheet, rows: Sequence[Row], options: Options) -> tuple[dict[str, Labels], bool]:
+def _labels(
+    table: PredictionFile, rows: Sequence[TextRow], options: Options
+) -> tuple[dict[str, Labels], bool]:
     """The class names in each image's label."""
-    marked = sheet.as_labelled(rows).rows
+    marked = table.as_labelled(rows).rows
     several = has_several_labels(marked) if options.multi_label is None else options.multi_label
     return {row.place: names_in(row, several) for row in marked}, several
 
 
 def _class_folders(
-    sheet: Sheet, rows: Sequence[Row], labels: dict[str, Labels], output: Path, copy: bool
+    table: PredictionFile,
+    rows: Sequence[TextRow],
+    labels: dict[str, Labels],
+    output: Path,
+    copy: bool,
 ) -> int:
     if output.exists() and (not output.is_dir() or any(output.iterdir())):
         raise InputError(f"{output} is not an empty folder; choose a new one.")
-    sheet.require_images()
+    table.require_images()
     taken, missing = set[str](), []
     for image, names in labels.items():
-        original = sheet.locate(image).absolute()
+        original = table.locate(image).absolute()
         if not original.is_file():
             missing.append(image)
             continue
@@ -117,21 +123,21 @@ def _class_folders(
     return len(taken)
 
 
-def _names_for(folder: Path, original: Place) -> Iterator[Path]:
+def _names_for(folder: Path, original: AnyPath) -> Iterator[Path]:
     yield folder / original.name
     yield from (folder / f"{original.stem}-{number}{original.suffix}" for number in count(2))
 
 
 def _label_studio(
-    sheet: Sheet,
-    rows: Sequence[Row],
+    table: PredictionFile,
+    rows: Sequence[TextRow],
     labels: dict[str, Labels],
     multi_label: bool,
     output: Path,
     image_url: str,
 ) -> dict[str, Any]:
     """A task for every image: a model's label is a prediction, and a person's an annotation."""
-    places = [sheet.locate(row["image"]) for row in rows]
+    places = [table.locate(row["image"]) for row in rows]
     paths = {p: Path(os.path.abspath(p)) for p in places if isinstance(p, Path)}  # noqa: PTH100
     folder = Path(os.path.commonpath([path.parent for path in paths.values()] or [output.parent]))
     root = folder.parent  # Label Studio wants its storage to lie below its document root.

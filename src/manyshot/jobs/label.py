@@ -9,12 +9,12 @@ from manyshot.jobs.run import run_plan
 from manyshot.labelers.base import Progress
 from manyshot.labelers.choice import choose_labeler, examples_to_offer
 from manyshot.options import Options
-from manyshot.paths import Place
+from manyshot.paths import AnyPath
 from manyshot.store import Store
 
 
 def label_job(
-    images: Source, examples: Source, output: Place | None, options: Options, progress: Progress
+    images: Source, examples: Source, output: AnyPath | None, options: Options, progress: Progress
 ) -> Result:
     items = SpooledItems(images)
     if not items:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from manyshot.errors import InputError
 from manyshot.inputs.sources import stream_items
-from manyshot.paths import Place
+from manyshot.paths import AnyPath
 from manyshot.replacing import check_writable
 from manyshot.scratch import Scratch
 from manyshot.tables.cells import WRITTEN_SUFFIXES
@@ -17,7 +17,7 @@ _NOT_AN_OUTPUT = "exists and is not an earlier output"
 
 
 def check_output(
-    path: Place, items: Sequence[Item], inputs: Sequence[Place], overwrite: bool
+    path: AnyPath, items: Sequence[Item], inputs: Sequence[AnyPath], overwrite: bool
 ) -> None:
     """Refuse, before anything is spent, a path that cannot or should not be written."""
     check_writable(path.parent)
@@ -41,7 +41,9 @@ def check_replaceable(path: Path, read: Callable[[Path], object], overwrite: boo
         ) from error
 
 
-def _loss_by_replacing(path: Place, items: Sequence[Item], inputs: Sequence[Place]) -> str | None:
+def _loss_by_replacing(
+    path: AnyPath, items: Sequence[Item], inputs: Sequence[AnyPath]
+) -> str | None:
     if any(_is_same_file(path, given) for given in inputs):
         return "is an input of this run"
     if path.stat().st_size == 0:
@@ -67,7 +69,7 @@ def _loss_by_replacing(path: Place, items: Sequence[Item], inputs: Sequence[Plac
     return None
 
 
-def _is_same_file(one: Place, other: Place) -> bool:
+def _is_same_file(one: AnyPath, other: AnyPath) -> bool:
     if isinstance(one, Path) and isinstance(other, Path):
         return one.samefile(other)
     return str(one) == str(other)

@@ -9,7 +9,7 @@ from typing import Any
 
 from manyshot.errors import InputError
 from manyshot.inputs.classes import ClassIndex
-from manyshot.inputs.sources import Marked, Source, read_labelled
+from manyshot.inputs.sources import LabelledRow, Source, read_labelled
 from manyshot.inputs.task_setup import define_task, names_in, truth_for, whereabouts
 from manyshot.jobs.truth import outcomes_of
 from manyshot.options import Options
@@ -48,7 +48,7 @@ def score_job(predictions: Source, truth: Source, options: Options) -> dict[str,
     }
 
 
-def _match(tests: Sequence[Example], rows: Sequence[Marked]) -> list[list[Marked]]:
+def _match(tests: Sequence[Example], rows: Sequence[LabelledRow]) -> list[list[LabelledRow]]:
     """By path; or, where a table was moved away from its images, by unique file name."""
     by_place, by_name = defaultdict(list), defaultdict(list)
     for row in rows:
@@ -63,7 +63,7 @@ def _match(tests: Sequence[Example], rows: Sequence[Marked]) -> list[list[Marked
     return [by_name[name] for name in names]
 
 
-def _prediction(task: Task, index: ClassIndex, rows: Sequence[Marked]) -> Prediction:
+def _prediction(task: Task, index: ClassIndex, rows: Sequence[LabelledRow]) -> Prediction:
     answered = [row for row in rows if row.status is Status.OK and (row.names or task.multi_label)]
     if not answered:
         status = rows[0].status if rows else Status.UNANSWERED

@@ -7,7 +7,7 @@ from typing import Any
 
 from manyshot.inputs.sampling import apart_from, split_off, take_shots
 from manyshot.labelers.base import Labeler, Plan, Predictions, Progress, collect
-from manyshot.labelers.checks import Curve, can_calibrate, checks_among, read_checks
+from manyshot.labelers.checks import ConfidenceCurve, can_calibrate, checks_among, read_checks
 from manyshot.labelers.local.calibration import CHECKS_TO_CALIBRATE
 from manyshot.options import Options
 from manyshot.task import Example, Item, Status, Task
@@ -81,10 +81,12 @@ class _CalibratedPlan:
 
     def run(self, progress: Progress) -> Predictions:
         total = self.count + len(self.checks)
-        said, stopper = collect(self.plan.run(progress), total, progress, "Labelling and checking")
-        curve = Curve(self.checks, said[self.count :])
+        predictions, stopper = collect(
+            self.plan.run(progress), total, progress, "Labelling and checking"
+        )
+        curve = ConfidenceCurve(self.checks, predictions[self.count :])
         self.fitted_on = curve.checks if curve.is_fitted else 0
-        for position, prediction in enumerate(said[: self.count]):
+        for position, prediction in enumerate(predictions[: self.count]):
             if prediction.status is not Status.PENDING:
                 yield position, curve.apply(prediction)
         if stopper:

@@ -45,7 +45,7 @@ def is_right(prediction: Prediction, check: Example) -> bool:
     return prediction.status is Status.OK and set(prediction.labels) == set(check.labels)
 
 
-class Curve:
+class ConfidenceCurve:
     """Platt scaling: a rising logistic curve from stated confidence to the chance of being right.
 
     With too few answered checks, it leaves predictions as they are.

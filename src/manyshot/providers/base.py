@@ -38,7 +38,7 @@ class Reply:
 
 
 class Fault(Enum):
-    """Why a request got no reply, by what the runner should do about it."""
+    """Why a request got no reply, by what the sender should do about it."""
 
     RATE_LIMITED = auto()
     """Slow down, then send it again."""

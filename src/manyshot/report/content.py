@@ -11,7 +11,7 @@ from manyshot.prompt import Picture
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-Row = dict[str, Any]
+ReportRow = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -23,11 +23,11 @@ class Column:
 
 
 @dataclass(frozen=True)
-class Table:
+class ReportTable:
     """`<name>.csv` gets every key of the rows, and the page only `columns`."""
 
     name: str
-    rows: Sequence[Row]
+    rows: Sequence[ReportRow]
     columns: Sequence[Column]
 
     def cells(self) -> list[list[str]]:
@@ -75,7 +75,7 @@ class Section:
     title: str
     text: str = ""
     plots: Sequence[Plot] = ()
-    tables: Sequence[Table] = ()
+    tables: Sequence[ReportTable] = ()
     cards: Sequence[Card] = ()
     large_cards: bool = False
 
@@ -88,5 +88,5 @@ class Report:
     departures: Sequence[str]
     """From the protocol of the paper."""
     settings: Mapping[str, Any]
-    data: Sequence[Table] = ()
+    data: Sequence[ReportTable] = ()
     """Written as CSV, but too long for the page."""

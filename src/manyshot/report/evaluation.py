@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from manyshot.options import Options
-from manyshot.paths import Place
-from manyshot.report.content import Column, Report, Section, Table
+from manyshot.paths import AnyPath
+from manyshot.report.content import Column, Report, ReportTable, Section
 from manyshot.report.plots import bars
 from manyshot.report.protocol import departures, recorded_settings
 from manyshot.report.sections import confusion_table, error_sections, metric_name, paper_reference
@@ -22,7 +22,7 @@ def evaluation_report(
     predictions: Sequence[Prediction],
     outcomes: Outcomes,
     options: Options,
-    truth_files: Sequence[Place],
+    truth_files: Sequence[AnyPath],
 ) -> Report:
     metric, name = outcomes.metric, metric_name(outcomes)
     how = f", cross-validated in {summary['folds']} folds" if "folds" in summary else ""
@@ -46,7 +46,7 @@ def evaluation_report(
         "± is one standard deviation over 1,000 bootstrap replicates. Unanswered counts as wrong."
     )
     sections = [
-        Section("Score and cost", text, tables=[Table("results", [row], columns)]),
+        Section("Score and cost", text, tables=[ReportTable("results", [row], columns)]),
         _recall(summary["recall"]),
         *error_sections(truth, predictions, outcomes),
         *paper_reference(truth_files),
@@ -59,7 +59,7 @@ def evaluation_report(
         departures(options, [options.model]),
         recorded_settings(options, [options.model], truth=truth_files, classes=outcomes.classes),
         [
-            Table("recall", recall, ()),
+            ReportTable("recall", recall, ()),
             *([] if outcomes.multi_label else [confusion_table(outcomes)]),
         ],
     )

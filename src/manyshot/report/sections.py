@@ -11,8 +11,8 @@ import numpy as np
 from manyshot.datasets.paper import paper_results
 from manyshot.errors import UnreadableImage
 from manyshot.images.pictures import to_picture
-from manyshot.paths import Place
-from manyshot.report.content import Card, Column, Section, Table
+from manyshot.paths import AnyPath
+from manyshot.report.content import Card, Column, ReportTable, Section
 from manyshot.report.plots import heat_map
 from manyshot.stats.metrics import Outcomes
 from manyshot.task import Example, Labels, Prediction, Question, Status
@@ -38,16 +38,16 @@ def error_sections(
     return [_confusion(outcomes, of), _mistakes(truth, predictions, outcomes, of)]
 
 
-def confusion_table(outcomes: Outcomes) -> Table:
+def confusion_table(outcomes: Outcomes) -> ReportTable:
     names = [*outcomes.classes, _NO_ANSWER]
     rows = [
         {"truth": names[row], "predicted": names[column], "count": count}
         for (row, column), count in sorted(_confusions(outcomes).items())
     ]
-    return Table("confusion", rows, ())
+    return ReportTable("confusion", rows, ())
 
 
-def paper_reference(truth_files: Sequence[Place]) -> list[Section]:
+def paper_reference(truth_files: Sequence[AnyPath]) -> list[Section]:
     """`manyshot dataset` leaves the dataset's name beside its tables. Else the folder may say."""
     for folder in (file.resolve().parent for file in truth_files):
         name = folder.name.lower()
@@ -73,13 +73,13 @@ def paper_reference(truth_files: Sequence[Place]) -> list[Section]:
                 f"Table 2 of the ManyICL paper for {name}, on its own split and with its own "
                 "models. These are for reference, and were not measured here."
             )
-            return [Section("In the paper", text, tables=[Table("paper", rows, columns)])]
+            return [Section("In the paper", text, tables=[ReportTable("paper", rows, columns)])]
     return []
 
 
 def _confusions(outcomes: Outcomes) -> Counter[tuple[int, int]]:
-    said = outcomes.predicted
-    predicted = np.where(said.any(axis=1), said.argmax(axis=1), len(outcomes.classes))
+    marks = outcomes.predicted
+    predicted = np.where(marks.any(axis=1), marks.argmax(axis=1), len(outcomes.classes))
     return Counter(zip(outcomes.actual.argmax(axis=1).tolist(), predicted.tolist(), strict=True))
 
 
@@ -96,7 +96,7 @@ def _confusion(outcomes: Outcomes, of: str) -> Section:
             Column("predicted", "Predicted"),
             Column("count", "Count", whole),
         ]
-        table = Table("commonest_confusions", wrong[:_CONFUSIONS_TO_LIST], columns)
+        table = ReportTable("commonest_confusions", wrong[:_CONFUSIONS_TO_LIST], columns)
         return Section("Commonest confusions", of, tables=[table])
     counts = np.zeros((len(classes), len(classes) + 1))
     for cell, count in _confusions(outcomes).items():
@@ -114,9 +114,13 @@ def _confusion(outcomes: Outcomes, of: str) -> Section:
     return Section("Confusion matrix", text.strip(), plots=[plot])
 
 
-def _by_class(outcomes: Outcomes) -> Table:
-    actual, said = outcomes.actual, outcomes.predicted
-    counts = {"found": actual & said, "missed": actual & ~said, "wrongly_given": ~actual & said}
+def _by_class(outcomes: Outcomes) -> ReportTable:
+    actual, predicted = outcomes.actual, outcomes.predicted
+    counts = {
+        "found": actual & predicted,
+        "missed": actual & ~predicted,
+        "wrongly_given": ~actual & predicted,
+    }
     rows = []
     for column, name in enumerate(outcomes.classes):
         found, missed, wrong = (int(marks[:, column].sum()) for marks in counts.values())
@@ -125,7 +129,7 @@ def _by_class(outcomes: Outcomes) -> Table:
             {"class": name, "found": found, "missed": missed, "wrongly_given": wrong, "f1": f1}
         )
     numbers = [Column(key, key.replace("_", " ").capitalize(), whole) for key in counts]
-    return Table(
+    return ReportTable(
         "by_class", rows, [Column("class", "Class"), *numbers, Column("f1", "F1", percent)]
     )
 
@@ -160,9 +164,9 @@ def _card(test: Example, prediction: Prediction) -> Card:
             return ", ".join(f"{letter}. {choices[letter]}" for letter in labels)
         return ", ".join(labels) or "none"
 
-    said = "unknown" if prediction.status is Status.UNKNOWN else spell(prediction.labels)
+    answer = "unknown" if prediction.status is Status.UNKNOWN else spell(prediction.labels)
     sure = "" if prediction.confidence is None else f" ({prediction.confidence:.0%})"
-    lines = [f"Said {said}{sure}", f"Truth: {spell(test.labels)}"]
+    lines = [f"Said {answer}{sure}", f"Truth: {spell(test.labels)}"]
     if isinstance(content, Question):
         return Card(content.text, lines)
     return Card(to_picture(test.item, _THUMBNAIL_EDGE), [*lines, Path(test.item.name).name])

@@ -8,13 +8,13 @@ from functools import cache
 
 import numpy as np
 
-from manyshot.audit.prediction_file import Sheet
+from manyshot.audit.prediction_file import PredictionFile
 from manyshot.encoders.images import encode_images
 from manyshot.errors import InputError, UnreadableImage
 from manyshot.images.decoding import decode
 from manyshot.inputs.classes import read_classes
 from manyshot.inputs.sampling import assign_folds
-from manyshot.inputs.sources import Labelled
+from manyshot.inputs.sources import LabelledSet
 from manyshot.inputs.task_setup import define_task, examples_for
 from manyshot.labelers.base import Progress, label_all, no_progress
 from manyshot.labelers.local import LocalLabeler
@@ -33,15 +33,15 @@ _PATTERN_DISTANCE = 0.15
 
 
 def first_set(
-    labeler: LocalLabeler, sheet: Sheet, size: int, seed: int, progress: Progress
+    labeler: LocalLabeler, predictions: PredictionFile, size: int, seed: int, progress: Progress
 ) -> list[int]:
     """The most typical row of each of `size` clusters, with like next to like."""
     from scipy.cluster.hierarchy import leaves_list, linkage
     from sklearn.cluster import KMeans
 
-    count = len(sheet.rows)
+    count = len(predictions.rows)
     numbers = sorted(random.Random(seed).sample(range(count), min(count, _CANDIDATES)))
-    items = [Item(sheet.locate(sheet.rows[number]["image"])) for number in numbers]
+    items = [Item(predictions.locate(predictions.rows[number]["image"])) for number in numbers]
     readable, features = _features(labeler, items, progress)
     features, distinct = np.unique(features, axis=0, return_index=True)
     chosen = np.arange(len(features))
@@ -54,7 +54,7 @@ def first_set(
 
 
 def task_and_examples(
-    options: Options, classes: Sequence[str], sets: list[Labelled]
+    options: Options, classes: Sequence[str], sets: list[LabelledSet]
 ) -> tuple[Task, list[Example]]:
     described = read_classes(options.classes) if options.classes else {}
     if not sets:
@@ -112,25 +112,27 @@ def relabel(
     labeler: LocalLabeler,
     task: Task,
     examples: Sequence[Example],
-    sheet: Sheet,
+    predictions: PredictionFile,
     keep_copy: bool,
     progress: Progress,
-) -> Sheet:
+) -> PredictionFile:
     """Replace the model's rows in the table. Human rows and other columns stay as they are."""
-    if not sheet.names_sources:
-        raise InputError(f"{sheet.path} has no source column, so its labels may be a person's.")
-    rows = [dict(row) for row in sheet.rows]
+    if not predictions.names_sources:
+        raise InputError(
+            f"{predictions.path} has no source column, so its labels may be a person's."
+        )
+    rows = [dict(row) for row in predictions.rows]
     machine = [row for row in rows if row["source"] != HUMAN]
-    items = [Item(sheet.locate(row["image"])) for row in machine]
+    items = [Item(predictions.locate(row["image"])) for row in machine]
     for row, new in zip(machine, label_all(labeler, task, examples, items, progress), strict=True):
         sure = "" if new.confidence is None else str(round(new.confidence, 4))
         cells = (";".join(new.labels), sure, str(new.calibrated), new.status.value, labeler.name)
         row.update(zip(COLUMNS, cells, strict=True))
-    sheet.require_unchanged()
+    predictions.require_unchanged()
     if keep_copy:
-        shutil.copy2(sheet.path, sheet.unused_name("before", sheet.path.suffix))
-    sheet.write(sheet.path, rows)
-    return Sheet(sheet.path)
+        shutil.copy2(predictions.path, predictions.unused_name("before", predictions.path.suffix))
+    predictions.write(predictions.path, rows)
+    return PredictionFile(predictions.path)
 
 
 def _pattern(item: Item) -> Array:

@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from manyshot.audit.prediction_file import Row, confidence_of
+from manyshot.audit.prediction_file import TextRow, confidence_of
 from manyshot.inputs.classes import split_label
 from manyshot.stats.arrays import Indices, Mask
 from manyshot.task import HUMAN, Labels
@@ -14,8 +14,8 @@ from manyshot.task import HUMAN, Labels
 Show = Literal["open", "reviewed", "certified", "all"]
 
 
-class Board:
-    def __init__(self, rows: Sequence[Row], multi_label: bool) -> None:
+class RowIndex:
+    def __init__(self, rows: Sequence[TextRow], multi_label: bool) -> None:
         self._multi_label = multi_label
         self._codes: dict[str, int] = {}
         self._predicted = np.array([self._code(row["label"]) for row in rows])

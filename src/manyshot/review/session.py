@@ -6,25 +6,25 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from manyshot.audit.human_labels import HumanTable, decision
-from manyshot.audit.prediction_file import Row, Sheet, confidence_of
+from manyshot.audit.human_labels import HumanLabels, decision
+from manyshot.audit.prediction_file import PredictionFile, TextRow, confidence_of
 from manyshot.audit.sample import Audit, agree
 from manyshot.errors import InputError
 from manyshot.inputs.classes import ClassIndex, read_classes
 from manyshot.inputs.listing import natural_order
-from manyshot.inputs.sources import Labelled, Source, read_items, read_labelled
+from manyshot.inputs.sources import LabelledSet, Source, read_items, read_labelled
 from manyshot.inputs.task_setup import NO_CLASS, has_several_labels, whereabouts
 from manyshot.jobs.certify import certify, final_rows
 from manyshot.jobs.overwriting import check_output
 from manyshot.labelers.choice import is_local
 from manyshot.options import Options
-from manyshot.review.row_index import Board, Show
+from manyshot.review.row_index import RowIndex, Show
 from manyshot.tables.locating import path_from
 from manyshot.tables.predictions import PredictionTable
 from manyshot.task import HUMAN, Item, Prediction, Status
 
 Json = dict[str, Any]
-Changes = Mapping[str, Row | None]
+Changes = Mapping[str, TextRow | None]
 
 PAGE_SIZE = 48
 _AUDIT_ROWS_TO_PRELOAD = 4
@@ -50,65 +50,69 @@ class Session:
         self.options = options
         self.given = read_labelled(examples)
         self._listed = list(read_classes(options.classes)) if options.classes else []
-        self._history: list[tuple[list[int], list[tuple[HumanTable, Changes]]]] = []
-        self.load(Sheet(predictions))
-        self.sheet.require_images()
+        self._history: list[tuple[list[int], list[tuple[HumanLabels, Changes]]]] = []
+        self.load(PredictionFile(predictions))
+        self.predictions.require_images()
 
-    def load(self, sheet: Sheet) -> None:
-        self.sheet, self.audit = sheet, Audit(sheet)
+    def load(self, predictions: PredictionFile) -> None:
+        self.predictions, self.audit = predictions, Audit(predictions)
         self._example_rows = [self._as_rows(labelled) for labelled in self.given]
-        self.rows = [*sheet.rows, *chain.from_iterable(self._example_rows)]
+        self.rows = [*predictions.rows, *chain.from_iterable(self._example_rows)]
         self._numbers = defaultdict(list)
         for number, row in enumerate(self.rows):
-            self._numbers[sheet.place(row["image"])].append(number)
+            self._numbers[predictions.place(row["image"])].append(number)
         self.multi_label = self._is_multi_label()
-        self.board = Board(sheet.rows, self.multi_label)
+        self.row_index = RowIndex(predictions.rows, self.multi_label)
         self._read_decisions()
         self._mark_certified()
 
     @property
     def classes(self) -> list[str]:
         rows = chain(*self._example_rows, self._decided.values())
-        names = chain.from_iterable(map(self.board.names, {row["label"] for row in rows}))
-        return sorted({*self._listed, *self.board.classes, *names}, key=natural_order)
+        names = chain.from_iterable(map(self.row_index.names, {row["label"] for row in rows}))
+        return sorted({*self._listed, *self.row_index.classes, *names}, key=natural_order)
 
     def image(self, number: int) -> Item:
-        return Item(self.sheet.locate(self._row(number)["image"]))
+        return Item(self.predictions.locate(self._row(number)["image"]))
 
     def number_of(self, item: Item) -> int:
-        return self._numbers[self.sheet.place(self._cell(item))][-1]
+        return self._numbers[self.predictions.place(self._cell(item))][-1]
 
-    def example_sets(self) -> list[Labelled]:
+    def example_sets(self) -> list[LabelledSet]:
         """The given examples and the human rows, with every decision applied."""
         decided = self.audit.human_labels()
         own = [
-            r for n, r in enumerate(self.sheet.rows) if n in self._decided or r["source"] == HUMAN
+            r
+            for n, r in enumerate(self.predictions.rows)
+            if n in self._decided or r["source"] == HUMAN
         ]
         sets = [
-            self.sheet.as_labelled(
-                row | decided.get(self.sheet.place(row["image"]), {}) for row in rows
+            self.predictions.as_labelled(
+                row | decided.get(self.predictions.place(row["image"]), {}) for row in rows
             )
             for rows in (*self._example_rows, own)
         ]
         return [labelled for labelled in sets if labelled.rows]
 
     def overview(self, show: Show = "open") -> Json:
-        counts = self.board.counts(show)
+        counts = self.row_index.counts(show)
         return {
-            "table": self.sheet.path.name,
+            "table": self.predictions.path.name,
             "corrections": self.audit.corrections.path.name,
             "model": self.options.model,
             "multi_label": self.multi_label,
             "classes": [{"name": name, "count": counts[name]} for name in self.classes],
-            "totals": {s: self.board.total(s) for s in ("open", "reviewed", "certified", "all")},
-            "given": len(self.rows) - len(self.sheet.rows),
+            "totals": {
+                s: self.row_index.total(s) for s in ("open", "reviewed", "certified", "all")
+            },
+            "given": len(self.rows) - len(self.predictions.rows),
             "predicted": len(self.audit.rows),
             "audited": self.audit.terms is not None,
             "can_undo": bool(self._history),
         }
 
     def page(self, show: Show, name: str | None, surest_first: bool, offset: int) -> Json:
-        chosen = self.board.select(show, name, surest_first)
+        chosen = self.row_index.select(show, name, surest_first)
         offset = max(0, offset if offset < len(chosen) else len(chosen) - PAGE_SIZE)
         numbers = chosen[offset : offset + PAGE_SIZE].tolist()
         return {"cards": self.cards(numbers), "offset": offset, "total": len(chosen)}
@@ -121,8 +125,8 @@ class Session:
         index, rows = ClassIndex(self.classes), {}
         for number, names in labels.items():
             image = self._row(number)["image"]
-            rows[self.sheet.place(image)] = decision(image, self._label(index, names))
-        tables: list[tuple[HumanTable, Changes]] = [(self.audit.corrections, rows)]
+            rows[self.predictions.place(image)] = decision(image, self._label(index, names))
+        tables: list[tuple[HumanLabels, Changes]] = [(self.audit.corrections, rows)]
         if is_check:
             if not labels.keys() <= {self.audit.numbers[i] for i in self.audit.drawn}:
                 raise InputError("Only the rows that were drawn can be checked.")
@@ -133,7 +137,7 @@ class Session:
         return cards
 
     def clear(self, number: int) -> list[Json]:
-        place = self.sheet.place(self._row(number)["image"])
+        place = self.predictions.place(self._row(number)["image"])
         return self._change([number], [(self.audit.corrections, {place: None})])
 
     def undo(self) -> list[Json]:
@@ -148,8 +152,8 @@ class Session:
 
     def open_audit(self, max_error: float, per_class: bool, draw: int | None = None) -> Json:
         """As `manyshot certify`, which may also have drawn a sample since the page last looked."""
-        self.sheet.require_unchanged()
-        self.audit = Audit(self.sheet)
+        self.predictions.require_unchanged()
+        self.audit = Audit(self.predictions)
         if terms := self.audit.terms:
             max_error, per_class = terms.max_error, terms.per_class
         if draw is not None:
@@ -166,7 +170,7 @@ class Session:
             "queue": [self.audit.numbers[index] for index in waiting[:_AUDIT_ROWS_TO_PRELOAD]],
         }
 
-    def _change(self, numbers: list[int], tables: list[tuple[HumanTable, Changes]]) -> list[Json]:
+    def _change(self, numbers: list[int], tables: list[tuple[HumanLabels, Changes]]) -> list[Json]:
         self._history.append((numbers, [(table, table.change(rows)) for table, rows in tables]))
         self._read_decisions()
         return self.cards(numbers)
@@ -177,30 +181,32 @@ class Session:
             for place, row in self.audit.human_labels().items()
             for number in self._numbers.get(place, ())
         }
-        count = len(self.sheet.rows)
-        self.board.show_decisions({n: r["label"] for n, r in self._decided.items() if n < count})
+        count = len(self.predictions.rows)
+        self.row_index.show_decisions(
+            {n: r["label"] for n, r in self._decided.items() if n < count}
+        )
 
     def _mark_certified(self) -> None:
         if self.audit.terms:
-            self.board.certified[:] = [row["certified"] for row in final_rows(self.audit)]
+            self.row_index.certified[:] = [row["certified"] for row in final_rows(self.audit)]
 
-    def _card(self, number: int, row: Row) -> Json:
+    def _card(self, number: int, row: TextRow) -> Json:
         decided = self._decided.get(number)
         if decided:
             is_same = row["status"] == decided["status"] and agree(row, decided)
             state = "accepted" if is_same else "changed"
-        elif number >= len(self.sheet.rows):
+        elif number >= len(self.predictions.rows):
             state = "example"
         elif row["source"] == HUMAN:
             state = "accepted"
         else:
-            state = "certified" if self.board.certified[number] else "open"
+            state = "certified" if self.row_index.certified[number] else "open"
         return {
             "number": number,
             "file": row["image"].encode(errors="replace").decode(),
-            "labels": self.board.names((decided or row)["label"]),
+            "labels": self.row_index.names((decided or row)["label"]),
             "status": (decided or row)["status"],
-            "was": self.board.names(row["label"]),
+            "was": self.row_index.names(row["label"]),
             "confidence": confidence_of(row),
             "state": state,
         }
@@ -213,7 +219,7 @@ class Session:
             raise InputError("A class name cannot contain ';', which separates multiple labels.")
         return ";".join(names) or ("" if self.multi_label else NO_CLASS)
 
-    def _row(self, number: int) -> Row:
+    def _row(self, number: int) -> TextRow:
         if not 0 <= number < len(self.rows):
             raise InputError(f"There is no row {number}.")
         return self.rows[number]
@@ -221,9 +227,9 @@ class Session:
     def _cell(self, item: Item) -> str:
         if not item.file:
             raise InputError("The review page shows images, not text questions.")
-        return path_from(self.sheet.path.parent, item.file)
+        return path_from(self.predictions.path.parent, item.file)
 
-    def _as_rows(self, labelled: Labelled) -> list[Row]:
+    def _as_rows(self, labelled: LabelledSet) -> list[TextRow]:
         return [
             decision(self._cell(row.item), ";".join(row.names))
             | {"source": row.source, "confidence": "", "group": row.item.group or ""}
@@ -236,8 +242,8 @@ class Session:
             return self.options.multi_label
         rows = [*self.rows, *self.audit.human_labels().values()]
         distinct = {row["label"]: row for row in rows}
-        return has_several_labels(self.sheet.as_labelled(distinct.values()).rows)
+        return has_several_labels(self.predictions.as_labelled(distinct.values()).rows)
 
 
-def _as_check(row: Row) -> Row:
+def _as_check(row: TextRow) -> TextRow:
     return row | {"label": row["label"] or NO_CLASS}

@@ -54,8 +54,10 @@ class Worker:
         self._status = self._status | {"stage": stage, "done": done, "total": total}
 
     def _first_set(self, labeler: LocalLabeler) -> Json:
-        sheet, seed = self._session.sheet, self._session.options.seed
-        return {"numbers": assistance.first_set(labeler, sheet, PAGE_SIZE, seed, self._report)}
+        predictions, seed = self._session.predictions, self._session.options.seed
+        return {
+            "numbers": assistance.first_set(labeler, predictions, PAGE_SIZE, seed, self._report)
+        }
 
     def _examples(self, labeler: LocalLabeler) -> Json:
         session = self._session
@@ -73,7 +75,7 @@ class Worker:
         return {"numbers": list(notes), "notes": list(notes.values()), "examples": len(examples)}
 
     def _relabel(self, labeler: LocalLabeler) -> Json:
-        before = self._session.sheet
+        before = self._session.predictions
         task, examples = self._problem()
         keep_copy = not self._has_kept_a_copy and bool(self._session.audit.rows)
         after = assistance.relabel(labeler, task, examples, before, keep_copy, self._report)

@@ -10,12 +10,12 @@ from manyshot.inputs.sampling import balanced_rounds
 from manyshot.labelers.prompted.context import placeholder_labels, self_labelled
 from manyshot.labelers.prompted.labeler import Context
 from manyshot.options import Options
-from manyshot.report.content import Column, Section, Table
+from manyshot.report.content import Column, ReportTable, Section
 from manyshot.report.plots import bars
 from manyshot.studies.groups import Setting, find, settings_of, split_by
 from manyshot.studies.study import Findings, Study
 from manyshot.studies.tables import BANDS, MODEL, PAIRED, cost_columns, score_columns
-from manyshot.studies.trials import DONE, Point, Trial
+from manyshot.studies.trials import DONE, Trial, TrialResult
 from manyshot.task import Example, Question, fingerprint
 from manyshot.wording import in_points
 
@@ -35,14 +35,14 @@ def study_ablation(study: Study) -> Findings:
         raise InputError("The ablation draws its context from --examples, which must be images.")
     # Every arm gets as many images, or the comparison would be of numbers too.
     largest_class = max(Counter(name for e in study.pool for name in e.labels).values())
-    size = min(study.request.options.context_size, largest_class)
+    size = min(study.spec.options.context_size, largest_class)
     first: list[Trial] = []
     for model in study.prompted_models():
-        for seed in study.request.seeds:
+        for seed in study.spec.seeds:
             first += _first_stage(study, replace(model, seed=seed, shots=0), size)
-    ran = study.bench.run(study.task, first)
-    second = [_self_labelled_arm(study, point) for point in ran if not point.trial.is_scored]
-    done = [point for point in ran if point.state == DONE and point.trial.is_scored]
+    ran = study.runner.run(study.task, first)
+    second = [_self_labelled_arm(study, result) for result in ran if not result.trial.is_scored]
+    done = [result for result in ran if result.state == DONE and result.trial.is_scored]
     done += study.run([trial for trial in second if trial])
     settings = sorted(settings_of(done), key=lambda s: (s["model"], ARMS.index(s["arm"])))
     return _findings(settings, size, len(study.truth)) if settings else Findings(TITLE, "", [])
@@ -62,14 +62,14 @@ def _first_stage(study: Study, model: Options, size: int) -> list[Trial]:
     ]
 
 
-def _self_labelled_arm(study: Study, labelling: Point) -> Trial | None:
+def _self_labelled_arm(study: Study, labelling: TrialResult) -> Trial | None:
     items = [example.item for example in labelling.trial.tests]
     trial = _arm(SELF_LABELLED, labelling.trial.options, study.truth)
     if labelling.state == DONE:
         return replace(trial, context=self_labelled(items, labelling.predictions))
-    if study.bench.dry_run:
+    if study.runner.dry_run:
         return replace(trial, context=placeholder_labels(study.task, items))
-    study.bench.skip(trial, labelling.state, "its context is not labelled")
+    study.runner.skip(trial, labelling.state, "its context is not labelled")
     return None
 
 
@@ -107,7 +107,7 @@ def _findings(settings: Sequence[Setting], size: int, tests: int) -> Findings:
         f"labels. The last asks {size + 1} queries at once. Differences are in points, from the "
         f"single query, with paired intervals. {BANDS}"
     )
-    table = Table("summary", rows, [*columns, *cost_columns(settings)])
+    table = ReportTable("summary", rows, [*columns, *cost_columns(settings)])
     return Findings(
         TITLE,
         f"Clearly above the single query: {'; '.join(better) or 'no arm'}.",

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from manyshot.options import Options
-from manyshot.report.content import Section, Table
+from manyshot.report.content import ReportTable, Section
 from manyshot.report.plots import curves
 from manyshot.studies.groups import Setting, find, series, settings_of, split_by
 from manyshot.studies.study import Findings, Study
@@ -41,20 +41,22 @@ def study_batching(study: Study, sizes: Sequence[int]) -> Findings:
         best = [(model, _best_shots(study, model)) for model in models]
         done += study.run([t for m, shots in best if shots for t in sweep(m, "many-shot", shots)])
     settings = [setting for setting in settings_of(done) if setting["regime"] != _SEARCH]
-    if study.bench.dry_run and len(candidates) > 1:
+    if study.runner.dry_run and len(candidates) > 1:
         return Findings(TITLE, "A dry run cannot pick the best shots, so it prices the most.", [])
     return _findings(settings, len(candidates) > 1, sizes) if settings else Findings(TITLE, "", [])
 
 
 def _best_shots(study: Study, model: Options) -> int | None:
     search = {"model": model.model, "regime": _SEARCH}.items()
-    points = [p for p in study.bench.points if search <= p.trial.tags.items() and p.state != UNFIT]
-    if study.bench.dry_run:
-        return max((int(point.trial.tags["shots"]) for point in points), default=None)
-    if points and all(point.state == DONE for point in points):
-        return int(max(settings_of(points), key=lambda setting: setting.score)["shots"])
+    results = [
+        r for r in study.runner.results if search <= r.trial.tags.items() and r.state != UNFIT
+    ]
+    if study.runner.dry_run:
+        return max((int(result.trial.tags["shots"]) for result in results), default=None)
+    if results and all(result.state == DONE for result in results):
+        return int(max(settings_of(results), key=lambda setting: setting.score)["shots"])
     trial = Trial({"model": model.model, "regime": "many-shot"}, model, study.truth)
-    study.bench.skip(trial, UNFINISHED if points else UNFIT, "the best shots are not known")
+    study.runner.skip(trial, UNFINISHED if results else UNFIT, "the best shots are not known")
     return None
 
 
@@ -82,7 +84,7 @@ def _findings(settings: Sequence[Setting], searched: bool, sizes: Sequence[int])
                 f"{BANDS} Differences are in points, from batches of {sizes[0]}, with paired "
                 f"intervals. Many-shot uses the number of examples that {how}.",
                 [curves("batching", lines, "Queries a request", name)],
-                [Table("summary", rows, [*columns, *PAIRED, *cost_columns(settings)])],
+                [ReportTable("summary", rows, [*columns, *PAIRED, *cost_columns(settings)])],
             )
         ],
         settings={"batch_size": sizes},

@@ -11,11 +11,11 @@ from manyshot.inputs.sampling import distinct
 from manyshot.labelers.prompted.planning.sizer import DEFAULT_BATCH_SIZE
 from manyshot.options import Options
 from manyshot.providers.choice import choose_model
-from manyshot.report.content import Column, Row, Section, Table
+from manyshot.report.content import Column, ReportRow, ReportTable, Section
 from manyshot.report.plots import bars
 from manyshot.studies.study import Findings, Study
 from manyshot.studies.tables import BATCH, EXAMPLES, MODEL
-from manyshot.studies.trials import Point, Trial
+from manyshot.studies.trials import Trial, TrialResult
 from manyshot.wording import dollars, percent, seconds, whole
 
 TITLE = "What does a request cost?"
@@ -34,7 +34,7 @@ _COLUMNS = (
 
 
 def study_cost(study: Study) -> Findings:
-    asked = [shots for shots in study.request.shots or () if shots]
+    asked = [shots for shots in study.spec.shots or () if shots]
     counts: list[int | None] = [0, *asked] if asked or not study.pool else [0, None]
     trials = [
         trial
@@ -42,16 +42,16 @@ def study_cost(study: Study) -> Findings:
         for shots in counts
         for trial in _requests(study, model, shots)
     ]
-    grouped = defaultdict[object, list[Point]](list)
-    for point in study.run(trials):
-        tags = point.trial.tags
-        if point.history.replies:
-            grouped[tags["model"], tags["shots"], tags["batch_size"]].append(point)
-    rows = [_mean(points) for points in grouped.values() if len(points) == REQUESTS]
+    grouped = defaultdict[object, list[TrialResult]](list)
+    for result in study.run(trials):
+        tags = result.trial.tags
+        if result.history.replies:
+            grouped[tags["model"], tags["shots"], tags["batch_size"]].append(result)
+    rows = [_mean(results) for results in grouped.values() if len(results) == REQUESTS]
     if not rows:
         return Findings(TITLE, "", [])
     labels = [f"{row['examples']:,} examples, batch of {row['batch_size']}" for row in rows]
-    if len(study.request.models) > 1:
+    if len(study.spec.models) > 1:
         labels = [f"{row['model']}: {label}" for row, label in zip(rows, labels, strict=True)]
     latency = [row["seconds_per_item"] for row in rows]
     plots = [bars("latency", labels, latency, "Seconds an item", form="{:.3g}")]
@@ -67,7 +67,7 @@ def study_cost(study: Study) -> Findings:
                 "and never replayed. No cache write is asked for, so a long run costs less an "
                 "item: label --dry-run prices that.",
                 plots,
-                [Table("summary", rows, _COLUMNS)],
+                [ReportTable("summary", rows, _COLUMNS)],
             )
         ],
         [
@@ -83,7 +83,7 @@ def _requests(study: Study, model: Options, shots: int | None) -> list[Trial]:
     full = min(model.batch_size or DEFAULT_BATCH_SIZE, len(tests))
     if shots is None:
         everything = Trial({}, replace(model, batch_size=full), tests, study.pool)
-        shots = min(study.bench.fitted_shots(study.task, everything), study.ladder[-1])
+        shots = min(study.runner.fitted_shots(study.task, everything), study.ladder[-1])
     trials = []
     for whole_test in study.trials(model, [shots]):
         for size, request in product(sorted({1, full}), range(REQUESTS)):
@@ -102,18 +102,18 @@ def _requests(study: Study, model: Options, shots: int | None) -> list[Trial]:
     return trials
 
 
-def _mean(points: Sequence[Point]) -> Row:
+def _mean(results: Sequence[TrialResult]) -> ReportRow:
     """Of each point's first reply: any later ones are re-asks, in smaller batches."""
-    replies = [point.history.replies[0] for point in points]
+    replies = [result.history.replies[0] for result in results]
     usages = [reply.usage for reply in replies if reply.usage]
     queries = sum(reply.queries for reply in replies)
     inputs = sum(usage.input_tokens for usage in usages)
-    price = choose_model(points[0].trial.options).price
+    price = choose_model(results[0].trial.options).price
     tokens = inputs + sum(usage.output_tokens for usage in usages)
     is_counted = len(usages) == len(replies)
     durations = [reply.seconds or 0 for reply in replies]
-    return {key: value for key, value in points[0].trial.tags.items() if key != "request"} | {
-        "examples": points[0].facts["examples"],
+    return {key: value for key, value in results[0].trial.tags.items() if key != "request"} | {
+        "examples": results[0].facts["examples"],
         "seconds_per_batch": fmean(durations),
         "seconds_per_item": sum(durations) / queries,
         "tokens_per_item": tokens / queries if is_counted else None,

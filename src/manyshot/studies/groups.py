@@ -10,75 +10,75 @@ from typing import Any
 
 import numpy as np
 
-from manyshot.report.content import Row
+from manyshot.report.content import ReportRow
 from manyshot.report.plots import Series
 from manyshot.report.sections import metric_name
-from manyshot.studies.trials import Point
+from manyshot.studies.trials import TrialResult
 
 
 @dataclass(frozen=True)
 class Setting:
     """The finished points that differ only by seed."""
 
-    points: Sequence[Point]
+    results: Sequence[TrialResult]
 
     def __getitem__(self, tag: str) -> Any:
         return self.tags[tag]
 
     @property
-    def tags(self) -> Row:
-        return {key: value for key, value in self.points[0].trial.tags.items() if key != "seed"}
+    def tags(self) -> ReportRow:
+        return {key: value for key, value in self.results[0].trial.tags.items() if key != "seed"}
 
     @property
     def metric(self) -> str:
-        return self.points[0].outcomes.metric
+        return self.results[0].outcomes.metric
 
     @property
     def metric_name(self) -> str:
-        return metric_name(self.points[0].outcomes)
+        return metric_name(self.results[0].outcomes)
 
     @property
     def score(self) -> float:
-        return fmean(point.outcomes.value() for point in self.points)
+        return fmean(result.outcomes.value() for result in self.results)
 
     @property
     def std(self) -> float:
         """Of one run's score, over both the test items and the seeds."""
-        return float(np.std([point.replicates for point in self.points], ddof=1))
+        return float(np.std([result.replicates for result in self.results], ddof=1))
 
     @property
     def examples(self) -> float:
-        return fmean(point.facts["examples"] for point in self.points)
+        return fmean(result.facts["examples"] for result in self.results)
 
-    def row(self) -> Row:
-        items = sum(len(point.predictions) for point in self.points)
-        costs = [point.history.dollars for point in self.points]
-        usages = [reply.usage for point in self.points for reply in point.history.replies]
+    def row(self) -> ReportRow:
+        items = sum(len(result.predictions) for result in self.results)
+        costs = [result.history.dollars for result in self.results]
+        usages = [reply.usage for result in self.results for reply in result.history.replies]
         tokens = sum(usage.input_tokens + usage.output_tokens for usage in usages if usage)
         return self.tags | {
             "examples": self.examples,
-            "batch_size": self.tags.get("batch_size", self.points[0].facts.get("batch_size")),
-            "seeds": len(self.points),
+            "batch_size": self.tags.get("batch_size", self.results[0].facts.get("batch_size")),
+            "seeds": len(self.results),
             self.metric: self.score,
             "std": self.std,
-            "unanswered": sum(point.unanswered for point in self.points) / items,
+            "unanswered": sum(result.unanswered for result in self.results) / items,
             "usd_per_1000": None if None in costs else 1000 * sum(filter(None, costs)) / items,
             "tokens_per_item": None if None in usages else tokens / items,
         }
 
-    def against(self, other: Setting | None) -> Row:
+    def against(self, other: Setting | None) -> ReportRow:
         """The difference, with a paired 95% bootstrap interval over the test items."""
         if other is None or other is self:
             return {"difference": None, "low": None, "high": None}
-        mine, theirs = (np.mean([p.replicates for p in s.points], axis=0) for s in (self, other))
+        mine, theirs = (np.mean([r.replicates for r in s.results], axis=0) for s in (self, other))
         low, high = np.percentile(mine - theirs, [2.5, 97.5]).tolist()
         return {"difference": self.score - other.score, "low": low, "high": high}
 
 
-def settings_of(points: Iterable[Point]) -> list[Setting]:
+def settings_of(results: Iterable[TrialResult]) -> list[Setting]:
     grouped = defaultdict(list)
-    for point in points:
-        grouped[tuple(Setting([point]).tags.items())].append(point)
+    for result in results:
+        grouped[tuple(Setting([result]).tags.items())].append(result)
     return list(map(Setting, grouped.values()))
 
 

@@ -18,8 +18,8 @@ from manyshot.labelers.base import Progress
 from manyshot.labelers.choice import is_local
 from manyshot.options import Options
 from manyshot.store import Store
-from manyshot.studies.study import bench_summary
-from manyshot.studies.trials import DONE, Bench, Point, Trial
+from manyshot.studies.study import trials_summary
+from manyshot.studies.trials import DONE, Trial, TrialResult, TrialRunner
 from manyshot.task import Example, Item, Task, fingerprint
 
 BATCH_SIZES = (1, 5, 10, 25, 50, 100)
@@ -42,11 +42,13 @@ def probe(examples: Source, options: Options, progress: Progress) -> dict[str, A
     largest = options.batch_size or BATCH_SIZES[-1]
     sizes = [*(size for size in BATCH_SIZES if size < largest), largest]
     with Store(options.store) as store:
-        bench = Bench(store, fingerprint("probe", options.model), progress, dry_run=options.dry_run)
-        (learning,) = bench.run(task, [trial])
-        placing = _placing(bench, options, sizes)
-    summary = {"model": options.model, "items": sum(len(p.trial.tests) for p in bench.points)}
-    summary |= bench_summary(bench)
+        runner = TrialRunner(
+            store, fingerprint("probe", options.model), progress, dry_run=options.dry_run
+        )
+        (learning,) = runner.run(task, [trial])
+        placing = _placing(runner, options, sizes)
+    summary = {"model": options.model, "items": sum(len(r.trial.tests) for r in runner.results)}
+    summary |= trials_summary(runner)
     if options.dry_run:
         return summary
     safe = [row["batch_size"] for row in placing if row["in_place"]]
@@ -83,8 +85,8 @@ def _learning_trial(source: Source, options: Options) -> tuple[Task, Trial]:
     return task, Trial({"check": "invented names"}, settings, tests, shown)
 
 
-def _verdict(point: Point) -> dict[str, Any]:
-    right, chance = point.outcomes.right, 1 / len(point.task.classes)
+def _verdict(result: TrialResult) -> dict[str, Any]:
+    right, chance = result.outcomes.right, 1 / len(result.task.classes)
     p_value = float(binomtest(int(right.sum()), len(right), chance, "greater").pvalue)
     can_tell = chance ** len(right) < _SIGNIFICANCE
     return {
@@ -92,27 +94,27 @@ def _verdict(point: Point) -> dict[str, Any]:
         "accuracy": float(right.mean()),
         "chance": chance,
         "items": len(right),
-        "examples": len(point.trial.examples),
+        "examples": len(result.trial.examples),
         "p_value": p_value,
     }
 
 
-def _placing(bench: Bench, options: Options, sizes: Sequence[int]) -> list[dict[str, Any]]:
+def _placing(runner: TrialRunner, options: Options, sizes: Sequence[int]) -> list[dict[str, Any]]:
     """Any model can name a plain colour, so a wrong answer is one given to the wrong image."""
     rows = []
     for size in sizes:
         tests = _swatches(max(size, _FEWEST_SWATCHES), options.seed)
         settings = replace(options, shots=0, batch_size=size)
         tags = {"check": "colours", "batch_size": size}
-        (point,) = bench.run(Task(tuple(_COLOURS)), [Trial(tags, settings, tests)])
-        if point.state == DONE:
+        (result,) = runner.run(Task(tuple(_COLOURS)), [Trial(tags, settings, tests)])
+        if result.state == DONE:
             # Asking again, in smaller batches, would hide the failure that is being looked for.
-            asked_again = sum(reply.queries for reply in point.history.replies) - len(tests)
-            share = max(point.outcomes.value() - asked_again / len(tests), 0)
+            asked_again = sum(reply.queries for reply in result.history.replies) - len(tests)
+            share = max(result.outcomes.value() - asked_again / len(tests), 0)
             rows.append(
                 {"batch_size": size, "right_first_time": share, "in_place": share >= _IN_PLACE}
             )
-        if not (bench.dry_run or (point.state == DONE and rows[-1]["in_place"])):
+        if not (runner.dry_run or (result.state == DONE and rows[-1]["in_place"])):
             break
     return rows
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from manyshot.report.content import Column, Section, Table
+from manyshot.report.content import Column, ReportTable, Section
 from manyshot.report.plots import curves
 from manyshot.studies.groups import find, series, settings_of, split_by
 from manyshot.studies.study import Findings, Study
@@ -51,7 +51,7 @@ def study_prompts(study: Study, styles: Sequence[str]) -> Findings:
                 f"{BANDS} Differences are in points, from the {baseline} prompt with the same "
                 "examples in a fixed order, with paired intervals.",
                 [curves("prompts", lines, "Examples, all classes together", name)],
-                [Table("summary", rows, [*columns, *cost_columns(settings)])],
+                [ReportTable("summary", rows, [*columns, *cost_columns(settings)])],
             )
         ],
         ["The paper compares its three prompts only; the other curves are additions."],

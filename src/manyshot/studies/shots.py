@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from manyshot.labelers.choice import is_local
-from manyshot.report.content import Column, Row, Section, Table
+from manyshot.report.content import Column, ReportRow, ReportTable, Section
 from manyshot.report.plots import curves
 from manyshot.report.sections import EFFICIENCY
 from manyshot.studies.groups import Setting, find, series, settings_of, split_by
@@ -66,18 +66,18 @@ def study_shots(study: Study, with_local: bool = True) -> Findings:
                 "Efficiency is the gain in points for ten times the examples: the slope on "
                 "log10(N + 1) of a line through the zero-shot score.",
                 [curves("shots", lines, "Examples, all classes together", name)],
-                [Table("summary", rows, _COLUMNS)],
+                [ReportTable("summary", rows, _COLUMNS)],
             ),
             Section(
                 "Each setting",
                 "Shots are examples of each class. A seed's smaller sets lie inside its larger.",
-                tables=[Table("curve", [setting.row() for setting in settings], columns)],
+                tables=[ReportTable("curve", [setting.row() for setting in settings], columns)],
             ),
         ],
     )
 
 
-def _summary(curve: Sequence[Setting]) -> Row:
+def _summary(curve: Sequence[Setting]) -> ReportRow:
     zero, best = find(curve, shots=0), max(curve, key=lambda setting: setting.score)
     row = {"model": best["model"], "zero_shot": zero and zero.score, "best": best.score}
     row |= {"best_shots": best["shots"], "best_examples": best.examples}

@@ -20,14 +20,14 @@ from manyshot.report.protocol import departures, recorded_settings
 from manyshot.report.sections import paper_reference
 from manyshot.store import Store
 from manyshot.studies.tables import closing_sections, prediction_table, result_rows, result_table
-from manyshot.studies.trials import DONE, UNFIT, Bench, Point, Trial
+from manyshot.studies.trials import DONE, UNFIT, Trial, TrialResult, TrialRunner
 from manyshot.task import Example, Status, Task, fingerprint
 
 _LADDER = (1, 2, 5, 10, 20, 50, 100, 200, 500, 1000)
 
 
 @dataclass(frozen=True)
-class Request:
+class StudySpec:
     """What the user asked of a study."""
 
     truth: Source
@@ -54,18 +54,18 @@ class Findings:
 
 @dataclass(frozen=True)
 class Study:
-    request: Request
+    spec: StudySpec
     task: Task
     pool: list[Example]
     truth: list[Example]
-    bench: Bench
+    runner: TrialRunner
 
     @property
     def models(self) -> list[Options]:
-        return options_for_each(self.request.models, self.request.options)
+        return options_for_each(self.spec.models, self.spec.options)
 
     def prompted_models(self) -> list[Options]:
-        if any(map(is_local, self.request.models)):
+        if any(map(is_local, self.spec.models)):
             raise InputError("This study is about prompts: choose a prompted model with --model.")
         return self.models
 
@@ -74,13 +74,13 @@ class Study:
         """Examples per class, from zero up: those asked for, or up to what every class has."""
         most, _ = most_shots(self.pool)
         usual = [*(shots for shots in _LADDER if shots < most), most]
-        return sorted({0, *(usual if self.request.shots is None else self.request.shots)})
+        return sorted({0, *(usual if self.spec.shots is None else self.spec.shots)})
 
     def trials(self, model: Options, shots: Iterable[int], **tags: Any) -> list[Trial]:
         """One for each count and seed. A count that the examples cannot supply is listed."""
         trials = []
         for count in shots:
-            for seed in self.request.seeds:
+            for seed in self.spec.seeds:
                 trial = Trial(
                     {"model": model.model, **tags, "shots": count, "seed": seed},
                     replace(model, shots=count, seed=seed),
@@ -91,33 +91,33 @@ class Study:
                         replace(trial, examples=take_shots(self.task, self.pool, count, seed))
                     )
                 except InputError as error:
-                    self.bench.skip(trial, UNFIT, str(error))
+                    self.runner.skip(trial, UNFIT, str(error))
         return trials
 
-    def run(self, trials: Sequence[Trial]) -> list[Point]:
+    def run(self, trials: Sequence[Trial]) -> list[TrialResult]:
         """The points that are done."""
-        return [point for point in self.bench.run(self.task, trials) if point.state == DONE]
+        return [result for result in self.runner.run(self.task, trials) if result.state == DONE]
 
 
 def run_study(
-    design: Callable[[Study], Findings], request: Request, progress: Progress
+    design: Callable[[Study], Findings], spec: StudySpec, progress: Progress
 ) -> dict[str, Any]:
-    options = request.options
-    example_sets, truth_sets = read_labelled(request.examples), read_labelled(request.truth)
+    options = spec.options
+    example_sets, truth_sets = read_labelled(spec.examples), read_labelled(spec.truth)
     task = define_task(options, example_sets, truth_sets)
     pool, truth = examples_for(task, example_sets), truth_for(task, truth_sets)
     warn_of_leaks(pool, truth)
     if not options.dry_run:
-        check_folder(request.output, options.overwrite)
+        check_folder(spec.output, options.overwrite)
     with Store(options.store) as store:
-        job = fingerprint(str(request.output.resolve()))
-        bench = Bench(store, job, progress, dry_run=options.dry_run)
-        findings = design(Study(request, task, pool, truth, bench))
-    summary = {"study": findings.title, "items": len(truth)} | bench_summary(bench)
+        job = fingerprint(str(spec.output.resolve()))
+        runner = TrialRunner(store, job, progress, dry_run=options.dry_run)
+        findings = design(Study(spec, task, pool, truth, runner))
+    summary = {"study": findings.title, "items": len(truth)} | trials_summary(runner)
     if options.dry_run:
         return summary | {"notes": [findings.lead] if findings.lead else []}
     headline = findings.sections[0].tables[0] if findings.sections else None
-    page = write_report(_report(findings, request, task, bench), request.output, options.overwrite)
+    page = write_report(_report(findings, spec, task, runner), spec.output, options.overwrite)
     return summary | {
         "finding": findings.lead,
         "results": list(headline.rows) if headline else [],
@@ -126,30 +126,30 @@ def run_study(
     }
 
 
-def bench_summary(bench: Bench) -> dict[str, Any]:
+def trials_summary(runner: TrialRunner) -> dict[str, Any]:
     """Raises what stopped the bench, if it got nowhere."""
-    points, stopper = bench.points, bench.stopped_by
+    results, stopper = runner.results, runner.stopped_by
     is_error = isinstance(stopper, ManyshotError) and not isinstance(stopper, BudgetReached)
-    if stopper and is_error and not any(point.state == DONE for point in points):
+    if stopper and is_error and not any(result.state == DONE for result in results):
         raise stopper
-    reports = [point.estimate if bench.dry_run else point.facts for point in points]
+    reports = [result.estimate if runner.dry_run else result.facts for result in results]
     amounts = ("requests", "input_tokens", "cached_tokens", "output_tokens", "cost_usd")
     totals = {key: total_of(key, reports) for key in amounts}
-    if bench.dry_run and totals["cost_usd"] is not None:
+    if runner.dry_run and totals["cost_usd"] is not None:
         totals["cost_usd_without_cache"] = total_of("cost_usd_without_cache", reports)
-    said = [prediction for point in points for prediction in point.predictions]
+    predictions = [prediction for result in results for prediction in result.predictions]
     return totals | {
-        "dry_run": bench.dry_run,
-        "labelled": sum(prediction.status is Status.OK for prediction in said),
-        "failures": commonest_failures(said),
-        "points": result_rows(points, bench.dry_run),
+        "dry_run": runner.dry_run,
+        "labelled": sum(prediction.status is Status.OK for prediction in predictions),
+        "failures": commonest_failures(predictions),
+        "points": result_rows(results, runner.dry_run),
         "stopped": why_stopped(stopper),
     }
 
 
-def _shrunk_batches(points: Sequence[Point]) -> list[str]:
-    fitted = [p for p in points if p.trial.options.batch_size is None and "batch_size" in p.facts]
-    if len(sizes := {point.facts["batch_size"] for point in fitted}) < 2:
+def _shrunk_batches(results: Sequence[TrialResult]) -> list[str]:
+    fitted = [r for r in results if r.trial.options.batch_size is None and "batch_size" in r.facts]
+    if len(sizes := {result.facts["batch_size"] for result in fitted}) < 2:
         return []
     return [
         f"Batches ranged from {min(sizes)} to {max(sizes)} queries, to fit the model's limits. "
@@ -157,25 +157,27 @@ def _shrunk_batches(points: Sequence[Point]) -> list[str]:
     ]
 
 
-def _report(findings: Findings, request: Request, task: Task, bench: Bench) -> Report:
-    options, files = request.options, source_files(request.truth)
-    models = list(dict.fromkeys(point.trial.options.model for point in bench.points))
-    data, closing = closing_sections(bench.points)
+def _report(findings: Findings, spec: StudySpec, task: Task, runner: TrialRunner) -> Report:
+    options, files = spec.options, source_files(spec.truth)
+    models = list(dict.fromkeys(result.trial.options.model for result in runner.results))
+    data, closing = closing_sections(runner.results)
     usual = departures(options, models, findings.styles) if findings.of_manyicl else []
     return Report(
         findings.title,
         findings.lead or "No point was finished, so nothing is scored.",
         [*findings.sections, *closing, *paper_reference(files if findings.of_manyicl else [])],
-        [*findings.departures, *_shrunk_batches(bench.points), *usual],
+        [*findings.departures, *_shrunk_batches(runner.results), *usual],
         recorded_settings(
             options,
             models,
-            truth=request.truth,
-            examples=request.examples,
+            truth=spec.truth,
+            examples=spec.examples,
             classes=task.classes,
-            seed=request.seeds,
-            shots=sorted({p.trial.tags["shots"] for p in bench.points if "shots" in p.trial.tags}),
+            seed=spec.seeds,
+            shots=sorted(
+                {r.trial.tags["shots"] for r in runner.results if "shots" in r.trial.tags}
+            ),
             **findings.settings,
         ),
-        [result_table(bench.points), prediction_table(bench.points, request.output), *data],
+        [result_table(runner.results), prediction_table(runner.results, spec.output), *data],
     )

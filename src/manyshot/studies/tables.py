@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from manyshot.report.content import Column, Row, Section, Table
+from manyshot.report.content import Column, ReportRow, ReportTable, Section
 from manyshot.report.plots import scatter
 from manyshot.report.sections import confusion_table, error_sections
 from manyshot.studies.groups import Setting, series, settings_of, split_by
-from manyshot.studies.trials import DONE, UNFINISHED, Point
+from manyshot.studies.trials import DONE, UNFINISHED, TrialResult
 from manyshot.tables.locating import path_from
 from manyshot.usage import Usage
 from manyshot.wording import dollars, in_points, percent, whole
@@ -41,69 +41,71 @@ def cost_columns(settings: Sequence[Setting]) -> list[Column]:
     return [column for column in columns if any(row[column.key] for row in rows)]
 
 
-def result_rows(points: Sequence[Point], dry_run: bool = False) -> list[Row]:
+def result_rows(results: Sequence[TrialResult], dry_run: bool = False) -> list[ReportRow]:
     rows = []
-    for point in points:
-        planned = dry_run and bool(point.estimate)
-        row = point.trial.tags | {"state": "planned" if planned else point.state}
+    for result in results:
+        planned = dry_run and bool(result.estimate)
+        row = result.trial.tags | {"state": "planned" if planned else result.state}
         if planned:
             row |= {
-                key: point.estimate.get(key, 0) for key in ("requests", "input_tokens", "cost_usd")
+                key: result.estimate.get(key, 0) for key in ("requests", "input_tokens", "cost_usd")
             }
-        elif point.state == DONE:
-            replies = point.history.replies
+        elif result.state == DONE:
+            replies = result.history.replies
             row |= {
-                key: point.facts.get(key) for key in ("examples", "batch_size") if key not in row
+                key: result.facts.get(key) for key in ("examples", "batch_size") if key not in row
             }
             row |= {
-                "items": len(point.predictions),
-                point.outcomes.metric: point.outcomes.value(),
-                "std": float(point.replicates.std(ddof=1)),
-                "unanswered": point.unanswered,
+                "items": len(result.predictions),
+                result.outcomes.metric: result.outcomes.value(),
+                "std": float(result.replicates.std(ddof=1)),
+                "unanswered": result.unanswered,
                 "requests": len(replies),
                 **asdict(sum((reply.usage for reply in replies if reply.usage), Usage())),
-                "cost_usd": point.history.dollars,
+                "cost_usd": result.history.dollars,
             }
         else:
-            row["reason"] = point.reason
-        rows.append(row | {"name": point.trial.name})
+            row["reason"] = result.reason
+        rows.append(row | {"name": result.trial.name})
     return rows
 
 
-def result_table(points: Sequence[Point]) -> Table:
-    return Table("results", result_rows(points), ())
+def result_table(results: Sequence[TrialResult]) -> ReportTable:
+    return ReportTable("results", result_rows(results), ())
 
 
-def prediction_table(points: Sequence[Point], folder: Path) -> Table:
-    items = {test.item for point in points for test in point.trial.tests}
+def prediction_table(results: Sequence[TrialResult], folder: Path) -> ReportTable:
+    items = {test.item for result in results for test in result.trial.tests}
     names = {item: path_from(folder, item.file) if item.file else item.name for item in items}
     rows = [
-        point.trial.tags
+        result.trial.tags
         | {
             "item": names[test.item],
             "truth": ";".join(test.labels),
-            "label": ";".join(said.labels),
-            "confidence": said.confidence and round(said.confidence, 4),
-            "status": said.status.value,
+            "label": ";".join(prediction.labels),
+            "confidence": prediction.confidence and round(prediction.confidence, 4),
+            "status": prediction.status.value,
         }
-        for point in points
-        for test, said in zip(point.trial.tests, point.predictions, strict=False)
+        for result in results
+        for test, prediction in zip(result.trial.tests, result.predictions, strict=False)
     ]
-    return Table("answers", rows, ())
+    return ReportTable("answers", rows, ())
 
 
-def closing_sections(points: Sequence[Point]) -> tuple[list[Table], list[Section]]:
+def closing_sections(results: Sequence[TrialResult]) -> tuple[list[ReportTable], list[Section]]:
     """What was not scored, cost against score, and the errors of the best point."""
     data, sections = [], []
-    if unscored := [point for point in points if point.state != DONE]:
-        rows = [{"point": p.trial.name, "state": p.state, "reason": p.reason} for p in unscored]
+    if unscored := [result for result in results if result.state != DONE]:
+        rows = [{"point": r.trial.name, "state": r.state, "reason": r.reason} for r in unscored]
         columns = [Column("point", "Point"), Column("state", "State"), Column("reason", "Why")]
-        can_resume = any(point.state == UNFINISHED for point in unscored)
+        can_resume = any(result.state == UNFINISHED for result in unscored)
         text = _HOW_TO_RESUME if can_resume else ""
-        sections.append(Section("Not scored", text, tables=[Table("not_scored", rows, columns)]))
-    if scored := [point for point in points if point.state == DONE and point.trial.is_scored]:
+        sections.append(
+            Section("Not scored", text, tables=[ReportTable("not_scored", rows, columns)])
+        )
+    if scored := [result for result in results if result.state == DONE and result.trial.is_scored]:
         sections.append(_cost_against_score(settings_of(scored)))
-        best = max(scored, key=lambda p: (len(p.predictions), p.outcomes.value()))
+        best = max(scored, key=lambda r: (len(r.predictions), r.outcomes.value()))
         which = f"For the point that scored best: {best.trial.name}."
         sections += error_sections(best.trial.tests, best.predictions, best.outcomes, which)
         if not best.outcomes.multi_label:

@@ -46,7 +46,7 @@ class Trial:
 
 
 @dataclass
-class Point:
+class TrialResult:
     """A trial and what came of it. Only one that is `DONE` has predictions and a score."""
 
     trial: Trial
@@ -72,12 +72,12 @@ class Point:
         return self.outcomes.replicates()
 
 
-class Bench:
+class TrialRunner:
     """On a dry run it only estimates, and every point that fits stays unfinished."""
 
     def __init__(self, store: Store, job: str, progress: Progress, *, dry_run: bool) -> None:
         self.dry_run = dry_run
-        self.points: list[Point] = []
+        self.results: list[TrialResult] = []
         self.stopped_by: Stopper | None = None
         self.store = store
         self._job = job
@@ -88,27 +88,27 @@ class Bench:
         self._broken: set[str] = set()
         self._halted = False
 
-    def run(self, task: Task, trials: Sequence[Trial]) -> list[Point]:
+    def run(self, task: Task, trials: Sequence[Trial]) -> list[TrialResult]:
         """The points, in the order of the trials."""
-        points = [self._estimate(Point(trial, task=task)) for trial in trials]
-        self.points += points
-        waiting = [point for point in points if point.state == UNFINISHED and not self.dry_run]
-        waiting.sort(key=lambda p: (p.estimate["cost_usd"] or 0, p.estimate.get("input_tokens", 0)))
-        for point in waiting:
-            if point.trial.options.batch_api and not self._halted:
-                self._submit(point)
-        for point in waiting:
+        results = [self._estimate(TrialResult(trial, task=task)) for trial in trials]
+        self.results += results
+        waiting = [result for result in results if result.state == UNFINISHED and not self.dry_run]
+        waiting.sort(key=lambda r: (r.estimate["cost_usd"] or 0, r.estimate.get("input_tokens", 0)))
+        for result in waiting:
+            if result.trial.options.batch_api and not self._halted:
+                self._submit(result)
+        for result in waiting:
             if self._halted:
                 break
-            if point.trial.options.model in self._broken:
-                point.reason = "its model failed at an earlier point"
+            if result.trial.options.model in self._broken:
+                result.reason = "its model failed at an earlier point"
             else:
-                self._measure(point)
-        return points
+                self._measure(result)
+        return results
 
     def skip(self, trial: Trial, state: str, reason: str) -> None:
         """List a trial that cannot be run."""
-        self.points.append(Point(trial, state, reason))
+        self.results.append(TrialResult(trial, state, reason))
 
     def fitted_shots(self, task: Task, trial: Trial) -> int:
         """How many shots the trial's model has room for."""
@@ -124,35 +124,39 @@ class Bench:
         if isinstance(self.stopped_by, BudgetReached):
             self.stopped_by, self._halted = None, False
 
-    def _estimate(self, point: Point) -> Point:
+    def _estimate(self, result: TrialResult) -> TrialResult:
         try:
-            plan = self._plan(point.task, point.trial)
+            plan = self._plan(result.task, result.trial)
         except DoesNotFit as error:
-            point.state, point.reason = UNFIT, str(error)
-            return point
-        point.estimate = plan.estimate()
+            result.state, result.reason = UNFIT, str(error)
+            return result
+        result.estimate = plan.estimate()
         if isinstance(plan, PromptedPlan):
             if plan.recipe in self._estimated:  # An earlier trial pays for it.
-                point.estimate |= {k: 0 for k, v in point.estimate.items() if v and is_amount(k)}
+                result.estimate |= {k: 0 for k, v in result.estimate.items() if v and is_amount(k)}
             self._estimated.add(plan.recipe)
-        return point
+        return result
 
-    def _submit(self, point: Point) -> None:
-        if isinstance(plan := self._plan(point.task, point.trial), PromptedPlan):
+    def _submit(self, result: TrialResult) -> None:
+        if isinstance(plan := self._plan(result.task, result.trial), PromptedPlan):
             plan.submit(self.progress)
 
-    def _measure(self, point: Point) -> None:
-        plan = self._plan(point.task, point.trial)  # Afresh: an earlier trial may have answered it.
-        run = run_plan(plan, len(point.trial.tests), self.progress, point.trial.name)
-        point.facts, stopper = run.spent, run.stopped_by
+    def _measure(self, result: TrialResult) -> None:
+        plan = self._plan(
+            result.task, result.trial
+        )  # Afresh: an earlier trial may have answered it.
+        run = run_plan(plan, len(result.trial.tests), self.progress, result.trial.name)
+        result.facts, stopper = run.spent, run.stopped_by
         if stopper is None:
-            point.state, point.reason, point.predictions = DONE, "", run.predictions
-            point.history = plan.history() if isinstance(plan, PromptedPlan) else History(dollars=0)
+            result.state, result.reason, result.predictions = DONE, "", run.predictions
+            result.history = (
+                plan.history() if isinstance(plan, PromptedPlan) else History(dollars=0)
+            )
             return
-        point.reason = str(stopper) or "interrupted"
-        model = point.trial.options.model
+        result.reason = str(stopper) or "interrupted"
+        model = result.trial.options.model
         if isinstance(stopper, DoesNotFit) or (is_local(model) and isinstance(stopper, InputError)):
-            point.state = UNFIT
+            result.state = UNFIT
             return
         self.stopped_by = stopper
         self._halted = isinstance(stopper, KeyboardInterrupt | BudgetReached | StoreError)

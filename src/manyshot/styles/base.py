@@ -12,7 +12,7 @@ Subject = Picture | Question
 
 
 @dataclass(frozen=True)
-class Shown:
+class Demonstration:
     subject: Subject
     labels: Labels | None
     """None for an image that is shown only as context."""
@@ -31,7 +31,7 @@ class Style(Protocol):
     def cells(self) -> int:
         """How many queries share one picture."""
 
-    def write(self, shown: Sequence[Shown], queries: Sequence[Subject]) -> Prompt: ...
+    def write(self, shown: Sequence[Demonstration], queries: Sequence[Subject]) -> Prompt: ...
 
     def read(
         self, text: str, questions: Sequence[Question | None], cut_off: bool

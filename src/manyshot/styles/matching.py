@@ -53,11 +53,11 @@ class Vocabulary:
     def spell(self, labels: Labels) -> str:
         return ";".join(labels) or self.none
 
-    def match(self, said: str | Sequence[str], question: Question | None = None) -> Labels | None:
+    def match(self, answer: str | Sequence[str], question: Question | None = None) -> Labels | None:
         """The classes named, or `(self.unknown,)`; None if anything said is off the list."""
-        if isinstance(said, str):
-            said = self._split(said)
-        found = {self._find(text, question) for text in said}
+        if isinstance(answer, str):
+            answer = self._split(answer)
+        found = {self._find(text, question) for text in answer}
         if not self._task.multi_label:
             return (name,) if len(found) == 1 and (name := found.pop()) is not None else None
         if found == {self.unknown}:

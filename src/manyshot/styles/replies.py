@@ -19,33 +19,33 @@ _ANY_CONFIDENCE = re.compile(r"^\W*(confidence\W*)?([\d./%-]+|high|medium|low|n/
 
 
 @dataclass(frozen=True)
-class Said:
+class ParsedAnswer:
     id: int | None
     label: str | Sequence[str]
     confidence: float | None = None
 
 
-def read_lines(text: str) -> Iterator[list[Said]]:
+def read_lines(text: str) -> Iterator[list[ParsedAnswer]]:
     """`<id>|<label>|<confidence>`. A class name may hold a `|`, so a line has two readings."""
     for number, rest in _LINE.findall(text):
         label, bar, last = rest.removesuffix("|").rpartition("|")
-        whole = Said(int(number), rest.removesuffix("|"))
+        whole = ParsedAnswer(int(number), rest.removesuffix("|"))
         if bar and _ANY_CONFIDENCE.search(last):
-            yield [Said(int(number), label, _confidence(last, scale=100)), whole]
+            yield [ParsedAnswer(int(number), label, _confidence(last, scale=100)), whole]
         else:
             yield [whole]
 
 
-def read_fields(text: str) -> Iterator[list[Said]]:
+def read_fields(text: str) -> Iterator[list[ParsedAnswer]]:
     """`Answer Choice 3:` and `Confidence Score 3:`, the number optional."""
     fields = [(n[0].lower(), int(i) if i else None, value) for n, i, value in _FIELD.findall(text)]
     scores = {number: value for kind, number, value in fields if kind == "c"}
     for kind, number, value in fields:
         if kind == "a":
-            yield [Said(number, value, _confidence(scores.get(number, ""), scale=1))]
+            yield [ParsedAnswer(number, value, _confidence(scores.get(number, ""), scale=1))]
 
 
-def read_json(text: str) -> Iterator[list[Said]]:
+def read_json(text: str) -> Iterator[list[ParsedAnswer]]:
     """Only closed objects count, so a reply that was cut off is never patched into a label."""
     decoder = json.JSONDecoder()
     for brace in re.finditer(r"\{", text):
@@ -53,7 +53,7 @@ def read_json(text: str) -> Iterator[list[Said]]:
             answer, _ = decoder.raw_decode(text, brace.start())
             label = answer["label"]
             yield [
-                Said(
+                ParsedAnswer(
                     int(str(answer["id"])),
                     list(map(str, label)) if isinstance(label, list) else _as_text(label),
                     _confidence(str(answer.get("confidence")), scale=100),

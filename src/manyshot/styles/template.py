@@ -14,9 +14,9 @@ from jinja2.sandbox import SandboxedEnvironment
 
 from manyshot.errors import InputError
 from manyshot.prompt import Part, Picture, Prompt
-from manyshot.styles.base import Shown, Subject
+from manyshot.styles.base import Demonstration, Subject
 from manyshot.styles.matching import Vocabulary
-from manyshot.styles.replies import Said, read_fields, read_json, read_lines
+from manyshot.styles.replies import ParsedAnswer, read_fields, read_json, read_lines
 from manyshot.tables.cells import read_text
 from manyshot.task import Labels, Prediction, Question, Status, Task, fingerprint
 
@@ -49,7 +49,7 @@ class TemplateStyle:
         except TemplateSyntaxError as error:
             raise InputError(f"{style}, line {error.lineno}: {error.message}") from error
 
-    def write(self, shown: Sequence[Shown], queries: Sequence[Subject]) -> Prompt:
+    def write(self, shown: Sequence[Demonstration], queries: Sequence[Subject]) -> Prompt:
         marks = _Marks()
         labelled = [(s.subject, s.labels) for s in shown if s.labels is not None]
         variables = {
@@ -82,17 +82,17 @@ class TemplateStyle:
         self, text: str, questions: Sequence[Question | None], cut_off: bool
     ) -> dict[int, Prediction]:
         whole_lines = text[: text.rfind("\n") + 1] if cut_off else text
-        said = list(chain(read_lines(whole_lines), read_fields(whole_lines), read_json(text)))
-        ids = {readings[0].id for readings in said}
+        parsed = list(chain(read_lines(whole_lines), read_fields(whole_lines), read_json(text)))
+        ids = {readings[0].id for readings in parsed}
         if _is_miscounted(ids, len(questions)):
             return {}
         by_position = defaultdict(list)
-        for readings in said:
+        for readings in parsed:
             number = 1 if readings[0].id is None and len(questions) == 1 else readings[0].id
             if number is not None and 1 <= number <= len(questions):
                 by_position[number - 1].append(self.judge(readings, questions[number - 1]))
-        if not said and len(questions) == 1 and not cut_off:
-            bare = self.judge([Said(1, text)], questions[0])
+        if not parsed and len(questions) == 1 and not cut_off:
+            bare = self.judge([ParsedAnswer(1, text)], questions[0])
             return {0: bare} if bare.status.answered else {}
         kept = {position: agreed(answers) for position, answers in by_position.items()}
         return {position: answer for position, answer in kept.items() if answer is not None}
@@ -107,13 +107,13 @@ class TemplateStyle:
             return frame.format("BEGIN") + fields + frame.format("END")
         return f"25|{label}|90\n"
 
-    def judge(self, readings: Sequence[Said], question: Question | None) -> Prediction:
-        for said in readings:
-            labels = self._vocabulary.match(said.label, question)
+    def judge(self, readings: Sequence[ParsedAnswer], question: Question | None) -> Prediction:
+        for parsed in readings:
+            labels = self._vocabulary.match(parsed.label, question)
             if labels == (self._vocabulary.unknown,):
-                return Prediction(Status.UNKNOWN, confidence=said.confidence)
+                return Prediction(Status.UNKNOWN, confidence=parsed.confidence)
             if labels is not None:
-                return Prediction(Status.OK, labels, said.confidence)
+                return Prediction(Status.OK, labels, parsed.confidence)
         words = str(readings[0].label).strip()[:80]
         return Prediction(Status.UNANSWERED, reason=f"the answer {words!r} is not a class")
 

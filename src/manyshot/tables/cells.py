@@ -10,13 +10,13 @@ from itertools import chain
 from typing import Any
 
 from manyshot.errors import InputError
-from manyshot.paths import Place, as_os_errors
+from manyshot.paths import AnyPath, as_os_errors
 from manyshot.replacing import replacing
 from manyshot.tables.parquet import write_parquet
 
-Row = tuple[int, list[str]]
+NumberedRow = tuple[int, list[str]]
 """The cells of a row that is not empty, with its line number."""
-Rows = list[Row]
+NumberedRows = list[NumberedRow]
 
 JSON_SUFFIXES = (".jsonl", ".json")
 WRITTEN_SUFFIXES = (".csv", ".tsv", ".jsonl", ".parquet")
@@ -29,7 +29,7 @@ _NUMBER = re.compile(r"[+-]?[0-9.]+(e[+-]?[0-9]+)?")
 
 
 @contextmanager
-def reading(path: Place) -> Iterator[None]:
+def reading(path: AnyPath) -> Iterator[None]:
     """Turns a failure to read the file into a plain message."""
     try:
         with as_os_errors(path):
@@ -41,20 +41,20 @@ def reading(path: Place) -> Iterator[None]:
         raise InputError(f"{path} cannot be read: {error.strerror or cause}.") from error
 
 
-def read_lines(path: Place) -> Iterator[str]:
+def read_lines(path: AnyPath) -> Iterator[str]:
     with reading(path), path.open("r", encoding="utf-8-sig") as file:
         yield from file
 
 
-def read_text(path: Place) -> str:
+def read_text(path: AnyPath) -> str:
     return "".join(read_lines(path))
 
 
-def split_rows(text: str, separator: str, path: Place) -> Rows:
+def split_rows(text: str, separator: str, path: AnyPath) -> NumberedRows:
     return list(split_lines(io.StringIO(text), separator, path))
 
 
-def split_lines(lines: Iterable[str], separator: str, path: Place) -> Iterator[Row]:
+def split_lines(lines: Iterable[str], separator: str, path: AnyPath) -> Iterator[NumberedRow]:
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     try:
         yield from tidy_rows((reader.line_num, row) for row in reader)
@@ -62,7 +62,7 @@ def split_lines(lines: Iterable[str], separator: str, path: Place) -> Iterator[R
         raise InputError(f"{path}, line {reader.line_num}: {error}.") from error
 
 
-def tidy_rows(rows: Iterable[Row]) -> Iterator[Row]:
+def tidy_rows(rows: Iterable[NumberedRow]) -> Iterator[NumberedRow]:
     """Without padding, guards against formulas, or rows that hold nothing."""
     for line, written in rows:
         cells = [cell.rstrip("\0").strip() for cell in written]
@@ -71,7 +71,7 @@ def tidy_rows(rows: Iterable[Row]) -> Iterator[Row]:
             yield line, cells
 
 
-def read_json_lines(path: Place) -> Iterator[tuple[int, dict[str, Any]]]:
+def read_json_lines(path: AnyPath) -> Iterator[tuple[int, dict[str, Any]]]:
     """One object a line. A JSON array of them is read whole, and numbered by position."""
     numbered = enumerate(read_lines(path), 1)
     lines = (pair for pair in numbered if pair[1].strip() and not pair[1].startswith(_FENCE))
@@ -90,7 +90,7 @@ def read_json_lines(path: Place) -> Iterator[tuple[int, dict[str, Any]]]:
         yield line, record
 
 
-def write_table(path: Place, columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+def write_table(path: AnyPath, columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     """Replace the file atomically, in the format of its extension. None is an empty cell."""
     suffix = path.suffix.lower()
     with replacing(path) as file:

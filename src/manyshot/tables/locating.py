@@ -10,7 +10,7 @@ from functools import lru_cache
 from pathlib import Path, PureWindowsPath
 
 from manyshot.errors import InputError
-from manyshot.paths import Place, as_place, canonical, is_url
+from manyshot.paths import AnyPath, as_path, canonical, is_url
 
 logger = logging.getLogger(__name__)
 
@@ -20,16 +20,16 @@ _WINDOWS_ROOT = re.compile(r"[A-Za-z]:[\\/]|\\\\")
 
 
 class Locator:
-    def __init__(self, table: str, folder: Place) -> None:
+    def __init__(self, table: str, folder: AnyPath) -> None:
         self._table = table
         self._folder = folder
-        self._stands_for: dict[Place, PureWindowsPath] = {}
+        self._stands_for: dict[AnyPath, PureWindowsPath] = {}
         self._has_warned = False
 
-    def locate(self, cell: str) -> Place:
+    def locate(self, cell: str) -> AnyPath:
         """The file may not exist. The disk is asked only where a cell can be read several ways."""
         if is_url(cell):
-            return as_place(cell)
+            return as_path(cell)
         if not isinstance(self._folder, Path) and Path(cell).is_absolute():
             return Path(cell)
         if _WINDOWS_ROOT.match(cell) and os.name != "nt":
@@ -46,22 +46,22 @@ class Locator:
             return candidates[0]
         return next(filter(_exists, candidates), candidates[0])
 
-    def _below(self, name: str) -> Place:
+    def _below(self, name: str) -> AnyPath:
         try:
-            place = self._folder / name
+            path = self._folder / name
         except ValueError as error:  # fsspec reads :: as a chain of URLs.
             raise InputError(
                 f"{self._table} lists {name}, which cannot be part of a URL."
             ) from error
         # An object store takes .. for a name like any other.
-        return place.resolve() if ".." in name and not isinstance(place, Path) else place
+        return path.resolve() if ".." in name and not isinstance(path, Path) else path
 
-    def _by_tail(self, cell: str) -> Place:
+    def _by_tail(self, cell: str) -> AnyPath:
         """A path on another machine, of which the last parts may be a path from here."""
         parts = PureWindowsPath(cell).parts
         starts = [(self._folder, start) for start in range(1, len(parts))]
         starts.append((self._folder / "images", len(parts) - 1))
-        found: dict[Place, tuple[Place, PureWindowsPath]] = {}
+        found: dict[AnyPath, tuple[AnyPath, PureWindowsPath]] = {}
         for here, start in starts:
             if _exists(path := here.joinpath(*parts[start:])):
                 found.setdefault(path, (here, PureWindowsPath(*parts[:start])))
@@ -92,11 +92,11 @@ class Locator:
         self._has_warned = True
 
 
-def path_from(folder: Place, image: Place) -> str:
+def path_from(folder: AnyPath, image: AnyPath) -> str:
     return paths_from(folder)(image)
 
 
-def paths_from(folder: Place) -> Callable[[Place], str]:
+def paths_from(folder: AnyPath) -> Callable[[AnyPath], str]:
     """For a table in `folder`: a path is absolute only if it was given so and lies elsewhere."""
 
     @lru_cache(1024)
@@ -109,7 +109,7 @@ def paths_from(folder: Place) -> Callable[[Place], str]:
             return target.as_posix()
         return Path(os.path.relpath(target, base)).as_posix()
 
-    def cell_for(image: Place) -> str:
+    def cell_for(image: AnyPath) -> str:
         if not isinstance(image, Path):
             inside = "" if isinstance(folder, Path) else f"{folder}".rstrip("/") + "/"
             cell = str(image).removeprefix(inside)
@@ -124,7 +124,7 @@ def paths_from(folder: Place) -> Callable[[Place], str]:
     return cell_for
 
 
-def _exists(path: Place) -> bool:
+def _exists(path: AnyPath) -> bool:
     try:
         return path.exists()
     except OSError:  # Such as too long a name.

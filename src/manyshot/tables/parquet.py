@@ -6,12 +6,12 @@ from itertools import islice
 from typing import Any
 
 from manyshot.errors import InputError
-from manyshot.paths import Place, as_os_errors
+from manyshot.paths import AnyPath, as_os_errors
 
 _BATCH_ROWS = 16_384
 
 
-def parquet_columns(path: Place) -> list[str]:
+def parquet_columns(path: AnyPath) -> list[str]:
     import pyarrow as pa
 
     with _opened(path) as parquet:
@@ -22,7 +22,7 @@ def parquet_columns(path: Place) -> list[str]:
     return list(schema.names)
 
 
-def read_parquet(path: Place) -> Iterator[dict[str, Any]]:
+def read_parquet(path: AnyPath) -> Iterator[dict[str, Any]]:
     with _opened(path) as parquet:
         for batch in parquet.iter_batches(_BATCH_ROWS, use_threads=False):
             yield from batch.to_pylist()
@@ -53,7 +53,7 @@ def write_parquet(file: object, columns: Sequence[str], rows: Iterable[Sequence[
 
 
 @contextmanager
-def _opened(path: Place) -> Iterator[Any]:
+def _opened(path: AnyPath) -> Iterator[Any]:
     import pyarrow as pa
     import pyarrow.parquet as pq
 

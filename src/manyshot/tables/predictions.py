@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from manyshot.paths import Place
+from manyshot.paths import AnyPath
 from manyshot.tables.cells import write_table
 from manyshot.tables.locating import paths_from
 from manyshot.task import Item, Prediction, Question
@@ -32,7 +32,7 @@ class PredictionTable:
             names.append(renamed)
         return names
 
-    def rows(self, folder: Place | None = None) -> Iterator[list[Any]]:
+    def rows(self, folder: AnyPath | None = None) -> Iterator[list[Any]]:
         """With a folder, paths are written to be found from there."""
         passed, cell_for = self._passed_columns, folder and paths_from(folder)
         for item, prediction in zip(self.items, self.predictions, strict=True):
@@ -47,7 +47,7 @@ class PredictionTable:
                 *(item.columns.get(name, "") for name in passed),
             ]
 
-    def write(self, path: Place) -> None:
+    def write(self, path: AnyPath) -> None:
         write_table(path, self.columns, self.rows(path.parent))
 
     @property

@@ -16,8 +16,15 @@ from PIL import Image
 
 from manyshot.errors import InputError
 from manyshot.images.signatures import has_image_suffix
-from manyshot.paths import Place
-from manyshot.tables.cells import JSON_SUFFIXES, Row, Rows, read_json_lines, read_lines, split_lines
+from manyshot.paths import AnyPath
+from manyshot.tables.cells import (
+    JSON_SUFFIXES,
+    NumberedRow,
+    NumberedRows,
+    read_json_lines,
+    read_lines,
+    split_lines,
+)
 from manyshot.tables.locating import Locator
 from manyshot.tables.parquet import parquet_columns, read_parquet
 from manyshot.tables.questions import with_choice_columns
@@ -55,13 +62,13 @@ class Heading:
     """What is known of a table before its rows are read."""
 
     name: str
-    folder: Place
+    folder: AnyPath
     columns: tuple[str, ...]
 
     def at_line(self, line: int) -> str:
         return f"{self.name}, line {line}"
 
-    def locate(self, cell: str) -> Place:
+    def locate(self, cell: str) -> AnyPath:
         """The file that a cell names. It may not exist."""
         return self._locator.locate(cell)
 
@@ -79,11 +86,11 @@ class Table(Heading):
         return self.at_line(self.lines[index])
 
 
-def read_table(path: Place) -> Table:
+def read_table(path: AnyPath) -> Table:
     return _whole(*stream_table(path))
 
 
-def stream_table(path: Place) -> tuple[Heading, Records]:
+def stream_table(path: AnyPath) -> tuple[Heading, Records]:
     """A fault in the header is raised at once, and one in a row when that row is reached.
 
     Only workbooks and JSON arrays are held in memory.
@@ -124,7 +131,7 @@ def _whole(heading: Heading, records: Records) -> Table:
     return table
 
 
-def _separated_rows(path: Place) -> Iterator[Row]:
+def _separated_rows(path: AnyPath) -> Iterator[NumberedRow]:
     """From the header on. The separator is the one that gives the header most cells."""
     lines = read_lines(path)
     top = list(islice(lines, _LINES_TO_SEARCH))
@@ -140,7 +147,7 @@ def _separated_rows(path: Place) -> Iterator[Row]:
         yield from (row for row in rows if row[0] > header[0])
 
 
-def _sheet_rows(path: Place) -> Iterator[Row]:
+def _sheet_rows(path: AnyPath) -> Iterator[NumberedRow]:
     """From the header on, of the one sheet with a table. Notes may also have the word image."""
     headed = {
         name: found for name, rows in read_sheets(path).items() if (found := _with_header(rows))
@@ -153,7 +160,7 @@ def _sheet_rows(path: Place) -> Iterator[Row]:
     return iter(only_sheet(path, listing or headed) or [])
 
 
-def _with_header(rows: Rows) -> Rows:
+def _with_header(rows: NumberedRows) -> NumberedRows:
     """The rows from the header on, without any title above it. Empty if there is no header."""
     top = [cells for _, cells in rows[:_ROWS_TO_SEARCH]]
     names = (*_HEADINGS["image"], "question")
@@ -185,7 +192,9 @@ def _keys(records: Iterable[Mapping[Any, Any]]) -> list[Any]:
     return list(dict.fromkeys(key for record in records for key in with_choice_columns(record)))
 
 
-def _as_rows(keys: list[Any], records: Iterable[tuple[int, Mapping[Any, Any]]]) -> Iterator[Row]:
+def _as_rows(
+    keys: list[Any], records: Iterable[tuple[int, Mapping[Any, Any]]]
+) -> Iterator[NumberedRow]:
     yield 0, list(map(str, keys))
     for line, record in records:
         flat = with_choice_columns(record)
@@ -208,7 +217,7 @@ def _as_cell(value: Any) -> Any:
     return value if isinstance(value, Image.Image) else ";".join(as_names(value))
 
 
-def _from_rows(name: str, folder: Place, rows: Iterator[Row]) -> tuple[Heading, Records]:
+def _from_rows(name: str, folder: AnyPath, rows: Iterator[NumberedRow]) -> tuple[Heading, Records]:
     if (first := next(rows, None)) is None:
         raise InputError(f"{name} has no header with an image column, such as image,label.")
     _, written = first
@@ -231,7 +240,7 @@ def _from_rows(name: str, folder: Place, rows: Iterator[Row]) -> tuple[Heading, 
     return heading, _records(heading, header, body)
 
 
-def _records(heading: Heading, header: list[str], body: Iterable[Row]) -> Records:
+def _records(heading: Heading, header: list[str], body: Iterable[NumberedRow]) -> Records:
     padding = [""] * len(header)
     for line, cells in body:
         if any(cells[len(header) :]):

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, TypeVar
 
 from manyshot.errors import InputError
-from manyshot.paths import Place
-from manyshot.tables.cells import Rows, reading, tidy_rows
+from manyshot.paths import AnyPath
+from manyshot.tables.cells import NumberedRows, reading, tidy_rows
 
 if TYPE_CHECKING:
     from python_calamine import CalamineSheet
@@ -15,7 +15,7 @@ WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
 Content = TypeVar("Content")
 
 
-def read_sheets(path: Place) -> dict[str, Rows]:
+def read_sheets(path: AnyPath) -> dict[str, NumberedRows]:
     """The sheets that are visible and not empty, by name."""
     from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
@@ -35,7 +35,7 @@ def read_sheets(path: Place) -> dict[str, Rows]:
     return {name: rows for name, rows in sheets.items() if rows}
 
 
-def only_sheet(path: Place, fitting: Mapping[str, Content]) -> Content | None:
+def only_sheet(path: AnyPath, fitting: Mapping[str, Content]) -> Content | None:
     if len(fitting) > 1:
         first, second, *_ = fitting
         raise InputError(
@@ -45,7 +45,7 @@ def only_sheet(path: Place, fitting: Mapping[str, Content]) -> Content | None:
     return next(iter(fitting.values()), None)
 
 
-def _rows(sheet: "CalamineSheet") -> Rows:
+def _rows(sheet: "CalamineSheet") -> NumberedRows:
     grid = [list(map(_as_text, row)) for row in sheet.to_python(skip_empty_area=False)]
     # A cell merged downwards, such as one label beside ten images, belongs to each of its rows.
     for (top, column), (bottom, _) in sheet.merged_cell_ranges or ():

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from manyshot.collage.predictors.improved import Improved
-from manyshot.collage.predictors.network import Network, torch
+from manyshot.collage.predictors.network import PredictorNetwork, torch
 from manyshot.collage.predictors.published import Published
 from manyshot.errors import InputError, needs_extra
 from manyshot.replacing import replacing
@@ -16,12 +16,12 @@ with needs_extra("local", "A collage predictor"):
     from safetensors.torch import load_file, save
 
 FORMAT_VERSION = 1
-KINDS: dict[str, type[Network]] = {"improved": Improved, "published": Published}
+KINDS: dict[str, type[PredictorNetwork]] = {"improved": Improved, "published": Published}
 
 
 @dataclass(frozen=True)
 class Predictor:
-    network: Network
+    network: PredictorNetwork
     encoder: str
     revisions: list[str]
     """Of the encoder's models."""

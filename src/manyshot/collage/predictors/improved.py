@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import expit
 
 from manyshot.collage.layout import Features, Indices, Scorer, Scores
-from manyshot.collage.predictors.network import Network, Tensor, nn, torch
+from manyshot.collage.predictors.network import PredictorNetwork, Tensor, nn, torch
 
 _COMPONENTS = 96
 _HIDDEN = 16
@@ -17,7 +17,7 @@ _SHRINKAGE = 0.1
 _TEMPERATURE = 2.5  # A discriminant is too sure of itself.
 
 
-class Improved(Network):
+class Improved(PredictorNetwork):
     kind = "improved"
     batch_size, learning_rate, weight_decay, patience = 128, 0.01, 0.0001, 10
 
@@ -63,14 +63,18 @@ class Improved(Network):
         """An image's direction, its chance of each class, and what is learned about it."""
         components = (features - self.centre) @ self.axes
         logits = (components @ self.class_axes + self.class_offsets) / _TEMPERATURE
-        chances = logits.softmax(dim=-1)
+        probabilities = logits.softmax(dim=-1)
         best = logits.topk(2).values
         margin = (best[..., :1] - best[..., 1:]).log1p() - 2
-        typical = (components * (chances @ self.class_means)).sum(dim=-1, keepdim=True)
+        typical = (components * (probabilities @ self.class_means)).sum(dim=-1, keepdim=True)
         unusual = components.norm(dim=-1, keepdim=True)
-        known = torch.cat([chances, margin, _SPREAD * typical - 2, _SPREAD * (unusual - 1)], -1)
+        known = torch.cat(
+            [probabilities, margin, _SPREAD * typical - 2, _SPREAD * (unusual - 1)], -1
+        )
         traits = (self.traits(known) + self.looks(components)).tanh()
-        return torch.cat([nn.functional.normalize(components, dim=-1), chances, traits], dim=-1)
+        return torch.cat(
+            [nn.functional.normalize(components, dim=-1), probabilities, traits], dim=-1
+        )
 
     def loss(self, embedded: Tensor, right: Tensor) -> Tensor:
         return nn.functional.binary_cross_entropy_with_logits(self._logits(embedded), right)
@@ -99,10 +103,10 @@ class Improved(Network):
 
     def _tables(self, embedded: Tensor) -> tuple[Tensor, Tensor]:
         """Logits for (collage, image, cell), and what (collage, image, neighbour) adds."""
-        looks, chances, traits = torch.split(
+        looks, probabilities, traits = torch.split(
             embedded, [_COMPONENTS, len(self.class_offsets), _HIDDEN], -1
         )
-        alike = torch.stack([looks @ looks.mT, chances @ chances.mT], dim=-1)
+        alike = torch.stack([looks @ looks.mT, probabilities @ probabilities.mT], dim=-1)
         pairs = self.mine(traits)[:, :, None] + self.theirs(traits)[:, None] + self.likeness(alike)
         sharing, touching = self.company(pairs.relu()).unbind(dim=-1)
         mates = (sharing * (1 - torch.eye(embedded.shape[1]))).mean(dim=-1, keepdim=True)

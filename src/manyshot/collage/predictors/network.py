@@ -12,10 +12,10 @@ with needs_extra("local", "A collage predictor"):
     import torch
     from torch import Tensor, nn
 
-__all__ = ["Network", "Tensor", "nn", "torch"]
+__all__ = ["PredictorNetwork", "Tensor", "nn", "torch"]
 
 
-class Network(nn.Module, ABC):
+class PredictorNetwork(nn.Module, ABC):
     """Work that depends on one image alone is done once, in `embed`."""
 
     kind: ClassVar[str]

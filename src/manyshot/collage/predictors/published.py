@@ -8,14 +8,14 @@ import math
 import numpy as np
 
 from manyshot.collage.layout import Features, Indices, Scorer, Scores
-from manyshot.collage.predictors.network import Network, Tensor, nn, torch
+from manyshot.collage.predictors.network import PredictorNetwork, Tensor, nn, torch
 
 _HIDDEN = 128
 _POOLING_RATIO = 0.5
 _GRAPHS_AT_ONCE = 256  # More would no longer fit a processor's cache.
 
 
-class Published(Network):
+class Published(PredictorNetwork):
     kind = "published"
     batch_size, learning_rate, weight_decay, patience = 512, 0.001, 0.0, 20
 

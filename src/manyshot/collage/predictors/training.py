@@ -11,7 +11,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from manyshot.collage.layout import Features, Indices
-from manyshot.collage.predictors.network import Network, Tensor, torch
+from manyshot.collage.predictors.network import PredictorNetwork, Tensor, torch
 from manyshot.errors import InputError
 
 MOST_EPOCHS = 500
@@ -19,7 +19,7 @@ _VALIDATION_SHARE = 0.1
 
 
 @dataclass(frozen=True)
-class Lessons:
+class TrainingSet:
     features: Features
     """(images, width)."""
     labels: Indices
@@ -50,17 +50,17 @@ def held_out(collages: Indices, seed: int) -> NDArray[np.bool_]:
 
 
 def train(
-    kind: type[Network],
-    lessons: Lessons,
+    kind: type[PredictorNetwork],
+    training_set: TrainingSet,
     seed: int = 0,
     on_epoch: Callable[[int], None] = lambda epoch: None,
-) -> tuple[Network, dict[str, float]]:
+) -> tuple[PredictorNetwork, dict[str, float]]:
     """Adam with early stopping. Returns the best epoch's network, and how it validated."""
-    held = held_out(lessons.collages, seed)
-    features, collages = torch.tensor(lessons.features), torch.tensor(lessons.collages)
-    right = torch.tensor(lessons.right).float()
+    held = held_out(training_set.collages, seed)
+    features, collages = torch.tensor(training_set.features), torch.tensor(training_set.collages)
+    right = torch.tensor(training_set.right).float()
     taught, checked = (torch.from_numpy(np.flatnonzero(rows)) for rows in (~held, held))
-    seen = np.unique(lessons.collages[~held])
+    seen = np.unique(training_set.collages[~held])
 
     def loss(rows: Tensor) -> Tensor:
         images, places = torch.unique(collages[rows], return_inverse=True)
@@ -68,9 +68,9 @@ def train(
 
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
-        classes = max(int(lessons.labels.max()) + 1, 2)
+        classes = max(int(training_set.labels.max()) + 1, 2)
         network = kind(math.isqrt(collages.shape[1]), features.shape[1], classes)
-        network.prepare(lessons.features[seen], lessons.labels[seen], right[taught])
+        network.prepare(training_set.features[seen], training_set.labels[seen], right[taught])
         adam = torch.optim.Adam(
             network.parameters(), kind.learning_rate, weight_decay=kind.weight_decay
         )
@@ -89,15 +89,17 @@ def train(
                 least, best_epoch, best = total, epoch, copy.deepcopy(network)
             elif epoch - best_epoch >= kind.patience:
                 break
-    embedded, validation = best.embedded(lessons.features), lessons.collages[held]
+    embedded, validation = best.embedded(training_set.features), training_set.collages[held]
     expected = [
         best.fitness(embedded[part]) for part in np.split(validation, range(512, held.sum(), 512))
     ]
-    actual = lessons.right[held].mean(axis=1)
+    actual = training_set.right[held].mean(axis=1)
     return best, {
         "training_collages": len(taught),
         "validation_collages": len(checked),
         "best_epoch": best_epoch,
         "validation_error": float(np.sqrt(np.square(np.concatenate(expected) - actual).mean())),
-        "constant_error": float(np.sqrt(np.square(lessons.right[~held].mean() - actual).mean())),
+        "constant_error": float(
+            np.sqrt(np.square(training_set.right[~held].mean() - actual).mean())
+        ),
     }

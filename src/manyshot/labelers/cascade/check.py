@@ -41,32 +41,34 @@ def out_of_fold(
     progress: Progress,
 ) -> list[Prediction]:
     """The labeler's answers about `held`, some of its examples, each from a fit without it."""
-    folds, said = assign_folds(held, _FOLDS, seed), dict[Item, Prediction]()
+    folds, predictions = assign_folds(held, _FOLDS, seed), dict[Item, Prediction]()
     for fold in set(folds):
         tested = [example for example, its in zip(held, folds, strict=True) if its == fold]
         items = [example.item for example in tested]
         answers = label_all(
             labeler, task, apart_from(examples, tested), items, progress, HELD_OUT_STAGE
         )
-        said.update(zip(items, answers, strict=True))
-    return [said[example.item] for example in held]
+        predictions.update(zip(items, answers, strict=True))
+    return [predictions[example.item] for example in held]
 
 
-def least_sure(items: Sequence[Item], said: Sequence[Prediction]) -> list[int]:
+def least_sure(items: Sequence[Item], predictions: Sequence[Prediction]) -> list[int]:
     """The positions that have an answer, least sure first."""
-    answered = [position for position, answer in enumerate(said) if answer.status.answered]
-    return sorted(answered, key=lambda i: (round(said[i].confidence or 0, 6), items[i].key))
+    answered = [position for position, answer in enumerate(predictions) if answer.status.answered]
+    return sorted(answered, key=lambda i: (round(predictions[i].confidence or 0, 6), items[i].key))
 
 
-def choose_checks(held: Sequence[Example], said: Sequence[Prediction], share: float) -> list[Check]:
+def choose_checks(
+    held: Sequence[Example], predictions: Sequence[Prediction], share: float
+) -> list[Check]:
     """An even sample of the least sure `share`, or of more where that is few. Least sure first."""
-    order = least_sure([example.item for example in held], said)
+    order = least_sure([example.item for example in held], predictions)
     reach = min(max(math.ceil(share * len(order)), _USUAL_CHECKS), len(order))
     count = min(reach, _MOST_CHECKS)
     if count < FEWEST_CHECKS:
         return []
     ranks = [number * reach // count for number in range(1, count + 1)]
-    return [Check(held[order[r - 1]], said[order[r - 1]], r / len(order)) for r in ranks]
+    return [Check(held[order[r - 1]], predictions[order[r - 1]], r / len(order)) for r in ranks]
 
 
 def share_worth_sending(checks: Sequence[Check], gains: Sequence[int]) -> float:

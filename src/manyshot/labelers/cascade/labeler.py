@@ -26,8 +26,8 @@ from manyshot.labelers.cascade.check import (
     out_of_fold,
     share_worth_sending,
 )
-from manyshot.labelers.cascade.second import SHORTLIST, Doubt, SecondModel
-from manyshot.labelers.checks import Curve, checks_among, read_checks
+from manyshot.labelers.cascade.second import SHORTLIST, SecondModel, UnsureItem
+from manyshot.labelers.checks import ConfidenceCurve, checks_among, read_checks
 from manyshot.labelers.local import LocalLabeler
 from manyshot.labelers.prompted import PromptedLabeler
 from manyshot.options import Options
@@ -81,17 +81,19 @@ class CascadePlan:
 
     def estimate(self) -> dict[str, Any]:
         logger.info("Running the local labeler, which is free, to see what would be escalated.")
-        said = collect_all(self._first.run(no_progress), len(self._items), no_progress, "")
-        checks, second = self._prepare(said, no_progress)
-        doubts = self._doubts(said, self._least_sure(said, self._options.escalate_share))
-        parts = (_as_doubts(checks), doubts)
+        predictions = collect_all(self._first.run(no_progress), len(self._items), no_progress, "")
+        checks, second = self._prepare(predictions, no_progress)
+        unsure = self._unsure(
+            predictions, self._least_sure(predictions, self._options.escalate_share)
+        )
+        parts = (_as_unsure(checks), unsure)
         estimates = [plan.estimate() for part in parts for _, plan in second.plans(part)]
         note = (
             f"That is for {len(checks):,} held-out images, to check {self._tally.escalate_to}, "
-            f"and for the {len(doubts):,} least sure images, which go only if it passes."
+            f"and for the {len(unsure):,} least sure images, which go only if it passes."
         )
         facts = {"escalate_to": self._tally.escalate_to, "checks": len(checks)}
-        total = self._total(estimates) | facts | {"escalated": len(doubts)}
+        total = self._total(estimates) | facts | {"escalated": len(unsure)}
         return total | {"notes": [note, *(estimates[-1]["notes"] if estimates else ())]}
 
     def spent(self) -> dict[str, Any]:
@@ -101,21 +103,23 @@ class CascadePlan:
     def run(self, progress: Progress) -> Predictions:
         """Whatever stops the second model, every image keeps at least its local label."""
         stream = self._first.run(progress)
-        said, stopper = collect(stream, len(self._items), progress, "Labelling locally")
+        predictions, stopper = collect(stream, len(self._items), progress, "Labelling locally")
         try:
             if not stopper:
-                self._escalate(said, progress)
+                self._escalate(predictions, progress)
         except BudgetReached as reached:
             self._tally.stopped_at_budget = True
             logger.warning("%s The other images keep their local labels.", reached)
         except (ManyshotError, KeyboardInterrupt) as error:
             stopper = error
-        yield from ((i, answer) for i, answer in enumerate(said) if answer.status != Status.PENDING)
+        yield from (
+            (i, answer) for i, answer in enumerate(predictions) if answer.status != Status.PENDING
+        )
         if stopper:
             raise stopper
 
     def _prepare(
-        self, said: Sequence[Prediction], progress: Progress
+        self, predictions: Sequence[Prediction], progress: Progress
     ) -> tuple[list[Check], SecondModel]:
         """The checks do not depend on the items, so adding images leaves the prompt as it was."""
         first, task, options, held = self._cascade.first, self._task, self._options, self._held
@@ -134,38 +138,38 @@ class CascadePlan:
             )
         offered = take_shots(task, self._examples, options.shots, options.seed)
         shown = apart_from(offered, [check.example for check in checks])
-        unsure = self._doubts(said, self._least_sure(said, options.escalate_share))
-        sample = [item for item, _ in (*_as_doubts(checks), *unsure)]
+        unsure = self._unsure(predictions, self._least_sure(predictions, options.escalate_share))
+        sample = [item for item, _ in (*_as_unsure(checks), *unsure)]
         self._second = SecondModel(self._cascade.second, task, shown, sample)
         return checks, self._second
 
-    def _escalate(self, said: list[Prediction], progress: Progress) -> None:
-        """Replaces in `said` what the second model answers."""
-        if not any(answer.status.answered for answer in said):
+    def _escalate(self, predictions: list[Prediction], progress: Progress) -> None:
+        """Replaces in `predictions` what the second model answers."""
+        if not any(answer.status.answered for answer in predictions):
             return
-        checks, second = self._prepare(said, progress)
+        checks, second = self._prepare(predictions, progress)
         share, curve = self._check(checks, second, progress)
-        positions, tally = self._least_sure(said, share), self._tally
-        stream = second.ask(self._doubts(said, positions), progress)
+        positions, tally = self._least_sure(predictions, share), self._tally
+        stream = second.ask(self._unsure(predictions, positions), progress)
         answers, stopper = collect(stream, len(positions), progress, "Escalating")
         for position, answer in zip(positions, answers, strict=True):
             tally.escalated_failed += answer.status.failed
             if answer.status.answered:
                 tally.escalated += 1
-                tally.escalated_changed += set(answer.labels) != set(said[position].labels)
-                said[position] = replace(curve.apply(answer), source=tally.escalate_to)
+                tally.escalated_changed += set(answer.labels) != set(predictions[position].labels)
+                predictions[position] = replace(curve.apply(answer), source=tally.escalate_to)
         if stopper:
             raise stopper
 
     def _check(
         self, checks: Sequence[Check], second: SecondModel, progress: Progress
-    ) -> tuple[float, Curve]:
+    ) -> tuple[float, ConfidenceCurve]:
         """The share of the images to escalate, and the curve for the answers' confidence."""
         share, tally = self._options.escalate_share, self._tally
         if not checks:
             tally.escalation = "unchecked"
-            return share, Curve([], [])
-        stream = second.ask(_as_doubts(checks), progress)
+            return share, ConfidenceCurve([], [])
+        stream = second.ask(_as_unsure(checks), progress)
         answers = collect_all(stream, len(checks), progress, "Checking the second model")
         gains = [check.gain(answer) for check, answer in zip(checks, answers, strict=True)]
         share = min(share, share_worth_sending(checks, gains))
@@ -175,14 +179,16 @@ class CascadePlan:
             logger.warning("%d checks got no answer, one because: %s.", len(failed), failed[0])
         # Checks that are easier than the images to be sent would flatter the confidence.
         alike = sum(check.share <= share for check in checks)
-        return share, Curve([check.example for check in checks[:alike]], answers[:alike])
+        return share, ConfidenceCurve([check.example for check in checks[:alike]], answers[:alike])
 
-    def _least_sure(self, said: Sequence[Prediction], share: float) -> list[int]:
-        order = least_sure(self._items, said)
+    def _least_sure(self, predictions: Sequence[Prediction], share: float) -> list[int]:
+        order = least_sure(self._items, predictions)
         return order[: max(int(round(share * len(order), 6)), 1)] if share else []
 
-    def _doubts(self, said: Sequence[Prediction], positions: Sequence[int]) -> list[Doubt]:
-        return [(self._items[position], said[position]) for position in positions]
+    def _unsure(
+        self, predictions: Sequence[Prediction], positions: Sequence[int]
+    ) -> list[UnsureItem]:
+        return [(self._items[position], predictions[position]) for position in positions]
 
     def _total(self, reports: Sequence[dict[str, Any]]) -> dict[str, Any]:
         """The first model's facts, with the second's spending."""
@@ -192,5 +198,5 @@ class CascadePlan:
         return local | add_up(reports) | {"examples": local["examples"]}
 
 
-def _as_doubts(checks: Sequence[Check]) -> list[Doubt]:
+def _as_unsure(checks: Sequence[Check]) -> list[UnsureItem]:
     return [(check.example.item, check.first) for check in checks]

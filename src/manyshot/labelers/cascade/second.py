@@ -26,7 +26,7 @@ _CLASSES_IN_A_BATCH = (30, 15, SHORTLIST)
 _SHOTS_IN_A_BATCH = 4  # Each batch pays for its own examples: no cache helps.
 _BATCHES_VERSION = 1
 
-Doubt = tuple[Item, Prediction]
+UnsureItem = tuple[Item, Prediction]
 """An image, with what the first model made of it."""
 
 
@@ -61,9 +61,9 @@ class SecondModel:
             self.classes_in_a_batch,
         )
 
-    def plans(self, doubts: Sequence[Doubt]) -> Iterator[tuple[list[int], PromptedPlan]]:
-        """Each plan with the positions of its images, the first doubts first."""
-        items = [item for item, _ in doubts]
+    def plans(self, unsure: Sequence[UnsureItem]) -> Iterator[tuple[list[int], PromptedPlan]]:
+        """Each plan with the positions of its images, in the order given."""
+        items = [item for item, _ in unsure]
         if self.classes_in_a_batch is None:
             if items:
                 yield list(range(len(items))), self._labeler.plan(self._task, self._examples, items)
@@ -73,19 +73,19 @@ class SecondModel:
             positions[item.key].append(position)
         batches = [
             (members, batch.classes)
-            for batch in self._batches(doubts, self.classes_in_a_batch)
+            for batch in self._batches(unsure, self.classes_in_a_batch)
             if (members := sorted(p for key in batch.keys for p in positions.get(key, ())))
         ]
         for members, classes in sorted(batches, key=lambda pair: pair[0]):
             yield members, self._plan_among(classes, [items[position] for position in members])
 
-    def ask(self, doubts: Sequence[Doubt], progress: Progress) -> Predictions:
+    def ask(self, unsure: Sequence[UnsureItem], progress: Progress) -> Predictions:
         """Once the budget is reached, what was paid for earlier is still given."""
         reached = None
-        for positions, plan in self.plans(doubts):
+        for positions, plan in self.plans(unsure):
             if reached:
-                keys = ((position, doubts[position][0].key) for position in positions)
-                yield from ((p, said) for p, key in keys if (said := plan.recall(key)))
+                keys = ((position, unsure[position][0].key) for position in positions)
+                yield from ((p, known) for p, key in keys if (known := plan.recall(key)))
                 continue
             self.plans_run.append(plan)
             try:
@@ -104,7 +104,7 @@ class SecondModel:
         self._plan_among(set(self._task.classes[:SHORTLIST]), sample)
         return SHORTLIST
 
-    def _batches(self, doubts: Sequence[Doubt], most_classes: int) -> list[Batch]:
+    def _batches(self, unsure: Sequence[UnsureItem], most_classes: int) -> list[Batch]:
         """Remembered, or one more image would regroup the rest, to be paid for again."""
         labeler = self._labeler
         notes = Notes(labeler.store, "shortlists")
@@ -113,8 +113,8 @@ class SecondModel:
         batches = [Batch(set(classes), keys) for classes, keys in notes.get(note) or ()]
         placed = {key for batch in batches for key in batch.keys}
         shortlists = {
-            item.key: {*said.labels, *list(said.scores or ())[:SHORTLIST]}
-            for item, said in doubts
+            item.key: {*first.labels, *list(first.scores or ())[:SHORTLIST]}
+            for item, first in unsure
             if item.key not in placed
         }
         size = labeler.options.batch_size or DEFAULT_BATCH_SIZE

@@ -11,7 +11,7 @@ Indices = NDArray[np.intp]
 
 
 @dataclass(frozen=True)
-class Examples:
+class EncodedExamples:
     features: Array
     """(examples, dimensions)."""
     labels: Mask
@@ -28,7 +28,7 @@ class Examples:
 
 
 @dataclass(frozen=True)
-class Names:
+class EncodedNames:
     """Text vectors, scaled so that a dot product with an image's features is a logit.
 
     They match the leading dimensions of the features; any others are from other encoders.

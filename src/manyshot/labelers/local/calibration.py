@@ -6,7 +6,7 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import log_softmax
 
-from manyshot.labelers.local.arrays import Array, Examples, Indices, Mask
+from manyshot.labelers.local.arrays import Array, EncodedExamples, Indices, Mask
 from manyshot.labelers.local.prototypes import Prototypes
 
 FOLDS = 5
@@ -16,7 +16,7 @@ COSINE_WEIGHT = 7.0
 NAME_WEIGHT = 0.6
 
 
-def deal_folds(examples: Examples) -> Indices:
+def deal_folds(examples: EncodedExamples) -> Indices:
     """Each example's fold: groups stay whole, and each class is spread evenly."""
     counts = examples.labels.sum(axis=0)
     rarest_label = np.where(examples.labels, counts, np.inf).argmin(axis=1)
@@ -26,7 +26,7 @@ def deal_folds(examples: Examples) -> Indices:
     return folds
 
 
-def held_out_cosines(examples: Examples, *, multi_label: bool) -> tuple[Array, Mask]:
+def held_out_cosines(examples: EncodedExamples, *, multi_label: bool) -> tuple[Array, Mask]:
     """Cosines from prototypes that never saw the example's fold, and which of them count.
 
     Both are (examples, classes). One counts if the example's label is human, and the other folds
@@ -73,9 +73,9 @@ def fit_weights(
     targets = truth * (1 - doubt(rows)) + doubt(rows) / choices
 
     def loss_and_slope(steps: Array) -> tuple[float, Array]:
-        log_chances = log_softmax(signals @ (centre + scale * steps), axis=1)
-        errors = importance * (np.exp(log_chances) - targets)
-        loss = steps @ steps / 2 - (importance * targets * log_chances).sum()
+        log_probabilities = log_softmax(signals @ (centre + scale * steps), axis=1)
+        errors = importance * (np.exp(log_probabilities) - targets)
+        loss = steps @ steps / 2 - (importance * targets * log_probabilities).sum()
         return loss, steps + scale * np.tensordot(errors, signals, axes=2)
 
     bounds = [(bound, np.inf) for bound in (np.array(least) - centre) / scale]

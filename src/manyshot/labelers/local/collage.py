@@ -12,7 +12,7 @@ from manyshot.encoders.images import Encoded
 from manyshot.errors import InputError
 from manyshot.inputs.sampling import distinct
 from manyshot.labelers.base import Predictions, Progress
-from manyshot.labelers.local.arrays import Examples
+from manyshot.labelers.local.arrays import EncodedExamples
 from manyshot.labelers.local.labeler import LocalLabeler, LocalPlan
 from manyshot.options import Options
 from manyshot.store import Store
@@ -55,8 +55,8 @@ class _CollagePlan(LocalPlan):
     def run(self, progress: Progress) -> Predictions:
         # The head was checked on random collages, and other company shifts its features.
         as_checked = self._reader.options.arrange == "random"
-        for position, said in super().run(progress):
-            yield position, replace(said, calibrated=said.calibrated and as_checked)
+        for position, prediction in super().run(progress):
+            yield position, replace(prediction, calibrated=prediction.calibrated and as_checked)
 
     def _check_every_class_is_known(self) -> None:
         shown = {label for example in self._examples for label in example.labels}
@@ -65,13 +65,13 @@ class _CollagePlan(LocalPlan):
                 f"{self._name} reads collages from examples alone, and {lacking[0]!r} has none."
             )
 
-    def _encode_examples(self, progress: Progress) -> Examples:
+    def _encode_examples(self, progress: Progress) -> EncodedExamples:
         """Company colours a cell's features, so few examples are each seen in several collages."""
         deals = []
         for deal in range(np.clip(_CELLS_TO_FIT // len(self._examples), 1, _MOST_DEALS)):
             self._deal = deal
             deals.append(astuple(super()._encode_examples(progress)))
-        return Examples(*map(np.concatenate, zip(*deals, strict=True)))
+        return EncodedExamples(*map(np.concatenate, zip(*deals, strict=True)))
 
     def _encode_names(self) -> None:
         return None

@@ -14,7 +14,7 @@ from manyshot.encoders.presets import encoders_for
 from manyshot.errors import InputError, UnreadableImage
 from manyshot.inputs.sampling import bound_together
 from manyshot.labelers.base import Predictions, Progress
-from manyshot.labelers.local.arrays import Array, Examples, Indices, Names
+from manyshot.labelers.local.arrays import Array, EncodedExamples, EncodedNames, Indices
 from manyshot.labelers.local.multi_label import MultiLabelHead
 from manyshot.labelers.local.names import encode_names
 from manyshot.labelers.local.novelty import Novelty
@@ -103,7 +103,7 @@ class LocalPlan:
             return cluster.encode_on_ray(self._encoders, items, progress)
         return encode_images(self._encoders, items)
 
-    def _encode_examples(self, progress: Progress) -> Examples:
+    def _encode_examples(self, progress: Progress) -> EncodedExamples:
         readable, total = [], len(self._examples)
         vectors = self._encode([example.item for example in self._examples], progress)
         for done, (example, encoded) in enumerate(zip(self._examples, vectors, strict=True), 1):
@@ -117,14 +117,14 @@ class LocalPlan:
         self._examples = examples = [example for example, _ in readable]
         classes = self._task.classes
         labels = [[name in example.labels for name in classes] for example in examples]
-        return Examples(
+        return EncodedExamples(
             features=np.array([vector for _, vector in readable], dtype=float),
             labels=np.array(labels, dtype=bool).reshape(-1, len(classes)),
             groups=_link(examples),
             human=np.array([example.source == HUMAN for example in examples], dtype=bool),
         )
 
-    def _encode_names(self) -> Names | None:
+    def _encode_names(self) -> EncodedNames | None:
         reader = self._encoders[0]
         return encode_names(reader, self._task) if reader.checkpoint.reads_text else None
 
@@ -142,8 +142,8 @@ class LocalPlan:
     def _answer(
         self, features: Array, head: SingleLabelHead | MultiLabelHead, novelty: Novelty | None
     ) -> Iterator[Prediction]:
-        strangeness = novelty.chances(features) if novelty else np.zeros(len(features))
-        tops = map(self._top, head.chances(features)) if self._scores else repeat(None)
+        strangeness = novelty.probabilities(features) if novelty else np.zeros(len(features))
+        tops = map(self._top, head.probabilities(features)) if self._scores else repeat(None)
         for row, confidence, strange in zip(*head.predict(features), strangeness, strict=True):
             scores = next(tops)
             if strange > 0.5:
@@ -154,9 +154,9 @@ class LocalPlan:
                     Status.OK, labels, float(confidence), head.calibrated, scores=scores
                 )
 
-    def _top(self, chances: Array) -> dict[str, float]:
-        best = np.argsort(-chances, kind="stable")[: self._scores]
-        return {self._task.classes[column]: float(chances[column]) for column in best}
+    def _top(self, probabilities: Array) -> dict[str, float]:
+        best = np.argsort(-probabilities, kind="stable")[: self._scores]
+        return {self._task.classes[column]: float(probabilities[column]) for column in best}
 
 
 def _link(examples: Sequence[Example]) -> Indices:

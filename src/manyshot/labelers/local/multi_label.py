@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import expit, logit
 
-from manyshot.labelers.local.arrays import Array, Examples, Mask, Names
+from manyshot.labelers.local.arrays import Array, EncodedExamples, EncodedNames, Mask
 from manyshot.labelers.local.calibration import (
     CHECKS_TO_CALIBRATE,
     COSINE_WEIGHT,
@@ -29,7 +29,7 @@ class MultiLabelHead:
 
     class_prior = "as in the examples"
 
-    def __init__(self, examples: Examples, names: Names | None) -> None:
+    def __init__(self, examples: EncodedExamples, names: EncodedNames | None) -> None:
         self._names = names
         self._shown = examples.shown
         self._prototypes: Prototypes | None = None
@@ -39,7 +39,7 @@ class MultiLabelHead:
             self._fit(examples)
         self.calibrated = self._checks >= CHECKS_TO_CALIBRATE and bool(self._shown.all())
 
-    def chances(self, features: Array) -> Array:
+    def probabilities(self, features: Array) -> Array:
         """(images, classes): the chance that each class is present."""
         margins = self._margins(features)
         # By name alone, a class must fit at least half as well as the one that fits best.
@@ -48,16 +48,16 @@ class MultiLabelHead:
         if self._prototypes:
             signals = self._signals(self._prototypes.cosines(features), margins)
             logits = np.where(self._shown, (signals * self._weights).sum(axis=-1), logits)
-        chances: Array = expit(logits)
-        return chances
+        probabilities: Array = expit(logits)
+        return probabilities
 
     def predict(self, features: Array) -> tuple[Mask, Array]:
         """The labels, as (images, classes), and the chance that each whole row is right."""
-        chances = self.chances(features)
-        all_right = np.maximum(chances, 1 - chances).prod(axis=1)
-        return chances > 0.5, all_right * (1 - doubt(self._checks))
+        probabilities = self.probabilities(features)
+        all_right = np.maximum(probabilities, 1 - probabilities).prod(axis=1)
+        return probabilities > 0.5, all_right * (1 - doubt(self._checks))
 
-    def _fit(self, examples: Examples) -> None:
+    def _fit(self, examples: EncodedExamples) -> None:
         labels, margins = examples.labels, self._margins(examples.features)
         self._usual_margin = margins.mean(axis=0)
         # A class that no example has must fit an image better than it fits nearly all of them.

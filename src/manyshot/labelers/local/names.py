@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 from manyshot.encoders.encoder import Encoder
-from manyshot.labelers.local.arrays import Names, unit
+from manyshot.labelers.local.arrays import EncodedNames, unit
 from manyshot.task import Task
 
 _CAPTIONS = ("a photo of a {}.", "this is a photo of {}.", "an image of {}.")
@@ -27,10 +27,10 @@ def captions(name: str, description: str = "") -> list[str]:
     return [*named, description, f"{words}: {description}", f"a photo of {words}, {description}"]
 
 
-def encode_names(encoder: Encoder, task: Task) -> Names:
+def encode_names(encoder: Encoder, task: Task) -> EncodedNames:
     texts = [captions(name, task.descriptions.get(name, "")) for name in task.classes]
     texts.append([caption.format(word) for word in _ANYTHING for caption in _CAPTIONS])
     rows = encoder.encode_texts([sentence for sentences in texts for sentence in sentences])
     starts = np.cumsum([0, *map(len, texts[:-1])])
     vectors = encoder.logit_scale() * unit(np.add.reduceat(rows.astype(float), starts))
-    return Names(classes=vectors[:-1], anything=vectors[-1])
+    return EncodedNames(classes=vectors[:-1], anything=vectors[-1])

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from scipy.special import expit, stdtrit
 
-from manyshot.labelers.local.arrays import Array, Examples, Names
+from manyshot.labelers.local.arrays import Array, EncodedExamples, EncodedNames
 
 _FALSE_REJECTIONS = 0.01
 _FEWEST_GROUPS = 4
@@ -22,7 +22,7 @@ class Novelty:
     Classes with no example, or all classes when examples are too few, claim images by name.
     """
 
-    def __init__(self, examples: Examples, names: Names | None) -> None:
+    def __init__(self, examples: EncodedExamples, names: EncodedNames | None) -> None:
         self._names = names
         self._features = examples.features
         self._by_distance = len(np.unique(examples.groups)) >= _FEWEST_GROUPS
@@ -37,7 +37,7 @@ class Novelty:
             deviations = stdtrit(len(usual) - 1, 1 - _FALSE_REJECTIONS)
             self._limit = usual.mean() + deviations * self._spread
 
-    def chances(self, features: Array) -> Array:
+    def probabilities(self, features: Array) -> Array:
         """(images,): a rough chance that each is a stranger, above 0.5 past the limit."""
         if not self.can_tell:
             return np.zeros(len(features))
@@ -47,8 +47,8 @@ class Novelty:
         if self._names and self._by_name.any():
             best_margin = self._names.margins(features)[:, self._by_name].max(axis=1)
             logits = np.minimum(logits, _LEAST_MARGIN - best_margin)
-        chances: Array = np.minimum(expit(logits), _MOST_CONFIDENCE)
-        return chances
+        probabilities: Array = np.minimum(expit(logits), _MOST_CONFIDENCE)
+        return probabilities
 
     def _distances(self, features: Array) -> Array:
         lengths = np.einsum("ij,ij->i", self._features, self._features)

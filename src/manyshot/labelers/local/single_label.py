@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import expit, logit, logsumexp, softmax
 
-from manyshot.labelers.local.arrays import Array, Examples, Mask, Names
+from manyshot.labelers.local.arrays import Array, EncodedExamples, EncodedNames, Mask
 from manyshot.labelers.local.calibration import (
     CHECKS_TO_CALIBRATE,
     COSINE_WEIGHT,
@@ -28,7 +28,7 @@ class SingleLabelHead:
 
     class_prior = "equal"
 
-    def __init__(self, examples: Examples, names: Names | None) -> None:
+    def __init__(self, examples: EncodedExamples, names: EncodedNames | None) -> None:
         self._names = names
         self._shown = examples.shown
         self._prototypes: Prototypes | None = None
@@ -44,7 +44,7 @@ class SingleLabelHead:
     def calibrated(self) -> bool:
         return self._checks >= CHECKS_TO_CALIBRATE and bool(self._shown.all())
 
-    def chances(self, features: Array) -> Array:
+    def probabilities(self, features: Array) -> Array:
         """(images, classes), each row adding up to 1."""
         margins = self._margins(features)
         logits = self._names_alone * margins
@@ -59,19 +59,21 @@ class SingleLabelHead:
             blend = np.stack([cosines, margins[:, self._shown]], axis=-1) @ self._weights
             logits[:, self._shown] = share + blend - logsumexp(blend, axis=1, keepdims=True)
         unsure = doubt(self._checks)
-        chances: Array = softmax(logits, axis=1) * (1 - unsure) + unsure / len(self._shown)
-        return chances
+        probabilities: Array = softmax(logits, axis=1) * (1 - unsure) + unsure / len(self._shown)
+        return probabilities
 
     def predict(self, features: Array) -> tuple[Mask, Array]:
         """The labels, as (images, classes), and the chance that each row is right."""
-        chances = self.chances(features)
-        labels = chances.argmax(axis=1)[:, None] == np.arange(len(self._shown))
+        probabilities = self.probabilities(features)
+        labels = probabilities.argmax(axis=1)[:, None] == np.arange(len(self._shown))
         if self._prototypes is None or self._curve is None:
-            return labels, chances.max(axis=1)
-        signs = self._signs(self._prototypes.cosines(features), self._margins(features))
-        return labels, expit(signs @ self._curve) * (1 - doubt(self._checks))
+            return labels, probabilities.max(axis=1)
+        confidence_features = self._confidence_features(
+            self._prototypes.cosines(features), self._margins(features)
+        )
+        return labels, expit(confidence_features @ self._curve) * (1 - doubt(self._checks))
 
-    def _fit(self, examples: Examples) -> None:
+    def _fit(self, examples: EncodedExamples) -> None:
         # Names never saw the examples, so even one example per class tests them fairly.
         margins = self._margins(examples.features)
         (names_alone,) = fit_weights(
@@ -110,7 +112,7 @@ class SingleLabelHead:
         self._usual_closest = cosines.max(axis=1).mean()
         blend = np.stack([cosines, margins], axis=-1) @ self._weights
         self._curve = fit_curve(
-            self._signs(cosines, margins),
+            self._confidence_features(cosines, margins),
             blend.argmax(axis=1) == truth.argmax(axis=1),
             prior=[1, 0, 0],
             spread=[0.25, 0.25, 0.5],
@@ -118,7 +120,7 @@ class SingleLabelHead:
             importance=_balanced(truth),
         )
 
-    def _signs(self, cosines: Array, margins: Array) -> Array:
+    def _confidence_features(self, cosines: Array, margins: Array) -> Array:
         """Of a right label: the softmax's odds, how close the nearest class is, and a constant."""
         top = softmax(np.stack([cosines, margins], axis=-1) @ self._weights, axis=1).max(axis=1)
         closeness = self._weights[0] * (cosines.max(axis=1) - self._usual_closest)

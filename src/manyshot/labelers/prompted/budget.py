@@ -5,7 +5,7 @@ import threading
 from dataclasses import dataclass, replace
 
 from manyshot.errors import BudgetReached
-from manyshot.labelers.prompted.planning.tokens import Meter, with_schema
+from manyshot.labelers.prompted.planning.tokens import TokenEstimator, with_schema
 from manyshot.providers.base import Reply, Request, RequestFailed
 from manyshot.providers.prices import Price
 from manyshot.store.ledger import Ledger
@@ -15,7 +15,7 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Ticket:
+class Reservation:
     """A worst case that the ledger holds. Without a price there is no entry."""
 
     entry: int | None
@@ -25,11 +25,11 @@ class Ticket:
     """What its token counts were multiplied by, after earlier ones proved too low."""
 
 
-class Account:
+class Budget:
     """Also the tally of one invocation. Safe to use from several threads."""
 
     def __init__(
-        self, ledger: Ledger, price: Price | None, cap: float | None, meter: Meter
+        self, ledger: Ledger, price: Price | None, cap: float | None, estimator: TokenEstimator
     ) -> None:
         self.ledger = ledger
         self.price = price
@@ -39,16 +39,16 @@ class Account:
         self.dollars = 0.0
         self.uncounted = 0
         """Requests that may have been billed, but reported no usage."""
-        self._meter = meter
+        self._estimator = estimator
         self._lock = threading.Lock()
         self._margin = 1.0
 
-    def reserve(self, request: Request, discount: float = 1) -> Ticket:
+    def reserve(self, request: Request, discount: float = 1) -> Reservation:
         """Assumes that the cache misses and that the reply fills its cap."""
         if self.price is None:
-            return Ticket(None)
+            return Reservation(None)
         margin = self._margin
-        tokens = round(self._meter.most_tokens(with_schema(request.prompt)) * margin)
+        tokens = round(self._estimator.most_tokens(with_schema(request.prompt)) * margin)
         output = round(request.max_output_tokens * margin)
         worst = max(
             self.price.cost(Usage(tokens, output_tokens=output)),
@@ -56,19 +56,19 @@ class Account:
         )
         return replace(self.hold(worst * discount), discount=discount, margin=margin)
 
-    def hold(self, dollars: float) -> Ticket:
+    def hold(self, dollars: float) -> Reservation:
         """Raises `BudgetReached`."""
         if self.price is None:
-            return Ticket(None)
+            return Reservation(None)
         if (entry := self.ledger.commit(dollars, self.cap)) is None:
             raise BudgetReached(
                 f"Stopped at the budget of ${self.cap:g}: this job has used "
                 f"${self.ledger.job_total():.4f}, and its next request could cost ${dollars:.4f}. "
                 "To go on, run the same command with a higher --budget."
             )
-        return Ticket(entry, dollars)
+        return Reservation(entry, dollars)
 
-    def settle(self, ticket: Ticket, outcome: Reply | RequestFailed) -> None:
+    def settle(self, reservation: Reservation, outcome: Reply | RequestFailed) -> None:
         """What may have been billed without a count stays in the ledger in full."""
         usage = outcome.usage if isinstance(outcome, Reply) else None
         is_free = isinstance(outcome, RequestFailed) and not outcome.maybe_billed
@@ -76,21 +76,23 @@ class Account:
             self.requests += 1
             self.uncounted += usage is None and not is_free
         if usage is not None or is_free:
-            self.pay(ticket, usage or Usage())
+            self.pay(reservation, usage or Usage())
 
-    def pay(self, ticket: Ticket, usage: Usage, rent: float = 0) -> None:
-        dollars = self.price.cost(usage) * ticket.discount + rent if self.price else 0
-        if ticket.entry is not None:
-            self.ledger.settle(ticket.entry, dollars)
+    def pay(self, reservation: Reservation, usage: Usage, rent: float = 0) -> None:
+        dollars = self.price.cost(usage) * reservation.discount + rent if self.price else 0
+        if reservation.entry is not None:
+            self.ledger.settle(reservation.entry, dollars)
         with self._lock:
             self.usage += usage
             self.dollars += dollars
             # Requests reserved together share one mistake, so their corrections do not multiply.
-            needed = ticket.margin * dollars / ticket.dollars if ticket.dollars else 0
+            needed = (
+                reservation.margin * dollars / reservation.dollars if reservation.dollars else 0
+            )
             if self.cap is not None and needed > self._margin:
                 self._margin = 1.5 * needed
                 logger.warning(
                     "A request cost $%.4f, more than its worst case of $%.4f; allowing for that.",
                     dollars,
-                    ticket.dollars,
+                    reservation.dollars,
                 )

@@ -52,7 +52,7 @@ def one_at_a_time(options: Options) -> Options:
 def self_labelled(items: Sequence[Item], predictions: Sequence[Prediction]) -> Context:
     """An image that the model could not label stays in, without a label."""
     pairs = zip(items, predictions, strict=True)
-    return [(item, said.labels if said.status is Status.OK else None) for item, said in pairs]
+    return [(item, answer.labels if answer.status is Status.OK else None) for item, answer in pairs]
 
 
 def placeholder_labels(task: Task, items: Sequence[Item]) -> Context:
@@ -68,7 +68,7 @@ class _SelfLabelledPlan:
         self._labeler, self._task, self._items = labeler, task, items
         singly = replace(labeler, options=one_at_a_time(labeler.options))
         self._first = singly.plan(task, (), chosen)
-        known = [said for item in chosen if (said := self._first.recall(item.key))]
+        known = [answer for item in chosen if (answer := self._first.recall(item.key))]
         self._second = self._plan_with(
             self_labelled(chosen, known)
             if len(known) == len(chosen)
@@ -83,12 +83,14 @@ class _SelfLabelledPlan:
         return add_up([self._first.spent(), second]) | {"reused": second["reused"]}
 
     def run(self, progress: Progress) -> Predictions:
-        said = {}
+        predictions = {}
         with closing(self._first.run(progress)) as stream:
             for position, prediction in stream:
-                said[position] = prediction
-                progress("Labelling the context", len(said), len(self._chosen))
-        self._second = self._plan_with(self_labelled(self._chosen, [said[i] for i in sorted(said)]))
+                predictions[position] = prediction
+                progress("Labelling the context", len(predictions), len(self._chosen))
+        self._second = self._plan_with(
+            self_labelled(self._chosen, [predictions[i] for i in sorted(predictions)])
+        )
         yield from self._second.run(progress)
 
     def _plan_with(self, context: Context) -> Plan:

@@ -14,18 +14,18 @@ from manyshot.errors import InputError, UnreadableImage
 from manyshot.images.pictures import ENCODING_VERSION, encode
 from manyshot.inputs.sampling import balanced_rounds
 from manyshot.labelers.prompted.plan import PromptedPlan, Setup
-from manyshot.labelers.prompted.planning.builder import Script
+from manyshot.labelers.prompted.planning.builder import PromptBuilder
 from manyshot.labelers.prompted.planning.queries import Queries
-from manyshot.labelers.prompted.planning.sizer import Fitter
+from manyshot.labelers.prompted.planning.sizer import RequestSizer
 from manyshot.labelers.prompted.planning.style import choose_style
-from manyshot.labelers.prompted.planning.tokens import Meter
+from manyshot.labelers.prompted.planning.tokens import TokenEstimator
 from manyshot.options import Options, side_of
 from manyshot.paths import as_os_errors
 from manyshot.providers.choice import choose_model
 from manyshot.store import Store
 from manyshot.store.notes import Notes
 from manyshot.streams import READERS, map_ahead
-from manyshot.styles.base import Shown, Subject
+from manyshot.styles.base import Demonstration, Subject
 from manyshot.task import Example, Item, Labels, Question, Task, fingerprint
 
 logger = logging.getLogger(__name__)
@@ -76,7 +76,7 @@ class PromptedLabeler:
         options, profile = self.options, self.model.profile
         queries = Queries(items, None if self.in_order else options.seed)
         size = min(options.image_size, profile.max_image_edge or options.image_size)
-        script = Script(
+        builder = PromptBuilder(
             task,
             choose_style(options, task, size),
             profile,
@@ -84,20 +84,22 @@ class PromptedLabeler:
             options.seed,
             options.reshuffle and bool(examples or self.context),
         )
-        subjects = iter(self._shown_as(script, [item for item, _ in self.context]))
+        subjects = iter(self._shown_as(builder, [item for item, _ in self.context]))
         context = tuple(
-            Shown(s, labels, item.key) for item, labels in self.context if (s := next(subjects))
+            Demonstration(s, labels, item.key)
+            for item, labels in self.context
+            if (s := next(subjects))
         )
-        script = replace(script, shown=context)
-        rounds = self._rounds(script, examples)
-        sample = _sample(script, queries) or [_stand_in()]
-        fitter = Fitter(script, Meter(profile), rounds, sample, len(queries) or 1)
-        shots = self._fitted_shots(fitter) if options.shots is None and rounds else len(rounds)
-        batch_size = fitter.batch_for(shots, options.shots, options.batch_size)
-        script = fitter.script(shots)
+        builder = replace(builder, shown=context)
+        rounds = self._rounds(builder, examples)
+        sample = _sample(builder, queries) or [_stand_in()]
+        sizer = RequestSizer(builder, TokenEstimator(profile), rounds, sample, len(queries) or 1)
+        shots = self._fitted_shots(sizer) if options.shots is None and rounds else len(rounds)
+        batch_size = sizer.batch_for(shots, options.shots, options.batch_size)
+        builder = sizer.builder(shots)
         if examples and not self.quiet:
-            _mention_choices(script, len(examples), shots, options)
-        recipe = self._recipe(script)
+            _mention_choices(builder, len(examples), shots, options)
+        recipe = self._recipe(builder)
         if self._arrangement:  # Or comparing two arrangers would only replay the first.
             recipe = fingerprint(recipe, self._arrangement.key)
         if self.replicate is not None:
@@ -105,65 +107,67 @@ class PromptedLabeler:
             recipe = fingerprint(recipe, self.replicate, batches)
         setup = Setup(options, self.model, self.store, self.job, recipe, self._arrangement)
         keep_batches = self.replicate is not None
-        return PromptedPlan(setup, fitter, shots, batch_size, queries, keep_batches)
+        return PromptedPlan(setup, sizer, shots, batch_size, queries, keep_batches)
 
-    def _fitted_shots(self, fitter: Fitter) -> int:
+    def _fitted_shots(self, sizer: RequestSizer) -> int:
         """Remembered, or adding heavier images would change the prompt and void every answer."""
         profile, batch_size = self.model.profile, self.options.batch_size
         limits = (profile.max_images, profile.max_request_bytes, profile.context_tokens)
-        key = fingerprint(self._recipe(fitter.script(len(fitter.rounds))), limits, batch_size)
+        key = fingerprint(self._recipe(sizer.builder(len(sizer.rounds))), limits, batch_size)
         notes = Notes(self.store, "fitted")
         if (shots := notes.get(key)) is None:
-            notes.put(key, shots := fitter.usual_shots(batch_size))
+            notes.put(key, shots := sizer.usual_shots(batch_size))
         return int(shots)
 
-    def _rounds(self, script: Script, examples: Sequence[Example]) -> list[list[Shown]]:
+    def _rounds(
+        self, builder: PromptBuilder, examples: Sequence[Example]
+    ) -> list[list[Demonstration]]:
         """Encodes no more rounds than could fit, plus the first that cannot."""
-        rounds = balanced_rounds(script.task, examples, script.seed)
+        rounds = balanced_rounds(builder.task, examples, builder.seed)
         most = self.model.profile.max_images or math.inf
         if self.options.pack_examples:
             most *= side_of(self.options.pack_examples) ** 2
         if examples and not isinstance(examples[0].item.content, Question):
             rounds = rounds[: 1 + sum(total <= most for total in accumulate(map(len, rounds)))]
         subjects = iter(
-            self._shown_as(script, [example.item for hand in rounds for example in hand])
+            self._shown_as(builder, [example.item for hand in rounds for example in hand])
         )
         return [
-            [Shown(s, e.labels, e.item.key) for e in hand if (s := next(subjects))]
+            [Demonstration(s, e.labels, e.item.key) for e in hand if (s := next(subjects))]
             for hand in rounds
         ]
 
-    def _shown_as(self, script: Script, items: Sequence[Item]) -> list[Subject | None]:
-        size = script.image_size
+    def _shown_as(self, builder: PromptBuilder, items: Sequence[Item]) -> list[Subject | None]:
+        size = builder.image_size
         fresh = [item for item in items if (item.key, size) not in self.subjects]
-        for item, subject in zip(fresh, script.to_subjects(fresh), strict=True):
+        for item, subject in zip(fresh, builder.to_subjects(fresh), strict=True):
             self.subjects[item.key, size] = subject
             if isinstance(subject, UnreadableImage):
                 logger.warning("Left out the unreadable example %s (%s).", item.name, subject)
         known = (self.subjects[item.key, size] for item in items)
         return [None if isinstance(subject, UnreadableImage) else subject for subject in known]
 
-    def _recipe(self, script: Script) -> str:
-        model, task = self.model, script.task
+    def _recipe(self, builder: PromptBuilder) -> str:
+        model, task = self.model, builder.task
         return fingerprint(
             (task.classes, dict(task.descriptions), task.instruction),
             (task.multi_label, task.allow_unknown),
-            [(shown.key, shown.labels) for shown in script.shown],
-            (script.style.key, script.seed, script.reshuffle),
+            [(shown.key, shown.labels) for shown in builder.shown],
+            (builder.style.key, builder.seed, builder.reshuffle),
             (model.provider, model.id, model.base_url),
             (model.profile.detail, model.profile.effort, model.profile.temperature),
-            (script.image_size, ENCODING_VERSION),
+            (builder.image_size, ENCODING_VERSION),
         )
 
 
-def _sample(script: Script, queries: Queries) -> list[Subject]:
+def _sample(builder: PromptBuilder, queries: Queries) -> list[Subject]:
     """Queries from the lightest to the heaviest, to size requests by."""
     first = list(islice(queries, _QUERIES_TO_WEIGH))
     weights = dict(zip(first, map_ahead(_weight, first, READERS), strict=True))
     by_weight = sorted(first, key=weights.__getitem__)
     count = min(_SAMPLE_SIZE, len(by_weight))
     chosen = [by_weight[(2 * i + 1) * len(by_weight) // (2 * count)] for i in range(count)]
-    subjects = script.to_subjects(chosen)
+    subjects = builder.to_subjects(chosen)
     return [subject for subject in subjects if not isinstance(subject, UnreadableImage)]
 
 
@@ -185,14 +189,14 @@ def _weight(item: Item) -> int:
         return 0
 
 
-def _mention_choices(script: Script, offered: int, shots: int, options: Options) -> None:
-    labels = [shown.labels for shown in script.shown if shown.labels is not None]
+def _mention_choices(builder: PromptBuilder, offered: int, shots: int, options: Options) -> None:
+    labels = [shown.labels for shown in builder.shown if shown.labels is not None]
     if options.shots is None and len(labels) < offered:
         logger.info(
             "Using %d of %d examples, as many as fit: %d a class.", len(labels), offered, shots
         )
     counts = Counter(name for names in labels for name in names).most_common()
-    if not counts or script.task.multi_label:
+    if not counts or builder.task.multi_label:
         return
     (commonest, most), (rarest, fewest) = counts[0], counts[-1]
     if most > _UNEVEN_RATIO * fewest:

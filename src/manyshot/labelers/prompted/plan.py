@@ -11,17 +11,17 @@ from typing import Any
 from manyshot.collage.arranger import Arrangement
 from manyshot.errors import InputError, ManyshotError
 from manyshot.labelers.base import Predictions, Progress
-from manyshot.labelers.prompted.budget import Account
+from manyshot.labelers.prompted.budget import Budget
 from manyshot.labelers.prompted.planning.advice import dry_run_report, shots_below_the_tier
 from manyshot.labelers.prompted.planning.forecast import Forecast, Workload
 from manyshot.labelers.prompted.planning.queries import Queries
-from manyshot.labelers.prompted.planning.sizer import Fitter
+from manyshot.labelers.prompted.planning.sizer import RequestSizer
 from manyshot.labelers.prompted.sending.deferred import DeferredRun
-from manyshot.labelers.prompted.sending.handler import Clerk, Settled
-from manyshot.labelers.prompted.sending.lease import Lease
+from manyshot.labelers.prompted.sending.handler import RequestHandler, Settled
+from manyshot.labelers.prompted.sending.lease import CacheLease
 from manyshot.labelers.prompted.sending.live import LiveRun
-from manyshot.labelers.prompted.sending.probe import Gauge
-from manyshot.labelers.prompted.sending.retries import Backlog, Query
+from manyshot.labelers.prompted.sending.probe import TokenProbe
+from manyshot.labelers.prompted.sending.retries import Query, RetryQueue
 from manyshot.labelers.prompted.sending.submissions import Submissions
 from manyshot.options import Options
 from manyshot.prompt import Picture
@@ -67,7 +67,7 @@ class PromptedPlan:
     def __init__(
         self,
         setup: Setup,
-        fitter: Fitter,
+        sizer: RequestSizer,
         shots: int,
         batch_size: int,
         queries: Queries,
@@ -75,22 +75,26 @@ class PromptedPlan:
     ) -> None:
         self.recipe = setup.recipe
         self._setup = setup
-        self._fitter = fitter
+        self._sizer = sizer
         self._shots = shots
         self._batch_size = batch_size
         self._queries = queries
         self._keep_batches = keep_batches
-        self._script = fitter.script(shots)
+        self._builder = sizer.builder(shots)
         self._answers = Answers(setup.store, setup.recipe)
         self._reused = queries.mark_known(self.recall(k) is not None for k in queries.all_keys())
-        self._gauge = Gauge(
-            setup.model, fitter.meter, self._script.style, self._probe, Notes(setup.store, "tokens")
+        self._token_probe = TokenProbe(
+            setup.model,
+            sizer.estimator,
+            self._builder.style,
+            self._probe,
+            Notes(setup.store, "tokens"),
         )
         ledger = Ledger(setup.store, setup.job)
-        self._account = Account(ledger, setup.model.price, setup.options.budget, fitter.meter)
+        self._budget = Budget(ledger, setup.model.price, setup.options.budget, sizer.estimator)
         self._workload = Workload(
             setup.model,
-            fitter.measure(shots),
+            sizer.measure(shots),
             len(queries) - self._reused,
             batch_size,
             reusable=not setup.options.reshuffle,
@@ -99,22 +103,22 @@ class PromptedPlan:
 
     def recall(self, key: str) -> Prediction | None:
         """The stored answer about an item, unless it is to be asked for again."""
-        said = self._answers.load([key]).get(key)
-        return None if said and said.status.failed and self._setup.options.retry_failed else said
+        known = self._answers.load([key]).get(key)
+        return None if known and known.status.failed and self._setup.options.retry_failed else known
 
     def estimate(self) -> dict[str, Any]:
-        report = dry_run_report(self._workload, self._fitter, self._shots, self._setup.options)
+        report = dry_run_report(self._workload, self._sizer, self._shots, self._setup.options)
         return self._facts() | report
 
     def spent(self) -> dict[str, Any]:
-        account, usage = self._account, self._account.usage
-        facts = self._facts() | {"requests": account.requests} | asdict(usage)
+        budget, usage = self._budget, self._budget.usage
+        facts = self._facts() | {"requests": budget.requests} | asdict(usage)
         facts["cached_share"] = usage.cached_tokens / max(usage.input_tokens, 1)
-        facts["requests_without_usage"] = account.uncounted
-        is_known = account.price and (usage.input_tokens or not account.uncounted)
-        facts["cost_usd"] = account.dollars if is_known else None
-        if account.cap is not None:
-            facts |= {"budget_usd": account.cap, "budget_used_usd": account.ledger.job_total()}
+        facts["requests_without_usage"] = budget.uncounted
+        is_known = budget.price and (usage.input_tokens or not budget.uncounted)
+        facts["cost_usd"] = budget.dollars if is_known else None
+        if budget.cap is not None:
+            facts |= {"budget_usd": budget.cap, "budget_used_usd": budget.ledger.job_total()}
         return facts
 
     def forecast(self, queries: int) -> Forecast:
@@ -129,7 +133,7 @@ class PromptedPlan:
         replies, model = self._answers.replies(), self._setup.model
         usages = [reply.usage for reply in replies if reply.usage]
         if model.price is None or len(usages) < len(replies):
-            return History(replies, None, self._script.style)
+            return History(replies, None, self._builder.style)
         dollars = sum(
             model.price.cost(usage) * (BATCH_DISCOUNT if reply.seconds is None else 1)
             for reply, usage in zip(replies, usages, strict=True)
@@ -137,7 +141,7 @@ class PromptedPlan:
         if model.profile.caching == "resource":  # It was written once, outside any reply.
             cached = max((usage.cached_tokens for usage in usages), default=0)
             dollars += model.price.cost(Usage(cached, cache_write_tokens=cached))
-        return History(replies, dollars, self._script.style)
+        return History(replies, dollars, self._builder.style)
 
     def run(self, progress: Progress) -> Predictions:
         queries = self._queries
@@ -165,13 +169,13 @@ class PromptedPlan:
                 "A batch job for this prompt is open, and asking live would pay twice; "
                 "add --batch-api to collect it."
             )
-        if wait and (cheaper := shots_below_the_tier(workload, self._fitter, self._shots)):
+        if wait and (cheaper := shots_below_the_tier(workload, self._sizer, self._shots)):
             logger.warning("Prompts this long pay a higher rate; --shots %d would not.", cheaper)
-        clerk = Clerk(
-            self._script,
+        handler = RequestHandler(
+            self._builder,
             workload.should_cache,
-            self._fitter.meter,
-            self._account,
+            self._sizer.estimator,
+            self._budget,
             setup.store,
             self._answers,
         )
@@ -183,38 +187,40 @@ class PromptedPlan:
             if setup.options.batch_api:
                 assert provider.batches, "the labeler refuses --batch-api for other providers"
                 deferred = DeferredRun(
-                    clerk, provider.batches, submissions, setup.options.retry_failed
+                    handler, provider.batches, submissions, setup.options.retry_failed
                 )
                 left = deferred.adopt(queries)
-                yield from (deferred.run if wait else deferred.submit)(self._backlog(left))
+                yield from (deferred.run if wait else deferred.submit)(self._retry_queue(left))
             elif workload.queries:
-                yield from self._ask_live(clerk, provider, self._backlog(queries))
+                yield from self._ask_live(handler, provider, self._retry_queue(queries))
 
-    def _ask_live(self, clerk: Clerk, provider: Provider, backlog: Backlog) -> Settled:
+    def _ask_live(
+        self, handler: RequestHandler, provider: Provider, retries: RetryQueue
+    ) -> Settled:
         workload, options = self._workload, self._setup.options
         rents = workload.should_cache and workload.uses_resource
         lease = (
-            Lease(provider.caches, clerk.account, clerk.meter)
+            CacheLease(provider.caches, handler.budget, handler.estimator)
             if provider.caches and rents
             else None
         )
         images = workload.shape.of(min(workload.batch_size, workload.queries)).images
-        run = LiveRun(clerk, provider, self._gauge, lease, options.concurrency)
-        yield from run.run(backlog, learn_first=round(images) > 1)
+        run = LiveRun(handler, provider, self._token_probe, lease, options.concurrency)
+        yield from run.run(retries, learn_first=round(images) > 1)
 
-    def _backlog(self, queries: Iterable[Query]) -> Backlog:
+    def _retry_queue(self, queries: Iterable[Query]) -> RetryQueue:
         size = self._batch_size
         if not self._keep_batches:
-            return Backlog(chunks(queries, size), size)
+            return RetryQueue(chunks(queries, size), size)
         by_key = {query.item.key: query for query in queries}
         whole = chunks(self._queries.all_keys(), size)
         batches = ([by_key[key] for key in keys if key in by_key] for keys in whole)
-        return Backlog(filter(None, batches), size)
+        return RetryQueue(filter(None, batches), size)
 
     @property
     def _probe(self) -> Picture | None:
         """A picture of typical size, and an example if there is one."""
-        subjects = [shown.subject for shown in self._script.shown] or self._fitter.sample
+        subjects = [shown.subject for shown in self._builder.shown] or self._sizer.sample
         pictures = [subject for subject in subjects if isinstance(subject, Picture)]
         pictures.sort(key=lambda picture: picture.width * picture.height)
         return pictures[len(pictures) // 2] if pictures else None
@@ -222,14 +228,14 @@ class PromptedPlan:
     def _facts(self) -> dict[str, Any]:
         asked = self._setup.options.shots
         return {
-            "examples": sum(shown.labels is not None for shown in self._script.shown),
+            "examples": sum(shown.labels is not None for shown in self._builder.shown),
             "shots": self._shots if asked is None else asked,
             "batch_size": min(self._batch_size, len(self._queries)),
             "reused": self._reused,
         }
 
     def _judge_the_cache(self) -> None:
-        planned, usage = self._workload.forecast(), self._account.usage
+        planned, usage = self._workload.forecast(), self._budget.usage
         if planned.requests < _REQUESTS_TO_JUDGE_A_CACHE or not usage.input_tokens:
             return
         share = usage.cached_tokens / usage.input_tokens

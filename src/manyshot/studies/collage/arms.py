@@ -13,11 +13,11 @@ import numpy as np
 from manyshot.collage.layout import adjacency
 from manyshot.collage.statistics import Shuffles, mean_among_mates
 from manyshot.options import side_of
-from manyshot.report.content import Row
+from manyshot.report.content import ReportRow
 from manyshot.stats.arrays import Floats, Indices
 from manyshot.studies.collage.readings import first_readings, unusable_replies
 from manyshot.studies.groups import Setting
-from manyshot.studies.trials import Point
+from manyshot.studies.trials import TrialResult
 
 PLAIN, SINGLE, RANDOM = "no collage", "one a request", "random"
 
@@ -28,33 +28,33 @@ class Arm:
 
     grid: str
     name: str
-    points: Sequence[Point]
+    results: Sequence[TrialResult]
 
     @cached_property
     def right(self) -> Floats:
         """For each image, the share of the points that got it right."""
-        return np.asarray(np.mean([p.outcomes.right[_by_key(p)] for p in self.points], axis=0))
+        return np.asarray(np.mean([r.outcomes.right[_by_key(r)] for r in self.results], axis=0))
 
     @cached_property
     def groupings(self) -> list[Indices]:
-        return [_by_key(point) // int(self.grid[0]) ** 2 for point in self.points]
+        return [_by_key(result) // int(self.grid[0]) ** 2 for result in self.results]
 
     @cached_property
-    def row(self) -> Row:
-        seconds = [reply.seconds for point in self.points for reply in point.history.replies]
-        unusable = [failed for point in self.points for failed in unusable_replies(point)]
+    def row(self) -> ReportRow:
+        seconds = [reply.seconds for result in self.results for reply in result.history.replies]
+        unusable = [failed for result in self.results for failed in unusable_replies(result)]
         timed = seconds and None not in seconds
-        items = len(self.right) * len(self.points)
+        items = len(self.right) * len(self.results)
         return {
             "grid": self.grid,
             "arm": self.name,
             "accuracy": float(self.right.mean()),
             "seconds_per_item": sum(filter(None, seconds)) / items if timed else None,
-            "usd_per_1000": Setting(self.points).row()["usd_per_1000"],
+            "usd_per_1000": Setting(self.results).row()["usd_per_1000"],
             "unusable_replies": fmean(unusable) if unusable else None,
         }
 
-    def against(self, other: Arm | None) -> Row:
+    def against(self, other: Arm | None) -> ReportRow:
         if other is None or other is self:
             return {}
         gain = mean_among_mates(self.right - other.right, [*self.groupings, *other.groupings])
@@ -62,29 +62,33 @@ class Arm:
         return {"difference": float((self.right - other.right).mean()), **interval}
 
     def shuffles(self) -> Shuffles | None:
-        readings = [reading for point in self.points for reading in first_readings(point)]
+        readings = [reading for result in self.results for reading in first_readings(result)]
         if not readings:
             return None
         numbers: defaultdict[object, int] = defaultdict(lambda: len(numbers))
         truth = np.array([[numbers[test.labels] for test in r.tests] for r in readings])
-        said = np.array([[numbers[s.labels] if s.labels else -1 for s in r.said] for r in readings])
+        predicted = np.array(
+            [[numbers[s.labels] if s.labels else -1 for s in r.predictions] for r in readings]
+        )
         return Shuffles(
             truth,
             np.where(
-                [reading.right for reading in readings], truth, np.where(said == truth, -1, said)
+                [reading.right for reading in readings],
+                truth,
+                np.where(predicted == truth, -1, predicted),
             ),
             np.array([numbers[frozenset(test.item for test in r.tests)] for r in readings]),
             adjacency(side_of(self.grid)),
         )
 
 
-def arms_of(points: Iterable[Point]) -> dict[tuple[str, str], Arm]:
+def arms_of(results: Iterable[TrialResult]) -> dict[tuple[str, str], Arm]:
     grouped = defaultdict(list)
-    for point in points:
-        if "search" not in point.trial.tags:
-            grouped[point.trial.tags["grid"], point.trial.tags["arm"]].append(point)
+    for result in results:
+        if "search" not in result.trial.tags:
+            grouped[result.trial.tags["grid"], result.trial.tags["arm"]].append(result)
     return {key: Arm(*key, members) for key, members in grouped.items()}
 
 
-def _by_key(point: Point) -> Indices:
-    return np.argsort([test.item.key for test in point.trial.tests])
+def _by_key(result: TrialResult) -> Indices:
+    return np.argsort([test.item.key for test in result.trial.tests])

@@ -23,15 +23,15 @@ from manyshot.labelers.base import Progress
 from manyshot.options import Options, side_of
 from manyshot.store import Store
 from manyshot.studies.collage.readings import first_readings, laid_out, placeable_tests
-from manyshot.studies.study import bench_summary
-from manyshot.studies.trials import DONE, UNFIT, Bench, Point, Trial
+from manyshot.studies.study import trials_summary
+from manyshot.studies.trials import DONE, UNFIT, Trial, TrialResult, TrialRunner
 from manyshot.task import HUMAN, Example, Task, fingerprint
 
 _FOLDS = 5
 
 
 @dataclass(frozen=True)
-class Sampling:
+class CollageSampling:
     groups: int | None = None
     """The paper's L. By default, as many as the images fill once."""
     shuffles: int | None = None
@@ -44,7 +44,7 @@ def collect(
     truth: Source,
     examples: Source,
     output: Path,
-    sampling: Sampling,
+    sampling: CollageSampling,
     options: Options,
     progress: Progress,
 ) -> dict[str, Any]:
@@ -67,18 +67,20 @@ def collect(
         if sampling.look_alikes and not options.dry_run:
             encoders = encoders_for(options.encoder, store)
             features, _ = features_of(encoders, [test.item for test in tests], progress)
-        bench = Bench(store, fingerprint(str(output.resolve())), progress, dry_run=options.dry_run)
+        runner = TrialRunner(
+            store, fingerprint(str(output.resolve())), progress, dry_run=options.dry_run
+        )
         trials = _trials(task, tests, pool, truth is None, features, sampling, options)
-        points = bench.run(task, list(trials))
-    summary = {"items": len(tests)} | bench_summary(bench)
+        results = runner.run(task, list(trials))
+    summary = {"items": len(tests)} | trials_summary(runner)
     if options.dry_run:
-        cells = sum(len(point.trial.tests) for point in points if point.state != UNFIT)
+        cells = sum(len(result.trial.tests) for result in results if result.state != UNFIT)
         if not cells:
-            raise InputError(points[0].reason)
+            raise InputError(results[0].reason)
         return summary | {"collages": cells // side_of(options.collage) ** 2}
-    if not (records := _records([point for point in points if point.state == DONE])).collages:
+    if not (records := _records([result for result in results if result.state == DONE])).collages:
         if not summary["stopped"]:
-            raise InputError(f"No collage was read: {points[0].reason or 'no reply was usable.'}")
+            raise InputError(f"No collage was read: {results[0].reason or 'no reply was usable.'}")
         return summary | {"collages": 0}
     write_records(output, records, options.model)
     accuracy = np.mean([[cell.right for cell in collage] for collage in records.collages])
@@ -95,7 +97,7 @@ def _trials(
     pool: Sequence[Example],
     out_of_fold: bool,
     features: Features | None,
-    sampling: Sampling,
+    sampling: CollageSampling,
     options: Options,
 ) -> Iterator[Trial]:
     """Groups never cross folds, so that training can always hold some images out."""
@@ -134,14 +136,14 @@ def _groups(
                 return
 
 
-def _records(points: Sequence[Point]) -> Records:
+def _records(results: Sequence[TrialResult]) -> Records:
     collages = [
         [
             Cell(Path(test.item.name), ";".join(test.labels), right)
             for test, right in zip(reading.tests, reading.right, strict=True)
         ]
-        for point in points
-        for reading in first_readings(point)
+        for result in results
+        for reading in first_readings(result)
     ]
-    costs = [point.history.dollars for point in points]
+    costs = [result.history.dollars for result in results]
     return Records(collages, None if None in costs else sum(filter(None, costs)))

@@ -43,10 +43,10 @@ class Scope:
 
 
 def study_collage(study: Study, scope: Scope) -> Findings:
-    if len(study.models) > 1 or len(study.request.shots or ()) > 1:
+    if len(study.models) > 1 or len(study.spec.shots or ()) > 1:
         raise InputError("This study takes one --model and one number of --shots.")
-    (model,), bench = study.models, study.bench
-    model = replace(model, shots=study.request.shots[0] if study.request.shots else None)
+    (model,), runner = study.models, study.runner
+    model = replace(model, shots=study.spec.shots[0] if study.spec.shots else None)
     for grid in scope.grids:
         side_of(grid)  # Refuses a wrong one before any work is done.
     predictors = _predictors(study, scope, model)
@@ -54,12 +54,12 @@ def study_collage(study: Study, scope: Scope) -> Findings:
     if len(tests) < 2 * side_of(max(scope.grids)) ** 2:
         raise InputError(f"There are too few test images to fill two {max(scope.grids)} collages.")
     features = None
-    if not bench.dry_run:  # A dry run prices random orders, which cost the same.
-        encoders = encoders_for(model.encoder, bench.store)
-        features, _ = features_of(encoders, [test.item for test in tests], bench.progress)
+    if not runner.dry_run:  # A dry run prices random orders, which cost the same.
+        encoders = encoders_for(model.encoder, runner.store)
+        features, _ = features_of(encoders, [test.item for test in tests], runner.progress)
     trials, searched = list[Trial](), list[Trial]()
     searches = Searches(tests, features, scope.search_collages)
-    for seed in study.request.seeds:
+    for seed in study.spec.seeds:
         options = replace(model, seed=seed)
         examples = take_shots(study.task, study.pool, model.shots, seed)
         design = _Design(options, tests, examples, features)
@@ -67,7 +67,7 @@ def study_collage(study: Study, scope: Scope) -> Findings:
         for grid in scope.grids:
             own = {name: p for (its_grid, name), p in predictors.items() if its_grid == grid}
             trials += design.with_collages(grid, own, scope.shuffles)
-            if seed == study.request.seeds[0]:
+            if seed == study.spec.seeds[0]:
                 for name, predictor in own.items():
                     searched += searches.trials(design.options_for(grid), examples, name, predictor)
     # The searches are cheapest, and would otherwise take a budget from the main comparison.
@@ -80,7 +80,7 @@ def _predictors(study: Study, scope: Scope, model: Options) -> dict[tuple[str, s
     """By grid, and the name of their arm."""
     found = {}
     for path in scope.predictors:
-        predictor = load_predictor(path, scope.grids, model.encoder, study.bench.store)
+        predictor = load_predictor(path, scope.grids, model.encoder, study.runner.store)
         key = predictor.grid, f"{predictor.network.kind} LCP"
         found[(key[0], f"{key[1]} {path}") if key in found else key] = predictor
     return found

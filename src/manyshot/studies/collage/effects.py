@@ -3,8 +3,8 @@
 import math
 from collections.abc import Iterator, Mapping
 
-from manyshot.collage.statistics import SIGNIFICANCE, Estimate, Shuffles
-from manyshot.report.content import Column, Row, Section, Table
+from manyshot.collage.statistics import SIGNIFICANCE, Effect, Shuffles
+from manyshot.report.content import Column, ReportRow, ReportTable, Section
 from manyshot.report.plots import heat_map
 from manyshot.wording import in_points, percent
 
@@ -33,17 +33,17 @@ def effect_sections(by_grid: Mapping[str, Shuffles], shuffles: int) -> Iterator[
         "accuracy. Neighbour's label is how much more often an error names the class next door "
         "than if the same images had lain anywhere in the collage. An effect is found if p is "
         f"below {SIGNIFICANCE}.",
-        tables=[Table("effects", rows, columns)],
+        tables=[ReportTable("effects", rows, columns)],
     )
     yield _cells(by_grid)
     if shuffles > 1:
         yield _extremes(by_grid, shuffles)
 
 
-def effects_of(read: Shuffles) -> list[Row]:
+def effects_of(read: Shuffles) -> list[ReportRow]:
     by_cell = read.right.mean(axis=0)
     share, chance, excess = read.neighbour_errors() or (None, None, None)
-    rows: list[Row] = [
+    rows: list[ReportRow] = [
         {"effect": "position", "size": by_cell.max() - by_cell.min(), "p": read.position_p()},
         {"effect": "adjacency", **_columns(read.adjacency_gain())},
         {"effect": "neighbour's label", **_columns(excess), "share": share, "chance": chance},
@@ -51,7 +51,7 @@ def effects_of(read: Shuffles) -> list[Row]:
     return [row | {"found": "yes" if row.get("p", 1) < SIGNIFICANCE else "no"} for row in rows]
 
 
-def _columns(estimate: Estimate | None) -> Row:
+def _columns(estimate: Effect | None) -> ReportRow:
     if estimate is None:
         return {}
     return {"size": estimate.value, "low": estimate.low, "high": estimate.high, "p": estimate.p}
@@ -68,7 +68,7 @@ def _cells(by_grid: Mapping[str, Shuffles]) -> Section:
         shade = (0.5 + (shares - shares.mean()) / 0.2).clip(0, 1)
         plots.append(heat_map(f"cells_{grid}", shade, texts, (names, names), ("Row", "Column")))
     text = "Shades run from 10 points below the grid's mean to 10 above."
-    return Section("Accuracy by cell", text, plots, [Table("cells", rows, ())])
+    return Section("Accuracy by cell", text, plots, [ReportTable("cells", rows, ())])
 
 
 def _extremes(by_grid: Mapping[str, Shuffles], shuffles: int) -> Section:
@@ -82,5 +82,5 @@ def _extremes(by_grid: Mapping[str, Shuffles], shuffles: int) -> Section:
         "Worst, mean and best arrangement",
         f"Of each group's {shuffles} shuffles, chosen with hindsight. A model that merely answers "
         "differently each time shows a spread too, so no arranger is sure to reach the best.",
-        tables=[Table("arrangements", rows, columns)],
+        tables=[ReportTable("arrangements", rows, columns)],
     )

@@ -3,14 +3,14 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from manyshot.collage.statistics import cer, pce
-from manyshot.report.content import Column, Row, Section, Table
+from manyshot.report.content import Column, ReportRow, ReportTable, Section
 from manyshot.studies.collage.arms import PLAIN, RANDOM, SINGLE, Arm, arms_of
 from manyshot.studies.collage.effects import effect_sections
 from manyshot.studies.collage.samples import sample_sections
 from manyshot.studies.collage.searches import Searches
 from manyshot.studies.study import Findings
 from manyshot.studies.tables import PAIRED
-from manyshot.studies.trials import Point
+from manyshot.studies.trials import TrialResult
 from manyshot.wording import dollars, in_points, percent, seconds, whole
 
 TITLE = "Do collages pay, and does their arrangement matter?"
@@ -30,7 +30,9 @@ _DEPARTURES = (
 )
 
 
-def findings(done: Sequence[Point], searches: Searches, training: Costs, shuffles: int) -> Findings:
+def findings(
+    done: Sequence[TrialResult], searches: Searches, training: Costs, shuffles: int
+) -> Findings:
     arms = arms_of(done)
     rows = [_row(arm, arms) for arm in arms.values()]
     shuffled = {grid: arm.shuffles() for (grid, name), arm in arms.items() if name == RANDOM}
@@ -45,7 +47,7 @@ def findings(done: Sequence[Point], searches: Searches, training: Costs, shuffle
     return Findings(TITLE, _lead(rows), sections, _DEPARTURES, settings=settings, of_manyicl=False)
 
 
-def _row(arm: Arm, arms: Arms) -> Row:
+def _row(arm: Arm, arms: Arms) -> ReportRow:
     row = arm.row | arm.against(arms.get((arm.grid, RANDOM)))
     row["cer"], row["pce"] = cer(row["accuracy"], row["usd_per_1000"]), None
     if (single := arms.get(("1x1", SINGLE))) and single is not arm:
@@ -54,7 +56,7 @@ def _row(arm: Arm, arms: Arms) -> Row:
     return row
 
 
-def _lead(rows: Sequence[Row]) -> str:
+def _lead(rows: Sequence[ReportRow]) -> str:
     sentences = [f"Without collages: {percent(r['accuracy'])}." for r in rows if r["arm"] == PLAIN]
     for random in (row for row in rows if row["arm"] == RANDOM):
         sentences.append(f"In random {random['grid']} collages: {percent(random['accuracy'])}.")
@@ -68,7 +70,7 @@ def _lead(rows: Sequence[Row]) -> str:
     return " ".join(sentences)
 
 
-def _headline(rows: Sequence[Row]) -> Section:
+def _headline(rows: Sequence[ReportRow]) -> Section:
     columns = [
         *_NAMES,
         _ACCURACY,
@@ -89,14 +91,14 @@ def _headline(rows: Sequence[Row]) -> Section:
         if any(row["cer"] for row in rows)
         else "CER and PCE are n/a, as this model is free or has no price."
     )
-    return Section("By grid and arrangement", text, tables=[Table("summary", rows, columns)])
+    return Section("By grid and arrangement", text, tables=[ReportTable("summary", rows, columns)])
 
 
-def _searches(done: Sequence[Point], searches: Searches) -> Iterator[Section]:
+def _searches(done: Sequence[TrialResult], searches: Searches) -> Iterator[Section]:
     rows = [
-        point.trial.tags | found | {"accuracy": float(point.outcomes.right.mean())}
-        for point in done
-        if (found := searches.rows.get(point.trial.name))
+        result.trial.tags | found | {"accuracy": float(result.outcomes.right.mean())}
+        for result in done
+        if (found := searches.rows.get(result.trial.name))
     ]
     columns = [
         *_NAMES,
@@ -112,7 +114,7 @@ def _searches(done: Sequence[Point], searches: Searches) -> Iterator[Section]:
             "scores one order, and fitness is the accuracy that the predictor expects. Exhaustive "
             "search takes the orders in turn, and stops when its steps run out."
         )
-        yield Section("Search methods", text, tables=[Table("searches", rows, columns)])
+        yield Section("Search methods", text, tables=[ReportTable("searches", rows, columns)])
 
 
 def _total_cost(arms: Arms, training: Costs) -> Iterator[Section]:
@@ -138,4 +140,4 @@ def _total_cost(arms: Arms, training: Costs) -> Iterator[Section]:
             "Training is what the predictor's records cost, and test is one pass over the test "
             "images. Points a dollar is what the paper's Table 3 calls CER."
         )
-        yield Section("Total cost", text, tables=[Table("total_cost", rows, columns)])
+        yield Section("Total cost", text, tables=[ReportTable("total_cost", rows, columns)])

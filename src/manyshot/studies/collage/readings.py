@@ -10,7 +10,7 @@ from manyshot.jobs.truth import outcomes_of
 from manyshot.options import Options, side_of
 from manyshot.providers.base import Stop
 from manyshot.streams import chunks
-from manyshot.studies.trials import Point, Trial
+from manyshot.studies.trials import Trial, TrialResult
 from manyshot.task import Example, Prediction, Status
 
 _MISSING = Prediction(Status.UNANSWERED)
@@ -21,7 +21,7 @@ class Reading:
     """A whole collage, and what the first reply to it said of each cell."""
 
     tests: Sequence[Example]
-    said: Sequence[Prediction]
+    predictions: Sequence[Prediction]
     right: Sequence[bool]
 
 
@@ -41,36 +41,43 @@ def laid_out(
     return replace(trial, replicate=trial.name)
 
 
-def first_readings(point: Point) -> Iterator[Reading]:
+def first_readings(result: TrialResult) -> Iterator[Reading]:
     """A cell that was asked again was in another collage then, so only first replies count.
 
     As in the paper's data, a collage that got no answer at all is left out.
     """
-    tests, cells = point.trial.tests, side_of(point.trial.options.collage or "") ** 2
+    tests, cells = result.trial.tests, side_of(result.trial.options.collage or "") ** 2
     first: dict[tuple[str, ...], Sequence[Prediction]] = {}
-    for keys, answers in _replies(point):
+    for keys, answers in _replies(result):
         for collage, its_answers in zip(chunks(keys, cells), chunks(answers, cells), strict=True):
             if any(answer.status.answered for answer in its_answers):
                 first.setdefault(tuple(collage), its_answers)
     for members in chunks(tests, cells):
-        if len(members) == cells and (said := first.get(tuple(test.item.key for test in members))):
-            yield Reading(members, said, outcomes_of(point.task, members, said).right.tolist())
+        if len(members) == cells and (
+            predictions := first.get(tuple(test.item.key for test in members))
+        ):
+            yield Reading(
+                members, predictions, outcomes_of(result.task, members, predictions).right.tolist()
+            )
 
 
-def unusable_replies(point: Point) -> list[bool]:
+def unusable_replies(result: TrialResult) -> list[bool]:
     """For each reply, whether it left a query without a class."""
-    if point.history.style is None:
+    if result.history.style is None:
         return []
-    return [not all(answer.status.answered for answer in said) for _, said in _replies(point)]
+    return [
+        not all(answer.status.answered for answer in predictions)
+        for _, predictions in _replies(result)
+    ]
 
 
-def _replies(point: Point) -> Iterator[tuple[Sequence[str], Sequence[Prediction]]]:
-    style = point.history.style
+def _replies(result: TrialResult) -> Iterator[tuple[Sequence[str], Sequence[Prediction]]]:
+    style = result.history.style
     if style is None:  # The local reader never asks twice.
-        yield [test.item.key for test in point.trial.tests], point.predictions
+        yield [test.item.key for test in result.trial.tests], result.predictions
         return
-    for reply in point.history.replies:
-        said = {}
+    for reply in result.history.replies:
+        predictions = {}
         if reply.stop in (Stop.FINISHED, Stop.CUT_OFF):
-            said = style.read(reply.text, [None] * reply.queries, reply.stop == Stop.CUT_OFF)
-        yield reply.keys, [said.get(position, _MISSING) for position in range(reply.queries)]
+            predictions = style.read(reply.text, [None] * reply.queries, reply.stop == Stop.CUT_OFF)
+        yield reply.keys, [predictions.get(position, _MISSING) for position in range(reply.queries)]

@@ -13,7 +13,7 @@ from manyshot.report.content import Card, Section
 from manyshot.studies.collage.arms import Arm
 from manyshot.studies.collage.readings import Reading, first_readings
 from manyshot.studies.collage.searches import GENERATIONS
-from manyshot.studies.trials import Point
+from manyshot.studies.trials import TrialResult
 
 _EDGE = 360
 _MISTAKES_TO_LIST = 4
@@ -21,12 +21,12 @@ _RIGHT, _WRONG = "#009E73", "#D55E00"
 _KEY = "A right cell has a green frame, and a wrong one an orange frame with a slash."
 
 
-def sample_sections(arms: Iterable[Arm], points: Sequence[Point]) -> Iterator[Section]:
+def sample_sections(arms: Iterable[Arm], results: Sequence[TrialResult]) -> Iterator[Section]:
     cards = [
         _card(reading, f"{arm.grid}, {arm.name}")
         for arm in arms
         if arm.grid != "1x1"
-        for reading in islice(first_readings(arm.points[0]), 1)
+        for reading in islice(first_readings(arm.results[0]), 1)
     ]
     if cards:
         yield Section(
@@ -37,9 +37,9 @@ def sample_sections(arms: Iterable[Arm], points: Sequence[Point]) -> Iterator[Se
         )
     steps = [
         (tags["grid"], tags["arm"], number, tags["generation"], reading)
-        for point in points
-        if (tags := point.trial.tags).get("search") == GENERATIONS
-        for number, reading in enumerate(first_readings(point), 1)
+        for result in results
+        if (tags := result.trial.tags).get("search") == GENERATIONS
+        for number, reading in enumerate(first_readings(result), 1)
     ]
     if cards := [
         _card(reading, f"{grid}, {arm}, group {number}, generation {generation}")
@@ -55,13 +55,13 @@ def _card(reading: Reading, title: str) -> Card:
     cell_size = (grid.largest_cell,) * 2  # Small images are enlarged, so that the marks stay thin.
     drawn = grid.draw([ImageOps.contain(decode(test.item), cell_size) for test in reading.tests])
     pen, edge, mistakes = ImageDraw.Draw(drawn), grid.largest_cell, []
-    for cell, (test, said) in enumerate(zip(reading.tests, reading.said, strict=True)):
+    for cell, (test, prediction) in enumerate(zip(reading.tests, reading.predictions, strict=True)):
         left, top = edge * (cell % side), edge * (cell // side)
         box = (left, top, left + edge - 1, top + edge - 1)
         pen.rectangle(box, outline=_RIGHT if reading.right[cell] else _WRONG, width=4)
         if not reading.right[cell]:
             pen.line((left, box[3], box[2], top), _WRONG, width=4)
-            answer = ", ".join(said.labels) or "nothing"
+            answer = ", ".join(prediction.labels) or "nothing"
             mistakes.append(f"{cell}: said {answer}, not {', '.join(test.labels) or 'none'}")
     score = f"{sum(reading.right)} of {len(reading.right)} right"
     return Card(encode(drawn), [title, *mistakes[:_MISTAKES_TO_LIST], score])

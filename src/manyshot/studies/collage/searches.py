@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from manyshot.collage.layout import Features, Indices, Scorer, whole_collages
-from manyshot.collage.search import Evolution, Found, exhaustive, genetic, random_search
+from manyshot.collage.search import Evolution, SearchResult, exhaustive, genetic, random_search
 from manyshot.options import Options, side_of
-from manyshot.report.content import Row
+from manyshot.report.content import ReportRow
 from manyshot.studies.collage.readings import laid_out
 from manyshot.studies.trials import Trial
 from manyshot.task import Example
@@ -27,7 +27,7 @@ _STEPS = (100, 500, 1000, 1500)
 _STEPS_FOR_2X2 = (5, 10, 15, 24)
 _COLLAGES_TO_FOLLOW = 2
 
-Search = Callable[[Scorer], Found]
+Search = Callable[[Scorer], SearchResult]
 
 
 @dataclass
@@ -38,7 +38,7 @@ class Searches:
     features: Features | None
     """None on a dry run, which searches nothing."""
     count: int
-    rows: dict[str, Row] = field(default_factory=dict)
+    rows: dict[str, ReportRow] = field(default_factory=dict)
     """What each search took and found, by the name of its trial."""
 
     def trials(
@@ -58,7 +58,7 @@ class Searches:
         score = None
         if self.features is not None:
             score = network.scorer(network.embedded(self.features[groups]))
-        unsearched = Found(np.indices(groups.shape)[1], np.zeros(1, np.float32), 0)
+        unsearched = SearchResult(np.indices(groups.shape)[1], np.zeros(1, np.float32), 0)
         for name, steps, search in _methods(len(groups), cells, random):
             started = time.perf_counter()
             found = search(score) if score else unsearched

@@ -13,7 +13,7 @@ from manyshot.images.decoding import opened
 from manyshot.inputs.sampling import most_shots, take_shots
 from manyshot.labelers.choice import is_local
 from manyshot.options import Options, flag, side_of
-from manyshot.studies.trials import Bench, Trial
+from manyshot.studies.trials import Trial, TrialRunner
 from manyshot.task import Example, Question, Task
 
 Axes = Mapping[str, Sequence[Any]]
@@ -25,12 +25,12 @@ _IMAGES_TO_MEASURE = 25
 
 
 def candidates(
-    bench: Bench, task: Task, model: Options, asked: Axes, pool: Sequence[Example]
+    runner: TrialRunner, task: Task, model: Options, asked: Axes, pool: Sequence[Example]
 ) -> list[Trial]:
     """Trials with no tests yet. Their tags are the options that they set."""
     if is_local(model.model):
         return [Trial({"model": model.model}, model, (), pool)]
-    axes = {**_usual_axes(bench, task, model, pool), **asked}
+    axes = {**_usual_axes(runner, task, model, pool), **asked}
     trials = []
     for values in product(*axes.values()):
         setting = {n: value for n, value in zip(axes, values, strict=True) if value is not None}
@@ -52,11 +52,11 @@ def described(trial: Trial) -> str:
     return " ".join([model[1], *(f"{flag(name)} {value}" for name, value in others)])
 
 
-def _usual_axes(bench: Bench, task: Task, model: Options, pool: Sequence[Example]) -> Axes:
+def _usual_axes(runner: TrialRunner, task: Task, model: Options, pool: Sequence[Example]) -> Axes:
     most = 0
     with suppress(DoesNotFit):
         # With a full batch of queries, as a real run would have.
-        fitted = bench.fitted_shots(task, Trial({}, model, pool, pool))
+        fitted = runner.fitted_shots(task, Trial({}, model, pool, pool))
         most = min(fitted, most_shots(pool)[0], _MOST_USUAL_SHOTS)
     edge = _usual_edge(pool)
     half = min(edge, model.image_size) // 2

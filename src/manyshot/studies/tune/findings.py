@@ -7,12 +7,12 @@ from typing import Any
 
 from manyshot.inputs.sources import Source
 from manyshot.options import Options
-from manyshot.report.content import Column, Report, Row, Section, Table
+from manyshot.report.content import Column, Report, ReportRow, ReportTable, Section
 from manyshot.report.plots import Series, scatter
 from manyshot.report.protocol import departures, recorded_settings
 from manyshot.studies.tables import prediction_table, result_table
-from manyshot.studies.trials import Point, Trial
-from manyshot.studies.tune.race import Entrant, Scorer, interval
+from manyshot.studies.trials import Trial, TrialResult
+from manyshot.studies.tune.race import Candidate, Scorer, interval
 from manyshot.wording import counted, dollars, percent, whole
 
 Summary = dict[str, Any]
@@ -20,22 +20,27 @@ Summary = dict[str, Any]
 _METRICS = {"accuracy": "Accuracy", "macro_f1": "Macro-F1"}
 
 
-def standings(trials: Mapping[Entrant, Trial], score: Scorer) -> list[Row]:
+def standings(trials: Mapping[Candidate, Trial], score: Scorer) -> list[ReportRow]:
     """Cheapest first. The scores are those that did the choosing, so the best of them flatters."""
     rows = []
-    for entrant in sorted(trials, key=lambda entrant: entrant.price):
-        cost, tokens = (None if amount == math.inf else amount for amount in entrant.price)
-        row = {"name": entrant.name, **trials[entrant].tags, "run_usd": cost, "run_tokens": tokens}
-        if entrant.predictions:
-            outcomes = score(entrant.predictions)
+    for candidate in sorted(trials, key=lambda candidate: candidate.price):
+        cost, tokens = (None if amount == math.inf else amount for amount in candidate.price)
+        row = {
+            "name": candidate.name,
+            **trials[candidate].tags,
+            "run_usd": cost,
+            "run_tokens": tokens,
+        }
+        if candidate.predictions:
+            outcomes = score(candidate.predictions)
             low, high = interval(outcomes)
             row |= {"items": len(outcomes.right), "score": outcomes.value()}
             row |= {"low": low, "high": high}
-        rows.append(row | {"dropped": entrant.verdict.rstrip(".")})
+        rows.append(row | {"dropped": candidate.verdict.rstrip(".")})
     return rows
 
 
-def table(s: Summary) -> Table:
+def table(s: Summary) -> ReportTable:
     rows, run = s["candidates"], f"{s['run_size']:,}"
     priced = all(row["run_usd"] is not None for row in rows if row["run_tokens"])
     columns = [Column("name", "Setting"), Column("run_usd", f"Cost of {run}", dollars)]
@@ -49,7 +54,7 @@ def table(s: Summary) -> Table:
     ]
     if any(row["dropped"] for row in rows):
         columns.append(Column("dropped", "Dropped"))
-    return Table("candidates", rows, columns)
+    return ReportTable("candidates", rows, columns)
 
 
 def finding(s: Summary) -> str:
@@ -57,27 +62,29 @@ def finding(s: Summary) -> str:
     why = "met the target" if choice["met_target"] else "cannot be told from the best"
     is_alone = sum("score" in row for row in s["candidates"]) == 1
     why = "the only setting scored" if is_alone else f"the cheapest that {why}"
-    said = [f"Choice: {choice['name']}, {why}."]
+    sentences = [f"Choice: {choice['name']}, {why}."]
     if target is not None and not choice["met_target"]:
-        said.insert(0, f"No setting met the target of {percent(target)} in the comparison.")
+        sentences.insert(0, f"No setting met the target of {percent(target)} in the comparison.")
     if s["stopped_at_budget"]:
-        said.insert(0, "The budget ended the comparison early.")
+        sentences.insert(0, "The budget ended the comparison early.")
     if score is None:
-        return " ".join([*said, "It has not been scored on fresh images."])
-    said.append(
+        return " ".join([*sentences, "It has not been scored on fresh images."])
+    sentences.append(
         f"{_METRICS[s['metric']]} on {counted(s['fresh_items'], 'fresh image')}, which had no part "
         f"in the choice: {percent(score)} (95% from {percent(s['low'])} to {percent(s['high'])})."
     )
     if choice["met_target"] and s["low"] < target:
         verb = "falls short of" if score < target else "is too uncertain to prove"
-        said.append(f"That {verb} the target of {percent(target)}.")
+        sentences.append(f"That {verb} the target of {percent(target)}.")
     if (size := choice["options"].get("batch_size", 0)) > s["largest_batch"]:
-        said.append(f"Batches of {size:,} are untested: the largest had {s['largest_batch']:,}.")
-    return " ".join(said)
+        sentences.append(
+            f"Batches of {size:,} are untested: the largest had {s['largest_batch']:,}."
+        )
+    return " ".join(sentences)
 
 
 def report(
-    s: Summary, points: Sequence[Point], examples: Source, options: Options, folder: Path
+    s: Summary, results: Sequence[TrialResult], examples: Source, options: Options, folder: Path
 ) -> Report:
     name, rows = _METRICS[s["metric"]], [row for row in s["candidates"] if "score" in row]
     priced = all(row["run_usd"] is not None for row in rows)
@@ -107,5 +114,5 @@ def report(
         [Section(f"Cost against {name.lower()}", text, [plot] if dots else [], [table(s)])],
         departures(options, models),
         recorded_settings(options, models, examples=examples, target=s["target"]),
-        [result_table(points), prediction_table(points, folder)],
+        [result_table(results), prediction_table(results, folder)],
     )

@@ -18,11 +18,11 @@ from manyshot.options import Options
 from manyshot.report.folder import check_folder, write_report
 from manyshot.stats.metrics import Outcomes
 from manyshot.store import Store
-from manyshot.studies.study import bench_summary
-from manyshot.studies.trials import DONE, UNFIT, Bench, Point
+from manyshot.studies.study import trials_summary
+from manyshot.studies.trials import DONE, UNFIT, TrialResult, TrialRunner
 from manyshot.studies.tune.candidates import Axes, candidates, described
 from manyshot.studies.tune.findings import finding, report, standings
-from manyshot.studies.tune.race import Entrant, choose, drop_losers, interval, rounds
+from manyshot.studies.tune.race import Candidate, choose, drop_losers, interval, rounds
 from manyshot.task import Example, Prediction, Question, Task, fingerprint
 
 _FEWEST_TESTS, _MOST_TESTS = 20, 800
@@ -34,7 +34,7 @@ _TOO_LITTLE = (
 
 
 @dataclass(frozen=True)
-class Request:
+class TuneSpec:
     examples: Source
     options: Options
     models: Sequence[str] = ()
@@ -46,11 +46,11 @@ class Request:
     output: Path | None = None
 
 
-def tune(request: Request, progress: Progress) -> dict[str, Any]:
-    options, output = request.options, request.output
-    if request.target is not None and not 0 < request.target <= 1:
+def tune(spec: TuneSpec, progress: Progress) -> dict[str, Any]:
+    options, output = spec.options, spec.output
+    if spec.target is not None and not 0 < spec.target <= 1:
         raise InputError("--target must be above 0 and at most 1, such as 0.95.")
-    if not (sets := read_labelled(request.examples)):
+    if not (sets := read_labelled(spec.examples)):
         raise InputError("Give --examples to compare settings on.")
     task = define_task(options, sets)
     examples = examples_for(task, sets)
@@ -59,97 +59,99 @@ def tune(request: Request, progress: Progress) -> dict[str, Any]:
     with Store(options.store) as store:
         contents = sorted(example.item.key for example in examples)
         job = fingerprint("tune", str(output.resolve()) if output else contents)
-        tuner = _Tuner(request, task, examples, Bench(store, job, no_progress, dry_run=True))
+        tuner = _Tuner(spec, task, examples, TrialRunner(store, job, no_progress, dry_run=True))
         if options.dry_run:
             return tuner.estimate()
-        bench = Bench(store, job, progress, dry_run=False)
-        summary = tuner.run(bench)
+        runner = TrialRunner(store, job, progress, dry_run=False)
+        summary = tuner.run(runner)
     if output:
-        written = report(summary, bench.points, request.examples, options, output)
+        written = report(summary, runner.results, spec.examples, options, output)
         summary["report"] = str(write_report(written, output, options.overwrite))
     return summary
 
 
 class _Tuner:
     def __init__(
-        self, request: Request, task: Task, examples: Sequence[Example], planner: Bench
+        self, spec: TuneSpec, task: Task, examples: Sequence[Example], planner: TrialRunner
     ) -> None:
         """`planner` is a bench that only estimates."""
-        self._task, self._options, self._target = task, request.options, request.target
+        self._task, self._options, self._target = task, spec.options, spec.target
         self._planner = planner
-        self._run_size = len(read_items(request.images)) or _USUAL_RUN
-        self._pool, self._choosing, self._fresh = _split(task, examples, request.options)
+        self._run_size = len(read_items(spec.images)) or _USUAL_RUN
+        self._pool, self._choosing, self._fresh = _split(task, examples, spec.options)
         self._trials = {
-            Entrant(described(trial)): trial
-            for model in options_for_each(_models(request, examples), request.options)
-            for trial in candidates(planner, task, model, request.axes, self._pool)
+            Candidate(described(trial)): trial
+            for model in options_for_each(_models(spec, examples), spec.options)
+            for trial in candidates(planner, task, model, spec.axes, self._pool)
         }
         finals = planner.run(task, [replace(t, tests=self._fresh) for t in self._trials.values()])
-        for entrant, point in zip(self._trials, finals, strict=True):
-            entrant.verdict = point.reason if point.state == UNFIT else ""
+        for candidate, result in zip(self._trials, finals, strict=True):
+            candidate.verdict = result.reason if result.state == UNFIT else ""
         if not self._running:
             raise InputError(finals[0].reason)
         self._dearest_final = max(
-            (point for point in finals if point.state != UNFIT),
-            key=lambda p: (p.estimate.get("cost_usd") or 0, p.estimate.get("input_tokens", 0)),
+            (result for result in finals if result.state != UNFIT),
+            key=lambda r: (r.estimate.get("cost_usd") or 0, r.estimate.get("input_tokens", 0)),
         )
 
     def estimate(self) -> dict[str, Any]:
         """The most that it can take: no candidate is dropped, and the dearest is chosen."""
-        self._planner.points = [self._dearest_final]
+        self._planner.results = [self._dearest_final]
         for part in rounds(len(self._choosing)):
             self._round(self._planner, part, None)
         self._price(self._planner)
         return self._summary(self._planner)
 
-    def run(self, bench: Bench) -> dict[str, Any]:
+    def run(self, runner: TrialRunner) -> dict[str, Any]:
         """A setting does not win because Ctrl-C, an error or the budget kept its rivals out."""
-        self._race(bench)
-        cut_short = isinstance(bench.stopped_by, BudgetReached)
+        self._race(runner)
+        cut_short = isinstance(runner.stopped_by, BudgetReached)
         if cut_short and not any(e.predictions and not e.is_free for e in self._trials):
-            return self._summary(bench) | {"stopped": _TOO_LITTLE}
-        bench.resume()
-        if bench.stopped_by or not self._running:
-            return self._summary(bench)
+            return self._summary(runner) | {"stopped": _TOO_LITTLE}
+        runner.resume()
+        if runner.stopped_by or not self._running:
+            return self._summary(runner)
         winner, met_target = choose(self._running, self._score, self._target)
         trial = self._trials[winner]
         tags = trial.tags | {"part": "fresh"}
-        (final,) = bench.run(self._task, [replace(trial, tags=tags, tests=self._fresh)])
+        (final,) = runner.run(self._task, [replace(trial, tags=tags, tests=self._fresh)])
         choice = {"name": winner.name, "options": trial.tags, "met_target": met_target}
-        summary = self._summary(bench) | {"choice": choice, "stopped_at_budget": cut_short}
+        summary = self._summary(runner) | {"choice": choice, "stopped_at_budget": cut_short}
         if final.state == DONE:
             low, high = interval(final.outcomes)
             summary |= {final.outcomes.metric: final.outcomes.value(), "low": low, "high": high}
             summary["std"] = float(final.replicates.std(ddof=1))
             summary["largest_batch"] = max(
-                point.facts.get("batch_size", 0)
-                for point in bench.points
-                if point.state == DONE and point.trial.tags.items() >= trial.tags.items()
+                result.facts.get("batch_size", 0)
+                for result in runner.results
+                if result.state == DONE and result.trial.tags.items() >= trial.tags.items()
             )
         return summary | {"finding": finding(summary)}
 
-    def _race(self, bench: Bench) -> None:
+    def _race(self, runner: TrialRunner) -> None:
         """Up to half of the budget is kept for the final."""
         budget = self._options.budget
         if budget is not None:
             # Twice the estimate, since a request needs room for its worst case.
             budget -= min(budget / 2, 2 * self._dearest_final.estimate["cost_usd"])
         for part in rounds(len(self._choosing)):
-            running, points = self._running, self._round(bench, part, budget)
-            cut_short = isinstance(bench.stopped_by, BudgetReached)
-            for entrant, point in zip(running, points, strict=True):
-                entrant.predictions += point.predictions
-                if point.state != DONE and not (cut_short and entrant.predictions):
-                    entrant.verdict = "not reached within the budget" if cut_short else point.reason
-            self._price(bench)
-            if bench.stopped_by or not self._running:
+            running, results = self._running, self._round(runner, part, budget)
+            cut_short = isinstance(runner.stopped_by, BudgetReached)
+            for candidate, result in zip(running, results, strict=True):
+                candidate.predictions += result.predictions
+                if result.state != DONE and not (cut_short and candidate.predictions):
+                    candidate.verdict = (
+                        "not reached within the budget" if cut_short else result.reason
+                    )
+            self._price(runner)
+            if runner.stopped_by or not self._running:
                 return
             if part.stop < len(self._choosing):
                 drop_losers(self._running, self._score, self._target)
             if len(self._running) == 1 and not self._running[0].is_free:
                 return
 
-    def _round(self, bench: Bench, part: slice, budget: float | None) -> list[Point]:
+    def _round(self, runner: TrialRunner, part: slice, budget: float | None) -> list[TrialResult]:
         trials = [
             replace(
                 trial,
@@ -159,27 +161,27 @@ class _Tuner:
             )
             for trial in map(self._trials.__getitem__, self._running)
         ]
-        return bench.run(self._task, trials)
+        return runner.run(self._task, trials)
 
-    def _price(self, bench: Bench) -> None:
+    def _price(self, runner: TrialRunner) -> None:
         """After the first round, whose replies show how long the answers run."""
         first = self._choosing[next(rounds(len(self._choosing)))]
-        for entrant in self._running:
-            if entrant.price[1] == math.inf:
-                trial = replace(self._trials[entrant], tests=first)
-                whole = bench.forecast(self._task, trial, self._run_size)
+        for candidate in self._running:
+            if candidate.price[1] == math.inf:
+                trial = replace(self._trials[candidate], tests=first)
+                whole = runner.forecast(self._task, trial, self._run_size)
                 dollars = math.inf if whole.dollars is None else whole.dollars
-                entrant.price = dollars, whole.usage.input_tokens + whole.usage.output_tokens
+                candidate.price = dollars, whole.usage.input_tokens + whole.usage.output_tokens
 
     def _score(self, predictions: Sequence[Prediction]) -> Outcomes:
         return outcomes_of(self._task, self._choosing[: len(predictions)], predictions)
 
     @property
-    def _running(self) -> list[Entrant]:
-        return [entrant for entrant in self._trials if not entrant.verdict]
+    def _running(self) -> list[Candidate]:
+        return [candidate for candidate in self._trials if not candidate.verdict]
 
-    def _summary(self, bench: Bench) -> dict[str, Any]:
-        return bench_summary(bench) | {
+    def _summary(self, runner: TrialRunner) -> dict[str, Any]:
+        return trials_summary(runner) | {
             "items": len(self._choosing) + len(self._fresh),
             "examples": len(self._pool),
             "choosing_items": len(self._choosing),
@@ -192,10 +194,10 @@ class _Tuner:
         }
 
 
-def _models(request: Request, examples: Sequence[Example]) -> list[str]:
+def _models(spec: TuneSpec, examples: Sequence[Example]) -> list[str]:
     is_text = isinstance(examples[0].item.content, Question)
-    models = list(request.models)
-    if request.with_local and not is_text and not any(map(is_local, models)):
+    models = list(spec.models)
+    if spec.with_local and not is_text and not any(map(is_local, models)):
         models.insert(0, "local")
     if not models:
         raise InputError("Name a model to compare, with --model.")

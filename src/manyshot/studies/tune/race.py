@@ -16,7 +16,7 @@ _TO_DROP, _TO_TELL_APART = 0.005, 0.025
 
 
 @dataclass(eq=False)
-class Entrant:
+class Candidate:
     """A candidate in the race."""
 
     name: str
@@ -65,32 +65,32 @@ def is_behind(one: Outcomes, leader: Outcomes, tail: float) -> bool:
     return lost > won and binomtest(lost, lost + won, alternative="greater").pvalue < tail
 
 
-def drop_losers(entrants: Sequence[Entrant], score: Scorer, target: float | None) -> None:
+def drop_losers(candidates: Sequence[Candidate], score: Scorer, target: float | None) -> None:
     """Give a verdict to those that more images could not make the choice."""
-    results = _on_shared_images(entrants, score)
+    results = _on_shared_images(candidates, score)
     leader = max(results.values(), key=Outcomes.value)
-    bounds = {entrant: interval(outcomes, _TO_DROP) for entrant, outcomes in results.items()}
-    enough = [e.price for e in results if target is not None and bounds[e][0] >= target]
-    for entrant, outcomes in results.items():
-        may_suffice = target is not None and bounds[entrant][1] >= target
-        if enough and entrant.price > min(enough):
-            entrant.verdict = "a cheaper one meets the target"
+    bounds = {candidate: interval(outcomes, _TO_DROP) for candidate, outcomes in results.items()}
+    enough = [c.price for c in results if target is not None and bounds[c][0] >= target]
+    for candidate, outcomes in results.items():
+        may_suffice = target is not None and bounds[candidate][1] >= target
+        if enough and candidate.price > min(enough):
+            candidate.verdict = "a cheaper one meets the target"
         elif not may_suffice and is_behind(outcomes, leader, _TO_DROP):
-            entrant.verdict = "clearly behind"
+            candidate.verdict = "clearly behind"
 
 
 def choose(
-    entrants: Sequence[Entrant], score: Scorer, target: float | None
-) -> tuple[Entrant, bool]:
+    candidates: Sequence[Candidate], score: Scorer, target: float | None
+) -> tuple[Candidate, bool]:
     """The cheapest that met the target, with True; else the cheapest that ties with the best."""
-    results = _on_shared_images(entrants, score)
+    results = _on_shared_images(candidates, score)
     leader = max(results.values(), key=Outcomes.value)
-    enough = [e for e in results if target is not None and results[e].value() >= target]
-    tied = [e for e in results if not is_behind(results[e], leader, _TO_TELL_APART)]
-    return min(enough or tied, key=lambda e: (e.price, -results[e].value())), bool(enough)
+    enough = [c for c in results if target is not None and results[c].value() >= target]
+    tied = [c for c in results if not is_behind(results[c], leader, _TO_TELL_APART)]
+    return min(enough or tied, key=lambda c: (c.price, -results[c].value())), bool(enough)
 
 
-def _on_shared_images(entrants: Sequence[Entrant], score: Scorer) -> dict[Entrant, Outcomes]:
+def _on_shared_images(candidates: Sequence[Candidate], score: Scorer) -> dict[Candidate, Outcomes]:
     """On the images that all have seen, since a budget can end a round part of the way."""
-    seen = min(len(entrant.predictions) for entrant in entrants)
-    return {entrant: score(entrant.predictions[:seen]) for entrant in entrants}
+    seen = min(len(candidate.predictions) for candidate in candidates)
+    return {candidate: score(candidate.predictions[:seen]) for candidate in candidates}

@@ -5,11 +5,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
-from manyshot.labelers.prompted.planning.builder import Script
+from manyshot.labelers.prompted.planning.builder import PromptBuilder
 from manyshot.labelers.prompted.planning.forecast import Workload
-from manyshot.labelers.prompted.planning.sizer import DEFAULT_BATCH_SIZE, Fitter, largest, shape_of
+from manyshot.labelers.prompted.planning.sizer import (
+    DEFAULT_BATCH_SIZE,
+    RequestSizer,
+    largest,
+    shape_of,
+)
 from manyshot.labelers.prompted.planning.style import choose_style
-from manyshot.labelers.prompted.planning.tokens import Meter
+from manyshot.labelers.prompted.planning.tokens import TokenEstimator
 from manyshot.options import Options
 from manyshot.prompt import Picture
 from manyshot.styles.base import Subject
@@ -19,7 +24,7 @@ _AS_CHEAP = 1.1
 
 
 def dry_run_report(
-    workload: Workload, fitter: Fitter, shots: int, options: Options
+    workload: Workload, sizer: RequestSizer, shots: int, options: Options
 ) -> dict[str, Any]:
     forecast = workload.forecast()
     report = {
@@ -41,82 +46,82 @@ def dry_run_report(
             "input_tokens": other.forecast().usage.input_tokens,
             "cost_usd": other.forecast().dollars,
         }
-        for change, other in dict(_neighbours(workload, fitter, shots, options)).items()
+        for change, other in dict(_neighbours(workload, sizer, shots, options)).items()
         if workload.queries
     ]
-    report["notes"] = list(_caveats(workload, fitter, options))
+    report["notes"] = list(_caveats(workload, sizer, options))
     if options.collage and workload.queries:
         report["notes"].append(
-            _collage_verdict(workload, fitter.script(shots), fitter.sample, options)
+            _collage_verdict(workload, sizer.builder(shots), sizer.sample, options)
         )
     return report
 
 
-def shots_below_the_tier(workload: Workload, fitter: Fitter, shots: int) -> int | None:
+def shots_below_the_tier(workload: Workload, sizer: RequestSizer, shots: int) -> int | None:
     """If the plan's requests pay a long-prompt rate, the most shots that would not."""
     price, queries = workload.model.price, min(workload.batch_size, workload.queries)
     if price is None:
         return None
 
     def is_below(count: int) -> bool:
-        return price.rates(round(fitter.shape(count).of(queries).tokens)) == price.rates(0)
+        return price.rates(round(sizer.shape(count).of(queries).tokens)) == price.rates(0)
 
     return None if is_below(shots) else largest(shots, is_below)
 
 
 def _neighbours(
-    workload: Workload, fitter: Fitter, shots: int, options: Options
+    workload: Workload, sizer: RequestSizer, shots: int, options: Options
 ) -> Iterator[tuple[str, Workload]]:
-    for fewer in (shots_below_the_tier(workload, fitter, shots), shots // 2, shots // 4):
+    for fewer in (shots_below_the_tier(workload, sizer, shots), shots // 2, shots // 4):
         if fewer:
-            yield f"--shots {fewer}", replace(workload, shape=fitter.measure(fewer))
-    script = fitter.script(shots)
-    if options.collage and workload.queries and not fitter.meter.measured:
-        plain = _plain_batching(workload, script, fitter.sample, options)
+            yield f"--shots {fewer}", replace(workload, shape=sizer.measure(fewer))
+    builder = sizer.builder(shots)
+    if options.collage and workload.queries and not sizer.estimator.measured:
+        plain = _plain_batching(workload, builder, sizer.sample, options)
         if plain:
             yield "no --collage", plain
-    subjects = [*(shown.subject for shown in script.shown), *fitter.sample]
+    subjects = [*(shown.subject for shown in builder.shown), *sizer.sample]
     edge = max((max(s.width, s.height) for s in subjects if isinstance(s, Picture)), default=0) // 2
     in_grids = options.collage or options.pack_examples
     # One measurement of a server cannot tell how its count varies with size.
-    if edge >= _SMALLEST_SIZE_TO_SUGGEST and not (fitter.meter.measured or in_grids):
-        shown = tuple(replace(s, subject=_shrunk(s.subject, edge)) for s in script.shown)
-        sample = [_shrunk(subject, edge) for subject in fitter.sample]
-        shape = shape_of(replace(script, shown=shown), fitter.meter, sample)
+    if edge >= _SMALLEST_SIZE_TO_SUGGEST and not (sizer.estimator.measured or in_grids):
+        shown = tuple(replace(s, subject=_shrunk(s.subject, edge)) for s in builder.shown)
+        sample = [_shrunk(subject, edge) for subject in sizer.sample]
+        shape = shape_of(replace(builder, shown=shown), sizer.estimator, sample)
         yield f"--image-size {edge}", replace(workload, shape=shape)
-    larger = fitter.largest_batch(shots, min(2 * workload.batch_size, workload.queries))
+    larger = sizer.largest_batch(shots, min(2 * workload.batch_size, workload.queries))
     if larger > workload.batch_size:
         yield f"--batch-size {larger}", replace(workload, batch_size=larger)
 
 
 def _plain_batching(
-    workload: Workload, script: Script, sample: Sequence[Subject], options: Options
+    workload: Workload, builder: PromptBuilder, sample: Sequence[Subject], options: Options
 ) -> Workload | None:
     """The same examples, with one query to an image."""
-    style = choose_style(options.without_collage(), script.task, script.image_size)
-    plain = Fitter(
-        replace(script, style=style), Meter(script.profile), [], sample, workload.queries
+    style = choose_style(options.without_collage(), builder.task, builder.image_size)
+    plain = RequestSizer(
+        replace(builder, style=style), TokenEstimator(builder.profile), [], sample, workload.queries
     )
     size = plain.largest_batch(0, max(DEFAULT_BATCH_SIZE, workload.batch_size))
     return replace(workload, shape=plain.shape(0), batch_size=size) if size else None
 
 
 def _collage_verdict(
-    workload: Workload, script: Script, sample: Sequence[Subject], options: Options
+    workload: Workload, builder: PromptBuilder, sample: Sequence[Subject], options: Options
 ) -> str:
     def bill(work: Workload) -> float:
         forecast = work.forecast()
         return forecast.dollars or forecast.usage.input_tokens + forecast.usage.output_tokens
 
-    if not (plain := _plain_batching(workload, script, sample, options)):
+    if not (plain := _plain_batching(workload, builder, sample, options)):
         return "Without collages, these examples would leave no room for a query."
-    ours = bill(replace(workload, shape=shape_of(script, Meter(script.profile), sample)))
-    who = "If it bills by area, collages" if script.profile.image_rule == "unknown" else "Collages"
+    ours = bill(replace(workload, shape=shape_of(builder, TokenEstimator(builder.profile), sample)))
+    who = "If it bills by area, collages" if builder.profile.image_rule == "unknown" else "Collages"
     if ours >= bill(plain):
         return f"{who} save nothing: plain batching costs no more, and keeps images whole."
     verdict = f"{who} save {1 - ours / bill(plain):.0%} over plain batching"
-    cell = script.image_size // math.isqrt(script.style.cells)
-    small = _plain_batching(workload, script, [_shrunk(one, cell) for one in sample], options)
+    cell = builder.image_size // math.isqrt(builder.style.cells)
+    small = _plain_batching(workload, builder, [_shrunk(one, cell) for one in sample], options)
     if small and bill(small) <= _AS_CHEAP * ours < bill(plain):
         return f"{verdict}, but only by shrinking: single images of {cell} pixels are as cheap."
     return f"{verdict}."
@@ -130,11 +135,11 @@ def _shrunk(subject: Subject, edge: int) -> Subject:
     return replace(subject, width=width, height=height)
 
 
-def _caveats(workload: Workload, fitter: Fitter, options: Options) -> Iterator[str]:
+def _caveats(workload: Workload, sizer: RequestSizer, options: Options) -> Iterator[str]:
     model = workload.model
     if model.price is None:
         yield f"No price is known for {model.name}; give one with --price in=2,out=10."
-    if model.profile.image_rule == "unknown" and not fitter.meter.measured:
+    if model.profile.image_rule == "unknown" and not sizer.estimator.measured:
         yield "Image tokens are a guess until a real run has measured this server."
     if model.profile.reasoning_tokens and model.provider != "compatible":
         yield (

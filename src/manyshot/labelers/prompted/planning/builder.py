@@ -11,7 +11,7 @@ from manyshot.images.pictures import to_picture
 from manyshot.prompt import Picture, Prompt
 from manyshot.providers.profile import Profile
 from manyshot.streams import map_ahead
-from manyshot.styles.base import Shown, Style, Subject
+from manyshot.styles.base import Demonstration, Style, Subject
 from manyshot.task import Item, Question, Task, fingerprint
 
 # Generous, since digits and bars are a token each, and constrained JSON comes padded.
@@ -23,14 +23,14 @@ _DECODING_THREADS = 4
 
 
 @dataclass(frozen=True)
-class Script:
+class PromptBuilder:
     task: Task
     style: Style
     profile: Profile
     image_size: int
     seed: int = 0
     reshuffle: bool = False
-    shown: tuple[Shown, ...] = ()
+    shown: tuple[Demonstration, ...] = ()
 
     def prompt(self, queries: Sequence[Subject]) -> Prompt:
         shown = list(self.shown)

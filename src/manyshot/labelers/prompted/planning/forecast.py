@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from manyshot.labelers.prompted.planning.sizer import Shape
+from manyshot.labelers.prompted.planning.sizer import RequestShape
 from manyshot.providers.model import Model
 from manyshot.providers.prices import BATCH_DISCOUNT
 from manyshot.usage import Usage
@@ -27,7 +27,7 @@ class Forecast:
 @dataclass(frozen=True)
 class Workload:
     model: Model
-    shape: Shape
+    shape: RequestShape
     queries: int
     batch_size: int
     reusable: bool

@@ -9,10 +9,10 @@ from functools import cache
 from itertools import chain, cycle, islice
 
 from manyshot.errors import DoesNotFit
-from manyshot.labelers.prompted.planning.builder import Script
-from manyshot.labelers.prompted.planning.tokens import Meter, Size, text_tokens
+from manyshot.labelers.prompted.planning.builder import PromptBuilder
+from manyshot.labelers.prompted.planning.tokens import RequestSize, TokenEstimator, text_tokens
 from manyshot.providers.profile import Profile
-from manyshot.styles.base import Shown, Subject
+from manyshot.styles.base import Demonstration, Subject
 
 DEFAULT_BATCH_SIZE = 50
 DEFAULT_COLLAGES = 4
@@ -21,42 +21,44 @@ _TOKEN_MARGIN = 1.05  # Token counts are estimates.
 
 
 @dataclass(frozen=True)
-class Shape:
+class RequestShape:
     """A request's size as a line in its number of queries, or of the grids that they fill."""
 
-    prefix: Size
-    rest: Size
+    prefix: RequestSize
+    rest: RequestSize
     """What follows the prefix, apart from the queries."""
-    query: Size
+    query: RequestSize
     answer_tokens: float
     cells: int = 1
     """How many queries `query` is the size of."""
 
-    def of(self, queries: int) -> Size:
+    def of(self, queries: int) -> RequestSize:
         return self.prefix + self.rest + self.query * math.ceil(queries / self.cells)
 
 
-def shape_of(script: Script, meter: Meter, sample: Sequence[Subject]) -> Shape:
-    def alone(*queries: Subject) -> Size:
-        return meter.whole(script.style.write((), queries))
+def shape_of(
+    builder: PromptBuilder, estimator: TokenEstimator, sample: Sequence[Subject]
+) -> RequestShape:
+    def alone(*queries: Subject) -> RequestSize:
+        return estimator.whole(builder.style.write((), queries))
 
-    cells = script.style.cells
+    cells = builder.style.cells
     first, units = [sample[0]] * cells, math.ceil(len(sample) / cells)
     sample = list(islice(cycle(sample), units * cells))
-    prompt = script.prompt(first)
-    prefix = meter.size(prompt.prefix)
-    labels = [s.labels for s in script.shown if s.labels] or [(c,) for c in script.task.classes]
-    answers = "".join(map(script.style.sample_answer, islice(cycle(labels), _ANSWERS_TO_SIZE)))
-    return Shape(
+    prompt = builder.prompt(first)
+    prefix = estimator.size(prompt.prefix)
+    labels = [s.labels for s in builder.shown if s.labels] or [(c,) for c in builder.task.classes]
+    answers = "".join(map(builder.style.sample_answer, islice(cycle(labels), _ANSWERS_TO_SIZE)))
+    return RequestShape(
         prefix=prefix,
-        rest=meter.whole(prompt) - prefix - (alone(*first, *first) - alone(*first)),
+        rest=estimator.whole(prompt) - prefix - (alone(*first, *first) - alone(*first)),
         query=(alone(*first, *sample) - alone(*first)) * (1 / units),
         answer_tokens=text_tokens(answers) / _ANSWERS_TO_SIZE,
         cells=cells,
     )
 
 
-def limit_passed(profile: Profile, size: Size, output_tokens: int) -> str | None:
+def limit_passed(profile: Profile, size: RequestSize, output_tokens: int) -> str | None:
     """The first limit that such a request would pass, in words."""
     checks = (
         (round(size.images), profile.max_images, "images a request"),
@@ -67,31 +69,31 @@ def limit_passed(profile: Profile, size: Size, output_tokens: int) -> str | None
     return next((f"{most:,} {what}" for need, most, what in checks if most and need > most), None)
 
 
-class Fitter:
+class RequestSizer:
     """Chooses how many whole rounds of examples to show, which keeps the classes balanced."""
 
     def __init__(
         self,
-        script: Script,
-        meter: Meter,
-        rounds: Sequence[Sequence[Shown]],
+        builder: PromptBuilder,
+        estimator: TokenEstimator,
+        rounds: Sequence[Sequence[Demonstration]],
         sample: Sequence[Subject],
         queries: int,
     ) -> None:
-        self._base = script
-        self.meter = meter
+        self._base = builder
+        self.estimator = estimator
         self.rounds = rounds
         self.sample = sample
         self.queries = queries
         self.shape = cache(self.measure)
-        cells = script.style.cells
+        cells = builder.style.cells
         self._usual_batch = DEFAULT_COLLAGES * cells if cells > 1 else DEFAULT_BATCH_SIZE
 
-    def measure(self, shots: int) -> Shape:
-        """Afresh, with whatever the meter has learned by now."""
-        return shape_of(self.script(shots), self.meter, self.sample)
+    def measure(self, shots: int) -> RequestShape:
+        """Afresh, with whatever the estimator has learned by now."""
+        return shape_of(self.builder(shots), self.estimator, self.sample)
 
-    def script(self, shots: int) -> Script:
+    def builder(self, shots: int) -> PromptBuilder:
         return replace(self._base, shown=(*self._base.shown, *chain(*self.rounds[:shots])))
 
     def obstacle(self, shots: int, batch_size: int) -> str | None:

@@ -21,25 +21,25 @@ _WORD_BYTES = (string.ascii_letters + " ").encode()
 
 
 @dataclass(frozen=True)
-class Size:
+class RequestSize:
     images: float = 0
     bytes: float = 0
     tokens: float = 0
 
-    def __add__(self, other: Size) -> Size:
-        return Size(
+    def __add__(self, other: RequestSize) -> RequestSize:
+        return RequestSize(
             self.images + other.images, self.bytes + other.bytes, self.tokens + other.tokens
         )
 
-    def __mul__(self, times: float) -> Size:
-        return Size(self.images * times, self.bytes * times, self.tokens * times)
+    def __mul__(self, times: float) -> RequestSize:
+        return RequestSize(self.images * times, self.bytes * times, self.tokens * times)
 
-    def __sub__(self, other: Size) -> Size:
+    def __sub__(self, other: RequestSize) -> RequestSize:
         return self + other * -1
 
 
 @dataclass(frozen=True)
-class Measured:
+class MeasuredImage:
     """What a server was seen to count for one picture."""
 
     tokens: float
@@ -51,12 +51,12 @@ class Measured:
 
 
 @dataclass
-class Meter:
+class TokenEstimator:
     profile: Profile
-    measured: Measured | None = None
+    measured: MeasuredImage | None = None
     """Stands in for the image rule where the profile has none."""
 
-    def size(self, parts: Iterable[Part]) -> Size:
+    def size(self, parts: Iterable[Part]) -> RequestSize:
         images, size, tokens = 0, 0, 0.0
         for part in parts:
             if isinstance(part, Picture):
@@ -66,10 +66,10 @@ class Meter:
             else:
                 size += len(json.dumps(part)) + _JSON_BYTES_PER_PART // 3
                 tokens += text_tokens(part)
-        return Size(images, size, tokens)
+        return RequestSize(images, size, tokens)
 
-    def whole(self, prompt: Prompt) -> Size:
-        return self.size(with_schema(prompt)) + Size(bytes=_JSON_BYTES_PER_REQUEST)
+    def whole(self, prompt: Prompt) -> RequestSize:
+        return self.size(with_schema(prompt)) + RequestSize(bytes=_JSON_BYTES_PER_REQUEST)
 
     def most_tokens(self, parts: Iterable[Part]) -> int:
         """Takes two letters as a token, and any other byte as one."""

@@ -12,10 +12,10 @@ from http import HTTPStatus
 from typing import Any
 
 from manyshot.errors import BudgetReached, ManyshotError, ModelError
-from manyshot.labelers.prompted.budget import Ticket
-from manyshot.labelers.prompted.sending.handler import Clerk, Outcome, Settled
+from manyshot.labelers.prompted.budget import Reservation
+from manyshot.labelers.prompted.sending.handler import Outcome, RequestHandler, Settled
 from manyshot.labelers.prompted.sending.rate import patiently
-from manyshot.labelers.prompted.sending.retries import Backlog, Query
+from manyshot.labelers.prompted.sending.retries import Query, RetryQueue
 from manyshot.labelers.prompted.sending.submissions import Submissions
 from manyshot.providers.base import BatchJobs, Fault, Request, RequestFailed
 from manyshot.providers.endpoint import HttpFailure
@@ -45,10 +45,10 @@ class _Draft:
 
 class DeferredRun:
     def __init__(
-        self, clerk: Clerk, api: BatchJobs, submissions: Submissions, give_up_lost: bool
+        self, handler: RequestHandler, api: BatchJobs, submissions: Submissions, give_up_lost: bool
     ) -> None:
         self._give_up_lost = give_up_lost
-        self._clerk = clerk
+        self._handler = handler
         self._api = api
         self._jobs = submissions.jobs
         self._submissions = submissions
@@ -66,20 +66,20 @@ class DeferredRun:
         self._submitted = {key: by_key.pop(key) for key in covered & by_key.keys()}
         return list(by_key.values())
 
-    def submit(self, backlog: Backlog) -> Settled:
+    def submit(self, retries: RetryQueue) -> Settled:
         """Start the jobs, and leave them for a later `run` to collect."""
         with suppress(RequestFailed):  # That run will meet the fault again, and report it.
-            yield from self._submit_all(backlog)
+            yield from self._submit_all(retries)
 
-    def run(self, backlog: Backlog) -> Settled:
+    def run(self, retries: RetryQueue) -> Settled:
         try:
-            while backlog or self._jobs.all():
+            while retries or self._jobs.all():
                 try:
-                    yield from self._submit_all(backlog)
+                    yield from self._submit_all(retries)
                 except BudgetReached:
                     if not self._jobs.all():
                         raise
-                yield from self._collect_all(backlog)
+                yield from self._collect_all(retries)
         except RequestFailed as failure:
             self._submissions.delete_uploads(self._api)
             raise ModelError(str(failure)) from failure
@@ -88,14 +88,14 @@ class DeferredRun:
             raise
         self._submissions.delete_uploads(self._api)
 
-    def _submit_all(self, backlog: Backlog) -> Settled:
+    def _submit_all(self, retries: RetryQueue) -> Settled:
         draft, handles, room = _Draft(), None, self._most_queued
         try:
-            while room and (prepared := (yield from self._clerk.next_request(backlog))):
+            while room and (prepared := (yield from self._handler.next_request(retries))):
                 batch, request = prepared
                 if handles is None:
                     assert batch[0].subject
-                    shared = self._clerk.script.pictures(batch[0].subject)
+                    shared = self._handler.builder.pictures(batch[0].subject)
                     handles = self._submissions.upload(self._api, shared)
                 line = self._api.line(draft.next_id, request, handles)
                 too_full = draft.size + len(line) + 1 > self._api.max_bytes
@@ -106,7 +106,7 @@ class DeferredRun:
                 try:
                     self._add(draft, line, batch, request)
                 except BudgetReached:
-                    backlog.put_back(batch)
+                    retries.put_back(batch)
                     self._submit(draft)
                     raise
                 room -= 1
@@ -116,13 +116,13 @@ class DeferredRun:
                 self._abandon(draft.tag, draft.requests)
 
     def _add(self, draft: _Draft, line: bytes, batch: list[Query], request: Request) -> None:
-        ticket = self._clerk.account.reserve(request, BATCH_DISCOUNT)
+        reservation = self._handler.budget.reserve(request, BATCH_DISCOUNT)
         draft.requests[draft.next_id] = {
             "keys": [query.item.key for query in batch],
             "questions": [
                 astuple(q.subject) if isinstance(q.subject, Question) else None for q in batch
             ],
-            "ticket": astuple(ticket),
+            "ticket": astuple(reservation),
         }
         draft.lines.append(line)
         draft.size += len(line) + 1
@@ -169,12 +169,12 @@ class DeferredRun:
             self._abandon(tag, job["requests"])
 
     def _abandon(self, tag: str, requests: Mapping[str, Any]) -> None:
-        with self._clerk.store.writing():
+        with self._handler.store.writing():
             for request in requests.values():
-                self._clerk.account.pay(Ticket(*request["ticket"]), Usage())
+                self._handler.budget.pay(Reservation(*request["ticket"]), Usage())
             self._jobs.delete(tag)
 
-    def _collect_all(self, backlog: Backlog) -> Settled:
+    def _collect_all(self, retries: RetryQueue) -> Settled:
         pause = FIRST_POLL_SECONDS
         queued = sum(len(job["requests"]) for job in self._jobs.all().values())
         while True:
@@ -182,7 +182,7 @@ class DeferredRun:
                 outcomes = patiently(partial(self._results, job)) if job["requests"] else {}
                 if outcomes is None:
                     continue
-                yield from self._collect(backlog, tag, job, outcomes)
+                yield from self._collect(retries, tag, job, outcomes)
                 if job["requests"] and outcomes.keys().isdisjoint(job["requests"]):
                     self._queue_fewer_than(queued)
             if not self._jobs.all():
@@ -200,34 +200,36 @@ class DeferredRun:
         self._most_queued = queued // 2
 
     def _collect(
-        self, backlog: Backlog, tag: str, job: dict[str, Any], outcomes: Mapping[str, Outcome]
+        self, retries: RetryQueue, tag: str, job: dict[str, Any], outcomes: Mapping[str, Outcome]
     ) -> Settled:
         expired = RequestFailed(Fault.TRANSIENT, "The batch job ended before this request ran.")
         recorded = []
-        with self._clerk.store.writing():
+        with self._handler.store.writing():
             for request_id, request in job["requests"].items():
                 outcome: Outcome = outcomes.get(request_id, expired)
-                self._clerk.account.settle(Ticket(*request["ticket"]), outcome)
+                self._handler.budget.settle(Reservation(*request["ticket"]), outcome)
                 questions = [q and Question(q[0], tuple(q[1])) for q in request["questions"]]
-                said = self._clerk.record(request["keys"], questions, outcome)
-                recorded.append((request["keys"], outcome, said))
+                predictions = self._handler.record(request["keys"], questions, outcome)
+                recorded.append((request["keys"], outcome, predictions))
             self._jobs.put(tag, job | {"requests": {}})
         try:
             patiently(lambda: self._api.discard(job["id"]))
         except (ModelError, RequestFailed) as failure:
             logger.warning("The batch job %s could not be deleted. %s", job["id"], failure)
         self._jobs.delete(tag)
-        for keys, outcome, said in recorded:
+        for keys, outcome, predictions in recorded:
             # This invocation may cover fewer images than the one that submitted the job.
             wanted = [i for i, key in enumerate(keys) if key in self._submitted]
             if batch := [self._submitted.pop(keys[i]) for i in wanted]:
                 if outcome is expired:  # No fault of theirs, and halving would double the prefixes.
-                    backlog.put_back(batch)
+                    retries.put_back(batch)
                     continue
-                said = {new: said[old] for new, old in enumerate(wanted) if old in said}
+                predictions = {
+                    new: predictions[old] for new, old in enumerate(wanted) if old in predictions
+                }
                 if isinstance(outcome, RequestFailed) and outcome.fault is Fault.RATE_LIMITED:
                     outcome = RequestFailed(Fault.TRANSIENT, str(outcome))  # So that it is bounded.
-                yield from self._clerk.follow_up(backlog, batch, outcome, said)
+                yield from self._handler.follow_up(retries, batch, outcome, predictions)
 
     def _results(self, job: dict[str, Any]) -> Mapping[str, Outcome] | None:
         try:

@@ -6,8 +6,8 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 
 from manyshot.errors import ModelError
-from manyshot.labelers.prompted.budget import Account, Ticket
-from manyshot.labelers.prompted.planning.tokens import Meter
+from manyshot.labelers.prompted.budget import Budget, Reservation
+from manyshot.labelers.prompted.planning.tokens import TokenEstimator
 from manyshot.labelers.prompted.sending.rate import patiently
 from manyshot.prompt import Part
 from manyshot.providers.base import CachedPrefix, PrefixCaches, Request, RequestFailed
@@ -25,14 +25,14 @@ class _Rental:
     cached: CachedPrefix
     since: float
     until: float
-    tickets: list[Ticket] = field(default_factory=list)
+    reservations: list[Reservation] = field(default_factory=list)
 
 
-class Lease:
-    def __init__(self, caches: PrefixCaches, account: Account, meter: Meter) -> None:
+class CacheLease:
+    def __init__(self, caches: PrefixCaches, budget: Budget, estimator: TokenEstimator) -> None:
         self._caches = caches
-        self._account = account
-        self._meter = meter
+        self._budget = budget
+        self._estimator = estimator
         self._rental: _Rental | None = None
         self._attempts_left = _MOST_RESOURCES
 
@@ -57,9 +57,9 @@ class Lease:
             self._caches.delete(rental.cached.name)
             rental.until = min(rental.until, time.monotonic())
         rent = self._rent(rental.cached.tokens, rental.until - rental.since)
-        held = sum(ticket.dollars for ticket in rental.tickets)
-        for ticket in rental.tickets:
-            self._account.pay(ticket, Usage(), rent * ticket.dollars / held if held else 0)
+        held = sum(reservation.dollars for reservation in rental.reservations)
+        for reservation in rental.reservations:
+            self._budget.pay(reservation, Usage(), rent * reservation.dollars / held if held else 0)
 
     def _create(self, prefix: tuple[Part, ...]) -> None:
         with suppress(RequestFailed):
@@ -69,12 +69,12 @@ class Lease:
         logger.warning("The provider would not cache the examples; going on without a cache.")
 
     def _try_to_create(self, prefix: tuple[Part, ...]) -> _Rental:
-        account, most = self._account, self._meter.most_tokens(prefix)
+        budget, most = self._budget, self._estimator.most_tokens(prefix)
         with ExitStack() as refunds:
-            rent = account.hold(self._rent(most, TERM_SECONDS + 1))
-            refunds.callback(account.pay, rent, Usage())
-            write = account.hold(account.price.cost(_written(most)) if account.price else 0)
-            refunds.callback(account.pay, write, Usage())
+            rent = budget.hold(self._rent(most, TERM_SECONDS + 1))
+            refunds.callback(budget.pay, rent, Usage())
+            write = budget.hold(budget.price.cost(_written(most)) if budget.price else 0)
+            refunds.callback(budget.pay, write, Usage())
             try:
                 cached = self._caches.create(prefix, TERM_SECONDS)
             except RequestFailed as failure:
@@ -82,12 +82,14 @@ class Lease:
                     refunds.pop_all()
                 raise
             refunds.pop_all()
-        account.pay(write, _written(cached.tokens))
+        budget.pay(write, _written(cached.tokens))
         now = time.monotonic()
         return _Rental(cached, now, now + TERM_SECONDS, [rent])
 
     def _extend(self, rental: _Rental) -> None:
-        rental.tickets.append(self._account.hold(self._rent(rental.cached.tokens, TERM_SECONDS)))
+        rental.reservations.append(
+            self._budget.hold(self._rent(rental.cached.tokens, TERM_SECONDS))
+        )
         try:
             patiently(lambda: self._caches.extend(rental.cached.name, TERM_SECONDS))
             rental.until = time.monotonic() + TERM_SECONDS
@@ -95,7 +97,7 @@ class Lease:
             self.end()
 
     def _rent(self, tokens: int, seconds: float) -> float:
-        return self._account.price.storage_cost(tokens, seconds) if self._account.price else 0
+        return self._budget.price.storage_cost(tokens, seconds) if self._budget.price else 0
 
 
 def _written(tokens: int) -> Usage:

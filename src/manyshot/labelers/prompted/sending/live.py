@@ -7,12 +7,17 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from manyshot.errors import BudgetReached, ManyshotError
-from manyshot.labelers.prompted.budget import Ticket
-from manyshot.labelers.prompted.sending.handler import Clerk, Outcome, Settled, questions_of
-from manyshot.labelers.prompted.sending.lease import Lease
-from manyshot.labelers.prompted.sending.probe import Gauge
-from manyshot.labelers.prompted.sending.rate import Pace
-from manyshot.labelers.prompted.sending.retries import Backlog, Query
+from manyshot.labelers.prompted.budget import Reservation
+from manyshot.labelers.prompted.sending.handler import (
+    Outcome,
+    RequestHandler,
+    Settled,
+    questions_of,
+)
+from manyshot.labelers.prompted.sending.lease import CacheLease
+from manyshot.labelers.prompted.sending.probe import TokenProbe
+from manyshot.labelers.prompted.sending.rate import RateLimiter
+from manyshot.labelers.prompted.sending.retries import Query, RetryQueue
 from manyshot.providers.base import Fault, Provider, Reply, Request, RequestFailed
 from manyshot.task import Prediction
 from manyshot.usage import Usage
@@ -24,7 +29,7 @@ class _Returned:
     request: Request
     started: float
     outcome: Outcome
-    said: dict[int, Prediction] = field(default_factory=dict)
+    predictions: dict[int, Prediction] = field(default_factory=dict)
 
 
 class LiveRun:
@@ -34,64 +39,69 @@ class LiveRun:
     """
 
     def __init__(
-        self, clerk: Clerk, provider: Provider, gauge: Gauge, lease: Lease | None, concurrency: int
+        self,
+        handler: RequestHandler,
+        provider: Provider,
+        token_probe: TokenProbe,
+        lease: CacheLease | None,
+        concurrency: int,
     ) -> None:
-        self._clerk = clerk
+        self._handler = handler
         self._provider = provider
-        self._gauge = gauge
+        self._token_probe = token_probe
         self._lease = lease
-        self._pace = Pace(concurrency)
+        self._limiter = RateLimiter(concurrency)
         self._returned = queue.SimpleQueue[_Returned | Exception]()
         self._in_flight = 0
         self._out_of_budget = False
 
-    def run(self, backlog: Backlog, learn_first: bool) -> Settled:
+    def run(self, retries: RetryQueue, learn_first: bool) -> Settled:
         try:
             if learn_first:
-                self._gauge.learn(self._probe, exactly=self._clerk.account.cap is not None)
-            while backlog or self._in_flight:
-                yield from self._step(backlog)
+                self._token_probe.learn(self._probe, exactly=self._handler.budget.cap is not None)
+            while retries or self._in_flight:
+                yield from self._step(retries)
         except ManyshotError:
             while self._in_flight:  # These are paid for, so wait for them.
                 with suppress(ManyshotError):
-                    yield from self._receive(backlog)
+                    yield from self._receive(retries)
             raise
         finally:
             if self._lease:
                 self._lease.end()
 
-    def _step(self, backlog: Backlog) -> Settled:
-        has_room = backlog and self._in_flight < self._pace.window and not self._out_of_budget
+    def _step(self, retries: RetryQueue) -> Settled:
+        has_room = retries and self._in_flight < self._limiter.window and not self._out_of_budget
         if not has_room or not self._returned.empty():
-            yield from self._receive(backlog)
-        elif pause := self._pace.pause:
-            yield from self._receive(backlog, timeout=pause)
-        elif prepared := (yield from self._clerk.next_request(backlog)):
+            yield from self._receive(retries)
+        elif pause := self._limiter.pause:
+            yield from self._receive(retries, timeout=pause)
+        elif prepared := (yield from self._handler.next_request(retries)):
             if self._returned.empty():
-                self._launch(backlog, *prepared)
+                self._launch(retries, *prepared)
             else:  # What came in meanwhile may call for a pause, or a stop.
-                backlog.put_back(prepared[0])
+                retries.put_back(prepared[0])
 
-    def _launch(self, backlog: Backlog, batch: list[Query], request: Request) -> None:
-        account = self._clerk.account
+    def _launch(self, retries: RetryQueue, batch: list[Query], request: Request) -> None:
+        budget = self._handler.budget
         try:
-            ticket = account.reserve(request)
+            reservation = budget.reserve(request)
             try:
                 request = self._lease.apply(request) if self._lease else request
             except ManyshotError:
-                account.pay(ticket, Usage())
+                budget.pay(reservation, Usage())
                 raise
         except BudgetReached:
             if not self._in_flight:
                 raise
             # Requests in flight hold their worst case, and most of it will come back.
             self._out_of_budget = True
-            backlog.put_back(batch)
+            retries.put_back(batch)
             return
         self._in_flight += 1
-        threading.Thread(target=self._work, args=(batch, request, ticket), daemon=True).start()
+        threading.Thread(target=self._work, args=(batch, request, reservation), daemon=True).start()
 
-    def _receive(self, backlog: Backlog, timeout: float | None = None) -> Settled:
+    def _receive(self, retries: RetryQueue, timeout: float | None = None) -> Settled:
         try:
             returned = self._returned.get(timeout=timeout)
         except queue.Empty:
@@ -101,30 +111,32 @@ class LiveRun:
         if isinstance(returned, Exception):
             raise returned
         outcome = returned.outcome
-        yield from self._clerk.follow_up(backlog, returned.batch, outcome, returned.said)
+        yield from self._handler.follow_up(retries, returned.batch, outcome, returned.predictions)
         if isinstance(outcome, Reply):
-            self._pace.succeeded()
+            self._limiter.succeeded()
         elif outcome.fault is Fault.CACHE_LOST and self._lease:
             self._lease.lost(returned.request.cache_name)
         else:
-            self._pace.failed(outcome, returned.started)
+            self._limiter.failed(outcome, returned.started)
 
-    def _work(self, batch: list[Query], request: Request, ticket: Ticket) -> None:
+    def _work(self, batch: list[Query], request: Request, reservation: Reservation) -> None:
         try:
-            self._returned.put(self._exchange(batch, request, ticket))
+            self._returned.put(self._exchange(batch, request, reservation))
         except Exception as error:  # Raised again in the deciding thread.
             self._returned.put(error)
 
-    def _exchange(self, batch: list[Query], request: Request, ticket: Ticket) -> _Returned:
+    def _exchange(
+        self, batch: list[Query], request: Request, reservation: Reservation
+    ) -> _Returned:
         started = time.monotonic()
         outcome = self._send(request)
         seconds = time.monotonic() - started
-        self._clerk.account.settle(ticket, outcome)
+        self._handler.budget.settle(reservation, outcome)
         if isinstance(outcome, Reply):
-            outcome = self._gauge.check(self._probe, request.prompt, outcome) or outcome
+            outcome = self._token_probe.check(self._probe, request.prompt, outcome) or outcome
         keys = [query.item.key for query in batch]
-        said = self._clerk.record(keys, questions_of(batch), outcome, seconds)
-        return _Returned(batch, request, started, outcome, said)
+        predictions = self._handler.record(keys, questions_of(batch), outcome, seconds)
+        return _Returned(batch, request, started, outcome, predictions)
 
     def _send(self, request: Request) -> Outcome:
         try:
@@ -135,9 +147,9 @@ class LiveRun:
             return failure
 
     def _probe(self, request: Request) -> Reply:
-        ticket = self._clerk.account.reserve(request)
+        reservation = self._handler.budget.reserve(request)
         outcome = self._send(request)
-        self._clerk.account.settle(ticket, outcome)
+        self._handler.budget.settle(reservation, outcome)
         if isinstance(outcome, RequestFailed):
             raise outcome
         return outcome

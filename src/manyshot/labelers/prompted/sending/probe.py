@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import astuple
 
 from manyshot.errors import DoesNotFit
-from manyshot.labelers.prompted.planning.tokens import Measured, Meter
+from manyshot.labelers.prompted.planning.tokens import MeasuredImage, TokenEstimator
 from manyshot.labelers.prompted.sending.rate import patiently
 from manyshot.prompt import Picture, Prompt
 from manyshot.providers.base import Fault, Reply, Request, RequestFailed
@@ -23,7 +23,7 @@ _PROBE_OUTPUT_TOKENS = 32
 _SECONDS_TO_TRUST_WITH_A_BUDGET = 3600
 
 
-class Gauge:
+class TokenProbe:
     """A probe with one picture gives a rough count, which includes the server's own preamble.
 
     A second, with two, gives the exact one. It is sent only for a budget, or before accusing
@@ -31,9 +31,14 @@ class Gauge:
     """
 
     def __init__(
-        self, model: Model, meter: Meter, style: Style, picture: Picture | None, notes: Notes
+        self,
+        model: Model,
+        estimator: TokenEstimator,
+        style: Style,
+        picture: Picture | None,
+        notes: Notes,
     ) -> None:
-        self._meter = meter
+        self._estimator = estimator
         self._style = style
         self._query = picture
         if picture and style.cells > 1:  # What the server counts is the grid.
@@ -49,11 +54,11 @@ class Gauge:
         self._exact_at = 0.0
         if self._picture and (known := notes.get(self._key)):
             *measured, self._exact_at = known
-            meter.measured = Measured(*measured)
+            estimator.measured = MeasuredImage(*measured)
 
     def learn(self, send: Send, exactly: bool) -> None:
         is_stale = time.time() - self._exact_at > _SECONDS_TO_TRUST_WITH_A_BUDGET
-        if self._picture and (is_stale if exactly else self._meter.measured is None):
+        if self._picture and (is_stale if exactly else self._estimator.measured is None):
             self._probe(send, self._picture, exactly)
 
     def check(self, send: Send, prompt: Prompt, reply: Reply) -> RequestFailed | None:
@@ -61,7 +66,7 @@ class Gauge:
         reported = reply.usage.input_tokens if reply.usage else 0
 
         def falls_short() -> bool:
-            return self._suspect and 0 < reported < self._meter.least_tokens(prompt.parts)
+            return self._suspect and 0 < reported < self._estimator.least_tokens(prompt.parts)
 
         if self._picture and falls_short():
             with self._lock:
@@ -69,10 +74,10 @@ class Gauge:
         if not falls_short():
             return None
         cause = (
-            f"The server read only {reported:,} of about {self._meter.whole(prompt).tokens:,.0f} "
-            "prompt tokens, cutting the rest silently"
+            f"The server read only {reported:,} of about "
+            f"{self._estimator.whole(prompt).tokens:,.0f} prompt tokens, cutting the rest silently"
         )
-        if reported < self._meter.least_tokens(prompt.prefix):
+        if reported < self._estimator.least_tokens(prompt.prefix):
             raise DoesNotFit(f"{cause}; raise its context size, or lower --shots or --image-size.")
         return RequestFailed(Fault.TOO_LARGE, f"{cause}.")
 
@@ -81,14 +86,14 @@ class Gauge:
         two = self._count(send, 2) if exactly and one else 0
         if not one or (exactly and two <= one):
             self._suspect = False  # Its counts say nothing about the prompt.
-            self._meter.measured = None
+            self._estimator.measured = None
             return
         tokens = one - self._text_tokens(1)
         if exactly:
             tokens = two - self._text_tokens(2) - tokens
-        self._meter.measured = Measured(max(tokens, 1), picture.width, picture.height)
+        self._estimator.measured = MeasuredImage(max(tokens, 1), picture.width, picture.height)
         exact_at = time.time() if exactly else 0.0
-        self._notes.put(self._key, [*astuple(self._meter.measured), exact_at])
+        self._notes.put(self._key, [*astuple(self._estimator.measured), exact_at])
 
     def _count(self, send: Send, copies: int) -> int:
         if copies not in self._counts:
@@ -105,4 +110,4 @@ class Gauge:
 
     def _text_tokens(self, copies: int) -> float:
         parts = self._prompt(copies).parts
-        return self._meter.size(part for part in parts if isinstance(part, str)).tokens
+        return self._estimator.size(part for part in parts if isinstance(part, str)).tokens

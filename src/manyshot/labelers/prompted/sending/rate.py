@@ -22,7 +22,7 @@ _PATIENCE = {Fault.RATE_LIMITED: (15, 60), Fault.TRANSIENT: (11, 8), Fault.UNREA
 _PATIENCE_WITH_A_SERVER_NEVER_REACHED = 2
 
 
-class Pace:
+class RateLimiter:
     def __init__(self, concurrency: int) -> None:
         self._most = concurrency
         self._window = float(concurrency)
@@ -72,7 +72,7 @@ class Pace:
 
 def patiently(call: Callable[[], T]) -> T:
     """Make a call outside the main loop, waiting out the faults that pass."""
-    pace = Pace(1)
+    limiter = RateLimiter(1)
     while True:
         started = time.monotonic()
         try:
@@ -82,5 +82,5 @@ def patiently(call: Callable[[], T]) -> T:
                 raise ModelError(str(failure)) from failure
             if failure.fault not in _PATIENCE:
                 raise
-            pace.failed(failure, started)
-        time.sleep(pace.pause)
+            limiter.failed(failure, started)
+        time.sleep(limiter.pause)

@@ -38,7 +38,7 @@ class Query:
 
 
 @dataclass
-class Verdicts:
+class GivenUp:
     """The queries that an outcome ends, by key."""
 
     lasting: dict[str, Prediction] = field(default_factory=dict)
@@ -47,7 +47,7 @@ class Verdicts:
     """The server's doing, and free to try again in the next run."""
 
 
-class Backlog:
+class RetryQueue:
     """Stragglers from different batches travel together, since each request pays for the prefix.
 
     The smallest batches go first, so that a few requests show whether halving helps at all.
@@ -87,7 +87,7 @@ class Backlog:
 
     def after_reply(
         self, batch: Sequence[Query], answers: Mapping[int, Prediction], stop: Stop
-    ) -> Verdicts:
+    ) -> GivenUp:
         """Queue what is missing or off the list, and return what is given up."""
         if stop is Stop.REFUSED:
             return self.after_failure(batch, RequestFailed(Fault.REFUSED, "The model declined."))
@@ -95,7 +95,7 @@ class Backlog:
             self._largest_answered = max(self._largest_answered, len(batch))
         else:
             self._note_fruitless(batch)
-        verdicts = Verdicts()
+        given_up = GivenUp()
         strikes_if_missing = _STRIKES_ALONE if len(batch) == 1 else 1
         for position, query in enumerate(batch):
             answer = answers.get(position)
@@ -105,14 +105,14 @@ class Backlog:
             query.strikes += _STRIKES_OFF_LIST if answer else strikes_if_missing
             if query.strikes >= _MOST_STRIKES or self._hopeless:
                 unanswered = Prediction(Status.UNANSWERED, reason=_NO_ANSWER[stop])
-                verdicts.lasting[query.item.key] = answer or unanswered
+                given_up.lasting[query.item.key] = answer or unanswered
             elif answers and (answer or query.strikes == 1):
                 self._again[len(batch)].append(query)
             else:
                 self._again[math.ceil(len(batch) / 2)].append(query)
-        return verdicts
+        return given_up
 
-    def after_failure(self, batch: Sequence[Query], failure: RequestFailed) -> Verdicts:
+    def after_failure(self, batch: Sequence[Query], failure: RequestFailed) -> GivenUp:
         """Halve until the image at fault is alone. Raises if the fault is in every request."""
         if failure.fault is Fault.FATAL:
             raise ModelError(str(failure))
@@ -123,19 +123,19 @@ class Backlog:
         errors = min(query.errors for query in batch)
         if len(batch) == 1 and errors >= _ERRORS_BEFORE_GIVING_UP:
             lost = Prediction(Status.UNANSWERED, reason=str(failure).rstrip("."))
-            return Verdicts(passing={batch[0].item.key: lost})
+            return GivenUp(passing={batch[0].item.key: lost})
         if errors >= _ERRORS_BEFORE_HALVING:
             self.halve(batch)
         else:
             self.put_back(list(batch))
-        return Verdicts()
+        return GivenUp()
 
-    def _after_refusal(self, batch: Sequence[Query], failure: RequestFailed) -> Verdicts:
+    def _after_refusal(self, batch: Sequence[Query], failure: RequestFailed) -> GivenUp:
         if len(batch) > 1:
             if failure.fault is Fault.TOO_LARGE:
                 self._note_fruitless(batch)
             self.halve(batch)
-            return Verdicts()
+            return GivenUp()
         cause = str(failure).rstrip(".")
         self._refusals_alone += 1
         if not self._largest_answered and failure.fault is Fault.TOO_LARGE:
@@ -148,8 +148,8 @@ class Backlog:
             )
         refused = {batch[0].item.key: Prediction(Status.REFUSED, reason=cause)}
         if failure.fault is Fault.REFUSED:
-            return Verdicts(lasting=refused)
-        return Verdicts(passing=refused)
+            return GivenUp(lasting=refused)
+        return GivenUp(passing=refused)
 
     def _note_fruitless(self, batch: Sequence[Query]) -> None:
         self._failures_alone += len(batch) == 1
