@@ -11,8 +11,8 @@ from torch.nn.functional import normalize
 
 from benchmarks.common import measured, parser, print_table
 from manyshot.encoders.presets import encoders_for
+from manyshot.items import Item
 from manyshot.store import Store
-from manyshot.task import Item
 
 BATCH_SIZE = 16
 SQUARE = {"size": {"height": 224, "width": 224}, "do_center_crop": False}

@@ -6,12 +6,14 @@ import pytest
 from PIL import Image
 
 from manyshot.errors import StoreError
+from manyshot.hashing import fingerprint
+from manyshot.items import Item
 from manyshot.labelers.prompted import PromptedLabeler
 from manyshot.options import Options
 from manyshot.store import Store
 from manyshot.store.answers import Answers
 from manyshot.store.ledger import Ledger
-from manyshot.task import Example, Item, Prediction, Status, Task, fingerprint
+from manyshot.task import Example, Prediction, Status, Task
 
 
 def test_keys_never_change_between_releases():

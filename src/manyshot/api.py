@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
-from manyshot.inputs.sources import Source, is_frame
+from manyshot.inputs.layouts.table import is_frame
+from manyshot.inputs.sources import Source
 from manyshot.jobs.evaluate import evaluate_job
 from manyshot.jobs.label import label_job
 from manyshot.jobs.result import Result

@@ -11,15 +11,17 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from manyshot.errors import InputError, ModelError, UnreadableImage
+from manyshot.hashing import fingerprint
 from manyshot.inputs.sources import read_items, read_labelled
 from manyshot.inputs.task_setup import define_task, examples_for
+from manyshot.items import Item
 from manyshot.jobs.run import run_plan
 from manyshot.labelers.base import no_progress
 from manyshot.labelers.choice import choose_labeler, examples_to_offer
 from manyshot.options import Options, StrPath
 from manyshot.stats.arrays import Floats
 from manyshot.store import Store
-from manyshot.task import Item, Prediction, Status, fingerprint
+from manyshot.task import Prediction, Status
 
 Images = Iterable[StrPath | Image.Image]
 

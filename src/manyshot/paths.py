@@ -16,6 +16,10 @@ if TYPE_CHECKING:
 
 AnyPath: TypeAlias = Union[Path, "UPath"]
 
+_BAD_CREDENTIALS = (
+    "ExpiredToken", "InvalidAccessKeyId", "InvalidToken", "SignatureDoesNotMatch",
+    "TokenRefreshRequired",
+)  # fmt: skip
 _URL = re.compile(r"([A-Za-z][A-Za-z0-9+]+)://")
 
 
@@ -52,11 +56,6 @@ def is_path(value: object) -> TypeGuard[AnyPath]:
     return isinstance(value, Path) or is_remote(value)
 
 
-def canonical(path: AnyPath) -> AnyPath:
-    """One spelling for a file. A link to a file stays the link, which has its own row."""
-    return path.parent.resolve() / path.name if isinstance(path, Path) else path
-
-
 def download(path: "UPath") -> bytes:
     """A fault of one file raises `UnreadableImage`. One of its whole storage stops the run."""
     try:
@@ -64,10 +63,8 @@ def download(path: "UPath") -> bytes:
             return bytes(path.fs.cat_file(path.path))
     except OSError as error:
         cause = error.strerror or ""
-        was_refused = isinstance(error.__cause__, OSError) and "expired" not in cause
-        is_cut_off = isinstance(error.__cause__, ConnectionError | TimeoutError)
         # A list of web addresses has many servers, some of them dead.
-        if path.protocol.startswith("http") or (was_refused and not is_cut_off):
+        if path.protocol.startswith("http") or _is_about_one_file(error.__cause__):
             raise UnreadableImage(cause) from error
         raise ManyshotError(f"{path} cannot be reached: {cause}.") from error
 
@@ -83,6 +80,15 @@ def as_os_errors(path: AnyPath) -> Iterator[None]:
         is_missing = isinstance(error, FileNotFoundError)
         cause = "No such file" if is_missing else str(error).rstrip(".") or type(error).__name__
         raise OSError(None, cause) from error
+
+
+def _is_about_one_file(error: BaseException | None) -> bool:
+    if not isinstance(error, OSError) or isinstance(error, ConnectionError | TimeoutError):
+        return False
+    # s3fs raises the same error for a dead key as for one forbidden file; S3's own code differs.
+    response = getattr(error.__cause__, "response", None)
+    code = response.get("Error", {}).get("Code") if isinstance(response, dict) else None
+    return code not in _BAD_CREDENTIALS
 
 
 def _local(address: str) -> Path:

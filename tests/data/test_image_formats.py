@@ -13,7 +13,7 @@ from manyshot.errors import UnreadableImage
 from manyshot.images.decoding import decode, opened
 from manyshot.images.pictures import to_picture
 from manyshot.images.signatures import looks_like_an_image
-from manyshot.task import Item
+from manyshot.items import Item
 from tests.data import fixtures
 from tests.data.fixtures import dicom, save_dicom
 from tests.support import speckled

@@ -8,7 +8,7 @@ from manyshot.errors import UnreadableImage
 from manyshot.images.decoding import decode
 from manyshot.images.pictures import to_picture
 from manyshot.inputs.listing import find_images
-from manyshot.task import Item
+from manyshot.items import Item
 from tests.support import speckled
 
 

@@ -5,7 +5,8 @@ import pytest
 
 from manyshot import InputError
 from manyshot.inputs.sampling import assign_folds, take_shots
-from manyshot.task import Example, Item, Task
+from manyshot.items import Item
+from manyshot.task import Example, Task
 from tests.support import speckled
 
 TASK = Task(("a", "b", "c"))

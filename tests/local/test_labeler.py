@@ -9,9 +9,10 @@ from PIL import Image
 
 from manyshot.encoders.images import encode_images
 from manyshot.errors import InputError, ManyshotError, ModelError
+from manyshot.items import Item, Question
 from manyshot.labelers.base import no_progress
 from manyshot.labelers.local import LocalLabeler
-from manyshot.task import Example, Item, Question, Status, Task
+from manyshot.task import Example, Status, Task
 
 COLOURS = {"red": (200, 30, 30), "green": (30, 200, 30), "blue": (30, 30, 200)}
 TASK = Task(tuple(COLOURS))

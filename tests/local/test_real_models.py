@@ -3,10 +3,11 @@ import pytest
 from PIL import Image
 from sklearn.datasets import load_digits, load_sample_images
 
+from manyshot.items import Item
 from manyshot.labelers.base import no_progress
 from manyshot.labelers.local import LocalLabeler
 from manyshot.store import Store
-from manyshot.task import Example, Item, Status, Task
+from manyshot.task import Example, Status, Task
 
 pytestmark = pytest.mark.real_model
 

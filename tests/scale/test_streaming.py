@@ -10,12 +10,13 @@ from PIL import Image
 
 from manyshot.inputs.listing import natural_order
 from manyshot.inputs.sampling import distinct
+from manyshot.items import Item
 from manyshot.jobs.label import label_job
 from manyshot.labelers.prompted.planning.queries import Queries
 from manyshot.options import Options
 from manyshot.scratch import Spool
 from manyshot.streams import map_ahead
-from manyshot.task import Item, Prediction
+from manyshot.task import Prediction
 
 seeded = settings(derandomize=True, max_examples=50, deadline=None)
 

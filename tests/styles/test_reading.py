@@ -1,7 +1,8 @@
 import pytest
 
+from manyshot.items import Question
 from manyshot.styles.template import TemplateStyle
-from manyshot.task import Question, Status, Task
+from manyshot.task import Status, Task
 
 CLASSES = ("forest", "forest road", "C", "C++", "a|b", "sea, lake", "007", "tennis_court")
 

@@ -3,18 +3,20 @@
 import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
 from itertools import count
 from pathlib import Path
 from typing import Any
 
-from manyshot.errors import InputError
-from manyshot.inputs.sources import LabelledRow, LabelledSet
+from manyshot.errors import InputError, ManyshotError
+from manyshot.inputs.labelled import LabelledRow, LabelledSet
+from manyshot.items import Item, ItemId
 from manyshot.paths import AnyPath
 from manyshot.tables.cells import WRITTEN_SUFFIXES, write_table
 from manyshot.tables.locating import paths_from
 from manyshot.tables.predictions import COLUMNS
 from manyshot.tables.reading import read_table
-from manyshot.task import HUMAN, Item, Status
+from manyshot.task import HUMAN, Status
 
 TextRow = dict[str, str]
 
@@ -30,6 +32,8 @@ class PredictionFile:
         self.path = path
         self._stamp = file_stamp(path)
         self._folder = str(path.parent.resolve())
+        self._ids: dict[str, ItemId] = {}
+        self._resolve = cache(os.path.realpath)
         self._table = table = read_table(path)
         if not {"image", "label"} <= {*table.columns} or not table.rows:
             raise InputError(f"{path} needs rows with an image and a label.")
@@ -59,9 +63,14 @@ class PredictionFile:
     def locate(self, image: str) -> AnyPath:
         return self._table.locate(image)
 
-    def place(self, image: str) -> str:
-        """What two cells share when they name the same file. Asks nothing of the disk."""
-        return os.path.normpath(os.path.join(self._folder, image))  # noqa: PTH118 (speed)
+    def id_of(self, image: str) -> ItemId:
+        """The `Item.id` of the file that a cell names, in this table or one beside it."""
+        if image not in self._ids:
+            try:
+                self._ids[image] = ItemId.of_file(self.locate(image), self._resolve)
+            except ManyshotError:  # Labels can be certified where their images cannot be reached.
+                self._ids[image] = ItemId(image)
+        return self._ids[image]
 
     def as_labelled(self, rows: Iterable[TextRow]) -> LabelledSet:
         """The `ok` rows, in the form that tasks and examples are made from."""

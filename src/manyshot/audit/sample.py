@@ -13,11 +13,13 @@ from manyshot.audit.bounds import certified_rows, likely_certified
 from manyshot.audit.human_labels import HumanLabels, decisions_in
 from manyshot.audit.prediction_file import PredictionFile, TextRow, confidence_of
 from manyshot.errors import InputError
+from manyshot.hashing import fingerprint
 from manyshot.inputs.classes import ClassIndex, split_label
+from manyshot.items import ItemId
 from manyshot.replacing import replacing
 from manyshot.stats.arrays import Indices, Mask
 from manyshot.tables.cells import read_text
-from manyshot.task import HUMAN, Status, fingerprint
+from manyshot.task import HUMAN, Status
 
 RISK = 0.05
 FORMAT_VERSION = 1
@@ -88,23 +90,25 @@ class Audit:
     def next_draw(self) -> int:
         return min(len(self.drawn), len(self.rows) - len(self.drawn))
 
-    def human_labels(self) -> dict[str, TextRow]:
-        """The checks and the corrections by their image's place. A correction has the last word."""
+    def human_labels(self) -> dict[ItemId, TextRow]:
+        """The checks and the corrections by item. A correction has the last word."""
         return self._checked() | decisions_in(self.corrections)
 
     def answers(self) -> dict[int, TextRow]:
         """The checks of the drawn rows. Corrections were made with the model's label in view."""
         decided = self._checked()
-        places = (
-            (index, self.predictions.place(self.rows[index]["image"])) for index in self.drawn
-        )
-        return {index: decided[place] for index, place in places if place in decided}
+        ids = ((index, self.predictions.id_of(self.rows[index]["image"])) for index in self.drawn)
+        return {index: decided[item_id] for index, item_id in ids if item_id in decided}
 
     def list_drawn(self) -> None:
         """Give every drawn row a line in the checks, including any that someone deleted."""
-        images = {self.predictions.place(image := self.rows[i]["image"]): image for i in self.drawn}
+        images = {self.predictions.id_of(image := self.rows[i]["image"]): image for i in self.drawn}
         listed = self.checks.read()
-        if blank := {p: {"image": i, "label": ""} for p, i in images.items() if p not in listed}:
+        if blank := {
+            item_id: {"image": i, "label": ""}
+            for item_id, i in images.items()
+            if item_id not in listed
+        }:
             self.checks.change(blank)
 
     def unchecked(self) -> list[int]:
@@ -153,7 +157,7 @@ class Audit:
             forecast.append((size, likely / len(self.rows)))
         return forecast
 
-    def _checked(self) -> dict[str, TextRow]:
+    def _checked(self) -> dict[ItemId, TextRow]:
         """The checks, in the known spelling of each class. "A" and "a" may be two classes."""
         known = self._labels | {row["label"] for row in self.corrections.read().values()}
         find = ClassIndex(name for label in known for name in (label, *split_label(label))).find
@@ -161,7 +165,10 @@ class Audit:
         def spelt(label: str) -> str:
             return find(label) or ";".join(find(name) or name for name in split_label(label))
 
-        return {p: r | {"label": spelt(r["label"])} for p, r in decisions_in(self.checks).items()}
+        return {
+            item_id: r | {"label": spelt(r["label"])}
+            for item_id, r in decisions_in(self.checks).items()
+        }
 
     def _require_certifiable(self, max_error: float) -> None:
         if not 0 < max_error < 1:

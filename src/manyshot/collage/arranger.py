@@ -22,9 +22,9 @@ from manyshot.encoders.presets import encoders_for
 from manyshot.errors import InputError, UnreadableImage
 from manyshot.images.decoding import decode
 from manyshot.inputs.sampling import distinct
+from manyshot.items import Item
 from manyshot.options import Options, side_of
 from manyshot.store import Store
-from manyshot.task import Item, Question
 from manyshot.wording import counted
 
 if TYPE_CHECKING:
@@ -95,7 +95,7 @@ class Arrangement:
 
 def placeable(items: Sequence[Item], seed: int) -> list[Item]:
     """Those that can fill a cell, shuffled."""
-    if any(isinstance(item.content, Question) for item in items):
+    if any(item.question for item in items):
         raise InputError("Text questions cannot be put into grids.")
     kept = []
     for item in distinct(items, seed):

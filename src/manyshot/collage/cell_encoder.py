@@ -9,10 +9,11 @@ from manyshot.encoders.encoder import Encoder, EncoderSpec
 from manyshot.encoders.images import Encoded
 from manyshot.encoders.presets import DINO, PRESETS, encoders_for
 from manyshot.errors import UnreadableImage
+from manyshot.hashing import fingerprint
 from manyshot.images.decoding import decode
+from manyshot.items import Item
 from manyshot.store import Store
 from manyshot.streams import chunks
-from manyshot.task import Item, fingerprint
 
 _DINO_PATCH, _MOST_PATCHES = 14, 16
 _COLLAGES_AT_ONCE = 4

@@ -7,9 +7,10 @@ from functools import lru_cache
 
 from manyshot.collage.grid import Grid
 from manyshot.collage.style import only_pictures
+from manyshot.hashing import fingerprint
 from manyshot.prompt import Prompt
 from manyshot.styles.base import Demonstration, Style, Subject
-from manyshot.task import Labels, fingerprint
+from manyshot.task import Labels
 
 _GRIDS_TO_KEEP = 4096
 _NOTE = (

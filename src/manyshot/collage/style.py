@@ -10,13 +10,15 @@ from typing import Any
 
 from manyshot.collage.grid import Grid
 from manyshot.errors import InputError
+from manyshot.hashing import fingerprint
+from manyshot.items import Question
 from manyshot.prompt import Part, Picture, Prompt
 from manyshot.streams import chunks
 from manyshot.styles.base import Demonstration, Subject
 from manyshot.styles.matching import Vocabulary
 from manyshot.styles.replies import ParsedAnswer
 from manyshot.styles.template import TemplateStyle, agreed
-from manyshot.task import Labels, Prediction, Question, Task, fingerprint
+from manyshot.task import Labels, Prediction, Task
 
 _VERSION = 1
 _COLLAGE = re.compile(r'"(?:collage[ _-]?)?(\d{1,9})(?:\.\w+)?"\s*:\s*(?=\{)', re.IGNORECASE)

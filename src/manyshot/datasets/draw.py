@@ -9,7 +9,7 @@ from itertools import islice
 
 from manyshot.datasets.pool import Pool, Record
 from manyshot.errors import InputError
-from manyshot.task import fingerprint
+from manyshot.hashing import fingerprint
 
 logger = logging.getLogger(__name__)
 

@@ -19,8 +19,8 @@ from manyshot.datasets.pool import Pool, Record, Side
 from manyshot.errors import InputError
 from manyshot.inputs.sources import read_labelled
 from manyshot.inputs.task_setup import define_task, truth_for
+from manyshot.items import Question
 from manyshot.options import Options
-from manyshot.task import Question
 
 _TRAINING = ("train", "training", "trainval")
 _VALIDATION = ("val", "valid", "validation", "dev")

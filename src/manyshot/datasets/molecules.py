@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from manyshot.errors import needs_extra
-from manyshot.task import fingerprint
+from manyshot.hashing import fingerprint
 
 _PIXELS = 512
 

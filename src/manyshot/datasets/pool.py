@@ -14,8 +14,9 @@ from manyshot.datasets.molecules import Molecule
 from manyshot.errors import InputError, UnreadableImage
 from manyshot.images.decoding import opened
 from manyshot.inputs.listing import natural_order
+from manyshot.items import Item, Question
 from manyshot.tables.reading import squash
-from manyshot.task import Item, Labels, Question
+from manyshot.task import Labels
 from manyshot.wording import abridged
 
 logger = logging.getLogger(__name__)

@@ -15,11 +15,11 @@ from manyshot.datasets.layout import WrongLayout
 from manyshot.datasets.molecules import Molecule
 from manyshot.datasets.pool import Pool, Record
 from manyshot.errors import InputError
+from manyshot.items import Question
 from manyshot.replacing import check_writable, replacing
 from manyshot.tables.cells import write_table
 from manyshot.tables.locating import path_from
 from manyshot.tables.reading import squash
-from manyshot.task import Question
 
 logger = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from manyshot.errors import InputError, ModelError, needs_extra
-from manyshot.task import fingerprint
+from manyshot.hashing import fingerprint
 
 _SETTINGS = ["*config*.json", "*token*.json", "vocab.*", "merges.txt", "*.model"]
 _WEIGHTS = ("model*.safetensors*", "pytorch_model*.bin*")

@@ -20,8 +20,8 @@ from manyshot.encoders.images import (
     save_vectors,
 )
 from manyshot.errors import ManyshotError, ModelError, UnreadableImage
+from manyshot.items import Item, key_or_fault
 from manyshot.streams import READERS, chunks, map_ahead
-from manyshot.task import Item, key_or_fault
 
 _ITEMS_IN_A_ROUND = 100_000
 _ITEMS_IN_A_TASK = 32

@@ -12,10 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from manyshot.encoders.checkpoint import Checkpoint, fetch_checkpoint, find_checkpoint
+from manyshot.hashing import fingerprint
 from manyshot.store import Store
 from manyshot.store.features import Features, Vector
 from manyshot.streams import chunks
-from manyshot.task import fingerprint
 
 if TYPE_CHECKING:
     from manyshot.encoders.int8 import Int8Tower

@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 from manyshot.encoders.encoder import Encoder, LazyModel
 from manyshot.errors import UnreadableImage
 from manyshot.images.decoding import decode
+from manyshot.items import Item, key_or_fault
 from manyshot.scratch import Scratch
 from manyshot.store.features import Vector
 from manyshot.streams import CORES, READERS, chunks, map_ahead
-from manyshot.task import Item, key_or_fault
 
 BATCH_SIZE = 8
 
@@ -99,9 +99,9 @@ def save_vectors(encoders: Sequence[Encoder], fresh: Sequence[NewVectors]) -> No
         encoders[0].store.require_room()
 
 
-def prepare(models: Sequence[LazyModel], item: Item, data: bytes | None = None) -> Pixels:
+def prepare(models: Sequence[LazyModel], item: Item) -> Pixels:
     """Raises `UnreadableImage`, and then before any network is loaded."""
-    image = decode(item, at_least=max(model.spec.longest_input for model in models), data=data)
+    image = decode(item, at_least=max(model.spec.longest_input for model in models))
     return [model.tower.prepare(image) for model in models]
 
 
@@ -116,12 +116,12 @@ def encode_pixels(models: Sequence[LazyModel], pixels: Mapping[str, Pixels]) -> 
 
 def _read(encoders: Sequence[Encoder], items: Sequence[Item]) -> _Batch:
     batch = _Batch()
-    for item in items:
+    for listed in items:
         try:
-            data = item.download()
+            item = listed.fetched()
             batch.stored |= load_vectors(encoders, [item.key])
             if item.key not in batch.stored:
-                batch.pixels[item.key] = prepare(encoders, item, data)
+                batch.pixels[item.key] = prepare(encoders, item)
             batch.keys.append(item.key)
         except UnreadableImage as error:
             batch.keys.append(error.detached())

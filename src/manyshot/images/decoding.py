@@ -1,6 +1,5 @@
 """Decoding images to what a person sees."""
 
-import io
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -19,7 +18,7 @@ from manyshot.images.depth import (
 )
 from manyshot.images.limits import MOST_PIXELS, TOO_LARGE, decoding_budget, raised_pillow_limit
 from manyshot.images.signatures import format_of
-from manyshot.task import Item, Question
+from manyshot.items import Item, Question
 
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -33,29 +32,28 @@ _TURNS = {
 _SEPARATE_PLANES = 2
 
 
-def decode(item: Item, *, at_least: int | None = None, data: bytes | None = None) -> Image.Image:
+def decode(item: Item, *, at_least: int | None = None) -> Image.Image:
     """Upright 8-bit sRGB, without metadata. Raises `UnreadableImage`.
 
-    With `at_least`, the image may be reduced while its shorter side stays that long. `data` is
-    the file's bytes, if they have been read already.
+    With `at_least`, the image may be reduced while its shorter side stays that long.
     """
-    with opened(item, data) as image:
+    with opened(item) as image:
         return as_seen(image, at_least, is_borrowed=image is item.content)
 
 
 @contextmanager
-def opened(item: Item, data: bytes | None = None) -> Iterator[Image.Image | Undecoded]:
+def opened(item: Item) -> Iterator[Image.Image | Undecoded]:
     """The item's image, not yet decoded. Any failure inside becomes `UnreadableImage`."""
     content = item.content
     if isinstance(content, Question):
         raise InputError("Text questions need a prompted model, and cannot be mixed with images.")
-    data = item.download() if data is None else data
+    source = item.fetched()  # Outside the block below, since a dead server must stop the run.
     try:
         with raised_pillow_limit:
             if isinstance(content, Image.Image):
                 yield _within_limit(content)
             else:
-                with content.open("rb") if data is None else io.BytesIO(data) as file:
+                with source.open() as file:
                     yield _within_limit(_read_header(file))
     except UnidentifiedImageError as error:
         raise UnreadableImage("not an image in a known format") from error

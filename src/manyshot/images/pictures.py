@@ -8,8 +8,8 @@ from PIL.JpegImagePlugin import JpegImageFile
 
 from manyshot.images.colour import transform_for
 from manyshot.images.decoding import as_seen, opened, turn_to_upright
+from manyshot.items import Item
 from manyshot.prompt import Picture
-from manyshot.task import Item
 
 ENCODING_VERSION = 2
 """Part of every recipe: raise it when an image would reach a model as other pixels."""

@@ -6,7 +6,9 @@ from contextlib import suppress
 from itertools import chain
 
 from manyshot.errors import InputError, UnreadableImage
-from manyshot.task import HUMAN, Example, Item, Task, fingerprint
+from manyshot.hashing import fingerprint
+from manyshot.items import Item
+from manyshot.task import HUMAN, Example, Task
 
 
 def balanced_rounds(task: Task, examples: Sequence[Example], seed: int) -> list[list[Example]]:

@@ -9,12 +9,12 @@ from itertools import chain
 from manyshot.errors import InputError, UnreadableImage
 from manyshot.images.decoding import opened
 from manyshot.inputs.classes import ClassIndex, fold, read_classes, split_label
+from manyshot.inputs.labelled import LabelledRow, LabelledSet
 from manyshot.inputs.listing import natural_order
-from manyshot.inputs.sources import LabelledRow, LabelledSet
+from manyshot.items import Item, ItemId, Question
 from manyshot.options import Options
-from manyshot.paths import canonical
 from manyshot.streams import READERS, map_ahead
-from manyshot.task import HUMAN, Example, Item, Labels, Question, Status, Task
+from manyshot.task import HUMAN, Example, Labels, Status, Task
 
 logger = logging.getLogger(__name__)
 
@@ -61,12 +61,12 @@ def define_task(
 def examples_for(task: Task, sets: Sequence[LabelledSet]) -> list[Example]:
     """The readable examples. Human labels win over machine labels, later sets over earlier."""
     index = ClassIndex(task.classes)
-    latest: dict[object, Example] = {}
+    latest: dict[ItemId, Example] = {}
     for labelled in sets:
         rows = _readable(labelled.name, _with_labels(task, labelled))
-        for where, example in _one_per_item(task, index, rows).items():
-            if example.source == HUMAN or where not in latest or latest[where].source != HUMAN:
-                latest[where] = example
+        for item_id, example in _one_per_item(task, index, rows).items():
+            if example.source == HUMAN or item_id not in latest or latest[item_id].source != HUMAN:
+                latest[item_id] = example
     by_people = defaultdict(set)
     for example in latest.values():
         if example.source == HUMAN:
@@ -98,13 +98,6 @@ def names_in(row: LabelledRow, multi_label: bool) -> Labels:
     if not (multi_label and row.joined):
         return row.names
     return tuple(name for cell in row.names for name in split_label(cell))
-
-
-def whereabouts(item: Item) -> object:
-    """What two rows share when they speak of the same file, object or question."""
-    if item.file is not None:
-        return canonical(item.file)
-    return item.content if isinstance(item.content, Question) else id(item.content)
 
 
 def _answered(sets: Iterable[LabelledSet]) -> list[LabelledRow]:
@@ -165,7 +158,7 @@ def _readable(name: str, rows: Sequence[LabelledRow]) -> list[LabelledRow]:
 
 def _fault_of(item: Item) -> str | None:
     try:
-        if not isinstance(item.content, Question):
+        if not item.question:
             with opened(item):
                 _ = item.key
     except UnreadableImage as error:
@@ -175,14 +168,14 @@ def _fault_of(item: Item) -> str | None:
 
 def _one_per_item(
     task: Task, index: ClassIndex, rows: Sequence[LabelledRow]
-) -> dict[object, Example]:
+) -> dict[ItemId, Example]:
     """Rows about one item add up in a multi-label task, and must agree in any other."""
-    merged: dict[object, Example] = {}
+    merged: dict[ItemId, Example] = {}
     order = {name: position for position, name in enumerate((*task.classes, NO_CLASS))}
     for row in sorted(rows, key=lambda row: row.source != HUMAN):
         labels = {index.require(name, row.place) for name in names_in(row, task.multi_label)}
-        where = whereabouts(row.item)
-        if earlier := merged.get(where):
+        item_id = row.item.id
+        if earlier := merged.get(item_id):
             if earlier.source != row.source:
                 continue
             labels.update(earlier.labels)
@@ -191,5 +184,7 @@ def _one_per_item(
                 f"{row.place}: {row.item.name} is labelled both {' and '.join(sorted(labels))}; "
                 "keep one, or use --multi-label."
             )
-        merged[where] = Example(row.item, tuple(sorted(labels, key=order.__getitem__)), row.source)
+        merged[item_id] = Example(
+            row.item, tuple(sorted(labels, key=order.__getitem__)), row.source
+        )
     return merged

@@ -73,7 +73,7 @@ def final_rows(audit: Audit) -> list[dict[str, Any]]:
     rows = []
     for number, row in enumerate(table.rows):
         final: dict[str, Any] = dict(row)
-        if human := decided.get(table.place(row["image"])):
+        if human := decided.get(table.id_of(row["image"])):
             final |= human | {"image": row["image"], "confidence": "", "calibrated": ""}
         rows.append(final | {"certified": number in vouched and agree(final, row)})
     return rows

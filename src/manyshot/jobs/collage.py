@@ -22,17 +22,18 @@ from manyshot.collage.records import (
 )
 from manyshot.encoders.presets import encoders_for
 from manyshot.errors import InputError, UnreadableImage
+from manyshot.hashing import fingerprint
 from manyshot.images.decoding import decode
 from manyshot.images.pictures import encode
 from manyshot.inputs.listing import find_images
 from manyshot.inputs.sources import read_items
+from manyshot.items import Item
 from manyshot.jobs.overwriting import check_replaceable
 from manyshot.labelers.base import Progress
 from manyshot.options import Options, side_of
 from manyshot.replacing import replacing
 from manyshot.store import Store
 from manyshot.streams import chunks
-from manyshot.task import Item, fingerprint
 
 INFO = "collage_info.json"
 

@@ -6,6 +6,7 @@ from typing import Any
 from PIL import Image
 
 from manyshot.inputs.sampling import take_shots
+from manyshot.items import Item
 from manyshot.jobs.run import run_plan
 from manyshot.jobs.truth import outcomes_of
 from manyshot.labelers.base import Progress
@@ -13,7 +14,7 @@ from manyshot.labelers.choice import choose_labeler
 from manyshot.options import Options
 from manyshot.stats.metrics import scores
 from manyshot.store import Store
-from manyshot.task import Example, Item, Task
+from manyshot.task import Example, Task
 
 SHOTS = (0, 1, 4, 16)
 _TESTS_PER_CLASS = 15

@@ -10,7 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from manyshot.errors import BudgetReached, ManyshotError
+from manyshot.hashing import fingerprint
 from manyshot.inputs.sources import Source, source_files
+from manyshot.items import Item
 from manyshot.jobs.overwriting import check_output
 from manyshot.jobs.result import Interrupted, Result
 from manyshot.jobs.run import Run, pending
@@ -18,7 +20,7 @@ from manyshot.options import Options
 from manyshot.paths import AnyPath
 from manyshot.streams import chunks
 from manyshot.tables.predictions import PredictionTable
-from manyshot.task import Item, Question, Task, fingerprint
+from manyshot.task import Task
 
 logger = logging.getLogger(__name__)
 
@@ -74,7 +76,7 @@ class Destination:
         return result
 
     def _heading(self, task: Task) -> dict[str, Any]:
-        is_text = isinstance(self.items[0].content, Question)
+        is_text = self.items[0].question
         return {
             "model": self.options.model,
             "classes": len(task.classes),

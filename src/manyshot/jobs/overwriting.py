@@ -1,17 +1,18 @@
 """The care taken before an output replaces a file."""
 
+import json
 from collections.abc import Callable, Sequence
-from functools import lru_cache
 from pathlib import Path
 
 from manyshot.errors import InputError
 from manyshot.inputs.sources import stream_items
+from manyshot.items import Item
 from manyshot.paths import AnyPath
 from manyshot.replacing import check_writable
 from manyshot.scratch import Scratch
 from manyshot.tables.cells import WRITTEN_SUFFIXES
 from manyshot.tables.predictions import COLUMNS
-from manyshot.task import HUMAN, Item, Question
+from manyshot.task import HUMAN
 
 _NOT_AN_OUTPUT = "exists and is not an earlier output"
 
@@ -48,9 +49,9 @@ def _loss_by_replacing(
         return "is an input of this run"
     if path.stat().st_size == 0:
         return None
-    identify, covered = _identifier(), Scratch("CREATE TABLE places (place BLOB)")
-    covered.write("INSERT INTO places VALUES (?)", zip(map(identify, items)))
-    covered.write("CREATE INDEX by_place ON places (place)")
+    covered = Scratch("CREATE TABLE items (id TEXT)")
+    covered.write("INSERT INTO items VALUES (?)", zip(map(_as_listed, items)))
+    covered.write("CREATE INDEX by_id ON items (id)")
     lost, first_lost = 0, ""
     try:
         for row in stream_items(path):
@@ -58,9 +59,8 @@ def _loss_by_replacing(
                 return "holds human labels"
             if not row.columns.keys() >= {*COLUMNS}:
                 return _NOT_AN_OUTPUT
-            # An image that was given in memory is listed by a name that is no path.
-            either = identify(row), _encoded(row.file.name if row.file else "")
-            if not any(covered.read("SELECT 1 FROM places WHERE place IN (?, ?)", *either)):
+            either = _as_listed(row), json.dumps(row.file.name if row.file else "")
+            if not any(covered.read("SELECT 1 FROM items WHERE id IN (?, ?)", *either)):
                 lost, first_lost = lost + 1, first_lost or row.name
     except InputError:
         return _NOT_AN_OUTPUT
@@ -75,17 +75,6 @@ def _is_same_file(one: AnyPath, other: AnyPath) -> bool:
     return str(one) == str(other)
 
 
-def _identifier() -> Callable[[Item], bytes]:
-    """Gives two items the same bytes when they are one file, question or image in memory."""
-    resolved = lru_cache(1024)(lambda folder: str(folder.resolve()))
-
-    def identify(item: Item) -> bytes:
-        if isinstance(file := item.file, Path):
-            return _encoded(f"{resolved(file.parent)}/{file.name}")
-        return _encoded(item.key if isinstance(item.content, Question) else item.name)
-
-    return identify
-
-
-def _encoded(text: str) -> bytes:
-    return text.encode(errors="surrogatepass")
+def _as_listed(item: Item) -> str:
+    """An image that was given in memory is listed by its name, which is no path."""
+    return json.dumps(item.name if item.is_in_memory else item.id)

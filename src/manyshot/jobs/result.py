@@ -5,8 +5,8 @@ from __future__ import annotations
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from manyshot.items import Item
 from manyshot.tables.predictions import PredictionTable
-from manyshot.task import Item, Question
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -43,4 +43,4 @@ class Interrupted(KeyboardInterrupt):
 
 
 def _as_given(item: Item) -> object:
-    return item.name if item.file or isinstance(item.content, Question) else item.content
+    return item.content if item.is_in_memory else item.name

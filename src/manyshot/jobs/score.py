@@ -9,8 +9,9 @@ from typing import Any
 
 from manyshot.errors import InputError
 from manyshot.inputs.classes import ClassIndex
-from manyshot.inputs.sources import LabelledRow, Source, read_labelled
-from manyshot.inputs.task_setup import define_task, names_in, truth_for, whereabouts
+from manyshot.inputs.labelled import LabelledRow
+from manyshot.inputs.sources import Source, read_labelled
+from manyshot.inputs.task_setup import define_task, names_in, truth_for
 from manyshot.jobs.truth import outcomes_of
 from manyshot.options import Options
 from manyshot.stats.metrics import scores
@@ -50,11 +51,11 @@ def score_job(predictions: Source, truth: Source, options: Options) -> dict[str,
 
 def _match(tests: Sequence[Example], rows: Sequence[LabelledRow]) -> list[list[LabelledRow]]:
     """By path; or, where a table was moved away from its images, by unique file name."""
-    by_place, by_name = defaultdict(list), defaultdict(list)
+    by_id, by_name = defaultdict(list), defaultdict(list)
     for row in rows:
-        by_place[whereabouts(row.item)].append(row)
+        by_id[row.item.id].append(row)
         by_name[Path(row.item.name).name].append(row)
-    matches = [by_place[whereabouts(test.item)] for test in tests]
+    matches = [by_id[test.item.id] for test in tests]
     names = [Path(test.item.name).name for test in tests]
     is_unique = len(set(names)) == len(names) and all(len(r) == 1 for r in by_name.values())
     if any(matches) or not is_unique or not by_name.keys() & names:

@@ -4,8 +4,9 @@ import logging
 from collections.abc import Sequence
 
 from manyshot.inputs.task_setup import NO_CLASS
+from manyshot.items import key_or_fault
 from manyshot.stats.metrics import Outcomes, compare
-from manyshot.task import Example, Labels, Prediction, Status, Task, key_or_fault
+from manyshot.task import Example, Labels, Prediction, Status, Task
 
 logger = logging.getLogger(__name__)
 

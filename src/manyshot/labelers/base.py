@@ -5,8 +5,9 @@ from contextlib import closing
 from typing import Any, Protocol
 
 from manyshot.errors import ManyshotError
+from manyshot.items import Item
 from manyshot.scratch import Spool
-from manyshot.task import Example, Item, Prediction, Status, Task
+from manyshot.task import Example, Prediction, Status, Task
 
 Progress = Callable[[str, int, int], None]
 """Called with a stage's name, how much of it is done, and its total."""

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from manyshot.inputs.sampling import apart_from, split_off, take_shots
+from manyshot.items import Item
 from manyshot.labelers.base import Labeler, Plan, Predictions, Progress, collect
 from manyshot.labelers.checks import ConfidenceCurve, can_calibrate, checks_among, read_checks
 from manyshot.labelers.local.calibration import CHECKS_TO_CALIBRATE
 from manyshot.options import Options
-from manyshot.task import Example, Item, Status, Task
+from manyshot.task import Example, Status, Task
 
 logger = logging.getLogger(__name__)
 

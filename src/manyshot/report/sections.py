@@ -11,11 +11,12 @@ import numpy as np
 from manyshot.datasets.paper import paper_results
 from manyshot.errors import UnreadableImage
 from manyshot.images.pictures import to_picture
+from manyshot.items import Question
 from manyshot.paths import AnyPath
 from manyshot.report.content import Card, Column, ReportTable, Section
 from manyshot.report.plots import heat_map
 from manyshot.stats.metrics import Outcomes
-from manyshot.task import Example, Labels, Prediction, Question, Status
+from manyshot.task import Example, Labels, Prediction, Status
 from manyshot.wording import percent, whole
 
 EFFICIENCY = Column("efficiency", "Efficiency", lambda slope: f"{100 * slope:.2f}")

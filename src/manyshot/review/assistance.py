@@ -13,15 +13,16 @@ from manyshot.encoders.images import encode_images
 from manyshot.errors import InputError, UnreadableImage
 from manyshot.images.decoding import decode
 from manyshot.inputs.classes import read_classes
+from manyshot.inputs.labelled import LabelledSet
 from manyshot.inputs.sampling import assign_folds
-from manyshot.inputs.sources import LabelledSet
 from manyshot.inputs.task_setup import define_task, examples_for
+from manyshot.items import Item
 from manyshot.labelers.base import Progress, label_all, no_progress
 from manyshot.labelers.local import LocalLabeler
 from manyshot.labelers.local.arrays import Array, unit
 from manyshot.options import Options
 from manyshot.tables.predictions import COLUMNS
-from manyshot.task import HUMAN, Example, Item, Labels, Task
+from manyshot.task import HUMAN, Example, Labels, Task
 
 # Encoding is what takes time, so a first set is chosen from a random part of a large collection.
 _CANDIDATES = 600

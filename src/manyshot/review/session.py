@@ -11,9 +11,11 @@ from manyshot.audit.prediction_file import PredictionFile, TextRow, confidence_o
 from manyshot.audit.sample import Audit, agree
 from manyshot.errors import InputError
 from manyshot.inputs.classes import ClassIndex, read_classes
+from manyshot.inputs.labelled import LabelledSet
 from manyshot.inputs.listing import natural_order
-from manyshot.inputs.sources import LabelledSet, Source, read_items, read_labelled
-from manyshot.inputs.task_setup import NO_CLASS, has_several_labels, whereabouts
+from manyshot.inputs.sources import Source, read_items, read_labelled
+from manyshot.inputs.task_setup import NO_CLASS, has_several_labels
+from manyshot.items import Item, ItemId
 from manyshot.jobs.certify import certify, final_rows
 from manyshot.jobs.overwriting import check_output
 from manyshot.labelers.choice import is_local
@@ -21,10 +23,10 @@ from manyshot.options import Options
 from manyshot.review.row_index import RowIndex, Show
 from manyshot.tables.locating import path_from
 from manyshot.tables.predictions import PredictionTable
-from manyshot.task import HUMAN, Item, Prediction, Status
+from manyshot.task import HUMAN, Prediction, Status
 
 Json = dict[str, Any]
-Changes = Mapping[str, TextRow | None]
+Changes = Mapping[ItemId, TextRow | None]
 
 PAGE_SIZE = 48
 _AUDIT_ROWS_TO_PRELOAD = 4
@@ -36,7 +38,7 @@ def start_table(folder: Path, output: Path) -> Path:
     if not output.exists():
         check_output(output, items, [], overwrite=False)
         PredictionTable(items, [Prediction(Status.PENDING)] * len(items), "none").write(output)
-    elif {*map(whereabouts, read_items(output))} != {*map(whereabouts, items)}:
+    elif {item.id for item in read_items(output)} != {item.id for item in items}:
         raise InputError(f"{output} lists other images than {folder}; choose another with -o.")
     return output
 
@@ -60,7 +62,7 @@ class Session:
         self.rows = [*predictions.rows, *chain.from_iterable(self._example_rows)]
         self._numbers = defaultdict(list)
         for number, row in enumerate(self.rows):
-            self._numbers[predictions.place(row["image"])].append(number)
+            self._numbers[predictions.id_of(row["image"])].append(number)
         self.multi_label = self._is_multi_label()
         self.row_index = RowIndex(predictions.rows, self.multi_label)
         self._read_decisions()
@@ -76,7 +78,7 @@ class Session:
         return Item(self.predictions.locate(self._row(number)["image"]))
 
     def number_of(self, item: Item) -> int:
-        return self._numbers[self.predictions.place(self._cell(item))][-1]
+        return self._numbers[item.id][-1]
 
     def example_sets(self) -> list[LabelledSet]:
         """The given examples and the human rows, with every decision applied."""
@@ -88,7 +90,7 @@ class Session:
         ]
         sets = [
             self.predictions.as_labelled(
-                row | decided.get(self.predictions.place(row["image"]), {}) for row in rows
+                row | decided.get(self.predictions.id_of(row["image"]), {}) for row in rows
             )
             for rows in (*self._example_rows, own)
         ]
@@ -125,20 +127,22 @@ class Session:
         index, rows = ClassIndex(self.classes), {}
         for number, names in labels.items():
             image = self._row(number)["image"]
-            rows[self.predictions.place(image)] = decision(image, self._label(index, names))
+            rows[self.predictions.id_of(image)] = decision(image, self._label(index, names))
         tables: list[tuple[HumanLabels, Changes]] = [(self.audit.corrections, rows)]
         if is_check:
             if not labels.keys() <= {self.audit.numbers[i] for i in self.audit.drawn}:
                 raise InputError("Only the rows that were drawn can be checked.")
-            tables.append((self.audit.checks, {p: _as_check(row) for p, row in rows.items()}))
+            tables.append(
+                (self.audit.checks, {item_id: _as_check(row) for item_id, row in rows.items()})
+            )
         cards = self._change(list(labels), tables)
         if is_check and not self.audit.unchecked():
             self._history.clear()  # The result is about to show, and the first result stands.
         return cards
 
     def clear(self, number: int) -> list[Json]:
-        place = self.predictions.place(self._row(number)["image"])
-        return self._change([number], [(self.audit.corrections, {place: None})])
+        item_id = self.predictions.id_of(self._row(number)["image"])
+        return self._change([number], [(self.audit.corrections, {item_id: None})])
 
     def undo(self) -> list[Json]:
         if not self._history:
@@ -178,8 +182,8 @@ class Session:
     def _read_decisions(self) -> None:
         self._decided = {
             number: row
-            for place, row in self.audit.human_labels().items()
-            for number in self._numbers.get(place, ())
+            for item_id, row in self.audit.human_labels().items()
+            for number in self._numbers.get(item_id, ())
         }
         count = len(self.predictions.rows)
         self.row_index.show_decisions(

@@ -6,6 +6,7 @@ from dataclasses import replace
 from itertools import chain
 
 from manyshot.errors import InputError
+from manyshot.hashing import fingerprint
 from manyshot.inputs.sampling import balanced_rounds
 from manyshot.labelers.prompted.context import placeholder_labels, self_labelled
 from manyshot.labelers.prompted.labeler import Context
@@ -16,7 +17,7 @@ from manyshot.studies.groups import Setting, find, settings_of, split_by
 from manyshot.studies.study import Findings, Study
 from manyshot.studies.tables import BANDS, MODEL, PAIRED, cost_columns, score_columns
 from manyshot.studies.trials import DONE, Trial, TrialResult
-from manyshot.task import Example, Question, fingerprint
+from manyshot.task import Example
 from manyshot.wording import in_points
 
 TITLE = "Why does batching help?"
@@ -31,7 +32,7 @@ _PAPER_CONTEXT = 49
 
 
 def study_ablation(study: Study) -> Findings:
-    if not study.pool or isinstance(study.pool[0].item.content, Question):
+    if not study.pool or study.pool[0].item.question:
         raise InputError("The ablation draws its context from --examples, which must be images.")
     # Every arm gets as many images, or the comparison would be of numbers too.
     largest_class = max(Counter(name for e in study.pool for name in e.labels).values())

@@ -10,9 +10,11 @@ from PIL import Image
 from scipy.stats import binomtest
 
 from manyshot.errors import InputError
+from manyshot.hashing import fingerprint
 from manyshot.inputs.sampling import take_shots
 from manyshot.inputs.sources import Source, read_labelled
 from manyshot.inputs.task_setup import define_task, examples_for
+from manyshot.items import Item
 from manyshot.jobs.demo import digits
 from manyshot.labelers.base import Progress
 from manyshot.labelers.choice import is_local
@@ -20,7 +22,7 @@ from manyshot.options import Options
 from manyshot.store import Store
 from manyshot.studies.study import trials_summary
 from manyshot.studies.trials import DONE, Trial, TrialResult, TrialRunner
-from manyshot.task import Example, Item, Task, fingerprint
+from manyshot.task import Example, Task
 
 BATCH_SIZES = (1, 5, 10, 25, 50, 100)
 

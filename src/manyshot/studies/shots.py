@@ -19,7 +19,6 @@ from manyshot.studies.tables import (
     cost_columns,
     score_columns,
 )
-from manyshot.task import Question
 from manyshot.wording import counted, in_points, percent, whole
 
 TITLE = "How many examples?"
@@ -42,7 +41,7 @@ def data_efficiency(examples: Sequence[float], scores: Sequence[float], zero_sho
 
 def study_shots(study: Study, with_local: bool = True) -> Findings:
     models = study.models
-    is_text = isinstance(study.truth[0].item.content, Question)
+    is_text = bool(study.truth[0].item.question)
     if with_local and not is_text and not any(is_local(model.model) for model in models):
         models.append(replace(models[0], model="local"))
     settings = settings_of(study.run([t for m in models for t in study.trials(m, study.ladder)]))

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from manyshot.errors import BudgetReached, InputError, ManyshotError
+from manyshot.hashing import fingerprint
 from manyshot.inputs.sampling import most_shots, take_shots
 from manyshot.inputs.sources import Source, read_labelled, source_files
 from manyshot.inputs.task_setup import define_task, examples_for, truth_for
@@ -21,7 +22,7 @@ from manyshot.report.sections import paper_reference
 from manyshot.store import Store
 from manyshot.studies.tables import closing_sections, prediction_table, result_rows, result_table
 from manyshot.studies.trials import DONE, UNFIT, Trial, TrialResult, TrialRunner
-from manyshot.task import Example, Status, Task, fingerprint
+from manyshot.task import Example, Status, Task
 
 _LADDER = (1, 2, 5, 10, 20, 50, 100, 200, 500, 1000)
 

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from manyshot.items import Question
 from manyshot.prompt import Picture, Prompt
-from manyshot.task import Labels, Prediction, Question
+from manyshot.task import Labels, Prediction
 
 Subject = Picture | Question
 """An item in the form in which a model is shown it."""

@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import count
 
 from manyshot.inputs.classes import fold
-from manyshot.task import Labels, Question, Task
+from manyshot.items import Question
+from manyshot.task import Labels, Task
 
 # Not + # or -, which tell apart such names as C, C++ and A-.
 _STRAY = " \t\"'`*_.,;:!?()[]{}<>\u2018\u2019\u201c\u201d\u3002"

@@ -13,12 +13,14 @@ from jinja2 import StrictUndefined, TemplateSyntaxError
 from jinja2.sandbox import SandboxedEnvironment
 
 from manyshot.errors import InputError
+from manyshot.hashing import fingerprint
+from manyshot.items import Question
 from manyshot.prompt import Part, Picture, Prompt
 from manyshot.styles.base import Demonstration, Subject
 from manyshot.styles.matching import Vocabulary
 from manyshot.styles.replies import ParsedAnswer, read_fields, read_json, read_lines
 from manyshot.tables.cells import read_text
-from manyshot.task import Labels, Prediction, Question, Status, Task, fingerprint
+from manyshot.task import Labels, Prediction, Status, Task
 
 BUILT_IN = ("compact", "json", "paper", "paper2", "paper3")
 

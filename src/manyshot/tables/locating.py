@@ -10,7 +10,8 @@ from functools import lru_cache
 from pathlib import Path, PureWindowsPath
 
 from manyshot.errors import InputError
-from manyshot.paths import AnyPath, as_path, canonical, is_url
+from manyshot.items import ItemId
+from manyshot.paths import AnyPath, as_path, is_url
 
 logger = logging.getLogger(__name__)
 
@@ -117,7 +118,7 @@ def paths_from(folder: AnyPath) -> Callable[[AnyPath], str]:
             way = way_to(image.parent)
             cell = image.name if way == "." else posixpath.join(way, image.name)
             if _LOST_IN_A_TABLE.search(cell):
-                return canonical(image).as_uri()
+                return Path(ItemId.of_file(image).origin).as_uri()
         # With ./ before it, no spreadsheet runs the name and no reader trims it.
         return cell if cell[0].isalnum() or cell[0] in "._/" else f"./{cell}"
 

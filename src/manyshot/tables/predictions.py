@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from manyshot.items import Item
 from manyshot.paths import AnyPath
 from manyshot.tables.cells import write_table
 from manyshot.tables.locating import paths_from
-from manyshot.task import Item, Prediction, Question
+from manyshot.task import Prediction
 
 COLUMNS = ("label", "confidence", "calibrated", "status", "source")
 
@@ -52,7 +53,7 @@ class PredictionTable:
 
     @property
     def _first_column(self) -> str:
-        is_text = any(isinstance(item.content, Question) for item in self.items[:1])
+        is_text = any(item.question for item in self.items[:1])
         return "question" if is_text else "image"
 
     @cached_property

@@ -6,7 +6,7 @@ from itertools import takewhile
 from typing import Any
 
 from manyshot.errors import InputError
-from manyshot.task import Question
+from manyshot.items import Question
 
 
 def with_choice_columns(record: Mapping[Any, Any]) -> Mapping[Any, Any]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import math
 import re
 from collections import Counter
@@ -15,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 from PIL import Image
 
 from manyshot.errors import InputError
-from manyshot.images.signatures import has_image_suffix
+from manyshot.images.signatures import has_image_suffix, looks_like_an_image
 from manyshot.paths import AnyPath
 from manyshot.tables.cells import (
     JSON_SUFFIXES,
@@ -54,7 +55,7 @@ _HEADINGS = {
 
 
 Records = Iterator[tuple[int, dict[str, Any]]]
-"""Rows by column, each with its line. Cells are text, except a DataFrame's PIL images."""
+"""Rows by column, each with its line. Cells are text, except for images in memory."""
 
 
 @dataclass(frozen=True)
@@ -214,7 +215,8 @@ def as_names(value: Any) -> tuple[str, ...]:
 def _as_cell(value: Any) -> Any:
     if isinstance(value, str):
         return value.rstrip("\0").strip()
-    return value if isinstance(value, Image.Image) else ";".join(as_names(value))
+    is_file = isinstance(value, bytes) and looks_like_an_image(io.BytesIO(value))
+    return value if is_file or isinstance(value, Image.Image) else ";".join(as_names(value))
 
 
 def _from_rows(name: str, folder: AnyPath, rows: Iterator[NumberedRow]) -> tuple[Heading, Records]:

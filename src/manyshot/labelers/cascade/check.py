@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from scipy.stats import binom
 
 from manyshot.inputs.sampling import apart_from, assign_folds
+from manyshot.items import Item
 from manyshot.labelers.base import Labeler, Progress, label_all
 from manyshot.labelers.checks import is_right
-from manyshot.task import Example, Item, Prediction, Task
+from manyshot.task import Example, Prediction, Task
 
 HELD_OUT_STAGE = "Labelling held-out images"
 FEWEST_CHECKS = 10

@@ -8,6 +8,7 @@ from typing import Any
 
 from manyshot.errors import BudgetReached, ManyshotError
 from manyshot.inputs.sampling import apart_from, most_shots, take_shots
+from manyshot.items import Item
 from manyshot.labelers.base import (
     Predictions,
     Progress,
@@ -32,7 +33,7 @@ from manyshot.labelers.local import LocalLabeler
 from manyshot.labelers.prompted import PromptedLabeler
 from manyshot.options import Options
 from manyshot.store import Store
-from manyshot.task import Example, Item, Prediction, Status, Task
+from manyshot.task import Example, Prediction, Status, Task
 
 logger = logging.getLogger(__name__)
 

@@ -8,14 +8,16 @@ from dataclasses import replace
 from itertools import chain
 
 from manyshot.errors import BudgetReached, DoesNotFit, InputError
+from manyshot.hashing import fingerprint
 from manyshot.inputs.sampling import balanced_rounds
+from manyshot.items import Item
 from manyshot.labelers.base import Predictions, Progress
 from manyshot.labelers.cascade.shortlists import Batch, batch_alike
 from manyshot.labelers.prompted import PromptedLabeler
 from manyshot.labelers.prompted.plan import PromptedPlan
 from manyshot.labelers.prompted.planning.sizer import DEFAULT_BATCH_SIZE
 from manyshot.store.notes import Notes
-from manyshot.task import Example, Item, Prediction, Task, fingerprint
+from manyshot.task import Example, Prediction, Task
 
 logger = logging.getLogger(__name__)
 

@@ -11,12 +11,13 @@ from manyshot.collage.cell_encoder import CollageEncoder
 from manyshot.encoders.images import Encoded
 from manyshot.errors import InputError
 from manyshot.inputs.sampling import distinct
+from manyshot.items import Item, key_or_fault
 from manyshot.labelers.base import Predictions, Progress
 from manyshot.labelers.local.arrays import EncodedExamples
 from manyshot.labelers.local.labeler import LocalLabeler, LocalPlan
 from manyshot.options import Options
 from manyshot.store import Store
-from manyshot.task import Example, Item, Question, Task, key_or_fault
+from manyshot.task import Example, Task
 
 _CELLS_TO_FIT = 1500
 _MOST_DEALS = 8
@@ -35,7 +36,7 @@ class CollageReader(LocalLabeler):
         self.cells = CollageEncoder(options.model, self.arrangement.side, store)
 
     def plan(self, task: Task, examples: Sequence[Example], items: Sequence[Item]) -> LocalPlan:
-        if any(isinstance(item.content, Question) for item in items):
+        if any(item.question for item in items):
             raise InputError("Text questions cannot be put into grids.")
         return _CollagePlan(self, task, examples, list(items))
 

@@ -13,6 +13,7 @@ from manyshot.encoders.images import Encoded, count_unencoded, encode_images
 from manyshot.encoders.presets import encoders_for
 from manyshot.errors import InputError, UnreadableImage
 from manyshot.inputs.sampling import bound_together
+from manyshot.items import Item
 from manyshot.labelers.base import Predictions, Progress
 from manyshot.labelers.local.arrays import Array, EncodedExamples, EncodedNames, Indices
 from manyshot.labelers.local.multi_label import MultiLabelHead
@@ -21,7 +22,7 @@ from manyshot.labelers.local.novelty import Novelty
 from manyshot.labelers.local.single_label import SingleLabelHead
 from manyshot.store import Store
 from manyshot.streams import chunks
-from manyshot.task import HUMAN, Example, Item, Prediction, Question, Status, Task
+from manyshot.task import HUMAN, Example, Prediction, Status, Task
 
 logger = logging.getLogger(__name__)
 
@@ -43,7 +44,7 @@ class LocalLabeler:
 
     def plan(self, task: Task, examples: Sequence[Example], items: Sequence[Item]) -> "LocalPlan":
         images = chain(items, (example.item for example in examples))
-        if any(isinstance(item.content, Question) for item in images):
+        if any(item.question for item in images):
             raise InputError("Text questions need a prompted model.")
         return LocalPlan(self, task, examples, items)
 

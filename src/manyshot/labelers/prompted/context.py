@@ -7,12 +7,14 @@ from itertools import cycle
 from typing import Any
 
 from manyshot.errors import InputError
+from manyshot.hashing import fingerprint
 from manyshot.inputs.sampling import distinct
+from manyshot.items import Item
 from manyshot.labelers.base import Plan, Predictions, Progress, add_up
 from manyshot.labelers.prompted.labeler import Context, PromptedLabeler
 from manyshot.options import Options
 from manyshot.store.notes import Notes
-from manyshot.task import Example, Item, Prediction, Question, Status, Task, fingerprint
+from manyshot.task import Example, Prediction, Status, Task
 
 
 @dataclass(frozen=True)
@@ -24,7 +26,7 @@ class WithContext:
         return self.labeler.name
 
     def plan(self, task: Task, examples: Sequence[Example], items: Sequence[Item]) -> Plan:
-        if examples or isinstance(items[0].content, Question):
+        if examples or items[0].question:
             raise InputError("--context is for images with no examples, which would serve better.")
         chosen = self._choose(items)
         if self.labeler.options.context == "self-labelled":

@@ -11,8 +11,10 @@ from PIL import Image
 
 from manyshot.collage.arranger import Arrangement
 from manyshot.errors import InputError, UnreadableImage
+from manyshot.hashing import fingerprint
 from manyshot.images.pictures import ENCODING_VERSION, encode
 from manyshot.inputs.sampling import balanced_rounds
+from manyshot.items import Item
 from manyshot.labelers.prompted.plan import PromptedPlan, Setup
 from manyshot.labelers.prompted.planning.builder import PromptBuilder
 from manyshot.labelers.prompted.planning.queries import Queries
@@ -20,13 +22,12 @@ from manyshot.labelers.prompted.planning.sizer import RequestSizer
 from manyshot.labelers.prompted.planning.style import choose_style
 from manyshot.labelers.prompted.planning.tokens import TokenEstimator
 from manyshot.options import Options, side_of
-from manyshot.paths import as_os_errors
 from manyshot.providers.choice import choose_model
 from manyshot.store import Store
 from manyshot.store.notes import Notes
 from manyshot.streams import READERS, map_ahead
 from manyshot.styles.base import Demonstration, Subject
-from manyshot.task import Example, Item, Labels, Question, Task, fingerprint
+from manyshot.task import Example, Labels, Task
 
 logger = logging.getLogger(__name__)
 
@@ -127,7 +128,7 @@ class PromptedLabeler:
         most = self.model.profile.max_images or math.inf
         if self.options.pack_examples:
             most *= side_of(self.options.pack_examples) ** 2
-        if examples and not isinstance(examples[0].item.content, Question):
+        if examples and not examples[0].item.question:
             rounds = rounds[: 1 + sum(total <= most for total in accumulate(map(len, rounds)))]
         subjects = iter(
             self._shown_as(builder, [example.item for hand in rounds for example in hand])
@@ -163,7 +164,7 @@ class PromptedLabeler:
 def _sample(builder: PromptBuilder, queries: Queries) -> list[Subject]:
     """Queries from the lightest to the heaviest, to size requests by."""
     first = list(islice(queries, _QUERIES_TO_WEIGH))
-    weights = dict(zip(first, map_ahead(_weight, first, READERS), strict=True))
+    weights = dict(zip(first, map_ahead(Item.weight, first, READERS), strict=True))
     by_weight = sorted(first, key=weights.__getitem__)
     count = min(_SAMPLE_SIZE, len(by_weight))
     chosen = [by_weight[(2 * i + 1) * len(by_weight) // (2 * count)] for i in range(count)]
@@ -174,19 +175,6 @@ def _sample(builder: PromptBuilder, queries: Queries) -> list[Subject]:
 def _stand_in() -> Subject:
     """To size requests by when no query can be read."""
     return encode(Image.new("RGB", (8, 8)))
-
-
-def _weight(item: Item) -> int:
-    content = item.content
-    if isinstance(content, Question):
-        return len(content.text)
-    if isinstance(content, Image.Image):
-        return content.width * content.height
-    try:
-        with as_os_errors(content):
-            return content.stat().st_size
-    except OSError:  # It will get its row when it is read.
-        return 0
 
 
 def _mention_choices(builder: PromptBuilder, offered: int, shots: int, options: Options) -> None:

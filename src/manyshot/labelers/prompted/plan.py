@@ -10,6 +10,7 @@ from typing import Any
 
 from manyshot.collage.arranger import Arrangement
 from manyshot.errors import InputError, ManyshotError
+from manyshot.items import Item
 from manyshot.labelers.base import Predictions, Progress
 from manyshot.labelers.prompted.budget import Budget
 from manyshot.labelers.prompted.planning.advice import dry_run_report, shots_below_the_tier
@@ -35,7 +36,7 @@ from manyshot.store.ledger import Ledger
 from manyshot.store.notes import Notes
 from manyshot.streams import chunks
 from manyshot.styles.base import Style
-from manyshot.task import Item, Prediction, Status
+from manyshot.task import Prediction, Status
 from manyshot.usage import Usage
 
 logger = logging.getLogger(__name__)

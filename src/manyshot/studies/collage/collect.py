@@ -14,6 +14,7 @@ from manyshot.collage.records import Cell, Records, read_records, write_records
 from manyshot.collage.similar import group_look_alikes
 from manyshot.encoders.presets import encoders_for
 from manyshot.errors import InputError
+from manyshot.hashing import fingerprint
 from manyshot.inputs.sampling import assign_folds, take_shots
 from manyshot.inputs.sources import Source, read_labelled
 from manyshot.inputs.task_setup import define_task, examples_for, truth_for
@@ -25,7 +26,7 @@ from manyshot.store import Store
 from manyshot.studies.collage.readings import first_readings, laid_out, placeable_tests
 from manyshot.studies.study import trials_summary
 from manyshot.studies.trials import DONE, UNFIT, Trial, TrialResult, TrialRunner
-from manyshot.task import HUMAN, Example, Task, fingerprint
+from manyshot.task import HUMAN, Example, Task
 
 _FOLDS = 5
 

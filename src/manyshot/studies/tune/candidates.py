@@ -14,7 +14,7 @@ from manyshot.inputs.sampling import most_shots, take_shots
 from manyshot.labelers.choice import is_local
 from manyshot.options import Options, flag, side_of
 from manyshot.studies.trials import Trial, TrialRunner
-from manyshot.task import Example, Question, Task
+from manyshot.task import Example, Task
 
 Axes = Mapping[str, Sequence[Any]]
 """Values to try, by the option's name. None stands for the option's default."""
@@ -71,7 +71,7 @@ def _usual_axes(runner: TrialRunner, task: Task, model: Options, pool: Sequence[
 def _usual_edge(pool: Sequence[Example]) -> int:
     edges = []
     for example in pool[:: max(len(pool) // _IMAGES_TO_MEASURE, 1)]:
-        if not isinstance(example.item.content, Question):
+        if not example.item.question:
             with opened(example.item) as image:
                 edges.append(max(image.size))
     return statistics.median_low(edges or [0])

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from manyshot.errors import BudgetReached, InputError
+from manyshot.hashing import fingerprint
 from manyshot.inputs.sampling import apart_from, split_off, take_shots
 from manyshot.inputs.sources import Source, read_items, read_labelled
 from manyshot.inputs.task_setup import define_task, examples_for
@@ -23,7 +24,7 @@ from manyshot.studies.trials import DONE, UNFIT, TrialResult, TrialRunner
 from manyshot.studies.tune.candidates import Axes, candidates, described
 from manyshot.studies.tune.findings import finding, report, standings
 from manyshot.studies.tune.race import Candidate, choose, drop_losers, interval, rounds
-from manyshot.task import Example, Prediction, Question, Task, fingerprint
+from manyshot.task import Example, Prediction, Task
 
 _FEWEST_TESTS, _MOST_TESTS = 20, 800
 _USUAL_RUN = 1000
@@ -195,7 +196,7 @@ class _Tuner:
 
 
 def _models(spec: TuneSpec, examples: Sequence[Example]) -> list[str]:
-    is_text = isinstance(examples[0].item.content, Question)
+    is_text = bool(examples[0].item.question)
     models = list(spec.models)
     if spec.with_local and not is_text and not any(map(is_local, models)):
         models.insert(0, "local")

@@ -7,12 +7,14 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from manyshot.errors import UnreadableImage
+from manyshot.hashing import fingerprint
 from manyshot.images.pictures import to_picture
+from manyshot.items import Item
 from manyshot.prompt import Picture, Prompt
 from manyshot.providers.profile import Profile
 from manyshot.streams import map_ahead
 from manyshot.styles.base import Demonstration, Style, Subject
-from manyshot.task import Item, Question, Task, fingerprint
+from manyshot.task import Task
 
 # Generous, since digits and bars are a token each, and constrained JSON comes padded.
 _BYTES_PER_OUTPUT_TOKEN = 2
@@ -57,8 +59,8 @@ class PromptBuilder:
         return min(room, self.profile.max_output_tokens or room)
 
     def _to_subject(self, item: Item) -> Subject | UnreadableImage:
-        if isinstance(item.content, Question):
-            return item.content
+        if item.question:
+            return item.question
         try:
             return to_picture(item, self.image_size, self.profile.max_image_bytes)
         except UnreadableImage as error:

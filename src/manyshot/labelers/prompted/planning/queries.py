@@ -6,9 +6,9 @@ from itertools import chain
 
 from manyshot.errors import UnreadableImage
 from manyshot.inputs.sampling import shuffle_rank
+from manyshot.items import Item, key_or_fault
 from manyshot.scratch import Scratch
 from manyshot.streams import READERS, chunks, map_ahead
-from manyshot.task import Item, key_or_fault
 
 logger = logging.getLogger(__name__)
 

@@ -12,6 +12,7 @@ from http import HTTPStatus
 from typing import Any
 
 from manyshot.errors import BudgetReached, ManyshotError, ModelError
+from manyshot.items import Question
 from manyshot.labelers.prompted.budget import Reservation
 from manyshot.labelers.prompted.sending.handler import Outcome, RequestHandler, Settled
 from manyshot.labelers.prompted.sending.rate import patiently
@@ -20,7 +21,6 @@ from manyshot.labelers.prompted.sending.submissions import Submissions
 from manyshot.providers.base import BatchJobs, Fault, Request, RequestFailed
 from manyshot.providers.endpoint import HttpFailure
 from manyshot.providers.prices import BATCH_DISCOUNT
-from manyshot.task import Question
 from manyshot.usage import Usage
 
 logger = logging.getLogger(__name__)

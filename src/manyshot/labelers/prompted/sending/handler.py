@@ -4,6 +4,7 @@ from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass
 
 from manyshot.errors import UnreadableImage
+from manyshot.items import Question
 from manyshot.labelers.prompted.budget import Budget
 from manyshot.labelers.prompted.planning.builder import PromptBuilder
 from manyshot.labelers.prompted.planning.sizer import limit_passed
@@ -12,7 +13,7 @@ from manyshot.labelers.prompted.sending.retries import Query, RetryQueue
 from manyshot.providers.base import Reply, Request, RequestFailed, Stop
 from manyshot.store import Store
 from manyshot.store.answers import Answers
-from manyshot.task import Prediction, Question, Status
+from manyshot.task import Prediction, Status
 
 Settled = Generator[tuple[str, Prediction], None, None]
 """Final predictions by item key."""
@@ -108,4 +109,4 @@ class RequestHandler:
 
 
 def questions_of(batch: Sequence[Query]) -> list[Question | None]:
-    return [q.item.content if isinstance(q.item.content, Question) else None for q in batch]
+    return [query.item.question for query in batch]

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import astuple
 
 from manyshot.errors import DoesNotFit
+from manyshot.hashing import fingerprint
 from manyshot.labelers.prompted.planning.tokens import MeasuredImage, TokenEstimator
 from manyshot.labelers.prompted.sending.rate import patiently
 from manyshot.prompt import Picture, Prompt
@@ -14,7 +15,6 @@ from manyshot.providers.base import Fault, Reply, Request, RequestFailed
 from manyshot.providers.model import Model
 from manyshot.store.notes import Notes
 from manyshot.styles.base import Style
-from manyshot.task import fingerprint
 
 Send = Callable[[Request], Reply]
 

@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 from manyshot.errors import DoesNotFit, ModelError
+from manyshot.items import Item
 from manyshot.providers.base import Fault, RequestFailed, Stop
 from manyshot.styles.base import Subject
-from manyshot.task import Item, Prediction, Status
+from manyshot.task import Prediction, Status
 
 # A query is given up at eight strikes: enough to halve a batch of 50 down to one, twice over.
 _MOST_STRIKES = 8

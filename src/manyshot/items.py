@@ -1,0 +1,201 @@
+"""Something to label, and the two things that can be asked of it.
+
+`Item.id` says which item it is: rows, corrections and checks are matched by it. `Item.key` says
+what it shows: features and answers are stored under it, so copies share them.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import io
+import os
+import string
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple, Self, cast
+
+from manyshot.errors import UnreadableImage
+from manyshot.hashing import fingerprint
+from manyshot.paths import AnyPath, as_os_errors, download, is_path, is_remote
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+
+@dataclass(frozen=True)
+class Question:
+    """A multiple-choice question in text. Its label is the letter of a choice."""
+
+    text: str
+    choices: tuple[str, ...]
+
+    @property
+    def letters(self) -> tuple[str, ...]:
+        return tuple(string.ascii_uppercase[: len(self.choices)])
+
+    @property
+    def key(self) -> str:
+        return fingerprint(self.text, self.choices)
+
+
+@dataclass(frozen=True)
+class Member(ABC):
+    """An image file inside a container, such as an archive. Each kind of container subclasses it.
+
+    It is pickled for every item of a run, so it holds only the way to its bytes.
+    """
+
+    container: AnyPath
+    name: str
+
+    @abstractmethod
+    def read(self) -> bytes:
+        """Raises `OSError` if this member is missing or damaged."""
+
+
+class ItemId(NamedTuple):
+    """Equal for two items when they are the same file, member, question or object in memory."""
+
+    origin: str
+    """A file's one spelling, or what stands in for it where there is no file."""
+    within: tuple[str, ...] = ()
+    """The steps from there to the item, such as a member's name. A region would be one more."""
+
+    @classmethod
+    def of_file(cls, path: AnyPath, resolve: Callable[[str], str] = os.path.realpath) -> ItemId:
+        """Links to folders are followed. A link to a file stays the link, which has its own row."""
+        if not isinstance(path, Path):
+            return cls(str(path))
+        folder, name = os.path.split(path)
+        return cls(os.path.join(resolve(folder), name))  # noqa: PTH118 (speed)
+
+
+@dataclass(frozen=True, eq=False)
+class Item:
+    """Something to label, with the other columns of the table that listed it."""
+
+    content: AnyPath | Member | bytes | Image | Question
+    """`bytes` are those of an image file."""
+    columns: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def file(self) -> AnyPath | None:
+        return self.content if is_path(self.content) else None
+
+    @property
+    def question(self) -> Question | None:
+        return self.content if isinstance(self.content, Question) else None
+
+    @property
+    def is_in_memory(self) -> bool:
+        """Whether the caller gave the image itself, so that no name leads back to it."""
+        return self.file is None and not isinstance(self.content, Member | Question)
+
+    @property
+    def name(self) -> str:
+        """What a person is shown."""
+        content = self.content
+        if isinstance(content, Member):
+            return f"{content.container}/{content.name}"
+        if isinstance(content, Question):
+            return content.text
+        return f"<image {self.key[:12]}>" if self.file is None else str(self.file)
+
+    @property
+    def group(self) -> str | None:
+        """What a split must keep together, such as a patient."""
+        return self.columns.get("group") or None
+
+    @property
+    def id(self) -> ItemId:
+        """Which item this is, however its path was spelt. The content is not read."""
+        content = self.content
+        if isinstance(content, Member):
+            return ItemId.of_file(content.container)._replace(within=(content.name,))
+        if isinstance(content, Question):
+            return ItemId(f"<question {content.key}>")
+        return ItemId.of_file(content) if is_path(content) else ItemId(f"<object {id(content)}>")
+
+    @property
+    def key(self) -> str:
+        """A hash of the content, blind to the name. Raises `UnreadableImage`."""
+        # In Python 3.11, cached_property lets only one thread hash at a time.
+        key: str = vars(self).get("key") or vars(self).setdefault("key", self._hash())
+        return key
+
+    def keyed(self, key: str) -> Self:
+        """Spare the file another reading, for a key that is already known."""
+        vars(self)["key"] = key
+        return self
+
+    def open(self) -> BinaryIO:
+        """The image file, of an item that is no PIL image or question. Raises `UnreadableImage`."""
+        content = self.content
+        with _as_unreadable():
+            if isinstance(content, Path):
+                return content.open("rb")
+            if isinstance(content, Member):
+                return io.BytesIO(content.read())
+            return io.BytesIO(download(content) if is_remote(content) else cast(bytes, content))
+
+    def fetched(self) -> Item:
+        """The same content, which can now be hashed and decoded without another download."""
+        if not (isinstance(self.content, Member) or is_remote(self.content)):
+            return self
+        return self.in_memory()
+
+    def in_memory(self) -> Item:
+        """The same content and columns, no longer tied to a file. Raises `UnreadableImage`."""
+        if self.is_in_memory or self.question:
+            return self
+        with self.open() as file, _as_unreadable():
+            held = Item(file.read(), self.columns)
+        if "key" not in vars(self):
+            self.keyed(held.key)
+        return held.keyed(self.key)
+
+    def weight(self) -> int:
+        """Roughly how large the content is, to compare with others of its kind. 0 if unreadable."""
+        content = self.content
+        try:
+            if is_path(content):
+                with as_os_errors(content):
+                    return content.stat().st_size
+            if isinstance(content, Member | bytes):
+                return len(content.read() if isinstance(content, Member) else content)
+        except OSError:
+            return 0
+        if isinstance(content, Question):
+            return len(content.text)
+        image = cast("Image", content)
+        return image.width * image.height
+
+    def _hash(self) -> str:
+        content = self.content
+        if isinstance(content, Question):
+            return content.key
+        with _as_unreadable():
+            if is_path(content) or isinstance(content, Member | bytes):
+                with self.open() as file:
+                    return hashlib.file_digest(cast(io.BytesIO, file), "sha256").hexdigest()
+            image = cast("Image", content)
+            pixels = hashlib.sha256(image.tobytes()).hexdigest()
+            return fingerprint(image.mode, image.size, image.getpalette(), pixels)
+
+
+def key_or_fault(item: Item) -> str | UnreadableImage:
+    try:
+        return item.key
+    except UnreadableImage as error:
+        return error
+
+
+@contextmanager
+def _as_unreadable() -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError) as error:
+        raise UnreadableImage(getattr(error, "strerror", None) or str(error)) from error
