@@ -9,16 +9,16 @@ import numpy as np
 from scipy.special import expit
 
 from benchmarks.common import parser, print_table
-from manyshot.collage.arranger import features_of
 from manyshot.collage.layout import adjacency, whole_collages
 from manyshot.collage.lcp import search_cells
 from manyshot.collage.predictors.file import KINDS
 from manyshot.collage.predictors.training import TrainingSet, train
 from manyshot.collage.search import exhaustive
 from manyshot.collage.statistics import Shuffles
+from manyshot.encoders.images import features_of
 from manyshot.encoders.presets import encoders_for
 from manyshot.inputs.sources import read_labelled
-from manyshot.labelers.base import no_progress
+from manyshot.progress import no_progress
 from manyshot.store import Store
 from manyshot.studies.collage.effects import effects_of
 

@@ -12,6 +12,8 @@ from PIL import Image
 
 import manyshot
 from manyshot.cli import main
+from manyshot.encoders.presets import encoders_for
+from manyshot.labelers.local import LocalLabeler
 from tests.loopback import PixelReader, examples, pixel_key, queries, serve
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
@@ -120,3 +122,7 @@ class Cli:
         with pytest.raises(SystemExit) as ended:
             main([str(argument) for argument in arguments])
         return Finished(ended.value.code or 0, *self._capsys.readouterr())
+
+
+def local_labeler(name, store):
+    return LocalLabeler(name, encoders_for(name, store))

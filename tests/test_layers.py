@@ -12,6 +12,7 @@ LAYERS = [
     {"jobs"},
     {"report", "audit"},
     {"labelers"},
+    {"options"},
     {"collage"},
     {"encoders"},
     {"styles", "providers", "store"},
@@ -47,3 +48,13 @@ def test_imports_point_down():
             if depth(other) <= depth(own) and depth(other) < len(LAYERS):
                 upward.append(f"{path.relative_to(SOURCE)} imports {other}")
     assert not upward
+
+
+def test_below_the_jobs_only_the_factory_and_reports_read_all_the_options():
+    readers = {
+        path.relative_to(SOURCE).as_posix()
+        for path in SOURCE.rglob("*.py")
+        if depth(path.relative_to(SOURCE).parts[0].removesuffix(".py")) > depth("jobs")
+        and "manyshot.options.Options" in imported_by(path)
+    }
+    assert readers == {"labelers/factory.py", "report/evaluation.py", "report/protocol.py"}

@@ -8,7 +8,7 @@ from PIL import Image
 from manyshot.errors import StoreError
 from manyshot.hashing import fingerprint
 from manyshot.items import Item
-from manyshot.labelers.prompted import PromptedLabeler
+from manyshot.labelers.factory import LabelerFactory
 from manyshot.options import Options
 from manyshot.store import Store
 from manyshot.store.answers import Answers
@@ -27,7 +27,7 @@ def test_a_recipe_changes_only_on_purpose_since_it_finds_paid_answers(tmp_path, 
     examples = [Example(Item(Image.new("RGB", (8, 8), name)), (name,)) for name in ("red", "blue")]
     options = Options(model="openai:gpt-6-luna", style=style)
     with Store(tmp_path) as store:
-        plan = PromptedLabeler(options, store, "job").plan(Task(("red", "blue")), examples, [])
+        plan = LabelerFactory(store, "job").build(options).plan(Task(("red", "blue")), examples, [])
     assert plan.recipe.startswith(recipe)
 
 

@@ -9,10 +9,10 @@ from manyshot.inputs.sources import Source
 from manyshot.jobs.evaluate import evaluate_job
 from manyshot.jobs.label import label_job
 from manyshot.jobs.result import Result
-from manyshot.labelers.base import Progress, no_progress
-from manyshot.options import Options, StrPath
-from manyshot.paths import AnyPath, as_path
-from manyshot.progress import progress_bars
+from manyshot.options import Options
+from manyshot.paths import AnyPath, StrPath, as_path
+from manyshot.progress import Progress, no_progress
+from manyshot.progress_bars import progress_bars
 
 
 def label(

@@ -1,5 +1,6 @@
 """Errors, split by who can mend them. Each message is one plain sentence naming the cause."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -46,3 +47,7 @@ def needs_extra(extra: str, purpose: str) -> Iterator[None]:
             f"{purpose} needs {error.name}: in manyshot's source folder, "
             f"run pip install '.[{extra}]'."
         ) from error
+
+
+def first_sentence(error: BaseException) -> str:
+    return re.split(r"\.(?:\s|$)|\n", str(error).strip())[0] or type(error).__name__

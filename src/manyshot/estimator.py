@@ -13,12 +13,13 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 from manyshot.errors import InputError, ModelError, UnreadableImage
 from manyshot.hashing import fingerprint
 from manyshot.inputs.sources import read_items, read_labelled
-from manyshot.inputs.task_setup import define_task, examples_for
+from manyshot.inputs.task_setup import TaskSettings, define_task, examples_for
 from manyshot.items import Item
 from manyshot.jobs.run import run_plan
-from manyshot.labelers.base import no_progress
-from manyshot.labelers.choice import choose_labeler, examples_to_offer
-from manyshot.options import Options, StrPath
+from manyshot.labelers.factory import LabelerFactory, examples_to_offer
+from manyshot.options import Options
+from manyshot.paths import StrPath
+from manyshot.progress import no_progress
 from manyshot.stats.arrays import Floats
 from manyshot.store import Store
 from manyshot.task import Prediction, Status
@@ -63,7 +64,7 @@ class ManyshotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         check_classification_targets(labels)
         self.classes_ = np.unique(labels)
         sets = read_labelled([(i.content, name) for i, name in zip(items, labels, strict=True)])
-        self._options, self._task = options, define_task(options, sets)
+        self._options, self._task = options, define_task(options.settings(TaskSettings), sets)
         self._columns = {str(name): column for column, name in enumerate(self.classes_)}
         if self._columns.keys() != set(self._task.classes):
             odd = min(self._columns.keys() ^ set(self._task.classes))
@@ -101,7 +102,7 @@ class ManyshotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         items = _items(images)
         with Store(self._options.store) as store:
             job = fingerprint([item.key for item in items])
-            labeler = choose_labeler(self._options, store, job, scores)
+            labeler = LabelerFactory(store, job).build(self._options, scores)
             run = run_plan(labeler.plan(self._task, self._examples, items), len(items), no_progress)
         if run.stopped_by:
             raise run.stopped_by

@@ -1,139 +1,159 @@
-"""The options of a job, under the names that the command line and the Python API share."""
+"""The options of a job, under the names that the command line and the Python API share.
+
+They are flat here. Below the jobs, code takes only the small settings object that it needs.
+"""
 
 import difflib
-import math
 import os
 import re
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, fields, replace
+from collections.abc import Mapping
+from dataclasses import fields
 from numbers import Integral, Real
-from typing import Any, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 
+from pydantic import (
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    InstanceOf,
+    ValidationError,
+    model_validator,
+)
+from pydantic.dataclasses import dataclass
+from pydantic.fields import FieldInfo
+
+from manyshot.collage.sizes import GridName, side_of
+from manyshot.encoders.ray_session import OWN_CLUSTER
 from manyshot.errors import InputError
+from manyshot.wording import flag
 
-StrPath = str | os.PathLike[str]
-Classes = StrPath | Iterable[str] | Mapping[str, str]
+Settings = TypeVar("Settings")
 
-OWN_CLUSTER = "local"
-"""As `ray`, a cluster that manyshot starts on this machine."""
-
-_LEAST = {
-    "shots": 0,
-    "batch_size": 1,
-    "image_size": 8,
-    "seed": 0,
-    "concurrency": 1,
-    "context_size": 1,
-    "gutter": 0,
-}
-_CONTEXTS = ("unlabelled", "self-labelled")
-_GRIDS = ("2x2", "3x3", "4x4", "5x5")
-_ARRANGERS = ("random", "similar", "lcp")
+_RAY_ADDRESS = rf"^(?:{OWN_CLUSTER}|auto|[^/\\]+:[0-9]+)$"
 
 
-@dataclass(frozen=True)
+def _converting(kind: Any, convert: Any) -> BeforeValidator:
+    """Strict checks would refuse NumPy's numbers and pathlib's paths, which callers do pass."""
+    return BeforeValidator(lambda value: convert(value) if isinstance(value, kind) else value)
+
+
+def _as_switch(value: Any) -> Any:
+    return bool(value) if getattr(value, "ndim", 0) == 0 and value in (True, False) else value
+
+
+def _as_address(value: Any) -> Any:
+    return {True: OWN_CLUSTER, False: None}[value] if isinstance(value, bool) else value
+
+
+# An option's description finishes the sentence "--option must be ...".
+_Whole = Annotated[int, _converting(Integral, int)]
+_Number = Annotated[float, _converting(Real, float), Field(allow_inf_nan=False)]
+_Text = Annotated[str, _converting(os.PathLike, os.fspath)]
+_Path = str | InstanceOf[os.PathLike]  # type: ignore[type-arg]
+_TEXT, _PATH = Field(description="text"), Field(description="a path")
+_SWITCH = Field(description="True or False")
+_GRID = Field(description="one of 2x2, 3x3, 4x4, 5x5")
+_AS_SWITCH = BeforeValidator(_as_switch)
+Switch = Annotated[bool, _AS_SWITCH, _SWITCH]
+
+
+def _from(least: int) -> Any:
+    return Field(ge=least, description=f"a whole number, {least} or more")
+
+
+@dataclass(frozen=True, config=ConfigDict(strict=True, defer_build=True))
 class Options:
-    """docs/options.md describes each."""
+    """Every option of `label` and `eval`. docs/options.md describes each."""
 
-    classes: Classes | None = None
-    instruction: str = ""
-    multi_label: bool | None = None
-    allow_unknown: bool = False
+    classes: Any = None
+    instruction: Annotated[str, _TEXT] = ""
+    multi_label: Annotated[bool | None, _AS_SWITCH, _SWITCH] = None
+    allow_unknown: Switch = False
 
-    model: str = "local"
-    models: StrPath | None = None
-    base_url: str | None = None
-    shots: int | None = None
-    seed: int = 0
+    model: Annotated[_Text, _TEXT] = "local"
+    models: Annotated[_Path | None, _PATH] = None
+    base_url: Annotated[str | None, BeforeValidator(lambda url: url and str(url)), _TEXT] = None
+    shots: Annotated[_Whole | None, _from(0)] = None
+    seed: Annotated[_Whole, _from(0)] = 0
 
-    batch_size: int | None = None
-    style: StrPath = "compact"
-    reshuffle: bool = False
-    image_size: int = 512
-    detail: str | None = None
-    effort: str | None = None
-    context: str | None = None
-    context_size: int = 49
+    batch_size: Annotated[_Whole | None, _from(1)] = None
+    style: Annotated[_Path, Field(description="a style's name or a path")] = "compact"
+    reshuffle: Switch = False
+    image_size: Annotated[_Whole, _from(8)] = 512
+    detail: Annotated[str | None, _TEXT] = None
+    effort: Annotated[str | None, _TEXT] = None
+    context: Annotated[
+        Literal["unlabelled", "self-labelled"] | None,
+        Field(description="unlabelled or self-labelled"),
+    ] = None
+    context_size: Annotated[_Whole, _from(1)] = 49
 
-    calibrate: bool = False
+    calibrate: Switch = False
     held_out: Any = None
-    escalate_to: str | None = None
-    escalate_share: float = 0.25
+    escalate_to: Annotated[str | None, _TEXT] = None
+    escalate_share: Annotated[
+        _Number, Field(gt=0, le=1, description="above 0 and at most 1, such as 0.2")
+    ] = 0.25
 
-    collage: str | None = None
-    arrange: str = "random"
-    predictor: StrPath | None = None
-    encoder: str = "local:fast"
-    cell_numbers: bool = False
-    gutter: int = 0
-    pack_examples: str | None = None
+    collage: Annotated[GridName | None, _GRID] = None
+    arrange: Annotated[
+        Literal["random", "similar", "lcp"], Field(description="one of random, similar, lcp")
+    ] = "random"
+    predictor: Annotated[_Path | None, _PATH] = None
+    encoder: Annotated[str, _TEXT] = "local:fast"
+    cell_numbers: Switch = False
+    gutter: Annotated[_Whole, _from(0)] = 0
+    pack_examples: Annotated[GridName | None, _GRID] = None
 
-    price: str | Mapping[str, float] | None = None
-    budget: float | None = None
-    dry_run: bool = False
-    batch_api: bool = False
+    price: Any = None
+    budget: Annotated[_Number | None, Field(ge=0, description="a number, 0 or more")] = None
+    dry_run: Switch = False
+    batch_api: Switch = False
 
-    concurrency: int = 4
-    timeout: float = 600
-    retry_failed: bool = False
-    overwrite: bool = False
-    store: StrPath | None = None
-    ray: str | None = None
+    concurrency: Annotated[_Whole, _from(1)] = 4
+    timeout: Annotated[_Number, Field(gt=0, description="a number of seconds above 0")] = 600.0
+    retry_failed: Switch = False
+    overwrite: Switch = False
+    store: Annotated[_Path | None, _PATH] = None
+    ray: Annotated[
+        Annotated[str, Field(pattern=_RAY_ADDRESS)] | None,
+        BeforeValidator(_as_address),
+        Field(description="auto or a head node's HOST:PORT"),
+    ] = None
 
     @classmethod
     def named(cls, given: Mapping[str, Any]) -> Self:
-        """None stands for the default."""
+        """None stands for the default. Raises `InputError` for a wrong value."""
         names = [field.name for field in fields(cls)]
         for name in given.keys() - names:
             near = difflib.get_close_matches(name, names, n=1)
             hint = f"; did you mean {near[0]!r}?" if near else "."
             raise TypeError(f"There is no option {name!r}{hint}")
-        return cls(**{name: value for name, value in given.items() if value is not None})
+        try:
+            return cls(**{name: value for name, value in given.items() if value is not None})
+        except ValidationError as error:
+            fault = error.errors()[0]
+            if not fault["loc"]:
+                raise fault["ctx"]["error"] from None
+            name = str(fault["loc"][0])
+            wanted = FieldInfo.from_annotation(cls.__annotations__[name]).description
+            raise InputError(f"{flag(name)} must be {wanted}, and not {given[name]!r}.") from None
 
-    def without_collage(self) -> Self:
-        return replace(self, collage=None, arrange="random", predictor=None, batch_size=None)
+    def changed(self, **changes: Any) -> Self:
+        return self.named(vars(self) | changes)
 
-    def __post_init__(self) -> None:
-        self._check_numbers()
-        self._check_collage()
-        self._check_ray()
-        for field in fields(self):
-            is_switch = field.type in (bool, bool | None)
-            if is_switch and getattr(self, field.name) not in (True, False, None):
-                raise InputError(f"The option {field.name} must be True or False.")
-        if self.context not in (None, *_CONTEXTS):
-            raise InputError(f"--context must be {' or '.join(_CONTEXTS)}.")
-        if not self.timeout:
-            raise InputError("--timeout must be a number of seconds above 0.")
+    def settings(self, kind: type[Settings]) -> Settings:
+        """A dataclass whose fields are named as options are, filled in from these."""
+        return kind(**{field.name: getattr(self, field.name) for field in fields(kind)})  # type: ignore[arg-type]
 
-    def _check_numbers(self) -> None:
-        """NumPy's numbers become Python's, which JSON can hold."""
-        for name, least in _LEAST.items():
-            if (value := getattr(self, name)) is None:
-                continue
-            if not isinstance(value, Integral) or int(value) < least:
-                raise InputError(f"{flag(name)} must be a whole number, {least} or more.")
-            object.__setattr__(self, name, int(value))
-        for name in ("budget", "timeout", "escalate_share"):
-            if (value := getattr(self, name)) is None:
-                continue
-            if not isinstance(value, Real) or not 0 <= float(value) < math.inf:
-                raise InputError(f"{flag(name)} must be a number, 0 or more.")
-            object.__setattr__(self, name, float(value))
-        if not 0 < self.escalate_share <= 1:
-            raise InputError("--escalate-share must be above 0 and at most 1, such as 0.2.")
+    def given(self, *names: str) -> list[str]:
+        """The flags, of these options, that differ from their defaults."""
+        return [
+            flag(name) for name in names if _differs(getattr(self, name), getattr(Options, name))
+        ]
 
-    def _check_ray(self) -> None:
-        if isinstance(self.ray, bool):
-            object.__setattr__(self, "ray", OWN_CLUSTER if self.ray else None)
-        if self.ray is not None and not is_ray_address(self.ray):
-            raise InputError(f"--ray takes auto or a head node's HOST:PORT, and not {self.ray!r}.")
-
-    def _check_collage(self) -> None:
-        if self.pack_examples is not None:
-            side_of(self.pack_examples)
-        if self.arrange not in _ARRANGERS:
-            raise InputError(f"--arrange must be one of {', '.join(_ARRANGERS)}.")
+    @model_validator(mode="after")
+    def _check_collage(self) -> Self:
         if self.arrange == "lcp" and not self.predictor:
             raise InputError("--arrange lcp needs a --predictor, from manyshot collage train.")
         if self.predictor and self.arrange != "lcp":
@@ -141,7 +161,7 @@ class Options:
         if self.collage is None:
             if self.arrange != "random":
                 raise InputError("--arrange needs a grid, such as --collage 3x3.")
-            return
+            return self
         cells = side_of(self.collage) ** 2
         if self.style != "compact":
             raise InputError("--collage has its own wording, so it cannot go with --style.")
@@ -150,17 +170,12 @@ class Options:
                 f"--batch-size counts images, so with --collage {self.collage} it must be a "
                 f"multiple of {cells}."
             )
+        return self
 
 
 def is_ray_address(text: str) -> bool:
-    return re.fullmatch(rf"{OWN_CLUSTER}|auto|[^/\\]+:[0-9]+", text) is not None
+    return re.fullmatch(_RAY_ADDRESS, text) is not None
 
 
-def side_of(grid: str) -> int:
-    if grid not in _GRIDS:
-        raise InputError(f"A grid must be one of {', '.join(_GRIDS)}, and not {grid!r}.")
-    return int(grid[0])
-
-
-def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
+def _differs(value: Any, default: Any) -> bool:
+    return value is not None if default is None else bool(value != default)

@@ -14,6 +14,7 @@ from manyshot.errors import InputError, ManyshotError, UnreadableImage
 if TYPE_CHECKING:
     from upath import UPath
 
+StrPath = str | os.PathLike[str]
 AnyPath: TypeAlias = Union[Path, "UPath"]
 
 _BAD_CREDENTIALS = (

@@ -15,5 +15,9 @@ class Usage:
     """The whole reply, reasoning tokens included."""
     reasoning_tokens: int = 0
 
+    @property
+    def cached_share(self) -> float:
+        return self.cached_tokens / max(self.input_tokens, 1)
+
     def __add__(self, other: Usage) -> Usage:
         return Usage(*(a + b for a, b in zip(astuple(self), astuple(other), strict=True)))

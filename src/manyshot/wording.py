@@ -39,3 +39,7 @@ def counted(number: int, noun: str) -> str:
 def abridged(names: Iterable[str]) -> str:
     listed = list(names)
     return ", ".join(listed[:_NAMES_TO_LIST]) + (", ..." if len(listed) > _NAMES_TO_LIST else "")
+
+
+def flag(option: str) -> str:
+    return "--" + option.replace("_", "-")

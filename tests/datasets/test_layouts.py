@@ -7,8 +7,7 @@ from manyshot.datasets.catalogue import DATASETS
 from manyshot.datasets.prepare import prepare
 from manyshot.errors import InputError
 from manyshot.inputs.sources import read_labelled
-from manyshot.inputs.task_setup import define_task, examples_for, truth_for
-from manyshot.options import Options
+from manyshot.inputs.task_setup import TaskSettings, define_task, examples_for, truth_for
 from tests.datasets import downloads
 from tests.datasets.downloads import rows
 
@@ -46,7 +45,7 @@ def made(tmp_path):
 def test_eval_reads_the_tables_as_they_are(name, made, tmp_path):
     written = made(name)
     examples, test = (read_labelled(tmp_path / f"out/{side}.csv") for side in ("examples", "test"))
-    task = define_task(Options(), examples, test)
+    task = define_task(TaskSettings(), examples, test)
     read = examples_for(task, examples), truth_for(task, test)
     assert list(task.classes) == CLASSES[name]
     assert list(map(len, read)) == list(map(len, written))

@@ -40,14 +40,14 @@ def accuracy(head, test):
 def test_accuracy_rises_with_examples():
     world = World()
     test = world.draw(100)
-    one, four, many = (accuracy(SingleLabelHead(world.draw(n), None), test) for n in (1, 4, 40))
+    one, four, many = (accuracy(SingleLabelHead.fit(world.draw(n), None), test) for n in (1, 4, 40))
     assert 0.3 < one < four < many
     assert many > 0.95
 
 
 def test_names_alone_label_images():
     world = World()
-    head = SingleLabelHead(world.draw(0), world.names)
+    head = SingleLabelHead.fit(world.draw(0), world.names)
     assert accuracy(head, world.draw(100)) > 0.95
     assert not head.calibrated
 
@@ -55,22 +55,22 @@ def test_names_alone_label_images():
 def test_one_example_per_class_does_not_spoil_good_names():
     world = World()
     test = world.draw(100)
-    alone = accuracy(SingleLabelHead(world.draw(0), world.names), test)
-    assert accuracy(SingleLabelHead(world.draw(1), world.names), test) > alone - 0.02
+    alone = accuracy(SingleLabelHead.fit(world.draw(0), world.names), test)
+    assert accuracy(SingleLabelHead.fit(world.draw(1), world.names), test) > alone - 0.02
 
 
 @pytest.mark.parametrize("shots", [1, 3, 20])
 def test_misleading_names_are_ignored(shots):
     world = World()
     examples, test = world.draw(shots), world.draw(100)
-    without = accuracy(SingleLabelHead(examples, None), test)
-    assert accuracy(SingleLabelHead(examples, world.wrong_names), test) > without - 0.02
+    without = accuracy(SingleLabelHead.fit(examples, None), test)
+    assert accuracy(SingleLabelHead.fit(examples, world.wrong_names), test) > without - 0.02
 
 
 @pytest.mark.parametrize("counts", [[0] + [40] * 7, [0] + [1] * 7, [0] * 7 + [40]])
 def test_a_class_with_only_a_name_is_predicted(counts):
     world = World()
-    head = SingleLabelHead(world.draw(counts), world.names)
+    head = SingleLabelHead.fit(world.draw(counts), world.names)
     assert accuracy(head, world.draw([100] + [0] * 7)) > 0.8
     assert accuracy(head, world.draw(100)) > 0.9
     assert not head.calibrated
@@ -79,21 +79,21 @@ def test_a_class_with_only_a_name_is_predicted(counts):
 @pytest.mark.parametrize("counts", [[4, 200], [4, 200, 200, 200]])
 def test_a_rare_class_is_not_swamped(counts):
     world = World(classes=len(counts))
-    head = SingleLabelHead(world.draw(counts), None)
+    head = SingleLabelHead.fit(world.draw(counts), None)
     assert accuracy(head, world.draw([200] + [0] * (len(counts) - 1))) > 0.8
 
 
 @pytest.mark.parametrize("noise", [0.3, 0.6])
 def test_confidence_matches_accuracy(noise):
     world = World(noise=noise)
-    head, test = SingleLabelHead(world.draw(60), None), world.draw(300)
+    head, test = SingleLabelHead.fit(world.draw(60), None), world.draw(300)
     assert head.calibrated
     assert head.predict(test.features)[1].mean() == pytest.approx(accuracy(head, test), abs=0.05)
 
 
 def test_confidence_stays_below_one_on_an_easy_task():
     world = World(noise=0.01)
-    _, confidence = SingleLabelHead(world.draw(10), world.names).predict(world.draw(5).features)
+    _, confidence = SingleLabelHead.fit(world.draw(10), world.names).predict(world.draw(5).features)
     assert 0.95 < confidence.min() <= confidence.max() < 0.995
 
 
@@ -103,16 +103,16 @@ def test_only_enough_independent_human_labels_calibrate(head_type):
     examples = world.draw(20)
     by_machine = replace(examples, human=~examples.human)
     one_group_a_class = replace(examples, groups=examples.labels.argmax(axis=1))
-    assert head_type(examples, None).calibrated
-    assert not head_type(world.draw(2), None).calibrated
-    assert not head_type(by_machine, None).calibrated
-    assert not head_type(one_group_a_class, None).calibrated
+    assert head_type.fit(examples, None).calibrated
+    assert not head_type.fit(world.draw(2), None).calibrated
+    assert not head_type.fit(by_machine, None).calibrated
+    assert not head_type.fit(one_group_a_class, None).calibrated
 
 
 def test_machine_labels_still_train():
     world = World()
     examples = world.draw(30)
-    head = SingleLabelHead(replace(examples, human=~examples.human), world.wrong_names)
+    head = SingleLabelHead.fit(replace(examples, human=~examples.human), world.wrong_names)
     assert accuracy(head, world.draw(50)) > 0.9
 
 
@@ -128,7 +128,7 @@ def test_folds_keep_groups_whole_and_spread_classes():
 def test_identical_examples_still_give_a_confidence(head_type, counts):
     world = World(classes=len(counts))
     examples = world.draw(counts)
-    head = head_type(replace(examples, features=np.ones_like(examples.features)), None)
+    head = head_type.fit(replace(examples, features=np.ones_like(examples.features)), None)
     _, confidence = head.predict(world.draw(2).features)
     assert ((confidence > 0) & (confidence <= 1)).all()
 
@@ -137,7 +137,7 @@ def test_both_ways_of_whitening_agree():
     examples = World().draw(5)
     padded = np.pad(examples.features, [(0, 0), (0, 100)])
     narrow, wide = (
-        Prototypes(features, examples.labels, multi_label=False).cosines(features)
+        Prototypes.fit(features, examples.labels, multi_label=False).cosines(features)
         for features in (examples.features, padded)
     )
     np.testing.assert_allclose(narrow, wide, atol=1e-8)
@@ -145,7 +145,7 @@ def test_both_ways_of_whitening_agree():
 
 def test_multi_label_confidence_is_for_the_whole_row():
     world = World()
-    head, test = MultiLabelHead(world.draw_sets(500), None), world.draw_sets(2000)
+    head, test = MultiLabelHead.fit(world.draw_sets(500), None), world.draw_sets(2000)
     assert head.calibrated
     assert accuracy(head, test) > 0.7
     assert head.predict(test.features)[1].mean() == pytest.approx(accuracy(head, test), abs=0.07)
@@ -154,40 +154,40 @@ def test_multi_label_confidence_is_for_the_whole_row():
 def test_multi_label_may_answer_with_no_class():
     world = World(noise=0.1)
     blank = world.show(np.zeros((100, 8), bool))
-    assert accuracy(MultiLabelHead(world.draw_sets(200), None), blank) > 0.9
+    assert accuracy(MultiLabelHead.fit(world.draw_sets(200), None), blank) > 0.9
 
 
 def test_multi_label_works_from_names_alone():
     world = World(noise=0.05)
     test = world.show(world.draw_sets(200).labels | np.eye(200, 8, dtype=bool))
-    labels, _ = MultiLabelHead(world.draw(0), world.names).predict(test.features)
+    labels, _ = MultiLabelHead.fit(world.draw(0), world.names).predict(test.features)
     some = test.labels.any(axis=1)
     assert (labels == test.labels)[some].mean() > 0.95
 
 
 def test_multi_label_predicts_a_class_that_no_example_has():
     world = World(noise=0.1)
-    head = MultiLabelHead(world.draw([0] + [20] * 7), world.names)
+    head = MultiLabelHead.fit(world.draw([0] + [20] * 7), world.names)
     assert accuracy(head, world.draw([100] + [0] * 7)) > 0.8
     assert accuracy(head, world.draw(20)) > 0.8
 
 
 def test_strangers_are_told_from_members():
     world = World(noise=0.05)
-    novelty = Novelty(world.draw([0] + [20] * 7), None)
+    novelty = Novelty.fit(world.draw([0] + [20] * 7), None)
     assert (novelty.probabilities(world.draw([100] + [0] * 7).features) > 0.5).mean() > 0.95
     assert (novelty.probabilities(world.draw([0] + [100] * 7).features) > 0.5).mean() < 0.03
 
 
 def test_an_image_that_fits_a_name_is_no_stranger():
     world = World(noise=0.05)
-    novelty = Novelty(world.draw([0] + [20] * 7), world.names)
+    novelty = Novelty.fit(world.draw([0] + [20] * 7), world.names)
     assert (novelty.probabilities(world.draw([100] + [0] * 7).features) < 0.5).all()
 
 
 def test_without_examples_a_stranger_fits_no_name():
     world = World(noise=0.05)
-    novelty = Novelty(world.draw(0), replace(world.names, anything=4 * np.eye(64)[-1]))
+    novelty = Novelty.fit(world.draw(0), replace(world.names, anything=4 * np.eye(64)[-1]))
     assert novelty.probabilities(np.eye(64)[[-1]]) > 0.5
     assert (novelty.probabilities(world.draw(10).features) < 0.5).all()
 

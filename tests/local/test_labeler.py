@@ -10,9 +10,9 @@ from PIL import Image
 from manyshot.encoders.images import encode_images
 from manyshot.errors import InputError, ManyshotError, ModelError
 from manyshot.items import Item, Question
-from manyshot.labelers.base import no_progress
-from manyshot.labelers.local import LocalLabeler
+from manyshot.progress import no_progress
 from manyshot.task import Example, Status, Task
+from tests.support import local_labeler
 
 COLOURS = {"red": (200, 30, 30), "green": (30, 200, 30), "blue": (30, 30, 200)}
 TASK = Task(tuple(COLOURS))
@@ -42,17 +42,17 @@ def run_python(code, *arguments):
 
 @pytest.fixture
 def vit(tiny_models, store):
-    return LocalLabeler(f"local:{tiny_models / 'vit'}", store)
+    return local_labeler(f"local:{tiny_models / 'vit'}", store)
 
 
 @pytest.fixture
 def clip(tiny_models, store):
-    return LocalLabeler(f"local:{tiny_models / 'clip'}", store)
+    return local_labeler(f"local:{tiny_models / 'clip'}", store)
 
 
 @pytest.mark.parametrize("model", ["vit", "resnet", "clip"])
 def test_each_kind_of_model_labels_quietly(model, tiny_models, store, capfd):
-    labeler = LocalLabeler(f"local:{tiny_models / model}", store)
+    labeler = local_labeler(f"local:{tiny_models / model}", store)
     capfd.readouterr()
     predictions = label(labeler, TASK, examples(3), ITEMS)
     assert [prediction.labels for prediction in predictions] == [("red",), ("green",), ("blue",)]
@@ -112,7 +112,7 @@ def test_an_unreadable_example_is_left_out_with_a_warning(vit, tmp_path, caplog)
     assert len(list(plan.run(lambda *report: stages.append(report)))) == 3
     assert "cut.png is left out" in caplog.text
     assert stages[-1] == ("Encoding examples", 7, 7)
-    assert plan.spent() == {"examples": 6, "cost_usd": 0.0, "class_prior": "equal"}
+    assert plan.spent().as_json() == {"examples": 6, "cost_usd": 0.0, "class_prior": "equal"}
 
 
 def test_copies_and_groups_do_not_count_as_checks(vit):
@@ -128,7 +128,7 @@ def test_the_order_of_examples_changes_nothing(vit):
 
 
 def test_identical_content_is_encoded_once(vit, monkeypatch):
-    network, sizes = vit.encoders[0].network, []
+    network, sizes = vit.encoders[0].model.network, []
     encode = network.encode_images
     monkeypatch.setattr(network, "encode_images", lambda x: sizes.append(len(x)) or encode(x))
     label(vit, TASK, examples(1), [Item(item.content.copy()) for item in ITEMS * 20])
@@ -136,7 +136,7 @@ def test_identical_content_is_encoded_once(vit, monkeypatch):
 
 
 def test_a_feature_ignores_its_batch_mates(vit):
-    network = vit.encoders[0].network
+    network = vit.encoders[0].model.network
     together = list(encode_images(vit.encoders, ITEMS))
     (alone,) = network.encode_images([network.prepare(ITEMS[0].content)])
     assert alone @ together[0] > 0.999
@@ -146,11 +146,11 @@ def test_changed_weights_are_not_served_old_features(tiny_models, store, tmp_pat
     folder = shutil.copytree(tiny_models / "vit", tmp_path / "model")
 
     def to_encode():
-        plan = LocalLabeler(f"local:{folder}", store).plan(TASK, examples(1), ITEMS)
-        return plan.estimate()["images_to_encode"]
+        plan = local_labeler(f"local:{folder}", store).plan(TASK, examples(1), ITEMS)
+        return plan.estimate().images_to_encode
 
     assert to_encode() == 6
-    label(LocalLabeler(f"local:{folder}", store), TASK, examples(1), ITEMS)
+    label(local_labeler(f"local:{folder}", store), TASK, examples(1), ITEMS)
     assert to_encode() == 0
     weights = folder / "model.safetensors"
     weights.write_bytes(weights.read_bytes()[:-4] + b"\0\0\0\1")
@@ -164,13 +164,16 @@ def test_a_dry_run_and_a_cached_run_import_no_torch(clip, store, tmp_path):
     first = label(clip, TASK, [], [Item(path) for path in paths])[0]
     code = """
 import pathlib, sys
+from manyshot.encoders.presets import encoders_for
+from manyshot.items import Item
 from manyshot.labelers.local import LocalLabeler
 from manyshot.store import Store
-from manyshot.task import Item, Task
+from manyshot.task import Task
+def local_labeler(name, store): return LocalLabeler(name, encoders_for(name, store))
 name, store, *paths = sys.argv[1:]
 job = Task(("red", "green", "blue")), [], [Item(pathlib.Path(path)) for path in paths]
-LocalLabeler("local", Store(store)).plan(*job).estimate()
-print(dict(LocalLabeler(name, Store(store)).plan(*job).run(print))[0], "torch" in sys.modules)
+local_labeler("local", Store(store)).plan(*job).estimate()
+print(dict(local_labeler(name, Store(store)).plan(*job).run(print))[0], "torch" in sys.modules)
 """
     assert run_python(code, clip.name, store.folder, *paths).stdout == f"{first} False\n"
 
@@ -188,21 +191,21 @@ def test_a_missing_extra_names_its_install_command(vit, monkeypatch):
 def test_a_bad_folder_is_named(folder, message, store, tmp_path):
     pytest.importorskip("huggingface_hub")
     with pytest.raises(InputError, match=message):
-        label(LocalLabeler(f"local:{tmp_path / folder}", store), TASK, examples(1), ITEMS)
+        label(local_labeler(f"local:{tmp_path / folder}", store), TASK, examples(1), ITEMS)
 
 
 def test_weights_that_do_not_fit_the_model_are_refused(tiny_models, store, tmp_path):
     folder = shutil.copytree(tiny_models / "vit", tmp_path / "model")
     shutil.copy(tiny_models / "resnet" / "model.safetensors", folder)
     with pytest.raises(ModelError, match="its weights lack"):
-        label(LocalLabeler(f"local:{folder}", store), TASK, examples(1), ITEMS)
+        label(local_labeler(f"local:{folder}", store), TASK, examples(1), ITEMS)
 
 
 def test_a_blank_model_name_is_refused(store):
     with pytest.raises(InputError, match="local:<hub id or folder>"):
-        LocalLabeler("local:", store)
+        local_labeler("local:", store)
 
 
 def test_text_questions_are_refused(store):
     with pytest.raises(InputError, match="prompted model"):
-        LocalLabeler("local", store).plan(TASK, [], [Item(Question("Why?", ("a", "b")))])
+        local_labeler("local", store).plan(TASK, [], [Item(Question("Why?", ("a", "b")))])

@@ -4,10 +4,10 @@ from PIL import Image
 from sklearn.datasets import load_digits, load_sample_images
 
 from manyshot.items import Item
-from manyshot.labelers.base import no_progress
-from manyshot.labelers.local import LocalLabeler
+from manyshot.progress import no_progress
 from manyshot.store import Store
 from manyshot.task import Example, Status, Task
+from tests.support import local_labeler
 
 pytestmark = pytest.mark.real_model
 
@@ -18,7 +18,7 @@ DIGITS = ("0", "1", "4", "7")
 def labelers(tmp_path_factory):
     pytest.importorskip("transformers")
     with Store(tmp_path_factory.mktemp("store")) as store:
-        yield {name: LocalLabeler(name, store) for name in ("local", "local:fast")}
+        yield {name: local_labeler(name, store) for name in ("local", "local:fast")}
 
 
 def digits(start, stop):

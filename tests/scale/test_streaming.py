@@ -8,11 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
+from manyshot.inputs.distinct import DistinctItems
 from manyshot.inputs.listing import natural_order
-from manyshot.inputs.sampling import distinct
 from manyshot.items import Item
 from manyshot.jobs.label import label_job
-from manyshot.labelers.prompted.planning.queries import Queries
 from manyshot.options import Options
 from manyshot.scratch import Spool
 from manyshot.streams import map_ahead
@@ -45,8 +44,8 @@ def test_names_sort_by_their_numbers(names):
 @pytest.mark.parametrize("seed", [None, 0, 1])
 def test_queries_on_disk_are_the_distinct_items_in_their_order(seed, tmp_path):
     items = [Item(Image.new("L", (1, 1), shade % 40)) for shade in range(100)]
-    queries = Queries([*items, Item(tmp_path / "absent.png")], seed)
-    assert list(queries) == distinct(items, seed)
+    queries = DistinctItems([*items, Item(tmp_path / "absent.png")], seed)
+    assert list(queries) == DistinctItems(items, seed)
     assert queries.positions(items[3].key) == [3, 43, 83]
     assert list(queries.unreadable()) == [(100, "No such file or directory")]
 

@@ -35,7 +35,7 @@ def build(
 ) -> None:
     """Draw the grids, with a collage_info.json that says what is in each cell."""
     from manyshot.jobs.collage import build_job
-    from manyshot.progress import progress_bars
+    from manyshot.progress_bars import progress_bars
 
     with progress_bars() as progress:
         s = build_job(images or [], info, output, options, progress)
@@ -64,7 +64,7 @@ def collect(
     as_json: AsJson = False,
 ) -> None:
     """Have a model read shuffled collages of labelled images, and record each cell's outcome."""
-    from manyshot.progress import progress_bars
+    from manyshot.progress_bars import progress_bars
     from manyshot.studies.collage.collect import CollageSampling, collect
 
     sampling = CollageSampling(groups, shuffles, look_alikes)
@@ -97,7 +97,7 @@ def train(
 ) -> None:
     """Fit a predictor for --arrange lcp."""
     from manyshot.jobs.collage import train_job
-    from manyshot.progress import progress_bars
+    from manyshot.progress_bars import progress_bars
 
     with progress_bars() as progress:
         s = train_job(records, images or [], info, kind, output, options, progress)

@@ -15,7 +15,7 @@ from manyshot.paths import as_path
 
 if TYPE_CHECKING:
     from manyshot.jobs.result import Result
-    from manyshot.labelers.base import Progress
+    from manyshot.progress import Progress
 
 app = typer.Typer(
     add_completion=False,
@@ -89,9 +89,11 @@ def score(
     as_json: AsJson = False,
 ) -> None:
     """Score predictions against the truth. What is missing or unanswered counts as wrong."""
+    from manyshot.inputs.task_setup import TaskSettings
     from manyshot.jobs.score import score_job
 
-    display.show_summary(score_job(predictions, truth, options), as_json)
+    summary = score_job(predictions, truth, options.settings(TaskSettings), options.seed)
+    display.show_summary(summary, as_json)
 
 
 @app.command()
@@ -101,7 +103,7 @@ def score(
 def demo(options: Options, as_json: AsJson = False) -> None:
     """Watch accuracy rise with examples, on handwritten digits."""
     from manyshot.jobs.demo import demo_job
-    from manyshot.progress import progress_bars
+    from manyshot.progress_bars import progress_bars
 
     with progress_bars() as progress:
         points = demo_job(options, progress)
@@ -119,7 +121,7 @@ app.add_typer(collage.app, name="collage")
 
 def _run(job: Callable[["Progress"], "Result"], as_json: bool) -> None:
     from manyshot.jobs.result import Interrupted
-    from manyshot.progress import progress_bars
+    from manyshot.progress_bars import progress_bars
 
     try:
         with progress_bars() as progress:

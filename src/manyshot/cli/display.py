@@ -4,6 +4,7 @@ import json
 import logging
 import re
 import sys
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -153,20 +154,24 @@ def _basis(s: Summary) -> str:
 def _escalation(s: Summary) -> Iterator[str]:
     if "escalation" not in s:
         return
-    if s["escalation"] == "unfinished":
-        yield f"The check of {s['escalate_to']} did not finish, so nothing was escalated."
-        return
+    model, outcomes = s["escalate_to"], Counter(s.get("escalation_by_fold") or [s["escalation"]])
     if s["checks"]:
         yield (
-            f"Check on the {s['checks']:,} least sure held-out images: {s['escalate_to']} fixed "
+            f"Check on the {s['checks']:,} least sure held-out images: {model} fixed "
             f"{s['checks_fixed']:,} labels and broke {s['checks_broken']:,}."
         )
-    if s["escalation"] == "not better":
+    if outcomes.keys() == {"unfinished"}:
+        yield f"The check of {model} did not finish, so nothing was escalated."
+        return
+    if outcomes.keys() == {"not better"}:
         yield "That does not show it to be better, so nothing was escalated."
         return
-    caveat = ", unchecked" if s["escalation"] == "unchecked" else ""
+    if len(outcomes) > 1:
+        each = ", ".join(f"{outcome} in {count}" for outcome, count in outcomes.most_common())
+        yield f"Each of the {outcomes.total()} folds has its own check: {each}."
+    caveat = ", unchecked" if outcomes.keys() == {"unchecked"} else ""
     yield (
-        f"Escalated {s['escalated']:,} to {s['escalate_to']}{caveat}, "
+        f"Escalated {s['escalated']:,} to {model}{caveat}, "
         f"which changed {counted(s['escalated_changed'], 'label')}."
     )
     if s["escalated_failed"]:

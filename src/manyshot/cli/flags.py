@@ -9,8 +9,10 @@ from typing import Annotated, Any
 
 from typer import Option
 
+from manyshot.encoders.ray_session import OWN_CLUSTER
 from manyshot.errors import InputError
-from manyshot.options import OWN_CLUSTER, Options, flag, is_ray_address
+from manyshot.options import Options, is_ray_address
+from manyshot.wording import flag
 
 Command = Callable[..., None]
 

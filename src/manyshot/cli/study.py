@@ -158,7 +158,7 @@ def collage(
 
 
 def _run(design: Callable[["Study"], "Findings"], spec: "StudySpec", as_json: bool) -> None:
-    from manyshot.progress import progress_bars
+    from manyshot.progress_bars import progress_bars
     from manyshot.studies.study import run_study
 
     with progress_bars() as progress:

@@ -102,7 +102,15 @@ def export(
     from manyshot.jobs.export import LOCAL_FILES, export_job
 
     prefix = image_url.rstrip("/") + "/" if image_url else LOCAL_FILES
-    summary = export_job(predictions, output, options, trusted=trusted, copy=copy, image_url=prefix)
+    summary = export_job(
+        predictions,
+        output,
+        trusted=trusted,
+        copy=copy,
+        image_url=prefix,
+        multi_label=options.multi_label,
+        overwrite=options.overwrite,
+    )
     display.show(summary, _exported(summary), as_json)
 
 

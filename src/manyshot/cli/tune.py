@@ -2,7 +2,6 @@
 
 import shlex
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,8 +11,8 @@ from typer import Argument, Option
 from manyshot.cli import display
 from manyshot.cli.flags import AsJson, Examples, Models, all_but, numbers, with_options
 from manyshot.errors import InputError
-from manyshot.options import Options, flag
-from manyshot.wording import percent
+from manyshot.options import Options
+from manyshot.wording import flag, percent
 
 _AXES = ("shots", "batch_size", "image_size")
 _OF_ANY_RUN = ("classes", "multi_label", "allow_unknown", "store")
@@ -53,7 +52,7 @@ def tune(
     as_json: AsJson = False,
 ) -> None:
     """Compare models and settings on your examples, and print the cheapest that will do."""
-    from manyshot.progress import progress_bars
+    from manyshot.progress_bars import progress_bars
     from manyshot.studies.probe import probe as run_probe
     from manyshot.studies.tune import TuneSpec
     from manyshot.studies.tune import tune as run_tune
@@ -83,7 +82,7 @@ def _probe_options(
     given: dict[str, list[Any]] = {"model": models or [options.model], **axes}
     if several := [name for name, values in given.items() if len(values) > 1]:
         raise InputError(f"--probe takes one {flag(several[0])}.")
-    return replace(options, **{name: values[0] for name, values in given.items()})
+    return options.changed(**{name: values[0] for name, values in given.items()})
 
 
 def _command(
@@ -93,7 +92,7 @@ def _command(
     models: Sequence[str],
     choice: display.Summary,
 ) -> str:
-    from manyshot.labelers.choice import is_local, options_for_each
+    from manyshot.labelers.factory import is_local, options_for_each
 
     name = choice["options"]["model"]
     own = next(o for o in options_for_each([*models, name], options) if o.model == name)

@@ -16,14 +16,15 @@ from numpy.random import Generator
 from manyshot.collage.layout import Features, Indices
 from manyshot.collage.lcp import search_cells, trade_images
 from manyshot.collage.similar import group_look_alikes, hard_to_strong_cells
-from manyshot.encoders.encoder import Encoder
-from manyshot.encoders.images import encode_images
+from manyshot.collage.sizes import side_of
+from manyshot.encoders.images import features_of
 from manyshot.encoders.presets import encoders_for
 from manyshot.errors import InputError, UnreadableImage
 from manyshot.images.decoding import decode
-from manyshot.inputs.sampling import distinct
+from manyshot.inputs.distinct import DistinctItems
 from manyshot.items import Item
-from manyshot.options import Options, side_of
+from manyshot.paths import StrPath
+from manyshot.progress import Progress
 from manyshot.store import Store
 from manyshot.wording import counted
 
@@ -32,7 +33,6 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-Progress = Callable[[str, int, int], None]
 
 Step = Callable[[Features, Indices, int, Generator], Indices]
 """From the pool's features, an order of it and the grid's side, a better order."""
@@ -63,32 +63,46 @@ def learned(predictor: Predictor) -> Arranger:
     return Arranger(regroup, partial(search_cells, network))
 
 
-class Arrangement:
-    """What the options ask for. Nothing is encoded until `order` is called."""
+@dataclass(frozen=True)
+class ArrangeSettings:
+    """Which grid the queries go into, and how they are placed."""
 
-    def __init__(self, options: Options, store: Store) -> None:
-        assert options.collage
-        self.side = side_of(options.collage)
-        self.key: object = options.arrange
+    collage: str
+    arrange: str = "random"
+    predictor: StrPath | None = None
+    encoder: str = "local:fast"
+    seed: int = 0
+
+
+class Arrangement:
+    """Orders items to fill collages. Nothing is encoded until `order` is called."""
+
+    def __init__(self, settings: ArrangeSettings, store: Store) -> None:
+        self.side = side_of(settings.collage)
+        self.key: object = settings.arrange
         """Changes whenever the same images would be arranged differently."""
-        self._seed = options.seed
-        self._encoders = encoders_for(options.encoder, store)
-        self._arranger = SIMILAR if options.arrange == "similar" else RANDOM
-        if options.arrange == "similar":
-            self.key = options.arrange, options.encoder
-        elif options.predictor:
-            path = Path(options.predictor)
+        self.seed = settings.seed
+        self._encoders = encoders_for(settings.encoder, store)
+        self._arranger = SIMILAR if settings.arrange == "similar" else RANDOM
+        if settings.arrange == "similar":
+            self.key = settings.arrange, settings.encoder
+        elif settings.predictor:
+            path = Path(settings.predictor)
             self._arranger = learned(
-                load_predictor(path, [options.collage], options.encoder, store)
+                load_predictor(path, [settings.collage], settings.encoder, store)
             )
-            self.key = options.arrange, Item(path).key
+            self.key = settings.arrange, Item(path).key
+
+    @property
+    def is_random(self) -> bool:
+        return self._arranger is RANDOM
 
     def order(self, shuffled: Sequence[Item], progress: Progress) -> list[Item]:
         """Cell by cell. Unreadable images go last, where their gaps move no others."""
-        if self._arranger is RANDOM:
+        if self.is_random:
             return list(shuffled)
         features, readable = features_of(self._encoders, shuffled, progress)
-        order = self._arranger(features, np.arange(len(readable)), self.side, self._seed)
+        order = self._arranger(features, np.arange(len(readable)), self.side, self.seed)
         unreadable = np.setdiff1d(np.arange(len(shuffled)), readable)
         return [shuffled[position] for position in (*readable[order], *unreadable)]
 
@@ -98,25 +112,13 @@ def placeable(items: Sequence[Item], seed: int) -> list[Item]:
     if any(item.question for item in items):
         raise InputError("Text questions cannot be put into grids.")
     kept = []
-    for item in distinct(items, seed):
+    for item in DistinctItems(items, seed):
         with suppress(UnreadableImage):
             decode(item)
             kept.append(item)
     if left_out := len(items) - len(kept):
         logger.warning("Left out %s, unreadable or repeated.", counted(left_out, "image"))
     return kept
-
-
-def features_of(
-    encoders: Sequence[Encoder], items: Sequence[Item], progress: Progress
-) -> tuple[Features, Indices]:
-    """A row for each readable item, and those items' positions."""
-    rows = {}
-    for position, encoded in enumerate(encode_images(encoders, items)):
-        if not isinstance(encoded, UnreadableImage):
-            rows[position] = encoded
-        progress("Encoding to arrange", position + 1, len(items))
-    return np.array(list(rows.values()), dtype=np.float32), np.array(list(rows), dtype=np.intp)
 
 
 def load_predictor(path: Path, grids: Sequence[str], encoder: str, store: Store) -> Predictor:

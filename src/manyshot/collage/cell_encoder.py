@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from PIL.Image import Image, Resampling, new
 
 from manyshot.collage.grid import Grid
-from manyshot.encoders.encoder import Encoder, EncoderSpec
+from manyshot.encoders.encoder import EncoderSpec
 from manyshot.encoders.images import Encoded
-from manyshot.encoders.presets import DINO, PRESETS, encoders_for
+from manyshot.encoders.presets import DINO, PRESETS, ModelCache, encoders_for
 from manyshot.errors import UnreadableImage
 from manyshot.hashing import fingerprint
 from manyshot.images.decoding import decode
@@ -20,11 +20,11 @@ _COLLAGES_AT_ONCE = 4
 
 
 class CollageEncoder:
-    def __init__(self, model: str, side: int, store: Store) -> None:
+    def __init__(self, model: str, side: int, store: Store, models: ModelCache) -> None:
         # A cell is a whole number of patches.
         self._grid = Grid(side, _DINO_PATCH * (_MOST_PATCHES // side) * side)
-        dino = Encoder(EncoderSpec(DINO, self._grid.size), store)
-        self.encoder = dino if model in PRESETS else encoders_for(model, store)[0]
+        dino = models.encoder(EncoderSpec(DINO, self._grid.size), store)
+        self.encoder = dino if model in PRESETS else encoders_for(model, store, models)[0]
 
     def encode(self, items: Sequence[Item]) -> Iterator[Encoded]:
         """The items fill cells in their order. An unreadable one leaves its cell blank."""
@@ -37,9 +37,9 @@ class CollageEncoder:
         vectors, errors = self.encoder.load(keys), dict[Item, UnreadableImage]()
         if fresh := {k: c for k, c in zip(keys, collages, strict=True) if k not in vectors}:
             drawn = [self._grid.draw([self._tile(i, errors) for i in c]) for c in fresh.values()]
-            vectors |= zip(fresh, self.encoder.network.encode_cells(drawn, side), strict=True)
+            vectors |= zip(fresh, self.encoder.model.network.encode_cells(drawn, side), strict=True)
             whole = {k: vectors[k] for k, c in fresh.items() if errors.keys().isdisjoint(c)}
-            self.encoder.save(whole, self.encoder.network.precision)
+            self.encoder.save(whole, self.encoder.model.network.precision)
         for key, members in zip(keys, collages, strict=True):
             for item, vector in zip(members, vectors[key].reshape(side**2, -1), strict=False):
                 yield errors.get(item) or vector

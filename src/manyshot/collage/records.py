@@ -12,7 +12,7 @@ from typing import NoReturn
 from manyshot.errors import InputError
 from manyshot.replacing import replacing
 from manyshot.tables.cells import read_text
-from manyshot.tables.locating import path_from
+from manyshot.tables.locating import paths_from
 
 FORMAT_VERSION = 1
 
@@ -36,7 +36,8 @@ class Records:
 
 def write_records(path: Path, records: Records, model: str) -> None:
     images = {cell.image for collage in records.collages for cell in collage}
-    names = {image: path_from(path.parent, image) for image in images}
+    cell_for = paths_from(path.parent)
+    names = {image: cell_for(image) for image in images}
     collages = [
         {
             "images": [names[cell.image] for cell in collage],
@@ -95,10 +96,11 @@ def read_collage_info(path: Path) -> dict[str, Collage]:
 def write_collage_info(path: Path, collages: Mapping[str, Collage]) -> None:
     labels = sorted({cell.label for cells in collages.values() for cell in cells if cell.label})
     numbers: dict[str | None, int] = {label: number for number, label in enumerate(labels)}
+    cell_for = paths_from(path.parent)
     info = {
         name: {
             str(index): {
-                "image": path_from(path.parent, cell.image),
+                "image": cell_for(cell.image),
                 "synset_id": numbers.get(cell.label),
                 "label": cell.label,
                 "index": index,

@@ -18,9 +18,8 @@ from manyshot.datasets.layout import (
 from manyshot.datasets.pool import Pool, Record, Side
 from manyshot.errors import InputError
 from manyshot.inputs.sources import read_labelled
-from manyshot.inputs.task_setup import define_task, truth_for
+from manyshot.inputs.task_setup import TaskSettings, define_task, truth_for
 from manyshot.items import Question
-from manyshot.options import Options
 
 _TRAINING = ("train", "training", "trainval")
 _VALIDATION = ("val", "valid", "validation", "dev")
@@ -34,7 +33,7 @@ def labelled(source: Path) -> Pool:
     splits = {folder.name.lower(): folder for folder in subfolders(source)}
     sides = _sides(splits)
     sets = read_labelled([splits[name] for name in sides] or source)
-    task = define_task(Options(), sets)
+    task = define_task(TaskSettings(), sets)
     records = []
     for one, side in zip_longest(sets, sides.values()):
         rows = truth_for(task, [one])

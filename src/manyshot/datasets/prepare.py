@@ -3,7 +3,7 @@
 import json
 import logging
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -18,7 +18,7 @@ from manyshot.errors import InputError
 from manyshot.items import Question
 from manyshot.replacing import check_writable, replacing
 from manyshot.tables.cells import write_table
-from manyshot.tables.locating import path_from
+from manyshot.tables.locating import paths_from
 from manyshot.tables.reading import squash
 
 logger = logging.getLogger(__name__)
@@ -129,7 +129,8 @@ def _per_class(pool: Pool, sample: Sample) -> dict[str, int]:
 
 
 def _table_text(pool: Pool, records: Sequence[Record], output: Path) -> str:
-    rows = [_row(pool, record, output) for record in records]
+    cell_for = paths_from(output)
+    rows = [_row(pool, record, output, cell_for) for record in records]
     widest = max(rows, key=len)
     columns = list(dict.fromkeys([*widest, *(name for row in rows for name in row)]))
     with TemporaryDirectory() as scratch:
@@ -138,14 +139,16 @@ def _table_text(pool: Pool, records: Sequence[Record], output: Path) -> str:
         return _text_of(draft)
 
 
-def _row(pool: Pool, record: Record, output: Path) -> dict[str, object]:
+def _row(
+    pool: Pool, record: Record, output: Path, cell_for: Callable[[Path], str]
+) -> dict[str, object]:
     content = record.content
     row: dict[str, object]
     if isinstance(content, Question):
         row = {"question": content.text, **dict(zip(content.letters, content.choices, strict=True))}
     else:
         path = content.path_in(output) if isinstance(content, Molecule) else content
-        row = {"image": path_from(output, path)}
+        row = {"image": cell_for(path)}
     if pool.multi_label:  # Columns keep a row without findings, and a class without rows.
         return (
             row | {name: int(name in record.labels) for name in pool.classes} | {**record.columns}

@@ -1,11 +1,10 @@
 """Where a model's files are and which revision they hold, found without loading it."""
 
 import json
-import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from manyshot.errors import InputError, ModelError, needs_extra
+from manyshot.errors import InputError, ModelError, first_sentence, needs_extra
 from manyshot.hashing import fingerprint
 
 _SETTINGS = ["*config*.json", "*token*.json", "vocab.*", "merges.txt", "*.model"]
@@ -84,7 +83,3 @@ def _read(name: str, folder: Path, revision: str) -> Checkpoint:
     except (OSError, ValueError) as error:
         raise InputError(f"{name} is not a model: it has no readable config.json.") from error
     return Checkpoint(name, folder, revision, reads_text="text_config" in config)
-
-
-def first_sentence(error: BaseException) -> str:
-    return re.split(r"\.(?:\s|$)|\n", str(error).strip())[0] or type(error).__name__

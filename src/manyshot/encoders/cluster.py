@@ -1,14 +1,13 @@
 """Encoding on Ray Data. Workers only read images; the store stays with the process that asked."""
 
 import pickle
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from itertools import chain
 from typing import Any
 
-from manyshot.encoders.checkpoint import first_sentence
 from manyshot.encoders.encoder import Encoder, EncoderSpec, LazyModel
 from manyshot.encoders.images import (
     Encoded,
@@ -19,8 +18,9 @@ from manyshot.encoders.images import (
     prepare,
     save_vectors,
 )
-from manyshot.errors import ManyshotError, ModelError, UnreadableImage
+from manyshot.errors import ManyshotError, ModelError, UnreadableImage, first_sentence
 from manyshot.items import Item, key_or_fault
+from manyshot.progress import Progress
 from manyshot.streams import READERS, chunks, map_ahead
 
 _ITEMS_IN_A_ROUND = 100_000
@@ -28,7 +28,7 @@ _ITEMS_IN_A_TASK = 32
 
 
 def encode_on_ray(
-    encoders: Sequence[Encoder], items: Sequence[Item], progress: Callable[[str, int, int], None]
+    encoders: Sequence[Encoder], items: Sequence[Item], progress: Progress
 ) -> Generator[Encoded, None, None]:
     """What `encode_images` yields. Each round hashes its items, then encodes the new ones."""
     for some in chunks(map(_for_any_machine, items), _ITEMS_IN_A_ROUND):
@@ -45,7 +45,7 @@ def _encode(
     """Results come in any order, and wait in the store for their turn."""
     distinct = {key: item for key, item in zip(keys, items, strict=True) if isinstance(key, str)}
     awaited = {key: item for key, item in distinct.items() if not load_vectors(encoders, [key])}
-    models = [(encoder.spec, encoder.checkpoint.revision) for encoder in encoders]
+    models = [(encoder.model.spec, encoder.checkpoint.revision) for encoder in encoders]
     faults: dict[str, UnreadableImage] = {}
     with closing(_map(_Worker, list(awaited.items()), models)) as results:
         for key in keys:

@@ -43,11 +43,14 @@ class EncoderSpec:
 
 
 class LazyModel:
-    """Its weights are loaded when they are first needed, and then kept."""
+    """A frozen model, whose weights are loaded when they are first needed, and then kept."""
 
     def __init__(self, spec: EncoderSpec) -> None:
         self.spec = spec
         self._loading = threading.Lock()
+
+    def is_downloaded(self) -> bool:
+        return find_checkpoint(self.spec.name) is not None
 
     @cached_property
     def checkpoint(self) -> Checkpoint:
@@ -78,13 +81,16 @@ class LazyModel:
         return Int8Tower(checkpoint, self.spec.size)
 
 
-class Encoder(LazyModel):
-    def __init__(self, spec: EncoderSpec, store: Store) -> None:
-        super().__init__(spec)
+class Encoder:
+    """A model with the store's cache of its features."""
+
+    def __init__(self, model: LazyModel, store: Store) -> None:
+        self.model = model
         self.store = store
 
-    def is_downloaded(self) -> bool:
-        return find_checkpoint(self.spec.name) is not None
+    @property
+    def checkpoint(self) -> Checkpoint:
+        return self.model.checkpoint
 
     def load(self, keys: Iterable[str]) -> dict[str, Vector]:
         """Stored vectors, in the best precision at hand: asking the hardware would import torch."""
@@ -104,19 +110,19 @@ class Encoder(LazyModel):
         vectors = self.load(keys.values())
         missing = [text for text, key in keys.items() if key not in vectors]
         for batch in chunks(missing, _TEXTS_PER_BATCH):
-            rows = self.network.encode_texts(batch)
+            rows = self.model.network.encode_texts(batch)
             new = {keys[text]: row for text, row in zip(batch, rows, strict=True)}
-            self.save(new, self.network.precision)
+            self.save(new, self.model.network.precision)
             vectors |= new
         return np.stack([vectors[keys[text]] for text in texts])
 
     def logit_scale(self) -> float:
         """What turns an image's cosine with a text into a logit."""
         if not (stored := self.load([_LOGIT_SCALE])):
-            stored = {_LOGIT_SCALE: np.array([self.network.logit_scale()], dtype=np.float32)}
-            self.save(stored, self.network.precision)
+            stored = {_LOGIT_SCALE: np.array([self.model.network.logit_scale()], dtype=np.float32)}
+            self.save(stored, self.model.network.precision)
         return float(stored[_LOGIT_SCALE][0])
 
     def _features(self, precision: str) -> Features:
-        recipe = f"v{PREPROCESSING_VERSION} size={self.spec.size} {precision}"
+        recipe = f"v{PREPROCESSING_VERSION} size={self.model.spec.size} {precision}"
         return Features(self.store, f"{self.checkpoint.revision} {recipe}")

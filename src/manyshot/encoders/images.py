@@ -13,6 +13,7 @@ from manyshot.encoders.encoder import Encoder, LazyModel
 from manyshot.errors import UnreadableImage
 from manyshot.images.decoding import decode
 from manyshot.items import Item, key_or_fault
+from manyshot.progress import Progress
 from manyshot.scratch import Scratch
 from manyshot.store.features import Vector
 from manyshot.streams import CORES, READERS, chunks, map_ahead
@@ -57,7 +58,7 @@ def encode_images(
         return batch
 
     def encode(batch: _Batch) -> tuple[_Batch, list[NewVectors]]:
-        return batch, encode_pixels(encoders, batch.pixels)
+        return batch, encode_pixels([encoder.model for encoder in encoders], batch.pixels)
 
     for encoder in encoders:
         _ = encoder.checkpoint  # Downloads happen on this thread, where Ctrl-C can stop them.
@@ -68,15 +69,28 @@ def encode_images(
         for batch, fresh in encoded:
             save_vectors(encoders, fresh)
             underway.difference_update(batch.pixels)
-            lacking = [k for k in batch.keys if isinstance(k, str) and k not in batch.stored]
-            vectors = batch.stored | load_vectors(encoders, lacking)
+            vectors = batch.stored | _joined([new.vectors for new in fresh], batch.pixels)
+            copies = [key for key in batch.keys if isinstance(key, str) and key not in vectors]
+            vectors |= load_vectors(encoders, copies)
             yield from (vectors[key] if isinstance(key, str) else key for key in batch.keys)
+
+
+def features_of(
+    encoders: Sequence[Encoder], items: Sequence[Item], progress: Progress, stage: str = "Encoding"
+) -> tuple[NDArray[np.float32], NDArray[np.intp]]:
+    """A row for each readable item, and those items' positions."""
+    rows = {}
+    for position, encoded in enumerate(encode_images(encoders, items)):
+        if not isinstance(encoded, UnreadableImage):
+            rows[position] = encoded
+        progress(stage, position + 1, len(items))
+    return np.array(list(rows.values()), dtype=np.float32), np.array(list(rows), dtype=np.intp)
 
 
 def count_unencoded(encoders: Sequence[Encoder], items: Iterable[Item]) -> int:
     """How many distinct files or images lack a stored vector. Downloads and loads nothing."""
     keys: Iterator[str] = (key for key in map(key_or_fault, items) if isinstance(key, str))
-    if all(encoder.is_downloaded() for encoder in encoders):
+    if all(encoder.model.is_downloaded() for encoder in encoders):
         keys = (key for key in keys if not load_vectors(encoders, [key]))
     scratch = Scratch("CREATE TABLE keys (key TEXT)")
     scratch.write("INSERT INTO keys VALUES (?)", zip(keys))
@@ -86,9 +100,7 @@ def count_unencoded(encoders: Sequence[Encoder], items: Iterable[Item]) -> int:
 def load_vectors(encoders: Sequence[Encoder], keys: Iterable[str]) -> dict[str, Vector]:
     """For the images that every encoder has a vector of."""
     wanted = list(keys)
-    found = [encoder.load(wanted) for encoder in encoders]
-    whole = (key for key in wanted if all(key in vectors for vectors in found))
-    return {key: np.concatenate([vectors[key] for vectors in found]) for key in whole}
+    return _joined([encoder.load(wanted) for encoder in encoders], wanted)
 
 
 def save_vectors(encoders: Sequence[Encoder], fresh: Sequence[NewVectors]) -> None:
@@ -114,6 +126,11 @@ def encode_pixels(models: Sequence[LazyModel], pixels: Mapping[str, Pixels]) -> 
     return fresh
 
 
+def _joined(found: Sequence[Mapping[str, Vector]], keys: Iterable[str]) -> dict[str, Vector]:
+    whole = (key for key in keys if all(key in vectors for vectors in found))
+    return {key: np.concatenate([vectors[key] for vectors in found]) for key in whole}
+
+
 def _read(encoders: Sequence[Encoder], items: Sequence[Item]) -> _Batch:
     batch = _Batch()
     for listed in items:
@@ -121,7 +138,7 @@ def _read(encoders: Sequence[Encoder], items: Sequence[Item]) -> _Batch:
             item = listed.fetched()
             batch.stored |= load_vectors(encoders, [item.key])
             if item.key not in batch.stored:
-                batch.pixels[item.key] = prepare(encoders, item)
+                batch.pixels[item.key] = prepare([e.model for e in encoders], item)
             batch.keys.append(item.key)
         except UnreadableImage as error:
             batch.keys.append(error.detached())

@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL.Image import Image
 
-from manyshot.encoders.checkpoint import Checkpoint, first_sentence
+from manyshot.encoders.checkpoint import Checkpoint
 from manyshot.encoders.hardware import choose_hardware
-from manyshot.errors import ModelError, needs_extra
+from manyshot.errors import ModelError, first_sentence, needs_extra
 
 with needs_extra("local", "The local labeler"):
     import torch

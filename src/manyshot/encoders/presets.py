@@ -1,6 +1,6 @@
 """The encoders that a local model's name stands for."""
 
-from manyshot.encoders.encoder import Encoder, EncoderSpec
+from manyshot.encoders.encoder import Encoder, EncoderSpec, LazyModel
 from manyshot.errors import InputError
 from manyshot.store import Store
 
@@ -14,8 +14,19 @@ PRESETS = {
 }
 
 
-def encoders_for(name: str, store: Store) -> list[Encoder]:
+class ModelCache:
+    """Keeps models loaded from one labeler to the next, whatever their stores."""
+
+    def __init__(self) -> None:
+        self._models: dict[EncoderSpec, LazyModel] = {}
+
+    def encoder(self, spec: EncoderSpec, store: Store) -> Encoder:
+        return Encoder(self._models.setdefault(spec, LazyModel(spec)), store)
+
+
+def encoders_for(name: str, store: Store, models: ModelCache | None = None) -> list[Encoder]:
     prefix, _, model = name.partition(":")
     if name not in PRESETS and not (prefix == "local" and model):
         raise InputError(f"{name!r} is not local, local:fast or local:<hub id or folder>.")
-    return [Encoder(spec, store) for spec in PRESETS.get(name, [EncoderSpec(model)])]
+    models = models or ModelCache()
+    return [models.encoder(spec, store) for spec in PRESETS.get(name, [EncoderSpec(model)])]

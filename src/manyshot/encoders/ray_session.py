@@ -8,9 +8,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from manyshot.encoders.checkpoint import first_sentence
-from manyshot.errors import ModelError, needs_extra
-from manyshot.options import OWN_CLUSTER
+from manyshot.errors import ModelError, first_sentence, needs_extra
+
+OWN_CLUSTER = "local"
+"""As an address, a cluster that manyshot starts on this machine."""
 
 _ALWAYS = {
     "RAY_BACKEND_LOG_LEVEL": "fatal",

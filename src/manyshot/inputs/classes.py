@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping, Set
 from pathlib import Path
 
 from manyshot.errors import InputError
-from manyshot.options import Classes, StrPath
+from manyshot.paths import StrPath
 from manyshot.tables.cells import NumberedRows, read_text, split_rows
 from manyshot.tables.reading import SEPARATORS, squash
 from manyshot.tables.workbook import WORKBOOK_SUFFIXES, only_sheet, read_sheets
@@ -18,6 +18,7 @@ from manyshot.wording import abridged
 
 _NAME_HEADINGS = ("name", "class", "classname", "classes", "label", "labels", "category")
 
+Classes = StrPath | Iterable[str] | Mapping[str, str]
 Pairs = list[tuple[str, str]]
 
 

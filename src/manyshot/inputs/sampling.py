@@ -2,12 +2,11 @@
 
 from collections import Counter, deque
 from collections.abc import Sequence
-from contextlib import suppress
 from itertools import chain
 
-from manyshot.errors import InputError, UnreadableImage
+from manyshot.errors import InputError
 from manyshot.hashing import fingerprint
-from manyshot.items import Item
+from manyshot.stats.folds import stratified_folds
 from manyshot.task import HUMAN, Example, Task
 
 
@@ -61,37 +60,15 @@ def take_shots(
     return list(chain.from_iterable(balanced_rounds(task, examples, seed)[:shots]))
 
 
-def distinct(items: Sequence[Item], seed: int | None) -> list[Item]:
-    """One item for each content. A seed shuffles them, lest a sorted folder group its classes."""
-    by_key: dict[str, Item] = {}
-    for item in items:
-        with suppress(UnreadableImage):
-            by_key.setdefault(item.key, item)
-    if seed is None:
-        return list(by_key.values())
-    return sorted(by_key.values(), key=lambda item: shuffle_rank(item.key, seed))
-
-
-def shuffle_rank(key: str, seed: int) -> str:
-    return fingerprint("query", seed, key)
-
-
 def assign_folds(examples: Sequence[Example], folds: int, seed: int) -> list[int]:
     """A fold for each example: classes spread evenly, each group and its copies in one fold."""
-    per_class = [Counter[str]() for _ in range(folds)]
-    sizes = [0] * folds
-    assigned = [0] * len(examples)
-    for members in sorted(
+    units = sorted(
         bound_together(examples),
         key=lambda members: (-len(members), fingerprint(seed, examples[members[0]].item.key)),
-    ):
-        labels = [name for member in members for name in examples[member].labels]
-        fold = min(range(folds), key=lambda f: (sum(per_class[f][n] for n in labels), sizes[f]))
-        per_class[fold].update(labels)
-        sizes[fold] += len(members)
-        for member in members:
-            assigned[member] = fold
-    return assigned
+    )
+    dealt = stratified_folds(([examples[m].labels for m in members] for members in units), folds)
+    by_position = {m: fold for members, fold in zip(units, dealt, strict=True) for m in members}
+    return [by_position[position] for position in range(len(examples))]
 
 
 def split_off(

@@ -3,16 +3,15 @@
 import logging
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import chain
 
 from manyshot.errors import InputError, UnreadableImage
 from manyshot.images.decoding import opened
-from manyshot.inputs.classes import ClassIndex, fold, read_classes, split_label
+from manyshot.inputs.classes import Classes, ClassIndex, fold, read_classes, split_label
 from manyshot.inputs.labelled import LabelledRow, LabelledSet
 from manyshot.inputs.listing import natural_order
 from manyshot.items import Item, ItemId, Question
-from manyshot.options import Options
 from manyshot.streams import READERS, map_ahead
 from manyshot.task import HUMAN, Example, Labels, Status, Task
 
@@ -22,16 +21,26 @@ NO_CLASS = "(no class)"
 """In scoring, the label of an item that fits none of the task's classes."""
 
 
+@dataclass(frozen=True)
+class TaskSettings:
+    """What the user said of the task. The labels settle the rest."""
+
+    classes: Classes | None = None
+    instruction: str = ""
+    multi_label: bool | None = None
+    allow_unknown: bool = False
+
+
 def define_task(
-    options: Options,
+    settings: TaskSettings,
     examples: Sequence[LabelledSet],
     truth: Sequence[LabelledSet] = (),
     items: Sequence[Item] = (),
 ) -> Task:
     """The classes are those given, else the examples' labels, else the truth's."""
-    described = {} if options.classes is None else read_classes(options.classes)
+    described = {} if settings.classes is None else read_classes(settings.classes)
     rows = _answered([*examples, *truth])
-    multi_label = options.multi_label
+    multi_label = settings.multi_label
     if multi_label is None:
         multi_label = has_several_labels([r for r in rows if not described.keys() >= {*r.names}])
     contents = (item.content for item in chain(items, (row.item for row in rows)))
@@ -45,7 +54,7 @@ def define_task(
         raise InputError(f"{sets[0].name} has no labelled rows.")
     if not classes:
         raise InputError("There are no classes; give --examples, --classes or both.")
-    if len(classes) == 1 and not (multi_label or options.allow_unknown):
+    if len(classes) == 1 and not (multi_label or settings.allow_unknown):
         raise InputError(
             f"The only class is {classes[0]!r}; give examples of two classes or more, "
             "or use --allow-unknown."
@@ -54,7 +63,7 @@ def define_task(
         raise InputError(f"The class {name!r} contains ';', which separates multiple labels.")
     descriptions = {name: text for name, text in described.items() if text}
     return Task(
-        classes, descriptions, options.instruction.strip(), multi_label, options.allow_unknown
+        classes, descriptions, settings.instruction.strip(), multi_label, settings.allow_unknown
     )
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from PIL.Image import Image
 
-from manyshot.collage.arranger import Arrangement, features_of, placeable
+from manyshot.collage.arranger import Arrangement, ArrangeSettings, placeable
 from manyshot.collage.grid import Grid
 from manyshot.collage.records import (
     Cell,
@@ -20,6 +20,8 @@ from manyshot.collage.records import (
     side_for,
     write_collage_info,
 )
+from manyshot.collage.sizes import side_of
+from manyshot.encoders.images import features_of
 from manyshot.encoders.presets import encoders_for
 from manyshot.errors import InputError, UnreadableImage
 from manyshot.hashing import fingerprint
@@ -29,8 +31,8 @@ from manyshot.inputs.listing import find_images
 from manyshot.inputs.sources import read_items
 from manyshot.items import Item
 from manyshot.jobs.overwriting import check_replaceable
-from manyshot.labelers.base import Progress
-from manyshot.options import Options, side_of
+from manyshot.options import Options
+from manyshot.progress import Progress
 from manyshot.replacing import replacing
 from manyshot.store import Store
 from manyshot.streams import chunks
@@ -142,7 +144,7 @@ def _arranged(images: Sequence[Path], options: Options, progress: Progress) -> d
     if not options.collage:
         raise InputError("Say which grid to draw, as in --collage 3x3.")
     with Store(options.store) as store:
-        arrangement = Arrangement(options, store)
+        arrangement = Arrangement(options.settings(ArrangeSettings), store)
         items = arrangement.order(placeable(read_items(images), options.seed), progress)
     return {
         f"{fingerprint([item.key for item in group])[:10]}.jpeg": [

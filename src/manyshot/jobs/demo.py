@@ -9,9 +9,9 @@ from manyshot.inputs.sampling import take_shots
 from manyshot.items import Item
 from manyshot.jobs.run import run_plan
 from manyshot.jobs.truth import outcomes_of
-from manyshot.labelers.base import Progress
-from manyshot.labelers.choice import choose_labeler
+from manyshot.labelers.factory import LabelerFactory
 from manyshot.options import Options
+from manyshot.progress import Progress
 from manyshot.stats.metrics import scores
 from manyshot.store import Store
 from manyshot.task import Example, Task
@@ -38,7 +38,7 @@ def demo_job(options: Options, progress: Progress) -> list[dict[str, Any]]:
     tests = take_shots(task, everything[half:], _TESTS_PER_CLASS, options.seed)
     points = []
     with Store(options.store) as store:
-        labeler = choose_labeler(options, store, job="demo")
+        labeler = LabelerFactory(store, job="demo").build(options)
         for shots in SHOTS:
             examples = take_shots(task, everything[:half], shots, options.seed)
             plan = labeler.plan(task, examples, [test.item for test in tests])

@@ -1,28 +1,33 @@
 """Turning a run into a result, and writing it without losing anything."""
 
 import logging
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
-from itertools import chain
-from pathlib import Path
 from typing import Any
 
 from manyshot.errors import BudgetReached, ManyshotError
 from manyshot.hashing import fingerprint
-from manyshot.inputs.sources import Source, source_files
 from manyshot.items import Item
 from manyshot.jobs.overwriting import check_output
 from manyshot.jobs.result import Interrupted, Result
 from manyshot.jobs.run import Run, pending
-from manyshot.options import Options
 from manyshot.paths import AnyPath
 from manyshot.streams import chunks
+from manyshot.summary import Estimate
 from manyshot.tables.predictions import PredictionTable
 from manyshot.task import Task
 
 logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class OutputSettings:
+    """What a job writes, and whether it may replace what is there."""
+
+    model: str
+    dry_run: bool
+    overwrite: bool
 
 
 @dataclass(frozen=True)
@@ -32,11 +37,11 @@ class Destination:
     path: AnyPath | None
     items: Sequence[Item]
     inputs: Sequence[AnyPath]
-    options: Options
+    settings: OutputSettings
 
     def check(self) -> None:
-        if self.path and not self.options.dry_run:
-            check_output(self.path, self.items, self.inputs, self.options.overwrite)
+        if self.path and not self.settings.dry_run:
+            check_output(self.path, self.items, self.inputs, self.settings.overwrite)
 
     @property
     def job(self) -> str:
@@ -46,22 +51,22 @@ class Destination:
         names = (str(item.file.absolute()) if item.file else item.name for item in self.items)
         return reduce(fingerprint, chunks(names, 1000), "")
 
-    def preview(self, task: Task, estimate: dict[str, Any]) -> Result:
-        facts = {"dry_run": True, "items": len(self.items), "labelled": 0, **estimate}
-        table = PredictionTable(self.items, pending(len(self.items)), self.options.model)
+    def preview(self, task: Task, estimate: Estimate) -> Result:
+        facts = {"dry_run": True, "items": len(self.items), "labelled": 0, **estimate.as_json()}
+        table = PredictionTable(self.items, pending(len(self.items)), self.settings.model)
         return Result(self._heading(task) | facts, table)
 
     def deliver(self, task: Task, run: Run, extra: dict[str, Any] | None = None) -> Result:
         """Write what there is. A run with no answer replaces nothing, and raises any error."""
         stopper = run.stopped_by
-        got_nowhere = not run.got_an_answer
+        got_nowhere = not run.tally.got_an_answer
         if (
             got_nowhere
             and isinstance(stopper, ManyshotError)
             and not isinstance(stopper, BudgetReached)
         ):
             raise stopper
-        table = PredictionTable(self.items, run.predictions, self.options.model)
+        table = PredictionTable(self.items, run.predictions, self.settings.model)
         written = None
         if self.path and got_nowhere and self.path.exists():
             logger.warning("No image got an answer, so %s is left as it was.", self.path)
@@ -78,14 +83,8 @@ class Destination:
     def _heading(self, task: Task) -> dict[str, Any]:
         is_text = self.items[0].question
         return {
-            "model": self.options.model,
+            "model": self.settings.model,
             "classes": len(task.classes),
             "multi_label": task.multi_label,
             "forced_choice": not (task.allow_unknown or task.multi_label or is_text),
         }
-
-
-def input_files(options: Options, *sources: Source) -> list[AnyPath]:
-    named = (options.classes, options.models, options.style, options.predictor)
-    files = [Path(n) for n in named if isinstance(n, str | os.PathLike) and os.path.isfile(n)]  # noqa: PTH113
-    return [*files, *chain.from_iterable(map(source_files, (*sources, options.held_out)))]

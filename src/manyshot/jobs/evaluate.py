@@ -1,28 +1,34 @@
 """The `eval` job: label, then score. Without a truth, cross-validate the examples."""
 
 import logging
+import time
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
+from operator import add
 from pathlib import Path
 
 from manyshot.errors import InputError
 from manyshot.inputs.sampling import assign_folds, bound_together
 from manyshot.inputs.sources import Source, read_labelled, source_files
-from manyshot.inputs.task_setup import define_task, examples_for, truth_for
-from manyshot.jobs.destination import Destination, input_files
+from manyshot.inputs.task_setup import TaskSettings, define_task, examples_for, truth_for
+from manyshot.jobs.destination import Destination, OutputSettings
+from manyshot.jobs.inputs import input_files
 from manyshot.jobs.result import Result
-from manyshot.jobs.run import Run, run_plan
+from manyshot.jobs.run import Run
 from manyshot.jobs.truth import outcomes_of, warn_of_leaks
-from manyshot.labelers.base import Plan, Progress, add_up
-from manyshot.labelers.choice import choose_labeler, examples_to_offer
-from manyshot.labelers.prompted.plan import PromptedPlan
+from manyshot.labelers.base import Plan
+from manyshot.labelers.factory import LabelerFactory, examples_to_offer
+from manyshot.labelers.running import Stopper, collect, submit_together
 from manyshot.options import Options
 from manyshot.paths import AnyPath
+from manyshot.progress import Progress
 from manyshot.report.evaluation import evaluation_report
 from manyshot.report.folder import check_folder, write_report
 from manyshot.stats.metrics import scores
 from manyshot.store import Store
+from manyshot.summary import Spending
 from manyshot.tables.cells import WRITTEN_SUFFIXES
 from manyshot.tables.reading import TABLE_SUFFIXES
 from manyshot.task import HUMAN, Example, Prediction, Status, Task
@@ -45,7 +51,7 @@ def evaluate_job(
     if truth is None and examples is None:
         raise InputError("Give a truth to score against, --examples to cross-validate, or both.")
     example_sets, truth_sets = read_labelled(examples), read_labelled(truth)
-    task = define_task(options, example_sets, truth_sets)
+    task = define_task(options.settings(TaskSettings), example_sets, truth_sets)
     pool = examples_for(task, example_sets)
     if truth is None:
         tests = [example for example in pool if example.source == HUMAN]
@@ -58,19 +64,17 @@ def evaluate_job(
         raise InputError("The truth has no labelled rows.")
     items = [test.item for test in tests]
     table, folder = _places(output)
-    destination = Destination(table, items, input_files(options, truth, examples), options)
+    destination = Destination(
+        table, items, input_files(options, truth, examples), options.settings(OutputSettings)
+    )
     destination.check()
     if folder and not options.dry_run:
         check_folder(folder, options.overwrite)
     with Store(options.store) as store:
-        labeler = choose_labeler(options, store, destination.job)
+        labeler = LabelerFactory(store, destination.job).build(options)
         plans = [labeler.plan(task, s.examples, [items[i] for i in s.tested]) for s in splits]
         if options.dry_run:
-            estimates = [plan.estimate() for plan in plans]
-            return destination.preview(task, add_up(estimates) if len(plans) > 1 else estimates[0])
-        for plan in plans:
-            if isinstance(plan, PromptedPlan):
-                plan.submit(progress)
+            return destination.preview(task, reduce(add, (plan.estimate() for plan in plans)))
         run = _run_splits(plans, splits, progress)
     facts = {"folds": len(splits)} if truth is None else {}
     if run.stopped_by:  # Pending rows would count as wrong, and say nothing of the model.
@@ -128,13 +132,14 @@ def _cross_validation(
 
 def _run_splits(plans: Sequence[Plan], splits: Sequence[_Split], progress: Progress) -> Run:
     predictions = [Prediction(Status.PENDING)] * sum(len(split.tested) for split in splits)
-    runs = []
+    started = time.monotonic()
+    stopped_by: Stopper | None = submit_together(plans, progress)
     for number, (plan, split) in enumerate(zip(plans, splits, strict=True), 1):
-        stage = f"Fold {number} of {len(splits)}" if len(splits) > 1 else "Labelling"
-        runs.append(run := run_plan(plan, len(split.tested), progress, stage))
-        for position, prediction in zip(split.tested, run.predictions, strict=True):
-            predictions[position] = prediction
-        if run.stopped_by:
+        if stopped_by:
             break
-    spent = add_up([run.spent for run in runs])
-    return Run(predictions, spent, sum(run.seconds for run in runs), runs[-1].stopped_by)
+        stage = f"Fold {number} of {len(splits)}" if len(splits) > 1 else "Labelling"
+        fold, stopped_by = collect(plan.run(progress), len(split.tested), progress, stage)
+        for position, prediction in zip(split.tested, fold, strict=True):
+            predictions[position] = prediction
+    spent = sum((plan.spent() for plan in plans), Spending())
+    return Run(predictions, spent, time.monotonic() - started, stopped_by)

@@ -19,7 +19,6 @@ from manyshot.inputs.classes import fold
 from manyshot.inputs.listing import natural_order
 from manyshot.inputs.task_setup import has_several_labels, names_in
 from manyshot.jobs.certify import final_rows
-from manyshot.options import Options
 from manyshot.paths import AnyPath, as_os_errors
 from manyshot.replacing import check_writable, replacing
 from manyshot.tables.cells import WRITTEN_SUFFIXES
@@ -35,7 +34,14 @@ _UNSAFE = re.compile(r'[\x00-\x1f/\\:*?"<>|]|^\.|[. ]$')
 
 
 def export_job(
-    predictions: Path, output: Path, options: Options, *, trusted: bool, copy: bool, image_url: str
+    predictions: Path,
+    output: Path,
+    *,
+    trusted: bool,
+    copy: bool,
+    image_url: str,
+    multi_label: bool | None,
+    overwrite: bool,
 ) -> dict[str, Any]:
     table = PredictionFile(predictions)
     audit = Audit(table)
@@ -58,12 +64,12 @@ def export_job(
     if output.resolve() in map(Path.resolve, kept):
         raise InputError(f"{output} is an input of this export; choose another output.")
     if suffix in WRITTEN_SUFFIXES:
-        _refuse_to_replace([output], options)
+        _refuse_to_replace([output], overwrite)
         table.write(output, rows, more=["certified"] if audit.terms else [])
         return summary
-    labels, multi_label = _labels(table, rows, options)
+    labels, multi_label = _labels(table, rows, multi_label)
     if suffix == ".json":
-        _refuse_to_replace([output, output.with_suffix(".xml")], options)
+        _refuse_to_replace([output, output.with_suffix(".xml")], overwrite)
         return summary | _label_studio(table, rows, labels, multi_label, output, image_url)
     if suffix and not output.is_dir():
         endings = ", ".join([*WRITTEN_SUFFIXES, ".json"])
@@ -71,17 +77,17 @@ def export_job(
     return summary | {"files": _class_folders(table, rows, labels, output, copy)}
 
 
-def _refuse_to_replace(paths: Sequence[Path], options: Options) -> None:
-    if not options.overwrite and (taken := next(filter(Path.exists, paths), None)):
+def _refuse_to_replace(paths: Sequence[Path], overwrite: bool) -> None:
+    if not overwrite and (taken := next(filter(Path.exists, paths), None)):
         raise InputError(f"{taken} exists; choose another output, or pass --overwrite.")
 
 
 def _labels(
-    table: PredictionFile, rows: Sequence[TextRow], options: Options
+    table: PredictionFile, rows: Sequence[TextRow], multi_label: bool | None
 ) -> tuple[dict[str, Labels], bool]:
     """The class names in each image's label."""
     marked = table.as_labelled(rows).rows
-    several = has_several_labels(marked) if options.multi_label is None else options.multi_label
+    several = has_several_labels(marked) if multi_label is None else multi_label
     return {row.place: names_in(row, several) for row in marked}, several
 
 

@@ -2,65 +2,88 @@
 
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import repeat
-from typing import Any
 
-from manyshot.labelers.base import Plan, Progress, Stopper, fill
+from manyshot.labelers.base import Plan
+from manyshot.labelers.running import Stopper, fill
+from manyshot.progress import Progress
 from manyshot.scratch import Spool
+from manyshot.summary import Json, Spending
 from manyshot.task import Prediction, Status
 
 _REASONS_TO_REPORT = 5
+_PENDING = Prediction(Status.PENDING)
+
+
+class Tally:
+    """What a summary says of some predictions, counted in one pass."""
+
+    def __init__(self, predictions: Iterable[Prediction]) -> None:
+        self.statuses = Counter[Status]()
+        self._reasons = Counter[tuple[str, str]]()
+        self._rated, self._confidence, self._uncalibrated = 0, 0.0, 0
+        for prediction in predictions:
+            self.statuses[prediction.status] += 1
+            self._rated += prediction.confidence is not None
+            self._confidence += prediction.confidence or 0
+            self._uncalibrated += prediction.status.answered and not prediction.calibrated
+            if prediction.status.failed:
+                self._reasons[prediction.status.value, prediction.reason] += 1
+
+    @property
+    def got_an_answer(self) -> bool:
+        return any(status.answered for status in self.statuses)
+
+    @property
+    def commonest_failures(self) -> list[Json]:
+        return [
+            {"status": status, "reason": reason, "count": count}
+            for (status, reason), count in self._reasons.most_common(_REASONS_TO_REPORT)
+        ]
+
+    def as_json(self) -> Json:
+        statuses = self.statuses
+        return {
+            "items": statuses.total(),
+            "labelled": statuses[Status.OK],
+            "statuses": {status.value: statuses[status] for status in Status if statuses[status]},
+            "failures": self.commonest_failures,
+            "mean_confidence": self._confidence / self._rated if self._rated else None,
+            "calibrated": self.got_an_answer and not self._uncalibrated,
+        }
 
 
 @dataclass(frozen=True)
 class Run:
+    """A plan's predictions, with `pending` for those it did not reach, and what they took."""
+
     predictions: Sequence[Prediction]
-    spent: dict[str, Any]
+    spent: Spending
     seconds: float
     stopped_by: Stopper | None = None
 
-    @property
-    def got_an_answer(self) -> bool:
-        return any(prediction.status.answered for prediction in self.predictions)
+    @cached_property
+    def tally(self) -> Tally:
+        return Tally(self.predictions)
 
-    def summary(self) -> dict[str, Any]:
-        statuses, rated, confidence, raw = Counter[Status](), 0, 0.0, 0
-        for prediction in self.predictions:
-            statuses[prediction.status] += 1
-            rated += prediction.confidence is not None
-            confidence += prediction.confidence or 0
-            raw += prediction.status.answered and not prediction.calibrated
-        return {
-            "items": len(self.predictions),
-            "labelled": statuses[Status.OK],
-            "statuses": {status.value: statuses[status] for status in Status if statuses[status]},
-            "failures": commonest_failures(self.predictions),
-            "mean_confidence": confidence / rated if rated else None,
-            "calibrated": self.got_an_answer and not raw,
-            **self.spent,
-            "seconds": round(self.seconds, 2),
-            "stopped": why_stopped(self.stopped_by),
-        }
+    def summary(self) -> Json:
+        ending = {"seconds": round(self.seconds, 2), "stopped": why_stopped(self.stopped_by)}
+        return self.tally.as_json() | self.spent.as_json() | ending
 
 
-def run_plan(plan: Plan, count: int, progress: Progress, stage: str = "Labelling") -> Run:
-    started, predictions = time.monotonic(), pending(count)
+def run_plan(
+    plan: Plan, count: int, progress: Progress, stage: str = "Labelling", *, on_disk: bool = False
+) -> Run:
+    started, predictions = time.monotonic(), pending(count) if on_disk else [_PENDING] * count
     stopped_by = fill(predictions, plan.run(progress), progress, stage)
     return Run(predictions, plan.spent(), time.monotonic() - started, stopped_by)
 
 
 def pending(count: int) -> Spool[Prediction]:
-    return Spool(repeat(Prediction(Status.PENDING), count))
-
-
-def commonest_failures(predictions: Sequence[Prediction]) -> list[dict[str, Any]]:
-    reasons = Counter((p.status.value, p.reason) for p in predictions if p.status.failed)
-    return [
-        {"status": status, "reason": reason, "count": count}
-        for (status, reason), count in reasons.most_common(_REASONS_TO_REPORT)
-    ]
+    return Spool(repeat(_PENDING, count))
 
 
 def why_stopped(stopper: Stopper | None) -> str | None:

@@ -11,19 +11,20 @@ from manyshot.errors import InputError
 from manyshot.inputs.classes import ClassIndex
 from manyshot.inputs.labelled import LabelledRow
 from manyshot.inputs.sources import Source, read_labelled
-from manyshot.inputs.task_setup import define_task, names_in, truth_for
+from manyshot.inputs.task_setup import TaskSettings, define_task, names_in, truth_for
 from manyshot.jobs.truth import outcomes_of
-from manyshot.options import Options
 from manyshot.stats.metrics import scores
 from manyshot.task import Example, Prediction, Status, Task
 
 logger = logging.getLogger(__name__)
 
 
-def score_job(predictions: Source, truth: Source, options: Options) -> dict[str, Any]:
+def score_job(
+    predictions: Source, truth: Source, settings: TaskSettings, seed: int
+) -> dict[str, Any]:
     truth_sets = read_labelled(truth)
-    task = define_task(replace(options, allow_unknown=True), [], truth_sets)
-    task = replace(task, allow_unknown=options.allow_unknown)
+    task = define_task(replace(settings, allow_unknown=True), [], truth_sets)
+    task = replace(task, allow_unknown=settings.allow_unknown)
     tests = truth_for(task, truth_sets)
     rows = [row for labelled in read_labelled(predictions) for row in labelled.rows]
     matches = _match(tests, rows)
@@ -45,7 +46,7 @@ def score_job(predictions: Source, truth: Source, options: Options) -> dict[str,
         "labelled": statuses[Status.OK],
         "statuses": dict(statuses),
         "cost_usd": None,
-        **scores(outcomes_of(task, tests, answers), options.seed),
+        **scores(outcomes_of(task, tests, answers), seed),
     }
 
 

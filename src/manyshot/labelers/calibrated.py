@@ -2,15 +2,22 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 from manyshot.inputs.sampling import apart_from, split_off, take_shots
 from manyshot.items import Item
-from manyshot.labelers.base import Labeler, Plan, Predictions, Progress, collect
-from manyshot.labelers.checks import ConfidenceCurve, can_calibrate, checks_among, read_checks
+from manyshot.labelers.base import Labeler, Plan, PlanWrapper, Predictions
+from manyshot.labelers.checks import (
+    CheckSettings,
+    ConfidenceCurve,
+    can_calibrate,
+    checks_among,
+    read_checks,
+)
 from manyshot.labelers.local.calibration import CHECKS_TO_CALIBRATE
-from manyshot.options import Options
+from manyshot.labelers.running import collect
+from manyshot.progress import Progress
+from manyshot.summary import Estimate, Spending
 from manyshot.task import Example, Status, Task
 
 logger = logging.getLogger(__name__)
@@ -19,16 +26,21 @@ _FEWEST_TO_HOLD_OUT, _MOST_TO_HOLD_OUT = 50, 200
 
 
 @dataclass(frozen=True)
-class Calibrated:
+class Calibrated(Labeler):
+    """Holds labelled images out of a labeler's examples, and asks it about them too."""
+
     labeler: Labeler
-    options: Options
+    settings: CheckSettings
 
     @property
     def name(self) -> str:
         return self.labeler.name
 
+    def was_fitted_on(self, item: Item) -> bool:
+        return self.labeler.was_fitted_on(item)
+
     def plan(self, task: Task, examples: Sequence[Example], items: Sequence[Item]) -> Plan:
-        shown = take_shots(task, examples, self.options.shots, self.options.seed)
+        shown = take_shots(task, examples, self.settings.shots, self.settings.seed)
         fewer, checks = self._hold_out(task, examples, shown)
         if can_calibrate(checks):
             shown = fewer
@@ -47,47 +59,41 @@ class Calibrated:
         self, task: Task, examples: Sequence[Example], shown: list[Example]
     ) -> tuple[list[Example], list[Example]]:
         """The examples to show, and the checks."""
-        options = self.options
-        if options.held_out is not None:
-            return shown, read_checks(task, options.held_out, shown)
-        if options.shots is not None:
+        settings = self.settings
+        if settings.held_out is not None:
+            return shown, read_checks(task, settings.held_out, shown, self.labeler)
+        if settings.shots is not None:
             spare = checks_among(examples, shown)
             if len(spare) > 1.5 * _MOST_TO_HOLD_OUT:
-                spare, _ = split_off(spare, _MOST_TO_HOLD_OUT, options.seed)
+                spare, _ = split_off(spare, _MOST_TO_HOLD_OUT, settings.seed)
             return shown, spare
-        one_of_each = take_shots(task, examples, 1, options.seed) if shown else []
+        one_of_each = take_shots(task, examples, 1, settings.seed) if shown else []
         spare = checks_among(examples, one_of_each)
         count = min(max(len(examples) // 5, _FEWEST_TO_HOLD_OUT), _MOST_TO_HOLD_OUT)
-        checks, _ = split_off(spare, count, options.seed)
+        checks, _ = split_off(spare, count, settings.seed)
         return apart_from(examples, checks), checks
 
 
-@dataclass
-class _CalibratedPlan:
-    plan: Plan
-    count: int
-    checks: Sequence[Example]
-    """They follow the `count` items in the plan."""
-    fitted_on: int = 0
+class _CalibratedPlan(PlanWrapper):
+    """In the wrapped plan, the checks follow the `count` items."""
 
-    def estimate(self) -> dict[str, Any]:
-        estimate = self.plan.estimate()
-        notes = list(estimate.get("notes", ()))
-        if self.checks:
-            notes.insert(0, f"This includes {len(self.checks):,} held-out images, to calibrate on.")
-        return estimate | {"checks": len(self.checks), "notes": notes}
+    def __init__(self, wrapped: Plan, count: int, checks: Sequence[Example]) -> None:
+        super().__init__(wrapped)
+        self._count, self._checks = count, checks
+        self._fitted_on = 0
 
-    def spent(self) -> dict[str, Any]:
-        return self.plan.spent() | {"checks": self.fitted_on}
+    def estimate(self) -> Estimate:
+        return replace(self.wrapped.estimate(), checks=len(self._checks))
+
+    def spent(self) -> Spending:
+        return replace(self.wrapped.spent(), checks=self._fitted_on)
 
     def run(self, progress: Progress) -> Predictions:
-        total = self.count + len(self.checks)
-        predictions, stopper = collect(
-            self.plan.run(progress), total, progress, "Labelling and checking"
-        )
-        curve = ConfidenceCurve(self.checks, predictions[self.count :])
-        self.fitted_on = curve.checks if curve.is_fitted else 0
-        for position, prediction in enumerate(predictions[: self.count]):
+        stream, total = self.wrapped.run(progress), self._count + len(self._checks)
+        predictions, stopper = collect(stream, total, progress, "Labelling and checking")
+        curve = ConfidenceCurve(self._checks, predictions[self._count :])
+        self._fitted_on = curve.checks if curve.is_fitted else 0
+        for position, prediction in enumerate(predictions[: self._count]):
             if prediction.status is not Status.PENDING:
                 yield position, curve.apply(prediction)
         if stopper:

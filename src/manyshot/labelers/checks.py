@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import expit, logit
@@ -11,6 +11,7 @@ from manyshot.errors import InputError
 from manyshot.inputs.sampling import apart_from, bound_together
 from manyshot.inputs.sources import Source, read_labelled
 from manyshot.inputs.task_setup import examples_for
+from manyshot.labelers.base import Labeler
 from manyshot.labelers.local.arrays import Array
 from manyshot.labelers.local.calibration import CHECKS_TO_CALIBRATE, fit_curve
 from manyshot.task import HUMAN, Example, Prediction, Status, Task
@@ -21,14 +22,26 @@ _HALF_A_PERCENT = 0.005
 """Keeps a stated 0 or 100, which models use freely, from counting as certainty."""
 
 
+@dataclass(frozen=True)
+class CheckSettings:
+    """Where checks come from: `held_out` if given, else the examples that `shots` leaves over."""
+
+    held_out: Source
+    shots: int | None
+    seed: int
+
+
 def checks_among(candidates: Sequence[Example], shown: Sequence[Example]) -> list[Example]:
     """Those with a human label, and neither a copy nor a group-mate among the shown."""
     return apart_from([example for example in candidates if example.source == HUMAN], shown)
 
 
-def read_checks(task: Task, held_out: Source, shown: Sequence[Example]) -> list[Example]:
+def read_checks(
+    task: Task, held_out: Source, shown: Sequence[Example], labeler: Labeler | None = None
+) -> list[Example]:
     given = examples_for(task, read_labelled(held_out))
-    checks = checks_among(given, shown)
+    new = [e for e in given if not (labeler and labeler.was_fitted_on(e.item))]
+    checks = checks_among(new, shown)
     unfit = "model-labelled, or share their content or group with an example"
     if not checks:
         raise InputError(f"All the --held-out images are {unfit}.")

@@ -2,11 +2,13 @@
 
 import os
 import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from manyshot.errors import InputError
-from manyshot.options import Options
+from manyshot.paths import StrPath
 from manyshot.providers.endpoint import checked_url
 from manyshot.providers.model import PROVIDERS, Model
 from manyshot.providers.prices import listed_price, parse_price
@@ -24,12 +26,25 @@ _URL_VARIABLES = {
 }
 
 
-def choose_model(options: Options) -> Model:
+@dataclass(frozen=True)
+class ModelSettings:
+    """Which prompted model is meant, and what the user said of it."""
+
+    model: str
+    models: StrPath | None = None
+    base_url: str | None = None
+    price: str | Mapping[str, float] | None = None
+    detail: str | None = None
+    effort: str | None = None
+    timeout: float = 600
+
+
+def choose_model(settings: ModelSettings) -> Model:
     """An option given directly wins over the models file, which wins over what is built in."""
-    entry = _entries(Path(options.models)).get(options.model, {}) if options.models else {}
-    given = {name: getattr(options, name) for name in ("base_url", "price", "detail", "effort")}
+    entry = _entries(Path(settings.models)).get(settings.model, {}) if settings.models else {}
+    given = {name: getattr(settings, name) for name in ("base_url", "price", "detail", "effort")}
     entry |= {name: value for name, value in given.items() if value is not None}
-    spec = str(entry.pop("model", options.model))
+    spec = str(entry.pop("model", settings.model))
     provider, _, model_id = spec.partition(":")
     if provider not in PROVIDERS or not model_id:
         raise InputError(
@@ -46,14 +61,14 @@ def choose_model(options: Options) -> Model:
     else:
         price = parse_price(rates, profile.write_premium)
     return Model(
-        options.model,
+        settings.model,
         provider,
         model_id,
         profile,
         price,
         base_url=checked_url(str(url)).rstrip("/") if url else None,
         api_key_env=key_variable and str(key_variable),
-        timeout=options.timeout,
+        timeout=settings.timeout,
     )
 
 

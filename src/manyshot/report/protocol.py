@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 from urllib.parse import urlsplit
 
-from manyshot.labelers.choice import PROMPTED_ONLY, is_local
+from manyshot.labelers.factory import PROMPTED_ONLY, is_local
 from manyshot.options import Options
 
 _NOT_OF_THE_RESULT = ("classes", "store", "overwrite", "dry_run", "retry_failed", "timeout", "ray")

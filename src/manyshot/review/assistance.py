@@ -9,18 +9,18 @@ from functools import cache
 import numpy as np
 
 from manyshot.audit.prediction_file import PredictionFile
-from manyshot.encoders.images import encode_images
-from manyshot.errors import InputError, UnreadableImage
+from manyshot.encoders.images import features_of
+from manyshot.errors import InputError
 from manyshot.images.decoding import decode
 from manyshot.inputs.classes import read_classes
 from manyshot.inputs.labelled import LabelledSet
 from manyshot.inputs.sampling import assign_folds
-from manyshot.inputs.task_setup import define_task, examples_for
+from manyshot.inputs.task_setup import TaskSettings, define_task, examples_for
 from manyshot.items import Item
-from manyshot.labelers.base import Progress, label_all, no_progress
 from manyshot.labelers.local import LocalLabeler
 from manyshot.labelers.local.arrays import Array, unit
-from manyshot.options import Options
+from manyshot.labelers.running import label_all
+from manyshot.progress import Progress, no_progress
 from manyshot.tables.predictions import COLUMNS
 from manyshot.task import HUMAN, Example, Labels, Task
 
@@ -55,12 +55,12 @@ def first_set(
 
 
 def task_and_examples(
-    options: Options, classes: Sequence[str], sets: list[LabelledSet]
+    settings: TaskSettings, classes: Sequence[str], sets: list[LabelledSet]
 ) -> tuple[Task, list[Example]]:
-    described = read_classes(options.classes) if options.classes else {}
+    described = read_classes(settings.classes) if settings.classes else {}
     if not sets:
         raise InputError("There are no examples yet; label a few images of each class first.")
-    task = define_task(replace(options, classes=dict.fromkeys(classes, "") | described), sets)
+    task = define_task(replace(settings, classes=dict.fromkeys(classes, "") | described), sets)
     return task, examples_for(task, sets)
 
 
@@ -146,12 +146,7 @@ def _features(
     labeler: LocalLabeler, items: Sequence[Item], progress: Progress
 ) -> tuple[list[int], Array]:
     """Which items can be read, and their centred features."""
-    vectors = {}
-    for position, vector in enumerate(encode_images(labeler.encoders, items)):
-        if not isinstance(vector, UnreadableImage):
-            vectors[position] = vector
-        progress("Looking at the images", position + 1, len(items))
-    if not vectors:
+    features, readable = features_of(labeler.encoders, items, progress, "Looking at the images")
+    if not len(readable):
         raise InputError("None of the images can be read.")
-    features = np.array(list(vectors.values()), dtype=float)
-    return list(vectors), unit(features - features.mean(axis=0))
+    return readable.tolist(), unit(features - features.mean(axis=0, dtype=float))

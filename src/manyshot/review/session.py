@@ -18,10 +18,10 @@ from manyshot.inputs.task_setup import NO_CLASS, has_several_labels
 from manyshot.items import Item, ItemId
 from manyshot.jobs.certify import certify, final_rows
 from manyshot.jobs.overwriting import check_output
-from manyshot.labelers.choice import is_local
+from manyshot.labelers.factory import is_local
 from manyshot.options import Options
 from manyshot.review.row_index import RowIndex, Show
-from manyshot.tables.locating import path_from
+from manyshot.tables.locating import paths_from
 from manyshot.tables.predictions import PredictionTable
 from manyshot.task import HUMAN, Prediction, Status
 
@@ -50,6 +50,7 @@ class Session:
         if not is_local(options.model):
             raise InputError("The review page takes only a local model, such as local:fast.")
         self.options = options
+        self._cell_for = paths_from(predictions.parent)
         self.given = read_labelled(examples)
         self._listed = list(read_classes(options.classes)) if options.classes else []
         self._history: list[tuple[list[int], list[tuple[HumanLabels, Changes]]]] = []
@@ -231,7 +232,7 @@ class Session:
     def _cell(self, item: Item) -> str:
         if not item.file:
             raise InputError("The review page shows images, not text questions.")
-        return path_from(self.predictions.path.parent, item.file)
+        return self._cell_for(item.file)
 
     def _as_rows(self, labelled: LabelledSet) -> list[TextRow]:
         return [

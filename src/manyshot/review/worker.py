@@ -6,6 +6,8 @@ from dataclasses import replace
 from typing import Literal
 
 from manyshot.errors import InputError, ManyshotError
+from manyshot.inputs.task_setup import TaskSettings
+from manyshot.labelers.factory import LabelerFactory
 from manyshot.labelers.local import LocalLabeler
 from manyshot.review import assistance
 from manyshot.review.session import PAGE_SIZE, Json, Session
@@ -42,7 +44,7 @@ class Worker:
         do = {"first_set": self._first_set, "examples": self._examples, "relabel": self._relabel}
         try:
             with Store(options.store) as store:
-                outcome = do[work](LocalLabeler(options.model, store))
+                outcome = do[work](LabelerFactory(store, job="review").local(options))
         except ManyshotError as error:
             outcome = {"error": str(error)}
         except Exception as error:  # Or the page would wait for ever.
@@ -90,5 +92,5 @@ class Worker:
         session = self._session
         with self._lock:
             classes, sets = session.classes, session.example_sets()
-        options = replace(session.options, multi_label=session.multi_label)
-        return assistance.task_and_examples(options, classes, sets)
+        settings = replace(session.options.settings(TaskSettings), multi_label=session.multi_label)
+        return assistance.task_and_examples(settings, classes, sets)

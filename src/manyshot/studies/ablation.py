@@ -40,7 +40,7 @@ def study_ablation(study: Study) -> Findings:
     first: list[Trial] = []
     for model in study.prompted_models():
         for seed in study.spec.seeds:
-            first += _first_stage(study, replace(model, seed=seed, shots=0), size)
+            first += _first_stage(study, model.changed(seed=seed, shots=0), size)
     ran = study.runner.run(study.task, first)
     second = [_self_labelled_arm(study, result) for result in ran if not result.trial.is_scored]
     done = [result for result in ran if result.state == DONE and result.trial.is_scored]
@@ -78,7 +78,7 @@ def _arm(
     name: str, model: Options, tests: Sequence[Example], context: Context = (), batch_size: int = 1
 ) -> Trial:
     tags = {"model": model.model, "arm": name, "seed": model.seed}
-    return Trial(tags, replace(model, batch_size=batch_size), tests, context=context)
+    return Trial(tags, model.changed(batch_size=batch_size), tests, context=context)
 
 
 def _findings(settings: Sequence[Setting], size: int, tests: int) -> Findings:

@@ -1,7 +1,6 @@
 """ManyICL's Figure 3: the score against the number of queries in a request."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from manyshot.options import Options
 from manyshot.report.content import ReportTable, Section
@@ -27,7 +26,7 @@ def study_batching(study: Study, sizes: Sequence[int]) -> Findings:
             trial
             for size in sizes
             for trial in study.trials(
-                replace(model, batch_size=size), [shots], regime=regime, batch_size=size
+                model.changed(batch_size=size), [shots], regime=regime, batch_size=size
             )
         ]
 

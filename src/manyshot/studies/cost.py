@@ -3,14 +3,13 @@
 import secrets
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import product
 from statistics import fmean
 
-from manyshot.inputs.sampling import distinct
+from manyshot.inputs.distinct import DistinctItems
 from manyshot.labelers.prompted.planning.sizer import DEFAULT_BATCH_SIZE
 from manyshot.options import Options
-from manyshot.providers.choice import choose_model
+from manyshot.providers.choice import ModelSettings, choose_model
 from manyshot.report.content import Column, ReportRow, ReportTable, Section
 from manyshot.report.plots import bars
 from manyshot.studies.study import Findings, Study
@@ -79,10 +78,10 @@ def study_cost(study: Study) -> Findings:
 
 def _requests(study: Study, model: Options, shots: int | None) -> list[Trial]:
     by_item = {test.item: test for test in study.truth}
-    tests = [by_item[item] for item in distinct(list(by_item), model.seed)] or study.truth
+    tests = [by_item[item] for item in DistinctItems(list(by_item), model.seed)] or study.truth
     full = min(model.batch_size or DEFAULT_BATCH_SIZE, len(tests))
     if shots is None:
-        everything = Trial({}, replace(model, batch_size=full), tests, study.pool)
+        everything = Trial({}, model.changed(batch_size=full), tests, study.pool)
         shots = min(study.runner.fitted_shots(study.task, everything), study.ladder[-1])
     trials = []
     for whole_test in study.trials(model, [shots]):
@@ -94,7 +93,7 @@ def _requests(study: Study, model: Options, shots: int | None) -> list[Trial]:
                 "request": request + 1,
             }
             batch = [tests[(request * size + offset) % len(tests)] for offset in range(size)]
-            options = replace(model, shots=shots, batch_size=size)
+            options = model.changed(shots=shots, batch_size=size)
             nonce = secrets.token_hex(8)
             trials.append(
                 Trial(tags, options, batch, whole_test.examples, replicate=nonce, is_scored=False)
@@ -108,12 +107,12 @@ def _mean(results: Sequence[TrialResult]) -> ReportRow:
     usages = [reply.usage for reply in replies if reply.usage]
     queries = sum(reply.queries for reply in replies)
     inputs = sum(usage.input_tokens for usage in usages)
-    price = choose_model(results[0].trial.options).price
+    price = choose_model(results[0].trial.options.settings(ModelSettings)).price
     tokens = inputs + sum(usage.output_tokens for usage in usages)
     is_counted = len(usages) == len(replies)
     durations = [reply.seconds or 0 for reply in replies]
     return {key: value for key, value in results[0].trial.tags.items() if key != "request"} | {
-        "examples": results[0].facts["examples"],
+        "examples": results[0].spent.setup.examples,
         "seconds_per_batch": fmean(durations),
         "seconds_per_item": sum(durations) / queries,
         "tokens_per_item": tokens / queries if is_counted else None,

@@ -48,7 +48,7 @@ class Setting:
 
     @property
     def examples(self) -> float:
-        return fmean(result.facts["examples"] for result in self.results)
+        return fmean(result.spent.setup.examples or 0 for result in self.results)
 
     def row(self) -> ReportRow:
         items = sum(len(result.predictions) for result in self.results)
@@ -57,7 +57,7 @@ class Setting:
         tokens = sum(usage.input_tokens + usage.output_tokens for usage in usages if usage)
         return self.tags | {
             "examples": self.examples,
-            "batch_size": self.tags.get("batch_size", self.results[0].facts.get("batch_size")),
+            "batch_size": self.tags.get("batch_size", self.results[0].spent.setup.batch_size),
             "seeds": len(self.results),
             self.metric: self.score,
             "std": self.std,

@@ -13,12 +13,12 @@ from manyshot.errors import InputError
 from manyshot.hashing import fingerprint
 from manyshot.inputs.sampling import take_shots
 from manyshot.inputs.sources import Source, read_labelled
-from manyshot.inputs.task_setup import define_task, examples_for
+from manyshot.inputs.task_setup import TaskSettings, define_task, examples_for
 from manyshot.items import Item
 from manyshot.jobs.demo import digits
-from manyshot.labelers.base import Progress
-from manyshot.labelers.choice import is_local
+from manyshot.labelers.factory import is_local
 from manyshot.options import Options
+from manyshot.progress import Progress
 from manyshot.store import Store
 from manyshot.studies.study import trials_summary
 from manyshot.studies.trials import DONE, Trial, TrialResult, TrialRunner
@@ -64,7 +64,7 @@ def probe(examples: Source, options: Options, progress: Progress) -> dict[str, A
 def _learning_trial(source: Source, options: Options) -> tuple[Task, Trial]:
     """Under invented names, only the examples can say which class is which."""
     if sets := read_labelled(source):
-        pool = examples_for(define_task(Options(multi_label=options.multi_label), sets), sets)
+        pool = examples_for(define_task(TaskSettings(multi_label=options.multi_label), sets), sets)
     else:
         pool = [Example(Item(image), (name,)) for image, name in digits()]
     pool = [example for example in pool if len(example.labels) == 1]
@@ -83,7 +83,7 @@ def _learning_trial(source: Source, options: Options) -> tuple[Task, Trial]:
     shots = min(_SHOTS, each // 2)
     batch = min(_LEARNING_BATCH, options.batch_size or _LEARNING_BATCH)
     shown, tests = dealt[: shots * len(invented)], dealt[shots * len(invented) :]
-    settings = replace(options, shots=shots, batch_size=batch)
+    settings = options.changed(shots=shots, batch_size=batch)
     return task, Trial({"check": "invented names"}, settings, tests, shown)
 
 
@@ -106,7 +106,7 @@ def _placing(runner: TrialRunner, options: Options, sizes: Sequence[int]) -> lis
     rows = []
     for size in sizes:
         tests = _swatches(max(size, _FEWEST_SWATCHES), options.seed)
-        settings = replace(options, shots=0, batch_size=size)
+        settings = options.changed(shots=0, batch_size=size)
         tags = {"check": "colours", "batch_size": size}
         (result,) = runner.run(Task(tuple(_COLOURS)), [Trial(tags, settings, tests)])
         if result.state == DONE:

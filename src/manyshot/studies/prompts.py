@@ -1,7 +1,6 @@
 """ManyICL's Figure 5, widened: does the wording, or the order of the examples, matter?"""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from manyshot.report.content import Column, ReportTable, Section
 from manyshot.report.plots import curves
@@ -23,7 +22,7 @@ def study_prompts(study: Study, styles: Sequence[str]) -> Findings:
         for model in study.prompted_models()
         for prompt, (style, reshuffle) in prompts.items()
         for trial in study.trials(
-            replace(model, style=style, reshuffle=reshuffle), study.ladder, prompt=prompt
+            model.changed(style=style, reshuffle=reshuffle), study.ladder, prompt=prompt
         )
     ]
     if not (settings := settings_of(study.run(trials))):

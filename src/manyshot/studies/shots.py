@@ -2,9 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 
-from manyshot.labelers.choice import is_local
+from manyshot.labelers.factory import is_local
 from manyshot.report.content import Column, ReportRow, ReportTable, Section
 from manyshot.report.plots import curves
 from manyshot.report.sections import EFFICIENCY
@@ -43,7 +42,7 @@ def study_shots(study: Study, with_local: bool = True) -> Findings:
     models = study.models
     is_text = bool(study.truth[0].item.question)
     if with_local and not is_text and not any(is_local(model.model) for model in models):
-        models.append(replace(models[0], model="local"))
+        models.append(models[0].changed(model="local"))
     settings = settings_of(study.run([t for m in models for t in study.trials(m, study.ladder)]))
     if not settings:
         return Findings(TITLE, "", [])

@@ -1,4 +1,4 @@
-"""What studies share: their inputs, and the way from points to a summary and a report."""
+"""What studies share: their inputs, and the way from results to a summary and a report."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -9,12 +9,12 @@ from manyshot.errors import BudgetReached, InputError, ManyshotError
 from manyshot.hashing import fingerprint
 from manyshot.inputs.sampling import most_shots, take_shots
 from manyshot.inputs.sources import Source, read_labelled, source_files
-from manyshot.inputs.task_setup import define_task, examples_for, truth_for
-from manyshot.jobs.run import commonest_failures, why_stopped
+from manyshot.inputs.task_setup import TaskSettings, define_task, examples_for, truth_for
+from manyshot.jobs.run import Tally, why_stopped
 from manyshot.jobs.truth import warn_of_leaks
-from manyshot.labelers.base import Progress, total_of
-from manyshot.labelers.choice import is_local, options_for_each
+from manyshot.labelers.factory import is_local, options_for_each
 from manyshot.options import Options
+from manyshot.progress import Progress
 from manyshot.report.content import Report, Section
 from manyshot.report.folder import check_folder, write_report
 from manyshot.report.protocol import departures, recorded_settings
@@ -22,8 +22,10 @@ from manyshot.report.sections import paper_reference
 from manyshot.store import Store
 from manyshot.studies.tables import closing_sections, prediction_table, result_rows, result_table
 from manyshot.studies.trials import DONE, UNFIT, Trial, TrialResult, TrialRunner
+from manyshot.summary import Estimate, Spending, Traffic
 from manyshot.task import Example, Status, Task
 
+_TOTALS = ("requests", "input_tokens", "cached_tokens", "output_tokens")
 _LADDER = (1, 2, 5, 10, 20, 50, 100, 200, 500, 1000)
 
 
@@ -84,7 +86,7 @@ class Study:
             for seed in self.spec.seeds:
                 trial = Trial(
                     {"model": model.model, **tags, "shots": count, "seed": seed},
-                    replace(model, shots=count, seed=seed),
+                    model.changed(shots=count, seed=seed),
                     self.truth,
                 )
                 try:
@@ -105,7 +107,7 @@ def run_study(
 ) -> dict[str, Any]:
     options = spec.options
     example_sets, truth_sets = read_labelled(spec.examples), read_labelled(spec.truth)
-    task = define_task(options, example_sets, truth_sets)
+    task = define_task(options.settings(TaskSettings), example_sets, truth_sets)
     pool, truth = examples_for(task, example_sets), truth_for(task, truth_sets)
     warn_of_leaks(pool, truth)
     if not options.dry_run:
@@ -128,29 +130,32 @@ def run_study(
 
 
 def trials_summary(runner: TrialRunner) -> dict[str, Any]:
-    """Raises what stopped the bench, if it got nowhere."""
+    """Raises what stopped the runner, if it got nowhere."""
     results, stopper = runner.results, runner.stopped_by
     is_error = isinstance(stopper, ManyshotError) and not isinstance(stopper, BudgetReached)
     if stopper and is_error and not any(result.state == DONE for result in results):
         raise stopper
-    reports = [result.estimate if runner.dry_run else result.facts for result in results]
-    amounts = ("requests", "input_tokens", "cached_tokens", "output_tokens", "cost_usd")
-    totals = {key: total_of(key, reports) for key in amounts}
-    if runner.dry_run and totals["cost_usd"] is not None:
-        totals["cost_usd_without_cache"] = total_of("cost_usd_without_cache", reports)
-    predictions = [prediction for result in results for prediction in result.predictions]
+    total: Estimate | Spending = sum((result.spent for result in results), Spending())
+    totals = {}
+    if runner.dry_run:
+        total = sum((result.estimate for result in results if result.estimate), Estimate())
+        if total.cost_usd is not None:
+            totals["cost_usd_without_cache"] = total.cost_usd_without_cache
+    traffic = (total.traffic or Traffic()).as_json()
+    totals |= {key: traffic[key] for key in _TOTALS} | {"cost_usd": total.cost_usd}
+    tally = Tally(prediction for result in results for prediction in result.predictions)
     return totals | {
         "dry_run": runner.dry_run,
-        "labelled": sum(prediction.status is Status.OK for prediction in predictions),
-        "failures": commonest_failures(predictions),
+        "labelled": tally.statuses[Status.OK],
+        "failures": tally.commonest_failures,
         "points": result_rows(results, runner.dry_run),
         "stopped": why_stopped(stopper),
     }
 
 
 def _shrunk_batches(results: Sequence[TrialResult]) -> list[str]:
-    fitted = [r for r in results if r.trial.options.batch_size is None and "batch_size" in r.facts]
-    if len(sizes := {result.facts["batch_size"] for result in fitted}) < 2:
+    fitted = [r.spent.setup.batch_size for r in results if r.trial.options.batch_size is None]
+    if len(sizes := set(filter(None, fitted))) < 2:
         return []
     return [
         f"Batches ranged from {min(sizes)} to {max(sizes)} queries, to fit the model's limits. "

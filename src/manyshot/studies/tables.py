@@ -9,7 +9,8 @@ from manyshot.report.plots import scatter
 from manyshot.report.sections import confusion_table, error_sections
 from manyshot.studies.groups import Setting, series, settings_of, split_by
 from manyshot.studies.trials import DONE, UNFINISHED, TrialResult
-from manyshot.tables.locating import path_from
+from manyshot.summary import Traffic
+from manyshot.tables.locating import paths_from
 from manyshot.usage import Usage
 from manyshot.wording import dollars, in_points, percent, whole
 
@@ -44,17 +45,16 @@ def cost_columns(settings: Sequence[Setting]) -> list[Column]:
 def result_rows(results: Sequence[TrialResult], dry_run: bool = False) -> list[ReportRow]:
     rows = []
     for result in results:
-        planned = dry_run and bool(result.estimate)
-        row = result.trial.tags | {"state": "planned" if planned else result.state}
-        if planned:
-            row |= {
-                key: result.estimate.get(key, 0) for key in ("requests", "input_tokens", "cost_usd")
-            }
+        estimate = result.estimate if dry_run else None
+        row = result.trial.tags | {"state": "planned" if estimate else result.state}
+        if estimate:
+            traffic = estimate.traffic or Traffic()
+            row |= {"requests": traffic.requests, "input_tokens": traffic.usage.input_tokens}
+            row["cost_usd"] = estimate.cost_usd
         elif result.state == DONE:
             replies = result.history.replies
-            row |= {
-                key: result.facts.get(key) for key in ("examples", "batch_size") if key not in row
-            }
+            row.setdefault("examples", result.spent.setup.examples)
+            row.setdefault("batch_size", result.spent.setup.batch_size)
             row |= {
                 "items": len(result.predictions),
                 result.outcomes.metric: result.outcomes.value(),
@@ -76,7 +76,8 @@ def result_table(results: Sequence[TrialResult]) -> ReportTable:
 
 def prediction_table(results: Sequence[TrialResult], folder: Path) -> ReportTable:
     items = {test.item for result in results for test in result.trial.tests}
-    names = {item: path_from(folder, item.file) if item.file else item.name for item in items}
+    cell_for = paths_from(folder)
+    names = {item: cell_for(item.file) if item.file else item.name for item in items}
     rows = [
         result.trial.tags
         | {

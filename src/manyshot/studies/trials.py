@@ -8,19 +8,17 @@ from typing import Any
 from manyshot.errors import BudgetReached, DoesNotFit, InputError, StoreError
 from manyshot.jobs.run import run_plan
 from manyshot.jobs.truth import outcomes_of
-from manyshot.labelers.base import Labeler, Plan, Progress, Stopper, is_amount
-from manyshot.labelers.choice import is_local
-from manyshot.labelers.local import CollageReader, LocalLabeler
-from manyshot.labelers.prompted import PromptedLabeler
-from manyshot.labelers.prompted.labeler import Context, Subjects
-from manyshot.labelers.prompted.plan import History, PromptedPlan
-from manyshot.labelers.prompted.planning.forecast import Forecast
+from manyshot.labelers.base import History, Plan
+from manyshot.labelers.factory import LabelerFactory, is_local
+from manyshot.labelers.prompted.labeler import Context
+from manyshot.labelers.running import Stopper, submit_together
 from manyshot.options import Options
+from manyshot.progress import Progress
 from manyshot.stats.arrays import Floats
 from manyshot.stats.metrics import Outcomes
 from manyshot.store import Store
+from manyshot.summary import Estimate, Forecast, Spending, Traffic
 from manyshot.task import Example, Prediction, Task
-from manyshot.usage import Usage
 
 DONE, UNFINISHED, UNFIT = "done", "unfinished", "does not fit"
 
@@ -52,15 +50,22 @@ class TrialResult:
     trial: Trial
     state: str = UNFINISHED
     reason: str = "not reached"
-    estimate: dict[str, Any] = field(default_factory=dict)
-    facts: dict[str, Any] = field(default_factory=dict)
+    estimate: Estimate | None = None
+    """None if it does not fit, or was never planned."""
+    spent: Spending = field(default_factory=Spending)
     predictions: Sequence[Prediction] = ()
-    history: History = field(default_factory=History)
+    history: History = field(default_factory=lambda: History(dollars=None))
     task: Task = field(default_factory=lambda: Task(()))
 
     @property
     def unanswered(self) -> int:
         return sum(not prediction.status.answered for prediction in self.predictions)
+
+    @property
+    def price(self) -> tuple[float, int]:
+        """The estimate's dollars and input tokens. Tokens rank the models that have no price."""
+        estimate = self.estimate or Estimate()
+        return estimate.cost_usd or 0, (estimate.traffic or Traffic()).usage.input_tokens
 
     @cached_property
     def outcomes(self) -> Outcomes:
@@ -73,30 +78,29 @@ class TrialResult:
 
 
 class TrialRunner:
-    """On a dry run it only estimates, and every point that fits stays unfinished."""
+    """Runs trials and keeps their results. On a dry run it only estimates them."""
 
     def __init__(self, store: Store, job: str, progress: Progress, *, dry_run: bool) -> None:
         self.dry_run = dry_run
         self.results: list[TrialResult] = []
         self.stopped_by: Stopper | None = None
         self.store = store
-        self._job = job
+        self._factory = LabelerFactory(store, job)
         self.progress = progress
-        self._subjects: Subjects = {}
-        self._local: dict[str, Labeler] = {}
         self._estimated: set[str] = set()
         self._broken: set[str] = set()
         self._halted = False
 
     def run(self, task: Task, trials: Sequence[Trial]) -> list[TrialResult]:
-        """The points, in the order of the trials."""
+        """The results, in the order of the trials."""
         results = [self._estimate(TrialResult(trial, task=task)) for trial in trials]
         self.results += results
         waiting = [result for result in results if result.state == UNFINISHED and not self.dry_run]
-        waiting.sort(key=lambda r: (r.estimate["cost_usd"] or 0, r.estimate.get("input_tokens", 0)))
-        for result in waiting:
-            if result.trial.options.batch_api and not self._halted:
-                self._submit(result)
+        waiting.sort(key=lambda result: result.price)
+        batched = [r for r in waiting if r.trial.options.batch_api and not self._halted]
+        plans = [self._plan(task, result.trial) for result in batched]
+        if interruption := submit_together(plans, self.progress):
+            self.stopped_by, self._halted = interruption, True
         for result in waiting:
             if self._halted:
                 break
@@ -112,12 +116,11 @@ class TrialRunner:
 
     def fitted_shots(self, task: Task, trial: Trial) -> int:
         """How many shots the trial's model has room for."""
-        return int(self._plan(task, trial).spent()["shots"])
+        return self._plan(task, trial).spent().setup.shots or 0
 
     def forecast(self, task: Task, trial: Trial, items: int) -> Forecast:
         """What a whole run with the trial's settings would take. Caching helps it more."""
-        plan = self._plan(task, trial)
-        return plan.forecast(items) if isinstance(plan, PromptedPlan) else Forecast(0, Usage(), 0)
+        return self._plan(task, trial).forecast(items)
 
     def resume(self) -> None:
         """Go on after a budget was reached, for trials that have a higher one."""
@@ -130,28 +133,23 @@ class TrialRunner:
         except DoesNotFit as error:
             result.state, result.reason = UNFIT, str(error)
             return result
-        result.estimate = plan.estimate()
-        if isinstance(plan, PromptedPlan):
-            if plan.recipe in self._estimated:  # An earlier trial pays for it.
-                result.estimate |= {k: 0 for k, v in result.estimate.items() if v and is_amount(k)}
+        result.estimate = estimate = plan.estimate()
+        if plan.recipe in self._estimated:  # An earlier trial pays for it.
+            free = None if estimate.cost_usd is None else 0.0
+            result.estimate = Estimate(estimate.setup, free, free)
+        elif plan.recipe:
             self._estimated.add(plan.recipe)
         return result
-
-    def _submit(self, result: TrialResult) -> None:
-        if isinstance(plan := self._plan(result.task, result.trial), PromptedPlan):
-            plan.submit(self.progress)
 
     def _measure(self, result: TrialResult) -> None:
         plan = self._plan(
             result.task, result.trial
         )  # Afresh: an earlier trial may have answered it.
         run = run_plan(plan, len(result.trial.tests), self.progress, result.trial.name)
-        result.facts, stopper = run.spent, run.stopped_by
+        result.spent, stopper = run.spent, run.stopped_by
         if stopper is None:
             result.state, result.reason, result.predictions = DONE, "", run.predictions
-            result.history = (
-                plan.history() if isinstance(plan, PromptedPlan) else History(dollars=0)
-            )
+            result.history = plan.history()
             return
         result.reason = str(stopper) or "interrupted"
         model = result.trial.options.model
@@ -163,31 +161,8 @@ class TrialRunner:
         if not self._halted:
             self._broken.add(model)
 
-    def _collage_reader(self, trial: Trial) -> Labeler:
-        options = trial.options
-        key = f"{options.model} {options.collage} {options.arrange} {options.seed} {trial.arranged}"
-        if key not in self._local:
-            self._local[key] = CollageReader(options, self.store, arranged=trial.arranged)
-        return self._local[key]
-
-    def _labeler(self, trial: Trial) -> Labeler:
-        """Local ones are kept, since their models are slow to load."""
-        options = trial.options
-        if not is_local(options.model):
-            return PromptedLabeler(
-                options,
-                self.store,
-                self._job,
-                trial.context,
-                trial.replicate,
-                self._subjects,
-                in_order=trial.arranged,
-            )
-        if options.collage:
-            return self._collage_reader(trial)
-        if options.model not in self._local:
-            self._local[options.model] = LocalLabeler(options.model, self.store)
-        return self._local[options.model]
-
     def _plan(self, task: Task, trial: Trial) -> Plan:
-        return self._labeler(trial).plan(task, trial.examples, [test.item for test in trial.tests])
+        labeler = self._factory.one_model(
+            trial.options, context=trial.context, replicate=trial.replicate, in_order=trial.arranged
+        )
+        return labeler.plan(task, trial.examples, [test.item for test in trial.tests])

@@ -93,10 +93,6 @@ class Locator:
         self._has_warned = True
 
 
-def path_from(folder: AnyPath, image: AnyPath) -> str:
-    return paths_from(folder)(image)
-
-
 def paths_from(folder: AnyPath) -> Callable[[AnyPath], str]:
     """For a table in `folder`: a path is absolute only if it was given so and lies elsewhere."""
 

@@ -8,8 +8,10 @@ from scipy.stats import binom
 
 from manyshot.inputs.sampling import apart_from, assign_folds
 from manyshot.items import Item
-from manyshot.labelers.base import Labeler, Progress, label_all
+from manyshot.labelers.base import Labeler
 from manyshot.labelers.checks import is_right
+from manyshot.labelers.running import label_all
+from manyshot.progress import Progress
 from manyshot.task import Example, Prediction, Task
 
 HELD_OUT_STAGE = "Labelling held-out images"

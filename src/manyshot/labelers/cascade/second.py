@@ -11,11 +11,12 @@ from manyshot.errors import BudgetReached, DoesNotFit, InputError
 from manyshot.hashing import fingerprint
 from manyshot.inputs.sampling import balanced_rounds
 from manyshot.items import Item
-from manyshot.labelers.base import Predictions, Progress
+from manyshot.labelers.base import Predictions
 from manyshot.labelers.cascade.shortlists import Batch, batch_alike
 from manyshot.labelers.prompted import PromptedLabeler
 from manyshot.labelers.prompted.plan import PromptedPlan
 from manyshot.labelers.prompted.planning.sizer import DEFAULT_BATCH_SIZE
+from manyshot.progress import Progress
 from manyshot.store.notes import Notes
 from manyshot.task import Example, Prediction, Task
 
@@ -51,7 +52,7 @@ class SecondModel:
                 # The fit is remembered, so the checks and the images get the same prompt.
                 labeler.plan(task, examples, sample)
                 return
-        if labeler.options.batch_api:
+        if labeler.sending.batch_api:
             raise InputError("These classes go by shortlists, which --batch-api cannot do.")
         self._by_class = defaultdict(list)
         for example in examples:
@@ -81,13 +82,18 @@ class SecondModel:
         for members, classes in sorted(batches, key=lambda pair: pair[0]):
             yield members, self._plan_among(classes, [items[position] for position in members])
 
+    def submit(self, unsure: Sequence[UnsureItem], progress: Progress) -> Iterator[None]:
+        for _, plan in self.plans(unsure):
+            yield from plan.submit(progress)
+
     def ask(self, unsure: Sequence[UnsureItem], progress: Progress) -> Predictions:
         """Once the budget is reached, what was paid for earlier is still given."""
         reached = None
         for positions, plan in self.plans(unsure):
             if reached:
-                keys = ((position, unsure[position][0].key) for position in positions)
-                yield from ((p, known) for p, key in keys if (known := plan.recall(key)))
+                keys = {position: unsure[position][0].key for position in positions}
+                known = plan.recall(keys.values())
+                yield from ((p, known[key]) for p, key in keys.items() if key in known)
                 continue
             self.plans_run.append(plan)
             try:
@@ -119,13 +125,13 @@ class SecondModel:
             for item, first in unsure
             if item.key not in placed
         }
-        size = labeler.options.batch_size or DEFAULT_BATCH_SIZE
+        size = labeler.prompt.batch_size or DEFAULT_BATCH_SIZE
         batches += batch_alike(shortlists, most_classes, size)
         notes.put(note, [(sorted(batch.classes), batch.keys) for batch in batches])
         return batches
 
     def _plan_among(self, classes: set[str], items: Sequence[Item]) -> PromptedPlan:
-        whole, options = self._task, self._labeler.options
+        whole, settings = self._task, self._labeler.prompt
         task = replace(
             whole,
             classes=tuple(name for name in whole.classes if name in classes),
@@ -133,5 +139,7 @@ class SecondModel:
         )
         relevant = dict.fromkeys(e for name in task.classes for e in self._by_class[name])
         examples = [replace(e, labels=tuple(n for n in e.labels if n in classes)) for e in relevant]
-        rounds = balanced_rounds(task, examples, options.seed)[: options.shots or _SHOTS_IN_A_BATCH]
+        rounds = balanced_rounds(task, examples, settings.seed)[
+            : settings.shots or _SHOTS_IN_A_BATCH
+        ]
         return self._labeler.plan(task, list(chain(*rounds)), items)

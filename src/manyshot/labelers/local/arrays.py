@@ -1,6 +1,8 @@
 """What the heads take and return."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,6 +27,10 @@ class EncodedExamples:
     def shown(self) -> Mask:
         """(classes,): which have an example."""
         return np.asarray(self.labels.any(axis=0))
+
+    def lacking(self, classes: Sequence[str]) -> list[str]:
+        """The names of the classes that have no example."""
+        return list(compress(classes, ~self.shown))
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from scipy.special import log_softmax
 
 from manyshot.labelers.local.arrays import Array, EncodedExamples, Indices, Mask
 from manyshot.labelers.local.prototypes import Prototypes
+from manyshot.stats.folds import stratified_folds
 
 FOLDS = 5
 CHECKS_TO_CALIBRATE = 30
@@ -21,9 +22,11 @@ def deal_folds(examples: EncodedExamples) -> Indices:
     counts = examples.labels.sum(axis=0)
     rarest_label = np.where(examples.labels, counts, np.inf).argmin(axis=1)
     _, first_member, group = np.unique(examples.groups, return_index=True, return_inverse=True)
-    turn = np.argsort(np.argsort(rarest_label[first_member], kind="stable"))
-    folds: Indices = turn[group] % np.clip(counts.max(), 2, FOLDS)
-    return folds
+    strata = rarest_label[first_member]  # A group counts once, as it does among the checks.
+    order, folds = np.argsort(strata, kind="stable"), np.empty_like(strata)
+    units = ([[stratum]] for stratum in strata[order].tolist())
+    folds[order] = stratified_folds(units, int(np.clip(counts.max(), 2, FOLDS)))
+    return np.asarray(folds[group])
 
 
 def held_out_cosines(examples: EncodedExamples, *, multi_label: bool) -> tuple[Array, Mask]:
@@ -40,7 +43,7 @@ def held_out_cosines(examples: EncodedExamples, *, multi_label: bool) -> tuple[A
         if held.all():
             break
         labels = examples.labels[~held]
-        prototypes = Prototypes(examples.features[~held], labels, multi_label=multi_label)
+        prototypes = Prototypes.fit(examples.features[~held], labels, multi_label=multi_label)
         cosines[held] = prototypes.cosines(examples.features[held])
         valid[held] = labels.any(axis=0)
     return cosines, valid & examples.human[:, None]

@@ -1,21 +1,22 @@
 """A collage reader that needs no key: the local head, on cells instead of whole images."""
 
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from dataclasses import astuple, replace
-from typing import Any
 
 import numpy as np
 
 from manyshot.collage.arranger import Arrangement
 from manyshot.collage.cell_encoder import CollageEncoder
 from manyshot.encoders.images import Encoded
+from manyshot.encoders.presets import ModelCache
 from manyshot.errors import InputError
-from manyshot.inputs.sampling import distinct
+from manyshot.inputs.distinct import DistinctItems
 from manyshot.items import Item, key_or_fault
-from manyshot.labelers.base import Predictions, Progress
+from manyshot.labelers.base import Plan, Predictions
 from manyshot.labelers.local.arrays import EncodedExamples
-from manyshot.labelers.local.labeler import LocalLabeler, LocalPlan
-from manyshot.options import Options
+from manyshot.labelers.local.classifier import Classifier
+from manyshot.labelers.local.labeler import LocalLabeler, LocalPlan, as_arrays
+from manyshot.progress import Progress
 from manyshot.store import Store
 from manyshot.task import Example, Task
 
@@ -24,68 +25,76 @@ _MOST_DEALS = 8
 
 
 class CollageReader(LocalLabeler):
-    """With `arranged`, the items are distinct, and fill the cells in the order given."""
+    """The local labeler on the cells of collages.
+
+    With `in_order`, the items are distinct, and fill the cells in the order given.
+    """
 
     def __init__(
-        self, options: Options, store: Store, scores: int = 0, arranged: bool = False
+        self,
+        name: str,
+        store: Store,
+        models: ModelCache,
+        arrangement: Arrangement,
+        scores: int = 0,
+        in_order: bool = False,
     ) -> None:
-        super().__init__(options.model, store, scores)
-        self.options = options
-        self.arranged = arranged
-        self.arrangement = Arrangement(options, store)
-        self.cells = CollageEncoder(options.model, self.arrangement.side, store)
+        self._arrangement, self._in_order = arrangement, in_order
+        self._cells = CollageEncoder(name, arrangement.side, store, models)
+        super().__init__(name, [self._cells.encoder], scores)
 
-    def plan(self, task: Task, examples: Sequence[Example], items: Sequence[Item]) -> LocalPlan:
+    def plan(self, task: Task, examples: Sequence[Example], items: Sequence[Item]) -> Plan:
         if any(item.question for item in items):
             raise InputError("Text questions cannot be put into grids.")
-        return _CollagePlan(self, task, examples, list(items))
+        shown = {label for example in examples for label in example.labels}
+        self._require_examples(name for name in task.classes if name not in shown)
+        return LocalPlan(self, task, examples, list(items))
 
-
-class _CollagePlan(LocalPlan):
-    def __init__(
-        self, reader: CollageReader, task: Task, examples: Sequence[Example], items: Sequence[Item]
-    ) -> None:
-        super().__init__(reader, task, examples, items)
-        self._reader = reader
-        self._deal = 0
-        self._check_every_class_is_known()
-
-    def estimate(self) -> dict[str, Any]:
-        return self.spent() | {"images_to_encode": None}
-
-    def run(self, progress: Progress) -> Predictions:
-        # The head was checked on random collages, and other company shifts its features.
-        as_checked = self._reader.options.arrange == "random"
-        for position, prediction in super().run(progress):
-            yield position, replace(prediction, calibrated=prediction.calibrated and as_checked)
-
-    def _check_every_class_is_known(self) -> None:
-        shown = {label for example in self._examples for label in example.labels}
-        if lacking := [name for name in self._task.classes if name not in shown]:
-            raise InputError(
-                f"{self._name} reads collages from examples alone, and {lacking[0]!r} has none."
-            )
-
-    def _encode_examples(self, progress: Progress) -> EncodedExamples:
+    def fit(self, task: Task, examples: Sequence[Example], progress: Progress) -> Classifier:
         """Company colours a cell's features, so few examples are each seen in several collages."""
         deals = []
-        for deal in range(np.clip(_CELLS_TO_FIT // len(self._examples), 1, _MOST_DEALS)):
-            self._deal = deal
-            deals.append(astuple(super()._encode_examples(progress)))
-        return EncodedExamples(*map(np.concatenate, zip(*deals, strict=True)))
+        for deal in range(np.clip(_CELLS_TO_FIT // len(examples), 1, _MOST_DEALS)):
+            items = [example.item for example in examples]
+            order = list(DistinctItems(items, self._arrangement.seed + deal))
+            vectors = list(self._read(items, order, progress))
+            deals.append(as_arrays(task, examples, vectors, progress))
+            examples = [
+                e for e, v in zip(examples, vectors, strict=True) if isinstance(v, np.ndarray)
+            ]
+        encoded = EncodedExamples(*map(np.concatenate, zip(*map(astuple, deals), strict=True)))
+        self._require_examples(encoded.lacking(task.classes))
+        return replace(Classifier.fit(task, encoded, None), examples=len(examples))
 
-    def _encode_names(self) -> None:
+    def predict(
+        self, classifier: Classifier, items: Sequence[Item], progress: Progress
+    ) -> Predictions:
+        # The head was checked on random collages, and other company shifts its features.
+        as_checked = self._arrangement.is_random
+        for position, prediction in super().predict(classifier, items, progress):
+            yield position, replace(prediction, calibrated=prediction.calibrated and as_checked)
+
+    def encode(self, items: Sequence[Item], progress: Progress) -> Generator[Encoded, None, None]:
+        order = items
+        if not self._in_order:
+            shuffled = list(DistinctItems(items, self._arrangement.seed))
+            order = self._arrangement.order(shuffled, progress)
+        yield from self._read(items, order, progress)
+
+    def count_unencoded(self, items: Iterable[Item]) -> None:
         return None
 
-    def _encode(self, items: Sequence[Item], progress: Progress) -> Generator[Encoded, None, None]:
-        reader, are_queries = self._reader, items is self._items
-        order = items
-        if not are_queries:
-            order = distinct(items, reader.options.seed + self._deal)
-        elif not reader.arranged:
-            order = reader.arrangement.order(distinct(items, reader.options.seed), progress)
+    def _require_examples(self, lacking: Iterable[str]) -> None:
+        if (name := next(iter(lacking), None)) is not None:
+            raise InputError(
+                f"{self.name} reads collages from examples alone, and {name!r} has none."
+            )
+
+    def _read(
+        self, items: Sequence[Item], order: Sequence[Item], progress: Progress
+    ) -> Generator[Encoded, None, None]:
+        """The items' vectors, from collages that are filled in `order`."""
         vectors = {}
-        for item, encoded in zip(order, reader.cells.encode(order), strict=True):
+        for item, encoded in zip(order, self._cells.encode(order), strict=True):
             vectors[item.key] = encoded
             progress("Reading collages", len(vectors), len(order))
         for key in map(key_or_fault, items):

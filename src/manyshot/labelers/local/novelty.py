@@ -1,11 +1,13 @@
 """Telling when an image belongs to none of the classes."""
 
 import math
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 from scipy.special import expit, stdtrit
 
-from manyshot.labelers.local.arrays import Array, EncodedExamples, EncodedNames
+from manyshot.labelers.local.arrays import Array, EncodedExamples, EncodedNames, Mask
 
 _FALSE_REJECTIONS = 0.01
 _FEWEST_GROUPS = 4
@@ -16,44 +18,54 @@ _LEAST_MARGIN = -3.5
 _MOST_CONFIDENCE = 0.9
 
 
+@dataclass(frozen=True)
 class Novelty:
     """An image is a stranger if it is further from all examples than they are from each other.
 
     Classes with no example, or all classes when examples are too few, claim images by name.
     """
 
-    def __init__(self, examples: EncodedExamples, names: EncodedNames | None) -> None:
-        self._names = names
-        self._features = examples.features
-        self._by_distance = len(np.unique(examples.groups)) >= _FEWEST_GROUPS
-        self._by_name = ~(examples.shown & self._by_distance)
-        self.can_tell = self._by_distance or names is not None
-        if self._by_distance:
-            sample = slice(None, None, math.ceil(len(self._features) / _MOST_DISTANCES_MEASURED))
-            related = examples.groups[sample, None] == examples.groups
-            usual = np.where(related, np.inf, self._distances(self._features[sample])).min(axis=1)
-            # A one-sided prediction limit for the next image's distance.
-            self._spread = usual.std(ddof=1) * np.sqrt(1 + 1 / len(usual)) + 1e-6
-            deviations = stdtrit(len(usual) - 1, 1 - _FALSE_REJECTIONS)
-            self._limit = usual.mean() + deviations * self._spread
+    names: EncodedNames | None
+    by_name: Mask
+    """(classes,): which claim images by name."""
+    examples: Array | None = None
+    """(examples, dimensions), unless they are too few to measure distances by."""
+    limit: float = 0.0
+    spread: float = 1.0
+
+    @classmethod
+    def fit(cls, examples: EncodedExamples, names: EncodedNames | None) -> Self:
+        if len(np.unique(examples.groups)) < _FEWEST_GROUPS:
+            return cls(names, np.ones_like(examples.shown))
+        features = examples.features
+        sample = slice(None, None, math.ceil(len(features) / _MOST_DISTANCES_MEASURED))
+        related = examples.groups[sample, None] == examples.groups
+        usual = np.where(related, np.inf, _distances(features[sample], features)).min(axis=1)
+        # A one-sided prediction limit for the next image's distance.
+        spread = usual.std(ddof=1) * np.sqrt(1 + 1 / len(usual)) + 1e-6
+        limit = usual.mean() + stdtrit(len(usual) - 1, 1 - _FALSE_REJECTIONS) * spread
+        return cls(names, ~examples.shown, features, float(limit), float(spread))
+
+    @property
+    def can_tell(self) -> bool:
+        return self.examples is not None or self.names is not None
 
     def probabilities(self, features: Array) -> Array:
         """(images,): a rough chance that each is a stranger, above 0.5 past the limit."""
         if not self.can_tell:
             return np.zeros(len(features))
         logits = np.full(len(features), np.inf)
-        if self._by_distance:
-            logits = (self._distances(features).min(axis=1) - self._limit) / self._spread
-        if self._names and self._by_name.any():
-            best_margin = self._names.margins(features)[:, self._by_name].max(axis=1)
+        if self.examples is not None:
+            logits = (_distances(features, self.examples).min(axis=1) - self.limit) / self.spread
+        if self.names and self.by_name.any():
+            best_margin = self.names.margins(features)[:, self.by_name].max(axis=1)
             logits = np.minimum(logits, _LEAST_MARGIN - best_margin)
         probabilities: Array = np.minimum(expit(logits), _MOST_CONFIDENCE)
         return probabilities
 
-    def _distances(self, features: Array) -> Array:
-        lengths = np.einsum("ij,ij->i", self._features, self._features)
-        squares = (
-            np.square(features).sum(axis=1)[:, None] + lengths - 2 * features @ self._features.T
-        )
-        distances: Array = np.sqrt(squares.clip(0))
-        return distances
+
+def _distances(features: Array, examples: Array) -> Array:
+    lengths = np.einsum("ij,ij->i", examples, examples)
+    squares = np.square(features).sum(axis=1)[:, None] + lengths - 2 * features @ examples.T
+    distances: Array = np.sqrt(squares.clip(0))
+    return distances

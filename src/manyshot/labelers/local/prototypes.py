@@ -1,5 +1,8 @@
 """Class means, compared by cosine after damping the directions in which examples vary anyway."""
 
+from dataclasses import dataclass
+from typing import Self
+
 import numpy as np
 from scipy.linalg import cholesky, eigh, solve_triangular
 
@@ -11,50 +14,73 @@ _SHRINKAGE = 0.3
 _NOISE = 1.5
 
 
+@dataclass(frozen=True)
+class LowRankWhitening:
+    """Whitening for few examples, which span few directions: it works within those."""
+
+    axes: Array
+    """(examples, dimensions)."""
+    damping: Array
+    """(examples,): how much of each axis is taken out."""
+
+    def __call__(self, rows: Array) -> Array:
+        damped: Array = rows - (rows @ self.axes.T * self.damping) @ self.axes
+        return damped
+
+
+@dataclass(frozen=True)
+class FullWhitening:
+    """Whitening by the Cholesky factor of the whole scatter matrix."""
+
+    root: Array
+    """(dimensions, dimensions), lower triangular."""
+
+    def __call__(self, rows: Array) -> Array:
+        solved: Array = solve_triangular(self.root, rows.T, lower=True, check_finite=False)
+        return solved.T
+
+
+@dataclass(frozen=True)
 class Prototypes:
     """Linear discriminant analysis with cosines, which spares classes that have few examples.
 
     With several labels, each class is set against all the examples instead of the other classes.
     """
 
-    def __init__(self, features: Array, labels: Mask, *, multi_label: bool) -> None:
+    centre: Array
+    """(dimensions,)."""
+    whitening: LowRankWhitening | FullWhitening
+    means: Array
+    """(classes, dimensions): centred, whitened and of about unit length."""
+
+    @classmethod
+    def fit(cls, features: Array, labels: Mask, *, multi_label: bool) -> Self:
         counts = labels.sum(axis=0)
         means = labels.T @ features / np.maximum(counts, 1)[:, None]
         if multi_label:
-            self._centre = features.mean(axis=0)
-            residuals = features - self._centre
+            centre = features.mean(axis=0)
+            residuals = features - centre
         else:
-            self._centre = means[counts > 0].mean(axis=0)
+            centre = means[counts > 0].mean(axis=0)
             residuals = features - labels @ means
-        variance = np.square(features - self._centre).sum(axis=1).mean()
-        self._whitening = _Whitening(residuals, _SHRINKAGE * variance + 1e-9)
+        variance = np.square(features - centre).sum(axis=1).mean()
+        whitening = _whitening(residuals, _SHRINKAGE * variance + 1e-9)
         # The noise in a mean of few examples lowers all its cosines: make up for that.
         boost = np.sqrt(1 + _NOISE / np.maximum(counts, 1)) * (counts > 0)
         boost /= boost[counts > 0].mean() if counts.any() else 1
-        self._means = unit(self._whitening(means - self._centre)) * boost[:, None]
+        return cls(centre, whitening, unit(whitening(means - centre)) * boost[:, None])
 
     def cosines(self, features: Array) -> Array:
         """(images, classes); 0 for a class with no example."""
-        cosines: Array = unit(self._whitening(features - self._centre)) @ self._means.T
+        cosines: Array = unit(self.whitening(features - self.centre)) @ self.means.T
         return cosines
 
 
-class _Whitening:
-    """Multiplies by the inverse root of `residuals.T @ residuals + ridge`, up to a constant."""
-
-    def __init__(self, residuals: Array, ridge: float) -> None:
-        count, dimensions = residuals.shape
-        if count < dimensions / 2:  # Few examples span few directions: work within those.
-            spreads, mixes = eigh(residuals @ residuals.T)
-            self._axes = unit(mixes.T @ residuals)
-            self._damping = 1 - np.sqrt(ridge / (ridge + spreads.clip(0)))
-            self._root = None
-        else:
-            self._root = cholesky(residuals.T @ residuals + ridge * np.eye(dimensions), lower=True)
-
-    def __call__(self, rows: Array) -> Array:
-        if self._root is None:
-            damped: Array = rows - (rows @ self._axes.T * self._damping) @ self._axes
-            return damped
-        solved: Array = solve_triangular(self._root, rows.T, lower=True, check_finite=False)
-        return solved.T
+def _whitening(residuals: Array, ridge: float) -> LowRankWhitening | FullWhitening:
+    """It multiplies by the inverse root of `residuals.T @ residuals + ridge`, up to a factor."""
+    count, dimensions = residuals.shape
+    if count < dimensions / 2:
+        spreads, mixes = eigh(residuals @ residuals.T)
+        damping = 1 - np.sqrt(ridge / (ridge + spreads.clip(0)))
+        return LowRankWhitening(unit(mixes.T @ residuals), damping)
+    return FullWhitening(cholesky(residuals.T @ residuals + ridge * np.eye(dimensions), lower=True))

@@ -1,25 +1,29 @@
 """Context for those with no examples: some of the collection itself, shown before the queries."""
 
-from collections.abc import Sequence
-from contextlib import closing
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import cycle
-from typing import Any
 
 from manyshot.errors import InputError
 from manyshot.hashing import fingerprint
-from manyshot.inputs.sampling import distinct
+from manyshot.inputs.distinct import DistinctItems
 from manyshot.items import Item
-from manyshot.labelers.base import Plan, Predictions, Progress, add_up
+from manyshot.labelers.base import History, Labeler, Plan, PlanWrapper, Predictions
 from manyshot.labelers.prompted.labeler import Context, PromptedLabeler
-from manyshot.options import Options
+from manyshot.labelers.running import collect_all
+from manyshot.progress import Progress
 from manyshot.store.notes import Notes
+from manyshot.summary import Estimate, Spending
 from manyshot.task import Example, Prediction, Status, Task
 
 
 @dataclass(frozen=True)
-class WithContext:
+class WithContext(Labeler):
+    """A prompted labeler that first shows `size` of the items, bare or with its own labels."""
+
     labeler: PromptedLabeler
+    size: int
+    self_labelled: bool
 
     @property
     def name(self) -> str:
@@ -29,26 +33,21 @@ class WithContext:
         if examples or items[0].question:
             raise InputError("--context is for images with no examples, which would serve better.")
         chosen = self._choose(items)
-        if self.labeler.options.context == "self-labelled":
+        if self.self_labelled:
             return _SelfLabelledPlan(self.labeler, task, chosen, items)
-        return replace(self.labeler, context=[(item, None) for item in chosen]).plan(
-            task, (), items
-        )
+        unlabelled = [(item, None) for item in chosen]
+        return replace(self.labeler, context=unlabelled).plan(task, (), items)
 
     def _choose(self, items: Sequence[Item]) -> list[Item]:
         """Remembered for the job, or adding images would change the prompt of every answer."""
-        options = self.labeler.options
-        by_key = {item.key: item for item in distinct(items, options.seed)}
+        seed = self.labeler.prompt.seed
+        by_key = {item.key: item for item in DistinctItems(items, seed)}
         notes = Notes(self.labeler.store, "context")
-        note = fingerprint(self.labeler.job, options.seed, options.context_size)
+        note = fingerprint(self.labeler.job, seed, self.size)
         keys = notes.get(note)
         if not keys or not by_key.keys() >= set(keys):
-            notes.put(note, keys := list(by_key)[: options.context_size])
+            notes.put(note, keys := list(by_key)[: self.size])
         return [by_key[key] for key in keys]
-
-
-def one_at_a_time(options: Options) -> Options:
-    return replace(options.without_collage(), batch_size=1)
 
 
 def self_labelled(items: Sequence[Item], predictions: Sequence[Prediction]) -> Context:
@@ -62,38 +61,50 @@ def placeholder_labels(task: Task, items: Sequence[Item]) -> Context:
     return [(item, (name,)) for item, name in zip(items, cycle(task.classes))]
 
 
-class _SelfLabelledPlan:
+class _SelfLabelledPlan(PlanWrapper):
+    """Labels the context one image at a time, then the items in the wrapped plan."""
+
     def __init__(
         self, labeler: PromptedLabeler, task: Task, chosen: Sequence[Item], items: Sequence[Item]
     ) -> None:
-        self._chosen = chosen
-        self._labeler, self._task, self._items = labeler, task, items
-        singly = replace(labeler, options=one_at_a_time(labeler.options))
-        self._first = singly.plan(task, (), chosen)
-        known = [answer for item in chosen if (answer := self._first.recall(item.key))]
-        self._second = self._plan_with(
-            self_labelled(chosen, known)
-            if len(known) == len(chosen)
-            else placeholder_labels(task, chosen)
-        )
+        self._labeler, self._task, self._chosen, self._items = labeler, task, chosen, items
+        singly = replace(labeler.prompt, collage=None, batch_size=1)
+        self._first = replace(labeler, prompt=singly, arrangement=None).plan(task, (), chosen)
+        known = self._first.recall(item.key for item in chosen)
+        self._has_labels = len(known) == len(chosen)
+        context = placeholder_labels(task, chosen)
+        if self._has_labels:
+            context = self_labelled(chosen, [known[item.key] for item in chosen])
+        super().__init__(self._plan_with(context))
 
-    def estimate(self) -> dict[str, Any]:
-        return add_up([self._first.estimate(), self._second.estimate()])
+    def estimate(self) -> Estimate:
+        return self._first.estimate() + self.wrapped.estimate()
 
-    def spent(self) -> dict[str, Any]:
-        second = self._second.spent()
-        return add_up([self._first.spent(), second]) | {"reused": second["reused"]}
+    def spent(self) -> Spending:
+        first = self._first.spent()
+        # The context's images are among the items, and would count as reused twice.
+        once = first.traffic and replace(first.traffic, reused=0)
+        return replace(first, traffic=once) + self.wrapped.spent()
+
+    def history(self) -> History:
+        return self._first.history() + self.wrapped.history()
+
+    def submit(self, progress: Progress) -> Iterator[None]:
+        if self._labeler.sending.batch_api:
+            yield from self._first.submit(progress)
+            self._label_the_context(progress)
+            yield from self.wrapped.submit(progress)
 
     def run(self, progress: Progress) -> Predictions:
-        predictions = {}
-        with closing(self._first.run(progress)) as stream:
-            for position, prediction in stream:
-                predictions[position] = prediction
-                progress("Labelling the context", len(predictions), len(self._chosen))
-        self._second = self._plan_with(
-            self_labelled(self._chosen, [predictions[i] for i in sorted(predictions)])
-        )
-        yield from self._second.run(progress)
+        self._label_the_context(progress)
+        yield from self.wrapped.run(progress)
+
+    def _label_the_context(self, progress: Progress) -> None:
+        if not self._has_labels:
+            stream = self._first.run(progress)
+            answers = collect_all(stream, len(self._chosen), progress, "Labelling the context")
+            self.wrapped = self._plan_with(self_labelled(self._chosen, answers))
+            self._has_labels = True
 
     def _plan_with(self, context: Context) -> Plan:
         return replace(self._labeler, context=context).plan(self._task, (), self._items)

@@ -10,19 +10,21 @@ from itertools import accumulate, islice
 from PIL import Image
 
 from manyshot.collage.arranger import Arrangement
+from manyshot.collage.sizes import side_of
 from manyshot.errors import InputError, UnreadableImage
 from manyshot.hashing import fingerprint
 from manyshot.images.pictures import ENCODING_VERSION, encode
+from manyshot.inputs.distinct import DistinctItems
 from manyshot.inputs.sampling import balanced_rounds
 from manyshot.items import Item
-from manyshot.labelers.prompted.plan import PromptedPlan, Setup
+from manyshot.labelers.base import Labeler
+from manyshot.labelers.prompted.plan import PlanInputs, PromptedPlan
 from manyshot.labelers.prompted.planning.builder import PromptBuilder
-from manyshot.labelers.prompted.planning.queries import Queries
 from manyshot.labelers.prompted.planning.sizer import RequestSizer
 from manyshot.labelers.prompted.planning.style import choose_style
 from manyshot.labelers.prompted.planning.tokens import TokenEstimator
-from manyshot.options import Options, side_of
-from manyshot.providers.choice import choose_model
+from manyshot.labelers.prompted.settings import PromptSettings, SendSettings
+from manyshot.providers.model import Model
 from manyshot.store import Store
 from manyshot.store.notes import Notes
 from manyshot.streams import READERS, map_ahead
@@ -43,11 +45,17 @@ Subjects = dict[tuple[str, int], Subject | UnreadableImage]
 
 
 @dataclass
-class PromptedLabeler:
-    options: Options
+class PromptedLabeler(Labeler):
+    """Shows a vision-language model the examples, and asks it about the items in batches."""
+
+    model: Model
+    prompt: PromptSettings
+    sending: SendSettings
     store: Store
     job: str
     """What the budget is counted against."""
+    arrangement: Arrangement | None = None
+    """For queries in collages."""
     context: Context = ()
     replicate: str | None = None
     """For measurements: answers are then reused only for the same batches in this replicate."""
@@ -59,31 +67,29 @@ class PromptedLabeler:
     """For one of many plans, which would each say the same about the examples."""
 
     def __post_init__(self) -> None:
-        self.model = choose_model(self.options)
-        self._arrangement = Arrangement(self.options, self.store) if self.options.collage else None
-        if self.options.budget is not None and self.model.price is None:
+        if self.sending.budget is not None and self.model.price is None:
             raise InputError(
                 f"--budget needs a price, and none is known for {self.name}; "
                 "give one, as in --price in=2,out=10."
             )
-        if self.options.batch_api and not self.model.has_batch_api:
+        if self.sending.batch_api and not self.model.has_batch_api:
             raise InputError("--batch-api works with openai:, anthropic: and gemini: models only.")
 
     @property
     def name(self) -> str:
-        return self.options.model
+        return self.model.name
 
     def plan(self, task: Task, examples: Sequence[Example], items: Sequence[Item]) -> PromptedPlan:
-        options, profile = self.options, self.model.profile
-        queries = Queries(items, None if self.in_order else options.seed)
-        size = min(options.image_size, profile.max_image_edge or options.image_size)
+        settings, profile = self.prompt, self.model.profile
+        queries = DistinctItems(items, None if self.in_order else settings.seed)
+        size = min(settings.image_size, profile.max_image_edge or settings.image_size)
         builder = PromptBuilder(
             task,
-            choose_style(options, task, size),
+            choose_style(settings, task, size),
             profile,
             size,
-            options.seed,
-            options.reshuffle and bool(examples or self.context),
+            settings.seed,
+            settings.reshuffle and bool(examples or self.context),
         )
         subjects = iter(self._shown_as(builder, [item for item, _ in self.context]))
         context = tuple(
@@ -95,24 +101,26 @@ class PromptedLabeler:
         rounds = self._rounds(builder, examples)
         sample = _sample(builder, queries) or [_stand_in()]
         sizer = RequestSizer(builder, TokenEstimator(profile), rounds, sample, len(queries) or 1)
-        shots = self._fitted_shots(sizer) if options.shots is None and rounds else len(rounds)
-        batch_size = sizer.batch_for(shots, options.shots, options.batch_size)
+        shots = self._fitted_shots(sizer) if settings.shots is None and rounds else len(rounds)
+        batch_size = sizer.batch_for(shots, settings.shots, settings.batch_size)
         builder = sizer.builder(shots)
         if examples and not self.quiet:
-            _mention_choices(builder, len(examples), shots, options)
+            _mention_choices(builder, len(examples), shots, settings)
         recipe = self._recipe(builder)
-        if self._arrangement:  # Or comparing two arrangers would only replay the first.
-            recipe = fingerprint(recipe, self._arrangement.key)
+        if self.arrangement:  # Or comparing two arrangers would only replay the first.
+            recipe = fingerprint(recipe, self.arrangement.key)
         if self.replicate is not None:
             batches = (min(batch_size, len(queries)), list(queries.all_keys()))
             recipe = fingerprint(recipe, self.replicate, batches)
-        setup = Setup(options, self.model, self.store, self.job, recipe, self._arrangement)
+        inputs = PlanInputs(
+            self.prompt, self.sending, self.model, self.store, self.job, recipe, self.arrangement
+        )
         keep_batches = self.replicate is not None
-        return PromptedPlan(setup, sizer, shots, batch_size, queries, keep_batches)
+        return PromptedPlan(inputs, sizer, shots, batch_size, queries, keep_batches)
 
     def _fitted_shots(self, sizer: RequestSizer) -> int:
         """Remembered, or adding heavier images would change the prompt and void every answer."""
-        profile, batch_size = self.model.profile, self.options.batch_size
+        profile, batch_size = self.model.profile, self.prompt.batch_size
         limits = (profile.max_images, profile.max_request_bytes, profile.context_tokens)
         key = fingerprint(self._recipe(sizer.builder(len(sizer.rounds))), limits, batch_size)
         notes = Notes(self.store, "fitted")
@@ -126,8 +134,8 @@ class PromptedLabeler:
         """Encodes no more rounds than could fit, plus the first that cannot."""
         rounds = balanced_rounds(builder.task, examples, builder.seed)
         most = self.model.profile.max_images or math.inf
-        if self.options.pack_examples:
-            most *= side_of(self.options.pack_examples) ** 2
+        if self.prompt.pack_examples:
+            most *= side_of(self.prompt.pack_examples) ** 2
         if examples and not examples[0].item.question:
             rounds = rounds[: 1 + sum(total <= most for total in accumulate(map(len, rounds)))]
         subjects = iter(
@@ -161,7 +169,7 @@ class PromptedLabeler:
         )
 
 
-def _sample(builder: PromptBuilder, queries: Queries) -> list[Subject]:
+def _sample(builder: PromptBuilder, queries: DistinctItems) -> list[Subject]:
     """Queries from the lightest to the heaviest, to size requests by."""
     first = list(islice(queries, _QUERIES_TO_WEIGH))
     weights = dict(zip(first, map_ahead(Item.weight, first, READERS), strict=True))
@@ -177,9 +185,11 @@ def _stand_in() -> Subject:
     return encode(Image.new("RGB", (8, 8)))
 
 
-def _mention_choices(builder: PromptBuilder, offered: int, shots: int, options: Options) -> None:
+def _mention_choices(
+    builder: PromptBuilder, offered: int, shots: int, settings: PromptSettings
+) -> None:
     labels = [shown.labels for shown in builder.shown if shown.labels is not None]
-    if options.shots is None and len(labels) < offered:
+    if settings.shots is None and len(labels) < offered:
         logger.info(
             "Using %d of %d examples, as many as fit: %d a class.", len(labels), offered, shots
         )

@@ -11,8 +11,8 @@ from statistics import fmean
 import numpy as np
 
 from manyshot.collage.layout import adjacency
+from manyshot.collage.sizes import side_of
 from manyshot.collage.statistics import Shuffles, mean_among_mates
-from manyshot.options import side_of
 from manyshot.report.content import ReportRow
 from manyshot.stats.arrays import Floats, Indices
 from manyshot.studies.collage.readings import first_readings, unusable_replies

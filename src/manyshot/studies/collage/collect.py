@@ -8,20 +8,21 @@ from typing import Any
 
 import numpy as np
 
-from manyshot.collage.arranger import features_of
 from manyshot.collage.layout import Features, Indices, whole_collages
 from manyshot.collage.records import Cell, Records, read_records, write_records
 from manyshot.collage.similar import group_look_alikes
+from manyshot.collage.sizes import side_of
+from manyshot.encoders.images import features_of
 from manyshot.encoders.presets import encoders_for
 from manyshot.errors import InputError
 from manyshot.hashing import fingerprint
 from manyshot.inputs.sampling import assign_folds, take_shots
 from manyshot.inputs.sources import Source, read_labelled
-from manyshot.inputs.task_setup import define_task, examples_for, truth_for
+from manyshot.inputs.task_setup import TaskSettings, define_task, examples_for, truth_for
 from manyshot.jobs.overwriting import check_replaceable
 from manyshot.jobs.truth import warn_of_leaks
-from manyshot.labelers.base import Progress
-from manyshot.options import Options, side_of
+from manyshot.options import Options
+from manyshot.progress import Progress
 from manyshot.store import Store
 from manyshot.studies.collage.readings import first_readings, laid_out, placeable_tests
 from manyshot.studies.study import trials_summary
@@ -55,7 +56,7 @@ def collect(
     if truth is None and examples is None:
         raise InputError("Give labelled images to read, --examples to read out of fold, or both.")
     example_sets, truth_sets = read_labelled(examples), read_labelled(truth)
-    task = define_task(options, example_sets, truth_sets)
+    task = define_task(options.settings(TaskSettings), example_sets, truth_sets)
     pool = examples_for(task, example_sets)
     if truth is None:
         tests = placeable_tests([example for example in pool if example.source == HUMAN])

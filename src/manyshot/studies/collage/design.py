@@ -9,19 +9,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from manyshot.collage.arranger import (
-    SIMILAR,
-    Arranger,
-    features_of,
-    learned,
-    load_predictor,
-)
+from manyshot.collage.arranger import SIMILAR, Arranger, learned, load_predictor
 from manyshot.collage.layout import Features, Indices, whole_collages, with_collages
+from manyshot.collage.sizes import side_of
+from manyshot.encoders.images import features_of
 from manyshot.encoders.presets import encoders_for
 from manyshot.errors import InputError
 from manyshot.inputs.sampling import take_shots
-from manyshot.labelers.choice import is_local
-from manyshot.options import Options, side_of
+from manyshot.labelers.factory import is_local
+from manyshot.options import Options
 from manyshot.studies.collage.arms import PLAIN, RANDOM, SINGLE
 from manyshot.studies.collage.findings import TITLE, findings
 from manyshot.studies.collage.readings import laid_out, placeable_tests
@@ -46,7 +42,7 @@ def study_collage(study: Study, scope: Scope) -> Findings:
     if len(study.models) > 1 or len(study.spec.shots or ()) > 1:
         raise InputError("This study takes one --model and one number of --shots.")
     (model,), runner = study.models, study.runner
-    model = replace(model, shots=study.spec.shots[0] if study.spec.shots else None)
+    model = model.changed(shots=study.spec.shots[0] if study.spec.shots else None)
     for grid in scope.grids:
         side_of(grid)  # Refuses a wrong one before any work is done.
     predictors = _predictors(study, scope, model)
@@ -60,7 +56,7 @@ def study_collage(study: Study, scope: Scope) -> Findings:
     trials, searched = list[Trial](), list[Trial]()
     searches = Searches(tests, features, scope.search_collages)
     for seed in study.spec.seeds:
-        options = replace(model, seed=seed)
+        options = model.changed(seed=seed)
         examples = take_shots(study.task, study.pool, model.shots, seed)
         design = _Design(options, tests, examples, features)
         trials += design.without_collages()
@@ -94,12 +90,12 @@ class _Design:
     features: Features | None
 
     def options_for(self, grid: str) -> Options:
-        return replace(self.options, collage=grid, batch_size=None)
+        return self.options.changed(collage=grid, batch_size=None)
 
     def without_collages(self) -> Iterator[Trial]:
         yield Trial(self._tags("1x1", PLAIN), self.options, self.tests, self.examples)
         if not is_local(self.options.model):
-            singly = replace(self.options, batch_size=1)
+            singly = self.options.changed(batch_size=1)
             yield Trial(self._tags("1x1", SINGLE), singly, self.tests, self.examples)
 
     def with_collages(

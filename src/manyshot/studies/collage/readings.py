@@ -6,8 +6,9 @@ from typing import Any
 
 from manyshot.collage.arranger import placeable
 from manyshot.collage.layout import Indices
+from manyshot.collage.sizes import side_of
 from manyshot.jobs.truth import outcomes_of
-from manyshot.options import Options, side_of
+from manyshot.options import Options
 from manyshot.providers.base import Stop
 from manyshot.streams import chunks
 from manyshot.studies.trials import Trial, TrialResult

@@ -12,7 +12,8 @@ import numpy as np
 
 from manyshot.collage.layout import Features, Indices, Scorer, whole_collages
 from manyshot.collage.search import Evolution, SearchResult, exhaustive, genetic, random_search
-from manyshot.options import Options, side_of
+from manyshot.collage.sizes import side_of
+from manyshot.options import Options
 from manyshot.report.content import ReportRow
 from manyshot.studies.collage.readings import laid_out
 from manyshot.studies.trials import Trial

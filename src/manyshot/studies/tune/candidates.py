@@ -4,17 +4,18 @@ import math
 import statistics
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from itertools import product
 from typing import Any
 
+from manyshot.collage.sizes import side_of
 from manyshot.errors import DoesNotFit, InputError
 from manyshot.images.decoding import opened
 from manyshot.inputs.sampling import most_shots, take_shots
-from manyshot.labelers.choice import is_local
-from manyshot.options import Options, flag, side_of
+from manyshot.labelers.factory import is_local
+from manyshot.options import Options
 from manyshot.studies.trials import Trial, TrialRunner
 from manyshot.task import Example, Task
+from manyshot.wording import flag
 
 Axes = Mapping[str, Sequence[Any]]
 """Values to try, by the option's name. None stands for the option's default."""
@@ -40,7 +41,7 @@ def candidates(
             shown = take_shots(task, pool, setting["shots"], model.seed)
         except InputError as error:
             raise InputError(f"{str(error).rstrip('.')} once the tests are held out.") from error
-        trials.append(Trial({"model": model.model} | setting, replace(model, **setting), (), shown))
+        trials.append(Trial({"model": model.model} | setting, model.changed(**setting), (), shown))
     if not trials:
         raise InputError("No --batch-size is a multiple of the cells in a --collage.")
     return trials

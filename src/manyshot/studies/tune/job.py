@@ -10,12 +10,12 @@ from manyshot.errors import BudgetReached, InputError
 from manyshot.hashing import fingerprint
 from manyshot.inputs.sampling import apart_from, split_off, take_shots
 from manyshot.inputs.sources import Source, read_items, read_labelled
-from manyshot.inputs.task_setup import define_task, examples_for
+from manyshot.inputs.task_setup import TaskSettings, define_task, examples_for
 from manyshot.jobs.truth import outcomes_of
-from manyshot.labelers.base import Progress, no_progress
 from manyshot.labelers.checks import checks_among, read_checks
-from manyshot.labelers.choice import is_local, options_for_each
+from manyshot.labelers.factory import is_local, options_for_each
 from manyshot.options import Options
+from manyshot.progress import Progress, no_progress
 from manyshot.report.folder import check_folder, write_report
 from manyshot.stats.metrics import Outcomes
 from manyshot.store import Store
@@ -53,7 +53,7 @@ def tune(spec: TuneSpec, progress: Progress) -> dict[str, Any]:
         raise InputError("--target must be above 0 and at most 1, such as 0.95.")
     if not (sets := read_labelled(spec.examples)):
         raise InputError("Give --examples to compare settings on.")
-    task = define_task(options, sets)
+    task = define_task(options.settings(TaskSettings), sets)
     examples = examples_for(task, sets)
     if output and not options.dry_run:
         check_folder(output, options.overwrite)
@@ -75,7 +75,7 @@ class _Tuner:
     def __init__(
         self, spec: TuneSpec, task: Task, examples: Sequence[Example], planner: TrialRunner
     ) -> None:
-        """`planner` is a bench that only estimates."""
+        """`planner` is a runner that only estimates."""
         self._task, self._options, self._target = task, spec.options, spec.target
         self._planner = planner
         self._run_size = len(read_items(spec.images)) or _USUAL_RUN
@@ -92,7 +92,7 @@ class _Tuner:
             raise InputError(finals[0].reason)
         self._dearest_final = max(
             (result for result in finals if result.state != UNFIT),
-            key=lambda r: (r.estimate.get("cost_usd") or 0, r.estimate.get("input_tokens", 0)),
+            key=lambda result: result.price,
         )
 
     def estimate(self) -> dict[str, Any]:
@@ -123,7 +123,7 @@ class _Tuner:
             summary |= {final.outcomes.metric: final.outcomes.value(), "low": low, "high": high}
             summary["std"] = float(final.replicates.std(ddof=1))
             summary["largest_batch"] = max(
-                result.facts.get("batch_size", 0)
+                result.spent.setup.batch_size or 0
                 for result in runner.results
                 if result.state == DONE and result.trial.tags.items() >= trial.tags.items()
             )
@@ -134,7 +134,7 @@ class _Tuner:
         budget = self._options.budget
         if budget is not None:
             # Twice the estimate, since a request needs room for its worst case.
-            budget -= min(budget / 2, 2 * self._dearest_final.estimate["cost_usd"])
+            budget -= min(budget / 2, 2 * self._dearest_final.price[0])
         for part in rounds(len(self._choosing)):
             running, results = self._running, self._round(runner, part, budget)
             cut_short = isinstance(runner.stopped_by, BudgetReached)
@@ -157,7 +157,7 @@ class _Tuner:
             replace(
                 trial,
                 tags=trial.tags | {"part": f"{part.start + 1} to {part.stop}"},
-                options=replace(trial.options, budget=budget),
+                options=trial.options.changed(budget=budget),
                 tests=self._choosing[part],
             )
             for trial in map(self._trials.__getitem__, self._running)

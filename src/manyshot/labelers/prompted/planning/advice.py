@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, replace
-from typing import Any
+from dataclasses import replace
 
 from manyshot.labelers.prompted.planning.builder import PromptBuilder
 from manyshot.labelers.prompted.planning.forecast import Workload
@@ -15,46 +14,30 @@ from manyshot.labelers.prompted.planning.sizer import (
 )
 from manyshot.labelers.prompted.planning.style import choose_style
 from manyshot.labelers.prompted.planning.tokens import TokenEstimator
-from manyshot.options import Options
+from manyshot.labelers.prompted.settings import PromptSettings
 from manyshot.prompt import Picture
 from manyshot.styles.base import Subject
+from manyshot.summary import Alternative, BatchComparison, Estimate, Traffic
 
 _SMALLEST_SIZE_TO_SUGGEST = 32
 _AS_CHEAP = 1.1
 
 
-def dry_run_report(
-    workload: Workload, sizer: RequestSizer, shots: int, options: Options
-) -> dict[str, Any]:
-    forecast = workload.forecast()
-    report = {
-        "requests": forecast.requests,
-        **asdict(forecast.usage),
-        "cached_share": forecast.cached_share,
-        "cost_usd": forecast.dollars,
-        "cost_usd_without_cache": workload.forecast(hits=False).dollars,
-    }
-    if workload.model.has_batch_api and workload.model.price:
-        live, batch = replace(workload, batch_api=False), replace(workload, batch_api=True)
-        report["cost_usd_live"] = live.forecast().dollars
-        report["cost_usd_batch_api"] = batch.forecast().dollars
-        report["cost_usd_batch_api_without_cache"] = batch.forecast(hits=False).dollars
-    report["alternatives"] = [
-        {
-            "change": change,
-            "requests": other.requests,
-            "input_tokens": other.forecast().usage.input_tokens,
-            "cost_usd": other.forecast().dollars,
-        }
-        for change, other in dict(_neighbours(workload, sizer, shots, options)).items()
-        if workload.queries
-    ]
-    report["notes"] = list(_caveats(workload, sizer, options))
-    if options.collage and workload.queries:
-        report["notes"].append(
-            _collage_verdict(workload, sizer.builder(shots), sizer.sample, options)
-        )
-    return report
+def estimate_of(
+    workload: Workload, sizer: RequestSizer, shots: int, settings: PromptSettings
+) -> Estimate:
+    forecast, caveats = workload.forecast(), list(_caveats(workload, sizer))
+    neighbours = dict(_neighbours(workload, sizer, shots, settings)) if workload.queries else {}
+    if settings.collage and workload.queries:
+        caveats.append(_collage_verdict(workload, sizer.builder(shots), sizer.sample, settings))
+    return Estimate(
+        cost_usd=forecast.dollars,
+        cost_usd_without_cache=workload.forecast(hits=False).dollars,
+        traffic=Traffic(forecast.requests, forecast.usage),
+        batch_comparison=_batch_comparison(workload),
+        alternatives=tuple(_alternative(*pair) for pair in neighbours.items()),
+        caveats=tuple(caveats),
+    )
 
 
 def shots_below_the_tier(workload: Workload, sizer: RequestSizer, shots: int) -> int | None:
@@ -69,20 +52,33 @@ def shots_below_the_tier(workload: Workload, sizer: RequestSizer, shots: int) ->
     return None if is_below(shots) else largest(shots, is_below)
 
 
+def _batch_comparison(workload: Workload) -> BatchComparison | None:
+    if not (workload.model.has_batch_api and workload.model.price):
+        return None
+    live, batch = replace(workload, batch_api=False), replace(workload, batch_api=True)
+    forecasts = live.forecast(), batch.forecast(), batch.forecast(hits=False)
+    return BatchComparison(*(forecast.dollars or 0.0 for forecast in forecasts))
+
+
+def _alternative(change: str, workload: Workload) -> Alternative:
+    forecast = workload.forecast()
+    return Alternative(change, forecast.requests, forecast.usage.input_tokens, forecast.dollars)
+
+
 def _neighbours(
-    workload: Workload, sizer: RequestSizer, shots: int, options: Options
+    workload: Workload, sizer: RequestSizer, shots: int, settings: PromptSettings
 ) -> Iterator[tuple[str, Workload]]:
     for fewer in (shots_below_the_tier(workload, sizer, shots), shots // 2, shots // 4):
         if fewer:
             yield f"--shots {fewer}", replace(workload, shape=sizer.measure(fewer))
     builder = sizer.builder(shots)
-    if options.collage and workload.queries and not sizer.estimator.measured:
-        plain = _plain_batching(workload, builder, sizer.sample, options)
+    if settings.collage and workload.queries and not sizer.estimator.measured:
+        plain = _plain_batching(workload, builder, sizer.sample, settings)
         if plain:
             yield "no --collage", plain
     subjects = [*(shown.subject for shown in builder.shown), *sizer.sample]
     edge = max((max(s.width, s.height) for s in subjects if isinstance(s, Picture)), default=0) // 2
-    in_grids = options.collage or options.pack_examples
+    in_grids = settings.collage or settings.pack_examples
     # One measurement of a server cannot tell how its count varies with size.
     if edge >= _SMALLEST_SIZE_TO_SUGGEST and not (sizer.estimator.measured or in_grids):
         shown = tuple(replace(s, subject=_shrunk(s.subject, edge)) for s in builder.shown)
@@ -95,10 +91,10 @@ def _neighbours(
 
 
 def _plain_batching(
-    workload: Workload, builder: PromptBuilder, sample: Sequence[Subject], options: Options
+    workload: Workload, builder: PromptBuilder, sample: Sequence[Subject], settings: PromptSettings
 ) -> Workload | None:
     """The same examples, with one query to an image."""
-    style = choose_style(options.without_collage(), builder.task, builder.image_size)
+    style = choose_style(replace(settings, collage=None), builder.task, builder.image_size)
     plain = RequestSizer(
         replace(builder, style=style), TokenEstimator(builder.profile), [], sample, workload.queries
     )
@@ -107,13 +103,13 @@ def _plain_batching(
 
 
 def _collage_verdict(
-    workload: Workload, builder: PromptBuilder, sample: Sequence[Subject], options: Options
+    workload: Workload, builder: PromptBuilder, sample: Sequence[Subject], settings: PromptSettings
 ) -> str:
     def bill(work: Workload) -> float:
         forecast = work.forecast()
         return forecast.dollars or forecast.usage.input_tokens + forecast.usage.output_tokens
 
-    if not (plain := _plain_batching(workload, builder, sample, options)):
+    if not (plain := _plain_batching(workload, builder, sample, settings)):
         return "Without collages, these examples would leave no room for a query."
     ours = bill(replace(workload, shape=shape_of(builder, TokenEstimator(builder.profile), sample)))
     who = "If it bills by area, collages" if builder.profile.image_rule == "unknown" else "Collages"
@@ -121,7 +117,7 @@ def _collage_verdict(
         return f"{who} save nothing: plain batching costs no more, and keeps images whole."
     verdict = f"{who} save {1 - ours / bill(plain):.0%} over plain batching"
     cell = builder.image_size // math.isqrt(builder.style.cells)
-    small = _plain_batching(workload, builder, [_shrunk(one, cell) for one in sample], options)
+    small = _plain_batching(workload, builder, [_shrunk(one, cell) for one in sample], settings)
     if small and bill(small) <= _AS_CHEAP * ours < bill(plain):
         return f"{verdict}, but only by shrinking: single images of {cell} pixels are as cheap."
     return f"{verdict}."
@@ -135,7 +131,7 @@ def _shrunk(subject: Subject, edge: int) -> Subject:
     return replace(subject, width=width, height=height)
 
 
-def _caveats(workload: Workload, sizer: RequestSizer, options: Options) -> Iterator[str]:
+def _caveats(workload: Workload, sizer: RequestSizer) -> Iterator[str]:
     model = workload.model
     if model.price is None:
         yield f"No price is known for {model.name}; give one with --price in=2,out=10."
@@ -146,6 +142,3 @@ def _caveats(workload: Workload, sizer: RequestSizer, options: Options) -> Itera
             "Reasoning is billed as output and is not in this estimate; each request leaves "
             f"room for {model.profile.reasoning_tokens:,} tokens of it."
         )
-    dollars = workload.forecast().dollars
-    if options.budget is not None and dollars is not None and dollars > options.budget:
-        yield f"The budget of ${options.budget:g} would stop this run before its end."

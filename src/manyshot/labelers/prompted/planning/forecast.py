@@ -6,22 +6,12 @@ from dataclasses import dataclass
 from manyshot.labelers.prompted.planning.sizer import RequestShape
 from manyshot.providers.model import Model
 from manyshot.providers.prices import BATCH_DISCOUNT
+from manyshot.summary import Forecast
 from manyshot.usage import Usage
 
 # To price a cache resource, which is rented by the second.
 _SECONDS_PER_REQUEST = 10
 _USUAL_CONCURRENCY = 4
-
-
-@dataclass(frozen=True)
-class Forecast:
-    requests: int
-    usage: Usage
-    dollars: float | None
-
-    @property
-    def cached_share(self) -> float:
-        return self.usage.cached_tokens / max(self.usage.input_tokens, 1)
 
 
 @dataclass(frozen=True)

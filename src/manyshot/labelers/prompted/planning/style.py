@@ -1,25 +1,26 @@
-"""From options to a style."""
+"""From settings to a style."""
 
 import os
 
 from manyshot.collage.grid import Grid
 from manyshot.collage.packed import PackedExamples
+from manyshot.collage.sizes import side_of
 from manyshot.collage.style import CollageStyle
-from manyshot.options import Options, side_of
+from manyshot.labelers.prompted.settings import PromptSettings
 from manyshot.styles.base import Style
 from manyshot.styles.template import TemplateStyle
 from manyshot.task import Task
 
 
-def choose_style(options: Options, task: Task, image_size: int) -> Style:
+def choose_style(settings: PromptSettings, task: Task, image_size: int) -> Style:
     style: Style
-    if options.collage:
-        grid = Grid(side_of(options.collage), image_size, options.gutter, options.cell_numbers)
+    if settings.collage:
+        grid = Grid(side_of(settings.collage), image_size, settings.gutter, settings.cell_numbers)
         style = CollageStyle(grid, task)
     else:
-        style = TemplateStyle(os.fspath(options.style), task)
-    if options.pack_examples:
+        style = TemplateStyle(os.fspath(settings.style), task)
+    if settings.pack_examples:
         return PackedExamples(
-            style, Grid(side_of(options.pack_examples), image_size, options.gutter)
+            style, Grid(side_of(settings.pack_examples), image_size, settings.gutter)
         )
     return style

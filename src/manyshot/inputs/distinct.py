@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 
 from manyshot.errors import UnreadableImage
-from manyshot.inputs.sampling import shuffle_rank
+from manyshot.hashing import fingerprint
 from manyshot.items import Item, key_or_fault
 from manyshot.scratch import Scratch
 from manyshot.streams import READERS, chunks, map_ahead
@@ -15,12 +15,15 @@ logger = logging.getLogger(__name__)
 _SLOW_TO_READ = 20_000
 _SCHEMA = """
 CREATE TABLE items (position INTEGER PRIMARY KEY, key TEXT, rank, fault BLOB);
-CREATE TABLE queries (turn INTEGER PRIMARY KEY, key TEXT, position INTEGER, is_known INTEGER)
+CREATE TABLE queries (turn INTEGER PRIMARY KEY, key TEXT UNIQUE, position INTEGER, is_known)
 """
 
 
-class Queries:
-    """One readable item for each content, ordered as `sampling.distinct` orders them."""
+class DistinctItems:
+    """One readable item for each content.
+
+    A seed shuffles them, lest a sorted folder group its classes. None keeps their order.
+    """
 
     def __init__(self, items: Sequence[Item], seed: int | None) -> None:
         if len(items) > _SLOW_TO_READ:
@@ -46,14 +49,11 @@ class Queries:
     def all_keys(self) -> Iterator[str]:
         return (key for (key,) in self._scratch.read("SELECT key FROM queries ORDER BY turn"))
 
-    def mark_known(self, flags: Iterable[bool]) -> int:
-        """Takes a flag for each of `all_keys`, and returns how many are set."""
-        turns = ((turn,) for turn, is_known in enumerate(flags, 1) if is_known)
-        self._scratch.write("UPDATE queries SET is_known = 1 WHERE turn = ?", turns)
-        return self._scratch.count("queries WHERE is_known")
+    def mark_known(self, keys: Iterable[str]) -> None:
+        self._scratch.write("UPDATE queries SET is_known = 1 WHERE key = ?", zip(keys))
 
-    def known_keys(self) -> Iterator[str]:
-        return (key for (key,) in self._scratch.read("SELECT key FROM queries WHERE is_known"))
+    def count_pending(self) -> int:
+        return self._scratch.count("queries WHERE NOT is_known")
 
     def pending(self) -> Iterator[Item]:
         return self._items_where("NOT is_known")
@@ -75,4 +75,4 @@ class Queries:
 def _row(position: int, key: str | UnreadableImage, seed: int | None) -> tuple[object, ...]:
     if isinstance(key, UnreadableImage):
         return position, None, None, str(key).encode(errors="replace")
-    return position, key, position if seed is None else shuffle_rank(key, seed), None
+    return position, key, position if seed is None else fingerprint("query", seed, key), None

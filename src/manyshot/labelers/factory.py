@@ -1,0 +1,167 @@
+"""From options to a labeler. This is the one place that makes them, and that reads `Options`."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
+
+from manyshot.collage.arranger import Arrangement, ArrangeSettings
+from manyshot.encoders.presets import ModelCache, encoders_for
+from manyshot.errors import InputError
+from manyshot.inputs.sampling import take_shots
+from manyshot.labelers.base import Labeler
+from manyshot.labelers.prompted.context import WithContext
+from manyshot.labelers.prompted.labeler import Context, PromptedLabeler, Subjects
+from manyshot.labelers.prompted.settings import PromptSettings, SendSettings
+from manyshot.options import Options
+from manyshot.providers.choice import ModelSettings, choose_model
+from manyshot.store import Store
+from manyshot.task import Example, Task
+
+if TYPE_CHECKING:
+    from manyshot.labelers.local import LocalLabeler
+
+logger = logging.getLogger(__name__)
+
+PROMPTED_ONLY = (
+    "base_url", "instruction", "batch_size", "style", "reshuffle", "image_size", "detail", "effort",
+    "context", "context_size", "price", "batch_api", "concurrency", "cell_numbers", "gutter",
+    "pack_examples",
+)  # fmt: skip
+
+
+def is_local(model: str) -> bool:
+    return model.partition(":")[0] == "local"
+
+
+@dataclass
+class LabelerFactory:
+    """Its labelers share a store, a budget, loaded models and encoded examples.
+
+    Each kind is imported when it is first made, since SciPy is slow to load.
+    """
+
+    store: Store
+    job: str
+    """What a budget is counted against."""
+    models: ModelCache = field(default_factory=ModelCache)
+    _subjects: Subjects = field(default_factory=dict)
+
+    def build(self, options: Options, scores: int = 0) -> Labeler:
+        """All that the options ask for. A local labeler keeps each item's `scores` best classes."""
+        runs_here = is_local(options.model)
+        if options.ray and (not runs_here or options.collage):
+            raise InputError("--ray runs the local labeler, with no --collage.")
+        if options.escalate_to:
+            if not runs_here or is_local(options.escalate_to):
+                raise InputError("--escalate-to goes from a local --model to a prompted one.")
+            return self._cascade(options, scores)
+        _warn_of_unused(options, runs_here)
+        labeler = self.one_model(options, scores)
+        if _calibrates(options):
+            from manyshot.labelers.calibrated import Calibrated
+            from manyshot.labelers.checks import CheckSettings
+
+            return Calibrated(labeler, options.settings(CheckSettings))
+        return labeler
+
+    def one_model(
+        self,
+        options: Options,
+        scores: int = 0,
+        *,
+        context: Context = (),
+        replicate: str | None = None,
+        in_order: bool = False,
+    ) -> Labeler:
+        """The options' model alone and uncalibrated. `PromptedLabeler` explains the keywords."""
+        if not is_local(options.model):
+            prompted = self._prompted(options)
+            labeler = replace(prompted, context=context, replicate=replicate, in_order=in_order)
+            if options.context:
+                return WithContext(labeler, options.context_size, options.context != "unlabelled")
+            return labeler
+        if arrangement := self._arrangement(options):
+            from manyshot.labelers.local import CollageReader
+
+            return CollageReader(
+                options.model, self.store, self.models, arrangement, scores, in_order
+            )
+        return self.local(options, scores)
+
+    def local(self, options: Options, scores: int = 0) -> "LocalLabeler":
+        from manyshot.labelers.local import LocalLabeler
+
+        encoders = encoders_for(options.model, self.store, self.models)
+        return LocalLabeler(options.model, encoders, scores, options.ray)
+
+    def _prompted(self, options: Options) -> PromptedLabeler:
+        return PromptedLabeler(
+            choose_model(options.settings(ModelSettings)),
+            options.settings(PromptSettings),
+            options.settings(SendSettings),
+            self.store,
+            self.job,
+            self._arrangement(options),
+            subjects=self._subjects,
+        )
+
+    def _cascade(self, options: Options, scores: int) -> Labeler:
+        from manyshot.labelers.cascade import SHORTLIST, Cascade
+        from manyshot.labelers.checks import CheckSettings
+
+        if options.context:
+            raise InputError("--context does not work with --escalate-to.")
+        return Cascade(
+            self.local(options, max(scores, SHORTLIST)),
+            self._prompted(options.changed(model=options.escalate_to)),
+            options.escalate_share,
+            options.settings(CheckSettings),
+        )
+
+    def _arrangement(self, options: Options) -> Arrangement | None:
+        if options.collage:
+            return Arrangement(options.settings(ArrangeSettings), self.store)
+        return None
+
+
+def examples_to_offer(task: Task, pool: Sequence[Example], options: Options) -> list[Example]:
+    """`--shots` of each class, unless the labeler has a use for the rest and takes them itself."""
+    chosen = take_shots(task, pool, options.shots, options.seed)
+    return list(pool) if options.escalate_to or _calibrates(options) else chosen
+
+
+def options_for_each(models: Sequence[str], options: Options) -> list[Options]:
+    """`--base-url` goes to one provider only, so that no key reaches another's server."""
+    models = list(dict.fromkeys(models))
+    providers = {model.partition(":")[0] for model in models if not is_local(model)}
+    if "compatible" in providers:
+        providers = {"compatible"}
+    if options.base_url and len(providers) > 1:
+        raise InputError("--base-url fits one provider; give each its own in a --models file.")
+    if options.price and sum(not is_local(model) for model in models) > 1:
+        logger.warning("--price applies to every model; a --models file can give each its own.")
+    return [
+        options.changed(
+            model=model,
+            base_url=options.base_url if model.partition(":")[0] in providers else None,
+        )
+        for model in models
+    ]
+
+
+def _calibrates(options: Options) -> bool:
+    """The local labeler calibrates itself on its examples, asked or not."""
+    return options.held_out is not None or (options.calibrate and not is_local(options.model))
+
+
+def _warn_of_unused(options: Options, runs_here: bool) -> None:
+    if options.given("escalate_share"):
+        logger.warning("--escalate-share does nothing without --escalate-to.")
+    if runs_here and (unused := options.given(*PROMPTED_ONLY)):
+        logger.warning(
+            "The local labeler has no use for %s; choose a prompted one with --model.",
+            ", ".join(unused),
+        )
+    elif options.given("gutter", "cell_numbers") and not options.given("collage", "pack_examples"):
+        logger.warning("--gutter and --cell-numbers do nothing without --collage.")
