@@ -8,18 +8,22 @@ from typing import TYPE_CHECKING, Any
 from manyshot.errors import InputError, ManyshotError, ModelError
 
 if TYPE_CHECKING:
-    from manyshot.api import evaluate, label
+    from manyshot.api import FittedLabeler, embed, evaluate, fit, label, load
     from manyshot.estimator import ManyshotClassifier
     from manyshot.jobs.result import Result
 
 __all__ = [
+    "FittedLabeler",
     "InputError",
     "ManyshotClassifier",
     "ManyshotError",
     "ModelError",
     "Result",
+    "embed",
     "evaluate",
+    "fit",
     "label",
+    "load",
 ]
 
 

@@ -1,18 +1,29 @@
 """The Python API. Options are the command line's, with underscores: see docs/options.md."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
+from numpy.typing import NDArray
+
+from manyshot.encoders.presets import ModelCache
+from manyshot.errors import InputError
 from manyshot.inputs.layouts.table import is_frame
 from manyshot.inputs.sources import Source
 from manyshot.jobs.evaluate import evaluate_job
 from manyshot.jobs.label import label_job
 from manyshot.jobs.result import Result
+from manyshot.labelers.factory import SAVED_SUFFIX, is_saved
 from manyshot.options import Options
 from manyshot.paths import AnyPath, StrPath, as_path
 from manyshot.progress import Progress, no_progress
 from manyshot.progress_bars import progress_bars
+
+if TYPE_CHECKING:
+    from manyshot.labelers.local.saved import LocalFit
 
 
 def label(
@@ -25,10 +36,10 @@ def label(
 ) -> Result:
     """Label images from examples, class names or both.
 
-    `images` is a folder, file, table, PIL image or DataFrame, or a list of these. `examples` is a
-    folder of class folders, a table or DataFrame, `(image, label)` pairs, a mapping from class to
-    images, or a list of these. With `output`, the table is also written there. A path may be an
-    fsspec URL, such as `s3://bucket/photos`.
+    `images` is a folder, file, table, DataFrame, PIL image or image file's bytes, or a list of
+    these. `examples` is a folder of class folders, a table or DataFrame, `(image, label)` pairs, a
+    mapping from class to images, or a list of these. With `output`, the table is also written
+    there. A path may be an fsspec URL, such as `s3://bucket/photos`.
 
     A job that stops part of the way returns its result with rows `pending`, and the cause in
     `summary["stopped"]`. One that cannot start raises a `ManyshotError`.
@@ -36,13 +47,7 @@ def label(
         >>> result = label("photos", "labelled")  # doctest: +SKIP
         >>> result.table[result.table.confidence < 0.8]  # doctest: +SKIP
     """
-    with _progress(progress) as report:
-        result = label_job(
-            _reusable(images), _reusable(examples), _path(output), _options(options), report
-        )
-    if is_frame(images) and len(images) == len(result.table):
-        result.table.index = images.index  # So that its columns can be assigned back.
-    return result
+    return _label(images, examples, output, progress, _options(options))
 
 
 def evaluate(
@@ -62,6 +67,110 @@ def evaluate(
         return evaluate_job(
             _reusable(truth), _reusable(examples), _path(output), _options(options), report
         )
+
+
+class FittedLabeler:
+    """A local labeler that needs no examples any more. `fit` and `load` return one.
+
+    Its encoders are loaded when they are first needed, and then kept.
+    """
+
+    def __init__(self, fit: LocalFit, options: Options, models: ModelCache | None = None) -> None:
+        self._fit, self._options, self._models = fit, options, models or ModelCache()
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self._fit.task.classes
+
+    def label(
+        self,
+        images: Source,
+        *,
+        output: StrPath | None = None,
+        progress: bool = True,
+        **options: Any,
+    ) -> Result:
+        """As `manyshot.label` does, without examples or a `model`."""
+        if "model" in options:
+            raise InputError("A fitted labeler is its own model, so leave model out.")
+        chosen = _options(vars(self._options) | options)
+        return _label(images, None, output, progress, chosen, self._fit, self._models)
+
+    def save(self, path: StrPath, *, overwrite: bool = False) -> None:
+        """Write one `.manyshot` file. Without `overwrite`, it replaces only another such file."""
+        from manyshot.jobs.fit import check_labeler_output
+        from manyshot.labelers.local.file import write_fit
+
+        check_labeler_output(output := as_path(path), overwrite)
+        write_fit(output, self._fit)
+
+    def __repr__(self) -> str:
+        return f"FittedLabeler(model={self._options.model!r}, classes={len(self.classes)})"
+
+    def __getstate__(self) -> tuple[bytes, dict[str, Any]]:
+        from manyshot.labelers.local.file import to_bytes
+
+        return to_bytes(self._fit), vars(self._options)
+
+    def __setstate__(self, state: tuple[bytes, dict[str, Any]]) -> None:
+        from manyshot.labelers.local.file import from_bytes
+
+        self._fit = from_bytes(state[0], "The pickled labeler")
+        self._options, self._models = Options.named(state[1]), ModelCache()
+
+
+def fit(
+    examples: Source = None, *, output: StrPath | None = None, progress: bool = True, **options: Any
+) -> FittedLabeler:
+    """Fit a local labeler to examples, class names or both. With `output`, also save it there.
+
+    >>> labeler = fit("labelled", output="pets.manyshot")  # doctest: +SKIP
+    >>> labeler.label("photos").table  # doctest: +SKIP
+    """
+    from manyshot.jobs.fit import fit_job
+
+    chosen, models = _options(options), ModelCache()
+    with _progress(progress) as report:
+        fitted, _ = fit_job(_reusable(examples), _path(output), chosen, report, models)
+    return FittedLabeler(fitted, _options({"model": chosen.model, "store": chosen.store}), models)
+
+
+def load(path: StrPath, **options: Any) -> FittedLabeler:
+    """Open a labeler that `fit` saved. The options, such as `store`, hold for each `label`."""
+    from manyshot.labelers.local.file import read_fit
+
+    if not is_saved(str(file := as_path(path))):
+        raise InputError(f"{file} is not a saved labeler, whose name ends in {SAVED_SUFFIX}.")
+    return FittedLabeler(read_fit(file), _options(options | {"model": str(file)}))
+
+
+def embed(images: Source, *, progress: bool = True, **options: Any) -> NDArray[np.float32]:
+    """The features of a local or saved `model`, as (images, dimensions).
+
+    The rows are in the order of `label`'s. An image that cannot be read raises an `InputError`.
+    """
+    from manyshot.jobs.embed import embed_job
+
+    with _progress(progress) as report:
+        return embed_job(_reusable(images), _options(options), report)
+
+
+def _label(
+    images: Source,
+    examples: Source,
+    output: StrPath | None,
+    progress: bool,
+    options: Options,
+    fit: LocalFit | None = None,
+    models: ModelCache | None = None,
+) -> Result:
+    with _progress(progress) as report:
+        result = label_job(
+            _reusable(images), _reusable(examples), _path(output), options, report, fit, models
+        )
+    if is_frame(images) and len(images) == len(result.table):
+        result.table.index = images.index  # So that its columns can be assigned back.
+    return result
 
 
 def _progress(shown: bool) -> AbstractContextManager[Progress]:

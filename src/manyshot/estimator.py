@@ -1,6 +1,8 @@
 """manyshot as a scikit-learn classifier."""
 
-from collections.abc import Iterable, Mapping, Sized
+from collections.abc import Iterable, Mapping, Sequence, Sized
+from copy import copy
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -10,29 +12,40 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
+from manyshot.encoders.presets import ModelCache
 from manyshot.errors import InputError, ModelError, UnreadableImage
 from manyshot.hashing import fingerprint
+from manyshot.inputs.sampling import take_shots
 from manyshot.inputs.sources import read_items, read_labelled
 from manyshot.inputs.task_setup import TaskSettings, define_task, examples_for
-from manyshot.items import Item
-from manyshot.jobs.run import run_plan
-from manyshot.labelers.factory import LabelerFactory, examples_to_offer
+from manyshot.items import Item, key_or_fault
+from manyshot.labelers.checks import read_checks
+from manyshot.labelers.factory import LabelerFactory, examples_to_offer, runs_here
+from manyshot.labelers.local.file import from_bytes, to_bytes
+from manyshot.labelers.local.saved import LocalFit
+from manyshot.labelers.running import label_all
 from manyshot.options import Options
 from manyshot.paths import StrPath
 from manyshot.progress import no_progress
 from manyshot.stats.arrays import Floats
+from manyshot.stats.scores import class_scores
 from manyshot.store import Store
-from manyshot.task import Prediction, Status
+from manyshot.tables.reading import as_names
+from manyshot.task import Example, Prediction, Status, Task
 
-Images = Iterable[StrPath | Image.Image]
+Images = Iterable[StrPath | Image.Image | bytes]
+
+# Version 1 held the examples' paths, and no fit.
+FORMAT_VERSION = 2
 
 
 class ManyshotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
-    """One label an image, from examples. `X` is a sequence of paths or PIL images.
+    """One label an image, from examples. `X` is a sequence of paths, PIL images or files' bytes.
 
-    The parameters are those of `manyshot.label`, and `options` holds any of its others. `fit`
-    only keeps the examples: the work, and any cost, comes with `predict` and `predict_proba`,
-    which share their answers through the store. A `budget` caps each distinct `X` to predict.
+    The parameters are those of `manyshot.label`, and `options` holds any of its others. After
+    `fit` it needs none of the examples' files: a local model is fitted then, and for a prompted
+    one, which is paid for at `predict`, the files are read into memory. A `budget` caps each
+    distinct `X` to predict.
 
         >>> cross_val_score(ManyshotClassifier(), paths, labels)  # doctest: +SKIP
     """
@@ -50,7 +63,61 @@ class ManyshotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.seed = seed
         self.options = options
 
-    def fit(self, X: Images, y: ArrayLike) -> Self:  # noqa: N803
+    def fit(self, X: Images, y: ArrayLike, groups: ArrayLike | None = None) -> Self:  # noqa: N803
+        """Images of one group, such as a patient, are never used to check each other."""
+        options = self._chosen_options()
+        items, labels = _items(X), column_or_1d(y, warn=True)
+        if len(items) != len(labels):
+            raise InputError(f"X has {len(items)} images, and y has {len(labels)} labels.")
+        check_classification_targets(labels)
+        if groups is not None:
+            items = _in_groups(items, column_or_1d(np.asarray(groups, dtype=object)))
+        pairs = zip(items, labels, strict=True)
+        sets = read_labelled([Example(item, as_names(label)) for item, label in pairs])
+        task, classes = define_task(options.settings(TaskSettings), sets), np.unique(labels)
+        columns = {str(name): column for column, name in enumerate(classes)}
+        if odd := columns.keys() ^ set(task.classes):
+            raise InputError(f"The class {min(odd)!r} must be in y and in classes, spelt one way.")
+        self._learn(options, task, examples_to_offer(task, examples_for(task, sets), options))
+        self.classes_, self._columns = classes, columns
+        return self
+
+    def predict(self, X: Images) -> NDArray[Any]:  # noqa: N803
+        columns = [self._columns[answer.labels[0]] for answer in self._answers(X, scores=False)]
+        return np.asarray(self.classes_[columns])
+
+    def predict_proba(self, X: Images) -> Floats:  # noqa: N803
+        """(images, classes), in the order of `classes_`.
+
+        These are the `scores` of `manyshot.label`, except that a confidence below an even share
+        is raised to it, so that the label is always the likeliest class.
+        """
+        check_is_fitted(self)
+        names = list(self._columns)
+        least = 1 / len(names) + 1e-4
+        answers = self._answers(X, scores=True)
+        raised = (replace(one, confidence=max(one.confidence or 0, least)) for one in answers)
+        return np.array([class_scores(answer, names, multi_label=False) for answer in raised])
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "classes_")
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = dict(super().__getstate__())
+        if "_version" in state:
+            fit, options = state["_fit"], vars(state["_options"])
+            state |= {"_fit": fit and to_bytes(fit), "_options": options, "_models": None}
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if state.get("_version", 1) > FORMAT_VERSION:
+            raise InputError("This estimator was pickled by a newer manyshot; upgrade to use it.")
+        super().__setstate__(state)
+        if "_version" in state:
+            self._fit = state["_fit"] and from_bytes(state["_fit"], "The pickled estimator")
+            self._options, self._models = Options.named(state["_options"]), ModelCache()
+
+    def _chosen_options(self) -> Options:
         named = {"model": self.model, "shots": self.shots, "seed": self.seed}
         others = dict(self.options or {})
         if twice := named.keys() & others.keys():
@@ -58,59 +125,71 @@ class ManyshotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         options = Options.named({"multi_label": False} | named | others)
         if options.multi_label or options.allow_unknown or options.dry_run:
             raise InputError("For multi_label, allow_unknown or dry_run, use manyshot.label.")
-        items, labels = _items(X), column_or_1d(y, warn=True)
-        if len(items) != len(labels):
-            raise InputError(f"X has {len(items)} images, and y has {len(labels)} labels.")
-        check_classification_targets(labels)
-        self.classes_ = np.unique(labels)
-        sets = read_labelled([(i.content, name) for i, name in zip(items, labels, strict=True)])
-        self._options, self._task = options, define_task(options.settings(TaskSettings), sets)
-        self._columns = {str(name): column for column, name in enumerate(self.classes_)}
-        if self._columns.keys() != set(self._task.classes):
-            odd = min(self._columns.keys() ^ set(self._task.classes))
-            raise InputError(f"The class {odd!r} must be in y and in classes, spelt one way.")
-        self._examples = examples_to_offer(self._task, examples_for(self._task, sets), options)
-        return self
+        return options
 
-    def predict(self, X: Images) -> NDArray[Any]:  # noqa: N803
-        columns = [self._columns[answer.labels[0]] for answer in self._answers(X, scores=0)]
-        return np.asarray(self.classes_[columns])
+    def _learn(self, options: Options, task: Task, examples: Sequence[Example]) -> None:
+        """Keep all that `predict` needs. Nothing changes unless all of it can be had."""
+        fit, models = None, ModelCache()
+        # A cascade refits its first model to check the second, and collages are drawn afresh.
+        if runs_here(options.model) and not (options.escalate_to or options.collage):
+            shown = take_shots(task, examples, options.shots, options.seed)
+            with Store(options.store) as store:
+                labeler = LabelerFactory(store, "fit", models).local(options)
+                fit = LocalFit.of(labeler, task, shown, models, no_progress)
+            checks = (
+                None if options.held_out is None else read_checks(task, options.held_out, shown)
+            )
+            options, examples = options.changed(shots=None, held_out=checks), []
+        if options.held_out is not None:
+            held_out = examples_for(task, read_labelled(options.held_out))
+            options = options.changed(held_out=_in_memory(held_out))
+        self._examples = _in_memory(examples)
+        self._options, self._task, self._fit, self._models = options, task, fit, models
+        self._version = FORMAT_VERSION
 
-    def predict_proba(self, X: Images) -> Floats:  # noqa: N803
-        """(images, classes), in the order of `classes_`.
+    def _upgrade(self) -> None:
+        """Fit an estimator of version 1, whose examples must be on disk or in the store."""
+        options, examples = Options.named(vars(self._options)), self._examples
+        learned = copy(self)
+        try:
+            learned._learn(options, self._task, examples)
+            wanted = len(take_shots(self._task, examples, options.shots, options.seed))
+            if learned._fit and learned._fit.classifier.examples < wanted:
+                raise UnreadableImage("some are missing or unreadable")
+        except InputError as error:
+            raise InputError(
+                "An earlier manyshot pickled this estimator without a fit, so it needs its "
+                f"examples once more, such as {examples[0].item.name} "
+                f"({str(error).rstrip('.')}). Put them back, predict, and pickle it again."
+            ) from error
+        vars(self).update(vars(learned))
 
-        The label gets its confidence, but stays the likeliest. The other classes share the rest:
-        by their scores with the local labeler, and evenly with a prompted model, which has none.
-        """
+    def _answers(self, images: Images, scores: bool) -> list[Prediction]:
         check_is_fitted(self)
-        count = len(self.classes_)
-        answers = self._answers(X, scores=count)
-        probabilities = np.ones((len(answers), count))
-        for row, answer in zip(probabilities, answers, strict=True):
-            for name, chance in (answer.scores or {}).items():
-                row[self._columns[name]] = chance
-            row[label := self._columns[answer.labels[0]]] = 0
-            row /= row.sum()
-            tie = row.max() / (1 + row.max())
-            sure = max(answer.confidence or 0, tie + 1e-9)
-            row *= 1 - sure
-            row[label] = sure
-        return probabilities
-
-    def _answers(self, images: Images, scores: int) -> list[Prediction]:
-        check_is_fitted(self)
+        if not hasattr(self, "_version"):
+            self._upgrade()
         items = _items(images)
         with Store(self._options.store) as store:
-            job = fingerprint([item.key for item in items])
-            labeler = LabelerFactory(store, job).build(self._options, scores)
-            run = run_plan(labeler.plan(self._task, self._examples, items), len(items), no_progress)
-        if run.stopped_by:
-            raise run.stopped_by
-        for item, answer in zip(items, run.predictions, strict=True):
+            job = fingerprint([str(key_or_fault(item)) for item in items])
+            factory = LabelerFactory(store, job, self._models, self._fit)
+            labeler = factory.build(self._options.changed(scores=scores))
+            answers = label_all(labeler, self._task, self._examples, items, no_progress)
+        for item, answer in zip(items, answers, strict=True):
             if answer.status is not Status.OK:
                 kind = UnreadableImage if answer.status is Status.UNREADABLE else ModelError
                 raise kind(f"{item.name} is {answer.status}: {answer.reason}.")
-        return list(run.predictions)
+        return answers
+
+
+def _in_groups(items: Sequence[Item], groups: NDArray[Any]) -> list[Item]:
+    if len(groups) != len(items):
+        raise InputError(f"X has {len(items)} images, and groups has {len(groups)} values.")
+    names = (";".join(as_names(group)) for group in groups)
+    return [Item(item.content, {"group": name}) for item, name in zip(items, names, strict=True)]
+
+
+def _in_memory(examples: Iterable[Example]) -> list[Example]:
+    return [replace(example, item=example.item.in_memory()) for example in examples]
 
 
 def _items(images: Images) -> list[Item]:
@@ -119,6 +198,7 @@ def _items(images: Images) -> list[Item]:
         images = np.asarray(images)[:, 0]
     if not (items := read_items(images)):
         raise InputError("X has no images.")
-    if not isinstance(images, str) and isinstance(images, Sized) and len(images) != len(items):
+    is_one = isinstance(images, str | bytes)
+    if not is_one and isinstance(images, Sized) and len(images) != len(items):
         raise InputError("Each row of X must be one image, not a folder or a table.")
     return items

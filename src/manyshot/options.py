@@ -29,6 +29,10 @@ from manyshot.wording import flag
 
 Settings = TypeVar("Settings")
 
+FIT_OPTIONS = (
+    "classes", "multi_label", "allow_unknown", "model", "shots", "seed", "overwrite", "store",
+    "ray",
+)  # fmt: skip
 _RAY_ADDRESS = rf"^(?:{OWN_CLUSTER}|auto|[^/\\]+:[0-9]+)$"
 
 
@@ -113,6 +117,7 @@ class Options:
     concurrency: Annotated[_Whole, _from(1)] = 4
     timeout: Annotated[_Number, Field(gt=0, description="a number of seconds above 0")] = 600.0
     retry_failed: Switch = False
+    scores: Switch = False
     overwrite: Switch = False
     store: Annotated[_Path | None, _PATH] = None
     ray: Annotated[

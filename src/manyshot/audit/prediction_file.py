@@ -2,25 +2,28 @@
 
 import math
 import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cache
+from functools import cache, cached_property
 from itertools import count
 from pathlib import Path
 from typing import Any
 
 from manyshot.errors import InputError, ManyshotError
+from manyshot.inputs.classes import split_label
 from manyshot.inputs.labelled import LabelledRow, LabelledSet
 from manyshot.items import Item, ItemId
 from manyshot.paths import AnyPath
 from manyshot.tables.cells import WRITTEN_SUFFIXES, write_table
 from manyshot.tables.locating import paths_from
-from manyshot.tables.predictions import COLUMNS
+from manyshot.tables.predictions import COLUMNS, SCORE
 from manyshot.tables.reading import read_table
 from manyshot.task import HUMAN, Status
 
 TextRow = dict[str, str]
 
 _UNNAMED_MODEL = "model"
+_SCORE_CELL = re.compile(r"(?:\d+\.?\d*(?:e-?\d+)?)?", re.IGNORECASE)
 
 
 class PredictionFile:
@@ -42,6 +45,18 @@ class PredictionFile:
         passed = [name for name in table.columns if name != "certified"]
         self.columns = list(dict.fromkeys(["image", *COLUMNS, *passed]))
         self.rows = [self._completed(index) for index in range(len(table.rows))]
+
+    @cached_property
+    def score_columns(self) -> list[str]:
+        """Those that `--scores` wrote, which belong to the labels beside them."""
+        names = [name for name in self.columns if name.startswith(SCORE)]
+        labels = {row["label"] for row in self.rows if row["source"] != HUMAN} - {""}
+        is_whole = all(
+            SCORE + label in names or all(SCORE + name in names for name in split_label(label))
+            for label in labels
+        )
+        cells = (row[name] for row in self.rows for name in names)
+        return names if is_whole and all(_SCORE_CELL.fullmatch(cell) for cell in cells) else []
 
     def require_unchanged(self) -> None:
         if file_stamp(self.path) != self._stamp:
@@ -92,6 +107,7 @@ class PredictionFile:
     ) -> None:
         columns = list(dict.fromkeys([*self.columns, *more]))
         is_moved, cell_for = str(path.parent.resolve()) != self._folder, paths_from(path.parent)
+        scores = {*self.score_columns, *(name for name in more if name.startswith(SCORE))}
 
         def cells(row: Mapping[str, Any]) -> list[Any]:
             image = row["image"]
@@ -101,6 +117,7 @@ class PredictionFile:
                 "confidence": confidence_of(row),
                 "calibrated": row["calibrated"].lower() == "true",
             }
+            typed |= {name: float(row[name]) if row[name] else None for name in scores}
             return [typed[name] for name in columns]
 
         write_table(path, columns, map(cells, rows))

@@ -10,7 +10,7 @@ from manyshot.cli import collage, display, study, trust
 from manyshot.cli.dataset import dataset
 from manyshot.cli.flags import ALL, AsJson, Examples, with_options
 from manyshot.cli.tune import tune
-from manyshot.options import Options
+from manyshot.options import FIT_OPTIONS, Options
 from manyshot.paths import as_path
 
 if TYPE_CHECKING:
@@ -57,6 +57,26 @@ def label(
     from manyshot.jobs.label import label_job
 
     _run(lambda progress: label_job(images, examples, as_path(output), options, progress), as_json)
+
+
+@app.command()
+@with_options(FIT_OPTIONS)
+def fit(
+    options: Options,
+    output: Annotated[
+        str, Option("--output", "-o", metavar="NAME.manyshot", help="The file to write.")
+    ],
+    examples: Examples = None,
+    as_json: AsJson = False,
+) -> None:
+    """Save a local labeler, which --model NAME.manyshot then uses with no examples."""
+    from manyshot.encoders.presets import ModelCache
+    from manyshot.jobs.fit import fit_job
+    from manyshot.progress_bars import progress_bars
+
+    with progress_bars() as progress:
+        _, summary = fit_job(examples, as_path(output), options, progress, ModelCache())
+    display.show_fit(summary, as_json)
 
 
 @app.command("eval")

@@ -3,12 +3,13 @@
 import json
 import logging
 import re
+import shlex
 import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from manyshot.wording import counted, dollars
+from manyshot.wording import abridged, counted, dollars
 
 Summary = dict[str, Any]
 
@@ -37,6 +38,18 @@ def show(summary: Summary, lines: Iterable[str], as_json: bool) -> None:
 
 def show_summary(summary: Summary, as_json: bool) -> None:
     show(summary, _estimate(summary) if summary.get("dry_run") else _outcome(summary), as_json)
+
+
+def show_fit(s: Summary, as_json: bool) -> None:
+    basis = "calibrated on the examples" if s["calibrated"] else "raw, not checked against labels"
+    lines = [
+        f"Fitted {s['model']} to {counted(s['examples'], 'example')} in {s['seconds']:,.1f} s.",
+        f"{counted(s['classes'], 'class')}: {abridged(s['class_names'])}.",
+        f"Its confidence is {basis}.",
+        f"Wrote {s['output']}",
+        f"Next: {shlex.join(['manyshot', 'label', 'IMAGES', '--model', s['output']])}",
+    ]
+    show(s, lines, as_json)
 
 
 def show_demo(points: Sequence[Summary], as_json: bool) -> None:

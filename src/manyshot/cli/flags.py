@@ -43,8 +43,8 @@ _PANELS: dict[str, dict[str, tuple[type, str | None, str]]] = {
         "model": (
             str,
             "MODEL",
-            "local, local:fast, local:<hub id or folder>, or <provider>:<id> with openai, "
-            "anthropic, gemini, vertex or compatible.",
+            "local, local:fast, local:<hub id or folder>, a saved NAME.manyshot, or "
+            "<provider>:<id> with openai, anthropic, gemini, vertex or compatible.",
         ),
         "base_url": (str, "URL", "The server, such as http://localhost:8000/v1."),
         "models": (Path, "FILE", "TOML that names models, with endpoints, prices and limits."),
@@ -71,7 +71,7 @@ _PANELS: dict[str, dict[str, tuple[type, str | None, str]]] = {
         "collage": (str, "GRID", "Put the queries into grids, from 2x2 to 5x5."),
         "arrange": (str, "HOW", "How to place them: random, similar or lcp."),
         "predictor": (Path, "FILE", "For --arrange lcp, from manyshot collage train."),
-        "encoder": (str, "MODEL", "The local model whose features similar and lcp go by."),
+        "encoder": (str, "MODEL", "The local model for similar and lcp, or a saved labeler's own."),
         "cell_numbers": (bool, None, "Draw each cell's number in its corner."),
         "gutter": (int, "PIXELS", "The white gap between cells."),
         "pack_examples": (str, "GRID", "Show the examples in one-class grids, so that more fit."),
@@ -86,6 +86,7 @@ _PANELS: dict[str, dict[str, tuple[type, str | None, str]]] = {
         "concurrency": (int, "N", "The most requests in flight."),
         "timeout": (float, "SECONDS", "How long to wait for one reply."),
         "retry_failed": (bool, None, "Ask again about unanswered and refused images."),
+        "scores": (bool, None, "Add a score:<class> column with each class's probability."),
         "overwrite": (bool, None, "Replace the output even where that loses something."),
         "store": (Path, "DIR", "Where replies and features are kept. Default: MANYSHOT_STORE."),
         "ray": (str, "[ADDRESS]", "Encode on Ray: at HOST:PORT, or with no address, here."),
@@ -123,7 +124,7 @@ def gathering(
 
 def all_but(*left_out: str) -> list[str]:
     """For experiments, which measure each model as it is: uncalibrated and alone."""
-    return [name for name in ALL if name not in (*left_out, "ray", *_PANELS["Trust"])]
+    return [name for name in ALL if name not in (*left_out, "ray", "scores", *_PANELS["Trust"])]
 
 
 def with_ray_address(arguments: Sequence[str]) -> list[str]:

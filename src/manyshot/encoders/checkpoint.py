@@ -1,44 +1,62 @@
 """Where a model's files are and which revision they hold, found without loading it."""
 
+import errno
 import json
 from dataclasses import dataclass
 from pathlib import Path
 
 from manyshot.errors import InputError, ModelError, first_sentence, needs_extra
 from manyshot.hashing import fingerprint
+from manyshot.items import Item
 
 _SETTINGS = ["*config*.json", "*token*.json", "vocab.*", "merges.txt", "*.model"]
 _WEIGHTS = ("model*.safetensors*", "pytorch_model*.bin*")
+_CANNOT_WRITE = (
+    errno.EACCES, errno.EDQUOT, errno.EEXIST, errno.ENOSPC, errno.ENOTDIR, errno.EPERM, errno.EROFS,
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """A model's files on this machine."""
+
     name: str
     folder: Path
     revision: str
+    """What its features are stored under."""
     reads_text: bool
     """Whether it has a text tower, as CLIP and SigLIP do."""
+    commit: str | None = None
+    """On the hub. None for a folder of the user's."""
 
 
-def find_checkpoint(name: str) -> Checkpoint | None:
+def find_checkpoint(name: str, commit: str | None = None) -> Checkpoint | None:
     """A folder, or a hub model that is already downloaded. Never uses the network."""
     folder = Path(name).expanduser()
-    if folder.is_dir():
+    if commit is None and folder.is_dir():
         files = sorted(path for path in folder.iterdir() if path.is_file())
         stamps = [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in files]
         return _read(name, folder, fingerprint(str(folder.resolve()), stamps))
-    return _snapshot(name, offline=True)
+    return _snapshot(name, commit, offline=True)
 
 
-def fetch_checkpoint(name: str) -> Checkpoint:
-    """Download the model, unless some revision of it is already here."""
-    checkpoint = find_checkpoint(name) or _snapshot(name, offline=False)
+def fetch_checkpoint(name: str, commit: str | None = None) -> Checkpoint:
+    """Download the model, unless it is here: at that commit, or without one, at any."""
+    checkpoint = find_checkpoint(name, commit) or _snapshot(name, commit, offline=False)
     if checkpoint is None:
         raise InputError(f"The model {name} has no weights that transformers can load.")
     return checkpoint
 
 
-def _snapshot(name: str, *, offline: bool) -> Checkpoint | None:
+def content_hash(folder: Path) -> str:
+    """Of a model's settings and weights, which stays the same when the folder is copied."""
+    digests = {}
+    for path in {path for pattern in (*_SETTINGS, *_WEIGHTS) for path in folder.glob(pattern)}:
+        digests[path.name] = Item(path).key
+    return fingerprint(digests)
+
+
+def _snapshot(name: str, commit: str | None, *, offline: bool) -> Checkpoint | None:
     with needs_extra("local", "The local labeler"):
         from huggingface_hub import errors, snapshot_download
 
@@ -47,7 +65,10 @@ def _snapshot(name: str, *, offline: bool) -> Checkpoint | None:
         try:
             folder = Path(
                 snapshot_download(
-                    name, allow_patterns=[*_SETTINGS, weights], local_files_only=offline
+                    name,
+                    revision=commit,
+                    allow_patterns=[*_SETTINGS, weights],
+                    local_files_only=offline,
                 )
             )
         except errors.GatedRepoError as error:
@@ -61,14 +82,35 @@ def _snapshot(name: str, *, offline: bool) -> Checkpoint | None:
         except Exception as error:  # The hub's client lets its HTTP library's errors through.
             if offline:
                 continue
-            raise ModelError(
-                f"The model {name} is not a folder here, and downloading it from huggingface.co "
-                f"failed ({first_sentence(error.__cause__ or error)}); check its name."
-            ) from error
+            which = f"The model {name}" + (f" at revision {commit[:7]}" if commit else "")
+            raise ModelError(f"{which} is not on this machine, and {_why_not(error)}.") from error
         if any(folder.glob(weights)):
-            checkpoint = _read(name, folder, f"{name}@{folder.name}")
+            checkpoint = _read(name, folder, f"{name}@{folder.name}", folder.name)
             return None if offline and _is_partial(checkpoint) else checkpoint
     return None
+
+
+def _why_not(failure: Exception) -> str:
+    """Why a download failed, and what would mend it."""
+    from huggingface_hub import constants, errors
+
+    cache = constants.HF_HUB_CACHE
+    by_hand = f"or copy its folder from another machine's model cache into {cache}"
+    is_wrapped = isinstance(
+        failure, errors.LocalEntryNotFoundError | errors.IncompleteSnapshotError
+    )
+    error = (failure.__cause__ or failure) if is_wrapped else failure
+    if isinstance(error, errors.OfflineModeIsEnabled):
+        return f"HF_HUB_OFFLINE forbids downloading it; unset that, {by_hand}"
+    if isinstance(error, errors.RevisionNotFoundError):
+        return f"huggingface.co no longer has that revision; fit the labeler again, {by_hand}"
+    if isinstance(error, errors.HfHubHTTPError):
+        status = error.response.status_code
+        advice = "check its name" if status in (403, 404) else "try again later"
+        return f"huggingface.co answered {status}; {advice}, {by_hand}"
+    if isinstance(error, OSError) and error.errno in _CANNOT_WRITE:
+        return f"{cache} cannot be written: {error.strerror}; mend that, or set HF_HOME"
+    return f"downloading it failed ({first_sentence(error)}); check the connection, {by_hand}"
 
 
 def _is_partial(checkpoint: Checkpoint) -> bool:
@@ -77,9 +119,9 @@ def _is_partial(checkpoint: Checkpoint) -> bool:
     return not all(any(checkpoint.folder.glob(pattern)) for pattern in needed)
 
 
-def _read(name: str, folder: Path, revision: str) -> Checkpoint:
+def _read(name: str, folder: Path, revision: str, commit: str | None = None) -> Checkpoint:
     try:
         config = json.loads((folder / "config.json").read_text("utf-8"))
     except (OSError, ValueError) as error:
         raise InputError(f"{name} is not a model: it has no readable config.json.") from error
-    return Checkpoint(name, folder, revision, reads_text="text_config" in config)
+    return Checkpoint(name, folder, revision, "text_config" in config, commit)

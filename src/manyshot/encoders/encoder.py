@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from manyshot.encoders.network import EncoderNetwork
 
 # Raise this when decoding, resizing or pooling changes what an image's vector would be.
+# A saved labeler names its version, and must go on getting vectors of that version.
 PREPROCESSING_VERSION = 2
 _PRECISIONS = ("float32", "float16", "bfloat16", "int8")
 _TEXTS_PER_BATCH = 32
@@ -36,6 +37,8 @@ class EncoderSpec:
     """The whole image is squeezed into a square this wide. None leaves resizing to the model."""
     int8: bool = False
     """Whether the model is known to keep its accuracy in 8 bits."""
+    commit: str | None = None
+    """The revision on the hub. None takes whichever is downloaded, or else the newest."""
 
     @property
     def longest_input(self) -> int:
@@ -50,11 +53,11 @@ class LazyModel:
         self._loading = threading.Lock()
 
     def is_downloaded(self) -> bool:
-        return find_checkpoint(self.spec.name) is not None
+        return find_checkpoint(self.spec.name, self.spec.commit) is not None
 
     @cached_property
     def checkpoint(self) -> Checkpoint:
-        return fetch_checkpoint(self.spec.name)
+        return fetch_checkpoint(self.spec.name, self.spec.commit)
 
     @cached_property
     def network(self) -> EncoderNetwork:

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from PIL.Image import Image, Resampling
 
 from manyshot.encoders.checkpoint import Checkpoint
+from manyshot.encoders.images import BATCH_SIZE
 from manyshot.errors import needs_extra
 
 with needs_extra("local", "The local labeler"):
@@ -54,7 +55,7 @@ class Int8Tower:
 
     def encode_images(self, prepared: Sequence[NDArray[Any]]) -> NDArray[np.float32]:
         step = max(1, _TOKENS_AT_ONCE // len(self._model.positions))
-        with self._one_core(), torch.inference_mode():
+        with self._cores_for(len(prepared)), torch.inference_mode():
             parts = [self._encode(prepared[i : i + step]) for i in range(0, len(prepared), step)]
             return functional.normalize(torch.cat(parts)).numpy()
 
@@ -69,14 +70,18 @@ class Int8Tower:
         return self._model.pool(tokens)
 
     @contextmanager
-    def _one_core(self) -> Iterator[None]:
-        with self._free_cores:
-            torch.get_num_threads()  # A thread's first call resets its count.
-            torch.set_num_threads(1)
-            try:
-                yield
-            finally:
-                torch.set_num_threads(self._cores)
+    def _cores_for(self, images: int) -> Iterator[None]:
+        """A short batch is a run's last or only one, so it also takes the cores that are idle."""
+        self._free_cores.acquire()
+        wanted = self._cores - 1 if images < BATCH_SIZE else 0
+        taken = 1 + sum(self._free_cores.acquire(blocking=False) for _ in range(wanted))
+        torch.get_num_threads()  # A thread's first call resets its count.
+        torch.set_num_threads(taken)
+        try:
+            yield
+        finally:
+            torch.set_num_threads(self._cores)
+            self._free_cores.release(taken)
 
 
 class _Siglip:

@@ -1,5 +1,7 @@
 """The encoders that a local model's name stands for."""
 
+from collections.abc import Hashable
+
 from manyshot.encoders.encoder import Encoder, EncoderSpec, LazyModel
 from manyshot.errors import InputError
 from manyshot.store import Store
@@ -19,6 +21,8 @@ class ModelCache:
 
     def __init__(self) -> None:
         self._models: dict[EncoderSpec, LazyModel] = {}
+        self.pinned: dict[Hashable, LazyModel] = {}
+        """By `PinnedEncoder`, since finding its folder means hashing the weights."""
 
     def encoder(self, spec: EncoderSpec, store: Store) -> Encoder:
         return Encoder(self._models.setdefault(spec, LazyModel(spec)), store)

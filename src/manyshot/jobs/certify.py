@@ -70,11 +70,12 @@ def final_rows(audit: Audit) -> list[dict[str, Any]]:
     table, certified = audit.predictions, audit.certified()
     vouched = set() if certified is None else {audit.numbers[i] for i in certified.nonzero()[0]}
     decided = audit.human_labels()
+    blank = dict.fromkeys(["confidence", "calibrated", *table.score_columns], "")
     rows = []
     for number, row in enumerate(table.rows):
         final: dict[str, Any] = dict(row)
         if human := decided.get(table.id_of(row["image"])):
-            final |= human | {"image": row["image"], "confidence": "", "calibrated": ""}
+            final |= human | {"image": row["image"], **blank}
         rows.append(final | {"certified": number in vouched and agree(final, row)})
     return rows
 

@@ -16,7 +16,7 @@ from manyshot.paths import AnyPath
 from manyshot.streams import chunks
 from manyshot.summary import Estimate
 from manyshot.tables.predictions import PredictionTable
-from manyshot.task import Task
+from manyshot.task import Prediction, Task
 
 logger = logging.getLogger(__name__)
 
@@ -28,6 +28,7 @@ class OutputSettings:
     model: str
     dry_run: bool
     overwrite: bool
+    scores: bool
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ class Destination:
 
     def preview(self, task: Task, estimate: Estimate) -> Result:
         facts = {"dry_run": True, "items": len(self.items), "labelled": 0, **estimate.as_json()}
-        table = PredictionTable(self.items, pending(len(self.items)), self.settings.model)
+        table = self._table(task, pending(len(self.items)))
         return Result(self._heading(task) | facts, table)
 
     def deliver(self, task: Task, run: Run, extra: dict[str, Any] | None = None) -> Result:
@@ -66,7 +67,12 @@ class Destination:
             and not isinstance(stopper, BudgetReached)
         ):
             raise stopper
-        table = PredictionTable(self.items, run.predictions, self.settings.model)
+        table = self._table(task, run.predictions)
+        if self.settings.scores and run.spent.traffic:
+            logger.info(
+                "A prompted model gives no class scores, so in its rows they follow from the "
+                "confidence alone, and are blank where it gave none."
+            )
         written = None
         if self.path and got_nowhere and self.path.exists():
             logger.warning("No image got an answer, so %s is left as it was.", self.path)
@@ -79,6 +85,10 @@ class Destination:
         if isinstance(stopper, KeyboardInterrupt):
             raise Interrupted(result)
         return result
+
+    def _table(self, task: Task, predictions: Sequence[Prediction]) -> PredictionTable:
+        settings = self.settings
+        return PredictionTable(self.items, predictions, settings.model, task, settings.scores)
 
     def _heading(self, task: Task) -> dict[str, Any]:
         is_text = self.items[0].question

@@ -12,9 +12,9 @@ from pathlib import Path
 from manyshot.errors import InputError
 from manyshot.inputs.sampling import assign_folds, bound_together
 from manyshot.inputs.sources import Source, read_labelled, source_files
-from manyshot.inputs.task_setup import TaskSettings, define_task, examples_for, truth_for
+from manyshot.inputs.task_setup import examples_for, truth_for
 from manyshot.jobs.destination import Destination, OutputSettings
-from manyshot.jobs.inputs import input_files
+from manyshot.jobs.inputs import input_files, saved_fit, task_for
 from manyshot.jobs.result import Result
 from manyshot.jobs.run import Run
 from manyshot.jobs.truth import outcomes_of, warn_of_leaks
@@ -48,17 +48,20 @@ class _Split:
 def evaluate_job(
     truth: Source, examples: Source, output: AnyPath | None, options: Options, progress: Progress
 ) -> Result:
+    if (fit := saved_fit(options)) and truth is None:
+        raise InputError(f"{options.model} is fitted already, so give a truth to score it against.")
     if truth is None and examples is None:
         raise InputError("Give a truth to score against, --examples to cross-validate, or both.")
     example_sets, truth_sets = read_labelled(examples), read_labelled(truth)
-    task = define_task(options.settings(TaskSettings), example_sets, truth_sets)
+    task = task_for(options, fit, example_sets, truth_sets)
     pool = examples_for(task, example_sets)
     if truth is None:
         tests = [example for example in pool if example.source == HUMAN]
         splits = _cross_validation(task, tests, pool, options)
     elif tests := truth_for(task, truth_sets):
         chosen = examples_to_offer(task, pool, options)
-        warn_of_leaks([*chosen, *examples_for(task, read_labelled(options.held_out))], tests)
+        seen = [test for test in tests if fit and fit.was_fitted_on(test.item)]
+        warn_of_leaks([*seen, *chosen, *examples_for(task, read_labelled(options.held_out))], tests)
         splits = [_Split(chosen, list(range(len(tests))))]
     else:
         raise InputError("The truth has no labelled rows.")
@@ -71,7 +74,7 @@ def evaluate_job(
     if folder and not options.dry_run:
         check_folder(folder, options.overwrite)
     with Store(options.store) as store:
-        labeler = LabelerFactory(store, destination.job).build(options)
+        labeler = LabelerFactory(store, destination.job, fit=fit).build(options)
         plans = [labeler.plan(task, s.examples, [items[i] for i in s.tested]) for s in splits]
         if options.dry_run:
             return destination.preview(task, reduce(add, (plan.estimate() for plan in plans)))

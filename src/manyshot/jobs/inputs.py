@@ -1,12 +1,69 @@
 """What `label` and `eval` read before they start."""
 
+from __future__ import annotations
+
 import os
+from collections.abc import Sequence
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from manyshot.errors import InputError
+from manyshot.inputs.classes import read_classes
+from manyshot.inputs.labelled import LabelledSet
 from manyshot.inputs.sources import Source, source_files
+from manyshot.inputs.task_setup import TaskSettings, define_task
+from manyshot.items import Item
+from manyshot.labelers.factory import is_saved
 from manyshot.options import Options
-from manyshot.paths import AnyPath
+from manyshot.paths import AnyPath, as_path
+from manyshot.task import Task
+
+if TYPE_CHECKING:
+    from manyshot.labelers.local.saved import LocalFit
+
+
+def saved_fit(options: Options) -> LocalFit | None:
+    """The labeler that `--model` names, if it names a saved one."""
+    if not is_saved(options.model):
+        return None
+    from manyshot.labelers.local.file import read_fit
+
+    return read_fit(as_path(options.model))
+
+
+def task_for(
+    options: Options,
+    fit: LocalFit | None,
+    examples: Sequence[LabelledSet],
+    truth: Sequence[LabelledSet] = (),
+    items: Sequence[Item] = (),
+) -> Task:
+    """A saved labeler's own task, or else the one that the options and labels set."""
+    if fit is None:
+        return define_task(options.settings(TaskSettings), examples, truth, items)
+    task, name = fit.task, options.model
+    # A second model still learns from examples, and may be sent collages.
+    flags = (["--examples"] if examples else []) + options.given("shots", "collage")
+    if flags and not options.escalate_to:
+        raise InputError(
+            f"{name} is fitted already, so it has no use for {flags[0]}; leave it out."
+        )
+    classes = {} if options.classes is None else read_classes(options.classes)
+    differing = {
+        "--classes": bool(classes) and classes.keys() != {*task.classes},
+        "--multi-label": options.multi_label is True and not task.multi_label,
+        "--single-label": options.multi_label is False and task.multi_label,
+        "--allow-unknown": options.allow_unknown and not task.allow_unknown,
+    }
+    if flag := next(filter(differing.get, differing), None):
+        raise InputError(
+            f"{name} was fitted for another task than {flag} sets; "
+            "leave that out, or give it to manyshot fit."
+        )
+    described = {**task.descriptions, **{n: text for n, text in classes.items() if text}}
+    return replace(task, descriptions=described, instruction=options.instruction.strip())
 
 
 def input_files(options: Options, *sources: Source) -> list[AnyPath]:

@@ -1,10 +1,15 @@
 """The `label` job."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from manyshot.encoders.presets import ModelCache
 from manyshot.errors import InputError
 from manyshot.inputs.sources import Source, SpooledItems, read_labelled
-from manyshot.inputs.task_setup import TaskSettings, define_task, examples_for
+from manyshot.inputs.task_setup import examples_for
 from manyshot.jobs.destination import Destination, OutputSettings
-from manyshot.jobs.inputs import input_files
+from manyshot.jobs.inputs import input_files, saved_fit, task_for
 from manyshot.jobs.result import Result
 from manyshot.jobs.run import run_plan
 from manyshot.labelers.factory import LabelerFactory, examples_to_offer
@@ -13,22 +18,34 @@ from manyshot.paths import AnyPath
 from manyshot.progress import Progress
 from manyshot.store import Store
 
+if TYPE_CHECKING:
+    from manyshot.labelers.local.saved import LocalFit
+
 
 def label_job(
-    images: Source, examples: Source, output: AnyPath | None, options: Options, progress: Progress
+    images: Source,
+    examples: Source,
+    output: AnyPath | None,
+    options: Options,
+    progress: Progress,
+    fit: LocalFit | None = None,
+    models: ModelCache | None = None,
 ) -> Result:
+    """`fit` and `models` are those of a saved labeler that is loaded already."""
+    fit = fit or saved_fit(options)
     items = SpooledItems(images)
     if not items:
         raise InputError("There are no images to label.")
     sets = read_labelled(examples)
-    task = define_task(options.settings(TaskSettings), sets, items=items)
+    task = task_for(options, fit, sets, items=items)
     chosen = examples_to_offer(task, examples_for(task, sets), options)
     destination = Destination(
         output, items, input_files(options, images, examples), options.settings(OutputSettings)
     )
     destination.check()
     with Store(options.store) as store:
-        plan = LabelerFactory(store, destination.job).build(options).plan(task, chosen, items)
+        factory = LabelerFactory(store, destination.job, models or ModelCache(), fit)
+        plan = factory.build(options).plan(task, chosen, items)
         if options.dry_run:
             return destination.preview(task, plan.estimate())
         return destination.deliver(task, run_plan(plan, len(items), progress, on_disk=True))

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 from manyshot.errors import InputError
 from manyshot.inputs.sources import stream_items
@@ -13,6 +14,8 @@ from manyshot.scratch import Scratch
 from manyshot.tables.cells import WRITTEN_SUFFIXES
 from manyshot.tables.predictions import COLUMNS
 from manyshot.task import HUMAN
+
+File = TypeVar("File", Path, AnyPath)
 
 _NOT_AN_OUTPUT = "exists and is not an earlier output"
 
@@ -30,7 +33,7 @@ def check_output(
         raise InputError(f"{path} {loss}; choose another output, or pass --overwrite.")
 
 
-def check_replaceable(path: Path, read: Callable[[Path], object], overwrite: bool) -> None:
+def check_replaceable(path: File, read: Callable[[File], object], overwrite: bool) -> None:
     """A file may replace one of its own kind, which is one that `read` accepts."""
     check_writable(path.parent)
     try:

@@ -26,7 +26,8 @@ class Result:
         frame = pd.DataFrame(self._rows.rows(), columns=self._rows.columns)
         # Images that were given in memory stay so, which lets the table serve as examples.
         frame[frame.columns[0]] = pd.Series(map(_as_given, self._rows.items))
-        return frame.astype({"confidence": float})
+        scores = frame.columns[-len(self._rows.task.classes) :] if self._rows.with_scores else ()
+        return frame.astype(dict.fromkeys(["confidence", *scores], float))
 
     def __repr__(self) -> str:
         shown = ("model", "items", "labelled", "accuracy", "macro_f1", "cost_usd")

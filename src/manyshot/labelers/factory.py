@@ -1,11 +1,14 @@
 """From options to a labeler. This is the one place that makes them, and that reads `Options`."""
 
 import logging
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from manyshot.collage.arranger import Arrangement, ArrangeSettings
+from manyshot.encoders.pins import find_pinned
 from manyshot.encoders.presets import ModelCache, encoders_for
 from manyshot.errors import InputError
 from manyshot.inputs.sampling import take_shots
@@ -15,14 +18,18 @@ from manyshot.labelers.prompted.labeler import Context, PromptedLabeler, Subject
 from manyshot.labelers.prompted.settings import PromptSettings, SendSettings
 from manyshot.options import Options
 from manyshot.providers.choice import ModelSettings, choose_model
+from manyshot.providers.model import PROVIDERS
 from manyshot.store import Store
 from manyshot.task import Example, Task
 
 if TYPE_CHECKING:
     from manyshot.labelers.local import LocalLabeler
+    from manyshot.labelers.local.saved import LocalFit
 
 logger = logging.getLogger(__name__)
 
+ALL_SCORES = sys.maxsize
+SAVED_SUFFIX = ".manyshot"
 PROMPTED_ONLY = (
     "base_url", "instruction", "batch_size", "style", "reshuffle", "image_size", "detail", "effort",
     "context", "context_size", "price", "batch_api", "concurrency", "cell_numbers", "gutter",
@@ -32,6 +39,15 @@ PROMPTED_ONLY = (
 
 def is_local(model: str) -> bool:
     return model.partition(":")[0] == "local"
+
+
+def is_saved(model: str) -> bool:
+    names_a_model = model.partition(":")[0] in ("local", *PROVIDERS)
+    return model.lower().endswith(SAVED_SUFFIX) and not names_a_model
+
+
+def runs_here(model: str) -> bool:
+    return is_local(model) or is_saved(model)
 
 
 @dataclass
@@ -45,18 +61,24 @@ class LabelerFactory:
     job: str
     """What a budget is counted against."""
     models: ModelCache = field(default_factory=ModelCache)
+    fit: "LocalFit | None" = None
+    """The saved labeler that the options' model stands for."""
     _subjects: Subjects = field(default_factory=dict)
 
-    def build(self, options: Options, scores: int = 0) -> Labeler:
-        """All that the options ask for. A local labeler keeps each item's `scores` best classes."""
-        runs_here = is_local(options.model)
-        if options.ray and (not runs_here or options.collage):
+    def build(
+        self,
+        options: Options,
+    ) -> Labeler:
+        """All that the options ask for: a model, and any calibration or second model."""
+        scores = ALL_SCORES if options.scores else 0
+        is_free = runs_here(options.model)
+        if options.ray and (not is_free or options.collage):
             raise InputError("--ray runs the local labeler, with no --collage.")
         if options.escalate_to:
-            if not runs_here or is_local(options.escalate_to):
+            if not is_free or runs_here(options.escalate_to):
                 raise InputError("--escalate-to goes from a local --model to a prompted one.")
             return self._cascade(options, scores)
-        _warn_of_unused(options, runs_here)
+        _warn_of_unused(options)
         labeler = self.one_model(options, scores)
         if _calibrates(options):
             from manyshot.labelers.calibrated import Calibrated
@@ -75,13 +97,13 @@ class LabelerFactory:
         in_order: bool = False,
     ) -> Labeler:
         """The options' model alone and uncalibrated. `PromptedLabeler` explains the keywords."""
-        if not is_local(options.model):
+        if not runs_here(options.model):
             prompted = self._prompted(options)
             labeler = replace(prompted, context=context, replicate=replicate, in_order=in_order)
             if options.context:
                 return WithContext(labeler, options.context_size, options.context != "unlabelled")
             return labeler
-        if arrangement := self._arrangement(options):
+        if is_local(options.model) and (arrangement := self._arrangement(options)):
             from manyshot.labelers.local import CollageReader
 
             return CollageReader(
@@ -92,8 +114,25 @@ class LabelerFactory:
     def local(self, options: Options, scores: int = 0) -> "LocalLabeler":
         from manyshot.labelers.local import LocalLabeler
 
+        if self.fit:
+            return self._saved(self.fit, options, scores)
+        if is_saved(options.model):
+            raise InputError(
+                f"{options.model} is fitted already, and this command learns from examples; "
+                "use --model local. A saved labeler works with label, and with eval on a truth."
+            )
         encoders = encoders_for(options.model, self.store, self.models)
         return LocalLabeler(options.model, encoders, scores, options.ray)
+
+    def _saved(self, fit: "LocalFit", options: Options, scores: int) -> "LocalLabeler":
+        from manyshot.labelers.local.saved import SavedLabeler
+
+        named = (
+            Path(m.removeprefix("local:")).expanduser() for m in (options.encoder, options.model)
+        )
+        folders = [*named, Path(options.model).expanduser().parent, Path()]
+        encoders = [find_pinned(one, self.store, self.models, folders) for one in fit.encoders]
+        return SavedLabeler(options.model, fit, encoders, scores, options.ray)
 
     def _prompted(self, options: Options) -> PromptedLabeler:
         return PromptedLabeler(
@@ -152,13 +191,13 @@ def options_for_each(models: Sequence[str], options: Options) -> list[Options]:
 
 def _calibrates(options: Options) -> bool:
     """The local labeler calibrates itself on its examples, asked or not."""
-    return options.held_out is not None or (options.calibrate and not is_local(options.model))
+    return options.held_out is not None or (options.calibrate and not runs_here(options.model))
 
 
-def _warn_of_unused(options: Options, runs_here: bool) -> None:
+def _warn_of_unused(options: Options) -> None:
     if options.given("escalate_share"):
         logger.warning("--escalate-share does nothing without --escalate-to.")
-    if runs_here and (unused := options.given(*PROMPTED_ONLY)):
+    if runs_here(options.model) and (unused := options.given(*PROMPTED_ONLY)):
         logger.warning(
             "The local labeler has no use for %s; choose a prompted one with --model.",
             ", ".join(unused),

@@ -5,21 +5,23 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 from urllib.parse import urlsplit
 
-from manyshot.labelers.factory import PROMPTED_ONLY, is_local
+from manyshot.labelers.factory import PROMPTED_ONLY, runs_here
 from manyshot.options import Options
 
-_NOT_OF_THE_RESULT = ("classes", "store", "overwrite", "dry_run", "retry_failed", "timeout", "ray")
+_NOT_OF_THE_RESULT = (
+    "classes", "store", "overwrite", "dry_run", "retry_failed", "timeout", "ray", "scores",
+)  # fmt: skip
 
 
 def departures(options: Options, models: Sequence[str], styles: Sequence[str] = ()) -> list[str]:
     """Those that hold for any run with these options. A study adds its own."""
     found = ["The examples and test items are those given, which need not be the paper's split."]
-    if any(map(is_local, models)):
+    if any(map(runs_here, models)):
         found.append(
             "The local labeler fits a head on frozen encoders. It is a baseline beside "
             "in-context learning, not the paper's method."
         )
-    if all(map(is_local, models)):
+    if all(map(runs_here, models)):
         return found
     found += [
         "The paper's models, GPT-4o and Gemini 1.5 Pro of 2024, are retired.",
@@ -41,7 +43,7 @@ def departures(options: Options, models: Sequence[str], styles: Sequence[str] = 
 
 def recorded_settings(options: Options, models: Sequence[str], **more: Any) -> dict[str, Any]:
     """Reports get passed around, so a server appears by its host alone."""
-    unused = PROMPTED_ONLY if all(map(is_local, models)) else ()
+    unused = PROMPTED_ONLY if all(map(runs_here, models)) else ()
     settings = {k: v for k, v in vars(options).items() if k not in (*_NOT_OF_THE_RESULT, *unused)}
     settings["held_out"] = options.held_out is not None
     if settings.get("base_url"):

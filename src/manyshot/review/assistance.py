@@ -21,7 +21,7 @@ from manyshot.labelers.local import LocalLabeler
 from manyshot.labelers.local.arrays import Array, unit
 from manyshot.labelers.running import label_all
 from manyshot.progress import Progress, no_progress
-from manyshot.tables.predictions import COLUMNS
+from manyshot.tables.predictions import COLUMNS, SCORE, score_cells
 from manyshot.task import HUMAN, Example, Labels, Task
 
 # Encoding is what takes time, so a first set is chosen from a random part of a large collection.
@@ -125,14 +125,21 @@ def relabel(
     rows = [dict(row) for row in predictions.rows]
     machine = [row for row in rows if row["source"] != HUMAN]
     items = [Item(predictions.locate(row["image"])) for row in machine]
-    for row, new in zip(machine, label_all(labeler, task, examples, items, progress), strict=True):
+    scores = [SCORE + name for name in task.classes] if predictions.score_columns else []
+    for row in rows:
+        row.update(dict.fromkeys([*predictions.score_columns, *scores], ""))
+    answers = label_all(labeler, task, examples, items, progress)
+    for row, item, new in zip(machine, items, answers, strict=True):
         sure = "" if new.confidence is None else str(round(new.confidence, 4))
         cells = (";".join(new.labels), sure, str(new.calibrated), new.status.value, labeler.name)
         row.update(zip(COLUMNS, cells, strict=True))
+        if scores:
+            numbers = score_cells(task, item, new)
+            row.update(zip(scores, ("" if n is None else str(n) for n in numbers), strict=True))
     predictions.require_unchanged()
     if keep_copy:
         shutil.copy2(predictions.path, predictions.unused_name("before", predictions.path.suffix))
-    predictions.write(predictions.path, rows)
+    predictions.write(predictions.path, rows, more=scores)
     return PredictionFile(predictions.path)
 
 

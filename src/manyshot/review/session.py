@@ -48,7 +48,9 @@ class Session:
 
     def __init__(self, predictions: Path, examples: Source, options: Options) -> None:
         if not is_local(options.model):
-            raise InputError("The review page takes only a local model, such as local:fast.")
+            raise InputError(
+                "The review page refits its model, so it takes a local one, such as local:fast."
+            )
         self.options = options
         self._cell_for = paths_from(predictions.parent)
         self.given = read_labelled(examples)

@@ -7,7 +7,7 @@ from typing import Literal
 
 from manyshot.errors import InputError, ManyshotError
 from manyshot.inputs.task_setup import TaskSettings
-from manyshot.labelers.factory import LabelerFactory
+from manyshot.labelers.factory import ALL_SCORES, LabelerFactory
 from manyshot.labelers.local import LocalLabeler
 from manyshot.review import assistance
 from manyshot.review.session import PAGE_SIZE, Json, Session
@@ -42,9 +42,10 @@ class Worker:
     def _run(self, work: Work) -> None:
         options = self._session.options
         do = {"first_set": self._first_set, "examples": self._examples, "relabel": self._relabel}
+        scores = ALL_SCORES if self._session.predictions.score_columns else 0
         try:
             with Store(options.store) as store:
-                outcome = do[work](LabelerFactory(store, job="review").local(options))
+                outcome = do[work](LabelerFactory(store, job="review").local(options, scores))
         except ManyshotError as error:
             outcome = {"error": str(error)}
         except Exception as error:  # Or the page would wait for ever.

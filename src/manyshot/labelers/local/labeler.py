@@ -85,27 +85,32 @@ class LocalLabeler(Labeler):
 
 
 class LocalPlan(Plan):
-    """Fits when it is run, so that a dry run encodes nothing."""
+    """Without a classifier, it fits one when it is run, so that a dry run encodes nothing."""
 
     def __init__(
-        self, labeler: LocalLabeler, task: Task, examples: Sequence[Example], items: Sequence[Item]
+        self,
+        labeler: LocalLabeler,
+        task: Task,
+        examples: Sequence[Example],
+        items: Sequence[Item],
+        classifier: Classifier | None = None,
     ) -> None:
         self._labeler, self._task, self._examples, self._items = labeler, task, examples, items
-        self.classifier: Classifier | None = None
+        self._classifier = classifier
 
     def estimate(self) -> Estimate:
         images = chain(self._items, (example.item for example in self._examples))
         return Estimate(self.spent().setup, images_to_encode=self._labeler.count_unencoded(images))
 
     def spent(self) -> Spending:
-        examples = self.classifier.examples if self.classifier else len(self._examples)
+        examples = self._classifier.examples if self._classifier else len(self._examples)
         return Spending(Setup(examples, head_for(self._task).class_prior))
 
     def run(self, progress: Progress) -> Predictions:
         labeler = self._labeler
         with labeler.session():
-            self.classifier = self.classifier or labeler.fit(self._task, self._examples, progress)
-            yield from labeler.predict(self.classifier, self._items, progress)
+            self._classifier = self._classifier or labeler.fit(self._task, self._examples, progress)
+            yield from labeler.predict(self._classifier, self._items, progress)
 
 
 def refuse_questions(items: Iterable[Item]) -> None:

@@ -1,0 +1,37 @@
+"""The `embed` job: the features that the local labeler works on."""
+
+from contextlib import closing
+
+import numpy as np
+from numpy.typing import NDArray
+
+from manyshot.errors import InputError, UnreadableImage
+from manyshot.inputs.sources import Source, read_items
+from manyshot.jobs.inputs import saved_fit
+from manyshot.labelers.factory import LabelerFactory, runs_here
+from manyshot.labelers.local.labeler import refuse_questions
+from manyshot.options import Options
+from manyshot.progress import Progress
+from manyshot.store import Store
+
+_OPTIONS = ("model", "encoder", "store", "ray")
+
+
+def embed_job(images: Source, options: Options, progress: Progress) -> NDArray[np.float32]:
+    if not runs_here(options.model):
+        raise InputError(f"Only a local or saved model gives features, and not {options.model}.")
+    if unused := options.given(*(name for name in vars(options) if name not in _OPTIONS)):
+        raise InputError(f"Embedding has no use for {unused[0]}.")
+    if not (items := read_items(images)):
+        raise InputError("There are no images to embed.")
+    refuse_questions(items)
+    rows = []
+    with Store(options.store) as store:
+        labeler = LabelerFactory(store, "embed", fit=saved_fit(options)).local(options)
+        with labeler.session(), closing(labeler.encode(items, progress)) as encoded:
+            for item, row in zip(items, encoded, strict=True):
+                if isinstance(row, UnreadableImage):
+                    raise UnreadableImage(f"{item.name} is unreadable: {row}.")
+                rows.append(row)
+                progress("Encoding", len(rows), len(items))
+    return np.array(rows, dtype=np.float32)

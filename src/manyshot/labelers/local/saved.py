@@ -1,0 +1,81 @@
+"""A local labeler that was fitted once and is kept."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from manyshot.encoders.encoder import PREPROCESSING_VERSION, Encoder
+from manyshot.encoders.pins import PinnedEncoder, pin
+from manyshot.encoders.presets import PRESETS, ModelCache
+from manyshot.items import Item, key_or_fault
+from manyshot.labelers.base import Plan
+from manyshot.labelers.local.classifier import Classifier
+from manyshot.labelers.local.labeler import LocalLabeler, LocalPlan, refuse_questions
+from manyshot.progress import Progress
+from manyshot.task import Example, Task
+
+
+@dataclass(frozen=True)
+class LocalFit:
+    """All that is needed to label without the examples. It holds no path and no image."""
+
+    model: str
+    """Such as `local:fast`."""
+    encoders: tuple[PinnedEncoder, ...]
+    preprocessing: int
+    classifier: Classifier
+    example_hashes: NDArray[np.uint64]
+    """The start of each example's key, so that no example is later taken for a fair test."""
+
+    @classmethod
+    def of(
+        cls,
+        labeler: LocalLabeler,
+        task: Task,
+        examples: Sequence[Example],
+        models: ModelCache,
+        progress: Progress,
+    ) -> Self:
+        refuse_questions(example.item for example in examples)
+        with labeler.session():
+            classifier = labeler.fit(task, examples, progress)
+        pins = tuple(pin(encoder, models) for encoder in labeler.encoders)
+        model = f"local:{pins[0].name}" if labeler.name not in PRESETS else labeler.name
+        hashes = np.array(sorted(_short(example.item.key) for example in examples), np.uint64)
+        return cls(model, pins, PREPROCESSING_VERSION, classifier, hashes)
+
+    @property
+    def task(self) -> Task:
+        return self.classifier.task
+
+    def was_fitted_on(self, item: Item) -> bool:
+        return isinstance(key := key_or_fault(item), str) and _short(key) in self._hashes
+
+    @cached_property
+    def _hashes(self) -> set[int]:
+        return set(self.example_hashes.tolist())
+
+
+class SavedLabeler(LocalLabeler):
+    """Labels by its fit, and learns nothing from the examples that a plan is given."""
+
+    def __init__(
+        self, name: str, fit: LocalFit, encoders: Sequence[Encoder], scores: int, ray: str | None
+    ) -> None:
+        super().__init__(name, encoders, scores, ray)
+        self._fit = fit
+
+    def plan(self, task: Task, examples: Sequence[Example], items: Sequence[Item]) -> Plan:
+        refuse_questions(items)
+        return LocalPlan(self, task, (), items, self._fit.classifier)
+
+    def was_fitted_on(self, item: Item) -> bool:
+        return self._fit.was_fitted_on(item)
+
+
+def _short(key: str) -> int:
+    return int(key[:16], 16)
