@@ -17,6 +17,8 @@ Labels = tuple[str, ...]
 
 @dataclass(frozen=True)
 class Task:
+    """The classes, and how an item may be labelled with them."""
+
     classes: tuple[str, ...]
     descriptions: Mapping[str, str] = field(default_factory=dict)
     instruction: str = ""
@@ -26,12 +28,16 @@ class Task:
 
 @dataclass(frozen=True)
 class Example:
+    """An item with its labels, and who gave them."""
+
     item: Item
     labels: Labels
     source: str = HUMAN
 
 
 class Status(StrEnum):
+    """How an item's labelling ended."""
+
     OK = "ok"
     UNKNOWN = "unknown"
     UNREADABLE = "unreadable"
@@ -50,6 +56,8 @@ class Status(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Prediction:
+    """A labeler's answer about one item, or why there is none."""
+
     status: Status
     labels: Labels = ()
     confidence: float | None = None
@@ -60,4 +68,4 @@ class Prediction:
     source: str = ""
     """The model that answered, where it is not the run's own."""
     scores: Mapping[str, float] | None = None
-    """The likeliest classes with their chances, best first, where a labeler was asked for them."""
+    """The likeliest classes with their probabilities, best first, where a labeler was asked for them."""

@@ -7,6 +7,8 @@ from dataclasses import astuple, dataclass
 
 @dataclass(frozen=True)
 class Usage:
+    """The tokens of one request, or of several added up."""
+
     input_tokens: int = 0
     """The whole prompt, cached and cache-write tokens included."""
     cached_tokens: int = 0

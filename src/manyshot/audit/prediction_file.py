@@ -27,7 +27,10 @@ _SCORE_CELL = re.compile(r"(?:\d+\.?\d*(?:e-?\d+)?)?", re.IGNORECASE)
 
 
 class PredictionFile:
-    """Every row has all the output's columns. With no `source` column, a model made the table."""
+    """A table of predictions on disk, from manyshot or any other tool.
+
+    Every row has all the output's columns. With no `source` column, a model made the table.
+    """
 
     def __init__(self, path: Path) -> None:
         if path.is_dir() or path.suffix.lower() not in WRITTEN_SUFFIXES:

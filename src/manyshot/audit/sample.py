@@ -43,7 +43,10 @@ class AuditTerms:
 
 
 class Audit:
-    """Covers the `ok` rows that a model labelled. Arrays are in the order of `self.rows`."""
+    """The audit of one table of predictions, at whatever stage its files have reached.
+
+    Covers the `ok` rows that a model labelled. Arrays are in the order of `self.rows`.
+    """
 
     def __init__(self, predictions: PredictionFile) -> None:
         self.predictions = predictions

@@ -19,6 +19,8 @@ EXIT_WITH_FAILURES, EXIT_STOPPED = 3, 4
 
 
 class StderrLog(logging.Handler):
+    """Prints the log to standard error as plain sentences."""
+
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "Warning: " if record.levelno >= logging.WARNING else ""
         print(printable(prefix + record.getMessage()), file=sys.stderr)

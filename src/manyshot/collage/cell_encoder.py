@@ -20,6 +20,8 @@ _COLLAGES_AT_ONCE = 4
 
 
 class CollageEncoder:
+    """Gives each image a vector from its cell of a collage."""
+
     def __init__(self, model: str, side: int, store: Store, models: ModelCache) -> None:
         # A cell is a whole number of patches.
         self._grid = Grid(side, _DINO_PATCH * (_MOST_PATCHES // side) * side)

@@ -17,6 +17,8 @@ _LEAST_NUMBER = 10
 
 @dataclass(frozen=True)
 class Grid:
+    """A square of `side` by `side` cells, which draws images into one."""
+
     side: int
     size: int = 512
     """The longest that the whole grid's edge may be, in pixels."""

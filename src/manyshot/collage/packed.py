@@ -20,7 +20,10 @@ _NOTE = (
 
 
 class PackedExamples:
-    """Wraps any style. The planner still counts single examples, and sizes what is drawn."""
+    """A style that shows the examples in one-class grids.
+
+    Wraps any style. The planner still counts single examples, and sizes what is drawn.
+    """
 
     def __init__(self, style: Style, grid: Grid) -> None:
         self._style = style

@@ -19,6 +19,8 @@ FORMAT_VERSION = 1
 
 @dataclass(frozen=True)
 class Cell:
+    """One image in a collage, and whether it was read right."""
+
     image: Path
     label: str | None = None
     """The true one."""
@@ -30,6 +32,8 @@ Collage = Sequence[Cell]
 
 @dataclass(frozen=True)
 class Records:
+    """Collages that a model has read, and what that cost."""
+
     collages: Sequence[Collage]
     cost_usd: float | None = None
 

@@ -16,7 +16,10 @@ _ORDERS_AT_ONCE = 2000
 
 @dataclass(frozen=True)
 class Evolution:
-    """The paper's settings for 3x3. It gives no rates: children refill the population."""
+    """The settings of the genetic search.
+
+    The paper's settings for 3x3. It gives no rates: children refill the population.
+    """
 
     population: int = 100
     parents: int = 20
@@ -37,6 +40,8 @@ class Evolution:
 
 @dataclass(frozen=True)
 class SearchResult:
+    """The best order that a search found for each collage."""
+
     orders: Indices
     """(collages, cells): which of a collage's images goes in each cell."""
     fitness: Scores

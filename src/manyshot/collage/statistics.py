@@ -35,6 +35,8 @@ def pce(
 
 @dataclass(frozen=True)
 class Effect:
+    """A measured effect, with its 95% interval and p-value."""
+
     value: float
     low: float
     high: float

@@ -28,7 +28,10 @@ Cells = list[tuple[int, Any]]
 
 
 class CollageStyle:
-    """The task and examples are worded as in `compact`. Each query is one cell."""
+    """A style that asks about the queries in grids.
+
+    The task and examples are worded as in `compact`. Each query is one cell.
+    """
 
     def __init__(self, grid: Grid, task: Task) -> None:
         self._grid = grid

@@ -18,6 +18,8 @@ _EXAM_SHOTS = 100
 
 @dataclass(frozen=True)
 class Dataset:
+    """One of the papers' datasets: where it comes from, how it is read and sampled."""
+
     name: str
     read: Callable[[Path], Pool]
     layout: str

@@ -16,6 +16,8 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Sample:
+    """A class-balanced draw from a pool."""
+
     records: list[Record]
     per_class: int | None
     """None for an original test split that is taken whole."""

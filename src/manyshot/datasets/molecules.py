@@ -13,6 +13,8 @@ _PIXELS = 512
 
 @dataclass(frozen=True)
 class Molecule:
+    """A SMILES string, which is drawn as an image."""
+
     smiles: str
 
     @cached_property

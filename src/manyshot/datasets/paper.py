@@ -4,7 +4,10 @@ from typing import NamedTuple
 
 
 class PaperResult(NamedTuple):
-    """In percent, as printed: accuracy, or for CheXpert macro-F1."""
+    """A model's scores on a dataset in the ManyICL paper.
+
+    In percent, as printed: accuracy, or for CheXpert macro-F1.
+    """
 
     model: str
     zero_shot: float

@@ -26,6 +26,8 @@ Side = Literal["examples", "test"]
 
 @dataclass(frozen=True, eq=False)
 class Record:
+    """One labelled item of a dataset."""
+
     content: Path | Question | Molecule
     labels: Labels
     side: Side | None = None
@@ -63,6 +65,8 @@ class Record:
 
 @dataclass(frozen=True)
 class Pool:
+    """All of a dataset's records, from which examples and tests are drawn."""
+
     records: Sequence[Record]
     multi_label: bool = False
 

@@ -108,6 +108,8 @@ def _keys_of(row: dict[str, Any]) -> dict[str, bytes]:
 
 
 class _Worker:
+    """A Ray actor that keeps its models loaded and encodes batches."""
+
     def __init__(self, models: Sequence[tuple[EncoderSpec, str]]) -> None:
         self._revisions = {LazyModel(spec): revision for spec, revision in models}
 

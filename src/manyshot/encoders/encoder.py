@@ -32,6 +32,8 @@ _LONGEST_USUAL_INPUT = 1024
 
 @dataclass(frozen=True)
 class EncoderSpec:
+    """Which model an encoder is, as a hub id or folder, and how it is run."""
+
     name: str
     size: int | None = None
     """The whole image is squeezed into a square this wide. None leaves resizing to the model."""

@@ -37,6 +37,8 @@ class NewVectors:
 
 @dataclass
 class _Batch:
+    """Items on their way through the encoders: those already stored, and those decoded."""
+
     keys: list[str | UnreadableImage] = field(default_factory=list)
     stored: dict[str, Vector] = field(default_factory=dict)
     pixels: dict[str, Pixels] = field(default_factory=dict)

@@ -30,7 +30,10 @@ _TOKENS_AT_ONCE = 600  # More would push a layer's activations out of the CPU's 
 
 
 class Int8Tower:
-    """Each calling thread gets one core, which beats spreading one product over several."""
+    """The image half of a default encoder, in 8 bits.
+
+    Each calling thread gets one core, which beats spreading one product over several.
+    """
 
     precision = "int8"
 
@@ -85,6 +88,8 @@ class Int8Tower:
 
 
 class _Siglip:
+    """SigLIP's weights, and the steps before and after its blocks."""
+
     def __init__(self, weights: Mapping[str, Tensor], config: dict[str, Any]) -> None:
         def pair(name: str, joint: str = ".") -> Pair:
             return _pair(weights, f"vision_model.{name}{joint}")
@@ -124,6 +129,8 @@ class _Siglip:
 
 
 class _Dinov2:
+    """DINOv2's weights, and the steps before and after its blocks."""
+
     def __init__(self, weights: Mapping[str, Tensor], config: dict[str, Any], size: int) -> None:
         self.patches = _pair(weights, "embeddings.patch_embeddings.projection.")
         first, grid = weights["embeddings.position_embeddings"][0].tensor_split([1])

@@ -13,7 +13,10 @@ Pair = tuple[Tensor, Tensor]
 
 
 class Linear:
-    """Each output channel and each token has its own scale, so no image affects another."""
+    """A linear layer with 8-bit weights.
+
+    Each output channel and each token has its own scale, so no image affects another.
+    """
 
     def __init__(self, weight: Tensor, bias: Tensor) -> None:
         self._scale = weight.abs().amax(1).clamp_min(1e-12) / 127
@@ -30,7 +33,10 @@ class Linear:
 
 
 class Block:
-    """Tokens are (images, tokens, width)."""
+    """One pre-norm transformer block.
+
+    Tokens are (images, tokens, width).
+    """
 
     def __init__(self, heads: int, norms: Sequence[Pair], linears: Sequence[Pair]) -> None:
         """`linears` are query, key, value, attention output, and the MLP's two."""

@@ -25,7 +25,10 @@ _one_at_a_time = threading.RLock()
 
 
 class EncoderNetwork:
-    """Every vector that it returns has unit length."""
+    """Any encoder that transformers can load.
+
+    Every vector that it returns has unit length.
+    """
 
     def __init__(self, checkpoint: Checkpoint, size: int | None) -> None:
         self._checkpoint = checkpoint

@@ -19,7 +19,10 @@ warnings.filterwarnings("error", f".* limit of {MOST_PIXELS} ", Image.Decompress
 
 
 class _RaisedPillowLimit:
-    """Pillow's limit is a global, so it is raised only while some thread has an image open."""
+    """Lifts Pillow's limit on pixels to manyshot's own.
+
+    Pillow's limit is a global, so it is raised only while some thread has an image open.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()

@@ -40,6 +40,8 @@ _MOST_FOLDS = 5
 
 @dataclass(frozen=True)
 class _Split:
+    """One fold: what it learns from, and what it is tested on."""
+
     examples: list[Example]
     tested: list[int]
     """Positions in the truth."""

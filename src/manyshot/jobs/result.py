@@ -13,7 +13,10 @@ if TYPE_CHECKING:
 
 
 class Result:
-    """`summary` is what `--json` prints, and `table` is the output as a DataFrame."""
+    """A job's outcome.
+
+    `summary` is what `--json` prints, and `table` is the output as a DataFrame.
+    """
 
     def __init__(self, summary: dict[str, Any], rows: PredictionTable) -> None:
         self.summary = summary

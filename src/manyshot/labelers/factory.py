@@ -52,7 +52,9 @@ def runs_here(model: str) -> bool:
 
 @dataclass
 class LabelerFactory:
-    """Its labelers share a store, a budget, loaded models and encoded examples.
+    """Makes labelers.
+
+    Its labelers share a store, a budget, loaded models and encoded examples.
 
     Each kind is imported when it is first made, since SciPy is slow to load.
     """

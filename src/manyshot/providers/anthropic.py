@@ -40,6 +40,8 @@ _ERROR_STATUSES = {
 
 
 class Anthropic(Provider):
+    """Anthropic's Messages API."""
+
     def __init__(self, model: Model) -> None:
         key = find_key(model, "ANTHROPIC_API_KEY")
         url = checked_url(model.base_url or os.environ.get("ANTHROPIC_BASE_URL") or _URL)
@@ -61,7 +63,10 @@ class Anthropic(Provider):
 
 
 class _Batches(BatchJobs):
-    """A job has no field for a tag, so a mark goes in front of its first request's id."""
+    """Anthropic's Message Batches API.
+
+    A job has no field for a tag, so a mark goes in front of its first request's id.
+    """
 
     max_bytes = 255_000_000
     max_requests = 100_000

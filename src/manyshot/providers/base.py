@@ -11,6 +11,8 @@ from manyshot.usage import Usage
 
 @dataclass(frozen=True)
 class Request:
+    """A prompt, with the settings that change from one request to the next."""
+
     prompt: Prompt
     max_output_tokens: int
     """Reasoning included."""
@@ -22,6 +24,8 @@ class Request:
 
 
 class Stop(StrEnum):
+    """Why a reply ended."""
+
     FINISHED = auto()
     CUT_OFF = auto()
     REFUSED = auto()
@@ -31,6 +35,8 @@ class Stop(StrEnum):
 
 @dataclass(frozen=True)
 class Reply:
+    """What a model wrote."""
+
     text: str
     stop: Stop
     usage: Usage | None
@@ -78,6 +84,8 @@ class RequestFailed(Exception):
 
 @dataclass(frozen=True)
 class CachedPrefix:
+    """A cache resource that a provider has made."""
+
     name: str
     tokens: int
 

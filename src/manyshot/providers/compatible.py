@@ -41,6 +41,8 @@ class _Client(openai.OpenAI):
 
 
 class Compatible(Provider):
+    """The Chat Completions API, as other servers imitate it."""
+
     def __init__(self, model: Model) -> None:
         if not model.base_url:
             raise InputError(f"{model.name} needs --base-url, such as http://localhost:8000/v1.")

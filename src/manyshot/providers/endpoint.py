@@ -63,6 +63,8 @@ class HttpFailure(RequestFailed):
 
 @dataclass(frozen=True)
 class Endpoint:
+    """A server with its key, which turns an SDK's failures into `RequestFailed`."""
+
     url: str = field(repr=False)
     key: str = field(repr=False)
     sdk_errors: tuple[type[Exception], ...]

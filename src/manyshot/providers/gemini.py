@@ -30,6 +30,8 @@ _HOSTS = {"gemini": "generativelanguage.googleapis.com", "vertex": "aiplatform.g
 
 
 class Gemini(Provider):
+    """Google's generateContent API, by key or on Vertex AI."""
+
     def __init__(self, model: Model) -> None:
         vertex = model.provider == "vertex"
         account = _vertex_account(model) if vertex else _developer_account(model)
@@ -74,6 +76,8 @@ class Gemini(Provider):
 
 
 class _Caches(PrefixCaches):
+    """Gemini's explicit context caches."""
+
     def __init__(self, client: genai.Client, endpoint: Endpoint, model: Model) -> None:
         self._client, self._endpoint, self._model = client, endpoint, model
 
@@ -98,6 +102,8 @@ class _Caches(PrefixCaches):
 
 
 class _GoogleEndpoint(Endpoint):
+    """An endpoint that also knows Google's ways to fail."""
+
     def _translate(self, error: Exception) -> RequestFailed:
         if isinstance(error, auth_errors.TransportError):
             return RequestFailed(Fault.UNREACHABLE, "Google's sign-in server cannot be reached.")

@@ -29,7 +29,10 @@ _STATUSES = {3: 400, 5: 404, 7: 403, 8: 429, 9: 400, 11: 400, 14: 503, 16: 401}
 
 
 class GeminiBatches(BatchJobs):
-    """A job does not report its input file, so its display name is the tag and that file."""
+    """Gemini's Batch API.
+
+    A job does not report its input file, so its display name is the tag and that file.
+    """
 
     max_bytes = 500_000_000  # The API takes 2 GB, but a job is put together in memory.
     max_requests = 50_000

@@ -10,6 +10,8 @@ PROVIDERS = ("openai", "anthropic", "gemini", "vertex", "compatible")
 
 @dataclass(frozen=True)
 class Model:
+    """One model on one server."""
+
     name: str
     """As the user wrote it: `provider:id`, or its name in a models file."""
     provider: str

@@ -24,6 +24,8 @@ _NEVER_RAN = ("batch_expired", "batch_cancelled")
 
 
 class OpenAI(Provider):
+    """OpenAI's Responses API."""
+
     def __init__(self, model: Model) -> None:
         key = find_key(model, "OPENAI_API_KEY")
         url = checked_url(model.base_url or os.environ.get("OPENAI_BASE_URL") or _URL)
@@ -46,6 +48,8 @@ class OpenAI(Provider):
 
 
 class _Batches(BatchJobs):
+    """OpenAI's Batch API."""
+
     max_bytes = 200_000_000
     max_requests = 50_000
     upload_seconds = 7 * 24 * 3600

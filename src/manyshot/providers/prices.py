@@ -34,6 +34,8 @@ class Rates:
 
 @dataclass(frozen=True)
 class Price:
+    """A model's rates, which may rise with the length of the prompt."""
+
     tiers: tuple[tuple[int, Rates], ...]
     """From 0 up: a prompt longer than the number pays those rates on all its tokens."""
     storage: float = CAUTIOUS_STORAGE

@@ -15,7 +15,10 @@ _TILED_SHORT_EDGE = 768
 
 @dataclass(frozen=True)
 class Profile:
-    """A limit of None is unknown, so whatever is asked for is tried."""
+    """A model's limits, its rule for image tokens, and its way of caching.
+
+    A limit of None is unknown, so whatever is asked for is tried.
+    """
 
     max_images: int | None = None
     max_request_bytes: int | None = None

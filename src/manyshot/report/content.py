@@ -16,6 +16,8 @@ ReportRow = dict[str, Any]
 
 @dataclass(frozen=True)
 class Column:
+    """One column of a table on the page."""
+
     key: str
     heading: str
     format: Callable[[Any], str] = str
@@ -24,7 +26,10 @@ class Column:
 
 @dataclass(frozen=True)
 class ReportTable:
-    """`<name>.csv` gets every key of the rows, and the page only `columns`."""
+    """A table in a report.
+
+    `<name>.csv` gets every key of the rows, and the page only `columns`.
+    """
 
     name: str
     rows: Sequence[ReportRow]
@@ -54,7 +59,10 @@ class ReportTable:
 
 @dataclass(frozen=True)
 class Plot:
-    """Saved as `<name>.png` and `<name>.svg`."""
+    """A figure in a report.
+
+    Saved as `<name>.png` and `<name>.svg`.
+    """
 
     name: str
     description: str
@@ -72,6 +80,8 @@ class Card:
 
 @dataclass(frozen=True)
 class Section:
+    """One heading of a report, with what stands under it."""
+
     title: str
     text: str = ""
     plots: Sequence[Plot] = ()
@@ -82,6 +92,8 @@ class Section:
 
 @dataclass(frozen=True)
 class Report:
+    """A whole page, with the data that is written beside it."""
+
     title: str
     lead: str
     sections: Sequence[Section]

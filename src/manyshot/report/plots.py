@@ -37,6 +37,8 @@ _CELLS_TO_NUMBER = 25
 
 @dataclass(frozen=True)
 class Series:
+    """One line or set of dots in a plot."""
+
     label: str
     x: Sequence[float]
     y: Sequence[float]

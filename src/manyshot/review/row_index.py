@@ -15,6 +15,8 @@ Show = Literal["open", "reviewed", "certified", "all"]
 
 
 class RowIndex:
+    """Selects and counts rows by their state and class, least sure first."""
+
     def __init__(self, rows: Sequence[TextRow], multi_label: bool) -> None:
         self._multi_label = multi_label
         self._codes: dict[str, int] = {}

@@ -44,7 +44,10 @@ def start_table(folder: Path, output: Path) -> Path:
 
 
 class Session:
-    """The predictions come first, and the given examples take the numbers after them."""
+    """One review of one table of predictions.
+
+    The predictions come first, and the given examples take the numbers after them.
+    """
 
     def __init__(self, predictions: Path, examples: Source, options: Options) -> None:
         if not is_local(options.model):

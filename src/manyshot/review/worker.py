@@ -20,7 +20,10 @@ Work = Literal["first_set", "examples", "relabel"]
 
 
 class Worker:
-    """`lock` guards the session. It is held only to read from it and to hand results back."""
+    """Runs the local labeler for the page, in the background.
+
+    `lock` guards the session. It is held only to read from it and to hand results back.
+    """
 
     def __init__(self, session: Session, lock: threading.Lock) -> None:
         self._session = session

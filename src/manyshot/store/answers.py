@@ -11,6 +11,8 @@ from manyshot.usage import Usage
 
 @dataclass(frozen=True)
 class PastReply:
+    """A reply as it was stored."""
+
     keys: Sequence[str]
     """The items, in the order asked."""
     text: str

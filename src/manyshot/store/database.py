@@ -20,7 +20,10 @@ _BYTES_TO_SPARE = 32_000_000
 
 
 class Store:
-    """One connection, shared by the modules beside this one, which each own their tables."""
+    """The open SQLite file.
+
+    One connection, shared by the modules beside this one, which each own their tables.
+    """
 
     def __init__(self, folder: str | os.PathLike[str] | None = None) -> None:
         chosen = folder or os.environ.get("MANYSHOT_STORE") or user_data_path("manyshot")

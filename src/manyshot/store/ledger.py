@@ -4,6 +4,8 @@ from manyshot.store.database import Store
 
 
 class Ledger:
+    """One job's entries, each a worst case until it is settled."""
+
     def __init__(self, store: Store, job: str) -> None:
         self._store = store
         self._job = job

@@ -7,6 +7,8 @@ from manyshot.store.database import Store
 
 
 class Notes:
+    """JSON values by key, under one topic."""
+
     def __init__(self, store: Store, topic: str) -> None:
         self._store = store
         self._topic = topic

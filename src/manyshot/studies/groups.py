@@ -18,7 +18,7 @@ from manyshot.studies.trials import TrialResult
 
 @dataclass(frozen=True)
 class Setting:
-    """The finished points that differ only by seed."""
+    """The finished trials that differ only by seed."""
 
     results: Sequence[TrialResult]
 

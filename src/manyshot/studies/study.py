@@ -44,6 +44,8 @@ class StudySpec:
 
 @dataclass(frozen=True)
 class Findings:
+    """What a study concluded, for its report."""
+
     title: str
     lead: str
     sections: Sequence[Section]
@@ -57,6 +59,8 @@ class Findings:
 
 @dataclass(frozen=True)
 class Study:
+    """What a study's design works with: the task, its items, and a runner for trials."""
+
     spec: StudySpec
     task: Task
     pool: list[Example]

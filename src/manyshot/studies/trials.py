@@ -25,6 +25,8 @@ DONE, UNFINISHED, UNFIT = "done", "unfinished", "does not fit"
 
 @dataclass(frozen=True)
 class Trial:
+    """One labelling of some tests, with one choice of options and examples."""
+
     tags: dict[str, Any]
     """What tells it from the others, as columns of the results."""
     options: Options

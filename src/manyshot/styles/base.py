@@ -14,6 +14,8 @@ Subject = Picture | Question
 
 @dataclass(frozen=True)
 class Demonstration:
+    """An example as a prompt shows it."""
+
     subject: Subject
     labels: Labels | None
     """None for an image that is shown only as context."""

@@ -24,7 +24,10 @@ def _loose(text: str) -> str:
 
 
 class Matcher:
-    """Tries ever looser spellings. One that two names share matches neither."""
+    """Finds the name that a reply means.
+
+    Tries ever looser spellings. One that two names share matches neither.
+    """
 
     def __init__(self, names: Iterable[str]) -> None:
         spellings: list[Callable[[str], str]] = [str.strip, _plain, fold, _loose]

@@ -20,6 +20,8 @@ _ANY_CONFIDENCE = re.compile(r"^\W*(confidence\W*)?([\d./%-]+|high|medium|low|n/
 
 @dataclass(frozen=True)
 class ParsedAnswer:
+    """One answer as a reply wrote it, before it is matched to a class."""
+
     id: int | None
     label: str | Sequence[str]
     confidence: float | None = None

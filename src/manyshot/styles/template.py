@@ -33,6 +33,8 @@ _JINJA = SandboxedEnvironment(
 
 
 class TemplateStyle:
+    """A style whose wording is a Jinja template, built in or the user's."""
+
     cells = 1
 
     def __init__(self, style: str, task: Task) -> None:

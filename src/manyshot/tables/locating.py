@@ -21,6 +21,8 @@ _WINDOWS_ROOT = re.compile(r"[A-Za-z]:[\\/]|\\\\")
 
 
 class Locator:
+    """Finds the files that one table's cells name."""
+
     def __init__(self, table: str, folder: AnyPath) -> None:
         self._table = table
         self._folder = folder

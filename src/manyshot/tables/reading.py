@@ -80,6 +80,8 @@ class Heading:
 
 @dataclass(frozen=True)
 class Table(Heading):
+    """A table that has been read whole."""
+
     rows: list[dict[str, Any]]
     lines: list[int]
 

@@ -21,6 +21,8 @@ KINDS: dict[str, type[PredictorNetwork]] = {"improved": Improved, "published": P
 
 @dataclass(frozen=True)
 class Predictor:
+    """A trained network, with the encoder whose features it reads."""
+
     network: PredictorNetwork
     encoder: str
     revisions: list[str]

@@ -18,6 +18,8 @@ _TEMPERATURE = 2.5  # A discriminant is too sure of itself.
 
 
 class Improved(PredictorNetwork):
+    """Predicts each cell's chance of being read right."""
+
     kind = "improved"
     batch_size, learning_rate, weight_decay, patience = 128, 0.01, 0.0001, 10
 

@@ -16,7 +16,10 @@ __all__ = ["PredictorNetwork", "Tensor", "nn", "torch"]
 
 
 class PredictorNetwork(nn.Module, ABC):
-    """Work that depends on one image alone is done once, in `embed`."""
+    """Predicts a collage's accuracy from its images' features, cell by cell.
+
+    Work that depends on one image alone is done once, in `embed`.
+    """
 
     kind: ClassVar[str]
     batch_size: ClassVar[int]

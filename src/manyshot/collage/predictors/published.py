@@ -16,6 +16,8 @@ _GRAPHS_AT_ONCE = 256  # More would no longer fit a processor's cache.
 
 
 class Published(PredictorNetwork):
+    """Predicts a whole collage's accuracy, as the paper's network does."""
+
     kind = "published"
     batch_size, learning_rate, weight_decay, patience = 512, 0.001, 0.0, 20
 

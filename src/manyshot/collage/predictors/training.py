@@ -20,6 +20,8 @@ _VALIDATION_SHARE = 0.1
 
 @dataclass(frozen=True)
 class TrainingSet:
+    """Collages with known outcomes, as arrays."""
+
     features: Features
     """(images, width)."""
     labels: Indices

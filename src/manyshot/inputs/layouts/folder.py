@@ -13,7 +13,10 @@ logger = logging.getLogger(__name__)
 
 
 class Folder:
-    """Searched recursively, on this machine or at a URL."""
+    """A folder of images or of class folders.
+
+    Searched recursively, on this machine or at a URL.
+    """
 
     def accepts(self, source: object) -> bool:
         return is_path(source) and source.is_dir()

@@ -24,6 +24,8 @@ _BY_CHANCE = 0.1
 
 @dataclass(frozen=True)
 class Check:
+    """A held-out image for the second model, with the first model's answer."""
+
     example: Example
     first: Prediction
     share: float

@@ -31,7 +31,10 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Cascade(Labeler):
-    """`first` labels everything, and `second` at most the `share` that it is least sure of."""
+    """Two labelers in turn.
+
+    `first` labels everything, and `second` at most the `share` that it is least sure of.
+    """
 
     first: Labeler
     second: PromptedLabeler
@@ -50,7 +53,10 @@ class Cascade(Labeler):
 
 
 class _CascadePlan(Plan):
-    """Each step keeps its result, since `submit` takes the first ones ahead of `run`."""
+    """The cascade's steps for one set of items.
+
+    Each step keeps its result, since `submit` takes the first ones ahead of `run`.
+    """
 
     def __init__(
         self, cascade: Cascade, task: Task, examples: Sequence[Example], items: Sequence[Item]

@@ -34,7 +34,10 @@ UnsureItem = tuple[Item, Prediction]
 
 
 class SecondModel:
-    """`sample` is everything that it may be asked about, to size the prompt by."""
+    """The prompted half of a cascade, with its examples settled.
+
+    `sample` is everything that it may be asked about, to size the prompt by.
+    """
 
     def __init__(
         self,

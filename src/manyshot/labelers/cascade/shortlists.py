@@ -7,6 +7,8 @@ from dataclasses import dataclass
 
 @dataclass
 class Batch:
+    """The images of one request, and the classes that its prompt lists."""
+
     classes: set[str]
     keys: list[str]
 

@@ -14,6 +14,8 @@ Indices = NDArray[np.intp]
 
 @dataclass(frozen=True)
 class EncodedExamples:
+    """The examples as arrays, with a row for each."""
+
     features: Array
     """(examples, dimensions)."""
     labels: Mask

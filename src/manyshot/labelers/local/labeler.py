@@ -85,7 +85,10 @@ class LocalLabeler(Labeler):
 
 
 class LocalPlan(Plan):
-    """Without a classifier, it fits one when it is run, so that a dry run encodes nothing."""
+    """Labelling some items with a local labeler.
+
+    Without a classifier, it fits one when it is run, so that a dry run encodes nothing.
+    """
 
     def __init__(
         self,

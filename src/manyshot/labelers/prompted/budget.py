@@ -26,7 +26,10 @@ class Reservation:
 
 
 class Budget:
-    """Also the tally of one invocation. Safe to use from several threads."""
+    """Keeps a job's spending under its cap.
+
+    It also counts what this invocation has used. Safe to use from several threads.
+    """
 
     def __init__(
         self, ledger: Ledger, price: Price | None, cap: float | None, estimator: TokenEstimator

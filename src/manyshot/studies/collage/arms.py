@@ -24,7 +24,7 @@ PLAIN, SINGLE, RANDOM = "no collage", "one a request", "random"
 
 @dataclass(frozen=True)
 class Arm:
-    """Its points differ by seed or shuffle. Arrays have the images in the order of their keys."""
+    """The results of one grid and arranger. Arrays have the images in the order of their keys."""
 
     grid: str
     name: str

@@ -34,6 +34,8 @@ _FOLDS = 5
 
 @dataclass(frozen=True)
 class CollageSampling:
+    """How many collages are read, and how their images are grouped."""
+
     groups: int | None = None
     """The paper's L. By default, as many as the images fill once."""
     shuffles: int | None = None

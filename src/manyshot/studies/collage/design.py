@@ -32,6 +32,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Scope:
+    """What the collage study covers."""
+
     grids: Sequence[str] = ("2x2", "3x3")
     predictors: Sequence[Path] = ()
     shuffles: int = 5
@@ -84,6 +86,8 @@ def _predictors(study: Study, scope: Scope, model: Options) -> dict[tuple[str, s
 
 @dataclass(frozen=True)
 class _Design:
+    """Makes the trials of one seed."""
+
     options: Options
     tests: Sequence[Example]
     examples: Sequence[Example]

@@ -33,7 +33,10 @@ Search = Callable[[Scorer], SearchResult]
 
 @dataclass
 class Searches:
-    """Each search's winners are also read by the model, for their real accuracy."""
+    """Runs each search method, and keeps what it took.
+
+    Each search's winners are also read by the model, for their real accuracy.
+    """
 
     tests: Sequence[Example]
     features: Features | None

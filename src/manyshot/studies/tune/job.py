@@ -36,6 +36,8 @@ _TOO_LITTLE = (
 
 @dataclass(frozen=True)
 class TuneSpec:
+    """What the user asked of `tune`."""
+
     examples: Source
     options: Options
     models: Sequence[str] = ()
@@ -72,6 +74,8 @@ def tune(spec: TuneSpec, progress: Progress) -> dict[str, Any]:
 
 
 class _Tuner:
+    """Races the candidates in rounds, then scores the winner on fresh images."""
+
     def __init__(
         self, spec: TuneSpec, task: Task, examples: Sequence[Example], planner: TrialRunner
     ) -> None:

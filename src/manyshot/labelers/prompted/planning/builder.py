@@ -26,6 +26,8 @@ _DECODING_THREADS = 4
 
 @dataclass(frozen=True)
 class PromptBuilder:
+    """Puts queries into a prompt, after the task and examples that all requests share."""
+
     task: Task
     style: Style
     profile: Profile

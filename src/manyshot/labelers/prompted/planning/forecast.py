@@ -16,6 +16,8 @@ _USUAL_CONCURRENCY = 4
 
 @dataclass(frozen=True)
 class Workload:
+    """So many queries in requests of a known size, from which a cost follows."""
+
     model: Model
     shape: RequestShape
     queries: int

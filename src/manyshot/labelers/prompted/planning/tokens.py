@@ -22,6 +22,8 @@ _WORD_BYTES = (string.ascii_letters + " ").encode()
 
 @dataclass(frozen=True)
 class RequestSize:
+    """A request, or a part of one, in the three units that servers limit."""
+
     images: float = 0
     bytes: float = 0
     tokens: float = 0
@@ -52,6 +54,8 @@ class MeasuredImage:
 
 @dataclass
 class TokenEstimator:
+    """Sizes prompts by a model's profile, or by what its server was seen to count."""
+
     profile: Profile
     measured: MeasuredImage | None = None
     """Stands in for the image rule where the profile has none."""

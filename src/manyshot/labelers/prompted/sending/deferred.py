@@ -44,6 +44,8 @@ class _Draft:
 
 
 class DeferredRun:
+    """Works through the queue with batch jobs, and picks up those of an earlier invocation."""
+
     def __init__(
         self, handler: RequestHandler, api: BatchJobs, submissions: Submissions, give_up_lost: bool
     ) -> None:

@@ -23,6 +23,8 @@ Outcome = Reply | RequestFailed
 
 @dataclass
 class RequestHandler:
+    """Turns a batch into a request, and a reply into stored answers."""
+
     builder: PromptBuilder
     cache: bool
     estimator: TokenEstimator

@@ -22,6 +22,8 @@ _MOST_RESOURCES = 5
 
 @dataclass
 class _Rental:
+    """One cache resource, with the times and money that it is held for."""
+
     cached: CachedPrefix
     since: float
     until: float
@@ -29,6 +31,8 @@ class _Rental:
 
 
 class CacheLease:
+    """Keeps a cache resource for the prefix alive for as long as a run needs it."""
+
     def __init__(self, caches: PrefixCaches, budget: Budget, estimator: TokenEstimator) -> None:
         self._caches = caches
         self._budget = budget

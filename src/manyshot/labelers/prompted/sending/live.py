@@ -25,6 +25,8 @@ from manyshot.usage import Usage
 
 @dataclass(frozen=True)
 class _Returned:
+    """What a sending thread hands back."""
+
     batch: list[Query]
     request: Request
     started: float
@@ -33,7 +35,9 @@ class _Returned:
 
 
 class LiveRun:
-    """One thread decides, and one for each request sends it and stores its reply.
+    """Works through the queue with ordinary requests.
+
+    One thread decides, and one for each request sends it and stores its reply.
 
     Threads work inside a notebook's event loop, and as daemons they let Ctrl-C act at once.
     """

@@ -24,7 +24,9 @@ _SECONDS_TO_TRUST_WITH_A_BUDGET = 3600
 
 
 class TokenProbe:
-    """A probe with one picture gives a rough count, which includes the server's own preamble.
+    """Measures a server's token counts with small requests of its own.
+
+    A probe with one picture gives a rough count, which includes the server's own preamble.
 
     A second, with two, gives the exact one. It is sent only for a budget, or before accusing
     the server of cutting.

@@ -23,6 +23,8 @@ _PATIENCE_WITH_A_SERVER_NEVER_REACHED = 2
 
 
 class RateLimiter:
+    """Says how many requests may be in flight, and when the next may go."""
+
     def __init__(self, concurrency: int) -> None:
         self._most = concurrency
         self._window = float(concurrency)

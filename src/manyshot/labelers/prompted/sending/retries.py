@@ -31,6 +31,8 @@ _NO_ANSWER = {
 
 @dataclass(eq=False, slots=True)
 class Query:
+    """An item that awaits its answer, with how often it has failed to get one."""
+
     item: Item
     subject: Subject | None = None
     strikes: int = 0
@@ -49,7 +51,9 @@ class GivenUp:
 
 
 class RetryQueue:
-    """Stragglers from different batches travel together, since each request pays for the prefix.
+    """Hands out batches of queries, and takes back those that got no answer.
+
+    Stragglers from different batches travel together, since each request pays for the prefix.
 
     The smallest batches go first, so that a few requests show whether halving helps at all.
     """

@@ -20,6 +20,8 @@ _THREADS = 4
 
 
 class Submissions:
+    """The store's notes of one recipe's open batch jobs and uploads."""
+
     def __init__(self, store: Store, recipe: str) -> None:
         self.jobs = Notes(store, f"batch-jobs:{recipe}")
         self._uploads = Notes(store, f"batch-uploads:{recipe}")
