@@ -68,4 +68,4 @@ class Prediction:
     source: str = ""
     """The model that answered, where it is not the run's own."""
     scores: Mapping[str, float] | None = None
-    """The likeliest classes with their probabilities, best first, where a labeler was asked for them."""
+    """The likeliest classes with their probabilities, best first, if a labeler was asked."""

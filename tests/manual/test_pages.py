@@ -28,3 +28,13 @@ def test_every_option_is_a_flag_and_in_the_manual():
     manual = (ROOT / "docs/options.md").read_text("utf-8")
     assert set(ALL) == set(vars(Options()))
     assert [name for name in ALL if not re.search(f"`{flag(name)}[` ]", manual)] == []
+
+
+def test_the_files_and_names_on_the_architecture_page_exist():
+    page, source = (ROOT / "docs/architecture.md").read_text("utf-8"), ROOT / "src/manyshot"
+    folders = (ROOT, source, source / "labelers/prompted", ROOT / "tests/released")
+    for path in re.findall(r"`([\w/]+\.(?:py|toml)|\w+/[\w/]+)`", page):
+        assert any((folder / path).exists() for folder in folders), path
+    code = "".join(path.read_text("utf-8") for path in source.rglob("*.py"))
+    for name in set(re.findall(r"`(_?[A-Z]\w+)(?:\.\w+)?`", page)):
+        assert re.search(rf"^(class {name}\b|{name}[: ])", code, re.MULTILINE), name

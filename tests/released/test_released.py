@@ -5,6 +5,7 @@ import json
 import math
 import pickle
 import shutil
+import sqlite3
 from pathlib import Path
 
 import pytest
@@ -164,3 +165,22 @@ def test_commands_flags_and_their_defaults_are_kept():
 def test_the_review_pages_routes_answer_as_they_did(server, cli, monkeypatch):
     now = surface.review_routes(cli, monkeypatch, "done.csv", "--model", LOCAL)
     assert_keeps(now, recorded("review"))
+
+
+@pytest.mark.parametrize("name", ["local", "prompted"])
+def test_a_pickled_estimator_is_upgraded_by_predicting_and_pickling_again(name, server):
+    estimator, images = pickle.loads(Path(f"{name}.pickle").read_bytes()), Path("images").iterdir()
+    estimator.predict(images := sorted(images))
+    shutil.rmtree("examples")
+    upgraded = pickle.loads(pickle.dumps(estimator))
+    assert upgraded.predict(images).tolist() == recorded("estimators")[name]
+
+
+@pytest.mark.parametrize("name", ["local", "prompted"])
+def test_one_that_lost_its_examples_says_so_and_never_goes_by_names(name, server):
+    shutil.rmtree("examples")
+    estimator = pickle.loads(Path(f"{name}.pickle").read_bytes())
+    with sqlite3.connect("store/store.sqlite") as store:
+        store.execute("DELETE FROM features WHERE item = ?", [estimator._examples[0].item.key])
+    with pytest.raises(manyshot.InputError, match="needs its examples once more"):
+        estimator.predict(sorted(Path("images").iterdir()))

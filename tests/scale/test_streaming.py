@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
+from manyshot.hashing import fingerprint
 from manyshot.inputs.distinct import DistinctItems
 from manyshot.inputs.listing import natural_order
 from manyshot.items import Item
@@ -45,7 +46,8 @@ def test_names_sort_by_their_numbers(names):
 def test_queries_on_disk_are_the_distinct_items_in_their_order(seed, tmp_path):
     items = [Item(Image.new("L", (1, 1), shade % 40)) for shade in range(100)]
     queries = DistinctItems([*items, Item(tmp_path / "absent.png")], seed)
-    assert list(queries) == DistinctItems(items, seed)
+    shuffled = sorted(items[:40], key=lambda item: fingerprint("query", seed, item.key))
+    assert list(queries) == (items[:40] if seed is None else shuffled)
     assert queries.positions(items[3].key) == [3, 43, 83]
     assert list(queries.unreadable()) == [(100, "No such file or directory")]
 

@@ -9,10 +9,13 @@ import pandas as pd
 import pytest
 
 import manyshot
+from manyshot.errors import UnreadableImage
+from manyshot.paths import as_path, download
 from tests.support import asked, read_rows, write_rows
 
 s3fs = pytest.importorskip("s3fs")
 moto_server = pytest.importorskip("moto.server")
+ClientError = pytest.importorskip("botocore.exceptions").ClientError
 
 
 @pytest.fixture(scope="module")
@@ -167,3 +170,17 @@ def test_an_output_that_must_be_local_says_so(pets, cli):
     with pets.served():
         pets.label(output="labels.csv")
     assert "not a URL" in cli("export", "labels.csv", "-o", "s3://bucket/final.csv").err
+
+
+@pytest.mark.parametrize(
+    ("code", "stops"), [("ExpiredToken", True), ("InvalidToken", True), ("AccessDenied", False)]
+)
+def test_a_dead_key_stops_the_run_and_one_forbidden_file_does_not(s3, monkeypatch, code, stops):
+    async def refuse(*_, **__):
+        answer = {"Error": {"Code": code, "Message": "This link has expired."}}
+        raise s3fs.errors.translate_boto_error(ClientError(answer, "GetObject"))
+
+    monkeypatch.setattr(s3fs.S3FileSystem, "_cat_file", refuse)
+    with pytest.raises(manyshot.ManyshotError) as raised:
+        download(as_path("s3://bucket/expired/1.png"))
+    assert isinstance(raised.value, UnreadableImage) != stops

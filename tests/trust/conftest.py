@@ -34,7 +34,8 @@ def blurry(collection, monkeypatch):
             except (OSError, UnreadableImage):
                 return UnreadableImage("not an image")
 
-        monkeypatch.setattr(Encoder, "checkpoint", SimpleNamespace(reads_text=False))
+        checkpoint = SimpleNamespace(reads_text=False, commit="0" * 40)
+        monkeypatch.setattr(Encoder, "checkpoint", checkpoint)
         for name, stand_in in {
             "encode_images": lambda _, items: (encode(item) for item in items),
             "count_unencoded": lambda *_: 0,

@@ -166,3 +166,24 @@ def test_checks_easier_than_what_is_sent_do_not_calibrate_it(pets):
     assert set(few.calibrated[few.source != "local"]) == {False}
     assert set(most.calibrated[most.source != "local"]) == {True}
     assert max(times_asked(server, key) for key in pets.keys) == 1
+
+
+def test_a_cross_validated_cascade_reports_every_fold(blurry, cli):
+    pets = blurry(2.2, shots=40, tests=1)
+    right, asked_so_far = PixelReader(pets.labels), []
+
+    def fails_in_the_last_fold(call):
+        asked_so_far.extend(filter(examples, [call]))
+        return right(call) if len(asked_so_far) <= 8 else PixelReader({}, default="cat")(call)
+
+    with pets.served(reader=fails_in_the_last_fold):
+        command = ["eval", "-e", "examples", "--escalate-to", *pets.flags[1:]]
+        planned = cli(*command, "--dry-run", "--json").json
+        summary, printed = cli(*command, "--json").json, cli(*command).out
+    assert summary["escalation_by_fold"] == [*["better"] * 4, "not better"]
+    assert (summary["escalation"], summary["escalated"], summary["checks"]) == ("better", 24, 200)
+    assert "better in 4, not better in 1" in printed
+    assert "Escalated 24" in printed
+    assert "nothing was escalated" not in printed
+    assert "for 200 held-out images" in planned["notes"][0]
+    assert "the 30 least sure" in planned["notes"][0]

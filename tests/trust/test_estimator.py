@@ -1,4 +1,5 @@
 import pickle
+import shutil
 import subprocess
 import sys
 
@@ -11,6 +12,8 @@ from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV, cross_val_score
 
 import manyshot
+from manyshot.labelers.local.classifier import Classifier
+from tests.loopback import examples as shown_in
 from tests.support import asked
 
 
@@ -85,3 +88,52 @@ def test_what_would_silently_mean_something_else_is_refused(blurry):
         fitted.predict([pets.images])
     with pytest.raises(ValueError, match="shots as a parameter"):
         fitted.set_params(shots=2, options={"shots": 1}).fit(paths_of(pets), pets.expected)
+
+
+def test_it_is_fitted_once_and_works_where_its_examples_are_not(pets, tiny_models, monkeypatch):
+    examples = sorted(pets.examples.glob("*/*"))
+    fitted = manyshot.ManyshotClassifier(f"local:{tiny_models / 'clip'}")
+    pickled = pickle.dumps(fitted.fit(examples, [path.parent.name for path in examples]))
+    shutil.rmtree(pets.examples)
+    monkeypatch.setenv("MANYSHOT_STORE", "empty")
+    monkeypatch.setattr(Classifier, "fit", lambda *_: pytest.fail("Fitted again."))
+    assert list(pickle.loads(pickled).predict(paths_of(pets))) == pets.expected
+    assert list(fitted.predict(paths_of(pets))) == pets.expected
+    assert b"examples/" not in pickled
+
+
+def test_a_prompted_one_takes_its_examples_along(pets):
+    examples = sorted(pets.examples.glob("*/*"))
+    with pets.served() as server:
+        options = {"base_url": pets.model["base_url"]}
+        fitted = manyshot.ManyshotClassifier(pets.model["model"], options=options)
+        pickled = pickle.dumps(fitted.fit(examples, [path.parent.name for path in examples]))
+        shutil.rmtree(pets.examples)
+        assert list(pickle.loads(pickled).predict(paths_of(pets))) == pets.expected
+    assert [len(shown_in(call)) for call in asked(server)] == [9]
+
+
+def test_groups_mean_what_a_group_column_does(blurry):
+    pets = blurry(2, tests=90)
+    paths, groups = paths_of(pets), np.arange(60) // 6
+    frame = pd.DataFrame({"image": paths[:60], "label": pets.expected[:60], "group": groups})
+    table = manyshot.label(paths[60:], frame, scores=True, progress=False).table
+    plain, grouped = (
+        manyshot.ManyshotClassifier().fit(paths[:60], pets.expected[:60], groups=given)
+        for given in (None, groups)
+    )
+    np.testing.assert_allclose(grouped.predict_proba(paths[60:]), table.iloc[:, -3:], atol=1e-4)
+    assert not np.allclose(plain.predict_proba(paths[60:]), table.iloc[:, -3:], atol=1e-2)
+    with pytest.raises(ValueError, match="groups has 2 values"):
+        plain.fit(paths, pets.expected, groups=[1, 2])
+
+
+def test_held_out_images_go_along_and_still_calibrate(blurry):
+    pets = blurry(2, shots=4, tests=60)
+    examples, options = sorted(pets.examples.glob("*/*")), {"held_out": "truth.csv"}
+    table = manyshot.label("images", examples=pets.examples, progress=False, **options).table
+    fitted = manyshot.ManyshotClassifier(options=options)
+    fitted.fit(examples, [path.parent.name for path in examples])
+    pets.truth.unlink()
+    sure = pickle.loads(pickle.dumps(fitted)).predict_proba(paths_of(pets)).max(axis=1)
+    np.testing.assert_allclose(sure, table.confidence.clip(lower=1 / 3), atol=1e-3)

@@ -15,7 +15,7 @@ _BLANK_MEANS = {Status.UNKNOWN.value: NO_CLASS, Status.OK.value: ""}
 
 
 class HumanLabels:
-    """A table of people's labels, by item. Each change is on disk at once, and keeps others' edits."""
+    """People's labels, by item. Each change is on disk at once, and keeps others' edits."""
 
     def __init__(self, predictions: PredictionFile, ending: str, columns: Sequence[str]) -> None:
         self.path = predictions.beside(ending)

@@ -25,7 +25,9 @@ class ModelCache:
         """By `PinnedEncoder`, since finding its folder means hashing the weights."""
 
     def encoder(self, spec: EncoderSpec, store: Store) -> Encoder:
-        return Encoder(self._models.setdefault(spec, LazyModel(spec)), store)
+        if spec not in self._models:
+            self._models[spec] = LazyModel(spec)
+        return Encoder(self._models[spec], store)
 
 
 def encoders_for(name: str, store: Store, models: ModelCache | None = None) -> list[Encoder]:

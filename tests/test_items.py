@@ -1,0 +1,78 @@
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+import manyshot
+from manyshot.audit.prediction_file import PredictionFile
+from manyshot.inputs.layouts import LAYOUTS
+from manyshot.items import Item, Member, Question
+from tests.support import read_rows, speckled, write_rows
+
+
+@dataclass(frozen=True)
+class Zipped(Member):
+    def read(self):
+        with zipfile.ZipFile(self.container) as archive:
+            if self.name not in archive.namelist():
+                raise FileNotFoundError(2, "No such member")
+            return archive.read(self.name)
+
+
+class Zip:
+    def accepts(self, source):
+        return isinstance(source, Path) and source.suffix == ".zip"
+
+    def items(self, path):
+        return (Item(Zipped(path, name)) for name in [*zipfile.ZipFile(path).namelist(), "lost"])
+
+
+def test_every_spelling_of_a_file_has_one_id_and_a_copy_only_its_key(pets):
+    Path("linked").symlink_to("images")
+    Path("copy.png").write_bytes(Path("images/0.png").read_bytes())
+    paths = ["images/0.png", "examples/../images/0.png", "linked/0.png", pets.images / "0.png"]
+    table = PredictionFile(Path("truth.csv"))
+    cells = [*map(str, paths), "0.png", "images\\0.png", (pets.images / "0.png").as_uri()]
+    (one,) = {Item(Path(path)).id for path in paths} | set(map(table.id_of, cells))
+    assert Item(Path("copy.png")).id != one
+    assert Item(Path("copy.png")).key == Item(Path(paths[0])).key
+
+
+def test_members_questions_and_objects_have_ids_of_their_own():
+    image, zipped = speckled(0), Path("a.zip")
+    contents = [zipped, Zipped(zipped, "1"), Zipped(zipped, "2"), image, image.copy(), b"bytes"]
+    contents += [Question("Why?", ("a", "b")), Question("Why?", ("b", "a"))]
+    assert len({Item(content).id for content in contents * 2}) == len(contents)
+    assert Item(Zipped(zipped, "1")).id == Item(Zipped(zipped.absolute(), "1")).id
+
+
+def test_a_correction_reaches_its_row_however_it_spells_the_file(pets, cli):
+    Path("linked").symlink_to("images")
+    rows = [("image", "label"), ("linked/0.png", "dog"), ("1.png", "fox")]
+    write_rows("truth.corrections.csv", rows)
+    cli("export", "truth.csv", "-o", "out.csv")
+    assert [row["label"] for row in read_rows("out.csv")[:3]] == ["dog", "fox", "fox"]
+
+
+def test_bytes_and_members_share_the_answers_of_their_files(pets, monkeypatch):
+    monkeypatch.setattr("manyshot.inputs.sources.LAYOUTS", [Zip(), *LAYOUTS])
+    paths = [pets.images / f"{number}.png" for number in range(12)]
+    with zipfile.ZipFile("images.zip", "w") as archive:
+        for path in paths:
+            archive.write(path, path.name)
+    with pets.served():
+        zipped = manyshot.label("images.zip", "examples", progress=False, **pets.model).table
+        held = manyshot.label([p.read_bytes() for p in paths], "examples", **pets.model)
+        assert pets.label().summary["reused"] == held.summary["reused"] == 12
+        assert pets.is_right(manyshot.label("images", held.table, progress=False, **pets.model))
+    assert list(zipped.label[:12]) == list(held.table.label) == pets.expected
+    assert (zipped.image[12], zipped.status[12]) == ("images.zip/lost", "unreadable")
+
+
+@pytest.mark.parametrize("data", [b"", b"words"])
+def test_bytes_that_are_no_image_get_a_row(pets, tiny_models, data):
+    images = [data, (pets.images / "1.png").read_bytes()]
+    model = f"local:{tiny_models / 'vit'}"
+    table = manyshot.label(images, "examples", model=model, progress=False).table
+    assert [*zip(table.status, table.label, strict=True)] == [("unreadable", ""), ("ok", "dog")]
