@@ -162,7 +162,7 @@ class ManyshotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
                 f"examples once more, such as {examples[0].item.name} "
                 f"({str(error).rstrip('.')}). Put them back, predict, and pickle it again."
             ) from error
-        vars(self).update(vars(learned))
+        self.__dict__ = learned.__dict__
 
     def _answers(self, images: Images, scores: bool) -> list[Prediction]:
         check_is_fitted(self)

@@ -115,7 +115,7 @@ class Options:
     batch_api: Switch = False
 
     concurrency: Annotated[_Whole, _from(1)] = 4
-    timeout: Annotated[_Number, Field(gt=0, description="a number of seconds above 0")] = 600.0
+    timeout: Annotated[_Number, Field(gt=0, description="a number of seconds above 0")] = 600
     retry_failed: Switch = False
     scores: Switch = False
     overwrite: Switch = False

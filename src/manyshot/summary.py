@@ -251,5 +251,5 @@ def _add_present(one: T | None, other: T | None) -> T | None:
     """For amounts of which None means that there is no such thing."""
     if one is None or other is None:
         return other if one is None else one
-    total: T = add(one, other)  # type: ignore[arg-type]
+    total: T = add(one, other)
     return total

@@ -43,7 +43,9 @@ def labelled(source: Path) -> Pool:
         for row, name in zip(rows, names, strict=True):
             content = row.item.content
             if not isinstance(content, Path | Question):
-                raise InputError(f"{content} is not on this machine; download the images first.")
+                raise InputError(
+                    f"{row.item.name} is not on this machine; download the images first."
+                )
             # Beside 0/1 class columns, another column could be read as a class.
             skipped = {"label", "question", *one.declared, *getattr(content, "letters", ())}
             kept = ("group", "source") if task.multi_label else row.item.columns.keys() - skipped

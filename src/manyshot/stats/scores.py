@@ -29,7 +29,7 @@ def class_scores(
     if np.isnan(own).any():  # A prompted model says nothing of the classes that it did not name.
         own = np.full(len(classes), 0.25)
     if prediction.status is Status.UNKNOWN:
-        return (1 - confidence) * (own if multi_label else own / own.sum())
+        return np.asarray((1 - confidence) * (own if multi_label else own / own.sum()))
     chosen = np.isin(classes, prediction.labels)
     if multi_label:
         return _tempered(own, chosen, confidence)
@@ -60,4 +60,4 @@ def _tempered(own: Floats, chosen: Mask, confidence: float) -> Floats:
         factor = (low * high) ** 0.5
         right = 1 / (1 + np.exp(-factor * margins))
         low, high = (factor, high) if right.prod() < confidence else (low, factor)
-    return np.where(chosen, right, 1 - right)
+    return np.asarray(np.where(chosen, right, 1 - right))
