@@ -1,5 +1,10 @@
 import os
 
+# Each worker has a core to itself, and threads that outnumber the cores only spin. This must come
+# before NumPy is imported.
+if "PYTEST_XDIST_WORKER" in os.environ:
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
+
 import pytest
 
 from manyshot.store import Store

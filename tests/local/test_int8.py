@@ -8,7 +8,15 @@ from manyshot.encoders.presets import PRESETS
 
 torch = pytest.importorskip("torch")
 
+from manyshot.encoders.hardware import is_int8_fastest  # noqa: E402
 from manyshot.encoders.int8 import Int8Tower  # noqa: E402
+
+
+@pytest.fixture(autouse=True)
+def quick_products(monkeypatch):
+    """Without VNNI, PyTorch's 8-bit product takes minutes. In doubles it is exactly the same."""
+    if not is_int8_fastest():
+        monkeypatch.setattr(torch, "_int_mm", lambda a, b: (a.double() @ b.double()).int())
 
 
 def crops():

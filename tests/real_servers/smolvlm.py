@@ -38,7 +38,8 @@ def transformers_server() -> Iterator[Server]:
     """Run `transformers serve`, which ignores response_format and answers in prose."""
     model = str(_model_folder())
     command = [sys.executable, "-m", "transformers.cli.transformers", "serve", model]
-    with _serving("transformers", [*command, "--device", "cpu"], {}) as url:
+    # The weights are in bfloat16, which most processors only emulate, and slowly.
+    with _serving("transformers", [*command, "--device", "cpu", "--dtype", "float32"], {}) as url:
         yield Server(url, model)
 
 

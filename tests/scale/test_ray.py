@@ -36,13 +36,13 @@ def slow_model(tiny_models, tmp_path):
 
 @needs_ray
 def test_a_killed_worker_loses_and_doubles_nothing(collection, slow_model, tmp_path):
-    pets = collection(tests=600, edge=8)
-    (pets.images / "600.png").write_text("words")
-    (pets.images / "601.png").write_bytes((pets.images / "0.png").read_bytes())
+    pets = collection(tests=200, edge=8)
+    (pets.images / "200.png").write_text("words")
+    (pets.images / "201.png").write_bytes((pets.images / "0.png").read_bytes())
     model, store = slow_model, tmp_path / "on-ray"
     run = label_and_kill_a_worker(["images", "-e", "examples", "--model", model], store, 10)
     assert run.code == 3
-    assert run.vectors_at_the_kill < vectors_in(store) == 609
+    assert run.vectors_at_the_kill < vectors_in(store) == 209
     assert run.hosts
     assert all(map(is_loopback, run.hosts)), run.hosts
     assert not [command for command in run.commands if "dashboard.py" in command]

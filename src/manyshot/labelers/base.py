@@ -55,7 +55,8 @@ class Plan(ABC):
     def submit(self, progress: Progress) -> Iterator[None]:
         """Start batch jobs for `run` to collect, so that several plans' jobs overlap.
 
-        Yields after starting each stage's jobs, and waits for them only to start the next.
+        Where a later stage needs an earlier one's answers, it yields after starting the jobs and
+        again after collecting them. Plans that share a recipe wait for each other's open jobs.
         """
         yield from ()
 

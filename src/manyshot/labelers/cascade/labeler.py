@@ -105,6 +105,7 @@ class _CascadePlan(Plan):
             second = self._prepare(progress)
             yield from second.submit(_as_unsure(self._checks), progress)
             share, _ = self._check(progress)
+            yield
             yield from second.submit(self._unsure(share), progress)
 
     def run(self, progress: Progress) -> Predictions:

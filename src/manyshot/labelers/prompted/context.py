@@ -93,6 +93,7 @@ class _SelfLabelledPlan(PlanWrapper):
         if self._labeler.sending.batch_api:
             yield from self._first.submit(progress)
             self._label_the_context(progress)
+            yield
             yield from self.wrapped.submit(progress)
 
     def run(self, progress: Progress) -> Predictions:
