@@ -33,6 +33,16 @@ class Stop(StrEnum):
     """Any other stop reason. The text is not to be trusted."""
 
 
+class ServerKind(StrEnum):
+    """The programs that serve open models, each with its own settings for its limits."""
+
+    OLLAMA = "Ollama"
+    LLAMA_CPP = "llama.cpp"
+    LM_STUDIO = "LM Studio"
+    VLLM = "vLLM"
+    SGLANG = "SGLang"
+
+
 @dataclass(frozen=True)
 class Reply:
     """What a model wrote."""
@@ -40,7 +50,11 @@ class Reply:
     text: str
     stop: Stop
     usage: Usage | None
-    """None when the server reports none."""
+    """None when the server reports none, or none that can be believed."""
+    usage_is_whole: bool = True
+    """False when it lacks the count of the output, which is then unknown and not 0."""
+    server: ServerKind | None = None
+    """Where a compatible server's reply gives away which program it is."""
 
 
 class Fault(Enum):
@@ -54,6 +68,8 @@ class Fault(Enum):
     """No connection was made."""
     TOO_LARGE = auto()
     """Too many tokens, images or bytes: send less."""
+    CROWDED = auto()
+    """The requests in flight share one context, and overflowed it: send fewer at once."""
     REFUSED = auto()
     """A content policy objected to something in it: isolate the image."""
     REJECTED = auto()
@@ -62,6 +78,21 @@ class Fault(Enum):
     """The cache resource that it names is gone."""
     FATAL = auto()
     """A bad key, exhausted quota or unknown model: stop at once."""
+
+
+@dataclass(frozen=True)
+class StatedLimits:
+    """What a failure says of the server's limits. Each limit is named as in `Profile`."""
+
+    max_images: int | None = None
+    max_request_bytes: int | None = None
+    max_prompt_tokens: int | None = None
+    context_tokens: int | None = None
+    max_output_tokens: int | None = None
+    tokens_per_minute: int | None = None
+    prompt_tokens: int | None = None
+    """What the server counted for the request that failed."""
+    server: ServerKind | None = None
 
 
 class RequestFailed(Exception):
@@ -80,6 +111,7 @@ class RequestFailed(Exception):
         self.retry_after = retry_after
         # True when the model may have run: a timeout, a dropped connection, a 500, 502 or 504.
         self.maybe_billed = maybe_billed
+        self.limits = StatedLimits()
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ import httpx2
 from manyshot.errors import InputError
 from manyshot.providers.base import Fault, Reply, RequestFailed
 from manyshot.providers.faults import classify, explanation, may_have_run, retry_after
+from manyshot.providers.limits import stated_limits
 from manyshot.providers.model import Model
 
 CLOCK_SLACK = 900
@@ -85,7 +86,7 @@ class Endpoint:
             retry_after=retry_after(headers or {}, body),
             maybe_billed=may_have_run(status),
         )
-        failure.status, failure.reason = status, reason
+        failure.status, failure.reason, failure.limits = status, reason, stated_limits(body)
         return failure
 
     @contextmanager

@@ -24,8 +24,14 @@ class Profile:
     max_request_bytes: int | None = None
     max_image_bytes: int | None = None
     max_image_edge: int | None = None
+    max_prompt_tokens: int | None = None
     context_tokens: int | None = None
+    """For the prompt and the reply together."""
     max_output_tokens: int | None = None
+    tokens_per_minute: int | None = None
+    """The account's rate limit, which no one request may pass either."""
+    cache_reads_count: bool = True
+    """Whether cached tokens count towards that limit."""
 
     image_rule: Literal["patches", "tiles", "flat", "unknown"] = "unknown"
     image_unit: int = 32
