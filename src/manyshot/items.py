@@ -131,6 +131,20 @@ class Item:
         vars(self)["key"] = key
         return self
 
+    @contextmanager
+    def open_unchanged(self) -> Iterator[BinaryIO]:
+        """As `open`, but afterwards raises `UnreadableImage` if those were not the key's bytes.
+
+        Otherwise a file that is overwritten in mid-run would have its new picture's answer stored
+        under its old content, for good.
+        """
+        key = vars(self).get("key")
+        with self.open() as file:
+            yield file
+            file.seek(0)
+            if key and _digest(file) != key:
+                raise UnreadableImage("it changed while this run was reading it; run again")
+
     def open(self) -> BinaryIO:
         """The image file, of an item that is no PIL image or question. Raises `UnreadableImage`."""
         content = self.content
@@ -180,7 +194,7 @@ class Item:
         with _as_unreadable():
             if is_path(content) or isinstance(content, Member | bytes):
                 with self.open() as file:
-                    return hashlib.file_digest(cast(io.BytesIO, file), "sha256").hexdigest()
+                    return _digest(file)
             image = cast("Image", content)
             pixels = hashlib.sha256(image.tobytes()).hexdigest()
             return fingerprint(image.mode, image.size, image.getpalette(), pixels)
@@ -191,6 +205,10 @@ def key_or_fault(item: Item) -> str | UnreadableImage:
         return item.key
     except UnreadableImage as error:
         return error
+
+
+def _digest(file: BinaryIO) -> str:
+    return hashlib.file_digest(cast(io.BytesIO, file), "sha256").hexdigest()
 
 
 @contextmanager

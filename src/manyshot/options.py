@@ -92,6 +92,7 @@ class Options:
     ] = None
     context_size: Annotated[_Whole, _from(1)] = 49
 
+    spot_checks: Switch = True
     calibrate: Switch = False
     held_out: Any = None
     escalate_to: Annotated[str | None, _TEXT] = None
@@ -112,6 +113,7 @@ class Options:
     price: Any = None
     budget: Annotated[_Number | None, Field(ge=0, description="a number, 0 or more")] = None
     dry_run: Switch = False
+    save_request: Annotated[_Path | None, _PATH] = None
     batch_api: Switch = False
 
     concurrency: Annotated[_Whole, _from(1)] = 4
@@ -134,8 +136,11 @@ class Options:
             near = difflib.get_close_matches(name, names, n=1)
             hint = f"; did you mean {near[0]!r}?" if near else "."
             raise TypeError(f"There is no option {name!r}{hint}")
+        values = {name: value for name, value in given.items() if value is not None}
+        if "save_request" in values:
+            values["dry_run"] = True
         try:
-            return cls(**{name: value for name, value in given.items() if value is not None})
+            return cls(**values)
         except ValidationError as error:
             fault = error.errors()[0]
             if not fault["loc"]:

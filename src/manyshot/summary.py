@@ -25,6 +25,7 @@ class Setup:
     class_prior: str | None = None
     shots: int | None = None
     batch_size: int | None = None
+    pack_examples: str | None = None
 
     def __or__(self, later: Setup) -> Setup:
         return replace(self, **later.as_json())

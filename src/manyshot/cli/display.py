@@ -213,7 +213,7 @@ def _spending(s: Summary) -> Iterator[str]:
     yield _tokens(s) + _priced(s)
     if s["requests_without_usage"]:
         silent = counted(s["requests_without_usage"], "request")
-        yield f"{silent} reported no usage, and may add to this."
+        yield f"{silent} reported no usage or only part of it, and may add to this."
     if s["reused"]:
         yield f"{counted(s['reused'], 'answer')} came from the store, at no cost."
     if "budget_usd" in s:
@@ -252,6 +252,8 @@ def _estimate(s: Summary) -> Iterator[str]:
     if alternatives := s.get("alternatives"):
         yield from _cost_table("With", "change", alternatives)
     yield from s["notes"]
+    if "saved_request" in s:
+        yield f"Wrote the first request to {s['saved_request']}, with its images beside it."
 
 
 def _live_or_batch(s: Summary) -> str:

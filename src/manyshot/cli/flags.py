@@ -62,6 +62,7 @@ _PANELS: dict[str, dict[str, tuple[type, str | None, str]]] = {
         "context_size": (int, "N", "How many images the context has."),
     },
     "Trust": {
+        "spot_checks": (bool, None, "Put a few known images among the queries, to catch faults."),
         "calibrate": (bool, None, "Hold some examples out of the prompt, to calibrate confidence."),
         "held_out": (str, "PATH", "Other labelled images, to calibrate and check a model on."),
         "escalate_to": (str, "MODEL", "A prompted model for the images that local is unsure of."),
@@ -80,6 +81,7 @@ _PANELS: dict[str, dict[str, tuple[type, str | None, str]]] = {
         "price": (str, "RATES", "Dollars per million tokens: in=2,cached=0.1,write=2.5,out=10."),
         "budget": (float, "USD", "A hard cap on this output's job, across invocations."),
         "dry_run": (bool, None, "Estimate, and send nothing."),
+        "save_request": (Path, "DIR", "Write the first request as files, and send nothing."),
         "batch_api": (bool, None, "Use the provider's half-price batch API. Can take a day."),
     },
     "Running": {
@@ -91,6 +93,10 @@ _PANELS: dict[str, dict[str, tuple[type, str | None, str]]] = {
         "store": (Path, "DIR", "Where replies and features are kept. Default: MANYSHOT_STORE."),
         "ray": (str, "[ADDRESS]", "Encode on Ray: at HOST:PORT, or with no address, here."),
     },
+}
+_PAIRS = {
+    "multi_label": "--multi-label/--single-label",
+    "spot_checks": "--spot-checks/--no-spot-checks",
 }
 ALL = tuple(name for flags in _PANELS.values() for name in flags)
 COLLAGE = tuple(_PANELS["Collage"])
@@ -124,7 +130,11 @@ def gathering(
 
 def all_but(*left_out: str) -> list[str]:
     """For experiments, which measure each model as it is: uncalibrated and alone."""
-    return [name for name in ALL if name not in (*left_out, "ray", "scores", *_PANELS["Trust"])]
+    return [
+        name
+        for name in ALL
+        if name not in (*left_out, "ray", "scores", "save_request", *_PANELS["Trust"])
+    ]
 
 
 def with_ray_address(arguments: Sequence[str]) -> list[str]:
@@ -151,7 +161,7 @@ def _parameter(name: str) -> inspect.Parameter:
     kind, value_name, description = _PANELS[panel][name]
     default = getattr(Options, name)
     option = Option(
-        "--multi-label/--single-label" if name == "multi_label" else flag(name),
+        _PAIRS.get(name, flag(name)),
         help=description,
         metavar=value_name,
         rich_help_panel=panel,

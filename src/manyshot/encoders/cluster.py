@@ -44,7 +44,9 @@ def _encode(
 ) -> Iterator[Encoded]:
     """Results come in any order, and wait in the store for their turn."""
     distinct = {key: item for key, item in zip(keys, items, strict=True) if isinstance(key, str)}
-    awaited = {key: item for key, item in distinct.items() if not load_vectors(encoders, [key])}
+    awaited = {
+        key: item.keyed(key) for key, item in distinct.items() if not load_vectors(encoders, [key])
+    }
     models = [(encoder.model.spec, encoder.checkpoint.revision) for encoder in encoders]
     faults: dict[str, UnreadableImage] = {}
     with closing(_map(_Worker, list(awaited.items()), models)) as results:

@@ -53,7 +53,7 @@ def opened(item: Item) -> Iterator[Image.Image | Undecoded]:
             if isinstance(content, Image.Image):
                 yield _within_limit(content)
             else:
-                with source.open() as file:
+                with source.open_unchanged() as file:
                     yield _within_limit(_read_header(file))
     except UnidentifiedImageError as error:
         raise UnreadableImage("not an image in a known format") from error

@@ -46,8 +46,9 @@ class DistinctItems:
     def __iter__(self) -> Iterator[Item]:
         return self._items_where("true")
 
-    def all_keys(self) -> Iterator[str]:
-        return (key for (key,) in self._scratch.read("SELECT key FROM queries ORDER BY turn"))
+    def all_keys(self, only_pending: bool = False) -> Iterator[str]:
+        query = "SELECT key FROM queries WHERE NOT (is_known AND ?) ORDER BY turn"
+        return (key for (key,) in self._scratch.read(query, only_pending))
 
     def mark_known(self, keys: Iterable[str]) -> None:
         self._scratch.write("UPDATE queries SET is_known = 1 WHERE key = ?", zip(keys))

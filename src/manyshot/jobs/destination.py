@@ -4,6 +4,7 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
+from operator import add
 from typing import Any
 
 from manyshot.errors import BudgetReached, ManyshotError
@@ -12,9 +13,11 @@ from manyshot.items import Item
 from manyshot.jobs.overwriting import check_output
 from manyshot.jobs.result import Interrupted, Result
 from manyshot.jobs.run import Run, pending
-from manyshot.paths import AnyPath
+from manyshot.jobs.saved_request import save_request
+from manyshot.labelers.base import Plan
+from manyshot.paths import AnyPath, StrPath
+from manyshot.progress import Progress
 from manyshot.streams import chunks
-from manyshot.summary import Estimate
 from manyshot.tables.predictions import PredictionTable
 from manyshot.task import Prediction, Task
 
@@ -29,6 +32,7 @@ class OutputSettings:
     dry_run: bool
     overwrite: bool
     scores: bool
+    save_request: StrPath | None
 
 
 @dataclass(frozen=True)
@@ -52,8 +56,13 @@ class Destination:
         names = (str(item.file.absolute()) if item.file else item.name for item in self.items)
         return reduce(fingerprint, chunks(names, 1000), "")
 
-    def preview(self, task: Task, estimate: Estimate) -> Result:
+    def preview(self, task: Task, plans: Sequence[Plan], progress: Progress) -> Result:
+        """A dry run's result. With `save_request`, the first request is written too."""
+        settings, estimate = self.settings, reduce(add, (plan.estimate() for plan in plans))
         facts = {"dry_run": True, "items": len(self.items), "labelled": 0, **estimate.as_json()}
+        if settings.save_request:
+            text = save_request(plans, settings.save_request, settings.overwrite, progress)
+            facts["saved_request"] = str(text)
         table = self._table(task, pending(len(self.items)))
         return Result(self._heading(task) | facts, table)
 

@@ -5,8 +5,6 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import reduce
-from operator import add
 from pathlib import Path
 
 from manyshot.errors import InputError
@@ -79,7 +77,7 @@ def evaluate_job(
         labeler = LabelerFactory(store, destination.job, fit=fit).build(options)
         plans = [labeler.plan(task, s.examples, [items[i] for i in s.tested]) for s in splits]
         if options.dry_run:
-            return destination.preview(task, reduce(add, (plan.estimate() for plan in plans)))
+            return destination.preview(task, plans, progress)
         run = _run_splits(plans, splits, progress)
     facts = {"folds": len(splits)} if truth is None else {}
     if run.stopped_by:  # Pending rows would count as wrong, and say nothing of the model.

@@ -47,5 +47,5 @@ def label_job(
         factory = LabelerFactory(store, destination.job, models or ModelCache(), fit)
         plan = factory.build(options).plan(task, chosen, items)
         if options.dry_run:
-            return destination.preview(task, plan.estimate())
+            return destination.preview(task, [plan], progress)
         return destination.deliver(task, run_plan(plan, len(items), progress, on_disk=True))

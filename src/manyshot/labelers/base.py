@@ -9,6 +9,7 @@ from operator import add
 
 from manyshot.items import Item
 from manyshot.progress import Progress
+from manyshot.prompt import Prompt
 from manyshot.store.answers import PastReply
 from manyshot.styles.base import Style
 from manyshot.summary import Estimate, Forecast, Spending, if_both
@@ -67,6 +68,10 @@ class Plan(ABC):
     def history(self) -> History:
         return History()
 
+    def first_prompt(self, progress: Progress) -> Prompt | None:
+        """What `run` would send first about its items, if anything. Nothing is sent."""
+        return None
+
 
 class PlanWrapper(Plan):
     """Forwards the whole interface, so that a subclass writes only what it changes."""
@@ -95,6 +100,9 @@ class PlanWrapper(Plan):
 
     def history(self) -> History:
         return self.wrapped.history()
+
+    def first_prompt(self, progress: Progress) -> Prompt | None:
+        return self.wrapped.first_prompt(progress)
 
 
 class Labeler(ABC):

@@ -14,7 +14,9 @@ from manyshot.errors import InputError
 from manyshot.inputs.sampling import take_shots
 from manyshot.labelers.base import Labeler
 from manyshot.labelers.prompted.context import WithContext
-from manyshot.labelers.prompted.labeler import Context, PromptedLabeler, Subjects
+from manyshot.labelers.prompted.labeler import PromptedLabeler
+from manyshot.labelers.prompted.planning.material import Context, Subjects
+from manyshot.labelers.prompted.sending.rate import TokenWindow
 from manyshot.labelers.prompted.settings import PromptSettings, SendSettings
 from manyshot.options import Options
 from manyshot.providers.choice import ModelSettings, choose_model
@@ -33,7 +35,7 @@ SAVED_SUFFIX = ".manyshot"
 PROMPTED_ONLY = (
     "base_url", "instruction", "batch_size", "style", "reshuffle", "image_size", "detail", "effort",
     "context", "context_size", "price", "batch_api", "concurrency", "cell_numbers", "gutter",
-    "pack_examples",
+    "pack_examples", "spot_checks",
 )  # fmt: skip
 
 
@@ -66,6 +68,7 @@ class LabelerFactory:
     fit: "LocalFit | None" = None
     """The saved labeler that the options' model stands for."""
     _subjects: Subjects = field(default_factory=dict)
+    _windows: dict[str, TokenWindow] = field(default_factory=dict)
 
     def build(
         self,
@@ -145,6 +148,7 @@ class LabelerFactory:
             self.job,
             self._arrangement(options),
             subjects=self._subjects,
+            windows=self._windows,
         )
 
     def _cascade(self, options: Options, scores: int) -> Labeler:

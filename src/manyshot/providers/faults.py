@@ -26,9 +26,13 @@ _TOO_LARGE = re.compile(
     r"context.(length|size|window|limit)|maximum model length|prompt is too long|too many images"
     r"|too much media|request.too.large|payload size|total image size|input token count"
     r"|(at most|up to|maximum( of)?|more than) [\d,]+ image|number of images"
-    r"|request exceeds",
+    r"|request exceeds|image count \d+ exceeds|max_model_len"
+    r"|(max_completion_tokens|max_tokens) is too large"
+    r"|input is too long|max_tokens: \d+ > ",
     re.IGNORECASE,
 )
+# llama.cpp's and LM Studio's words when their slots, which share one context, overflow it.
+_CROWDED = re.compile(r"context size has been exceeded|failed to process (mtmd chunk|image)", re.I)
 _POLICY = re.compile(
     r"content.(policy|filter|management)|(usage|bio).polic|policy.violation|safety system"
     r"|moderation|flagged",
@@ -52,6 +56,8 @@ def classify(status: int, body: Any) -> Fault:
             return Fault.REJECTED
         # OpenAI's answer to one request that is bigger than a whole minute's allowance.
         return Fault.TOO_LARGE if "Request too large" in words else Fault.RATE_LIMITED
+    if _CROWDED.search(words) and (status >= 500 or "exceeded" in words):
+        return Fault.CROWDED
     if status == 413 or _TOO_LARGE.search(words):
         return Fault.TOO_LARGE
     if status >= 500 or status in (408, 409, 499):

@@ -55,6 +55,11 @@ class Answers:
                 rows,
             )
 
+    def delete(self, keys: Iterable[str]) -> None:
+        rows = [(self._recipe, key) for key in keys]
+        with self._store.writing() as connection:
+            connection.executemany("DELETE FROM answers WHERE recipe=? AND item=?", rows)
+
     def save_reply(
         self, keys: Sequence[str], text: str, stop: str, usage: Usage | None, seconds: float | None
     ) -> None:

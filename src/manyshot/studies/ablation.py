@@ -9,7 +9,7 @@ from manyshot.errors import InputError
 from manyshot.hashing import fingerprint
 from manyshot.inputs.sampling import balanced_rounds
 from manyshot.labelers.prompted.context import placeholder_labels, self_labelled
-from manyshot.labelers.prompted.labeler import Context
+from manyshot.labelers.prompted.planning.material import Context
 from manyshot.options import Options
 from manyshot.report.content import Column, ReportTable, Section
 from manyshot.report.plots import bars

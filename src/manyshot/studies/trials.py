@@ -10,7 +10,7 @@ from manyshot.jobs.run import run_plan
 from manyshot.jobs.truth import outcomes_of
 from manyshot.labelers.base import History, Plan
 from manyshot.labelers.factory import LabelerFactory, is_local
-from manyshot.labelers.prompted.labeler import Context
+from manyshot.labelers.prompted.planning.material import Context
 from manyshot.labelers.running import Stopper, submit_together
 from manyshot.options import Options
 from manyshot.progress import Progress

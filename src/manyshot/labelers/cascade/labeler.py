@@ -23,6 +23,7 @@ from manyshot.labelers.checks import CheckSettings, ConfidenceCurve, checks_amon
 from manyshot.labelers.prompted import PromptedLabeler
 from manyshot.labelers.running import Stopper, collect, collect_all, label_all
 from manyshot.progress import Progress, no_progress
+from manyshot.prompt import Prompt
 from manyshot.summary import CheckOutcome, Escalation, Estimate, Forecast, Setup, Spending
 from manyshot.task import Example, Prediction, Status, Task
 
@@ -99,6 +100,12 @@ class _CascadePlan(Plan):
     def history(self) -> History:
         by_recipe = {plan.recipe: plan for plan in self._second_plans}
         return sum((plan.history() for plan in by_recipe.values()), History())
+
+    def first_prompt(self, progress: Progress) -> Prompt | None:
+        second = self._prepare(progress)
+        parts = _as_unsure(self._checks), self._unsure(self._cascade.share)
+        prompts = (plan.first_prompt(progress) for part in parts for _, plan in second.plans(part))
+        return next(filter(None, prompts), None)
 
     def submit(self, progress: Progress) -> Iterator[None]:
         if self._cascade.second.sending.batch_api:

@@ -41,7 +41,7 @@ class Budget:
         self.usage = Usage()
         self.dollars = 0.0
         self.uncounted = 0
-        """Requests that may have been billed, but reported no usage."""
+        """Requests that may have been billed, but reported no usage or only part of it."""
         self._estimator = estimator
         self._lock = threading.Lock()
         self._margin = 1.0
@@ -72,19 +72,24 @@ class Budget:
         return Reservation(entry, dollars)
 
     def settle(self, reservation: Reservation, outcome: Reply | RequestFailed) -> None:
-        """What may have been billed without a count stays in the ledger in full."""
+        """What may have been billed without a whole count stays in the ledger in full."""
         usage = outcome.usage if isinstance(outcome, Reply) else None
         is_free = isinstance(outcome, RequestFailed) and not outcome.maybe_billed
+        is_whole = is_free or (
+            isinstance(outcome, Reply) and bool(usage) and outcome.usage_is_whole
+        )
         with self._lock:
             self.requests += 1
-            self.uncounted += usage is None and not is_free
+            self.uncounted += not is_whole
         if usage is not None or is_free:
-            self.pay(reservation, usage or Usage())
+            self.pay(reservation, usage or Usage(), at_least=0 if is_whole else reservation.dollars)
 
-    def pay(self, reservation: Reservation, usage: Usage, rent: float = 0) -> None:
+    def pay(
+        self, reservation: Reservation, usage: Usage, rent: float = 0, at_least: float = 0
+    ) -> None:
         dollars = self.price.cost(usage) * reservation.discount + rent if self.price else 0
         if reservation.entry is not None:
-            self.ledger.settle(reservation.entry, dollars)
+            self.ledger.settle(reservation.entry, max(dollars, at_least))
         with self._lock:
             self.usage += usage
             self.dollars += dollars

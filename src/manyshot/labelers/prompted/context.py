@@ -9,9 +9,11 @@ from manyshot.hashing import fingerprint
 from manyshot.inputs.distinct import DistinctItems
 from manyshot.items import Item
 from manyshot.labelers.base import History, Labeler, Plan, PlanWrapper, Predictions
-from manyshot.labelers.prompted.labeler import Context, PromptedLabeler
+from manyshot.labelers.prompted.labeler import PromptedLabeler
+from manyshot.labelers.prompted.planning.material import Context
 from manyshot.labelers.running import collect_all
 from manyshot.progress import Progress
+from manyshot.prompt import Prompt
 from manyshot.store.notes import Notes
 from manyshot.summary import Estimate, Spending
 from manyshot.task import Example, Prediction, Status, Task
@@ -88,6 +90,9 @@ class _SelfLabelledPlan(PlanWrapper):
 
     def history(self) -> History:
         return self._first.history() + self.wrapped.history()
+
+    def first_prompt(self, progress: Progress) -> Prompt | None:
+        return self._first.first_prompt(progress) or self.wrapped.first_prompt(progress)
 
     def submit(self, progress: Progress) -> Iterator[None]:
         if self._labeler.sending.batch_api:

@@ -1,38 +1,46 @@
-"""A fitted prompted job: replaying what the store knows, and asking for the rest."""
+"""A prompted job: replaying what the store knows, and asking for the rest."""
 
 import logging
 from collections import deque
-from collections.abc import Iterable, Iterator
-from contextlib import closing
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
+from functools import reduce
 
 from manyshot.collage.arranger import Arrangement
 from manyshot.errors import InputError
+from manyshot.hashing import fingerprint
 from manyshot.inputs.distinct import DistinctItems
 from manyshot.items import Item
 from manyshot.labelers.base import History, Plan, Predictions
+from manyshot.labelers.prompted.adapting import AdaptivePrompt
 from manyshot.labelers.prompted.budget import Budget
+from manyshot.labelers.prompted.checking.known import CHECK_SHARE
 from manyshot.labelers.prompted.planning.advice import estimate_of, shots_below_the_tier
+from manyshot.labelers.prompted.planning.fitting import PromptFit, PromptFitter
 from manyshot.labelers.prompted.planning.forecast import Workload
-from manyshot.labelers.prompted.planning.sizer import RequestSizer
+from manyshot.labelers.prompted.sending.cache_watch import CacheWatch
+from manyshot.labelers.prompted.sending.cuts import CutDetector
 from manyshot.labelers.prompted.sending.deferred import DeferredRun
 from manyshot.labelers.prompted.sending.handler import RequestHandler, Settled
 from manyshot.labelers.prompted.sending.lease import CacheLease
 from manyshot.labelers.prompted.sending.live import LiveRun
-from manyshot.labelers.prompted.sending.probe import TokenProbe
+from manyshot.labelers.prompted.sending.probe import Send
+from manyshot.labelers.prompted.sending.rate import TokenWindow
 from manyshot.labelers.prompted.sending.retries import Query, RetryQueue
+from manyshot.labelers.prompted.sending.sender import LimitMet, Sender
 from manyshot.labelers.prompted.sending.submissions import Submissions
 from manyshot.labelers.prompted.settings import PromptSettings, SendSettings
 from manyshot.progress import Progress
-from manyshot.prompt import Picture
-from manyshot.providers.base import Provider
+from manyshot.prompt import Prompt
+from manyshot.providers.base import Provider, Reply, Request
 from manyshot.providers.connect import connect
 from manyshot.providers.model import Model
 from manyshot.providers.prices import BATCH_DISCOUNT
 from manyshot.store import Store
 from manyshot.store.answers import Answers
 from manyshot.store.ledger import Ledger
-from manyshot.store.notes import Notes
+from manyshot.store.locks import exclusively
 from manyshot.streams import chunks
 from manyshot.summary import BudgetUse, Estimate, Forecast, Setup, Spending, Traffic
 from manyshot.task import Prediction, Status
@@ -40,7 +48,6 @@ from manyshot.usage import Usage
 
 logger = logging.getLogger(__name__)
 
-_REQUESTS_TO_JUDGE_A_CACHE = 3
 _KEYS_AT_ONCE = 1000
 
 
@@ -53,55 +60,68 @@ class PlanInputs:
     model: Model
     store: Store
     job: str
-    recipe: str
-    arrangement: Arrangement | None = None
+    window: TokenWindow
+    arrangement: Arrangement | None
+    is_measurement: bool
+    """A study's prompt and batches are what it measures, so they are kept as they are."""
+    quiet: bool
 
 
 class PromptedPlan(Plan):
-    """Replays the answers that the store has for its recipe, and asks for the rest."""
+    """Replays the answers that the store has for its recipe, and asks for the rest.
+
+    `recipe_of` makes a recipe from a prompt's key and its batch size.
+    """
 
     def __init__(
         self,
         inputs: PlanInputs,
-        sizer: RequestSizer,
-        shots: int,
-        batch_size: int,
+        fitter: PromptFitter,
         queries: DistinctItems,
-        keep_batches: bool,
+        recipe_of: Callable[[str, int], str],
     ) -> None:
-        self._inputs = inputs
-        self._sizer = sizer
-        self._shots = shots
-        self._batch_size = batch_size
-        self._queries = queries
-        self._keep_batches = keep_batches
-        self._builder = sizer.builder(shots)
-        self._answers = Answers(inputs.store, inputs.recipe)
+        self._inputs, self._fitter, self._queries = inputs, fitter, queries
+        self._recipe_of = recipe_of
+        self._concurrency = inputs.sending.concurrency
         self._reused: int | None = None
-        self._token_probe = TokenProbe(
-            inputs.model,
-            sizer.estimator,
-            self._builder.style,
-            self._probe,
-            Notes(inputs.store, "tokens"),
-        )
         ledger = Ledger(inputs.store, inputs.job)
-        self._budget = Budget(ledger, inputs.model.price, inputs.sending.budget, sizer.estimator)
+        self._budget = Budget(ledger, inputs.model.price, inputs.sending.budget, fitter.estimator)
+        self._start()
+        if not inputs.quiet:
+            self._prompt.mention()
 
     @property
     def recipe(self) -> str:
-        return self._inputs.recipe
+        return self._recipes[0]
 
     def recall(self, keys: Iterable[str]) -> dict[str, Prediction]:
         """The stored answers about these items, less those that are to be asked for again."""
-        retry_failed, known = self._inputs.sending.retry_failed, self._answers.load(keys)
-        return {key: one for key, one in known.items() if not (retry_failed and one.status.failed)}
+        wanted, (_, *earlier) = list(keys), self._recipes
+        known = self._answers.load(wanted)
+        if self._inputs.sending.retry_failed:
+            known = {key: one for key, one in known.items() if not one.status.failed}
+        for recipe in earlier:
+            old = Answers(self._inputs.store, recipe).load(k for k in wanted if k not in known)
+            known |= {key: one for key, one in old.items() if one.status.answered}
+        return known
 
     def estimate(self) -> Estimate:
         deque(self._replay(), maxlen=0)
-        estimate = estimate_of(self._workload(), self._sizer, self._shots, self._inputs.prompt)
+        fit = self._fit
+        settings = replace(self._inputs.prompt, pack_examples=fit.packing.grid)
+        estimate = estimate_of(self._workload(), fit.sizer, fit.shots, settings)
         traffic = (estimate.traffic or Traffic()) + Traffic(reused=self._reused or 0)
         return replace(estimate, setup=self._setup(), traffic=traffic, budget_usd=self._budget.cap)
+
+    def first_prompt(self, progress: Progress) -> Prompt | None:
+        deque(self._replay(), maxlen=0)
+        handler = self._handler(self._workload(), _never_sent)
+        preparing = handler.next_request(self._retry_queue(self._pending(progress)))
+        try:
+            while True:
+                next(preparing)  # Past the queries that cannot be sent.
+        except StopIteration as done:
+            return done.value.request.prompt if done.value else None
 
     def spent(self) -> Spending:
         budget = self._budget
@@ -126,7 +146,7 @@ class PromptedPlan(Plan):
         replies, model = self._answers.replies(), self._inputs.model
         usages = [reply.usage for reply in replies if reply.usage]
         if model.price is None or len(usages) < len(replies):
-            return History(replies, None, self._builder.style)
+            return History(replies, None, self._fit.builder.style)
         dollars = sum(
             model.price.cost(usage) * (BATCH_DISCOUNT if reply.seconds is None else 1)
             for reply, usage in zip(replies, usages, strict=True)
@@ -134,135 +154,193 @@ class PromptedPlan(Plan):
         if model.profile.caching == "resource":  # It was written once, outside any reply.
             cached = max((usage.cached_tokens for usage in usages), default=0)
             dollars += model.price.cost(Usage(cached, cache_write_tokens=cached))
-        return History(replies, dollars, self._builder.style)
+        return History(replies, dollars, self._fit.builder.style)
 
     def run(self, progress: Progress) -> Predictions:
         queries = self._queries
         for position, reason in queries.unreadable():
             yield position, Prediction(Status.UNREADABLE, reason=reason)
-        with closing(self._replay_and_ask(progress)) as settled:
+        with closing(self._settle(progress, wait=True)) as settled:
             for key, prediction in settled:
                 yield from ((position, prediction) for position in queries.positions(key))
 
     def submit(self, progress: Progress) -> Iterator[None]:
         if self._inputs.sending.batch_api:
-            deque(self._replay(), maxlen=0)
-            deque(self._ask(self._workload(), progress, wait=False), maxlen=0)
+            deque(self._settle(progress, wait=False), maxlen=0)
             yield
 
-    def _replay_and_ask(self, progress: Progress) -> Settled:
-        yield from self._replay()
-        workload = self._workload()
-        yield from self._ask(workload, progress)
-        self._judge_the_cache(workload)
+    @property
+    def _fit(self) -> PromptFit:
+        return self._prompt.fit
 
-    def _replay(self) -> Settled:
+    @property
+    def _answers(self) -> Answers:
+        return Answers(self._inputs.store, self.recipe)
+
+    def _start(self) -> None:
+        """Take up the prompt as the store now has it."""
+        inputs = self._inputs
+        self._prompt = AdaptivePrompt(self._fitter, inputs.model, inputs.store)
+        self._name_the_recipes()
+        has_open_jobs = Submissions(inputs.store, self.recipe).jobs.all()
+        if not (inputs.is_measurement or inputs.sending.batch_api or has_open_jobs):
+            self._prompt.apply_remembered_limits()
+            self._name_the_recipes()
+
+    def _name_the_recipes(self) -> None:
+        fit = self._fit
+        keys = (self._fitter.key_of(fit.builder), *fit.earlier)
+        self._recipes = [self._recipe_of(key, fit.batch_size) for key in keys]
+
+    def _settle(self, progress: Progress, wait: bool) -> Settled:
+        inputs = self._inputs
+        yield from self._replay()
+        if not self._queries.count_pending() and not Submissions(inputs.store, self.recipe):
+            return
+        with self._alone() as waited:
+            if waited:
+                self._start()
+            yield from self._replay(only_pending=True)
+            if Submissions(inputs.store, self.recipe).jobs.all() and not inputs.sending.batch_api:
+                raise InputError(
+                    "A batch job for this prompt is open, and asking live would pay twice; "
+                    "add --batch-api to collect it."
+                )
+            workload, fit = self._workload(), self._fit
+            if wait and (cheaper := shots_below_the_tier(workload, fit.sizer, fit.shots)):
+                logger.warning(
+                    "Prompts this long pay a higher rate; --shots %d would not.", cheaper
+                )
+            if not (workload.queries or inputs.sending.batch_api):
+                return
+            with closing(connect(inputs.model)) as provider:
+                limits, estimator = self._prompt.limits, self._fitter.estimator
+                sender = Sender(provider, self._budget, estimator, limits, inputs.window)
+                if inputs.sending.batch_api:
+                    yield from self._ask_in_jobs(provider, sender, progress, wait)
+                else:
+                    yield from self._ask_and_refit(provider, sender, progress)
+
+    @contextmanager
+    def _alone(self) -> Iterator[bool]:
+        """Keep out any other run of the same job, and give whether one had to be waited for."""
+        store, prompt = self._inputs.store, self._fitter.key
+        job = reduce(fingerprint, chunks(self._queries.all_keys(), _KEYS_AT_ONCE), prompt)
+        with ExitStack() as locks:
+            waited = locks.enter_context(exclusively(store, "job", job))
+            if self._inputs.sending.batch_api:  # A recipe's batch jobs are collected together.
+                waited |= locks.enter_context(exclusively(store, "batch", self.recipe))
+            yield waited
+
+    def _replay(self, only_pending: bool = False) -> Settled:
         """Yield the stored answers, and leave only the other queries pending.
 
         This waits until they are needed, since another plan may have brought more by then.
         """
-        for keys in chunks(self._queries.all_keys(), _KEYS_AT_ONCE):
+        queries, count = self._queries, 0
+        for keys in chunks(queries.all_keys(only_pending), _KEYS_AT_ONCE):
             known = self.recall(keys)
-            self._queries.mark_known(known)
+            queries.mark_known(known)
+            count += len(known)
             yield from known.items()
-        if self._reused is None:
-            self._reused = len(self._queries) - self._queries.count_pending()
+        if only_pending or self._reused is None:
+            self._reused = (self._reused or 0) + count
 
     def _workload(self) -> Workload:
+        fit, inputs = self._fit, self._inputs
         return Workload(
-            self._inputs.model,
-            self._sizer.measure(self._shots),
+            inputs.model,
+            fit.sizer.measure(fit.shots),
             self._queries.count_pending(),
-            self._batch_size,
-            reusable=not self._inputs.prompt.reshuffle,
-            batch_api=self._inputs.sending.batch_api,
+            fit.batch_size,
+            reusable=not inputs.prompt.reshuffle,
+            batch_api=inputs.sending.batch_api,
+            check_share=CHECK_SHARE * inputs.sending.spot_checks,
         )
 
-    def _ask(self, workload: Workload, progress: Progress, wait: bool = True) -> Settled:
-        inputs = self._inputs
-        submissions = Submissions(inputs.store, inputs.recipe)
-        if not workload.queries and not submissions:
-            return
-        if submissions.jobs.all() and not inputs.sending.batch_api:
-            raise InputError(
-                "A batch job for this prompt is open, and asking live would pay twice; "
-                "add --batch-api to collect it."
-            )
-        if wait and (cheaper := shots_below_the_tier(workload, self._sizer, self._shots)):
-            logger.warning("Prompts this long pay a higher rate; --shots %d would not.", cheaper)
+    def _handler(self, workload: Workload, send: Send) -> RequestHandler:
+        inputs, estimator = self._inputs, self._fitter.estimator
         handler = RequestHandler(
-            self._builder,
+            self._fit.builder,
             workload.should_cache,
-            self._sizer.estimator,
+            estimator,
             self._budget,
             inputs.store,
             self._answers,
         )
-        pending: Iterable[Item] = self._queries.pending()
-        if inputs.arrangement:
-            pending = inputs.arrangement.order(list(pending), progress)
-        queries = map(Query, pending)
-        with closing(connect(inputs.model)) as provider:
-            if inputs.sending.batch_api:
-                assert provider.batches, "the labeler refuses --batch-api for other providers"
-                deferred = DeferredRun(
-                    handler, provider.batches, submissions, inputs.sending.retry_failed
-                )
-                left = deferred.adopt(queries)
-                yield from (deferred.run if wait else deferred.submit)(self._retry_queue(left))
-            elif workload.queries:
-                yield from self._ask_live(workload, handler, provider, self._retry_queue(queries))
+        if inputs.sending.spot_checks:
+            handler.check_with(send, not inputs.arrangement or inputs.arrangement.is_random)
+        return handler
 
-    def _ask_live(
-        self, workload: Workload, handler: RequestHandler, provider: Provider, retries: RetryQueue
+    def _ask_in_jobs(
+        self, provider: Provider, sender: Sender, progress: Progress, wait: bool
     ) -> Settled:
-        rents = workload.should_cache and workload.uses_resource
-        lease = (
-            CacheLease(provider.caches, handler.budget, handler.estimator)
-            if provider.caches and rents
-            else None
+        assert provider.batches, "the labeler refuses --batch-api for other providers"
+        inputs, workload = self._inputs, self._workload()
+        deferred = DeferredRun(
+            self._handler(workload, sender.ask),
+            provider.batches,
+            Submissions(inputs.store, self.recipe),
+            inputs.sending.retry_failed,
         )
-        images = workload.shape.of(min(workload.batch_size, workload.queries)).images
-        run = LiveRun(handler, provider, self._token_probe, lease, self._inputs.sending.concurrency)
-        yield from run.run(retries, learn_first=round(images) > 1)
+        left = self._retry_queue(deferred.adopt(self._pending(progress)))
+        yield from (deferred.run if wait else deferred.submit)(left)
+        if wait:
+            CacheWatch(workload).conclude(self._budget.usage)
+
+    def _ask_and_refit(self, provider: Provider, sender: Sender, progress: Progress) -> Settled:
+        while self._queries.count_pending():
+            try:
+                with closing(self._ask_live(provider, sender, progress)) as settled:
+                    for key, prediction in settled:
+                        self._queries.mark_known([key])
+                        yield key, prediction
+                return
+            except LimitMet as met:
+                self._prompt.refit(met, sender.ask)
+                self._name_the_recipes()
+
+    def _ask_live(self, provider: Provider, sender: Sender, progress: Progress) -> Settled:
+        inputs, workload, probe = self._inputs, self._workload(), self._prompt.probe
+        if round(workload.shape.of(min(workload.batch_size, workload.queries)).images) > 1:
+            probe.learn(sender.ask, exactly=self._budget.cap is not None)
+        handler, watch, lease = self._handler(workload, sender.ask), CacheWatch(workload), None
+        if provider.caches and workload.should_cache and workload.uses_resource:
+            lease = CacheLease(provider.caches, self._budget, handler.estimator)
+        cuts = CutDetector(inputs.model, handler.estimator, probe, sender.limits)
+        run = LiveRun(
+            handler, sender, cuts, lease, self._concurrency, not inputs.is_measurement, watch.see
+        )
+        try:
+            yield from run.run(self._retry_queue(self._pending(progress)))
+        finally:
+            self._concurrency = run.concurrency
+        watch.conclude(self._budget.usage)
+
+    def _pending(self, progress: Progress) -> Iterable[Query]:
+        pending: Iterable[Item] = self._queries.pending()
+        if self._inputs.arrangement:
+            pending = self._inputs.arrangement.order(list(pending), progress)
+        return map(Query, pending)
 
     def _retry_queue(self, queries: Iterable[Query]) -> RetryQueue:
-        size = self._batch_size
-        if not self._keep_batches:
+        size = self._fit.batch_size
+        if not self._inputs.is_measurement:
             return RetryQueue(chunks(queries, size), size)
         by_key = {query.item.key: query for query in queries}
         whole = chunks(self._queries.all_keys(), size)
         batches = ([by_key[key] for key in keys if key in by_key] for keys in whole)
         return RetryQueue(filter(None, batches), size)
 
-    @property
-    def _probe(self) -> Picture | None:
-        """A picture of typical size, and an example if there is one."""
-        subjects = [shown.subject for shown in self._builder.shown] or self._sizer.sample
-        pictures = [subject for subject in subjects if isinstance(subject, Picture)]
-        pictures.sort(key=lambda picture: picture.width * picture.height)
-        return pictures[len(pictures) // 2] if pictures else None
-
     def _setup(self) -> Setup:
-        asked = self._inputs.prompt.shots
+        fit, asked = self._fit, self._inputs.prompt.shots
         return Setup(
-            examples=sum(shown.labels is not None for shown in self._builder.shown),
-            shots=self._shots if asked is None else asked,
-            batch_size=min(self._batch_size, len(self._queries)),
+            examples=fit.examples,
+            shots=fit.shots if asked is None else asked,
+            batch_size=min(fit.batch_size, len(self._queries)),
+            pack_examples=fit.packing.grid,
         )
 
-    def _judge_the_cache(self, workload: Workload) -> None:
-        planned, usage = workload.forecast(), self._budget.usage
-        if planned.requests < _REQUESTS_TO_JUDGE_A_CACHE or not usage.input_tokens:
-            return
-        share = usage.cached_share
-        missed = workload.forecast(hits=False)
-        # Many self-hosted servers cache without saying so, which matters only if it is billed.
-        matters = planned.dollars != missed.dollars or self._inputs.model.provider != "compatible"
-        if matters and share < planned.usage.cached_share / 2:
-            logger.warning(
-                "Only %.0f%% of the input tokens were cached, against %.0f%% planned, "
-                "so the examples were paid for again and again.",
-                100 * share,
-                100 * planned.usage.cached_share,
-            )
+
+def _never_sent(request: Request) -> Reply:
+    raise AssertionError("A request that is only being looked at has no reply to check.")

@@ -23,9 +23,10 @@ class PromptSettings:
 
 @dataclass(frozen=True)
 class SendSettings:
-    """How requests are sent and paid for. None of it changes an answer."""
+    """How requests are sent and paid for. None of it is part of a recipe."""
 
     budget: float | None
     batch_api: bool
     concurrency: int
     retry_failed: bool
+    spot_checks: bool

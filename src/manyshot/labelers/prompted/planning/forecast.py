@@ -25,6 +25,8 @@ class Workload:
     reusable: bool
     """Whether the prefix is the same in every request."""
     batch_api: bool = False
+    check_share: float = 0
+    """How many spot checks go with each query."""
 
     @property
     def requests(self) -> int:
@@ -66,9 +68,12 @@ class Workload:
         price, prefix = self.model.price, round(self.shape.prefix.tokens)
         rented = writes and self.uses_resource
         marked = writes and self.model.profile.caching == "breakpoint"
-        usages = []
+        usages, cells = [], self.shape.cells
         for start in range(0, self.queries, self.batch_size):
             queries = min(self.batch_size, self.queries - start)
+            queries += checks_due(start + queries, self.check_share, cells) - checks_due(
+                start, self.check_share, cells
+            )
             is_hit = hits and (start > 0 or rented)
             usages.append(
                 Usage(
@@ -86,3 +91,8 @@ class Workload:
         discount = BATCH_DISCOUNT if self.batch_api else 1
         dollars = sum(map(price.cost, usages)) * discount + rent if price else None
         return Forecast(self.requests, sum(usages, Usage()), dollars)
+
+
+def checks_due(queries: int, share: float, cells: int = 1) -> int:
+    """How many spot checks so many queries have earned, in whole grids."""
+    return int(round(queries * share, 6)) // cells * cells

@@ -10,6 +10,7 @@ from itertools import chain, cycle, islice
 
 from manyshot.errors import DoesNotFit
 from manyshot.labelers.prompted.planning.builder import PromptBuilder
+from manyshot.labelers.prompted.planning.limits import UNITS, needs
 from manyshot.labelers.prompted.planning.tokens import RequestSize, TokenEstimator, text_tokens
 from manyshot.providers.profile import Profile
 from manyshot.styles.base import Demonstration, Subject
@@ -17,7 +18,7 @@ from manyshot.styles.base import Demonstration, Subject
 DEFAULT_BATCH_SIZE = 50
 DEFAULT_COLLAGES = 4
 _ANSWERS_TO_SIZE = 1000
-_TOKEN_MARGIN = 1.05  # Token counts are estimates.
+TOKEN_MARGIN = 1.05  # Token counts are estimates.
 
 
 @dataclass(frozen=True)
@@ -60,13 +61,10 @@ def shape_of(
 
 def limit_passed(profile: Profile, size: RequestSize, output_tokens: int) -> str | None:
     """The first limit that such a request would pass, in words."""
-    checks = (
-        (round(size.images), profile.max_images, "images a request"),
-        (size.bytes, profile.max_request_bytes, "bytes a request"),
-        (output_tokens, profile.max_output_tokens, "output tokens"),
-        (size.tokens * _TOKEN_MARGIN + output_tokens, profile.context_tokens, "tokens of context"),
-    )
-    return next((f"{most:,} {what}" for need, most, what in checks if most and need > most), None)
+    for name, need in needs(size, output_tokens, TOKEN_MARGIN).items():
+        if (most := getattr(profile, name)) and need > most:
+            return f"{most:,} {UNITS[name]}"
+    return None
 
 
 class RequestSizer:
@@ -88,6 +86,16 @@ class RequestSizer:
         self.shape = cache(self.measure)
         cells = builder.style.cells
         self._usual_batch = DEFAULT_COLLAGES * cells if cells > 1 else DEFAULT_BATCH_SIZE
+
+    def under(self, profile: Profile, estimator: TokenEstimator) -> "RequestSizer":
+        """The same examples and queries, under other limits."""
+        base = replace(self._base, profile=profile)
+        return RequestSizer(base, estimator, self.rounds, self.sample, self.queries)
+
+    @property
+    def least_batch(self) -> int:
+        """The fewest queries that are worth keeping a prompt for: a fair share of all the room."""
+        return max(self.largest_batch(0, 2 * self._usual_batch) // 4, 1)
 
     def measure(self, shots: int) -> RequestShape:
         """Afresh, with whatever the estimator has learned by now."""
@@ -127,10 +135,10 @@ class RequestSizer:
         """What was asked for is kept or refused, never trimmed."""
         batch_size = self.largest_batch(shots, batch_asked or self._usual_batch)
         if batch_size < (batch_asked or 1):
-            raise DoesNotFit(self._refusal(shots, shots_asked, batch_asked))
+            raise DoesNotFit(self.refusal(shots, shots_asked, batch_asked))
         return batch_size
 
-    def _refusal(self, needed: int, shots_asked: int | None, batch_asked: int | None) -> str:
+    def refusal(self, needed: int, shots_asked: int | None, batch_asked: int | None) -> str:
         smallest = batch_asked or 1
         limit = f"the model's limit of {self.obstacle(needed, smallest)}"
         if shots_asked and (most := min(self.most_shots(smallest), shots_asked - 1)):

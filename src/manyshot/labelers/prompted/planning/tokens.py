@@ -48,8 +48,12 @@ class MeasuredImage:
     width: int
     height: int
 
+    @property
+    def area(self) -> int:
+        return self.width * self.height
+
     def area_ratio(self, picture: Picture) -> float:
-        return picture.width * picture.height / (self.width * self.height)
+        return picture.width * picture.height / self.area
 
 
 @dataclass
@@ -59,6 +63,8 @@ class TokenEstimator:
     profile: Profile
     measured: MeasuredImage | None = None
     """Stands in for the image rule where the profile has none."""
+    larger: MeasuredImage | None = None
+    """A second size, which shows how the count grows with a picture's area."""
 
     def size(self, parts: Iterable[Part]) -> RequestSize:
         images, size, tokens = 0, 0, 0.0
@@ -95,6 +101,10 @@ class TokenEstimator:
         return int(sum(tokens))
 
     def _image_tokens(self, picture: Picture) -> float:
+        if self.measured and self.larger:
+            small, large = self.measured, self.larger
+            way = (picture.width * picture.height - small.area) / (large.area - small.area)
+            return small.tokens + max(way, 0) * max(large.tokens - small.tokens, 0)
         if self.measured:
             return self.measured.tokens
         return self.profile.image_tokens(picture.width, picture.height)

@@ -4,9 +4,9 @@ import logging
 import math
 import secrets
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import astuple, dataclass, field
+from dataclasses import astuple, dataclass, field, replace
 from functools import partial
 from http import HTTPStatus
 from typing import Any
@@ -14,11 +14,13 @@ from typing import Any
 from manyshot.errors import BudgetReached, ManyshotError, ModelError
 from manyshot.items import Question
 from manyshot.labelers.prompted.budget import Reservation
-from manyshot.labelers.prompted.sending.handler import Outcome, RequestHandler, Settled
+from manyshot.labelers.prompted.checking.known import Reading, Slot
+from manyshot.labelers.prompted.sending.handler import Prepared, RequestHandler, Settled
 from manyshot.labelers.prompted.sending.rate import patiently
 from manyshot.labelers.prompted.sending.retries import Query, RetryQueue
+from manyshot.labelers.prompted.sending.sender import Outcome
 from manyshot.labelers.prompted.sending.submissions import Submissions
-from manyshot.providers.base import BatchJobs, Fault, Request, RequestFailed
+from manyshot.providers.base import BatchJobs, Fault, NeverRan, RequestFailed
 from manyshot.providers.endpoint import HttpFailure
 from manyshot.providers.prices import BATCH_DISCOUNT
 from manyshot.usage import Usage
@@ -82,11 +84,15 @@ class DeferredRun:
                     if not self._jobs.all():
                         raise
                 yield from self._collect_all(retries)
-        except RequestFailed as failure:
-            self._submissions.delete_uploads(self._api)
-            raise ModelError(str(failure)) from failure
-        except ManyshotError:
-            self._submissions.delete_uploads(self._api)
+                if not retries:
+                    yield from self._handler.conclude(retries)
+        except (ManyshotError, RequestFailed, KeyboardInterrupt) as error:
+            self._handler.wind_down()
+            yield from self._handler.conclude(retries)
+            if not isinstance(error, KeyboardInterrupt):
+                self._submissions.delete_uploads(self._api)
+            if isinstance(error, RequestFailed):
+                raise ModelError(str(error)) from error
             raise
         self._submissions.delete_uploads(self._api)
 
@@ -94,7 +100,7 @@ class DeferredRun:
         draft, handles, room = _Draft(), None, self._most_queued
         try:
             while room and (prepared := (yield from self._handler.next_request(retries))):
-                batch, request = prepared
+                batch, request = prepared.queries, prepared.request
                 if handles is None:
                     assert batch[0].subject
                     shared = self._handler.builder.pictures(batch[0].subject)
@@ -106,7 +112,7 @@ class DeferredRun:
                     draft = _Draft()
                     line = self._api.line(draft.next_id, request, handles)
                 try:
-                    self._add(draft, line, batch, request)
+                    self._add(draft, line, prepared)
                 except BudgetReached:
                     retries.put_back(batch)
                     self._submit(draft)
@@ -117,18 +123,13 @@ class DeferredRun:
             if draft.tag not in self._jobs.all():  # Never sent, so its worst case is not owed.
                 self._abandon(draft.tag, draft.requests)
 
-    def _add(self, draft: _Draft, line: bytes, batch: list[Query], request: Request) -> None:
-        reservation = self._handler.budget.reserve(request, BATCH_DISCOUNT)
-        draft.requests[draft.next_id] = {
-            "keys": [query.item.key for query in batch],
-            "questions": [
-                astuple(q.subject) if isinstance(q.subject, Question) else None for q in batch
-            ],
-            "ticket": astuple(reservation),
-        }
+    def _add(self, draft: _Draft, line: bytes, prepared: Prepared) -> None:
+        reservation = self._handler.budget.reserve(prepared.request, BATCH_DISCOUNT)
+        self._handler.note_sent(prepared, deferred=True)
+        draft.requests[draft.next_id] = _noted(prepared.slots) | {"ticket": astuple(reservation)}
         draft.lines.append(line)
         draft.size += len(line) + 1
-        for query in batch:
+        for query in prepared.queries:
             query.subject = None  # Hours may pass; only what fails is encoded again.
             self._submitted[query.item.key] = query
 
@@ -185,7 +186,7 @@ class DeferredRun:
                 if outcomes is None:
                     continue
                 yield from self._collect(retries, tag, job, outcomes)
-                if job["requests"] and outcomes.keys().isdisjoint(job["requests"]):
+                if outcomes and all(isinstance(one, NeverRan) for one in outcomes.values()):
                     self._queue_fewer_than(queued)
             if not self._jobs.all():
                 return
@@ -204,34 +205,49 @@ class DeferredRun:
     def _collect(
         self, retries: RetryQueue, tag: str, job: dict[str, Any], outcomes: Mapping[str, Outcome]
     ) -> Settled:
-        expired = RequestFailed(Fault.TRANSIENT, "The batch job ended before this request ran.")
+        missing = outcomes.get(BatchJobs.WHOLE_JOB) or RequestFailed(
+            Fault.TRANSIENT, "The batch job's results lack this request.", maybe_billed=True
+        )
         recorded = []
         with self._handler.store.writing():
             for request_id, request in job["requests"].items():
-                outcome: Outcome = outcomes.get(request_id, expired)
+                outcome = outcomes.get(request_id, missing)
                 self._handler.budget.settle(Reservation(*request["ticket"]), outcome)
-                questions = [q and Question(q[0], tuple(q[1])) for q in request["questions"]]
-                predictions = self._handler.record(request["keys"], questions, outcome)
-                recorded.append((request["keys"], outcome, predictions))
+                reading = self._handler.record(_slots_of(request), outcome)
+                recorded.append((request["keys"], outcome, reading))
             self._jobs.put(tag, job | {"requests": {}})
         try:
             patiently(lambda: self._api.discard(job["id"]))
         except (ModelError, RequestFailed) as failure:
             logger.warning("The batch job %s could not be deleted. %s", job["id"], failure)
         self._jobs.delete(tag)
-        for keys, outcome, predictions in recorded:
-            # This invocation may cover fewer images than the one that submitted the job.
-            wanted = [i for i, key in enumerate(keys) if key in self._submitted]
-            if batch := [self._submitted.pop(keys[i]) for i in wanted]:
-                if outcome is expired:  # No fault of theirs, and halving would double the prefixes.
-                    retries.put_back(batch)
-                    continue
-                predictions = {
-                    new: predictions[old] for new, old in enumerate(wanted) if old in predictions
-                }
-                if isinstance(outcome, RequestFailed) and outcome.fault is Fault.RATE_LIMITED:
-                    outcome = RequestFailed(Fault.TRANSIENT, str(outcome))  # So that it is bounded.
-                yield from self._handler.follow_up(retries, batch, outcome, predictions)
+        stopper = None
+        for keys, outcome, reading in recorded:
+            try:
+                yield from self._follow_up(retries, keys, outcome, reading)
+            except ManyshotError as error:  # The other replies must still be kept or struck out.
+                self._handler.wind_down()
+                stopper = stopper or error
+        if stopper:
+            raise stopper
+
+    def _follow_up(
+        self, retries: RetryQueue, keys: Sequence[str], outcome: Outcome, reading: Reading
+    ) -> Settled:
+        # This invocation may cover fewer images than the one that submitted the job.
+        wanted = [i for i, key in enumerate(keys) if key in self._submitted]
+        if not (batch := [self._submitted.pop(keys[i]) for i in wanted]):
+            return
+        if isinstance(outcome, NeverRan):  # No fault of theirs, and halving would cost more.
+            retries.put_back(batch)
+            return
+        given = reading.answers
+        answers = {new: given[old] for new, old in enumerate(wanted) if old in given}
+        if isinstance(outcome, RequestFailed) and outcome.fault is Fault.RATE_LIMITED:
+            outcome = RequestFailed(Fault.TRANSIENT, str(outcome))  # So that it is bounded.
+        yield from self._handler.follow_up(
+            retries, batch, outcome, replace(reading, answers=answers)
+        )
 
     def _results(self, job: dict[str, Any]) -> Mapping[str, Outcome] | None:
         try:
@@ -246,3 +262,28 @@ class DeferredRun:
             raise ModelError(f"{gone}; --retry-failed sends its requests again.")
         lost = RequestFailed(Fault.TRANSIENT, f"{gone}.", maybe_billed=True)
         return dict.fromkeys(job["requests"], lost)
+
+
+def _noted(slots: Sequence[Slot]) -> dict[str, Any]:
+    """A request as its job's note holds it. Notes from before spot checks have no `checks`."""
+    queries = [slot for slot in slots if not slot.is_check]
+    return {
+        "keys": [slot.key for slot in queries],
+        "questions": [slot.question and astuple(slot.question) for slot in queries],
+        "checks": [
+            (place, slot.key, slot.question and astuple(slot.question), slot.expected)
+            for place, slot in enumerate(slots)
+            if slot.is_check
+        ],
+    }
+
+
+def _slots_of(request: Mapping[str, Any]) -> list[Slot]:
+    def question(noted: Any) -> Question | None:
+        return Question(noted[0], tuple(noted[1])) if noted else None
+
+    slots = list(map(Slot, request["keys"], map(question, request["questions"])))
+    for place, key, asked, expected in request.get("checks", ()):
+        labels = None if expected is None else tuple(expected)
+        slots.insert(place, Slot(key, question(asked), True, labels))
+    return slots

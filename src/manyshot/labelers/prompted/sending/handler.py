@@ -1,24 +1,38 @@
 """The steps that live and deferred runs share: a batch to a request, an outcome to the store."""
 
-from collections.abc import Generator, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
-from manyshot.errors import UnreadableImage
+from manyshot.errors import ModelError, UnreadableImage
 from manyshot.items import Question
 from manyshot.labelers.prompted.budget import Budget
+from manyshot.labelers.prompted.checking.inspector import Inspector
+from manyshot.labelers.prompted.checking.known import KnownImages, Reading, Slot
 from manyshot.labelers.prompted.planning.builder import PromptBuilder
-from manyshot.labelers.prompted.planning.sizer import limit_passed
+from manyshot.labelers.prompted.planning.sizer import TOKEN_MARGIN, limit_passed
 from manyshot.labelers.prompted.planning.tokens import TokenEstimator
+from manyshot.labelers.prompted.sending.probe import Send
+from manyshot.labelers.prompted.sending.rate import patiently
 from manyshot.labelers.prompted.sending.retries import Query, RetryQueue
+from manyshot.labelers.prompted.sending.sender import Outcome
 from manyshot.providers.base import Reply, Request, RequestFailed, Stop
 from manyshot.store import Store
 from manyshot.store.answers import Answers
-from manyshot.task import Prediction, Status
+from manyshot.styles.base import Demonstration, Subject
+from manyshot.task import Labels, Prediction, Status
 
 Settled = Generator[tuple[str, Prediction], None, None]
 """Final predictions by item key."""
 
-Outcome = Reply | RequestFailed
+
+@dataclass(frozen=True)
+class Prepared:
+    """A request that is ready to send."""
+
+    queries: list[Query]
+    slots: list[Slot]
+    """The queries, with any spot checks among them."""
+    request: Request
 
 
 @dataclass
@@ -31,22 +45,41 @@ class RequestHandler:
     budget: Budget
     store: Store
     answers: Answers
+    inspector: Inspector | None = None
+
+    def check_with(self, send: Send, repeats_matter: bool) -> None:
+        """Turn on spot checks. `send` is for the trials that follow when they fail."""
+        builder = self.builder
+        known = KnownImages(builder.shown, builder.style.cells, builder.seed)
+
+        def ask(images: Sequence[Demonstration]) -> list[Labels | None]:
+            subjects = [image.subject for image in images]
+            prompt, cap = builder.prompt(subjects), builder.output_cap(len(images))
+            try:
+                reply = patiently(lambda: send(Request(prompt, cap, builder.seed, self.cache)))
+            except RequestFailed as failure:
+                raise ModelError(f"Spot checks failed, and so did their trial. {failure}") from None
+            read = self._read(reply, list(map(_question, subjects)))
+            return [_labels(read.get(position)) for position in range(len(images))]
+
+        classes = len(builder.task.classes)
+        self.inspector = Inspector(known, self.answers, ask, classes, repeats_matter)
 
     def next_request(
         self, retries: RetryQueue
-    ) -> Generator[tuple[str, Prediction], None, tuple[list[Query], Request] | None]:
-        """Yield the queries that cannot be sent, and return the next batch that can."""
+    ) -> Generator[tuple[str, Prediction], None, Prepared | None]:
+        """Yield the queries that cannot be sent, and return the next request that can."""
         while retries:
             self.store.require_room()
             batch = retries.take()
             yield from self._encode(batch)
             if not (batch := [query for query in batch if query.subject is not None]):
                 continue
-            request = self._request(batch)
+            if prepared := self._with_checks(batch, retries):
+                return prepared
             # The plan went by a sample of the queries, and these may be heavier.
-            size, room = self.estimator.whole(request.prompt), self.builder.output_room(len(batch))
-            if not (limit := limit_passed(self.builder.profile, size, room)):
-                return batch, request
+            if not (limit := self._limit_passed(prepared := self._prepare(batch, {}))):
+                return prepared
             if len(batch) > 1:
                 retries.halve(batch)
             else:
@@ -54,42 +87,118 @@ class RequestHandler:
                 yield batch[0].item.key, Prediction(Status.REFUSED, reason=reason)
         return None
 
+    def note_sent(self, prepared: Prepared, deferred: bool = False) -> None:
+        if self.inspector:
+            known, queries = self.inspector.known, prepared.queries
+            known.note_sent(len(queries), len(prepared.slots) - len(queries))
+            if deferred:  # No answer will come before the next request is written.
+                known.add_repeats(_as_known(query, None) for query in queries)
+
     def record(
-        self,
-        keys: Sequence[str],
-        questions: Sequence[Question | None],
-        outcome: Outcome,
-        seconds: float | None = None,
-    ) -> dict[int, Prediction]:
-        """Put a reply and its answers on disk together, and return what it said."""
+        self, slots: Sequence[Slot], outcome: Outcome, seconds: float | None = None
+    ) -> Reading:
+        """Put a reply on disk, and with it its answers, unless it failed a spot check."""
         if isinstance(outcome, RequestFailed):
-            return {}
-        predictions = {}
-        if outcome.stop in (Stop.FINISHED, Stop.CUT_OFF):
-            predictions = self.builder.style.read(
-                outcome.text, questions, outcome.stop is Stop.CUT_OFF
-            )
+            return Reading()
+        read = self._read(outcome, [slot.question for slot in slots])
+        places = [place for place, slot in enumerate(slots) if not slot.is_check]
+        given = [(slot, _labels(read.get(place))) for place, slot in enumerate(slots)]
+        pairs = [(self._expected(slot), labels) for slot, labels in given if slot.is_check]
+        reading = Reading(
+            {number: read[place] for number, place in enumerate(places) if place in read},
+            [(one, other) for one, other in pairs if one is not None and other is not None],
+            [labels for _, labels in given if labels is not None],
+        )
+        usage = outcome.usage if outcome.usage_is_whole else None
+        answered = {slots[p].key: read[p] for p in places if _labels(read.get(p)) is not None}
         with self.store.writing():
-            self.answers.save_reply(keys, outcome.text, outcome.stop, outcome.usage, seconds)
-            self.answers.save({keys[i]: p for i, p in predictions.items() if p.status.answered})
-        return predictions
+            keys = [slot.key for slot in slots]
+            self.answers.save_reply(keys, outcome.text, outcome.stop, usage, seconds)
+            if not (self.inspector and reading.misses):
+                self.answers.save(answered)
+        return reading
 
     def follow_up(
-        self,
-        retries: RetryQueue,
-        batch: Sequence[Query],
-        outcome: Outcome,
-        predictions: dict[int, Prediction],
+        self, retries: RetryQueue, batch: Sequence[Query], outcome: Outcome, reading: Reading
     ) -> Settled:
         """Yield the queries that a recorded outcome ends, and queue the others again."""
-        yield from ((batch[i].item.key, p) for i, p in predictions.items() if p.status.answered)
+        answered = [(batch[i], one) for i, one in reading.answers.items() if one.status.answered]
+        if self.inspector:
+            shown = (_as_known(query, one.labels) for query, one in answered if query.subject)
+            self.inspector.known.add_repeats(shown if not reading.misses else ())
+            yield from self.inspector.review(retries, batch, reading)
+        else:
+            yield from ((query.item.key, answer) for query, answer in answered)
         if isinstance(outcome, Reply):
-            given_up = retries.after_reply(batch, predictions, outcome.stop)
+            given_up = retries.after_reply(batch, reading.answers, outcome.stop)
         else:
             given_up = retries.after_failure(batch, outcome)
         if given_up.lasting:
             self.answers.save(given_up.lasting)
         yield from (given_up.lasting | given_up.passing).items()
+
+    def wind_down(self) -> None:
+        """The run is stopping, so nothing more may be sent."""
+        if self.inspector:
+            self.inspector.may_ask = False
+
+    def conclude(self, retries: RetryQueue) -> Settled:
+        """Yield the answers that were held back, or queue their queries again."""
+        if self.inspector:
+            yield from self.inspector.conclude(retries)
+
+    def _with_checks(self, batch: list[Query], retries: RetryQueue) -> Prepared | None:
+        """The checks come on top of the queries. Where there is no room, some queries wait."""
+        known = self.inspector and self.inspector.known
+        if not known or not (checks := known.place([query.item.key for query in batch])):
+            return None
+        if not self._limit_passed(prepared := self._prepare(batch, checks)):
+            return prepared
+        kept = batch[: -len(checks)]
+        checks = known.place([query.item.key for query in kept]) if kept else {}
+        if not checks or self._limit_passed(prepared := self._prepare(kept, checks)):
+            return None
+        retries.ask_later(batch[len(kept) :])
+        return prepared
+
+    def _prepare(self, batch: list[Query], checks: Mapping[int, Demonstration]) -> Prepared:
+        slots = [Slot(query.item.key, query.item.question) for query in batch]
+        subjects = [query.subject for query in batch if query.subject is not None]
+        for place, check in checks.items():
+            slots.insert(place, Slot(check.key, _question(check.subject), True, check.labels))
+            subjects.insert(place, check.subject)
+        request = Request(
+            self.builder.prompt(subjects),
+            self.builder.output_cap(len(slots), max(query.cut_offs for query in batch)),
+            # With the same seed, the same request would only get the same reply again.
+            seed=self.builder.seed + min(query.strikes for query in batch),
+            cache=self.cache,
+        )
+        return Prepared(batch, slots, self._within_the_context(request))
+
+    def _within_the_context(self, request: Request) -> Request:
+        """The cap doubles after a reply is cut off, which must not take it past a limit."""
+        profile, cap = self.builder.profile, request.max_output_tokens
+        limits = [most for most in (profile.context_tokens, profile.tokens_per_minute) if most]
+        if not limits:
+            return request
+        room = int(min(limits) - self.estimator.whole(request.prompt).tokens * TOKEN_MARGIN)
+        return replace(request, max_output_tokens=max(min(cap, room), 1))
+
+    def _limit_passed(self, prepared: Prepared) -> str | None:
+        size = self.estimator.whole(prepared.request.prompt)
+        room = self.builder.output_room(len(prepared.slots))
+        return limit_passed(self.builder.profile, size, room)
+
+    def _expected(self, check: Slot) -> Labels | None:
+        if check.expected is not None:
+            return check.expected
+        return _labels(self.answers.load([check.key]).get(check.key))
+
+    def _read(self, reply: Reply, questions: Sequence[Question | None]) -> dict[int, Prediction]:
+        if reply.stop not in (Stop.FINISHED, Stop.CUT_OFF):
+            return {}
+        return self.builder.style.read(reply.text, questions, reply.stop is Stop.CUT_OFF)
 
     def _encode(self, batch: Sequence[Query]) -> Iterator[tuple[str, Prediction]]:
         fresh = [query for query in batch if query.subject is None]
@@ -100,15 +209,15 @@ class RequestHandler:
             else:
                 query.subject = subject
 
-    def _request(self, batch: Sequence[Query]) -> Request:
-        return Request(
-            self.builder.prompt([query.subject for query in batch if query.subject is not None]),
-            self.builder.output_cap(len(batch), max(query.cut_offs for query in batch)),
-            # With the same seed, the same request would only get the same reply again.
-            seed=self.builder.seed + min(query.strikes for query in batch),
-            cache=self.cache,
-        )
+
+def _as_known(query: Query, labels: Labels | None) -> Demonstration:
+    assert query.subject
+    return Demonstration(query.subject, labels, query.item.key)
 
 
-def questions_of(batch: Sequence[Query]) -> list[Question | None]:
-    return [query.item.question for query in batch]
+def _question(subject: Subject) -> Question | None:
+    return subject if isinstance(subject, Question) else None
+
+
+def _labels(answer: Prediction | None) -> Labels | None:
+    return answer.labels if answer and answer.status.answered else None

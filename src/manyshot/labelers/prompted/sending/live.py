@@ -1,93 +1,120 @@
 """Sending requests now, several at a time."""
 
+import logging
 import queue
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from manyshot.errors import BudgetReached, ManyshotError
 from manyshot.labelers.prompted.budget import Reservation
-from manyshot.labelers.prompted.sending.handler import (
-    Outcome,
-    RequestHandler,
-    Settled,
-    questions_of,
-)
+from manyshot.labelers.prompted.checking.known import Reading
+from manyshot.labelers.prompted.sending.cuts import CutDetector
+from manyshot.labelers.prompted.sending.handler import Prepared, RequestHandler, Settled
 from manyshot.labelers.prompted.sending.lease import CacheLease
-from manyshot.labelers.prompted.sending.probe import TokenProbe
 from manyshot.labelers.prompted.sending.rate import RateLimiter
-from manyshot.labelers.prompted.sending.retries import Query, RetryQueue
-from manyshot.providers.base import Fault, Provider, Reply, Request, RequestFailed
-from manyshot.task import Prediction
+from manyshot.labelers.prompted.sending.retries import RetryQueue
+from manyshot.labelers.prompted.sending.sender import LimitMet, Outcome, Sender
+from manyshot.providers.base import Fault, Reply, Request, RequestFailed, StatedLimits
 from manyshot.usage import Usage
 
+logger = logging.getLogger(__name__)
 
-@dataclass(frozen=True)
-class _Returned:
-    """What a sending thread hands back."""
+_WAIT_WORTH_MENTIONING = 5
+_REFUSALS_TO_DOUBT_OUR_COUNT = 3
 
-    batch: list[Query]
+
+@dataclass(eq=False)
+class _Flight:
+    """One request, from its launch until its outcome has been dealt with."""
+
+    prepared: Prepared
     request: Request
     started: float
-    outcome: Outcome
-    predictions: dict[int, Prediction] = field(default_factory=dict)
+    company: int = 1
+    """The most requests that were in flight with it, itself included."""
+
+
+_Landed = tuple[_Flight, Outcome, Reading]
 
 
 class LiveRun:
     """Works through the queue with ordinary requests.
 
-    One thread decides, and one for each request sends it and stores its reply.
-
-    Threads work inside a notebook's event loop, and as daemons they let Ctrl-C act at once.
+    One thread decides, and one for each request sends it and stores its reply. Threads work inside
+    a notebook's event loop, and as daemons they let Ctrl-C act at once. With `refits`, a request
+    that is too large raises `LimitMet`; without, its batch is halved.
     """
 
     def __init__(
         self,
         handler: RequestHandler,
-        provider: Provider,
-        token_probe: TokenProbe,
+        sender: Sender,
+        cuts: CutDetector,
         lease: CacheLease | None,
         concurrency: int,
+        refits: bool,
+        on_reply: Callable[[Reply], None],
     ) -> None:
-        self._handler = handler
-        self._provider = provider
-        self._token_probe = token_probe
-        self._lease = lease
+        self.concurrency = concurrency
+        """Lowered for a server whose requests crowd each other out."""
+        self._handler, self._sender, self._cuts, self._lease = handler, sender, cuts, lease
+        self._refits, self._on_reply = refits, on_reply
         self._limiter = RateLimiter(concurrency)
-        self._returned = queue.SimpleQueue[_Returned | Exception]()
-        self._in_flight = 0
-        self._out_of_budget = False
+        self._landed = queue.SimpleQueue[_Landed | tuple[_Flight, Exception]]()
+        self._in_flight = set[_Flight]()
+        self._out_of_budget = self._has_mentioned_the_pace = False
+        self._refusals_alone = 0
 
-    def run(self, retries: RetryQueue, learn_first: bool) -> Settled:
+    def run(self, retries: RetryQueue) -> Settled:
         try:
-            if learn_first:
-                self._token_probe.learn(self._probe, exactly=self._handler.budget.cap is not None)
             while retries or self._in_flight:
                 yield from self._step(retries)
+                if not (retries or self._in_flight):
+                    yield from self._handler.conclude(retries)
         except ManyshotError:
+            self._handler.wind_down()
             while self._in_flight:  # These are paid for, so wait for them.
                 with suppress(ManyshotError):
                     yield from self._receive(retries)
+            yield from self._handler.conclude(retries)
+            raise
+        except KeyboardInterrupt:
+            self._handler.wind_down()
+            yield from self._handler.conclude(retries)
             raise
         finally:
             if self._lease:
                 self._lease.end()
 
     def _step(self, retries: RetryQueue) -> Settled:
-        has_room = retries and self._in_flight < self._limiter.window and not self._out_of_budget
-        if not has_room or not self._returned.empty():
+        has_room = len(self._in_flight) < self._limiter.window and not self._out_of_budget
+        if not (retries and has_room) or not self._landed.empty():
             yield from self._receive(retries)
         elif pause := self._limiter.pause:
             yield from self._receive(retries, timeout=pause)
         elif prepared := (yield from self._handler.next_request(retries)):
-            if self._returned.empty():
-                self._launch(retries, *prepared)
-            else:  # What came in meanwhile may call for a pause, or a stop.
-                retries.put_back(prepared[0])
+            self._pace(prepared.request)
+            # What came in meanwhile may call for a pause, or a stop.
+            if self._landed.empty() and not self._limiter.pause:
+                self._launch(retries, prepared)
+            else:
+                retries.put_back(prepared.queries)
 
-    def _launch(self, retries: RetryQueue, batch: list[Query], request: Request) -> None:
-        budget = self._handler.budget
+    def _pace(self, request: Request) -> None:
+        self._limiter.hold(wait := self._sender.wait_for(request))
+        if wait > _WAIT_WORTH_MENTIONING and not self._has_mentioned_the_pace:
+            self._has_mentioned_the_pace = True
+            logger.info(
+                "Spacing the requests out, to stay within %s tokens a minute. "
+                "Fewer --shots or a smaller --image-size would be quicker.",
+                f"{self._sender.limits.tokens_per_minute:,}",
+            )
+
+    def _launch(self, retries: RetryQueue, prepared: Prepared) -> None:
+        budget, request = self._handler.budget, prepared.request
         try:
             reservation = budget.reserve(request)
             try:
@@ -100,60 +127,83 @@ class LiveRun:
                 raise
             # Requests in flight hold their worst case, and most of it will come back.
             self._out_of_budget = True
-            retries.put_back(batch)
+            retries.put_back(prepared.queries)
             return
-        self._in_flight += 1
-        threading.Thread(target=self._work, args=(batch, request, reservation), daemon=True).start()
+        self._sender.count(request)
+        self._handler.note_sent(prepared)
+        self._in_flight.add(flight := _Flight(prepared, request, time.monotonic()))
+        for other in self._in_flight:
+            other.company = max(other.company, len(self._in_flight))
+        threading.Thread(target=self._work, args=(flight, reservation), daemon=True).start()
+
+    def _work(self, flight: _Flight, reservation: Reservation) -> None:
+        try:
+            outcome = self._sender.send(flight.request, reservation)
+            seconds, prepared = time.monotonic() - flight.started, flight.prepared
+            if isinstance(outcome, Reply):
+                cut = self._cuts.check(self._sender.ask, flight.request.prompt, outcome)
+                outcome = cut or outcome
+            reading = self._handler.record(prepared.slots, outcome, seconds)
+            self._landed.put((flight, outcome, reading))
+        except Exception as error:  # Raised again in the deciding thread.
+            self._landed.put((flight, error))
 
     def _receive(self, retries: RetryQueue, timeout: float | None = None) -> Settled:
         try:
-            returned = self._returned.get(timeout=timeout)
+            landed = self._landed.get(timeout=timeout)
         except queue.Empty:
             return
-        self._in_flight -= 1
+        self._in_flight.remove(landed[0])
         self._out_of_budget = False
-        if isinstance(returned, Exception):
-            raise returned
-        outcome = returned.outcome
-        yield from self._handler.follow_up(retries, returned.batch, outcome, returned.predictions)
+        if len(landed) == 2:
+            raise landed[1]
+        flight, outcome, reading = landed
         if isinstance(outcome, Reply):
             self._limiter.succeeded()
-        elif outcome.fault is Fault.CACHE_LOST and self._lease:
-            self._lease.lost(returned.request.cache_name)
-        else:
-            self._limiter.failed(outcome, returned.started)
-
-    def _work(self, batch: list[Query], request: Request, reservation: Reservation) -> None:
-        try:
-            self._returned.put(self._exchange(batch, request, reservation))
-        except Exception as error:  # Raised again in the deciding thread.
-            self._returned.put(error)
-
-    def _exchange(
-        self, batch: list[Query], request: Request, reservation: Reservation
-    ) -> _Returned:
-        started = time.monotonic()
-        outcome = self._send(request)
-        seconds = time.monotonic() - started
-        self._handler.budget.settle(reservation, outcome)
-        if isinstance(outcome, Reply):
-            outcome = self._token_probe.check(self._probe, request.prompt, outcome) or outcome
-        keys = [query.item.key for query in batch]
-        predictions = self._handler.record(keys, questions_of(batch), outcome, seconds)
-        return _Returned(batch, request, started, outcome, predictions)
-
-    def _send(self, request: Request) -> Outcome:
-        try:
-            return self._provider.send(request)
-        except RequestFailed as failure:
-            if failure.fault is Fault.CACHE_LOST and not request.cache_name:
-                failure.fault = Fault.TRANSIENT  # A gateway's own cache, which we cannot remake.
-            return failure
-
-    def _probe(self, request: Request) -> Reply:
-        reservation = self._handler.budget.reserve(request)
-        outcome = self._send(request)
-        self._handler.budget.settle(reservation, outcome)
+            self._refusals_alone = 0
+            self._on_reply(outcome)
+        elif self._is_dealt_with(flight, outcome, retries):
+            return
+        yield from self._handler.follow_up(retries, flight.prepared.queries, outcome, reading)
         if isinstance(outcome, RequestFailed):
-            raise outcome
-        return outcome
+            if outcome.fault is Fault.CACHE_LOST and self._lease:
+                self._lease.lost(flight.request.cache_name)
+            self._limiter.failed(outcome, flight.started)
+
+    def _is_dealt_with(self, flight: _Flight, failure: RequestFailed, retries: RetryQueue) -> bool:
+        """Sees to the failures that come from the server's limits, and from no query."""
+        if failure.fault is Fault.CROWDED:
+            if flight.company > 1:
+                self._send_fewer_at_once(flight)
+                retries.put_back(flight.prepared.queries)
+                return True
+            # The same words come for an image that cannot be decoded.
+            failure.fault = (
+                Fault.TOO_LARGE if "context" in str(failure).lower() else Fault.TRANSIENT
+            )
+        per_minute = failure.limits.tokens_per_minute
+        if failure.fault is Fault.RATE_LIMITED and per_minute and not retries.has_had_an_answer:
+            self._refusals_alone += 1
+            tokens = self._handler.estimator.whole(flight.request.prompt).tokens
+            if self._refusals_alone >= _REFUSALS_TO_DOUBT_OUR_COUNT and tokens > per_minute / 2:
+                failure.fault = Fault.TOO_LARGE
+        # Once other requests have passed, one that fails with no limit stated has a heavy batch.
+        is_general = failure.limits != StatedLimits() or not retries.has_had_an_answer
+        if failure.fault is Fault.TOO_LARGE and self._refits and is_general:
+            raise LimitMet(failure, flight.request)
+        return False
+
+    def _send_fewer_at_once(self, flight: _Flight) -> None:
+        fewer = flight.company // 2
+        if context := self._sender.limits.stated.get("context_tokens"):
+            tokens = self._handler.estimator.whole(flight.request.prompt).tokens
+            fewer = max(min(fewer, int(context // tokens)), 1)
+        if fewer < self.concurrency:
+            self.concurrency = fewer
+            self._limiter.cap(fewer)
+            logger.warning(
+                "The server's requests share one context, and overflowed it, so at most %d will "
+                "be in flight. Its settings are -np and --ctx-size in llama.cpp, and Max "
+                "Concurrent Predictions and Context Length in LM Studio.",
+                fewer,
+            )

@@ -1,17 +1,16 @@
-"""Learning how a server counts image tokens, and noticing when it cuts a prompt silently."""
+"""Learning how a server counts image tokens."""
 
 import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import astuple
+from dataclasses import astuple, replace
 
-from manyshot.errors import DoesNotFit
 from manyshot.hashing import fingerprint
 from manyshot.labelers.prompted.planning.tokens import MeasuredImage, TokenEstimator
 from manyshot.labelers.prompted.sending.rate import patiently
 from manyshot.prompt import Picture, Prompt
-from manyshot.providers.base import Fault, Reply, Request, RequestFailed
+from manyshot.providers.base import Reply, Request, RequestFailed
 from manyshot.providers.model import Model
 from manyshot.store.notes import Notes
 from manyshot.styles.base import Style
@@ -19,6 +18,7 @@ from manyshot.styles.base import Style
 Send = Callable[[Request], Reply]
 
 _PROBE_OUTPUT_TOKENS = 32
+_MUCH_LARGER = 1.5
 # A server can be restarted with another model under the same name.
 _SECONDS_TO_TRUST_WITH_A_BUDGET = 3600
 
@@ -50,44 +50,46 @@ class TokenProbe:
         self._key = fingerprint(
             model.id, model.base_url, picture and (picture.width, picture.height)
         )
-        self._suspect = model.provider == "compatible"
+        self.counts_are_real = True
         self._counts: dict[int, int] = {}
         self._lock = threading.Lock()
         self._exact_at = 0.0
         if self._picture and (known := notes.get(self._key)):
             *measured, self._exact_at = known
             estimator.measured = MeasuredImage(*measured)
+            if larger := notes.get(f"{self._key} larger"):
+                estimator.larger = MeasuredImage(*larger)
 
     def learn(self, send: Send, exactly: bool) -> None:
         is_stale = time.time() - self._exact_at > _SECONDS_TO_TRUST_WITH_A_BUDGET
         if self._picture and (is_stale if exactly else self._estimator.measured is None):
             self._probe(send, self._picture, exactly)
 
-    def check(self, send: Send, prompt: Prompt, reply: Reply) -> RequestFailed | None:
-        """The failure that a reply amounts to, if the server read only part of the prompt."""
-        reported = reply.usage.input_tokens if reply.usage else 0
+    def learn_larger(self, send: Send, picture: Picture) -> None:
+        """Measure a second size, such as that of a grid, if the server is one to be measured."""
+        measured = self._estimator.measured
+        if not measured or self._estimator.larger or measured.area_ratio(picture) < _MUCH_LARGER:
+            return
+        prompt = self._prompt(1)
+        swapped = tuple(picture if isinstance(part, Picture) else part for part in prompt.suffix)
+        small, large = self._count(send, 1), count_tokens(send, replace(prompt, suffix=swapped))
+        if small and large:
+            larger = MeasuredImage(measured.tokens + large - small, picture.width, picture.height)
+            self._estimator.larger = larger
+            self._notes.put(f"{self._key} larger", astuple(larger))
 
-        def falls_short() -> bool:
-            return self._suspect and 0 < reported < self._estimator.least_tokens(prompt.parts)
-
-        if self._picture and falls_short():
+    def learn_exactly(self, send: Send) -> bool:
+        """Whether the server's counts say anything about a prompt."""
+        if self._picture:
             with self._lock:
                 self._probe(send, self._picture, exactly=True)
-        if not falls_short():
-            return None
-        cause = (
-            f"The server read only {reported:,} of about "
-            f"{self._estimator.whole(prompt).tokens:,.0f} prompt tokens, cutting the rest silently"
-        )
-        if reported < self._estimator.least_tokens(prompt.prefix):
-            raise DoesNotFit(f"{cause}; raise its context size, or lower --shots or --image-size.")
-        return RequestFailed(Fault.TOO_LARGE, f"{cause}.")
+        return self.counts_are_real
 
     def _probe(self, send: Send, picture: Picture, exactly: bool) -> None:
         one = self._count(send, 1)
         two = self._count(send, 2) if exactly and one else 0
         if not one or (exactly and two <= one):
-            self._suspect = False  # Its counts say nothing about the prompt.
+            self.counts_are_real = False
             self._estimator.measured = None
             return
         tokens = one - self._text_tokens(1)
@@ -99,11 +101,7 @@ class TokenProbe:
 
     def _count(self, send: Send, copies: int) -> int:
         if copies not in self._counts:
-            self._counts[copies] = 0
-            request = Request(self._prompt(copies), _PROBE_OUTPUT_TOKENS)
-            with suppress(RequestFailed):  # The real requests will meet the fault, and explain it.
-                usage = patiently(lambda: send(request)).usage
-                self._counts[copies] = usage.input_tokens if usage else 0
+            self._counts[copies] = count_tokens(send, self._prompt(copies))
         return self._counts[copies]
 
     def _prompt(self, copies: int) -> Prompt:
@@ -113,3 +111,11 @@ class TokenProbe:
     def _text_tokens(self, copies: int) -> float:
         parts = self._prompt(copies).parts
         return self._estimator.size(part for part in parts if isinstance(part, str)).tokens
+
+
+def count_tokens(send: Send, prompt: Prompt) -> int:
+    """What the server counts for a prompt, or 0 if it does not say."""
+    with suppress(RequestFailed):  # The real requests will meet the fault, and explain it.
+        usage = patiently(lambda: send(Request(prompt, _PROBE_OUTPUT_TOKENS))).usage
+        return usage.input_tokens if usage else 0
+    return 0

@@ -3,7 +3,9 @@
 import logging
 import math
 import random
+import threading
 import time
+from collections import deque
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -15,11 +17,49 @@ logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
 FIRST_PAUSE = 0.25
+MINUTE = 60.0
+_SLACK = 1.05  # A server's minute starts when a request arrives, which is after it is sent.
+_MOST_CORRECTION = 4
 _LONGEST_RETRY_AFTER = 900
 _PAUSE_WORTH_MENTIONING = 5
 # By fault: how many failures in a row to bear, and the longest pause unless the server names one.
 _PATIENCE = {Fault.RATE_LIMITED: (15, 60), Fault.TRANSIENT: (11, 8), Fault.UNREACHABLE: (8, 8)}
 _PATIENCE_WITH_A_SERVER_NEVER_REACHED = 2
+
+
+class TokenWindow:
+    """The tokens sent to one model in the last minute, to stay under a limit on them."""
+
+    def __init__(self) -> None:
+        self._sent = deque[tuple[float, float]]()
+        self._scale = 1.0
+        self._lock = threading.Lock()
+
+    def add(self, tokens: float) -> None:
+        with self._lock:
+            self._sent.append((time.monotonic(), tokens))
+        self._recent()
+
+    def correct(self, estimated: float, counted: int) -> None:
+        """The server counted more for a request than we did, so it will for the others."""
+        self._scale = max(self._scale, min(counted / max(estimated, 1), _MOST_CORRECTION))
+
+    def wait_for(self, tokens: float, limit: int | None) -> float:
+        """Seconds until these may go too. Into an empty window, anything may."""
+        recent = self._recent()
+        excess = sum(count for _, count in recent) + tokens - (limit or math.inf) / self._scale
+        wait = 0.0
+        for sent_at, count in recent:
+            if excess <= 0:
+                break
+            excess, wait = excess - count, sent_at + MINUTE * _SLACK - time.monotonic()
+        return max(wait, 0)
+
+    def _recent(self) -> list[tuple[float, float]]:
+        with self._lock:
+            while self._sent and self._sent[0][0] + MINUTE * _SLACK < time.monotonic():
+                self._sent.popleft()
+            return list(self._sent)
 
 
 class RateLimiter:
@@ -42,6 +82,14 @@ class RateLimiter:
     def pause(self) -> float:
         """Seconds until anything may be sent."""
         return max(self._resume_at - time.monotonic(), 0)
+
+    def hold(self, seconds: float) -> None:
+        self._resume_at = max(self._resume_at, time.monotonic() + seconds)
+
+    def cap(self, concurrency: int) -> None:
+        """For good, where `failed` only slows down for a while."""
+        self._most = min(self._most, concurrency)
+        self._window = min(self._window, self._most)
 
     def succeeded(self) -> None:
         self._replied, self._streak = True, 0

@@ -24,7 +24,8 @@ _REFUSALS_ALONE_TO_STOP = 6
 
 _NO_ANSWER = {
     Stop.FINISHED: "the replies held no answer in the format asked for",
-    Stop.CUT_OFF: "the replies were cut off at the output limit",
+    Stop.CUT_OFF: "the replies were cut off at the output limit; if the model thinks by default, "
+    "try --effort none",
     Stop.FAILED: "the model stopped without an answer",
 }
 
@@ -86,6 +87,20 @@ class RetryQueue:
 
     def put_back(self, batch: list[Query]) -> None:
         self._fresh.appendleft(batch)
+
+    def ask_later(self, queries: Iterable[Query]) -> None:
+        """In full batches, with others that are left over."""
+        self._again[self._size] += queries
+
+    def shrink(self, size: int) -> None:
+        """No batch is larger from now on."""
+        self._full_size = self._size = min(self._size, size)
+        for larger in [one for one in self._again if one > self._size]:
+            self._again[self._size] += self._again.pop(larger)
+
+    @property
+    def has_had_an_answer(self) -> bool:
+        return self._largest_answered > 0
 
     def halve(self, batch: Sequence[Query]) -> None:
         self._again[math.ceil(len(batch) / 2)] += batch

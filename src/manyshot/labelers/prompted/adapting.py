@@ -1,0 +1,89 @@
+"""A job's prompt as it follows its server's limits, with what is said to the user about that."""
+
+import logging
+from contextlib import suppress
+
+from manyshot.collage.grid import Grid
+from manyshot.errors import DoesNotFit, InputError
+from manyshot.labelers.prompted.planning.fitting import PromptFit, PromptFitter
+from manyshot.labelers.prompted.planning.limits import ServerLimits
+from manyshot.labelers.prompted.sending.probe import Send, TokenProbe
+from manyshot.labelers.prompted.sending.sender import LimitMet
+from manyshot.prompt import Picture
+from manyshot.providers.model import Model
+from manyshot.store import Store
+from manyshot.store.notes import Notes
+
+logger = logging.getLogger(__name__)
+
+_MOST_REFITS = 10
+_LARGEST_GRID = 5
+
+
+class AdaptivePrompt:
+    """Holds the fit in use, the limits known, and the probe that measures the server."""
+
+    def __init__(self, fitter: PromptFitter, model: Model, store: Store) -> None:
+        self._fitter, self._refits = fitter, 0
+        self.fit = fitter.first()
+        self.limits = ServerLimits(model, store)
+        self._typical = _typical_picture(self.fit)
+        style, notes = self.fit.builder.style, Notes(store, "tokens")
+        self.probe = TokenProbe(model, fitter.estimator, style, self._typical, notes)
+        self._remembered = ""
+
+    def apply_remembered_limits(self) -> None:
+        """If nothing fits them the server is asked afresh, as they may have been raised."""
+        if not self.limits.stated:
+            return
+        try:
+            before, self.fit = self.fit, self._fitter.within(self.limits, self.fit)
+        except DoesNotFit:
+            self.limits.forget()
+            return
+        if _outline(before) != _outline(self.fit):
+            self._remembered = f"The server has stated a limit of {self.limits.describe()}."
+
+    def mention(self) -> None:
+        if self._remembered:
+            logger.info("%s%s", self._remembered, self._how_to_lift())
+        self._fitter.mention(self.fit)
+
+    def refit(self, met: LimitMet, send: Send) -> None:
+        """Raises `DoesNotFit` if no prompt is left that the server could take."""
+        estimator, before, request = self._fitter.estimator, self.fit, met.request
+        self._refits += 1
+        if self._typical and self._fitter.may_repack:
+            with suppress(InputError):  # The image size leaves no room for such a grid.
+                grid = Grid(_LARGEST_GRID, before.builder.image_size).picture([self._typical])
+                self.probe.learn_larger(send, grid)
+        size = estimator.whole(request.prompt)
+        self.limits.rule_out(met.failure, size, request.max_output_tokens)
+        try:
+            if self._refits > _MOST_REFITS:
+                raise DoesNotFit("Smaller requests failed too; lower --shots or --image-size.")
+            self.fit = self._fitter.within(self.limits, before)
+        except DoesNotFit as error:
+            raise DoesNotFit(f"{met} {error}{self._how_to_lift()}") from met
+        logger.warning(
+            "%s Going on within %s, in batches of %d.%s",
+            *(met, self.limits.describe(), self.fit.batch_size, self._how_to_lift()),
+        )
+        if _outline(before)[:2] != _outline(self.fit)[:2]:
+            self._fitter.mention(self.fit)
+
+    def _how_to_lift(self) -> str:
+        setting = self.limits.setting()
+        return f" The setting for that is {setting}." if setting else ""
+
+
+def _outline(fit: PromptFit) -> tuple[object, ...]:
+    return fit.packing, fit.shots, fit.batch_size
+
+
+def _typical_picture(fit: PromptFit) -> Picture | None:
+    """Of the median size, and an example if there is one."""
+    subjects = [shown.subject for shown in fit.builder.shown] or fit.sizer.sample
+    pictures = [subject for subject in subjects if isinstance(subject, Picture)]
+    pictures.sort(key=lambda picture: picture.width * picture.height)
+    return pictures[len(pictures) // 2] if pictures else None
