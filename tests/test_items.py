@@ -1,3 +1,4 @@
+import io
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -62,12 +63,27 @@ def test_bytes_and_members_share_the_answers_of_their_files(pets, monkeypatch):
         for path in paths:
             archive.write(path, path.name)
     with pets.served():
-        zipped = manyshot.label("images.zip", "examples", progress=False, **pets.model).table
+        for _ in range(2):  # The second run may replace the first one's output.
+            zipped = manyshot.label(
+                "images.zip", "examples", output="out/a.csv", **pets.model
+            ).table
         held = manyshot.label([p.read_bytes() for p in paths], "examples", **pets.model)
         assert pets.label().summary["reused"] == held.summary["reused"] == 12
         assert pets.is_right(manyshot.label("images", held.table, progress=False, **pets.model))
     assert list(zipped.label[:12]) == list(held.table.label) == pets.expected
     assert (zipped.image[12], zipped.status[12]) == ("images.zip/lost", "unreadable")
+    assert read_rows("out/a.csv")[0]["image"] == "../images.zip/0.png"
+
+
+def test_an_open_file_is_one_image(pets):
+    data = (pets.images / "1.png").read_bytes()
+    (upload := io.BytesIO()).write(data)
+    with pets.served(), (pets.images / "2.png").open("rb") as file:
+        one = manyshot.label(file, "examples", **pets.model).table
+        two = manyshot.label([upload, bytearray(data)], "examples", **pets.model).table
+    assert [*one.label, *two.label] == ["fox", "dog", "dog"]
+    with pets.truth.open() as text, pytest.raises(manyshot.InputError, match="binary mode"):
+        manyshot.label(text, "examples")
 
 
 @pytest.mark.parametrize("data", [b"", b"words"])

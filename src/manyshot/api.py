@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from manyshot.encoders.presets import ModelCache
 from manyshot.errors import InputError
+from manyshot.inputs.layouts.image import is_open_file
 from manyshot.inputs.layouts.table import is_frame
 from manyshot.inputs.sources import Source
 from manyshot.jobs.evaluate import evaluate_job
@@ -36,7 +37,7 @@ def label(
 ) -> Result:
     """Label images from examples, class names or both.
 
-    `images` is a folder, file, table, DataFrame, PIL image or image file's bytes, or a list of
+    `images` is a folder, file, table, DataFrame, PIL image, open file or its bytes, or a list of
     these. `examples` is a folder of class folders, a table or DataFrame, `(image, label)` pairs, a
     mapping from class to images, or a list of these. With `output`, the table is also written
     there. A path may be an fsspec URL, such as `s3://bucket/photos`.
@@ -91,8 +92,7 @@ class FittedLabeler:
         **options: Any,
     ) -> Result:
         """As `manyshot.label` does, without examples or a `model`."""
-        if "model" in options:
-            raise InputError("A fitted labeler is its own model, so leave model out.")
+        _refuse_another_fit(options)
         chosen = _options(vars(self._options) | options)
         return _label(images, None, output, progress, chosen, self._fit, self._models)
 
@@ -139,6 +139,7 @@ def load(path: StrPath, **options: Any) -> FittedLabeler:
     """Open a labeler that `fit` saved. The options, such as `store`, hold for each `label`."""
     from manyshot.labelers.local.file import read_fit
 
+    _refuse_another_fit(options)
     if not is_saved(str(file := as_path(path))):
         raise InputError(f"{file} is not a saved labeler, whose name ends in {SAVED_SUFFIX}.")
     return FittedLabeler(read_fit(file), _options(options | {"model": str(file)}))
@@ -173,6 +174,11 @@ def _label(
     return result
 
 
+def _refuse_another_fit(options: dict[str, Any]) -> None:
+    if given := options.keys() & {"model", "examples"}:
+        raise InputError(f"This labeler is fitted already, so leave {min(given)} out.")
+
+
 def _progress(shown: bool) -> AbstractContextManager[Progress]:
     return progress_bars() if shown else nullcontext(no_progress)
 
@@ -182,7 +188,7 @@ def _options(given: dict[str, Any]) -> Options:
 
 
 def _reusable(source: Source) -> Source:
-    return list(source) if isinstance(source, Iterator) else source
+    return list(source) if isinstance(source, Iterator) and not is_open_file(source) else source
 
 
 def _path(output: StrPath | None) -> AnyPath | None:

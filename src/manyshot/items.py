@@ -86,6 +86,14 @@ class Item:
         return self.content if is_path(self.content) else None
 
     @property
+    def path(self) -> AnyPath | None:
+        """What a table lists it by: its file, or for a member, its name below its container's."""
+        content = self.content
+        if isinstance(content, Member):
+            return content.container / content.name.lstrip("/")
+        return self.file
+
+    @property
     def question(self) -> Question | None:
         return self.content if isinstance(self.content, Question) else None
 
@@ -97,12 +105,9 @@ class Item:
     @property
     def name(self) -> str:
         """What a person is shown."""
-        content = self.content
-        if isinstance(content, Member):
-            return f"{content.container}/{content.name}"
-        if isinstance(content, Question):
-            return content.text
-        return f"<image {self.key[:12]}>" if self.file is None else str(self.file)
+        if self.question:
+            return self.question.text
+        return f"<image {self.key[:12]}>" if self.path is None else str(self.path)
 
     @property
     def group(self) -> str | None:

@@ -127,7 +127,9 @@ class Estimate:
     def notes(self) -> list[str]:
         """Worded here, after any adding up, so that their numbers are the totals."""
         notes = list(self.caveats)
-        if self.escalate_to:
+        if self.escalate_to and not self.checks:
+            notes.insert(0, f"That is for the {self.escalated:,} least sure images, unchecked.")
+        elif self.escalate_to:
             notes.insert(
                 0,
                 f"That is for {self.checks:,} held-out images, to check {self.escalate_to}, "

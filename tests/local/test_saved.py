@@ -11,6 +11,7 @@ import pytest
 import manyshot
 from manyshot import InputError
 from manyshot.encoders.encoder import LazyModel
+from tests.loopback import pixel_key
 from tests.released.workspace import ENCODER, LOCAL, REVISION, snapshot_in
 from tests.support import MODELS, read_rows, times_asked, write_rows
 
@@ -181,6 +182,29 @@ def test_eval_scores_it_and_knows_its_examples(saved, cli):
     fair = cli("eval", "truth.csv", "--model", saved, "-o", "report", "--json")
     assert (fair.json["accuracy"], fair.json["examples"], fair.err) == (1, 9, "")
     assert "9 test items are also examples" in cli("eval", "examples", "--model", saved).err
+
+
+def test_it_knows_its_examples_groups_too(pets, hub, cli):
+    for name, folder in {"seen.csv": "examples", "related.csv": "images"}.items():
+        paths = sorted(Path(folder).rglob("*.png"))
+        rows = [(path, pets.labels[pixel_key(path)], "farm 1") for path in paths]
+        write_rows(name, [("image", "label", "group"), *rows])
+    cli("fit", "-e", "seen.csv", "--model", LOCAL, "-o", "kept/farm.manyshot")
+    model = ["--model", pets.root / "kept/farm.manyshot"]
+    assert "12 test items share a group" in cli("eval", "related.csv", *model).err
+    assert "content or group" in cli("label", "images", "--held-out", "related.csv", *model).err
+    assert "manyshot fit --allow-unknown" in cli("label", "images", *model).out
+    assert read_rows("labels.csv")[0]["source"] == "farm.manyshot"
+
+
+def test_slips_get_a_hint(saved, cli):
+    assert "did you mean pets.manyshot?" in cli("label", "images", "--model", "pets").err
+    assert "goes after --model" in cli("label", "images", "-e", saved).err
+    assert "does nothing" in cli("label", "images", "--model", saved, "--encoder", "local:a").err
+    with pytest.raises(InputError, match="leave examples out"):
+        manyshot.load(saved).label("images", examples="examples")
+    with pytest.raises(InputError, match="other descriptions"):
+        manyshot.load(saved).label("images", classes={"cat": "small", "dog": "", "fox": ""})
 
 
 def test_a_dry_run_counts_only_the_images(saved, cli):

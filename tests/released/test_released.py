@@ -4,6 +4,7 @@ import base64
 import json
 import math
 import pickle
+import shlex
 import shutil
 import sqlite3
 from pathlib import Path
@@ -184,3 +185,12 @@ def test_one_that_lost_its_examples_says_so_and_never_goes_by_names(name, server
         store.execute("DELETE FROM features WHERE item = ?", [estimator._examples[0].item.key])
     with pytest.raises(manyshot.InputError, match="needs its examples once more"):
         estimator.predict(sorted(Path("images").iterdir()))
+
+
+@pytest.mark.parametrize("name", ["local", "local, multi-label", "local, unknown"])
+def test_a_labeler_saved_in_version_1_gives_the_labels_of_its_examples(name, server, cli):
+    """Raising `PREPROCESSING_VERSION` fails here, until such files get the old features."""
+    file = RELEASE.with_name("labeler-1") / f"{name.removeprefix('local, ')}.manyshot"
+    now = cells(run(cli, f"label images --model {shlex.quote(str(file))} -o now.csv")["table"])
+    then = cells(recorded("runs")[name]["table"])
+    assert_keeps([row[:-1] for row in now], [row[:-1] for row in then])

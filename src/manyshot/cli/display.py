@@ -140,7 +140,8 @@ def _outcome(s: Summary) -> Iterator[str]:
         yield f"Not labelled: {', '.join(others)}."
     yield from _failures(s)
     if s.get("forced_choice") and s["labelled"]:
-        yield "Every image was forced into a class; --allow-unknown lets none fit."
+        where = "manyshot fit " if s["model"].lower().endswith(".manyshot") else ""
+        yield f"Every image was forced into a class; {where}--allow-unknown lets none fit."
     if s.get("mean_confidence") is not None:
         yield f"Mean confidence: {s['mean_confidence']:.1%} ({_basis(s)})."
     yield from _escalation(s)
@@ -194,7 +195,9 @@ def _escalation(s: Summary) -> Iterator[str]:
 
 
 def _setting(s: Summary) -> str:
-    facts = [counted(s["classes"], "class"), counted(s["examples"], "example")]
+    facts = [counted(s["classes"], "class")]
+    if "examples" in s:
+        facts.append(counted(s["examples"], "example"))
     if "batch_size" in s:
         facts.append(f"{s['batch_size']} a request")
     if "folds" in s:

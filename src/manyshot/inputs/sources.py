@@ -87,7 +87,9 @@ def _layout_of(source: object) -> Layout:
     for layout in LAYOUTS:
         if layout.accepts(source):
             return layout
-    raise InputError(f"Expected a path, PIL image or DataFrame, not {type(source).__name__}.")
+    raise InputError(
+        f"Expected a path, PIL image, image file's bytes or DataFrame, not {type(source).__name__}."
+    )
 
 
 def _is_single(source: object) -> bool:

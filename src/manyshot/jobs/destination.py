@@ -12,6 +12,7 @@ from manyshot.items import Item
 from manyshot.jobs.overwriting import check_output
 from manyshot.jobs.result import Interrupted, Result
 from manyshot.jobs.run import Run, pending
+from manyshot.labelers.factory import source_of
 from manyshot.paths import AnyPath
 from manyshot.streams import chunks
 from manyshot.summary import Estimate
@@ -88,7 +89,9 @@ class Destination:
 
     def _table(self, task: Task, predictions: Sequence[Prediction]) -> PredictionTable:
         settings = self.settings
-        return PredictionTable(self.items, predictions, settings.model, task, settings.scores)
+        return PredictionTable(
+            self.items, predictions, source_of(settings.model), task, settings.scores
+        )
 
     def _heading(self, task: Task) -> dict[str, Any]:
         is_text = self.items[0].question

@@ -62,8 +62,8 @@ def evaluate_job(
         splits = _cross_validation(task, tests, pool, options)
     elif tests := truth_for(task, truth_sets):
         chosen = examples_to_offer(task, pool, options)
-        seen = [test for test in tests if fit and fit.was_fitted_on(test.item)]
-        warn_of_leaks([*seen, *chosen, *examples_for(task, read_labelled(options.held_out))], tests)
+        held_out = examples_for(task, read_labelled(options.held_out))
+        warn_of_leaks([*chosen, *held_out], tests, fit)
         splits = [_Split(chosen, list(range(len(tests))))]
     else:
         raise InputError("The truth has no labelled rows.")

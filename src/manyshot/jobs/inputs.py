@@ -15,7 +15,7 @@ from manyshot.inputs.labelled import LabelledSet
 from manyshot.inputs.sources import Source, source_files
 from manyshot.inputs.task_setup import TaskSettings, define_task
 from manyshot.items import Item
-from manyshot.labelers.factory import is_saved
+from manyshot.labelers.factory import SAVED_SUFFIX, is_local, is_saved
 from manyshot.options import Options
 from manyshot.paths import AnyPath, as_path
 from manyshot.task import Task
@@ -27,6 +27,9 @@ if TYPE_CHECKING:
 def saved_fit(options: Options) -> LocalFit | None:
     """The labeler that `--model` names, if it names a saved one."""
     if not is_saved(options.model):
+        meant = f"{options.model}{SAVED_SUFFIX}"
+        if not (is_local(options.model) or options.models) and os.path.isfile(meant):  # noqa: PTH113
+            raise InputError(f"There is no model {options.model!r}; did you mean {meant}?")
         return None
     from manyshot.labelers.local.file import read_fit
 
@@ -63,6 +66,8 @@ def task_for(
             "leave that out, or give it to manyshot fit."
         )
     described = {**task.descriptions, **{n: text for n, text in classes.items() if text}}
+    if described != task.descriptions and not options.escalate_to:
+        raise InputError(f"{name} was fitted with other descriptions; give them to manyshot fit.")
     return replace(task, descriptions=described, instruction=options.instruction.strip())
 
 

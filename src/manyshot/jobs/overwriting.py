@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from manyshot.errors import InputError
 from manyshot.inputs.sources import stream_items
-from manyshot.items import Item
+from manyshot.items import Item, ItemId
 from manyshot.paths import AnyPath
 from manyshot.replacing import check_writable
 from manyshot.scratch import Scratch
@@ -79,5 +79,7 @@ def _is_same_file(one: AnyPath, other: AnyPath) -> bool:
 
 
 def _as_listed(item: Item) -> str:
-    """An image that was given in memory is listed by its name, which is no path."""
-    return json.dumps(item.name if item.is_in_memory else item.id)
+    """The id of its row when read back. An image in memory is listed by a name that is no path."""
+    if item.is_in_memory:
+        return json.dumps(item.name)
+    return json.dumps(ItemId.of_file(item.path) if item.path else item.id)

@@ -2,11 +2,15 @@
 
 import logging
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from manyshot.inputs.task_setup import NO_CLASS
 from manyshot.items import key_or_fault
 from manyshot.stats.metrics import Outcomes, compare
 from manyshot.task import Example, Labels, Prediction, Status, Task
+
+if TYPE_CHECKING:
+    from manyshot.labelers.local.saved import LocalFit
 
 logger = logging.getLogger(__name__)
 
@@ -25,14 +29,19 @@ def outcomes_of(
     return compare(actual, list(map(labels, predictions)), classes, task.multi_label)
 
 
-def warn_of_leaks(examples: Sequence[Example], truth: Sequence[Example]) -> None:
+def warn_of_leaks(
+    examples: Sequence[Example], truth: Sequence[Example], fit: "LocalFit | None" = None
+) -> None:
+    """A saved labeler's `fit` stands for the examples that it no longer has."""
     keys = {example.item.key for example in examples}
     groups = {example.item.group for example in examples} - {None}
-    if copies := [test.item.name for test in truth if key_or_fault(test.item) in keys]:
+    items = [test.item for test in truth]
+    related = sum(i.group in groups or bool(fit and fit.has_seen_the_group_of(i)) for i in items)
+    if copies := [i.name for i in items if key_or_fault(i) in keys or (fit and fit.has_seen(i))]:
         logger.warning(
             "%d test items are also examples, such as %s, so the score is too kind.",
             len(copies),
             copies[0],
         )
-    elif related := sum(test.item.group in groups for test in truth):
+    elif related:
         logger.warning("%d test items share a group with an example, which can flatter.", related)

@@ -110,5 +110,5 @@ class Labeler(ABC):
         """The examples' files exist and have a known image header; the items may be anything."""
 
     def was_fitted_on(self, item: Item) -> bool:
-        """Whether it learned from this image before any `plan`, so that it is no fair check."""
+        """Whether it learned from this image or its group before any `plan`: no fair check."""
         return False

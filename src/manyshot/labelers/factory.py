@@ -4,7 +4,7 @@ import logging
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import TYPE_CHECKING
 
 from manyshot.collage.arranger import Arrangement, ArrangeSettings
@@ -46,7 +46,13 @@ def is_saved(model: str) -> bool:
     return model.lower().endswith(SAVED_SUFFIX) and not names_a_model
 
 
+def source_of(model: str) -> str:
+    """What a model's rows name as their source. A path would tell of the user's folders."""
+    return PurePath(model).name if is_saved(model) else model
+
+
 def runs_here(model: str) -> bool:
+    """Whether `LabelerFactory.local` makes it: a head on encoders, fitted or not."""
     return is_local(model) or is_saved(model)
 
 
@@ -120,8 +126,8 @@ class LabelerFactory:
             return self._saved(self.fit, options, scores)
         if is_saved(options.model):
             raise InputError(
-                f"{options.model} is fitted already, and this command learns from examples; "
-                "use --model local. A saved labeler works with label, and with eval on a truth."
+                f"{options.model} is fitted already, and cannot learn from other examples; choose "
+                "the model local. A saved labeler can label, and be scored against a truth."
             )
         encoders = encoders_for(options.model, self.store, self.models)
         return LocalLabeler(options.model, encoders, scores, options.ray)
@@ -134,7 +140,12 @@ class LabelerFactory:
         )
         folders = [*named, Path(options.model).expanduser().parent, Path()]
         encoders = [find_pinned(one, self.store, self.models, folders) for one in fit.encoders]
-        return SavedLabeler(options.model, fit, encoders, scores, options.ray)
+        has_a_folder = any(one.is_folder for one in fit.encoders)
+        if options.given("encoder") and not (has_a_folder or options.collage):
+            logger.warning(
+                "--encoder does nothing, as %s names its own by revision.", options.model
+            )
+        return SavedLabeler(source_of(options.model), fit, encoders, scores, options.ray)
 
     def _prompted(self, options: Options) -> PromptedLabeler:
         return PromptedLabeler(

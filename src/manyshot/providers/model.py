@@ -6,6 +6,7 @@ from manyshot.providers.prices import Price
 from manyshot.providers.profile import Profile
 
 PROVIDERS = ("openai", "anthropic", "gemini", "vertex", "compatible")
+WITH_A_BATCH_API = ("openai", "anthropic", "gemini")
 
 
 @dataclass(frozen=True)
@@ -25,4 +26,4 @@ class Model:
 
     @property
     def has_batch_api(self) -> bool:
-        return self.provider not in ("compatible", "vertex")
+        return self.provider in WITH_A_BATCH_API

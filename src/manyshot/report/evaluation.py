@@ -26,10 +26,10 @@ def evaluation_report(
 ) -> Report:
     metric, name = outcomes.metric, metric_name(outcomes)
     how = f", cross-validated in {summary['folds']} folds" if "folds" in summary else ""
+    examples = f" and {counted(summary['examples'], 'example')}" if "examples" in summary else ""
     lead = (
         f"{name} {percent(summary[metric])} ± {percent(summary['std'])} on "
-        f"{counted(len(truth), 'item')}, with {options.model} and "
-        f"{counted(summary['examples'], 'example')}{how}."
+        f"{counted(len(truth), 'item')}, with {options.model}{examples}{how}."
     )
     columns = [
         Column("model", "Model"),

@@ -1,1 +1,1 @@
-"""Experiments. Each is a list of trials for the bench, and a report on the points that return."""
+"""Experiments: each is a list of trials to run, and findings from their results."""

@@ -102,7 +102,7 @@ class Study:
         return trials
 
     def run(self, trials: Sequence[Trial]) -> list[TrialResult]:
-        """The points that are done."""
+        """The results that are done."""
         return [result for result in self.runner.run(self.task, trials) if result.state == DONE]
 
 

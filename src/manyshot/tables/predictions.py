@@ -47,7 +47,7 @@ class PredictionTable:
         for item, prediction in zip(self.items, self.predictions, strict=True):
             confidence = prediction.confidence
             yield [
-                cell_for(item.file) if cell_for and item.file else item.name,
+                cell_for(item.path) if cell_for and item.path else item.name,
                 ";".join(prediction.labels),
                 None if confidence is None else round(confidence, _DIGITS),
                 prediction.calibrated,

@@ -75,7 +75,7 @@ def from_bytes(data: bytes, name: str) -> LocalFit:
             text = archive.read(_DOCUMENT)
             if json.loads(text)["version"] <= FORMAT_VERSION:
                 fit = _Document(**json.loads(text, object_hook=with_arrays)).labeler
-                if fit.preprocessing <= PREPROCESSING_VERSION:
+                if fit.preprocessing == PREPROCESSING_VERSION:
                     return fit
     except _DAMAGE as error:
         raise InputError(f"{name} is damaged, or is not a labeler from manyshot fit.") from error

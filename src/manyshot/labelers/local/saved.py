@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from manyshot.encoders.encoder import PREPROCESSING_VERSION, Encoder
 from manyshot.encoders.pins import PinnedEncoder, pin
 from manyshot.encoders.presets import PRESETS, ModelCache
+from manyshot.hashing import fingerprint
 from manyshot.items import Item, key_or_fault
 from manyshot.labelers.base import Plan
 from manyshot.labelers.local.classifier import Classifier
@@ -30,6 +31,8 @@ class LocalFit:
     classifier: Classifier
     example_hashes: NDArray[np.uint64]
     """The start of each example's key, so that no example is later taken for a fair test."""
+    group_hashes: NDArray[np.uint64]
+    """Likewise for their groups."""
 
     @classmethod
     def of(
@@ -45,19 +48,24 @@ class LocalFit:
             classifier = labeler.fit(task, examples, progress)
         pins = tuple(pin(encoder, models) for encoder in labeler.encoders)
         model = f"local:{pins[0].name}" if labeler.name not in PRESETS else labeler.name
-        hashes = np.array(sorted(_short(example.item.key) for example in examples), np.uint64)
-        return cls(model, pins, PREPROCESSING_VERSION, classifier, hashes)
+        keys = {example.item.key for example in examples}
+        groups = {fingerprint(group) for example in examples if (group := example.item.group)}
+        hashes = (np.array(sorted(map(_short, some)), np.uint64) for some in (keys, groups))
+        return cls(model, pins, PREPROCESSING_VERSION, classifier, *hashes)
 
     @property
     def task(self) -> Task:
         return self.classifier.task
 
-    def was_fitted_on(self, item: Item) -> bool:
+    def has_seen(self, item: Item) -> bool:
         return isinstance(key := key_or_fault(item), str) and _short(key) in self._hashes
+
+    def has_seen_the_group_of(self, item: Item) -> bool:
+        return bool(item.group) and _short(fingerprint(item.group)) in self._hashes
 
     @cached_property
     def _hashes(self) -> set[int]:
-        return set(self.example_hashes.tolist())
+        return {*self.example_hashes.tolist(), *self.group_hashes.tolist()}
 
 
 class SavedLabeler(LocalLabeler):
@@ -74,7 +82,7 @@ class SavedLabeler(LocalLabeler):
         return LocalPlan(self, task, (), items, self._fit.classifier)
 
     def was_fitted_on(self, item: Item) -> bool:
-        return self._fit.was_fitted_on(item)
+        return self._fit.has_seen(item) or self._fit.has_seen_the_group_of(item)
 
 
 def _short(key: str) -> int:

@@ -24,7 +24,7 @@ from manyshot.labelers.prompted.planning.sizer import RequestSizer
 from manyshot.labelers.prompted.planning.style import choose_style
 from manyshot.labelers.prompted.planning.tokens import TokenEstimator
 from manyshot.labelers.prompted.settings import PromptSettings, SendSettings
-from manyshot.providers.model import Model
+from manyshot.providers.model import WITH_A_BATCH_API, Model
 from manyshot.store import Store
 from manyshot.store.notes import Notes
 from manyshot.streams import READERS, map_ahead
@@ -73,7 +73,8 @@ class PromptedLabeler(Labeler):
                 "give one, as in --price in=2,out=10."
             )
         if self.sending.batch_api and not self.model.has_batch_api:
-            raise InputError("--batch-api works with openai:, anthropic: and gemini: models only.")
+            providers = ", ".join(WITH_A_BATCH_API)
+            raise InputError(f"--batch-api works only with these providers: {providers}.")
 
     @property
     def name(self) -> str:

@@ -1,4 +1,4 @@
-"""A fitted prompted job: replaying what the store knows, and asking for the rest."""
+"""A prompted job: replaying what the store knows, and asking for the rest."""
 
 import logging
 from collections import deque

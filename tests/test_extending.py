@@ -1,0 +1,58 @@
+"""A labeler that is added as docs/architecture.md says."""
+
+from pathlib import Path
+
+import pytest
+
+import manyshot
+from manyshot.labelers.base import Labeler, Plan
+from manyshot.labelers.factory import LabelerFactory
+from manyshot.summary import Estimate, Spending
+from manyshot.task import Prediction, Status
+
+
+class FirstClass(Labeler):
+    name = "first"
+
+    def plan(self, task, examples, items):
+        return FirstClassPlan(task.classes[:1], len(items))
+
+
+class FirstClassPlan(Plan):
+    def __init__(self, labels, count):
+        self.answers = [Prediction(Status.OK, labels, 0.9)] * count
+
+    def estimate(self):
+        return Estimate()
+
+    def run(self, progress):
+        yield from enumerate(self.answers)
+
+    def spent(self):
+        return Spending()
+
+
+@pytest.fixture(autouse=True)
+def registered(monkeypatch):
+    monkeypatch.setattr(LabelerFactory, "one_model", lambda *_, **__: FirstClass())
+
+
+@pytest.mark.parametrize(
+    ("command", "printed"),
+    [
+        ("label images", "Labelled 12 of 12 with first"),
+        ("label images --dry-run", "It is free"),
+        ("label images --calibrate", "calibrated on"),
+        ("eval truth.csv -o report", "Accuracy: 33.3%"),
+        ("eval", "cross-validated in 5 folds"),
+    ],
+)
+def test_it_serves_every_job(collection, cli, command, printed):
+    collection(shots=25, edge=8)
+    assert printed in cli(*command.split(), "-e", "examples", "--model", "first").out
+
+
+def test_it_serves_the_estimator(pets):
+    paths = sorted(Path("examples").glob("*/*"))
+    fitted = manyshot.ManyshotClassifier("first").fit(paths, [path.parent.name for path in paths])
+    assert list(fitted.predict(paths[-2:])) == ["cat", "cat"]
