@@ -15,6 +15,7 @@ from manyshot.jobs.result import Interrupted, Result
 from manyshot.jobs.run import Run, pending
 from manyshot.jobs.saved_request import save_request
 from manyshot.labelers.base import Plan
+from manyshot.labelers.factory import source_of
 from manyshot.paths import AnyPath, StrPath
 from manyshot.progress import Progress
 from manyshot.streams import chunks
@@ -97,7 +98,9 @@ class Destination:
 
     def _table(self, task: Task, predictions: Sequence[Prediction]) -> PredictionTable:
         settings = self.settings
-        return PredictionTable(self.items, predictions, settings.model, task, settings.scores)
+        return PredictionTable(
+            self.items, predictions, source_of(settings.model), task, settings.scores
+        )
 
     def _heading(self, task: Task) -> dict[str, Any]:
         is_text = self.items[0].question

@@ -17,7 +17,7 @@ from manyshot.labelers.prompted.planning.fitting import PromptFitter
 from manyshot.labelers.prompted.planning.material import Context, Material, Subjects
 from manyshot.labelers.prompted.sending.rate import TokenWindow
 from manyshot.labelers.prompted.settings import PromptSettings, SendSettings
-from manyshot.providers.model import Model
+from manyshot.providers.model import WITH_A_BATCH_API, Model
 from manyshot.store import Store
 from manyshot.styles.template import BUILT_IN
 from manyshot.task import Example, Task
@@ -54,7 +54,8 @@ class PromptedLabeler(Labeler):
                 "give one, as in --price in=2,out=10."
             )
         if self.sending.batch_api and not self.model.has_batch_api:
-            raise InputError("--batch-api works with openai:, anthropic: and gemini: models only.")
+            providers = ", ".join(WITH_A_BATCH_API)
+            raise InputError(f"--batch-api works only with these providers: {providers}.")
 
     @property
     def name(self) -> str:
