@@ -10,7 +10,8 @@ import pytest
 
 from manyshot.providers.base import Fault, RequestFailed, Stop
 from manyshot.providers.connect import connect
-from manyshot.providers.faults import classify, retry_after
+from manyshot.providers.errors import retry_after
+from manyshot.providers.faults import classify
 from tests.loopback import scripted
 from tests.loopback.wire import Response
 from tests.providers.support import KEY, ask, canned, failure_of, model_at, served

@@ -13,7 +13,8 @@ import httpx2
 
 from manyshot.errors import InputError
 from manyshot.providers.base import Fault, Reply, RequestFailed
-from manyshot.providers.faults import classify, explanation, may_have_run, retry_after
+from manyshot.providers.errors import explanation, retry_after
+from manyshot.providers.faults import classify, may_have_run
 from manyshot.providers.limits import stated_limits
 from manyshot.providers.model import Model
 

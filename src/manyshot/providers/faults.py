@@ -1,15 +1,11 @@
 """What an error from any server means, going by its status and its words."""
 
-import email.utils
 import json
-import math
 import re
-import time
-from collections.abc import Callable, Mapping
-from contextlib import suppress
 from typing import Any
 
 from manyshot.providers.base import Fault
+from manyshot.providers.errors import explanation
 
 _NO_CREDIT = re.compile(
     r"insufficient_quota|credit.balance|spend_limit|spending cap|usage.limit|billing_hard_limit"
@@ -68,31 +64,3 @@ def classify(status: int, body: Any) -> Fault:
 def may_have_run(status: int) -> bool:
     """503 and 529 turn a request away; other server errors can come after the model ran."""
     return status in (408, 499) or (status >= 500 and status not in (501, 503, 529))
-
-
-def explanation(body: Any) -> str:
-    """The server's own words, from wherever it nests them."""
-    if isinstance(body, list) and body:
-        return explanation(body[0])
-    if isinstance(body, dict):
-        for key in ("error", "message", "detail"):
-            if body.get(key):
-                return explanation(body[key])
-    return " ".join(str(body or "").split())
-
-
-def retry_after(headers: Mapping[str, str], body: Any) -> float | None:
-    """Seconds to wait, from either header or from Google's `RetryInfo`."""
-    header = headers.get("retry-after", "")
-    retry_info = re.search(r'"retryDelay": "([\d.]+)s"', json.dumps(body, default=str))
-    readings: tuple[Callable[[], float], ...] = (
-        lambda: float(headers["retry-after-ms"]) / 1000,
-        lambda: float(header),
-        lambda: email.utils.parsedate_to_datetime(header).timestamp() - time.time(),
-        lambda: float(retry_info[1] if retry_info else ""),
-    )
-    for read in readings:
-        with suppress(KeyError, ValueError, OverflowError):
-            if math.isfinite(seconds := read()):
-                return max(seconds, 0.0)
-    return None
