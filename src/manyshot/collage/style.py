@@ -4,7 +4,6 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import astuple
 from typing import Any
 
@@ -16,6 +15,7 @@ from manyshot.prompt import Part, Picture, Prompt
 from manyshot.streams import chunks
 from manyshot.styles.base import Demonstration, Subject
 from manyshot.styles.matching import Vocabulary
+from manyshot.styles.objects import object_at
 from manyshot.styles.replies import ParsedAnswer
 from manyshot.styles.template import TemplateStyle, agreed
 from manyshot.task import Labels, Prediction, Task
@@ -68,7 +68,7 @@ class CollageStyle:
     ) -> dict[int, Prediction]:
         collages = list(_collages_in(text))
         if not collages and len(questions) <= self.cells:  # One collage may go without its name.
-            collages = [(1, _cells_at(text, text.find("{")))]
+            collages = [(1, _cells_at(text, max(text.find("{"), 0)))]
         if any(number == 0 for number, _ in collages):
             return {}  # Counted from 0: every answer would land in the wrong collage.
         by_position = defaultdict(list)
@@ -109,10 +109,5 @@ def _collages_in(text: str) -> Iterator[tuple[int, Cells]]:
 
 
 def _cells_at(text: str, start: int) -> Cells:
-    """Only a closed object counts, so a reply that was cut off is never patched into a label."""
-    with suppress(ValueError, RecursionError):
-        if start >= 0:
-            pairs, _ = json.JSONDecoder(object_pairs_hook=list).raw_decode(text, start)
-            found = ((_CELL.fullmatch(key), label) for key, label in pairs)
-            return [(int(match[1]), label) for match, label in found if match]
-    return []
+    found = ((_CELL.fullmatch(key), label) for key, label in object_at(text, start))
+    return [(int(match[1]), label) for match, label in found if match]

@@ -32,11 +32,16 @@ class Matcher:
     def __init__(self, names: Iterable[str]) -> None:
         spellings: list[Callable[[str], str]] = [str.strip, _plain, fold, _loose]
         self._levels = [(spell, defaultdict[str, set[str]](set)) for spell in spellings]
+        self._longest = 0
         for name in names:
+            self._longest = max(self._longest, len(name))
             for spell, index in self._levels:
                 index[spell(name)].add(name)
 
     def find(self, text: str) -> str | None:
+        # Normalising a long run of accents takes quadratic time, and no spelling is this long.
+        if len(" ".join(text.split()).strip(_STRAY)) > 4 * self._longest + 100:
+            return None
         for spell, index in self._levels:
             if (spelling := spell(text)) and len(names := index.get(spelling, ())) == 1:
                 return next(iter(names))

@@ -6,16 +6,25 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
+from manyshot.styles.objects import objects_in
+
+# No two repeats in a row may compete for the same characters: a long run of them would hang.
 _LINE = re.compile(
-    r"^[ \t|*`<>\-]*(?:(?:image|question|id)[ :]*)?(\d{1,9})[ \t*`>:.]*\|(.*?)[ \t\r]*$",
+    r"^[ \t|*`<>\-]*(?:(?:image|question|id)[ :]*)?(\d{1,9})[ \t*`>:.]*\|(.*)$",
     re.IGNORECASE | re.MULTILINE,
 )
 _FIELD = re.compile(
-    r"^[ \t*#\-]*(answer(?: choice)?|confidence(?: score)?) *(\d{1,9})?[ *]*:(.*)$",
+    r"^[ \t*#\-]*(answer(?: choice)?|confidence(?: score)?) *+(\d{1,9})?[ *]*:(.*)$",
     re.IGNORECASE | re.MULTILINE,
 )
-_NUMBER = re.compile(r"[\s*`<\[]*(?:confidence[ :=]*)?(\d*\.?\d+) ?(%?)[\s*`>\].]*", re.IGNORECASE)
-_ANY_CONFIDENCE = re.compile(r"^\W*(confidence\W*)?([\d./%-]+|high|medium|low|n/a)\W*$", re.I)
+_NUMBER = re.compile(
+    r"[\s*`<\[]*(?:confidence[ :=]*)?(\d*\.\d+|\d+) ?(%?)[\s*`>\].]*", re.IGNORECASE
+)
+_ANY_CONFIDENCE = re.compile(
+    r"\W*+(?:confidence\W*+)?(?:\d[\d./%-]*+|high|medium|low|n/a)\W*+"
+    r"|(?:\W*+confidence)?(?=.*[./%-])\W*+",  # A dash or the like, in place of a number.
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
@@ -29,10 +38,11 @@ class ParsedAnswer:
 
 def read_lines(text: str) -> Iterator[list[ParsedAnswer]]:
     """`<id>|<label>|<confidence>`. A class name may hold a `|`, so a line has two readings."""
-    for number, rest in _LINE.findall(text):
-        label, bar, last = rest.removesuffix("|").rpartition("|")
-        whole = ParsedAnswer(int(number), rest.removesuffix("|"))
-        if bar and _ANY_CONFIDENCE.search(last):
+    for number, line in _LINE.findall(text):
+        rest = line.rstrip(" \t\r").removesuffix("|")
+        label, bar, last = rest.rpartition("|")
+        whole = ParsedAnswer(int(number), rest)
+        if bar and _ANY_CONFIDENCE.fullmatch(last):
             yield [ParsedAnswer(int(number), label, _confidence(last, scale=100)), whole]
         else:
             yield [whole]
@@ -41,18 +51,16 @@ def read_lines(text: str) -> Iterator[list[ParsedAnswer]]:
 def read_fields(text: str) -> Iterator[list[ParsedAnswer]]:
     """`Answer Choice 3:` and `Confidence Score 3:`, the number optional."""
     fields = [(n[0].lower(), int(i) if i else None, value) for n, i, value in _FIELD.findall(text)]
-    scores = {number: value for kind, number, value in fields if kind == "c"}
+    scores = {number: _confidence(value, scale=1) for kind, number, value in fields if kind == "c"}
     for kind, number, value in fields:
         if kind == "a":
-            yield [ParsedAnswer(number, value, _confidence(scores.get(number, ""), scale=1))]
+            yield [ParsedAnswer(number, value, scores.get(number))]
 
 
 def read_json(text: str) -> Iterator[list[ParsedAnswer]]:
-    """Only closed objects count, so a reply that was cut off is never patched into a label."""
-    decoder = json.JSONDecoder()
-    for brace in re.finditer(r"\{", text):
-        with suppress(ValueError, KeyError, RecursionError):
-            answer, _ = decoder.raw_decode(text, brace.start())
+    """Objects with an `id` and a `label`, wherever they are."""
+    for answer in map(dict, objects_in(text)):
+        with suppress(ValueError, KeyError):
             label = answer["label"]
             yield [
                 ParsedAnswer(
