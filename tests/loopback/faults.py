@@ -49,3 +49,8 @@ def _split(text):
         return '{"answers":[', rows, ",", "]}"
     separator = "\n\n" if text.startswith("---BEGIN") else "\n"
     return "", text.split(separator), separator, ""
+
+
+def wrapped(reader, frame):
+    """A reader whose replies stand at the `%s` of a model's own markers."""
+    return lambda call: frame % reader(call)

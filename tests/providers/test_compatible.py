@@ -62,13 +62,11 @@ def test_an_error_inside_a_reply_goes_by_its_own_code(body, expected):
     ("content", "text"),
     [
         ([{"type": "text", "text": "1|red|9"}], "1|red|9"),
-        ("<think>\n1|blue|5?\n</think>\n\n1|red|9", "1|red|9"),
-        ("1|blue|5?\n</think>1|red|9", "1|red|9"),
-        ("<think>1|blue|5", ""),
+        ("<think>Hm.</think>1|red|9", "<think>Hm.</think>1|red|9"),  # For the style to read.
         (None, ""),
     ],
 )
-def test_only_the_answer_is_returned(content, text):
+def test_content_is_read_in_each_form(content, text):
     with canned("compatible", Response(completion(content))) as provider:
         reply = provider.send(ask())
     assert (reply.text, reply.stop) == (text, Stop.FINISHED)

@@ -25,6 +25,11 @@ LINES = [
     ("2|x|", ".", "x"),
     ("2|x|confidence", "-", "x"),
     ("Answer", " ", "x"),
+    ("", "<answer>", ""),
+    ("<answer>", " ", "x"),
+    ("", "<think>", ""),
+    ("", "<|", ""),
+    ("", "\\boxed{", ""),
     ("Confidence 2: ", "7", "x"),
     ("Confidence 9: " + " " * LENGTH, "\nAnswer 9: x", ""),
 ]

@@ -14,6 +14,7 @@ from manyshot.items import Question
 from manyshot.prompt import Part, Picture, Prompt
 from manyshot.streams import chunks
 from manyshot.styles.base import Demonstration, Subject
+from manyshot.styles.markers import unwrap
 from manyshot.styles.matching import Vocabulary
 from manyshot.styles.objects import object_at
 from manyshot.styles.replies import ParsedAnswer
@@ -66,6 +67,7 @@ class CollageStyle:
     def read(
         self, text: str, questions: Sequence[Question | None], cut_off: bool
     ) -> dict[int, Prediction]:
+        text = unwrap(text, self._task.classes)
         collages = list(_collages_in(text))
         if not collages and len(questions) <= self.cells:  # One collage may go without its name.
             collages = [(1, _cells_at(text, max(text.find("{"), 0)))]

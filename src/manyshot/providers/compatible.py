@@ -25,8 +25,6 @@ _STOPS: dict[str | None, Stop] = {
     "content_filter": Stop.REFUSED,
 }
 _OPTIONAL = ("temperature", "seed", "max_tokens", "response_format")
-# Some chat templates open the block themselves, so that only its end is in the reply.
-_THINKING = re.compile(r"\A(.*?</think>\s*|\s*<think>.*)", re.DOTALL)
 
 
 class _Client(openai.OpenAI):
@@ -138,9 +136,11 @@ def _reply(completion: Json) -> Reply:
     text = message.get("content") or ""
     if isinstance(text, list):
         text = "".join(part["text"] for part in text if part.get("type") == "text")
+    if not isinstance(text, str):
+        raise TypeError
     stop = _STOPS.get(choice.get("finish_reason"), Stop.FAILED)
     return Reply(
-        _THINKING.sub("", text),
+        text,
         Stop.REFUSED if message.get("refusal") else stop,
         _usage(completion.get("usage")),
     )

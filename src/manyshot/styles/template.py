@@ -17,6 +17,7 @@ from manyshot.hashing import fingerprint
 from manyshot.items import Question
 from manyshot.prompt import Part, Picture, Prompt
 from manyshot.styles.base import Demonstration, Subject
+from manyshot.styles.markers import unwrap
 from manyshot.styles.matching import Vocabulary
 from manyshot.styles.replies import ParsedAnswer, read_fields, read_json, read_lines
 from manyshot.tables.cells import read_text
@@ -85,8 +86,10 @@ class TemplateStyle:
     def read(
         self, text: str, questions: Sequence[Question | None], cut_off: bool
     ) -> dict[int, Prediction]:
-        whole_lines = text[: text.rfind("\n") + 1] if cut_off else text
-        parsed = list(chain(read_lines(whole_lines), read_fields(whole_lines), read_json(text)))
+        choices = [choice for question in questions if question for choice in question.choices]
+        said = unwrap(text, [*self._task.classes, *choices])
+        whole_lines = said[: said.rfind("\n") + 1] if cut_off else said
+        parsed = list(chain(read_lines(whole_lines), read_fields(whole_lines), read_json(said)))
         ids = {readings[0].id for readings in parsed}
         if _is_miscounted(ids, len(questions)):
             return {}
@@ -96,7 +99,7 @@ class TemplateStyle:
             if number is not None and 1 <= number <= len(questions):
                 by_position[number - 1].append(self.judge(readings, questions[number - 1]))
         if not parsed and len(questions) == 1 and not cut_off:
-            bare = self.judge([ParsedAnswer(1, text)], questions[0])
+            bare = self.judge([ParsedAnswer(1, text), ParsedAnswer(1, said)], questions[0])
             return {0: bare} if bare.status.answered else {}
         kept = {position: agreed(answers) for position, answers in by_position.items()}
         return {position: answer for position, answer in kept.items() if answer is not None}
