@@ -4,6 +4,7 @@ import json
 import socket
 import sys
 import threading
+import time
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from email import message_from_bytes
@@ -44,6 +45,7 @@ class Response:
     body: dict | bytes
     status: int = 200  # 0 closes the connection with no reply.
     headers: dict = field(default_factory=dict)
+    drips: str | None = None  # "headers" or "body": that part comes a byte at a time, for ever.
 
 
 def parse_json(data):
@@ -85,11 +87,21 @@ class _Handler(BaseHTTPRequestHandler):
         body = response.body if raw else json.dumps(response.body).encode()
         self.send_response(response.status)
         self.send_header("Content-Type", "application/octet-stream" if raw else "application/json")
+        if response.drips:
+            self.drip(response.drips)
         self.send_header("Content-Length", len(body))
         for name, value in response.headers.items():
             self.send_header(name, value)
         self.end_headers()
         self.wfile.write(body)
+
+    def drip(self, part):
+        """Ends only when the connection does."""
+        self.flush_headers()
+        self.wfile.write(b"\r\n" if part == "body" else b"X-Padding:")
+        while True:
+            self.wfile.write(b" ")
+            time.sleep(0.02)
 
     do_GET = do_POST = do_PATCH = do_DELETE = respond  # noqa: N815
 

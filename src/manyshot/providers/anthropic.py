@@ -11,8 +11,9 @@ import httpx2
 
 from manyshot.prompt import Part, Picture
 from manyshot.providers.base import BatchJobs, Fault, Provider, Reply, Request, RequestFailed, Stop
-from manyshot.providers.endpoint import CLOCK_SLACK, Endpoint, checked_url, find_key, timeout_for
+from manyshot.providers.endpoint import CLOCK_SLACK, Endpoint, checked_url, find_key
 from manyshot.providers.model import Model
+from manyshot.providers.transport import BoundedClient, file_transfer
 from manyshot.providers.wire import Json, count, fit_schema, json_line, json_records
 from manyshot.usage import Usage
 
@@ -39,6 +40,10 @@ _ERROR_STATUSES = {
 }
 
 
+class _Http(BoundedClient, anthropic.DefaultHttpxClient):
+    """With the SDK's TCP keep-alive, which holds a connection open through a long reply."""
+
+
 class Anthropic(Provider):
     """Anthropic's Messages API."""
 
@@ -48,7 +53,7 @@ class Anthropic(Provider):
         self._model = model
         self._endpoint = Endpoint(url, key, (anthropic.APIError,))
         self._client = anthropic.Anthropic(
-            api_key=key, base_url=url, max_retries=0, timeout=timeout_for(model)
+            api_key=key, base_url=url, max_retries=0, http_client=_Http(url, model.timeout)
         )
         self.batches = _Batches(self._client, self._endpoint, model)
 
@@ -78,7 +83,7 @@ class _Batches(BatchJobs):
 
     def upload(self, picture: Picture) -> str:
         file = (picture.media_type.replace("/", "."), picture.data, picture.media_type)
-        with self._endpoint.exchange():
+        with self._endpoint.exchange(), file_transfer():
             return self._client.files.upload(file=file, expires_in_seconds=self.upload_seconds).id
 
     def line(self, request_id: str, request: Request, uploads: Mapping[str, str]) -> bytes:
@@ -88,7 +93,7 @@ class _Batches(BatchJobs):
         first = json.loads(lines[0])
         first["custom_id"] = _mark(tag) + first["custom_id"]
         content = b'{"requests":[%b]}' % b",".join([json_line(first), *lines[1:]])
-        with self._endpoint.exchange():
+        with self._endpoint.exchange(), file_transfer():
             job = self._client.post(
                 "/v1/messages/batches", content=content, cast_to=httpx2.Response
             )
@@ -136,7 +141,8 @@ class _Batches(BatchJobs):
     def _records(self, job: str) -> Iterator[Json]:
         # The SDK's own method follows `results_url`, which would step around a base URL.
         path = f"/v1/messages/batches/{job}/results"
-        return json_records(self._client.get(path, cast_to=httpx2.Response).content)
+        with file_transfer():
+            return json_records(self._client.get(path, cast_to=httpx2.Response).content)
 
     def _result(self, record: Json) -> Reply:
         result = record["result"]

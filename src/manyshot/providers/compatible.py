@@ -10,8 +10,9 @@ import openai
 from manyshot.errors import InputError
 from manyshot.prompt import Part
 from manyshot.providers.base import Fault, Provider, Reply, Request, Stop
-from manyshot.providers.endpoint import Endpoint, HttpFailure, checked_url, find_key, timeout_for
+from manyshot.providers.endpoint import Endpoint, HttpFailure, checked_url, find_key
 from manyshot.providers.model import Model
+from manyshot.providers.transport import BoundedClient
 from manyshot.providers.wire import Json, count
 from manyshot.usage import Usage
 
@@ -52,7 +53,10 @@ class Compatible(Provider):
         self._endpoint = Endpoint(url, key, (openai.APIError,))
         # Given no key, the SDK would take OPENAI_API_KEY.
         self._client = _Client(
-            api_key=key or "unused", base_url=url, max_retries=0, timeout=timeout_for(model)
+            api_key=key or "unused",
+            base_url=url,
+            max_retries=0,
+            http_client=BoundedClient(url, model.timeout),
         )
         self._options: openai.RequestOptions = (
             {} if key else {"headers": {"Authorization": openai.omit}}

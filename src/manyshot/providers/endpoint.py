@@ -13,18 +13,18 @@ import httpx2
 
 from manyshot.errors import InputError
 from manyshot.providers.base import Fault, Reply, RequestFailed
-from manyshot.providers.errors import explanation, retry_after
+from manyshot.providers.errors import explanation, retry_after, trimmed
 from manyshot.providers.faults import classify, may_have_run
 from manyshot.providers.limits import stated_limits
 from manyshot.providers.model import Model
+from manyshot.providers.transport import MAX_REPLY_BYTES, HugeReply
 
 CLOCK_SLACK = 900
 """Seconds by which our clock and a server's may differ."""
 
-_CONNECT_SECONDS = 10
 _LONGEST_QUOTE = 300
 _NO_CONNECTION = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError)
-_MALFORMED = (AttributeError, LookupError, TypeError, ValueError)
+_MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 
 
 def find_key(model: Model, *usual: str, required: bool = True) -> str:
@@ -52,10 +52,6 @@ def checked_url(url: str) -> str:
     return url
 
 
-def timeout_for(model: Model) -> httpx2.Timeout:
-    return httpx2.Timeout(model.timeout, connect=min(model.timeout, _CONNECT_SECONDS))
-
-
 class HttpFailure(RequestFailed):
     """A failure that the server explained. `reason` is its words, without the key."""
 
@@ -81,6 +77,7 @@ class Endpoint:
         self, status: int, body: Any, headers: Mapping[str, str] | None = None
     ) -> HttpFailure:
         reason = self.quote(explanation(body))
+        body = trimmed(body)
         failure = HttpFailure(
             classify(status, body),
             f"{self._server} answered {status}{': ' if reason else ''}{reason}.",
@@ -128,15 +125,19 @@ class Endpoint:
         if isinstance(response, httpx2.Response):
             try:
                 body = json.loads(response.text)
-            except ValueError:
+            except (ValueError, RecursionError):
                 body = response.text
             return self.failure(response.status_code, body, response.headers)
         cause = error if isinstance(error, httpx2.HTTPError) else error.__cause__ or error
         if isinstance(cause, _NO_CONNECTION):
             reason = self.quote(str(cause)) or "no answer"
             return RequestFailed(Fault.UNREACHABLE, f"{self._server} cannot be reached: {reason}.")
-        timed_out = isinstance(cause, httpx2.TimeoutException)
-        what = "did not answer in time" if timed_out else "dropped the connection"
+        if isinstance(cause, HugeReply):
+            what = f"sent a reply of over {MAX_REPLY_BYTES / 1e6:g} MB, which no model writes"
+        elif isinstance(cause, httpx2.TimeoutException):
+            what = "did not answer in time"
+        else:
+            what = "dropped the connection"
         return RequestFailed(Fault.TRANSIENT, f"{self._server} {what}.", maybe_billed=True)
 
     def quote(self, words: str) -> str:

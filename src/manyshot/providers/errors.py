@@ -7,17 +7,37 @@ import re
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from itertools import islice
 from typing import Any
 
+_DEEPEST = 8
+_MOST_ENTRIES = 30
+_LONGEST_TEXT = 4000
 
-def explanation(body: Any) -> str:
+
+def trimmed(body: Any, depth: int = _DEEPEST) -> Any:
+    """The body, cut to a size and depth that are safe to search and to write as JSON."""
+    if isinstance(body, dict | list) and not depth:
+        return None
+    if isinstance(body, dict):
+        fields = islice(body.items(), _MOST_ENTRIES)
+        return {trimmed(key): trimmed(value, depth - 1) for key, value in fields}
+    if isinstance(body, list):
+        return [trimmed(value, depth - 1) for value in body[:_MOST_ENTRIES]]
+    return body[:_LONGEST_TEXT] if isinstance(body, str) else body
+
+
+def explanation(body: Any, depth: int = _DEEPEST) -> str:
     """The server's own words, from wherever it nests them."""
+    if not depth:
+        return ""
     if isinstance(body, list) and body:
-        return explanation(body[0])
+        return explanation(body[0], depth - 1)
     if isinstance(body, dict):
         for key in ("error", "message", "detail"):
             if body.get(key):
-                return explanation(body[key])
+                return explanation(body[key], depth - 1)
+        body = trimmed(body)
     return " ".join(str(body or "").split())
 
 

@@ -25,6 +25,7 @@ from manyshot.providers.endpoint import Endpoint, checked_url, find_key
 from manyshot.providers.gemini_batches import GeminiBatches
 from manyshot.providers.gemini_format import read_reply, write_contents, write_request
 from manyshot.providers.model import Model
+from manyshot.providers.transport import BoundedClient
 
 _HOSTS = {"gemini": "generativelanguage.googleapis.com", "vertex": "aiplatform.googleapis.com"}
 
@@ -42,13 +43,15 @@ class Gemini(Provider):
             account.get("api_key", ""),
             (errors.APIError, auth_errors.GoogleAuthError),
         )
-        self._http = httpx2.Client(follow_redirects=True)
+        self._http = BoundedClient(self._endpoint.url, model.timeout)
         options = types.HttpOptions(
             base_url=url or None,
             # The Developer API's default, v1, has no cache resources.
             api_version="v1beta1" if vertex else "v1beta",
             timeout=round(model.timeout * 1000),
             httpx_client=self._http,
+            # Never used, but the SDK's own would fail on a proxy that it cannot work with.
+            httpx_async_client=httpx2.AsyncClient(trust_env=False),
         )
         self._client = genai.Client(vertexai=vertex, http_options=options, **account)
         # On Vertex a cache resource belongs to a project, and a bare key names none.

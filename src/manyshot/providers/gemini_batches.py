@@ -13,6 +13,7 @@ from manyshot.providers.base import BatchJobs, Reply, Request, RequestFailed
 from manyshot.providers.endpoint import Endpoint, HttpFailure
 from manyshot.providers.gemini_format import read_reply, write_request
 from manyshot.providers.model import Model
+from manyshot.providers.transport import file_transfer
 from manyshot.providers.wire import Json, json_line, json_records
 
 logger = logging.getLogger(__name__)
@@ -73,9 +74,11 @@ class GeminiBatches(BatchJobs):
                 state = batch.state.name.removeprefix("JOB_STATE_").lower()
                 logger.warning("The batch job %s ended as %s, with no results.", job, state)
                 return {}
+            with file_transfer():
+                lines = self._client.files.download(file=batch.dest.file_name)
             return {
                 record["key"]: self._endpoint.outcome(self._result, record)
-                for record in json_records(self._client.files.download(file=batch.dest.file_name))
+                for record in json_records(lines)
             }
 
     def discard(self, job: str) -> None:
@@ -94,7 +97,7 @@ class GeminiBatches(BatchJobs):
             self._client.files.delete(name=f"files/{handle.rpartition('/')[2]}")
 
     def _store(self, data: bytes, media_type: str) -> File:
-        with self._endpoint.exchange():
+        with self._endpoint.exchange(), file_transfer():
             return self._client.files.upload(
                 file=io.BytesIO(data), config={"mime_type": media_type}
             )

@@ -10,8 +10,9 @@ import openai
 
 from manyshot.prompt import Part, Picture
 from manyshot.providers.base import BatchJobs, Provider, Reply, Request, RequestFailed, Stop
-from manyshot.providers.endpoint import CLOCK_SLACK, Endpoint, checked_url, find_key, timeout_for
+from manyshot.providers.endpoint import CLOCK_SLACK, Endpoint, checked_url, find_key
 from manyshot.providers.model import Model
+from manyshot.providers.transport import BoundedClient, file_transfer
 from manyshot.providers.wire import Json, count, fit_schema, json_line, json_records
 from manyshot.usage import Usage
 
@@ -32,7 +33,7 @@ class OpenAI(Provider):
         self._model = model
         self._endpoint = Endpoint(url, key, (openai.APIError,))
         self._client = openai.OpenAI(
-            api_key=key, base_url=url, max_retries=0, timeout=timeout_for(model)
+            api_key=key, base_url=url, max_retries=0, http_client=BoundedClient(url, model.timeout)
         )
         self.batches = _Batches(self._client, self._endpoint, model)
 
@@ -98,7 +99,7 @@ class _Batches(BatchJobs):
             return {
                 record["custom_id"]: self._endpoint.outcome(self._result, record)
                 for file in filter(None, (batch.output_file_id, batch.error_file_id))
-                for record in json_records(self._client.files.content(file).content)
+                for record in json_records(self._download(file))
                 if (record.get("error") or {}).get("code") not in _NEVER_RAN
             }
 
@@ -113,8 +114,12 @@ class _Batches(BatchJobs):
         with self._endpoint.deletion():
             self._client.files.delete(handle)
 
+    def _download(self, file: str) -> bytes:
+        with file_transfer():
+            return self._client.files.content(file).content
+
     def _store(self, file: tuple[str, bytes, str], purpose: openai.types.FilePurpose) -> str:
-        with self._endpoint.exchange():
+        with self._endpoint.exchange(), file_transfer():
             return self._client.files.create(
                 file=file,
                 purpose=purpose,

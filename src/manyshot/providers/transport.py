@@ -1,0 +1,113 @@
+"""The HTTP client under every SDK: which proxy it takes, and how long and large a reply may be."""
+
+import ipaddress
+import threading
+import time
+from collections.abc import Iterator
+from concurrent.futures import Future
+from contextlib import closing, contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+import httpx2
+
+from manyshot.errors import InputError
+
+MAX_REPLY_BYTES = 8_000_000
+"""The longest reply that any model can write is about a tenth of this."""
+
+_CONNECT_SECONDS = 10
+_LIMITS = httpx2.Limits(max_connections=1000, max_keepalive_connections=100)  # As in the SDKs.
+_LOOPBACK = ("all://localhost", "all://127.0.0.1", "all://[::1]")
+_PROXY_VARIABLES = "all_proxy, https_proxy or http_proxy"
+_moving_a_file = ContextVar("moving_a_file", default=False)
+
+
+class HugeReply(httpx2.TransportError):
+    """A reply passed `MAX_REPLY_BYTES`."""
+
+
+@contextmanager
+def file_transfer() -> Iterator[None]:
+    """A batch job's files may be of any size, so here the timeout bounds only a silence."""
+    token = _moving_a_file.set(True)
+    try:
+        yield
+    finally:
+        _moving_a_file.reset(token)
+
+
+def is_loopback(host: str) -> bool:
+    if host.rstrip(".").rpartition(".")[2] == "localhost":
+        return True
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return False
+    address = getattr(address, "ipv4_mapped", None) or address
+    return address.is_loopback or address.is_unspecified  # Servers print 0.0.0.0 as their address.
+
+
+class BoundedClient(httpx2.Client):
+    """A client whose timeout bounds a whole exchange, where httpx's bounds each read."""
+
+    def __init__(self, url: str, seconds: float) -> None:
+        self._seconds = seconds = min(seconds, threading.TIMEOUT_MAX)
+        route: dict[str, Any]
+        if is_loopback(httpx2.URL(url).host):
+            # Given a transport it reads no proxy variable, but still those for certificates.
+            route = {"transport": httpx2.HTTPTransport(limits=_LIMITS)}
+        else:
+            route = {"mounts": dict.fromkeys(_LOOPBACK)}
+        # Connecting gives up first, so that a request that never left is known to be unbilled.
+        timeout = httpx2.Timeout(seconds, connect=min(seconds / 2, _CONNECT_SECONDS))
+        try:
+            super().__init__(timeout=timeout, limits=_LIMITS, follow_redirects=True, **route)
+        except ImportError:
+            raise InputError(
+                f"The SOCKS proxy in {_PROXY_VARIABLES} needs the package socksio: "
+                "run pip install socksio, or unset the variable."
+            ) from None
+        except (ValueError, httpx2.InvalidURL):  # Its words can quote the proxy's password.
+            raise InputError(
+                f"The proxy in {_PROXY_VARIABLES} is not of the form http://HOST:PORT, "
+                "https://HOST:PORT, socks5://HOST:PORT or socks5h://HOST:PORT."
+            ) from None
+
+    def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
+        request.extensions["timeout"] = self.timeout.as_dict()
+        if _moving_a_file.get():
+            return super().send(request, **options)
+        deadline = time.monotonic() + self._seconds
+        outcome: Future[httpx2.Response] = Future()
+
+        def receive() -> None:
+            try:
+                outcome.set_result(self._receive(request, options, deadline))
+            except Exception as error:
+                outcome.set_exception(error)
+
+        # A blocked read cannot be interrupted, so it happens on a thread that can be left behind.
+        threading.Thread(target=receive, daemon=True).start()
+        try:
+            return outcome.result(self._seconds)
+        except TimeoutError:
+            raise httpx2.ReadTimeout("The reply is overdue.", request=request) from None
+
+    def _receive(
+        self, request: httpx2.Request, options: dict[str, Any], deadline: float
+    ) -> httpx2.Response:
+        body = bytearray()
+        with closing(super().send(request, **options | {"stream": True})) as response:
+            for chunk in response.iter_bytes():
+                body += chunk
+                if len(body) > MAX_REPLY_BYTES:
+                    raise HugeReply("The reply is too large.", request=request)
+                if time.monotonic() > deadline:
+                    raise httpx2.ReadTimeout("The reply is overdue.", request=request)
+        headers = response.headers.copy()
+        for name in ("content-encoding", "content-length", "transfer-encoding"):
+            headers.pop(name, None)  # They describe the body before it was decoded.
+        return httpx2.Response(
+            response.status_code, headers=headers, content=bytes(body), request=response.request
+        )
