@@ -7,6 +7,11 @@ import re
 ERRORS = ("rate_limit", "server_error", "overloaded", "bad_image", "quota", "error_200")
 BAD_REPLIES = ("reordered", "incomplete", "cut_off", "prose", "empty_reasoning")
 FAULTS = (*ERRORS, *BAD_REPLIES, "drop", "refusal", "blocked")
+_USAGE_FIELDS = {
+    "input": ("prompt_tokens", "input_tokens", "promptTokenCount"),
+    "cached": ("cached_tokens", "cache_read_input_tokens", "cachedContentTokenCount"),
+    "output": ("completion_tokens", "output_tokens", "candidatesTokenCount"),
+}
 
 PROSE = "I looked at these pictures closely. Several could fit more than 1 of the categories."
 
@@ -54,3 +59,33 @@ def _split(text):
 def wrapped(reader, frame):
     """A reader whose replies stand at the `%s` of a model's own markers."""
     return lambda call: frame % reader(call)
+
+
+def misreport(server, **counts):
+    """Make a server report these counts, live and in batch jobs, and bill as before.
+
+    The names are input, cached and output. None leaves a count out.
+    """
+    render = server.render
+
+    def misreported(call):
+        body = render(call)
+        usage = body.get("usage") or body["usageMetadata"]
+        for name, count in counts.items():
+            _replace(usage, _USAGE_FIELDS[name], count)
+        if "output" in counts:  # A total would give the true count away.
+            _replace(usage, ("total_tokens", "totalTokenCount"), None)
+        return body
+
+    server.render = misreported
+
+
+def _replace(usage, names, count):
+    for name, value in list(usage.items()):
+        if isinstance(value, dict):
+            _replace(value, names, count)
+        elif name in names:
+            del usage[name]
+            usage |= {} if count is None else {name: count}
+    if "promptTokenCount" in usage and "cachedContentTokenCount" in names and count:
+        usage["cachedContentTokenCount"] = count  # Google leaves out a true count of 0.

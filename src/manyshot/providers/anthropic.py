@@ -5,16 +5,18 @@ import json
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import anthropic
 import httpx2
 
 from manyshot.prompt import Part, Picture
 from manyshot.providers.base import BatchJobs, Fault, Provider, Reply, Request, RequestFailed, Stop
+from manyshot.providers.counts import Counted, count, has
 from manyshot.providers.endpoint import CLOCK_SLACK, Endpoint, checked_url, find_key
 from manyshot.providers.model import Model
 from manyshot.providers.transport import BoundedClient, file_transfer
-from manyshot.providers.wire import Json, count, fit_schema, json_line, json_records
+from manyshot.providers.wire import Json, fit_schema, json_line, json_records
 from manyshot.usage import Usage
 
 _URL = "https://api.anthropic.com"
@@ -61,7 +63,7 @@ class Anthropic(Provider):
         body = _body(self._model, request, {})
         with self._endpoint.exchange():
             response = self._client.post("/v1/messages", body=body, cast_to=httpx2.Response)
-            return _reply(response.json())
+            return _reply(response.json(), self._endpoint)
 
     def close(self) -> None:
         self._client.close()
@@ -147,7 +149,7 @@ class _Batches(BatchJobs):
     def _result(self, record: Json) -> Reply:
         result = record["result"]
         if result["type"] == "succeeded":
-            return _reply(result["message"])
+            return _reply(result["message"], self._endpoint)
         error = result["error"]["error"]
         failure = self._endpoint.failure(_ERROR_STATUSES.get(error["type"], 500), error)
         failure.maybe_billed = False
@@ -191,21 +193,22 @@ def _part(part: Part, uploads: Mapping[str, str]) -> Json:
     return {"type": "image", "source": source}
 
 
-def _reply(message: Json) -> Reply:
+def _reply(message: Json, endpoint: Endpoint) -> Reply:
     text = "".join(block["text"] for block in message["content"] if block["type"] == "text")
     stop = _STOPS.get(message["stop_reason"], Stop.FAILED)
-    return Reply(text, stop, _usage(message.get("usage")))
+    return endpoint.replies.make(text, stop, lambda: _usage(message.get("usage")))
 
 
-def _usage(usage: Json | None) -> Usage | None:
-    if not usage:
-        return None
+def _usage(usage: Any) -> Counted:
+    if not has(usage, "input_tokens"):
+        return Usage(), False
     read = count(usage, "cache_read_input_tokens")
     written = count(usage, "cache_creation_input_tokens")
-    return Usage(
+    counts = Usage(
         input_tokens=count(usage, "input_tokens") + read + written,
         cached_tokens=read,
         cache_write_tokens=written,
         output_tokens=count(usage, "output_tokens"),
         reasoning_tokens=count(usage.get("output_tokens_details"), "thinking_tokens"),
     )
+    return counts, has(usage, "output_tokens")

@@ -2,6 +2,7 @@
 
 import logging
 import re
+from typing import Any
 from urllib.parse import urlsplit
 
 import httpx2
@@ -10,10 +11,11 @@ import openai
 from manyshot.errors import InputError
 from manyshot.prompt import Part
 from manyshot.providers.base import Fault, Provider, Reply, Request, Stop
+from manyshot.providers.counts import Counted, count, has
 from manyshot.providers.endpoint import Endpoint, HttpFailure, checked_url, find_key
 from manyshot.providers.model import Model
 from manyshot.providers.transport import BoundedClient
-from manyshot.providers.wire import Json, count
+from manyshot.providers.wire import Json
 from manyshot.usage import Usage
 
 logger = logging.getLogger(__name__)
@@ -94,7 +96,7 @@ class Compatible(Provider):
                 code = str(error.get("code")) if isinstance(error, dict) else ""
                 status = int(code) if re.fullmatch(r"[45]\d\d", code) else 500
                 raise self._endpoint.failure(status, error, response.headers)
-            return _reply(completion)
+            return _reply(completion, self._endpoint)
 
     def _body(self, request: Request, without: set[str]) -> Json:
         profile = self._model.profile
@@ -134,30 +136,30 @@ def _blamed(failure: HttpFailure, body: Json) -> set[str]:
     return {name for name in _OPTIONAL if name in body and name in failure.reason.lower()}
 
 
-def _reply(completion: Json) -> Reply:
+def _reply(completion: Json, endpoint: Endpoint) -> Reply:
     choice = completion["choices"][0]
     message = choice["message"]
     text = message.get("content") or ""
     if isinstance(text, list):
         text = "".join(part["text"] for part in text if part.get("type") == "text")
-    if not isinstance(text, str):
-        raise TypeError
     stop = _STOPS.get(choice.get("finish_reason"), Stop.FAILED)
-    return Reply(
+    return endpoint.replies.make(
         text,
         Stop.REFUSED if message.get("refusal") else stop,
-        _usage(completion.get("usage")),
+        lambda: _usage(completion.get("usage")),
     )
 
 
-def _usage(usage: Json | None) -> Usage | None:
-    if not usage or not (prompt := count(usage, "prompt_tokens")):
-        return None
-    return Usage(
+def _usage(usage: Any) -> Counted:
+    if not (prompt := count(usage, "prompt_tokens")):
+        return Usage(), False
+    # Some servers count reasoning in the total only.
+    output = max(count(usage, "completion_tokens"), count(usage, "total_tokens") - prompt)
+    counts = Usage(
         input_tokens=prompt,
         cached_tokens=count(usage.get("prompt_tokens_details"), "cached_tokens"),
         cache_write_tokens=count(usage.get("prompt_tokens_details"), "cache_write_tokens"),
-        # Some servers count reasoning in the total only.
-        output_tokens=max(count(usage, "completion_tokens"), count(usage, "total_tokens") - prompt),
+        output_tokens=output,
         reasoning_tokens=count(usage.get("completion_tokens_details"), "reasoning_tokens"),
     )
+    return counts, has(usage, "completion_tokens") or output > 0

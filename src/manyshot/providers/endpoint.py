@@ -13,6 +13,7 @@ import httpx2
 
 from manyshot.errors import InputError
 from manyshot.providers.base import Fault, Reply, RequestFailed
+from manyshot.providers.counts import ReplyMaker
 from manyshot.providers.errors import explanation, retry_after, trimmed
 from manyshot.providers.faults import classify, may_have_run
 from manyshot.providers.limits import stated_limits
@@ -67,6 +68,7 @@ class Endpoint:
     key: str = field(repr=False)
     sdk_errors: tuple[type[Exception], ...]
     """What the SDK raises for a failed request."""
+    replies: ReplyMaker = field(default_factory=ReplyMaker, repr=False)
 
     @property
     def _server(self) -> str:

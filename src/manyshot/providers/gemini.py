@@ -21,6 +21,7 @@ from manyshot.providers.base import (
     Request,
     RequestFailed,
 )
+from manyshot.providers.counts import count
 from manyshot.providers.endpoint import Endpoint, checked_url, find_key
 from manyshot.providers.gemini_batches import GeminiBatches
 from manyshot.providers.gemini_format import read_reply, write_contents, write_request
@@ -71,7 +72,7 @@ class Gemini(Provider):
             response: Any = self._client.models.generate_content(
                 model=self._model.id, contents="Replaced by extra_body.", config=config
             )
-            return read_reply(json.loads(response.sdk_http_response.body))
+            return read_reply(json.loads(response.sdk_http_response.body), self._endpoint)
 
     def close(self) -> None:
         self._client.close()
@@ -93,7 +94,8 @@ class _Caches(PrefixCaches):
         )
         with self._endpoint.exchange():
             cache: Any = self._client.caches.create(model=self._model.id, config=config)
-            return CachedPrefix(cache.name, int(cache.usage_metadata.total_token_count))
+            tokens = {"totalTokenCount": int(cache.usage_metadata.total_token_count)}
+            return CachedPrefix(cache.name, count(tokens, "totalTokenCount"))
 
     def extend(self, name: str, seconds: int) -> None:
         with self._endpoint.exchange():

@@ -104,7 +104,7 @@ class GeminiBatches(BatchJobs):
 
     def _result(self, record: Json) -> Reply:
         if "response" in record:
-            return read_reply(record["response"])
+            return read_reply(record["response"], self._endpoint)
         error = record.get("error") or record["status"]
         code = error.get("code", 0)
         raise self._endpoint.failure(code if code >= 400 else _STATUSES.get(code, 500), error)

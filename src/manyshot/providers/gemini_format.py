@@ -1,11 +1,14 @@
 """Gemini's requests and replies, the same on the Developer API and on Vertex."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from manyshot.prompt import Part
 from manyshot.providers.base import Fault, Reply, Request, RequestFailed, Stop
+from manyshot.providers.counts import Counted, count, has
+from manyshot.providers.endpoint import Endpoint
 from manyshot.providers.model import Model
-from manyshot.providers.wire import Json, count, fit_schema
+from manyshot.providers.wire import Json, fit_schema
 from manyshot.usage import Usage
 
 _REFUSALS = (
@@ -60,27 +63,33 @@ def write_contents(model: Model, parts: Sequence[Part], uploads: Mapping[str, st
     return [{"role": "user", "parts": [write(part) for part in parts]}]
 
 
-def read_reply(response: Json) -> Reply:
-    usage = _usage(response.get("usageMetadata"))
+def read_reply(response: Json, endpoint: Endpoint) -> Reply:
+    text, stop = _answer(response)
+    return endpoint.replies.make(text, stop, lambda: _usage(response.get("usageMetadata"), text))
+
+
+def _answer(response: Json) -> tuple[str, Stop]:
     if not response.get("candidates"):
         blocked = response.get("promptFeedback", {}).get("blockReason")
-        return Reply("", Stop.REFUSED if blocked else Stop.FAILED, usage)
+        return "", Stop.REFUSED if blocked else Stop.FAILED
     candidate = response["candidates"][0]
     if candidate.get("finishReason") == "PUP_LIMITED_DISABLED":
         message = "Google has limited or disabled this account under its Prohibited Use Policy."
         raise RequestFailed(Fault.FATAL, message, maybe_billed=True)
     parts = candidate.get("content", {}).get("parts", [])
     text = "".join(part.get("text", "") for part in parts if not part.get("thought"))
-    return Reply(text, _STOPS.get(candidate.get("finishReason"), Stop.FAILED), usage)
+    return text, _STOPS.get(candidate.get("finishReason"), Stop.FAILED)
 
 
-def _usage(usage: Json | None) -> Usage | None:
-    if not count(usage, "promptTokenCount"):
-        return None
-    thoughts = count(usage, "thoughtsTokenCount")
-    return Usage(
-        input_tokens=count(usage, "promptTokenCount"),
+def _usage(usage: Any, text: str) -> Counted:
+    prompt, thoughts = count(usage, "promptTokenCount"), count(usage, "thoughtsTokenCount")
+    by_total = count(usage, "totalTokenCount") - prompt - thoughts
+    written = max(count(usage, "candidatesTokenCount"), by_total)
+    counts = Usage(
+        input_tokens=prompt,
         cached_tokens=count(usage, "cachedContentTokenCount"),
-        output_tokens=count(usage, "candidatesTokenCount") + thoughts,
+        output_tokens=written + thoughts,
         reasoning_tokens=thoughts,
     )
+    # Google leaves out a count of 0, so only the total shows that nothing is missing.
+    return counts, written > 0 or (not text and has(usage, "totalTokenCount"))

@@ -4,16 +4,18 @@ import hashlib
 import logging
 import os
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import httpx2
 import openai
 
 from manyshot.prompt import Part, Picture
 from manyshot.providers.base import BatchJobs, Provider, Reply, Request, RequestFailed, Stop
+from manyshot.providers.counts import Counted, count, has
 from manyshot.providers.endpoint import CLOCK_SLACK, Endpoint, checked_url, find_key
 from manyshot.providers.model import Model
 from manyshot.providers.transport import BoundedClient, file_transfer
-from manyshot.providers.wire import Json, count, fit_schema, json_line, json_records
+from manyshot.providers.wire import Json, fit_schema, json_line, json_records
 from manyshot.usage import Usage
 
 logger = logging.getLogger(__name__)
@@ -178,10 +180,10 @@ def _cache_key(prefix: Sequence[Part]) -> str:
 
 
 def _reply(response: Json, endpoint: Endpoint) -> Reply:
-    usage = _usage(response.get("usage"))
+    usage = response.get("usage")
     if error := response.get("error"):
         failure = endpoint.failure(_ERROR_STATUSES.get(error.get("code"), 400), error)
-        failure.maybe_billed |= usage is not None
+        failure.maybe_billed |= bool(usage)
         raise failure
     parts = [
         part
@@ -197,16 +199,17 @@ def _reply(response: Json, endpoint: Endpoint) -> Reply:
         reason = (response.get("incomplete_details") or {}).get("reason", "")
         stop = _INCOMPLETE.get(reason, Stop.FAILED)
     text = "".join(part["text"] for part in parts if part["type"] == "output_text")
-    return Reply(text, stop, usage)
+    return endpoint.replies.make(text, stop, lambda: _usage(usage))
 
 
-def _usage(usage: Json | None) -> Usage | None:
-    if not usage:
-        return None
-    return Usage(
+def _usage(usage: Any) -> Counted:
+    if not has(usage, "input_tokens"):
+        return Usage(), False
+    counts = Usage(
         input_tokens=count(usage, "input_tokens"),
         cached_tokens=count(usage.get("input_tokens_details"), "cached_tokens"),
         cache_write_tokens=count(usage.get("input_tokens_details"), "cache_write_tokens"),
         output_tokens=count(usage, "output_tokens"),
         reasoning_tokens=count(usage.get("output_tokens_details"), "reasoning_tokens"),
     )
+    return counts, has(usage, "output_tokens")

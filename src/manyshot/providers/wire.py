@@ -11,11 +11,6 @@ from typing import Any
 Json = dict[str, Any]
 
 
-def count(source: Json | None, name: str) -> int:
-    """A token count that may be absent or null."""
-    return max(int((source or {}).get(name) or 0), 0)
-
-
 def json_line(record: Json) -> bytes:
     return json.dumps(record, separators=(",", ":")).encode()
 

@@ -1,0 +1,67 @@
+"""A server's token counts, which the ledger takes only as far as they can be believed."""
+
+import logging
+import math
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from manyshot.providers.base import Reply, Stop
+from manyshot.usage import Usage
+
+logger = logging.getLogger(__name__)
+
+_MOST_TOKENS = 20_000_000  # Twice the largest context that any model claims.
+
+Counted = tuple[Usage, bool]
+"""The counts, and whether the server gave one for the output."""
+
+
+class AbsurdCount(ValueError):
+    """A token count that no request can have."""
+
+
+def count(source: Any, name: str) -> int:
+    """A token count that may be absent or null."""
+    if not has(source, name):
+        return 0
+    value = source[name]
+    if isinstance(value, str) and value.isdecimal() and len(value) < 10:
+        value = int(value)
+    if type(value) not in (int, float) or not 0 <= value <= _MOST_TOKENS:
+        raise AbsurdCount(f"its {name} is not a possible number of tokens")
+    tokens: int = math.ceil(value)
+    return tokens
+
+
+def has(source: Any, name: str) -> bool:
+    if source and not isinstance(source, dict):
+        raise AbsurdCount("it is not in the form of the API")
+    return bool(source) and source.get(name) is not None
+
+
+class ReplyMaker:
+    """Makes the replies of one server, and warns once if their usage is absurd."""
+
+    def __init__(self) -> None:
+        self._warned = threading.Lock()
+
+    def make(self, text: str, stop: Stop, read_usage: Callable[[], Counted]) -> Reply:
+        # JSON can spell half of a surrogate pair, which the store could not write.
+        text = text.encode(errors="replace").decode()
+        try:
+            usage, has_output = read_usage()
+            if not usage.input_tokens:
+                return Reply(text, stop, None)
+            if usage.cached_tokens + usage.cache_write_tokens > usage.input_tokens:
+                raise AbsurdCount("it has more cached tokens than input tokens")
+        except AbsurdCount as cause:
+            if self._warned.acquire(blocking=False):
+                logger.warning(
+                    "The usage that the server reports cannot be right: %s. "
+                    "Each such request counts at its worst case.",
+                    cause,
+                )
+            return Reply(text, stop, None)
+        is_whole = has_output and bool(usage.output_tokens or not text)
+        return Reply(text, stop, usage, usage_is_whole=is_whole)
