@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from .anthropic import Anthropic
-from .batches import Batches, page, timestamp, write_lines
+from .batches import Batches, page, timestamp
 from .calls import Rejected, only
 from .core import route
 
@@ -78,7 +78,7 @@ class AnthropicBatches(Anthropic, Batches):
     @route("GET", JOBS + "/([^/]+)/results")
     def results(self, request, name):
         job = self.ended_job(name)
-        return write_lines(
+        return self.write_results(
             {"custom_id": name, "result": result(job, response)} for name, response in job.results
         )
 

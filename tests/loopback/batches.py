@@ -4,6 +4,7 @@ import json
 import math
 import random
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
@@ -44,6 +45,7 @@ class Batches(Server):
     max_batch_bytes: float = math.inf
     max_batch_requests: float = math.inf
     batch_cache_hits: float = 1.0
+    edit_results: Callable | None = None  # From the lines of a file of results to those served.
 
     def finish_jobs(self):
         for job in list(self.jobs.values()):
@@ -123,6 +125,10 @@ class Batches(Server):
         finally:
             self.prompt_cache = cache
 
+    def write_results(self, rows):
+        lines = [json.dumps(row) for row in rows]
+        return "".join(f"{line}\n" for line in (self.edit_results or list)(lines)).encode()
+
     def publish(self, job):
         pass
 
@@ -142,10 +148,6 @@ def _number(name):
 
 def read_lines(data):
     return [parse_json(line) for line in data.splitlines() if line.strip()]
-
-
-def write_lines(rows):
-    return "".join(json.dumps(row) + "\n" for row in rows).encode()
 
 
 def timestamp(seconds):

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from .batches import Batches, page, read_lines, timestamp, write_lines
+from .batches import Batches, page, read_lines, timestamp
 from .calls import Rejected, only
 from .core import route
 from .gemini import Gemini, camel
@@ -122,7 +122,9 @@ class GeminiBatches(Gemini, Batches):
             rows = [{"metadata": metadata[i], **result(response)} for i, response in job.results]
             job.output["inlinedResponses"] = {"inlinedResponses": rows}
         else:
-            data = write_lines({"key": key, **result(response)} for key, response in job.results)
+            data = self.write_results(
+                {"key": key, **result(response)} for key, response in job.results
+            )
             file = self.add_file(data, "", "application/jsonl", uploaded=False)
             job.output["responsesFile"] = file.id
 

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from .batches import Batches, page, read_lines, write_lines
+from .batches import Batches, page, read_lines
 from .calls import Rejected, one_of, only
 from .core import route
 from .openai import OpenAI
@@ -104,7 +104,7 @@ class OpenAIBatches(OpenAI, Batches):
             files["output_file_id" if succeeded else "error_file_id"].append(row)
         for field, rows in files.items():
             if rows:
-                data, name = write_lines(rows), f"{job.id}.jsonl"
+                data, name = self.write_results(rows), f"{job.id}.jsonl"
                 job.output[field] = self.add_file(data, name, "batch_output", MONTH, False).id
 
 

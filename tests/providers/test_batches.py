@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from manyshot.providers.base import Fault, RequestFailed, Stop
+from manyshot.providers.base import BatchJobs, Fault, NeverRan, RequestFailed, Stop
 from tests.loopback import scripted
 from tests.providers.support import COLOURS, ask, labels, served, square
 
@@ -66,7 +66,42 @@ def test_an_expired_job_returns_what_it_finished(name):
         job = submit(provider.batches, "one")
         server.expire_jobs(answered=1)
         results = provider.batches.results(job)
-    assert list(results) == ([] if name == "gemini" else ["one-red"])
+    never_ran = {key for key, outcome in results.items() if isinstance(outcome, NeverRan)}
+    assert never_ran == ({BatchJobs.WHOLE_JOB} if name == "gemini" else {"one-green", "one-blue"})
+    assert results.keys() - never_ran == (set() if name == "gemini" else {"one-red"})
+    assert not any(results[key].maybe_billed for key in never_ran)
+
+
+def test_only_listed_requests_of_a_cancelled_job_never_ran(name):
+    with served(name, polls_to_finish=None) as (provider, server):
+        job = submit(provider.batches, "one")
+        server.end(server.jobs[job], "cancelled", answered=1)
+        results = provider.batches.results(job)
+    never_ran = {key for key, outcome in results.items() if isinstance(outcome, NeverRan)}
+    assert never_ran == (set() if name == "gemini" else {"one-green", "one-blue"})
+
+
+@pytest.mark.parametrize("instead", ["", '{"cut', "[" * 100_000, "7"], ids=len)
+def test_a_lost_or_garbled_result_is_absent(name, instead):
+    def spoil(lines):
+        return [instead if "one-green" in line else line for line in lines]
+
+    with served(name, edit_results=spoil) as (provider, _):
+        results = provider.batches.results(submit(provider.batches, "one"))
+    assert results.keys() == {"one-red", "one-blue"}
+
+
+def test_empty_results_do_not_say_that_nothing_ran(name):
+    with served(name, edit_results=lambda lines: []) as (provider, _):
+        assert provider.batches.results(submit(provider.batches, "one")) == {}
+
+
+def test_a_page_in_place_of_the_results_is_transient(name):
+    with (
+        served(name, edit_results=lambda lines: ["<html>Sign in</html>"]) as (provider, _),
+        pytest.raises(RequestFailed, match="not in the form of its API"),
+    ):
+        provider.batches.results(submit(provider.batches, "one"))
 
 
 def test_a_lost_job_is_found_by_its_tag(name):
@@ -113,7 +148,8 @@ def test_batched_requests_can_share_the_cache(name):
 
 def test_a_job_that_fails_as_a_whole_logs_its_cause(caplog):
     with served("openai", max_batch_requests=2) as (provider, _):
-        assert provider.batches.results(submit(provider.batches, "one")) == {}
+        results = provider.batches.results(submit(provider.batches, "one"))
+    assert {key: type(outcome) for key, outcome in results.items()} == {"*": NeverRan}
     assert "A batch holds 1 to 2 requests" in caplog.text
 
 

@@ -11,7 +11,16 @@ import anthropic
 import httpx2
 
 from manyshot.prompt import Part, Picture
-from manyshot.providers.base import BatchJobs, Fault, Provider, Reply, Request, RequestFailed, Stop
+from manyshot.providers.base import (
+    BatchJobs,
+    Fault,
+    NeverRan,
+    Provider,
+    Reply,
+    Request,
+    RequestFailed,
+    Stop,
+)
 from manyshot.providers.counts import Counted, count, has
 from manyshot.providers.endpoint import CLOCK_SLACK, Endpoint, checked_url, find_key
 from manyshot.providers.model import Model
@@ -112,7 +121,7 @@ class _Batches(BatchJobs):
                     continue
                 if batch.processing_status != "ended":
                     undecided = True
-                elif any(each["custom_id"].startswith(mark) for each in self._records(batch.id)):
+                elif any(name.startswith(mark) for name, _ in self._records(batch.id)):
                     return batch.id
         if undecided:
             raise RequestFailed(
@@ -127,9 +136,8 @@ class _Batches(BatchJobs):
             if self._jobs.retrieve(job).processing_status != "ended":
                 return None
             return {
-                _MARK.sub("", record["custom_id"]): self._endpoint.outcome(self._result, record)
-                for record in self._records(job)
-                if record["result"]["type"] not in ("expired", "canceled")
+                _MARK.sub("", request_id): self._endpoint.outcome(self._result, record)
+                for request_id, record in self._records(job)
             }
 
     def discard(self, job: str) -> None:
@@ -140,16 +148,20 @@ class _Batches(BatchJobs):
         with self._endpoint.deletion():
             self._client.files.delete(handle)
 
-    def _records(self, job: str) -> Iterator[Json]:
+    def _records(self, job: str) -> Iterator[tuple[str, Json]]:
         # The SDK's own method follows `results_url`, which would step around a base URL.
         path = f"/v1/messages/batches/{job}/results"
         with file_transfer():
-            return json_records(self._client.get(path, cast_to=httpx2.Response).content)
+            return json_records(
+                self._client.get(path, cast_to=httpx2.Response).content, "custom_id"
+            )
 
     def _result(self, record: Json) -> Reply:
         result = record["result"]
         if result["type"] == "succeeded":
             return _reply(result["message"], self._endpoint)
+        if result["type"] in ("expired", "canceled"):
+            raise NeverRan
         error = result["error"]["error"]
         failure = self._endpoint.failure(_ERROR_STATUSES.get(error["type"], 500), error)
         failure.maybe_billed = False

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, StrEnum, auto
+from typing import Final
 
 from manyshot.prompt import Part, Picture, Prompt
 from manyshot.usage import Usage
@@ -114,6 +115,13 @@ class RequestFailed(Exception):
         self.limits = StatedLimits()
 
 
+class NeverRan(RequestFailed):
+    """The provider says that it did not run a batched request, which therefore cost nothing."""
+
+    def __init__(self, message: str = "The batch job ended before this request ran.") -> None:
+        super().__init__(Fault.TRANSIENT, message, maybe_billed=False)
+
+
 @dataclass(frozen=True)
 class CachedPrefix:
     """A cache resource that a provider has made."""
@@ -139,6 +147,9 @@ class PrefixCaches(ABC):
 
 class BatchJobs(ABC):
     """A provider's half-price, deferred API. Ids and tags are 1 to 48 of `[A-Za-z0-9_-]`."""
+
+    WHOLE_JOB: Final = "*"
+    """In `results`, every request of a job that ran nothing and does not list them."""
 
     max_bytes: int
     """The most that the lines of one job may add up to, each with a newline."""
@@ -171,7 +182,8 @@ class BatchJobs(ABC):
     def results(self, job: str) -> Mapping[str, Reply | RequestFailed] | None:
         """None while it runs; then outcomes by request id.
 
-        Requests that never ran may be absent. If the whole job failed, its cause is logged.
+        Only `NeverRan`, under a request's id or alone under `WHOLE_JOB`, says that a request did
+        not run. One that is absent may have been billed. If the job failed, its cause is logged.
         """
 
     @abstractmethod

@@ -9,7 +9,7 @@ from google import genai
 from google.genai.types import File, JobState
 
 from manyshot.prompt import Picture
-from manyshot.providers.base import BatchJobs, Reply, Request, RequestFailed
+from manyshot.providers.base import BatchJobs, NeverRan, Reply, Request, RequestFailed
 from manyshot.providers.endpoint import Endpoint, HttpFailure
 from manyshot.providers.gemini_format import read_reply, write_request
 from manyshot.providers.model import Model
@@ -25,8 +25,11 @@ _ENDED = (
     JobState.JOB_STATE_CANCELLED,
     JobState.JOB_STATE_EXPIRED,
 )
+# Not a cancelled job, which is billed for what it had finished.
+_RAN_NOTHING = (JobState.JOB_STATE_FAILED, JobState.JOB_STATE_EXPIRED)
 # A result's error has a gRPC code, where a live call has an HTTP status.
 _STATUSES = {3: 400, 5: 404, 7: 403, 8: 429, 9: 400, 11: 400, 14: 503, 16: 401}
+_CANCELLED = 1
 
 
 class GeminiBatches(BatchJobs):
@@ -73,12 +76,12 @@ class GeminiBatches(BatchJobs):
             if not batch.dest or not batch.dest.file_name:
                 state = batch.state.name.removeprefix("JOB_STATE_").lower()
                 logger.warning("The batch job %s ended as %s, with no results.", job, state)
-                return {}
+                return {self.WHOLE_JOB: NeverRan()} if batch.state in _RAN_NOTHING else {}
             with file_transfer():
                 lines = self._client.files.download(file=batch.dest.file_name)
             return {
-                record["key"]: self._endpoint.outcome(self._result, record)
-                for record in json_records(lines)
+                request_id: self._endpoint.outcome(self._result, record)
+                for request_id, record in json_records(lines, "key")
             }
 
     def discard(self, job: str) -> None:
@@ -107,4 +110,6 @@ class GeminiBatches(BatchJobs):
             return read_reply(record["response"], self._endpoint)
         error = record.get("error") or record["status"]
         code = error.get("code", 0)
+        if code == _CANCELLED:
+            raise NeverRan
         raise self._endpoint.failure(code if code >= 400 else _STATUSES.get(code, 500), error)

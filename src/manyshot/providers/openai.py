@@ -10,7 +10,15 @@ import httpx2
 import openai
 
 from manyshot.prompt import Part, Picture
-from manyshot.providers.base import BatchJobs, Provider, Reply, Request, RequestFailed, Stop
+from manyshot.providers.base import (
+    BatchJobs,
+    NeverRan,
+    Provider,
+    Reply,
+    Request,
+    RequestFailed,
+    Stop,
+)
 from manyshot.providers.counts import Counted, count, has
 from manyshot.providers.endpoint import CLOCK_SLACK, Endpoint, checked_url, find_key
 from manyshot.providers.model import Model
@@ -98,11 +106,18 @@ class _Batches(BatchJobs):
             if batch.errors and batch.errors.data:
                 reason = self._endpoint.quote(batch.errors.data[0].message or "")
                 logger.warning("The batch job %s failed: %s.", job, reason)
+            # The output comes last, so that a billed reply wins over an error with its id.
+            files = [file for file in (batch.error_file_id, batch.output_file_id) if file]
+            completed = batch.request_counts.completed if batch.request_counts else None
+            failed_validation = batch.status == "failed" and not completed
+            if not files and (
+                failed_validation or (batch.status != "completed" and completed == 0)
+            ):
+                return {self.WHOLE_JOB: NeverRan()}
             return {
-                record["custom_id"]: self._endpoint.outcome(self._result, record)
-                for file in filter(None, (batch.output_file_id, batch.error_file_id))
-                for record in json_records(self._download(file))
-                if (record.get("error") or {}).get("code") not in _NEVER_RAN
+                request_id: self._endpoint.outcome(self._result, record)
+                for file in files
+                for request_id, record in json_records(self._download(file), "custom_id")
             }
 
     def discard(self, job: str) -> None:
@@ -131,6 +146,8 @@ class _Batches(BatchJobs):
     def _result(self, record: Json) -> Reply:
         response = record.get("response")
         if not response:
+            if record["error"].get("code") in _NEVER_RAN:
+                raise NeverRan
             return _reply(record, self._endpoint)
         if response["status_code"] != 200:
             raise self._endpoint.failure(response["status_code"], response["body"])

@@ -15,8 +15,20 @@ def json_line(record: Json) -> bytes:
     return json.dumps(record, separators=(",", ":")).encode()
 
 
-def json_records(lines: bytes) -> Iterator[Json]:
-    return (json.loads(line) for line in lines.splitlines() if line.strip())
+def json_records(lines: bytes, id_field: str) -> Iterator[tuple[str, Json]]:
+    """A job's results by id. A garbled line is left out, unless every line is one."""
+    read = garbled = False
+    for line in filter(bytes.strip, lines.splitlines()):
+        try:
+            record = json.loads(line)
+            request_id = str(record[id_field])
+        except (KeyError, RecursionError, TypeError, ValueError):
+            garbled = True
+        else:
+            read = True
+            yield request_id, record
+    if garbled and not read:  # Perhaps a proxy's page, and the results are still to be had.
+        raise ValueError("These are not a job's results.")
 
 
 def fit_schema(
