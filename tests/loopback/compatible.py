@@ -1,5 +1,6 @@
 """Chat Completions, as vLLM, llama.cpp, Ollama and OpenRouter serve it."""
 
+import json
 import re
 from dataclasses import dataclass
 
@@ -27,6 +28,15 @@ ERRORS = {
     "error_200": (200, None, 502, "Provider returned error"),
 }
 FINISH_REASONS = {"stop": "stop", "length": "length", "refusal": "content_filter"}
+# What each program adds to a reply, and to its choice.
+SIGNS = {
+    "Ollama": ({"system_fingerprint": "fp_ollama"}, {}),
+    "llama.cpp": ({"system_fingerprint": "b9100-f5e6915c2", "timings": {"prompt_n": 1}}, {}),
+    "LM Studio": ({"stats": {}}, {}),
+    "vLLM": ({"system_fingerprint": None, "prompt_logprobs": None}, {"stop_reason": None}),
+    "SGLang": ({"metadata": {"weight_version": "default"}}, {"matched_stop": 2}),
+}
+NEEDS_A_MARK = re.compile(r"~?anthropic/.*|qwen/qwen(3-max|-plus|3\.6-plus)")
 
 
 class OpenAIDialect(Server):
@@ -54,6 +64,8 @@ class OpenAIDialect(Server):
 @dataclass(eq=False, repr=False)
 class Compatible(OpenAIDialect):
     key: str | None = None
+    program: str | None = None  # A name in SIGNS, whose signs the replies then carry.
+    openrouter: bool = False  # Cache some models only at a mark, and wrap a provider's errors.
 
     formats = ("image/png", "image/jpeg", "image/webp")
     context_message = (
@@ -78,6 +90,8 @@ class Compatible(OpenAIDialect):
             for block in blocks(message["content"], "text"):
                 if block["type"] == "text":
                     call.add(block["text"])
+                    if block.get("cache_control") == {"type": "ephemeral"}:
+                        call.mark(300)
                 elif block["type"] == "image_url":
                     self.add_image(call, self.read_data_url(block["image_url"]["url"]))
                 else:
@@ -88,26 +102,39 @@ class Compatible(OpenAIDialect):
 
     def look_up(self, call):
         minimum = self.limit(call, "min_cache_tokens")
+        if self.openrouter and NEEDS_A_MARK.fullmatch(call.model):
+            return self.prompt_cache.marked(call, self.clock(), minimum, 20)
         return self.prompt_cache.automatic(call, self.clock(), minimum, 3600)
+
+    def error(self, rejected):
+        response = super().error(rejected)
+        if self.openrouter and response.status == 400:
+            metadata = {"raw": json.dumps(response.body), "provider_name": "Upstream"}
+            error = {"message": "Provider returned error", "code": 400, "metadata": metadata}
+            response.body = {"error": error}
+        return response
 
     def render(self, call):
         if call.stop == "blocked":
             raise Rejected("blocked")
         usage = call.usage
         message = {"role": "assistant", "content": call.reply or None}
-        return {
+        choice = {"index": 0, "message": message, "finish_reason": FINISH_REASONS[call.stop]}
+        signs, choice_signs = SIGNS[self.program] if self.program else ({}, {})
+        if self.program == "LM Studio":
+            signs = signs | {"system_fingerprint": call.model}
+        written = {"cache_write_tokens": usage.written} if self.openrouter else {}
+        return signs | {
             "id": f"chatcmpl-{next(self.ids)}",
             "object": "chat.completion",
             "created": int(self.clock()),
             "model": call.model,
-            "choices": [
-                {"index": 0, "message": message, "finish_reason": FINISH_REASONS[call.stop]}
-            ],
+            "choices": [choice | choice_signs],
             "usage": {
                 "prompt_tokens": usage.prompt,
                 "completion_tokens": usage.output,
                 "total_tokens": usage.prompt + usage.output,
-                "prompt_tokens_details": {"cached_tokens": usage.cached},
+                "prompt_tokens_details": {"cached_tokens": usage.cached} | written,
                 "completion_tokens_details": {"reasoning_tokens": usage.reasoning},
             },
         }

@@ -74,7 +74,7 @@ def labels(reply):
 
 def model_at(url, provider, model_id=None, *, timeout=10, api_key_env=KEY_VARIABLE, **overrides):
     model_id = model_id or MODELS[provider]
-    profile = profile_for(provider, model_id, overrides)
+    profile = profile_for(provider, model_id, overrides, url)
     name = f"{provider}:{model_id}"
     return Model(name, provider, model_id, profile, None, url, api_key_env, timeout)
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from manyshot.providers.base import Fault, Stop
+from manyshot.providers.base import Fault, ServerKind, Stop
 from tests.loopback import scripted
 from tests.loopback.wire import Response
 from tests.providers.support import (
@@ -72,6 +72,12 @@ def test_content_is_read_in_each_form(content, text):
     assert (reply.text, reply.stop) == (text, Stop.FINISHED)
 
 
+@pytest.mark.parametrize("kind", [*ServerKind, None])
+def test_a_reply_gives_away_its_server(kind):
+    with served("compatible", program=kind) as (provider, _):
+        assert provider.send(ask()).server is kind
+
+
 def test_usage_of_zero_is_no_usage():
     usage = {"prompt_tokens": 0, "completion_tokens": 0}
     with canned("compatible", Response(completion("", usage=usage))) as provider:
@@ -86,7 +92,7 @@ def test_usage_of_zero_is_no_usage():
     ],
 )
 def test_only_openrouter_gets_its_key_and_plugin_setting(monkeypatch, host, key, plugins):
-    monkeypatch.setattr("manyshot.providers.compatible.OPENROUTER_HOST", host)
+    monkeypatch.setattr("manyshot.providers.openrouter.HOST", host)
     monkeypatch.setenv("OPENROUTER_API_KEY", "for-openrouter")
     monkeypatch.setenv("MANYSHOT_API_KEY", "for-others")
     with served("compatible", overrides={"api_key_env": None}, key=key) as (provider, server):

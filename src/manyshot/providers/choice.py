@@ -54,8 +54,9 @@ def choose_model(settings: ModelSettings) -> Model:
     url = entry.pop("base_url", None) or os.environ.get(_URL_VARIABLES.get(provider, ""))
     if provider == "compatible" and not url:
         raise InputError(f"{spec} needs --base-url, such as http://localhost:8000/v1.")
+    base_url = checked_url(str(url)).rstrip("/") if url else None
     rates, key_variable = entry.pop("price", None), entry.pop("api_key_env", None)
-    profile = profile_for(provider, model_id, entry)
+    profile = profile_for(provider, model_id, entry, base_url)
     if rates is None:
         price = listed_price(provider, model_id)
     else:
@@ -66,7 +67,7 @@ def choose_model(settings: ModelSettings) -> Model:
         model_id,
         profile,
         price,
-        base_url=checked_url(str(url)).rstrip("/") if url else None,
+        base_url=base_url,
         api_key_env=key_variable and str(key_variable),
         timeout=settings.timeout,
     )

@@ -2,8 +2,8 @@
 
 import logging
 import re
+from dataclasses import replace
 from typing import Any
-from urllib.parse import urlsplit
 
 import httpx2
 import openai
@@ -14,13 +14,13 @@ from manyshot.providers.base import Fault, Provider, Reply, Request, Stop
 from manyshot.providers.counts import Counted, count, has
 from manyshot.providers.endpoint import Endpoint, HttpFailure, checked_url, find_key
 from manyshot.providers.model import Model
+from manyshot.providers.openrouter import is_openrouter, routing
+from manyshot.providers.servers import server_kind
 from manyshot.providers.transport import BoundedClient
 from manyshot.providers.wire import Json
 from manyshot.usage import Usage
 
 logger = logging.getLogger(__name__)
-
-OPENROUTER_HOST = "openrouter.ai"
 
 _STOPS: dict[str | None, Stop] = {
     **dict.fromkeys(("stop", "eos", "eos_token", "end_turn", None), Stop.FINISHED),
@@ -49,7 +49,7 @@ class Compatible(Provider):
             raise InputError(f"{model.name} needs --base-url, such as http://localhost:8000/v1.")
         url = checked_url(model.base_url)
         self._model = model
-        self._openrouter = urlsplit(url).hostname == OPENROUTER_HOST
+        self._openrouter = is_openrouter(url)
         variable = "OPENROUTER_API_KEY" if self._openrouter else "MANYSHOT_API_KEY"
         key = find_key(model, variable, required=self._openrouter)
         self._endpoint = Endpoint(url, key, (openai.APIError,))
@@ -96,11 +96,15 @@ class Compatible(Provider):
                 code = str(error.get("code")) if isinstance(error, dict) else ""
                 status = int(code) if re.fullmatch(r"[45]\d\d", code) else 500
                 raise self._endpoint.failure(status, error, response.headers)
-            return _reply(completion, self._endpoint)
+            reply = _reply(completion, self._endpoint)
+            # Behind OpenRouter, the server's settings are not the user's to change.
+            return reply if self._openrouter else replace(reply, server=server_kind(completion))
 
     def _body(self, request: Request, without: set[str]) -> Json:
         profile = self._model.profile
         content = [_part(part, profile.detail) for part in request.prompt.parts]
+        if request.cache and profile.caching == "breakpoint":
+            _mark_for_caching(content[: len(request.prompt.prefix)])
         cap = "max_completion_tokens" if "max_tokens" in without else "max_tokens"
         body: Json = {
             "model": self._model.id,
@@ -118,8 +122,7 @@ class Compatible(Provider):
                 "json_schema": {"name": "answers", "strict": True, "schema": request.prompt.schema},
             }
         if self._openrouter:
-            # Left on, it cuts the middle out of a prompt that is too long.
-            body["plugins"] = [{"id": "context-compression", "enabled": False}]
+            body |= routing(request.prompt)
         return {name: value for name, value in body.items() if name not in without}
 
 
@@ -128,6 +131,12 @@ def _part(part: Part, detail: str) -> Json:
         return {"type": "text", "text": part}
     image = {"url": part.data_url} | ({"detail": detail} if detail else {})
     return {"type": "image_url", "image_url": image}
+
+
+def _mark_for_caching(prefix: list[Json]) -> None:
+    """On the last text, since the mark is documented for no other kind of part."""
+    if texts := [part for part in prefix if part["type"] == "text"]:
+        texts[-1]["cache_control"] = {"type": "ephemeral"}
 
 
 def _blamed(failure: HttpFailure, body: Json) -> set[str]:

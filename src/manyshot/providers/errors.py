@@ -36,9 +36,23 @@ def explanation(body: Any, depth: int = _DEEPEST) -> str:
     if isinstance(body, dict):
         for key in ("error", "message", "detail"):
             if body.get(key):
-                return explanation(body[key], depth - 1)
+                words = explanation(body[key], depth - 1)
+                return _with_upstream(words, body.get("metadata"), depth - 1)
         body = trimmed(body)
     return " ".join(str(body or "").split())
+
+
+def _with_upstream(words: str, metadata: Any, depth: int) -> str:
+    """OpenRouter says only "Provider returned error", and puts the provider's body aside."""
+    if not isinstance(metadata, dict):
+        return words
+    name, raw = explanation(metadata.get("provider_name"), depth), metadata.get("raw")
+    with suppress(RecursionError, TypeError, ValueError):
+        raw = json.loads(raw or "")
+    if name:
+        words = f"{words.rstrip('.')} (from {name})"
+    cause = explanation(raw, depth)
+    return f"{words.rstrip('.')}: {cause}" if cause else words
 
 
 def retry_after(headers: Mapping[str, str], body: Any) -> float | None:

@@ -1,6 +1,5 @@
 """OpenAI's Responses API, live and in batch jobs."""
 
-import hashlib
 import logging
 import os
 from collections.abc import Mapping, Sequence
@@ -23,7 +22,7 @@ from manyshot.providers.counts import Counted, count, has
 from manyshot.providers.endpoint import CLOCK_SLACK, Endpoint, checked_url, find_key
 from manyshot.providers.model import Model
 from manyshot.providers.transport import BoundedClient, file_transfer
-from manyshot.providers.wire import Json, fit_schema, json_line, json_records
+from manyshot.providers.wire import Json, fit_schema, json_line, json_records, prefix_key
 from manyshot.usage import Usage
 
 logger = logging.getLogger(__name__)
@@ -167,7 +166,7 @@ def _body(model: Model, request: Request, uploads: Mapping[str, str]) -> Json:
         # By default the whole request is written to the cache, at a premium, and never read.
         body["prompt_cache_options"] = {"mode": "explicit"}
     if request.cache and prompt.prefix:
-        body["prompt_cache_key"] = _cache_key(prompt.prefix)
+        body["prompt_cache_key"] = prefix_key(prompt.prefix)
         if profile.caching == "breakpoint":
             content[len(prompt.prefix) - 1]["prompt_cache_breakpoint"] = {"mode": "explicit"}
     if profile.temperature:
@@ -188,12 +187,6 @@ def _part(part: Part, detail: str, uploads: Mapping[str, str]) -> Json:
     handle = uploads.get(part.key)
     source = {"file_id": handle} if handle else {"image_url": part.data_url}
     return {"type": "input_image", "detail": detail or "auto", **source}
-
-
-def _cache_key(prefix: Sequence[Part]) -> str:
-    """Requests with the same one are routed to the same cache."""
-    texts = [part if isinstance(part, str) else part.key for part in prefix]
-    return hashlib.sha256(ascii(texts).encode()).hexdigest()[:32]
 
 
 def _reply(response: Json, endpoint: Endpoint) -> Reply:

@@ -9,6 +9,7 @@ from importlib.resources import files
 from typing import Any, Literal, get_args, get_origin
 
 from manyshot.errors import InputError
+from manyshot.providers.openrouter import is_openrouter
 
 _TILED_SHORT_EDGE = 768
 
@@ -76,15 +77,21 @@ class Profile:
         return self.tokens_per_image + math.ceil(round(units * self.tokens_per_unit, 6))
 
 
-def profile_for(provider: str, model_id: str, overrides: Mapping[str, Any]) -> Profile:
+def profile_for(
+    provider: str, model_id: str, overrides: Mapping[str, Any], base_url: str | None = None
+) -> Profile:
     """Apply each matching entry of `profiles.toml` in order, then the user's overrides."""
     _check(overrides)
     entries = tomllib.loads(files(__package__).joinpath("profiles.toml").read_text("utf-8"))
+    names = [f"{provider}:{model_id}"]
+    if provider == "compatible" and is_openrouter(base_url):
+        # An alias starts with ~, and a variant such as :nitro only changes the routing.
+        names.append(f"openrouter:{model_id.removeprefix('~').partition(':')[0]}")
     values: dict[str, Any] = {}
     for entry in entries["profile"]:
         patterns, when = entry.pop("match"), entry.pop("when", {})
         chosen = values | dict(overrides)
-        is_named = any(fnmatchcase(f"{provider}:{model_id}", pattern) for pattern in patterns)
+        is_named = any(fnmatchcase(name, pattern) for name in names for pattern in patterns)
         if is_named and all(chosen.get(key) in allowed for key, allowed in when.items()):
             values |= entry
     return Profile(**values | dict(overrides))

@@ -4,11 +4,20 @@ Requests and replies bypass the SDKs' typed models, which walk every one of thou
 It also lets a live call and a line of a batch job share one writer and one reader.
 """
 
+import hashlib
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from manyshot.prompt import Part
+
 Json = dict[str, Any]
+
+
+def prefix_key(prefix: Sequence[Part]) -> str:
+    """Requests with the same one are routed to the same cache."""
+    texts = [part if isinstance(part, str) else part.key for part in prefix]
+    return hashlib.sha256(ascii(texts).encode()).hexdigest()[:32]
 
 
 def json_line(record: Json) -> bytes:
