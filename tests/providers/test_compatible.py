@@ -2,7 +2,7 @@
 
 import pytest
 
-from manyshot.providers.base import Fault, Stop
+from manyshot.providers.base import Fault, ServerKind, Stop
 from tests.loopback import scripted
 from tests.loopback.wire import Response
 from tests.providers.support import (
@@ -62,16 +62,20 @@ def test_an_error_inside_a_reply_goes_by_its_own_code(body, expected):
     ("content", "text"),
     [
         ([{"type": "text", "text": "1|red|9"}], "1|red|9"),
-        ("<think>\n1|blue|5?\n</think>\n\n1|red|9", "1|red|9"),
-        ("1|blue|5?\n</think>1|red|9", "1|red|9"),
-        ("<think>1|blue|5", ""),
+        ("<think>Hm.</think>1|red|9", "<think>Hm.</think>1|red|9"),  # For the style to read.
         (None, ""),
     ],
 )
-def test_only_the_answer_is_returned(content, text):
+def test_content_is_read_in_each_form(content, text):
     with canned("compatible", Response(completion(content))) as provider:
         reply = provider.send(ask())
     assert (reply.text, reply.stop) == (text, Stop.FINISHED)
+
+
+@pytest.mark.parametrize("kind", [*ServerKind, None])
+def test_a_reply_gives_away_its_server(kind):
+    with served("compatible", program=kind) as (provider, _):
+        assert provider.send(ask()).server is kind
 
 
 def test_usage_of_zero_is_no_usage():
@@ -88,7 +92,7 @@ def test_usage_of_zero_is_no_usage():
     ],
 )
 def test_only_openrouter_gets_its_key_and_plugin_setting(monkeypatch, host, key, plugins):
-    monkeypatch.setattr("manyshot.providers.compatible.OPENROUTER_HOST", host)
+    monkeypatch.setattr("manyshot.providers.openrouter.HOST", host)
     monkeypatch.setenv("OPENROUTER_API_KEY", "for-openrouter")
     monkeypatch.setenv("MANYSHOT_API_KEY", "for-others")
     with served("compatible", overrides={"api_key_env": None}, key=key) as (provider, server):

@@ -5,15 +5,27 @@ import json
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import anthropic
 import httpx2
 
 from manyshot.prompt import Part, Picture
-from manyshot.providers.base import BatchJobs, Fault, Provider, Reply, Request, RequestFailed, Stop
-from manyshot.providers.endpoint import CLOCK_SLACK, Endpoint, checked_url, find_key, timeout_for
+from manyshot.providers.base import (
+    BatchJobs,
+    Fault,
+    NeverRan,
+    Provider,
+    Reply,
+    Request,
+    RequestFailed,
+    Stop,
+)
+from manyshot.providers.counts import Counted, count, has
+from manyshot.providers.endpoint import CLOCK_SLACK, Endpoint, checked_url, find_key
 from manyshot.providers.model import Model
-from manyshot.providers.wire import Json, count, fit_schema, json_line, json_records
+from manyshot.providers.transport import BoundedClient, file_transfer
+from manyshot.providers.wire import Json, fit_schema, json_line, json_records
 from manyshot.usage import Usage
 
 _URL = "https://api.anthropic.com"
@@ -39,6 +51,10 @@ _ERROR_STATUSES = {
 }
 
 
+class _Http(BoundedClient, anthropic.DefaultHttpxClient):
+    """With the SDK's TCP keep-alive, which holds a connection open through a long reply."""
+
+
 class Anthropic(Provider):
     """Anthropic's Messages API."""
 
@@ -48,7 +64,7 @@ class Anthropic(Provider):
         self._model = model
         self._endpoint = Endpoint(url, key, (anthropic.APIError,))
         self._client = anthropic.Anthropic(
-            api_key=key, base_url=url, max_retries=0, timeout=timeout_for(model)
+            api_key=key, base_url=url, max_retries=0, http_client=_Http(url, model.timeout)
         )
         self.batches = _Batches(self._client, self._endpoint, model)
 
@@ -56,7 +72,7 @@ class Anthropic(Provider):
         body = _body(self._model, request, {})
         with self._endpoint.exchange():
             response = self._client.post("/v1/messages", body=body, cast_to=httpx2.Response)
-            return _reply(response.json())
+            return _reply(response.json(), self._endpoint)
 
     def close(self) -> None:
         self._client.close()
@@ -78,7 +94,7 @@ class _Batches(BatchJobs):
 
     def upload(self, picture: Picture) -> str:
         file = (picture.media_type.replace("/", "."), picture.data, picture.media_type)
-        with self._endpoint.exchange():
+        with self._endpoint.exchange(), file_transfer():
             return self._client.files.upload(file=file, expires_in_seconds=self.upload_seconds).id
 
     def line(self, request_id: str, request: Request, uploads: Mapping[str, str]) -> bytes:
@@ -88,7 +104,7 @@ class _Batches(BatchJobs):
         first = json.loads(lines[0])
         first["custom_id"] = _mark(tag) + first["custom_id"]
         content = b'{"requests":[%b]}' % b",".join([json_line(first), *lines[1:]])
-        with self._endpoint.exchange():
+        with self._endpoint.exchange(), file_transfer():
             job = self._client.post(
                 "/v1/messages/batches", content=content, cast_to=httpx2.Response
             )
@@ -105,7 +121,7 @@ class _Batches(BatchJobs):
                     continue
                 if batch.processing_status != "ended":
                     undecided = True
-                elif any(each["custom_id"].startswith(mark) for each in self._records(batch.id)):
+                elif any(name.startswith(mark) for name, _ in self._records(batch.id)):
                     return batch.id
         if undecided:
             raise RequestFailed(
@@ -120,9 +136,8 @@ class _Batches(BatchJobs):
             if self._jobs.retrieve(job).processing_status != "ended":
                 return None
             return {
-                _MARK.sub("", record["custom_id"]): self._endpoint.outcome(self._result, record)
-                for record in self._records(job)
-                if record["result"]["type"] not in ("expired", "canceled")
+                _MARK.sub("", request_id): self._endpoint.outcome(self._result, record)
+                for request_id, record in self._records(job)
             }
 
     def discard(self, job: str) -> None:
@@ -133,15 +148,20 @@ class _Batches(BatchJobs):
         with self._endpoint.deletion():
             self._client.files.delete(handle)
 
-    def _records(self, job: str) -> Iterator[Json]:
+    def _records(self, job: str) -> Iterator[tuple[str, Json]]:
         # The SDK's own method follows `results_url`, which would step around a base URL.
         path = f"/v1/messages/batches/{job}/results"
-        return json_records(self._client.get(path, cast_to=httpx2.Response).content)
+        with file_transfer():
+            return json_records(
+                self._client.get(path, cast_to=httpx2.Response).content, "custom_id"
+            )
 
     def _result(self, record: Json) -> Reply:
         result = record["result"]
         if result["type"] == "succeeded":
-            return _reply(result["message"])
+            return _reply(result["message"], self._endpoint)
+        if result["type"] in ("expired", "canceled"):
+            raise NeverRan
         error = result["error"]["error"]
         failure = self._endpoint.failure(_ERROR_STATUSES.get(error["type"], 500), error)
         failure.maybe_billed = False
@@ -185,21 +205,22 @@ def _part(part: Part, uploads: Mapping[str, str]) -> Json:
     return {"type": "image", "source": source}
 
 
-def _reply(message: Json) -> Reply:
+def _reply(message: Json, endpoint: Endpoint) -> Reply:
     text = "".join(block["text"] for block in message["content"] if block["type"] == "text")
     stop = _STOPS.get(message["stop_reason"], Stop.FAILED)
-    return Reply(text, stop, _usage(message.get("usage")))
+    return endpoint.replies.make(text, stop, lambda: _usage(message.get("usage")))
 
 
-def _usage(usage: Json | None) -> Usage | None:
-    if not usage:
-        return None
+def _usage(usage: Any) -> Counted:
+    if not has(usage, "input_tokens"):
+        return Usage(), False
     read = count(usage, "cache_read_input_tokens")
     written = count(usage, "cache_creation_input_tokens")
-    return Usage(
+    counts = Usage(
         input_tokens=count(usage, "input_tokens") + read + written,
         cached_tokens=read,
         cache_write_tokens=written,
         output_tokens=count(usage, "output_tokens"),
         reasoning_tokens=count(usage.get("output_tokens_details"), "thinking_tokens"),
     )
+    return counts, has(usage, "output_tokens")

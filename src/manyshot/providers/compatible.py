@@ -2,7 +2,8 @@
 
 import logging
 import re
-from urllib.parse import urlsplit
+from dataclasses import replace
+from typing import Any
 
 import httpx2
 import openai
@@ -10,14 +11,16 @@ import openai
 from manyshot.errors import InputError
 from manyshot.prompt import Part
 from manyshot.providers.base import Fault, Provider, Reply, Request, Stop
-from manyshot.providers.endpoint import Endpoint, HttpFailure, checked_url, find_key, timeout_for
+from manyshot.providers.counts import Counted, count, has
+from manyshot.providers.endpoint import Endpoint, HttpFailure, checked_url, find_key
 from manyshot.providers.model import Model
-from manyshot.providers.wire import Json, count
+from manyshot.providers.openrouter import is_openrouter, routing
+from manyshot.providers.servers import server_kind
+from manyshot.providers.transport import BoundedClient
+from manyshot.providers.wire import Json
 from manyshot.usage import Usage
 
 logger = logging.getLogger(__name__)
-
-OPENROUTER_HOST = "openrouter.ai"
 
 _STOPS: dict[str | None, Stop] = {
     **dict.fromkeys(("stop", "eos", "eos_token", "end_turn", None), Stop.FINISHED),
@@ -25,8 +28,6 @@ _STOPS: dict[str | None, Stop] = {
     "content_filter": Stop.REFUSED,
 }
 _OPTIONAL = ("temperature", "seed", "max_tokens", "response_format")
-# Some chat templates open the block themselves, so that only its end is in the reply.
-_THINKING = re.compile(r"\A(.*?</think>\s*|\s*<think>.*)", re.DOTALL)
 
 
 class _Client(openai.OpenAI):
@@ -48,13 +49,16 @@ class Compatible(Provider):
             raise InputError(f"{model.name} needs --base-url, such as http://localhost:8000/v1.")
         url = checked_url(model.base_url)
         self._model = model
-        self._openrouter = urlsplit(url).hostname == OPENROUTER_HOST
+        self._openrouter = is_openrouter(url)
         variable = "OPENROUTER_API_KEY" if self._openrouter else "MANYSHOT_API_KEY"
         key = find_key(model, variable, required=self._openrouter)
         self._endpoint = Endpoint(url, key, (openai.APIError,))
         # Given no key, the SDK would take OPENAI_API_KEY.
         self._client = _Client(
-            api_key=key or "unused", base_url=url, max_retries=0, timeout=timeout_for(model)
+            api_key=key or "unused",
+            base_url=url,
+            max_retries=0,
+            http_client=BoundedClient(url, model.timeout),
         )
         self._options: openai.RequestOptions = (
             {} if key else {"headers": {"Authorization": openai.omit}}
@@ -92,11 +96,15 @@ class Compatible(Provider):
                 code = str(error.get("code")) if isinstance(error, dict) else ""
                 status = int(code) if re.fullmatch(r"[45]\d\d", code) else 500
                 raise self._endpoint.failure(status, error, response.headers)
-            return _reply(completion)
+            reply = _reply(completion, self._endpoint)
+            # Behind OpenRouter, the server's settings are not the user's to change.
+            return reply if self._openrouter else replace(reply, server=server_kind(completion))
 
     def _body(self, request: Request, without: set[str]) -> Json:
         profile = self._model.profile
         content = [_part(part, profile.detail) for part in request.prompt.parts]
+        if request.cache and profile.caching == "breakpoint":
+            _mark_for_caching(content[: len(request.prompt.prefix)])
         cap = "max_completion_tokens" if "max_tokens" in without else "max_tokens"
         body: Json = {
             "model": self._model.id,
@@ -114,8 +122,7 @@ class Compatible(Provider):
                 "json_schema": {"name": "answers", "strict": True, "schema": request.prompt.schema},
             }
         if self._openrouter:
-            # Left on, it cuts the middle out of a prompt that is too long.
-            body["plugins"] = [{"id": "context-compression", "enabled": False}]
+            body |= routing(request.prompt)
         return {name: value for name, value in body.items() if name not in without}
 
 
@@ -126,34 +133,42 @@ def _part(part: Part, detail: str) -> Json:
     return {"type": "image_url", "image_url": image}
 
 
+def _mark_for_caching(prefix: list[Json]) -> None:
+    """On the last text, since the mark is documented for no other kind of part."""
+    if texts := [part for part in prefix if part["type"] == "text"]:
+        texts[-1]["cache_control"] = {"type": "ephemeral"}
+
+
 def _blamed(failure: HttpFailure, body: Json) -> set[str]:
     if failure.status not in (400, 422) or failure.fault is Fault.TOO_LARGE:
         return set()
     return {name for name in _OPTIONAL if name in body and name in failure.reason.lower()}
 
 
-def _reply(completion: Json) -> Reply:
+def _reply(completion: Json, endpoint: Endpoint) -> Reply:
     choice = completion["choices"][0]
     message = choice["message"]
     text = message.get("content") or ""
     if isinstance(text, list):
         text = "".join(part["text"] for part in text if part.get("type") == "text")
     stop = _STOPS.get(choice.get("finish_reason"), Stop.FAILED)
-    return Reply(
-        _THINKING.sub("", text),
+    return endpoint.replies.make(
+        text,
         Stop.REFUSED if message.get("refusal") else stop,
-        _usage(completion.get("usage")),
+        lambda: _usage(completion.get("usage")),
     )
 
 
-def _usage(usage: Json | None) -> Usage | None:
-    if not usage or not (prompt := count(usage, "prompt_tokens")):
-        return None
-    return Usage(
+def _usage(usage: Any) -> Counted:
+    if not (prompt := count(usage, "prompt_tokens")):
+        return Usage(), False
+    # Some servers count reasoning in the total only.
+    output = max(count(usage, "completion_tokens"), count(usage, "total_tokens") - prompt)
+    counts = Usage(
         input_tokens=prompt,
         cached_tokens=count(usage.get("prompt_tokens_details"), "cached_tokens"),
         cache_write_tokens=count(usage.get("prompt_tokens_details"), "cache_write_tokens"),
-        # Some servers count reasoning in the total only.
-        output_tokens=max(count(usage, "completion_tokens"), count(usage, "total_tokens") - prompt),
+        output_tokens=output,
         reasoning_tokens=count(usage.get("completion_tokens_details"), "reasoning_tokens"),
     )
+    return counts, has(usage, "completion_tokens") or output > 0

@@ -9,10 +9,11 @@ from google import genai
 from google.genai.types import File, JobState
 
 from manyshot.prompt import Picture
-from manyshot.providers.base import BatchJobs, Reply, Request, RequestFailed
+from manyshot.providers.base import BatchJobs, NeverRan, Reply, Request, RequestFailed
 from manyshot.providers.endpoint import Endpoint, HttpFailure
 from manyshot.providers.gemini_format import read_reply, write_request
 from manyshot.providers.model import Model
+from manyshot.providers.transport import file_transfer
 from manyshot.providers.wire import Json, json_line, json_records
 
 logger = logging.getLogger(__name__)
@@ -24,8 +25,11 @@ _ENDED = (
     JobState.JOB_STATE_CANCELLED,
     JobState.JOB_STATE_EXPIRED,
 )
+# Not a cancelled job, which is billed for what it had finished.
+_RAN_NOTHING = (JobState.JOB_STATE_FAILED, JobState.JOB_STATE_EXPIRED)
 # A result's error has a gRPC code, where a live call has an HTTP status.
 _STATUSES = {3: 400, 5: 404, 7: 403, 8: 429, 9: 400, 11: 400, 14: 503, 16: 401}
+_CANCELLED = 1
 
 
 class GeminiBatches(BatchJobs):
@@ -72,10 +76,12 @@ class GeminiBatches(BatchJobs):
             if not batch.dest or not batch.dest.file_name:
                 state = batch.state.name.removeprefix("JOB_STATE_").lower()
                 logger.warning("The batch job %s ended as %s, with no results.", job, state)
-                return {}
+                return {self.WHOLE_JOB: NeverRan()} if batch.state in _RAN_NOTHING else {}
+            with file_transfer():
+                lines = self._client.files.download(file=batch.dest.file_name)
             return {
-                record["key"]: self._endpoint.outcome(self._result, record)
-                for record in json_records(self._client.files.download(file=batch.dest.file_name))
+                request_id: self._endpoint.outcome(self._result, record)
+                for request_id, record in json_records(lines, "key")
             }
 
     def discard(self, job: str) -> None:
@@ -94,14 +100,16 @@ class GeminiBatches(BatchJobs):
             self._client.files.delete(name=f"files/{handle.rpartition('/')[2]}")
 
     def _store(self, data: bytes, media_type: str) -> File:
-        with self._endpoint.exchange():
+        with self._endpoint.exchange(), file_transfer():
             return self._client.files.upload(
                 file=io.BytesIO(data), config={"mime_type": media_type}
             )
 
     def _result(self, record: Json) -> Reply:
         if "response" in record:
-            return read_reply(record["response"])
+            return read_reply(record["response"], self._endpoint)
         error = record.get("error") or record["status"]
         code = error.get("code", 0)
+        if code == _CANCELLED:
+            raise NeverRan
         raise self._endpoint.failure(code if code >= 400 else _STATUSES.get(code, 500), error)

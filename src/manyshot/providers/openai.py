@@ -1,18 +1,28 @@
 """OpenAI's Responses API, live and in batch jobs."""
 
-import hashlib
 import logging
 import os
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import httpx2
 import openai
 
 from manyshot.prompt import Part, Picture
-from manyshot.providers.base import BatchJobs, Provider, Reply, Request, RequestFailed, Stop
-from manyshot.providers.endpoint import CLOCK_SLACK, Endpoint, checked_url, find_key, timeout_for
+from manyshot.providers.base import (
+    BatchJobs,
+    NeverRan,
+    Provider,
+    Reply,
+    Request,
+    RequestFailed,
+    Stop,
+)
+from manyshot.providers.counts import Counted, count, has
+from manyshot.providers.endpoint import CLOCK_SLACK, Endpoint, checked_url, find_key
 from manyshot.providers.model import Model
-from manyshot.providers.wire import Json, count, fit_schema, json_line, json_records
+from manyshot.providers.transport import BoundedClient, file_transfer
+from manyshot.providers.wire import Json, fit_schema, json_line, json_records, prefix_key
 from manyshot.usage import Usage
 
 logger = logging.getLogger(__name__)
@@ -32,7 +42,7 @@ class OpenAI(Provider):
         self._model = model
         self._endpoint = Endpoint(url, key, (openai.APIError,))
         self._client = openai.OpenAI(
-            api_key=key, base_url=url, max_retries=0, timeout=timeout_for(model)
+            api_key=key, base_url=url, max_retries=0, http_client=BoundedClient(url, model.timeout)
         )
         self.batches = _Batches(self._client, self._endpoint, model)
 
@@ -95,11 +105,18 @@ class _Batches(BatchJobs):
             if batch.errors and batch.errors.data:
                 reason = self._endpoint.quote(batch.errors.data[0].message or "")
                 logger.warning("The batch job %s failed: %s.", job, reason)
+            # The output comes last, so that a billed reply wins over an error with its id.
+            files = [file for file in (batch.error_file_id, batch.output_file_id) if file]
+            completed = batch.request_counts.completed if batch.request_counts else None
+            failed_validation = batch.status == "failed" and not completed
+            if not files and (
+                failed_validation or (batch.status != "completed" and completed == 0)
+            ):
+                return {self.WHOLE_JOB: NeverRan()}
             return {
-                record["custom_id"]: self._endpoint.outcome(self._result, record)
-                for file in filter(None, (batch.output_file_id, batch.error_file_id))
-                for record in json_records(self._client.files.content(file).content)
-                if (record.get("error") or {}).get("code") not in _NEVER_RAN
+                request_id: self._endpoint.outcome(self._result, record)
+                for file in files
+                for request_id, record in json_records(self._download(file), "custom_id")
             }
 
     def discard(self, job: str) -> None:
@@ -113,8 +130,12 @@ class _Batches(BatchJobs):
         with self._endpoint.deletion():
             self._client.files.delete(handle)
 
+    def _download(self, file: str) -> bytes:
+        with file_transfer():
+            return self._client.files.content(file).content
+
     def _store(self, file: tuple[str, bytes, str], purpose: openai.types.FilePurpose) -> str:
-        with self._endpoint.exchange():
+        with self._endpoint.exchange(), file_transfer():
             return self._client.files.create(
                 file=file,
                 purpose=purpose,
@@ -124,6 +145,8 @@ class _Batches(BatchJobs):
     def _result(self, record: Json) -> Reply:
         response = record.get("response")
         if not response:
+            if record["error"].get("code") in _NEVER_RAN:
+                raise NeverRan
             return _reply(record, self._endpoint)
         if response["status_code"] != 200:
             raise self._endpoint.failure(response["status_code"], response["body"])
@@ -143,7 +166,7 @@ def _body(model: Model, request: Request, uploads: Mapping[str, str]) -> Json:
         # By default the whole request is written to the cache, at a premium, and never read.
         body["prompt_cache_options"] = {"mode": "explicit"}
     if request.cache and prompt.prefix:
-        body["prompt_cache_key"] = _cache_key(prompt.prefix)
+        body["prompt_cache_key"] = prefix_key(prompt.prefix)
         if profile.caching == "breakpoint":
             content[len(prompt.prefix) - 1]["prompt_cache_breakpoint"] = {"mode": "explicit"}
     if profile.temperature:
@@ -166,17 +189,11 @@ def _part(part: Part, detail: str, uploads: Mapping[str, str]) -> Json:
     return {"type": "input_image", "detail": detail or "auto", **source}
 
 
-def _cache_key(prefix: Sequence[Part]) -> str:
-    """Requests with the same one are routed to the same cache."""
-    texts = [part if isinstance(part, str) else part.key for part in prefix]
-    return hashlib.sha256(ascii(texts).encode()).hexdigest()[:32]
-
-
 def _reply(response: Json, endpoint: Endpoint) -> Reply:
-    usage = _usage(response.get("usage"))
+    usage = response.get("usage")
     if error := response.get("error"):
         failure = endpoint.failure(_ERROR_STATUSES.get(error.get("code"), 400), error)
-        failure.maybe_billed |= usage is not None
+        failure.maybe_billed |= bool(usage)
         raise failure
     parts = [
         part
@@ -192,16 +209,17 @@ def _reply(response: Json, endpoint: Endpoint) -> Reply:
         reason = (response.get("incomplete_details") or {}).get("reason", "")
         stop = _INCOMPLETE.get(reason, Stop.FAILED)
     text = "".join(part["text"] for part in parts if part["type"] == "output_text")
-    return Reply(text, stop, usage)
+    return endpoint.replies.make(text, stop, lambda: _usage(usage))
 
 
-def _usage(usage: Json | None) -> Usage | None:
-    if not usage:
-        return None
-    return Usage(
+def _usage(usage: Any) -> Counted:
+    if not has(usage, "input_tokens"):
+        return Usage(), False
+    counts = Usage(
         input_tokens=count(usage, "input_tokens"),
         cached_tokens=count(usage.get("input_tokens_details"), "cached_tokens"),
         cache_write_tokens=count(usage.get("input_tokens_details"), "cache_write_tokens"),
         output_tokens=count(usage, "output_tokens"),
         reasoning_tokens=count(usage.get("output_tokens_details"), "reasoning_tokens"),
     )
+    return counts, has(usage, "output_tokens")

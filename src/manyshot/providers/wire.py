@@ -4,24 +4,40 @@ Requests and replies bypass the SDKs' typed models, which walk every one of thou
 It also lets a live call and a line of a batch job share one writer and one reader.
 """
 
+import hashlib
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
+
+from manyshot.prompt import Part
 
 Json = dict[str, Any]
 
 
-def count(source: Json | None, name: str) -> int:
-    """A token count that may be absent or null."""
-    return max(int((source or {}).get(name) or 0), 0)
+def prefix_key(prefix: Sequence[Part]) -> str:
+    """Requests with the same one are routed to the same cache."""
+    texts = [part if isinstance(part, str) else part.key for part in prefix]
+    return hashlib.sha256(ascii(texts).encode()).hexdigest()[:32]
 
 
 def json_line(record: Json) -> bytes:
     return json.dumps(record, separators=(",", ":")).encode()
 
 
-def json_records(lines: bytes) -> Iterator[Json]:
-    return (json.loads(line) for line in lines.splitlines() if line.strip())
+def json_records(lines: bytes, id_field: str) -> Iterator[tuple[str, Json]]:
+    """A job's results by id. A garbled line is left out, unless every line is one."""
+    read = garbled = False
+    for line in filter(bytes.strip, lines.splitlines()):
+        try:
+            record = json.loads(line)
+            request_id = str(record[id_field])
+        except (KeyError, RecursionError, TypeError, ValueError):
+            garbled = True
+        else:
+            read = True
+            yield request_id, record
+    if garbled and not read:  # Perhaps a proxy's page, and the results are still to be had.
+        raise ValueError("These are not a job's results.")
 
 
 def fit_schema(
