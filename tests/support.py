@@ -29,6 +29,12 @@ MODELS = {
     "gemini": "gemini:gemini-3.8-flash",
     "vertex": "vertex:gemini-3.8-flash",
 }
+_PROTOCOLS = {"metered openai": "openai", "azure": "openai", "free gemini": "gemini"}
+
+
+def model_for(server):
+    """The model to ask a loopback server for, by the server's name."""
+    return MODELS.get(_PROTOCOLS.get(server, server), MODELS["compatible"])
 
 
 def speckled(seed, edge=32, tint=(0, 0, 0)):
@@ -91,8 +97,8 @@ class Collection:
         with serve(provider, reader or PixelReader(self.labels), **settings) as server:
             for variable in ("OPENAI", "ANTHROPIC", "GEMINI", "GOOGLE"):
                 self._monkeypatch.setenv(f"{variable}_API_KEY", server.key or "unused")
-            self.model = {"model": MODELS[provider], "base_url": server.url}
-            self.flags = ["--model", MODELS[provider], "--base-url", server.url]
+            self.model = {"model": model_for(provider), "base_url": server.url}
+            self.flags = ["--model", model_for(provider), "--base-url", server.url]
             yield server
 
     def label(self, **options):

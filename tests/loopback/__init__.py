@@ -40,6 +40,8 @@ cache boundary, so it equals `len(call.parts)` when a default mode marks the end
 `call.stored` says whether the provider would keep the request. Vertex takes `server.key` as an
 API key or a bearer token: give its SDK one of them, or it goes looking for default credentials.
 
+`serve` also takes the names in `limited.LIMITED`: servers with a tight limit of their own.
+
 All but compatible and vertex have files and batches. A job's requests join `server.calls`, with
 `call.batch` set, when it ends: on a poll, by `server.finish_jobs()`, or by
 `server.expire_jobs(answered=0)`. `server.files`, `server.jobs` and `server.caches` map ids to
@@ -59,6 +61,7 @@ from .compatible import Compatible
 from .faults import FAULTS, random_faults, scripted
 from .gemini import Vertex
 from .gemini_batches import GeminiBatches
+from .limited import LIMITED
 from .openai_batches import OpenAIBatches
 from .readers import PixelReader, examples, queries, write_reply
 from .wire import listen
@@ -90,7 +93,7 @@ PROVIDERS = {
 
 @contextmanager
 def serve(provider, reader, **settings):
-    server = PROVIDERS[provider](reader, **settings)
+    server = (PROVIDERS | LIMITED)[provider](reader, **settings)
     with listen(server.handle) as server.origin:
         try:
             yield server

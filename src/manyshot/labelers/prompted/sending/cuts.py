@@ -35,12 +35,15 @@ class CutDetector:
     def check(self, send: Send, prompt: Prompt, reply: Reply) -> RequestFailed | None:
         """The failure that a reply amounts to, if the server read only part of the prompt."""
         read = reply.usage.input_tokens if reply.usage else 0
-        if self._model.provider != "compatible" or not read or not self._probe.counts_are_real:
+        if self._model.provider != "compatible" or not read:
             return None
         may_cut = self._limits.cuts or reply.server is ServerKind.OLLAMA
-        if not (may_cut or self._is_doubtful(prompt, reply, read)):
+        if not (
+            may_cut or (self._probe.counts_are_real and self._is_doubtful(prompt, reply, read))
+        ):
             return None
-        if not self._probe.learn_exactly(send):
+        # Counts that do not grow with the images are made up, unless the probe itself was cut.
+        if not self._probe.learn_exactly(send) and not may_cut:
             return None
         is_cut = read < self._estimator.least_tokens(prompt.parts)
         if not is_cut and (may_cut or self._is_doubtful(prompt, reply, read)):

@@ -10,7 +10,7 @@ from manyshot.labelers.prompted.budget import Budget, Reservation
 from manyshot.labelers.prompted.planning.tokens import TokenEstimator
 from manyshot.labelers.prompted.sending.rate import patiently
 from manyshot.prompt import Part
-from manyshot.providers.base import CachedPrefix, PrefixCaches, Request, RequestFailed
+from manyshot.providers.base import CachedPrefix, Fault, PrefixCaches, Request, RequestFailed
 from manyshot.usage import Usage
 
 logger = logging.getLogger(__name__)
@@ -82,6 +82,9 @@ class CacheLease:
             try:
                 cached = self._caches.create(prefix, TERM_SECONDS)
             except RequestFailed as failure:
+                per_minute = failure.limits.tokens_per_minute
+                if per_minute and self._estimator.size(prefix).tokens > per_minute:
+                    failure.fault = Fault.TOO_LARGE  # No wait would help.
                 if failure.maybe_billed:
                     refunds.pop_all()
                 raise

@@ -1,0 +1,138 @@
+import pytest
+
+from manyshot import ModelError
+from tests.collage.support import CollageReader, collages_of
+from tests.loopback import queries, unsound, write_reply
+from tests.support import PRICE, read_rows
+
+BATCH = 50
+
+
+@pytest.fixture
+def many(collection):
+    return collection(shots=8, tests=300, edge=8)
+
+
+def sound(pets, accuracy=1, seed=0, **more):
+    examples = pets.labels.keys() - pets.keys
+    return unsound.sound(accuracy, pets.classes, examples, seed, **{"on_examples": 1} | more)
+
+
+def reader_of(pets, read):
+    def reader(call):
+        keys = [pic.key for _, pic in queries(call)]
+        labels = read([pets.labels[key] for key in keys], keys) if keys else []
+        return write_reply(call, [(n, label, 90) for n, label in enumerate(labels, 1)])
+
+    return reader
+
+
+def wrong_and_ok(pets):
+    if not (pets.root / "labels.csv").exists():
+        return 0
+    rows = zip(read_rows("labels.csv"), pets.expected, strict=True)
+    return sum(row["status"] == "ok" and row["label"] != name for row, name in rows)
+
+
+def checks_in(pets, call):
+    return [number for number, pic in queries(call) if pic.key not in pets.keys]
+
+
+def test_checks_are_few_spread_out_priced_and_not_stored_as_answers(many):
+    with many.served("openai") as server:
+        planned, without = (
+            many.label(dry_run=True, price=PRICE, spot_checks=on).summary for on in (True, False)
+        )
+        result = many.label(price=PRICE)
+    places = [checks_in(many, call) for call in server.calls]
+    assert many.is_right(result)
+    assert [len(some) for some in places] == [3] * 6
+    assert all(max(some) > 0.9 * BATCH for some in places)
+    assert min(map(min, places)) < BATCH / 2
+    assert without["cost_usd"] < planned["cost_usd"] <= 1.06 * without["cost_usd"]
+    assert planned["cost_usd"] == pytest.approx(server.bill, rel=0.1)
+
+
+@pytest.mark.parametrize("options", [{"spot_checks": False}, {"style": "paper"}], ids=str)
+def test_they_can_be_turned_off_and_the_papers_styles_have_none(collection, options):
+    pets = collection(tests=60, edge=8)
+    with pets.served("openai") as server:
+        pets.label(**options)
+    assert sum(len(queries(call)) for call in server.calls) == 60
+
+
+@pytest.mark.parametrize("examples", [["-e", "examples"], ["--classes", "cat,dog,fox"]], ids=str)
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [
+        (unsound.shifted, "the image beside its own"),
+        (unsound.first_image_only, "--batch-size 1 would do"),
+        (unsound.stale_cache, "the same reply"),
+    ],
+)
+def test_a_fault_stops_the_run_and_leaves_nothing_in_the_store(many, cli, examples, fault, cause):
+    command = ["label", "images", *examples]
+    with many.served("openai", reader_of(many, fault(sound(many)))) as server:
+        finished = cli(*command, *many.flags)
+        assert finished.code in (1, 4)
+        assert cause in finished.err or "whose answers are known" in finished.err
+        assert wrong_and_ok(many) == 0
+        server.reader = reader_of(many, sound(many))
+        assert cli(*command, *many.flags).code == 0
+    assert wrong_and_ok(many) == 0
+
+
+def test_a_model_that_fails_only_in_large_batches_goes_on_in_smaller_ones(many, cli):
+    with many.served(reader=reader_of(many, unsound.cut(sound(many), many.classes, 0))):
+        finished = cli("label", "images", "-e", "examples", *many.flags)
+    assert (finished.code, wrong_and_ok(many)) == (0, 0)
+    assert "goes on in batches of 12" in finished.err
+
+
+def test_a_fault_that_begins_late_costs_at_most_one_batch(many, cli):
+    good, seen = sound(many), []
+
+    def read(*asked):
+        seen.append(asked)
+        return (unsound.shifted(good) if len(seen) > 2 else good)(*asked)
+
+    with many.served("openai", reader_of(many, read)):
+        finished = cli("label", "images", "-e", "examples", *many.flags, "--concurrency", 1)
+    assert (finished.code, wrong_and_ok(many)) == (4, 0)
+    assert sum(row["status"] == "ok" for row in read_rows("labels.csv")) >= BATCH
+
+
+@pytest.mark.parametrize("noisy", [False, True])
+@pytest.mark.parametrize("on_examples", [0.95, 0.6])
+def test_a_model_that_is_merely_weak_is_not_stopped(many, on_examples, noisy):
+    weak = sound(many, 0.6, on_examples=on_examples, noisy=noisy)
+    with many.served("openai", reader_of(many, weak)):
+        summary = many.label(concurrency=1).summary
+    assert (summary["statuses"], summary["stopped"]) == ({"ok": 300}, None)
+
+
+@pytest.mark.parametrize("provider", ["openai", "anthropic"])
+def test_batch_jobs_are_checked_too(many, provider):
+    with many.served(provider, reader_of(many, unsound.shifted(sound(many)))) as server:
+        with pytest.raises(ModelError, match="the image beside its own"):
+            many.label(batch_api=True)
+        assert not server.files
+        server.reader = reader_of(many, sound(many))
+        result = many.label(batch_api=True)
+    assert (many.is_right(result), result.summary["reused"]) == (True, 0)
+
+
+def test_collages_get_whole_grids_of_checks(collection):
+    pets = collection(tests=150)
+    with pets.served("openai", CollageReader(pets.labels)) as server:
+        assert pets.is_right(pets.label(collage="2x2"))
+    grids = [keys for call in server.calls for keys in collages_of(call)]
+    assert sorted({sum(key not in pets.keys for key in keys) for keys in grids}) == [0, 4]
+
+
+def test_where_the_image_limit_binds_checks_take_the_place_of_queries(many):
+    with many.served("openai", max_images=60) as server:
+        (many.root / "m.toml").write_text(f'[models."{many.model["model"]}"]\nmax_images = 60')
+        assert many.is_right(many.label(models="m.toml"))
+    assert {call.status for call in server.calls} == {200}
+    assert 12 <= sum(len(checks_in(many, call)) for call in server.calls) <= 18
