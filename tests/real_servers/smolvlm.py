@@ -44,8 +44,11 @@ def transformers_server() -> Iterator[Server]:
 
 
 @contextmanager
-def llama_server() -> Iterator[Server]:
-    """Run the `llama-server` on PATH, which enforces JSON schemas and caches prompts."""
+def llama_server(shared_context: int | None = None) -> Iterator[Server]:
+    """Run the `llama-server` on PATH, which enforces JSON schemas and caches prompts.
+
+    It has one slot, or with `shared_context` its default slots, which share that many tokens.
+    """
     if not shutil.which("llama-server"):
         raise RuntimeError("llama-server is not on PATH: install llama.cpp.")
     folder = _gguf_folder()
@@ -55,8 +58,8 @@ def llama_server() -> Iterator[Server]:
         *("--model", str(folder / "model.gguf")),
         *("--mmproj", str(folder / "mmproj.gguf")),
         *("--alias", model),
-        *("--ctx-size", str(CONTEXT_TOKENS)),
-        *("--parallel", "1"),
+        *("--ctx-size", str(shared_context or CONTEXT_TOKENS)),
+        *(() if shared_context else ("--parallel", "1")),
         "--cache-prompt",
         "--no-warmup",
     ]

@@ -18,8 +18,8 @@ def in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def label_digits(server, **options):
-    zero, one, *queries = islice((pair for pair in digits() if pair[1][-1] in "01"), 4)
+def label_digits(server, count=2, **options):
+    zero, one, *queries = islice((pair for pair in digits() if pair[1][-1] in "01"), 2 + count)
     # With room to reason, this model rambles for minutes.
     spec, models = f"compatible:{server.model}", Path("models.toml")
     models.write_text(f"[models.smolvlm]\nmodel = {spec!r}\nreasoning_tokens = 0\n")
@@ -41,3 +41,11 @@ def test_a_server_that_answers_in_prose_gives_each_image_an_honest_status():
 def test_a_server_that_enforces_the_schema_answers_every_image():
     with llama_server() as server:
         assert label_digits(server, style="json").summary["statuses"] == {"ok": 2}
+
+
+@pytest.mark.skipif(not shutil.which("llama-server"), reason="llama-server is not on PATH")
+def test_slots_that_overflow_their_shared_context_cost_no_image(caplog):
+    with llama_server(shared_context=768) as server:
+        summary = label_digits(server, count=6, style="json", batch_size=1).summary
+    assert summary["statuses"] == {"ok": 6}
+    assert "share one context" in caplog.text
