@@ -2,7 +2,9 @@
 
 import gzip
 import json
+import socket
 import sys
+import threading
 from contextlib import closing
 
 import pytest
@@ -117,3 +119,20 @@ def test_a_proxy_that_cannot_be_used_gets_a_sentence(name, set_proxy, monkeypatc
         connect(model_at(ELSEWHERE, name))
     assert "all_proxy" in str(raised.value)
     assert "secret" not in str(raised.value)
+
+
+def test_a_proxy_that_does_not_speak_socks_gets_a_sentence(name, set_proxy):
+    pytest.importorskip("socksio")
+
+    def answer_in_http(listener):
+        with listener.accept()[0] as connection:
+            connection.recv(100)
+            connection.sendall(b"HTTP/1.1 400 Bad Request\r\n\r\n")
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=answer_in_http, args=(listener,), daemon=True).start()
+        set_proxy(f"socks5h://127.0.0.1:{listener.getsockname()[1]}")
+        with closing(connect(model_at(ELSEWHERE, name))) as provider:
+            failure = failure_of(provider)
+    assert failure.fault is Fault.UNREACHABLE
+    assert "does not speak SOCKS5" in str(failure)

@@ -23,9 +23,10 @@ class AbsurdCount(ValueError):
 
 def count(source: Any, name: str) -> int:
     """A token count that may be absent or null."""
-    if not has(source, name):
-        return 0
-    value = source[name]
+    return checked(source[name], name) if has(source, name) else 0
+
+
+def checked(value: Any, name: str) -> int:
     if isinstance(value, str) and value.isdecimal() and len(value) < 10:
         value = int(value)
     if type(value) not in (int, float) or not 0 <= value <= _MOST_TOKENS:

@@ -21,7 +21,7 @@ from manyshot.providers.base import (
     Request,
     RequestFailed,
 )
-from manyshot.providers.counts import count
+from manyshot.providers.counts import checked
 from manyshot.providers.endpoint import Endpoint, checked_url, find_key
 from manyshot.providers.gemini_batches import GeminiBatches
 from manyshot.providers.gemini_format import read_reply, write_contents, write_request
@@ -94,8 +94,8 @@ class _Caches(PrefixCaches):
         )
         with self._endpoint.exchange():
             cache: Any = self._client.caches.create(model=self._model.id, config=config)
-            tokens = {"totalTokenCount": int(cache.usage_metadata.total_token_count)}
-            return CachedPrefix(cache.name, count(tokens, "totalTokenCount"))
+            tokens = checked(cache.usage_metadata.total_token_count, "totalTokenCount")
+            return CachedPrefix(cache.name, tokens)
 
     def extend(self, name: str, seconds: int) -> None:
         with self._endpoint.exchange():

@@ -77,7 +77,7 @@ class BoundedClient(httpx2.Client):
     def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
         request.extensions["timeout"] = self.timeout.as_dict()
         if _moving_a_file.get():
-            return super().send(request, **options)
+            return self._open(request, options)
         deadline = time.monotonic() + self._seconds
         outcome: Future[httpx2.Response] = Future()
 
@@ -94,11 +94,21 @@ class BoundedClient(httpx2.Client):
         except TimeoutError:
             raise httpx2.ReadTimeout("The reply is overdue.", request=request) from None
 
+    def _open(self, request: httpx2.Request, options: dict[str, Any]) -> httpx2.Response:
+        try:
+            return super().send(request, **options)
+        except Exception as error:
+            # httpx lets these through, and an optional package cannot be imported to name them.
+            if type(error).__module__.startswith("socksio"):
+                cause = f"the proxy in {_PROXY_VARIABLES} does not speak SOCKS5"
+                raise httpx2.ProxyError(cause, request=request) from None
+            raise
+
     def _receive(
         self, request: httpx2.Request, options: dict[str, Any], deadline: float
     ) -> httpx2.Response:
         body = bytearray()
-        with closing(super().send(request, **options | {"stream": True})) as response:
+        with closing(self._open(request, options | {"stream": True})) as response:
             for chunk in response.iter_bytes():
                 body += chunk
                 if len(body) > MAX_REPLY_BYTES:
