@@ -40,6 +40,9 @@ cache boundary, so it equals `len(call.parts)` when a default mode marks the end
 `call.stored` says whether the provider would keep the request. Vertex takes `server.key` as an
 API key or a bearer token: give its SDK one of them, or it goes looking for default credentials.
 
+`faults.misreport` spoils the usage that a server reports, and `faults.wrapped` puts markers around
+a reader's replies. `unsound` has models whose replies are well formed and wrong.
+
 `serve` also takes the names in `limited.LIMITED`: servers with a tight limit of their own.
 
 All but compatible and vertex have files and batches. A job's requests join `server.calls`, with

@@ -107,4 +107,4 @@ def test_a_gateway_that_keeps_losing_its_own_cache_is_given_up_on(pets):
 def test_a_cache_that_misses_is_reported(many, caplog):
     with many.served("openai", min_cache_tokens=10**6):
         many.label(batch_size=2)
-    assert "Only 0% of the input tokens were cached" in caplog.text
+    assert "Only 0% of the second request's input tokens were cached" in caplog.text

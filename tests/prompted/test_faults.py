@@ -34,7 +34,7 @@ def test_two_thousand_real_queries_all_end_right_with_a_third_of_replies_faulty(
         ).summary
     assert (summary["statuses"], summary["accuracy"]) == ({"ok": 2000}, 1)
     assert {len(examples(call)) for call in asked(server)} == {1000}
-    assert max(len(queries(call)) for call in asked(server)) == 50
+    assert max(len(queries(call)) for call in asked(server)) == 50 + 3  # With spot checks.
     assert 40 < len(server.calls) < 80
 
 
@@ -165,13 +165,17 @@ def test_an_unreachable_server_is_named(pets):
             pets.label()
 
 
-def test_a_prompt_cut_silently_is_noticed_and_its_answers_are_not_kept(collection):
+def test_a_prompt_cut_silently_is_noticed_and_its_answers_are_not_kept(collection, caplog):
     pets = collection(shots=10)
-    with pets.served(silent_cut=4096, image_tokens=lambda *_: 256) as server:
-        with pytest.raises(InputError, match="read only 4,096 of about"):
-            pets.label()
-        server.silent_cut = None
-        assert pets.label().summary["reused"] == 0
+    right, wrong = PixelReader(pets.labels), PixelReader({}, default="cat")
+
+    def reader(call):
+        return (right if "Label each image" in call.text else wrong)(call)
+
+    with pets.served(reader=reader, silent_cut=4096, image_tokens=lambda *_: 256):
+        assert pets.is_right(pets.label())
+        assert pets.is_right(pets.label())
+    assert "read only 4,096 of about" in caplog.text
 
 
 @pytest.mark.parametrize("limit", ["silent_cut", "context"])
@@ -183,9 +187,9 @@ def test_batches_shrink_when_only_the_queries_overflow(pets, limit):
 def test_examples_that_overflow_the_context_name_the_remedy(pets):
     with (
         pets.served(context=2000, image_tokens=lambda *_: 256),
-        pytest.raises(InputError, match="lower --shots"),
+        pytest.raises(InputError, match=r"--shots 3 passes .*; --shots 1 fits"),
     ):
-        pets.label()
+        pets.label(shots=3, style="paper")
 
 
 @pytest.mark.parametrize("tokens", [0, 3, 64, 1500])

@@ -1,5 +1,7 @@
 import re
+import shutil
 from collections import Counter
+from importlib.resources import files
 
 import pytest
 
@@ -17,6 +19,23 @@ def limited(pets, **limits):
     return {"model": "small", "models": "models.toml"}
 
 
+def template():
+    """The compact style as a file of the user's, whose examples are never packed."""
+    return shutil.copy(files("manyshot.styles") / "templates/compact.jinja", "mine.jinja")
+
+
+def test_examples_that_pass_a_known_limit_are_packed_and_the_dry_run_says_so(collection, cli):
+    pets = collection(shots=20, tests=30)
+    with pets.served("openai", max_images=30) as server:
+        limited(pets, max_images=30)
+        flags = ["--model", "small", "--models", "models.toml", "--base-url", server.url]
+        planned = cli("label", "images", "-e", "examples", *flags, "--dry-run")
+        summary = cli("label", "images", "-e", "examples", *flags, "--json").json
+    assert "packed into 2x2 grids" in planned.err
+    assert (summary["examples"], summary["labelled"]) == (60, 30)
+    assert {call.status for call in server.calls} == {200}
+
+
 @pytest.mark.parametrize(
     ("ours", "theirs"),
     [
@@ -28,7 +47,7 @@ def limited(pets, **limits):
 def test_as_many_examples_as_fit_are_sent_evenly(collection, caplog, ours, theirs):
     pets = collection(shots=20, edge=224)
     with pets.served("openai", **theirs) as server, caplog.at_level("INFO", "manyshot"):
-        result = pets.label(**limited(pets, **ours))
+        result = pets.label(**limited(pets, **ours), style=template())
     assert pets.is_right(result)
     assert {call.status for call in server.calls} == {200}
     counts = Counter(label for _, label in examples(server.calls[0]))
@@ -58,7 +77,7 @@ def test_the_batch_shrinks_to_the_output_limit(pets):
 def test_a_fitted_prompt_leaves_room_for_more_images_and_is_kept(collection):
     pets = collection(shots=20, tests=3)
     with pets.served("openai"):
-        options = limited(pets, max_images=30)
+        options = limited(pets, max_images=30) | {"style": template()}
         first = pets.label(**options).summary
         for number in range(9):
             pets.add(pets.images / f"new{number}.png", "cat")

@@ -136,3 +136,12 @@ def test_where_the_image_limit_binds_checks_take_the_place_of_queries(many):
         assert many.is_right(many.label(models="m.toml"))
     assert {call.status for call in server.calls} == {200}
     assert 12 <= sum(len(checks_in(many, call)) for call in server.calls) <= 18
+
+
+def test_one_image_a_request_stays_so_and_a_stale_cache_is_still_caught(collection, cli):
+    pets = collection(shots=6, tests=240, edge=8)
+    with pets.served("openai", reader_of(pets, unsound.stale_cache(sound(pets)))) as server:
+        finished = cli("label", "images", "-e", "examples", *pets.flags, "--batch-size", 1)
+    assert {len(queries(call)) for call in server.calls} == {1}
+    assert "every image got the same answer" in finished.err
+    assert wrong_and_ok(pets) == 0

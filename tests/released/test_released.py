@@ -10,6 +10,7 @@ import sqlite3
 from pathlib import Path
 
 import pytest
+from upath import UPath
 
 import manyshot
 from tests.loopback.batches import File, Job
@@ -68,6 +69,7 @@ def server(tmp_path, monkeypatch):
     for name in ("model.safetensors", "preprocessor_config.json", "tokenizer_config.json"):
         (snapshot / name).touch()
     shutil.copy("half.csv", "local.csv")
+    UPath("memory://released/labels.csv").unlink(missing_ok=True)
     with openai_on_loopback(make_inputs(), monkeypatch) as server:
         yield server
 

@@ -31,7 +31,7 @@ def errors(pets, table):
 def test_only_the_least_sure_go_and_each_row_names_its_model(pets, cli):
     local = alone(pets)
     with pets.served() as server:
-        flags = ["--escalate-to", *pets.flags[1:]]
+        flags = ["--escalate-to", *pets.flags[1:], "--no-spot-checks"]
         finished = cli("label", "images", "-e", "examples", *flags)
     rows = read_rows("labels.csv")
     sent = [row["source"] == MODELS["compatible"] for row in rows]

@@ -86,7 +86,7 @@ _PANELS: dict[str, dict[str, tuple[type, str | None, str]]] = {
     },
     "Running": {
         "concurrency": (int, "N", "The most requests in flight."),
-        "timeout": (float, "SECONDS", "How long to wait for one reply."),
+        "timeout": (float, "SECONDS", "How long one whole reply may take."),
         "retry_failed": (bool, None, "Ask again about unanswered and refused images."),
         "scores": (bool, None, "Add a score:<class> column with each class's probability."),
         "overwrite": (bool, None, "Replace the output even where that loses something."),

@@ -47,6 +47,8 @@ def classify(status: int, body: Any) -> Fault:
     words = json.dumps(body, default=str)[:4000]
     if _NO_CREDIT.search(words) or _CANNOT_RUN.search(words):
         return Fault.FATAL
+    if "openrouter_in_flight_budget" in words:  # A 402 that passes once other requests end.
+        return Fault.RATE_LIMITED
     if status == 429:
         if "CachedContentStorage" in words:  # Gemini's free tier has none, however long we wait.
             return Fault.REJECTED

@@ -129,9 +129,12 @@ def _symptom(
         if _is_beyond_chance(shifted) and _Trial(shifted).hit_rate > _NEARLY_ALWAYS:
             return "each answer belonged to the image beside its own"
     replies = [set(given[start : start + size]) - {None} for start in range(0, len(given), size)]
-    if size > 1 and is_truth and len(set(expected)) > 1 and all(len(one) == 1 for one in replies):
-        return "every image in a request got the same answer"
-    return ""
+    if not is_truth or len(set(expected)) == 1:
+        return ""
+    if len(set[Labels | None]().union(*replies)) == 1:
+        return "every image got the same answer"
+    is_uniform = size > 1 and all(len(one) == 1 for one in replies)
+    return "every image in a request got the same answer" if is_uniform else ""
 
 
 def _in_batches(ask: Ask, images: Sequence[Demonstration], size: int) -> list[Labels | None]:

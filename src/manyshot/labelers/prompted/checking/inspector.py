@@ -63,7 +63,7 @@ class Inspector:
     def review(self, retries: RetryQueue, batch: Sequence[Query], reading: Reading) -> Released:
         """Take in a reply, and yield the answers that are now cleared. Raises `ModelError`."""
         answered = [(batch[i], one) for i, one in reading.answers.items() if one.status.answered]
-        if not answered:
+        if not (answered or reading.checks):
             return
         self._held.append(held := _Held(answered, reading))
         if self._most_queries is not None and len(batch) > self._most_queries:

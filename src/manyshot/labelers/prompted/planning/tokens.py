@@ -100,6 +100,16 @@ class TokenEstimator:
         )
         return int(sum(tokens))
 
+    def likely_tokens(self, parts: Iterable[Part]) -> float:
+        """The best guess, but low for a picture that is smaller than the one measured."""
+
+        def share(part: Part) -> float:
+            if self.measured and isinstance(part, Picture):
+                return min(self.measured.area_ratio(part), 1)
+            return 1
+
+        return sum(self.size([part]).tokens * share(part) for part in parts)
+
     def _image_tokens(self, picture: Picture) -> float:
         if self.measured and self.larger:
             small, large = self.measured, self.larger

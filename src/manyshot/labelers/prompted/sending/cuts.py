@@ -55,8 +55,8 @@ class CutDetector:
             return True
         # The other servers that we can recognise refuse what is too long.
         is_free_and_unknown = self._model.price is None and reply.server is None
-        return (
-            is_free_and_unknown and read < _NEARLY_ALL * self._estimator.size(prompt.parts).tokens
+        return is_free_and_unknown and read < _NEARLY_ALL * self._estimator.likely_tokens(
+            prompt.parts
         )
 
     def _is_whole(self, send: Send, prompt: Prompt, read: int) -> bool:

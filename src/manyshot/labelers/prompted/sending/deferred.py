@@ -236,8 +236,7 @@ class DeferredRun:
     ) -> Settled:
         # This invocation may cover fewer images than the one that submitted the job.
         wanted = [i for i, key in enumerate(keys) if key in self._submitted]
-        if not (batch := [self._submitted.pop(keys[i]) for i in wanted]):
-            return
+        batch = [self._submitted.pop(keys[i]) for i in wanted]
         if isinstance(outcome, NeverRan):  # No fault of theirs, and halving would cost more.
             retries.put_back(batch)
             return

@@ -15,7 +15,7 @@ from manyshot.labelers.prompted.sending.probe import Send
 from manyshot.labelers.prompted.sending.rate import patiently
 from manyshot.labelers.prompted.sending.retries import Query, RetryQueue
 from manyshot.labelers.prompted.sending.sender import Outcome
-from manyshot.providers.base import Reply, Request, RequestFailed, Stop
+from manyshot.providers.base import Fault, Reply, Request, RequestFailed, Stop
 from manyshot.store import Store
 from manyshot.store.answers import Answers
 from manyshot.styles.base import Demonstration, Subject
@@ -129,6 +129,10 @@ class RequestHandler:
             yield from self.inspector.review(retries, batch, reading)
         else:
             yield from ((query.item.key, answer) for query, answer in answered)
+        if not batch:
+            if isinstance(outcome, RequestFailed) and outcome.fault is Fault.FATAL:
+                raise ModelError(str(outcome))
+            return
         if isinstance(outcome, Reply):
             given_up = retries.after_reply(batch, reading.answers, outcome.stop)
         else:
@@ -148,10 +152,18 @@ class RequestHandler:
             yield from self.inspector.conclude(retries)
 
     def _with_checks(self, batch: list[Query], retries: RetryQueue) -> Prepared | None:
-        """The checks come on top of the queries. Where there is no room, some queries wait."""
+        """The checks come on top of the queries. Where there is no room, some queries wait.
+
+        Queries that have failed before get none, since a larger request may be what fails them.
+        """
         known = self.inspector and self.inspector.known
-        if not known or not (checks := known.place([query.item.key for query in batch])):
+        if not known or any(query.strikes or query.errors for query in batch):
             return None
+        if not (checks := known.place([query.item.key for query in batch])):
+            return None
+        if len(batch) == 1:  # One image a request stays so, and the check has a request to itself.
+            retries.put_back(batch)
+            return self._prepare([], {0: next(iter(checks.values()))})
         if not self._limit_passed(prepared := self._prepare(batch, checks)):
             return prepared
         kept = batch[: -len(checks)]
@@ -169,9 +181,9 @@ class RequestHandler:
             subjects.insert(place, check.subject)
         request = Request(
             self.builder.prompt(subjects),
-            self.builder.output_cap(len(slots), max(query.cut_offs for query in batch)),
+            self.builder.output_cap(len(slots), max((q.cut_offs for q in batch), default=0)),
             # With the same seed, the same request would only get the same reply again.
-            seed=self.builder.seed + min(query.strikes for query in batch),
+            seed=self.builder.seed + min((query.strikes for query in batch), default=0),
             cache=self.cache,
         )
         return Prepared(batch, slots, self._within_the_context(request))

@@ -86,7 +86,8 @@ class RetryQueue:
         return batch[:size]
 
     def put_back(self, batch: list[Query]) -> None:
-        self._fresh.appendleft(batch)
+        if batch:  # A request may have held nothing but a spot check.
+            self._fresh.appendleft(batch)
 
     def ask_later(self, queries: Iterable[Query]) -> None:
         """In full batches, with others that are left over."""
