@@ -7,6 +7,8 @@ import argparse
 import logging
 import random
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from itertools import pairwise
 from unittest.mock import patch
 
@@ -54,8 +56,10 @@ class Simulated(Provider):
         pass
 
 
-def run(fault, count, shots, seed):
+def run(case, count, shots, seed):
     """How many rows are wrong and `ok`, whether it stopped, and the share of extra images."""
+    logging.disable(logging.WARNING)
+    fault = CASES[case]
     classes, chance = tuple(f"c{n}" for n in range(count)), random.Random(seed)
     keys = [f"{chance.choice(classes)} {n}" for n in range(QUERIES)]
     shown = [f"{name} example {n}" for name in classes for n in range(shots)]
@@ -66,6 +70,7 @@ def run(fault, count, shots, seed):
         tempfile.TemporaryDirectory() as folder,
         Store(folder) as store,
         patch("manyshot.labelers.prompted.plan.connect", lambda _: provider),
+        patch("manyshot.labelers.prompted.planning.builder.to_picture", picture_of),
     ):
         labeler = LabelerFactory(store, "job").build(OPTIONS.changed(seed=seed))
         plan = labeler.plan(Task(classes), examples, [Item(key.encode()) for key in keys])
@@ -75,9 +80,10 @@ def run(fault, count, shots, seed):
     return wrong, stopper is not None, provider.images / QUERIES - 1
 
 
-def cell(fault, count, shots, seeds):
-    wrong, stopped, extra = zip(*(run(fault, count, shots, s) for s in range(seeds)), strict=True)
-    if fault:
+def cell(pool, case, count, shots, seeds):
+    runs = pool.map(partial(run, case, count, shots), range(seeds))
+    wrong, stopped, extra = zip(*runs, strict=True)
+    if CASES[case]:
         return f"{sum(rows <= BATCH for rows in wrong)} caught"
     return f"{sum(stopped)} stopped, {sum(extra) / seeds:.1%} more images"
 
@@ -86,9 +92,8 @@ def main():
     arguments = argparse.ArgumentParser(description=__doc__)
     arguments.add_argument("--seeds", type=int, default=100)
     seeds, tasks = arguments.parse_args().seeds, [(2, SHOTS), (10, SHOTS), (4, 0)]
-    logging.disable(logging.WARNING)
-    with patch("manyshot.labelers.prompted.planning.builder.to_picture", picture_of):
-        rows = [[name, *(cell(f, *task, seeds) for task in tasks)] for name, f in CASES.items()]
+    with ProcessPoolExecutor() as pool:
+        rows = [[case, *(cell(pool, case, *task, seeds) for task in tasks)] for case in CASES]
     print_table([f"Of {seeds} seeds", "2 classes", "10 classes", "4 classes, no examples"], rows)
 
 

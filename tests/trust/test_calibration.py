@@ -41,7 +41,7 @@ def test_calibrating_mends_confidence_and_pays_only_for_the_checks(collection):
     with pets.served(reader=boastful(pets)) as server:
         raw = pets.label(shots=2)
         before = len(asked(server))
-        mended = pets.label(shots=2, calibrate=True)
+        mended = pets.label(shots=2, calibrate=True, spot_checks=False)
     right = (raw.table.label == pets.expected).to_numpy()
     assert not raw.table.calibrated.any()
     assert mended.table.calibrated.all()
@@ -55,6 +55,7 @@ def test_checks_are_priced_capped_and_never_in_the_prompt(collection, cli):
     pets = collection(shots=40, edge=8)
     with pets.served("openai") as server:
         command = ["label", "images", "-e", "examples", *pets.flags, "--price", PRICE]
+        command.append("--no-spot-checks")
         plain = cli(*command, "--dry-run", "--json").json
         planned = cli(*command, "--calibrate", "--dry-run", "--json").json
         assert "held-out images" in cli(*command, "--calibrate", "--dry-run").out

@@ -47,13 +47,8 @@ def classify(status: int, body: Any) -> Fault:
     words = json.dumps(body, default=str)[:4000]
     if _NO_CREDIT.search(words) or _CANNOT_RUN.search(words):
         return Fault.FATAL
-    if "openrouter_in_flight_budget" in words:  # A 402 that passes once other requests end.
-        return Fault.RATE_LIMITED
-    if status == 429:
-        if "CachedContentStorage" in words:  # Gemini's free tier has none, however long we wait.
-            return Fault.REJECTED
-        # OpenAI's answer to one request that is bigger than a whole minute's allowance.
-        return Fault.TOO_LARGE if "Request too large" in words else Fault.RATE_LIMITED
+    if status == 429 or "openrouter_in_flight_budget" in words:  # The second is a 402 that passes.
+        return _kind_of_rate_limit(words)
     if _CROWDED.search(words) and (status >= 500 or "exceeded" in words):
         return Fault.CROWDED
     if status == 413 or _TOO_LARGE.search(words):
@@ -67,6 +62,13 @@ def classify(status: int, body: Any) -> Fault:
     if status in (400, 415, 422) and not _BAD_SETTING.search(explanation(body)[:200]):
         return Fault.REJECTED
     return Fault.FATAL
+
+
+def _kind_of_rate_limit(words: str) -> Fault:
+    if "CachedContentStorage" in words:  # Gemini's free tier has none, however long we wait.
+        return Fault.REJECTED
+    # OpenAI's answer to one request that is bigger than a whole minute's allowance.
+    return Fault.TOO_LARGE if "Request too large" in words else Fault.RATE_LIMITED
 
 
 def may_have_run(status: int) -> bool:

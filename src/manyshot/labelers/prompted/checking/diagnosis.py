@@ -79,13 +79,8 @@ def diagnose(ask: Ask, known: KnownImages, size: int, chance: random.Random) -> 
         trials.append(trial := _try(ask, known, smaller, chance))
         if not trial.follows_the_images:
             continue
-        if not (full.symptom or trial.beats(full)):
-            if trial.hit_rate < _NEARLY_ALWAYS:
-                break
-            # Chance may have flattered the larger size, so it gets a second hearing.
-            again = _Trial([*full.pairs, *_try(ask, known, size, chance).pairs])
-            if not trial.beats(again) and again.follows_the_images:
-                return Diagnosis(size, min(again.hit_rate, USUAL_HIT_RATE))
+        if not (full.symptom or trial.hit_rate >= _NEARLY_ALWAYS or trial.beats(full)):
+            break
         rate = min(trial.hit_rate, USUAL_HIT_RATE)
         return Diagnosis(smaller if smaller > 1 else None, rate, symptom, smaller == 1)
     pooled = _Trial([pair for trial in trials for pair in trial.pairs])
@@ -95,6 +90,15 @@ def diagnose(ask: Ask, known: KnownImages, size: int, chance: random.Random) -> 
 
 
 def _try(ask: Ask, known: KnownImages, size: int, chance: random.Random) -> _Trial:
+    """A result that is neither clearly good nor clearly a fault gets a second hearing."""
+    first = _try_once(ask, known, size, chance)
+    if first.symptom or first.hit_rate >= _NEARLY_ALWAYS:
+        return first
+    second = _try_once(ask, known, size, chance)
+    return _Trial([*first.pairs, *second.pairs], second.symptom)
+
+
+def _try_once(ask: Ask, known: KnownImages, size: int, chance: random.Random) -> _Trial:
     late = math.ceil(size / 3)
     images = known.draw(size * math.ceil(_ANSWERS_TO_JUDGE / late), chance)
     expected = [image.labels for image in images]
