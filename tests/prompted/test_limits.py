@@ -223,3 +223,13 @@ def test_each_servers_wording_gives_its_limit(status, message, limits):
     found = vars(stated_limits(body := {"error": {"message": message}}))
     assert {name: n for name, n in found.items() if n and name != "server"} == limits
     assert classify(status, body) is (Fault.RATE_LIMITED if status == 429 else Fault.TOO_LARGE)
+
+
+def test_a_refit_to_an_earlier_prompt_reuses_its_answers(collection, monkeypatch):
+    monkeypatch.setattr("manyshot.labelers.prompted.planning.limits._SECONDS_TO_REMEMBER", 0)
+    pets = collection(shots=8, tests=60, edge=8)
+    with pets.served("openai", max_images=20):
+        pets.label()
+        again = pets.label(batch_size=10)
+    assert pets.is_right(again)
+    assert again.summary["reused"] == 60

@@ -1,8 +1,11 @@
+from contextlib import suppress
+
 import pytest
 
 from manyshot import ModelError
 from tests.collage.support import CollageReader, collages_of
 from tests.loopback import queries, unsound, write_reply
+from tests.loopback.faults import scripted
 from tests.support import PRICE, read_rows
 
 BATCH = 50
@@ -145,3 +148,52 @@ def test_one_image_a_request_stays_so_and_a_stale_cache_is_still_caught(collecti
     assert {len(queries(call)) for call in server.calls} == {1}
     assert "every image got the same answer" in finished.err
     assert wrong_and_ok(pets) == 0
+
+
+def test_a_few_mislabelled_examples_do_not_stop_a_sound_model(collection):
+    pets = collection(classes=tuple(f"c{n}" for n in range(10)), shots=4, tests=400, edge=8)
+    mislabelled = set()
+
+    def read(labels, keys):
+        if not mislabelled:
+            mislabelled.update([key for key in keys if key not in pets.keys][:2])
+        pairs = zip(labels, keys, strict=True)
+        return [f"c{9 - int(label[1])}" if key in mislabelled else label for label, key in pairs]
+
+    with pets.served("openai", reader_of(pets, read)) as server:
+        assert pets.is_right(pets.label(concurrency=1))
+    asked = [tuple(pic.key for _, pic in queries(call)) for call in server.calls]
+    assert len(set(asked)) == len(asked) <= 11
+
+
+def test_a_batch_keeps_its_checks_after_a_passing_error(many):
+    with many.served("openai", faults=scripted("server_error")) as server:
+        assert many.is_right(many.label(concurrency=1))
+    assert [len(checks_in(many, call)) for call in server.calls] == [3] * 7
+
+
+@pytest.mark.parametrize(
+    ("ending", "count", "size"),
+    [(KeyboardInterrupt, 300, 10), (SystemExit, 300, 10), (ModelError, 1600, 50)],
+)
+def test_a_faulty_batch_job_leaves_nothing_when_its_trial_never_ends(
+    collection, monkeypatch, ending, count, size
+):
+    def diagnose(*_):
+        raise ending("no trial")
+
+    pets = collection(shots=4, tests=count, edge=8)
+    with pets.served("openai", reader_of(pets, unsound.shifted(sound(pets)))) as server:
+        with monkeypatch.context() as patch, suppress(ending):
+            patch.setattr("manyshot.labelers.prompted.checking.inspector.diagnose", diagnose)
+            pets.label(batch_api=True, batch_size=size)
+        server.reader = reader_of(pets, sound(pets))
+        assert pets.is_right(pets.label(batch_api=True, batch_size=size))
+
+
+def test_a_batch_job_may_begin_with_a_check(collection, monkeypatch):
+    monkeypatch.setattr("manyshot.labelers.prompted.checking.known.CHECK_SHARE", 1)
+    pets = collection(tests=4, edge=8)
+    with pets.served("openai") as server:
+        assert pets.is_right(pets.label(batch_api=True, batch_size=1))
+    assert checks_in(pets, server.calls[0]) == [1]

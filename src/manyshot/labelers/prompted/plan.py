@@ -299,6 +299,7 @@ class PromptedPlan(Plan):
             except LimitMet as met:
                 self._prompt.refit(met, sender.ask)
                 self._name_the_recipes()
+                yield from self._replay(only_pending=True)
 
     def _ask_live(self, provider: Provider, sender: Sender, progress: Progress) -> Settled:
         inputs, workload, probe = self._inputs, self._workload(), self._prompt.probe

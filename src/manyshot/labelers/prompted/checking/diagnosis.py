@@ -59,6 +59,8 @@ class _Trial:
     def is_at_chance(self) -> bool:
         """Whether even a weak model would hardly do so badly."""
         chance, count = _chance(self.pairs), len(self.pairs)
+        if len({expected for expected, _ in self.pairs}) < 2:  # Any answers would look like chance.
+            return False
         weakest = chance + _WEAKEST * (1 - chance)
         return binomial_tail(count - self.hits, count, 1 - weakest) < _SIGNIFICANT
 

@@ -58,6 +58,7 @@ class Inspector:
         self._last: dict[int, tuple[Sequence[Labels], float]] = {}
         """By length: the last reply's labels, and the surprise of their coming again and again."""
         self._most_queries: int | None = None
+        self._is_withholding = False
         self._size = self._replies = self._dropped = 0
 
     def review(self, retries: RetryQueue, batch: Sequence[Query], reading: Reading) -> Released:
@@ -77,23 +78,32 @@ class Inspector:
             yield from self._diagnose(retries)
         yield from self._release_the_cleared(retries)
 
+    def withhold_if_doubtful(self, replies: Sequence[tuple[Sequence[str], Reading]]) -> None:
+        """Keep a doubtful batch job's answers out of the store until each reply is cleared.
+
+        They arrive all at once, so a run that ended during their review would leave them there.
+        """
+        if sum(suspicion(one, self._hit_rate, self._classes) for _, one in replies) >= _DOUBTFUL:
+            self._is_withholding = True
+            self._answers.delete(key for keys, _ in replies for key in keys)
+
     def conclude(self, retries: RetryQueue) -> Released:
         """No later checks will come, so decide about what is held. Raises `ModelError`."""
         if self._repeated >= _REPEAT_AT_THE_END and self._held:
             self._stop_for_repeats(retries)
-        if max(self._suspicions(), default=0) >= _DOUBTFUL:
-            rows = sum(len(held.answered) for held in self._held)
-            if not self.may_ask:
-                self._drop(self._held, retries)
-            elif rows > _ROWS_WORTH_A_DIAGNOSIS:
-                yield from self._diagnose(retries)
-            else:
-                logger.warning(
-                    "The model got %d known images wrong, among its last %d answers. That is too "
-                    "few to tell a weak model from a fault, so look over those labels.",
-                    sum(held.reading.misses for held in self._held),
-                    rows,
-                )
+        doubt = max(self._suspicions(), default=0)
+        rows = sum(len(held.answered) for held in self._held)
+        if doubt >= _DOUBTFUL and not self.may_ask:
+            self._drop(self._held, retries)
+        elif doubt >= _DOUBTFUL and rows > _ROWS_WORTH_A_DIAGNOSIS:
+            yield from self._diagnose(retries)
+        elif doubt > 0 and rows:
+            logger.warning(
+                "The model got %d known images wrong, among its last %d answers. That is too "
+                "few to tell a weak model from a fault, so look over those labels.",
+                sum(held.reading.misses for held in self._held),
+                rows,
+            )
         yield from self._release(self._held)
 
     def _suspicions(self) -> list[float]:
@@ -120,7 +130,9 @@ class Inspector:
             is_full = sum(len(held.answered) for held in self._held) > _MOST_ROWS_TO_HOLD
             if not is_full and (suspicions[0] > _CLEAR or self._repeated > _REPEAT_TO_HOLD):
                 return
-            if oldest.reading.misses > 1 and self._suspicion(oldest) >= _DOUBTFUL:
+            if suspicions[0] >= _DOUBTFUL and not self.may_ask:  # No trial can clear it now.
+                self._drop([oldest], retries)
+            elif oldest.reading.misses > 1 and self._suspicion(oldest) >= _DOUBTFUL:
                 self._drop([oldest], retries)
                 self._count_drops(1, retries)
             else:
@@ -195,11 +207,14 @@ class Inspector:
         self._held = [held for held in self._held if held not in replies]
         self._answers.delete(query.item.key for query in queries)
         retries.ask_later(queries)
+        if queries:
+            self.known.redraw()
+            self._last.clear()  # The same queries may rightly get the same reply.
 
     def _release(self, replies: Sequence[_Held]) -> Released:
         self._held = [held for held in self._held if held not in replies]
         for held in replies:
             answers = {query.item.key: answer for query, answer in held.answered}
-            if held.reading.misses:  # The others were stored as they came.
+            if held.reading.misses or self._is_withholding:  # The others were stored as they came.
                 self._answers.save(answers)
             yield from answers.items()

@@ -55,7 +55,7 @@ class KnownImages:
             if example.labels is not None:
                 self._by_label[example.labels].append(example)
         self.are_examples = bool(self._by_label)
-        self._queries = self._checks = 0
+        self._queries = self._checks = self._redraws = 0
 
     def __bool__(self) -> bool:
         return bool(self._by_label)
@@ -79,7 +79,7 @@ class KnownImages:
         count = min(due, max(len(keys) // cells // 4, 1) * cells) // cells
         if not self or count <= 0 or len(keys) < cells:
             return {}
-        chance = random.Random(fingerprint(self._seed, keys))
+        chance = random.Random(fingerprint(self._seed + self._redraws, keys))
         units = len(keys) // cells + count  # A part-filled collage must stay the last.
         places = chance.sample(range(units), count)
         near_the_end = range(min(int(_THE_END * units), units - 1), units)
@@ -96,6 +96,10 @@ class KnownImages:
         drawn = list(islice(cycle(in_turns), count))
         chance.shuffle(drawn)
         return drawn
+
+    def redraw(self) -> None:
+        """Give queries that are asked again other checks, since an example may be mislabelled."""
+        self._redraws += 1
 
     def note_sent(self, queries: int, checks: int) -> None:
         self._queries += queries

@@ -102,8 +102,7 @@ class DeferredRun:
             while room and (prepared := (yield from self._handler.next_request(retries))):
                 batch, request = prepared.queries, prepared.request
                 if handles is None:
-                    assert batch[0].subject
-                    shared = self._handler.builder.pictures(batch[0].subject)
+                    shared = self._handler.builder.pictures(prepared.subjects[0])
                     handles = self._submissions.upload(self._api, shared)
                 line = self._api.line(draft.next_id, request, handles)
                 too_full = draft.size + len(line) + 1 > self._api.max_bytes
@@ -215,17 +214,20 @@ class DeferredRun:
                 self._handler.budget.settle(Reservation(*request["ticket"]), outcome)
                 reading = self._handler.record(_slots_of(request), outcome)
                 recorded.append((request["keys"], outcome, reading))
+            if inspector := self._handler.inspector:
+                inspector.withhold_if_doubtful([(keys, reading) for keys, _, reading in recorded])
             self._jobs.put(tag, job | {"requests": {}})
         try:
             patiently(lambda: self._api.discard(job["id"]))
         except (ModelError, RequestFailed) as failure:
             logger.warning("The batch job %s could not be deleted. %s", job["id"], failure)
         self._jobs.delete(tag)
-        stopper = None
+        stopper: BaseException | None = None
         for keys, outcome, reading in recorded:
             try:
                 yield from self._follow_up(retries, keys, outcome, reading)
-            except ManyshotError as error:  # The other replies must still be kept or struck out.
+            except (ManyshotError, KeyboardInterrupt) as error:
+                # The other replies must still be kept or struck out.
                 self._handler.wind_down()
                 stopper = stopper or error
         if stopper:

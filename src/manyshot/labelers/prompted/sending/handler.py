@@ -32,6 +32,8 @@ class Prepared:
     queries: list[Query]
     slots: list[Slot]
     """The queries, with any spot checks among them."""
+    subjects: list[Subject]
+    """What each slot shows."""
     request: Request
 
 
@@ -154,10 +156,10 @@ class RequestHandler:
     def _with_checks(self, batch: list[Query], retries: RetryQueue) -> Prepared | None:
         """The checks come on top of the queries. Where there is no room, some queries wait.
 
-        Queries that have failed before get none, since a larger request may be what fails them.
+        Queries that keep failing get none, since a larger request may be what fails them.
         """
         known = self.inspector and self.inspector.known
-        if not known or any(query.strikes or query.errors for query in batch):
+        if not known or any(query.strikes or query.errors > 1 for query in batch):
             return None
         if not (checks := known.place([query.item.key for query in batch])):
             return None
@@ -186,7 +188,7 @@ class RequestHandler:
             seed=self.builder.seed + min((query.strikes for query in batch), default=0),
             cache=self.cache,
         )
-        return Prepared(batch, slots, self._within_the_context(request))
+        return Prepared(batch, slots, subjects, self._within_the_context(request))
 
     def _within_the_context(self, request: Request) -> Request:
         """The cap doubles after a reply is cut off, which must not take it past a limit."""
