@@ -335,9 +335,9 @@ def test_an_image_is_reduced_no_further_than_asked(path, format, mode, height):
         assert reduced.width == pytest.approx(2 * reduced.height, abs=1)
 
 
-def test_bytes_already_read_are_not_read_again(path):
+def test_bytes_are_decoded_as_a_file_is():
     halves().save(file := io.BytesIO(), "PNG")
-    assert decode(Item(path), data=file.getvalue()).tobytes() == halves().tobytes()
+    assert decode(Item(file.getvalue())).tobytes() == halves().tobytes()
 
 
 def test_a_callers_image_is_left_as_it_is(path):
