@@ -43,6 +43,7 @@ def measure(folder, answers, seed):
             escalate_to=f"compatible:stand-in-{random.random()}",  # Never answered from the store.
             base_url=server.url,
             shots=1,
+            spot_checks=False,  # The stand-in knows only the test images.
             progress=False,
         ).summary
     return {

@@ -61,6 +61,11 @@ def truth_of(folder):
         return {folder / row["image"]: row["label"] for row in csv.DictReader(file)}
 
 
+def example_labels(folder):
+    """A stand-in model must know these too, since spot checks ask about them."""
+    return {path: path.parent.name for path in folder.glob("examples/*/*")}
+
+
 def print_table(headings, rows):
     for row in (headings, ["---"] * len(headings), *rows):
         print(f"| {' | '.join(map(str, row))} |", flush=True)

@@ -5,7 +5,7 @@ import os
 import tempfile
 import time
 
-from benchmarks.common import manyshot, parser, print_table, truth_of
+from benchmarks.common import example_labels, manyshot, parser, print_table, truth_of
 from tests.loopback import PixelReader, pixel_key, serve
 
 DELAY, CONCURRENCY, REQUESTS = 2, 4, 40
@@ -15,7 +15,8 @@ MODELS = ("openai:gpt-6-luna", "gemini:gemini-3.8-flash", "compatible:stand-in")
 
 def main():
     folder = parser(__doc__).parse_args().data / "eurosat"
-    reader = PixelReader({pixel_key(path): label for path, label in truth_of(folder).items()})
+    known = truth_of(folder) | example_labels(folder)
+    reader = PixelReader({pixel_key(path): label for path, label in known.items()})
     ideal = DELAY * (1 + math.ceil((REQUESTS - 1) / CONCURRENCY))
     rows = []
     for model in MODELS:

@@ -10,7 +10,7 @@ from statistics import fmean
 
 from PIL import Image
 
-from benchmarks.common import manyshot, parser, print_table, truth_of
+from benchmarks.common import example_labels, manyshot, parser, print_table, truth_of
 from tests.loopback import PixelReader, pixel_key, serve
 
 INPUT, CACHED, OUTPUT = 2, 0.1, 10
@@ -49,7 +49,8 @@ def main():
     rows = []
     for name in ("eurosat", "ucmerced"):
         truth = truth_of(data / name)
-        reader = PixelReader({pixel_key(path): label for path, label in truth.items()})
+        known = truth | example_labels(data / name)
+        reader = PixelReader({pixel_key(path): label for path, label in known.items()})
         least = floor(data / name, truth)
         costs = {s: estimate_and_bill(data / name, reader, flags) for s, flags in STYLES.items()}
         rows += [

@@ -10,7 +10,7 @@ import tempfile
 from unittest.mock import patch
 
 import manyshot
-from benchmarks.common import parser, print_table, truth_of
+from benchmarks.common import example_labels, parser, print_table, truth_of
 from tests.loopback import PixelReader, pixel_key, serve
 from tests.support import model_for
 
@@ -57,7 +57,7 @@ def main():
     given = arguments.parse_args()
     truth = truth_of(folder := given.data / "eurosat")
     labels = {pixel_key(path): name for path, name in truth.items()}
-    labels |= {pixel_key(path): path.parent.name for path in folder.glob("examples/*/*")}
+    labels |= {pixel_key(path): label for path, label in example_labels(folder).items()}
     logging.basicConfig(level=logging.WARNING)
     with patch("manyshot.labelers.prompted.sending.rate.MINUTE", 1.1):
         rows = [
