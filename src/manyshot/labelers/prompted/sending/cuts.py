@@ -42,8 +42,7 @@ class CutDetector:
             may_cut or (self._probe.counts_are_real and self._is_doubtful(prompt, reply, read))
         ):
             return None
-        # Counts that do not grow with the images are made up, unless the probe itself was cut.
-        if not self._probe.learn_exactly(send) and not may_cut:
+        if not self._probe.learn_exactly(send, may_cut):
             return None
         is_cut = read < self._estimator.least_tokens(prompt.parts)
         if not is_cut and (may_cut or self._is_doubtful(prompt, reply, read)):

@@ -78,12 +78,19 @@ class TokenProbe:
             self._estimator.larger = larger
             self._notes.put(f"{self._key} larger", astuple(larger))
 
-    def learn_exactly(self, send: Send) -> bool:
-        """Whether the server's counts say anything about a prompt."""
+    def learn_exactly(self, send: Send, may_cut: bool) -> bool:
+        """Whether the server's counts say anything about a prompt.
+
+        Counts that do not grow with the images are made up, unless the server may have cut the
+        second probe. Then the first one's rough count stands.
+        """
         if self._picture:
             with self._lock:
-                self._probe(send, self._picture, exactly=True)
-        return self.counts_are_real
+                if self.counts_are_real:
+                    self._probe(send, self._picture, exactly=True)
+                if may_cut and not self.counts_are_real:
+                    self._probe(send, self._picture, exactly=False)
+        return self.counts_are_real or may_cut
 
     def _probe(self, send: Send, picture: Picture, exactly: bool) -> None:
         one = self._count(send, 1)
