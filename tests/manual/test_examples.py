@@ -4,6 +4,7 @@ import json
 import re
 import shlex
 import shutil
+import tomllib
 from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -107,7 +108,9 @@ def test_the_examples_run(page, cli):
             assert program == "manyshot"
         else:
             Path(f"example.{language}").write_text(text)
-            use = {"jinja": "openai:gpt-6-luna --style", "toml": "lab --dry-run --models"}[language]
+            use = "openai:gpt-6-luna --style"
+            if language == "toml":
+                use = f"{next(iter(tomllib.loads(text)['models']))} --dry-run --models"
             arguments = f"label photos -e labelled --model {use} example.{language}".split()
         done = cli(*arguments)
         assert done.code == 0, f"{text}\n{done.err}{done.out}"

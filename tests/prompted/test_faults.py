@@ -27,6 +27,7 @@ def holding(key, fault):
 def test_two_thousand_real_queries_all_end_right_with_a_third_of_replies_faulty():
     folder = SHARED / "data/eurosat"
     labels = {pixel_key(folder / r["image"]): r["label"] for r in read_rows(folder / "truth.csv")}
+    labels |= {pixel_key(path): path.parent.name for path in folder.glob("examples/*/*")}
     faults = random_faults(1 / 3, COMMON_FAULTS)
     with serve("compatible", PixelReader(labels), faults=faults) as server:
         summary = manyshot.evaluate(
@@ -34,7 +35,8 @@ def test_two_thousand_real_queries_all_end_right_with_a_third_of_replies_faulty(
         ).summary
     assert (summary["statuses"], summary["accuracy"]) == ({"ok": 2000}, 1)
     assert {len(examples(call)) for call in asked(server)} == {1000}
-    assert max(len(queries(call)) for call in asked(server)) == 50 + 3  # With spot checks.
+    tests = {pixel_key(path) for path in (folder / "test").iterdir()}
+    assert max(sum(pic.key in tests for _, pic in queries(call)) for call in asked(server)) == 50
     assert 40 < len(server.calls) < 80
 
 

@@ -180,7 +180,7 @@ def test_a_cut_that_nothing_fits_names_ollamas_setting(pets):
         (400, "Too much media: 0 document pages + 107 images > 100", {"max_images": 100}),
         (
             400,
-            "prompt is too long: 201381 tokens > 150000 maximum",
+            "prompt is too long: 201381 tokens > 200000 maximum",
             {"max_prompt_tokens": 200_000, "prompt_tokens": 201_381},
         ),
         (

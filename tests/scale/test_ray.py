@@ -88,7 +88,7 @@ def test_the_address_may_be_left_out(given, meant):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        (["--ray", "ray://head:10001"], "takes auto or a head node's HOST:PORT"),
+        (["--ray", "ray://head:10001"], "must be auto or a head node's HOST:PORT"),
         (["--ray", "--model", "openai:gpt-6-luna"], "runs the local labeler"),
         (["--ray", "--collage", "2x2"], "with no --collage"),
     ],
