@@ -123,7 +123,7 @@ class VLLM(OwnWords, Compatible):
             )
 
 
-class LlamaCpp(OwnWords, Compatible):
+class SharedContext(OwnWords, Compatible):
     """Its slots share one context, and an overflow fails every request in flight."""
 
     def answer(self, call):
@@ -140,6 +140,8 @@ class LlamaCpp(OwnWords, Compatible):
             raise Refusal(500, "Context size has been exceeded.", code=500, type="server_error")
         return super().answer(call)
 
+
+class LlamaCpp(SharedContext):
     def render(self, call):
         return super().render(call) | {"system_fingerprint": "b9000-f5e6915", "timings": {}}
 
@@ -173,6 +175,7 @@ LIMITED = {
     "azure": Azure,
     "sglang": SGLang,
     "vllm": VLLM,
+    "shared context": SharedContext,
     "llama.cpp": LlamaCpp,
     "ollama": Ollama,
 }

@@ -136,7 +136,7 @@ def test_a_known_rate_is_kept_to_without_a_refusal(collection):
 
 def test_slots_that_share_a_context_get_fewer_requests_and_no_image_is_refused(collection, cli):
     pets = collection(shots=5, tests=60)
-    with pets.served("llama.cpp", context=4096, delay=0.1, **FLAT) as server:
+    with pets.served("shared context", context=4096, delay=0.1, **FLAT) as server:
         finished = cli(
             "label", "images", "-e", "examples", *pets.flags, "--batch-size", 5, "--json"
         )
@@ -233,3 +233,10 @@ def test_a_refit_to_an_earlier_prompt_reuses_its_answers(collection, monkeypatch
         again = pets.label(batch_size=10)
     assert pets.is_right(again)
     assert again.summary["reused"] == 60
+
+
+def test_llama_cpps_shared_context_is_never_overflowed(collection):
+    pets = collection(shots=8, tests=60)
+    with pets.served("llama.cpp", context=4096, delay=0.1, **FLAT) as server:
+        assert pets.is_right(pets.label(batch_size=10))
+    assert refused(server) == 0

@@ -17,7 +17,7 @@ from manyshot.labelers.prompted.sending.lease import CacheLease
 from manyshot.labelers.prompted.sending.rate import RateLimiter
 from manyshot.labelers.prompted.sending.retries import RetryQueue
 from manyshot.labelers.prompted.sending.sender import LimitMet, Outcome, Sender
-from manyshot.providers.base import Fault, Reply, Request, RequestFailed, StatedLimits
+from manyshot.providers.base import Fault, Reply, Request, RequestFailed, ServerKind, StatedLimits
 from manyshot.usage import Usage
 
 logger = logging.getLogger(__name__)
@@ -162,6 +162,8 @@ class LiveRun:
             self._limiter.succeeded()
             self._refusals_alone = 0
             self._on_reply(outcome)
+            if outcome.server is ServerKind.LLAMA_CPP:
+                self._stay_within_a_shared_context(flight.request)
         elif self._is_dealt_with(flight, outcome, retries):
             return
         yield from self._handler.follow_up(retries, flight.prepared.queries, outcome, reading)
@@ -192,6 +194,19 @@ class LiveRun:
         if failure.fault is Fault.TOO_LARGE and self._refits and is_general:
             raise LimitMet(failure, flight.request)
         return False
+
+    def _stay_within_a_shared_context(self, request: Request) -> None:
+        """An overflow while an image is decoded can crash llama.cpp, so it is not risked."""
+        context = self._handler.builder.profile.context_tokens or 0
+        tokens = self._handler.estimator.whole(request.prompt).tokens + request.max_output_tokens
+        if (fewer := max(int(context // tokens), 1)) < self.concurrency:
+            self.concurrency = fewer
+            self._limiter.cap(fewer)
+            logger.info(
+                "llama.cpp's slots share one context, so at most %d will be in flight. For more, "
+                "give its --ctx-size as context_tokens in a models file.",
+                fewer,
+            )
 
     def _send_fewer_at_once(self, flight: _Flight) -> None:
         fewer = flight.company // 2
