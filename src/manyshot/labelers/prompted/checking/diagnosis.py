@@ -105,6 +105,7 @@ def _try_once(ask: Ask, known: KnownImages, size: int, chance: random.Random) ->
     images = known.draw(size * math.ceil(_ANSWERS_TO_JUDGE / late), chance)
     expected = [image.labels for image in images]
     offsets: dict[int, list[Pair]] = {}
+    first: list[Labels | None] = []
     if not known.are_examples:  # What it said before may be the fault's work, so it is asked twice.
         order = chance.sample(range(len(images)), len(images))
         first = _in_batches(ask, [images[i] for i in order], size)
@@ -119,7 +120,7 @@ def _try_once(ask: Ask, known: KnownImages, size: int, chance: random.Random) ->
             for place, (one, other) in answers
             if one is not None and other is not None and (offset or place % size >= size - late)
         ]
-    return _Trial(offsets[0], _symptom(offsets, expected, given, size, known.are_examples))
+    return _Trial(offsets[0], _symptom(offsets, expected, first + given, size, known.are_examples))
 
 
 def _symptom(
@@ -135,10 +136,10 @@ def _symptom(
         if _is_beyond_chance(shifted) and _Trial(shifted).hit_rate > _NEARLY_ALWAYS:
             return "each answer belonged to the image beside its own"
     replies = [set(given[start : start + size]) - {None} for start in range(0, len(given), size)]
-    if not is_truth or len(set(expected)) == 1:
+    if is_truth and len(set(expected)) == 1:
         return ""
     if len(set[Labels | None]().union(*replies)) == 1:
-        return "every image got the same answer"
+        return "every image got the same answer" if is_truth else ""
     is_uniform = size > 1 and all(len(one) == 1 for one in replies)
     return "every image in a request got the same answer" if is_uniform else ""
 
