@@ -80,6 +80,8 @@ class Item:
     content: AnyPath | Member | bytes | Image | Question
     """`bytes` are those of an image file."""
     columns: Mapping[str, str] = field(default_factory=dict)
+    bands: tuple[int, ...] | None = None
+    """Which bands to show, counted from 1: one in grey, or three as red, green and blue."""
 
     @property
     def file(self) -> AnyPath | None:
@@ -126,7 +128,7 @@ class Item:
 
     @property
     def key(self) -> str:
-        """A hash of the content, blind to the name. Raises `UnreadableImage`."""
+        """A hash of the content and bands, blind to the name. Raises `UnreadableImage`."""
         # In Python 3.11, cached_property lets only one thread hash at a time.
         key: str = vars(self).get("key") or vars(self).setdefault("key", self._hash())
         return key
@@ -147,7 +149,7 @@ class Item:
         with self.open() as file:
             yield file
             file.seek(0)
-            if key and _digest(file) != key:
+            if key and self._file_key(file) != key:
                 raise UnreadableImage("it changed while this run was reading it; run again")
 
     def open(self) -> BinaryIO:
@@ -171,7 +173,7 @@ class Item:
         if self.is_in_memory or self.question:
             return self
         with self.open() as file, _as_unreadable():
-            held = Item(file.read(), self.columns)
+            held = Item(file.read(), self.columns, self.bands)
         if "key" not in vars(self):
             self.keyed(held.key)
         return held.keyed(self.key)
@@ -199,10 +201,16 @@ class Item:
         with _as_unreadable():
             if is_path(content) or isinstance(content, Member | bytes):
                 with self.open() as file:
-                    return _digest(file)
+                    return self._file_key(file)
             image = cast("Image", content)
             pixels = hashlib.sha256(image.tobytes()).hexdigest()
-            return fingerprint(image.mode, image.size, image.getpalette(), pixels)
+            return self._with_bands(fingerprint(image.mode, image.size, image.getpalette(), pixels))
+
+    def _file_key(self, file: BinaryIO) -> str:
+        return self._with_bands(_digest(file))
+
+    def _with_bands(self, key: str) -> str:
+        return fingerprint(key, "bands", self.bands) if self.bands else key
 
 
 def key_or_fault(item: Item) -> str | UnreadableImage:
