@@ -20,6 +20,9 @@ LAYERS = [
     {"inputs"},
     {"tables"},
     {"images", "stats"},
+    {"task"},
+    {"items"},
+    {"headers"},
 ]
 
 

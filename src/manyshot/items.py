@@ -19,6 +19,7 @@ from typing import TYPE_CHECKING, BinaryIO, NamedTuple, Self, cast
 
 from manyshot.errors import UnreadableImage
 from manyshot.hashing import fingerprint
+from manyshot.headers.misread import was_misread
 from manyshot.paths import AnyPath, as_os_errors, download, is_path, is_remote
 
 if TYPE_CHECKING:
@@ -149,7 +150,8 @@ class Item:
         with self.open() as file:
             yield file
             file.seek(0)
-            if key and self._file_key(file) != key:
+            # An estimator that the release pickled holds the bare digest.
+            if key and key != (digest := _digest(file)) and key != self._file_key(file, digest):
                 raise UnreadableImage("it changed while this run was reading it; run again")
 
     def open(self) -> BinaryIO:
@@ -201,13 +203,13 @@ class Item:
         with _as_unreadable():
             if is_path(content) or isinstance(content, Member | bytes):
                 with self.open() as file:
-                    return self._file_key(file)
+                    return self._file_key(file, _digest(file))
             image = cast("Image", content)
             pixels = hashlib.sha256(image.tobytes()).hexdigest()
             return self._with_bands(fingerprint(image.mode, image.size, image.getpalette(), pixels))
 
-    def _file_key(self, file: BinaryIO) -> str:
-        return self._with_bands(_digest(file))
+    def _file_key(self, file: BinaryIO, digest: str) -> str:
+        return self._with_bands(fingerprint(digest, "reread") if was_misread(file) else digest)
 
     def _with_bands(self, key: str) -> str:
         return fingerprint(key, "bands", self.bands) if self.bands else key

@@ -1,4 +1,4 @@
-"""Image files of the kinds that Pillow does not write by itself."""
+"""Image files of the kinds that Pillow does not write by itself, and how they are seen."""
 
 import io
 import itertools
@@ -6,9 +6,17 @@ import struct
 import zlib
 
 import numpy as np
-from PIL import ImageCms
+import pytest
+import tifffile
+from PIL import Image, ImageCms
 from pydicom import Dataset
 from pydicom.uid import SecondaryCaptureImageStorage
+
+from manyshot.images.decoding import decode
+from manyshot.images.pictures import to_picture
+from manyshot.items import Item
+
+RED, BLUE, WHITE = (200, 30, 30), (30, 30, 200), (255, 255, 255)
 
 
 def dicom(samples, photometric="MONOCHROME2", **tags):
@@ -62,3 +70,32 @@ def profile_whose_inks_are_all_black():
         struct.pack(">I4xI12s12x4s", 144 + len(table), 0x02100000, b"prtrCMYKLab ", b"acsp")
     )
     return header.getvalue() + struct.pack(">I4sII", 1, b"A2B0", 144, len(table)) + table
+
+
+def halves(size=(64, 32)):
+    image = Image.new("RGB", size, RED)
+    image.paste(BLUE, (size[0] // 2, 0, *size))
+    return image
+
+
+def near(colour):
+    return pytest.approx(colour, abs=12)
+
+
+def tiff(samples, **settings):
+    tifffile.imwrite(file := io.BytesIO(), samples, **settings)
+    return file.getvalue()
+
+
+def saved(image, format, **settings):
+    image.save(file := io.BytesIO(), format, **settings)
+    return file.getvalue()
+
+
+def seen(data, bands=None):
+    """As (rows, columns, colours), after checking that both kinds of labeler get the same."""
+    item = Item(data, bands=bands)
+    local = np.asarray(decode(item), int)
+    sent = np.asarray(Image.open(io.BytesIO(to_picture(item, 1024).data)).convert("RGB"), int)
+    assert np.abs(local - sent).mean() < 3
+    return local

@@ -15,22 +15,15 @@ from manyshot.images.pictures import to_picture
 from manyshot.images.signatures import looks_like_an_image
 from manyshot.items import Item
 from tests.data import fixtures
-from tests.data.fixtures import dicom, save_dicom
+from tests.data.fixtures import BLUE, RED, WHITE, dicom, halves, near, save_dicom
 from tests.support import speckled
 
-RED, BLUE, WHITE = (200, 30, 30), (30, 30, 200), (255, 255, 255)
 FORMATS = ["JPEG", "PNG", "TIFF", "WEBP", "AVIF", "HEIF"]
 
 
 @pytest.fixture
 def path(tmp_path):
     return tmp_path / "Größe 写真.JPG"  # Wrong for all but one format.
-
-
-def halves(size=(64, 32)):
-    image = Image.new("RGB", size, RED)
-    image.paste(BLUE, (size[0] // 2, 0, *size))
-    return image
 
 
 def save(image, path, format, **settings):
@@ -52,10 +45,6 @@ def first_row(path):
 
 def greys(path):
     return [red for red, _, _ in first_row(path)]
-
-
-def near(colour):
-    return pytest.approx(colour, abs=12)
 
 
 @pytest.mark.parametrize("format", FORMATS)
@@ -241,8 +230,8 @@ def test_dicom_may_be_in_colour(path):
 
 def test_dicom_that_cannot_be_shown_says_why(path):
     dataset = dicom(CT, PixelData=encapsulate([b"\xff\xd8"]))
-    dataset.file_meta.TransferSyntaxUID = uid.JPEGLosslessSV1
-    with pytest.raises(UnreadableImage, match="pip install python-gdcm"):
+    dataset.file_meta.TransferSyntaxUID = uid.MPEG2MPML
+    with pytest.raises(UnreadableImage, match=r"MPEG2.*cannot be decoded"):
         decode(Item(save_dicom(path, dataset)))
     report = dicom(CT)
     del report.Rows, report.PixelData
@@ -250,17 +239,14 @@ def test_dicom_that_cannot_be_shown_says_why(path):
         decode(Item(save_dicom(path, report)))
 
 
-@pytest.mark.parametrize("library", ["pydicom", "pillow_heif", "tifffile"])
+@pytest.mark.parametrize("library", ["pydicom", "pillow_heif"])
 def test_without_the_extra_a_file_is_listed_and_names_the_install(path, monkeypatch, library):
     if library == "pydicom":
         save_dicom(path, dicom(CT))
-    elif library == "tifffile":
-        tifffile.imwrite(path, np.zeros((2, 2, 3), "f4"), photometric="rgb")
     else:
         save(halves(), path, "HEIF")
     monkeypatch.setitem(sys.modules, library, None)
-    for reader in ("dicom", "tiff"):
-        monkeypatch.delitem(sys.modules, f"manyshot.images.{reader}", raising=False)
+    monkeypatch.delitem(sys.modules, "manyshot.images.dicom", raising=False)
     assert looks_like_an_image(io.BytesIO(path.read_bytes()))
     with pytest.raises(UnreadableImage, match=r"pip install '\.\[formats\]'"):
         decode(Item(path))

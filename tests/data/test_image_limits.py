@@ -1,3 +1,4 @@
+import io
 import itertools
 import subprocess
 import sys
@@ -6,8 +7,13 @@ import threading
 import numpy as np
 import pytest
 import tifffile
+from PIL import Image
 
+from manyshot.errors import UnreadableImage
+from manyshot.images.decoding import decode
 from manyshot.images.limits import PixelBudget
+from manyshot.images.pictures import to_picture
+from manyshot.items import Item
 from tests.data.fixtures import dicom, png, save_dicom
 
 needs_memory_cap = pytest.mark.skipif(sys.platform != "linux", reason="Needs RLIMIT_AS.")
@@ -100,3 +106,16 @@ def test_small_images_do_not_wait_for_huge_ones():
         decode(100)
     waiting.join()
     assert order == [100, 10**7]
+
+
+@pytest.mark.parametrize("size", [(1, 100_000_000), (1_000_001, 1)])
+def test_a_strip_past_the_limit_on_an_edge_is_refused_from_its_header(size):
+    with pytest.raises(UnreadableImage, match="limit of 1,000,000 pixels on an edge"):
+        decode(Item(png(*size, 8, 0, [])))
+
+
+@pytest.mark.parametrize("size", [(1, 1_000_000), (50_000, 3)])
+def test_a_strip_within_the_limit_is_squeezed_for_encoders(size):
+    strip = Item(Image.new("RGB", size))
+    assert decode(strip, at_least=224).size == tuple(min(edge, 256 * min(size)) for edge in size)
+    assert max(Image.open(io.BytesIO(to_picture(strip, 512).data)).size) == 512

@@ -7,8 +7,13 @@ from contextlib import contextmanager
 
 from PIL import Image
 
+from manyshot.errors import UnreadableImage
+
 MOST_PIXELS = 300_000_000
 """Above a 200-megapixel photo, and an A3 page scanned at 1200 dpi."""
+
+LONGEST_EDGE = 1_000_000
+"""Each row takes memory of its own, so a thin strip costs far more than its pixels."""
 
 TOO_LARGE = f"larger than the limit of {MOST_PIXELS // 10**6} megapixels"
 
@@ -16,6 +21,15 @@ _FEW_PIXELS = 2_000_000
 
 # Pillow only warns until twice its limit. This matches no limit but manyshot's own.
 warnings.filterwarnings("error", f".* limit of {MOST_PIXELS} ", Image.DecompressionBombWarning)
+
+
+def check_size(size: tuple[int, int]) -> None:
+    if size[0] * size[1] > MOST_PIXELS:
+        raise UnreadableImage(TOO_LARGE)
+    if max(size) > LONGEST_EDGE:
+        raise UnreadableImage(f"longer than the limit of {LONGEST_EDGE:,} pixels on an edge")
+    if min(size) < 1:
+        raise UnreadableImage("an image with no pixels")
 
 
 class _RaisedPillowLimit:

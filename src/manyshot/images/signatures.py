@@ -9,14 +9,21 @@ _IMAGE_SUFFIXES = frozenset({
     ".apng", ".avif", ".bmp", ".dcm", ".dicom", ".gif", ".heic", ".heif", ".hif", ".j2k", ".jfif",
     ".jp2", ".jpe", ".jpeg", ".jpg", ".jxl", ".mpo", ".pbm", ".pgm", ".png", ".pnm", ".ppm", ".tga",
     ".tif", ".tiff", ".webp",
+    ".arw", ".cr2", ".cr3", ".dng", ".nef", ".orf", ".pef", ".raf", ".rw2", ".srw",
 })  # fmt: skip
 _HEAD_BYTES = 256
+_DICOM_WITHOUT_PREAMBLE = (
+    rb"\x02\0[\0-\x10]\0(?:UL|OB|UI).\0"
+    rb"|\x08\0[\0\x05\x08\x12\x16]\0(?:(?:UL|CS|DA|UI).\0|.\0\0\0).*1\.2\.840\.10008\."
+)
 # In order: a DICOM file may begin as a TIFF, and AVIF is a kind of HEIF.
+# RAW is only for the makers whose files are no TIFFs.
 _SIGNATURES = {
-    "DICOM": rb".{128}DICM",
+    "DICOM": rb".{128}DICM|" + _DICOM_WITHOUT_PREAMBLE,
     "JPEG": rb"\xff\xd8\xff",
     "PNG": rb"\x89PNG\r\n\x1a\n",
     "TIFF": rb"II[*+]\0|MM\0[*+]",
+    "RAW": rb"IIR[OS]\x08\0|MMOR\0\0|IIU\0\x18\0|FUJIFILMCCD-RAW|....ftypcrx ",
     "WebP": rb"RIFF....WEBP",
     "AVIF": rb"....ftyp(?:....){0,8}avi[fs]",
     "HEIC": rb"....ftyp(?:he[iv][cxms]|m[is]f1)",
