@@ -19,6 +19,7 @@ from manyshot.encoders.images import (
     save_vectors,
 )
 from manyshot.errors import ManyshotError, ModelError, UnreadableImage, first_sentence
+from manyshot.images.notes import Notes, notes_so_far, say_once
 from manyshot.items import Item, key_or_fault
 from manyshot.progress import Progress
 from manyshot.streams import READERS, chunks, map_ahead
@@ -52,7 +53,8 @@ def _encode(
     with closing(_map(_Worker, list(awaited.items()), models)) as results:
         for key in keys:
             while key in awaited:
-                fresh, failed = next(results)
+                fresh, failed, notes = next(results)
+                say_once(notes)
                 save_vectors(encoders, fresh)
                 faults |= failed
                 for done in chain(failed, *(new.vectors for new in fresh)):
@@ -123,7 +125,7 @@ class _Worker:
 
     def _encode(
         self, items: dict[str, Item]
-    ) -> tuple[list[NewVectors], dict[str, UnreadableImage]]:
+    ) -> tuple[list[NewVectors], dict[str, UnreadableImage], Notes]:
         for model, revision in self._revisions.items():
             if model.checkpoint.revision != revision:
                 raise ModelError(f"A Ray worker has another revision of {model.spec.name}.")
@@ -132,7 +134,7 @@ class _Worker:
         prepared = dict(zip(items, decoded, strict=True))
         faults = {key: fault for key, fault in prepared.items() if isinstance(fault, Exception)}
         pixels = {key: value for key, value in prepared.items() if isinstance(value, list)}
-        return encode_pixels(models, pixels), faults
+        return encode_pixels(models, pixels), faults, notes_so_far()
 
 
 def _pixels(models: Sequence[LazyModel], item: Item) -> Pixels | UnreadableImage:
