@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from manyshot.encoders.presets import ModelCache
 from manyshot.errors import InputError
+from manyshot.images.notes import forget_notes
 from manyshot.inputs.layouts.image import is_open_file
 from manyshot.inputs.layouts.table import is_frame
 from manyshot.inputs.sources import Source
@@ -180,6 +181,7 @@ def _refuse_another_fit(options: dict[str, Any]) -> None:
 
 
 def _progress(shown: bool) -> AbstractContextManager[Progress]:
+    forget_notes()  # Every run begins here.
     return progress_bars() if shown else nullcontext(no_progress)
 
 

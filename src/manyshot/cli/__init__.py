@@ -9,12 +9,14 @@ from manyshot.cli.display import StderrLog, printable
 from manyshot.cli.flags import with_ray_address
 from manyshot.cli.repeats import refuse_repeated_model
 from manyshot.errors import InputError, ManyshotError
+from manyshot.images.notes import forget_notes
 
 
 def main(arguments: list[str] | None = None) -> None:
     logger, handler = logging.getLogger("manyshot"), StderrLog()
     logger.setLevel(logging.INFO)
     logger.addHandler(handler)
+    forget_notes()
     # A scheduler's polite kill then writes the output, as Ctrl-C does.
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
