@@ -65,6 +65,7 @@ UNCHANGED = {
 }
 MISREAD = {
     "by band": tiff(lit_columns(4), compression="lzw", **BY_BAND),
+    "bands last": tiff(np.moveaxis(lit_columns(6), 0, -1)),
     "two bands": tiff(lit_columns(2, "f4"), **BY_BAND),
     "gaps": tiff(lit_columns(1, "i2")[0], extratags=no_data("-32768")),
     "channels": tiff(lit_columns(3), ome=True, metadata={"axes": "CYX"}, **GREY),

@@ -153,6 +153,14 @@ def test_plain_pages_show_the_first_unless_they_are_chosen_as_bands(said):
     assert "has 5 pages" in said()[0]
 
 
+@pytest.mark.parametrize("storage", [{}, {"compression": "zlib"}])
+def test_an_array_saved_with_its_bands_last_is_no_stack_of_strips(said, storage):
+    data = tiff(np.moveaxis(lit_columns(6), 0, -1), **storage)
+    assert (shown(data), shown(data, (6, 5, 4))) == ([1, 2, 3], [6, 5, 4])
+    (note,) = said()
+    assert "has 6 bands" in note
+
+
 def test_a_first_page_is_shown_though_later_ones_are_lost():
     data = saved(halves(), "TIFF", save_all=True, append_images=[halves((99, 99))] * 2)
     assert seen(data[: len(data) // 2])[0, 0].tolist() == [*RED]
@@ -212,6 +220,12 @@ def test_an_ordinary_tiff_looks_as_it_was_saved(said, mode, compression, orienta
     expected = np.asarray(ImageOps.exif_transpose(image).convert("RGB"))
     assert np.abs(seen(data) - expected).mean() < 2
     assert not said()
+
+
+def test_measurements_count_from_black_unless_the_file_says_otherwise():
+    data = tiff(np.array([[1, 2]], "<f4"), photometric="miniswhite")
+    untagged = data.replace(b"\x06\x01\x03\0", b"\x07\x01\x03\0")
+    assert (seen(data)[0, 0, 0], seen(untagged)[0, 0, 0]) == (255, 0)
 
 
 @pytest.mark.parametrize("bits", [1, 2, 4])

@@ -6,7 +6,10 @@ import subprocess
 import sys
 from importlib.util import find_spec
 
+import numpy as np
 import pytest
+import tifffile
+from PIL import Image
 
 import manyshot
 from manyshot.cli.flags import with_ray_address
@@ -62,11 +65,15 @@ def test_a_running_cluster_goes_on_from_a_run_without_ray(pets, tiny_models, mon
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
     model, pipes = f"local:{tiny_models / 'vit'}", subprocess.PIPE
     manyshot.label([f"images/{number}.png" for number in range(6)], "examples", model=model)
+    four_bands = np.asarray(Image.open(last := pets.images / "11.png").convert("RGBA"))
+    tifffile.imwrite(last, four_bands, photometric="minisblack", planarconfig="contig")
     with subprocess.Popen([sys.executable, "-c", HEAD], stdin=pipes, stdout=pipes) as head:
         address = head.stdout.readline().decode().strip()
         assert is_loopback(address.rpartition(":")[0])
         flags = ["-e", "examples", "--model", model, "--ray", address]
-        subprocess.run([sys.executable, "-m", "manyshot", "label", "images", *flags], check=True)
+        command = [sys.executable, "-m", "manyshot", "label", "images", *flags]
+        done = subprocess.run(command, check=True, capture_output=True, text=True)
+        assert done.stderr.count("11.png has 4 bands") == 1
         assert head.poll() is None
     assert [row["label"] for row in read_rows("labels.csv")] == pets.expected
 

@@ -24,6 +24,7 @@ def was_misread_tiff(file: BinaryIO) -> bool:
     return (
         is_camera_raw(tiff)
         or stack.channels != (0,)
+        or stack.has_rows_as_pages
         or (stack.series is not None and stack.series.keyframe.offset != page.offset)
         or _lost_bands(page)
         or _took_gaps_for_values(page)

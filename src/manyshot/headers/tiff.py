@@ -18,6 +18,7 @@ SENSOR = (PHOTOMETRIC.CFA, PHOTOMETRIC.LINEAR_RAW)
 
 _ALPHA = (EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA)
 _PAGES_OF_A_RAW_FILE = 8
+_MOST_BANDS_AS_COLUMNS = 24
 
 
 class _Stream(io.RawIOBase):
@@ -53,6 +54,14 @@ class Stack:
     length: int = 1
     pages_in_file: int = 1
     """Without masks and smaller copies."""
+
+    @property
+    def has_rows_as_pages(self) -> bool:
+        """tifffile and scikit-image save an array of (rows, columns, many bands) so."""
+        if self.series is None or (self.series.kind, self.series.axes) != ("shaped", "QYX"):
+            return False
+        rows, columns, bands = self.series.shape
+        return bands > 1 and 2 * bands < min(rows, columns) and bands <= _MOST_BANDS_AS_COLUMNS
 
 
 def stack_in(tiff: TiffFile) -> Stack:

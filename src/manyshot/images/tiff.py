@@ -6,7 +6,7 @@ from typing import BinaryIO
 
 import numpy as np
 from PIL import Image
-from tifffile import PHOTOMETRIC, TiffPage
+from tifffile import PHOTOMETRIC, TiffPage, TiffPageSeries
 
 from manyshot.errors import UnreadableImage
 from manyshot.headers.tiff import (
@@ -35,8 +35,9 @@ def open_tiff(file: BinaryIO, chosen: Bands | None, say: Say) -> Image.Image | U
         return open_raw(file, tiff, say)
     stack = _small_enough(stack_in(tiff), say)
     page = tiff.pages.first if stack.series is None else stack.series.keyframe
-    if page.nbytes > _MOST_BYTES:
-        raise UnreadableImage(f"with all its bands, {TOO_LARGE}")
+    if stack.series is not None and stack.has_rows_as_pages:
+        return _open_array(stack.series, chosen, say)
+    _check_bytes(page.nbytes)
     size = page.imagewidth, page.imagelength
     if chosen and page.samplesperpixel == len(stack.channels) == 1 and stack.length > 1:
         # Bands are often saved as pages, with nothing to say so.
@@ -52,6 +53,22 @@ def open_tiff(file: BinaryIO, chosen: Bands | None, say: Say) -> Image.Image | U
         columns, are_channels = [band - 1 for band in bands_of_page], count_bands(page) == 2
         return Undecoded(size, lambda: bands_image(read()[..., columns], page, are_channels), True)
     return Undecoded(size, partial(page_image, page, read))
+
+
+def _open_array(series: TiffPageSeries, chosen: Bands | None, say: Say) -> Undecoded:
+    _check_bytes(series.nbytes)
+    height, width, count = series.shape
+    shown = [band - 1 for band in bands_to_show(count, chosen, "bands", say)]
+
+    def render() -> Image.Image:
+        return bands_image(series.asarray(maxworkers=1)[..., shown], series.keyframe, count == 2)
+
+    return Undecoded((width, height), render, True)
+
+
+def _check_bytes(count: int) -> None:
+    if count > _MOST_BYTES:
+        raise UnreadableImage(f"with all its bands, {TOO_LARGE}")
 
 
 def _bands_of(page: TiffPage, chosen: Bands | None, say: Say) -> Bands | None:

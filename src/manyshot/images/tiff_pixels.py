@@ -65,7 +65,10 @@ def _shades(samples: Samples, page: TiffPage, are_channels: bool = False) -> Sha
             shades = shades * np.uint8(255 // (2**bits - 1))
         return ~shades if white_is_zero else shades
     if is_grey:
-        return grey_to_8_bits(samples, white_is_zero, gap)
+        # Writers of measurements may leave the tag out, which tifffile then takes for white.
+        return grey_to_8_bits(
+            samples, white_is_zero and "PhotometricInterpretation" in page.tags, gap
+        )
     return (channels_to_8_bits if are_channels else colour_to_8_bits)(samples, gap)
 
 
