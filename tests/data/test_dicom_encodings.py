@@ -7,6 +7,7 @@ import pytest
 from pydicom import uid
 from pydicom.encaps import encapsulate
 
+from manyshot.errors import UnreadableImage
 from manyshot.images.signatures import looks_like_an_image
 from tests.data.fixtures import BLUE, RED, dicom, halves, near, seen
 
@@ -69,3 +70,10 @@ def test_dicom_is_read_as_it_is_written_whatever_it_says(syntax, implicit):
     for start in (0, 132, data.index(b"\x08\0\x16\0")):  # Old files lack these beginnings.
         assert looks_like_an_image(io.BytesIO(data[start:]))
         assert is_the_ramp(data[start:])
+
+
+@pytest.mark.parametrize("syntax", ENCODERS, ids=lambda syntax: syntax.keyword)
+def test_dicom_whose_frame_is_cut_short_is_refused(syntax):
+    frame = ENCODERS[syntax](RAMP)[:-20]
+    with pytest.raises(UnreadableImage):
+        seen(written(dicom(RAMP, BitsStored=12), syntax, [frame]))

@@ -6,6 +6,8 @@ from pydicom.pixels.decoders.base import Decoder, DecodeRunner, get_decoder
 
 from manyshot.errors import UnreadableImage
 from manyshot.images.depth import Samples
+from manyshot.images.jpeg import with_end
+from manyshot.images.jpeg_segments import END
 
 DECODER_DEPENDENCIES: dict[str, tuple[str, ...]] = {}
 
@@ -38,9 +40,11 @@ def decode_frame(frame: bytes, runner: DecodeRunner) -> bytes:
         if runner.photometric_interpretation in ("YBR_ICT", "YBR_RCT"):
             runner.set_option("photometric_interpretation", "RGB")
     elif runner.transfer_syntax in uid.JPEGLSTransferSyntaxes:
+        if END not in frame:  # Its decoder would take many seconds to find that out.
+            raise UnreadableImage("the file is truncated")
         samples = imagecodecs.jpegls_decode(frame)
     else:
-        samples = _from_jpeg(frame, runner)
+        samples = _from_jpeg(with_end(frame), runner)
     runner.set_option("bits_allocated", 8 * samples.itemsize)
     runner.set_option("planar_configuration", 0)
     return samples.tobytes()

@@ -20,8 +20,8 @@ _EXIF = b"Exif\0\0"
 
 def open_jpeg(file: BinaryIO) -> Image.Image | Undecoded:
     file.seek(-len(END), io.SEEK_END)
-    if file.read() != END and end_of(jpeg := _whole(file)) is None:
-        file = io.BytesIO(_ended(jpeg))
+    if file.read() != END:
+        file = io.BytesIO(with_end(_whole(file)))
     try:
         return Image.open(file)
     except UnidentifiedImageError:
@@ -36,9 +36,9 @@ def _whole(file: BinaryIO) -> bytes:
     return file.read()
 
 
-def _ended(jpeg: bytes) -> bytes:
-    """With the end marker that it lacks, if that is all. A decoder would paint the rest grey."""
-    if (frame := frame_of(jpeg)) is None:
+def with_end(jpeg: bytes) -> bytes:
+    """Add the end marker if that is all it lacks. A decoder would paint the rest grey."""
+    if end_of(jpeg) is not None or (frame := frame_of(jpeg)) is None:
         return jpeg
     check_size(frame.size)
     jpeg = jpeg.removesuffix(END[:1])
