@@ -8,13 +8,13 @@ from scipy.special import expit, logit
 
 from manyshot.labelers.local.arrays import Array, EncodedExamples, EncodedNames, Mask
 from manyshot.labelers.local.calibration import (
-    CHECKS_TO_CALIBRATE,
     COSINE_WEIGHT,
     NAME_WEIGHT,
     doubt,
     fit_curve,
     held_out_cosines,
 )
+from manyshot.labelers.local.head import Head
 from manyshot.labelers.local.prototypes import Prototypes
 
 # For the cosine, the name, the class's frequency and a constant.
@@ -25,7 +25,7 @@ _MOST_PAIRS_TO_POOL = 200_000
 
 
 @dataclass
-class MultiLabelHead:
+class MultiLabelHead(Head):
     """A logistic curve for each class on its cosine and name, drawn towards one shared curve.
 
     Without `names`, every class needs an example that has it. Arrays have a row for each class.
@@ -33,10 +33,6 @@ class MultiLabelHead:
 
     class_prior: ClassVar = "as in the examples"
 
-    names: EncodedNames | None
-    shown: Mask
-    """Which classes have an example."""
-    prototypes: Prototypes | None
     weights: Array
     """(classes, 4): of the cosine, the name, the frequency and a constant."""
     frequency: Array
@@ -44,8 +40,6 @@ class MultiLabelHead:
     usual_margin: Array
     bar: Array
     """The margin that a class with no example must beat."""
-    checks: int = 0
-    """How many independent, human-labelled examples were held out."""
 
     @classmethod
     def fit(cls, examples: EncodedExamples, names: EncodedNames | None) -> Self:
@@ -54,10 +48,6 @@ class MultiLabelHead:
         if len(examples.labels):
             head._fit(examples)
         return head
-
-    @property
-    def calibrated(self) -> bool:
-        return self.checks >= CHECKS_TO_CALIBRATE and bool(self.shown.all())
 
     def probabilities(self, features: Array) -> Array:
         """(images, classes): the chance that each class is present."""
@@ -105,11 +95,6 @@ class MultiLabelHead:
     def _signals(self, cosines: Array, margins: Array) -> Array:
         columns = np.broadcast_arrays(cosines, margins - self.usual_margin, self.frequency, 1.0)
         return np.stack(columns, axis=-1)
-
-    def _margins(self, features: Array) -> Array:
-        if self.names is None:
-            return np.zeros((len(features), len(self.shown)))
-        return self.names.margins(features)
 
 
 def _fit_curve(signals: Array, present: Mask, prior: Array, spread: Array) -> Array:

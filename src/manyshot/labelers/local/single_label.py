@@ -8,7 +8,6 @@ from scipy.special import expit, logit, logsumexp, softmax
 
 from manyshot.labelers.local.arrays import Array, EncodedExamples, EncodedNames, Mask
 from manyshot.labelers.local.calibration import (
-    CHECKS_TO_CALIBRATE,
     COSINE_WEIGHT,
     NAME_WEIGHT,
     doubt,
@@ -16,13 +15,14 @@ from manyshot.labelers.local.calibration import (
     fit_weights,
     held_out_cosines,
 )
+from manyshot.labelers.local.head import Head
 from manyshot.labelers.local.prototypes import Prototypes
 
 _LEAST_WEIGHT_OF_A_LONE_NAME = 0.1
 
 
 @dataclass
-class SingleLabelHead:
+class SingleLabelHead(Head):
     """A softmax over each class's cosine and name, weighted as held-out examples suggest.
 
     Without `names`, every class needs an example.
@@ -30,10 +30,6 @@ class SingleLabelHead:
 
     class_prior: ClassVar = "equal"
 
-    names: EncodedNames | None
-    shown: Mask
-    """(classes,): which have an example, and so a prototype."""
-    prototypes: Prototypes | None
     weights: Array
     """Of a class's cosine and of its name."""
     names_alone: float = NAME_WEIGHT
@@ -43,8 +39,6 @@ class SingleLabelHead:
     curve: Array | None = None
     """The weights of the confidence features."""
     usual_closest: float = 0.0
-    checks: int = 0
-    """How many independent, human-labelled examples were held out."""
 
     @classmethod
     def fit(cls, examples: EncodedExamples, names: EncodedNames | None) -> Self:
@@ -52,10 +46,6 @@ class SingleLabelHead:
         if examples.shown.any():
             head._fit(examples)
         return head
-
-    @property
-    def calibrated(self) -> bool:
-        return self.checks >= CHECKS_TO_CALIBRATE and bool(self.shown.all())
 
     def probabilities(self, features: Array) -> Array:
         """(images, classes), each row adding up to 1."""
@@ -138,11 +128,6 @@ class SingleLabelHead:
         top = softmax(np.stack([cosines, margins], axis=-1) @ self.weights, axis=1).max(axis=1)
         closeness = self.weights[0] * (cosines.max(axis=1) - self.usual_closest)
         return np.stack([logit(top.clip(max=1 - 1e-9)), closeness, np.ones_like(top)], axis=1)
-
-    def _margins(self, features: Array) -> Array:
-        if self.names is None:
-            return np.zeros((len(features), len(self.shown)))
-        return self.names.margins(features)
 
 
 def _balanced(labels: Mask) -> Array:
