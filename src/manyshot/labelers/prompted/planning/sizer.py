@@ -47,7 +47,7 @@ def shape_of(
     first, units = [sample[0]] * cells, math.ceil(len(sample) / cells)
     sample = list(islice(cycle(sample), units * cells))
     prompt = builder.prompt(first)
-    prefix = estimator.size(prompt.prefix)
+    prefix = estimator.prefix(prompt)
     labels = [s.labels for s in builder.shown if s.labels] or [(c,) for c in builder.task.classes]
     answers = "".join(map(builder.style.sample_answer, islice(cycle(labels), _ANSWERS_TO_SIZE)))
     return RequestShape(

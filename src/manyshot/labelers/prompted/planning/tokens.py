@@ -7,6 +7,7 @@ import math
 import string
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 from manyshot.prompt import Part, Picture, Prompt
 from manyshot.providers.profile import Profile
@@ -17,6 +18,7 @@ _JSON_BYTES_PER_REQUEST = 1000
 _MOST_FRAMING_PER_IMAGE = 4
 _MOST_FRAMING_PER_REQUEST = 200
 _MOST_FOR_AN_UNMEASURED_IMAGE = 4096
+_IMAGE_SIZES_TO_REMEMBER = 4096
 _WORD_BYTES = (string.ascii_letters + " ").encode()
 
 
@@ -66,20 +68,25 @@ class TokenEstimator:
     larger: MeasuredImage | None = None
     """A second size, which shows how the count grows with a picture's area."""
 
+    def __post_init__(self) -> None:
+        self._tokens_by_rule = lru_cache(_IMAGE_SIZES_TO_REMEMBER)(self.profile.image_tokens)
+        self._last_prefix: tuple[object, RequestSize] = None, RequestSize()
+
     def size(self, parts: Iterable[Part]) -> RequestSize:
-        images, size, tokens = 0, 0, 0.0
-        for part in parts:
-            if isinstance(part, Picture):
-                images += 1
-                size += math.ceil(len(part.data) / 3) * 4 + _JSON_BYTES_PER_PART
-                tokens += self._image_tokens(part)
-            else:
-                size += len(json.dumps(part)) + _JSON_BYTES_PER_PART // 3
-                tokens += text_tokens(part)
-        return RequestSize(images, size, tokens)
+        return self._extended(RequestSize(), parts)
+
+    def prefix(self, prompt: Prompt) -> RequestSize:
+        """Requests share their prefix, so it is sized again only when it or a measure changes."""
+        basis, (last_basis, size) = (prompt.prefix, self.measured, self.larger), self._last_prefix
+        if basis != last_basis:
+            size = self.size(prompt.prefix)
+        self._last_prefix = basis, size
+        return size
 
     def whole(self, prompt: Prompt) -> RequestSize:
-        return self.size(with_schema(prompt)) + RequestSize(bytes=_JSON_BYTES_PER_REQUEST)
+        rest = with_schema(prompt)[len(prompt.prefix) :]
+        framing = RequestSize(bytes=_JSON_BYTES_PER_REQUEST)
+        return self._extended(self.prefix(prompt), rest) + framing
 
     def most_tokens(self, parts: Iterable[Part]) -> int:
         """Takes two letters as a token, and any other byte as one."""
@@ -103,12 +110,25 @@ class TokenEstimator:
     def likely_tokens(self, parts: Iterable[Part]) -> float:
         """The best guess, but low for a picture that is smaller than the one measured."""
 
-        def share(part: Part) -> float:
-            if self.measured and isinstance(part, Picture):
-                return min(self.measured.area_ratio(part), 1)
-            return 1
+        def likely(part: Part) -> float:
+            if not isinstance(part, Picture):
+                return text_tokens(part)
+            share = min(self.measured.area_ratio(part), 1) if self.measured else 1
+            return self._image_tokens(part) * share
 
-        return sum(self.size([part]).tokens * share(part) for part in parts)
+        return sum(map(likely, parts))
+
+    def _extended(self, start: RequestSize, parts: Iterable[Part]) -> RequestSize:
+        images, size, tokens = start.images, start.bytes, float(start.tokens)
+        for part in parts:
+            if isinstance(part, Picture):
+                images += 1
+                size += math.ceil(len(part.data) / 3) * 4 + _JSON_BYTES_PER_PART
+                tokens += self._image_tokens(part)
+            else:
+                size += len(json.dumps(part)) + _JSON_BYTES_PER_PART // 3
+                tokens += text_tokens(part)
+        return RequestSize(images, size, tokens)
 
     def _image_tokens(self, picture: Picture) -> float:
         if self.measured and self.larger:
@@ -117,7 +137,7 @@ class TokenEstimator:
             return small.tokens + max(way, 0) * max(large.tokens - small.tokens, 0)
         if self.measured:
             return self.measured.tokens
-        return self.profile.image_tokens(picture.width, picture.height)
+        return self._tokens_by_rule(picture.width, picture.height)
 
     def _most_image_tokens(self, picture: Picture) -> float:
         if self.measured is None:

@@ -1,6 +1,7 @@
 """Sending requests now, several at a time."""
 
 import logging
+import math
 import queue
 import threading
 import time
@@ -24,6 +25,15 @@ logger = logging.getLogger(__name__)
 
 _WAIT_WORTH_MENTIONING = 5
 _REFUSALS_TO_DOUBT_OUR_COUNT = 3
+_BEFORE_AN_OVERFLOW = (
+    "llama.cpp's slots share one context, so at most %d will be in flight. For more, give its "
+    "--ctx-size as context_tokens in a models file."
+)
+_AFTER_AN_OVERFLOW = (
+    "The server's requests share one context, and overflowed it, so at most %d will be in flight. "
+    "Its settings are -np and --ctx-size in llama.cpp, and Max Concurrent Predictions and Context "
+    "Length in LM Studio."
+)
 
 
 @dataclass(eq=False)
@@ -163,7 +173,7 @@ class LiveRun:
             self._refusals_alone = 0
             self._on_reply(outcome)
             if outcome.server is ServerKind.LLAMA_CPP:
-                self._stay_within_a_shared_context(flight.request)
+                self._send_fewer_at_once(flight, overflowed=False)
         elif self._is_dealt_with(flight, outcome, retries):
             return
         yield from self._handler.follow_up(retries, flight.prepared.queries, outcome, reading)
@@ -176,7 +186,7 @@ class LiveRun:
         """Sees to the failures that come from the server's limits, and from no query."""
         if failure.fault is Fault.CROWDED:
             if flight.company > 1:
-                self._send_fewer_at_once(flight)
+                self._send_fewer_at_once(flight, overflowed=True)
                 retries.put_back(flight.prepared.queries)
                 return True
             # The same words come for an image that cannot be decoded.
@@ -195,30 +205,23 @@ class LiveRun:
             raise LimitMet(failure, flight.request)
         return False
 
-    def _stay_within_a_shared_context(self, request: Request) -> None:
-        """An overflow while an image is decoded can crash llama.cpp, so it is not risked."""
-        context = self._handler.builder.profile.context_tokens or 0
-        tokens = self._handler.estimator.whole(request.prompt).tokens + request.max_output_tokens
-        if (fewer := max(int(context // tokens), 1)) < self.concurrency:
-            self.concurrency = fewer
-            self._limiter.cap(fewer)
-            logger.info(
-                "llama.cpp's slots share one context, so at most %d will be in flight. For more, "
-                "give its --ctx-size as context_tokens in a models file.",
-                fewer,
-            )
+    def _send_fewer_at_once(self, flight: _Flight, *, overflowed: bool) -> None:
+        """Keep the requests in flight within the context that they share.
 
-    def _send_fewer_at_once(self, flight: _Flight) -> None:
-        fewer = flight.company // 2
-        if context := self._sender.limits.stated.get("context_tokens"):
-            tokens = self._handler.estimator.whole(flight.request.prompt).tokens
-            fewer = max(min(fewer, int(context // tokens)), 1)
-        if fewer < self.concurrency:
+        An overflow while an image is decoded can crash llama.cpp, so there none is waited for.
+        """
+        if self.concurrency == 1:
+            return
+        tokens = self._handler.estimator.whole(flight.request.prompt).tokens
+        if overflowed:
+            context = self._sender.limits.stated.get("context_tokens") or math.inf
+            fitting = min(context / tokens, flight.company / 2)
+            level, message = logging.WARNING, _AFTER_AN_OVERFLOW
+        else:
+            context = self._handler.builder.profile.context_tokens or 0
+            fitting = context / (tokens + flight.request.max_output_tokens)
+            level, message = logging.INFO, _BEFORE_AN_OVERFLOW
+        if (fewer := max(int(fitting), 1)) < self.concurrency:
             self.concurrency = fewer
             self._limiter.cap(fewer)
-            logger.warning(
-                "The server's requests share one context, and overflowed it, so at most %d will "
-                "be in flight. Its settings are -np and --ctx-size in llama.cpp, and Max "
-                "Concurrent Predictions and Context Length in LM Studio.",
-                fewer,
-            )
+            logger.log(level, message, fewer)

@@ -88,5 +88,5 @@ class Sender:
     def _rated_tokens(self, request: Request) -> float:
         tokens = self._tokens(request) + request.max_output_tokens
         if self._has_cached and not self._estimator.profile.cache_reads_count:
-            tokens -= self._estimator.size(request.prompt.prefix).tokens
+            tokens -= self._estimator.prefix(request.prompt).tokens
         return tokens
