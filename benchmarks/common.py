@@ -13,6 +13,8 @@ from typing import NamedTuple
 
 from PIL import Image
 
+from tests.loopback import pixel_key
+
 DATA_HELP = "a folder of image sets, each with examples/<class>/, test/ and truth.csv"
 
 
@@ -61,9 +63,10 @@ def truth_of(folder):
         return {folder / row["image"]: row["label"] for row in csv.DictReader(file)}
 
 
-def example_labels(folder):
-    """A stand-in model must know these too, since spot checks ask about them."""
-    return {path: path.parent.name for path in folder.glob("examples/*/*")}
+def labels_by_pixels(folder):
+    """For a stand-in model, which must know the examples too, since spot checks ask about them."""
+    examples = {path: path.parent.name for path in folder.glob("examples/*/*")}
+    return {pixel_key(path): label for path, label in (truth_of(folder) | examples).items()}
 
 
 def print_table(headings, rows):

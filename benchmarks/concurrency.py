@@ -5,8 +5,8 @@ import os
 import tempfile
 import time
 
-from benchmarks.common import example_labels, manyshot, parser, print_table, truth_of
-from tests.loopback import PixelReader, pixel_key, serve
+from benchmarks.common import labels_by_pixels, manyshot, parser, print_table
+from tests.loopback import PixelReader, serve
 
 DELAY, CONCURRENCY, REQUESTS = 2, 4, 40
 # A compatible server also gets a small first request, which counts against it here.
@@ -15,8 +15,7 @@ MODELS = ("openai:gpt-6-luna", "gemini:gemini-3.8-flash", "compatible:stand-in")
 
 def main():
     folder = parser(__doc__).parse_args().data / "eurosat"
-    known = truth_of(folder) | example_labels(folder)
-    reader = PixelReader({pixel_key(path): label for path, label in known.items()})
+    reader = PixelReader(labels_by_pixels(folder))
     ideal = DELAY * (1 + math.ceil((REQUESTS - 1) / CONCURRENCY))
     rows = []
     for model in MODELS:

@@ -10,8 +10,8 @@ from statistics import fmean
 
 from PIL import Image
 
-from benchmarks.common import example_labels, manyshot, parser, print_table, truth_of
-from tests.loopback import PixelReader, pixel_key, serve
+from benchmarks.common import labels_by_pixels, manyshot, parser, print_table, truth_of
+from tests.loopback import PixelReader, serve
 
 INPUT, CACHED, OUTPUT = 2, 0.1, 10
 BATCH_SIZE = 50
@@ -49,8 +49,7 @@ def main():
     rows = []
     for name in ("eurosat", "ucmerced"):
         truth = truth_of(data / name)
-        known = truth | example_labels(data / name)
-        reader = PixelReader({pixel_key(path): label for path, label in known.items()})
+        reader = PixelReader(labels_by_pixels(data / name))
         least = floor(data / name, truth)
         costs = {s: estimate_and_bill(data / name, reader, flags) for s, flags in STYLES.items()}
         rows += [

@@ -10,8 +10,8 @@ import tempfile
 from unittest.mock import patch
 
 import manyshot
-from benchmarks.common import example_labels, parser, print_table, truth_of
-from tests.loopback import PixelReader, pixel_key, serve
+from benchmarks.common import labels_by_pixels, parser, print_table, truth_of
+from tests.loopback import PixelReader, serve
 from tests.support import model_for
 
 FLAT = {"image_tokens": lambda *_: 64}
@@ -56,8 +56,7 @@ def main():
     arguments.add_argument("--only", default="", help="the servers whose names hold this")
     given = arguments.parse_args()
     truth = truth_of(folder := given.data / "eurosat")
-    labels = {pixel_key(path): name for path, name in truth.items()}
-    labels |= {pixel_key(path): label for path, label in example_labels(folder).items()}
+    labels = labels_by_pixels(folder)
     logging.basicConfig(level=logging.WARNING)
     with patch("manyshot.labelers.prompted.sending.rate.MINUTE", 1.1):
         rows = [
