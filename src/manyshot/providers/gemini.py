@@ -26,7 +26,7 @@ from manyshot.providers.endpoint import Endpoint, checked_url, find_key
 from manyshot.providers.gemini_batches import GeminiBatches
 from manyshot.providers.gemini_format import read_reply, write_contents, write_request
 from manyshot.providers.model import Model
-from manyshot.providers.transport import BoundedClient
+from manyshot.providers.transport import BoundedClient, tls_context
 
 _HOSTS = {"gemini": "generativelanguage.googleapis.com", "vertex": "aiplatform.googleapis.com"}
 
@@ -52,7 +52,8 @@ class Gemini(Provider):
             timeout=round(model.timeout * 1000),
             httpx_client=self._http,
             # Never used, but the SDK's own would fail on a proxy that it cannot work with.
-            httpx_async_client=httpx2.AsyncClient(trust_env=False),
+            httpx_async_client=httpx2.AsyncClient(trust_env=False, verify=tls_context()),
+            async_client_args={"ssl": tls_context()},  # Or it reads the certificates twice more.
         )
         self._client = genai.Client(vertexai=vertex, http_options=options, **account)
         # On Vertex a cache resource belongs to a project, and a bare key names none.

@@ -2,9 +2,10 @@
 
 import math
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from fnmatch import fnmatchcase
+from functools import cache
 from importlib.resources import files
 from typing import Any, Literal, get_args, get_origin
 
@@ -82,19 +83,24 @@ def profile_for(
 ) -> Profile:
     """Apply each matching entry of `profiles.toml` in order, then the user's overrides."""
     _check(overrides)
-    entries = tomllib.loads(files(__package__).joinpath("profiles.toml").read_text("utf-8"))
     names = [f"{provider}:{model_id}"]
     if provider == "compatible" and is_openrouter(base_url):
         # An alias starts with ~, and a variant such as :nitro only changes the routing.
         names.append(f"openrouter:{model_id.removeprefix('~').partition(':')[0]}")
     values: dict[str, Any] = {}
-    for entry in entries["profile"]:
+    for entry in map(dict, _entries()):
         patterns, when = entry.pop("match"), entry.pop("when", {})
         chosen = values | dict(overrides)
         is_named = any(fnmatchcase(name, pattern) for name in names for pattern in patterns)
         if is_named and all(chosen.get(key) in allowed for key, allowed in when.items()):
             values |= entry
     return Profile(**values | dict(overrides))
+
+
+@cache
+def _entries() -> Sequence[Mapping[str, Any]]:
+    text = files(__package__).joinpath("profiles.toml").read_text("utf-8")
+    return tuple(tomllib.loads(text)["profile"])
 
 
 def _check(overrides: Mapping[str, Any]) -> None:

@@ -1,12 +1,15 @@
 """The HTTP client under every SDK: which proxy it takes, and how long and large a reply may be."""
 
 import ipaddress
+import os
+import ssl
 import threading
 import time
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import closing, contextmanager
 from contextvars import ContextVar
+from functools import cache
 from typing import Any
 
 import httpx2
@@ -48,6 +51,16 @@ def is_loopback(host: str) -> bool:
     return address.is_loopback or address.is_unspecified  # Servers print 0.0.0.0 as their address.
 
 
+def tls_context() -> ssl.SSLContext:
+    """Shared by all clients, since reading the certificates takes longer than a local request."""
+    return _tls_context(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
+
+
+@cache
+def _tls_context(*variables_that_it_reads: str | None) -> ssl.SSLContext:
+    return httpx2.create_ssl_context()
+
+
 class BoundedClient(httpx2.Client):
     """A client whose timeout bounds a whole exchange, where httpx's bounds each read."""
 
@@ -55,10 +68,10 @@ class BoundedClient(httpx2.Client):
         self._seconds = seconds = min(seconds, threading.TIMEOUT_MAX)
         route: dict[str, Any]
         if is_loopback(httpx2.URL(url).host):
-            # Given a transport it reads no proxy variable, but still those for certificates.
-            route = {"transport": httpx2.HTTPTransport(limits=_LIMITS)}
+            # Given a transport it reads no proxy variable.
+            route = {"transport": httpx2.HTTPTransport(verify=tls_context(), limits=_LIMITS)}
         else:
-            route = {"mounts": dict.fromkeys(_LOOPBACK)}
+            route = {"mounts": dict.fromkeys(_LOOPBACK), "verify": tls_context()}
         # Connecting gives up first, so that a request that never left is known to be unbilled.
         timeout = httpx2.Timeout(seconds, connect=min(seconds / 2, _CONNECT_SECONDS))
         try:

@@ -4,6 +4,7 @@ import json
 import secrets
 from collections import defaultdict
 from collections.abc import Container, Sequence
+from functools import lru_cache
 from importlib.resources import files
 from itertools import chain
 from pathlib import Path
@@ -31,6 +32,8 @@ _JINJA = SandboxedEnvironment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
+# Each plan makes several styles, and compiling would be most of its time.
+_compiled = lru_cache(maxsize=16)(_JINJA.from_string)
 
 
 class TemplateStyle:
@@ -50,7 +53,7 @@ class TemplateStyle:
         if task.instruction and "instruction" not in source:
             raise InputError(f"The template {style} has no {{{{ instruction }}}} to put it in.")
         try:
-            self._template = _JINJA.from_string(source)
+            self._template = _compiled(source)
         except TemplateSyntaxError as error:
             raise InputError(f"{style}, line {error.lineno}: {error.message}") from error
 
