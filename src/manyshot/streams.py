@@ -28,7 +28,13 @@ def chunks(series: Iterable[In], size: int) -> Iterator[list[In]]:
 def map_ahead(
     function: Callable[[In], Out], series: Iterable[In], threads: int
 ) -> Generator[Out, None, None]:
-    """Like `map`, on threads, which stay a bounded way ahead of whoever takes the results."""
+    """Like `map`, on threads, which stay a bounded way ahead of whoever takes the results.
+
+    With no threads, the taker does the work.
+    """
+    if not threads:
+        yield from map(function, series)
+        return
     waiting, started = SimpleQueue[tuple[In, Future[Out]] | None](), deque[Future[Out]]()
     workers: list[Thread] = []
     try:

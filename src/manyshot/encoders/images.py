@@ -4,6 +4,7 @@ from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -64,9 +65,13 @@ def encode_images(
 
     for encoder in encoders:
         _ = encoder.checkpoint  # Downloads happen on this thread, where Ctrl-C can stop them.
+    batches = chunks(items, BATCH_SIZE)
+    first = list(islice(batches, 2))
+    # A lone batch has nothing to overlap with, and PyTorch is slow to start on a new thread.
+    readers, cores = (READERS, CORES) if len(first) > 1 else (0, 0)
     with (
-        closing(map_ahead(partial(_read, encoders), chunks(items, BATCH_SIZE), READERS)) as read,
-        closing(map_ahead(encode, map(without_copies, read), CORES)) as encoded,
+        closing(map_ahead(partial(_read, encoders), chain(first, batches), readers)) as read,
+        closing(map_ahead(encode, map(without_copies, read), cores)) as encoded,
     ):
         for batch, fresh in encoded:
             save_vectors(encoders, fresh)
