@@ -5,6 +5,8 @@ from __future__ import annotations
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from manyshot.items import Item
 from manyshot.tables.predictions import PredictionTable
 
@@ -26,11 +28,16 @@ class Result:
     def table(self) -> DataFrame:
         import pandas as pd
 
-        frame = pd.DataFrame(self._rows.rows(), columns=self._rows.columns)
+        rows, names = self._rows, self._rows.columns
+        # Columns are finished first, since changing a frame takes longer than making one.
+        cells = list(rows.rows())
+        columns: dict[str, Any] = {name: [row[n] for row in cells] for n, name in enumerate(names)}
         # Images that were given in memory stay so, which lets the table serve as examples.
-        frame[frame.columns[0]] = pd.Series(map(_as_given, self._rows.items))
-        scores = frame.columns[-len(self._rows.task.classes) :] if self._rows.with_scores else ()
-        return frame.astype(dict.fromkeys(["confidence", *scores], float))
+        columns[names[0]] = list(map(_as_given, rows.items))
+        scores = names[-len(rows.task.classes) :] if rows.with_scores else ()
+        for name in ("confidence", *scores):
+            columns[name] = np.array(columns[name], dtype=float)
+        return pd.DataFrame(columns)
 
     def __repr__(self) -> str:
         shown = ("model", "items", "labelled", "accuracy", "macro_f1", "cost_usd")
