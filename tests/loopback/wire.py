@@ -123,6 +123,8 @@ def listen(app):
         try:
             yield f"http://127.0.0.1:{listener.server_address[1]}"
         finally:
+            with suppress(OSError):  # Ends its poll at once, where the system allows this.
+                listener.socket.shutdown(socket.SHUT_RDWR)
             listener.shutdown()
             for connection in list(listener.connections):
                 with suppress(OSError):

@@ -34,10 +34,13 @@ class Server:
 
 
 @contextmanager
-def transformers_server() -> Iterator[Server]:
+def transformers_server(remember_images: bool = False) -> Iterator[Server]:
     """Run `transformers serve`, which ignores response_format and answers in prose."""
     model = str(_model_folder())
-    command = [sys.executable, "-m", "transformers.cli.transformers", "serve", model]
+    program = ["-m", "transformers.cli.transformers"]
+    if remember_images:
+        program = [str(Path(__file__).with_name("remembering.py"))]
+    command = [sys.executable, *program, "serve", model]
     # The weights are in bfloat16, which most processors only emulate, and slowly.
     with _serving("transformers", [*command, "--device", "cpu", "--dtype", "float32"], {}) as url:
         yield Server(url, model)

@@ -28,7 +28,7 @@ def label_digits(server, count=2, **options):
 
 
 def test_a_server_that_answers_in_prose_gives_each_image_an_honest_status():
-    with transformers_server() as server:
+    with transformers_server(remember_images=True) as server:
         result = label_digits(server)
         assert label_digits(server).summary["requests"] == 0
     assert (result.summary["examples"], result.summary["stopped"]) == (2, None)
