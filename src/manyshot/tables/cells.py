@@ -4,7 +4,7 @@ import csv
 import io
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import chain
 from typing import Any
@@ -90,12 +90,17 @@ def read_json_lines(path: AnyPath) -> Iterator[tuple[int, dict[str, Any]]]:
         yield line, record
 
 
-def write_table(path: AnyPath, columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+def write_table(
+    path: AnyPath,
+    columns: Sequence[str],
+    rows: Iterable[Sequence[Any]],
+    parquet_types: Mapping[str, Any] | None = None,
+) -> None:
     """Replace the file atomically, in the format of its extension. None is an empty cell."""
     suffix = path.suffix.lower()
     with replacing(path) as file:
         if suffix == ".parquet":
-            write_parquet(file.buffer, columns, rows)
+            write_parquet(file.buffer, columns, rows, parquet_types or {})
         elif suffix == ".jsonl":
             file.writelines(json.dumps(dict(zip(columns, r, strict=True))) + "\n" for r in rows)
         else:

@@ -1,6 +1,6 @@
 """Parquet files as rows, a batch at a time."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import islice
 from typing import Any
@@ -28,8 +28,10 @@ def read_parquet(path: AnyPath) -> Iterator[dict[str, Any]]:
             yield from batch.to_pylist()
 
 
-def write_parquet(file: object, columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    """Write to a binary file. The first batch of rows sets each column's type."""
+def write_parquet(
+    file: object, columns: Sequence[str], rows: Iterable[Sequence[Any]], types: Mapping[str, Any]
+) -> None:
+    """Write to a binary file. The first batch of rows sets the types that are not given."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 
@@ -38,7 +40,7 @@ def write_parquet(file: object, columns: Sequence[str], rows: Iterable[Sequence[
     def next_batch() -> Any:
         batch = list(islice(remaining, _BATCH_ROWS))
         try:
-            arrays = [pa.array([row[i] for row in batch]) for i in range(len(columns))]
+            arrays = [pa.array([r[i] for r in batch], types.get(c)) for i, c in enumerate(columns)]
         except UnicodeEncodeError as error:
             raise InputError(f"Parquet cannot hold {error.object!r}: it is not UTF-8.") from error
         # Only columns of numbers have empty cells, and one with nothing else must keep its type.
