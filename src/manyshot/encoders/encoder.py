@@ -97,13 +97,13 @@ class Encoder:
     def checkpoint(self) -> Checkpoint:
         return self.model.checkpoint
 
-    def load(self, keys: Iterable[str]) -> dict[str, Vector]:
+    def load(self, keys: Iterable[str], units: int = 1) -> dict[str, Vector]:
         """Stored vectors, in the best precision at hand: asking the hardware would import torch."""
         wanted = set(keys)
         found: dict[str, Vector] = {}
         for precision in _PRECISIONS:
             if lacking := wanted - found.keys():
-                found |= self._features(precision).load(lacking)
+                found |= self._features(precision).load(lacking, units)
         return found
 
     def save(self, vectors: Mapping[str, Vector], precision: str) -> None:
@@ -123,7 +123,7 @@ class Encoder:
 
     def logit_scale(self) -> float:
         """What turns an image's cosine with a text into a logit."""
-        if not (stored := self.load([_LOGIT_SCALE])):
+        if not (stored := self.load([_LOGIT_SCALE], units=0)):
             stored = {_LOGIT_SCALE: np.array([self.model.network.logit_scale()], dtype=np.float32)}
             self.save(stored, self.model.network.precision)
         return float(stored[_LOGIT_SCALE][0])

@@ -2,11 +2,18 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 
+from pydantic import NonNegativeInt, TypeAdapter
+
+from manyshot.store.damage import DAMAGE, parse, report
 from manyshot.store.database import Store
-from manyshot.task import Prediction, Status
+from manyshot.task import Prediction, Status, Task
 from manyshot.usage import Usage
+
+_TEXT, _TEXTS = TypeAdapter(str), TypeAdapter(list[str])
+_COUNTS = TypeAdapter(dict[str, NonNegativeInt], config={"strict": True})
 
 
 @dataclass(frozen=True)
@@ -28,18 +35,32 @@ class PastReply:
 class Answers:
     """What one recipe has been told. A recipe is everything that could change an answer."""
 
-    def __init__(self, store: Store, recipe: str) -> None:
+    def __init__(self, store: Store, recipe: str, task: Task | None = None) -> None:
+        """With its task, an answer that does not fit that is known to be damaged."""
         self._store = store
         self._recipe = recipe
+        self._task = task
+        self._classes = {*task.classes} if task else set()
 
     def load(self, keys: Iterable[str]) -> dict[str, Prediction]:
-        query = "SELECT status, labels, confidence, reason FROM answers WHERE recipe=? AND item=?"
+        """A damaged answer is deleted, so that a new one can take its place."""
+        query = (
+            "SELECT CAST(status AS BLOB), CAST(labels AS BLOB), CAST(reason AS BLOB),"
+            " iif(typeof(confidence) IN ('real', 'null'), confidence, -1)"
+            " FROM answers WHERE recipe=? AND item=?"
+        )
+        answers, damaged = {}, []
         with self._store.reading() as connection:
-            return {
-                key: Prediction(Status(status), tuple(json.loads(labels)), sure, reason=reason)
-                for key in keys
-                for status, labels, sure, reason in connection.execute(query, (self._recipe, key))
-            }
+            for key in keys:
+                for row in connection.execute(query, (self._recipe, key)):
+                    try:
+                        answers[key] = self._as_prediction(*row)
+                    except DAMAGE:
+                        damaged.append(key)
+        if damaged:
+            self.delete(damaged)
+            report(self._store, "answer", "which is asked for again")
+        return answers
 
     def save(self, predictions: Mapping[str, Prediction]) -> None:
         """A failure never replaces an answer, which another run may have saved meanwhile."""
@@ -73,16 +94,54 @@ class Answers:
 
     def replies(self) -> list[PastReply]:
         query = (
-            "SELECT items, text, stop, usage, seconds FROM replies WHERE recipe=? ORDER BY rowid"
+            "SELECT CAST(items AS BLOB), CAST(text AS BLOB), CAST(stop AS BLOB),"
+            " CAST(usage AS BLOB), CAST(seconds AS REAL) FROM replies WHERE recipe=? ORDER BY rowid"
         )
+        replies = []
         with self._store.reading() as connection:
-            return [
-                PastReply(
-                    json.loads(keys),
-                    json.loads(text),
-                    stop,
-                    usage and Usage(**json.loads(usage)),
-                    seconds,
-                )
-                for keys, text, stop, usage, seconds in connection.execute(query, (self._recipe,))
-            ]
+            for row in connection.execute(query, (self._recipe,)):
+                try:
+                    replies.append(_as_reply(*row))
+                except DAMAGE:
+                    report(self._store, "reply", "which is left out of costs and times")
+        return replies
+
+    def _as_prediction(
+        self, status: bytes, labels: bytes, reason: bytes, sure: float | None
+    ) -> Prediction:
+        names, why = tuple(parse(labels, _TEXTS)), reason.decode(errors="replace")
+        answer = Prediction(Status(status.decode()), names, sure, reason=why)
+        if answer.status is Status.PENDING or not 0 <= (sure or 0) <= 1 or not self._fits(answer):
+            raise ValueError(answer)
+        return answer
+
+    def _fits(self, answer: Prediction) -> bool:
+        if answer.status is not Status.OK:
+            return not answer.labels
+        return self._task is None or (
+            self._classes.issuperset(answer.labels)
+            and (self._task.multi_label or len(answer.labels) == 1)
+        )
+
+
+def _as_reply(
+    keys: bytes, text: bytes, stop: bytes, usage: bytes | None, seconds: float | None
+) -> PastReply:
+    if not (asked := parse(keys, _TEXTS)):
+        raise ValueError(keys)
+    counts = None if usage is None else Usage(**parse(usage, _COUNTS))
+    return PastReply(asked, parse(text, _TEXT), stop.decode(), counts, seconds)
+
+
+def labels_ever_given(store: Store, keys: Iterable[str]) -> dict[str, list[str]]:
+    """For each item, its label under every recipe that has one, as a table would have it."""
+    query = (
+        "SELECT item, CAST(labels AS BLOB) FROM answers"
+        " WHERE item IN (SELECT value FROM json_each(?)) AND status IN ('ok', 'unknown')"
+    )
+    given: dict[str, list[str]] = {}
+    with store.reading() as connection:
+        for key, labels in connection.execute(query, (json.dumps(list(keys)),)):
+            with suppress(*DAMAGE):
+                given.setdefault(key, []).append(";".join(parse(labels, _TEXTS)))
+    return given

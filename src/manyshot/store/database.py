@@ -19,6 +19,11 @@ _SECONDS_TO_WAIT_FOR_OTHER_RUNS = 120
 _BYTES_TO_SPARE = 32_000_000
 
 
+def store_folder(given: str | os.PathLike[str] | None) -> Path:
+    chosen = given or os.environ.get("MANYSHOT_STORE") or user_data_path("manyshot")
+    return Path(chosen).expanduser()
+
+
 class Store:
     """The open SQLite file.
 
@@ -26,8 +31,9 @@ class Store:
     """
 
     def __init__(self, folder: str | os.PathLike[str] | None = None) -> None:
-        chosen = folder or os.environ.get("MANYSHOT_STORE") or user_data_path("manyshot")
-        self.folder = Path(chosen).expanduser()
+        self.folder = store_folder(folder)
+        self.damaged: set[str] = set()
+        """The kinds of row that were found damaged, each of which is reported once."""
         self._lock = threading.RLock()
         with self._named_errors():
             self.folder.mkdir(parents=True, exist_ok=True)

@@ -101,7 +101,7 @@ class PromptedPlan(Plan):
         if self._inputs.sending.retry_failed:
             known = {key: one for key, one in known.items() if not one.status.failed}
         for recipe in earlier:
-            old = Answers(self._inputs.store, recipe).load(k for k in wanted if k not in known)
+            old = self._answers_of(recipe).load(k for k in wanted if k not in known)
             known |= {key: one for key, one in old.items() if one.status.answered}
         return known
 
@@ -175,7 +175,10 @@ class PromptedPlan(Plan):
 
     @property
     def _answers(self) -> Answers:
-        return Answers(self._inputs.store, self.recipe)
+        return self._answers_of(self.recipe)
+
+    def _answers_of(self, recipe: str) -> Answers:
+        return Answers(self._inputs.store, recipe, self._fit.builder.task)
 
     def _start(self) -> None:
         """Take up the prompt as the store now has it."""
