@@ -3,12 +3,13 @@
 The names here are the whole public API. Every module below is private, and free to change.
 """
 
-from typing import TYPE_CHECKING, Any
-
-from manyshot.errors import InputError, ManyshotError, ModelError
-
+# Nothing is imported, not even typing: the command cannot catch Ctrl-C until this file has run.
+TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from typing import Any
+
     from manyshot.api import FittedLabeler, embed, evaluate, fit, label, load
+    from manyshot.errors import InputError, ManyshotError, ModelError
     from manyshot.estimator import ManyshotClassifier
     from manyshot.jobs.result import Result
 
@@ -27,17 +28,16 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> "Any":
     # Imported on first use, so that `manyshot --help` loads nothing heavy.
-    if name == "ManyshotClassifier":
-        from manyshot.estimator import ManyshotClassifier
+    if name not in __all__:
+        raise AttributeError(f"module 'manyshot' has no attribute {name!r}")
+    from importlib import import_module
 
-        return ManyshotClassifier
-    if name in __all__:
-        from manyshot import api
-
-        return getattr(api, name)
-    raise AttributeError(f"module 'manyshot' has no attribute {name!r}")
+    others = "estimator" if name == "ManyshotClassifier" else "api"
+    return getattr(
+        import_module(f"manyshot.{'errors' if name.endswith('Error') else others}"), name
+    )
 
 
 def __dir__() -> list[str]:
