@@ -28,7 +28,7 @@ def predictions(folder, scratch):
     table = scratch / f"{folder.name}.csv"
     manyshot("label", folder / "test", "--examples", folder / "examples", "-o", table)
     audit, truth = Audit(PredictionFile(table)), truth_of(folder)
-    wrong = [row["label"] != truth[audit.predictions.locate(row["image"])] for row in audit.rows]
+    wrong = [row.label != truth[audit.predictions.locate(row.image)] for row in audit.rows]
     return audit.confidence, np.array(wrong)
 
 

@@ -225,3 +225,22 @@ def test_a_table_without_confidences_gets_a_forecast(pets, cli):
     plan = cli(*CERTIFY, "--max-error", "0.1", "--json").json
     assert {"draw": plan["suggested_draw"], "coverage": 1} in plan["forecast"]
     assert "With no confidences" in cli(*CERTIFY, "--max-error", "0.1").out
+
+
+def test_certifying_again_keeps_an_added_column_and_a_copy_of_an_edited_label(pets, cli):
+    def certify_after(**typed):
+        first, *others = read_rows("labels.certified.csv")
+        first |= typed
+        write_rows("labels.certified.csv", [first, first.values(), *(r.values() for r in others)])
+        assert cli(*CERTIFY).code == 0
+        return read_rows("labels.certified.csv")[0]
+
+    cli(*DRAW, 100)
+    fill_in(pets)
+    cli(*CERTIFY)
+    image = next(r["image"] for r in read_rows("labels.certified.csv") if r["source"] != "human")
+    write_rows("labels.corrections.csv", [("image", "label"), (image, "wolf")])
+    row = certify_after(note="blurred")
+    assert (row["note"], list(Path().glob("*.before-*"))) == ("blurred", [])
+    assert certify_after(label="mine") == row
+    assert read_rows("labels.certified.before-1.csv")[0]["label"] == "mine"

@@ -1,10 +1,14 @@
+import errno
 import json
+import shutil
 from pathlib import Path
+from urllib.parse import unquote
 from xml.etree import ElementTree
 
 import pandas as pd
 import pytest
 
+from manyshot.jobs.export import names
 from tests.support import read_rows, write_rows
 
 EXPORT = ("export", "labels.csv", "-o")
@@ -68,7 +72,7 @@ def test_label_studio_gets_predictions_annotations_and_an_interface(predicted, c
     first, *_, last = json.loads(Path("tasks.json").read_text())
     choice = {"from_name": "label", "to_name": "image", "type": "choices"}
     assert first == {
-        "data": {"image": "/data/local-files/?d=images/0.png"},
+        "data": {"image": "/data/local-files/?d=images/0.png", "source": "human"},
         "annotations": [{"result": [choice | {"value": {"choices": ["cat"]}}]}],
     }
     result = [choice | {"value": {"choices": ['a"b']}}]
@@ -123,3 +127,77 @@ def test_a_table_moved_away_from_its_images_is_refused(pets, cli):
     Path("images").rename("elsewhere")
     finished = cli(*EXPORT, "sorted")
     assert (finished.code, "None of the images" in finished.err) == (2, True)
+
+
+def export_classes(cli, classes, output="sorted"):
+    write_rows("odd.csv", [("image", "label"), *(("images/0.png", name) for name in classes)])
+    return cli("export", "odd.csv", "-o", output, "--single-label")
+
+
+def test_each_class_has_a_folder_that_any_system_takes_and_that_spells_it(pets, cli):
+    folders = {
+        "a/b": "a%2Fb",
+        "a%2Fb": "a%252Fb",
+        "50%": "50%",
+        "CON": "%43ON",
+        "nul.x": "%6Eul.x",
+        "Com1": "%43om1",
+        "cone": "cone",
+        "a\x01\x7f\x9bb": "a%01%7F%C2%9Bb",
+    }
+    assert export_classes(cli, folders).code == 0
+    assert files_in("sorted") == sorted(f"{folder}/0.png" for folder in folders.values())
+    assert [unquote(folder) for folder in folders.values()] == list(folders)
+
+
+def test_classes_that_a_file_system_would_confuse_or_refuse_stay_apart(pets, cli):
+    long = ["é" * 200 + ending for ending in "ab"]
+    finished = export_classes(cli, ["cat", "Cat", "cat-2", "\xe9", "e\u0301", *long])
+    assert "too long, or too alike" in finished.err
+    folders = {path.name for path in Path("sorted").iterdir()}
+    assert folders == {"Cat", "cat-2", "cat-3", "e\u0301", "\xe9-2", "é" * 127, "é" * 126 + "-2"}
+
+
+def test_a_repeated_name_takes_no_more_work_the_oftener_it_came(monkeypatch):
+    tried, fitted, unique = [], names._fitted, names.UniqueNames()
+    monkeypatch.setattr(names, "_fitted", lambda *parts: tried.append(parts) or fitted(*parts))
+    given = [unique.take("cat", name) for name in ("a-3.png", "A.png", *["a.png"] * 200)]
+    assert given[:4] == ["a-3.png", "A.png", "a-2.png", "a-4.png"]
+    assert len({name.lower() for name in given}) == len(given) > len(tried) / 3
+
+
+def test_an_image_that_is_listed_twice_is_exported_once(pets, cli):
+    export_classes(cli, ["cat", "cat"])
+    assert files_in("sorted") == ["cat/0.png"]
+
+
+@pytest.mark.parametrize("fault", [OSError(errno.ENOSPC, "No space left"), KeyboardInterrupt()])
+@pytest.mark.parametrize("is_there", [False, True])
+def test_an_export_that_fails_leaves_nothing_in_the_way(pets, cli, monkeypatch, fault, is_there):
+    def copy(original, target):
+        if original.name == "5.png":
+            raise fault
+        return shutil.copyfile(original, target)
+
+    if is_there:
+        Path("sorted").mkdir()
+    before = set(Path().rglob("*"))
+    with monkeypatch.context() as patched:
+        patched.setattr(shutil, "copy2", copy)
+        assert cli(*EXPORT, "sorted", "--copy").code in (2, 130)
+    assert set(Path().rglob("*")) == before
+    assert (cli(*EXPORT, "sorted", "--copy").code, len(files_in("sorted"))) == (0, 12)
+
+
+def test_label_studio_gets_one_model_version_and_each_rows_own_source(pets, cli):
+    rows = [("images/0.png", "cat", "local"), ("images/1.png", "dog", "openai:x")]
+    write_rows("two.csv", [("image", "label", "source"), *rows])
+    cli("export", "two.csv", "-o", "tasks.json")
+    tasks = json.loads(Path("tasks.json").read_text())
+    assert {task["predictions"][0]["model_version"] for task in tasks} == {"local + openai:x"}
+    assert [task["data"]["source"] for task in tasks] == ["local", "openai:x"]
+
+
+def test_a_class_that_xml_cannot_hold_stops_the_export_whole(pets, cli):
+    assert "Label Studio cannot take" in export_classes(cli, ["a\x01b"], "tasks.json").err
+    assert not list(Path().glob("tasks*"))

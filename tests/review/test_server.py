@@ -212,3 +212,20 @@ def test_a_table_moved_away_from_its_images_is_refused(predicted):
     Path("images").rename("elsewhere")
     with pytest.raises(InputError, match="None of the images"):
         Page()
+
+
+def test_relabelling_keeps_a_label_edited_in_the_table_and_label_follows_on(pets, cli, model):
+    def edit(number):
+        rows = read_rows("labels.csv")
+        rows[number]["label"] = "fox"
+        write_rows("labels.csv", [rows[0].keys(), *(row.values() for row in rows)])
+
+    label = ("label", "images", "-e", "examples", "--model", model)
+    cli(*label, "--shots", "1")
+    edit(0)
+    Page("examples", model=model).work("relabel")
+    edit(1)
+    assert cli(*label, "--shots", "2").code == 0
+    rows = read_rows("labels.csv")
+    assert [row["label"] for row in rows if row["source"] == "human"] == ["fox", "fox"]
+    assert not Path("labels.before-2.csv").exists()

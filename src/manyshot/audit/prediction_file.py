@@ -4,25 +4,27 @@ import math
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cache, cached_property
-from itertools import count
+from functools import cached_property, lru_cache
+from itertools import count, starmap
 from pathlib import Path
 from typing import Any
 
 from manyshot.errors import InputError, ManyshotError
 from manyshot.inputs.classes import split_label
 from manyshot.inputs.labelled import LabelledRow, LabelledSet
-from manyshot.items import Item, ItemId
+from manyshot.items import Item, ItemId, Member
 from manyshot.paths import AnyPath
+from manyshot.scratch import Spool
 from manyshot.tables.cells import WRITTEN_SUFFIXES, write_table
 from manyshot.tables.locating import paths_from
 from manyshot.tables.predictions import COLUMNS, SCORE
-from manyshot.tables.reading import read_table
+from manyshot.tables.reading import stream_table
 from manyshot.task import HUMAN, Status
 
 TextRow = dict[str, str]
 
 _UNNAMED_MODEL = "model"
+_PATHS_TO_REMEMBER = 2**14
 _SCORE_CELL = re.compile(r"(?:\d+\.?\d*(?:e-?\d+)?)?", re.IGNORECASE)
 
 
@@ -32,27 +34,32 @@ class PredictionFile:
     Every row has all the output's columns. With no `source` column, a model made the table.
     """
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, on_disk: bool = False) -> None:
+        """`on_disk` keeps the rows out of memory, for a job that only passes through them."""
         if path.is_dir() or path.suffix.lower() not in WRITTEN_SUFFIXES:
             raise InputError(f"{path} is not a table of predictions, such as labels.csv.")
         self.path = path
         self._stamp = file_stamp(path)
         self._folder = str(path.parent.resolve())
-        self._ids: dict[str, ItemId] = {}
-        self._resolve = cache(os.path.realpath)
-        self._table = table = read_table(path)
-        if not {"image", "label"} <= {*table.columns} or not table.rows:
+        self._resolve = lru_cache(_PATHS_TO_REMEMBER)(os.path.realpath)
+        self.id_of = lru_cache(_PATHS_TO_REMEMBER)(self._id_of)
+        table, records = stream_table(path)
+        self._table = table
+        rows = starmap(self._completed, records if {"image", "label"} <= {*table.columns} else ())
+        self.rows: Sequence[TextRow] = Spool(rows) if on_disk else list(rows)
+        if not self.rows:
             raise InputError(f"{path} needs rows with an image and a label.")
         self.names_sources = "source" in table.columns
         # A certificate is about the labels that it came with, so it never passes through.
         passed = [name for name in table.columns if name != "certified"]
         self.columns = list(dict.fromkeys(["image", *COLUMNS, *passed]))
-        self.rows = [self._completed(index) for index in range(len(table.rows))]
 
     @cached_property
     def score_columns(self) -> list[str]:
         """Those that `--scores` wrote, which belong to the labels beside them."""
         names = [name for name in self.columns if name.startswith(SCORE)]
+        if not names:
+            return []
         labels = {row["label"] for row in self.rows if row["source"] != HUMAN} - {""}
         is_whole = all(
             SCORE + label in names or all(SCORE + name in names for name in split_label(label))
@@ -66,10 +73,10 @@ class PredictionFile:
             raise InputError(f"{self.path} has changed since it was read; run the command again.")
 
     def require_images(self) -> None:
-        if not any(self.locate(row["image"]).is_file() for row in self.rows):
+        if not any(_is_there(self.locate(row["image"])) for row in self.rows):
             raise InputError(
                 f"None of the images in {self.path} is there, such as "
-                f"{self.locate(self.rows[0]['image'])}; paths count from the table's folder."
+                f"{self._path_of(self.rows[0]['image'])}; paths count from the table's folder."
             )
 
     def beside(self, ending: str) -> Path:
@@ -78,17 +85,17 @@ class PredictionFile:
     def unused_name(self, kind: str, suffix: str) -> Path:
         return next(p for n in count(1) if not (p := self.beside(f"{kind}-{n}{suffix}")).exists())
 
-    def locate(self, image: str) -> AnyPath:
+    def locate(self, image: str) -> AnyPath | Member:
         return self._table.locate(image)
 
-    def id_of(self, image: str) -> ItemId:
+    def _id_of(self, image: str) -> ItemId:
         """The `Item.id` of the file that a cell names, in this table or one beside it."""
-        if image not in self._ids:
-            try:
-                self._ids[image] = ItemId.of_file(self.locate(image), self._resolve)
-            except ManyshotError:  # Labels can be certified where their images cannot be reached.
-                self._ids[image] = ItemId(image)
-        return self._ids[image]
+        try:
+            if isinstance(content := self.locate(image), Member):
+                return Item(content).id
+            return ItemId.of_file(content, self._resolve)
+        except ManyshotError:  # Labels can be certified where their images cannot be reached.
+            return ItemId(image)
 
     def as_labelled(self, rows: Iterable[TextRow]) -> LabelledSet:
         """The `ok` rows, in the form that tasks and examples are made from."""
@@ -106,8 +113,13 @@ class PredictionFile:
         return LabelledSet(str(self.path), marked)
 
     def write(
-        self, path: Path, rows: Iterable[Mapping[str, Any]], more: Sequence[str] = ()
+        self,
+        path: Path,
+        rows: Iterable[Mapping[str, Any]],
+        more: Sequence[str] = (),
+        types: Mapping[str, Any] | None = None,
     ) -> None:
+        """`more` are columns beyond the table's own, and `types` the Parquet types of any."""
         columns = list(dict.fromkeys([*self.columns, *more]))
         is_moved, cell_for = str(path.parent.resolve()) != self._folder, paths_from(path.parent)
         scores = {*self.score_columns, *(name for name in more if name.startswith(SCORE))}
@@ -116,17 +128,21 @@ class PredictionFile:
             image = row["image"]
             typed = {
                 **row,
-                "image": cell_for(self.locate(image)) if is_moved else image,
+                "image": cell_for(self._path_of(image)) if is_moved else image,
                 "confidence": confidence_of(row),
                 "calibrated": row["calibrated"].lower() == "true",
             }
             typed |= {name: float(row[name]) if row[name] else None for name in scores}
             return [typed[name] for name in columns]
 
-        write_table(path, columns, map(cells, rows))
+        write_table(path, columns, map(cells, rows), types)
 
-    def _completed(self, index: int) -> TextRow:
-        given = self._table.rows[index]
+    def _path_of(self, image: str) -> AnyPath:
+        path = Item(self.locate(image)).path
+        assert path
+        return path
+
+    def _completed(self, line: int, given: TextRow) -> TextRow:
         status = Status.OK if given["label"] else Status.PENDING
         row = {"confidence": "", "calibrated": "", "source": _UNNAMED_MODEL, **given}
         row["status"] = given.get("status", "").lower() or status.value
@@ -137,10 +153,14 @@ class PredictionFile:
         except ValueError:
             sure = math.nan
         if not 0 <= sure <= 1:
-            raise InputError(f"{self._table.place(index)}: the confidence is not from 0 to 1.")
+            raise InputError(f"{self._table.at_line(line)}: the confidence is not from 0 to 1.")
         if not row["image"]:
-            raise InputError(f"{self._table.place(index)}: the image cell is empty.")
+            raise InputError(f"{self._table.at_line(line)}: the image cell is empty.")
         return row
+
+
+def _is_there(content: AnyPath | Member) -> bool:
+    return Item(content).weight() > 0 if isinstance(content, Member) else content.is_file()
 
 
 def is_human(row: TextRow) -> bool:
@@ -153,4 +173,5 @@ def confidence_of(row: Mapping[str, str]) -> float | None:
 
 def file_stamp(path: Path) -> tuple[int, int] | None:
     """Changes when the file does."""
-    return (path.stat().st_mtime_ns, path.stat().st_size) if path.exists() else None
+    is_there = os.path.exists(path)  # noqa: PTH110 (Path.exists raises for too long a name)
+    return (path.stat().st_mtime_ns, path.stat().st_size) if is_there else None

@@ -3,20 +3,23 @@
 import hashlib
 import json
 import math
+import sys
 from collections import defaultdict
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from manyshot.audit.bounds import certified_rows, likely_certified
 from manyshot.audit.human_labels import HumanLabels, decisions_in
-from manyshot.audit.prediction_file import PredictionFile, TextRow, confidence_of
+from manyshot.audit.prediction_file import PredictionFile, TextRow, confidence_of, file_stamp
 from manyshot.errors import InputError
 from manyshot.hashing import fingerprint
 from manyshot.inputs.classes import ClassIndex, split_label
 from manyshot.items import ItemId
-from manyshot.replacing import replacing
+from manyshot.replacing import check_name, replacing
 from manyshot.stats.arrays import Indices, Mask
 from manyshot.tables.cells import read_text
 from manyshot.task import HUMAN, Status
@@ -42,6 +45,11 @@ class AuditTerms:
     version: int = FORMAT_VERSION
 
 
+class AuditedRow(NamedTuple):
+    image: str
+    label: str
+
+
 class Audit:
     """The audit of one table of predictions, at whatever stage its files have reached.
 
@@ -50,14 +58,6 @@ class Audit:
 
     def __init__(self, predictions: PredictionFile) -> None:
         self.predictions = predictions
-        self.numbers = [
-            number
-            for number, row in enumerate(predictions.rows)
-            if row["status"] == Status.OK and row["source"] != HUMAN
-        ]
-        self.rows = [predictions.rows[number] for number in self.numbers]
-        self.confidence = np.array([confidence_of(row) or 0.0 for row in self.rows])
-        self._labels = {row["label"] for row in self.rows}
         self.checks = HumanLabels(predictions, "checks.csv", ("image", "label"))
         self.corrections = HumanLabels(
             predictions, "corrections.csv", ("image", "label", "status", "source")
@@ -68,11 +68,26 @@ class Audit:
         self.terms = None if self.is_void else stored
         self.drawn = self._sample(self.terms, self.terms.rounds) if self.terms else []
 
+    @cached_property
+    def numbers(self) -> list[int]:
+        return [number for number, row in enumerate(self.predictions.rows) if _is_covered(row)]
+
+    @cached_property
+    def rows(self) -> list[AuditedRow]:
+        rows = filter(_is_covered, self.predictions.rows)
+        return [AuditedRow(row["image"], sys.intern(row["label"])) for row in rows]
+
+    @cached_property
+    def confidence(self) -> NDArray[np.float64]:
+        rows = filter(_is_covered, self.predictions.rows)
+        return np.fromiter((confidence_of(row) or 0.0 for row in rows), float)
+
     def begin(self, size: int, max_error: float, per_class: bool, seed: int) -> None:
         """Draw the first round. An earlier audit's checks are kept, and become corrections."""
         self._require_certifiable(max_error)
         if size < 1:
             raise InputError("--draw must be a whole number, 1 or more.")
+        check_name(self.corrections.path)
         if self.checks.path.exists():
             self.corrections.change(self.human_labels())
             self.checks.path.rename(self.predictions.unused_name("checks", ".csv"))
@@ -100,12 +115,12 @@ class Audit:
     def answers(self) -> dict[int, TextRow]:
         """The checks of the drawn rows. Corrections were made with the model's label in view."""
         decided = self._checked()
-        ids = ((index, self.predictions.id_of(self.rows[index]["image"])) for index in self.drawn)
+        ids = ((index, self.predictions.id_of(self.rows[index].image)) for index in self.drawn)
         return {index: decided[item_id] for index, item_id in ids if item_id in decided}
 
     def list_drawn(self) -> None:
         """Give every drawn row a line in the checks, including any that someone deleted."""
-        images = {self.predictions.id_of(image := self.rows[i]["image"]): image for i in self.drawn}
+        images = {self.predictions.id_of(image := self.rows[i].image): image for i in self.drawn}
         listed = self.checks.read()
         if blank := {
             item_id: {"image": i, "label": ""}
@@ -121,7 +136,7 @@ class Audit:
     def wrong(self) -> Mask:
         wrong = np.zeros(len(self.rows), dtype=bool)
         for index, answer in self.answers().items():
-            wrong[index] = not agree(answer, self.rows[index])
+            wrong[index] = not agree(answer["label"], self.rows[index].label)
         return wrong
 
     def certified(self) -> Mask | None:
@@ -162,16 +177,15 @@ class Audit:
 
     def _checked(self) -> dict[ItemId, TextRow]:
         """The checks, in the known spelling of each class. "A" and "a" may be two classes."""
+        if not (checks := decisions_in(self.checks)):
+            return {}
         known = self._labels | {row["label"] for row in self.corrections.read().values()}
         find = ClassIndex(name for label in known for name in (label, *split_label(label))).find
 
         def spelt(label: str) -> str:
             return find(label) or ";".join(find(name) or name for name in split_label(label))
 
-        return {
-            item_id: r | {"label": spelt(r["label"])}
-            for item_id, r in decisions_in(self.checks).items()
-        }
+        return {item_id: r | {"label": spelt(r["label"])} for item_id, r in checks.items()}
 
     def _require_certifiable(self, max_error: float) -> None:
         if not 0 < max_error < 1:
@@ -205,25 +219,29 @@ class Audit:
     def _strata(self, per_class: bool) -> list[Indices]:
         members = defaultdict(list)
         for index, row in enumerate(self.rows):
-            members[row["label"] if per_class else ""].append(index)
+            members[row.label if per_class else ""].append(index)
         return [np.array(members[label]) for label in sorted(members)]
+
+    @cached_property
+    def _labels(self) -> set[str]:
+        return {row["label"] for row in self.predictions.rows if _is_covered(row)}
 
     @cached_property
     def _tickets(self) -> list[bytes]:
         """One for each row, even where an image is listed twice, and blind to the rows' order."""
         seen, tickets = defaultdict[str, int](int), []
         for row in self.rows:
-            seen[row["image"]] += 1
-            tickets.append(f"{seen[row['image']]} {row['image']}".encode(errors="replace"))
+            seen[row.image] += 1
+            tickets.append(f"{seen[row.image]} {row.image}".encode(errors="replace"))
         return tickets
 
     @cached_property
     def _fingerprint(self) -> str:
         cells = zip(self.rows, self.confidence.tolist(), strict=True)
-        return fingerprint(sorted((row["image"], row["label"], sure) for row, sure in cells))
+        return fingerprint(sorted((*row, sure) for row, sure in cells))
 
     def _stored_terms(self) -> AuditTerms | None:
-        if not self.path.exists():
+        if not file_stamp(self.path):
             return None
         text = read_text(self.path)
         try:
@@ -235,9 +253,13 @@ class Audit:
         return terms
 
 
-def agree(one: TextRow, other: TextRow) -> bool:
-    """Whether two rows have the same labels, in any order."""
-    return {*split_label(one["label"])} == {*split_label(other["label"])}
+def agree(one: str, other: str) -> bool:
+    """Whether two cells have the same labels, in any order."""
+    return one == other or {*split_label(one)} == {*split_label(other)}
+
+
+def _is_covered(row: TextRow) -> bool:
+    return row["status"] == Status.OK and row["source"] != HUMAN
 
 
 def risk_of_round(number: int) -> float:

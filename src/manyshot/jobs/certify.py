@@ -2,9 +2,11 @@
 
 import logging
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from manyshot.audit.certified_file import write_certified
 from manyshot.audit.prediction_file import PredictionFile, is_human
 from manyshot.audit.sample import RISK, Audit, agree
 from manyshot.errors import InputError
@@ -61,7 +63,7 @@ def certify(
     return summary | _certificate(audit)
 
 
-def final_rows(audit: Audit) -> list[dict[str, Any]]:
+def final_rows(audit: Audit) -> Iterator[dict[str, Any]]:
     """The predictions with people's labels in place of the model's, and whether each is certified.
 
     A certified label that a person confirmed stays certified: it is part of the set that the bound
@@ -71,13 +73,12 @@ def final_rows(audit: Audit) -> list[dict[str, Any]]:
     vouched = set() if certified is None else {audit.numbers[i] for i in certified.nonzero()[0]}
     decided = audit.human_labels()
     blank = dict.fromkeys(["confidence", "calibrated", *table.score_columns], "")
-    rows = []
     for number, row in enumerate(table.rows):
         final: dict[str, Any] = dict(row)
-        if human := decided.get(table.id_of(row["image"])):
+        if decided and (human := decided.get(table.id_of(row["image"]))):
             final |= human | {"image": row["image"], **blank}
-        rows.append(final | {"certified": number in vouched and agree(final, row)})
-    return rows
+        final["certified"] = number in vouched and agree(final["label"], row["label"])
+        yield final
 
 
 def _heading(audit: Audit, max_error: float, per_class: bool) -> dict[str, Any]:
@@ -93,7 +94,7 @@ def _heading(audit: Audit, max_error: float, per_class: bool) -> dict[str, Any]:
 
 
 def _plan(audit: Audit, max_error: float, per_class: bool) -> dict[str, Any]:
-    forecast = audit.forecast(max_error, per_class)
+    forecast, rows = audit.forecast(max_error, per_class), audit.predictions.rows
     hopeful = {
         size: size + (1 - share) * (len(audit.rows) - size) for size, share in forecast if share
     }
@@ -104,20 +105,20 @@ def _plan(audit: Audit, max_error: float, per_class: bool) -> dict[str, Any]:
         "forecast": [{"draw": size, "coverage": share} for size, share in forecast],
         "suggested_draw": suggested,
         "has_confidences": bool(audit.confidence.any()),
-        "calibrated": all(row["calibrated"].lower() == "true" for row in audit.rows),
+        "calibrated": all(rows[number]["calibrated"].lower() == "true" for number in audit.numbers),
     }
 
 
 def _certificate(audit: Audit) -> dict[str, Any]:
-    table, answers, rows = audit.predictions, audit.answers(), final_rows(audit)
-    predicted = {name for row in audit.rows for name in split_label(row["label"])}
+    table, answers, rows = audit.predictions, audit.answers(), list(final_rows(audit))
+    predicted = {name for row in audit.rows for name in split_label(row.label)}
     written = {name for row in answers.values() for name in split_label(row["label"])}
     if strange := sorted(written - predicted):
         logger.warning("Checked as classes that were never predicted: %s.", ", ".join(strange[:10]))
     overruled = [
         check["image"]
         for index, check in answers.items()
-        if not agree(check, rows[audit.numbers[index]])
+        if not agree(check["label"], rows[audit.numbers[index]]["label"])
     ]
     if overruled:
         logger.warning(
@@ -126,13 +127,12 @@ def _certificate(audit: Audit) -> dict[str, Any]:
             counted(len(overruled), "image"),
             overruled[0],
         )
-    output = table.beside(f"certified{table.path.suffix}")
-    table.write(output, rows, more=["certified"])
+    output = write_certified(table, rows)
     certified = [i for i, number in enumerate(audit.numbers) if rows[number]["certified"]]
     wrong = audit.wrong().nonzero()[0].tolist()
     groups = {"labelled": range(len(audit.rows)), "certified": certified}
     tallies = {
-        name: Counter(audit.rows[index]["label"] for index in members)
+        name: Counter(audit.rows[index].label for index in members)
         for name, members in (groups | {"checked": list(answers), "wrong": wrong}).items()
     }
     return {

@@ -2,14 +2,17 @@
 
 import logging
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import reduce
 from operator import add
 from typing import Any
 
-from manyshot.errors import BudgetReached, ManyshotError
+from manyshot.errors import BudgetReached, InputError, ManyshotError
 from manyshot.hashing import fingerprint
 from manyshot.items import Item
+from manyshot.jobs.earlier_output import EarlierOutput
+from manyshot.jobs.keeping import write_keeping
 from manyshot.jobs.overwriting import check_output
 from manyshot.jobs.result import Interrupted, Result
 from manyshot.jobs.run import Run, pending
@@ -18,9 +21,10 @@ from manyshot.labelers.base import Plan
 from manyshot.labelers.factory import source_of
 from manyshot.paths import AnyPath, StrPath
 from manyshot.progress import Progress
+from manyshot.store.database import store_folder
 from manyshot.streams import chunks
 from manyshot.tables.predictions import PredictionTable
-from manyshot.task import Prediction, Task
+from manyshot.task import Prediction, Status, Task
 
 logger = logging.getLogger(__name__)
 
@@ -34,6 +38,7 @@ class OutputSettings:
     overwrite: bool
     scores: bool
     save_request: StrPath | None
+    store: StrPath | None
 
 
 @dataclass(frozen=True)
@@ -44,10 +49,12 @@ class Destination:
     items: Sequence[Item]
     inputs: Sequence[AnyPath]
     settings: OutputSettings
+    keeps_labels: bool = True
+    """Whether a person's labels are carried over from the last table, or else stop the run."""
 
     def check(self) -> None:
         if self.path and not self.settings.dry_run:
-            check_output(self.path, self.items, self.inputs, self.settings.overwrite)
+            self._earlier(self.path)
 
     @property
     def job(self) -> str:
@@ -87,14 +94,32 @@ class Destination:
         if self.path and got_nowhere and self.path.exists():
             logger.warning("No image got an answer, so %s is left as it was.", self.path)
         elif self.path:
-            self.check()  # Someone may have edited it while the job ran.
-            table.write(self.path)
+            table = self._write(table, self.path, run.tally.statuses[Status.PENDING] > 0)
             written = str(self.path)
         summary = self._heading(task) | run.summary() | (extra or {}) | {"output": written}
         result = Result(summary, table)
         if isinstance(stopper, KeyboardInterrupt):
             raise Interrupted(result)
         return result
+
+    def _write(self, table: PredictionTable, path: AnyPath, is_partial: bool) -> PredictionTable:
+        earlier = self._earlier(path, is_partial)  # Someone may have edited it while the job ran.
+        store = store_folder(self.settings.store)
+        return write_keeping(table, path, earlier, store, self.settings.overwrite)
+
+    def _earlier(self, path: AnyPath, is_partial: bool = False) -> EarlierOutput | None:
+        """The table to keep things from. Raises if something would be lost."""
+        check_output(path, self.inputs, overwrite := self.settings.overwrite)
+        if (overwrite and not is_partial) or not path.exists() or not path.stat().st_size:
+            return None
+        store = store_folder(self.settings.store)
+        if overwrite:
+            with suppress(InputError):
+                return EarlierOutput(path, self.items, store)
+            return None
+        earlier = EarlierOutput(path, self.items, store)
+        earlier.require_replaceable(self.keeps_labels)
+        return earlier
 
     def _table(self, task: Task, predictions: Sequence[Prediction]) -> PredictionTable:
         settings = self.settings

@@ -67,9 +67,9 @@ def evaluate_job(
         raise InputError("The truth has no labelled rows.")
     items = [test.item for test in tests]
     table, folder = _places(output)
-    destination = Destination(
-        table, items, input_files(options, truth, examples), options.settings(OutputSettings)
-    )
+    inputs, settings = input_files(options, truth, examples), options.settings(OutputSettings)
+    # The table must hold the answers that the report scores.
+    destination = Destination(table, items, inputs, settings, keeps_labels=False)
     destination.check()
     if folder and not options.dry_run:
         check_folder(folder, options.overwrite)

@@ -14,6 +14,7 @@ from manyshot.labelers.local.saved import LocalFit
 from manyshot.options import FIT_OPTIONS, Options
 from manyshot.paths import AnyPath
 from manyshot.progress import Progress
+from manyshot.replacing import check_name
 from manyshot.store import Store
 from manyshot.summary import Json
 
@@ -61,6 +62,7 @@ def fit_job(
 
 
 def check_labeler_output(path: AnyPath, overwrite: bool) -> None:
+    check_name(path)
     if path.suffix.lower() != SAVED_SUFFIX or path.is_dir():
         raise InputError(f"The output {path} must be a file whose name ends in {SAVED_SUFFIX}.")
     check_replaceable(path, read_fit, overwrite)

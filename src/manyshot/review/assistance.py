@@ -1,10 +1,10 @@
 """What the local labeler does for the reviewer: a first set, a look at the examples, new labels."""
 
 import random
-import shutil
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 
@@ -17,10 +17,13 @@ from manyshot.inputs.labelled import LabelledSet
 from manyshot.inputs.sampling import assign_folds
 from manyshot.inputs.task_setup import TaskSettings, define_task, examples_for
 from manyshot.items import Item
+from manyshot.jobs.keeping import as_human
 from manyshot.labelers.local import LocalLabeler
 from manyshot.labelers.local.arrays import Array, unit
 from manyshot.labelers.running import label_all
 from manyshot.progress import Progress, no_progress
+from manyshot.replacing import copy_aside
+from manyshot.store.written import WrittenCells
 from manyshot.tables.predictions import COLUMNS, SCORE, score_cells
 from manyshot.task import HUMAN, Example, Labels, Task
 
@@ -114,15 +117,20 @@ def relabel(
     task: Task,
     examples: Sequence[Example],
     predictions: PredictionFile,
+    store: Path,
     keep_copy: bool,
     progress: Progress,
 ) -> PredictionFile:
-    """Replace the model's rows in the table. Human rows and other columns stay as they are."""
+    """Replace the model's rows in the table. People's labels and other columns stay."""
     if not predictions.names_sources:
         raise InputError(
             f"{predictions.path} has no source column, so its labels may be a person's."
         )
     rows = [dict(row) for row in predictions.rows]
+    written = WrittenCells.load(store, predictions.path, rows)
+    for row in rows:
+        if row["source"] != HUMAN and written.is_by_a_person(row):
+            row.update(as_human(row), confidence="", calibrated="")
     machine = [row for row in rows if row["source"] != HUMAN]
     items = [Item(predictions.locate(row["image"])) for row in machine]
     scores = [SCORE + name for name in task.classes] if predictions.score_columns else []
@@ -138,8 +146,12 @@ def relabel(
             row.update(zip(scores, ("" if n is None else str(n) for n in numbers), strict=True))
     predictions.require_unchanged()
     if keep_copy:
-        shutil.copy2(predictions.path, predictions.unused_name("before", predictions.path.suffix))
+        copy_aside(predictions.path)
     predictions.write(predictions.path, rows, more=scores)
+    record = written.without_answers()
+    for row in machine:
+        record.add_answer(row)
+    record.save(store, predictions.path)
     return PredictionFile(predictions.path)
 
 

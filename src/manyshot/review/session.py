@@ -20,6 +20,7 @@ from manyshot.jobs.certify import certify, final_rows
 from manyshot.jobs.overwriting import check_output
 from manyshot.labelers.factory import is_local
 from manyshot.options import Options
+from manyshot.replacing import check_name
 from manyshot.review.row_index import RowIndex, Show
 from manyshot.tables.locating import paths_from
 from manyshot.tables.predictions import PredictionTable
@@ -35,8 +36,9 @@ _AUDIT_ROWS_TO_PRELOAD = 4
 def start_table(folder: Path, output: Path) -> Path:
     """A table of pending rows for a folder, unless an earlier review already made it."""
     items = read_items(folder)
+    check_name(output)
     if not output.exists():
-        check_output(output, items, [], overwrite=False)
+        check_output(output, [], overwrite=False)
         PredictionTable(items, [Prediction(Status.PENDING)] * len(items), "none").write(output)
     elif {item.id for item in read_items(output)} != {item.id for item in items}:
         raise InputError(f"{output} lists other images than {folder}; choose another with -o.")
@@ -203,7 +205,7 @@ class Session:
     def _card(self, number: int, row: TextRow) -> Json:
         decided = self._decided.get(number)
         if decided:
-            is_same = row["status"] == decided["status"] and agree(row, decided)
+            is_same = row["status"] == decided["status"] and agree(row["label"], decided["label"])
             state = "accepted" if is_same else "changed"
         elif number >= len(self.predictions.rows):
             state = "example"
@@ -235,9 +237,9 @@ class Session:
         return self.rows[number]
 
     def _cell(self, item: Item) -> str:
-        if not item.file:
+        if not item.path:
             raise InputError("The review page shows images, not text questions.")
-        return self._cell_for(item.file)
+        return self._cell_for(item.path)
 
     def _as_rows(self, labelled: LabelledSet) -> list[TextRow]:
         return [

@@ -12,6 +12,7 @@ from manyshot.labelers.local import LocalLabeler
 from manyshot.review import assistance
 from manyshot.review.session import PAGE_SIZE, Json, Session
 from manyshot.store import Store
+from manyshot.store.database import store_folder
 from manyshot.task import Example, Task
 
 logger = logging.getLogger(__name__)
@@ -84,7 +85,8 @@ class Worker:
         before = self._session.predictions
         task, examples = self._problem()
         keep_copy = not self._has_kept_a_copy and bool(self._session.audit.rows)
-        after = assistance.relabel(labeler, task, examples, before, keep_copy, self._report)
+        store = store_folder(self._session.options.store)
+        after = assistance.relabel(labeler, task, examples, before, store, keep_copy, self._report)
         self._has_kept_a_copy = True
         with self._lock:
             self._session.load(after)

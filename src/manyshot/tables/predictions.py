@@ -1,8 +1,9 @@
 """The table of predictions."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import repeat
 from typing import Any
 
 from manyshot.items import Item
@@ -28,34 +29,56 @@ class PredictionTable:
     source: str
     task: Task = field(default_factory=lambda: Task(()))
     with_scores: bool = False
+    added: Mapping[str, Any] = field(default_factory=dict)
+    """The columns that a person added to an earlier table, each with its Parquet type or None."""
+    kept: Sequence[Mapping[str, Any]] = ()
+    """For each item, the cells of that table that take the place of this run's."""
 
     @property
     def columns(self) -> list[str]:
-        names, passed = [self._first_column, *COLUMNS], self._passed_columns
+        return [self._first_column, *COLUMNS, *self.passed, *self.added, *self.score_columns]
+
+    @property
+    def score_columns(self) -> list[str]:
+        return [SCORE + name for name in self.task.classes] if self.with_scores else []
+
+    @cached_property
+    def passed(self) -> dict[str, str]:
+        """The input's other columns, by their names in the output."""
+        given = dict.fromkeys(name for item in self.items for name in item.columns)
+        # A certificate is about the labels that it came with, so it never passes through.
+        names = [name for name in given if name not in (self._first_column, "certified")]
         # Even without our own, an input's scores are renamed: they are about its labels.
-        scores = [SCORE + name for name in self.task.classes]
-        for name in passed:
+        taken = {self._first_column, *COLUMNS, *(SCORE + name for name in self.task.classes)}
+        passed: dict[str, str] = {}
+        for name in names:
             renamed = name
-            while renamed in (*names, *scores) or (renamed != name and renamed in passed):
+            while renamed in taken or renamed in passed or (renamed != name and renamed in names):
                 renamed = f"input_{renamed}"
-            names.append(renamed)
-        return [*names, *scores] if self.with_scores else names
+            passed[renamed] = name
+        return passed
+
+    def kept_cells(self) -> Iterable[Mapping[str, Any]]:
+        return self.kept or repeat({}, len(self.items))
 
     def rows(self, folder: AnyPath | None = None) -> Iterator[list[Any]]:
         """With a folder, paths are written to be found from there."""
-        passed, cell_for = self._passed_columns, folder and paths_from(folder)
-        for item, prediction in zip(self.items, self.predictions, strict=True):
+        columns, cell_for = self.columns, folder and paths_from(folder)
+        rows = zip(self.items, self.predictions, self.kept_cells(), strict=True)
+        for item, prediction, kept in rows:
             confidence = prediction.confidence
-            yield [
+            cells = [
                 cell_for(item.path) if cell_for and item.path else item.name,
                 ";".join(prediction.labels),
                 None if confidence is None else round(confidence, _DIGITS),
                 prediction.calibrated,
                 prediction.status.value,
                 prediction.source or self.source,
-                *(item.columns.get(name, "") for name in passed),
+                *(item.columns.get(name, "") for name in self.passed.values()),
+                *(None for _ in self.added),
                 *(score_cells(self.task, item, prediction) if self.with_scores else ()),
             ]
+            yield list(map(kept.get, columns, cells)) if kept else cells
 
     def write(self, path: AnyPath) -> None:
         write_table(path, self.columns, self.rows(path.parent))
@@ -64,12 +87,6 @@ class PredictionTable:
     def _first_column(self) -> str:
         is_text = any(item.question for item in self.items[:1])
         return "question" if is_text else "image"
-
-    @cached_property
-    def _passed_columns(self) -> list[str]:
-        names = dict.fromkeys(name for item in self.items for name in item.columns)
-        # A certificate is about the labels that it came with, so it never passes through.
-        return [name for name in names if name not in (self._first_column, "certified")]
 
 
 def score_cells(task: Task, item: Item, prediction: Prediction) -> list[float | None]:
