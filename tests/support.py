@@ -1,10 +1,12 @@
 """Small synthetic collections, and ways to run manyshot on them."""
 
 import csv
+import io
 import json
 import random
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -42,6 +44,15 @@ def speckled(seed, edge=32, tint=(0, 0, 0)):
     generator = random.Random(seed)
     pixels = bytes(base + generator.randrange(40) for _ in range(16) for base in tint)
     return Image.frombytes("RGB", (4, 4), pixels).resize((edge, edge), Image.Resampling.NEAREST)
+
+
+@cache
+def _tinted_file(path, edge, name):
+    """An image file's bytes and pixel key. Hundreds of tests ask for the same ones."""
+    generator, file = random.Random(name), io.BytesIO()
+    tint = tuple(generator.randrange(200) for _ in range(3))
+    speckled(str(path), edge, tint).save(file, Image.registered_extensions()[path.suffix.lower()])
+    return file.getvalue(), pixel_key(file)
 
 
 def read_rows(path):
@@ -84,11 +95,10 @@ class Collection:
         self.truth = write_rows(root / "truth.csv", [("image", "label"), *rows])
 
     def add(self, path, name):
-        generator = random.Random(name)
-        tint = tuple(generator.randrange(200) for _ in range(3))
+        data, key = _tinted_file(path.relative_to(self.root), self.edge, name)
         path.parent.mkdir(parents=True, exist_ok=True)
-        speckled(str(path.relative_to(self.root)), self.edge, tint).save(path)
-        self.labels[key := pixel_key(path)] = name
+        path.write_bytes(data)
+        self.labels[key] = name
         return key
 
     @contextmanager
