@@ -1,32 +1,14 @@
 import io
 import zipfile
-from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 
 import manyshot
 from manyshot.audit.prediction_file import PredictionFile
-from manyshot.inputs.layouts import LAYOUTS
-from manyshot.items import Item, Member, Question
+from manyshot.containers.tree import StoredMember
+from manyshot.items import Item, Question
 from tests.support import read_rows, speckled, write_rows
-
-
-@dataclass(frozen=True)
-class Zipped(Member):
-    def read(self):
-        with zipfile.ZipFile(self.container) as archive:
-            if self.name not in archive.namelist():
-                raise FileNotFoundError(2, "No such member")
-            return archive.read(self.name)
-
-
-class Zip:
-    def accepts(self, source):
-        return isinstance(source, Path) and source.suffix == ".zip"
-
-    def items(self, path):
-        return (Item(Zipped(path, name)) for name in [*zipfile.ZipFile(path).namelist(), "lost"])
 
 
 def test_every_spelling_of_a_file_has_one_id_and_a_copy_only_its_key(pets):
@@ -42,10 +24,17 @@ def test_every_spelling_of_a_file_has_one_id_and_a_copy_only_its_key(pets):
 
 def test_members_questions_and_objects_have_ids_of_their_own():
     image, zipped = speckled(0), Path("a.zip")
-    contents = [zipped, Zipped(zipped, "1"), Zipped(zipped, "2"), image, image.copy(), b"bytes"]
+    contents = [
+        zipped,
+        StoredMember(zipped, "1"),
+        StoredMember(zipped, "2"),
+        image,
+        image.copy(),
+        b"bytes",
+    ]
     contents += [Question("Why?", ("a", "b")), Question("Why?", ("b", "a"))]
     assert len({Item(content).id for content in contents * 2}) == len(contents)
-    assert Item(Zipped(zipped, "1")).id == Item(Zipped(zipped.absolute(), "1")).id
+    assert Item(StoredMember(zipped, "1")).id == Item(StoredMember(zipped.absolute(), "1")).id
 
 
 def test_a_correction_reaches_its_row_however_it_spells_the_file(pets, cli):
@@ -56,8 +45,7 @@ def test_a_correction_reaches_its_row_however_it_spells_the_file(pets, cli):
     assert [row["label"] for row in read_rows("out.csv")[:3]] == ["dog", "fox", "fox"]
 
 
-def test_bytes_and_members_share_the_answers_of_their_files(pets, monkeypatch):
-    monkeypatch.setattr("manyshot.inputs.sources.LAYOUTS", [Zip(), *LAYOUTS])
+def test_bytes_and_members_share_the_answers_of_their_files(pets):
     paths = [pets.images / f"{number}.png" for number in range(12)]
     with zipfile.ZipFile("images.zip", "w") as archive:
         for path in paths:
@@ -70,8 +58,7 @@ def test_bytes_and_members_share_the_answers_of_their_files(pets, monkeypatch):
         held = manyshot.label([p.read_bytes() for p in paths], "examples", **pets.model)
         assert pets.label().summary["reused"] == held.summary["reused"] == 12
         assert pets.is_right(manyshot.label("images", held.table, progress=False, **pets.model))
-    assert list(zipped.label[:12]) == list(held.table.label) == pets.expected
-    assert (zipped.image[12], zipped.status[12]) == ("images.zip/lost", "unreadable")
+    assert list(zipped.label) == list(held.table.label) == pets.expected
     assert read_rows("out/a.csv")[0]["image"] == "../images.zip/0.png"
 
 

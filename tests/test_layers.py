@@ -19,6 +19,7 @@ LAYERS = [
     {"datasets"},
     {"inputs"},
     {"tables"},
+    {"containers"},
     {"images", "stats"},
     {"task"},
     {"items"},

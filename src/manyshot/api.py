@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -23,6 +24,7 @@ from manyshot.options import Options
 from manyshot.paths import AnyPath, StrPath, as_path
 from manyshot.progress import Progress, no_progress
 from manyshot.progress_bars import progress_bars
+from manyshot.terminal import logging_to_stderr
 
 if TYPE_CHECKING:
     from manyshot.labelers.local.saved import LocalFit
@@ -38,10 +40,10 @@ def label(
 ) -> Result:
     """Label images from examples, class names or both.
 
-    `images` is a folder, file, table, DataFrame, PIL image, open file or its bytes, or a list of
-    these. `examples` is a folder of class folders, a table or DataFrame, `(image, label)` pairs, a
-    mapping from class to images, or a list of these. With `output`, the table is also written
-    there. A path may be an fsspec URL, such as `s3://bucket/photos`.
+    `images` is a path, DataFrame, `datasets.Dataset`, PIL image, array, open file or its bytes, or
+    a list of these. `examples` is a path, DataFrame or dataset with labels, `(image, label)` pairs,
+    a mapping from class to images, or a list of these. docs/inputs.md has the layouts. With
+    `output`, the table is also written there. A path may be a URL, such as `s3://bucket/photos`.
 
     A job that stops part of the way returns its result with rows `pending`, and the cause in
     `summary["stopped"]`. One that cannot start raises a `ManyshotError`.
@@ -180,9 +182,16 @@ def _refuse_another_fit(options: dict[str, Any]) -> None:
         raise InputError(f"This labeler is fitted already, so leave {min(given)} out.")
 
 
-def _progress(shown: bool) -> AbstractContextManager[Progress]:
+@contextmanager
+def _progress(shown: bool) -> Iterator[Progress]:
+    """With the bars goes what was understood, unless the program has set up logging of its own."""
     forget_notes()  # Every run begins here.
-    return progress_bars() if shown else nullcontext(no_progress)
+    if not shown:
+        yield no_progress
+        return
+    is_heard = logging.getLogger("manyshot").hasHandlers()
+    with nullcontext() if is_heard else logging_to_stderr(), progress_bars() as report:
+        yield report
 
 
 def _options(given: dict[str, Any]) -> Options:

@@ -16,10 +16,10 @@ from manyshot.encoders.presets import ModelCache
 from manyshot.errors import InputError, ModelError, UnreadableImage
 from manyshot.hashing import fingerprint
 from manyshot.inputs.sampling import take_shots
-from manyshot.inputs.sources import read_items, read_labelled
+from manyshot.inputs.sources import read_items, read_labelled, read_truth
 from manyshot.inputs.task_setup import TaskSettings, define_task, examples_for
 from manyshot.items import Item, key_or_fault
-from manyshot.labelers.checks import read_checks
+from manyshot.labelers.checks import CheckSettings, read_checks
 from manyshot.labelers.factory import LabelerFactory, examples_to_offer, runs_here
 from manyshot.labelers.local.file import from_bytes, to_bytes
 from manyshot.labelers.local.saved import LocalFit
@@ -30,7 +30,7 @@ from manyshot.progress import no_progress
 from manyshot.stats.arrays import Floats
 from manyshot.stats.scores import class_scores
 from manyshot.store import Store
-from manyshot.tables.reading import as_names
+from manyshot.tables.values import as_names
 from manyshot.task import Example, Prediction, Status, Task
 
 Images = Iterable[StrPath | Image.Image | bytes]
@@ -66,7 +66,7 @@ class ManyshotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def fit(self, X: Images, y: ArrayLike, groups: ArrayLike | None = None) -> Self:  # noqa: N803
         """Images of one group, such as a patient, are never used to check each other."""
         options = self._chosen_options()
-        items, labels = _items(X), column_or_1d(y, warn=True)
+        items, labels = _items(X, options), column_or_1d(y, warn=True)
         if len(items) != len(labels):
             raise InputError(f"X has {len(items)} images, and y has {len(labels)} labels.")
         check_classification_targets(labels)
@@ -136,12 +136,11 @@ class ManyshotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             with Store(options.store) as store:
                 labeler = LabelerFactory(store, "fit", models).local(options)
                 fit = LocalFit.of(labeler, task, shown, models, no_progress)
-            checks = (
-                None if options.held_out is None else read_checks(task, options.held_out, shown)
-            )
+            settings = options.settings(CheckSettings)
+            checks = None if options.held_out is None else read_checks(task, settings, shown)
             options, examples = options.changed(shots=None, held_out=checks), []
         if options.held_out is not None:
-            held_out = examples_for(task, read_labelled(options.held_out))
+            held_out = examples_for(task, read_truth(options.held_out, options.reading))
             options = options.changed(held_out=_in_memory(held_out))
         self._examples = _in_memory(examples)
         self._options, self._task, self._fit, self._models = options, task, fit, models
@@ -168,7 +167,7 @@ class ManyshotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         check_is_fitted(self)
         if not hasattr(self, "_version"):
             self._upgrade()
-        items = _items(images)
+        items = _items(images, self._options)
         with Store(self._options.store) as store:
             job = fingerprint([str(key_or_fault(item)) for item in items])
             factory = LabelerFactory(store, job, self._models, self._fit)
@@ -185,18 +184,18 @@ def _in_groups(items: Sequence[Item], groups: NDArray[Any]) -> list[Item]:
     if len(groups) != len(items):
         raise InputError(f"X has {len(items)} images, and groups has {len(groups)} values.")
     names = (";".join(as_names(group)) for group in groups)
-    return [Item(item.content, {"group": name}) for item, name in zip(items, names, strict=True)]
+    return [replace(item, columns={"group": n}) for item, n in zip(items, names, strict=True)]
 
 
 def _in_memory(examples: Iterable[Example]) -> list[Example]:
     return [replace(example, item=example.item.in_memory()) for example in examples]
 
 
-def _items(images: Images) -> list[Item]:
+def _items(images: Images, options: Options) -> list[Item]:
     """A table of one column, as a ColumnTransformer or a split gives, counts as that column."""
     if getattr(images, "shape", ())[1:] == (1,):
         images = np.asarray(images)[:, 0]
-    if not (items := read_items(images)):
+    if not (items := read_items(images, options.reading)):
         raise InputError("X has no images.")
     is_one = isinstance(images, str | bytes)
     if not is_one and isinstance(images, Sized) and len(images) != len(items):

@@ -20,7 +20,7 @@ from typing import TYPE_CHECKING, BinaryIO, NamedTuple, Self, cast
 from manyshot.errors import UnreadableImage
 from manyshot.hashing import fingerprint
 from manyshot.headers.misread import was_misread
-from manyshot.paths import AnyPath, as_os_errors, download, is_path, is_remote
+from manyshot.paths import AnyPath, as_os_errors, download, is_path, is_remote, open_local
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -159,7 +159,7 @@ class Item:
         content = self.content
         with _as_unreadable():
             if isinstance(content, Path):
-                return content.open("rb")
+                return open_local(content)
             if isinstance(content, Member):
                 return io.BytesIO(content.read())
             return io.BytesIO(download(content) if is_remote(content) else cast(bytes, content))

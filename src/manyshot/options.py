@@ -3,10 +3,12 @@
 They are flat here. Below the jobs, code takes only the small settings object that it needs.
 """
 
+import csv
 import difflib
+import io
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import fields
 from numbers import Integral, Real
 from typing import Annotated, Any, Literal, Self, TypeVar
@@ -25,13 +27,16 @@ from pydantic.fields import FieldInfo
 from manyshot.collage.sizes import GridName, side_of
 from manyshot.encoders.ray_session import OWN_CLUSTER
 from manyshot.errors import InputError
+from manyshot.tables.settings import ReadSettings
 from manyshot.wording import flag
 
 Settings = TypeVar("Settings")
 
+IMAGE_OPTIONS = ("image_column", "image_root", "bands")
+INPUT_OPTIONS = (*IMAGE_OPTIONS, "label_column", "label_separator", "class_level")
 FIT_OPTIONS = (
-    "classes", "multi_label", "allow_unknown", "model", "shots", "seed", "overwrite", "store",
-    "ray",
+    *INPUT_OPTIONS, "classes", "multi_label", "allow_unknown", "model", "shots", "seed",
+    "overwrite", "store", "ray",
 )  # fmt: skip
 _RAY_ADDRESS = rf"^(?:{OWN_CLUSTER}|auto|[^/\\]+:[0-9]+)$"
 
@@ -49,6 +54,21 @@ def _as_address(value: Any) -> Any:
     return {True: OWN_CLUSTER, False: None}[value] if isinstance(value, bool) else value
 
 
+def _as_bands(value: Any) -> Any:
+    if isinstance(value, str):
+        return tuple(int(one) if one.strip().isdecimal() else one for one in value.split(","))
+    numbers = value if isinstance(value, Iterable) else [value]
+    return tuple(int(number) if isinstance(number, Integral) else number for number in numbers)
+
+
+def _as_headings(value: Any) -> Any:
+    """Several are kept as the command line has them, with commas between."""
+    if not isinstance(value, list | tuple):
+        return str(value) if isinstance(value, Integral) else value
+    csv.writer(line := io.StringIO(), lineterminator="").writerow(value)
+    return line.getvalue()
+
+
 # An option's description finishes the sentence "--option must be ...".
 _Whole = Annotated[int, _converting(Integral, int)]
 _Number = Annotated[float, _converting(Real, float), Field(allow_inf_nan=False)]
@@ -57,6 +77,9 @@ _Path = str | InstanceOf[os.PathLike]  # type: ignore[type-arg]
 _TEXT, _PATH = Field(description="text"), Field(description="a path")
 _SWITCH = Field(description="True or False")
 _GRID = Field(description="one of 2x2, 3x3, 4x4, 5x5")
+_Band = Annotated[int, Field(ge=1)]
+_Bands = Annotated[tuple[_Band] | tuple[_Band, _Band, _Band], BeforeValidator(_as_bands)]
+_Heading = Annotated[str, BeforeValidator(_as_headings), Field(min_length=1)]
 _AS_SWITCH = BeforeValidator(_as_switch)
 Switch = Annotated[bool, _AS_SWITCH, _SWITCH]
 
@@ -73,6 +96,17 @@ class Options:
     instruction: Annotated[str, _TEXT] = ""
     multi_label: Annotated[bool | None, _AS_SWITCH, _SWITCH] = None
     allow_unknown: Switch = False
+
+    image_column: Annotated[_Heading | None, Field(description="a column's heading")] = None
+    label_column: Annotated[_Heading | None, Field(description="one heading or several")] = None
+    label_separator: Annotated[
+        Annotated[str, Field(min_length=1)] | None, Field(description="text, such as '|'")
+    ] = None
+    image_root: Annotated[_Path | None, _PATH] = None
+    class_level: Annotated[_Whole | None, _from(1)] = None
+    bands: Annotated[
+        _Bands | None, Field(description="one number or three, counted from 1, such as 4,3,2")
+    ] = None
 
     model: Annotated[_Text, _TEXT] = "local"
     models: Annotated[_Path | None, _PATH] = None
@@ -155,6 +189,11 @@ class Options:
     def settings(self, kind: type[Settings]) -> Settings:
         """A dataclass whose fields are named as options are, filled in from these."""
         return kind(**{field.name: getattr(self, field.name) for field in fields(kind)})  # type: ignore[arg-type]
+
+    @property
+    def reading(self) -> ReadSettings:
+        names = (*INPUT_OPTIONS, "classes", "multi_label", "allow_unknown")
+        return ReadSettings(**{name: getattr(self, name) for name in names})
 
     def given(self, *names: str) -> list[str]:
         """The flags, of these options, that differ from their defaults."""

@@ -2,11 +2,12 @@
 
 import os
 import re
+import stat
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias, TypeGuard, Union
+from typing import TYPE_CHECKING, BinaryIO, TypeAlias, TypeGuard, Union
 from urllib.parse import unquote_to_bytes
 
 from manyshot.errors import InputError, ManyshotError, UnreadableImage
@@ -39,8 +40,9 @@ def as_path(given: "str | os.PathLike[str] | UPath") -> AnyPath:
         _ = path.fs
     except ImportError as error:
         raise ManyshotError(f"{url[0]} needs another package. {error}.") from error
-    except (TypeError, ValueError) as error:
-        raise InputError(f"{text} cannot be used: {error}.") from error
+    except Exception as error:  # A file system that opens an archive raises what that does.
+        cause = getattr(error, "strerror", None) or str(error).rstrip(".")
+        raise InputError(f"{text} cannot be used: {cause}.") from error
     return path
 
 
@@ -55,6 +57,14 @@ def is_remote(value: object) -> TypeGuard["UPath"]:
 
 def is_path(value: object) -> TypeGuard[AnyPath]:
     return isinstance(value, Path) or is_remote(value)
+
+
+def open_local(path: Path) -> BinaryIO:
+    """Raises `OSError` for a pipe or device, which could keep a reader waiting for ever."""
+    mode = path.stat().st_mode
+    if not (stat.S_ISREG(mode) or stat.S_ISDIR(mode)):
+        raise OSError(None, "it is a pipe or a device, not a file")
+    return path.open("rb")
 
 
 def download(path: "UPath") -> bytes:

@@ -64,8 +64,10 @@ def test_an_unreadable_image_gets_its_row_and_other_columns_pass_through(pets, r
 )
 def test_bad_input_gets_one_sentence(run, arguments, cause):
     finished = run(*arguments)
-    assert (finished.code, finished.out, finished.err.count("\n")) == (2, "", 1)
-    assert cause in finished.err
+    last = finished.err.splitlines()[-1]
+    assert (finished.code, finished.out) == (2, "")
+    assert last.startswith("Error: ")
+    assert cause in last
 
 
 @pytest.mark.parametrize(

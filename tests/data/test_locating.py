@@ -39,13 +39,13 @@ def test_a_file_is_found_however_its_path_was_written(find, tmp_path, file, cell
 
 @elsewhere
 def test_a_windows_path_that_fits_two_files_is_refused(find):
-    with pytest.raises(InputError, match=r"another machine, and .* could be .*cat/1\.png or "):
+    with pytest.raises(InputError, match=r"could be .*cat/1\.png or "):
         find(["cat/1.png", "1.png"], r"C:\cat\1.png")
 
 
 @elsewhere
 def test_two_windows_paths_are_not_taken_for_one_file(find):
-    with pytest.raises(InputError, match=r"could stand for C:\\cat or C:\\dog"):
+    with pytest.raises(InputError, match=r"could stand for C:\\cat\\1\.png or C:\\dog"):
         find(["1.png"], r"C:\cat\1.png", r"C:\dog\1.png")
 
 
@@ -53,4 +53,4 @@ def test_two_windows_paths_are_not_taken_for_one_file(find):
 def test_windows_paths_that_fit_nothing_keep_their_rows_and_are_explained_once(find, caplog):
     found = find([], r"C:\cat\1.png", r"C:\cat\2.png")
     assert [path.name for path in found] == [r"C:\cat\1.png", r"C:\cat\2.png"]
-    assert caplog.text.count("paths from another machine") == 1
+    assert caplog.text.count("match no file") == 1

@@ -1,7 +1,6 @@
 import tracemalloc
 from types import SimpleNamespace
 
-import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
@@ -60,9 +59,3 @@ def test_parquet_keeps_a_type_through_batches_with_no_values(tmp_path):
 def test_parquet_with_no_rows_keeps_its_columns(tmp_path):
     write_table(path := tmp_path / "labels.parquet", ["image", "label"], [])
     assert read_table(path).columns == ("image", "label")
-
-
-def test_parquet_of_the_images_themselves_is_refused(tmp_path):
-    pq.write_table(pa.table({"image": [{"bytes": b"1"}]}), path := tmp_path / "a.parquet")
-    with pytest.raises(InputError, match="holds the images themselves"):
-        stream_table(path)

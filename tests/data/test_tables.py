@@ -69,7 +69,7 @@ def test_a_table_reads_the_same_however_it_was_saved(load, text):
         ("image,label\na.png,cat\na.png,dog\n", "labelled both cat and dog"),
         ("image,label\nx.png,cat\ny.png,dog\n", "None of the examples"),
         ("image,label\na.png,cat\n", "only class"),
-        ("image,cat,dog\na.png,1,0\nb.png,-1,1\n", "line 3: the column 'cat' holds '-1'"),
+        ("image,cat,dog\na.png,1,0\nb.png,?,1\n", "line 3: the column 'cat' holds '.'"),
     ],
 )
 def test_a_faulty_table_is_refused_with_the_cause(load, text, cause):

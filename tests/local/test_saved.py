@@ -180,7 +180,9 @@ def test_what_a_saved_labeler_cannot_do_is_refused(saved, cli, command, message)
 
 def test_eval_scores_it_and_knows_its_examples(saved, cli):
     fair = cli("eval", "truth.csv", "--model", saved, "-o", "report", "--json")
-    assert (fair.json["accuracy"], fair.json["examples"], fair.err) == (1, 9, "")
+    assert (fair.json["accuracy"], fair.json["examples"]) == (1, 9)
+    assert "3 classes, one to an image: cat, dog, fox." in fair.err
+    assert "Warning" not in fair.err
     assert "9 test items are also examples" in cli("eval", "examples", "--model", saved).err
 
 

@@ -34,11 +34,13 @@ class PredictionFile:
     Every row has all the output's columns. With no `source` column, a model made the table.
     """
 
-    def __init__(self, path: Path, on_disk: bool = False) -> None:
+    def __init__(
+        self, path: Path, on_disk: bool = False, bands: tuple[int, ...] | None = None
+    ) -> None:
         """`on_disk` keeps the rows out of memory, for a job that only passes through them."""
         if path.is_dir() or path.suffix.lower() not in WRITTEN_SUFFIXES:
             raise InputError(f"{path} is not a table of predictions, such as labels.csv.")
-        self.path = path
+        self.path, self.bands = path, bands
         self._stamp = file_stamp(path)
         self._folder = str(path.parent.resolve())
         self._resolve = lru_cache(_PATHS_TO_REMEMBER)(os.path.realpath)
@@ -88,6 +90,9 @@ class PredictionFile:
     def locate(self, image: str) -> AnyPath | Member:
         return self._table.locate(image)
 
+    def item(self, row: TextRow) -> Item:
+        return Item(self.locate(row["image"]), row, self.bands)
+
     def _id_of(self, image: str) -> ItemId:
         """The `Item.id` of the file that a cell names, in this table or one beside it."""
         try:
@@ -101,7 +106,7 @@ class PredictionFile:
         """The `ok` rows, in the form that tasks and examples are made from."""
         marked = [
             LabelledRow(
-                Item(self.locate(row["image"]), row),
+                self.item(row),
                 (row["label"],) if row["label"] else (),
                 row["image"],
                 row["source"],

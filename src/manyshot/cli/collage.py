@@ -8,13 +8,14 @@ from typer import Argument, Option
 
 from manyshot.cli import display
 from manyshot.cli.flags import COLLAGE, AsJson, Examples, all_but, with_options
-from manyshot.options import Options
+from manyshot.options import IMAGE_OPTIONS, Options
 from manyshot.wording import counted, percent
 
 app = typer.Typer(no_args_is_help=True, help="Draw collages, and learn how best to arrange them.")
 
 _DRAWING = [
     *(f for f in COLLAGE if f != "pack_examples"),
+    *IMAGE_OPTIONS,
     "image_size",
     "seed",
     "overwrite",

@@ -10,12 +10,14 @@ from manyshot.cli import collage, display, study, trust
 from manyshot.cli.dataset import dataset
 from manyshot.cli.flags import ALL, AsJson, Examples, with_options
 from manyshot.cli.tune import tune
-from manyshot.options import FIT_OPTIONS, Options
+from manyshot.options import FIT_OPTIONS, INPUT_OPTIONS, Options
 from manyshot.paths import as_path
 
 if TYPE_CHECKING:
     from manyshot.jobs.result import Result
     from manyshot.progress import Progress
+
+_SCORE_OPTIONS = ("classes", "multi_label", "allow_unknown", "seed")
 
 app = typer.Typer(
     add_completion=False,
@@ -46,7 +48,7 @@ def root(
 @with_options(ALL)
 def label(
     options: Options,
-    images: Annotated[list[str], Argument(help="Folders, files or tables, as paths or URLs.")],
+    images: Annotated[list[str], Argument(help="Folders, archives, files or tables, or URLs.")],
     examples: Examples = None,
     output: Annotated[
         str, Option("--output", "-o", metavar="PATH", help="The table to write.")
@@ -101,18 +103,21 @@ def evaluate(
 
 
 @app.command()
-@with_options(["classes", "multi_label", "allow_unknown", "seed"])
+@with_options([*_SCORE_OPTIONS, *(name for name in INPUT_OPTIONS if name != "bands")])
 def score(
     options: Options,
     predictions: Annotated[str, Argument(help="A table of predictions, from any tool.")],
     truth: Annotated[str, Argument(help="The right labels: a folder or table.")],
+    prediction_column: Annotated[
+        str | None,
+        Option(metavar="HEADING", help="As --label-column, which is the truth's, for PREDICTIONS."),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Score predictions against the truth. What is missing or unanswered counts as wrong."""
-    from manyshot.inputs.task_setup import TaskSettings
     from manyshot.jobs.score import score_job
 
-    summary = score_job(predictions, truth, options.settings(TaskSettings), options.seed)
+    summary = score_job(predictions, truth, options, prediction_column)
     display.show_summary(summary, as_json)
 
 

@@ -1,35 +1,19 @@
 """Summaries for people. Plain text only, so that users' words are never read as markup."""
 
 import json
-import logging
-import re
 import shlex
 import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from manyshot.terminal import printable
 from manyshot.wording import abridged, counted, dollars
 
 Summary = dict[str, Any]
 
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 CLASSES_TO_LIST = 25
 EXIT_WITH_FAILURES, EXIT_STOPPED = 3, 4
-
-
-class StderrLog(logging.Handler):
-    """Prints the log to standard error as plain sentences."""
-
-    def emit(self, record: logging.LogRecord) -> None:
-        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
-        print(printable(prefix + record.getMessage()), file=sys.stderr)
-
-
-def printable(text: str) -> str:
-    """Names and replies must neither steer the terminal nor exceed what it can show."""
-    encoding = sys.stdout.encoding
-    return _CONTROL.sub("\ufffd", text).encode(encoding, "replace").decode(encoding)
 
 
 def show(summary: Summary, lines: Iterable[str], as_json: bool) -> None:

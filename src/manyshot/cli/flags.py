@@ -22,7 +22,7 @@ Examples = Annotated[
         "--examples",
         "-e",
         metavar="PATH",
-        help="A folder of class folders, or a table. May be repeated.",
+        help="Class folders, a table, or another tool's export. May be repeated.",
     ),
 ]
 Models = Annotated[
@@ -38,6 +38,18 @@ _PANELS: dict[str, dict[str, tuple[type, str | None, str]]] = {
         "multi_label": (bool, None, "Any number of labels an image. Default: as the examples."),
         "allow_unknown": (bool, None, "Let 'no class fits' be an answer."),
         "instruction": (str, "TEXT", "Guidance for a prompted model."),
+    },
+    "Inputs": {
+        "image_column": (str, "HEADING", "The column of a table that names or holds the images."),
+        "label_column": (
+            str,
+            "HEADING",
+            "The column of labels, or a list of 0/1 columns.",
+        ),
+        "label_separator": (str, "TEXT", "What stands between several labels in one cell."),
+        "image_root": (str, "PATH", "The folder or archive that holds a table's images."),
+        "class_level": (int, "N", "The level of folders that names the classes, from 1."),
+        "bands": (str, "R,G,B", "The bands to show of a many-band image, such as 4,3,2."),
     },
     "Model": {
         "model": (

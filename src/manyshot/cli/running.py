@@ -1,29 +1,26 @@
 """Running one command, with its log and its errors as plain sentences."""
 
 import errno
-import logging
 import sys
 from typing import NoReturn
 
 from manyshot.cli.commands import app
-from manyshot.cli.display import StderrLog, printable
 from manyshot.cli.flags import with_ray_address
 from manyshot.cli.repeats import refuse_repeated_model
 from manyshot.errors import InputError, ManyshotError
 from manyshot.images.notes import forget_notes
+from manyshot.terminal import logging_to_stderr, printable
 
 _EXIT_FAILED, _EXIT_BAD_INPUT = 1, 2
 
 
 def run_command(arguments: list[str]) -> None:
-    logger, handler = logging.getLogger("manyshot"), StderrLog()
-    logger.setLevel(logging.INFO)
-    logger.addHandler(handler)
     forget_notes()
     try:
-        words = with_ray_address(arguments)
-        refuse_repeated_model(app, words)
-        app(words, prog_name="manyshot")
+        with logging_to_stderr():
+            words = with_ray_address(arguments)
+            refuse_repeated_model(app, words)
+            app(words, prog_name="manyshot")
     except ManyshotError as error:
         _fail(str(error), _EXIT_BAD_INPUT if isinstance(error, InputError) else _EXIT_FAILED)
     except OSError as error:
@@ -33,8 +30,6 @@ def run_command(arguments: list[str]) -> None:
         is_bad = error.errno in (errno.ENAMETOOLONG, errno.ELOOP)
         cause = f"{error.filename} cannot be used: {error.strerror}."
         _fail(cause, _EXIT_BAD_INPUT if is_bad else _EXIT_FAILED)
-    finally:
-        logger.removeHandler(handler)
 
 
 def _fail(cause: str, status: int) -> NoReturn:

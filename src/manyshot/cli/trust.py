@@ -13,17 +13,18 @@ from typer import Argument, Option
 from manyshot.cli import display
 from manyshot.cli.display import Summary
 from manyshot.cli.flags import AsJson, Examples, with_options
-from manyshot.options import Options
+from manyshot.options import INPUT_OPTIONS, Options
+from manyshot.terminal import printable
 from manyshot.wording import counted, percent
 
 Predictions = Annotated[Path, Argument(help="A table of predictions, such as labels.csv.")]
 
 
-@with_options(["classes", "multi_label", "allow_unknown", "model", "seed", "store"])
+@with_options(["classes", "multi_label", "allow_unknown", *INPUT_OPTIONS, "model", "seed", "store"])
 def review(
     options: Options,
     predictions: Annotated[
-        Path, Argument(help="A table of predictions, or a folder of images with no labels yet.")
+        Path, Argument(help="A table of predictions, or a folder or archive of unlabelled images.")
     ],
     examples: Examples = None,
     output: Annotated[
@@ -34,14 +35,15 @@ def review(
 ) -> None:
     """Accept, correct and audit labels on a local web page."""
     from manyshot.review.server import serve
-    from manyshot.review.session import Session, start_table
+    from manyshot.review.session import Session, is_unlabelled, start_table
 
-    table = start_table(predictions, output) if predictions.is_dir() else predictions
-    session = Session(table, examples, options)
+    if is_unlabelled(predictions):
+        predictions = start_table(predictions, output, options.reading)
+    session = Session(predictions, examples, options)
 
     def announce(url: str) -> None:
         saved = f"Each decision is saved at once in {session.audit.corrections.path}. Ctrl-C stops."
-        print(display.printable(f"Review at {url}\n{saved}"), flush=True)
+        print(printable(f"Review at {url}\n{saved}"), flush=True)
         if browser:
             # Some browsers hold the call until they close, and the server is yet to start.
             threading.Thread(target=webbrowser.open, args=(url,), daemon=True).start()

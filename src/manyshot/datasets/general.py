@@ -18,12 +18,9 @@ from manyshot.datasets.layout import (
 from manyshot.datasets.pool import Pool, Record, Side
 from manyshot.errors import InputError
 from manyshot.inputs.sources import read_labelled
+from manyshot.inputs.splits import held_back, kind_of
 from manyshot.inputs.task_setup import TaskSettings, define_task, truth_for
 from manyshot.items import Question
-
-_TRAINING = ("train", "training", "trainval")
-_VALIDATION = ("val", "valid", "validation", "dev")
-_TESTING = ("test", "testing")
 
 
 def labelled(source: Path) -> Pool:
@@ -63,7 +60,7 @@ def coop(source: Path, pattern: str = "split_zhou_*.json") -> Pool:
             for split, side in (_sides(content) or {"test": "test"}).items()
             for path, _, name in content[split]
         ]
-    except (LookupError, TypeError, ValueError) as error:
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise WrongLayout from error
     root = image_root(file, (path for path, _, _ in rows))
     return Pool([Record(root / path, (name,), side) for path, name, side in rows])
@@ -111,8 +108,7 @@ def aircraft(source: Path) -> Pool:
 
 def _sides(splits: Collection[str]) -> dict[str, Side]:
     """Validation is the test set only where there is no other. Empty if these are not splits."""
-    tested = [s for s in splits if s in _TESTING] or [s for s in splits if s in _VALIDATION]
-    known = [s for s in splits if s in (*_TRAINING, *_VALIDATION, *_TESTING)]
+    tested, known = held_back(splits), list(filter(kind_of, splits))
     if not tested or len(known) == len(tested):
         return {}
     return {split: "test" if split in tested else "examples" for split in known}

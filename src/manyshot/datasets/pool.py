@@ -15,7 +15,7 @@ from manyshot.errors import InputError, UnreadableImage
 from manyshot.images.decoding import opened
 from manyshot.inputs.listing import natural_order
 from manyshot.items import Item, Question
-from manyshot.tables.reading import squash
+from manyshot.tables.headers import squash
 from manyshot.task import Labels
 from manyshot.wording import abridged
 

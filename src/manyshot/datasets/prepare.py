@@ -18,8 +18,8 @@ from manyshot.errors import InputError
 from manyshot.items import Question
 from manyshot.replacing import check_writable, replacing
 from manyshot.tables.cells import write_table
+from manyshot.tables.headers import squash
 from manyshot.tables.locating import paths_from
-from manyshot.tables.reading import squash
 
 logger = logging.getLogger(__name__)
 

@@ -13,7 +13,7 @@ from manyshot.datasets.layout import (
     subfolders,
 )
 from manyshot.datasets.pool import Pool, Record, Side
-from manyshot.tables.reading import squash
+from manyshot.tables.headers import squash
 
 _LAND_USES = (
     "agricultural, airplane, baseball diamond, beach, buildings, chaparral, dense residential, "

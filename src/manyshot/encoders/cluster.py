@@ -20,7 +20,7 @@ from manyshot.encoders.images import (
 )
 from manyshot.errors import ManyshotError, ModelError, UnreadableImage, first_sentence
 from manyshot.images.notes import Notes, notes_so_far, say_once
-from manyshot.items import Item, key_or_fault
+from manyshot.items import Item, Member, key_or_fault
 from manyshot.progress import Progress
 from manyshot.streams import READERS, chunks, map_ahead
 
@@ -67,6 +67,9 @@ def _encode(
 
 def _for_any_machine(item: Item) -> Item:
     """Workers have their own working directories, and no use for a table's other columns."""
+    if isinstance(member := item.content, Member):
+        located = replace(member, container=member.container.absolute())
+        return replace(item, content=located, columns={})
     return replace(item, content=item.file.absolute(), columns={}) if item.file else item
 
 

@@ -11,8 +11,8 @@ from pathlib import Path
 
 from manyshot.errors import InputError
 from manyshot.paths import StrPath
-from manyshot.tables.cells import NumberedRows, read_text, split_rows
-from manyshot.tables.reading import SEPARATORS, squash
+from manyshot.tables.cells import SEPARATORS, NumberedRows, read_text, split_rows
+from manyshot.tables.headers import squash
 from manyshot.tables.workbook import WORKBOOK_SUFFIXES, only_sheet, read_sheets
 from manyshot.wording import abridged
 
@@ -74,6 +74,11 @@ def read_classes(given: Classes) -> dict[str, str]:
     return dict(pairs)
 
 
+def listed_classes(given: Classes | None) -> set[str]:
+    """Those of `--classes`, folded, for a reader to tell which of a source's names are classes."""
+    return set() if given is None else {*map(fold, read_classes(given))}
+
+
 def _means_a_file(given: StrPath) -> bool:
     if not isinstance(given, str):
         return True
@@ -88,7 +93,8 @@ def _read_class_file(path: Path) -> Pairs:
     if suffix in WORKBOOK_SUFFIXES:
         return _from_workbook(path)
     text = re.sub(r"^```.*", "", read_text(path), flags=re.MULTILINE)  # Pasted from a chat.
-    readings = {separator: split_rows(text, separator, path) for separator in SEPARATORS}
+    likeliest = max(SEPARATORS, key=text.count) if suffix in (".csv", ".tsv") else None
+    readings = {one: split_rows(text, one, path, strict=one == likeliest) for one in SEPARATORS}
     headed = [pairs for rows in readings.values() if (pairs := _under_header(rows)) is not None]
     if headed:
         # With one column, the right separator is one that cuts no name short.

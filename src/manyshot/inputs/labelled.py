@@ -1,5 +1,6 @@
 """Labels as a source wrote them, before the task is known."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from manyshot.items import Item
@@ -26,3 +27,13 @@ class LabelledSet:
     name: str
     rows: list[LabelledRow] = field(default_factory=list)
     declared: list[str] = field(default_factory=list)
+    origin: str = ""
+    """Where in the source the labels were found, such as `the column 'breed'`."""
+
+
+def merged(name: str, parts: Sequence[LabelledSet]) -> LabelledSet:
+    """One set for the splits or shards of a dataset."""
+    declared = dict.fromkeys(one for part in parts for one in part.declared)
+    origins = dict.fromkeys(part.origin for part in parts)
+    rows = [row for part in parts for row in part.rows]
+    return LabelledSet(name, rows, list(declared), " and ".join(origins))

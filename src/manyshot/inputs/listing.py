@@ -1,4 +1,4 @@
-"""Finding the images in a folder."""
+"""Finding the images in a folder or an archive."""
 
 import logging
 import os
@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TypeVar
 
+from manyshot.containers.tree import entries, open_file
 from manyshot.errors import InputError
 from manyshot.images.signatures import has_image_suffix, looks_like_an_image
 from manyshot.paths import AnyPath, as_os_errors
@@ -17,7 +18,6 @@ logger = logging.getLogger(__name__)
 
 Folder = TypeVar("Folder", Path, AnyPath)
 
-_CLUTTER = frozenset({"__macosx", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini"})
 _DIGITS = re.compile(rb"[0-9]{1,18}")
 
 
@@ -30,10 +30,10 @@ def find_images(folder: Folder) -> Iterator[Folder]:
             yield path
         else:
             others[path.suffix.lower() or "no extension"] += 1
+    kinds = ", ".join(f"{count} {suffix}" for suffix, count in others.most_common(5))
     if not found:
-        raise InputError(f"There are no images in {folder}.")
+        raise InputError(f"There are no images in {folder}{kinds and f'; it holds {kinds}'}.")
     if others:
-        kinds = ", ".join(f"{count} {suffix}" for suffix, count in others.most_common(5))
         logger.info("Passed over files in %s that are not images: %s.", folder, kinds)
 
 
@@ -41,11 +41,7 @@ def visible_entries(folder: Folder) -> Iterator[tuple[Folder, bool]]:
     """In natural order, without what operating systems leave, each with whether it is a folder."""
     # Sorted on disk, since one folder may hold millions.
     scratch = Scratch("CREATE TABLE entries (rank BLOB, name BLOB, is_folder INTEGER)")
-    rows = (
-        (natural_order(name), os.fsencode(name), is_folder)
-        for name, is_folder in _entries(folder)
-        if name[0] != "." and name.lower() not in _CLUTTER
-    )
+    rows = ((natural_order(name), os.fsencode(name), inner) for name, inner in entries(folder))
     try:
         with as_os_errors(folder):
             scratch.write("INSERT INTO entries VALUES (?, ?, ?)", rows)
@@ -61,27 +57,6 @@ def natural_order(name: str) -> bytes:
     return _DIGITS.sub(lambda digits: b"\1" + int(digits[0]).to_bytes(8), folded) + b"\0" + exact
 
 
-def _entries(folder: AnyPath) -> Iterator[tuple[str, bool]]:
-    if isinstance(folder, Path):
-        with os.scandir(folder) as entries:
-            for entry in entries:
-                target = Path(entry) if entry.is_symlink() else entry
-                is_folder = target.is_dir()
-                # A broken link gets its row, but a pipe is never opened.
-                if is_folder or target.is_file() or not Path(entry).exists():
-                    yield entry.name, is_folder
-        return
-    folder.fs.invalidate_cache(folder.path)
-    for listed in folder.fs.ls(folder.path, detail=True):
-        name = listed["name"].removeprefix(folder.path.rstrip("/")).strip("/")
-        is_folder = listed["type"] == "directory"
-        if "::" in name or (is_folder and not name):
-            logger.warning("Left out %s, since fsspec cannot name // or ::.", listed["name"])
-        elif name:  # Consoles make a folder by storing an empty object under its own name.
-            yield name, is_folder
-    folder.fs.invalidate_cache(folder.path)
-
-
 def _walk(folder: Folder, ancestors: frozenset[str]) -> Iterator[Folder]:
     real = os.path.realpath(folder) if isinstance(folder, Path) else str(folder)
     if real in ancestors:
@@ -95,7 +70,7 @@ def _walk(folder: Folder, ancestors: frozenset[str]) -> Iterator[Folder]:
 
 def _starts_like_an_image(path: AnyPath) -> bool:
     try:
-        with as_os_errors(path), path.open("rb") as file:
+        with as_os_errors(path), open_file(path) as file:
             return looks_like_an_image(file)
     except OSError:
         return False

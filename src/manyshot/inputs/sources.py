@@ -2,22 +2,27 @@
 
 from __future__ import annotations
 
+import logging
 import os
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from manyshot.containers.tree import content_at, is_file, is_folder
 from manyshot.errors import InputError
 from manyshot.inputs.labelled import LabelledRow, LabelledSet
-from manyshot.inputs.layouts import LAYOUTS
-from manyshot.inputs.layouts.base import Layout
+from manyshot.inputs.layouts import LAYOUTS, layout_of, read_labels
+from manyshot.inputs.layouts.table import is_dataset
 from manyshot.items import Item
 from manyshot.paths import AnyPath, as_os_errors, as_path, is_path, is_remote
 from manyshot.scratch import Spool
-from manyshot.tables.reading import (
-    as_names,
-)
+from manyshot.tables.settings import PLAINLY, ReadSettings
+from manyshot.tables.values import as_names
 from manyshot.task import Example
+from manyshot.wording import abridged
+
+logger = logging.getLogger(__name__)
 
 Source = Any
 """Anything in one of `LAYOUTS`, or several. With labels, also `(image, label)` pairs, a mapping
@@ -27,9 +32,9 @@ from class name to images, or `Example`s."""
 class SpooledItems(Spool[Item]):
     """Items on disk, but for images that were given in memory."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, settings: ReadSettings = PLAINLY) -> None:
         self._in_memory: list[Item] = []
-        super().__init__(stream_items(source))
+        super().__init__(stream_items(source, settings))
 
     def _pack(self, value: Item) -> Any:
         if value.is_in_memory:
@@ -41,28 +46,37 @@ class SpooledItems(Spool[Item]):
         return self._in_memory[packed] if isinstance(packed, int) else super()._unpack(packed)
 
 
-def read_items(source: Source) -> list[Item]:
-    return list(stream_items(source))
+def read_items(source: Source, settings: ReadSettings = PLAINLY) -> list[Item]:
+    return list(stream_items(source, settings))
 
 
-def stream_items(source: Source) -> Iterator[Item]:
+def stream_items(source: Source, settings: ReadSettings = PLAINLY) -> Iterator[Item]:
     for one in _each(source):
-        yield from _layout_of(one).items(one)
+        layout, parsed = layout_of(one)
+        yield from (_with_bands(item, settings) for item in layout.items(parsed, settings))
 
 
-def read_labelled(source: Source) -> list[LabelledSet]:
+def read_labelled(source: Source, settings: ReadSettings = PLAINLY) -> list[LabelledSet]:
+    """Says, for each file or folder, where in it the labels were found."""
     sets, given = [], LabelledSet("the given examples")
     for one in _each(source, pairs=True):
         if isinstance(one, Example):
             given.rows.append(LabelledRow(one.item, one.labels, one.item.name, one.source))
         elif isinstance(one, Mapping):
             given.declared += (name for label in one for name in as_names(label))
-            given.rows += (row for name in one for row in _pair(one[name], name))
+            given.rows += (row for name in one for row in _pair(one[name], name, settings))
         elif isinstance(one, tuple):
-            given.rows += _pair(*one)
+            given.rows += _pair(one[0], one[1], settings)
         else:
-            sets.append(_layout_of(one).labelled(one))
+            sets.append(found := read_labels(one, settings))
+            found.rows = [replace(r, item=_with_bands(r.item, settings)) for r in found.rows]
+            logger.info("%s: the labels come from %s.", found.name, found.origin)
     return [*sets, given] if given.rows else sets
+
+
+def read_truth(source: Source, settings: ReadSettings) -> list[LabelledSet]:
+    """As `read_labelled`, but of a dataset with splits it takes the one that is held back."""
+    return read_labelled(source, replace(settings, is_truth=True))
 
 
 def source_files(source: Source) -> list[AnyPath]:
@@ -74,6 +88,8 @@ def _each(source: Source, pairs: bool = False, nested: bool = False) -> Iterator
         if source == "" or not _exists(place := as_path(source)):
             raise InputError(f"There is no file or folder at {source or repr('')}.")
         yield place
+    elif isinstance(source, Mapping) and any(map(is_dataset, source.values())):
+        raise InputError(f"That dataset has the splits {abridged(source)}; give one of them.")
     elif nested and isinstance(source, tuple | list) and len(source) == 2 and pairs:
         yield tuple(source)
     elif isinstance(source, Iterable) and not _is_single(source):
@@ -83,22 +99,19 @@ def _each(source: Source, pairs: bool = False, nested: bool = False) -> Iterator
         yield source
 
 
-def _layout_of(source: object) -> Layout:
-    for layout in LAYOUTS:
-        if layout.accepts(source):
-            return layout
-    raise InputError(
-        f"Expected a path, PIL image, image file's bytes or DataFrame, not {type(source).__name__}."
-    )
+def _with_bands(item: Item, settings: ReadSettings) -> Item:
+    return replace(item, bands=settings.bands) if settings.bands and not item.question else item
 
 
 def _is_single(source: object) -> bool:
     """Whether something that can be iterated over is one source, and not a list of them."""
-    is_pixels = getattr(source, "dtype", None) is not None and getattr(source, "ndim", 0) > 1
-    return is_pixels or isinstance(source, Mapping) or any(one.accepts(source) for one in LAYOUTS)
+    is_grid = getattr(source, "dtype", None) is not None and getattr(source, "ndim", 0) > 1
+    return is_grid or isinstance(source, Mapping) or any(one.accepts(source) for one in LAYOUTS)
 
 
 def _exists(place: AnyPath) -> bool:
+    if content_at(place) is not place:
+        return is_file(place) or is_folder(place)
     if isinstance(place, Path):
         return os.path.lexists(place)
     try:
@@ -108,5 +121,5 @@ def _exists(place: AnyPath) -> bool:
         raise InputError(f"{place} cannot be reached: {error.strerror}.") from error
 
 
-def _pair(images: Source, label: Any) -> list[LabelledRow]:
-    return [LabelledRow(item, as_names(label), item.name) for item in read_items(images)]
+def _pair(images: Source, label: Any, settings: ReadSettings) -> list[LabelledRow]:
+    return [LabelledRow(item, as_names(label), item.name) for item in read_items(images, settings)]

@@ -42,7 +42,8 @@ def define_task(
     rows = _answered([*examples, *truth])
     multi_label = settings.multi_label
     if multi_label is None:
-        multi_label = has_several_labels([r for r in rows if not described.keys() >= {*r.names}])
+        unlisted = [r for r in rows if len(r.names) > 1 or not described.keys() >= {*r.names}]
+        multi_label = has_several_labels(unlisted)
     contents = (item.content for item in chain(items, (row.item for row in rows)))
     if questions := [content for content in contents if isinstance(content, Question)]:
         if len(questions) < len(items) + len(rows) or described or multi_label:
@@ -126,12 +127,12 @@ def has_several_labels(rows: Sequence[LabelledRow]) -> bool:
 
 
 def _classes_in(sets: Sequence[LabelledSet], multi_label: bool) -> tuple[str, ...]:
-    classes = {name for labelled in sets for name in labelled.declared}
-    spellings = {fold(name): name for name in classes}
+    declared = {name for labelled in sets for name in labelled.declared}
     written = Counter(name for row in _answered(sets) for name in names_in(row, multi_label))
-    merged = []
-    for name in sorted(written.keys() - classes, key=lambda name: (-written[name], name)):
-        if spellings.setdefault(fold(name), name) == name:
+    classes, spellings, merged = set(), dict[str, str](), []
+    for name in sorted({*declared, *written}, key=lambda n: (n not in declared, -written[n], n)):
+        is_a_letter = len(name) == 1 and name in declared  # In handwriting, a and A differ.
+        if spellings.setdefault(fold(name), name) == name or is_a_letter:
             classes.add(name)
         else:
             merged.append(name)
@@ -150,7 +151,10 @@ def _with_labels(task: Task, labelled: LabelledSet) -> list[LabelledRow]:
     if not rows:
         raise InputError(f"{labelled.name} has no labelled rows.")
     if blank := len(answered) - len(rows):
-        logger.warning("Left out %d rows of %s that have no label.", blank, labelled.name)
+        advice = (
+            "; if they have none of the classes, pass --multi-label" if labelled.declared else ""
+        )
+        logger.warning("Left out %d rows of %s that have no label%s.", blank, labelled.name, advice)
     return rows
 
 

@@ -145,7 +145,8 @@ def _arranged(images: Sequence[Path], options: Options, progress: Progress) -> d
         raise InputError("Say which grid to draw, as in --collage 3x3.")
     with Store(options.store) as store:
         arrangement = Arrangement(options.settings(ArrangeSettings), store)
-        items = arrangement.order(placeable(read_items(images), options.seed), progress)
+        listed = read_items(images, options.reading)
+        items = arrangement.order(placeable(listed, options.seed), progress)
     return {
         f"{fingerprint([item.key for item in group])[:10]}.jpeg": [
             Cell(Path(item.name), item.columns.get("label")) for item in group

@@ -7,14 +7,14 @@ from numpy.typing import NDArray
 
 from manyshot.errors import InputError, UnreadableImage
 from manyshot.inputs.sources import Source, read_items
-from manyshot.jobs.inputs import saved_fit
+from manyshot.jobs.inputs import as_fitted, saved_fit
 from manyshot.labelers.factory import LabelerFactory, runs_here
 from manyshot.labelers.local.labeler import refuse_questions
-from manyshot.options import Options
+from manyshot.options import IMAGE_OPTIONS, Options
 from manyshot.progress import Progress
 from manyshot.store import Store
 
-_OPTIONS = ("model", "encoder", "store", "ray")
+_OPTIONS = (*IMAGE_OPTIONS, "model", "encoder", "store", "ray")
 
 
 def embed_job(images: Source, options: Options, progress: Progress) -> NDArray[np.float32]:
@@ -22,12 +22,13 @@ def embed_job(images: Source, options: Options, progress: Progress) -> NDArray[n
         raise InputError(f"Only a local or saved model gives features, and not {options.model}.")
     if unused := options.given(*(name for name in vars(options) if name not in _OPTIONS)):
         raise InputError(f"Embedding has no use for {unused[0]}.")
-    if not (items := read_items(images)):
+    fit = saved_fit(options)
+    if not (items := read_items(images, as_fitted(options, fit).reading)):
         raise InputError("There are no images to embed.")
     refuse_questions(items)
     rows = []
     with Store(options.store) as store:
-        labeler = LabelerFactory(store, "embed", fit=saved_fit(options)).local(options)
+        labeler = LabelerFactory(store, "embed", fit=fit).local(options)
         with labeler.session(), closing(labeler.encode(items, progress)) as encoded:
             for item, row in zip(items, encoded, strict=True):
                 if isinstance(row, UnreadableImage):

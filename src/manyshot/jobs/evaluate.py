@@ -8,11 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from manyshot.errors import InputError
+from manyshot.inputs.class_counts import say_classes
 from manyshot.inputs.sampling import assign_folds, bound_together
-from manyshot.inputs.sources import Source, read_labelled, source_files
+from manyshot.inputs.sources import Source, read_labelled, read_truth, source_files
 from manyshot.inputs.task_setup import examples_for, truth_for
 from manyshot.jobs.destination import Destination, OutputSettings
-from manyshot.jobs.inputs import input_files, saved_fit, task_for
+from manyshot.jobs.inputs import as_fitted, input_files, saved_fit, task_for
 from manyshot.jobs.result import Result
 from manyshot.jobs.run import Run
 from manyshot.jobs.truth import outcomes_of, warn_of_leaks
@@ -52,15 +53,19 @@ def evaluate_job(
         raise InputError(f"{options.model} is fitted already, so give a truth to score it against.")
     if truth is None and examples is None:
         raise InputError("Give a truth to score against, --examples to cross-validate, or both.")
-    example_sets, truth_sets = read_labelled(examples), read_labelled(truth)
+    options = as_fitted(options, fit)
+    example_sets = read_labelled(examples, options.reading)
+    truth_sets = read_truth(truth, options.reading)
     task = task_for(options, fit, example_sets, truth_sets)
     pool = examples_for(task, example_sets)
     if truth is None:
+        say_classes(task, pool)
         tests = [example for example in pool if example.source == HUMAN]
         splits = _cross_validation(task, tests, pool, options)
     elif tests := truth_for(task, truth_sets):
+        say_classes(task, pool, tests)
         chosen = examples_to_offer(task, pool, options)
-        held_out = examples_for(task, read_labelled(options.held_out))
+        held_out = examples_for(task, read_truth(options.held_out, options.reading))
         warn_of_leaks([*chosen, *held_out], tests, fit)
         splits = [_Split(chosen, list(range(len(tests))))]
     else:

@@ -4,6 +4,7 @@ import time
 
 from manyshot.encoders.presets import ModelCache
 from manyshot.errors import InputError
+from manyshot.inputs.class_counts import say_classes
 from manyshot.inputs.sampling import take_shots
 from manyshot.inputs.sources import Source, read_labelled
 from manyshot.inputs.task_setup import TaskSettings, define_task, examples_for
@@ -37,9 +38,10 @@ def fit_job(
         raise InputError(f"Fitting has no use for {unused[0]}.")
     if output:
         check_labeler_output(output, options.overwrite)
-    sets = read_labelled(examples)
+    sets = read_labelled(examples, options.reading)
     task = define_task(options.settings(TaskSettings), sets)
-    chosen = take_shots(task, examples_for(task, sets), options.shots, options.seed)
+    say_classes(task, pool := examples_for(task, sets))
+    chosen = take_shots(task, pool, options.shots, options.seed)
     with Store(options.store) as store:
         labeler = LabelerFactory(store, "fit", models).local(options)
         fit = LocalFit.of(labeler, task, chosen, models, progress)

@@ -36,6 +36,11 @@ def saved_fit(options: Options) -> LocalFit | None:
     return read_fit(as_path(options.model))
 
 
+def as_fitted(options: Options, fit: LocalFit | None) -> Options:
+    """Images are shown to a saved labeler in its examples' bands, unless others are asked for."""
+    return options.changed(bands=fit.bands) if fit and fit.bands and not options.bands else options
+
+
 def task_for(
     options: Options,
     fit: LocalFit | None,

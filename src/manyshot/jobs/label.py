@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING
 
 from manyshot.encoders.presets import ModelCache
 from manyshot.errors import InputError
+from manyshot.inputs.class_counts import say_classes
 from manyshot.inputs.sources import Source, SpooledItems, read_labelled
 from manyshot.inputs.task_setup import examples_for
 from manyshot.jobs.destination import Destination, OutputSettings
-from manyshot.jobs.inputs import input_files, saved_fit, task_for
+from manyshot.jobs.inputs import as_fitted, input_files, saved_fit, task_for
 from manyshot.jobs.result import Result
 from manyshot.jobs.run import run_plan
 from manyshot.labelers.factory import LabelerFactory, examples_to_offer
@@ -33,12 +34,16 @@ def label_job(
 ) -> Result:
     """`fit` and `models` are those of a saved labeler that is loaded already."""
     fit = fit or saved_fit(options)
-    items = SpooledItems(images)
+    options = as_fitted(options, fit)
+    items = SpooledItems(images, options.reading)
     if not items:
         raise InputError("There are no images to label.")
-    sets = read_labelled(examples)
+    sets = read_labelled(examples, options.reading)
     task = task_for(options, fit, sets, items=items)
-    chosen = examples_to_offer(task, examples_for(task, sets), options)
+    pool = examples_for(task, sets)
+    if pool or not fit:
+        say_classes(task, pool)
+    chosen = examples_to_offer(task, pool, options)
     destination = Destination(
         output, items, input_files(options, images, examples), options.settings(OutputSettings)
     )

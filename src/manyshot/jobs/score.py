@@ -4,29 +4,40 @@ import logging
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
+from pathlib import PureWindowsPath
 from typing import Any
 
 from manyshot.errors import InputError
+from manyshot.images.signatures import has_image_suffix
+from manyshot.inputs.class_counts import say_truth
 from manyshot.inputs.classes import ClassIndex
-from manyshot.inputs.labelled import LabelledRow
-from manyshot.inputs.sources import Source, read_labelled
+from manyshot.inputs.labelled import LabelledRow, LabelledSet
+from manyshot.inputs.sources import Source, read_truth
 from manyshot.inputs.task_setup import TaskSettings, define_task, names_in, truth_for
+from manyshot.items import Item
 from manyshot.jobs.truth import outcomes_of
+from manyshot.options import Options
 from manyshot.stats.metrics import scores
+from manyshot.tables.searching import AmbiguousPath
+from manyshot.tables.settings import ReadSettings
 from manyshot.task import Example, Prediction, Status, Task
 
 logger = logging.getLogger(__name__)
 
 
 def score_job(
-    predictions: Source, truth: Source, settings: TaskSettings, seed: int
+    predictions: Source, truth: Source, options: Options, prediction_column: str | None = None
 ) -> dict[str, Any]:
-    truth_sets = read_labelled(truth)
+    settings, reading = options.settings(TaskSettings), options.reading
+    try:
+        truth_sets, rows = _read(predictions, truth, reading, prediction_column)
+    except AmbiguousPath:  # Scoring needs no image, so the names will do as they are written.
+        as_written = replace(reading, search=False)
+        truth_sets, rows = _read(predictions, truth, as_written, prediction_column)
     task = define_task(replace(settings, allow_unknown=True), [], truth_sets)
     task = replace(task, allow_unknown=settings.allow_unknown)
     tests = truth_for(task, truth_sets)
-    rows = [row for labelled in read_labelled(predictions) for row in labelled.rows]
+    say_truth(task, tests)
     matches = _match(tests, rows)
     if not any(matches):
         raise InputError(
@@ -46,23 +57,43 @@ def score_job(
         "labelled": statuses[Status.OK],
         "statuses": dict(statuses),
         "cost_usd": None,
-        **scores(outcomes_of(task, tests, answers), seed),
+        **scores(outcomes_of(task, tests, answers), options.seed),
     }
+
+
+def _read(
+    predictions: Source, truth: Source, reading: ReadSettings, column: str | None
+) -> tuple[list[LabelledSet], list[LabelledRow]]:
+    """The truth's column is never taken from the predictions, which may have a copy of it."""
+    truth_sets = read_truth(truth, reading)
+    own = replace(reading, label_column=column, label_flag="--prediction-column")
+    return truth_sets, [row for labelled in read_truth(predictions, own) for row in labelled.rows]
 
 
 def _match(tests: Sequence[Example], rows: Sequence[LabelledRow]) -> list[list[LabelledRow]]:
     """By path; or, where a table was moved away from its images, by unique file name."""
-    by_id, by_name = defaultdict(list), defaultdict(list)
+    by_id = defaultdict(list)
     for row in rows:
         by_id[row.item.id].append(row)
-        by_name[Path(row.item.name).name].append(row)
-    matches = [by_id[test.item.id] for test in tests]
-    names = [Path(test.item.name).name for test in tests]
-    is_unique = len(set(names)) == len(names) and all(len(r) == 1 for r in by_name.values())
-    if any(matches) or not is_unique or not by_name.keys() & names:
+    if any(matches := [by_id[test.item.id] for test in tests]):
         return matches
-    logger.warning("No paths agree, so the rows were matched by file name.")
-    return [by_name[name] for name in names]
+    for name_of in (_file_name, _bare_name):
+        by_name = {name_of(row.item): row for row in rows}
+        names = [name_of(test.item) for test in tests]
+        if len({*names}) == len(names) and len(by_name) == len(rows) and by_name.keys() & names:
+            logger.warning("No paths agree, so the rows were matched by file name.")
+            return [[by_name[name]] if name in by_name else [] for name in names]
+    return matches
+
+
+def _file_name(item: Item) -> str:
+    return PureWindowsPath(item.name).name
+
+
+def _bare_name(item: Item) -> str:
+    """Without its extension, which one of the tables may leave out."""
+    name = _file_name(item)
+    return name.rpartition(".")[0] if has_image_suffix(name) else name
 
 
 def _prediction(task: Task, index: ClassIndex, rows: Sequence[LabelledRow]) -> Prediction:

@@ -61,7 +61,7 @@ class Calibrated(Labeler):
         """The examples to show, and the checks."""
         settings = self.settings
         if settings.held_out is not None:
-            return shown, read_checks(task, settings.held_out, shown, self.labeler)
+            return shown, read_checks(task, settings, shown, self.labeler)
         if settings.shots is not None:
             spare = checks_among(examples, shown)
             if len(spare) > 1.5 * _MOST_TO_HOLD_OUT:

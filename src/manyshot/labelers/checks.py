@@ -9,11 +9,12 @@ from scipy.special import expit, logit
 
 from manyshot.errors import InputError
 from manyshot.inputs.sampling import apart_from, bound_together
-from manyshot.inputs.sources import Source, read_labelled
+from manyshot.inputs.sources import Source, read_truth
 from manyshot.inputs.task_setup import examples_for
 from manyshot.labelers.base import Labeler
 from manyshot.labelers.local.arrays import Array
 from manyshot.labelers.local.calibration import CHECKS_TO_CALIBRATE, fit_curve
+from manyshot.tables.settings import ReadSettings
 from manyshot.task import HUMAN, Example, Prediction, Status, Task
 
 logger = logging.getLogger(__name__)
@@ -29,6 +30,7 @@ class CheckSettings:
     held_out: Source
     shots: int | None
     seed: int
+    reading: ReadSettings
 
 
 def checks_among(candidates: Sequence[Example], shown: Sequence[Example]) -> list[Example]:
@@ -37,9 +39,9 @@ def checks_among(candidates: Sequence[Example], shown: Sequence[Example]) -> lis
 
 
 def read_checks(
-    task: Task, held_out: Source, shown: Sequence[Example], labeler: Labeler | None = None
+    task: Task, settings: CheckSettings, shown: Sequence[Example], labeler: Labeler | None = None
 ) -> list[Example]:
-    given = examples_for(task, read_labelled(held_out))
+    given = examples_for(task, read_truth(settings.held_out, settings.reading))
     new = [e for e in given if not (labeler and labeler.was_fitted_on(e.item))]
     checks = checks_among(new, shown)
     unfit = "model-labelled, or share their content or group with an example"

@@ -10,7 +10,7 @@ from manyshot.options import Options
 
 _NOT_OF_THE_RESULT = (
     "classes", "store", "overwrite", "dry_run", "retry_failed", "timeout", "ray", "scores",
-    "save_request",
+    "save_request", "image_root",
 )  # fmt: skip
 
 

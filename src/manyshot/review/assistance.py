@@ -45,7 +45,7 @@ def first_set(
 
     count = len(predictions.rows)
     numbers = sorted(random.Random(seed).sample(range(count), min(count, _CANDIDATES)))
-    items = [Item(predictions.locate(predictions.rows[number]["image"])) for number in numbers]
+    items = [predictions.item(predictions.rows[number]) for number in numbers]
     readable, features = _features(labeler, items, progress)
     features, distinct = np.unique(features, axis=0, return_index=True)
     chosen = np.arange(len(features))
@@ -132,7 +132,7 @@ def relabel(
         if row["source"] != HUMAN and written.is_by_a_person(row):
             row.update(as_human(row), confidence="", calibrated="")
     machine = [row for row in rows if row["source"] != HUMAN]
-    items = [Item(predictions.locate(row["image"])) for row in machine]
+    items = [predictions.item(row) for row in machine]
     scores = [SCORE + name for name in task.classes] if predictions.score_columns else []
     for row in rows:
         row.update(dict.fromkeys([*predictions.score_columns, *scores], ""))
@@ -152,7 +152,7 @@ def relabel(
     for row in machine:
         record.add_answer(row)
     record.save(store, predictions.path)
-    return PredictionFile(predictions.path)
+    return PredictionFile(predictions.path, bands=predictions.bands)
 
 
 def _pattern(item: Item) -> Array:

@@ -9,6 +9,7 @@ from typing import Any
 from manyshot.audit.human_labels import HumanLabels, decision
 from manyshot.audit.prediction_file import PredictionFile, TextRow, confidence_of
 from manyshot.audit.sample import Audit, agree
+from manyshot.containers.tree import is_folder
 from manyshot.errors import InputError
 from manyshot.inputs.classes import ClassIndex, read_classes
 from manyshot.inputs.labelled import LabelledSet
@@ -23,7 +24,9 @@ from manyshot.options import Options
 from manyshot.replacing import check_name
 from manyshot.review.row_index import RowIndex, Show
 from manyshot.tables.locating import paths_from
+from manyshot.tables.parquet import holds_images
 from manyshot.tables.predictions import PredictionTable
+from manyshot.tables.settings import PLAINLY, ReadSettings
 from manyshot.task import HUMAN, Prediction, Status
 
 Json = dict[str, Any]
@@ -33,9 +36,14 @@ PAGE_SIZE = 48
 _AUDIT_ROWS_TO_PRELOAD = 4
 
 
-def start_table(folder: Path, output: Path) -> Path:
+def is_unlabelled(path: Path) -> bool:
+    """Whether this holds the images themselves, and is no table of predictions."""
+    return is_folder(path) or (path.suffix.lower() == ".parquet" and holds_images(path))
+
+
+def start_table(folder: Path, output: Path, settings: ReadSettings = PLAINLY) -> Path:
     """A table of pending rows for a folder, unless an earlier review already made it."""
-    items = read_items(folder)
+    items = read_items(folder, settings)
     check_name(output)
     if not output.exists():
         check_output(output, [], overwrite=False)
@@ -58,10 +66,10 @@ class Session:
             )
         self.options = options
         self._cell_for = paths_from(predictions.parent)
-        self.given = read_labelled(examples)
+        self.given = read_labelled(examples, options.reading)
         self._listed = list(read_classes(options.classes)) if options.classes else []
         self._history: list[tuple[list[int], list[tuple[HumanLabels, Changes]]]] = []
-        self.load(PredictionFile(predictions))
+        self.load(PredictionFile(predictions, bands=options.bands))
         self.predictions.require_images()
 
     def load(self, predictions: PredictionFile) -> None:
@@ -83,7 +91,7 @@ class Session:
         return sorted({*self._listed, *self.row_index.classes, *names}, key=natural_order)
 
     def image(self, number: int) -> Item:
-        return Item(self.predictions.locate(self._row(number)["image"]))
+        return self.predictions.item(self._row(number))
 
     def number_of(self, item: Item) -> int:
         return self._numbers[item.id][-1]

@@ -73,8 +73,8 @@ class WrittenCells:
             path.unlink(missing_ok=True)  # No record is safer than the last table's.
             with replacing(path) as file:
                 file.buffer.write(_HEADER.pack(FORMAT_VERSION, checksum, len(self._answers)))
-                file.buffer.write(self._answers)
-                file.buffer.write(self._others)
+                file.buffer.write(self._answers.tobytes())
+                file.buffer.write(self._others.tobytes())
         except (OSError, InputError):
             logger.warning("The store in %s could not note what %s holds.", store, table)
 

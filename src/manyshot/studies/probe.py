@@ -63,7 +63,7 @@ def probe(examples: Source, options: Options, progress: Progress) -> dict[str, A
 
 def _learning_trial(source: Source, options: Options) -> tuple[Task, Trial]:
     """Under invented names, only the examples can say which class is which."""
-    if sets := read_labelled(source):
+    if sets := read_labelled(source, options.reading):
         pool = examples_for(define_task(TaskSettings(multi_label=options.multi_label), sets), sets)
     else:
         pool = [Example(Item(image), (name,)) for image, name in digits()]

@@ -7,8 +7,9 @@ from typing import Any
 
 from manyshot.errors import BudgetReached, InputError, ManyshotError
 from manyshot.hashing import fingerprint
+from manyshot.inputs.class_counts import say_classes
 from manyshot.inputs.sampling import most_shots, take_shots
-from manyshot.inputs.sources import Source, read_labelled, source_files
+from manyshot.inputs.sources import Source, read_labelled, read_truth, source_files
 from manyshot.inputs.task_setup import TaskSettings, define_task, examples_for, truth_for
 from manyshot.jobs.run import Tally, why_stopped
 from manyshot.jobs.truth import warn_of_leaks
@@ -110,9 +111,11 @@ def run_study(
     design: Callable[[Study], Findings], spec: StudySpec, progress: Progress
 ) -> dict[str, Any]:
     options = spec.options
-    example_sets, truth_sets = read_labelled(spec.examples), read_labelled(spec.truth)
+    example_sets = read_labelled(spec.examples, options.reading)
+    truth_sets = read_truth(spec.truth, options.reading)
     task = define_task(options.settings(TaskSettings), example_sets, truth_sets)
     pool, truth = examples_for(task, example_sets), truth_for(task, truth_sets)
+    say_classes(task, pool, truth)
     warn_of_leaks(pool, truth)
     if not options.dry_run:
         check_folder(spec.output, options.overwrite)

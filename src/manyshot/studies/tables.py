@@ -77,7 +77,7 @@ def result_table(results: Sequence[TrialResult]) -> ReportTable:
 def prediction_table(results: Sequence[TrialResult], folder: Path) -> ReportTable:
     items = {test.item for result in results for test in result.trial.tests}
     cell_for = paths_from(folder)
-    names = {item: cell_for(item.file) if item.file else item.name for item in items}
+    names = {item: cell_for(item.path) if item.path else item.name for item in items}
     rows = [
         result.trial.tags
         | {

@@ -9,7 +9,9 @@ from contextlib import contextmanager
 from itertools import chain
 from typing import Any
 
+from manyshot.containers.tree import open_file
 from manyshot.errors import InputError
+from manyshot.images.signatures import has_image_suffix
 from manyshot.paths import AnyPath, as_os_errors
 from manyshot.replacing import replacing
 from manyshot.tables.parquet import write_parquet
@@ -18,9 +20,11 @@ NumberedRow = tuple[int, list[str]]
 """The cells of a row that is not empty, with its line number."""
 NumberedRows = list[NumberedRow]
 
+SEPARATORS = ",;\t|"
 JSON_SUFFIXES = (".jsonl", ".json")
 WRITTEN_SUFFIXES = (".csv", ".tsv", ".jsonl", ".parquet")
 
+_OPEN_QUOTE = "a quote is opened and not closed, which would hide the rows after it; close it"
 _FENCE = "```"  # Around text pasted from a chat.
 # Where the list separator is a semicolon, a spreadsheet also starts a cell after each of those.
 _FORMULA = r"(?:^(?='*[=+\-@\t\r])|(?<=;)(?='*[=@]))"
@@ -42,7 +46,7 @@ def reading(path: AnyPath) -> Iterator[None]:
 
 
 def read_lines(path: AnyPath) -> Iterator[str]:
-    with reading(path), path.open("r", encoding="utf-8-sig") as file:
+    with reading(path), io.TextIOWrapper(open_file(path), encoding="utf-8-sig") as file:
         yield from file
 
 
@@ -50,16 +54,45 @@ def read_text(path: AnyPath) -> str:
     return "".join(read_lines(path))
 
 
-def split_rows(text: str, separator: str, path: AnyPath) -> NumberedRows:
-    return list(split_lines(io.StringIO(text), separator, path))
+def split_rows(text: str, separator: str, path: AnyPath, strict: bool = True) -> NumberedRows:
+    return list(split_lines(io.StringIO(text), separator, path, strict))
 
 
-def split_lines(lines: Iterable[str], separator: str, path: AnyPath) -> Iterator[NumberedRow]:
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+def split_lines(
+    lines: Iterable[str], separator: str, path: AnyPath, strict: bool = True
+) -> Iterator[NumberedRow]:
+    """`strict` refuses a stray quote that swallows later rows. It is off to try a separator."""
+    taken: list[str] = []
+
+    def remembered() -> Iterator[str]:
+        for line in lines:
+            taken.append(line)
+            yield line
+
+    def checked() -> Iterator[NumberedRow]:
+        for cells in reader:
+            if strict and len(taken) > 1 and _swallows_rows(taken, separator):
+                raise csv.Error
+            taken.clear()
+            yield reader.line_num, cells
+
+    reader = csv.reader(remembered(), delimiter=separator, skipinitialspace=True)
     try:
-        yield from tidy_rows((reader.line_num, row) for row in reader)
+        yield from tidy_rows(checked())
     except csv.Error as error:
-        raise InputError(f"{path}, line {reader.line_num}: {error}.") from error
+        cause = error if len(taken) < 2 else _OPEN_QUOTE
+        raise InputError(f"{path}, line {reader.line_num - len(taken) + 1}: {cause}.") from error
+
+
+def _swallows_rows(lines: list[str], separator: str) -> bool:
+    """Whether a cell of several lines never ends, or ends only at another stray quote."""
+    try:
+        (cells,) = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    except csv.Error:
+        return any(line.strip() for line in lines[1:])
+    inner = (line.split(separator) for cell in cells for line in cell.split("\n")[1:])
+    image = next((at for at, cell in enumerate(cells) if has_image_suffix(cell)), 0)
+    return any(len(row) == len(cells) and has_image_suffix(row[image]) for row in inner)
 
 
 def tidy_rows(rows: Iterable[NumberedRow]) -> Iterator[NumberedRow]:
@@ -79,13 +112,13 @@ def read_json_lines(path: AnyPath) -> Iterator[tuple[int, dict[str, Any]]]:
         return
     lines_again = chain([first], lines)
     if first[1].lstrip().startswith("["):
-        records = _parsed("".join(text for _, text in lines_again))
+        records = parsed_json("".join(text for _, text in lines_again))
         if not isinstance(records, list) or not all(isinstance(one, dict) for one in records):
             raise InputError(f"{path} must hold a JSON array of objects, or one on each line.")
         yield from enumerate(records, 1)
         return
     for line, text in lines_again:
-        if not isinstance(record := _parsed(text), dict):
+        if not isinstance(record := parsed_json(text), dict):
             raise InputError(f"{path}, line {line}: expected one JSON object on each line.")
         yield line, record
 
@@ -119,8 +152,8 @@ def _guard(value: Any) -> Any:
     return value
 
 
-def _parsed(text: str) -> Any:
+def parsed_json(text: str) -> Any:
     try:
         return json.loads(text)
-    except ValueError:
+    except (ValueError, RecursionError):
         return None

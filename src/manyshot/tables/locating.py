@@ -1,42 +1,92 @@
-"""Between a table's cells and the files that they name, wherever the table was written."""
+"""Between a table's cells and the files that they name."""
 
-import logging
 import os
 import posixpath
 import re
 import unicodedata
-from collections.abc import Callable
-from functools import lru_cache
-from pathlib import Path, PureWindowsPath
+from collections.abc import Callable, Sequence
+from functools import cached_property, lru_cache
+from pathlib import Path
 
+from manyshot.containers.tree import content_at, is_file, is_folder
 from manyshot.errors import InputError
-from manyshot.items import ItemId
+from manyshot.images.signatures import has_image_suffix
+from manyshot.items import ItemId, Member
 from manyshot.paths import AnyPath, as_path, is_url
-
-logger = logging.getLogger(__name__)
+from manyshot.tables.searching import ImageSearch, is_foreign
+from manyshot.tables.settings import ReadSettings
 
 # Bytes that are not UTF-8, or white space.
 _LOST_IN_A_TABLE = re.compile(r"[\ud800-\udfff\r]|\s\Z")
-_WINDOWS_ROOT = re.compile(r"[A-Za-z]:[\\/]|\\\\")
 
 
 class Locator:
-    """Finds the files that one table's cells name."""
+    """Finds the files that one table's cells name.
 
-    def __init__(self, table: str, folder: AnyPath) -> None:
-        self._table = table
-        self._folder = folder
-        self._stands_for: dict[AnyPath, PureWindowsPath] = {}
-        self._has_warned = False
+    A cell is a path from the table's folder. Only if none of the `sample` is, or the cell comes
+    from another machine, is the image searched for, lest a namesake stand in for a missing file.
+    Without `settings` the table is manyshot's own, whose relative paths are never searched for.
+    """
 
-    def locate(self, cell: str) -> AnyPath:
-        """The file may not exist. The disk is asked only where a cell can be read several ways."""
+    def __init__(
+        self, table: str, folder: AnyPath, sample: Sequence[str], settings: ReadSettings | None
+    ) -> None:
+        self._table, self._folder, self._sample, self._settings = table, folder, sample, settings
+
+    def locate(self, cell: str, within: str = "") -> AnyPath | Member:
+        """The file may not exist. The disk is asked only where a cell can be read several ways.
+
+        `within` is the row's folder, if the table has a column for that.
+        """
+        written = self._as_written(cell, self._root)
+        if self._may_be_elsewhere(cell) and (is_url(cell) or not is_file(written)):
+            is_bare = not {"/", "\\"} & {*cell}
+            written = (
+                self._search.find(f"{within}/{cell}" if within and is_bare else cell) or written
+            )
+        return content_at(written)
+
+    @cached_property
+    def _root(self) -> AnyPath:
+        """`--image-root`, unless this table's images are beside it and not there."""
+        if not (given := self._settings and self._settings.image_root):
+            return self._folder
+        if not is_folder(root := as_path(given)):
+            raise InputError(f"There is no folder or archive at {given}, for --image-root.")
+        if self._finds_any(root) or not self._finds_any(self._folder):
+            return root
+        is_below = any(map(ImageSearch(self._table, root, quiet=True).find, self._sample))
+        return root if is_below else self._folder
+
+    @cached_property
+    def _is_direct(self) -> bool:
+        return self._finds_any(self._root)
+
+    @cached_property
+    def _search(self) -> ImageSearch:
+        return ImageSearch(self._table, self._root, deeply=self._settings is not None)
+
+    def _finds_any(self, root: AnyPath) -> bool:
+        paths = (self._as_written(cell, root) for cell in self._sample if not is_url(cell))
+        return any(map(is_file, paths))
+
+    def _may_be_elsewhere(self, cell: str) -> bool:
+        settings = self._settings
+        if settings and not settings.search:
+            return False
+        if is_foreign(cell):
+            return True
+        if is_url(cell):  # The user may have a copy of what is on a server.
+            return self._root is not self._folder
+        if settings is None or Path(cell).is_absolute():
+            return False
+        return not self._is_direct or not has_image_suffix(cell)
+
+    def _as_written(self, cell: str, root: AnyPath) -> AnyPath:
         if is_url(cell):
             return as_path(cell)
-        if not isinstance(self._folder, Path) and Path(cell).is_absolute():
+        if not isinstance(root, Path) and Path(cell).is_absolute():
             return Path(cell)
-        if _WINDOWS_ROOT.match(cell) and os.name != "nt":
-            return self._by_tail(cell)
         slashed = cell.replace("\\", "/")
         # macOS stores an accent apart from its letter, and keyboards type the two as one.
         spellings = [cell, slashed]
@@ -44,55 +94,24 @@ class Locator:
             spellings += [unicodedata.normalize(form, slashed) for form in ("NFC", "NFD")]
         if "/" not in slashed:
             spellings += [f"images/{name}" for name in spellings]
-        candidates = [self._below(name) for name in dict.fromkeys(spellings)]
+        candidates = [self._below(root, name) for name in dict.fromkeys(spellings)]
         if len(candidates) == 1:
             return candidates[0]
-        return next(filter(_exists, candidates), candidates[0])
+        return next(filter(is_file, candidates), candidates[0])
 
-    def _below(self, name: str) -> AnyPath:
+    def _below(self, root: AnyPath, name: str) -> AnyPath:
         try:
-            path = self._folder / name
+            path = root / name
         except ValueError as error:  # fsspec reads :: as a chain of URLs.
             raise InputError(
                 f"{self._table} lists {name}, which cannot be part of a URL."
             ) from error
-        # An object store takes .. for a name like any other.
-        return path.resolve() if ".." in name and not isinstance(path, Path) else path
-
-    def _by_tail(self, cell: str) -> AnyPath:
-        """A path on another machine, of which the last parts may be a path from here."""
-        parts = PureWindowsPath(cell).parts
-        starts = [(self._folder, start) for start in range(1, len(parts))]
-        starts.append((self._folder / "images", len(parts) - 1))
-        found: dict[AnyPath, tuple[AnyPath, PureWindowsPath]] = {}
-        for here, start in starts:
-            if _exists(path := here.joinpath(*parts[start:])):
-                found.setdefault(path, (here, PureWindowsPath(*parts[:start])))
-        if not found:
-            self._warn_once(cell)
-            return self._folder / cell
-        (path, (here, there)), *others = found.items()
-        if others:
-            raise self._ambiguous(f"{cell} could be {path} or {others[0][0]}")
-        # Else cat\1.jpg and dog\1.jpg would both be taken for 1.jpg.
-        if (earlier := self._stands_for.setdefault(here, there)) != there:
-            raise self._ambiguous(f"{here} could stand for {earlier} or {there}")
-        return path
-
-    def _ambiguous(self, doubt: str) -> InputError:
-        return InputError(
-            f"{self._table} has paths from another machine, and {doubt}; "
-            "write them from the table's folder."
-        )
-
-    def _warn_once(self, cell: str) -> None:
-        if not self._has_warned:
-            logger.warning(
-                "%s has paths from another machine that match no file in its folder, such as %s; "
-                "put the table beside the images.",
-                *(self._table, cell),
-            )
-        self._has_warned = True
+        if ".." not in name:
+            return path
+        # An object store or an archive takes .. for a name like any other.
+        if isinstance(path, Path):
+            return Path(os.path.normpath(path)) if isinstance(content_at(path), Member) else path
+        return path.resolve()
 
 
 def paths_from(folder: AnyPath) -> Callable[[AnyPath], str]:
@@ -121,10 +140,3 @@ def paths_from(folder: AnyPath) -> Callable[[AnyPath], str]:
         return cell if cell[0].isalnum() or cell[0] in "._/" else f"./{cell}"
 
     return cell_for
-
-
-def _exists(path: AnyPath) -> bool:
-    try:
-        return path.exists()
-    except OSError:  # Such as too long a name.
-        return False

@@ -1,31 +1,49 @@
 """Parquet files as rows, a batch at a time."""
 
+import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import islice
 from typing import Any
 
+from manyshot.containers.parquet import image_columns, images_in, open_parquet
+from manyshot.containers.tree import StoredMember, open_file
 from manyshot.errors import InputError
 from manyshot.paths import AnyPath, as_os_errors
+from manyshot.tables.values import class_names, with_class_names
 
 _BATCH_ROWS = 16_384
 
 
 def parquet_columns(path: AnyPath) -> list[str]:
-    import pyarrow as pa
-
     with _opened(path) as parquet:
-        schema = parquet.schema_arrow
-    holders = (pa.types.is_struct, pa.types.is_binary, pa.types.is_large_binary)
-    if "image" in schema.names and any(holds(schema.field("image").type) for holds in holders):
-        raise InputError(f"{path} holds the images themselves; its image column must hold paths.")
-    return list(schema.names)
+        return list(parquet.schema_arrow.names)
+
+
+def holds_images(path: AnyPath) -> bool:
+    with _opened(path) as parquet:
+        return bool(image_columns(parquet))
 
 
 def read_parquet(path: AnyPath) -> Iterator[dict[str, Any]]:
+    """An image that the file holds comes as a member, and a numbered class by its name."""
     with _opened(path) as parquet:
-        for batch in parquet.iter_batches(_BATCH_ROWS, use_threads=False):
-            yield from batch.to_pylist()
+        images = {column: images_in(parquet, column) for column in image_columns(parquet)}
+        others = [name for name in parquet.schema_arrow.names if name not in images]
+        names = _class_names(parquet.schema_arrow.metadata or {})
+        for batch in parquet.iter_batches(_BATCH_ROWS, columns=others, use_threads=False):
+            for record in batch.to_pylist() if others else ({} for _ in range(batch.num_rows)):
+                for column, held in images.items():
+                    name, data = next(held)
+                    record[column] = name if data is None else StoredMember(path, name)
+                yield with_class_names(record, names)
+
+
+def _class_names(metadata: dict[bytes, bytes]) -> dict[str, list[str]]:
+    try:
+        return class_names(json.loads(metadata[b"huggingface"])["info"]["features"])
+    except (LookupError, TypeError, ValueError, AttributeError):
+        return {}
 
 
 def write_parquet(
@@ -57,12 +75,10 @@ def write_parquet(
 @contextmanager
 def _opened(path: AnyPath) -> Iterator[Any]:
     import pyarrow as pa
-    import pyarrow.parquet as pq
 
     try:
-        with as_os_errors(path), path.open("rb") as file:
-            # Unbuffered, pyarrow reads a whole row group, which other writers make very large.
-            yield pq.ParquetFile(file, buffer_size=2**20, pre_buffer=False)
+        with as_os_errors(path), open_file(path) as file:
+            yield open_parquet(file)
     except (OSError, pa.ArrowException) as error:
         is_missing = isinstance(error, FileNotFoundError)
         cause = "there is no such file" if is_missing else "it is not a Parquet file"

@@ -10,10 +10,11 @@ from manyshot.items import Item
 from manyshot.paths import AnyPath
 from manyshot.stats.scores import class_scores
 from manyshot.tables.cells import write_table
+from manyshot.tables.headers import OUTPUT_COLUMNS
 from manyshot.tables.locating import paths_from
 from manyshot.task import Prediction, Task
 
-COLUMNS = ("label", "confidence", "calibrated", "status", "source")
+COLUMNS = OUTPUT_COLUMNS
 SCORE = "score:"
 """What a class's name follows in the heading of its scores."""
 

@@ -1,61 +1,57 @@
-"""Tables as people save them: finding the separator, the header and the columns that matter."""
+"""Tables as people save them, read into rows by column."""
 
 from __future__ import annotations
 
-import io
-import math
-import re
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from PIL import Image
-
+from manyshot.containers.tree import is_file
 from manyshot.errors import InputError
-from manyshot.images.signatures import has_image_suffix, looks_like_an_image
+from manyshot.images.signatures import has_image_suffix
+from manyshot.items import Member
 from manyshot.paths import AnyPath
 from manyshot.tables.cells import (
     JSON_SUFFIXES,
+    SEPARATORS,
     NumberedRow,
-    NumberedRows,
     read_json_lines,
     read_lines,
     split_lines,
 )
+from manyshot.tables.headers import (
+    HEADINGS,
+    ROWS_TO_SEARCH,
+    is_output,
+    is_rule,
+    meanings,
+    numbered,
+    position_of,
+    positions,
+    with_header,
+)
+from manyshot.tables.lists import has_columns, split_at_spaces
 from manyshot.tables.locating import Locator
 from manyshot.tables.parquet import parquet_columns, read_parquet
 from manyshot.tables.questions import with_choice_columns
+from manyshot.tables.settings import PLAINLY, ReadSettings
+from manyshot.tables.values import as_cell
 from manyshot.tables.workbook import WORKBOOK_SUFFIXES, only_sheet, read_sheets
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", *JSON_SUFFIXES, *WORKBOOK_SUFFIXES)
-SEPARATORS = ",;\t|"
 
-_ROWS_TO_SEARCH = 30
 _LINES_TO_SEARCH = 300
+_FOLDER_NAMES = ("relativepath", "directory", "folder", "dir")
 _TOTALS = ("total", "totals", "grand total", "sum")
-_IMAGE_NAMES = ("image", "imagepath", "imagefile", "path", "filepath", "file", "filename")
-# Each column that has a meaning, with the headings that it goes by, best first.
-_HEADINGS = {
-    "image": (*_IMAGE_NAMES, "imagename", "images", "img"),
-    "label": ("label", "labels", "class", "classname", "category"),
-    "question": ("question",),
-    "group": ("group",),
-    "status": ("status",),
-    "source": ("source",),
-    "confidence": ("confidence",),
-    "calibrated": ("calibrated",),
-}
-
 
 Records = Iterator[tuple[int, dict[str, Any]]]
-"""Rows by column, each with its line. Cells are text, except for images in memory."""
+"""Rows by column, each with its line. Cells are text, except for the images themselves."""
 
 
 @dataclass(frozen=True)
@@ -63,19 +59,34 @@ class Heading:
     """What is known of a table before its rows are read."""
 
     name: str
-    folder: AnyPath
-    columns: tuple[str, ...]
+    header: tuple[str, ...]
+    """A column that has a meaning goes by that here, such as `image` for `File name`."""
+    written: tuple[str, ...]
+    locator: Locator
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return tuple(filter(None, self.header))
+
+    @cached_property
+    def folder_column(self) -> str | None:
+        """Camera-trap tools list a file's folder apart from its name."""
+        return next((self.header[at] for at in positions(self.header, _FOLDER_NAMES)), None)
+
+    def column_named(self, name: str) -> str | None:
+        """The column that a flag names."""
+        found = position_of(name, self.written)
+        return None if found is None else self.header[found] or None
+
+    def as_written(self, column: str) -> str:
+        return self.written[self.header.index(column)]
 
     def at_line(self, line: int) -> str:
         return f"{self.name}, line {line}"
 
-    def locate(self, cell: str) -> AnyPath:
-        """The file that a cell names. It may not exist."""
-        return self._locator.locate(cell)
-
-    @cached_property
-    def _locator(self) -> Locator:
-        return Locator(self.name, self.folder)
+    def locate(self, cell: str) -> AnyPath | Member:
+        """The file or member that a cell names. It may not exist."""
+        return self.locator.locate(cell)
 
 
 @dataclass(frozen=True)
@@ -89,11 +100,11 @@ class Table(Heading):
         return self.at_line(self.lines[index])
 
 
-def read_table(path: AnyPath) -> Table:
-    return _whole(*stream_table(path))
+def read_table(path: AnyPath, settings: ReadSettings = PLAINLY) -> Table:
+    return whole(*stream_table(path, settings))
 
 
-def stream_table(path: AnyPath) -> tuple[Heading, Records]:
+def stream_table(path: AnyPath, settings: ReadSettings = PLAINLY) -> tuple[Heading, Records]:
     """A fault in the header is raised at once, and one in a row when that row is reached.
 
     Only workbooks and JSON arrays are held in memory.
@@ -106,89 +117,81 @@ def stream_table(path: AnyPath) -> tuple[Heading, Records]:
         columns = parquet_columns(path)
         keys = _keys(islice(read_parquet(path), 1)) if "question" in columns else []
         rows = _as_rows(keys or columns, enumerate(read_parquet(path), 1))
+    elif suffix in WORKBOOK_SUFFIXES:
+        rows = _sheet_rows(path, settings)
     else:
-        rows = _sheet_rows(path) if suffix in WORKBOOK_SUFFIXES else _separated_rows(path)
-    return _from_rows(str(path), path.parent, rows)
+        rows = _separated_rows(path, settings)
+    return _from_rows(str(path), path.parent, rows, settings)
 
 
-def table_from_frame(frame: DataFrame) -> Table:
-    if frame.index.dtype.kind not in "iu" and _first_heading(frame.columns, "image") is None:
-        frame = frame.rename_axis("image").reset_index()
+def stream_frame(frame: DataFrame, settings: ReadSettings) -> tuple[Heading, Records]:
+    if frame.index.dtype.kind not in "iu" and not positions(frame.columns, HEADINGS["image"]):
+        frame = (frame if settings.image_column else frame.rename_axis("image")).reset_index()
     # One missing value turns a column of whole numbers into floats, and the class 1 into 1.0.
     gappy = frame.columns[frame.isna().any()]
     frame = frame.astype(frame[gappy].convert_dtypes().dtypes.to_dict())
     records = frame.astype(object).where(frame.notna(), None).to_dict("records")
-    rows = _as_rows(_keys(records), enumerate(records, 1))
-    return _whole(*_from_rows("The DataFrame", Path(), rows))
+    return stream_records("The DataFrame", records, settings)
 
 
-def squash(heading: object) -> str:
-    return re.sub(r"[\s_-]", "", str(heading)).casefold()
+def stream_records(
+    name: str, records: Iterable[Mapping[Any, Any]], settings: ReadSettings
+) -> tuple[Heading, Records]:
+    """Of records in memory that all have the same keys. Paths count from the working folder."""
+    remaining = iter(records)
+    first = list(islice(remaining, 1))
+    rows = _as_rows(_keys(first), enumerate(chain(first, remaining), 1))
+    return _from_rows(name, Path(), rows, settings)
 
 
-def _whole(heading: Heading, records: Records) -> Table:
-    table = Table(heading.name, heading.folder, heading.columns, [], [])
+def whole(heading: Heading, records: Records) -> Table:
+    table = Table(heading.name, heading.header, heading.written, heading.locator, [], [])
     for line, row in records:
         table.lines.append(line)
         table.rows.append(row)
     return table
 
 
-def _separated_rows(path: AnyPath) -> Iterator[NumberedRow]:
+def _separated_rows(path: AnyPath, settings: ReadSettings) -> Iterator[NumberedRow]:
     """From the header on. The separator is the one that gives the header most cells."""
     lines = read_lines(path)
     top = list(islice(lines, _LINES_TO_SEARCH))
     headers = {
         separator: found[0]
         for separator in SEPARATORS
-        if (found := _with_header(list(islice(split_lines(top, separator, path), _ROWS_TO_SEARCH))))
+        for some in [split_lines(top, separator, path, strict=False)]
+        if (found := with_header(list(islice(some, ROWS_TO_SEARCH)), settings))
     }
     if headers:
-        separator = max(headers, key=lambda separator: len(headers[separator][1]))
-        yield (header := headers[separator])
-        rows = split_lines(chain(top, lines), separator, path)
-        yield from (row for row in rows if row[0] > header[0])
+        separator = max(headers, key=lambda separator: _merit(headers[separator][1]))
+        header, rows = headers[separator], split_lines(chain(top, lines), separator, path)
+    else:
+        into_columns = has_columns(top)
+        first = list(islice(split_at_spaces(top, into_columns), ROWS_TO_SEARCH))
+        found = with_header(first, settings)
+        if not (found or (first and path.suffix.lower() == ".txt")):
+            return
+        header = (found or numbered(first))[0]
+        rows = split_at_spaces(chain(top, lines), into_columns)
+    yield header
+    yield from (row for row in rows if row[0] > header[0])
 
 
-def _sheet_rows(path: AnyPath) -> Iterator[NumberedRow]:
+def _merit(header: list[str]) -> float:
+    """Many columns with no headings may be names cut to pieces."""
+    return 1.5 if header[:3] == ["1", "2", "3"] else len(header)
+
+
+def _sheet_rows(path: AnyPath, settings: ReadSettings) -> Iterator[NumberedRow]:
     """From the header on, of the one sheet with a table. Notes may also have the word image."""
-    headed = {
-        name: found for name, rows in read_sheets(path).items() if (found := _with_header(rows))
-    }
+    sheets = read_sheets(path).items()
+    headed = {name: found for name, rows in sheets if (found := with_header(rows, settings))}
     listing = {
         name: rows
         for name, rows in headed.items()
-        if any(has_image_suffix(cell) for _, cells in rows[:_ROWS_TO_SEARCH] for cell in cells)
+        if any(has_image_suffix(cell) for _, cells in rows[:ROWS_TO_SEARCH] for cell in cells)
     }
     return iter(only_sheet(path, listing or headed) or [])
-
-
-def _with_header(rows: NumberedRows) -> NumberedRows:
-    """The rows from the header on, without any title above it. Empty if there is no header."""
-    top = [cells for _, cells in rows[:_ROWS_TO_SEARCH]]
-    names = (*_HEADINGS["image"], "question")
-    named = [i for i, cells in enumerate(top) if any(squash(cell) in names for cell in cells)]
-    listing = next((i for i, cells in enumerate(top) if any(map(has_image_suffix, cells))), None)
-    if named := [i for i in named if listing is None or i < listing]:
-        return rows[max(named, key=lambda i: sum(map(bool, top[i]))) :]
-    if listing is None:
-        return []
-    # No known heading, as in the ManyICL layout: the image column is the one with file names.
-    first = top[listing]
-    column = next(i for i, cell in enumerate(first) if has_image_suffix(cell))
-    above = [cells for cells in top[:listing] if not _is_rule(cells)]
-    if above and len(above[-1]) >= len(first):
-        header = list(above[-1])
-    elif len(first) <= 2:
-        header = ["label"] * len(first)
-    else:
-        return []
-    header[column] = "image"
-    return [(rows[listing][0] - 1, header), *rows[listing:]]
-
-
-def _is_rule(cells: list[str]) -> bool:
-    return not "".join(cells).strip("-:")
 
 
 def _keys(records: Iterable[Mapping[Any, Any]]) -> list[Any]:
@@ -201,50 +204,45 @@ def _as_rows(
     yield 0, list(map(str, keys))
     for line, record in records:
         flat = with_choice_columns(record)
-        yield line, [_as_cell(flat.get(key)) for key in keys]
+        yield line, [as_cell(flat.get(key)) for key in keys]
 
 
-def as_names(value: Any) -> tuple[str, ...]:
-    """A Python value as text: none for a missing one, and several for a collection."""
-    value = value.tolist() if hasattr(value, "tolist") else value
-    if isinstance(value, list | tuple | set | frozenset):
-        return tuple(name for one in value for name in as_names(one))
-    if isinstance(value, float) and math.isnan(value):
-        return ()
-    return () if value is None or not str(value).strip() else (str(value).strip(),)
-
-
-def _as_cell(value: Any) -> Any:
-    if isinstance(value, str):
-        return value.rstrip("\0").strip()
-    is_file = isinstance(value, bytes) and looks_like_an_image(io.BytesIO(value))
-    return value if is_file or isinstance(value, Image.Image) else ";".join(as_names(value))
-
-
-def _from_rows(name: str, folder: AnyPath, rows: Iterator[NumberedRow]) -> tuple[Heading, Records]:
+def _from_rows(
+    name: str, folder: AnyPath, rows: Iterator[NumberedRow], settings: ReadSettings
+) -> tuple[Heading, Records]:
     if (first := next(rows, None)) is None:
-        raise InputError(f"{name} has no header with an image column, such as image,label.")
+        raise InputError(
+            f"{name} has no header with an image column, such as image,label; "
+            "name that column with --image-column."
+        )
     _, written = first
-    header = list(written)
-    for meaning in _HEADINGS:
-        if (found := _first_heading(written, meaning)) is not None:
-            header[found] = meaning
-    if "image" not in header and "question" not in header:
-        raise InputError(f"{name} has no image column; it has {', '.join(written) or 'nothing'}.")
-    if repeated := [h for h, count in Counter(filter(None, header)).items() if count > 1]:
-        raise InputError(f"{name} has two columns named {repeated[0]!r}.")
-    heading = Heading(name, folder, tuple(filter(None, header)))
+    top = list(islice(rows, ROWS_TO_SEARCH))
+    header = meanings(name, written, [cells for _, cells in top], settings)
+    images = [c[header.index("image") :][:1] for _, c in top] if "image" in header else []
+    sample = [cell for cell in chain(*images) if isinstance(cell, str) and cell]
+    locator = Locator(name, folder, sample, None if is_output(written) else settings)
+    heading = Heading(name, tuple(header), tuple(written), locator)
     # A header may be repeated on each page, or merged over two rows.
-    known = [column for column, title in enumerate(header) if title in _HEADINGS]
+    known = [column for column, title in enumerate(header) if title in HEADINGS]
     body = (
         (line, cells)
-        for line, cells in rows
-        if any(cells) and any(cells[at : at + 1] != written[at : at + 1] for at in known)
+        for line, cells in chain(top, rows)
+        if _differs(cells, [], range(len(cells))) and _differs(cells, written, known)
     )
-    return heading, _records(heading, header, body)
+    return heading, _records(heading, folder, body)
 
 
-def _records(heading: Heading, header: list[str], body: Iterable[NumberedRow]) -> Records:
+def _differs(cells: list[Any], other: list[str], columns: Sequence[int]) -> bool:
+    """A cell that is missing is empty, and one that is an image is like no other."""
+    for at in columns:
+        cell, compared = (row[at] if at < len(row) else "" for row in (cells, other))
+        if not isinstance(cell, str) or cell != compared:
+            return True
+    return False
+
+
+def _records(heading: Heading, folder: AnyPath, body: Iterable[NumberedRow]) -> Records:
+    header = heading.header
     padding = [""] * len(header)
     for line, cells in body:
         if any(cells[len(header) :]):
@@ -252,21 +250,20 @@ def _records(heading: Heading, header: list[str], body: Iterable[NumberedRow]) -
                 f"{heading.at_line(line)}: {len(cells)} cells under {len(header)} headings; "
                 "put quotes around a value that contains the separator."
             )
-        row = dict(zip(header, cells + padding, strict=False))
-        row.pop("", None)
-        if not _is_decoration(heading, row):
+        # Only the image column keeps images. Those of another, such as masks, have no text.
+        row = {
+            column: cell if column == "image" or isinstance(cell, str) else ""
+            for column, cell in zip(header, cells + padding, strict=False)
+            if column
+        }
+        if not _is_decoration(folder, row):
             yield line, row
 
 
-def _is_decoration(heading: Heading, row: dict[str, Any]) -> bool:
+def _is_decoration(folder: AnyPath, row: dict[str, Any]) -> bool:
     """A row of dashes, or of totals."""
     if not isinstance(image := row.get("image"), str):
         return False
     if image.lower().rstrip(":") in _TOTALS:
-        return not heading.locate(image).is_file()
-    return not image.strip("-:") and _is_rule(list(map(str, row.values())))
-
-
-def _first_heading(header: Iterable[object], meaning: str) -> int | None:
-    squashed = [squash(heading) for heading in header]
-    return next((squashed.index(name) for name in _HEADINGS[meaning] if name in squashed), None)
+        return not (is_file(folder / image) or is_file(folder / "images" / image))
+    return not image.strip("-:") and is_rule(row.values())

@@ -8,8 +8,7 @@ from typing import Any
 
 from manyshot.errors import InputError
 from manyshot.paths import AnyPath
-from manyshot.tables.cells import read_json_lines, read_lines, reading, split_lines
-from manyshot.tables.reading import SEPARATORS
+from manyshot.tables.cells import SEPARATORS, read_json_lines, read_lines, reading, split_lines
 
 _BATCH_ROWS = 4096
 

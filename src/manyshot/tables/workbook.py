@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, TypeVar
 
+from manyshot.containers.tree import open_file
 from manyshot.errors import InputError
 from manyshot.paths import AnyPath
 from manyshot.tables.cells import NumberedRows, reading, tidy_rows
@@ -19,7 +20,7 @@ def read_sheets(path: AnyPath) -> dict[str, NumberedRows]:
     """The sheets that are visible and not empty, by name."""
     from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
-    with reading(path), path.open("rb") as file:
+    with reading(path), open_file(path) as file:
         try:
             book = CalamineWorkbook.from_filelike(file)
             sheets = {

@@ -139,7 +139,7 @@ class _CascadePlan(Plan):
         """The labelled images from which the checks are chosen."""
         first, settings, examples = self._cascade.first, self._cascade.settings, self._examples
         if settings.held_out is not None:
-            return read_checks(self._task, settings.held_out, examples, first)
+            return read_checks(self._task, settings, examples, first)
         half = math.ceil(most_shots(examples)[0] / 2)
         kept = take_shots(self._task, examples, settings.shots or half, settings.seed)
         return [e for e in checks_among(examples, kept) if not first.was_fitted_on(e.item)]

@@ -33,6 +33,8 @@ class LocalFit:
     """The start of each example's key, so that no example is later taken for a fair test."""
     group_hashes: NDArray[np.uint64]
     """Likewise for their groups."""
+    bands: tuple[int, ...] | None = None
+    """Those that the examples were shown in."""
 
     @classmethod
     def of(
@@ -50,8 +52,9 @@ class LocalFit:
         model = f"local:{pins[0].name}" if labeler.name not in PRESETS else labeler.name
         keys = {example.item.key for example in examples}
         groups = {fingerprint(group) for example in examples if (group := example.item.group)}
-        hashes = (np.array(sorted(map(_short, some)), np.uint64) for some in (keys, groups))
-        return cls(model, pins, PREPROCESSING_VERSION, classifier, *hashes)
+        of_keys, of_groups = (np.array(sorted(map(_short, s)), np.uint64) for s in (keys, groups))
+        bands = next((example.item.bands for example in examples), None)
+        return cls(model, pins, PREPROCESSING_VERSION, classifier, of_keys, of_groups, bands)
 
     @property
     def task(self) -> Task:

@@ -16,8 +16,9 @@ from manyshot.encoders.images import features_of
 from manyshot.encoders.presets import encoders_for
 from manyshot.errors import InputError
 from manyshot.hashing import fingerprint
+from manyshot.inputs.class_counts import say_classes
 from manyshot.inputs.sampling import assign_folds, take_shots
-from manyshot.inputs.sources import Source, read_labelled
+from manyshot.inputs.sources import Source, read_labelled, read_truth
 from manyshot.inputs.task_setup import TaskSettings, define_task, examples_for, truth_for
 from manyshot.jobs.overwriting import check_replaceable
 from manyshot.jobs.truth import warn_of_leaks
@@ -57,9 +58,10 @@ def collect(
         raise InputError("Say which grid the records are for, as in --collage 3x3.")
     if truth is None and examples is None:
         raise InputError("Give labelled images to read, --examples to read out of fold, or both.")
-    example_sets, truth_sets = read_labelled(examples), read_labelled(truth)
+    example_sets = read_labelled(examples, options.reading)
+    truth_sets = read_truth(truth, options.reading)
     task = define_task(options.settings(TaskSettings), example_sets, truth_sets)
-    pool = examples_for(task, example_sets)
+    say_classes(task, pool := examples_for(task, example_sets))
     if truth is None:
         tests = placeable_tests([example for example in pool if example.source == HUMAN])
     else:

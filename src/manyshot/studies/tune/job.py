@@ -8,11 +8,12 @@ from typing import Any
 
 from manyshot.errors import BudgetReached, InputError
 from manyshot.hashing import fingerprint
+from manyshot.inputs.class_counts import say_classes
 from manyshot.inputs.sampling import apart_from, split_off, take_shots
 from manyshot.inputs.sources import Source, read_items, read_labelled
 from manyshot.inputs.task_setup import TaskSettings, define_task, examples_for
 from manyshot.jobs.truth import outcomes_of
-from manyshot.labelers.checks import checks_among, read_checks
+from manyshot.labelers.checks import CheckSettings, checks_among, read_checks
 from manyshot.labelers.factory import is_local, options_for_each
 from manyshot.options import Options
 from manyshot.progress import Progress, no_progress
@@ -53,10 +54,10 @@ def tune(spec: TuneSpec, progress: Progress) -> dict[str, Any]:
     options, output = spec.options, spec.output
     if spec.target is not None and not 0 < spec.target <= 1:
         raise InputError("--target must be above 0 and at most 1, such as 0.95.")
-    if not (sets := read_labelled(spec.examples)):
+    if not (sets := read_labelled(spec.examples, options.reading)):
         raise InputError("Give --examples to compare settings on.")
     task = define_task(options.settings(TaskSettings), sets)
-    examples = examples_for(task, sets)
+    say_classes(task, examples := examples_for(task, sets))
     if output and not options.dry_run:
         check_folder(output, options.overwrite)
     with Store(options.store) as store:
@@ -82,7 +83,7 @@ class _Tuner:
         """`planner` is a runner that only estimates."""
         self._task, self._options, self._target = task, spec.options, spec.target
         self._planner = planner
-        self._run_size = len(read_items(spec.images)) or _USUAL_RUN
+        self._run_size = len(read_items(spec.images, spec.options.reading)) or _USUAL_RUN
         self._pool, self._choosing, self._fresh = _split(task, examples, spec.options)
         self._trials = {
             Candidate(described(trial)): trial
@@ -218,7 +219,7 @@ def _split(
         spare = checks_among(examples, take_shots(task, examples, 1, seed))
         tests, _ = split_off(spare, _MOST_TESTS, seed)
     else:
-        tests = read_checks(task, options.held_out, examples)
+        tests = read_checks(task, options.settings(CheckSettings), examples)
         if len(tests) > 1.5 * _MOST_TESTS:
             tests, _ = split_off(tests, _MOST_TESTS, seed)
     fresh, choosing = split_off(tests, len(tests), seed)

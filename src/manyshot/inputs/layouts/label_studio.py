@@ -1,0 +1,117 @@
+"""Label Studio's JSON: a list of tasks, each with its `data`, annotations and predictions."""
+
+import logging
+from collections.abc import Iterator
+from typing import Any
+
+from manyshot.errors import InputError
+from manyshot.images.signatures import has_image_suffix
+from manyshot.inputs.layouts.exports import Entry, Export, JsonFile
+from manyshot.tables.headers import HEADINGS, position_of, positions
+from manyshot.tables.settings import ReadSettings
+from manyshot.tables.values import as_names
+from manyshot.task import HUMAN, Labels
+from manyshot.wording import abridged
+
+logger = logging.getLogger(__name__)
+
+Json = dict[str, Any]
+
+_OF_A_REGION = {"x", "points", "rle"}
+
+
+class LabelStudio(Export):
+    """An annotation is a person's label. A task with none has its prediction, as a model's."""
+
+    kind = "Label Studio choices"
+
+    def accepts(self, source: object) -> bool:
+        tasks = source.content if isinstance(source, JsonFile) else None
+        first = tasks[0] if isinstance(tasks, list) and tasks else None
+        return isinstance(first, dict) and isinstance(first.get("data"), dict) and _is_task(first)
+
+    def entries(self, source: JsonFile, settings: ReadSettings, labelled: bool) -> Iterator[Entry]:
+        key = _image_key(source, settings.image_column)
+        if not labelled:
+            yield from (Entry(task["data"][key]) for task in source.content)
+            return
+        control, disputed = _control(source, settings), 0
+        for task in source.content:
+            by_people = _annotations(task)
+            disputed += len({frozenset(_choices(one, control)) for one in by_people}) > 1
+            if not (answers := by_people or _predictions(task)):
+                yield Entry(task["data"][key])
+                continue
+            model = str(task["data"].get("source") or answers[-1].get("model_version") or "model")
+            has_regions = any(_OF_A_REGION & {*value} for _, value in _results(answers[-1]))
+            names = _choices(answers[-1], control)
+            yield Entry(task["data"][key], names, HUMAN if by_people else model, has_regions)
+        if disputed:
+            logger.warning(
+                "%s has %d tasks whose annotations disagree; each takes the one marked as ground "
+                "truth, or else the latest.",
+                *(source.path, disputed),
+            )
+
+
+def _is_task(record: Json) -> bool:
+    """A table's row may have a `data` column too, but then its image is beside that."""
+    return bool(record.keys() & {"annotations", "completions", "predictions"}) or not positions(
+        record, HEADINGS["image"]
+    )
+
+
+def _image_key(source: JsonFile, named: str | None) -> str:
+    data = source.content[0]["data"]
+    keys = list(data)
+    if named and (found := position_of(named, keys)) is not None:
+        return str(keys[found])
+    fitting = [keys[at] for at in positions(keys, HEADINGS["image"])[:1]] or [
+        key for key in keys if len(keys) == 1 or has_image_suffix(str(data[key]))
+    ]
+    if len(fitting) != 1:
+        raise InputError(
+            f"The tasks of {source.path} have {abridged(keys)}; name the image with --image-column."
+        )
+    return str(fitting[0])
+
+
+def _control(source: JsonFile, settings: ReadSettings) -> str | None:
+    """The name of the one `Choices` or `Taxonomy` tag that gives the labels."""
+    answers = (a for task in source.content for a in _annotations(task) or _predictions(task))
+    names = list(dict.fromkeys(n for a in answers for n, value in _results(a) if _chosen(value)))
+    if (named := settings.label_column) and (found := position_of(named, names)) is not None:
+        return names[found]
+    if len(names) > 1:
+        raise InputError(
+            f"{source.path} answers several questions: {abridged(names)}. "
+            f"Name one with {settings.label_flag}."
+        )
+    return names[0] if names else None
+
+
+def _annotations(task: Json) -> list[Json]:
+    """The one that counts comes last."""
+    given = task.get("annotations") or task.get("completions") or []
+    kept = [one for one in given if not (one.get("was_cancelled") or one.get("skipped"))]
+    return sorted(kept, key=lambda one: (bool(one.get("ground_truth")), str(one.get("updated_at"))))
+
+
+def _predictions(task: Json) -> list[Json]:
+    """An export may give only their numbers."""
+    return [one for one in task.get("predictions") or [] if isinstance(one, dict)]
+
+
+def _results(answer: Json) -> list[tuple[str, Json]]:
+    return [(str(r.get("from_name")), r["value"]) for r in answer["result"] or [] if "value" in r]
+
+
+def _choices(answer: Json, control: str | None) -> Labels:
+    values = (value for name, value in _results(answer) if name == control)
+    return tuple(name for value in values for name in _chosen(value))
+
+
+def _chosen(value: Json) -> Labels:
+    if _OF_A_REGION & {*value}:
+        return ()
+    return as_names(value.get("choices") or [path[-1] for path in value.get("taxonomy", ())])

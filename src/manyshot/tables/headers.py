@@ -1,0 +1,151 @@
+"""Finding a table's header among its first rows, and the columns that have a meaning."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from manyshot.errors import InputError
+from manyshot.images.signatures import has_image_suffix
+from manyshot.tables.cells import NumberedRows
+from manyshot.tables.settings import ReadSettings
+from manyshot.wording import abridged
+
+ROWS_TO_SEARCH = 30
+OUTPUT_COLUMNS = ("label", "confidence", "calibrated", "status", "source")
+
+_IMAGE_NAMES = ("image", "imagepath", "imagefile", "path", "filepath", "file", "filename")
+# Each column that has a meaning, with the headings that it goes by, best first.
+HEADINGS = {
+    "image": (*_IMAGE_NAMES, "imagename", "images", "img"),
+    "label": ("label", "labels", "class", "classname", "category"),
+    "question": ("question",),
+    "group": ("group",),
+    "status": ("status",),
+    "source": ("source",),
+    "confidence": ("confidence",),
+    "calibrated": ("calibrated",),
+}
+# These name the image only where no column does so more plainly.
+_ID_NAMES = (
+    "imageid", "imgid", "imgname", "imgpath", "fileid", "fname", "photoid", "photo", "imageurl",
+    "id", "idcode",
+)  # fmt: skip
+
+
+def squash(heading: object) -> str:
+    return re.sub(r"[\s_-]", "", str(heading)).casefold()
+
+
+def with_header(rows: NumberedRows, settings: ReadSettings) -> NumberedRows:
+    """The rows from the header on, without any title above it. Empty if there is no header."""
+    top = [cells for _, cells in rows[:ROWS_TO_SEARCH]]
+    listing = next((i for i, cells in enumerate(top) if any(map(has_image_suffix, cells))), None)
+    names = {*HEADINGS["image"], "question"}
+    if listing is None:
+        names.update(_ID_NAMES, HEADINGS["label"], filter(None, [_unless_number(settings)]))
+    named = [i for i, cells in enumerate(top[:listing]) if names & {*map(squash, cells)}]
+    if named:
+        return rows[max(named, key=lambda i: sum(map(bool, top[i]))) :]
+    if listing is None:
+        return numbered(rows) if rows and (settings.image_column or "").isdecimal() else []
+    above = [row for row in rows[:listing] if not is_rule(row[1])]
+    if above and len(above[-1][1]) >= len(top[listing]):
+        return [(rows[listing][0] - 1, above[-1][1]), *rows[listing:]]
+    return numbered(rows[listing:])
+
+
+def numbered(rows: NumberedRows) -> NumberedRows:
+    """Rows that have no header, under one that counts their columns from 1."""
+    line, first = rows[0]
+    return [(line - 1, [str(number) for number in range(1, len(first) + 1)]), *rows]
+
+
+def is_rule(cells: Iterable[str]) -> bool:
+    return not "".join(cells).strip("-:")
+
+
+def meanings(
+    table: str, written: list[str], sample: Sequence[list[Any]], settings: ReadSettings
+) -> list[str]:
+    """The header, in which each column that has a meaning goes by that meaning's name."""
+    header = list(written)
+    for meaning in list(HEADINGS)[1:]:
+        if found := positions(written, HEADINGS[meaning]):
+            header[found[0]] = meaning
+    if (image := _image_position(table, written, sample, settings)) is not None:
+        header = ["input_image" if name == "image" else name for name in header]
+        header[image] = "image"
+        if written == ["1", "2"]:
+            header[1 - image] = "label"
+    elif "question" not in header:
+        raise InputError(
+            f"{table} has no image column; it has {abridged(written) or 'nothing'}. "
+            "Name it with --image-column."
+        )
+    if repeated := [h for h, count in Counter(filter(None, written)).items() if count > 1] or [
+        h for h, count in Counter(filter(None, header)).items() if count > 1
+    ]:
+        raise InputError(f"{table} has two columns named {repeated[0]!r}.")
+    return header
+
+
+def positions(header: Iterable[object], names: Iterable[str]) -> list[int]:
+    """Of the columns with these squashed headings, in the order of the names."""
+    squashed = [squash(heading) for heading in header]
+    return [squashed.index(name) for name in names if name in squashed]
+
+
+def position_of(name: str, written: Sequence[str]) -> int | None:
+    """Of the column that a flag names, by its heading or else by its number from 1."""
+    if name in written:
+        return written.index(name)
+    if squash(name) and (found := positions(written, [squash(name)])):
+        return found[0]
+    return int(name) - 1 if name.isdecimal() and 0 < int(name) <= len(written) else None
+
+
+def is_output(header: Iterable[str]) -> bool:
+    """Whether the table has the columns that manyshot writes."""
+    return {*map(squash, header)} >= {*OUTPUT_COLUMNS}
+
+
+def is_plain(written: Sequence[str]) -> bool:
+    """Whether the table leaves no choice of columns, so that a flag must be meant for another."""
+    known = {name for names in HEADINGS.values() for name in names}
+    return is_output(written) or all(squash(heading) in known for heading in written if heading)
+
+
+def _image_position(
+    table: str, written: list[str], sample: Sequence[list[Any]], settings: ReadSettings
+) -> int | None:
+    # An output has passed the named column on, or has its own in that one's place.
+    if (name := settings.image_column) and not is_output(written):
+        if (position := position_of(name, written)) is not None:
+            return position
+        if not is_plain(written):
+            raise InputError(
+                f"{table} has no column {name!r} for --image-column; it has {abridged(written)}."
+            )
+    listing = [at for at in range(len(written)) if any(_is_image(r[at : at + 1]) for r in sample)]
+    named = positions(written, HEADINGS["image"])
+    if named and (is_output(written) or named[0] in listing):
+        return named[0]
+    if found := [at for at in named if at in listing] or named:
+        return found[0]
+    if positions(written, ["question"]):
+        return None
+    if found := listing or positions(written, _ID_NAMES):
+        return found[0]
+    if len(written) == 2 and len(label := positions(written, HEADINGS["label"])) == 1:
+        return 1 - label[0]
+    return 0 if written[:1] == ["1"] else None
+
+
+def _is_image(cells: list[Any]) -> bool:
+    return any(not isinstance(cell, str) or has_image_suffix(cell) for cell in cells)
+
+
+def _unless_number(settings: ReadSettings) -> str:
+    name = settings.image_column or ""
+    return "" if name.isdecimal() else squash(name)

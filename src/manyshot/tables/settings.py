@@ -1,0 +1,36 @@
+"""What the user said of how to read the inputs."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from manyshot.paths import StrPath
+
+
+@dataclass(frozen=True)
+class ReadSettings:
+    """The fields are named as the options are, except for the last three, which a job sets."""
+
+    image_column: str | None = None
+    label_column: str | None = None
+    label_separator: str | None = None
+    image_root: StrPath | None = None
+    class_level: int | None = None
+    bands: tuple[int, ...] | None = None
+    # What is known of the task may settle what a source leaves open.
+    classes: Any = None
+    multi_label: bool | None = None
+    allow_unknown: bool = False
+
+    is_truth: bool = False
+    """Of a dataset with splits, a truth is the test split, and examples are the rest."""
+    label_flag: str = "--label-column"
+    """What a message calls `label_column`."""
+    search: bool = True
+    """Whether to look for images that are not where a table says."""
+
+    @property
+    def one_class_will_do(self) -> bool:
+        return bool(self.multi_label or self.allow_unknown)
+
+
+PLAINLY = ReadSettings()

@@ -1,0 +1,251 @@
+"""Which columns of a table are its images and labels, and what a label cell holds."""
+
+import pytest
+
+from manyshot import InputError
+from manyshot.inputs.classes import read_classes
+from manyshot.inputs.sources import read_items, read_labelled
+from tests.support import write_rows
+
+PETS = {"a.png": "cat", "b.png": "dog"}
+FLAGS = "filename,species,is_valid,flipped\na.png,cat,False,True\nb.png,dog,True,False\n"
+
+
+@pytest.fixture
+def load(make, read):
+    make(*(f"{name}.png" for name in "abcdef"))
+
+    def load(text, name="t.csv", **options):
+        make({name: text})
+        return read(name, **options)
+
+    return load
+
+
+def with_labels(*cells):
+    rows = [("image", "label"), *((f"{n}.png", c) for n, c in zip("abcdef", cells, strict=False))]
+    return write_rows("cells.csv", rows)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "id,label\na,cat\nb,dog\n",
+        "Images\nImage ID;Label\na;cat\nb;dog\n",
+        "image,breed\na.png,cat\nb.png,dog\n",
+        "id,breed\na,cat\nb,dog\n",
+        "uuid,class\na,cat\nb,dog\n",
+        "id,scan,label\n1,a.png,cat\n2,b.png,dog\n",
+        "path,filename,label\nsomewhere,a.png,cat\nsomewhere,b.png,dog\n",
+        "image,cat,dog\na,1.0,0.0\nb,0.0,1.0\n",
+        "filename,species,is_valid\na.png,cat,False\nb.png,dog,True\n",
+        "annotation_id,annotator,choice,created_at,id,image,lead_time,source\n"
+        "1,1,cat,2024-01-01,1,a.png,1.5,local\n2,1,dog,2024-01-02,2,b.png,2.5,local\n"
+        ",,,,3,c.png,,local\n",
+        "image,label,status\na.png,cat,ok\nb.png,dog,pending\n",
+        "image,label,status\na.png,cat,endangered\nb.png,dog,unknown\n",
+        "image,label\na.png,['cat']\nb.png,['dog']\n",
+    ],
+)
+def test_a_plain_table_needs_no_flag(load, text):
+    assert load(text) == PETS
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a.png cat\nb.png dog\n",
+        "# name class\na cat\n\nb   dog\r\n",
+        "image label\na.png cat\nb.png dog\n",
+        "a.png\tcat\nb.png\tdog\n",
+    ],
+)
+def test_a_line_may_be_a_name_and_a_label(load, text):
+    assert load(text, "list.txt") == PETS
+
+
+def test_both_the_name_and_the_label_on_a_line_may_have_spaces(load, make):
+    make("my pet.png")
+    found = load("my pet.png tabby cat\nb.png sea lion\n", "list.txt")
+    assert found == {"my pet.png": "tabby cat", "b.png": "sea lion"}
+
+
+def test_several_numbers_after_a_name_are_columns(load):
+    text = "a 5 1\nb 6 2\nc 7 2\n"
+    with pytest.raises(InputError, match="--label-column 2"):
+        load(text, "list.txt")
+    assert [*load(text, "list.txt", label_column=3).values()] == ["1", "2", "2"]
+
+
+@pytest.mark.parametrize(
+    ("text", "advice"),
+    [
+        (FLAGS, "--label-column species, or .* --label-column flipped"),
+        ("image,diagnosis,male,smoker\na.png,flu,1,0\nb.png,cold,1,1\n", "column diagnosis, or"),
+        ("image,site,dx\na.png,arm,nv\nb.png,leg,mel\n", "--label-column dx"),
+        ("file,class,genus,species\na.png,Aves,Bubo,bubo\n", "--label-column species"),
+        ("image,weight\na.png,1.5\nb.png,2.5\n", "--label-column weight"),
+        ("ref,kind,label\na,x,cat\nb,y,dog\n", "no image column.*--image-column"),
+        ("ref,kind\na,x\nb,y\n", "--image-column"),
+    ],
+)
+def test_a_table_with_two_meanings_names_the_flag(load, text, advice):
+    with pytest.raises(InputError, match=advice):
+        load(text)
+
+
+def test_a_column_of_captions_is_not_a_column_of_classes(load):
+    with pytest.raises(InputError, match="--label-column"):
+        load("file_name,text\n" + "".join(f"a.png,photo number {n}\n" for n in range(30)))
+
+
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [
+        (FLAGS, {"label_column": "Species"}),
+        (FLAGS, {"classes": "cat,dog"}),
+        ("ref,kind\na,cat\nb,dog\n", {"image_column": "ref"}),
+        ("a,cat\nb,dog\n", {"image_column": 1}),
+        ("image,crop,label\nc.png,a.png,cat\nd.png,b.png,dog\n", {"image_column": "crop"}),
+        ("image,label,name\na.png,0,cat\nb.png,1,dog\n", {"label_column": "name"}),
+        ("image,cat,dog,dark\na.png,1,0,1\nb.png,0,1,1\n", {"label_column": ["cat", "dog"]}),
+        ("image,cat,dog,dark,by\na.png,1,0,1,x\nb.png,0,1,1,y\n", {"classes": "cat,dog"}),
+        ("image,label\na.png,cat\nb.png,dog\n", {"label_column": "dx", "image_column": "id"}),
+    ],
+)
+def test_a_flag_settles_it(load, text, options):
+    assert load(text, **options) == PETS
+
+
+@pytest.mark.parametrize("option", ["image_column", "label_column"])
+def test_a_misspelt_column_is_refused(load, option):
+    with pytest.raises(InputError, match=r"no column 'speceis'.*it has image, label, species"):
+        load("image,label,species\na.png,0,cat\n", **{option: "speceis"})
+
+
+def test_one_column_of_0_and_1_is_two_classes_unless_one_will_do(load):
+    text = "id,has_cactus\na.png,1\nb.png,0\n"
+    assert load(text) == {"a.png": "1", "b.png": "0"}
+    assert load(text, multi_label=True) == {"a.png": "has_cactus", "b.png": ""}
+
+
+def test_numbered_classes_under_any_heading_are_read_even_if_most_are_0(load):
+    found = load("image,level\na.png,0\nb.png,0\nc.png,0\nd.png,1\ne.png,4\n")
+    assert "".join(found.values()) == "00014"
+
+
+def test_an_uncertain_mark_counts_as_absent_and_is_said(load, caplog):
+    text = "Path,Sex,Age,p,q,r,s,t\na.png,F,60,1.0,,-1.0,1.0,0\nb.png,M,70,,1.0,1.0,0,1\n"
+    assert load(text) == {"a.png": "p+s", "b.png": "q+r+t"}
+    assert "-1 in 1 cell, which counts as absent" in caplog.text
+
+
+def test_a_label_written_into_a_failed_row_of_an_output_is_a_persons(make):
+    heading = "image,label,confidence,calibrated,status,source,mine\n"
+    make({"out.csv": heading + "a.png,cat,,false,refused,local,x\nb.png,dog,1,true,ok,local,y\n"})
+    rows = read_labelled("out.csv")[0].rows
+    assert [(row.status, row.source) for row in rows] == [("ok", "human"), ("ok", "local")]
+
+
+@pytest.mark.parametrize(
+    ("cell", "options"),
+    [
+        ("cat|dog", {}),
+        ("cat | dog", {"multi_label": True}),
+        ("cat dog", {"multi_label": True}),
+        ("cat, dog", {"multi_label": True}),
+        ("cat dog", {"classes": "cat,dog"}),
+        ("cat dog", {"label_separator": "space"}),
+        ("cat+dog", {"label_separator": "+"}),
+        ('["cat", "dog"]', {}),
+        ("['cat', 'dog']", {}),
+        ("['cat' 'dog']", {}),
+        ("('cat', 'dog')", {}),
+        ('{"choices":["cat","dog"]}', {}),
+    ],
+)
+def test_a_cell_may_hold_several_labels(load, read, cell, options):
+    found = read(with_labels("cat", "dog", cell), **options)
+    assert found == PETS | {"c.png": "cat+dog"}
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["cat", "dog", "cat dog"],
+        ["cat", "dog", "cat,dog"],
+        ["bird|owl", "bird|crow"],
+        ["16 0", "7 1 2", "5"],
+        ["clear road", "clear road water", "water", "clear water"],
+    ],
+)
+def test_what_could_be_several_labels_or_a_long_name_is_asked_about(load, read, cells):
+    with pytest.raises(InputError, match=r"--label-separator .* or --single-label"):
+        read(with_labels(*cells))
+    assert [*read("cells.csv", multi_label=False).values()] == cells
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["red fox", "grey fox", "red squirrel", "grey squirrel"],
+        ["sea, lake", "sea", "[unknown]", "(none)"],
+        ["tiger", "cat", "tiger cat", "dog", "fox"],
+    ],
+)
+def test_long_names_stay_whole(load, read, cells):
+    assert [*read(with_labels(*cells)).values()] == cells
+
+
+def test_lists_of_0_and_1_are_not_taken_for_names(load, read):
+    with pytest.raises(InputError, match="lists of 0 and 1"):
+        read(with_labels("[0, 1, 0]", "[1, 0, 0]"))
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        'a.png,cat\nb.png,"dog\nc.png,cat\nd.png,dog\n',
+        'a.png,cat\nb.png,"dog\nc.png,cat\nd.png,"dog"\ne.png,cat\n',
+        'a.png,cat\nb.png,"dog\nc.png,cat\nd.png,dog"\ne.png,cat\n',
+        'a.png,cat\n"b.png,dog\n' + "c.png,cat\n" * 20_000,
+    ],
+    ids=["to the end", "to a quoted cell", "to another stray one", "past the field limit"],
+)
+def test_a_quote_that_swallows_rows_is_refused_with_its_line(make, rows):
+    make({"t.csv": "image,label\n" + rows})
+    with pytest.raises(InputError, match="line 3: a quote is opened and not closed"):
+        read_items("t.csv")
+
+
+def test_a_class_file_with_an_open_quote_is_refused(make):
+    make({"classes.csv": 'name,description\ncat,"furry\ndog,loud\n'})
+    with pytest.raises(InputError, match="line 2: a quote is opened"):
+        read_classes("classes.csv")
+
+
+def test_boxes_stand_for_their_image_only_if_they_agree(load, caplog):
+    text = "filename,class,xmin,ymin,xmax,ymax\na.png,cat,0,0,1,1\nb.png,dog,0,0,1,1\n"
+    assert load(text) == PETS
+    assert "boxes, which are not supported yet" in caplog.text
+    with pytest.raises(InputError, match="boxes or other regions, which are not supported yet"):
+        load(text + "b.png,cat,2,2,3,3\n")
+    with pytest.raises(InputError, match="boxes or other regions"):
+        load('image,label\na.png,"[{""x"": 1, ""rectanglelabels"": [""cat""]}]"\n')
+
+
+def test_the_task_is_said_before_any_work(pets, cli):
+    write_rows("t.csv", [("File", "breed"), *((f"images/{n}.png", "abb"[n]) for n in range(3))])
+    with pets.served() as server:
+        said = cli("label", "images", "-e", "t.csv", "--dry-run", *pets.flags).err
+        assert not server.calls
+    assert "t.csv: the labels come from the column 'breed', for the images in 'File'." in said
+    assert "2 classes, one to an image, with 3 examples: a (1), b (2)." in said
+
+
+def test_score_never_takes_the_truths_column_from_the_predictions(make, cli):
+    make({"truth.csv": "id,dx,site\na,nv,x\nb,mel,y\n"})
+    make({"said.csv": "image,dx,guess\na.png,nv,nv\nb.png,mel,nv\n"})
+    command = ("score", "said.csv", "truth.csv", "--label-column", "dx", "--json")
+    assert "--prediction-column" in cli(*command).err
+    assert cli(*command, "--prediction-column", "guess").json["accuracy"] == 0.5

@@ -1,0 +1,148 @@
+"""Other tools' files, as examples, truth and images."""
+
+import pytest
+
+from manyshot import InputError
+from manyshot.inputs.sources import read_items, read_labelled
+
+PETS = {"images/a.png": "cat", "images/b.png": "dog"}
+BOX = {"from_name": "box", "value": {"x": 1, "rectanglelabels": ["cat"]}}
+
+
+def choices(*names, control="pet", **more):
+    return {"result": [{"from_name": control, "value": {"choices": names}}], **more}
+
+
+def task(name, *annotations, predictions=()):
+    image = f"/data/upload/1/0a1b2c3d-{name}.png"
+    return {"annotations": annotations, "predictions": predictions, "data": {"photo": image}}
+
+
+def cvat(*contents):
+    images = (f'<image name="{n}.png">{c}</image>' for n, c in zip("abc", contents, strict=False))
+    return f"<annotations><version>1.1</version>{''.join(images)}</annotations>"
+
+
+def coco(**more):
+    return {
+        "images": [{"id": n, "file_name": f"{name}.png"} for n, name in enumerate("abc")],
+        "categories": [{"id": 5, "name": "cat"}, {"id": 6, "name": "dog"}],
+        "annotations": [{"image_id": n, "category_id": 5 + n, **more} for n in range(2)],
+    }
+
+
+EXPORTS = {
+    "label-studio.json": [task("a", choices("cat")), task("b", choices("dog")), task("c")],
+    "label-studio-min.json": [
+        {"image": f"/data/upload/1/0a1b2c3d-{name}.png", "id": 1, "annotator": 1, "choice": label}
+        for name, label in [("a", "cat"), ("b", "dog"), ("c", None)]
+    ],
+    "cvat.xml": cvat('<tag label="cat"/><box label="ear"/>', '<tag label="dog"/>', ""),
+    "fiftyone.json": {"classes": None, "labels": {"a": {"label": "cat"}, "b": "dog", "c": None}},
+    "coop.json": {"train": [["a.png", 0, "cat"], ["b.png", 1, "dog"]], "test": [["c.png", 0, "x"]]},
+    "coco.json": coco(),
+}
+
+
+@pytest.fixture(autouse=True)
+def images(make):
+    make("images/a.png", "images/b.png", "images/c.png")
+
+
+@pytest.mark.parametrize("name", EXPORTS)
+def test_an_export_gives_its_labels_and_all_its_images(make, read, name):
+    make({name: EXPORTS[name]})
+    assert read(name) == PETS
+    assert [item.name for item in read_items(name)] == [f"images/{n}.png" for n in "abc"]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.json", [task("a", choices("cat", "dog")), task("b", {"result": []}), task("c")]),
+        ("a.json", {"classes": ["cat", "dog"], "labels": {"a": [0, 1], "b": [], "c": None}}),
+    ],
+)
+def test_an_image_that_nobody_labelled_is_not_one_with_no_class(make, read, name, content):
+    make({name: content})
+    assert read(name) == {"images/a.png": "cat+dog", "images/b.png": ""}
+
+
+def test_the_truth_of_coop_splits_is_the_test_split(make, read):
+    make({"split.json": EXPORTS["coop.json"]})
+    assert read("split.json", as_truth=True, allow_unknown=True) == {"images/c.png": "x"}
+
+
+def test_label_studio_takes_the_annotation_that_counts(make, caplog):
+    old, new = choices("dog", updated_at="2024-01"), choices("cat", updated_at="2024-02")
+    tasks = [
+        task("a", new, old, choices("fox", was_cancelled=True, updated_at="2025")),
+        task("b", old | {"ground_truth": True}, new, predictions=[7]),
+        task("c", predictions=[choices("fox", model_version="v1")]),
+    ]
+    make({"tasks.json": tasks})
+    found = [(*row.names, row.source) for row in read_labelled("tasks.json")[0].rows]
+    assert found == [("cat", "human"), ("dog", "human"), ("fox", "v1")]
+    assert "2 tasks whose annotations disagree" in caplog.text
+
+
+def test_label_studio_with_two_questions_needs_one_named(make, read):
+    def both(pet):
+        return {"result": choices(pet)["result"] + choices("sharp", control="focus")["result"]}
+
+    make({"tasks.json": [task("a", both("cat")), task("b", both("dog"))]})
+    with pytest.raises(InputError, match=r"pet, focus\. Name one with --label-column"):
+        read("tasks.json")
+    assert read("tasks.json", label_column="pet") == PETS
+
+
+def test_an_attribute_of_cvats_tags_may_be_the_label(make, read):
+    tag = '<tag label="pet"><attribute name="kind">{}</attribute></tag>'
+    make({"a.xml": cvat(tag.format("cat"), tag.format("dog"))})
+    assert read("a.xml", label_column="kind") == PETS
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.json", [task("a", {"result": [BOX]})]),
+        ("a.json", [{"image": "a.png", "label": [BOX["value"]]}]),
+        ("a.xml", cvat('<box label="cat"/>')),
+        ("a.xml", "<annotation><object><name>cat</name></object></annotation>"),
+        ("a.json", {"labels": {"a": [{"label": "cat", "bounding_box": [0, 0, 1, 1]}]}}),
+        ("a.json", coco(bbox=[0, 0, 1, 1])),
+    ],
+)
+def test_a_file_with_only_boxes_says_so(make, read, name, content):
+    make({name: content})
+    with pytest.raises(InputError, match="boxes or other regions, which are not supported yet"):
+        read(name)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("a.xml", "<annotations><image", "not well-formed XML"),
+        ("a.xml", "<annotations><image/></annotations>", "a part is missing or damaged: 'name'"),
+        ("a.json", {"train": [["a.png"]]}, "begins like CoOp splits"),
+        ("a.json", {"classes": ["cat"], "labels": {"a": 4}}, "begins like FiftyOne labels"),
+        ("a.json", [task("a"), {"data": {"photo": None}}], "names no image"),
+    ],
+)
+def test_a_damaged_export_gets_a_sentence(make, read, name, content, cause):
+    make({name: content})
+    with pytest.raises(InputError, match=cause):
+        read(name)
+
+
+@pytest.mark.parametrize("output", ["tasks.json", "exports/tasks.json"])
+def test_our_own_export_to_label_studio_reads_back(make, cli, output):
+    make("images/caf\xe9 1.png")
+    rows = ["images/a.png,cat,0.9,true,ok,local", "images/caf\xe9 1.png,dog,,false,ok,human"]
+    make({"out.csv": "\n".join(["image,label,confidence,calibrated,status,source", *rows])})
+    assert cli("export", "out.csv", "-o", output).code == 0
+
+    def facts(table):
+        return [(row.item.id, row.names, row.source) for row in read_labelled(table)[0].rows]
+
+    assert facts(output) == facts("out.csv")
