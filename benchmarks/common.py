@@ -7,6 +7,7 @@ import os
 import subprocess
 import sys
 import time
+from concurrent.futures import ProcessPoolExecutor
 from itertools import cycle
 from pathlib import Path
 from typing import NamedTuple
@@ -45,6 +46,12 @@ def measured(*arguments):
     if not printed:
         raise SystemExit(os.waitstatus_to_exitcode(status))
     return Measured(json.loads(printed), time.monotonic() - started, usage.ru_maxrss / 1024)
+
+
+def in_another_process(function, *arguments):
+    """A child's peak memory starts from its parent's, so the parent must stay small."""
+    with ProcessPoolExecutor(1) as pool:
+        return pool.submit(function, *arguments).result()
 
 
 def distinct_images(originals, folder, count):
