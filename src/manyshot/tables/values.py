@@ -75,11 +75,12 @@ def class_names(features: Mapping[str, Any]) -> dict[str, list[str]]:
 
 
 def with_class_names(record: dict[str, Any], names: Mapping[str, list[str]]) -> dict[str, Any]:
-    def named(value: Any, known: list[str]) -> Any:
-        if isinstance(value, list):
-            return [named(one, known) for one in value]
-        if not isinstance(value, int) or value >= len(known):
-            return value
-        return None if value < 0 else known[value]  # -1 stands for a hidden label.
+    return record | {c: _named(record[c], known) for c, known in names.items() if c in record}
 
-    return record | {c: named(record[c], known) for c, known in names.items() if c in record}
+
+def _named(value: Any, known: list[str]) -> Any:
+    if isinstance(value, list):
+        return [_named(one, known) for one in value]
+    if not isinstance(value, int) or value >= len(known):
+        return value
+    return None if value < 0 else known[value]  # -1 stands for a hidden label.
