@@ -45,6 +45,8 @@ def with_labels(*cells):
         "image,label,status\na.png,cat,ok\nb.png,dog,pending\n",
         "image,label,status\na.png,cat,endangered\nb.png,dog,unknown\n",
         "image,label\na.png,['cat']\nb.png,['dog']\n",
+        "mask_path,scan,label\nc.png,a.png,cat\nd.png,b.png,dog\n",
+        "TRAIN,a.png,cat\nTEST,b.png,dog\n",
     ],
 )
 def test_a_plain_table_needs_no_flag(load, text):
@@ -58,6 +60,9 @@ def test_a_plain_table_needs_no_flag(load, text):
         "# name class\na cat\n\nb   dog\r\n",
         "image label\na.png cat\nb.png dog\n",
         "a.png\tcat\nb.png\tdog\n",
+        "image label by\na.png cat me\nb.png dog you\n",
+        "a.png cat train\nb.png dog val\n",
+        "2\ncat dog owl \na.png  1 -1 -1\nb.png -1  1 -1\n",
     ],
 )
 def test_a_line_may_be_a_name_and_a_label(load, text):
@@ -68,6 +73,12 @@ def test_both_the_name_and_the_label_on_a_line_may_have_spaces(load, make):
     make("my pet.png")
     found = load("my pet.png tabby cat\nb.png sea lion\n", "list.txt")
     assert found == {"my pet.png": "tabby cat", "b.png": "sea lion"}
+
+
+def test_a_name_that_is_not_first_on_its_line_is_found_by_number(load):
+    assert load("cat a.png\ndog b.png\n", "list.txt", image_column=2) == PETS
+    text = "5 a.png cat north\n6 b.png dog south\n"
+    assert load(text, "list.txt", image_column=2, label_column=3) == PETS
 
 
 def test_several_numbers_after_a_name_are_columns(load):
@@ -87,6 +98,9 @@ def test_several_numbers_after_a_name_are_columns(load):
         ("image,weight\na.png,1.5\nb.png,2.5\n", "--label-column weight"),
         ("ref,kind,label\na,x,cat\nb,y,dog\n", "no image column.*--image-column"),
         ("ref,kind\na,x\nb,y\n", "--image-column"),
+        ("left,right,label\nc.png,a.png,cat\n", "columns left, right; .* --image-column"),
+        ("image,target,male\na.png,1,1\nb.png,0,1\n", "--label-column target, or"),
+        ("file_name,text\na.png,a cat asleep\nb.png,two dogs\n", "--label-column"),
     ],
 )
 def test_a_table_with_two_meanings_names_the_flag(load, text, advice):
@@ -96,7 +110,7 @@ def test_a_table_with_two_meanings_names_the_flag(load, text, advice):
 
 def test_a_column_of_captions_is_not_a_column_of_classes(load):
     with pytest.raises(InputError, match="--label-column"):
-        load("file_name,text\n" + "".join(f"a.png,photo number {n}\n" for n in range(30)))
+        load("file_name,story\n" + "".join(f"a.png,photo number {n}\n" for n in range(30)))
 
 
 @pytest.mark.parametrize(
@@ -162,6 +176,9 @@ def test_a_label_written_into_a_failed_row_of_an_output_is_a_persons(make):
         ("['cat' 'dog']", {}),
         ("('cat', 'dog')", {}),
         ('{"choices":["cat","dog"]}', {}),
+        ('[{"taxonomy":[["pet","cat"],["pet","dog"]]}]', {}),
+        ("cat + dog", {"multi_label": True}),
+        ("cat/dog", {"multi_label": True}),
     ],
 )
 def test_a_cell_may_hold_several_labels(load, read, cell, options):
@@ -190,6 +207,7 @@ def test_what_could_be_several_labels_or_a_long_name_is_asked_about(load, read, 
     [
         ["red fox", "grey fox", "red squirrel", "grey squirrel"],
         ["sea, lake", "sea", "[unknown]", "(none)"],
+        ["pet/cat", "pet/dog", "n/a", "A+", "A"],
         ["tiger", "cat", "tiger cat", "dog", "fox"],
     ],
 )

@@ -146,3 +146,29 @@ def test_our_own_export_to_label_studio_reads_back(make, cli, output):
         return [(row.item.id, row.names, row.source) for row in read_labelled(table)[0].rows]
 
     assert facts(output) == facts("out.csv")
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        {"a.png": "cat", "b.png": ["dog"], "c.png": None},
+        {"cat": ["a.png"], "dog": ["b.png"]},
+        [
+            {"image": "a.png", "kind": [{"taxonomy": [["pet", "cat"]]}]},
+            {"image": "b.png", "kind": [{"taxonomy": [["pet", "dog"]]}]},
+        ],
+    ],
+)
+def test_json_may_pair_images_and_labels_plainly(make, read, content):
+    make(*PETS, "images/c.png", {"t.json": content})
+    assert read("t.json") == PETS
+
+
+@pytest.mark.parametrize(
+    "content",
+    [{"a.png": [0, 0, 5, 5]}, {"train": ["a.png"], "test": ["b.png"]}, {"images": ["a.png"]}],
+)
+def test_json_that_only_lists_images_gives_no_classes(make, content):
+    make(*PETS, {"t.json": content})
+    with pytest.raises(InputError):
+        read_labelled("t.json")

@@ -132,3 +132,31 @@ def test_a_detection_dataset_is_named_as_one(make, read, files):
     make(*files)
     with pytest.raises(InputError, match="boxes or other regions, which are not supported yet"):
         read("data")
+
+
+def test_a_folder_called_images_is_a_class_only_if_asked(make, read):
+    make(*(paths := tree("images masks")), {"data/answers.txt": ""})
+    with pytest.raises(InputError, match=r"--class-level 1\); if data/answers\.txt has the labels"):
+        read("data")
+    assert read("data", class_level=1) == read("data", classes="images,masks") == by_level(paths, 1)
+
+
+def test_a_split_with_only_a_folder_of_images_has_no_labels(make, read):
+    make(*(paths := tree("train", "cat dog", "images")), *tree("val test", "images"))
+    assert read("data") == by_level(paths, 2)
+
+
+def test_a_lone_split_among_other_folders_is_asked_about(make, read):
+    make(*(paths := tree("train", "cat dog")), "data/unlabelled/1.png")
+    with pytest.raises(InputError, match=r"or cat, dog \(--class-level 2\)"):
+        read("data")
+    assert read("data", class_level=2) == by_level(paths, 2)
+
+
+def test_a_table_beside_the_folders_is_pointed_out(make, read, caplog):
+    make(*(paths := tree("part1 part2")), {"data/LICENSE.txt": ""})
+    assert read("data") == by_level(paths, 1)
+    assert "give that file" not in caplog.text
+    make({"data/lesions.csv": ""})
+    read("data")
+    assert "for the classes; if data/lesions.csv has the labels, give that file" in caplog.text

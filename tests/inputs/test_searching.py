@@ -123,3 +123,14 @@ def test_a_column_of_folders_tells_namesakes_apart(make, read):
     table = "Directory,FileName,label\nC:\\traps\\north,1.png,fox\nC:\\traps\\south,1.png,deer\n"
     make("north/1.png", "south/1.png", {"records.csv": table})
     assert read("records.csv") == {"north/1.png": "fox", "south/1.png": "deer"}
+
+
+def test_a_table_among_the_annotations_takes_the_images_beside_them(find, monkeypatch):
+    files = ["images/a.jpg", "annotations/trimaps/a.png"]
+    assert find(files, "a", table="annotations/list.csv") == ["images/a.jpg"]
+    monkeypatch.chdir("annotations")
+    assert find([], "a") == ["../images/a.jpg"]
+
+
+def test_a_local_copy_needs_no_package_for_the_tables_urls(find):
+    assert find(["copy/a.png"], "gs://bucket/a.png", image_root="copy") == ["copy/a.png"]

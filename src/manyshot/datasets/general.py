@@ -18,9 +18,9 @@ from manyshot.datasets.layout import (
 from manyshot.datasets.pool import Pool, Record, Side
 from manyshot.errors import InputError
 from manyshot.inputs.sources import read_labelled
-from manyshot.inputs.splits import held_back, kind_of
 from manyshot.inputs.task_setup import TaskSettings, define_task, truth_for
 from manyshot.items import Question
+from manyshot.tables.splits import held_back, kind_of
 
 
 def labelled(source: Path) -> Pool:

@@ -11,6 +11,7 @@ from manyshot.inputs.classes import fold, listed_classes
 from manyshot.tables.headers import HEADINGS, is_plain, positions, squash
 from manyshot.tables.reading import Table
 from manyshot.tables.settings import ReadSettings
+from manyshot.tables.splits import kind_of
 from manyshot.wording import abridged
 
 UNCERTAIN = -1
@@ -19,11 +20,13 @@ _MARKS = {"true": 1, "yes": 1, "false": 0, "no": 0, "": 0}
 _DOUBTS = ("?", "na", "n/a", "#n/a", "nan", "null")
 # Squashed headings of what tools and people keep beside a label.
 _BOOKKEEPING = re.compile(
-    r"id|index|unnamed:\d+|notes?|comments?|caption|description|width|height|size|url|date|time"
-    r"|timestamp|split|set|k?fold|is(valid|val|train|test)|annotat(or|ionid)|agreement|leadtime"
-    r"|(creat|updat)edat|certified|score:.*"
+    r"id|index|unnamed:\d+|notes?|comments?|caption|text|description|width|height|size|url|date"
+    r"|time|timestamp|split|set|k?fold|is(valid|val|train|test)|annotat(or|ionid)|agreement"
+    r"|leadtime|(creat|updat)edat|certified|score:.*"
 )
-_LIKE_A_LABEL = re.compile(r"label|class|categor|species|breed|diagnos|finding|target|tag|^dx$")
+_LIKE_A_LABEL = re.compile(
+    r"label|class|categor|species|breed|diagnos(is)?|finding|target|tag|^dx$"
+)
 _RANKS = ("genus", "species")
 _MANY_CLASSES = 5
 _ENOUGH_TO_REPEAT = 20
@@ -52,13 +55,15 @@ def choose_label_columns(table: Table, settings: ReadSettings) -> LabelColumns:
     listed = listed_classes(settings.classes)
     if listed and (by_classes := _by_classes(table, candidates, listed)):
         return by_classes
-    candidates = [c for c in candidates if not _BOOKKEEPING.fullmatch(squash(c))]
+    candidates = [c for c in candidates if not _is_bookkeeping(table, c, len(candidates))]
     if (regions and not candidates) or has_box_columns(table.written):
         raise OnlyBoxes(table.name)
     marks = [c for c in candidates if _holds_marks(table, c, settings)]
     others = [c for c in candidates if c not in marks]
     if len(marks) == 1 and not others and not settings.one_class_will_do:
         return LabelColumns(marks[0])  # Its 0 and 1 are two classes.
+    if len(marks) > 1 and (headed := [c for c in marks if _LIKE_A_LABEL.fullmatch(squash(c))]):
+        raise _undecided(table, marks, headed, settings.label_flag)  # Such as `target`, by flags.
     if marks and not _rivals(table, marks, others):
         return LabelColumns(marks=tuple(marks))
     if not marks and len(others) == 1 and _could_be_classes(table, others[0]):
@@ -108,6 +113,11 @@ def _by_classes(table: Table, candidates: list[str], listed: set[str]) -> LabelC
         is_one_each = all(sum(mark(row[c]) == 1 for c in marks) == 1 for row in table.rows)
         return LabelColumns(marks=tuple(marks if is_one_each else headed))
     return None
+
+
+def _is_bookkeeping(table: Table, column: str, columns: int) -> bool:
+    holds_splits = columns > 1 and all(kind_of(row[column]) for row in table.rows)
+    return holds_splits or _BOOKKEEPING.fullmatch(squash(column)) is not None
 
 
 def _holds_marks(table: Table, column: str, settings: ReadSettings) -> bool:

@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable
 from shlex import quote
+from typing import Any
 
 from manyshot.errors import InputError
 from manyshot.inputs.classes import fold, listed_classes
@@ -37,7 +38,7 @@ def splitter_for(table: str, cells: Iterable[str], settings: ReadSettings) -> Sp
         return lambda cell: _split(cell, _BY_NAME.get(given.lower(), given))
     if settings.multi_label is False or any(";" in cell for cell in unlisted):
         return None
-    for separator in "|, ":
+    for separator in "|,+/ ":
         if _separates(table, distinct, separator, listed, bool(settings.multi_label)):
             return lambda cell: (cell,) if fold(cell) in listed else _split(cell, separator)
     return None
@@ -83,22 +84,30 @@ def _split(cell: str, separator: str) -> Labels:
 def _are_lists(cells: Collection[str]) -> bool:
     """A bare `[unknown]` among other names is a name."""
     bracketed = [cell for cell in cells if cell[0] + cell[-1] in _BRACKETS]
-    if any(_QUOTED.match(cell[1:].lstrip()) for cell in bracketed):
+    if any(_QUOTED.match(cell[1:].lstrip(" {")) for cell in bracketed):
         return True
     return len(bracketed) == len(cells) > 0 and all(cell[0] == "[" for cell in cells)
 
 
 def _names_in_list(cell: str) -> Labels:
-    """As JSON, Python or NumPy print one, or as Label Studio's `{"choices": [...]}`."""
+    """As JSON, Python or NumPy print one, or as Label Studio's choices or taxonomy."""
     if isinstance(cell, Listed):
-        return cell.names
+        return _chosen([parsed_json(n) or n if n[0] == "{" else n for n in cell.names])
     if not cell or cell[0] + cell[-1] not in _BRACKETS:
         return as_names(cell)
     if isinstance(parsed := parsed_json(cell), list | dict):
-        return as_names(parsed.get("choices", cell) if isinstance(parsed, dict) else parsed)
+        return _chosen(parsed)
     if re.fullmatch(r"[\d\s.]*", inner := cell[1:-1]):
         return tuple(inner.split())
     return as_names([_unquoted(entry) for entry in _ENTRY.findall(inner)])
+
+
+def _chosen(value: Any) -> Labels:
+    if isinstance(value, list):
+        return tuple(name for one in value for name in _chosen(one))
+    if isinstance(value, dict) and isinstance(paths := value.get("taxonomy"), list):
+        return tuple(name for path in paths for name in as_names(path)[-1:])
+    return as_names(value.get("choices", value) if isinstance(value, dict) else value)
 
 
 def _unquoted(entry: str) -> object:

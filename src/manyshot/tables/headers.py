@@ -50,8 +50,11 @@ def with_header(rows: NumberedRows, settings: ReadSettings) -> NumberedRows:
     if listing is None:
         return numbered(rows) if rows and (settings.image_column or "").isdecimal() else []
     above = [row for row in rows[:listing] if not is_rule(row[1])]
-    if above and len(above[-1][1]) >= len(top[listing]):
-        return [(rows[listing][0] - 1, above[-1][1]), *rows[listing:]]
+    header = above[-1][1] if above else []
+    if len(header) + 1 == len(top[listing]) > 3 and has_image_suffix(top[listing][0]):
+        header = ["", *header]  # CelebA and R give the names of rows no heading.
+    if len(header) >= len(top[listing]):
+        return [(rows[listing][0] - 1, header), *rows[listing:]]
     return numbered(rows[listing:])
 
 
@@ -135,7 +138,15 @@ def _image_position(
         return found[0]
     if positions(written, ["question"]):
         return None
-    if found := listing or positions(written, _ID_NAMES):
+    ids = positions(written, _ID_NAMES)
+    listing = [at for at in listing if "mask" not in squash(written[at])] or listing
+    found = [at for at in ids if at in listing] or listing or ids
+    if found is listing and len(listing) > 1 and written[listing[0]]:
+        raise InputError(
+            f"{table} has images in the columns {abridged(written[at] for at in listing)}; "
+            "name the one to use with --image-column."
+        )
+    if found:
         return found[0]
     if len(written) == 2 and len(label := positions(written, HEADINGS["label"])) == 1:
         return 1 - label[0]

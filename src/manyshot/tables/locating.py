@@ -18,6 +18,10 @@ from manyshot.tables.settings import ReadSettings
 
 # Bytes that are not UTF-8, or white space.
 _LOST_IN_A_TABLE = re.compile(r"[\ud800-\udfff\r]|\s\Z")
+# A dataset keeps its images beside such a folder. Any within it are likely to be masks.
+_FOLDERS_OF_TABLES = (
+    "anno", "annotation", "annotations", "labels", "lists", "meta", "metadata", "splits",
+)  # fmt: skip
 
 
 class Locator:
@@ -38,13 +42,14 @@ class Locator:
 
         `within` is the row's folder, if the table has a column for that.
         """
-        written = self._as_written(cell, self._root)
-        if self._may_be_elsewhere(cell) and (is_url(cell) or not is_file(written)):
+        # To parse a URL takes its scheme's package, which a local copy does not need.
+        written = None if is_url(cell) else self._as_written(cell, self._root)
+        if self._may_be_elsewhere(cell) and not (written and is_file(written)):
             is_bare = not {"/", "\\"} & {*cell}
             written = (
                 self._search.find(f"{within}/{cell}" if within and is_bare else cell) or written
             )
-        return content_at(written)
+        return content_at(written or as_path(cell))
 
     @cached_property
     def _root(self) -> AnyPath:
@@ -64,7 +69,12 @@ class Locator:
 
     @cached_property
     def _search(self) -> ImageSearch:
-        return ImageSearch(self._table, self._root, deeply=self._settings is not None)
+        root = self._root
+        if self._settings and root is self._folder:
+            place = root.absolute() if isinstance(root, Path) else root
+            if place.name.lower() in _FOLDERS_OF_TABLES:
+                root = root.parent if root.name else place.parent
+        return ImageSearch(self._table, root, deeply=self._settings is not None)
 
     def _finds_any(self, root: AnyPath) -> bool:
         paths = (self._as_written(cell, root) for cell in self._sample if not is_url(cell))
@@ -83,8 +93,6 @@ class Locator:
         return not self._is_direct or not has_image_suffix(cell)
 
     def _as_written(self, cell: str, root: AnyPath) -> AnyPath:
-        if is_url(cell):
-            return as_path(cell)
         if not isinstance(root, Path) and Path(cell).is_absolute():
             return Path(cell)
         slashed = cell.replace("\\", "/")

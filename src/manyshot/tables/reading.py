@@ -33,7 +33,7 @@ from manyshot.tables.headers import (
     positions,
     with_header,
 )
-from manyshot.tables.lists import has_columns, split_at_spaces
+from manyshot.tables.lists import is_name_first, line_splitter
 from manyshot.tables.locating import Locator
 from manyshot.tables.parquet import parquet_columns, read_parquet
 from manyshot.tables.questions import with_choice_columns
@@ -161,18 +161,19 @@ def _separated_rows(path: AnyPath, settings: ReadSettings) -> Iterator[NumberedR
         for separator in SEPARATORS
         for some in [split_lines(top, separator, path, strict=False)]
         if (found := with_header(list(islice(some, ROWS_TO_SEARCH)), settings))
+        if found[0][1] != ["1"] or is_name_first(settings)
     }
     if headers:
         separator = max(headers, key=lambda separator: _merit(headers[separator][1]))
         header, rows = headers[separator], split_lines(chain(top, lines), separator, path)
     else:
-        into_columns = has_columns(top)
-        first = list(islice(split_at_spaces(top, into_columns), ROWS_TO_SEARCH))
+        split = line_splitter(top, settings)
+        first = list(islice(split(top), ROWS_TO_SEARCH))
         found = with_header(first, settings)
         if not (found or (first and path.suffix.lower() == ".txt")):
             return
         header = (found or numbered(first))[0]
-        rows = split_at_spaces(chain(top, lines), into_columns)
+        rows = split(chain(top, lines))
     yield header
     yield from (row for row in rows if row[0] > header[0])
 

@@ -117,7 +117,7 @@ class ImageSearch:
         else:
             logger.warning(
                 "%s lists images that match no file in %s, such as %s; "
-                "if they are elsewhere, name their folder with --image-root.",
+                "name their folder with --image-root, or their column with --image-column.",
                 *(self._table, self._root if self._root != Path() else "this folder", cell),
             )
 

@@ -13,6 +13,7 @@ from manyshot.inputs.layouts.exports import JsonFile
 from manyshot.inputs.layouts.fiftyone import FiftyOne
 from manyshot.inputs.layouts.folder import Folder
 from manyshot.inputs.layouts.image import Pixels, SingleImage
+from manyshot.inputs.layouts.json_mapping import JsonMapping
 from manyshot.inputs.layouts.label_studio import LabelStudio
 from manyshot.inputs.layouts.shards import ParquetShards
 from manyshot.inputs.layouts.table import DataFrame, HuggingFaceDataset, TableFile
@@ -47,6 +48,7 @@ LAYOUTS: list[Layout] = [
     FiftyOne(),
     Coco(),
     CoopSplits(),
+    JsonMapping(),
     Cvat(),
     TableFile(),
     ParquetShards(),

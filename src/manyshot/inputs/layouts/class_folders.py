@@ -10,13 +10,15 @@ from manyshot.errors import InputError
 from manyshot.inputs.classes import fold, listed_classes
 from manyshot.inputs.labelled import LabelledRow, LabelledSet
 from manyshot.inputs.listing import find_images, visible_entries
-from manyshot.inputs.splits import kind_of
 from manyshot.items import Item
 from manyshot.paths import AnyPath
 from manyshot.tables.settings import ReadSettings
+from manyshot.tables.splits import kind_of
 from manyshot.wording import abridged
 
 logger = logging.getLogger(__name__)
+
+_NOT_CLASSES = ("images", "imgs", "img", "jpegimages")
 
 Ways = Sequence[Sequence[str]]
 """For each image, the names of the folders on the way to it."""
@@ -39,9 +41,14 @@ def class_folders(root: AnyPath, folder: AnyPath, settings: ReadSettings) -> Lab
             if settings.class_level
             else f"{folder} has images but no class folders, such as {folder / 'cat'}."
         )
+    found.declared = list(dict.fromkeys(row.names[0] for row in found.rows))
+    filing = [name for name in found.declared if name.lower() in _NOT_CLASSES]
+    if filing and not (settings.class_level or fold(filing[0]) in listed_classes(settings.classes)):
+        raise NoClassFolders(
+            f"{folder} has no class folders, unless {filing[0]!r} is one (--class-level {level})."
+        )
     if loose := len(paths) - len(found.rows):
         logger.warning("Left out %d images that lie in %s outside any class folder.", loose, folder)
-    found.declared = list(dict.fromkeys(row.names[0] for row in found.rows))
     inner = (entry for entry, is_folder in visible_entries(folder) if is_folder and level == first)
     if empty := [entry for entry in inner if entry.name.strip() not in found.declared]:
         logger.warning("%s has no images, so it is a class only if --classes lists it.", empty[0])
@@ -60,7 +67,11 @@ def _level(root: AnyPath, ways: Ways, first: int, settings: ReadSettings) -> int
         shared = {level: len(listed & {*map(fold, names_at(level))}) for level in levels}
         if any(shared.values()):
             return max(levels, key=shared.__getitem__)
-    if rival := next((level for level in levels[1:] if _recurs(ways, first, level)), None):
+    rival = next((level for level in levels[1:] if _recurs(ways, first, level)), None)
+    # `train` with folders of its own, beside `unlabelled`, may be a split as well as a vehicle.
+    if not rival and len(_names_at(_in_splits(ways, first), first + 1)) > 1:
+        rival = first + 1
+    if rival:
         raise InputError(
             f"The classes in {root} could be {abridged(names_at(first))} (--class-level {first}) "
             f"or {abridged(names_at(rival))} (--class-level {rival}); pass one of the two."
@@ -70,6 +81,10 @@ def _level(root: AnyPath, ways: Ways, first: int, settings: ReadSettings) -> int
 
 def _names_at(ways: Ways, level: int) -> list[str]:
     return list(dict.fromkeys(way[level - 1] for way in ways if len(way) >= level))
+
+
+def _in_splits(ways: Ways, level: int) -> Ways:
+    return [way for way in ways if len(way) > level and kind_of(way[level - 1])]
 
 
 def _recurs(ways: Ways, first: int, level: int) -> bool:

@@ -4,8 +4,8 @@ import logging
 from collections.abc import Iterator
 
 from manyshot.inputs.layouts.exports import Entry, Export, JsonFile
-from manyshot.inputs.splits import chosen_splits, kind_of
 from manyshot.tables.settings import ReadSettings
+from manyshot.tables.splits import chosen_splits, kind_of
 from manyshot.tables.values import as_names
 
 logger = logging.getLogger(__name__)

@@ -13,11 +13,12 @@ from manyshot.inputs.boxes import OnlyBoxes
 from manyshot.inputs.labelled import LabelledSet, merged
 from manyshot.inputs.layouts.class_folders import NoClassFolders, class_folders
 from manyshot.inputs.listing import find_images, visible_entries
-from manyshot.inputs.splits import chosen_splits, kind_of
 from manyshot.items import Item
 from manyshot.paths import AnyPath, is_path
 from manyshot.tables.reading import TABLE_SUFFIXES
 from manyshot.tables.settings import ReadSettings
+from manyshot.tables.splits import chosen_splits, kind_of
+from manyshot.tables.workbook import WORKBOOK_SUFFIXES
 from manyshot.wording import abridged
 
 logger = logging.getLogger(__name__)
@@ -123,8 +124,10 @@ class Folder:
             found = class_folders(root, folder, settings)
         except NoClassFolders as error:
             raise NoClassFolders(f"{str(error)[:-1]}{_other_tables(contents)}.") from None
-        if len(found.declared) == 1 and (tables := _other_tables(contents)):
-            logger.warning("%s has only one folder of images%s.", folder, tables)
+        # Among several folders, a text or XML file is more often a licence or a list of classes.
+        tables = _other_tables(contents, only_sheets=len(found.declared) > 1)
+        if tables and not settings.class_level:
+            logger.warning("Took the folders in %s for the classes%s.", folder, tables)
         return found
 
 
@@ -157,8 +160,8 @@ def _refuse_boxes(folder: AnyPath, contents: _Contents) -> None:
         raise OnlyBoxes(folder)
 
 
-def _other_tables(contents: _Contents) -> str:
-    suffixes = (*TABLE_SUFFIXES, ".xml")
+def _other_tables(contents: _Contents, only_sheets: bool = False) -> str:
+    suffixes = (".csv", ".tsv", *WORKBOOK_SUFFIXES) if only_sheets else (*TABLE_SUFFIXES, ".xml")
     tables = [
         file
         for file in contents.files

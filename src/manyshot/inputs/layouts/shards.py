@@ -8,11 +8,11 @@ from manyshot.images.signatures import has_image_suffix
 from manyshot.inputs.labelled import LabelledSet, merged
 from manyshot.inputs.layouts.table import TableFile
 from manyshot.inputs.listing import natural_order
-from manyshot.inputs.splits import chosen_splits, kind_of
 from manyshot.items import Item
 from manyshot.paths import AnyPath, as_os_errors, is_path
 from manyshot.tables.parquet import holds_images
 from manyshot.tables.settings import ReadSettings
+from manyshot.tables.splits import chosen_splits, kind_of
 
 
 class ParquetShards:
