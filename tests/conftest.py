@@ -42,6 +42,13 @@ def without_needless_waits():
         yield
 
 
+@pytest.fixture(autouse=True, scope="session")
+def graph_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("MANYSHOT_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 @pytest.fixture(scope="session")
 def default_stores(tmp_path_factory):
     return tmp_path_factory.mktemp("default-stores")

@@ -18,14 +18,15 @@ def save_tiny_models(root):
     hf = pytest.importorskip("transformers")
     torch.manual_seed(0)
     vision = TOWER | {"image_size": 16, "patch_size": 8}
+    staged = vision | {"num_hidden_layers": 6}
     letters = [*string.ascii_lowercase, *(f"{letter}</w>" for letter in string.ascii_lowercase)]
     vocabulary = {t: i for i, t in enumerate([*letters, "<|startoftext|>", "<|endoftext|>"])}
     text = TOWER | {"vocab_size": len(vocabulary), "bos_token_id": 52, "eos_token_id": 53}
     models = {
         "vit": hf.ViTForImageClassification(hf.ViTConfig(**vision)),
         "resnet": hf.ResNetModel(hf.ResNetConfig(embedding_size=8, hidden_sizes=[32], depths=[1])),
-        "dinov2": hf.Dinov2Model(hf.Dinov2Config(**vision | {"image_size": 56, "patch_size": 14})),
-        "siglip": hf.SiglipModel(hf.SiglipConfig(text_config=text, vision_config=vision)),
+        "dinov2": hf.Dinov2Model(hf.Dinov2Config(**staged | {"image_size": 56, "patch_size": 14})),
+        "siglip": hf.SiglipModel(hf.SiglipConfig(text_config=text, vision_config=staged)),
         "clip": hf.CLIPModel(
             hf.CLIPConfig(text_config=text, vision_config=vision, projection_dim=16)
         ),

@@ -36,7 +36,7 @@ IMAGE_OPTIONS = ("image_column", "image_root", "bands")
 INPUT_OPTIONS = (*IMAGE_OPTIONS, "label_column", "label_separator", "class_level")
 FIT_OPTIONS = (
     *INPUT_OPTIONS, "classes", "multi_label", "allow_unknown", "model", "shots", "seed",
-    "overwrite", "store", "ray",
+    "overwrite", "store", "ray", "device", "precision",
 )  # fmt: skip
 _RAY_ADDRESS = rf"^(?:{OWN_CLUSTER}|auto|[^/\\]+:[0-9]+)$"
 
@@ -113,6 +113,16 @@ class Options:
     base_url: Annotated[str | None, BeforeValidator(lambda url: url and str(url)), _TEXT] = None
     shots: Annotated[_Whole | None, _from(0)] = None
     seed: Annotated[_Whole, _from(0)] = 0
+
+    device: Annotated[
+        str,
+        Field(pattern=r"^(?:auto|cpu|mps|cuda(?::[0-9]+)?)$"),
+        Field(description="auto, cpu, mps, cuda or one card, such as cuda:1"),
+    ] = "auto"
+    precision: Annotated[
+        Literal["auto", "int8", "float32", "bfloat16", "float16"],
+        Field(description="one of auto, int8, float32, bfloat16, float16"),
+    ] = "auto"
 
     batch_size: Annotated[_Whole | None, _from(1)] = None
     style: Annotated[_Path, Field(description="a style's name or a path")] = "compact"

@@ -128,18 +128,18 @@ def test_the_order_of_examples_changes_nothing(vit):
 
 
 def test_identical_content_is_encoded_once(vit, monkeypatch):
-    network, sizes = vit.encoders[0].model.network, []
-    encode = network.encode_images
-    monkeypatch.setattr(network, "encode_images", lambda x: sizes.append(len(x)) or encode(x))
+    tower, sizes = vit.encoders[0].model.tower, []
+    encode = tower.encode_images
+    monkeypatch.setattr(tower, "encode_images", lambda *x: sizes.append(len(x[0])) or encode(*x))
     label(vit, TASK, examples(1), [Item(item.content.copy()) for item in ITEMS * 20])
     assert sum(sizes) == 6
 
 
 def test_a_feature_ignores_its_batch_mates(vit):
-    network = vit.encoders[0].model.network
-    together = list(encode_images(vit.encoders, ITEMS))
-    (alone,) = network.encode_images([network.prepare(ITEMS[0].content)])
-    assert alone @ together[0] > 0.999
+    tower = vit.encoders[0].model.tower
+    (together,), *_ = encode_images(vit.encoders, ITEMS)
+    ((alone,),) = tower.encode_images([tower.prepare(ITEMS[0].content)]).values()
+    assert alone @ together > 0.999
 
 
 def test_changed_weights_are_not_served_old_features(tiny_models, store, tmp_path):
@@ -179,7 +179,7 @@ print(dict(local_labeler(name, Store(store)).plan(*job).run(print))[0], "torch" 
 
 
 def test_a_missing_extra_names_its_install_command(vit, monkeypatch):
-    monkeypatch.delitem(sys.modules, "manyshot.encoders.network", raising=False)
+    monkeypatch.delitem(sys.modules, "manyshot.encoders.torch_tower", raising=False)
     monkeypatch.setitem(sys.modules, "torch", None)
     with pytest.raises(ManyshotError, match=r"needs torch.*\[local\]"):
         label(vit, TASK, examples(1), ITEMS)

@@ -30,7 +30,7 @@ def blurry(collection, monkeypatch):
         def encode(item):
             try:
                 by_content[item.key] = item.content
-                return vector(item.key)
+                return [vector(item.key)]
             except (OSError, UnreadableImage):
                 return UnreadableImage("not an image")
 

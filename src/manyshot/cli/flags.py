@@ -63,6 +63,10 @@ _PANELS: dict[str, dict[str, tuple[type, str | None, str]]] = {
         "shots": (int, "N", "Examples per class. Default: all, or as many as fit."),
         "seed": (int, "N", "Seeds the choice and order of examples."),
     },
+    "Local labeler": {
+        "device": (str, "DEVICE", "Where encoders run: auto, cpu, cuda, cuda:N or mps."),
+        "precision": (str, "TYPE", "Their arithmetic: auto, int8, float32, bfloat16 or float16."),
+    },
     "Prompt": {
         "batch_size": (int, "N", "Queries per request. Default: 50, or as many as fit."),
         "style": (str, "STYLE", "compact, json, paper, paper2, paper3, or a template file."),

@@ -6,6 +6,7 @@ from PIL.Image import Image, Resampling, new
 
 from manyshot.collage.grid import Grid
 from manyshot.encoders.encoder import EncoderSpec
+from manyshot.encoders.hardware import ANY_HARDWARE
 from manyshot.encoders.images import Encoded
 from manyshot.encoders.presets import DINO, PRESETS, ModelCache, encoders_for
 from manyshot.errors import UnreadableImage
@@ -25,7 +26,9 @@ class CollageEncoder:
     def __init__(self, model: str, side: int, store: Store, models: ModelCache) -> None:
         # A cell is a whole number of patches.
         self._grid = Grid(side, _DINO_PATCH * (_MOST_PATCHES // side) * side)
-        dino = models.encoder(EncoderSpec(DINO, self._grid.size), store)
+        dino = models.encoder(
+            EncoderSpec(DINO, self._grid.size, built_in=True), store, ANY_HARDWARE
+        )
         self.encoder = dino if model in PRESETS else encoders_for(model, store, models)[0]
 
     def encode(self, items: Sequence[Item]) -> Iterator[Encoded]:
@@ -39,12 +42,12 @@ class CollageEncoder:
         vectors, errors = self.encoder.load(keys, side**2), dict[Item, UnreadableImage]()
         if fresh := {k: c for k, c in zip(keys, collages, strict=True) if k not in vectors}:
             drawn = [self._grid.draw([self._tile(i, errors) for i in c]) for c in fresh.values()]
-            vectors |= zip(fresh, self.encoder.model.network.encode_cells(drawn, side), strict=True)
+            vectors |= zip(fresh, self.encoder.model.tower.encode_cells(drawn, side), strict=True)
             whole = {k: vectors[k] for k, c in fresh.items() if errors.keys().isdisjoint(c)}
-            self.encoder.save(whole, self.encoder.model.network.precision)
+            self.encoder.save(whole, self.encoder.model.tower.precision)
         for key, members in zip(keys, collages, strict=True):
             for item, vector in zip(members, vectors[key].reshape(side**2, -1), strict=False):
-                yield errors.get(item) or vector
+                yield errors.get(item) or [vector]
 
     def _tile(self, item: Item, errors: dict[Item, UnreadableImage]) -> Image:
         size = (self._grid.largest_cell,) * 2

@@ -5,7 +5,7 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
-from manyshot.errors import InputError, ModelError, first_sentence, needs_extra
+from manyshot.errors import InputError, ModelError, first_sentence
 from manyshot.hashing import fingerprint
 from manyshot.items import Item
 
@@ -57,8 +57,7 @@ def content_hash(folder: Path) -> str:
 
 
 def _snapshot(name: str, commit: str | None, *, offline: bool) -> Checkpoint | None:
-    with needs_extra("local", "The local labeler"):
-        from huggingface_hub import errors, snapshot_download
+    from huggingface_hub import errors, snapshot_download
 
     # Many repositories hold the same weights in several formats: take only the first.
     for weights in _WEIGHTS:

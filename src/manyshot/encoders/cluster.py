@@ -1,23 +1,26 @@
 """Encoding on Ray Data. Workers only read images; the store stays with the process that asked."""
 
 import pickle
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from itertools import chain
 from typing import Any
 
-from manyshot.encoders.encoder import Encoder, EncoderSpec, LazyModel
+from manyshot.encoders.encoder import Encoder, EncoderSpec, LazyModel, NewVectors
+from manyshot.encoders.hardware import Hardware
 from manyshot.encoders.images import (
     Encoded,
-    NewVectors,
+    Pass,
     Pixels,
     encode_pixels,
+    lacking,
     load_vectors,
     prepare,
     save_vectors,
 )
+from manyshot.encoders.stages import Stage
 from manyshot.errors import ManyshotError, ModelError, UnreadableImage, first_sentence
 from manyshot.images.notes import Notes, notes_so_far, say_once
 from manyshot.items import Item, Member, key_or_fault
@@ -29,7 +32,7 @@ _ITEMS_IN_A_TASK = 32
 
 
 def encode_on_ray(
-    encoders: Sequence[Encoder], items: Sequence[Item], progress: Progress
+    encoders: Sequence[Encoder], items: Iterable[Item], progress: Progress
 ) -> Generator[Encoded, None, None]:
     """What `encode_images` yields. Each round hashes its items, then encodes the new ones."""
     for some in chunks(map(_for_any_machine, items), _ITEMS_IN_A_ROUND):
@@ -46,11 +49,16 @@ def _encode(
     """Results come in any order, and wait in the store for their turn."""
     distinct = {key: item for key, item in zip(keys, items, strict=True) if isinstance(key, str)}
     awaited = {
-        key: item.keyed(key) for key, item in distinct.items() if not load_vectors(encoders, [key])
+        key: (numbers, item.keyed(key))
+        for key, item in distinct.items()
+        if (numbers := lacking(encoders, key))
     }
-    models = [(encoder.model.spec, encoder.checkpoint.revision) for encoder in encoders]
+    models = [
+        (one.model.spec, one.model.hardware, max(one.stages), one.checkpoint.revision)
+        for one in encoders
+    ]
     faults: dict[str, UnreadableImage] = {}
-    with closing(_map(_Worker, list(awaited.items()), models)) as results:
+    with closing(_map(_Worker, list(awaited.values()), models)) as results:
         for key in keys:
             while key in awaited:
                 fresh, failed, notes = next(results)
@@ -117,31 +125,32 @@ def _keys_of(row: dict[str, Any]) -> dict[str, bytes]:
 class _Worker:
     """A Ray actor that keeps its models loaded and encodes batches."""
 
-    def __init__(self, models: Sequence[tuple[EncoderSpec, str]]) -> None:
-        self._revisions = {LazyModel(spec): revision for spec, revision in models}
+    def __init__(self, models: Sequence[tuple[EncoderSpec, Hardware, Stage, str]]) -> None:
+        self._passes = [(LazyModel(spec, hardware), depth) for spec, hardware, depth, _ in models]
+        self._revisions = [revision for *_, revision in models]
 
     def __call__(self, row: dict[str, Any]) -> dict[str, bytes]:
         try:
-            return {"result": pickle.dumps(self._encode(dict(pickle.loads(row["task"]))))}
+            return {"result": pickle.dumps(self._encode(pickle.loads(row["task"])))}
         except ManyshotError as error:  # As a value, so that its sentence arrives whole.
             return {"result": pickle.dumps(error)}
 
     def _encode(
-        self, items: dict[str, Item]
+        self, tasks: Sequence[tuple[list[int], Item]]
     ) -> tuple[list[NewVectors], dict[str, UnreadableImage], Notes]:
-        for model, revision in self._revisions.items():
+        for (model, _), revision in zip(self._passes, self._revisions, strict=True):
             if model.checkpoint.revision != revision:
                 raise ModelError(f"A Ray worker has another revision of {model.spec.name}.")
-        models = list(self._revisions)
-        decoded = map_ahead(partial(_pixels, models), items.values(), READERS)
-        prepared = dict(zip(items, decoded, strict=True))
+        decoded = map_ahead(partial(_pixels, self._passes), tasks, READERS)
+        prepared = dict(zip((item.key for _, item in tasks), decoded, strict=True))
         faults = {key: fault for key, fault in prepared.items() if isinstance(fault, Exception)}
-        pixels = {key: value for key, value in prepared.items() if isinstance(value, list)}
-        return encode_pixels(models, pixels), faults, notes_so_far()
+        pixels = {key: value for key, value in prepared.items() if not isinstance(value, Exception)}
+        return encode_pixels(self._passes, pixels), faults, notes_so_far()
 
 
-def _pixels(models: Sequence[LazyModel], item: Item) -> Pixels | UnreadableImage:
+def _pixels(passes: Sequence[Pass], task: tuple[list[int], Item]) -> Pixels | UnreadableImage:
+    numbers, item = task
     try:
-        return prepare(models, item)
+        return prepare(passes, item, numbers)
     except UnreadableImage as error:
         return error.detached()

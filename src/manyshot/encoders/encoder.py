@@ -1,25 +1,22 @@
 """One frozen model, and the store's cache of its features."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from manyshot.encoders.checkpoint import Checkpoint, fetch_checkpoint, find_checkpoint
+from manyshot.encoders.hardware import AUTO, Hardware, load_tower
+from manyshot.encoders.stages import Stage
+from manyshot.encoders.tower import Tower
 from manyshot.hashing import fingerprint
 from manyshot.store import Store
 from manyshot.store.features import Features, Vector
 from manyshot.streams import chunks
-
-if TYPE_CHECKING:
-    from manyshot.encoders.int8 import Int8Tower
-    from manyshot.encoders.network import EncoderNetwork
 
 # Raise this when decoding, resizing or pooling changes what an image's vector would be.
 # A saved labeler names its version, and must go on getting vectors of that version.
@@ -29,16 +26,19 @@ _TEXTS_PER_BATCH = 32
 _LOGIT_SCALE = "logit scale"
 _LONGEST_USUAL_INPUT = 1024
 
+Parts = list[Vector]
+"""An image's vectors, one for each stage that was asked for."""
+
 
 @dataclass(frozen=True)
 class EncoderSpec:
-    """Which model an encoder is, as a hub id or folder, and how it is run."""
+    """Which model an encoder is, as a hub id or folder."""
 
     name: str
     size: int | None = None
     """The whole image is squeezed into a square this wide. None leaves resizing to the model."""
-    int8: bool = False
-    """Whether the model is known to keep its accuracy in 8 bits."""
+    built_in: bool = False
+    """Whether it is DINOv2 or SigLIP, which have inner stages and run without PyTorch."""
     commit: str | None = None
     """The revision on the hub. None takes whichever is downloaded, or else the newest."""
 
@@ -47,11 +47,21 @@ class EncoderSpec:
         return self.size or _LONGEST_USUAL_INPUT
 
 
+@dataclass(frozen=True)
+class NewVectors:
+    """Those of one stage of one encoder, by key."""
+
+    encoder: int
+    stage: Stage
+    precision: str
+    vectors: Mapping[str, Vector]
+
+
 class LazyModel:
     """A frozen model, whose weights are loaded when they are first needed, and then kept."""
 
-    def __init__(self, spec: EncoderSpec) -> None:
-        self.spec = spec
+    def __init__(self, spec: EncoderSpec, hardware: Hardware) -> None:
+        self.spec, self.hardware = spec, hardware
         self._loading = threading.Lock()
 
     def is_downloaded(self) -> bool:
@@ -61,53 +71,55 @@ class LazyModel:
     def checkpoint(self) -> Checkpoint:
         return fetch_checkpoint(self.spec.name, self.spec.commit)
 
-    @cached_property
-    def network(self) -> EncoderNetwork:
-        checkpoint = self.checkpoint  # A mistyped name fails before the slow import.
-        from manyshot.encoders.network import EncoderNetwork
-
-        return EncoderNetwork(checkpoint, self.spec.size)
-
     @property
-    def tower(self) -> Int8Tower | EncoderNetwork:
-        """The fastest way to encode images here. Any thread may ask for it, and use it."""
+    def tower(self) -> Tower:
+        """Any thread may ask for it."""
         with self._loading:
             return self._tower
 
     @cached_property
-    def _tower(self) -> Int8Tower | EncoderNetwork:
-        checkpoint = self.checkpoint
-        from manyshot.encoders.hardware import is_int8_fastest
-
-        if not (self.spec.int8 and self.spec.size and is_int8_fastest()):
-            return self.network
-        from manyshot.encoders.int8 import Int8Tower
-
-        return Int8Tower(checkpoint, self.spec.size)
+    def _tower(self) -> Tower:
+        return load_tower(self.checkpoint, self.spec.size, self.spec.built_in, self.hardware)
 
 
+@dataclass(frozen=True)
 class Encoder:
     """A model with the store's cache of its features."""
 
-    def __init__(self, model: LazyModel, store: Store) -> None:
-        self.model = model
-        self.store = store
+    model: LazyModel
+    store: Store
+    stages: tuple[Stage, ...] = (Stage.LAST,)
+    """Those whose vectors are wanted."""
 
     @property
     def checkpoint(self) -> Checkpoint:
         return self.model.checkpoint
 
-    def load(self, keys: Iterable[str], units: int = 1) -> dict[str, Vector]:
-        """Stored vectors, in the best precision at hand: asking the hardware would import torch."""
-        wanted = set(keys)
-        found: dict[str, Vector] = {}
-        for precision in _PRECISIONS:
-            if lacking := wanted - found.keys():
-                found |= self._features(precision).load(lacking, units)
+    def at(self, stages: Iterable[Stage]) -> Self:
+        return replace(self, stages=tuple(stages))
+
+    def load_stages(self, keys: Iterable[str]) -> dict[str, Parts]:
+        """For the images that have a stored vector of every wanted stage."""
+        found: dict[str, Parts] = {key: [] for key in keys}
+        for stage in self.stages:
+            found = {key: [*found[key], v] for key, v in self.load(found, stage=stage).items()}
         return found
 
-    def save(self, vectors: Mapping[str, Vector], precision: str) -> None:
-        self._features(precision).save(vectors)
+    def load(
+        self, keys: Iterable[str], units: int = 1, stage: Stage = Stage.LAST
+    ) -> dict[str, Vector]:
+        """In the precision that was asked for, or else in the best one at hand."""
+        wanted, asked = set(keys), self.model.hardware.precision
+        found: dict[str, Vector] = {}
+        for precision in _PRECISIONS if asked == AUTO else [asked]:
+            if lacking := wanted - found.keys():
+                found |= self._features(precision, stage).load(lacking, units)
+        return found
+
+    def save(
+        self, vectors: Mapping[str, Vector], precision: str, stage: Stage = Stage.LAST
+    ) -> None:
+        self._features(precision, stage).save(vectors)
 
     def encode_texts(self, texts: Sequence[str]) -> NDArray[np.float32]:
         """A row for each text, in the same space as the images."""
@@ -115,19 +127,22 @@ class Encoder:
         vectors = self.load(keys.values())
         missing = [text for text, key in keys.items() if key not in vectors]
         for batch in chunks(missing, _TEXTS_PER_BATCH):
-            rows = self.model.network.encode_texts(batch)
+            rows = self.model.tower.encode_texts(batch)
             new = {keys[text]: row for text, row in zip(batch, rows, strict=True)}
-            self.save(new, self.model.network.precision)
+            self.save(new, self.model.tower.precision)
             vectors |= new
         return np.stack([vectors[keys[text]] for text in texts])
 
     def logit_scale(self) -> float:
         """What turns an image's cosine with a text into a logit."""
         if not (stored := self.load([_LOGIT_SCALE], units=0)):
-            stored = {_LOGIT_SCALE: np.array([self.model.network.logit_scale()], dtype=np.float32)}
-            self.save(stored, self.model.network.precision)
+            stored = {_LOGIT_SCALE: np.array([self.model.tower.logit_scale()], dtype=np.float32)}
+            self.save(stored, self.model.tower.precision)
         return float(stored[_LOGIT_SCALE][0])
 
-    def _features(self, precision: str) -> Features:
+    def _features(self, precision: str, stage: Stage) -> Features:
         recipe = f"v{PREPROCESSING_VERSION} size={self.model.spec.size} {precision}"
-        return Features(self.store, f"{self.checkpoint.revision} {recipe}")
+        name = f"{self.checkpoint.revision} {recipe}"
+        if stage is Stage.LAST:
+            return Features(self.store, name)
+        return Features(self.store, f"{name} {stage.name.lower()}", half=True)

@@ -1,21 +1,45 @@
-"""What this machine can run a network on, and in which precision."""
+"""Where an encoder runs, and in which precision."""
 
-from manyshot.errors import needs_extra
+from dataclasses import dataclass
 
-with needs_extra("local", "The local labeler"):
-    import torch
+import numpy as np
 
+from manyshot.encoders.checkpoint import Checkpoint
+from manyshot.encoders.tower import Tower
 
-def choose_hardware() -> tuple[str, str]:
-    """The device, and the precision: 16 bits only where native, since emulation is slow."""
-    if torch.cuda.is_available():
-        has_bfloat16 = torch.cuda.is_bf16_supported(including_emulation=False)
-        return "cuda", "bfloat16" if has_bfloat16 else "float16"
-    if torch.backends.mps.is_available():
-        return "mps", "float16"
-    return "cpu", "bfloat16" if torch.cpu._is_avx512_bf16_supported() else "float32"
+AUTO = "auto"
+_WITH_QUICK_INT8 = {"AVX2", "X86_V3", "ASIMD", "NEON"}
 
 
-def is_int8_fastest() -> bool:
-    """Without AVX-512 VNNI, PyTorch multiplies 8-bit matrices in a plain loop."""
-    return choose_hardware()[0] == "cpu" and torch.cpu._is_vnni_supported()
+@dataclass(frozen=True)
+class Hardware:
+    """What the user asked for. The fields are named as the options are."""
+
+    device: str = AUTO
+    precision: str = AUTO
+
+
+ANY_HARDWARE = Hardware()
+
+
+def load_tower(
+    checkpoint: Checkpoint, size: int | None, is_built_in: bool, hardware: Hardware
+) -> Tower:
+    """A built-in encoder runs on ONNX Runtime, and any other on PyTorch."""
+    if is_built_in and size:
+        from manyshot.encoders.onnx_tower import OnnxTower
+
+        precision = _cpu_precision() if hardware.precision == AUTO else hardware.precision
+        return OnnxTower(checkpoint, size, precision)
+    from manyshot.encoders.torch_tower import TorchTower
+
+    return TorchTower(checkpoint, size)
+
+
+def cpu_instructions() -> list[str]:
+    extensions = np.show_config("dicts")["SIMD Extensions"]
+    return [*extensions.get("baseline", ()), *extensions.get("found", ())]
+
+
+def _cpu_precision() -> str:
+    return "int8" if _WITH_QUICK_INT8 & {*cpu_instructions()} else "float32"

@@ -10,30 +10,25 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from manyshot.encoders.encoder import Encoder, LazyModel
+from manyshot.encoders.encoder import Encoder, LazyModel, NewVectors, Parts
+from manyshot.encoders.stages import Stage
 from manyshot.errors import UnreadableImage
 from manyshot.images.decoding import decode
 from manyshot.items import Item, key_or_fault
 from manyshot.progress import Progress
 from manyshot.scratch import Scratch
-from manyshot.store.features import Vector
 from manyshot.streams import CORES, READERS, chunks, map_ahead
 
 BATCH_SIZE = 8
 
-Encoded = Vector | UnreadableImage
-"""An image's vectors from all the encoders, end to end, or why it has none."""
+Encoded = Parts | UnreadableImage
+"""An image's vectors from all the encoders in turn, or why it has none."""
 
-Pixels = list[NDArray[Any]]
-"""An image as each encoder takes it."""
+Pixels = Mapping[int, NDArray[Any]]
+"""An image as each encoder takes it, by the number of each that has yet to see it."""
 
-
-@dataclass(frozen=True)
-class NewVectors:
-    """New vectors from one encoder, by key."""
-
-    precision: str
-    vectors: Mapping[str, Vector]
+Pass = tuple[LazyModel, Stage]
+"""A model, and how far to run it."""
 
 
 @dataclass
@@ -41,7 +36,7 @@ class _Batch:
     """Items on their way through the encoders: those already stored, and those decoded."""
 
     keys: list[str | UnreadableImage] = field(default_factory=list)
-    stored: dict[str, Vector] = field(default_factory=dict)
+    stored: dict[str, Parts] = field(default_factory=dict)
     pixels: dict[str, Pixels] = field(default_factory=dict)
 
 
@@ -61,13 +56,12 @@ def encode_images(
         return batch
 
     def encode(batch: _Batch) -> tuple[_Batch, list[NewVectors]]:
-        return batch, encode_pixels([encoder.model for encoder in encoders], batch.pixels)
+        return batch, encode_pixels(passes_of(encoders), batch.pixels, alone=not cores)
 
     for encoder in encoders:
         _ = encoder.checkpoint  # Downloads happen on this thread, where Ctrl-C can stop them.
     batches = chunks(items, BATCH_SIZE)
     first = list(islice(batches, 2))
-    # A lone batch has nothing to overlap with, and PyTorch is slow to start on a new thread.
     readers, cores = (READERS, CORES) if len(first) > 1 else (0, 0)
     with (
         closing(map_ahead(partial(_read, encoders), chain(first, batches), readers)) as read,
@@ -76,66 +70,77 @@ def encode_images(
         for batch, fresh in encoded:
             save_vectors(encoders, fresh)
             underway.difference_update(batch.pixels)
-            vectors = batch.stored | _joined([new.vectors for new in fresh], batch.pixels)
-            copies = [key for key in batch.keys if isinstance(key, str) and key not in vectors]
-            vectors |= load_vectors(encoders, copies)
+            # Reading new vectors back gives them as the next run will find them.
+            others = [key for key in batch.keys if isinstance(key, str) and key not in batch.stored]
+            vectors = batch.stored | load_vectors(encoders, others)
             yield from (vectors[key] if isinstance(key, str) else key for key in batch.keys)
 
 
 def features_of(
     encoders: Sequence[Encoder], items: Sequence[Item], progress: Progress, stage: str = "Encoding"
 ) -> tuple[NDArray[np.float32], NDArray[np.intp]]:
-    """A row for each readable item, and those items' positions."""
+    """A row for each readable item, with its vectors end to end, and those items' positions."""
     rows = {}
     for position, encoded in enumerate(encode_images(encoders, items)):
         if not isinstance(encoded, UnreadableImage):
-            rows[position] = encoded
+            rows[position] = np.concatenate(encoded)
         progress(stage, position + 1, len(items))
     return np.array(list(rows.values()), dtype=np.float32), np.array(list(rows), dtype=np.intp)
 
 
-def count_unencoded(encoders: Sequence[Encoder], items: Iterable[Item]) -> int:
-    """How many distinct files or images lack a stored vector. Downloads and loads nothing."""
-    keys: Iterator[str] = (key for key in map(key_or_fault, items) if isinstance(key, str))
-    if all(encoder.model.is_downloaded() for encoder in encoders):
-        keys = (key for key in keys if not load_vectors(encoders, [key]))
+def count_unencoded(jobs: Iterable[tuple[Sequence[Encoder], Iterable[Item]]]) -> int:
+    """How many distinct images lack a vector from their encoders. Downloads and loads nothing."""
     scratch = Scratch("CREATE TABLE keys (key TEXT)")
-    scratch.write("INSERT INTO keys VALUES (?)", zip(keys))
+    for encoders, items in jobs:
+        keys: Iterator[str] = (key for key in map(key_or_fault, items) if isinstance(key, str))
+        if all(encoder.model.is_downloaded() for encoder in encoders):
+            keys = (key for key in keys if not load_vectors(encoders, [key]))
+        scratch.write("INSERT INTO keys VALUES (?)", zip(keys))
     return scratch.count("(SELECT DISTINCT key FROM keys)")
 
 
-def load_vectors(encoders: Sequence[Encoder], keys: Iterable[str]) -> dict[str, Vector]:
-    """For the images that every encoder has a vector of."""
-    wanted = list(keys)
-    return _joined([encoder.load(wanted) for encoder in encoders], wanted)
+def load_vectors(encoders: Sequence[Encoder], keys: Iterable[str]) -> dict[str, Parts]:
+    """For the images that every encoder has its vectors of."""
+    found: dict[str, Parts] = {key: [] for key in keys}
+    for encoder in encoders:
+        found = {key: found[key] + parts for key, parts in encoder.load_stages(found).items()}
+    return found
 
 
 def save_vectors(encoders: Sequence[Encoder], fresh: Sequence[NewVectors]) -> None:
     if fresh:
         with encoders[0].store.writing():
-            for encoder, new in zip(encoders, fresh, strict=True):
-                encoder.save(new.vectors, new.precision)
+            for new in fresh:
+                encoders[new.encoder].save(new.vectors, new.precision, new.stage)
         encoders[0].store.require_room()
 
 
-def prepare(models: Sequence[LazyModel], item: Item) -> Pixels:
+def passes_of(encoders: Sequence[Encoder]) -> list[Pass]:
+    return [(encoder.model, max(encoder.stages)) for encoder in encoders]
+
+
+def lacking(encoders: Sequence[Encoder], key: str) -> list[int]:
+    """The numbers of the encoders that have yet to see an image."""
+    return [number for number, encoder in enumerate(encoders) if not encoder.load_stages([key])]
+
+
+def prepare(passes: Sequence[Pass], item: Item, numbers: Iterable[int]) -> Pixels:
     """Raises `UnreadableImage`, and then before any network is loaded."""
-    image = decode(item, at_least=max(model.spec.longest_input for model in models))
-    return [model.tower.prepare(image) for model in models]
+    image = decode(item, at_least=max(model.spec.longest_input for model, _ in passes))
+    return {number: passes[number][0].tower.prepare(image) for number in numbers}
 
 
-def encode_pixels(models: Sequence[LazyModel], pixels: Mapping[str, Pixels]) -> list[NewVectors]:
-    """One for each model, or none if there are no images."""
+def encode_pixels(
+    passes: Sequence[Pass], pixels: Mapping[str, Pixels], alone: bool = False
+) -> list[NewVectors]:
+    """Every stage that is passed on the way is kept, in case a later fit wants it."""
     fresh = []
-    for number, model in enumerate(models if pixels else ()):
-        rows = model.tower.encode_images([image[number] for image in pixels.values()])
-        fresh.append(NewVectors(model.tower.precision, dict(zip(pixels, rows, strict=True))))
+    for number, (model, depth) in enumerate(passes):
+        if waiting := {key: image[number] for key, image in pixels.items() if number in image}:
+            for stage, rows in model.tower.encode_images([*waiting.values()], depth, alone).items():
+                vectors = dict(zip(waiting, rows, strict=True))
+                fresh.append(NewVectors(number, stage, model.tower.precision, vectors))
     return fresh
-
-
-def _joined(found: Sequence[Mapping[str, Vector]], keys: Iterable[str]) -> dict[str, Vector]:
-    whole = (key for key in keys if all(key in vectors for vectors in found))
-    return {key: np.concatenate([vectors[key] for vectors in found]) for key in whole}
 
 
 def _read(encoders: Sequence[Encoder], items: Sequence[Item]) -> _Batch:
@@ -145,7 +150,8 @@ def _read(encoders: Sequence[Encoder], items: Sequence[Item]) -> _Batch:
             item = listed.fetched()
             batch.stored |= load_vectors(encoders, [item.key])
             if item.key not in batch.stored:
-                batch.pixels[item.key] = prepare([e.model for e in encoders], item)
+                numbers = lacking(encoders, item.key)
+                batch.pixels[item.key] = prepare(passes_of(encoders), item, numbers)
             batch.keys.append(item.key)
         except UnreadableImage as error:
             batch.keys.append(error.detached())

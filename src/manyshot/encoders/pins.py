@@ -22,7 +22,7 @@ class PinnedEncoder:
     revision: str
     is_folder: bool
     size: int | None
-    int8: bool
+    built_in: bool
 
 
 def pin(encoder: Encoder, models: ModelCache) -> PinnedEncoder:
@@ -33,21 +33,23 @@ def pin(encoder: Encoder, models: ModelCache) -> PinnedEncoder:
         folder = checkpoint.folder.resolve()
         name, revision = folder.name, content_hash(folder)
         Notes(encoder.store, _FOLDERS).put(revision, str(folder))
-    pinned = PinnedEncoder(name, revision, checkpoint.commit is None, spec.size, spec.int8)
-    models.pinned[pinned] = encoder.model
+    pinned = PinnedEncoder(name, revision, checkpoint.commit is None, spec.size, spec.built_in)
+    models.pinned[pinned] = spec
     return pinned
 
 
 def find_pinned(
     pinned: PinnedEncoder, store: Store, models: ModelCache, folders: Sequence[Path]
-) -> Encoder:
+) -> EncoderSpec:
     """A folder is looked for among `folders`, then in them, then where the store last saw it."""
     if pinned not in models.pinned:
-        spec = EncoderSpec(pinned.name, pinned.size, pinned.int8, pinned.revision)
+        spec = EncoderSpec(pinned.name, pinned.size, pinned.built_in, pinned.revision)
         if pinned.is_folder:
-            spec = EncoderSpec(str(_find_folder(pinned, store, folders)), pinned.size, pinned.int8)
-        models.pinned[pinned] = models.encoder(spec, store).model
-    return Encoder(models.pinned[pinned], store)
+            spec = EncoderSpec(
+                str(_find_folder(pinned, store, folders)), pinned.size, pinned.built_in
+            )
+        models.pinned[pinned] = spec
+    return models.pinned[pinned]
 
 
 def _find_folder(pinned: PinnedEncoder, store: Store, folders: Sequence[Path]) -> Path:

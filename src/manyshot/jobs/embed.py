@@ -14,7 +14,7 @@ from manyshot.options import IMAGE_OPTIONS, Options
 from manyshot.progress import Progress
 from manyshot.store import Store
 
-_OPTIONS = (*IMAGE_OPTIONS, "model", "encoder", "store", "ray")
+_OPTIONS = (*IMAGE_OPTIONS, "model", "encoder", "store", "ray", "device", "precision")
 
 
 def embed_job(images: Source, options: Options, progress: Progress) -> NDArray[np.float32]:
@@ -33,6 +33,6 @@ def embed_job(images: Source, options: Options, progress: Progress) -> NDArray[n
             for item, row in zip(items, encoded, strict=True):
                 if isinstance(row, UnreadableImage):
                     raise UnreadableImage(f"{item.name} is unreadable: {row}.")
-                rows.append(row)
+                rows.append(np.concatenate(row))
                 progress("Encoding", len(rows), len(items))
     return np.array(rows, dtype=np.float32)

@@ -8,6 +8,7 @@ from pathlib import Path, PurePath
 from typing import TYPE_CHECKING
 
 from manyshot.collage.arranger import Arrangement, ArrangeSettings
+from manyshot.encoders.hardware import Hardware
 from manyshot.encoders.pins import find_pinned
 from manyshot.encoders.presets import ModelCache, encoders_for
 from manyshot.errors import InputError
@@ -132,7 +133,7 @@ class LabelerFactory:
                 f"{options.model} is fitted already, and cannot learn from other examples; choose "
                 "the model local. A saved labeler can label, and be scored against a truth."
             )
-        encoders = encoders_for(options.model, self.store, self.models)
+        encoders = encoders_for(options.model, self.store, self.models, options.settings(Hardware))
         return LocalLabeler(options.model, encoders, scores, options.ray)
 
     def _saved(self, fit: "LocalFit", options: Options, scores: int) -> "LocalLabeler":
@@ -142,7 +143,8 @@ class LabelerFactory:
             Path(m.removeprefix("local:")).expanduser() for m in (options.encoder, options.model)
         )
         folders = [*named, Path(options.model).expanduser().parent, Path()]
-        encoders = [find_pinned(one, self.store, self.models, folders) for one in fit.encoders]
+        specs = [find_pinned(one, self.store, self.models, folders) for one in fit.encoders]
+        encoders = [self.models.encoder(s, self.store, options.settings(Hardware)) for s in specs]
         has_a_folder = any(one.is_folder for one in fit.encoders)
         if options.given("encoder") and not (has_a_folder or options.collage):
             logger.warning(

@@ -14,9 +14,13 @@ _LENGTH_TOLERANCE = 1e-3
 
 
 class Features:
-    """The vectors of one encoder. `encoder` names everything that would change them."""
+    """The vectors of one encoder. `encoder` names everything that would change them.
 
-    def __init__(self, store: Store, encoder: str) -> None:
+    With `half`, they are kept in 16 bits.
+    """
+
+    def __init__(self, store: Store, encoder: str, half: bool = False) -> None:
+        self._type = np.dtype("<f2" if half else "<f4")
         self._store = store
         self._encoder = encoder
 
@@ -32,21 +36,22 @@ class Features:
                 for key in keys
                 for (vector,) in connection.execute(query, (self._encoder, key))
             }
-        sound = {key: blob for key, blob in stored.items() if _is_sound(blob, units)}
+        whole = (key for key, blob in stored.items() if not len(blob) % self._type.itemsize)
+        with np.errstate(all="ignore"):
+            read = {key: np.frombuffer(stored[key], self._type).astype(np.float32) for key in whole}
+            sound = {key: vector for key, vector in read.items() if _is_sound(vector, units)}
         if len(sound) < len(stored):
             report(self._store, "feature", "which is computed again")
-        return {key: np.frombuffer(blob, dtype="<f4") for key, blob in sound.items()}
+        return sound
 
     def save(self, vectors: Mapping[str, Vector]) -> None:
-        rows = [(self._encoder, key, v.astype("<f4").tobytes()) for key, v in vectors.items()]
+        rows = [(self._encoder, key, v.astype(self._type).tobytes()) for key, v in vectors.items()]
         with self._store.writing() as connection:
             connection.executemany("INSERT OR REPLACE INTO features VALUES (?, ?, ?)", rows)
 
 
-def _is_sound(blob: bytes, units: int) -> bool:
-    if not blob or len(blob) % (4 * max(units, 1)):
+def _is_sound(vector: Vector, units: int) -> bool:
+    if not len(vector) or len(vector) % max(units, 1):
         return False
-    with np.errstate(all="ignore"):
-        parts = np.frombuffer(blob, dtype="<f4").reshape(max(units, 1), -1)
-        lengths = np.linalg.norm(parts, axis=1)
+    lengths = np.linalg.norm(vector.reshape(max(units, 1), -1), axis=1)
     return bool((abs(lengths - 1) < _LENGTH_TOLERANCE if units else np.isfinite(lengths)).all())

@@ -41,7 +41,11 @@ class Classifier:
     def predict(self, encoded: Iterable[Encoded], scores: int = 0) -> Iterator[Prediction]:
         """Each prediction keeps the probabilities of its `scores` likeliest classes."""
         for rows in chunks(encoded, _ROWS_AT_ONCE):
-            vectors = [row for row in rows if not isinstance(row, UnreadableImage)]
+            vectors = [
+                np.concatenate(row, dtype=float)
+                for row in rows
+                if not isinstance(row, UnreadableImage)
+            ]
             answers = self._answer(vectors, scores)
             for row in rows:
                 is_unreadable = isinstance(row, UnreadableImage)
@@ -51,7 +55,7 @@ class Classifier:
                     else next(answers)
                 )
 
-    def _answer(self, vectors: Sequence[Encoded], scores: int) -> Iterator[Prediction]:
+    def _answer(self, vectors: Sequence[Array], scores: int) -> Iterator[Prediction]:
         features, head = np.array(vectors, dtype=float), self.head
         strangeness = self.novelty.probabilities(features) if self.novelty else repeat(0)
         tops = (self._top(row, scores) for row in head.probabilities(features)) if scores else None

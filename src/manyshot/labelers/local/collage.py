@@ -58,9 +58,7 @@ class CollageReader(LocalLabeler):
             order = list(DistinctItems(items, self._arrangement.seed + deal))
             vectors = list(self._read(items, order, progress))
             deals.append(as_arrays(task, examples, vectors, progress))
-            examples = [
-                e for e, v in zip(examples, vectors, strict=True) if isinstance(v, np.ndarray)
-            ]
+            examples = [e for e, v in zip(examples, vectors, strict=True) if isinstance(v, list)]
         encoded = EncodedExamples(*map(np.concatenate, zip(*map(astuple, deals), strict=True)))
         self._require_examples(encoded.lacking(task.classes))
         return replace(Classifier.fit(task, encoded, None), examples=len(examples))

@@ -73,7 +73,7 @@ class LocalLabeler(Labeler):
         return encode_images(self.encoders, items)
 
     def count_unencoded(self, items: Iterable[Item]) -> int | None:
-        return count_unencoded(self.encoders, items)
+        return count_unencoded([(self.encoders, items)])
 
     def _require_examples(self, lacking: Iterable[str]) -> None:
         name = next(iter(lacking), None)
@@ -137,7 +137,7 @@ def as_arrays(
     kept = [example for example, _ in readable]
     labels = [[name in example.labels for name in task.classes] for example in kept]
     return EncodedExamples(
-        features=np.array([vector for _, vector in readable], dtype=float),
+        features=np.array([np.concatenate(vector) for _, vector in readable], dtype=float),
         labels=np.array(labels, dtype=bool).reshape(-1, len(task.classes)),
         groups=_link(kept),
         human=np.array([example.source == HUMAN for example in kept], dtype=bool),

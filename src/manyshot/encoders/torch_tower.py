@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 from PIL.Image import Image
 
 from manyshot.encoders.checkpoint import Checkpoint
-from manyshot.encoders.hardware import choose_hardware
+from manyshot.encoders.stages import Stage
 from manyshot.errors import ModelError, first_sentence, needs_extra
 
-with needs_extra("local", "The local labeler"):
+with needs_extra("local", "An encoder other than the built-in ones"):
     import torch
     import transformers
     from torch.nn.functional import adaptive_avg_pool2d, normalize
@@ -24,15 +24,12 @@ with needs_extra("local", "The local labeler"):
 _one_at_a_time = threading.RLock()
 
 
-class EncoderNetwork:
-    """Any encoder that transformers can load.
-
-    Every vector that it returns has unit length.
-    """
+class TorchTower:
+    """Any encoder that transformers can load, as a `Tower`."""
 
     def __init__(self, checkpoint: Checkpoint, size: int | None) -> None:
         self._checkpoint = checkpoint
-        self._device, self.precision = choose_hardware()
+        self._device, self.precision = "cpu", "float32"
         square: dict[str, Any] = {"size": {"height": size, "width": size}, "do_center_crop": False}
         with self._quietly():
             self._processor: Any = transformers.AutoImageProcessor.from_pretrained(
@@ -54,10 +51,15 @@ class EncoderNetwork:
         pixels: NDArray[np.float32] = self._processor(image, return_tensors="np").pixel_values[0]
         return pixels
 
-    def encode_images(self, prepared: Sequence[NDArray[np.float32]]) -> NDArray[np.float32]:
+    def encode_images(
+        self, prepared: Sequence[NDArray[Any]], depth: Stage = Stage.LAST, alone: bool = False
+    ) -> dict[Stage, NDArray[np.float32]]:
+        return {Stage.LAST: self._encode(prepared)}
+
+    def _encode(self, prepared: Sequence[NDArray[np.float32]]) -> NDArray[np.float32]:
         # Padding to a common size would make a feature depend on its batch-mates.
         if len({pixels.shape for pixels in prepared}) > 1:
-            return np.concatenate([self.encode_images([pixels]) for pixels in prepared])
+            return np.concatenate([self._encode([pixels]) for pixels in prepared])
         with self._quietly(), torch.inference_mode():
             pixels = torch.from_numpy(np.stack(prepared)).to(self._device, self._model.dtype)
             if self._checkpoint.reads_text:

@@ -1,0 +1,154 @@
+"""The built-in encoders on ONNX Runtime, held to what transformers computes."""
+
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image
+from sklearn.datasets import load_sample_images
+
+from manyshot.encoders import hardware
+from manyshot.encoders.checkpoint import fetch_checkpoint
+from manyshot.encoders.graphs import towers
+from manyshot.encoders.graphs.cache import cache_folder
+from manyshot.encoders.graphs.layers import quantised
+from manyshot.encoders.onnx_tower import OnnxTower
+from manyshot.encoders.presets import DINO, SIGLIP
+from manyshot.encoders.stages import Stage
+from manyshot.errors import ModelError
+
+torch = pytest.importorskip("torch")
+transformers = pytest.importorskip("transformers")
+
+from manyshot.encoders.torch_tower import TorchTower  # noqa: E402
+
+LEAST_AGREEMENT = {"float32": 0.9999, "int8": 0.97}
+
+
+def crops():
+    photos = [Image.fromarray(pixels) for pixels in load_sample_images().images]
+    return [photo.crop((left, 0, left + 300, 400)) for photo in photos for left in (0, 300)]
+
+
+def encode(tower, images, *depth):
+    return tower.encode_images([tower.prepare(image) for image in images], *depth)
+
+
+def agreement(found, reference):
+    """The worst row's cosine with its reference, less what all the rows share."""
+    a, b = (rows - reference.mean(axis=0) for rows in (found, reference))
+    return ((a * b).sum(axis=-1) / np.linalg.norm(a, axis=-1) / np.linalg.norm(b, axis=-1)).min()
+
+
+def inner_stages(checkpoint, pixels):
+    model = transformers.AutoModel.from_pretrained(checkpoint.folder)
+    with torch.inference_mode():
+        tower = model.vision_model if checkpoint.reads_text else model
+        states = tower(torch.from_numpy(np.stack(pixels)), output_hidden_states=True).hidden_states
+    statistics = []
+    for tokens in states[:: len(states) // 6][1:5]:
+        patches = torch.nn.functional.layer_norm(tokens, tokens.shape[-1:], eps=1e-6).numpy()
+        patches = patches[:, int(not checkpoint.reads_text) :]
+        statistics += [patches.mean(axis=1), patches.std(axis=1)]
+    halves = np.hstack(statistics[:4]), np.hstack(statistics[4:])
+    return [half / np.linalg.norm(half, axis=1, keepdims=True) for half in halves]
+
+
+def check_images(name, size, precisions):
+    reference = TorchTower(checkpoint := fetch_checkpoint(name), size)
+    inner = inner_stages(checkpoint, [reference.prepare(image) for image in crops()])
+    expected = [*inner, encode(reference, crops())[Stage.LAST]]
+    for precision in precisions:
+        found = encode(OnnxTower(checkpoint, size, precision), crops())
+        for stage in Stage:
+            assert agreement(found[stage], expected[stage]) > LEAST_AGREEMENT[precision]
+
+
+@pytest.fixture
+def dino(tiny_models, tmp_path, monkeypatch):
+    monkeypatch.setenv("MANYSHOT_CACHE", str(tmp_path / "cache"))
+    return lambda: OnnxTower(fetch_checkpoint(str(tiny_models / "dinov2")), 56, "int8")
+
+
+@pytest.mark.parametrize(("name", "size"), [("siglip", 16), ("dinov2", 56), ("dinov2", 28)])
+def test_every_stage_is_what_transformers_computes(tiny_models, name, size):
+    check_images(str(tiny_models / name), size, LEAST_AGREEMENT)
+
+
+@pytest.mark.real_model
+@pytest.mark.parametrize(("name", "size"), [(SIGLIP, 224), (DINO, 224), (DINO, 112)])
+def test_the_real_encoders_keep_their_features(name, size):
+    check_images(name, size, LEAST_AGREEMENT)
+
+
+@pytest.mark.real_model
+def test_the_real_text_tower_keeps_its_features():
+    texts = ["A photo of a Sea-Lake.", "caf\xe9:  au lait, 4x4!", "\u732b", "a long story " * 40]
+    reference = TorchTower(checkpoint := fetch_checkpoint(SIGLIP), 224)
+    expected = reference.encode_texts(texts)
+    for precision, least in LEAST_AGREEMENT.items():
+        tower = OnnxTower(checkpoint, 224, precision)
+        assert agreement(tower.encode_texts(texts), expected) > least
+        assert tower.logit_scale() == pytest.approx(reference.logit_scale())
+
+
+def test_cells_are_what_transformers_computes(tiny_models):
+    checkpoint = fetch_checkpoint(str(tiny_models / "dinov2"))
+    found, expected = (
+        tower.encode_cells(crops(), 2)
+        for tower in (OnnxTower(checkpoint, 56, "float32"), TorchTower(checkpoint, 56))
+    )
+    np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+def test_a_feature_ignores_its_batch_mates_and_how_far_the_network_goes(dino):
+    together, alone = encode(dino(), crops()), encode(dino(), crops()[1:2], Stage.MIDDLE, True)
+    assert [*alone] == [Stage.EARLY, Stage.MIDDLE]
+    np.testing.assert_allclose(together[Stage.MIDDLE][1], alone[Stage.MIDDLE][0], atol=1e-4)
+
+
+def test_no_two_products_overflow_16_bits():
+    weight, _ = quantised(np.random.default_rng(0).uniform(-1, 1, (64, 500)))
+    pairs = 255 * weight.astype(int).reshape(-1, 2, 500)
+    assert pairs.clip(0).sum(axis=1).max() < 2**15
+    assert pairs.clip(None, 0).sum(axis=1).min() >= -(2**15)
+
+
+def test_a_graph_is_built_once_and_again_if_it_is_damaged(dino, monkeypatch):
+    built, build = [], towers.image_graph
+    monkeypatch.setattr(towers, "image_graph", lambda *a: built.append(a[-1]) or build(*a))
+    runs = [encode(dino(), crops())[Stage.LAST] for _ in range(2)]
+    assert built == [*Stage]
+    next(cache_folder().glob("*/*.onnx")).write_bytes(b"cut")
+    np.testing.assert_array_equal(encode(dino(), crops())[Stage.LAST], runs[0])
+    assert len(built) == len(Stage) + 1
+
+
+def test_a_cache_that_cannot_be_written_only_costs_time(dino, caplog):
+    cache_folder().write_text("a file")
+    assert len(encode(dino(), crops())[Stage.LAST]) == 4
+    assert "set MANYSHOT_CACHE" in caplog.text
+
+
+def test_damaged_weights_get_a_sentence(tiny_models, tmp_path):
+    folder = shutil.copytree(tiny_models / "dinov2", tmp_path / "model")
+    (folder / "model.safetensors").write_bytes(b"cut")
+    with pytest.raises(ModelError, match="cannot be read"):
+        encode(OnnxTower(fetch_checkpoint(str(folder)), 56, "int8"), crops())
+
+
+@pytest.mark.parametrize(
+    ("instructions", "asked", "used"),
+    [
+        (["AVX2"], "auto", "int8"),
+        (["ASIMD"], "auto", "int8"),
+        (["SSE42"], "auto", "float32"),
+        (["AVX2"], "float32", "float32"),
+    ],
+)
+def test_8_bits_are_used_where_they_win(tiny_models, monkeypatch, instructions, asked, used):
+    monkeypatch.setattr(hardware, "cpu_instructions", lambda: instructions)
+    checkpoint = fetch_checkpoint(str(tiny_models / "dinov2"))
+    assert (
+        hardware.load_tower(checkpoint, 56, True, hardware.Hardware("cpu", asked)).precision == used
+    )
