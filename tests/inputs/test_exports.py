@@ -1,5 +1,7 @@
 """Other tools' files, as examples, truth and images."""
 
+import shutil
+
 import pytest
 
 from manyshot import InputError
@@ -172,3 +174,18 @@ def test_json_that_only_lists_images_gives_no_classes(make, content):
     make(*PETS, {"t.json": content})
     with pytest.raises(InputError):
         read_labelled("t.json")
+
+
+def test_label_studio_is_a_truth_without_its_images(make, cli):
+    make({"t.json": [task("a", choices("cat")), task("b", choices("dog"))]})
+    make({"said.csv": "image,label\nphotos/a.png,cat\nphotos/b.png,cat\n"})
+    assert cli("score", "said.csv", "t.json", "--json").json["accuracy"] == 0.5
+
+
+def test_an_archives_rows_come_back_from_label_studio(make, read, cli):
+    make("pets/cat/1.png", "pets/dog/1.png")
+    shutil.make_archive("pets", "zip", "pets")
+    make({"out.csv": "image,label\npets.zip/cat/1.png,cat\npets.zip/dog/1.png,dog\n"})
+    assert cli("export", "out.csv", "-o", "tasks.json").code == 0
+    assert [*read("tasks.json").values()] == ["cat", "dog"]
+    assert cli("score", "out.csv", "tasks.json", "--json").json["accuracy"] == 1

@@ -4,7 +4,7 @@ import logging
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import PureWindowsPath
+from itertools import product
 from typing import Any
 
 from manyshot.errors import InputError
@@ -18,11 +18,13 @@ from manyshot.items import Item
 from manyshot.jobs.truth import outcomes_of
 from manyshot.options import Options
 from manyshot.stats.metrics import scores
-from manyshot.tables.searching import AmbiguousPath
+from manyshot.tables.searching import AmbiguousPath, path_spellings
 from manyshot.tables.settings import ReadSettings
 from manyshot.task import Example, Prediction, Status, Task
 
 logger = logging.getLogger(__name__)
+
+_DEEPEST = 3
 
 
 def score_job(
@@ -71,29 +73,26 @@ def _read(
 
 
 def _match(tests: Sequence[Example], rows: Sequence[LabelledRow]) -> list[list[LabelledRow]]:
-    """By path; or, where a table was moved away from its images, by unique file name."""
+    """By path; or, where a table was moved away from its images, by the path's unique end."""
     by_id = defaultdict(list)
     for row in rows:
         by_id[row.item.id].append(row)
     if any(matches := [by_id[test.item.id] for test in tests]):
         return matches
-    for name_of in (_file_name, _bare_name):
-        by_name = {name_of(row.item): row for row in rows}
-        names = [name_of(test.item) for test in tests]
+    for depth, is_bare in product(range(1, _DEEPEST + 1), (False, True)):
+        by_name = {_path_end(row.item, depth, is_bare): row for row in rows}
+        names = [_path_end(test.item, depth, is_bare) for test in tests]
         if len({*names}) == len(names) and len(by_name) == len(rows) and by_name.keys() & names:
             logger.warning("No paths agree, so the rows were matched by file name.")
             return [[by_name[name]] if name in by_name else [] for name in names]
     return matches
 
 
-def _file_name(item: Item) -> str:
-    return PureWindowsPath(item.name).name
-
-
-def _bare_name(item: Item) -> str:
-    """Without its extension, which one of the tables may leave out."""
-    name = _file_name(item)
-    return name.rpartition(".")[0] if has_image_suffix(name) else name
+def _path_end(item: Item, depth: int, is_bare: bool) -> str:
+    """`is_bare` drops the extension, which one of the tables may leave out."""
+    spellings = path_spellings(item.name)
+    end = "/".join(spellings[-1][-depth:]) if spellings else item.name
+    return end.rpartition(".")[0] if is_bare and has_image_suffix(end) else end
 
 
 def _prediction(task: Task, index: ClassIndex, rows: Sequence[LabelledRow]) -> Prediction:

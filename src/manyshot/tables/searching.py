@@ -60,8 +60,10 @@ class ImageSearch:
     def find(self, cell: str) -> AnyPath | None:
         """Raises `AmbiguousPath`."""
         found: list[AnyPath] = []
-        for parts in (spellings := _spellings(cell)):
+        for parts in (spellings := path_spellings(cell)):
             found = found or self._by_tail(parts)
+            if _LABEL_STUDIO.match(cell) and (whole := self._root.joinpath(*parts)) in found:
+                found = [whole]  # Its local files count from a root, which this must be.
         for parts in spellings if self._deeply else ():
             found = found or self._preferred(self._below.ending_in(parts))
         if len(found := list({_real(path): path for path in reversed(found)}.values())) > 1:
@@ -99,7 +101,7 @@ class ImageSearch:
         file, written = _stored(str(path)), _stored(cell)
         self._claims.write("INSERT OR IGNORE INTO claims VALUES (?, ?)", [(file, written)])
         ((first,),) = self._claims.read("SELECT cell FROM claims WHERE file = ?", file)
-        if _spellings(earlier := first.decode(errors="surrogatepass")) != _spellings(cell):
+        if path_spellings(earlier := first.decode(errors="surrogatepass")) != path_spellings(cell):
             raise self._ambiguous(f"{path} could stand for {earlier} or {cell}")
 
     def _ambiguous(self, doubt: str) -> AmbiguousPath:
@@ -161,7 +163,7 @@ class _FileIndex:
                     yield (*above, name)
 
 
-def _spellings(cell: str) -> list[tuple[str, ...]]:
+def path_spellings(cell: str) -> list[tuple[str, ...]]:
     """The cell's path in parts. An upload also goes by the name that it had before."""
     path, is_upload = cell, False
     if address := _LABEL_STUDIO.match(cell):
