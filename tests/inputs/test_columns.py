@@ -76,6 +76,8 @@ def test_both_the_name_and_the_label_on_a_line_may_have_spaces(load, make):
 
 
 def test_a_name_that_is_not_first_on_its_line_is_found_by_number(load):
+    with pytest.raises(InputError, match="--image-column 2"):
+        load("cat a.png\ndog b.png\n", "list.txt")
     assert load("cat a.png\ndog b.png\n", "list.txt", image_column=2) == PETS
     text = "5 a.png cat north\n6 b.png dog south\n"
     assert load(text, "list.txt", image_column=2, label_column=3) == PETS

@@ -146,8 +146,9 @@ def test_a_split_with_only_a_folder_of_images_has_no_labels(make, read):
     assert read("data") == by_level(paths, 2)
 
 
-def test_a_lone_split_among_other_folders_is_asked_about(make, read):
-    make(*(paths := tree("train", "cat dog")), "data/unlabelled/1.png")
+@pytest.mark.parametrize("above", ["train", "Images"])
+def test_classes_below_one_folder_among_others_are_asked_about(make, read, above):
+    make(*(paths := tree(above, "cat dog")), "data/unlabelled/1.png")
     with pytest.raises(InputError, match=r"or cat, dog \(--class-level 2\)"):
         read("data")
     assert read("data", class_level=2) == by_level(paths, 2)

@@ -162,6 +162,11 @@ def _could_be_classes(table: Table, column: str) -> bool:
 
 
 def _undecided(table: Table, marks: list[str], others: list[str], flag: str) -> InputError:
+    if table.written == ("1",):
+        return InputError(
+            f"{table.name} lists images with no label column after them. If their folders are the "
+            "classes, give the folder above those; if the labels come first, pass --image-column 2."
+        )
     if not others:
         return InputError(
             f"{table.name} needs a label column, or a 0/1 column for each class; "

@@ -68,8 +68,8 @@ def _level(root: AnyPath, ways: Ways, first: int, settings: ReadSettings) -> int
         if any(shared.values()):
             return max(levels, key=shared.__getitem__)
     rival = next((level for level in levels[1:] if _recurs(ways, first, level)), None)
-    # `train` with folders of its own, beside `unlabelled`, may be a split as well as a vehicle.
-    if not rival and len(_names_at(_in_splits(ways, first), first + 1)) > 1:
+    # With folders of its own, `train` may be a split as well as a vehicle.
+    if not rival and len(_names_at(_below_filing(ways, first), first + 1)) > 1:
         rival = first + 1
     if rival:
         raise InputError(
@@ -83,8 +83,10 @@ def _names_at(ways: Ways, level: int) -> list[str]:
     return list(dict.fromkeys(way[level - 1] for way in ways if len(way) >= level))
 
 
-def _in_splits(ways: Ways, level: int) -> Ways:
-    return [way for way in ways if len(way) > level and kind_of(way[level - 1])]
+def _below_filing(ways: Ways, level: int) -> Ways:
+    """Those that go on below a split, or a folder such as `images`."""
+    names = ((way, way[level - 1].lower()) for way in ways if len(way) > level)
+    return [way for way, name in names if kind_of(name) or name in _NOT_CLASSES]
 
 
 def _recurs(ways: Ways, first: int, level: int) -> bool:
