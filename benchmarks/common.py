@@ -8,7 +8,7 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
-from itertools import cycle
+from itertools import chain, cycle
 from pathlib import Path
 from typing import NamedTuple
 
@@ -77,5 +77,5 @@ def labels_by_pixels(folder):
 
 
 def print_table(headings, rows):
-    for row in (headings, ["---"] * len(headings), *rows):
+    for row in chain([headings, ["---"] * len(headings)], rows):
         print(f"| {' | '.join(map(str, row))} |", flush=True)

@@ -13,6 +13,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from manyshot.encoders.presets import ModelCache
+from manyshot.encoders.stages import Stage
 from manyshot.errors import InputError, ModelError, UnreadableImage
 from manyshot.hashing import fingerprint
 from manyshot.inputs.sampling import take_shots
@@ -127,7 +128,13 @@ class ManyshotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             raise InputError("For multi_label, allow_unknown or dry_run, use manyshot.label.")
         return options
 
-    def _learn(self, options: Options, task: Task, examples: Sequence[Example]) -> None:
+    def _learn(
+        self,
+        options: Options,
+        task: Task,
+        examples: Sequence[Example],
+        stages: Sequence[Stage] = tuple(Stage),
+    ) -> None:
         """Keep all that `predict` needs. Nothing changes unless all of it can be had."""
         fit, models = None, ModelCache()
         # A cascade refits its first model to check the second, and collages are drawn afresh.
@@ -135,6 +142,7 @@ class ManyshotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             shown = take_shots(task, examples, options.shots, options.seed)
             with Store(options.store) as store:
                 labeler = LabelerFactory(store, "fit", models).local(options)
+                labeler.stages = stages
                 fit = LocalFit.of(labeler, task, shown, models, no_progress)
             settings = options.settings(CheckSettings)
             checks = None if options.held_out is None else read_checks(task, settings, shown)
@@ -151,7 +159,7 @@ class ManyshotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         options, examples = Options.named(vars(self._options)), self._examples
         learned = copy(self)
         try:
-            learned._learn(options, self._task, examples)
+            learned._learn(options, self._task, examples, [Stage.LAST])  # All that was stored.
             wanted = len(take_shots(self._task, examples, options.shots, options.seed))
             if learned._fit and learned._fit.classifier.examples < wanted:
                 raise UnreadableImage("some are missing or unreadable")

@@ -124,6 +124,8 @@ class Options:
         Field(description="one of auto, int8, float32, bfloat16, float16"),
     ] = "auto"
 
+    self_train: Switch = True
+
     batch_size: Annotated[_Whole | None, _from(1)] = None
     style: Annotated[_Path, Field(description="a style's name or a path")] = "compact"
     reshuffle: Switch = False

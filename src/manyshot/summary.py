@@ -211,6 +211,18 @@ class BudgetUse:
 
 
 @dataclass(frozen=True)
+class LocalWork:
+    """What the local labeler learned from, and how many images took each of its routes."""
+
+    self_trained_on: int = 0
+    small_encoder_only: int = 0
+    both_encoders: int = 0
+
+    def __add__(self, other: LocalWork) -> LocalWork:
+        return LocalWork(*map(add, vars(self).values(), vars(other).values()))
+
+
+@dataclass(frozen=True)
 class Spending:
     """What a plan has used in this invocation. The cost is None where it cannot be known."""
 
@@ -220,6 +232,7 @@ class Spending:
     budget: BudgetUse | None = None
     checks: int | None = None
     escalation: Escalation | None = None
+    local_work: LocalWork | None = None
 
     def __add__(self, other: Spending) -> Spending:
         return Spending(
@@ -229,6 +242,7 @@ class Spending:
             other.budget or self.budget,
             _add_present(self.checks, other.checks),
             _add_present(self.escalation, other.escalation),
+            _add_present(self.local_work, other.local_work),
         )
 
     def as_json(self) -> Json:
@@ -238,8 +252,8 @@ class Spending:
             found["requests_without_usage"] = self.traffic.without_usage
         elif self.escalation:
             found["images_to_encode"] = 0
-        if self.budget:
-            found |= asdict(self.budget)
+        for part in (self.budget, self.local_work):
+            found |= asdict(part) if part else {}
         if self.checks is not None:
             found["checks"] = self.checks
         return found | (self.escalation.as_json() if self.escalation else {})

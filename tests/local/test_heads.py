@@ -3,117 +3,92 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from manyshot.labelers.local.arrays import EncodedExamples, EncodedNames
-from manyshot.labelers.local.calibration import deal_folds
-from manyshot.labelers.local.multi_label import MultiLabelHead
+from manyshot.labelers.local.arrays import NAMED
+from manyshot.labelers.local.folds import deal_folds
 from manyshot.labelers.local.names import captions, readable
 from manyshot.labelers.local.novelty import Novelty
-from manyshot.labelers.local.prototypes import Prototypes
-from manyshot.labelers.local.single_label import SingleLabelHead
-
-
-class World:
-    """Classes scattered around known centres, with names that point at those centres."""
-
-    def __init__(self, classes=8, noise=0.25, dimensions=64):
-        self.random = np.random.default_rng(0)
-        self.centres = np.eye(classes, dimensions)
-        self.noise = noise
-        self.names = EncodedNames(classes=12 * self.centres, anything=np.zeros(dimensions))
-        self.wrong_names = replace(self.names, classes=np.roll(self.names.classes, 1, axis=0))
-
-    def draw(self, counts):
-        return self.show(np.repeat(np.eye(len(self.centres), dtype=bool), counts, axis=0))
-
-    def draw_sets(self, count):
-        return self.show(self.random.random((count, len(self.centres))) < 0.25)
-
-    def show(self, labels):
-        features = self.random.normal(labels @ self.centres, self.noise)
-        return EncodedExamples(features, labels, np.arange(len(labels)), np.ones(len(labels), bool))
-
-
-def accuracy(head, test):
-    return (head.predict(test.features)[0] == test.labels).all(axis=1).mean()
+from tests.local.worlds import World, accuracy, fit, predict
 
 
 def test_accuracy_rises_with_examples():
     world = World()
     test = world.draw(100)
-    one, four, many = (accuracy(SingleLabelHead.fit(world.draw(n), None), test) for n in (1, 4, 40))
+    one, four, many = (accuracy(fit(world.draw(n), None), test) for n in (1, 4, 40))
     assert 0.3 < one < four < many
     assert many > 0.95
 
 
 def test_names_alone_label_images():
     world = World()
-    head = SingleLabelHead.fit(world.draw(0), world.names)
-    assert accuracy(head, world.draw(100)) > 0.95
-    assert not head.calibrated
+    classifier = fit(world.draw(0), world.names)
+    assert accuracy(classifier, world.draw(100)) > 0.95
+    assert not classifier.route.first.calibrated
 
 
 def test_one_example_per_class_does_not_spoil_good_names():
     world = World()
     test = world.draw(100)
-    alone = accuracy(SingleLabelHead.fit(world.draw(0), world.names), test)
-    assert accuracy(SingleLabelHead.fit(world.draw(1), world.names), test) > alone - 0.02
+    alone = accuracy(fit(world.draw(0), world.names), test)
+    assert accuracy(fit(world.draw(1), world.names), test) > alone - 0.02
 
 
 @pytest.mark.parametrize("shots", [1, 3, 20])
 def test_misleading_names_are_ignored(shots):
     world = World()
     examples, test = world.draw(shots), world.draw(100)
-    without = accuracy(SingleLabelHead.fit(examples, None), test)
-    assert accuracy(SingleLabelHead.fit(examples, world.wrong_names), test) > without - 0.02
+    without = accuracy(fit(examples, None), test)
+    assert accuracy(fit(examples, world.wrong_names), test) > without - 0.02
 
 
 @pytest.mark.parametrize("counts", [[0] + [40] * 7, [0] + [1] * 7, [0] * 7 + [40]])
 def test_a_class_with_only_a_name_is_predicted(counts):
     world = World()
-    head = SingleLabelHead.fit(world.draw(counts), world.names)
-    assert accuracy(head, world.draw([100] + [0] * 7)) > 0.8
-    assert accuracy(head, world.draw(100)) > 0.9
-    assert not head.calibrated
+    classifier = fit(world.draw(counts), world.names)
+    assert accuracy(classifier, world.draw([100] + [0] * 7)) > 0.8
+    assert accuracy(classifier, world.draw(100)) > 0.9
+    assert not classifier.route.first.calibrated
 
 
 @pytest.mark.parametrize("counts", [[4, 200], [4, 200, 200, 200]])
 def test_a_rare_class_is_not_swamped(counts):
     world = World(classes=len(counts))
-    head = SingleLabelHead.fit(world.draw(counts), None)
-    assert accuracy(head, world.draw([200] + [0] * (len(counts) - 1))) > 0.8
+    classifier = fit(world.draw(counts), None)
+    assert accuracy(classifier, world.draw([200] + [0] * (len(counts) - 1))) > 0.8
 
 
 @pytest.mark.parametrize("noise", [0.3, 0.6])
 def test_confidence_matches_accuracy(noise):
     world = World(noise=noise)
-    head, test = SingleLabelHead.fit(world.draw(60), None), world.draw(300)
-    assert head.calibrated
-    assert head.predict(test.features)[1].mean() == pytest.approx(accuracy(head, test), abs=0.05)
+    classifier, test = fit(world.draw(60), None), world.draw(300)
+    assert classifier.route.first.calibrated
+    assert predict(classifier, test)[1].mean() == pytest.approx(
+        accuracy(classifier, test), abs=0.05
+    )
 
 
 def test_confidence_stays_below_one_on_an_easy_task():
     world = World(noise=0.01)
-    _, confidence = SingleLabelHead.fit(world.draw(10), world.names).predict(world.draw(5).features)
+    confidence = predict(fit(world.draw(10), world.names), world.draw(5))[1]
     assert 0.95 < confidence.min() <= confidence.max() < 0.995
 
 
-@pytest.mark.parametrize("head_type", [SingleLabelHead, MultiLabelHead])
-def test_only_enough_independent_human_labels_calibrate(head_type):
+@pytest.mark.parametrize("multi_label", [False, True])
+def test_only_enough_independent_human_labels_calibrate(multi_label):
     world = World()
     examples = world.draw(20)
     by_machine = replace(examples, human=~examples.human)
     one_group_a_class = replace(examples, groups=examples.labels.argmax(axis=1))
-    assert head_type.fit(examples, None).calibrated
-    assert not head_type.fit(world.draw(2), None).calibrated
-    assert not head_type.fit(by_machine, None).calibrated
-    assert not head_type.fit(one_group_a_class, None).calibrated
+    assert fit(examples, multi_label=multi_label).route.first.calibrated
+    assert not fit(world.draw(2), multi_label=multi_label).route.first.calibrated
+    assert not fit(by_machine, multi_label=multi_label).route.first.calibrated
+    assert not fit(one_group_a_class, multi_label=multi_label).route.first.calibrated
 
 
 def test_machine_labels_still_train():
     world = World()
     examples = world.draw(30)
-    head = SingleLabelHead.fit(replace(examples, human=~examples.human), world.wrong_names)
-    assert accuracy(head, world.draw(50)) > 0.9
+    classifier = fit(replace(examples, human=~examples.human), world.wrong_names)
+    assert accuracy(classifier, world.draw(50)) > 0.9
 
 
 def test_folds_keep_groups_whole_and_spread_classes():
@@ -123,53 +98,47 @@ def test_folds_keep_groups_whole_and_spread_classes():
     assert all((examples.labels[folds == fold].sum(axis=0) == 2).all() for fold in range(5))
 
 
-@pytest.mark.parametrize("head_type", [SingleLabelHead, MultiLabelHead])
+@pytest.mark.parametrize("multi_label", [False, True])
 @pytest.mark.parametrize("counts", [[1], [5], [1, 1], [3, 1]])
-def test_identical_examples_still_give_a_confidence(head_type, counts):
+def test_identical_examples_still_give_a_confidence(multi_label, counts):
     world = World(classes=len(counts))
     examples = world.draw(counts)
-    head = head_type.fit(replace(examples, features=np.ones_like(examples.features)), None)
-    _, confidence = head.predict(world.draw(2).features)
-    assert ((confidence > 0) & (confidence <= 1)).all()
-
-
-def test_both_ways_of_whitening_agree():
-    examples = World().draw(5)
-    padded = np.pad(examples.features, [(0, 0), (0, 100)])
-    narrow, wide = (
-        Prototypes.fit(features, examples.labels, multi_label=False).cosines(features)
-        for features in (examples.features, padded)
+    classifier = fit(
+        replace(examples, features={NAMED: np.ones((sum(counts), 64))}), multi_label=multi_label
     )
-    np.testing.assert_allclose(narrow, wide, atol=1e-8)
+    confidence = predict(classifier, world.draw(2))[1]
+    assert ((confidence > 0) & (confidence <= 1)).all()
 
 
 def test_multi_label_confidence_is_for_the_whole_row():
     world = World()
-    head, test = MultiLabelHead.fit(world.draw_sets(500), None), world.draw_sets(2000)
-    assert head.calibrated
-    assert accuracy(head, test) > 0.7
-    assert head.predict(test.features)[1].mean() == pytest.approx(accuracy(head, test), abs=0.07)
+    classifier, test = fit(world.draw_sets(500), None, multi_label=True), world.draw_sets(2000)
+    assert classifier.route.first.calibrated
+    assert accuracy(classifier, test) > 0.7
+    assert predict(classifier, test)[1].mean() == pytest.approx(
+        accuracy(classifier, test), abs=0.07
+    )
 
 
 def test_multi_label_may_answer_with_no_class():
     world = World(noise=0.1)
     blank = world.show(np.zeros((100, 8), bool))
-    assert accuracy(MultiLabelHead.fit(world.draw_sets(200), None), blank) > 0.9
+    assert accuracy(fit(world.draw_sets(200), None, multi_label=True), blank) > 0.9
 
 
 def test_multi_label_works_from_names_alone():
     world = World(noise=0.05)
     test = world.show(world.draw_sets(200).labels | np.eye(200, 8, dtype=bool))
-    labels, _ = MultiLabelHead.fit(world.draw(0), world.names).predict(test.features)
+    labels = predict(fit(world.draw(0), world.names, multi_label=True), test)[0]
     some = test.labels.any(axis=1)
     assert (labels == test.labels)[some].mean() > 0.95
 
 
 def test_multi_label_predicts_a_class_that_no_example_has():
     world = World(noise=0.1)
-    head = MultiLabelHead.fit(world.draw([0] + [20] * 7), world.names)
-    assert accuracy(head, world.draw([100] + [0] * 7)) > 0.8
-    assert accuracy(head, world.draw(20)) > 0.8
+    classifier = fit(world.draw([0] + [20] * 7), world.names, multi_label=True)
+    assert accuracy(classifier, world.draw([100] + [0] * 7)) > 0.8
+    assert accuracy(classifier, world.draw(20)) > 0.8
 
 
 def test_strangers_are_told_from_members():
@@ -188,7 +157,7 @@ def test_an_image_that_fits_a_name_is_no_stranger():
 def test_without_examples_a_stranger_fits_no_name():
     world = World(noise=0.05)
     novelty = Novelty.fit(world.draw(0), replace(world.names, anything=4 * np.eye(64)[-1]))
-    assert novelty.probabilities(np.eye(64)[[-1]]) > 0.5
+    assert novelty.probabilities({NAMED: np.eye(64)[[-1]]}) > 0.5
     assert (novelty.probabilities(world.draw(10).features) < 0.5).all()
 
 

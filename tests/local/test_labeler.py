@@ -112,7 +112,7 @@ def test_an_unreadable_example_is_left_out_with_a_warning(vit, tmp_path, caplog)
     assert len(list(plan.run(lambda *report: stages.append(report)))) == 3
     assert "cut.png is left out" in caplog.text
     assert stages[-1] == ("Encoding examples", 7, 7)
-    assert plan.spent().as_json() == {"examples": 6, "cost_usd": 0.0, "class_prior": "equal"}
+    assert plan.spent().setup.as_json() == {"examples": 6, "class_prior": "equal"}
 
 
 def test_copies_and_groups_do_not_count_as_checks(vit):

@@ -13,6 +13,7 @@ import pytest
 from upath import UPath
 
 import manyshot
+from manyshot.labelers.local import Version1Labeler
 from tests.loopback.batches import File, Job
 from tests.released import surface
 from tests.released.workspace import (
@@ -31,6 +32,7 @@ from tests.support import read_rows
 RELEASE = Path(__file__).parent / "3e9d757"
 # These may change from run to run, or be reworded.
 LOOSE = ("seconds", "notes", "finding", "table")
+LOCAL_COMMANDS = [name for name in COMMANDS if name.startswith("local")]
 
 
 def recorded(name):
@@ -49,6 +51,10 @@ def assert_keeps(now, then, where="it"):
             assert_keeps(*pair, f"{where}[{place}]")
     else:
         assert now == (pytest.approx(then, abs=2e-4) if isinstance(then, float) else then), where
+
+
+def types_of(summary):
+    return {key: type(value) for key, value in summary.items()}
 
 
 def cells(table):
@@ -74,7 +80,35 @@ def server(tmp_path, monkeypatch):
         yield server
 
 
-@pytest.mark.parametrize("name", COMMANDS)
+@pytest.mark.parametrize("name", LOCAL_COMMANDS)
+def test_a_local_job_uses_the_stored_vectors_and_keeps_its_keys(name, server, cli):
+    """The method has improved, so confidences and the odd label differ."""
+    then, now = recorded("runs")[name], run(cli, COMMANDS[name])
+    assert now["code"] == then["code"]
+    assert types_of(now["summary"]).items() >= types_of(then["summary"]).items()
+    rows = list(zip(cells(now["table"]), cells(then["table"]), strict=True))
+    assert all(one[0] == other[0] and len(one) == len(other) for one, other in rows)
+    assert sum(one[1] != other[1] for one, other in rows) <= len(rows) / 10
+
+
+@pytest.mark.parametrize(
+    "name", ["local", "local, grouped", "local, multi-label", "local, unknown"]
+)
+def test_version_1_of_the_local_method_gives_what_it_gave(name, server, cli, monkeypatch):
+    monkeypatch.setattr("manyshot.labelers.local.LocalLabeler", Version1Labeler)
+    assert_keeps(cells(run(cli, COMMANDS[name])["table"]), cells(recorded("runs")[name]["table"]))
+
+
+def test_a_new_cascade_in_an_old_store_gets_todays_method_every_time(server, cli, caplog):
+    Path("examples/cat/0.ppm").unlink()
+    assert run(cli, COMMANDS["cascade"])["code"] == 0
+    assert (paid := len(server.calls))
+    run(cli, COMMANDS["cascade"])
+    assert len(server.calls) == paid
+    assert "earlier manyshot" not in caplog.text
+
+
+@pytest.mark.parametrize("name", [name for name in COMMANDS if name not in LOCAL_COMMANDS])
 def test_a_released_job_gives_the_same_result_and_pays_nothing(name, server, cli):
     then = recorded("runs")[name]
     now = run(cli, COMMANDS[name])
@@ -88,7 +122,7 @@ def test_a_released_job_gives_the_same_result_and_pays_nothing(name, server, cli
 def test_a_dry_run_keeps_its_keys(name, server, cli):
     now = run(cli, COMMANDS[name], "--dry-run", "--seed", 9)["summary"]
     then = recorded("dry_runs")[name]["summary"]
-    assert {key: type(now.get(key)) for key in then} == {k: type(v) for k, v in then.items()}
+    assert types_of(now).items() >= types_of(then).items()
 
 
 def test_the_ledger_still_counts_against_the_budget(server, cli):
@@ -189,10 +223,9 @@ def test_one_that_lost_its_examples_says_so_and_never_goes_by_names(name, server
         estimator.predict(sorted(Path("images").iterdir()))
 
 
-@pytest.mark.parametrize("name", ["local", "local, multi-label", "local, unknown"])
-def test_a_labeler_saved_in_version_1_gives_the_labels_of_its_examples(name, server, cli):
+@pytest.mark.parametrize("name", ["local", "multi-label", "unknown"])
+def test_a_labeler_saved_in_version_1_gives_the_labels_that_it_gave(name, server, cli):
     """Raising `PREPROCESSING_VERSION` fails here, until such files get the old features."""
-    file = RELEASE.with_name("labeler-1") / f"{name.removeprefix('local, ')}.manyshot"
+    file = RELEASE.with_name("labeler-1") / f"{name}.manyshot"
     now = cells(run(cli, f"label images --model {shlex.quote(str(file))} -o now.csv")["table"])
-    then = cells(recorded("runs")[name]["table"])
-    assert_keeps([row[:-1] for row in now], [row[:-1] for row in then])
+    assert_keeps(now, cells(file.with_suffix(".csv").read_text("utf-8")))

@@ -5,7 +5,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from manyshot.encoders.encoder import Encoder
+from manyshot.encoders.encoder import Encoder, EncoderSpec
+from manyshot.encoders.presets import PRESETS
 from manyshot.errors import UnreadableImage
 from tests.loopback import pixel_key
 
@@ -35,6 +36,8 @@ def blurry(collection, monkeypatch):
                 return UnreadableImage("not an image")
 
         checkpoint = SimpleNamespace(reads_text=False, commit="0" * 40)
+        for name in PRESETS:
+            monkeypatch.setitem(PRESETS, name, [EncoderSpec("blurry")])
         monkeypatch.setattr(Encoder, "checkpoint", checkpoint)
         for name, stand_in in {
             "encode_images": lambda _, items: (encode(item) for item in items),

@@ -128,6 +128,7 @@ def _outcome(s: Summary) -> Iterator[str]:
         yield f"Every image was forced into a class; {where}--allow-unknown lets none fit."
     if s.get("mean_confidence") is not None:
         yield f"Mean confidence: {s['mean_confidence']:.1%} ({_basis(s)})."
+    yield from _local_work(s)
     yield from _escalation(s)
     if s.get("class_prior"):
         yield f"Class prior: {s['class_prior']}."
@@ -138,6 +139,16 @@ def _outcome(s: Summary) -> Iterator[str]:
     yield from (f"Wrote {s[key]}" for key in ("output", "report") if s.get(key))
     if "report" in s and s["report"] is None:
         yield "For the predictions and a report with plots, add -o DIR."
+
+
+def _local_work(s: Summary) -> Iterator[str]:
+    if s.get("small_encoder_only"):
+        rest = f"{s['both_encoders']:,} also needed" if s["both_encoders"] else "none needed"
+        yield f"The small encoder alone labelled {s['small_encoder_only']:,}; {rest} the large one."
+    elif s.get("both_encoders"):
+        yield f"Both encoders saw all {s['both_encoders']:,}."
+    if count := s.get("self_trained_on"):
+        yield f"It also learned from {count:,} unlabelled images; --no-self-train turns that off."
 
 
 def _basis(s: Summary) -> str:

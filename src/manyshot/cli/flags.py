@@ -64,6 +64,7 @@ _PANELS: dict[str, dict[str, tuple[type, str | None, str]]] = {
         "seed": (int, "N", "Seeds the choice and order of examples."),
     },
     "Local labeler": {
+        "self_train": (bool, None, "With few examples, also learn from the unlabelled images."),
         "device": (str, "DEVICE", "Where encoders run: auto, cpu, cuda, cuda:N or mps."),
         "precision": (str, "TYPE", "Their arithmetic: auto, int8, float32, bfloat16 or float16."),
     },
@@ -111,6 +112,7 @@ _PANELS: dict[str, dict[str, tuple[type, str | None, str]]] = {
     },
 }
 _PAIRS = {
+    "self_train": "--self-train/--no-self-train",
     "multi_label": "--multi-label/--single-label",
     "spot_checks": "--spot-checks/--no-spot-checks",
 }

@@ -16,8 +16,8 @@ from manyshot.stats.metrics import scores
 from manyshot.store import Store
 from manyshot.task import Example, Task
 
-SHOTS = (0, 1, 4, 16)
-_TESTS_PER_CLASS = 15
+SHOTS = (0, 1, 3, 6)
+_TESTS_PER_CLASS = 6
 _EDGE = 64
 
 

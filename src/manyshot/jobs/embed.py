@@ -5,6 +5,7 @@ from contextlib import closing
 import numpy as np
 from numpy.typing import NDArray
 
+from manyshot.encoders.stages import Stage
 from manyshot.errors import InputError, UnreadableImage
 from manyshot.inputs.sources import Source, read_items
 from manyshot.jobs.inputs import as_fitted, saved_fit
@@ -29,7 +30,8 @@ def embed_job(images: Source, options: Options, progress: Progress) -> NDArray[n
     rows = []
     with Store(options.store) as store:
         labeler = LabelerFactory(store, "embed", fit=fit).local(options)
-        with labeler.session(), closing(labeler.encode(items, progress)) as encoded:
+        views = [view for view in labeler.views if view.stage is Stage.LAST]
+        with labeler.session(), closing(labeler.encode(items, views, progress)) as encoded:
             for item, row in zip(items, encoded, strict=True):
                 if isinstance(row, UnreadableImage):
                     raise UnreadableImage(f"{item.name} is unreadable: {row}.")

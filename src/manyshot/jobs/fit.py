@@ -47,7 +47,7 @@ def fit_job(
         fit = LocalFit.of(labeler, task, chosen, models, progress)
     if output:
         write_fit(output, fit)
-    head = fit.classifier.head
+    head = fit.classifier.route.first
     return fit, {
         "model": options.model,
         "classes": len(task.classes),

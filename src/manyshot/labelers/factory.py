@@ -124,7 +124,7 @@ class LabelerFactory:
         return self.local(options, scores)
 
     def local(self, options: Options, scores: int = 0) -> "LocalLabeler":
-        from manyshot.labelers.local import LocalLabeler
+        from manyshot.labelers.local import LocalLabeler, LocalSettings
 
         if self.fit:
             return self._saved(self.fit, options, scores)
@@ -134,9 +134,10 @@ class LabelerFactory:
                 "the model local. A saved labeler can label, and be scored against a truth."
             )
         encoders = encoders_for(options.model, self.store, self.models, options.settings(Hardware))
-        return LocalLabeler(options.model, encoders, scores, options.ray)
+        return LocalLabeler(options.model, encoders, scores, options.settings(LocalSettings))
 
     def _saved(self, fit: "LocalFit", options: Options, scores: int) -> "LocalLabeler":
+        from manyshot.labelers.local import LocalSettings
         from manyshot.labelers.local.saved import SavedLabeler
 
         named = (
@@ -150,7 +151,9 @@ class LabelerFactory:
             logger.warning(
                 "--encoder does nothing, as %s names its own by revision.", options.model
             )
-        return SavedLabeler(source_of(options.model), fit, encoders, scores, options.ray)
+        return SavedLabeler(
+            source_of(options.model), fit, encoders, scores, options.settings(LocalSettings)
+        )
 
     def _prompted(self, options: Options) -> PromptedLabeler:
         return PromptedLabeler(
@@ -165,16 +168,23 @@ class LabelerFactory:
         )
 
     def _cascade(self, options: Options, scores: int) -> Labeler:
-        from manyshot.labelers.cascade import SHORTLIST, Cascade
+        from manyshot.labelers.cascade import SHORTLIST, Cascade, ResumableCascade
         from manyshot.labelers.checks import CheckSettings
+        from manyshot.labelers.local import LocalSettings, Version1Labeler
 
         if options.context:
             raise InputError("--context does not work with --escalate-to.")
-        return Cascade(
-            self.local(options, max(scores, SHORTLIST)),
+        cascade = Cascade(
+            first := self.local(options, scores := max(scores, SHORTLIST)),
             self._prompted(options.changed(model=options.escalate_to)),
             options.escalate_share,
             options.settings(CheckSettings),
+        )
+        if self.fit:
+            return cascade
+        settings = options.settings(LocalSettings)
+        return ResumableCascade(
+            cascade, Version1Labeler(first.name, first.encoders, scores, settings)
         )
 
     def _arrangement(self, options: Options) -> Arrangement | None:

@@ -9,6 +9,7 @@ from pydantic import NonNegativeInt, TypeAdapter
 
 from manyshot.store.damage import DAMAGE, parse, report
 from manyshot.store.database import Store
+from manyshot.store.note_shapes import BATCH_JOBS
 from manyshot.task import Prediction, Status, Task
 from manyshot.usage import Usage
 
@@ -131,6 +132,16 @@ def _as_reply(
         raise ValueError(keys)
     counts = None if usage is None else Usage(**parse(usage, _COUNTS))
     return PastReply(asked, parse(text, _TEXT), stop.decode(), counts, seconds)
+
+
+def was_ever_asked(store: Store, recipe: str = "*") -> bool:
+    """Whether the recipe, by default any, has a reply or an open batch job."""
+    query = (
+        "SELECT EXISTS (SELECT 1 FROM replies WHERE recipe GLOB ?)"
+        " OR EXISTS (SELECT 1 FROM notes WHERE topic GLOB ?)"
+    )
+    with store.reading() as connection:
+        return bool(connection.execute(query, (recipe, f"{BATCH_JOBS}:{recipe}")).fetchone()[0])
 
 
 def labels_ever_given(store: Store, keys: Iterable[str]) -> dict[str, list[str]]:

@@ -49,6 +49,7 @@ class _Upload(BaseModel):
 _SHAPES: dict[str, Any] = {
     BATCH_JOBS: _Job,
     "batch-uploads": _Upload,
+    "cascade-methods": _Size,
     "context": _Names,
     "encoder-folders": str,
     "fitted": _Count,

@@ -52,6 +52,11 @@ class Cascade(Labeler):
     def plan(self, task: Task, examples: Sequence[Example], items: Sequence[Item]) -> Plan:
         return _CascadePlan(self, task, examples, list(items))
 
+    def recipes(self, task: Task, examples: Sequence[Example], items: Sequence[Item]) -> set[str]:
+        """Those of the prompts that the second model would get. Nothing is sent."""
+        plans = _CascadePlan(self, task, examples, items).possible_plans(no_progress)
+        return {plan.recipe for plan in plans if plan.recipe}
+
 
 class _CascadePlan(Plan):
     """The cascade's steps for one set of items.
@@ -73,15 +78,14 @@ class _CascadePlan(Plan):
 
     def estimate(self) -> Estimate:
         logger.info("Running the local labeler, which is free, to see what would be escalated.")
-        second = self._prepare(no_progress)
-        parts = _as_unsure(self._checks), self._unsure(self._cascade.share)
+        plans = self.possible_plans(no_progress)
         local = Estimate(
             self._first.spent().setup,
             checks=len(self._checks),
             escalate_to=self._cascade.second.name,
-            escalated=len(parts[1]),
+            escalated=len(self._least_sure(self._cascade.share)),
         )
-        total = sum((plan.estimate() for part in parts for _, plan in second.plans(part)), local)
+        total = sum((plan.estimate() for plan in plans), local)
         return replace(total, setup=total.setup | Setup(local.setup.examples))
 
     def spent(self) -> Spending:
@@ -102,10 +106,14 @@ class _CascadePlan(Plan):
         return sum((plan.history() for plan in by_recipe.values()), History())
 
     def first_prompt(self, progress: Progress) -> Prompt | None:
+        prompts = (plan.first_prompt(progress) for plan in self.possible_plans(progress))
+        return next(filter(None, prompts), None)
+
+    def possible_plans(self, progress: Progress) -> Iterator[Plan]:
+        """The second model's, for the checks and then for all that may be escalated."""
         second = self._prepare(progress)
         parts = _as_unsure(self._checks), self._unsure(self._cascade.share)
-        prompts = (plan.first_prompt(progress) for part in parts for _, plan in second.plans(part))
-        return next(filter(None, prompts), None)
+        return (plan for part in parts for _, plan in second.plans(part))
 
     def submit(self, progress: Progress) -> Iterator[None]:
         if self._cascade.second.sending.batch_api:

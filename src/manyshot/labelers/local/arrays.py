@@ -1,23 +1,39 @@
-"""What the heads take and return."""
+"""What the local labeler's parts take and return."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import compress
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-Array = NDArray[np.float64]
+from manyshot.encoders.stages import Stage
+
+Array = NDArray[np.floating[Any]]
 Mask = NDArray[np.bool_]
 Indices = NDArray[np.intp]
+
+
+class View(NamedTuple):
+    """One stage of one encoder, which gives each image a vector."""
+
+    encoder: int
+    stage: Stage
+
+
+NAMED = View(0, Stage.LAST)
+"""The view that class names are compared with."""
+
+Features = Mapping[View, Array]
+"""For each view, a row for each image."""
 
 
 @dataclass(frozen=True)
 class EncodedExamples:
     """The examples as arrays, with a row for each."""
 
-    features: Array
-    """(examples, dimensions)."""
+    features: Features
     labels: Mask
     """(examples, classes)."""
     groups: Indices
@@ -37,19 +53,39 @@ class EncodedExamples:
 
 @dataclass(frozen=True)
 class EncodedNames:
-    """Text vectors, scaled so that a dot product with an image's features is a logit.
-
-    They match the leading dimensions of the features; any others are from other encoders.
-    """
+    """Text vectors, scaled so that a dot product with an image's `NAMED` view is a logit."""
 
     classes: Array
     """(classes, dimensions)."""
     anything: Array
     """(dimensions,): a caption that fits any image, for the classes to beat."""
 
-    def margins(self, features: Array) -> Array:
+    def margins(self, features: Features) -> Array:
         """(images, classes): how much better each name fits than a caption that says nothing."""
-        return features[:, : len(self.anything)] @ (self.classes - self.anything).T
+        return features[NAMED] @ (self.classes - self.anything).T
+
+
+@dataclass(frozen=True)
+class Signals:
+    """How well each class fits each image. Every array is (images, classes)."""
+
+    cosines: Mapping[View, Array]
+    """With the class's prototype, or 0 if it has none."""
+    margins: Array
+    """Of the class's name, or 0 where names were not read."""
+
+    def __getitem__(self, rows: Mask | Indices) -> "Signals":
+        return Signals({v: one[rows] for v, one in self.cosines.items()}, self.margins[rows])
+
+    def only(self, views: Sequence[View]) -> "Signals":
+        """What is known of images that have just these views."""
+        margins = self.margins if NAMED in views else np.zeros_like(self.margins)
+        return Signals({v: self.cosines[v] for v in views if v in self.cosines}, margins)
+
+
+def stacked(views: Sequence[View], rows: Sequence[Sequence[Array]]) -> Features:
+    """From each image's vectors, in the order of `views`."""
+    return {view: np.array([row[at] for row in rows]) for at, view in enumerate(views)}
 
 
 def unit(rows: Array) -> Array:

@@ -1,4 +1,4 @@
-"""Scoring examples as if they were new, and learning from that how far to trust each signal."""
+"""Learning from held-out examples how far to trust each signal."""
 
 from collections.abc import Sequence
 
@@ -6,47 +6,12 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import log_softmax
 
-from manyshot.labelers.local.arrays import Array, EncodedExamples, Indices, Mask
-from manyshot.labelers.local.prototypes import Prototypes
-from manyshot.stats.folds import stratified_folds
+from manyshot.labelers.local.arrays import Array, Mask
 
-FOLDS = 5
 CHECKS_TO_CALIBRATE = 30
 # The weights that hold until examples say otherwise.
 COSINE_WEIGHT = 7.0
 NAME_WEIGHT = 0.6
-
-
-def deal_folds(examples: EncodedExamples) -> Indices:
-    """Each example's fold: groups stay whole, and each class is spread evenly."""
-    counts = examples.labels.sum(axis=0)
-    rarest_label = np.where(examples.labels, counts, np.inf).argmin(axis=1)
-    _, first_member, group = np.unique(examples.groups, return_index=True, return_inverse=True)
-    strata = rarest_label[first_member]  # A group counts once, as it does among the checks.
-    order, folds = np.argsort(strata, kind="stable"), np.empty_like(strata)
-    units = ([[stratum]] for stratum in strata[order].tolist())
-    folds[order] = stratified_folds(units, int(np.clip(counts.max(), 2, FOLDS)))
-    return np.asarray(folds[group])
-
-
-def held_out_cosines(examples: EncodedExamples, *, multi_label: bool) -> tuple[Array, Mask]:
-    """Cosines from prototypes that never saw the example's fold, and which of them count.
-
-    Both are (examples, classes). One counts if the example's label is human, and the other folds
-    had an example of the class.
-    """
-    cosines = np.zeros(examples.labels.shape)
-    valid = np.zeros_like(examples.labels)
-    folds = deal_folds(examples)
-    for fold in np.unique(folds[examples.human]):
-        held = folds == fold
-        if held.all():
-            break
-        labels = examples.labels[~held]
-        prototypes = Prototypes.fit(examples.features[~held], labels, multi_label=multi_label)
-        cosines[held] = prototypes.cosines(examples.features[held])
-        valid[held] = labels.any(axis=0)
-    return cosines, valid & examples.human[:, None]
 
 
 def doubt(checks: int) -> float:

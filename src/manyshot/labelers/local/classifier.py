@@ -1,17 +1,18 @@
-"""A fitted head with its task: from features to predictions, with no images or models."""
+"""All that a fit leaves: from features to predictions, with no images or models."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import compress, repeat
-from typing import Self
 
 import numpy as np
 
 from manyshot.encoders.images import Encoded
 from manyshot.errors import UnreadableImage
-from manyshot.labelers.local.arrays import Array, EncodedExamples, EncodedNames
+from manyshot.labelers.local.arrays import NAMED, Array, EncodedNames, Features, Signals, stacked
+from manyshot.labelers.local.evidence import Scorer
 from manyshot.labelers.local.multi_label import MultiLabelHead
 from manyshot.labelers.local.novelty import Novelty
+from manyshot.labelers.local.routing import AnyHead, Route
 from manyshot.labelers.local.single_label import SingleLabelHead
 from manyshot.streams import chunks
 from manyshot.task import Prediction, Status, Task
@@ -19,34 +20,34 @@ from manyshot.task import Prediction, Status, Task
 _ROWS_AT_ONCE = 64
 
 
-def head_for(task: Task) -> type[SingleLabelHead | MultiLabelHead]:
+def head_for(task: Task) -> type[AnyHead]:
     return MultiLabelHead if task.multi_label else SingleLabelHead
 
 
 @dataclass(frozen=True)
 class Classifier:
-    """All that fitting leaves. Its fields, and theirs, are the format of a saved labeler."""
+    """Its fields, and theirs, are the format of a saved labeler."""
 
     task: Task
-    head: SingleLabelHead | MultiLabelHead
+    scorers: tuple[Scorer, ...]
+    names: EncodedNames | None
+    route: Route
     novelty: Novelty | None
     examples: int
     """How many it learned from."""
+    unlabelled: int = 0
+    """How many unlabelled images it also learned from."""
 
-    @classmethod
-    def fit(cls, task: Task, examples: EncodedExamples, names: EncodedNames | None) -> Self:
-        novelty = Novelty.fit(examples, names) if task.allow_unknown else None
-        return cls(task, head_for(task).fit(examples, names), novelty, len(examples.labels))
+    def predict(
+        self, head: AnyHead, encoded: Iterable[Encoded], scores: int = 0
+    ) -> Iterator[Prediction]:
+        """By one of the route's heads, from the vectors of that head's views.
 
-    def predict(self, encoded: Iterable[Encoded], scores: int = 0) -> Iterator[Prediction]:
-        """Each prediction keeps the probabilities of its `scores` likeliest classes."""
+        Each prediction keeps the probabilities of its `scores` likeliest classes.
+        """
         for rows in chunks(encoded, _ROWS_AT_ONCE):
-            vectors = [
-                np.concatenate(row, dtype=float)
-                for row in rows
-                if not isinstance(row, UnreadableImage)
-            ]
-            answers = self._answer(vectors, scores)
+            vectors = [row for row in rows if not isinstance(row, UnreadableImage)]
+            answers = self._answer(head, stacked(head.views, vectors), scores)
             for row in rows:
                 is_unreadable = isinstance(row, UnreadableImage)
                 yield (
@@ -55,11 +56,18 @@ class Classifier:
                     else next(answers)
                 )
 
-    def _answer(self, vectors: Sequence[Array], scores: int) -> Iterator[Prediction]:
-        features, head = np.array(vectors, dtype=float), self.head
+    def signals(self, features: Features) -> Signals:
+        cosines = {one.view: one.cosines(features) for one in self.scorers if one.view in features}
+        if self.names and NAMED in features:
+            return Signals(cosines, self.names.margins(features))
+        images = len(next(iter(features.values())))
+        return Signals(cosines, np.zeros((images, len(self.task.classes))))
+
+    def _answer(self, head: AnyHead, features: Features, scores: int) -> Iterator[Prediction]:
+        signals = self.signals(features)
         strangeness = self.novelty.probabilities(features) if self.novelty else repeat(0)
-        tops = (self._top(row, scores) for row in head.probabilities(features)) if scores else None
-        for row, confidence, strange in zip(*head.predict(features), strangeness, strict=False):
+        tops = (self._top(row, scores) for row in head.probabilities(signals)) if scores else None
+        for row, confidence, strange in zip(*head.predict(signals), strangeness, strict=False):
             top = next(tops) if tops else None
             if strange > 0.5:
                 yield Prediction(Status.UNKNOWN, confidence=float(strange), scores=top)

@@ -1,7 +1,8 @@
 """A collage reader that needs no key: the local head, on cells instead of whole images."""
 
+from collections import Counter
 from collections.abc import Generator, Iterable, Sequence
-from dataclasses import astuple, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,9 +14,11 @@ from manyshot.errors import InputError
 from manyshot.inputs.distinct import DistinctItems
 from manyshot.items import Item, key_or_fault
 from manyshot.labelers.base import Plan, Predictions
-from manyshot.labelers.local.arrays import EncodedExamples
+from manyshot.labelers.local.arrays import NAMED, EncodedExamples, View
 from manyshot.labelers.local.classifier import Classifier
-from manyshot.labelers.local.labeler import LocalLabeler, LocalPlan, as_arrays
+from manyshot.labelers.local.examples import as_arrays
+from manyshot.labelers.local.fitting import Fitting
+from manyshot.labelers.local.labeler import LocalLabeler, LocalPlan
 from manyshot.progress import Progress
 from manyshot.store import Store
 from manyshot.task import Example, Task
@@ -43,6 +46,10 @@ class CollageReader(LocalLabeler):
         self._cells = CollageEncoder(name, arrangement.side, store, models)
         super().__init__(name, [self._cells.encoder], scores)
 
+    @property
+    def views(self) -> list[View]:
+        return [NAMED]
+
     def plan(self, task: Task, examples: Sequence[Example], items: Sequence[Item]) -> Plan:
         if any(item.question for item in items):
             raise InputError("Text questions cannot be put into grids.")
@@ -50,35 +57,51 @@ class CollageReader(LocalLabeler):
         self._require_examples(name for name in task.classes if name not in shown)
         return LocalPlan(self, task, examples, list(items))
 
-    def fit(self, task: Task, examples: Sequence[Example], progress: Progress) -> Classifier:
+    def fit(
+        self,
+        task: Task,
+        examples: Sequence[Example],
+        progress: Progress,
+        items: Sequence[Item] = (),
+    ) -> Classifier:
         """Company colours a cell's features, so few examples are each seen in several collages."""
         deals = []
         for deal in range(np.clip(_CELLS_TO_FIT // len(examples), 1, _MOST_DEALS)):
-            items = [example.item for example in examples]
-            order = list(DistinctItems(items, self._arrangement.seed + deal))
-            vectors = list(self._read(items, order, progress))
-            deals.append(as_arrays(task, examples, vectors, progress))
+            shown = [example.item for example in examples]
+            order = list(DistinctItems(shown, self._arrangement.seed + deal))
+            vectors = list(self._read(shown, order, progress))
+            deals.append(as_arrays(task, examples, self.views, vectors, progress))
             examples = [e for e, v in zip(examples, vectors, strict=True) if isinstance(v, list)]
-        encoded = EncodedExamples(*map(np.concatenate, zip(*map(astuple, deals), strict=True)))
+        columns = zip(
+            *((d.features[NAMED], d.labels, d.groups, d.human) for d in deals), strict=True
+        )
+        features, *others = map(np.concatenate, columns)
+        encoded = EncodedExamples({NAMED: features}, *others)
         self._require_examples(encoded.lacking(task.classes))
-        return replace(Classifier.fit(task, encoded, None), examples=len(examples))
+        return replace(Fitting(task, encoded, None).classifier(), examples=len(examples))
 
     def predict(
-        self, classifier: Classifier, items: Sequence[Item], progress: Progress
+        self,
+        classifier: Classifier,
+        items: Sequence[Item],
+        progress: Progress,
+        routed: Counter[int],
     ) -> Predictions:
         # The head was checked on random collages, and other company shifts its features.
         as_checked = self._arrangement.is_random
-        for position, prediction in super().predict(classifier, items, progress):
+        for position, prediction in super().predict(classifier, items, progress, routed):
             yield position, replace(prediction, calibrated=prediction.calibrated and as_checked)
 
-    def encode(self, items: Sequence[Item], progress: Progress) -> Generator[Encoded, None, None]:
-        order = items
+    def encode(
+        self, items: Iterable[Item], views: Sequence[View], progress: Progress
+    ) -> Generator[Encoded, None, None]:
+        order = items = list(items)
         if not self._in_order:
             shuffled = list(DistinctItems(items, self._arrangement.seed))
             order = self._arrangement.order(shuffled, progress)
         yield from self._read(items, order, progress)
 
-    def count_unencoded(self, items: Iterable[Item]) -> None:
+    def count_unencoded(self, *jobs: object) -> None:
         return None
 
     def _require_examples(self, lacking: Iterable[str]) -> None:

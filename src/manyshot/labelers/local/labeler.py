@@ -1,44 +1,76 @@
 """The local labeler's two steps: fit a classifier to the examples, then label the items with it."""
 
 import logging
+from array import array
+from collections import Counter
 from collections.abc import Generator, Iterable, Sequence
 from contextlib import AbstractContextManager, closing, nullcontext
-from itertools import chain
-
-import numpy as np
+from dataclasses import dataclass, replace
+from itertools import chain, groupby
 
 from manyshot.encoders import cluster, ray_session
-from manyshot.encoders.encoder import Encoder
+from manyshot.encoders.encoder import Encoder, Parts
 from manyshot.encoders.images import Encoded, count_unencoded, encode_images
+from manyshot.encoders.stages import Stage
 from manyshot.errors import InputError, UnreadableImage
-from manyshot.inputs.sampling import bound_together
-from manyshot.items import Item
+from manyshot.items import Item, key_or_fault
 from manyshot.labelers.base import Labeler, Plan, Predictions
-from manyshot.labelers.local.arrays import EncodedExamples, Indices
+from manyshot.labelers.local.arrays import NAMED, EncodedExamples, EncodedNames, View, stacked
 from manyshot.labelers.local.classifier import Classifier, head_for
+from manyshot.labelers.local.examples import as_arrays
+from manyshot.labelers.local.fitting import Fitting
 from manyshot.labelers.local.names import encode_names
+from manyshot.labelers.local.routing import AnyHead
+from manyshot.labelers.local.self_training import sample_of
 from manyshot.progress import Progress
-from manyshot.summary import Estimate, Setup, Spending
-from manyshot.task import HUMAN, Example, Task
+from manyshot.summary import Estimate, LocalWork, Setup, Spending
+from manyshot.task import Example, Prediction, Task
 
 logger = logging.getLogger(__name__)
 
 
-class LocalLabeler(Labeler):
-    """A head on frozen encoders, of which only the first is asked to read class names.
+@dataclass(frozen=True)
+class LocalSettings:
+    """The fields are named as the options are."""
 
-    Each prediction keeps the probabilities of its `scores` likeliest classes. With `ray`, an
-    address or `local`, that Ray cluster encodes the images.
+    ray: str | None = None
+    """An address, or `local`: that Ray cluster encodes the images."""
+    self_train: bool = True
+    seed: int = 0
+
+
+_DEFAULTS = LocalSettings()
+
+
+class LocalLabeler(Labeler):
+    """A head on frozen encoders. Only the first reads class names, and the last is the smallest.
+
+    Each prediction keeps the probabilities of its `scores` likeliest classes.
     """
 
+    stages: Sequence[Stage] = tuple(Stage)
+    """Those of a built-in encoder that a fit may use."""
+
     def __init__(
-        self, name: str, encoders: Sequence[Encoder], scores: int = 0, ray: str | None = None
+        self,
+        name: str,
+        encoders: Sequence[Encoder],
+        scores: int = 0,
+        settings: LocalSettings = _DEFAULTS,
     ) -> None:
-        self._name, self.encoders, self._scores, self._ray = name, encoders, scores, ray
+        self._name, self.encoders, self._scores, self._settings = name, encoders, scores, settings
 
     @property
     def name(self) -> str:
         return self._name
+
+    @property
+    def views(self) -> list[View]:
+        return [
+            View(number, stage)
+            for number, encoder in enumerate(self.encoders)
+            for stage in (self.stages if encoder.model.spec.built_in else [Stage.LAST])
+        ]
 
     def plan(self, task: Task, examples: Sequence[Example], items: Sequence[Item]) -> Plan:
         refuse_questions(chain(items, (example.item for example in examples)))
@@ -46,34 +78,93 @@ class LocalLabeler(Labeler):
 
     def session(self) -> AbstractContextManager[None]:
         """What must be open around `fit` and `predict`."""
-        return ray_session.connected(self._ray) if self._ray else nullcontext()
+        return ray_session.connected(ray) if (ray := self._settings.ray) else nullcontext()
 
-    def fit(self, task: Task, examples: Sequence[Example], progress: Progress) -> Classifier:
+    def fit(
+        self,
+        task: Task,
+        examples: Sequence[Example],
+        progress: Progress,
+        items: Sequence[Item] = (),
+    ) -> Classifier:
+        """It may also learn from a sample of the unlabelled `items`."""
+        fitting = Fitting(task, *self._encode_task(task, examples, progress))
+        views = fitting.views_to_sample(len(items)) if self._settings.self_train else ()
+        if views and (sample := self._sample(items, examples, views, progress)):
+            fitting.learn_from(stacked(views, sample))
+        return fitting.classifier()
+
+    def predict(
+        self,
+        classifier: Classifier,
+        items: Sequence[Item],
+        progress: Progress,
+        routed: Counter[int],
+    ) -> Predictions:
+        """`routed` counts the images by how many encoders saw them."""
+        if classifier.novelty and not classifier.novelty.can_tell:
+            logger.warning("%s has too few examples to tell when no class fits.", self.name)
+        route, unsure = classifier.route, array("q")
+
+        def by(head: AnyHead, some: Iterable[Item]) -> Generator[Prediction, None, None]:
+            with closing(self.encode(some, head.views, progress)) as encoded:
+                yield from classifier.predict(head, encoded, self._scores)
+
+        with closing(by(route.first, items)) as answers:
+            for position, answer in enumerate(answers):
+                if route.second and (answer.confidence or 1) <= route.threshold:
+                    unsure.append(position)
+                else:
+                    routed[route.first.encoders] += answer.status.answered
+                    yield position, answer
+        if route.second and unsure:
+            with closing(by(route.second, (items[position] for position in unsure))) as answers:
+                for position, answer in zip(unsure, answers, strict=True):
+                    routed[route.second.encoders] += answer.status.answered
+                    yield position, answer
+
+    def encode(
+        self, items: Iterable[Item], views: Sequence[View], progress: Progress
+    ) -> Generator[Encoded, None, None]:
+        if self._settings.ray:
+            return cluster.encode_on_ray(self._encoders_of(views), items, progress)
+        return encode_images(self._encoders_of(views), items)
+
+    def count_unencoded(self, *jobs: tuple[Sequence[View], Iterable[Item]]) -> int | None:
+        return count_unencoded((self._encoders_of(views), items) for views, items in jobs)
+
+    def _encode_task(
+        self, task: Task, examples: Sequence[Example], progress: Progress
+    ) -> tuple[EncodedExamples, EncodedNames | None]:
         shown = {label for example in examples for label in example.labels}
         self._require_examples(name for name in task.classes if name not in shown)
-        vectors = self.encode([example.item for example in examples], progress)
-        encoded = as_arrays(task, examples, vectors, progress)
+        vectors = self.encode([example.item for example in examples], self.views, progress)
+        encoded = as_arrays(task, examples, self.views, vectors, progress)
         # A class's only example may have been unreadable.
         self._require_examples(encoded.lacking(task.classes))
         reader = self.encoders[0]
-        names = encode_names(reader, task) if reader.checkpoint.reads_text else None
-        return Classifier.fit(task, encoded, names)
+        return encoded, encode_names(reader, task) if reader.checkpoint.reads_text else None
 
-    def predict(
-        self, classifier: Classifier, items: Sequence[Item], progress: Progress
-    ) -> Predictions:
-        if classifier.novelty and not classifier.novelty.can_tell:
-            logger.warning("%s has too few examples to tell when no class fits.", self.name)
-        with closing(self.encode(items, progress)) as encoded:
-            yield from enumerate(classifier.predict(encoded, self._scores))
+    def _encoders_of(self, views: Sequence[View]) -> list[Encoder]:
+        by_encoder = groupby(views, lambda view: view.encoder)
+        return [self.encoders[number].at(v.stage for v in some) for number, some in by_encoder]
 
-    def encode(self, items: Sequence[Item], progress: Progress) -> Generator[Encoded, None, None]:
-        if self._ray:
-            return cluster.encode_on_ray(self.encoders, items, progress)
-        return encode_images(self.encoders, items)
-
-    def count_unencoded(self, items: Iterable[Item]) -> int | None:
-        return count_unencoded([(self.encoders, items)])
+    def _sample(
+        self,
+        items: Sequence[Item],
+        examples: Sequence[Example],
+        views: Sequence[View],
+        progress: Progress,
+    ) -> list[Parts]:
+        """Without copies. One of an example would let its own label leak into its check."""
+        chosen, found = sample_of(items, self._settings.seed), {}
+        with closing(self.encode(chosen, views, progress)) as encoded:
+            for done, parts in enumerate(encoded, 1):
+                if not isinstance(parts, UnreadableImage):
+                    found[chosen[done - 1].key] = parts
+                progress("Learning from the unlabelled images", done, len(chosen))
+        known = {key_or_fault(example.item) for example in examples}
+        return [found[key] for key in sorted(found) if key not in known]
 
     def _require_examples(self, lacking: Iterable[str]) -> None:
         name = next(iter(lacking), None)
@@ -99,54 +190,39 @@ class LocalPlan(Plan):
         classifier: Classifier | None = None,
     ) -> None:
         self._labeler, self._task, self._examples, self._items = labeler, task, examples, items
-        self._classifier = classifier
+        self._classifier, self._routed = classifier, Counter[int]()
 
     def estimate(self) -> Estimate:
-        images = chain(self._items, (example.item for example in self._examples))
-        return Estimate(self.spent().setup, images_to_encode=self._labeler.count_unencoded(images))
+        views = self._labeler.views
+        # Before a fit, only the start of the route is known.
+        start = [
+            next(v for v in views if v.encoder == views[-1].encoder) if self._examples else NAMED
+        ]
+        count = self._labeler.count_unencoded(
+            (views, (example.item for example in self._examples)),
+            (self._classifier.route.first.views if self._classifier else start, self._items),
+        )
+        return Estimate(self.spent().setup, images_to_encode=count)
 
     def spent(self) -> Spending:
         examples = self._classifier.examples if self._classifier else len(self._examples)
-        return Spending(Setup(examples, head_for(self._task).class_prior))
+        spending = Spending(Setup(examples, head_for(self._task).class_prior))
+        if not self._classifier:
+            return spending
+        work = LocalWork(self._classifier.unlabelled)
+        if self._labeler.views[-1].encoder and examples:
+            work = LocalWork(work.self_trained_on, self._routed[1], self._routed[2])
+        return replace(spending, local_work=work)
 
     def run(self, progress: Progress) -> Predictions:
         labeler = self._labeler
         with labeler.session():
-            self._classifier = self._classifier or labeler.fit(self._task, self._examples, progress)
-            yield from labeler.predict(self._classifier, self._items, progress)
+            if not self._classifier:
+                self._classifier = labeler.fit(self._task, self._examples, progress, self._items)
+            self._routed.clear()
+            yield from labeler.predict(self._classifier, self._items, progress, self._routed)
 
 
 def refuse_questions(items: Iterable[Item]) -> None:
     if any(item.question for item in items):
         raise InputError("Text questions need a prompted model.")
-
-
-def as_arrays(
-    task: Task, examples: Sequence[Example], vectors: Iterable[Encoded], progress: Progress
-) -> EncodedExamples:
-    """The examples that have a vector. The others are left out with a warning."""
-    readable = []
-    for done, (example, encoded) in enumerate(zip(examples, vectors, strict=True), 1):
-        if isinstance(encoded, UnreadableImage):
-            logger.warning("The example %s is left out: %s.", example.item.name, encoded)
-        else:
-            readable.append((example, encoded))
-        progress("Encoding examples", done, len(examples))
-    # Folds follow this order, so the order in which examples were listed changes nothing.
-    readable.sort(key=lambda pair: (pair[0].item.key, pair[0].labels))
-    kept = [example for example, _ in readable]
-    labels = [[name in example.labels for name in task.classes] for example in kept]
-    return EncodedExamples(
-        features=np.array([np.concatenate(vector) for _, vector in readable], dtype=float),
-        labels=np.array(labels, dtype=bool).reshape(-1, len(task.classes)),
-        groups=_link(kept),
-        human=np.array([example.source == HUMAN for example in kept], dtype=bool),
-    )
-
-
-def _link(examples: Sequence[Example]) -> Indices:
-    """Number the examples so that those with the same content or group share a number."""
-    numbers = np.zeros(len(examples), dtype=np.intp)
-    for number, members in enumerate(bound_together(examples)):
-        numbers[members] = number
-    return numbers

@@ -1,21 +1,16 @@
 """The head that says yes or no to each class."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Self
 
 import numpy as np
 from scipy.special import expit, logit
 
-from manyshot.labelers.local.arrays import Array, EncodedExamples, EncodedNames, Mask
-from manyshot.labelers.local.calibration import (
-    COSINE_WEIGHT,
-    NAME_WEIGHT,
-    doubt,
-    fit_curve,
-    held_out_cosines,
-)
+from manyshot.labelers.local.arrays import Array, Mask, Signals, View
+from manyshot.labelers.local.calibration import COSINE_WEIGHT, NAME_WEIGHT, doubt, fit_curve
+from manyshot.labelers.local.evidence import Evidence
 from manyshot.labelers.local.head import Head
-from manyshot.labelers.local.prototypes import Prototypes
 
 # For the cosine, the name, the class's frequency and a constant.
 _PRIOR = np.array([2 * COSINE_WEIGHT, NAME_WEIGHT / 2, 1, 0])
@@ -28,7 +23,7 @@ _MOST_PAIRS_TO_POOL = 200_000
 class MultiLabelHead(Head):
     """A logistic curve for each class on its cosine and name, drawn towards one shared curve.
 
-    Without `names`, every class needs an example that has it. Arrays have a row for each class.
+    Arrays have a row for each class.
     """
 
     class_prior: ClassVar = "as in the examples"
@@ -42,60 +37,67 @@ class MultiLabelHead(Head):
     """The margin that a class with no example must beat."""
 
     @classmethod
-    def fit(cls, examples: EncodedExamples, names: EncodedNames | None) -> Self:
-        zeros = np.zeros(len(examples.shown))
-        head = cls(names, examples.shown, None, np.outer(zeros, _PRIOR), zeros, zeros, zeros)
-        if len(examples.labels):
-            head._fit(examples)
+    def fit(cls, evidence: Evidence, views: Sequence[View]) -> Self:
+        zeros = np.zeros(len(evidence.shown))
+        weights = np.outer(zeros, _PRIOR)
+        head = cls(tuple(views), np.zeros(0), evidence.shown, weights, zeros, zeros, zeros)
+        if evidence.examples:
+            head._fit(evidence.only(views))
         return head
 
-    def probabilities(self, features: Array) -> Array:
-        """(images, classes): the chance that each class is present."""
-        margins = self._margins(features)
+    def probabilities(self, signals: Signals) -> Array:
+        """The chance that each class is present."""
+        margins = signals.margins
         # By name alone, a class must fit at least half as well as the one that fits best.
         bar = np.maximum(self.bar, margins.max(axis=1, keepdims=True) / 2)
         logits = NAME_WEIGHT * (margins - bar)
-        if self.prototypes:
-            signals = self._signals(self.prototypes.cosines(features), margins)
-            logits = np.where(self.shown, (signals * self.weights).sum(axis=-1), logits)
+        if self.shown.any():
+            inputs = self._inputs([self._cosines(signals)], margins)
+            logits = np.where(self.shown, (inputs * self.weights).sum(axis=-1), logits)
         probabilities: Array = expit(logits)
         return probabilities
 
-    def predict(self, features: Array) -> tuple[Mask, Array]:
-        """The labels, as (images, classes), and the chance that each whole row is right."""
-        probabilities = self.probabilities(features)
+    def predict(self, signals: Signals) -> tuple[Mask, Array]:
+        probabilities = self.probabilities(signals)
         all_right = np.maximum(probabilities, 1 - probabilities).prod(axis=1)
         return probabilities > 0.5, all_right * (1 - doubt(self.checks))
 
-    def _fit(self, examples: EncodedExamples) -> None:
-        labels, margins = examples.labels, self._margins(examples.features)
+    def _fit(self, evidence: Evidence) -> None:
+        signals, labels, margins = evidence.signals, evidence.labels, evidence.signals.margins
         self.usual_margin = margins.mean(axis=0)
         # A class that no example has must fit an image better than it fits nearly all of them.
         self.bar = np.quantile(margins, 0.95, axis=0).clip(0)
-        self.frequency = logit((labels.sum(axis=0) + 0.5) / (len(labels) + 1))
-        self.prototypes = Prototypes.fit(examples.features, labels, multi_label=True)
+        self.frequency = logit((evidence.counts + 0.5) / (evidence.examples + 1))
 
-        cosines, valid = held_out_cosines(examples, multi_label=True)
         # A class with no held-out positive would only teach the curve to say no.
-        valid &= (valid & labels).any(axis=0)
-        self.checks = len(np.unique(examples.groups[valid.any(axis=1)]))
-        signals = self._signals(cosines, margins)
+        valid = evidence.valid & (evidence.valid & labels).any(axis=0)
+        self.checks = len(np.unique(evidence.groups[valid.any(axis=1)]))
         draws = np.random.default_rng(0).random(valid.shape)
-        pooled = valid & (draws * valid.sum() < _MOST_PAIRS_TO_POOL)
-        shared = _fit_curve(signals[pooled], labels[pooled], _PRIOR, _SPREAD)
+        shared = self._fit_shared(evidence, valid & (draws * valid.sum() < _MOST_PAIRS_TO_POOL))
         # One class's frequency is a constant, so its weight stays as shared.
         spread = np.array([shared[0] / 3, 0.15, 1e-3, 1])
+        inputs = self._inputs([self._cosines(signals)], margins)
         self.weights = np.array(
             [
-                _fit_curve(signals[rows, column], labels[rows, column], shared, spread)
-                for column, rows in enumerate(valid.T)
+                fit_curve(
+                    inputs[rows, at], labels[rows, at], prior=shared, spread=spread, least=_LEAST
+                )
+                for at, rows in enumerate(valid.T)
             ]
         )
 
-    def _signals(self, cosines: Array, margins: Array) -> Array:
-        columns = np.broadcast_arrays(cosines, margins - self.usual_margin, self.frequency, 1.0)
+    def _fit_shared(self, evidence: Evidence, pairs: Mask) -> Array:
+        """The curve of all the classes together, which also sets the mix of views."""
+        signals, (prior, spread) = evidence.signals, self._view_priors(_PRIOR[0])
+        weights = fit_curve(
+            self._inputs([*signals.cosines.values()], signals.margins)[pairs],
+            evidence.labels[pairs],
+            prior=[*prior, *_PRIOR[1:]],
+            spread=[*spread, *_SPREAD[1:]],
+            least=[0] * len(prior) + [*_LEAST[1:]],
+        )
+        return np.array([self._set_mix(weights[: len(prior)]), *weights[len(prior) :]])
+
+    def _inputs(self, cosines: Sequence[Array], margins: Array) -> Array:
+        columns = np.broadcast_arrays(*cosines, margins - self.usual_margin, self.frequency, 1.0)
         return np.stack(columns, axis=-1)
-
-
-def _fit_curve(signals: Array, present: Mask, prior: Array, spread: Array) -> Array:
-    return fit_curve(signals, present, prior=prior, spread=spread, least=_LEAST)

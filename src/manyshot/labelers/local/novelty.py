@@ -7,7 +7,8 @@ from typing import Self
 import numpy as np
 from scipy.special import expit, stdtrit
 
-from manyshot.labelers.local.arrays import Array, EncodedExamples, EncodedNames, Mask
+from manyshot.encoders.stages import Stage
+from manyshot.labelers.local.arrays import Array, EncodedExamples, EncodedNames, Features, Mask
 
 _FALSE_REJECTIONS = 0.01
 _FEWEST_GROUPS = 4
@@ -37,7 +38,7 @@ class Novelty:
     def fit(cls, examples: EncodedExamples, names: EncodedNames | None) -> Self:
         if len(np.unique(examples.groups)) < _FEWEST_GROUPS:
             return cls(names, np.ones_like(examples.shown))
-        features = examples.features
+        features = _last_stages(examples.features)
         sample = slice(None, None, math.ceil(len(features) / _MOST_DISTANCES_MEASURED))
         related = examples.groups[sample, None] == examples.groups
         usual = np.where(related, np.inf, _distances(features[sample], features)).min(axis=1)
@@ -50,18 +51,24 @@ class Novelty:
     def can_tell(self) -> bool:
         return self.examples is not None or self.names is not None
 
-    def probabilities(self, features: Array) -> Array:
+    def probabilities(self, features: Features) -> Array:
         """(images,): a rough chance that each is a stranger, above 0.5 past the limit."""
+        rows = _last_stages(features)
         if not self.can_tell:
-            return np.zeros(len(features))
-        logits = np.full(len(features), np.inf)
+            return np.zeros(len(rows))
+        logits = np.full(len(rows), np.inf)
         if self.examples is not None:
-            logits = (_distances(features, self.examples).min(axis=1) - self.limit) / self.spread
+            logits = (_distances(rows, self.examples).min(axis=1) - self.limit) / self.spread
         if self.names and self.by_name.any():
             best_margin = self.names.margins(features)[:, self.by_name].max(axis=1)
             logits = np.minimum(logits, _LEAST_MARGIN - best_margin)
         probabilities: Array = np.minimum(expit(logits), _MOST_CONFIDENCE)
         return probabilities
+
+
+def _last_stages(features: Features) -> Array:
+    """They say what an image shows, where the inner ones say how it looks."""
+    return np.hstack([rows for v, rows in features.items() if v.stage is Stage.LAST], dtype=float)
 
 
 def _distances(features: Array, examples: Array) -> Array:

@@ -15,7 +15,7 @@ from manyshot.hashing import fingerprint
 from manyshot.items import Item, key_or_fault
 from manyshot.labelers.base import Plan
 from manyshot.labelers.local.classifier import Classifier
-from manyshot.labelers.local.labeler import LocalLabeler, LocalPlan, refuse_questions
+from manyshot.labelers.local.labeler import LocalLabeler, LocalPlan, LocalSettings, refuse_questions
 from manyshot.progress import Progress
 from manyshot.task import Example, Task
 
@@ -75,9 +75,14 @@ class SavedLabeler(LocalLabeler):
     """Labels by its fit, and learns nothing from the examples that a plan is given."""
 
     def __init__(
-        self, name: str, fit: LocalFit, encoders: Sequence[Encoder], scores: int, ray: str | None
+        self,
+        name: str,
+        fit: LocalFit,
+        encoders: Sequence[Encoder],
+        scores: int,
+        settings: LocalSettings,
     ) -> None:
-        super().__init__(name, encoders, scores, ray)
+        super().__init__(name, encoders, scores, settings)
         self._fit = fit
 
     def plan(self, task: Task, examples: Sequence[Example], items: Sequence[Item]) -> Plan:

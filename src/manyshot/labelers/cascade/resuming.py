@@ -1,0 +1,59 @@
+"""Finishing a cascade with the local method that began it, so that nothing is paid for twice."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+
+from manyshot.hashing import fingerprint
+from manyshot.items import Item
+from manyshot.labelers.base import Labeler, Plan
+from manyshot.labelers.cascade.labeler import Cascade
+from manyshot.labelers.local.version_1 import Version1Labeler
+from manyshot.store.answers import was_ever_asked
+from manyshot.store.notes import Notes
+from manyshot.task import Example, Task
+
+logger = logging.getLogger(__name__)
+
+# Raise this when the local labeler would choose other checks, and keep the old method for old jobs.
+LOCAL_METHOD = 2
+_ITEMS_TO_PLAN_WITH = 200
+
+
+@dataclass(frozen=True)
+class ResumableCascade(Labeler):
+    """The cascade, unless the store shows that version 1 of its local labeler began the job."""
+
+    cascade: Cascade
+    version_1: Version1Labeler
+
+    @property
+    def name(self) -> str:
+        return self.cascade.name
+
+    def plan(self, task: Task, examples: Sequence[Example], items: Sequence[Item]) -> Plan:
+        cascade, earlier = self.cascade, replace(self.cascade, first=self.version_1)
+        notes = Notes(cascade.second.store, "cascade-methods")
+        shown = sorted((example.item.key, example.labels) for example in examples)
+        job = fingerprint(self.name, cascade.second.name, task.classes, shown)
+        if (method := notes.get(job)) is None:
+            method = 1 if self._was_begun(earlier, task, examples, items) else LOCAL_METHOD
+            notes.put(job, method)
+        if method == LOCAL_METHOD:
+            return cascade.plan(task, examples, items)
+        logger.info(
+            "An earlier manyshot began this job, so its local method is used and no answer is "
+            "paid for twice. Another --store would start afresh with today's."
+        )
+        return earlier.plan(task, examples, items)
+
+    def _was_begun(
+        self, earlier: Cascade, task: Task, examples: Sequence[Example], items: Sequence[Item]
+    ) -> bool:
+        store = earlier.second.store
+        if not (was_ever_asked(store) and self.version_1.has_encoded(examples)):
+            return False
+        # The checks do not depend on the items, so a few of these show the prompt.
+        recipes = earlier.recipes(task, examples, list(islice(items, _ITEMS_TO_PLAN_WITH)))
+        return any(was_ever_asked(store, recipe) for recipe in recipes)

@@ -1,0 +1,50 @@
+"""From examples and their vectors to the arrays that a fit takes."""
+
+import logging
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from manyshot.encoders.images import Encoded
+from manyshot.errors import UnreadableImage
+from manyshot.inputs.sampling import bound_together
+from manyshot.labelers.local.arrays import NAMED, EncodedExamples, Indices, View, stacked
+from manyshot.progress import Progress
+from manyshot.task import HUMAN, Example, Task
+
+logger = logging.getLogger(__name__)
+
+
+def as_arrays(
+    task: Task,
+    examples: Sequence[Example],
+    views: Sequence[View],
+    vectors: Iterable[Encoded],
+    progress: Progress,
+) -> EncodedExamples:
+    """The examples that have a vector. The others are left out with a warning."""
+    readable = []
+    for done, (example, encoded) in enumerate(zip(examples, vectors, strict=True), 1):
+        if isinstance(encoded, UnreadableImage):
+            logger.warning("The example %s is left out: %s.", example.item.name, encoded)
+        else:
+            readable.append((example, encoded))
+        progress("Encoding examples", done, len(examples))
+    # Folds follow this order, so the order in which examples were listed changes nothing.
+    readable.sort(key=lambda pair: (pair[0].item.key, pair[0].labels))
+    kept = [example for example, _ in readable]
+    labels = [[name in example.labels for name in task.classes] for example in kept]
+    return EncodedExamples(
+        features=stacked(views if kept else [NAMED], [parts for _, parts in readable]),
+        labels=np.array(labels, dtype=bool).reshape(-1, len(task.classes)),
+        groups=_link(kept),
+        human=np.array([example.source == HUMAN for example in kept], dtype=bool),
+    )
+
+
+def _link(examples: Sequence[Example]) -> Indices:
+    """Number the examples so that those with the same content or group share a number."""
+    numbers = np.zeros(len(examples), dtype=np.intp)
+    for number, members in enumerate(bound_together(examples)):
+        numbers[members] = number
+    return numbers

@@ -1,0 +1,69 @@
+"""The steps of a fit, on arrays: weigh the views, choose a route, and learn from a sample."""
+
+import numpy as np
+
+from manyshot.labelers.local.arrays import EncodedExamples, EncodedNames, Features, View
+from manyshot.labelers.local.classifier import Classifier, head_for
+from manyshot.labelers.local.evidence import CrossValidation, fit_prototypes, projections_for
+from manyshot.labelers.local.folds import deal_folds
+from manyshot.labelers.local.novelty import Novelty
+from manyshot.labelers.local.routing import Route
+from manyshot.labelers.local.self_training import SelfTraining, is_safe, is_worth_sampling
+from manyshot.labelers.local.single_label import SingleLabelHead
+from manyshot.task import Task
+
+# With more than this sent on, the small encoder alone would be a poor teacher.
+_MOST_SHARE_TO_LEARN_ALONE = 1 / 3
+
+
+class Fitting:
+    """A fit to some examples, which unlabelled images may then improve."""
+
+    def __init__(self, task: Task, examples: EncodedExamples, names: EncodedNames | None) -> None:
+        self._task, self._examples, self._names = task, examples, names
+        self._validation, self._sampled = CrossValidation(examples, names, deal_folds(examples)), 0
+        self._evidence = self._validation.evidence(
+            projections_for(examples.features, len(task.classes)),
+            lambda features, labels: fit_prototypes(features, labels, task.multi_label),
+        )
+        whole = head_for(task).fit(self._evidence, list(examples.features))
+        # A stranger may look sure to the small encoder, so telling one takes all the encoders.
+        self._route = Route(whole) if task.allow_unknown else Route.cheapest(whole, self._evidence)
+
+    def views_to_sample(self, images: int) -> tuple[View, ...]:
+        """Those that `learn_from` needs; none if so many unlabelled images would not help."""
+        teacher = self._teacher()
+        if teacher and not self._task.allow_unknown and is_worth_sampling(self._examples, images):
+            return teacher.views
+        return ()
+
+    def learn_from(self, sample: Features) -> None:
+        """Does nothing where that could do harm. Each fold learns anew, so its checks stay fair."""
+        teacher, own = self._teacher(), self._examples.features
+        assert teacher
+        signals = self.classifier().signals(sample)
+        if not is_worth_sampling(self._examples, len(signals.margins)):
+            return
+        if not is_safe(teacher.probabilities(signals)):
+            return
+        together = {view: np.vstack([own[view], rows]) for view, rows in sample.items()}
+        projections = projections_for(together, len(self._task.classes))
+        projected = {view: project(sample[view]) for view, project in projections.items()}
+        learned = self._validation.evidence(
+            projections, SelfTraining(teacher, projected, signals.margins)
+        )
+        self._evidence, self._sampled = self._evidence.updated(learned), len(signals.margins)
+        self._route = self._route.refitted(self._evidence)
+
+    def classifier(self) -> Classifier:
+        task, examples, route = self._task, self._examples, self._route
+        scorers = self._evidence.only(route.views).scorers
+        novelty = Novelty.fit(examples, self._names) if task.allow_unknown else None
+        count = len(examples.labels)
+        return Classifier(task, scorers, self._names, route, novelty, count, self._sampled)
+
+    def _teacher(self) -> SingleLabelHead | None:
+        """Without a check, nothing tells how sure it may be."""
+        route = self._route
+        head = route.second if route.share > _MOST_SHARE_TO_LEARN_ALONE else route.first
+        return head if isinstance(head, SingleLabelHead) and head.checks else None

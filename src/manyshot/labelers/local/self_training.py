@@ -1,0 +1,86 @@
+"""Learning from unlabelled images: the surest join the examples, a few more in each round."""
+
+import heapq
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from manyshot.hashing import fingerprint
+from manyshot.items import Item
+from manyshot.labelers.local.arrays import (
+    Array,
+    EncodedExamples,
+    Features,
+    Indices,
+    Mask,
+    Signals,
+    View,
+)
+from manyshot.labelers.local.evidence import fit_prototypes
+from manyshot.labelers.local.prototypes import Prototypes
+from manyshot.labelers.local.single_label import SingleLabelHead
+
+SAMPLE_SIZE = 1000
+ROUNDS = 4
+LAST_SHARE = 0.7
+"""Of the images that are given a class, the most that join its examples."""
+LEAST_PROBABILITY = 0.8
+MOST_SKEW = 0.25
+"""The share of the sample that would have to change class for the mix to be equal."""
+LEAST_MEAN_PROBABILITY = 0.5
+_FEWEST_FOR_A_CLASS = 10
+_FEWEST_FOR_AN_EXAMPLE = 3
+
+
+def is_worth_sampling(examples: EncodedExamples, images: int) -> bool:
+    """The sample must outnumber the examples, and be large enough to show its mix of classes."""
+    counts, size = examples.labels.sum(axis=0), min(images, SAMPLE_SIZE)
+    least = max(_FEWEST_FOR_A_CLASS * len(counts), _FEWEST_FOR_AN_EXAMPLE * int(counts.sum()))
+    return len(counts) > 1 and counts.min() > 0 and size >= least
+
+
+def sample_of(items: Iterable[Item], seed: int) -> list[Item]:
+    """By the ends of their paths, so that adding images or moving their folder changes little."""
+
+    def rank(item: Item) -> str:
+        return fingerprint(seed, item.path.parts[-3:] if item.path else item.name)
+
+    return heapq.nsmallest(SAMPLE_SIZE, items, key=rank)
+
+
+def is_safe(probabilities: Array) -> bool:
+    """Where a class is rare or absent, or the task is hard, wrong labels would feed themselves."""
+    images, classes = probabilities.shape
+    shares = np.bincount(probabilities.argmax(axis=1), minlength=classes) / images
+    is_even = abs(shares - 1 / classes).sum() / 2 <= MOST_SKEW
+    return bool(is_even and probabilities.max(axis=1).mean() >= LEAST_MEAN_PROBABILITY)
+
+
+@dataclass(frozen=True)
+class SelfTraining:
+    """A `Learner` that fits prototypes to the examples and to the sample."""
+
+    head: SingleLabelHead
+    sample: Features
+    """Projected."""
+    margins: Array
+
+    def __call__(self, features: Features, labels: Mask) -> dict[View, Prototypes]:
+        prototypes = fit_prototypes(features, labels)
+        for done in range(1, ROUNDS + 1):
+            cosines = {view: one.cosines(self.sample[view]) for view, one in prototypes.items()}
+            probabilities = self.head.probabilities(Signals(cosines, self.margins))
+            rows = _surest(probabilities, LAST_SHARE * done / ROUNDS)
+            guesses = probabilities[rows].argmax(axis=1)[:, None] == np.arange(labels.shape[1])
+            joined = {v: np.vstack([shown, self.sample[v][rows]]) for v, shown in features.items()}
+            prototypes = fit_prototypes(joined, np.vstack([labels, guesses]))
+        return prototypes
+
+
+def _surest(probabilities: Array, share: float) -> Indices:
+    guesses, best = probabilities.argmax(axis=1), probabilities.max(axis=1)
+    order = np.argsort(-best, kind="stable")
+    by_class = (order[guesses[order] == guess] for guess in np.unique(guesses))
+    rows = np.concatenate([members[: int(share * len(members))] for members in by_class])
+    return np.asarray(rows[best[rows] >= LEAST_PROBABILITY])
