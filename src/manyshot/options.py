@@ -34,9 +34,10 @@ Settings = TypeVar("Settings")
 
 IMAGE_OPTIONS = ("image_column", "image_root", "bands")
 INPUT_OPTIONS = (*IMAGE_OPTIONS, "label_column", "label_separator", "class_level")
+HARDWARE_OPTIONS = ("device", "precision")
 FIT_OPTIONS = (
     *INPUT_OPTIONS, "classes", "multi_label", "allow_unknown", "model", "shots", "seed",
-    "overwrite", "store", "ray", "device", "precision",
+    "overwrite", "store", "ray", *HARDWARE_OPTIONS,
 )  # fmt: skip
 _RAY_ADDRESS = rf"^(?:{OWN_CLUSTER}|auto|[^/\\]+:[0-9]+)$"
 

@@ -32,8 +32,8 @@ def is_loopback(host):
     return (getattr(address, "ipv4_mapped", None) or address).is_loopback
 
 
-def label_and_kill_a_worker(arguments, store, after_vectors):
-    command = [sys.executable, "-m", "manyshot", "label", *arguments, "--store", store, "--ray"]
+def label_and_kill_a_worker(arguments, store, after_vectors, program=("-m", "manyshot")):
+    command = [sys.executable, *program, "label", *arguments, "--store", store, "--ray"]
     with subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL) as run:
         while (stored := vectors_in(store)) < after_vectors:
             if run.poll() is not None:

@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from manyshot.cli import display
 from manyshot.cli.flags import COLLAGE, AsJson, Examples, all_but, with_options
-from manyshot.options import IMAGE_OPTIONS, Options
+from manyshot.options import HARDWARE_OPTIONS, IMAGE_OPTIONS, Options
 from manyshot.wording import counted, percent
 
 app = typer.Typer(no_args_is_help=True, help="Draw collages, and learn how best to arrange them.")
@@ -16,6 +16,7 @@ app = typer.Typer(no_args_is_help=True, help="Draw collages, and learn how best 
 _DRAWING = [
     *(f for f in COLLAGE if f != "pack_examples"),
     *IMAGE_OPTIONS,
+    *HARDWARE_OPTIONS,
     "image_size",
     "seed",
     "overwrite",
@@ -82,7 +83,7 @@ def collect(
 
 
 @app.command()
-@with_options(["encoder", "seed", "overwrite", "store"])
+@with_options(["encoder", *HARDWARE_OPTIONS, "seed", "overwrite", "store"])
 def train(
     options: Options,
     records: Annotated[

@@ -10,13 +10,14 @@ from manyshot.cli import collage, display, study, trust
 from manyshot.cli.dataset import dataset
 from manyshot.cli.flags import ALL, AsJson, Examples, with_options
 from manyshot.cli.tune import tune
-from manyshot.options import FIT_OPTIONS, INPUT_OPTIONS, Options
+from manyshot.options import FIT_OPTIONS, HARDWARE_OPTIONS, INPUT_OPTIONS, Options
 from manyshot.paths import as_path
 
 if TYPE_CHECKING:
     from manyshot.jobs.result import Result
     from manyshot.progress import Progress
 
+_DEMO_OPTIONS = ("model", "base_url", "models", "style", "batch_size", "price", "budget")
 _SCORE_OPTIONS = ("classes", "multi_label", "allow_unknown", "seed")
 
 app = typer.Typer(
@@ -122,9 +123,7 @@ def score(
 
 
 @app.command()
-@with_options(
-    ["model", "base_url", "models", "style", "batch_size", "price", "budget", "seed", "store"]
-)
+@with_options([*_DEMO_OPTIONS, *HARDWARE_OPTIONS, "seed", "store"])
 def demo(options: Options, as_json: AsJson = False) -> None:
     """Watch accuracy rise with examples, on handwritten digits."""
     from manyshot.jobs.demo import demo_job

@@ -13,14 +13,16 @@ from typer import Argument, Option
 from manyshot.cli import display
 from manyshot.cli.display import Summary
 from manyshot.cli.flags import AsJson, Examples, with_options
-from manyshot.options import INPUT_OPTIONS, Options
+from manyshot.options import HARDWARE_OPTIONS, INPUT_OPTIONS, Options
 from manyshot.terminal import printable
 from manyshot.wording import counted, percent
+
+_TASK_OPTIONS = ("classes", "multi_label", "allow_unknown")
 
 Predictions = Annotated[Path, Argument(help="A table of predictions, such as labels.csv.")]
 
 
-@with_options(["classes", "multi_label", "allow_unknown", *INPUT_OPTIONS, "model", "seed", "store"])
+@with_options([*_TASK_OPTIONS, *INPUT_OPTIONS, "model", *HARDWARE_OPTIONS, "seed", "store"])
 def review(
     options: Options,
     predictions: Annotated[

@@ -17,6 +17,7 @@ from manyshot.collage.layout import Features, Indices
 from manyshot.collage.lcp import search_cells, trade_images
 from manyshot.collage.similar import group_look_alikes, hard_to_strong_cells
 from manyshot.collage.sizes import side_of
+from manyshot.encoders.hardware import AUTO, Hardware
 from manyshot.encoders.images import features_of
 from manyshot.encoders.presets import encoders_for
 from manyshot.errors import InputError, UnreadableImage
@@ -72,6 +73,8 @@ class ArrangeSettings:
     predictor: StrPath | None = None
     encoder: str = "local:fast"
     seed: int = 0
+    device: str = AUTO
+    precision: str = AUTO
 
 
 class Arrangement:
@@ -82,7 +85,8 @@ class Arrangement:
         self.key: object = settings.arrange
         """Changes whenever the same images would be arranged differently."""
         self.seed = settings.seed
-        self._encoders = encoders_for(settings.encoder, store)
+        self.hardware = Hardware(settings.device, settings.precision)
+        self._encoders = encoders_for(settings.encoder, store, hardware=self.hardware)
         self._arranger = SIMILAR if settings.arrange == "similar" else RANDOM
         if settings.arrange == "similar":
             self.key = settings.arrange, settings.encoder

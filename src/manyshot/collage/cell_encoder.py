@@ -6,7 +6,7 @@ from PIL.Image import Image, Resampling, new
 
 from manyshot.collage.grid import Grid
 from manyshot.encoders.encoder import EncoderSpec
-from manyshot.encoders.hardware import ANY_HARDWARE
+from manyshot.encoders.hardware import Hardware
 from manyshot.encoders.images import Encoded
 from manyshot.encoders.presets import DINO, PRESETS, ModelCache, encoders_for
 from manyshot.errors import UnreadableImage
@@ -23,13 +23,16 @@ _COLLAGES_AT_ONCE = 4
 class CollageEncoder:
     """Gives each image a vector from its cell of a collage."""
 
-    def __init__(self, model: str, side: int, store: Store, models: ModelCache) -> None:
+    def __init__(
+        self, model: str, side: int, store: Store, models: ModelCache, hardware: Hardware
+    ) -> None:
         # A cell is a whole number of patches.
         self._grid = Grid(side, _DINO_PATCH * (_MOST_PATCHES // side) * side)
-        dino = models.encoder(
-            EncoderSpec(DINO, self._grid.size, built_in=True), store, ANY_HARDWARE
-        )
-        self.encoder = dino if model in PRESETS else encoders_for(model, store, models)[0]
+        if model in PRESETS:
+            dino = EncoderSpec(DINO, self._grid.size, built_in=True)
+            self.encoder = models.encoder(dino, store, hardware)
+        else:
+            (self.encoder,) = encoders_for(model, store, models, hardware)
 
     def encode(self, items: Sequence[Item]) -> Iterator[Encoded]:
         """The items fill cells in their order. An unreadable one leaves its cell blank."""

@@ -28,6 +28,10 @@ class Checkpoint:
     """Whether it has a text tower, as CLIP and SigLIP do."""
     commit: str | None = None
     """On the hub. None for a folder of the user's."""
+    kind: str = ""
+    """Its architecture, by transformers' name for it."""
+    registers_left_out: int = 0
+    """Tokens after the first that are left out of the patches' mean."""
 
 
 def find_checkpoint(name: str, commit: str | None = None) -> Checkpoint | None:
@@ -123,4 +127,7 @@ def _read(name: str, folder: Path, revision: str, commit: str | None = None) -> 
         config = json.loads((folder / "config.json").read_text("utf-8"))
     except (OSError, ValueError) as error:
         raise InputError(f"{name} is not a model: it has no readable config.json.") from error
-    return Checkpoint(name, folder, revision, "text_config" in config, commit)
+    kind = str(config.get("model_type"))
+    # DINOv2's registers stay in the mean, since its stored features and saved labelers have them.
+    registers = config.get("num_register_tokens", 0) if kind == "dinov3_vit" else 0
+    return Checkpoint(name, folder, revision, "text_config" in config, commit, kind, registers)

@@ -1,16 +1,16 @@
 """Encoding on Ray Data. Workers only read images; the store stays with the process that asked."""
 
-import pickle
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from itertools import chain
-from typing import Any
 
 from manyshot.encoders.encoder import Encoder, EncoderSpec, LazyModel, NewVectors
-from manyshot.encoders.hardware import Hardware
+from manyshot.encoders.gpus import lacking_for
+from manyshot.encoders.hardware import AUTO, Hardware
 from manyshot.encoders.images import (
+    GPU_BATCH_SIZE,
     Encoded,
     Pass,
     Pixels,
@@ -20,8 +20,9 @@ from manyshot.encoders.images import (
     prepare,
     save_vectors,
 )
+from manyshot.encoders.ray_tasks import Actors, Fatal, Job, map_on_ray
 from manyshot.encoders.stages import Stage
-from manyshot.errors import ManyshotError, ModelError, UnreadableImage, first_sentence
+from manyshot.errors import InputError, ModelError, UnreadableImage
 from manyshot.images.notes import Notes, notes_so_far, say_once
 from manyshot.items import Item, Member, key_or_fault
 from manyshot.progress import Progress
@@ -29,22 +30,27 @@ from manyshot.streams import READERS, chunks, map_ahead
 
 _ITEMS_IN_A_ROUND = 100_000
 _ITEMS_IN_A_TASK = 32
+_FATAL = "a Ray worker died each time that it was given this image"
 
 
 def encode_on_ray(
     encoders: Sequence[Encoder], items: Iterable[Item], progress: Progress
 ) -> Generator[Encoded, None, None]:
     """What `encode_images` yields. Each round hashes its items, then encodes the new ones."""
+    gpus = _gpus_for_a_worker(encoders)
     for some in chunks(map(_for_any_machine, items), _ITEMS_IN_A_ROUND):
         keys: dict[int, str | UnreadableImage] = {}
-        for found in _map(_keys_of, list(enumerate(some))):
-            keys |= found
+        for found in map_on_ray(_keys_of, list(enumerate(some)), _ITEMS_IN_A_TASK):
+            keys |= {found.job[0]: UnreadableImage(_FATAL)} if isinstance(found, Fatal) else found
             progress("Reading on Ray", len(keys), len(some))
-        yield from _encode(encoders, some, [keys[position] for position in range(len(some))])
+        yield from _encode(encoders, some, [keys[position] for position in range(len(some))], gpus)
 
 
 def _encode(
-    encoders: Sequence[Encoder], items: Sequence[Item], keys: Sequence[str | UnreadableImage]
+    encoders: Sequence[Encoder],
+    items: Sequence[Item],
+    keys: Sequence[str | UnreadableImage],
+    gpus: int,
 ) -> Iterator[Encoded]:
     """Results come in any order, and wait in the store for their turn."""
     distinct = {key: item for key, item in zip(keys, items, strict=True) if isinstance(key, str)}
@@ -58,10 +64,16 @@ def _encode(
         for one in encoders
     ]
     faults: dict[str, UnreadableImage] = {}
-    with closing(_map(_Worker, list(awaited.values()), models)) as results:
+    workers, size = (
+        Actors(partial(_Worker, models), gpus),
+        GPU_BATCH_SIZE if gpus else _ITEMS_IN_A_TASK,
+    )
+    with closing(map_on_ray(workers, list(awaited.values()), size)) as results:
         for key in keys:
             while key in awaited:
-                fresh, failed, notes = next(results)
+                if isinstance(result := next(results), Fatal):
+                    result = [], {result.job[1].key: UnreadableImage(_FATAL)}, {}
+                fresh, failed, notes = result
                 say_once(notes)
                 save_vectors(encoders, fresh)
                 faults |= failed
@@ -81,61 +93,33 @@ def _for_any_machine(item: Item) -> Item:
     return replace(item, content=item.file.absolute(), columns={}) if item.file else item
 
 
-def _map(
-    work: Any, pairs: Sequence[tuple[Any, Item]], *arguments: Any
-) -> Generator[Any, None, None]:
-    """Each task's result, in any order. Ray runs a task again if its worker dies."""
-    import pyarrow as pa
-    import ray.data
+def _gpus_for_a_worker(encoders: Sequence[Encoder]) -> int:
+    """A GPU that a worker could not use would only limit the number of workers."""
+    import ray
 
-    if not pairs:
-        return
-    blocks = [pa.table({"task": [pickle.dumps(some)]}) for some in chunks(pairs, _ITEMS_IN_A_TASK)]
-    settings: dict[str, Any] = {}
-    if arguments:
-        resources = ray.cluster_resources()
-        settings = {
-            "fn_constructor_args": arguments,
-            "compute": ray.data.ActorPoolStrategy(min_size=1, max_size=len(blocks)),
-            "num_cpus": 1,
-            "num_gpus": 1 if resources.get("GPU") else 0,
-        }
-    results = None
-    try:
-        results = ray.data.from_arrow(blocks).map(work, **settings)
-        for row in results.iter_rows():
-            if isinstance(result := pickle.loads(row["result"]), ManyshotError):
-                raise result
-            yield result
-    except ray.exceptions.RayError as error:
-        cause = first_sentence(getattr(error, "cause", None) or error)
-        raise ModelError(f"Ray could not finish: {cause}. The same command goes on.") from error
-    finally:
-        # After Ctrl-C, Ray Data would go on until collected. It has no public way to stop.
-        if executor := getattr(results, "_current_executor", None):
-            executor.shutdown(force=True)
+    hardware, has_gpus = encoders[0].model.hardware, bool(ray.cluster_resources().get("GPU"))
+    if hardware.device == AUTO:
+        return int(has_gpus and not hardware.rules_out_a_gpu and not lacking_for("cuda"))
+    if hardware.device.startswith("cuda:"):
+        raise InputError(f"Ray gives each worker a card, so pass cuda, and not {hardware.device}.")
+    if hardware.device == "cuda" and not has_gpus:
+        raise InputError("--device cuda cannot be used: the Ray cluster has no GPU.")
+    return int(hardware.device == "cuda")
 
 
-def _keys_of(row: dict[str, Any]) -> dict[str, bytes]:
-    positions, items = zip(*pickle.loads(row["task"]), strict=True)
-    keys = map_ahead(key_or_fault, items, READERS)
-    return {"result": pickle.dumps(dict(zip(positions, keys, strict=True)))}
+def _keys_of(jobs: Sequence[Job]) -> dict[int, str | UnreadableImage]:
+    positions, items = zip(*jobs, strict=True)
+    return dict(zip(positions, map_ahead(key_or_fault, items, READERS), strict=True))
 
 
 class _Worker:
-    """A Ray actor that keeps its models loaded and encodes batches."""
+    """Keeps its models loaded, and encodes batches."""
 
     def __init__(self, models: Sequence[tuple[EncoderSpec, Hardware, Stage, str]]) -> None:
         self._passes = [(LazyModel(spec, hardware), depth) for spec, hardware, depth, _ in models]
         self._revisions = [revision for *_, revision in models]
 
-    def __call__(self, row: dict[str, Any]) -> dict[str, bytes]:
-        try:
-            return {"result": pickle.dumps(self._encode(pickle.loads(row["task"])))}
-        except ManyshotError as error:  # As a value, so that its sentence arrives whole.
-            return {"result": pickle.dumps(error)}
-
-    def _encode(
+    def __call__(
         self, tasks: Sequence[tuple[list[int], Item]]
     ) -> tuple[list[NewVectors], dict[str, UnreadableImage], Notes]:
         for (model, _), revision in zip(self._passes, self._revisions, strict=True):

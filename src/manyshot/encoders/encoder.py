@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from manyshot.encoders.checkpoint import Checkpoint, fetch_checkpoint, find_checkpoint
-from manyshot.encoders.hardware import AUTO, Hardware, load_tower
+from manyshot.encoders.hardware import AUTO, CPU, Hardware, choose_device, load_tower
 from manyshot.encoders.stages import Stage
 from manyshot.encoders.tower import Tower
 from manyshot.hashing import fingerprint
@@ -61,6 +61,7 @@ class LazyModel:
     """A frozen model, whose weights are loaded when they are first needed, and then kept."""
 
     def __init__(self, spec: EncoderSpec, hardware: Hardware) -> None:
+        hardware.check(spec.name, spec.built_in)
         self.spec, self.hardware = spec, hardware
         self._loading = threading.Lock()
 
@@ -76,6 +77,10 @@ class LazyModel:
         """Any thread may ask for it."""
         with self._loading:
             return self._tower
+
+    @cached_property
+    def is_on_a_gpu(self) -> bool:
+        return choose_device(self.hardware) != CPU
 
     @cached_property
     def _tower(self) -> Tower:
@@ -143,6 +148,8 @@ class Encoder:
     def _features(self, precision: str, stage: Stage) -> Features:
         recipe = f"v{PREPROCESSING_VERSION} size={self.model.spec.size} {precision}"
         name = f"{self.checkpoint.revision} {recipe}"
+        if self.checkpoint.registers_left_out:  # A store may hold vectors that have them in.
+            name += " without registers"
         if stage is Stage.LAST:
             return Features(self.store, name)
         return Features(self.store, f"{name} {stage.name.lower()}", half=True)

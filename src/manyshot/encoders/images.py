@@ -20,6 +20,10 @@ from manyshot.scratch import Scratch
 from manyshot.streams import CORES, READERS, chunks, map_ahead
 
 BATCH_SIZE = 8
+"""What a thread reads at a time, and a CPU encodes."""
+GPU_BATCH_SIZE = 256
+_GPU_BATCH_BYTES = 80_000_000
+_GPU_BATCHES_AT_ONCE = 2  # One is in each network, or on its way to the card.
 
 Encoded = Parts | UnreadableImage
 """An image's vectors from all the encoders in turn, or why it has none."""
@@ -39,6 +43,11 @@ class _Batch:
     stored: dict[str, Parts] = field(default_factory=dict)
     pixels: dict[str, Pixels] = field(default_factory=dict)
 
+    def extend(self, other: "_Batch") -> None:
+        self.keys += other.keys
+        self.stored |= other.stored
+        self.pixels |= other.pixels
+
 
 def encode_images(
     encoders: Sequence[Encoder], items: Iterable[Item]
@@ -56,16 +65,28 @@ def encode_images(
         return batch
 
     def encode(batch: _Batch) -> tuple[_Batch, list[NewVectors]]:
-        return batch, encode_pixels(passes_of(encoders), batch.pixels, alone=not cores)
+        return batch, encode_pixels(passes_of(encoders), batch.pixels, alone=not readers)
+
+    def encode_all(
+        read: Iterator[_Batch],
+    ) -> Generator[tuple[_Batch, list[NewVectors]], None, None]:
+        for batch in read:
+            if batch.pixels:  # Until then no device is chosen, since that may import PyTorch.
+                rest, threads = chain[_Batch]([batch], read), CORES
+                if any(encoder.model.is_on_a_gpu for encoder in encoders):
+                    rest, threads = chain(_joined(rest)), _GPU_BATCHES_AT_ONCE
+                yield from map_ahead(encode, map(without_copies, rest), readers and threads)
+            else:
+                yield batch, []
 
     for encoder in encoders:
         _ = encoder.checkpoint  # Downloads happen on this thread, where Ctrl-C can stop them.
     batches = chunks(items, BATCH_SIZE)
     first = list(islice(batches, 2))
-    readers, cores = (READERS, CORES) if len(first) > 1 else (0, 0)
+    readers = READERS if len(first) > 1 else 0
     with (
         closing(map_ahead(partial(_read, encoders), chain(first, batches), readers)) as read,
-        closing(map_ahead(encode, map(without_copies, read), cores)) as encoded,
+        closing(encode_all(read)) as encoded,
     ):
         for batch, fresh in encoded:
             save_vectors(encoders, fresh)
@@ -127,7 +148,16 @@ def lacking(encoders: Sequence[Encoder], key: str) -> list[int]:
 def prepare(passes: Sequence[Pass], item: Item, numbers: Iterable[int]) -> Pixels:
     """Raises `UnreadableImage`, and then before any network is loaded."""
     image = decode(item, at_least=max(model.spec.longest_input for model, _ in passes))
-    return {number: passes[number][0].tower.prepare(image) for number in numbers}
+    pixels, squares = {}, dict[int | None, NDArray[Any]]()
+    for number in numbers:
+        model, _ = passes[number]
+        if not model.spec.built_in:
+            pixels[number] = model.tower.prepare(image)
+        elif (size := model.spec.size) in squares:  # Built-in encoders take the same bytes.
+            pixels[number] = squares[size]
+        else:
+            pixels[number] = squares[size] = model.tower.prepare(image)
+    return pixels
 
 
 def encode_pixels(
@@ -141,6 +171,19 @@ def encode_pixels(
                 vectors = dict(zip(waiting, rows, strict=True))
                 fresh.append(NewVectors(number, stage, model.tower.precision, vectors))
     return fresh
+
+
+def _joined(batches: Iterable[_Batch]) -> Iterator[_Batch]:
+    """Large enough to keep a GPU busy. Its network splits them again if its memory is short."""
+    joined, size = _Batch(), 0
+    for batch in batches:
+        joined.extend(batch)
+        size += sum(one.nbytes for pixels in batch.pixels.values() for one in pixels.values())
+        if len(joined.keys) >= GPU_BATCH_SIZE or size >= _GPU_BATCH_BYTES:
+            yield joined
+            joined, size = _Batch(), 0
+    if joined.keys:
+        yield joined
 
 
 def _read(encoders: Sequence[Encoder], items: Sequence[Item]) -> _Batch:

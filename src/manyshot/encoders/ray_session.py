@@ -12,6 +12,8 @@ from manyshot.errors import ModelError, first_sentence, needs_extra
 
 OWN_CLUSTER = "local"
 """As an address, a cluster that manyshot starts on this machine."""
+TESTED_VERSION = "2.61"
+"""Starting a cluster patches a private method, which another version may not use alike."""
 
 _ALWAYS = {
     "RAY_BACKEND_LOG_LEVEL": "fatal",
@@ -36,6 +38,11 @@ def connected(address: str) -> Iterator[None]:
         if ray.is_initialized():
             yield
             return
+        if is_own and not ray.__version__.startswith(f"{TESTED_VERSION}."):
+            raise ModelError(
+                f"manyshot starts a cluster only with Ray {TESTED_VERSION}, and this is "
+                f"{ray.__version__}; install that, or start one yourself and pass --ray auto."
+            )
         settings: dict[str, Any] = {"_node_ip_address": "127.0.0.1"} if is_own else {}
         try:
             # Even with statistics off, the dashboard's process asks cloud metadata servers,

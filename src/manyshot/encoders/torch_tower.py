@@ -1,10 +1,12 @@
-"""A pretrained network on this machine's best device."""
+"""Any encoder that transformers can load, on a CPU or a GPU."""
 
 import math
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
+from importlib.util import find_spec
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -13,28 +15,42 @@ from PIL.Image import Image
 
 from manyshot.encoders.checkpoint import Checkpoint
 from manyshot.encoders.stages import Stage
-from manyshot.errors import ModelError, first_sentence, needs_extra
+from manyshot.encoders.tower import Rows
+from manyshot.errors import InputError, ModelError, first_sentence, needs_extra
 
-with needs_extra("local", "An encoder other than the built-in ones"):
+with needs_extra("local", "An encoder on PyTorch"):
     import torch
     import transformers
     from torch.nn.functional import adaptive_avg_pool2d, normalize
 
-# A network already uses every core, and transformers' verbosity is global.
+    from manyshot.encoders.torch_device import TorchDevice, is_out_of_memory
+
+# transformers' verbosity is global, and so is what it patches while it loads a model.
 _one_at_a_time = threading.RLock()
 
 
 class TorchTower:
-    """Any encoder that transformers can load, as a `Tower`."""
+    """A model of transformers, as a `Tower` with only the last stage."""
 
-    def __init__(self, checkpoint: Checkpoint, size: int | None) -> None:
-        self._checkpoint = checkpoint
-        self._device, self.precision = "cpu", "float32"
-        square: dict[str, Any] = {"size": {"height": size, "width": size}, "do_center_crop": False}
-        with self._quietly():
-            self._processor: Any = transformers.AutoImageProcessor.from_pretrained(
-                checkpoint.folder, trust_remote_code=False, **(square if size else {})
+    def __init__(
+        self,
+        checkpoint: Checkpoint,
+        size: int | None,
+        device: str = "cpu",
+        precision: str = "float32",
+    ) -> None:
+        self._checkpoint, self._device = checkpoint, TorchDevice(device)
+        self._is_naflex = checkpoint.kind == "siglip2"
+        overflows = checkpoint.kind.startswith("dinov3")
+        if overflows and precision == "float16":
+            raise InputError(
+                f"{checkpoint.name} is a DINOv3, whose values overflow in float16; choose "
+                "--precision bfloat16 or float32."
             )
+        is_given = precision != "auto"
+        self.precision = precision if is_given else self._device.best_precision(not overflows)
+        with self._named_errors(), _quietly():
+            self._processor = _load_processor(checkpoint, size)
             model, report = transformers.AutoModel.from_pretrained(
                 checkpoint.folder,
                 dtype=self.precision,
@@ -44,48 +60,48 @@ class TorchTower:
             # Classifiers are saved without the pooler, which is not used here.
             if missing := sorted(key for key in report["missing_keys"] if "pooler" not in key):
                 raise ValueError(f"its weights lack {missing[0]}")
-            self._model = model.to(self._device).eval()
+        with self._running():
+            self._model = model.to(device).eval()
 
-    def prepare(self, image: Image) -> NDArray[np.float32]:
-        """Resize and normalise one image. Safe to call from another thread."""
-        pixels: NDArray[np.float32] = self._processor(image, return_tensors="np").pixel_values[0]
+    def prepare(self, image: Image) -> NDArray[Any]:
+        """Resize and normalise one image. For NaFlex, it is (rows, columns, a patch's values)."""
+        with self._named_errors():
+            inputs = self._processor(image, return_tensors="np")
+        pixels: NDArray[np.float32] = inputs.pixel_values[0]
+        if self._is_naflex:
+            rows, columns = inputs.spatial_shapes[0]
+            return pixels[: rows * columns].reshape(rows, columns, -1)
         return pixels
 
     def encode_images(
         self, prepared: Sequence[NDArray[Any]], depth: Stage = Stage.LAST, alone: bool = False
-    ) -> dict[Stage, NDArray[np.float32]]:
-        return {Stage.LAST: self._encode(prepared)}
+    ) -> dict[Stage, Rows]:
+        # Padding to a common size would make a feature depend on its batch-mates, but NaFlex masks.
+        alike = groupby(prepared, lambda pixels: self._is_naflex or pixels.shape)
+        run, batches = partial(self._features, depth=depth), []
+        with self._running():
+            for _, images in alike:
+                batches += self._device.in_batches(run, list(images))
+            return {s: self._unit(torch.cat([found[s] for found in batches])) for s in batches[0]}
 
-    def _encode(self, prepared: Sequence[NDArray[np.float32]]) -> NDArray[np.float32]:
-        # Padding to a common size would make a feature depend on its batch-mates.
-        if len({pixels.shape for pixels in prepared}) > 1:
-            return np.concatenate([self._encode([pixels]) for pixels in prepared])
-        with self._quietly(), torch.inference_mode():
-            pixels = torch.from_numpy(np.stack(prepared)).to(self._device, self._model.dtype)
-            if self._checkpoint.reads_text:
-                return _unit(self._model.get_image_features(pixel_values=pixels).pooler_output)
-            states = self._model(pixel_values=pixels).last_hidden_state.float()
-            if states.ndim == 4:  # A convolutional feature map.
-                return _unit(states.mean(dim=(2, 3)))
-            first_token, mean_patch = states[:, 0], states[:, 1:].mean(dim=1)
-            return _unit(torch.cat([normalize(first_token), normalize(mean_patch)], dim=1))
-
-    def encode_cells(self, collages: Sequence[Image], side: int) -> NDArray[np.float32]:
+    def encode_cells(self, collages: Sequence[Image], side: int) -> Rows:
         """(collages, cells, dimensions): the mean of the patch tokens in each cell."""
-        with self._quietly(), torch.inference_mode():
-            pixels = self._processor(collages, do_center_crop=False, return_tensors="pt")
-            tower = self._model.vision_model if self._checkpoint.reads_text else self._model
-            states = tower(
-                pixels.pixel_values.to(self._device, self._model.dtype)
-            ).last_hidden_state
+        with self._running(), _quietly():
+            if self._is_naflex:
+                prepared = [self.prepare(collage) for collage in collages]
+            else:
+                inputs = self._processor(collages, do_center_crop=False, return_tensors="np")
+                prepared = list(inputs.pixel_values)
+            states = self._vision(**self._inputs(prepared)).last_hidden_state
             if states.ndim == 3:  # Class and register tokens come before the patches.
-                across = math.isqrt(states.shape[1])
+                registers = getattr(self._model.config, "num_register_tokens", 0)
+                across = math.isqrt(states.shape[1] - registers)
                 states = states[:, -(across**2) :].mT.unflatten(2, (across, across))
             cells = adaptive_avg_pool2d(states.float().cpu(), side).flatten(2).mT
-            return _unit(cells.flatten(0, 1)).reshape(cells.shape)
+            return self._unit(cells.flatten(0, 1)).reshape(cells.shape)
 
-    def encode_texts(self, texts: Sequence[str]) -> NDArray[np.float32]:
-        with self._quietly(), torch.inference_mode():
+    def encode_texts(self, texts: Sequence[str]) -> Rows:
+        with self._running(), _quietly():
             # SigLIP was trained on lower-case text, padded to full length.
             tokens = self._tokenizer(
                 [text.lower() for text in texts],
@@ -93,13 +109,53 @@ class TorchTower:
                 truncation=True,
                 max_length=self._model.config.text_config.max_position_embeddings,
                 return_tensors="pt",
-            )
-            return _unit(self._model.get_text_features(**tokens.to(self._device)).pooler_output)
+            ).to(self._device.name)
+            return self._unit(self._model.get_text_features(**tokens).pooler_output)
 
     def logit_scale(self) -> float:
         """What the model's training multiplied image-text cosines by."""
-        with self._quietly(), torch.inference_mode():
+        with self._running():
             return float(self._model.logit_scale.float().exp())
+
+    def _features(
+        self, prepared: Sequence[NDArray[Any]], depth: Stage
+    ) -> dict[Stage, torch.Tensor]:
+        inputs = self._inputs(prepared)
+        with _quietly():
+            if self._checkpoint.reads_text:
+                return {Stage.LAST: self._model.get_image_features(**inputs).pooler_output}
+            return {Stage.LAST: self._pooled(self._model(**inputs).last_hidden_state)}
+
+    def _inputs(self, prepared: Sequence[NDArray[Any]]) -> dict[str, torch.Tensor]:
+        if self._is_naflex:
+            counts = np.array([len(grid) * len(grid[0]) for grid in prepared])
+            mask = np.arange(counts.max()) < counts[:, None]
+            pixels = np.zeros((*mask.shape, prepared[0].shape[-1]), np.float32)
+            pixels[mask] = np.concatenate([np.concatenate(grid) for grid in prepared])
+            shapes = np.array([grid.shape[:2] for grid in prepared])
+            others = {"pixel_attention_mask": mask.astype(np.int32), "spatial_shapes": shapes}
+        else:
+            pixels, others = np.stack(prepared), {}
+        device = self._device.name
+        values = {"pixel_values": torch.from_numpy(pixels).to(device, self._model.dtype)}
+        return values | {name: torch.from_numpy(one).to(device) for name, one in others.items()}
+
+    def _pooled(self, states: torch.Tensor) -> torch.Tensor:
+        if states.ndim == 4:  # A convolutional feature map.
+            return states.float().mean(dim=(2, 3))
+        registers = self._checkpoint.registers_left_out
+        first_token, mean_patch = states[:, 0].float(), states[:, 1 + registers :].float().mean(1)
+        return torch.cat([normalize(first_token), normalize(mean_patch)], dim=1)
+
+    def _unit(self, vectors: torch.Tensor) -> Rows:
+        if not vectors.isfinite().all():
+            advice = "" if self.precision == "float32" else "; try --precision float32"
+            raise ValueError(f"its features are not finite in {self.precision}{advice}")
+        return normalize(vectors.float()).cpu().numpy()
+
+    @property
+    def _vision(self) -> Any:
+        return self._model.vision_model if self._checkpoint.reads_text else self._model
 
     @cached_property
     def _tokenizer(self) -> Any:
@@ -108,28 +164,49 @@ class TorchTower:
         )
 
     @contextmanager
-    def _quietly(self) -> Iterator[None]:
-        """Hold back transformers' reports and bars, and turn its failures into one sentence."""
-        logs: Any = transformers.logging
-        with _one_at_a_time:
-            verbosity = logs.get_verbosity()
-            logs.set_verbosity_error()
-            hook = logs.set_tqdm_hook(
-                lambda bar, args, kwargs: bar(*args, **kwargs | {"disable": True})
-            )
-            try:
-                yield
-            except Exception as error:  # Each architecture fails in its own way.
+    def _running(self) -> Iterator[None]:
+        with self._named_errors(), self._device.turn():
+            yield
+
+    @contextmanager
+    def _named_errors(self) -> Iterator[None]:
+        name = self._checkpoint.name
+        try:
+            yield
+        except ModelError:
+            raise
+        except Exception as error:  # Each architecture fails in its own way.
+            if is_out_of_memory(error) and self._device.kind != "cpu":
                 raise ModelError(
-                    f"The model {self._checkpoint.name} cannot be run as an encoder: "
-                    f"{first_sentence(error)}."
+                    f"The model {name} does not fit the free memory of {self._device.name}; "
+                    "close what else uses it, or pass --device cpu."
                 ) from error
-            finally:
-                logs.set_tqdm_hook(hook)
-                logs.set_verbosity(verbosity)
+            cause = first_sentence(error)
+            raise ModelError(f"The model {name} cannot be run as an encoder: {cause}.") from error
 
 
-def _unit(vectors: torch.Tensor) -> NDArray[np.float32]:
-    if not vectors.isfinite().all():
-        raise ValueError("its features are not finite")
-    return normalize(vectors.float()).cpu().numpy()
+def _load_processor(checkpoint: Checkpoint, size: int | None) -> Any:
+    square: dict[str, Any] = {"size": {"height": size, "width": size}, "do_center_crop": False}
+    # DINOv3's own processor needs torchvision, and ViT's takes the same steps and settings.
+    stands_in = checkpoint.kind.startswith("dinov3") and not find_spec("torchvision")
+    kind = transformers.ViTImageProcessorPil if stands_in else transformers.AutoImageProcessor
+    return kind.from_pretrained(
+        checkpoint.folder, trust_remote_code=False, **(square if size else {})
+    )
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """Hold back transformers' reports and bars."""
+    logs: Any = transformers.logging
+    with _one_at_a_time:
+        verbosity = logs.get_verbosity()
+        logs.set_verbosity_error()
+        hook = logs.set_tqdm_hook(
+            lambda bar, args, kwargs: bar(*args, **kwargs | {"disable": True})
+        )
+        try:
+            yield
+        finally:
+            logs.set_tqdm_hook(hook)
+            logs.set_verbosity(verbosity)

@@ -21,6 +21,7 @@ from manyshot.collage.records import (
     write_collage_info,
 )
 from manyshot.collage.sizes import side_of
+from manyshot.encoders.hardware import Hardware
 from manyshot.encoders.images import features_of
 from manyshot.encoders.presets import encoders_for
 from manyshot.errors import InputError, UnreadableImage
@@ -92,7 +93,7 @@ def train_job(
     labels = {c.image: c.label or by_name.get(c.image.name) for cells in collages for c in cells}
     paths = list(labels)
     with Store(options.store) as store:
-        encoders = encoders_for(options.encoder, store)
+        encoders = encoders_for(options.encoder, store, hardware=options.settings(Hardware))
         features, readable = features_of(encoders, [Item(path) for path in paths], progress)
     if len(readable) < len(paths):
         lost = paths[np.setdiff1d(np.arange(len(paths)), readable)[0]]

@@ -19,7 +19,7 @@ from manyshot.labelers.prompted.labeler import PromptedLabeler
 from manyshot.labelers.prompted.planning.material import Context, Subjects
 from manyshot.labelers.prompted.sending.rate import TokenWindow
 from manyshot.labelers.prompted.settings import PromptSettings, SendSettings
-from manyshot.options import Options
+from manyshot.options import HARDWARE_OPTIONS, Options
 from manyshot.providers.choice import ModelSettings, choose_model
 from manyshot.providers.model import PROVIDERS
 from manyshot.store import Store
@@ -226,6 +226,9 @@ def _calibrates(options: Options) -> bool:
 def _warn_of_unused(options: Options) -> None:
     if options.given("escalate_share"):
         logger.warning("--escalate-share does nothing without --escalate-to.")
+    encodes = runs_here(options.model) or options.arrange != "random"
+    if not encodes and (unused := options.given(*HARDWARE_OPTIONS)):
+        logger.warning("A prompted model has no use for %s.", ", ".join(unused))
     if runs_here(options.model) and (unused := options.given(*PROMPTED_ONLY)):
         logger.warning(
             "The local labeler has no use for %s; choose a prompted one with --model.",

@@ -43,7 +43,7 @@ class CollageReader(LocalLabeler):
         in_order: bool = False,
     ) -> None:
         self._arrangement, self._in_order = arrangement, in_order
-        self._cells = CollageEncoder(name, arrangement.side, store, models)
+        self._cells = CollageEncoder(name, arrangement.side, store, models, arrangement.hardware)
         super().__init__(name, [self._cells.encoder], scores)
 
     @property

@@ -12,6 +12,7 @@ from manyshot.collage.layout import Features, Indices, whole_collages
 from manyshot.collage.records import Cell, Records, read_records, write_records
 from manyshot.collage.similar import group_look_alikes
 from manyshot.collage.sizes import side_of
+from manyshot.encoders.hardware import Hardware
 from manyshot.encoders.images import features_of
 from manyshot.encoders.presets import encoders_for
 from manyshot.errors import InputError
@@ -71,7 +72,7 @@ def collect(
     with Store(options.store) as store:
         features = None
         if sampling.look_alikes and not options.dry_run:
-            encoders = encoders_for(options.encoder, store)
+            encoders = encoders_for(options.encoder, store, hardware=options.settings(Hardware))
             features, _ = features_of(encoders, [test.item for test in tests], progress)
         runner = TrialRunner(
             store, fingerprint(str(output.resolve())), progress, dry_run=options.dry_run

@@ -12,6 +12,7 @@ import numpy as np
 from manyshot.collage.arranger import SIMILAR, Arranger, learned, load_predictor
 from manyshot.collage.layout import Features, Indices, whole_collages, with_collages
 from manyshot.collage.sizes import side_of
+from manyshot.encoders.hardware import Hardware
 from manyshot.encoders.images import features_of
 from manyshot.encoders.presets import encoders_for
 from manyshot.errors import InputError
@@ -53,7 +54,7 @@ def study_collage(study: Study, scope: Scope) -> Findings:
         raise InputError(f"There are too few test images to fill two {max(scope.grids)} collages.")
     features = None
     if not runner.dry_run:  # A dry run prices random orders, which cost the same.
-        encoders = encoders_for(model.encoder, runner.store)
+        encoders = encoders_for(model.encoder, runner.store, hardware=model.settings(Hardware))
         features, _ = features_of(encoders, [test.item for test in tests], runner.progress)
     trials, searched = list[Trial](), list[Trial]()
     searches = Searches(tests, features, scope.search_collages)
