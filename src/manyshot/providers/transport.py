@@ -111,8 +111,8 @@ class BoundedClient(httpx2.Client):
         try:
             return super().send(request, **options)
         except Exception as error:
-            # httpx lets these through, and an optional package cannot be imported to name them.
-            if type(error).__module__.startswith("socksio"):
+            # Some versions of httpx let these through, and others wrap them without saying whose.
+            if any(type(one).__module__.startswith("socksio") for one in _causes(error)):
                 cause = f"the proxy in {_PROXY_VARIABLES} does not speak SOCKS5"
                 raise httpx2.ProxyError(cause, request=request) from None
             raise
@@ -134,3 +134,9 @@ class BoundedClient(httpx2.Client):
         return httpx2.Response(
             response.status_code, headers=headers, content=bytes(body), request=response.request
         )
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error:
+        yield error
+        error = error.__cause__ or error.__context__
