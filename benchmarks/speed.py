@@ -1,85 +1,94 @@
-"""Images a second: the whole `eval` command on an empty store, against a plain float32 loop."""
+"""Images a second on EuroSAT: the whole `eval` command on an empty store, against plain loops.
 
+A plain loop runs transformers with its models already loaded, on an even sample of the images.
+"""
+
+import os
 import tempfile
 import time
 from pathlib import Path
+from unittest.mock import patch
 
 import torch
 import transformers
 from PIL import Image
-from torch.nn.functional import normalize
 
-from benchmarks.common import measured, parser, print_table
-from manyshot.encoders.presets import encoders_for
-from manyshot.items import Item
-from manyshot.store import Store
+from benchmarks.common import manyshot, measured, parser, print_table
+from manyshot.encoders.checkpoint import fetch_checkpoint
+from manyshot.encoders.presets import DINO, SIGLIP
+from manyshot.streams import CORES, chunks
 
-BATCH_SIZE = 16
-SQUARE = {"size": {"height": 224, "width": 224}, "do_center_crop": False}
-INSTRUCTIONS = ("avx2", "avx512_f", "avx512_bf16", "avx512_vnni", "amx_tile")
+BATCH_SIZE, SAMPLE = 16, 160
+INSTRUCTIONS = ("avx2", "avx512_f", "avx512_bf16", "avx512_vnni", "avx_vnni", "amx_tile", "neon")
+SHOTS = ("--shots", 16)
 
 
-def plain_loop(encoder, paths):
-    """The features, and the seconds that they took once the model was loaded."""
-    folder, rows = encoder.checkpoint.folder, []
-    processor = transformers.AutoImageProcessor.from_pretrained(folder, **SQUARE)
-    model = transformers.AutoModel.from_pretrained(folder, dtype=torch.float32)
+def seconds_an_image(name, paths, size=224, precision="float32"):
+    folder, square = fetch_checkpoint(name).folder, {"height": size, "width": size}
+    processor = transformers.AutoImageProcessor.from_pretrained(
+        folder, size=square, do_center_crop=False
+    )
+    model = transformers.AutoModel.from_pretrained(folder, dtype=precision)
+
+    @torch.inference_mode()
+    def run(paths):
+        for some in chunks(paths, BATCH_SIZE):
+            inputs = processor([Image.open(p).convert("RGB") for p in some], return_tensors="pt")
+            getattr(model, "vision_model", model)(**inputs.to(model.dtype))
+
+    run(paths[:BATCH_SIZE])
     started = time.monotonic()
-    for start in range(0, len(paths), BATCH_SIZE):
-        images = [Image.open(path).convert("RGB") for path in paths[start : start + BATCH_SIZE]]
-        with torch.inference_mode():
-            inputs = processor(images, return_tensors="pt")
-            if encoder.checkpoint.reads_text:
-                rows.append(model.get_image_features(**inputs).pooler_output)
-            else:
-                states = model(**inputs).last_hidden_state
-                halves = normalize(states[:, 0]), normalize(states[:, 1:].mean(dim=1))
-                rows.append(torch.cat(halves, dim=1))
-    return normalize(torch.cat(rows)).numpy(), time.monotonic() - started
+    run(paths)
+    return (time.monotonic() - started) / len(paths)
 
 
-def images_of(folder):
-    return sorted([*folder.glob("examples/*/*"), *folder.glob("test/*")])
+def command(folder, *flags):
+    """Its images a second, examples included, and its accuracy."""
+    with tempfile.TemporaryDirectory() as store:
+        run = measured(
+            "eval", folder / "truth.csv", "-e", folder / "examples", "--store", store, *flags
+        )
+    images = run.summary["items"] + run.summary["examples"]
+    return images / run.seconds, f"{run.summary['accuracy']:.1%}"
 
 
-def evaluate(folder, store, model="local"):
-    sets = (folder / "truth.csv", "-e", folder / "examples")
-    return measured("eval", *sets, "--model", model, "--store", store)
-
-
-def row(name, rate, plain_rate, run=None):
-    accuracy = f"{run.summary['accuracy']:.1%}" if run else ""
-    return [name, f"{rate:.1f}", f"{rate / plain_rate:.1f}", accuracy]
+def runs(folder, released, has_bfloat16):
+    paths = sorted(folder.glob("test/*"))
+    sample = paths[:: len(paths) // SAMPLE][:SAMPLE]
+    siglip, dino = (seconds_an_image(name, sample) for name in (SIGLIP, DINO))
+    yield "Plain SigLIP and DINOv2, float32", (both := 1 / (siglip + dino)), "", both
+    if has_bfloat16:
+        halves = [seconds_an_image(name, sample, precision="bfloat16") for name in (SIGLIP, DINO)]
+        yield "Plain SigLIP and DINOv2, bfloat16", 1 / sum(halves), "", both
+    yield "`local`, 16 examples a class", *command(folder, *SHOTS), both
+    if released:
+        with patch.dict(os.environ, PYTHONPATH=str(released / "src")):
+            yield "The same, in the first release", *command(folder, *SHOTS), both
+    fast = command(folder, "--model", "local:fast")
+    yield "Plain SigLIP, float32", 1 / siglip, "", 1 / siglip
+    yield "`local:fast`", *fast, 1 / siglip
+    own = 1 / seconds_an_image(DINO, sample, size=112)
+    yield "Plain DINOv2 at 112 px, float32", own, "", own
+    yield "`local:fast`", *fast, own
 
 
 def main():
     arguments = parser(__doc__)
-    arguments.add_argument("--set", default="ucmerced", help="for the default labeler")
-    given = arguments.parse_args()
-    folder, eurosat = given.data / given.set, given.data / "eurosat"
-    paths, many = images_of(folder), images_of(eurosat)
-    with tempfile.TemporaryDirectory() as scratch, Store(Path(scratch, "plain")) as store:
-        encoders, seconds = encoders_for("local", store), 0
-        default = evaluate(folder, Path(scratch, "default"))
-        for encoder in encoders:
-            # With these in its store, the command scores the plain features by the same head.
-            features, taken = plain_loop(encoder, paths)
-            encoder.save(dict(zip((Item(p).key for p in paths), features, strict=True)), "float32")
-            seconds += taken
-        plain = evaluate(folder, store.folder)
-        siglip_rate = len(sample := many[::20]) / plain_loop(encoders[0], sample)[1]
-        fast = evaluate(eurosat, Path(scratch, "fast"), "local:fast")
-    plain_rate = len(paths) / seconds
-    has = torch.cpu.get_capabilities()
-    print(f"{torch.get_num_threads()} cores with", *filter(has.get, INSTRUCTIONS))
+    arguments.add_argument("--released", type=Path, help="a checkout of commit 3e9d757")
+    given, has = arguments.parse_args(), torch.cpu.get_capabilities()
+    folder = given.data / "eurosat"
+    transformers.logging.disable_progress_bar()
+    for model in ("local", "local:fast"):  # The graphs are built once for a machine.
+        with tempfile.TemporaryDirectory() as store:
+            flags = ("--model", model, "--shots", 2, "--store", store)
+            manyshot("fit", "-e", folder / "examples", "-o", Path(store, "a.manyshot"), *flags)
+    print(f"{CORES} cores with", *filter(has.get, INSTRUCTIONS))
     print_table(
-        ["Run", "Images a second", "Times the plain loop", "Accuracy"],
-        [
-            row(f"Plain SigLIP and DINOv2, {given.set}", plain_rate, plain_rate, plain),
-            row(f"`local`, {given.set}", len(paths) / default.seconds, plain_rate, default),
-            row("Plain SigLIP, eurosat", siglip_rate, siglip_rate),
-            row("`local:fast`, eurosat", len(many) / fast.seconds, siglip_rate, fast),
-        ],
+        ["Run", "Images a second", "Times the float32 loop above it", "Accuracy"],
+        (
+            [name, f"{rate:.1f}", f"{rate / plain:.1f}", accuracy]
+            for name, rate, accuracy, plain in runs(folder, given.released, has.get("avx512_bf16"))
+        ),
     )
 
 

@@ -1,5 +1,6 @@
 """The whole labeler on two tiny built-in encoders: its routes, its sample, and no PyTorch."""
 
+import shutil
 import subprocess
 import sys
 from collections import Counter
@@ -66,7 +67,8 @@ def test_the_large_encoder_sees_only_what_the_summary_says(seen, cli):
 
 
 @pytest.mark.usefixtures("seen", "two_routes")
-def test_a_saved_labeler_keeps_its_routes():
+def test_a_saved_labeler_keeps_its_routes(tiny_models):
+    shutil.copytree(tiny_models / "dinov2", "dinov2")
     direct = manyshot.label(draw("images", 10), draw("examples", 12), progress=False)
     manyshot.fit("examples", output="saved.manyshot", progress=False)
     saved = manyshot.load("saved.manyshot", store="empty").label("images")

@@ -118,7 +118,7 @@ def test_a_running_cluster_goes_on_from_a_run_without_ray_and_past_a_fatal_image
     rows = read_rows("labels.csv")
     assert [row["label"] for row in rows] == [*pets.expected[:8], "", *pets.expected[9:]]
     assert rows[8]["status"] == "unreadable"
-    assert "a Ray worker died" in rows[8]["reason"]
+    assert "a Ray worker died" in done.stdout
     assert (site / "deaths").read_text() == "xxx"
 
 

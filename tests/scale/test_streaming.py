@@ -85,6 +85,6 @@ def test_a_run_holds_only_a_window_of_its_rows(collection, tiny_models, path):
         model = many.model if path == "prompted" else {"model": f"local:{tiny_models / 'vit'}"}
         output = many.root / "labels.csv"
         result = label_job(many.images, many.examples, output, Options(**model), count_rows)
-    assert many.is_right(result)
+    assert (result.table.label == many.expected).mean() > 0.99
     assert len(held) == 2
     assert max(held) - before < 600

@@ -12,7 +12,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV, cross_val_score
 
 import manyshot
-from manyshot.labelers.local.classifier import Classifier
+from manyshot.labelers.local import LocalLabeler
 from tests.loopback import examples as shown_in
 from tests.support import asked
 
@@ -96,7 +96,7 @@ def test_it_is_fitted_once_and_works_where_its_examples_are_not(pets, tiny_model
     pickled = pickle.dumps(fitted.fit(examples, [path.parent.name for path in examples]))
     shutil.rmtree(pets.examples)
     monkeypatch.setenv("MANYSHOT_STORE", "empty")
-    monkeypatch.setattr(Classifier, "fit", lambda *_: pytest.fail("Fitted again."))
+    monkeypatch.setattr(LocalLabeler, "fit", lambda *_: pytest.fail("Fitted again."))
     assert list(pickle.loads(pickled).predict(paths_of(pets))) == pets.expected
     assert list(fitted.predict(paths_of(pets))) == pets.expected
     assert b"examples/" not in pickled
@@ -130,7 +130,10 @@ def test_groups_mean_what_a_group_column_does(blurry):
 
 def test_held_out_images_go_along_and_still_calibrate(blurry):
     pets = blurry(2, shots=4, tests=60)
-    examples, options = sorted(pets.examples.glob("*/*")), {"held_out": "truth.csv"}
+    examples, options = (
+        sorted(pets.examples.glob("*/*")),
+        {"held_out": "truth.csv", "self_train": False},
+    )
     table = manyshot.label("images", examples=pets.examples, progress=False, **options).table
     fitted = manyshot.ManyshotClassifier(options=options)
     fitted.fit(examples, [path.parent.name for path in examples])

@@ -29,7 +29,8 @@ class StagedTower(TorchTower):
     def _features(
         self, prepared: Sequence[NDArray[Any]], depth: Stage
     ) -> dict[Stage, torch.Tensor]:
-        is_siglip, network, found = self._checkpoint.reads_text, self._vision, {}
+        is_siglip, network = self._checkpoint.reads_text, self._vision
+        found: dict[Stage, torch.Tensor] = {}
         blocks = network.encoder.layers if is_siglip else network.encoder.layer
         mean, deviation = self._levels
         pixels = torch.from_numpy(np.stack(prepared)).to(self._device.name)

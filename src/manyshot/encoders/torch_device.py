@@ -38,7 +38,7 @@ class TorchDevice:
         """16 bits only where native, since emulation is slow."""
         if self.kind == "cpu":
             # An older PyTorch has no public way to tell.
-            has = getattr(torch.cpu, "get_capabilities", dict)()
+            has: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()
             return "bfloat16" if has.get("avx512_bf16") else "float32"
         if self.kind == "cuda":
             with torch.cuda.device(self.name):
