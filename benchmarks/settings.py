@@ -17,6 +17,7 @@ from manyshot.labelers.local.arrays import EncodedExamples, stacked
 from manyshot.labelers.local.fitting import Fitting
 from manyshot.labelers.local.names import encode_names
 from manyshot.progress import no_progress
+from manyshot.stats.bursts import Nearness
 from manyshot.store import Store
 from manyshot.task import Task
 from tests.local.worlds import predict
@@ -52,8 +53,8 @@ NEVER = 2.0
 # Each setting, the other values to try, and where it matters.
 SETTINGS = {
     "head.INNER_PRIOR": ([0.0, 1.0], [Case("eurosat", 2), Case("tiles", 15), *OBJECTS]),
-    "folds.NEAR_COPY": ([0.0], [Case("tiles", 15), *MANY[::3]]),
-    "routing.TOLERANCE": ([0.0, 0.012], MANY),
+    "folds.NEARNESS": ([Nearness(0, 0, 0)], [Case("tiles", 15), *MANY[::3]]),
+    "routing.TOLERANCE": ([0.0, 0.004], MANY),
     "self_training.LEAST_MEAN_PROBABILITY": ([0.0, NEVER], FEW),
     "self_training.MOST_SKEW": ([1.0], FEW[:5]),
     "self_training.LEAST_PROBABILITY": ([0.0], FEW[:5]),

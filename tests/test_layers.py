@@ -11,6 +11,7 @@ LAYERS = [
     {"studies", "review"},
     {"jobs"},
     {"report", "audit"},
+    {"trust"},
     {"labelers"},
     {"options"},
     {"collage"},

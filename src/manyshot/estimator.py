@@ -20,11 +20,12 @@ from manyshot.inputs.sampling import take_shots
 from manyshot.inputs.sources import read_items, read_labelled, read_truth
 from manyshot.inputs.task_setup import TaskSettings, define_task, examples_for
 from manyshot.items import Item, key_or_fault
+from manyshot.jobs.bursts import splits_examples, with_bursts_as_groups
 from manyshot.labelers.checks import CheckSettings, read_checks
 from manyshot.labelers.factory import LabelerFactory, examples_to_offer, runs_here
 from manyshot.labelers.local.file import from_bytes, to_bytes
 from manyshot.labelers.local.saved import LocalFit
-from manyshot.labelers.running import label_all
+from manyshot.labelers.running import collect_all
 from manyshot.options import Options
 from manyshot.paths import StrPath
 from manyshot.progress import no_progress
@@ -33,6 +34,8 @@ from manyshot.stats.scores import class_scores
 from manyshot.store import Store
 from manyshot.tables.values import as_names
 from manyshot.task import Example, Prediction, Status, Task
+from manyshot.trust.assessment import assess
+from manyshot.trust.settings import TrustSettings
 
 Images = Iterable[StrPath | Image.Image | bytes]
 
@@ -126,6 +129,8 @@ class ManyshotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         options = Options.named({"multi_label": False} | named | others)
         if options.multi_label or options.allow_unknown or options.dry_run:
             raise InputError("For multi_label, allow_unknown or dry_run, use manyshot.label.")
+        if unused := options.given("catch", "label_groups", "group_by"):
+            raise InputError(f"The estimator has no use for {unused[0]}; use manyshot.label.")
         return options
 
     def _learn(
@@ -147,6 +152,10 @@ class ManyshotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             settings = options.settings(CheckSettings)
             checks = None if options.held_out is None else read_checks(task, settings, shown)
             options, examples = options.changed(shots=None, held_out=checks), []
+        if splits_examples(options):
+            with Store(options.store) as store:
+                factory = LabelerFactory(store, "fit", models)
+                examples = with_bursts_as_groups(task, examples, (), options, factory, no_progress)
         if options.held_out is not None:
             held_out = examples_for(task, read_truth(options.held_out, options.reading))
             options = options.changed(held_out=_in_memory(held_out))
@@ -180,7 +189,12 @@ class ManyshotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             job = fingerprint([str(key_or_fault(item)) for item in items])
             factory = LabelerFactory(store, job, self._models, self._fit)
             labeler = factory.build(self._options.changed(scores=scores))
-            answers = label_all(labeler, self._task, self._examples, items, no_progress)
+            plan = labeler.plan(self._task, self._examples, items)
+            answers = collect_all(plan.run(no_progress), len(items), no_progress, "Labelling")
+        # Otherwise an image's probabilities would depend on the rest of X.
+        if self._options.given("aim", "class_mix", "held_out"):
+            settings = self._options.settings(TrustSettings).for_task(self._task)
+            assess(self._task, items, answers, settings, plan.checks(), None)
         for item, answer in zip(items, answers, strict=True):
             if answer.status is not Status.OK:
                 kind = UnreadableImage if answer.status is Status.UNREADABLE else ModelError

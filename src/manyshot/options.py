@@ -33,7 +33,7 @@ from manyshot.wording import flag
 Settings = TypeVar("Settings")
 
 IMAGE_OPTIONS = ("image_column", "image_root", "bands")
-INPUT_OPTIONS = (*IMAGE_OPTIONS, "label_column", "label_separator", "class_level")
+INPUT_OPTIONS = (*IMAGE_OPTIONS, "label_column", "label_separator", "class_level", "group_by")
 HARDWARE_OPTIONS = ("device", "precision")
 FIT_OPTIONS = (
     *INPUT_OPTIONS, "classes", "multi_label", "allow_unknown", "model", "shots", "seed",
@@ -109,6 +109,10 @@ class Options:
         _Bands | None, Field(description="one number or three, counted from 1, such as 4,3,2")
     ] = None
 
+    group_by: Annotated[
+        _Heading | None, Field(description="a column, a folder level or a gap such as 30s")
+    ] = None
+
     model: Annotated[_Text, _TEXT] = "local"
     models: Annotated[_Path | None, _PATH] = None
     base_url: Annotated[str | None, BeforeValidator(lambda url: url and str(url)), _TEXT] = None
@@ -138,6 +142,16 @@ class Options:
         Field(description="unlabelled or self-labelled"),
     ] = None
     context_size: Annotated[_Whole, _from(1)] = 49
+
+    aim: Annotated[Literal["balanced", "accuracy"], Field(description="balanced or accuracy")] = (
+        "balanced"
+    )
+    class_mix: Any = None
+    catch: Any = None
+    catch_rate: Annotated[
+        _Number, Field(gt=0, lt=1, description="above 0 and below 1, such as 0.95")
+    ] = 0.95
+    label_groups: Switch = False
 
     spot_checks: Switch = True
     calibrate: Switch = False

@@ -69,3 +69,5 @@ class Prediction:
     """The model that answered, where it is not the run's own."""
     scores: Mapping[str, float] | None = None
     """The likeliest classes with their probabilities, best first, if a labeler was asked."""
+    flagged: bool | None = None
+    """With `--catch`, whether a person should look at it."""

@@ -8,7 +8,7 @@ import pytest
 from manyshot.encoders.stages import Stage
 from manyshot.items import Item
 from manyshot.labelers.local.arrays import NAMED, View
-from manyshot.labelers.local.folds import deal_folds
+from manyshot.labelers.local.folds import with_bursts
 from manyshot.labelers.local.projection import DIMENSIONS, Projection
 from manyshot.labelers.local.self_training import SAMPLE_SIZE, sample_of
 from tests.local.worlds import World, accuracy, fit, predict
@@ -63,7 +63,7 @@ def test_an_inner_stage_that_only_knows_bursts_gets_no_weight():
         for view, rows in scenes.features.items()
     }
     bursts = replace(world.draw(40), features=features)
-    assert (np.ptp(deal_folds(bursts).reshape(-1, 8), axis=1) == 0).all()
+    assert (np.ptp(with_bursts(bursts).reshape(-1, 8), axis=1) == 0).all()
     classifier, test = fit(bursts), world.draw(200)
     without = fit(replace(bursts, features={NAMED: features[NAMED]}))
     assert accuracy(classifier, test) > accuracy(without, test) - 0.03

@@ -173,8 +173,10 @@ def test_collage_records_still_train_a_predictor(server, cli):
 def test_a_report_keeps_its_settings(server, cli):
     then = json.loads(Path("report/settings.json").read_text())
     assert run(cli, COMMANDS["evaluated"])["code"] == 0
+    now = json.loads(Path("report/settings.json").read_text())
     del then["manyshot"]
-    assert_keeps(json.loads(Path("report/settings.json").read_text()), then)
+    assert {*then.pop("files")} <= {*now["files"]}
+    assert_keeps(now, then)
 
 
 @pytest.mark.parametrize("name", ["local", "prompted"])

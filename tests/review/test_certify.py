@@ -31,9 +31,14 @@ def rewrite(change):
 
 
 def test_it_suggests_a_sample_and_writes_nothing(pets, cli):
-    finished = cli(*CERTIFY, "--max-error", "0.3")
-    assert "Suggested: manyshot certify labels.csv --max-error 0.3 --draw " in finished.out
+    finished = cli(*CERTIFY, "--max-error", "0.4")
+    assert "Suggested: manyshot certify labels.csv --max-error 0.4 --draw " in finished.out
     assert [path.name for path in Path().glob("labels*")] == ["labels.csv"]
+
+
+def test_a_draw_that_would_certify_nothing_is_not_suggested(pets, cli):
+    assert "none is suggested" in cli(*CERTIFY, "--max-error", "0.02").out
+    assert cli(*CERTIFY, "--max-error", "0.02", "--json").json["suggested_draw"] is None
 
 
 def test_a_filled_in_table_certifies_the_sure_rows(pets, cli):
@@ -107,7 +112,7 @@ def test_relabelling_voids_the_certificate_but_sorting_does_not(pets, cli):
     assert cli(*CERTIFY, "--json").json == summary
     rewrite(lambda rows: [rows[0] | {"label": "cat"}, *rows[1:]])
     assert "voids the certificate" in cli(*CERTIFY).err
-    assert "Suggested" in cli(*CERTIFY, "--max-error", "0.1").out
+    assert "To certify" in cli(*CERTIFY, "--max-error", "0.1").out
     assert cli(*DRAW, 100, "--json").json["checked"] == 0
     assert read_rows("labels.checks-1.csv") == checks
     assert len(read_rows("labels.corrections.csv")) == 100

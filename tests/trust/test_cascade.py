@@ -4,8 +4,10 @@ from types import SimpleNamespace
 import pytest
 
 import manyshot
+from manyshot.items import Item
 from manyshot.labelers.cascade.check import share_worth_sending
 from manyshot.labelers.cascade.shortlists import batch_alike
+from manyshot.task import Example
 from tests.loopback import PixelReader, examples, queries, write_reply
 from tests.support import MODELS, PRICE, asked, read_rows, times_asked
 
@@ -153,7 +155,8 @@ def test_the_check_and_the_images_can_go_by_the_batch_api(pets):
 @pytest.mark.parametrize(("count", "differing"), [(40, 0.1), (40, 0.4), (100, 0.4)])
 def test_a_model_that_is_only_as_good_seldom_passes(count, differing):
     generator = random.Random(0)
-    checks = [SimpleNamespace(share=(n + 1) / count) for n in range(count)]
+    shown = [Example(Item(bytes([n])), ("cat",)) for n in range(count)]
+    checks = [SimpleNamespace(share=(n + 1) / count, example=shown[n]) for n in range(count)]
     odds = [differing / 2, differing / 2, 1 - differing]
     trials = [generator.choices([1, -1, 0], odds, k=count) for _ in range(1000)]
     assert sum(share_worth_sending(checks, gains) > 0 for gains in trials) < 1000 / 6

@@ -5,6 +5,8 @@ from statistics import mean
 
 import pytest
 
+from manyshot.stats.metrics import compare
+from manyshot.studies.tune.race import Candidate, choose
 from tests.collage.support import CollageReader
 from tests.loopback import examples, queries, write_reply
 from tests.support import PRICE, read_rows
@@ -169,3 +171,25 @@ def test_a_collage_wins_where_images_are_billed_by_number(collection, cli):
         assert "--collage" in command
         assert cli(*shlex.split(command)[1:]).code == 0
     assert [row["label"] for row in read_rows("labels.csv")] == pets.expected
+
+
+@pytest.mark.parametrize(
+    ("tests", "wrong", "group", "winner", "is_undecided"),
+    [
+        (48, 3, 1, "dear", True),
+        (400, 4, 1, "cheap", False),
+        (400, 10, 10, "dear", True),
+        (400, 60, 1, "dear", False),
+        (48, 0, 1, "cheap", False),
+    ],
+)
+def test_a_cheaper_setting_must_be_shown_to_be_nearly_as_good(
+    tests, wrong, group, winner, is_undecided
+):
+    groups = [f"g{number // group}" for number in range(tests)]
+    cheap = Candidate("cheap", (1, 1), [("b",)] * wrong + [("a",)] * (tests - wrong))
+    dear = Candidate("dear", (2, 2), [("a",)] * tests)
+    choice = choose(
+        [dear, cheap], lambda said: compare(dear.predictions, said, "ab", False, groups), None, 0.05
+    )
+    assert (choice.winner.name, "cheap" in choice.undecided) == (winner, is_undecided)

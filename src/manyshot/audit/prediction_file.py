@@ -17,9 +17,10 @@ from manyshot.paths import AnyPath
 from manyshot.scratch import Spool
 from manyshot.tables.cells import WRITTEN_SUFFIXES, write_table
 from manyshot.tables.locating import paths_from
-from manyshot.tables.predictions import COLUMNS, SCORE
+from manyshot.tables.predictions import COLUMNS, FLAGGED, SCORE
 from manyshot.tables.reading import stream_table
 from manyshot.task import HUMAN, Status
+from manyshot.trust.record import CollectionRecord
 
 TextRow = dict[str, str]
 
@@ -69,6 +70,9 @@ class PredictionFile:
         )
         cells = (row[name] for row in self.rows for name in names)
         return names if is_whole and all(_SCORE_CELL.fullmatch(cell) for cell in cells) else []
+
+    def is_multi_label(self, record: CollectionRecord | None) -> bool:
+        return record.multi_label if record else any(";" in row["label"] for row in self.rows)
 
     def require_unchanged(self) -> None:
         if file_stamp(self.path) != self._stamp:
@@ -170,6 +174,10 @@ def _is_there(content: AnyPath | Member) -> bool:
 
 def is_human(row: TextRow) -> bool:
     return row.get("source", "").lower() in ("", HUMAN)
+
+
+def is_flagged(row: TextRow) -> bool:
+    return row.get(FLAGGED, "").lower() == "true"
 
 
 def confidence_of(row: Mapping[str, str]) -> float | None:

@@ -133,6 +133,14 @@ class Audit:
         answers = self.answers()
         return [index for index in self.drawn if index not in answers]
 
+    def finished_sample(self) -> list[int]:
+        """The rows of the rounds that are wholly checked."""
+        if not (terms := self.terms):
+            return []
+        answers = self.answers()
+        samples = (self._sample(terms, rounds) for rounds in range(terms.rounds, 0, -1))
+        return next((sample for sample in samples if answers.keys() >= {*sample}), [])
+
     def wrong(self) -> Mask:
         wrong = np.zeros(len(self.rows), dtype=bool)
         for index, answer in self.answers().items():
@@ -143,7 +151,7 @@ class Audit:
         """What the finished rounds certify, less the labels found wrong. None before the first."""
         if not (terms := self.terms):
             return None
-        answers, wrong, strata = self.answers(), self.wrong(), self._strata(terms.per_class)
+        answers, wrong, strata = self.answers(), self.wrong(), self.strata(terms.per_class)
         certified = np.zeros(len(self.rows), dtype=bool)
         for number in range(1, terms.rounds + 1):
             sample = self._sample(terms, number)
@@ -160,7 +168,7 @@ class Audit:
     def forecast(self, max_error: float, per_class: bool) -> list[tuple[int, float]]:
         """Sizes of a first round, each with the share of labels that it is likely to certify."""
         self._require_certifiable(max_error)
-        strata = self._strata(per_class)
+        strata = self.strata(per_class)
         risk = risk_of_round(1) / len(strata)
         flawless = len(strata) * math.log(risk) / math.log1p(-max_error)
         sizes = {min(10 * math.ceil(flawless * n / 10), len(self.rows)) for n in _MULTIPLES}
@@ -206,7 +214,7 @@ class Audit:
         """
         key = fingerprint(terms.predictions, terms.seed).encode()
         lots = [hashlib.sha256(key + ticket).digest() for ticket in self._tickets]
-        strata = self._strata(terms.per_class)
+        strata = self.strata(terms.per_class)
         quotas = _quotas(strata, terms.first_draw * 2 ** (rounds - 1))
         sample = [
             index
@@ -216,7 +224,7 @@ class Audit:
         # Other bytes set the order, since the first would put small classes last.
         return sorted(sample, key=lambda index: lots[index][::-1])
 
-    def _strata(self, per_class: bool) -> list[Indices]:
+    def strata(self, per_class: bool) -> list[Indices]:
         members = defaultdict(list)
         for index, row in enumerate(self.rows):
             members[row.label if per_class else ""].append(index)

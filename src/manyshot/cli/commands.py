@@ -7,6 +7,7 @@ import typer
 from typer import Argument, Option
 
 from manyshot.cli import collage, display, study, trust
+from manyshot.cli.count import count
 from manyshot.cli.dataset import dataset
 from manyshot.cli.flags import ALL, AsJson, Examples, with_options
 from manyshot.cli.tune import tune
@@ -113,12 +114,16 @@ def score(
         str | None,
         Option(metavar="HEADING", help="As --label-column, which is the truth's, for PREDICTIONS."),
     ] = None,
+    against: Annotated[
+        str | None,
+        Option(metavar="PATH", help="Other predictions, to compare with image by image."),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Score predictions against the truth. What is missing or unanswered counts as wrong."""
     from manyshot.jobs.score import score_job
 
-    summary = score_job(predictions, truth, options, prediction_column)
+    summary = score_job(predictions, truth, options, prediction_column, against)
     display.show_summary(summary, as_json)
 
 
@@ -136,6 +141,7 @@ def demo(options: Options, as_json: AsJson = False) -> None:
 
 app.command()(trust.review)
 app.command()(trust.certify)
+app.command()(count)
 app.command()(trust.export)
 app.command()(dataset)
 app.command()(tune)

@@ -5,14 +5,13 @@ import shlex
 import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
 
+from manyshot.cli.collection import collection_lines
+from manyshot.cli.columns import Summary, table
+from manyshot.cli.scores import score_lines
 from manyshot.terminal import printable
 from manyshot.wording import abridged, counted, dollars
 
-Summary = dict[str, Any]
-
-CLASSES_TO_LIST = 25
 EXIT_WITH_FAILURES, EXIT_STOPPED = 3, 4
 
 
@@ -42,7 +41,8 @@ def show_demo(points: Sequence[Summary], as_json: bool) -> None:
     rows = [
         (
             f"{p['shots']:>16}",
-            f"{p['accuracy']:6.1%} ± {p['std']:.1%}",
+            f"{p['accuracy']:8.1%}",
+            f"{p['low']:.0%} to {p['high']:.0%}",
             "#" * round(40 * p["accuracy"]),
         )
         for p in points
@@ -50,18 +50,12 @@ def show_demo(points: Sequence[Summary], as_json: bool) -> None:
     last = points[-1]
     lines = [
         f"Labelled {last['items']} handwritten digits from scikit-learn, with no training.",
-        *table([("Examples a class", "Accuracy", ""), *rows]),
+        *table([("Examples a class", "Accuracy", "95% interval", ""), *rows]),
         "Now try your own: manyshot label photos/ --examples labelled/",
     ]
     cost = None if last["cost_usd"] is None else sum(point["cost_usd"] for point in points)
     summary = {key: last[key] for key in ("items", "labelled", "accuracy", "std")}
     show(summary | {"cost_usd": cost, "points": points}, lines, as_json)
-
-
-def table(rows: Sequence[Sequence[str]]) -> Iterator[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        yield ("  " + "  ".join(map(str.ljust, row, widths))).rstrip()
 
 
 def exit_status(summary: Summary) -> int:
@@ -130,12 +124,11 @@ def _outcome(s: Summary) -> Iterator[str]:
         yield f"Mean confidence: {s['mean_confidence']:.1%} ({_basis(s)})."
     yield from _local_work(s)
     yield from _escalation(s)
-    if s.get("class_prior"):
-        yield f"Class prior: {s['class_prior']}."
     if "requests" in s:
         yield from _spending(s)
+    yield from collection_lines(s)
     if "std" in s:
-        yield from _scores(s)
+        yield from score_lines(s)
     yield from (f"Wrote {s[key]}" for key in ("output", "report") if s.get(key))
     if "report" in s and s["report"] is None:
         yield "For the predictions and a report with plots, add -o DIR."
@@ -152,6 +145,8 @@ def _local_work(s: Summary) -> Iterator[str]:
 
 
 def _basis(s: Summary) -> str:
+    if s.get("drift") or s.get("class_mix_basis") == "doubtful":
+        return "not calibrated for these images"
     if "escalation" in s:
         return "calibrated" if s["calibrated"] else "raw in the rows not marked calibrated"
     if not s["calibrated"]:
@@ -216,19 +211,6 @@ def _spending(s: Summary) -> Iterator[str]:
         yield f"{counted(s['reused'], 'answer')} came from the store, at no cost."
     if "budget_usd" in s:
         yield f"Budget used: {dollars(s['budget_used_usd'])} of {dollars(s['budget_usd'])}."
-
-
-def _scores(s: Summary) -> Iterator[str]:
-    name, value = ("Accuracy", s["accuracy"]) if "accuracy" in s else ("Macro-F1", s["macro_f1"])
-    form = ".1%" if "accuracy" in s else ".3f"
-    baseline = f"majority baseline {s['majority_baseline']:{form}}"
-    yield f"{name}: {value:{form}} ± {s['std']:{form}} ({baseline})"
-    recall = sorted(s["recall"].items(), key=lambda pair: pair[1])
-    left_out = len(recall) - CLASSES_TO_LIST
-    yield "Recall by class" + (
-        f" (the lowest; {left_out} more in --json):" if left_out > 0 else ":"
-    )
-    yield from table([(name, f"{value:6.1%}") for name, value in recall[:CLASSES_TO_LIST]])
 
 
 def _estimate(s: Summary) -> Iterator[str]:

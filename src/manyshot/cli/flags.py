@@ -50,6 +50,11 @@ _PANELS: dict[str, dict[str, tuple[type, str | None, str]]] = {
         "image_root": (str, "PATH", "The folder or archive that holds a table's images."),
         "class_level": (int, "N", "The level of folders that names the classes, from 1."),
         "bands": (str, "R,G,B", "The bands to show of a many-band image, such as 4,3,2."),
+        "group_by": (
+            str,
+            "HOW",
+            "What makes images one group: a column, folder, folder:N, or a gap such as 30s.",
+        ),
     },
     "Model": {
         "model": (
@@ -77,6 +82,13 @@ _PANELS: dict[str, dict[str, tuple[type, str | None, str]]] = {
         "effort": (str, "LEVEL", "The provider's reasoning effort, such as none or low."),
         "context": (str, "KIND", "With no examples, show unlabelled or self-labelled images."),
         "context_size": (int, "N", "How many images the context has."),
+    },
+    "Your collection": {
+        "aim": (str, "AIM", "balanced counts every class alike, and accuracy every image."),
+        "class_mix": (str, "SHARES", "The classes' shares, such as good=0.9. Default: estimated."),
+        "catch": (str, "NAMES", "Flag enough rows for a person to find most of these classes."),
+        "catch_rate": (float, "SHARE", "The share of their images that --catch should flag."),
+        "label_groups": (bool, None, "Give each group one label, from all of its images."),
     },
     "Trust": {
         "spot_checks": (bool, None, "Put a few known images among the queries, to catch faults."),
@@ -148,11 +160,8 @@ def gathering(
 
 def all_but(*left_out: str) -> list[str]:
     """For experiments, which measure each model as it is: uncalibrated and alone."""
-    return [
-        name
-        for name in ALL
-        if name not in (*left_out, "ray", "scores", "save_request", *_PANELS["Trust"])
-    ]
+    others = ("ray", "scores", "save_request", *_PANELS["Trust"], *_PANELS["Your collection"])
+    return [name for name in ALL if name not in (*left_out, *others)]
 
 
 def with_ray_address(arguments: Sequence[str]) -> list[str]:

@@ -10,12 +10,12 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from manyshot.cli import display
-from manyshot.cli.display import Summary
+from manyshot.cli import columns, display
+from manyshot.cli.columns import Summary
 from manyshot.cli.flags import AsJson, Examples, with_options
 from manyshot.options import HARDWARE_OPTIONS, INPUT_OPTIONS, Options
 from manyshot.terminal import printable
-from manyshot.wording import counted, percent
+from manyshot.wording import abridged, counted, percent
 
 _TASK_OPTIONS = ("classes", "multi_label", "allow_unknown")
 
@@ -65,13 +65,20 @@ def certify(
     per_class: Annotated[
         bool, Option("--per-class", help="Bound the error in each class. Takes more checks.")
     ] = False,
+    catch: Annotated[
+        str | None,
+        Option(metavar="NAMES", help="Bound the misses of these classes. Default: as for label."),
+    ] = None,
+    catch_rate: Annotated[
+        float | None, Option(metavar="SHARE", help="The share of them to be caught, such as 0.95.")
+    ] = None,
     seed: Annotated[int, Option(metavar="N", help="Seeds the sample.")] = 0,
     as_json: AsJson = False,
 ) -> None:
     """Mark the labels whose error is within a bound, from a person's check of a random sample."""
     from manyshot.jobs.certify import certify_job
 
-    summary = certify_job(predictions, max_error, draw, per_class, seed)
+    summary = certify_job(predictions, max_error, draw, per_class, seed, catch, catch_rate)
     lines = {"planning": _plan, "checking": _checking, "certified": _certificate}[summary["stage"]]
     display.show(summary, lines(summary, shlex.quote(str(predictions))), as_json)
     if summary["stage"] == "checking" and draw is None:
@@ -121,15 +128,52 @@ def export(
 def _plan(s: Summary, table: str) -> Iterator[str]:
     yield f"To certify {counted(s['labelled'], 'label')} at {_target(s)}:"
     rows = [(f"{f['draw']:>13,}", f"{f['coverage']:.0%}") for f in s["forecast"]]
-    yield from display.table([("Rows to check", "Likely certified"), *rows])
+    yield from columns.table([("Rows to check", "Likely certified"), *rows])
     if not s["has_confidences"]:
         yield "With no confidences, this supposes that the labels are well within the bound."
     elif not s["calibrated"]:
         yield "The confidences are not calibrated, so this forecast is rough. The bound is not."
-    elif not any(f["coverage"] for f in s["forecast"]):
-        yield "These labels are unlikely to meet that bound; add examples, or allow more error."
+    if "catch" in s:
+        yield from _miss_forecast(s["catch"], s["labelled"])
     flags = f"--max-error {s['max_error']}" + (" --per-class" if s["per_class"] else "")
-    yield f"Suggested: manyshot certify {table} {flags} --draw {s['suggested_draw']}"
+    if s["suggested_draw"]:
+        yield f"Suggested: manyshot certify {table} {flags} --draw {s['suggested_draw']}"
+    else:
+        yield "No sample is likely to certify any label, so none is suggested."
+        yield "Add examples, allow more error, or review the rows."
+
+
+def _miss_forecast(catch: Summary, rows: int) -> Iterator[str]:
+    names = abridged(catch["classes"])
+    supposing = ", even if none is" if catch["supposes_no_misses"] else ""
+    yield f"The share of {names} that may be missed{supposing}:"
+    bounds = [(f"{f['draw']:>13,}", f"{f['miss_bound']:.0%}") for f in catch["forecast"]]
+    yield from columns.table([("Rows to check", "Likely bound"), *bounds])
+    yield _checks_needed(catch, rows)
+
+
+def _checks_needed(catch: Summary, rows: int) -> str:
+    aim = f"that {catch['rate']:.0%} are caught"
+    if catch["checks_needed"] is None:
+        return f"No sample is likely to show {aim}; flag more, with label --catch and --catch-rate."
+    return f"Showing {aim} would take about {catch['checks_needed']:,} checks of the {rows:,} rows."
+
+
+def _misses(s: Summary) -> Iterator[str]:
+    missed = sorted(s["misses"].items(), key=lambda pair: -pair[1]["miss_rate"])
+    rows = [
+        (name, f"{m['missed']:,} of {m['in_checks']:,}", f"{m['miss_bound']:.0%}")
+        for name, m in missed[: columns.CLASSES_TO_LIST]
+    ]
+    yield from columns.table([("True class", "Checks missed", "Share missed, at most"), *rows])
+    if catch := s.get("catch"):
+        yield (
+            f"Of {counted(catch['in_checks'], 'check')} that showed {abridged(catch['classes'])}, "
+            f"{catch['missed']:,} had no flag. With {s['confidence']:.0%} confidence, at most "
+            f"{percent(catch['miss_bound'])} of such images are missed."
+        )
+        if not catch["is_shown"]:
+            yield _checks_needed(catch, s["labelled"])
 
 
 def _checking(s: Summary, table: str) -> Iterator[str]:
@@ -153,13 +197,14 @@ def _certificate(s: Summary, table: str) -> Iterator[str]:
             percent(c["certified"] / c["labelled"]),
             f"{c['wrong']:,} of {c['checked']:,}",
         )
-        for name, c in classes[: display.CLASSES_TO_LIST]
+        for name, c in classes[: columns.CLASSES_TO_LIST]
     ]
-    yield from display.table([("Class", "Certified", "Coverage", "Checks wrong"), *rows])
+    yield from columns.table([("Class", "Certified", "Coverage", "Checks wrong"), *rows])
     if len(classes) > len(rows):
         yield f"These are the least covered; {len(classes) - len(rows):,} more are in --json."
     if not s["per_class"]:
         yield "The bound is on all classes together, so one class may be worse (see --per-class)."
+    yield from _misses(s)
     if s["for_review"]:
         yield f"{counted(s['for_review'], 'row')} left for: manyshot review {table}"
         if 0 < s["next_draw"] < s["for_review"]:

@@ -8,14 +8,14 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from manyshot.cli import display
+from manyshot.cli import columns, display
 from manyshot.cli.flags import AsJson, Examples, Models, all_but, numbers, with_options
 from manyshot.errors import InputError
-from manyshot.options import Options
+from manyshot.options import INPUT_OPTIONS, Options
 from manyshot.wording import flag, percent
 
 _AXES = ("shots", "batch_size", "image_size")
-_OF_ANY_RUN = ("classes", "multi_label", "allow_unknown", "store")
+_OF_ANY_RUN = ("classes", "multi_label", "allow_unknown", *INPUT_OPTIONS, "store")
 _OF_A_PROMPTED_RUN = (
     "instruction", "base_url", "models", "seed", "style", "reshuffle", "detail", "effort", "price",
     "concurrency", "timeout", "cell_numbers", "gutter", "pack_examples",
@@ -38,6 +38,9 @@ def tune(
     target: Annotated[
         float | None, Option(metavar="SCORE", help="The accuracy that is enough, such as 0.95.")
     ] = None,
+    margin: Annotated[
+        float, Option(metavar="SHARE", help="How far behind the best a cheaper setting may be.")
+    ] = 0.05,
     shots: Annotated[str | None, _values("Examples per class")] = None,
     batch_size: Annotated[str | None, _values("Queries per request")] = None,
     image_size: Annotated[str | None, _values("Longest edges")] = None,
@@ -67,7 +70,9 @@ def tune(
         if probe:
             summary = run_probe(examples, _probe_options(options, model, axes), progress)
         else:
-            spec = TuneSpec(examples, options, model or (), local, axes, target, images, output)
+            spec = TuneSpec(
+                examples, options, model or (), local, axes, target, images, output, margin
+            )
             summary = run_tune(spec, progress)
     if choice := summary.get("choice"):
         summary["command"] = _command(images, examples or (), options, model or (), choice)
@@ -90,7 +95,7 @@ def _command(
     examples: Sequence[str],
     options: Options,
     models: Sequence[str],
-    choice: display.Summary,
+    choice: columns.Summary,
 ) -> str:
     from manyshot.labelers.factory import is_local, options_for_each
 
@@ -106,11 +111,11 @@ def _command(
         if isinstance(value, bool):
             words.append(flag(option) if value else "--single-label")
         else:
-            words += [flag(option), value]
+            words += [flag(option), ",".join(map(str, value)) if option == "bands" else value]
     return shlex.join(["manyshot", "label", *map(str, words)])
 
 
-def _comparison(s: display.Summary) -> Iterator[str]:
+def _comparison(s: columns.Summary) -> Iterator[str]:
     from manyshot.studies.tune.findings import table
 
     prefix = "Dry run: " if s["dry_run"] else ""
@@ -118,7 +123,7 @@ def _comparison(s: display.Summary) -> Iterator[str]:
         f"{prefix}{s['examples']:,} examples to learn from, "
         f"{s['choosing_items']:,} to choose by, and {s['fresh_items']:,} to score the choice."
     )
-    yield from display.table(table(s).cells())
+    yield from columns.table(table(s).cells())
     if s["dry_run"]:
         yield "Tuning takes the most if no setting is dropped early:"
     yield from display.trial_totals(s)
@@ -128,7 +133,7 @@ def _comparison(s: display.Summary) -> Iterator[str]:
         yield from (s["finding"], "", s["command"])
 
 
-def _verdicts(summary: display.Summary) -> Iterator[str]:
+def _verdicts(summary: columns.Summary) -> Iterator[str]:
     if learning := summary.get("learning"):
         verdict = {True: "yes", False: "no sign of it", None: "too few examples to tell"}
         yield (
@@ -144,4 +149,4 @@ def _verdicts(summary: display.Summary) -> Iterator[str]:
             limit = ", the largest tried" if batches[-1]["in_place"] else ""
             yield f"Answers stay on the right image up to --batch-size {safe}{limit}."
         rows = [(str(row["batch_size"]), percent(row["right_first_time"])) for row in batches]
-        yield from display.table([("Batch", "Plain colours right first time"), *rows])
+        yield from columns.table([("Batch", "Plain colours right first time"), *rows])

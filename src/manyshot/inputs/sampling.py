@@ -4,8 +4,11 @@ from collections import Counter, deque
 from collections.abc import Sequence
 from itertools import chain
 
+import numpy as np
+
 from manyshot.errors import InputError
 from manyshot.hashing import fingerprint
+from manyshot.stats.arrays import Indices
 from manyshot.stats.folds import stratified_folds
 from manyshot.task import HUMAN, Example, Task
 
@@ -98,6 +101,14 @@ def bound_together(examples: Sequence[Example]) -> list[list[int]]:
             if bond[1] is not None:
                 sets.merge(position, first.setdefault(bond, position))
     return [sorted(members) for members in sets.subsets()]
+
+
+def group_numbers(examples: Sequence[Example]) -> Indices:
+    """Those that are bound together share a number."""
+    numbers = np.zeros(len(examples), dtype=np.intp)
+    for number, members in enumerate(bound_together(examples)):
+        numbers[members] = number
+    return numbers
 
 
 def _sides(task: Task, example: Example) -> list[tuple[str, bool]]:

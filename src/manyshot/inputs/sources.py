@@ -11,6 +11,7 @@ from typing import Any
 
 from manyshot.containers.tree import content_at, is_file, is_folder
 from manyshot.errors import InputError
+from manyshot.inputs.grouping import group_rows, grouped_items
 from manyshot.inputs.labelled import LabelledRow, LabelledSet
 from manyshot.inputs.layouts import LAYOUTS, layout_of, read_labels
 from manyshot.inputs.layouts.table import is_dataset
@@ -51,6 +52,10 @@ def read_items(source: Source, settings: ReadSettings = PLAINLY) -> list[Item]:
 
 
 def stream_items(source: Source, settings: ReadSettings = PLAINLY) -> Iterator[Item]:
+    if settings.group_by:
+        items = SpooledItems(source, replace(settings, group_by=None))
+        yield from grouped_items(items, settings.group_by, _roots(source, settings))
+        return
     for one in _each(source):
         layout, parsed = layout_of(one)
         yield from (_with_bands(item, settings) for item in layout.items(parsed, settings))
@@ -71,7 +76,10 @@ def read_labelled(source: Source, settings: ReadSettings = PLAINLY) -> list[Labe
             sets.append(found := read_labels(one, settings))
             found.rows = [replace(r, item=_with_bands(r.item, settings)) for r in found.rows]
             logger.info("%s: the labels come from %s.", found.name, found.origin)
-    return [*sets, given] if given.rows else sets
+    sets += [given] if given.rows else []
+    if settings.group_by:
+        group_rows(sets, settings.group_by, _roots(source, settings))
+    return sets
 
 
 def read_truth(source: Source, settings: ReadSettings) -> list[LabelledSet]:
@@ -81,6 +89,14 @@ def read_truth(source: Source, settings: ReadSettings) -> list[LabelledSet]:
 
 def source_files(source: Source) -> list[AnyPath]:
     return [one for one in _each(source, pairs=True) if is_path(one) and one.is_file()]
+
+
+def _roots(source: Source, settings: ReadSettings) -> list[AnyPath]:
+    """The folders that were given, and those of the tables."""
+    places = (one for one in _each(source, pairs=True) if is_path(one))
+    roots = [as_path(settings.image_root)] if settings.image_root else []
+    roots += (place if is_folder(place) else place.parent for place in places)
+    return list(dict.fromkeys(roots))
 
 
 def _each(source: Source, pairs: bool = False, nested: bool = False) -> Iterator[Any]:
@@ -122,4 +138,5 @@ def _exists(place: AnyPath) -> bool:
 
 
 def _pair(images: Source, label: Any, settings: ReadSettings) -> list[LabelledRow]:
-    return [LabelledRow(item, as_names(label), item.name) for item in read_items(images, settings)]
+    items = read_items(images, replace(settings, group_by=None))
+    return [LabelledRow(item, as_names(label), item.name) for item in items]

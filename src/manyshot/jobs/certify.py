@@ -7,19 +7,28 @@ from pathlib import Path
 from typing import Any
 
 from manyshot.audit.certified_file import write_certified
+from manyshot.audit.estimates import CheckedSample
 from manyshot.audit.prediction_file import PredictionFile, is_human
 from manyshot.audit.sample import RISK, Audit, agree
 from manyshot.errors import InputError
 from manyshot.inputs.classes import split_label
 from manyshot.inputs.listing import natural_order
+from manyshot.jobs.misses import Catching
 from manyshot.task import HUMAN
+from manyshot.trust.record import read_record
 from manyshot.wording import counted
 
 logger = logging.getLogger(__name__)
 
 
 def certify_job(
-    predictions: Path, max_error: float | None, draw: int | None, per_class: bool, seed: int
+    predictions: Path,
+    max_error: float | None,
+    draw: int | None,
+    per_class: bool,
+    seed: int,
+    catch: str | None = None,
+    catch_rate: float | None = None,
 ) -> dict[str, Any]:
     audit = Audit(PredictionFile(predictions))
     if audit.is_void and max_error is None:
@@ -29,13 +38,21 @@ def certify_job(
         )
     if audit.is_void:
         logger.warning("The labels changed after the last draw, which voids its certificate.")
-    return certify(audit, max_error, draw, per_class, seed)
+    return certify(audit, max_error, draw, per_class, seed, catch, catch_rate)
 
 
 def certify(
-    audit: Audit, max_error: float | None, draw: int | None, per_class: bool, seed: int
+    audit: Audit,
+    max_error: float | None,
+    draw: int | None,
+    per_class: bool,
+    seed: int,
+    catch: str | None = None,
+    catch_rate: float | None = None,
 ) -> dict[str, Any]:
     """Take the next step. The summary's `stage` is `planning`, `checking` or `certified`."""
+    record = read_record(audit.predictions.path)
+    catching = Catching.of(audit, record, catch, catch_rate)
     if terms := audit.terms:
         if max_error not in (None, terms.max_error) or (per_class and not terms.per_class):
             flags = f"--max-error {terms.max_error}" + (" --per-class" if terms.per_class else "")
@@ -45,7 +62,9 @@ def certify(
     elif max_error is None:
         raise InputError("Say how much error is acceptable, such as --max-error 0.03.")
     elif draw is None:
-        return _heading(audit, max_error, per_class) | _plan(audit, max_error, per_class)
+        plan = _heading(audit, max_error, per_class) | _plan(audit, max_error, per_class)
+        sizes = [row["draw"] for row in plan["forecast"]]
+        return plan | ({"catch": catching.forecast(sizes)} if catching else {})
     else:
         audit.begin(draw, max_error, per_class, seed)
     assert audit.terms
@@ -60,7 +79,9 @@ def certify(
         if not all(map(is_human, audit.checks.read().values())):
             logger.warning("In %s, a row whose source is not human is no check.", audit.checks.path)
         return summary | {"stage": "checking"}
-    return summary | _certificate(audit)
+    sample = CheckedSample(audit, audit.drawn, audit.predictions.is_multi_label(record))
+    summary |= _certificate(audit) | {"misses": sample.misses_by_class()}
+    return summary | ({"catch": catching.result(sample)} if catching else {})
 
 
 def final_rows(audit: Audit) -> Iterator[dict[str, Any]]:
@@ -96,10 +117,12 @@ def _heading(audit: Audit, max_error: float, per_class: bool) -> dict[str, Any]:
 def _plan(audit: Audit, max_error: float, per_class: bool) -> dict[str, Any]:
     forecast, rows = audit.forecast(max_error, per_class), audit.predictions.rows
     hopeful = {
-        size: size + (1 - share) * (len(audit.rows) - size) for size, share in forecast if share
+        size: size + (1 - share) * (len(audit.rows) - size)
+        for size, share in forecast
+        if share and size < len(audit.rows)
     }
     # The least work in all: checking the sample, then reviewing what it does not certify.
-    suggested = min(hopeful, key=hopeful.__getitem__, default=forecast[len(forecast) // 2][0])
+    suggested = min(hopeful, key=hopeful.__getitem__, default=None)
     return {
         "stage": "planning",
         "forecast": [{"draw": size, "coverage": share} for size, share in forecast],

@@ -25,6 +25,8 @@ from manyshot.store.database import store_folder
 from manyshot.streams import chunks
 from manyshot.tables.predictions import PredictionTable
 from manyshot.task import Prediction, Status, Task
+from manyshot.trust.assessment import Assessment
+from manyshot.trust.record import write_record
 
 logger = logging.getLogger(__name__)
 
@@ -37,6 +39,7 @@ class OutputSettings:
     dry_run: bool
     overwrite: bool
     scores: bool
+    catch: Any
     save_request: StrPath | None
     store: StrPath | None
 
@@ -74,7 +77,9 @@ class Destination:
         table = self._table(task, pending(len(self.items)))
         return Result(self._heading(task) | facts, table)
 
-    def deliver(self, task: Task, run: Run, extra: dict[str, Any] | None = None) -> Result:
+    def deliver(
+        self, task: Task, run: Run, assessment: Assessment, extra: dict[str, Any] | None = None
+    ) -> Result:
         """Write what there is. A run with no answer replaces nothing, and raises any error."""
         stopper = run.stopped_by
         got_nowhere = not run.tally.got_an_answer
@@ -88,15 +93,17 @@ class Destination:
         if self.settings.scores and run.spent.traffic:
             logger.info(
                 "A prompted model gives no class scores, so in its rows they follow from the "
-                "confidence alone, and are blank where it gave none."
+                "confidence and any checks, and are blank where it gave none."
             )
         written = None
         if self.path and got_nowhere and self.path.exists():
             logger.warning("No image got an answer, so %s is left as it was.", self.path)
         elif self.path:
             table = self._write(table, self.path, run.tally.statuses[Status.PENDING] > 0)
+            write_record(self.path, assessment.record)
             written = str(self.path)
-        summary = self._heading(task) | run.summary() | (extra or {}) | {"output": written}
+        summary = self._heading(task) | run.summary() | assessment.summary
+        summary |= (extra or {}) | {"output": written}
         result = Result(summary, table)
         if isinstance(stopper, KeyboardInterrupt):
             raise Interrupted(result)
@@ -123,9 +130,8 @@ class Destination:
 
     def _table(self, task: Task, predictions: Sequence[Prediction]) -> PredictionTable:
         settings = self.settings
-        return PredictionTable(
-            self.items, predictions, source_of(settings.model), task, settings.scores
-        )
+        source, with_flags = source_of(settings.model), settings.catch is not None
+        return PredictionTable(self.items, predictions, source, task, settings.scores, with_flags)
 
     def _heading(self, task: Task) -> dict[str, Any]:
         is_text = self.items[0].question

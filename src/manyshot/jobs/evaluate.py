@@ -5,15 +5,16 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from functools import partial
 
 from manyshot.errors import InputError
 from manyshot.inputs.class_counts import say_classes
 from manyshot.inputs.sampling import assign_folds, bound_together
 from manyshot.inputs.sources import Source, read_labelled, read_truth, source_files
 from manyshot.inputs.task_setup import examples_for, truth_for
+from manyshot.jobs.bursts import splits_examples, with_bursts_as_groups
 from manyshot.jobs.destination import Destination, OutputSettings
-from manyshot.jobs.inputs import as_fitted, input_files, saved_fit, task_for
+from manyshot.jobs.inputs import as_fitted, input_files, saved_fit, task_for, trust_settings
 from manyshot.jobs.result import Result
 from manyshot.jobs.run import Run
 from manyshot.jobs.truth import outcomes_of, warn_of_leaks
@@ -24,13 +25,12 @@ from manyshot.options import Options
 from manyshot.paths import AnyPath
 from manyshot.progress import Progress
 from manyshot.report.evaluation import evaluation_report
-from manyshot.report.folder import check_folder, write_report
+from manyshot.report.folder import check_folder, places_for, write_report
 from manyshot.stats.metrics import scores
 from manyshot.store import Store
-from manyshot.summary import Spending
-from manyshot.tables.cells import WRITTEN_SUFFIXES
-from manyshot.tables.reading import TABLE_SUFFIXES
+from manyshot.summary import Json, Spending
 from manyshot.task import HUMAN, Example, Prediction, Status, Task
+from manyshot.trust.assessment import assess
 
 logger = logging.getLogger(__name__)
 
@@ -61,17 +61,16 @@ def evaluate_job(
     if truth is None:
         say_classes(task, pool)
         tests = [example for example in pool if example.source == HUMAN]
-        splits = _cross_validation(task, tests, pool, options)
     elif tests := truth_for(task, truth_sets):
         say_classes(task, pool, tests)
         chosen = examples_to_offer(task, pool, options)
         held_out = examples_for(task, read_truth(options.held_out, options.reading))
         warn_of_leaks([*chosen, *held_out], tests, fit)
-        splits = [_Split(chosen, list(range(len(tests))))]
     else:
         raise InputError("The truth has no labelled rows.")
     items = [test.item for test in tests]
-    table, folder = _places(output)
+    trust = trust_settings(options, task, items, pool)
+    table, folder = places_for(output, "predictions.csv")
     inputs, settings = input_files(options, truth, examples), options.settings(OutputSettings)
     # The table must hold the answers that the report scores.
     destination = Destination(table, items, inputs, settings, keeps_labels=False)
@@ -79,16 +78,28 @@ def evaluate_job(
     if folder and not options.dry_run:
         check_folder(folder, options.overwrite)
     with Store(options.store) as store:
-        labeler = LabelerFactory(store, destination.job, fit=fit).build(options)
+        factory = LabelerFactory(store, destination.job, fit=fit)
+        labeler = factory.build(options)
+        grouped = partial(
+            with_bursts_as_groups, task, options=options, factory=factory, progress=progress
+        )
+        if truth is None:
+            tests, splits = _cross_validation(task, grouped(pool, ()), options)
+        else:
+            chosen = grouped(chosen, items) if splits_examples(options) else chosen
+            splits = [_Split(chosen, list(range(len(tests))))]
         plans = [labeler.plan(task, s.examples, [items[i] for i in s.tested]) for s in splits]
         if options.dry_run:
             return destination.preview(task, plans, progress)
         run = _run_splits(plans, splits, progress)
-    facts = {"folds": len(splits)} if truth is None else {}
+    facts: Json = {"folds": len(splits)} if truth is None else {}
+    drift = None if truth is None else plans[0].drift()
+    assessment = assess(task, items, run.predictions, trust, plans[0].checks(), drift)
     if run.stopped_by:  # Pending rows would count as wrong, and say nothing of the model.
-        return destination.deliver(task, run, facts)
+        return destination.deliver(task, run, assessment, facts)
     outcomes = outcomes_of(task, tests, run.predictions)
-    result = destination.deliver(task, run, facts | scores(outcomes, options.seed))
+    facts |= scores(outcomes, options.seed) | _caught(trust.catch, tests, run.predictions)
+    result = destination.deliver(task, run, assessment, facts)
     result.summary["report"] = None
     if folder:
         files = source_files(truth)
@@ -97,22 +108,20 @@ def evaluate_job(
     return result
 
 
-def _places(output: AnyPath | None) -> tuple[AnyPath | None, Path | None]:
-    """Where the table and the report go. The output names either, and the other follows."""
-    if output is None:
-        return None, None
-    is_table = output.suffix.lower() in (*WRITTEN_SUFFIXES, *TABLE_SUFFIXES)
-    table = output if is_table else output / "predictions.csv"
-    if not isinstance(output, Path):
-        logger.warning("A report needs a folder on this machine, so only %s is written.", table)
-        return table, None
-    return table, output.with_name(f"{output.stem}-report") if is_table else output
+def _caught(
+    classes: Sequence[str] | None, tests: Sequence[Example], predictions: Sequence[Prediction]
+) -> Json:
+    """How `--catch` really did."""
+    pairs = zip(tests, predictions, strict=True)
+    flags = [row.flagged for test, row in pairs if {*test.labels} & {*(classes or ())}]
+    return {"to_catch": len(flags), "caught": flags.count(True)} if classes else {}
 
 
 def _cross_validation(
-    task: Task, tests: Sequence[Example], pool: Sequence[Example], options: Options
-) -> list[_Split]:
+    task: Task, pool: Sequence[Example], options: Options
+) -> tuple[list[Example], list[_Split]]:
     """Machine labels help to label, unless they share a group with what is being tested."""
+    tests = [example for example in pool if example.source == HUMAN]
     units = bound_together(tests)
     counts = Counter(name for unit in units for name in {n for i in unit for n in tests[i].labels})
     # One scarce class among many is scored on its name alone; it need not block the rest.
@@ -135,7 +144,7 @@ def _cross_validation(
             splits.append(_Split(examples_to_offer(task, rest, options), tested))
         except InputError as error:
             raise InputError(f"{str(error).rstrip('.')} once a fold is held out.") from error
-    return splits
+    return tests, splits
 
 
 def _run_splits(plans: Sequence[Plan], splits: Sequence[_Split], progress: Progress) -> Run:

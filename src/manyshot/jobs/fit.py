@@ -5,6 +5,7 @@ import time
 from manyshot.encoders.presets import ModelCache
 from manyshot.errors import InputError
 from manyshot.inputs.class_counts import say_classes
+from manyshot.inputs.grouping import require_groups
 from manyshot.inputs.sampling import take_shots
 from manyshot.inputs.sources import Source, read_labelled
 from manyshot.inputs.task_setup import TaskSettings, define_task, examples_for
@@ -41,6 +42,7 @@ def fit_job(
     sets = read_labelled(examples, options.reading)
     task = define_task(options.settings(TaskSettings), sets)
     say_classes(task, pool := examples_for(task, sets))
+    require_groups(options.group_by, (example.item for example in pool))
     chosen = take_shots(task, pool, options.shots, options.seed)
     with Store(options.store) as store:
         labeler = LabelerFactory(store, "fit", models).local(options)

@@ -11,14 +11,16 @@ from typing import TYPE_CHECKING
 
 from manyshot.errors import InputError
 from manyshot.inputs.classes import read_classes
+from manyshot.inputs.grouping import require_groups
 from manyshot.inputs.labelled import LabelledSet
 from manyshot.inputs.sources import Source, source_files
 from manyshot.inputs.task_setup import TaskSettings, define_task
 from manyshot.items import Item
-from manyshot.labelers.factory import SAVED_SUFFIX, is_local, is_saved
+from manyshot.labelers.factory import SAVED_SUFFIX, is_local, is_saved, runs_here
 from manyshot.options import Options
 from manyshot.paths import AnyPath, as_path
-from manyshot.task import Task
+from manyshot.task import Example, Task
+from manyshot.trust.settings import TrustSettings
 
 if TYPE_CHECKING:
     from manyshot.labelers.local.saved import LocalFit
@@ -74,6 +76,19 @@ def task_for(
     if described != task.descriptions and not options.escalate_to:
         raise InputError(f"{name} was fitted with other descriptions; give them to manyshot fit.")
     return replace(task, descriptions=described, instruction=options.instruction.strip())
+
+
+def trust_settings(
+    options: Options, task: Task, items: Sequence[Item], examples: Sequence[Example]
+) -> TrustSettings:
+    """Refuses, before anything is spent, what the run could not do."""
+    require_groups(options.group_by, (example.item for example in examples), items)
+    if options.label_groups and not any(item.group for item in items):
+        raise InputError("--label-groups needs a group column beside the images, or --group-by.")
+    has_checks = runs_here(options.model) or options.calibrate or options.held_out is not None
+    if options.catch is not None and not has_checks:
+        raise InputError("With a prompted model, --catch needs --calibrate or --held-out.")
+    return options.settings(TrustSettings).for_task(task)
 
 
 def input_files(options: Options, *sources: Source) -> list[AnyPath]:

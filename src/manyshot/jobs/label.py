@@ -9,8 +9,9 @@ from manyshot.errors import InputError
 from manyshot.inputs.class_counts import say_classes
 from manyshot.inputs.sources import Source, SpooledItems, read_labelled
 from manyshot.inputs.task_setup import examples_for
+from manyshot.jobs.bursts import splits_examples, with_bursts_as_groups
 from manyshot.jobs.destination import Destination, OutputSettings
-from manyshot.jobs.inputs import as_fitted, input_files, saved_fit, task_for
+from manyshot.jobs.inputs import as_fitted, input_files, saved_fit, task_for, trust_settings
 from manyshot.jobs.result import Result
 from manyshot.jobs.run import run_plan
 from manyshot.labelers.factory import LabelerFactory, examples_to_offer
@@ -18,6 +19,7 @@ from manyshot.options import Options
 from manyshot.paths import AnyPath
 from manyshot.progress import Progress
 from manyshot.store import Store
+from manyshot.trust.assessment import assess
 
 if TYPE_CHECKING:
     from manyshot.labelers.local.saved import LocalFit
@@ -43,6 +45,7 @@ def label_job(
     pool = examples_for(task, sets)
     if pool or not fit:
         say_classes(task, pool)
+    trust = trust_settings(options, task, items, pool)
     chosen = examples_to_offer(task, pool, options)
     destination = Destination(
         output, items, input_files(options, images, examples), options.settings(OutputSettings)
@@ -50,7 +53,12 @@ def label_job(
     destination.check()
     with Store(options.store) as store:
         factory = LabelerFactory(store, destination.job, models or ModelCache(), fit)
-        plan = factory.build(options).plan(task, chosen, items)
+        labeler = factory.build(options)
+        if splits_examples(options):
+            chosen = with_bursts_as_groups(task, chosen, items, options, factory, progress)
+        plan = labeler.plan(task, chosen, items)
         if options.dry_run:
             return destination.preview(task, [plan], progress)
-        return destination.deliver(task, run_plan(plan, len(items), progress, on_disk=True))
+        run = run_plan(plan, len(items), progress, on_disk=True)
+        assessment = assess(task, items, run.predictions, trust, plan.checks(), plan.drift())
+        return destination.deliver(task, run, assessment)

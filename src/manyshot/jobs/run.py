@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import repeat
@@ -60,7 +60,7 @@ class Tally:
 class Run:
     """A plan's predictions, with `pending` for those it did not reach, and what they took."""
 
-    predictions: Sequence[Prediction]
+    predictions: list[Prediction] | Spool[Prediction]
     spent: Spending
     seconds: float
     stopped_by: Stopper | None = None

@@ -11,13 +11,14 @@ from manyshot.errors import InputError
 from manyshot.images.signatures import has_image_suffix
 from manyshot.inputs.class_counts import say_truth
 from manyshot.inputs.classes import ClassIndex
+from manyshot.inputs.grouping import require_groups
 from manyshot.inputs.labelled import LabelledRow, LabelledSet
 from manyshot.inputs.sources import Source, read_truth
 from manyshot.inputs.task_setup import TaskSettings, define_task, names_in, truth_for
 from manyshot.items import Item
 from manyshot.jobs.truth import outcomes_of
 from manyshot.options import Options
-from manyshot.stats.metrics import scores
+from manyshot.stats.metrics import paired_scores, scores
 from manyshot.tables.searching import AmbiguousPath, path_spellings
 from manyshot.tables.settings import ReadSettings
 from manyshot.task import Example, Prediction, Status, Task
@@ -28,18 +29,50 @@ _DEEPEST = 3
 
 
 def score_job(
-    predictions: Source, truth: Source, options: Options, prediction_column: str | None = None
+    predictions: Source,
+    truth: Source,
+    options: Options,
+    prediction_column: str | None = None,
+    against: str | None = None,
 ) -> dict[str, Any]:
     settings, reading = options.settings(TaskSettings), options.reading
+    sources = [predictions, *([against] if against else [])]
     try:
-        truth_sets, rows = _read(predictions, truth, reading, prediction_column)
+        truth_sets, tables = _read(sources, truth, reading, prediction_column)
     except AmbiguousPath:  # Scoring needs no image, so the names will do as they are written.
         as_written = replace(reading, search=False)
-        truth_sets, rows = _read(predictions, truth, as_written, prediction_column)
+        truth_sets, tables = _read(sources, truth, as_written, prediction_column)
     task = define_task(replace(settings, allow_unknown=True), [], truth_sets)
     task = replace(task, allow_unknown=settings.allow_unknown)
     tests = truth_for(task, truth_sets)
+    require_groups(options.group_by, (test.item for test in tests))
     say_truth(task, tests)
+    answers, *others = (_answers(task, tests, rows) for rows in tables)
+    statuses, outcomes = Counter(a.status.value for a in answers), outcomes_of(task, tests, answers)
+    summary = {
+        "items": len(tests),
+        "labelled": statuses[Status.OK],
+        "statuses": dict(statuses),
+        "cost_usd": None,
+        **scores(outcomes, options.seed),
+    }
+    for other in others:
+        comparison = paired_scores(outcomes, outcomes_of(task, tests, other))
+        summary["against"] = {"predictions": against, **comparison}
+    return summary
+
+
+def _read(
+    sources: Sequence[Source], truth: Source, reading: ReadSettings, column: str | None
+) -> tuple[list[LabelledSet], list[list[LabelledRow]]]:
+    """The truth's column is never taken from the predictions, which may have a copy of it."""
+    truth_sets = read_truth(truth, reading)
+    own = replace(reading, label_column=column, label_flag="--prediction-column", group_by=None)
+    tables = (read_truth(source, own) for source in sources)
+    return truth_sets, [[row for labelled in sets for row in labelled.rows] for sets in tables]
+
+
+def _answers(task: Task, tests: Sequence[Example], rows: Sequence[LabelledRow]) -> list[Prediction]:
     matches = _match(tests, rows)
     if not any(matches):
         raise InputError(
@@ -50,26 +83,10 @@ def score_job(
         logger.warning("%d images have no prediction, and count as wrong.", missing)
     index = ClassIndex(task.classes)
     answers = [_prediction(task, index, found) for found in matches]
-    statuses = Counter(answer.status.value for answer in answers)
     off_list = sorted({name for answer in answers for name in answer.labels} - {*task.classes})
     if off_list:
         logger.warning("Predicted but not in the truth: %s.", ", ".join(off_list[:10]))
-    return {
-        "items": len(tests),
-        "labelled": statuses[Status.OK],
-        "statuses": dict(statuses),
-        "cost_usd": None,
-        **scores(outcomes_of(task, tests, answers), options.seed),
-    }
-
-
-def _read(
-    predictions: Source, truth: Source, reading: ReadSettings, column: str | None
-) -> tuple[list[LabelledSet], list[LabelledRow]]:
-    """The truth's column is never taken from the predictions, which may have a copy of it."""
-    truth_sets = read_truth(truth, reading)
-    own = replace(reading, label_column=column, label_flag="--prediction-column")
-    return truth_sets, [row for labelled in read_truth(predictions, own) for row in labelled.rows]
+    return answers
 
 
 def _match(tests: Sequence[Example], rows: Sequence[LabelledRow]) -> list[list[LabelledRow]]:

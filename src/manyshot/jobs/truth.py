@@ -26,7 +26,8 @@ def outcomes_of(
     has_no_class = task.allow_unknown and not task.multi_label
     classes = (*task.classes, NO_CLASS) if has_no_class else task.classes
     actual = [test.labels for test in truth]
-    return compare(actual, list(map(labels, predictions)), classes, task.multi_label)
+    groups = [test.item.group for test in truth]
+    return compare(actual, list(map(labels, predictions)), classes, task.multi_label, groups)
 
 
 def warn_of_leaks(

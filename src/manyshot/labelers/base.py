@@ -10,6 +10,7 @@ from operator import add
 from manyshot.items import Item
 from manyshot.progress import Progress
 from manyshot.prompt import Prompt
+from manyshot.stats.checks import CheckScores
 from manyshot.store.answers import PastReply
 from manyshot.styles.base import Style
 from manyshot.summary import Estimate, Forecast, Spending, if_both
@@ -17,6 +18,8 @@ from manyshot.task import Example, Prediction, Task
 
 Predictions = Generator[tuple[int, Prediction], None, None]
 """Each item's position with its prediction, once, in any order."""
+
+STRANGEST = 10
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,15 @@ class History:
     def __add__(self, other: History) -> History:
         dollars = if_both(add, self.dollars, other.dollars)
         return History([*self.replies, *other.replies], dollars, other.style or self.style)
+
+
+@dataclass(frozen=True)
+class Drift:
+    """Whether the items are unlike the labelled images, beyond a change in the mix of classes."""
+
+    is_found: bool
+    strangest: Sequence[int]
+    """The positions of up to `STRANGEST` items, the most unlike first."""
 
 
 class Plan(ABC):
@@ -72,6 +84,14 @@ class Plan(ABC):
         """What `run` would send first about its items, if anything. Nothing is sent."""
         return None
 
+    def checks(self) -> CheckScores | None:
+        """After `run`: those that its confidence was calibrated on, if any."""
+        return None
+
+    def drift(self) -> Drift | None:
+        """After `run`. None where it cannot be told."""
+        return None
+
 
 class PlanWrapper(Plan):
     """Forwards the whole interface, so that a subclass writes only what it changes."""
@@ -103,6 +123,12 @@ class PlanWrapper(Plan):
 
     def first_prompt(self, progress: Progress) -> Prompt | None:
         return self.wrapped.first_prompt(progress)
+
+    def checks(self) -> CheckScores | None:
+        return self.wrapped.checks()
+
+    def drift(self) -> Drift | None:
+        return self.wrapped.drift()
 
 
 class Labeler(ABC):

@@ -6,17 +6,18 @@ from dataclasses import dataclass, replace
 
 from manyshot.inputs.sampling import apart_from, split_off, take_shots
 from manyshot.items import Item
-from manyshot.labelers.base import Labeler, Plan, PlanWrapper, Predictions
+from manyshot.labelers.base import Drift, Labeler, Plan, PlanWrapper, Predictions
 from manyshot.labelers.checks import (
     CheckSettings,
-    ConfidenceCurve,
     can_calibrate,
     checks_among,
     read_checks,
 )
+from manyshot.labelers.curve import ConfidenceCurve
 from manyshot.labelers.local.calibration import CHECKS_TO_CALIBRATE
 from manyshot.labelers.running import collect
 from manyshot.progress import Progress
+from manyshot.stats.checks import CheckScores
 from manyshot.summary import Estimate, Spending
 from manyshot.task import Example, Status, Task
 
@@ -31,6 +32,8 @@ class Calibrated(Labeler):
 
     labeler: Labeler
     settings: CheckSettings
+    scores: int = 0
+    """How many classes' probabilities each prediction keeps."""
 
     @property
     def name(self) -> str:
@@ -53,7 +56,8 @@ class Calibrated(Labeler):
             checks = []
         # One plan, so that checks are asked as the items are: same prompt, cache and budget.
         everything = [*items, *(check.item for check in checks)]
-        return _CalibratedPlan(self.labeler.plan(task, shown, everything), len(items), checks)
+        plan = self.labeler.plan(task, shown, everything)
+        return _CalibratedPlan(plan, self, task, len(items), checks)
 
     def _hold_out(
         self, task: Task, examples: Sequence[Example], shown: list[Example]
@@ -77,24 +81,35 @@ class Calibrated(Labeler):
 class _CalibratedPlan(PlanWrapper):
     """In the wrapped plan, the checks follow the `count` items."""
 
-    def __init__(self, wrapped: Plan, count: int, checks: Sequence[Example]) -> None:
+    def __init__(
+        self, wrapped: Plan, labeler: Calibrated, task: Task, count: int, checks: Sequence[Example]
+    ) -> None:
         super().__init__(wrapped)
-        self._count, self._checks = count, checks
-        self._fitted_on = 0
+        self._labeler, self._task, self._count, self._checks = labeler, task, count, checks
+        self._curve = ConfidenceCurve(task, [], [])
+        self._drift: Drift | None = None
 
     def estimate(self) -> Estimate:
         return replace(self.wrapped.estimate(), checks=len(self._checks))
 
     def spent(self) -> Spending:
-        return replace(self.wrapped.spent(), checks=self._fitted_on)
+        return replace(self.wrapped.spent(), checks=self._curve.checks * self._curve.is_fitted)
+
+    def checks(self) -> CheckScores | None:
+        are_held_out = self._labeler.settings.held_out is not None
+        return self._curve.check_scores(are_held_out) or self.wrapped.checks()
+
+    def drift(self) -> Drift | None:
+        """The items need only be like the images that the curve was fitted on."""
+        return self._drift if self._checks else self.wrapped.drift()
 
     def run(self, progress: Progress) -> Predictions:
         stream, total = self.wrapped.run(progress), self._count + len(self._checks)
         predictions, stopper = collect(stream, total, progress, "Labelling and checking")
-        curve = ConfidenceCurve(self._checks, predictions[self._count :])
-        self._fitted_on = curve.checks if curve.is_fitted else 0
+        self._curve = curve = ConfidenceCurve(self._task, self._checks, predictions[self._count :])
+        self._drift = curve.drift(predictions[: self._count])
         for position, prediction in enumerate(predictions[: self._count]):
             if prediction.status is not Status.PENDING:
-                yield position, curve.apply(prediction)
+                yield position, curve.apply(prediction, self._labeler.scores)
         if stopper:
             raise stopper

@@ -23,6 +23,7 @@ from manyshot.options import HARDWARE_OPTIONS, Options
 from manyshot.providers.choice import ModelSettings, choose_model
 from manyshot.providers.model import PROVIDERS
 from manyshot.store import Store
+from manyshot.store.answers import mark_earlier_answers
 from manyshot.task import Example, Task
 
 if TYPE_CHECKING:
@@ -32,6 +33,8 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 ALL_SCORES = sys.maxsize
+SCORES_TO_WEIGH = 100
+"""The classes that a row keeps, to be weighed by the collection's mix."""
 SAVED_SUFFIX = ".manyshot"
 PROMPTED_ONLY = (
     "base_url", "instruction", "batch_size", "style", "reshuffle", "image_size", "detail", "effort",
@@ -82,7 +85,7 @@ class LabelerFactory:
         options: Options,
     ) -> Labeler:
         """All that the options ask for: a model, and any calibration or second model."""
-        scores = ALL_SCORES if options.scores else 0
+        scores = ALL_SCORES if options.scores else SCORES_TO_WEIGH
         is_free = runs_here(options.model)
         if options.ray and (not is_free or options.collage):
             raise InputError("--ray runs the local labeler, with no --collage.")
@@ -96,7 +99,7 @@ class LabelerFactory:
             from manyshot.labelers.calibrated import Calibrated
             from manyshot.labelers.checks import CheckSettings
 
-            return Calibrated(labeler, options.settings(CheckSettings))
+            return Calibrated(labeler, options.settings(CheckSettings), scores)
         return labeler
 
     def one_model(
@@ -156,6 +159,7 @@ class LabelerFactory:
         )
 
     def _prompted(self, options: Options) -> PromptedLabeler:
+        mark_earlier_answers(self.store)
         return PromptedLabeler(
             choose_model(options.settings(ModelSettings)),
             options.settings(PromptSettings),

@@ -27,14 +27,16 @@ def evaluation_report(
     metric, name = outcomes.metric, metric_name(outcomes)
     how = f", cross-validated in {summary['folds']} folds" if "folds" in summary else ""
     examples = f" and {counted(summary['examples'], 'example')}" if "examples" in summary else ""
+    interval = f"95% interval {percent(summary['low'])} to {percent(summary['high'])}"
     lead = (
-        f"{name} {percent(summary[metric])} ± {percent(summary['std'])} on "
+        f"{name} {percent(summary[metric])} ({interval}) on "
         f"{counted(len(truth), 'item')}, with {options.model}{examples}{how}."
     )
     columns = [
         Column("model", "Model"),
         Column(metric, name, percent),
-        Column("std", "±", percent),
+        Column("low", "95% from", percent),
+        Column("high", "to", percent),
         Column("majority_baseline", "Majority baseline", percent),
         Column("unanswered", "Unanswered", whole),
         Column("input_tokens", "Input tokens", whole),
@@ -42,12 +44,13 @@ def evaluation_report(
     ]
     row = {key: value for key, value in summary.items() if not isinstance(value, dict | list)}
     row["unanswered"] = sum(not prediction.status.answered for prediction in predictions)
-    text = (
-        "± is one standard deviation over 1,000 bootstrap replicates. Unanswered counts as wrong."
-    )
+    text = "Unanswered counts as wrong, and the interval allows for any groups."
+    if summary[metric] < summary["majority_baseline"]:
+        text += " Always giving the commonest answer would score higher, so judge by class."
     sections = [
         Section("Score and cost", text, tables=[ReportTable("results", [row], columns)]),
         _recall(summary["recall"]),
+        Section("Each class", tables=[_by_class(summary)]),
         *error_sections(truth, predictions, outcomes),
         *paper_reference(truth_files),
     ]
@@ -62,6 +65,19 @@ def evaluation_report(
             ReportTable("recall", recall, ()),
             *([] if outcomes.multi_label else [confusion_table(outcomes)]),
         ],
+    )
+
+
+def _by_class(summary: Mapping[str, Any]) -> ReportTable:
+    shares = {"recall": "Recall", "precision": "Precision", "f1": "F1"}
+    rows = [
+        {"class": name, "images": summary["support"][name]}
+        | {key: summary[key].get(name) for key in shares}
+        for name in summary["f1"]
+    ]
+    columns = [Column(key, heading, percent) for key, heading in shares.items()]
+    return ReportTable(
+        "classes", rows, [Column("class", "Class"), Column("images", "Images", whole), *columns]
     )
 
 

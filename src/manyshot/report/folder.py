@@ -11,15 +11,29 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from manyshot.errors import InputError
+from manyshot.paths import AnyPath
 from manyshot.replacing import check_writable, replacing
 from manyshot.report.content import Report
 from manyshot.report.plots import render
-from manyshot.tables.cells import write_table
+from manyshot.tables.cells import WRITTEN_SUFFIXES, write_table
+from manyshot.tables.reading import TABLE_SUFFIXES
 
 logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 PAGE, SETTINGS = "report.html", "settings.json"
+
+
+def places_for(output: AnyPath | None, name: str) -> tuple[AnyPath | None, Path | None]:
+    """Where the table and the report go. The output names either, and the other follows."""
+    if output is None:
+        return None, None
+    is_table = output.suffix.lower() in (*WRITTEN_SUFFIXES, *TABLE_SUFFIXES)
+    table = output if is_table else output / name
+    if not isinstance(output, Path):
+        logger.warning("A report needs a folder on this machine, so only %s is written.", table)
+        return table, None
+    return table, output.with_name(f"{output.stem}-report") if is_table else output
 
 
 def check_folder(folder: Path, overwrite: bool) -> None:

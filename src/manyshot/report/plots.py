@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import textwrap
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import cycle
 from typing import TYPE_CHECKING, Any
@@ -114,6 +114,21 @@ def bars(
         axes.set_xlim(0, 1.25 * float(np.max(np.add(values, spread or 0))) or 1)
 
     return Plot(name, axis_label, draw, (6.4, 0.8 + 0.5 * len(labels)))
+
+
+def ranges(name: str, values: Mapping[str, tuple[float, float, float]], axis_label: str) -> Plot:
+    """A bar for each estimate, with a line from its low end to its high one."""
+
+    def draw(axes: Axes) -> None:
+        middle, low, high = np.array([*values.values()], float).T
+        reach = np.array([middle - low, high - middle]).clip(0)
+        drawn = axes.barh(range(len(values)), middle, xerr=reach, color=_COLOURS[5], height=0.65)
+        axes.bar_label(drawn, [f"{value:,.0f}" for value in middle], padding=4, fontsize=11)
+        axes.set_yticks(range(len(values)), [_short(label) for label in values])
+        axes.set(xlabel=_short(axis_label), ylim=(len(values) - 0.4, -0.6))
+        axes.set_xlim(0, 1.2 * high.max() or 1)
+
+    return Plot(name, axis_label, draw, (6.4, 1 + 0.4 * len(values)))
 
 
 def heat_map(

@@ -11,21 +11,25 @@ import numpy as np
 from manyshot.audit.prediction_file import PredictionFile
 from manyshot.encoders.images import features_of
 from manyshot.errors import InputError
-from manyshot.images.decoding import decode
+from manyshot.images.patterns import pattern_of
 from manyshot.inputs.classes import read_classes
 from manyshot.inputs.labelled import LabelledSet
 from manyshot.inputs.sampling import assign_folds
 from manyshot.inputs.task_setup import TaskSettings, define_task, examples_for
 from manyshot.items import Item
 from manyshot.jobs.keeping import as_human
+from manyshot.labelers.bursts import find_bursts, in_bursts
 from manyshot.labelers.local import LocalLabeler
 from manyshot.labelers.local.arrays import Array, unit
-from manyshot.labelers.running import label_all
+from manyshot.labelers.running import collect_all, label_all
 from manyshot.progress import Progress, no_progress
 from manyshot.replacing import copy_aside
 from manyshot.store.written import WrittenCells
-from manyshot.tables.predictions import COLUMNS, SCORE, score_cells
+from manyshot.tables.predictions import COLUMNS, FLAGGED, SCORE, score_cells
 from manyshot.task import HUMAN, Example, Labels, Task
+from manyshot.trust.assessment import assess
+from manyshot.trust.record import read_record, write_record
+from manyshot.trust.settings import TrustSettings
 
 # Encoding is what takes time, so a first set is chosen from a random part of a large collection.
 _CANDIDATES = 600
@@ -78,7 +82,7 @@ def conflicts(
     pairs = [
         (examples[readable[a]], examples[readable[b]]) for a, b in zip(*close, strict=True) if a < b
     ]
-    pattern = cache(_pattern)
+    pattern = cache(pattern_of)
     return [
         (one, other)
         for one, other in pairs
@@ -91,6 +95,8 @@ def suspects(
     labeler: LocalLabeler, task: Task, examples: Sequence[Example], seed: int, progress: Progress
 ) -> list[tuple[Example, Labels]]:
     """Examples that the others would label differently, with that label, the surest first."""
+    if not any(example.item.group for example in examples):
+        examples = in_bursts(examples, find_bursts(task, examples, labeler, progress))
     folds, doubts = assign_folds(examples, _FOLDS, seed), []
     for fold in set(folds):
         progress("Cross-validating", fold, _FOLDS)
@@ -131,34 +137,50 @@ def relabel(
     for row in rows:
         if row["source"] != HUMAN and written.is_by_a_person(row):
             row.update(as_human(row), confidence="", calibrated="")
-    machine = [row for row in rows if row["source"] != HUMAN]
+    numbers = [number for number, row in enumerate(rows) if row["source"] != HUMAN]
+    machine = [rows[number] for number in numbers]
     items = [predictions.item(row) for row in machine]
     scores = [SCORE + name for name in task.classes] if predictions.score_columns else []
     for row in rows:
         row.update(dict.fromkeys([*predictions.score_columns, *scores], ""))
-    answers = label_all(labeler, task, examples, items, progress)
+    settings, plan = _as_before(predictions, task), labeler.plan(task, examples, items)
+    answers = collect_all(plan.run(progress), len(items), progress, "Labelling")
+    found = assess(task, items, answers, settings, plan.checks(), plan.drift()).record
     for row, item, new in zip(machine, items, answers, strict=True):
         sure = "" if new.confidence is None else str(round(new.confidence, 4))
         cells = (";".join(new.labels), sure, str(new.calibrated), new.status.value, labeler.name)
         row.update(zip(COLUMNS, cells, strict=True))
+        if settings.catch:
+            row[FLAGGED] = str(new.flagged).lower()
         if scores:
-            numbers = score_cells(task, item, new)
-            row.update(zip(scores, ("" if n is None else str(n) for n in numbers), strict=True))
+            own = score_cells(task, item, new)
+            row.update(zip(scores, ("" if n is None else str(n) for n in own), strict=True))
     predictions.require_unchanged()
     if keep_copy:
         copy_aside(predictions.path)
     predictions.write(predictions.path, rows, more=scores)
+    strangest = [numbers[position] for position in found.strangest]
+    write_record(predictions.path, found.model_copy(update={"strangest": strangest}))
     record = written.without_answers()
     for row in machine:
         record.add_answer(row)
+        record.add_cells(row, [FLAGGED] if settings.catch else [])
     record.save(store, predictions.path)
     return PredictionFile(predictions.path, bands=predictions.bands)
 
 
-def _pattern(item: Item) -> Array:
-    """Light and dark on a coarse grid, which resizing and recompressing leave as they are."""
-    grey = np.asarray(decode(item).convert("L").resize((16, 16)), dtype=float).ravel()
-    return unit(grey - grey.mean())
+def _as_before(predictions: PredictionFile, task: Task) -> TrustSettings:
+    """What `label` was asked for, as far as it still fits the classes and the table."""
+    record = read_record(predictions.path)
+    if not record or record.multi_label != task.multi_label:
+        return TrustSettings()
+    settings = record.settings
+    catch = [name for name in settings.catch or () if name in task.classes]
+    return replace(
+        settings,
+        class_mix=settings.class_mix if {*record.classes} == {*task.classes} else None,
+        catch=catch if catch and FLAGGED in predictions.columns else None,
+    )
 
 
 def _features(

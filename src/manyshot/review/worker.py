@@ -7,7 +7,7 @@ from typing import Literal
 
 from manyshot.errors import InputError, ManyshotError
 from manyshot.inputs.task_setup import TaskSettings
-from manyshot.labelers.factory import ALL_SCORES, LabelerFactory
+from manyshot.labelers.factory import ALL_SCORES, SCORES_TO_WEIGH, LabelerFactory
 from manyshot.labelers.local import LocalLabeler
 from manyshot.review import assistance
 from manyshot.review.session import PAGE_SIZE, Json, Session
@@ -46,7 +46,7 @@ class Worker:
     def _run(self, work: Work) -> None:
         options = self._session.options
         do = {"first_set": self._first_set, "examples": self._examples, "relabel": self._relabel}
-        scores = ALL_SCORES if self._session.predictions.score_columns else 0
+        scores = ALL_SCORES if self._session.predictions.score_columns else SCORES_TO_WEIGH
         try:
             with Store(options.store) as store:
                 outcome = do[work](LabelerFactory(store, job="review").local(options, scores))

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from manyshot.stats.arrays import Floats, Indices, Mask
+from manyshot.stats.arrays import Counts, Floats, Indices, Mask
+from manyshot.stats.intervals import TAIL, effective_size, gain_interval, share_interval
 from manyshot.task import Labels
 
 REPLICATES = 1000
@@ -22,6 +23,8 @@ class Outcomes:
     predicted: Mask
     right: Mask
     """Shape (items,): whether the whole row is right."""
+    groups: Indices
+    """Shape (items,), counted from 0: rows with the same number may be right or wrong together."""
 
     @property
     def metric(self) -> str:
@@ -33,8 +36,29 @@ class Outcomes:
         return float(self.right[rows].mean())
 
     def replicates(self, seed: int = 0) -> Floats:
-        """The metric on bootstrap resamples. One seed and length give the same resamples."""
-        return np.array([self.value(rows) for rows in _resamples(len(self.right), seed)])
+        """The metric on resamples of whole groups, which one seed and one truth always repeat."""
+        return np.array([self.value(rows) for rows in _resamples(self.groups, seed)])
+
+    def interval(self, tail: float = TAIL) -> tuple[float, float]:
+        """Exact for accuracy, and a bootstrap for macro-F1."""
+        size = effective_size(self.right, self.groups)
+        if not self.multi_label:
+            return share_interval(self.value(), size, tail)
+        low, high = np.quantile(self.replicates(), [tail, 1 - tail])
+        # A bootstrap calls a clean sheet certain, so allow for rows too rare to have shown.
+        unseen = 1 - tail ** (1 / size)
+        value = self.value()
+        return min(float(low), value * (1 - unseen)), max(float(high), value + (1 - value) * unseen)
+
+    def lead_over(self, other: "Outcomes", tail: float = TAIL) -> tuple[float, float]:
+        """An interval for the difference, paired on the same items."""
+        gains = self.right.astype(float) - other.right
+        if not self.multi_label:
+            return gain_interval(gains, self.groups, tail)
+        low, high = np.quantile(self.replicates() - other.replicates(), [tail, 1 - tail])
+        lead = self.value() - other.value()
+        unseen = 1 - tail ** (1 / effective_size(gains, self.groups))
+        return min(float(low), lead - unseen), max(float(high), lead + unseen)
 
 
 def compare(
@@ -42,6 +66,7 @@ def compare(
     predicted: Sequence[Labels | None],
     classes: Sequence[str],
     multi_label: bool,
+    groups: Sequence[str | None] = (),
 ) -> Outcomes:
     """None is an unanswered item: it is wrong, and misses every label that it has."""
     column = {name: position for position, name in enumerate(classes)}
@@ -53,7 +78,11 @@ def compare(
         return marks
 
     right = [p is not None and set(p) == set(t) for t, p in zip(truth, predicted, strict=True)]
-    return Outcomes(tuple(classes), multi_label, table(truth), table(predicted), np.array(right))
+    numbers: dict[str | int, int] = {}
+    names = groups or [None] * len(truth)
+    members = [numbers.setdefault(name or row, len(numbers)) for row, name in enumerate(names)]
+    tables = table(truth), table(predicted), np.array(right)
+    return Outcomes(tuple(classes), multi_label, *tables, np.array(members, np.intp))
 
 
 def macro_f1(actual: Mask, predicted: Mask) -> float:
@@ -70,19 +99,46 @@ def scores(outcomes: Outcomes, seed: int = 0) -> dict[str, Any]:
         baseline = macro_f1(actual, np.broadcast_to(support > len(actual) / 2, actual.shape))
     else:
         baseline = float(support.max() / len(actual))
+    said, (low, high) = outcomes.predicted.sum(axis=0), outcomes.interval()
+
+    def by_class(parts: Counts, wholes: Counts) -> dict[str, float]:
+        rows = zip(outcomes.classes, parts, wholes, strict=True)
+        return {name: float(part / whole) for name, part, whole in rows if whole}
+
     return {
         outcomes.metric: outcomes.value(),
         "std": float(outcomes.replicates(seed).std(ddof=1)),
+        "low": low,
+        "high": high,
+        "groups": int(outcomes.groups.max()) + 1,
         **({"exact_match": float(outcomes.right.mean())} if outcomes.multi_label else {}),
         "majority_baseline": baseline,
-        "recall": {
-            name: float(hit / count)
-            for name, hit, count in zip(outcomes.classes, hits, support, strict=True)
-            if count
-        },
+        "recall": by_class(hits, support),
+        "precision": by_class(hits, said),
+        "f1": by_class(2 * hits, support + said),
+        "support": dict(zip(outcomes.classes, support.tolist(), strict=True)),
     }
 
 
-def _resamples(count: int, seed: int) -> Iterator[Indices]:
-    random = np.random.default_rng(seed)
-    return (random.integers(count, size=count) for _ in range(REPLICATES))
+def paired_scores(first: Outcomes, other: Outcomes) -> dict[str, Any]:
+    """How much better the first does on the same items."""
+    low, high = first.lead_over(other)
+    return {
+        "score": other.value(),
+        "difference": first.value() - other.value(),
+        "low": low,
+        "high": high,
+        "only_first_right": int((first.right & ~other.right).sum()),
+        "only_other_right": int((other.right & ~first.right).sum()),
+        "verdict": "better" if low > 0 else "worse" if high < 0 else "cannot tell",
+    }
+
+
+def _resamples(groups: Indices, seed: int) -> Iterator[Indices]:
+    random, sizes = np.random.default_rng(seed), np.bincount(groups)
+    for _ in range(REPLICATES):
+        drawn = random.integers(len(sizes), size=len(sizes))
+        if len(sizes) < len(groups):
+            times = np.bincount(drawn, minlength=len(sizes))[groups]
+            drawn = np.repeat(np.arange(len(groups)), times)
+        yield drawn

@@ -8,10 +8,49 @@ from collections.abc import Sequence
 import numpy as np
 
 from manyshot.stats.arrays import Floats, Mask
-from manyshot.task import Prediction, Status
+from manyshot.task import Prediction, Status, Task
 
 _LEAD = 1e-5  # Keeps the label ahead of the next class after rounding.
+_TINY, _ROUNDING = 1e-12, 1e-4
+_MOST_ROWS, _MOST_CELLS = 10_000, 2_000_000
+_UNSTATED = 0.8
+"""The confidence to weigh an answer with that came without one."""
 _FLATTEST, _SHARPEST, _STEPS = 1e-2, 1e3, 32
+
+
+def own_scores(prediction: Prediction, task: Task) -> Floats:
+    """(classes,), for a row with a label: the labeler's scores, or what its confidence implies."""
+    if given := prediction.scores:
+        unlisted = len(task.classes) - len(given)
+        rest = 0 if task.multi_label or not unlisted else (1 - sum(given.values())) / unlisted
+        return np.array([given.get(name, rest) for name in task.classes]).clip(_TINY)
+    sure = _UNSTATED if prediction.confidence is None else min(prediction.confidence, 1 - _TINY)
+    chosen = np.array([name in prediction.labels for name in task.classes])
+    if task.multi_label:
+        return _tempered(np.full(len(chosen), 0.25), chosen, sure)
+    return agreeing(np.ones(len(chosen)), chosen, max(sure, 1 / len(chosen) + _LEAD))
+
+
+def sample_scores(predictions: Sequence[Prediction], task: Task) -> Floats:
+    """Of the calibrated rows, or of a bounded sample of them."""
+    count, classes = len(predictions), len(task.classes)
+    size = min(count, _MOST_ROWS, _MOST_CELLS // classes)
+    chosen = np.sort(np.random.default_rng(0).choice(count, size, replace=False)).tolist()
+    rows = (predictions[position] for position in chosen)
+    found = [own_scores(row, task) for row in rows if row.status is Status.OK and row.calibrated]
+    return np.array(found).reshape(-1, classes)
+
+
+def agreeing(own: Floats, chosen: Mask, confidence: float) -> Floats:
+    """One label's scores: it gets the confidence, and the others share the rest below it."""
+    scores = np.full(len(own), confidence)
+    scores[~chosen] = _shared_out(1 - confidence, own[~chosen], confidence - _LEAD)
+    return scores
+
+
+def best_first(classes: Sequence[str], scores: Floats, count: int) -> dict[str, float]:
+    best = np.argsort(-scores, kind="stable")[:count]
+    return dict(zip(map(classes.__getitem__, best), scores[best].tolist(), strict=True))
 
 
 def class_scores(
@@ -33,9 +72,10 @@ def class_scores(
     chosen = np.isin(classes, prediction.labels)
     if multi_label:
         return _tempered(own, chosen, confidence)
-    scores = np.full(len(classes), confidence)
-    scores[~chosen] = _shared_out(1 - confidence, own[~chosen], confidence - _LEAD)
-    return scores
+    if abs(own[chosen].sum() - confidence) < _ROUNDING:
+        # In a skewed collection, a rare label may rightly be less likely than a common class.
+        return np.where(chosen, confidence, own * (1 - confidence) / max(own[~chosen].sum(), _TINY))
+    return agreeing(own, chosen, confidence)
 
 
 def _shared_out(total: float, weights: Floats, most: float) -> Floats:

@@ -49,6 +49,8 @@ class _Upload(BaseModel):
 _SHAPES: dict[str, Any] = {
     BATCH_JOBS: _Job,
     "batch-uploads": _Upload,
+    "bursts": list[_Names],
+    "earlier-answers": tuple[_Count, _Count],
     "cascade-methods": _Size,
     "context": _Names,
     "encoder-folders": str,

@@ -18,6 +18,8 @@ COLUMNS = OUTPUT_COLUMNS
 SCORE = "score:"
 """What a class's name follows in the heading of its scores."""
 
+FLAGGED = "flagged"
+
 _DIGITS, _SCORE_DIGITS = 4, 6
 
 
@@ -30,6 +32,7 @@ class PredictionTable:
     source: str
     task: Task = field(default_factory=lambda: Task(()))
     with_scores: bool = False
+    with_flags: bool = False
     added: Mapping[str, Any] = field(default_factory=dict)
     """The columns that a person added to an earlier table, each with its Parquet type or None."""
     kept: Sequence[Mapping[str, Any]] = ()
@@ -37,7 +40,12 @@ class PredictionTable:
 
     @property
     def columns(self) -> list[str]:
-        return [self._first_column, *COLUMNS, *self.passed, *self.added, *self.score_columns]
+        own = [self._first_column, *COLUMNS, *self.flag_columns]
+        return [*own, *self.passed, *self.added, *self.score_columns]
+
+    @property
+    def flag_columns(self) -> list[str]:
+        return [FLAGGED] if self.with_flags else []
 
     @property
     def score_columns(self) -> list[str]:
@@ -51,6 +59,7 @@ class PredictionTable:
         names = [name for name in given if name not in (self._first_column, "certified")]
         # Even without our own, an input's scores are renamed: they are about its labels.
         taken = {self._first_column, *COLUMNS, *(SCORE + name for name in self.task.classes)}
+        taken.update(self.flag_columns)
         passed: dict[str, str] = {}
         for name in names:
             renamed = name
@@ -75,6 +84,7 @@ class PredictionTable:
                 prediction.calibrated,
                 prediction.status.value,
                 prediction.source or self.source,
+                *(prediction.flagged for _ in self.flag_columns),
                 *(item.columns.get(name, "") for name in self.passed.values()),
                 *(None for _ in self.added),
                 *(score_cells(self.task, item, prediction) if self.with_scores else ()),

@@ -16,6 +16,7 @@ class ReadSettings:
     image_root: StrPath | None = None
     class_level: int | None = None
     bands: tuple[int, ...] | None = None
+    group_by: str | None = None
     # What is known of the task may settle what a source leaves open.
     classes: Any = None
     multi_label: bool | None = None

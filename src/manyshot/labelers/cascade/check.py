@@ -4,14 +4,15 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from scipy.stats import binom
+import numpy as np
 
-from manyshot.inputs.sampling import apart_from, assign_folds
+from manyshot.inputs.sampling import apart_from, assign_folds, group_numbers
 from manyshot.items import Item
 from manyshot.labelers.base import Labeler
 from manyshot.labelers.checks import is_right
 from manyshot.labelers.running import label_all
 from manyshot.progress import Progress
+from manyshot.stats.intervals import chance_of_gains
 from manyshot.task import Example, Prediction, Task
 
 HELD_OUT_STAGE = "Labelling held-out images"
@@ -79,17 +80,14 @@ def choose_checks(
 def share_worth_sending(checks: Sequence[Check], gains: Sequence[int]) -> float:
     """Of all the checks, their less sure half and their quarter, where the gain is largest.
 
-    Only a gain beyond chance counts, by an exact sign test; with none, the share is 0.
+    Only a gain beyond chance counts, by a sign test over groups; with none, the share is 0.
     """
+    groups = group_numbers([check.example for check in checks])
     depths = [len(checks) // part for part in (1, 2, 4)]
     shown = [
         (sum(gains[:depth]), checks[depth - 1].share)
         for depth in depths
-        if depth >= FEWEST_CHECKS and _is_beyond_chance(gains[:depth])
+        if depth >= FEWEST_CHECKS
+        and chance_of_gains(np.array(gains[:depth]), groups[:depth]) <= _BY_CHANCE
     ]
     return max(shown, default=(0, 0.0))[1]
-
-
-def _is_beyond_chance(gains: Sequence[int]) -> bool:
-    fixed, broken = gains.count(1), gains.count(-1)
-    return bool(binom.cdf(broken, fixed + broken, 0.5) <= _BY_CHANCE)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from manyshot.errors import BudgetReached, ManyshotError
 from manyshot.inputs.sampling import apart_from, most_shots, take_shots
 from manyshot.items import Item
-from manyshot.labelers.base import History, Labeler, Plan, Predictions
+from manyshot.labelers.base import Drift, History, Labeler, Plan, Predictions
 from manyshot.labelers.cascade.check import (
     FEWEST_CHECKS,
     HELD_OUT_STAGE,
@@ -19,11 +19,13 @@ from manyshot.labelers.cascade.check import (
     share_worth_sending,
 )
 from manyshot.labelers.cascade.second import SecondModel, UnsureItem
-from manyshot.labelers.checks import CheckSettings, ConfidenceCurve, checks_among, read_checks
+from manyshot.labelers.checks import CheckSettings, checks_among, read_checks
+from manyshot.labelers.curve import ConfidenceCurve
 from manyshot.labelers.prompted import PromptedLabeler
 from manyshot.labelers.running import Stopper, collect, collect_all, label_all
 from manyshot.progress import Progress, no_progress
 from manyshot.prompt import Prompt
+from manyshot.stats.checks import CheckScores
 from manyshot.summary import CheckOutcome, Escalation, Estimate, Forecast, Setup, Spending
 from manyshot.task import Example, Prediction, Status, Task
 
@@ -108,6 +110,12 @@ class _CascadePlan(Plan):
     def first_prompt(self, progress: Progress) -> Prompt | None:
         prompts = (plan.first_prompt(progress) for plan in self.possible_plans(progress))
         return next(filter(None, prompts), None)
+
+    def checks(self) -> CheckScores | None:
+        return self._first.checks()
+
+    def drift(self) -> Drift | None:
+        return self._first.drift()
 
     def possible_plans(self, progress: Progress) -> Iterator[Plan]:
         """The second model's, for the checks and then for all that may be escalated."""
@@ -207,7 +215,7 @@ class _CascadePlan(Plan):
             logger.warning("%d checks got no answer, one because: %s.", len(failed), failed[0])
         # Checks that are easier than the images to be sent would flatter the confidence.
         alike = [check.example for check in checks if check.share <= share]
-        self._checked = share, ConfidenceCurve(alike, answers[: len(alike)])
+        self._checked = share, ConfidenceCurve(self._task, alike, answers[: len(alike)])
         return self._checked
 
     def _escalate(self, predictions: list[Prediction], progress: Progress) -> None:
@@ -228,7 +236,10 @@ class _CascadePlan(Plan):
             escalated_failed=sum(answer.status.failed for answer in answers),
         )
         for position, answer in answered.items():
-            predictions[position] = replace(curve.apply(answer), source=self._cascade.second.name)
+            kept = len(predictions[position].scores or ())
+            predictions[position] = replace(
+                curve.apply(answer, kept), source=self._cascade.second.name
+            )
         if stopper:
             raise stopper
 

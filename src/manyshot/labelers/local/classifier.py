@@ -8,12 +8,15 @@ import numpy as np
 
 from manyshot.encoders.images import Encoded
 from manyshot.errors import UnreadableImage
-from manyshot.labelers.local.arrays import NAMED, Array, EncodedNames, Features, Signals, stacked
+from manyshot.labelers.local.arrays import NAMED, EncodedNames, Features, Signals, stacked
+from manyshot.labelers.local.drift import ClassMeans
 from manyshot.labelers.local.evidence import Scorer
 from manyshot.labelers.local.multi_label import MultiLabelHead
 from manyshot.labelers.local.novelty import Novelty
 from manyshot.labelers.local.routing import AnyHead, Route
 from manyshot.labelers.local.single_label import SingleLabelHead
+from manyshot.stats.checks import CheckScores
+from manyshot.stats.scores import best_first
 from manyshot.streams import chunks
 from manyshot.task import Prediction, Status, Task
 
@@ -37,6 +40,10 @@ class Classifier:
     """How many it learned from."""
     unlabelled: int = 0
     """How many unlabelled images it also learned from."""
+    near_copies: int = 0
+    """How many examples it found to have one."""
+    checks: CheckScores | None = None
+    usual: ClassMeans | None = None
 
     def predict(
         self, head: AnyHead, encoded: Iterable[Encoded], scores: int = 0
@@ -66,15 +73,10 @@ class Classifier:
     def _answer(self, head: AnyHead, features: Features, scores: int) -> Iterator[Prediction]:
         signals = self.signals(features)
         strangeness = self.novelty.probabilities(features) if self.novelty else repeat(0)
-        tops = (self._top(row, scores) for row in head.probabilities(signals)) if scores else None
-        for row, confidence, strange in zip(*head.predict(signals), strangeness, strict=False):
-            top = next(tops) if tops else None
+        for row, confidence, own, strange in zip(*head.answer(signals), strangeness, strict=False):
+            top = best_first(self.task.classes, own, scores) if scores else None
             if strange > 0.5:
                 yield Prediction(Status.UNKNOWN, confidence=float(strange), scores=top)
             else:
                 labels = tuple(compress(self.task.classes, row))
                 yield Prediction(Status.OK, labels, float(confidence), head.calibrated, scores=top)
-
-    def _top(self, probabilities: Array, count: int) -> dict[str, float]:
-        best = np.argsort(-probabilities, kind="stable")[:count]
-        return {self.task.classes[column]: float(probabilities[column]) for column in best}

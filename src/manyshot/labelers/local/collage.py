@@ -1,6 +1,5 @@
 """A collage reader that needs no key: the local head, on cells instead of whole images."""
 
-from collections import Counter
 from collections.abc import Generator, Iterable, Sequence
 from dataclasses import replace
 
@@ -18,7 +17,7 @@ from manyshot.labelers.local.arrays import NAMED, EncodedExamples, View
 from manyshot.labelers.local.classifier import Classifier
 from manyshot.labelers.local.examples import as_arrays
 from manyshot.labelers.local.fitting import Fitting
-from manyshot.labelers.local.labeler import LocalLabeler, LocalPlan
+from manyshot.labelers.local.labeler import LocalLabeler, LocalPlan, Passage
 from manyshot.progress import Progress
 from manyshot.store import Store
 from manyshot.task import Example, Task
@@ -78,18 +77,20 @@ class CollageReader(LocalLabeler):
         features, *others = map(np.concatenate, columns)
         encoded = EncodedExamples({NAMED: features}, *others)
         self._require_examples(encoded.lacking(task.classes))
-        return replace(Fitting(task, encoded, None).classifier(), examples=len(examples))
+        # Other company shifts a cell's features, which would pass for drift.
+        classifier = Fitting(task, encoded, None).classifier()
+        return replace(classifier, examples=len(examples), usual=None)
 
     def predict(
         self,
         classifier: Classifier,
         items: Sequence[Item],
         progress: Progress,
-        routed: Counter[int],
+        passage: Passage,
     ) -> Predictions:
         # The head was checked on random collages, and other company shifts its features.
         as_checked = self._arrangement.is_random
-        for position, prediction in super().predict(classifier, items, progress, routed):
+        for position, prediction in super().predict(classifier, items, progress, passage):
             yield position, replace(prediction, calibrated=prediction.calibrated and as_checked)
 
     def encode(

@@ -49,6 +49,12 @@ class Evidence:
     valid: Mask
     """(rows, classes): whether the label is human, and the other folds had the class."""
     groups: Indices
+    weighs_groups: bool = True
+    """Whether a group counts once when weights are fitted. Version 1 counted every row."""
+
+    @property
+    def units(self) -> Indices:
+        return self.groups if self.weighs_groups else np.arange(len(self.groups))
 
     @property
     def shown(self) -> Mask:

@@ -7,10 +7,10 @@ import numpy as np
 
 from manyshot.encoders.images import Encoded
 from manyshot.errors import UnreadableImage
-from manyshot.inputs.sampling import bound_together
-from manyshot.labelers.local.arrays import NAMED, EncodedExamples, Indices, View, stacked
+from manyshot.inputs.sampling import group_numbers
+from manyshot.labelers.local.arrays import NAMED, EncodedExamples, View, stacked
 from manyshot.progress import Progress
-from manyshot.task import HUMAN, Example, Task
+from manyshot.task import HUMAN, Example, Labels, Task
 
 logger = logging.getLogger(__name__)
 
@@ -31,20 +31,21 @@ def as_arrays(
             readable.append((example, encoded))
         progress("Encoding examples", done, len(examples))
     # Folds follow this order, so the order in which examples were listed changes nothing.
-    readable.sort(key=lambda pair: (pair[0].item.key, pair[0].labels))
+    readable.sort(key=lambda pair: _rank(pair[0]))
     kept = [example for example, _ in readable]
     labels = [[name in example.labels for name in task.classes] for example in kept]
     return EncodedExamples(
         features=stacked(views if kept else [NAMED], [parts for _, parts in readable]),
         labels=np.array(labels, dtype=bool).reshape(-1, len(task.classes)),
-        groups=_link(kept),
+        groups=group_numbers(kept),
         human=np.array([example.source == HUMAN for example in kept], dtype=bool),
     )
 
 
-def _link(examples: Sequence[Example]) -> Indices:
-    """Number the examples so that those with the same content or group share a number."""
-    numbers = np.zeros(len(examples), dtype=np.intp)
-    for number, members in enumerate(bound_together(examples)):
-        numbers[members] = number
-    return numbers
+def in_order(examples: Iterable[Example]) -> list[Example]:
+    """That of the rows of `as_arrays`."""
+    return sorted(examples, key=_rank)
+
+
+def _rank(example: Example) -> tuple[str, Labels]:
+    return example.item.key, example.labels

@@ -1,15 +1,19 @@
 """The steps of a fit, on arrays: weigh the views, choose a route, and learn from a sample."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from manyshot.labelers.local.arrays import EncodedExamples, EncodedNames, Features, View
 from manyshot.labelers.local.classifier import Classifier, head_for
+from manyshot.labelers.local.drift import ClassMeans
 from manyshot.labelers.local.evidence import CrossValidation, fit_prototypes, projections_for
-from manyshot.labelers.local.folds import deal_folds
+from manyshot.labelers.local.folds import deal_folds, with_bursts
 from manyshot.labelers.local.novelty import Novelty
 from manyshot.labelers.local.routing import Route
 from manyshot.labelers.local.self_training import SelfTraining, is_safe, is_worth_sampling
 from manyshot.labelers.local.single_label import SingleLabelHead
+from manyshot.stats.bursts import group_sizes
 from manyshot.task import Task
 
 # With more than this sent on, the small encoder alone would be a poor teacher.
@@ -20,6 +24,9 @@ class Fitting:
     """A fit to some examples, which unlabelled images may then improve."""
 
     def __init__(self, task: Task, examples: EncodedExamples, names: EncodedNames | None) -> None:
+        groups = with_bursts(examples)
+        self._near_copies = int((group_sizes(groups) > group_sizes(examples.groups)).sum())
+        examples = replace(examples, groups=groups)
         self._task, self._examples, self._names = task, examples, names
         self._validation, self._sampled = CrossValidation(examples, names, deal_folds(examples)), 0
         self._evidence = self._validation.evidence(
@@ -59,8 +66,9 @@ class Fitting:
         task, examples, route = self._task, self._examples, self._route
         scorers = self._evidence.only(route.views).scorers
         novelty = Novelty.fit(examples, self._names) if task.allow_unknown else None
-        count = len(examples.labels)
-        return Classifier(task, scorers, self._names, route, novelty, count, self._sampled)
+        counts = len(examples.labels), self._sampled, self._near_copies
+        checks, usual = route.checks(self._evidence), ClassMeans.fit(examples, route.first.views)
+        return Classifier(task, scorers, self._names, route, novelty, *counts, checks, usual)
 
     def _teacher(self) -> SingleLabelHead | None:
         """Without a check, nothing tells how sure it may be."""

@@ -46,6 +46,10 @@ class Head(ABC):
     def predict(self, signals: Signals) -> tuple[Mask, Array]:
         """The labels, as (images, classes), and the chance that each whole row is right."""
 
+    def answer(self, signals: Signals) -> tuple[Mask, Array, Array]:
+        """What `predict` gives, and then each class's score."""
+        return *self.predict(signals), self.probabilities(signals)
+
     def _cosines(self, signals: Signals) -> Array:
         shares = zip(self.views, self.mix, strict=True)
         return np.asarray(sum(share * signals.cosines[view] for view, share in shares))

@@ -5,7 +5,7 @@ from array import array
 from collections import Counter
 from collections.abc import Generator, Iterable, Sequence
 from contextlib import AbstractContextManager, closing, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import chain, groupby
 
 from manyshot.encoders import cluster, ray_session
@@ -13,20 +13,28 @@ from manyshot.encoders.encoder import Encoder, Parts
 from manyshot.encoders.images import Encoded, count_unencoded, encode_images
 from manyshot.encoders.stages import Stage
 from manyshot.errors import InputError, UnreadableImage
+from manyshot.images.notes import say_once
 from manyshot.items import Item, key_or_fault
-from manyshot.labelers.base import Labeler, Plan, Predictions
+from manyshot.labelers.base import Drift, Labeler, Plan, Predictions
 from manyshot.labelers.local.arrays import NAMED, EncodedExamples, EncodedNames, View, stacked
 from manyshot.labelers.local.classifier import Classifier, head_for
+from manyshot.labelers.local.drift import DriftWatch
 from manyshot.labelers.local.examples import as_arrays
 from manyshot.labelers.local.fitting import Fitting
 from manyshot.labelers.local.names import encode_names
 from manyshot.labelers.local.routing import AnyHead
 from manyshot.labelers.local.self_training import sample_of
 from manyshot.progress import Progress
+from manyshot.stats.checks import CheckScores
 from manyshot.summary import Estimate, LocalWork, Setup, Spending
 from manyshot.task import Example, Prediction, Task
 
 logger = logging.getLogger(__name__)
+
+_NEAR_COPIES = (
+    "%d examples are near-copies of others, so none is used to check its own burst. "
+    "If you know the true groups, give them with --group-by."
+)
 
 
 @dataclass(frozen=True)
@@ -40,6 +48,15 @@ class LocalSettings:
 
 
 _DEFAULTS = LocalSettings()
+
+
+@dataclass
+class Passage:
+    """What `predict` notes of the items on their way."""
+
+    routed: Counter[int] = field(default_factory=Counter)
+    """The images, by how many encoders saw them."""
+    drift: Drift | None = None
 
 
 class LocalLabeler(Labeler):
@@ -92,23 +109,27 @@ class LocalLabeler(Labeler):
         views = fitting.views_to_sample(len(items)) if self._settings.self_train else ()
         if views and (sample := self._sample(items, examples, views, progress)):
             fitting.learn_from(stacked(views, sample))
-        return fitting.classifier()
+        classifier = fitting.classifier()
+        if classifier.near_copies and not any(example.item.group for example in examples):
+            say_once({"near-copies": _NEAR_COPIES % classifier.near_copies})
+        return classifier
 
     def predict(
         self,
         classifier: Classifier,
         items: Sequence[Item],
         progress: Progress,
-        routed: Counter[int],
+        passage: Passage,
     ) -> Predictions:
-        """`routed` counts the images by how many encoders saw them."""
         if classifier.novelty and not classifier.novelty.can_tell:
             logger.warning("%s has too few examples to tell when no class fits.", self.name)
-        route, unsure = classifier.route, array("q")
+        route, unsure, routed = classifier.route, array("q"), passage.routed
+        watch = DriftWatch(classifier.usual) if classifier.usual else None
 
         def by(head: AnyHead, some: Iterable[Item]) -> Generator[Prediction, None, None]:
             with closing(self.encode(some, head.views, progress)) as encoded:
-                yield from classifier.predict(head, encoded, self._scores)
+                seen = watch.passing(encoded) if watch and head is route.first else encoded
+                yield from classifier.predict(head, seen, self._scores)
 
         with closing(by(route.first, items)) as answers:
             for position, answer in enumerate(answers):
@@ -117,6 +138,7 @@ class LocalLabeler(Labeler):
                 else:
                     routed[route.first.encoders] += answer.status.answered
                     yield position, answer
+        passage.drift = watch.drift() if watch else None
         if route.second and unsure:
             with closing(by(route.second, (items[position] for position in unsure))) as answers:
                 for position, answer in zip(unsure, answers, strict=True):
@@ -190,7 +212,7 @@ class LocalPlan(Plan):
         classifier: Classifier | None = None,
     ) -> None:
         self._labeler, self._task, self._examples, self._items = labeler, task, examples, items
-        self._classifier, self._routed = classifier, Counter[int]()
+        self._classifier, self._passage = classifier, Passage()
 
     def estimate(self) -> Estimate:
         views = self._labeler.views
@@ -209,18 +231,25 @@ class LocalPlan(Plan):
         spending = Spending(Setup(examples, head_for(self._task).class_prior))
         if not self._classifier:
             return spending
-        work = LocalWork(self._classifier.unlabelled)
-        if self._labeler.views[-1].encoder and examples:
-            work = LocalWork(work.self_trained_on, self._routed[1], self._routed[2])
-        return replace(spending, local_work=work)
+        has_routes = self._labeler.views[-1].encoder and examples
+        routed = self._passage.routed if has_routes else Counter()
+        return replace(
+            spending, local_work=LocalWork(self._classifier.unlabelled, routed[1], routed[2])
+        )
+
+    def checks(self) -> CheckScores | None:
+        return self._classifier.checks if self._classifier else None
+
+    def drift(self) -> Drift | None:
+        return self._passage.drift
 
     def run(self, progress: Progress) -> Predictions:
         labeler = self._labeler
         with labeler.session():
             if not self._classifier:
                 self._classifier = labeler.fit(self._task, self._examples, progress, self._items)
-            self._routed.clear()
-            yield from labeler.predict(self._classifier, self._items, progress, self._routed)
+            self._passage = Passage()
+            yield from labeler.predict(self._classifier, self._items, progress, self._passage)
 
 
 def refuse_questions(items: Iterable[Item]) -> None:

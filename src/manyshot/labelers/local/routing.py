@@ -10,15 +10,17 @@ from manyshot.labelers.local.arrays import Array, Mask, View
 from manyshot.labelers.local.evidence import Evidence
 from manyshot.labelers.local.multi_label import MultiLabelHead
 from manyshot.labelers.local.single_label import SingleLabelHead
+from manyshot.stats.checks import CheckScores
 
 AnyHead = SingleLabelHead | MultiLabelHead
 
-TOLERANCE = 0.004
+TOLERANCE = 0.002
 """The accuracy that may be given up, against running everything on every image."""
 _LARGE_COST = 2.8  # Of the first encoder, in units of the last.
 # A few checks may show no gain by chance. So this many more are imagined, on which the large
 # encoder mends this share of the small one's mistakes.
 _IMAGINED_CHECKS, _USUALLY_MENDED = 100, 0.3
+_MENDED_BY_A_STAGE = 0.03
 _NEARLY_ALL = 0.8
 
 
@@ -52,6 +54,19 @@ class Route:
     def views(self) -> tuple[View, ...]:
         return (self.second or self.first).views
 
+    def checks(self, evidence: Evidence) -> CheckScores | None:
+        """What it makes of the held-out examples, if they are enough to calibrate on."""
+        if not self.first.calibrated:
+            return None
+        is_one_label = isinstance(self.first, SingleLabelHead)
+        valid = evidence.valid & evidence.labels if is_one_label else evidence.valid
+        rows = np.flatnonzero(valid.any(axis=1))
+        signals = evidence.signals[rows]
+        said, confidence, scores = self.first.answer(signals.only(self.first.views))
+        if self.second and (sent := confidence <= self.threshold).any():
+            said[sent], _, scores[sent] = self.second.answer(signals[sent].only(self.second.views))
+        return CheckScores(evidence.labels[rows], said, scores.astype(float), evidence.groups[rows])
+
     def refitted(self, evidence: Evidence) -> Self:
         """The same views, weighed and routed again."""
         first = type(self.first).fit(evidence, self.first.views)
@@ -66,7 +81,7 @@ class Route:
         (of_first, confidence), (of_second, _) = regret.of(first), regret.of(second)
         if (spare := TOLERANCE - of_second.sum()) < 0:
             return []
-        trust = first.checks / (first.checks + _IMAGINED_CHECKS)
+        trust = _trust(first)
         imagined = _USUALLY_MENDED * (1 - confidence) * regret.importance
         lost = trust * (of_first - of_second) + (1 - trust) * imagined
         surest_first = np.argsort(-confidence, kind="stable")
@@ -97,13 +112,22 @@ class _Regret:
         signals = self._signals.only(best.views)
         self._labels, self._leaning = best.predict(signals)[0], best.probabilities(signals) - 0.5
         self._labels_each = max(1.0, labels.sum() / len(labels))
-        self.importance = _importance(labels)
+        self._views, self.importance = best.views, _importance(labels)
 
     def of(self, head: AnyHead) -> tuple[Array, Array]:
         """Each check's part of the regret, and the head's confidence in it."""
         labels, confidence = head.predict(self._signals.only(head.views))
         regret = ((self._labels.astype(float) - labels) * self._leaning).sum(axis=1)
-        return regret / self._labels_each * self.importance, confidence
+        regret /= self._labels_each
+        # Likewise, a few checks cannot show that the later stages add nothing.
+        encoders = {view.encoder for view in head.views}
+        skipped = sum(view.encoder in encoders for view in self._views) - len(head.views)
+        regret += (1 - _trust(head)) * skipped * _MENDED_BY_A_STAGE * (1 - confidence)
+        return regret * self.importance, confidence
+
+
+def _trust(head: AnyHead) -> float:
+    return head.checks / (head.checks + _IMAGINED_CHECKS)
 
 
 def _beginnings(views: list[View]) -> list[list[View]]:

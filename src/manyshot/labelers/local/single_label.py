@@ -7,7 +7,7 @@ from typing import ClassVar, Self
 import numpy as np
 from scipy.special import expit, logit, logsumexp, softmax
 
-from manyshot.labelers.local.arrays import Array, Mask, Signals, View
+from manyshot.labelers.local.arrays import Array, Indices, Mask, Signals, View
 from manyshot.labelers.local.calibration import (
     COSINE_WEIGHT,
     NAME_WEIGHT,
@@ -17,6 +17,7 @@ from manyshot.labelers.local.calibration import (
 )
 from manyshot.labelers.local.evidence import Evidence
 from manyshot.labelers.local.head import Head
+from manyshot.stats.scores import agreeing
 
 _LEAST_WEIGHT_OF_A_LONE_NAME = 0.1
 
@@ -70,6 +71,13 @@ class SingleLabelHead(Head):
         odds = self._confidence_features(*self._blend(signals)) @ self.curve
         return labels, expit(odds) * (1 - doubt(self.checks))
 
+    def answer(self, signals: Signals) -> tuple[Mask, Array, Array]:
+        """The label's score is its confidence, which is better calibrated than the softmax."""
+        labels, confidence, own = super().answer(signals)
+        if own.shape[1] > 1:
+            own = np.array(list(map(agreeing, own, labels, confidence))).reshape(own.shape)
+        return labels, confidence, own
+
     def _blend(self, signals: Signals) -> tuple[Array, Array]:
         """The cosines and the logits of the classes that have examples."""
         cosines, margins = self._cosines(signals)[:, self.shown], signals.margins[:, self.shown]
@@ -82,7 +90,7 @@ class SingleLabelHead(Head):
             prior=[NAME_WEIGHT],
             spread=[NAME_WEIGHT],
             least=[0],
-            importance=_balanced(evidence.labels),
+            importance=_balanced(evidence.labels, evidence.units),
         )
         self.names_alone = max(float(names_alone), _LEAST_WEIGHT_OF_A_LONE_NAME)
 
@@ -96,7 +104,7 @@ class SingleLabelHead(Head):
             prior=[*prior, names_alone],
             spread=[*spread, names_alone / 2 + 0.01],
             least=[0] * (len(prior) + 1),
-            importance=_balanced(truth),
+            importance=(importance := _balanced(truth, evidence.units[checked])),
         )
         self.weights = np.array([self._set_mix(weights[:-1]), weights[-1]])
         if self.checks and self.shown.sum() > 1:
@@ -105,9 +113,9 @@ class SingleLabelHead(Head):
             best_wrong = np.where(truth, -1, cosines).max(axis=1)
             self.typical_cosine = float(np.median(cosines[truth]) + np.median(best_wrong)) / 2
             if self.calibrated:
-                self._fit_confidence(cosines, blend, truth)
+                self._fit_confidence(cosines, blend, truth, importance)
 
-    def _fit_confidence(self, cosines: Array, blend: Array, truth: Mask) -> None:
+    def _fit_confidence(self, cosines: Array, blend: Array, truth: Mask, importance: Array) -> None:
         """The softmax also answers for how it ranks the wrong classes, which makes it timid."""
         self.usual_closest = float(cosines.max(axis=1).mean())
         self.curve = fit_curve(
@@ -116,7 +124,7 @@ class SingleLabelHead(Head):
             prior=[1, 0, 0],
             spread=[0.25, 0.25, 0.5],
             least=[0.1, -np.inf, -np.inf],
-            importance=_balanced(truth),
+            importance=importance,
         )
 
     def _confidence_features(self, cosines: Array, blend: Array) -> Array:
@@ -126,8 +134,9 @@ class SingleLabelHead(Head):
         return np.stack([logit(top.clip(max=1 - 1e-9)), closeness, np.ones_like(top)], axis=1)
 
 
-def _balanced(labels: Mask) -> Array:
+def _balanced(labels: Mask, groups: Indices) -> Array:
     """Row weights that make every class count alike, adding up to the effective sample size."""
     weights = 1 / (labels @ labels.sum(axis=0))
-    balanced: Array = weights * weights.sum() / (weights @ weights or 1)
+    together = np.bincount(groups, weights)
+    balanced: Array = weights * weights.sum() / (together @ together or 1)
     return balanced[:, None]

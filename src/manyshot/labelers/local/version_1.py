@@ -5,6 +5,7 @@ Its answers chose the checks, and so the prompt, that such a job has already pai
 
 from collections.abc import Generator, Iterable, Sequence
 from contextlib import closing
+from dataclasses import replace
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from manyshot.items import Item
 from manyshot.labelers.local.arrays import NAMED, EncodedNames, View
 from manyshot.labelers.local.classifier import Classifier, head_for
 from manyshot.labelers.local.evidence import CrossValidation, fit_prototypes
-from manyshot.labelers.local.folds import deal_groups
+from manyshot.labelers.local.folds import deal_folds
 from manyshot.labelers.local.labeler import LocalLabeler
 from manyshot.labelers.local.novelty import Novelty
 from manyshot.labelers.local.projection import Projection
@@ -50,12 +51,12 @@ class Version1Labeler(LocalLabeler):
             padding = width - len(names.anything)
             classes = np.pad(names.classes, ((0, 0), (0, padding)))
             names = EncodedNames(classes, np.pad(names.anything, (0, padding)))
-        validation = CrossValidation(encoded, names, deal_groups(encoded, encoded.groups), count)
+        validation = CrossValidation(encoded, names, deal_folds(encoded), count)
         evidence = validation.evidence(
             {NAMED: Projection(np.zeros(width), np.ones(width), np.eye(width))},
             lambda features, labels: fit_prototypes(features, labels, task.multi_label),
         )
-        route = Route(head_for(task).fit(evidence, self.views))
+        route = Route(head_for(task).fit(replace(evidence, weighs_groups=False), self.views))
         novelty = Novelty.fit(encoded, names) if task.allow_unknown else None
         return Classifier(task, evidence.scorers, names, route, novelty, count)
 

@@ -20,7 +20,8 @@ function showPlan() {
   $("void").hidden = !audit.void;
   $("rough").hidden = audit.calibrated || !audit.has_confidences;
   $("supposed").hidden = audit.has_confidences;
-  $("draw").value = audit.suggested_draw;
+  $("draw").value = audit.suggested_draw ?? "";
+  $("hopeless").hidden = audit.suggested_draw !== null;
   $("forecast").replaceChildren(...audit.forecast.map((f) => row(whole(f.draw), percent(f.coverage), bar(f.coverage))));
 }
 
@@ -55,6 +56,8 @@ function showCertificate() {
     row(name, `${whole(c.certified)} of ${whole(c.labelled)}`, bar(c.certified / c.labelled), `${c.wrong} of ${c.checked}`),
   );
   $("coverage").replaceChildren(...rows);
+  const misses = Object.entries(audit.misses).map(([name, m]) => row(name, `${m.missed} of ${m.in_checks}`, percent(m.miss_bound)));
+  $("misses").replaceChildren(...misses);
   $("caveat").hidden = audit.per_class;
   $("review-rest").textContent = `Review the other ${whole(shared.totals.open)}`;
   $("draw-more").textContent = `Check ${whole(audit.next_draw)} more`;

@@ -12,7 +12,7 @@ from manyshot.report.plots import Series, scatter
 from manyshot.report.protocol import departures, recorded_settings
 from manyshot.studies.tables import prediction_table, result_table
 from manyshot.studies.trials import Trial, TrialResult
-from manyshot.studies.tune.race import Candidate, Scorer, interval
+from manyshot.studies.tune.race import Candidate, Scorer
 from manyshot.wording import counted, dollars, percent, whole
 
 Summary = dict[str, Any]
@@ -33,7 +33,7 @@ def standings(trials: Mapping[Candidate, Trial], score: Scorer) -> list[ReportRo
         }
         if candidate.predictions:
             outcomes = score(candidate.predictions)
-            low, high = interval(outcomes)
+            low, high = outcomes.interval()
             row |= {"items": len(outcomes.right), "score": outcomes.value()}
             row |= {"low": low, "high": high}
         rows.append(row | {"dropped": candidate.verdict.rstrip(".")})
@@ -59,10 +59,14 @@ def table(s: Summary) -> ReportTable:
 
 def finding(s: Summary) -> str:
     choice, target, score = s["choice"], s["target"], s.get(s["metric"])
-    why = "met the target" if choice["met_target"] else "cannot be told from the best"
-    is_alone = sum("score" in row for row in s["candidates"]) == 1
-    why = "the only setting scored" if is_alone else f"the cheapest that {why}"
-    sentences = [f"Choice: {choice['name']}, {why}."]
+    sentences = [f"Choice: {choice['name']}, {_why(s)}."]
+    if undecided := choice["undecided"]:
+        name, behind = next(iter(undecided.items()))
+        sentences.append(
+            f"The tests cannot tell whether the cheaper {name} would do: it may be up to "
+            f"{100 * behind:.0f} points behind the best. More labelled images or a wider "
+            "--margin would settle it."
+        )
     if target is not None and not choice["met_target"]:
         sentences.insert(0, f"No setting met the target of {percent(target)} in the comparison.")
     if s["stopped_at_budget"]:
@@ -81,6 +85,17 @@ def finding(s: Summary) -> str:
             f"Batches of {size:,} are untested: the largest had {s['largest_batch']:,}."
         )
     return " ".join(sentences)
+
+
+def _why(s: Summary) -> str:
+    if sum("score" in row for row in s["candidates"]) == 1:
+        return "the only setting scored"
+    if s["choice"]["met_target"]:
+        return "the cheapest that met the target"
+    near = f"shown to be within {100 * s['margin']:g} points of"
+    if s["choice"]["is_best"]:
+        return f"which scored best, and no cheaper setting was {near} it"
+    return f"the cheapest that was {near} the best"
 
 
 def report(

@@ -9,12 +9,14 @@ from typing import Any
 from manyshot.errors import BudgetReached, InputError
 from manyshot.hashing import fingerprint
 from manyshot.inputs.class_counts import say_classes
+from manyshot.inputs.grouping import require_groups
 from manyshot.inputs.sampling import apart_from, split_off, take_shots
 from manyshot.inputs.sources import Source, read_items, read_labelled
 from manyshot.inputs.task_setup import TaskSettings, define_task, examples_for
+from manyshot.jobs.bursts import with_bursts_as_groups
 from manyshot.jobs.truth import outcomes_of
 from manyshot.labelers.checks import CheckSettings, checks_among, read_checks
-from manyshot.labelers.factory import is_local, options_for_each
+from manyshot.labelers.factory import LabelerFactory, is_local, options_for_each
 from manyshot.options import Options
 from manyshot.progress import Progress, no_progress
 from manyshot.report.folder import check_folder, write_report
@@ -24,7 +26,7 @@ from manyshot.studies.study import trials_summary
 from manyshot.studies.trials import DONE, UNFIT, TrialResult, TrialRunner
 from manyshot.studies.tune.candidates import Axes, candidates, described
 from manyshot.studies.tune.findings import finding, report, standings
-from manyshot.studies.tune.race import Candidate, choose, drop_losers, interval, rounds
+from manyshot.studies.tune.race import Candidate, choose, drop_losers, rounds
 from manyshot.task import Example, Prediction, Task
 
 _FEWEST_TESTS, _MOST_TESTS = 20, 800
@@ -48,21 +50,37 @@ class TuneSpec:
     images: Source = None
     """What is to be labelled afterwards. Only their number is used, to price a whole run."""
     output: Path | None = None
+    margin: float = 0.05
+    """How far behind the best a cheaper setting may be."""
 
 
 def tune(spec: TuneSpec, progress: Progress) -> dict[str, Any]:
     options, output = spec.options, spec.output
     if spec.target is not None and not 0 < spec.target <= 1:
         raise InputError("--target must be above 0 and at most 1, such as 0.95.")
+    if not 0 <= spec.margin < 1:
+        raise InputError("--margin must be from 0 to below 1, such as 0.05 for five points.")
     if not (sets := read_labelled(spec.examples, options.reading)):
         raise InputError("Give --examples to compare settings on.")
     task = define_task(options.settings(TaskSettings), sets)
     say_classes(task, examples := examples_for(task, sets))
+    require_groups(options.group_by, (example.item for example in examples))
     if output and not options.dry_run:
         check_folder(output, options.overwrite)
     with Store(options.store) as store:
         contents = sorted(example.item.key for example in examples)
         job = fingerprint("tune", str(output.resolve()) if output else contents)
+        if options.held_out is None:
+            local = next(filter(is_local, models := _models(spec, examples)), None)
+            examples = with_bursts_as_groups(
+                task,
+                examples,
+                (),
+                options.changed(model=local or models[0]),
+                LabelerFactory(store, job),
+                progress,
+                pays=not all(map(is_local, models)),
+            )
         tuner = _Tuner(spec, task, examples, TrialRunner(store, job, no_progress, dry_run=True))
         if options.dry_run:
             return tuner.estimate()
@@ -82,7 +100,7 @@ class _Tuner:
     ) -> None:
         """`planner` is a runner that only estimates."""
         self._task, self._options, self._target = task, spec.options, spec.target
-        self._planner = planner
+        self._planner, self._margin = planner, spec.margin
         self._run_size = len(read_items(spec.images, spec.options.reading)) or _USUAL_RUN
         self._pool, self._choosing, self._fresh = _split(task, examples, spec.options)
         self._trials = {
@@ -117,14 +135,20 @@ class _Tuner:
         runner.resume()
         if runner.stopped_by or not self._running:
             return self._summary(runner)
-        winner, met_target = choose(self._running, self._score, self._target)
-        trial = self._trials[winner]
+        chosen = choose(self._running, self._score, self._target, self._margin)
+        trial = self._trials[chosen.winner]
         tags = trial.tags | {"part": "fresh"}
         (final,) = runner.run(self._task, [replace(trial, tags=tags, tests=self._fresh)])
-        choice = {"name": winner.name, "options": trial.tags, "met_target": met_target}
+        choice = {
+            "name": chosen.winner.name,
+            "options": trial.tags,
+            "met_target": chosen.met_target,
+            "is_best": chosen.is_best,
+            "undecided": chosen.undecided,
+        }
         summary = self._summary(runner) | {"choice": choice, "stopped_at_budget": cut_short}
         if final.state == DONE:
-            low, high = interval(final.outcomes)
+            low, high = final.outcomes.interval()
             summary |= {final.outcomes.metric: final.outcomes.value(), "low": low, "high": high}
             summary["std"] = float(final.replicates.std(ddof=1))
             summary["largest_batch"] = max(
@@ -195,6 +219,7 @@ class _Tuner:
             "run_size": self._run_size,
             "metric": "macro_f1" if self._task.multi_label else "accuracy",
             "target": self._target,
+            "margin": self._margin,
             "candidates": standings(self._trials, self._score),
             "choice": None,
         }

@@ -5,14 +5,14 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
-from scipy.stats import binomtest
 
+from manyshot.stats.intervals import chance_of_gains
 from manyshot.stats.metrics import Outcomes
 from manyshot.task import Prediction
 
 _FIRST_ROUND = 50
 # Dropping is for good, and is considered many times, so it takes more evidence than choosing.
-_TO_DROP, _TO_TELL_APART = 0.005, 0.025
+_TO_DROP, _TO_CHOOSE = 0.005, 0.05
 
 
 @dataclass(eq=False)
@@ -32,6 +32,17 @@ class Candidate:
         return self.price == (0, 0)
 
 
+@dataclass(frozen=True)
+class Choice:
+    """The winner, and why."""
+
+    winner: Candidate
+    met_target: bool
+    is_best: bool
+    undecided: dict[str, float]
+    """Cheaper ones that may be good enough, each with how far behind the best it may be."""
+
+
 Scorer = Callable[[Sequence[Prediction]], Outcomes]
 
 
@@ -45,31 +56,18 @@ def rounds(count: int) -> Iterator[slice]:
     yield slice(start, count)
 
 
-def interval(outcomes: Outcomes, tail: float = _TO_TELL_APART) -> tuple[float, float]:
-    """Exact for accuracy, and a bootstrap for macro-F1."""
-    if outcomes.multi_label:
-        low, high = np.quantile(outcomes.replicates(), [tail, 1 - tail])
-        # A bootstrap calls a clean sheet certain, so allow for failures too rare to have shown.
-        low = min(low, outcomes.value() * tail ** (1 / len(outcomes.right)))
-    else:
-        test = binomtest(int(outcomes.right.sum()), len(outcomes.right))
-        low, high = test.proportion_ci(1 - 2 * tail)
-    return float(low), float(high)
-
-
 def is_behind(one: Outcomes, leader: Outcomes, tail: float) -> bool:
     """Paired on the same images: a sign test for accuracy, and a bootstrap for macro-F1."""
     if one.multi_label:
         return bool(np.quantile(leader.replicates() - one.replicates(), tail) > 0)
-    lost, won = int((leader.right & ~one.right).sum()), int((one.right & ~leader.right).sum())
-    return lost > won and binomtest(lost, lost + won, alternative="greater").pvalue < tail
+    return chance_of_gains(leader.right.astype(float) - one.right, one.groups) < tail
 
 
 def drop_losers(candidates: Sequence[Candidate], score: Scorer, target: float | None) -> None:
     """Give a verdict to those that more images could not make the choice."""
     results = _on_shared_images(candidates, score)
     leader = max(results.values(), key=Outcomes.value)
-    bounds = {candidate: interval(outcomes, _TO_DROP) for candidate, outcomes in results.items()}
+    bounds = {candidate: outcomes.interval(_TO_DROP) for candidate, outcomes in results.items()}
     enough = [c.price for c in results if target is not None and bounds[c][0] >= target]
     for candidate, outcomes in results.items():
         may_suffice = target is not None and bounds[candidate][1] >= target
@@ -80,14 +78,26 @@ def drop_losers(candidates: Sequence[Candidate], score: Scorer, target: float | 
 
 
 def choose(
-    candidates: Sequence[Candidate], score: Scorer, target: float | None
-) -> tuple[Candidate, bool]:
-    """The cheapest that met the target, with True; else the cheapest that ties with the best."""
+    candidates: Sequence[Candidate], score: Scorer, target: float | None, margin: float
+) -> Choice:
+    """The cheapest that met the target; else the cheapest that is shown to be near the best.
+
+    Not being shown to be worse is not enough, since few tests show nothing.
+    """
     results = _on_shared_images(candidates, score)
-    leader = max(results.values(), key=Outcomes.value)
-    enough = [c for c in results if target is not None and results[c].value() >= target]
-    tied = [c for c in results if not is_behind(results[c], leader, _TO_TELL_APART)]
-    return min(enough or tied, key=lambda c: (c.price, -results[c].value())), bool(enough)
+    cheapest_first = sorted(results, key=lambda c: (c.price, -results[c].value()))
+    best = max(cheapest_first, key=lambda c: results[c].value())
+    for candidate in cheapest_first:
+        if target is not None and results[candidate].value() >= target:
+            return Choice(candidate, True, candidate is best, {})
+    undecided: dict[str, float] = {}
+    for candidate in cheapest_first[: cheapest_first.index(best)]:
+        least, most = results[best].lead_over(results[candidate], _TO_CHOOSE)
+        if most <= margin:
+            return Choice(candidate, False, False, undecided)
+        if least <= margin:
+            undecided[candidate.name] = most
+    return Choice(best, False, True, undecided)
 
 
 def _on_shared_images(candidates: Sequence[Candidate], score: Scorer) -> dict[Candidate, Outcomes]:

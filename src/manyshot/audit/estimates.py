@@ -1,0 +1,113 @@
+"""What an audit's checks say of the true classes: their counts, and the images that are missed."""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from manyshot.audit.sample import Audit, risk_of_round
+from manyshot.inputs.classes import split_label
+from manyshot.inputs.listing import natural_order
+from manyshot.stats.arrays import Indices, Mask
+from manyshot.stats.counts import Cell, Count, checked_count, miss_bound
+from manyshot.summary import Json
+
+_GROWTH = 1.2
+
+
+class CheckedSample:
+    """The finished rounds of an audit. Arrays are in the order of the audit's rows."""
+
+    def __init__(self, audit: Audit, sample: Sequence[int], multi_label: bool) -> None:
+        assert audit.terms
+        self._audit, self._multi_label, answers = audit, multi_label, audit.answers()
+        self._risk = risk_of_round(audit.terms.rounds)
+        self._truth = {index: self.names(answers[index]["label"]) for index in sample}
+        self._checked = self._mask(self._truth)
+        self._strata = np.zeros(len(audit.rows), np.intp)
+        for number, rows in enumerate(audit.strata(audit.terms.per_class)):
+            self._strata[rows] = number
+
+    @property
+    def size(self) -> int:
+        return len(self._truth)
+
+    def names(self, label: str) -> set[str]:
+        return {*split_label(label)} if self._multi_label else {label} - {""}
+
+    def said(self, classes: Collection[str]) -> Mask:
+        labels, codes = self._labels
+        return np.array([not self.names(label).isdisjoint(classes) for label in labels])[codes]
+
+    def counter(self, name: str) -> Callable[[Indices], Count]:
+        """Counts the class among any rows that were chosen without looking at the checks."""
+        said, found = self.said([name]), self._found([name])
+
+        def among(rows: Indices) -> Count:
+            parts = ((rows[said[rows]], 1.0), (rows[~said[rows]], 0.0))
+            return checked_count(
+                c for part, guess in parts for c in self._cells(part, found, guess)
+            )
+
+        return among
+
+    def misses(self, classes: Collection[str], flagged: Mask) -> Json:
+        """Of the images that truly have any of the classes, the share that is not flagged."""
+        found = self._found(classes)
+        missed, caught = (
+            checked_count(self._cells(np.flatnonzero(rows), found, guess), self._risk)
+            for rows, guess in ((~flagged, 0), (flagged, 1))
+        )
+        total = missed.estimate + caught.estimate
+        return {
+            "in_checks": int(found.sum()),
+            "missed": int((found & ~flagged).sum()),
+            "miss_rate": missed.estimate / total if found.any() else None,
+            "miss_bound": miss_bound(missed, caught),
+            "estimated_missed": missed.estimate,
+            "estimated_caught": caught.estimate,
+        }
+
+    def misses_by_class(self) -> Json:
+        """For each class that some check has, where only its own label finds it."""
+        names = sorted(set[str]().union(*self._truth.values()), key=natural_order)
+        return {name: self.misses([name], self.said([name])) for name in names}
+
+    def _cells(self, rows: Indices, found: Mask, guess: float) -> list[Cell]:
+        strata = self._strata[rows]
+        tallies = (np.bincount(strata, w) for w in (None, self._checked[rows], found[rows]))
+        return [Cell(n, int(c), int(f), guess) for n, c, f in zip(*tallies, strict=True) if n]
+
+    def _found(self, classes: Collection[str]) -> Mask:
+        return self._mask([i for i, names in self._truth.items() if not names.isdisjoint(classes)])
+
+    def _mask(self, indices: Collection[int]) -> Mask:
+        mask = np.zeros(len(self._audit.rows), bool)
+        mask[list(indices)] = True
+        return mask
+
+    @cached_property
+    def _labels(self) -> tuple[list[str], Indices]:
+        codes = {label: n for n, label in enumerate(Counter(row.label for row in self._audit.rows))}
+        return list(codes), np.array([codes[row.label] for row in self._audit.rows])
+
+
+def likely_miss_bound(flagged: Mask, missed: float, caught: float, checks: int) -> float:
+    """What a typical uniform sample would show, if so many images were missed and caught."""
+    counts = []
+    for rows, truly in ((int((~flagged).sum()), missed), (int(flagged.sum()), caught)):
+        checked = round(rows * checks / len(flagged))
+        found = min(round(truly * checks / len(flagged)), checked)
+        counts.append(checked_count([Cell(rows, checked, found)], risk_of_round(1)))
+    return miss_bound(*counts)
+
+
+def checks_to_show(flagged: Mask, missed: float, caught: float, most: float) -> int | None:
+    """The first round that would likely bound the miss rate by `most`. None if no round would."""
+    size = 10.0
+    while likely_miss_bound(flagged, missed, caught, checks := min(int(size), len(flagged))) > most:
+        if checks == len(flagged):
+            return None
+        size *= _GROWTH
+    return checks

@@ -1,0 +1,214 @@
+"""The `count` job: how many images truly have each class, overall and by a column."""
+
+import logging
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+
+from manyshot.audit.estimates import CheckedSample
+from manyshot.audit.prediction_file import PredictionFile, TextRow, confidence_of
+from manyshot.audit.sample import Audit
+from manyshot.errors import InputError
+from manyshot.inputs.classes import split_label
+from manyshot.inputs.listing import natural_order
+from manyshot.jobs.overwriting import check_output, check_replaceable
+from manyshot.paths import AnyPath
+from manyshot.report.counts import count_report, count_rows, require_counts
+from manyshot.report.folder import check_folder, places_for, write_report
+from manyshot.stats.counts import Count
+from manyshot.stats.estimated_mix import Basis
+from manyshot.summary import Json
+from manyshot.tables.cells import write_table
+from manyshot.tables.headers import position_of
+from manyshot.task import HUMAN, Labels, Status
+from manyshot.trust.counting import Answers, Correction, rounded
+from manyshot.trust.record import CollectionRecord, read_record
+from manyshot.wording import abridged
+
+logger = logging.getLogger(__name__)
+
+_MOST_PARTS = 10_000
+
+
+@dataclass
+class _Part:
+    """The rows that share a value of the column, or all of them."""
+
+    said: Counter[str] = field(default_factory=Counter)
+    known: Counter[str] = field(default_factory=Counter)
+    """By a person's labels."""
+    answers: Answers = field(default_factory=Counter)
+    """Of the rows that no person labelled."""
+    outside_audit: Counter[str] = field(default_factory=Counter)
+    audited: list[int] = field(default_factory=list)
+
+
+def count_job(predictions: Path, by: str | None, output: AnyPath | None, overwrite: bool) -> Json:
+    table = PredictionFile(predictions, on_disk=True)
+    written, folder = places_for(output, "counts.csv")
+    if written:
+        check_output(written, [predictions], overwrite)
+        check_replaceable(written, require_counts, overwrite)
+    if folder:
+        check_folder(folder, overwrite)
+    counter = _Counter(table, by and _heading(table, by))
+    summary = counter.summary()
+    if folder:
+        summary["report"] = str(write_report(count_report(summary), folder, overwrite))
+    if written:
+        rows = count_rows(summary)
+        write_table(written, list(rows[0]), ([*row.values()] for row in rows))
+        summary["output"] = str(written)
+    return summary
+
+
+class _Counter:
+    """By an audit's checks if there are any; else by the record; else as labelled."""
+
+    def __init__(self, table: PredictionFile, by: str | None) -> None:
+        self._table, self._by, self._record = table, by, read_record(table.path)
+        self._audit, self._multi_label = Audit(table), table.is_multi_label(self._record)
+        if self._audit.is_void:
+            logger.warning(
+                "The labels changed after the audit's draw, so its checks are no sample."
+            )
+        sample = self._audit.finished_sample()
+        self._sample = CheckedSample(self._audit, sample, self._multi_label) if sample else None
+        self._whole, self._parts = _Part(), defaultdict[str, _Part](_Part)
+        self._uncounted, self._is_calibrated = Counter[str](), True
+        self._read()
+
+    def summary(self) -> Json:
+        whole, record = self._whole, self._record
+        names = {*(record.classes if record else ()), *whole.said, *whole.known}
+        if not names:
+            raise InputError(f"{self._table.path} has no labels to count.")
+        classes = sorted(names, key=natural_order)
+        fault = None if self._sample else self._why_not_corrected()
+        values = sorted(self._parts, key=natural_order)
+        parts = [whole, *map(self._parts.__getitem__, values)]
+        if self._sample:
+            method, found = "checks", self._by_checks(self._sample, parts, classes)
+        elif record and not fault:
+            method, found = "confusions", self._by_confusions(record, parts, classes)
+        else:
+            method, found = "labels", [_as_labelled(part, classes) for part in parts]
+        counts = list(map(_within_what_is_known, parts, found))
+        return {
+            "predictions": str(self._table.path),
+            "items": len(self._table.rows),
+            "labelled": len(self._table.rows) - self._uncounted.total(),
+            "uncounted": dict(self._uncounted),
+            "cost_usd": None,
+            "method": method,
+            "not_corrected_because": fault,
+            "checks": self._sample.size if self._sample else 0,
+            "confidence": 0.95,
+            "counts": counts[0],
+            "column": self._by,
+            "by": dict(zip(values, counts[1:], strict=True)),
+        }
+
+    def _read(self) -> None:
+        decided, index = self._audit.human_labels(), 0
+        for row in self._table.rows:
+            human = decided.get(self._table.id_of(row["image"])) if decided else None
+            human = human or (row if row["source"] == HUMAN else None)
+            is_audited = row["status"] == Status.OK and row["source"] != HUMAN
+            if not (human or is_audited):
+                self._uncounted[row["status"]] += 1
+                continue
+            self._is_calibrated &= bool(human) or row["calibrated"].lower() == "true"
+            for part in (self._whole, *([self._parts[row[self._by]]] if self._by else [])):
+                self._add(part, row, human, index if is_audited else None)
+            index += is_audited
+            if len(self._parts) > _MOST_PARTS:
+                raise InputError(f"The column {self._by!r} has more than {_MOST_PARTS:,} values.")
+
+    def _add(self, part: _Part, row: TextRow, human: TextRow | None, index: int | None) -> None:
+        names = self._names(human or row)
+        part.said.update(names)
+        if human:
+            part.known.update(names)
+        else:
+            part.answers[names, rounded(confidence_of(row) or 0)] += 1
+        if index is None:
+            part.outside_audit.update(names)
+        elif self._sample:
+            part.audited.append(index)
+
+    def _names(self, row: TextRow) -> Labels:
+        label = row["label"]
+        return tuple(split_label(label)) if self._multi_label else (label,) if label else ()
+
+    def _why_not_corrected(self) -> str | None:
+        record, answers = self._record, self._whole.answers
+        if not answers:
+            return "a person labelled every row"
+        if not record:
+            return "manyshot label left no record beside this table"
+        if record.drift:
+            return "the images are unlike the examples"
+        if record.basis is Basis.DOUBTFUL:
+            return "the model is too weak to tell the mix of classes"
+        if not (record.confusions and self._is_calibrated):
+            return "the model was not checked on enough labelled images"
+        given = {names for names, _ in answers}
+        if not {*record.classes}.issuperset(chain(*given)) or (
+            () in given and not self._multi_label
+        ):
+            return "the table has labels that are not the model's, and their source is not human"
+        return None
+
+    def _by_checks(
+        self, sample: CheckedSample, parts: list[_Part], classes: list[str]
+    ) -> list[dict[str, Count]]:
+        """Corrections count only as limits, since reviewed rows are no fair sample."""
+        found: list[dict[str, Count]] = [{} for _ in parts]
+        rows = [np.array(part.audited, np.intp) for part in parts]
+        for name in classes:
+            among = sample.counter(name)
+            for part, some, counts in zip(parts, rows, found, strict=True):
+                counts[name] = _plus(among(some), part.outside_audit[name])
+        return found
+
+    def _by_confusions(
+        self, record: CollectionRecord, parts: list[_Part], classes: list[str]
+    ) -> list[dict[str, Count]]:
+        correction, none = Correction(record), Count(0, 0, 0)
+        corrected = ((part, correction.counts(part.answers)) for part in parts)
+        return [
+            {name: _plus(counts.get(name, none), part.known[name]) for name in classes}
+            for part, counts in corrected
+        ]
+
+
+def _heading(table: PredictionFile, name: str) -> str:
+    if (position := position_of(name, table.columns)) is None:
+        raise InputError(f"{table.path} has no column {name!r}; it has {abridged(table.columns)}.")
+    return table.columns[position]
+
+
+def _as_labelled(part: _Part, classes: list[str]) -> dict[str, Count]:
+    return {name: Count(part.said[name], 0, np.inf) for name in classes}
+
+
+def _plus(count: Count, more: int) -> Count:
+    return Count(*(number + more for number in count))
+
+
+def _within_what_is_known(part: _Part, counts: dict[str, Count]) -> Json:
+    found = {}
+    for name, count in counts.items():
+        least = part.known[name]
+        estimate, low, high = np.clip(count, least, least + part.answers.total()).tolist()
+        found[name] = {
+            "estimate": round(estimate, 1),
+            "low": int(np.floor(low + 1e-9)),
+            "high": int(np.ceil(high - 1e-9)),
+            "labelled": part.said[name],
+        }
+    return found

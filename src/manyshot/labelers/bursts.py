@@ -1,0 +1,104 @@
+"""Finding the examples' bursts before a job splits them, where the user gave no groups."""
+
+import logging
+from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
+from dataclasses import replace
+
+import numpy as np
+
+from manyshot.errors import UnreadableImage
+from manyshot.hashing import fingerprint
+from manyshot.images.patterns import pattern_of
+from manyshot.inputs.grouping import with_group
+from manyshot.items import Item, key_or_fault
+from manyshot.labelers.local import LocalLabeler
+from manyshot.labelers.local.examples import as_arrays, in_order
+from manyshot.labelers.local.folds import with_bursts
+from manyshot.progress import Progress
+from manyshot.stats.arrays import Floats, Indices
+from manyshot.stats.bursts import Nearness, with_near_copies
+from manyshot.store import Store
+from manyshot.store.answers import asked_before_bursts
+from manyshot.store.notes import Notes
+from manyshot.streams import READERS, map_ahead
+from manyshot.task import Example, Task
+
+logger = logging.getLogger(__name__)
+
+Bursts = list[list[str]]
+"""The keys of each burst's images."""
+
+_OF_PATTERNS = Nearness(copy=0.3, telling=0.3, burst=0.45)
+_ITEMS_TO_LOOK_UP = 200
+
+
+def find_bursts(
+    task: Task, examples: Sequence[Example], labeler: LocalLabeler | None, progress: Progress
+) -> Bursts:
+    """By the small encoder's features. Without one, by the pixels, and nothing is downloaded."""
+    if labeler:
+        items = [example.item for example in examples]
+        views = [view for view in labeler.views if view.encoder == labeler.views[-1].encoder]
+        with labeler.session(), closing(labeler.encode(items, views, progress)) as encoded:
+            found = dict(zip(examples, encoded, strict=True))
+        kept = in_order(e for e in examples if not isinstance(found[e], UnreadableImage))
+        vectors = map(found.__getitem__, kept)
+        groups = with_bursts(as_arrays(task, kept, views, vectors, progress))
+    else:
+        kept, groups = _by_patterns(task, in_order(examples))
+    members: dict[int, set[str]] = {}
+    for example, group in zip(kept, groups.tolist(), strict=True):
+        members.setdefault(group, set()).add(example.item.key)
+    return sorted(sorted(keys) for keys in members.values() if len(keys) > 1)
+
+
+def remembered_bursts(
+    store: Store, examples: Sequence[Example], items: Sequence[Item], find: Callable[[], Bursts]
+) -> Bursts:
+    """For a job that pays: its splits, and so its prompts, must be the same on every run."""
+    notes, keys = Notes(store, "bursts"), [example.item.key for example in examples]
+    job = fingerprint(sorted((example.item.key, example.labels) for example in examples))
+    if (bursts := notes.get(job)) is not None:
+        return list(bursts)
+    others = (key for key in map(key_or_fault, items[:_ITEMS_TO_LOOK_UP]) if isinstance(key, str))
+    if (bursts := find()) and asked_before_bursts(store, [*keys, *others]):
+        logger.warning(
+            "Some examples are near-copies, which flatter any check. An earlier manyshot asked "
+            "about these images, so they are split as they were, and nothing is paid for twice. "
+            "--group-by or another --store would keep each burst whole."
+        )
+        bursts = []
+    notes.put(job, bursts)
+    return list(bursts)
+
+
+def in_bursts(examples: Sequence[Example], bursts: Bursts) -> list[Example]:
+    """The examples, with each burst as a group."""
+    names = {key: f"burst {keys[0][:12]}" for keys in bursts for key in keys}
+    if names:
+        logger.info(
+            "%d examples are near-copies of others, in %d bursts, and no split parts a burst. "
+            "If you know the true groups, give them with --group-by.",
+            *(len(names), len(bursts)),
+        )
+    return [
+        replace(one, item=with_group(one.item, name)) if (name := names.get(one.item.key)) else one
+        for one in examples
+    ]
+
+
+def _by_patterns(task: Task, examples: Sequence[Example]) -> tuple[list[Example], Indices]:
+    def pattern(example: Example) -> Floats | None:
+        with suppress(UnreadableImage):
+            return pattern_of(example.item)
+        return None
+
+    pairs = zip(examples, map_ahead(pattern, examples, READERS), strict=True)
+    # A plain image has no pattern, and would be the copy of every other.
+    found = {example: row for example, row in pairs if row is not None and row.any()}
+    if not found:
+        return [], np.arange(0)
+    labels = np.array([[name in example.labels for name in task.classes] for example in found])
+    rows, alone = np.array([*found.values()]), np.arange(len(found))
+    return list(found), with_near_copies(rows, labels, alone, _OF_PATTERNS)

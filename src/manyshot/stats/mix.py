@@ -1,0 +1,93 @@
+"""A collection's mix of classes, and probabilities that are true under it.
+
+Scores are (images, classes), and each row adds up to 1.
+"""
+
+import numpy as np
+
+from manyshot.stats.arrays import Counts, Floats
+from manyshot.stats.checks import CheckScores
+
+IMAGINED = 0.5
+"""Images of each class that an estimate starts from, so that none is ever ruled out."""
+_MOST_STEPS, _CLOSE_ENOUGH = 500, 1e-3
+_BY_CHANCE = 0.001
+
+
+def equal_mix(classes: int) -> Floats:
+    return np.full(classes, 1 / classes)
+
+
+def skew_of(mix: Floats) -> float:
+    """The share of the images that would have to change class for the mix to be equal."""
+    return float(np.abs(mix - 1 / len(mix)).sum() / 2)
+
+
+def reweighted(scores: Floats, factors: Floats) -> Floats:
+    """Bayes' rule, for classes that are commoner by these factors than the scores assume."""
+    products = scores * factors
+    return np.asarray(products / products.sum(axis=-1, keepdims=True))
+
+
+def likeliest_mix(
+    scores: Floats, weights: Floats | None = None, known: Floats | float = IMAGINED
+) -> Floats:
+    """By expectation maximisation (Saerens et al., 2002), from calibrated scores for an equal mix.
+
+    `weights` is how many images each row stands for. `known` adds images of each class.
+    """
+    weights = np.ones(len(scores)) if weights is None else weights
+    mix = equal_mix(scores.shape[1])
+    for _ in range(_MOST_STEPS):
+        counts = mix * ((weights / (scores @ mix)) @ scores) + known
+        mix, last = counts / counts.sum(), mix
+        if np.abs(mix / last - 1).max() < _CLOSE_ENOUGH:
+            break
+    return mix
+
+
+def imagined_images(images: float, error: float, checks: float) -> float:
+    """For each class. Few checks of a weak model cannot show a class to be nearly absent."""
+    return IMAGINED * (1 + 2 * error * images / checks)
+
+
+def factors_for(
+    mix: Floats, scores: Floats, doubt: Floats | float, weights: Floats | None = None
+) -> Floats:
+    """What to reweight by, so that each class's probabilities also add up to its `doubt`.
+
+    A weak model's flat scores would otherwise give a rare class next to no image at all.
+    """
+    weights = np.ones(len(scores)) if weights is None else weights
+    wanted, factors = weights @ reweighted(scores, mix) + doubt, mix
+    wanted *= weights.sum() / wanted.sum()
+    for _ in range(_MOST_STEPS):
+        last, factors = factors, wanted / ((weights / (scores @ factors)) @ scores)
+        factors /= factors.sum()
+        if np.abs(factors / last - 1).max() < _CLOSE_ENOUGH:
+            break
+    return factors
+
+
+def evidence_for(mix: Floats, scores: Floats, checks: CheckScores) -> float:
+    """In standard deviations, how much more the images favour the mix than an equal mix would.
+
+    On a hard task, small faults of calibration can carry an estimate far off. The checks show
+    what an equal mix really looks like to this model.
+    """
+    sizes = checks.actual.sum(axis=0)
+    weights = 1 / (checks.actual @ sizes) / np.count_nonzero(sizes)
+    favour, of_checks = np.log(scores @ mix), np.log(checks.scores @ mix)
+    within = of_checks - checks.actual @ (of_checks @ checks.actual / sizes.clip(1))
+    expected = weights @ of_checks
+    of_images = weights @ (of_checks - expected) ** 2 * checks.group_size / len(scores)
+    variance = checks.variance_of_sum(weights * within) + of_images
+    return float((favour.mean() - expected) / np.sqrt(variance + 1e-12))
+
+
+def could_be_alike(one: Counts, other: Counts) -> bool:
+    """Whether two tallies of labels could be samples of one collection."""
+    from scipy.stats import chi2_contingency
+
+    table = np.array([one, other])[:, one + other > 0]
+    return bool(chi2_contingency(table).pvalue > _BY_CHANCE)

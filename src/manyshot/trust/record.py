@@ -1,0 +1,114 @@
+"""What `label` leaves beside its table, for `count`, `certify` and `review` to go on from."""
+
+import logging
+from typing import Annotated, Literal
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, model_validator
+
+from manyshot.errors import InputError
+from manyshot.paths import AnyPath
+from manyshot.replacing import replacing
+from manyshot.stats.arrays import Floats
+from manyshot.stats.checks import CheckScores
+from manyshot.stats.estimated_mix import Basis
+from manyshot.tables.cells import read_text
+from manyshot.trust.settings import TrustSettings
+
+logger = logging.getLogger(__name__)
+
+_Share = Annotated[float, Field(ge=0, le=1)]
+_Index = NonNegativeInt
+
+
+class CollectionRecord(BaseModel):
+    """Its fields are the format of `labels.collection.json`. Classes go by their positions."""
+
+    model_config = ConfigDict(defer_build=True, frozen=True)
+
+    version: Literal[1] = 1
+    table: str
+    classes: list[str]
+    multi_label: bool
+    settings: TrustSettings
+    labelled: int
+    mix: list[Annotated[float, Field(gt=0)]]
+    """What the table's confidences were worked out for."""
+    basis: Basis
+    drift: bool | None
+    strangest: list[int]
+    """Rows of the table, counted from 0."""
+    confusions: list[tuple[_Index, _Index, _Index, NonNegativeInt]]
+    """Of the checks: the table's number, the truth, the answer, and how many."""
+    group_size: Annotated[float, Field(ge=1)]
+    runners_up: list[tuple[_Index, _Index, _Share]]
+    """A label, another class, and that class's share of the label's mistakes."""
+    likely_caught: float = 0
+    likely_missed: float = 0
+
+    @model_validator(mode="after")
+    def _check_positions(self) -> "CollectionRecord":
+        try:
+            (
+                self.confusion_tables(),
+                self.runner_up_shares(),
+                np.reshape(self.mix, len(self.classes)),
+            )
+        except IndexError as error:
+            raise ValueError(error) from error
+        return self
+
+    def confusion_tables(self) -> Floats:
+        """One of (truth, answer) for all the classes; with several labels, a 2 by 2 for each."""
+        count = len(self.classes)
+        tables = np.zeros((count, 2, 2) if self.multi_label else (1, count, count))
+        for table, truth, answer, checks in self.confusions:
+            tables[table, truth, answer] = checks
+        return tables
+
+    def runner_up_shares(self) -> Floats:
+        """(label, class). What the listed ones leave goes to the others, as the mix has them."""
+        shares = np.zeros((len(self.classes),) * 2)
+        for label, other, share in self.runners_up:
+            shares[label, other] = share
+        rest = np.where(np.eye(len(shares)), 0, self.mix)
+        rest /= rest.sum(axis=1, keepdims=True).clip(1e-12)
+        return np.asarray(shares + (1 - shares.sum(axis=1, keepdims=True)).clip(1e-6) * rest)
+
+
+def confusions_of(checks: CheckScores, multi_label: bool) -> list[tuple[int, int, int, int]]:
+    if multi_label:
+        numbers = np.broadcast_to(np.arange(checks.actual.shape[1]), checks.actual.shape)
+        cells = np.stack([numbers, checks.actual, checks.said], axis=-1).reshape(-1, 3)
+    else:
+        pairs = checks.actual.argmax(axis=1), checks.said.argmax(axis=1)
+        cells = np.stack([np.zeros_like(pairs[0]), *pairs], axis=-1)
+    distinct, counts = np.unique(cells, axis=0, return_counts=True)
+    return list(map(tuple, np.column_stack([distinct, counts]).tolist()))
+
+
+def record_path(table: AnyPath) -> AnyPath:
+    return table.with_name(f"{table.stem}.collection.json")
+
+
+def read_record(table: AnyPath) -> CollectionRecord | None:
+    """None if there is none for this very table."""
+    path = record_path(table)
+    try:
+        record = CollectionRecord.model_validate_json(read_text(path)) if path.exists() else None
+    except (InputError, OSError, ValueError):
+        logger.warning("%s is damaged, or comes from a newer manyshot, and is not used.", path)
+        return None
+    return record if record and record.table == table.name else None
+
+
+def write_record(table: AnyPath, record: CollectionRecord) -> None:
+    """The table is safe by now, so a failure here is only a warning."""
+    path = record_path(table)
+    try:
+        if path.exists() and '"runners_up"' not in read_text(path):
+            raise InputError(f"{path} holds something else.")
+        with replacing(path) as file:
+            file.write(record.model_copy(update={"table": table.name}).model_dump_json())
+    except (InputError, OSError) as error:
+        logger.warning("%s So manyshot count cannot correct this table's counts.", error)

@@ -1,0 +1,90 @@
+"""What the user wants of a collection's labels, checked against the task before anything runs."""
+
+import math
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+from manyshot.errors import InputError
+from manyshot.inputs.classes import ClassIndex
+from manyshot.task import Task
+
+BALANCED, ACCURACY, EQUAL = "balanced", "accuracy", "equal"
+DEFAULT_CATCH_RATE = 0.95
+
+_SHARE = re.compile(r"\s*([^=]+?)\s*=\s*([^,]*?)\s*(?:,|$)")
+_LEAST_SHARE = 1e-6
+_ROUNDING = 0.02
+
+
+@dataclass(frozen=True)
+class TrustSettings:
+    """The fields are named as the options are. `for_task` puts them into their plain form."""
+
+    aim: str = BALANCED
+    class_mix: Any = None
+    """In plain form, every class with its share."""
+    catch: Any = None
+    """In plain form, a list of classes."""
+    catch_rate: float = DEFAULT_CATCH_RATE
+    label_groups: bool = False
+
+    def for_task(self, task: Task) -> Self:
+        if task.multi_label and (self.class_mix is not None or self.aim != BALANCED):
+            raise InputError("--aim and --class-mix are for tasks with one label an image.")
+        if self.catch is None and self.catch_rate != DEFAULT_CATCH_RATE:
+            raise InputError("--catch-rate needs --catch, with the classes to catch.")
+        mix = None if self.class_mix is None else _read_mix(self.class_mix, task)
+        catch = None if self.catch is None else read_catch(self.catch, task.classes)
+        if catch and len(catch) == len(task.classes) and not task.multi_label:
+            raise InputError("--catch names every class, so it would flag every image.")
+        return type(self)(self.aim, mix, catch, self.catch_rate, self.label_groups)
+
+
+def read_catch(given: Any, classes: Iterable[str]) -> list[str]:
+    index = ClassIndex(classes)
+    if isinstance(given, str):
+        given = [given] if index.find(given) else filter(str.strip, given.split(","))
+    names = given if isinstance(given, Iterable) else [given]
+    if not (found := [index.require(str(name).strip(), "--catch") for name in names]):
+        raise InputError("--catch needs the name of a class, or several with commas between.")
+    return list(dict.fromkeys(found))
+
+
+def _read_mix(given: Any, task: Task) -> dict[str, float]:
+    """Shares, of which unnamed classes split the rest; or counts, if every class has one."""
+    if isinstance(given, str) and given.strip().lower() == EQUAL:
+        given = dict.fromkeys(task.classes, 1)
+    elif isinstance(given, str) and not _SHARE.sub("", given):
+        given = dict(_SHARE.findall(given))
+    elif hasattr(given, "to_dict"):  # As pandas' value_counts gives.
+        given = given.to_dict()
+    if not isinstance(given, Mapping) or not given:
+        raise InputError(
+            f"--class-mix takes shares such as {task.classes[0]}=0.9, with commas between, "
+            "or the word equal."
+        )
+    index = ClassIndex(task.classes)
+    shares = {index.require(str(n), "--class-mix"): _number(n, s) for n, s in given.items()}
+    total, rest = sum(shares.values()), [name for name in task.classes if name not in shares]
+    if rest and total > 1 + _ROUNDING:
+        raise InputError(
+            f"The shares of --class-mix add up to {total:g}, and leave out {rest[0]!r}; "
+            "give shares of 1, such as 0.9 or 90%, or a count for every class."
+        )
+    shares |= dict.fromkeys(rest, max(1 - total, 0) / max(len(rest), 1))
+    if not (total := sum(shares.values())):
+        raise InputError("--class-mix gives every class a share of 0.")
+    return {name: max(shares[name] / total, _LEAST_SHARE) for name in task.classes}
+
+
+def _number(name: object, share: object) -> float:
+    text = str(share).strip()
+    try:
+        number = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+    except ValueError:
+        number = math.nan
+    if not 0 <= number < math.inf:
+        raise InputError(f"--class-mix gives {name} the share {text!r}; write one such as 0.9.")
+    return number

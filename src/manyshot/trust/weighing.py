@@ -1,0 +1,85 @@
+"""Working each row's confidence and scores out for the collection's mix, and adding them up."""
+
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+
+from manyshot.stats.arrays import Floats
+from manyshot.stats.estimated_mix import Mix
+from manyshot.stats.mix import reweighted
+from manyshot.stats.scores import best_first
+from manyshot.task import Prediction, Task
+from manyshot.trust.catching import chance_of_any
+from manyshot.trust.rows import Labelled, Predictions, labelled
+from manyshot.trust.settings import ACCURACY, TrustSettings
+
+_RUNNERS_UP = 20
+
+
+class Weighing:
+    """One pass over the rows. Its attributes are totals over those that have a label."""
+
+    def __init__(self, task: Task, mix: Mix, settings: TrustSettings, can_trust: bool) -> None:
+        self._task, self._mix, self._can_trust = task, mix, can_trust
+        self._wants_likeliest, self._catch = settings.aim == ACCURACY, settings.catch or []
+        self._columns = {name: column for column, name in enumerate(task.classes)}
+        self._doubts = np.zeros((0 if task.multi_label else len(task.classes), len(task.classes)))
+        self.rows, self.labels = 0, Counter[str]()
+        self.changes, self.other_confidence = 0, 0.0
+        """What the other aim would do."""
+        self.likely_caught = self.likely_missed = 0.0
+
+    def apply(self, predictions: Predictions) -> None:
+        wanted = np.isin(self._task.classes, self._catch)
+        for some in labelled(predictions, self._task):
+            rows, scores = some.predictions, some.scores
+            if not self._task.multi_label:
+                rows, scores = self._weighed(some)
+            chances = chance_of_any(scores, wanted, self._task).tolist()
+            for number, position in enumerate(some.positions):
+                if (row := self._final(rows[number])) is not some.predictions[number]:
+                    predictions[position] = row
+                self.rows += 1
+                self.labels.update(row.labels)
+                self.likely_caught += chances[number] * bool(row.flagged)
+                self.likely_missed += chances[number] * (not row.flagged)
+
+    def runners_up(self) -> list[tuple[int, int, float]]:
+        return [
+            (label, other, round(doubts[other] / doubts.sum(), 6))
+            for label, doubts in enumerate(self._doubts)
+            for other in np.argsort(-doubts, kind="stable")[:_RUNNERS_UP].tolist()
+            if doubts[other]
+        ]
+
+    def _weighed(self, some: Labelled) -> tuple[list[Prediction], Floats]:
+        rows, classes = list(some.predictions), self._task.classes
+        chosen, scores = np.array([self._columns[row.labels[0]] for row in rows]), some.scores
+        if not self._mix.is_equal_by_default:
+            scores = reweighted(scores, self._mix.factors)
+            # A row without a confidence has no evidence to weigh.
+            likeliest = np.where(
+                [r.confidence is None for r in rows], chosen, scores.argmax(axis=1)
+            )
+            chosen, other = (likeliest, chosen) if self._wants_likeliest else (chosen, likeliest)
+            self.changes += int((chosen != other).sum())
+            self.other_confidence += float(scores[np.arange(len(rows)), other].sum())
+            for number, (row, column) in enumerate(zip(rows, chosen, strict=True)):
+                if row.confidence is not None:
+                    rows[number] = replace(
+                        row,
+                        labels=(classes[column],),
+                        confidence=float(scores[number, column]),
+                        scores=best_first(classes, scores[number], len(row.scores or classes)),
+                    )
+        np.add.at(self._doubts, chosen, scores)
+        np.fill_diagonal(self._doubts, 0)
+        return rows, scores
+
+    def _final(self, row: Prediction) -> Prediction:
+        if row.calibrated and not self._can_trust:
+            row = replace(row, calibrated=False)
+        if row.flagged is False and not {*row.labels}.isdisjoint(self._catch):
+            row = replace(row, flagged=True)
+        return row

@@ -1,0 +1,181 @@
+"""Groups: given by `--group-by`, found as bursts, labelled as one, and counted once."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import ExifTags, Image
+
+import manyshot
+from manyshot.inputs.sources import read_items, read_labelled
+from manyshot.labelers.local.folds import NEARNESS
+from manyshot.stats.bursts import group_sizes, with_near_copies
+from manyshot.tables.settings import ReadSettings
+from tests.loopback import examples, pixel_key, queries
+from tests.support import asked, speckled, write_rows
+from tests.trust.support import only, truth_of
+
+
+def save(path, time=None, camera="A"):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Model] = camera
+    if time:
+        exif.get_ifd(ExifTags.IFD.Exif)[ExifTags.Base.DateTimeOriginal] = f"2024:05:01 {time}"
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    speckled(path).save(path, exif=exif)
+
+
+def together(items):
+    groups = {}
+    for item in items:
+        groups.setdefault(item.group, set()).add(item.path.stem)
+    groups.pop(None, None)
+    return sorted("".join(sorted(names)) for names in groups.values())
+
+
+def labelled(source, by):
+    sets = read_labelled(source, ReadSettings(group_by=by, class_level=1))
+    return [row.item for one in sets for row in one.rows]
+
+
+@pytest.fixture(autouse=True)
+def here(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("by", "expected"),
+    [("folder", ["a", "bc", "d"]), ("folder:1", ["abc", "d"]), ("2", ["a", "bc", "d"])],
+)
+def test_a_level_of_folders(by, expected, caplog):
+    for path in ("x/1/a", "x/2/b", "x/2/c", "y/2/d", "e"):
+        save(f"photos/{path}.jpg")
+    assert together(read_items("photos", ReadSettings(group_by=by))) == expected
+    assert "no group for 1 of the 5 images" in caplog.text
+
+
+def test_a_class_folder_divides_no_group_and_is_none():
+    for path in ("cat/site1/a", "dog/site1/b", "dog/site2/c", "dog/d"):
+        save(f"labelled/{path}.jpg")
+    assert together(labelled("labelled", "folder")) == ["ab", "c"]
+    assert together(labelled("labelled", "folder:1")) == []
+
+
+@pytest.mark.parametrize(("gap", "first"), [("10s", ["abc", "d"]), ("2 min", ["abcd"])])
+def test_a_gap_in_one_cameras_time(gap, first):
+    for name, time in {"c": "10:00:16", "a": "10:00:00", "b": "10:00:08", "d": "10:01:00"}.items():
+        save(f"labelled/{'cat' if name in 'ad' else 'dog'}/{name}.jpg", time)
+    save("labelled/cat/e.jpg", "10:00:01", camera="B")
+    save("labelled/cat/f.jpg")
+    assert together(labelled("labelled", gap)) == [*first, "e"]
+    assert "bc" in together(read_items("labelled", ReadSettings(group_by=gap)))
+
+
+def test_a_column_is_the_group_and_the_users_own_is_kept(blurry):
+    pets = blurry(1, tests=3)
+    table = only(truth_of(pets), Patient=["p1", "p1", ""], group=["x", "y", "z"])
+    result = manyshot.label(table, pets.examples, group_by="patient").table
+    assert list(result.group) == ["p1", "p1", ""]
+    assert list(result.input_group) == ["x", "y", "z"]
+
+
+def test_a_group_gets_one_label_from_all_its_images(blurry):
+    pets = blurry(3, shots=40, tests=300)
+    parts = [f"{name} {number // 15}" for number, name in enumerate(pets.expected)]
+    table = only(truth_of(pets), group=parts)
+    apart, pooled = (manyshot.label(table, pets.examples, label_groups=x) for x in (False, True))
+    conflicts = (apart.table.groupby("group").label.nunique() > 1).sum()
+    assert pooled.table.groupby("group").label.nunique().max() == 1
+    assert (pooled.summary["groups_labelled"], pooled.summary["groups_in_conflict"]) == (
+        60,
+        conflicts,
+    )
+    right = [(run.table.label == pets.expected).mean() for run in (apart, pooled)]
+    assert right[1] > right[0] + 0.1
+
+
+@pytest.mark.parametrize(("dimensions", "size"), [(200, 6), (200, 1), (3, 1)])
+def test_bursts_are_found_and_chance_neighbours_are_not(dimensions, size):
+    generator, count = np.random.default_rng(0), 120
+    scenes = np.arange(count) // size
+    rows = generator.normal(generator.normal(size=(count, dimensions))[scenes], 0.5)
+    labels = np.arange(count)[:, None] // 60 == np.arange(2)
+    assert {*group_sizes(with_near_copies(rows, labels, np.arange(count), NEARNESS))} == {size}
+
+
+@pytest.fixture
+def scenes(collection):
+    """Examples in bursts of four, each of which differs only in brightness."""
+    pets, scene_of = collection(shots=0), {}
+    for name in pets.classes:
+        (pets.examples / name).mkdir(parents=True)
+        for number in range(100):
+            scene = f"{name}{number // 4}"
+            path = pets.examples / name / f"{number}.png"
+            speckled(scene, tint=(10 * (number % 4),) * 3).save(path)
+            pets.labels[pixel_key(path)], scene_of[pixel_key(path)] = name, scene
+    return pets, scene_of
+
+
+def leaks(server, scene_of):
+    calls = asked(server)
+    shown = [{scene_of[pic.key] for pic, _ in examples(call)} for call in calls]
+    tested = [{scene_of.get(pic.key) for _, pic in queries(call)} for call in calls]
+    assert any(len(scenes) > 1 for scenes in tested)
+    return any(one & other for one, other in zip(shown, tested, strict=True))
+
+
+@pytest.mark.parametrize(
+    "command",
+    [["label", "images", "--calibrate"], ["eval"], ["tune", "--no-local", "--collage=none"]],
+)
+def test_no_split_of_a_prompted_job_parts_a_burst(scenes, cli, command):
+    pets, scene_of = scenes
+    with pets.served() as server:
+        flags = [] if command[0] == "tune" else ["--no-spot-checks"]
+        finished = cli(*command, "-e", "examples", "--shots=8", *flags, *pets.flags)
+    assert "300 examples are near-copies of others, in 75 bursts" in finished.err
+    assert not leaks(server, scene_of)
+
+
+def test_a_job_from_before_bursts_were_found_is_not_paid_for_again(scenes, cli, monkeypatch):
+    pets, _ = scenes
+    with pets.served() as server:
+        command = ["label", "images", "-e", "examples", "--calibrate", *pets.flags]
+        with monkeypatch.context() as earlier:
+            earlier.setattr("manyshot.jobs.label.splits_examples", lambda _: False)
+            earlier.setattr("manyshot.labelers.factory.mark_earlier_answers", lambda _: None)
+            assert cli(*command).code == 0
+        paid = len(server.calls)
+        assert "so they are split as they were" in cli(*command).err
+        assert cli(*command).code == 0
+    assert len(server.calls) == paid
+
+
+def test_cross_validation_is_not_flattered_by_bursts(scenes, cli, tiny_models, monkeypatch):
+    """The classes differ in nothing but their scenes."""
+    pets, scene_of = scenes
+    vectors = {
+        str(path): np.random.default_rng([*scene_of[pixel_key(path)].encode()]).normal(size=64)
+        + np.random.default_rng(number).normal(0, 0.3, 64)
+        for number, path in enumerate(pets.examples.glob("*/*"))
+    }
+    monkeypatch.setattr(
+        "manyshot.labelers.local.labeler.encode_images",
+        lambda _, items: ([vectors[item.name]] for item in items),
+    )
+    finished = cli("eval", "-e", pets.examples, "--model", f"local:{tiny_models / 'vit'}", "--json")
+    assert 70 <= finished.json["groups"] <= 75
+    assert finished.json["low"] < 1 / 3 < finished.json["high"]
+
+
+def test_intervals_widen_with_groups(tmp_path, cli):
+    def interval(size):
+        rows = [(f"{n}.png", "ab"[n % 2], f"g{n // size}") for n in range(200)]
+        write_rows("truth.csv", [("image", "label", "group"), *rows])
+        said = [(image, label if n >= 40 else "c") for n, (image, label, _) in enumerate(rows)]
+        write_rows("said.csv", [("image", "label"), *said])
+        summary = cli("score", "said.csv", "truth.csv", "--json").json
+        return summary["high"] - summary["low"], summary["std"]
+
+    assert np.divide(interval(10), interval(1)) == pytest.approx([10**0.5] * 2, rel=0.15)
