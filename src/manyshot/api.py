@@ -123,9 +123,16 @@ class FittedLabeler:
 
 
 def fit(
-    examples: Source = None, *, output: StrPath | None = None, progress: bool = True, **options: Any
+    examples: Source = None,
+    *,
+    images: Source = None,
+    output: StrPath | None = None,
+    progress: bool = True,
+    **options: Any,
 ) -> FittedLabeler:
     """Fit a local labeler to examples, class names or both. With `output`, also save it there.
+
+    With unlabelled `images` and `escalate_to`, that model's answers about some of them teach it.
 
     >>> labeler = fit("labelled", output="pets.manyshot")  # doctest: +SKIP
     >>> labeler.label("photos").table  # doctest: +SKIP
@@ -134,7 +141,9 @@ def fit(
 
     chosen, models = _options(options), ModelCache()
     with _progress(progress) as report:
-        fitted, _ = fit_job(_reusable(examples), _path(output), chosen, report, models)
+        fitted, _ = fit_job(
+            _reusable(examples), _path(output), chosen, report, models, _reusable(images)
+        )
     return FittedLabeler(fitted, _options({"model": chosen.model, "store": chosen.store}), models)
 
 

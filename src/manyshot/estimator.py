@@ -129,7 +129,7 @@ class ManyshotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         options = Options.named({"multi_label": False} | named | others)
         if options.multi_label or options.allow_unknown or options.dry_run:
             raise InputError("For multi_label, allow_unknown or dry_run, use manyshot.label.")
-        if unused := options.given("catch", "label_groups", "group_by"):
+        if unused := options.given("catch", "label_groups", "group_by", "tune"):
             raise InputError(f"The estimator has no use for {unused[0]}; use manyshot.label.")
         return options
 

@@ -39,6 +39,11 @@ FIT_OPTIONS = (
     *INPUT_OPTIONS, "classes", "multi_label", "allow_unknown", "model", "shots", "seed",
     "overwrite", "store", "ray", *HARDWARE_OPTIONS,
 )  # fmt: skip
+TEACHING_OPTIONS = (
+    "escalate_to", "escalate_share", "held_out", "base_url", "models", "instruction", "batch_size",
+    "style", "image_size", "detail", "effort", "collage", "pack_examples", "spot_checks", "price",
+    "budget", "batch_api", "concurrency", "timeout", "self_train",
+)  # fmt: skip
 _RAY_ADDRESS = rf"^(?:{OWN_CLUSTER}|auto|[^/\\]+:[0-9]+)$"
 
 
@@ -161,7 +166,18 @@ class Options:
         _Number, Field(gt=0, le=1, description="above 0 and at most 1, such as 0.2")
     ] = 0.25
 
-    collage: Annotated[GridName | None, _GRID] = None
+    tune: Switch = False
+    margin: Annotated[
+        _Number, Field(ge=0, lt=1, description="from 0 to below 1, such as 0.05 for five points")
+    ] = 0.05
+    target: Annotated[
+        _Number | None, Field(gt=0, le=1, description="above 0 and at most 1, such as 0.95")
+    ] = None
+
+    collage: Annotated[
+        GridName | Literal["auto"] | None, Field(description="one of 2x2, 3x3, 4x4, 5x5, or auto")
+    ] = None
+    ask_again: Annotated[_Number, Field(ge=0, le=1, description="from 0 to 1, such as 0.2")] = 0.2
     arrange: Annotated[
         Literal["random", "similar", "lcp"], Field(description="one of random, similar, lcp")
     ] = "random"
@@ -214,8 +230,9 @@ class Options:
         return self.named(vars(self) | changes)
 
     def settings(self, kind: type[Settings]) -> Settings:
-        """A dataclass whose fields are named as options are, filled in from these."""
-        return kind(**{field.name: getattr(self, field.name) for field in fields(kind)})  # type: ignore[arg-type]
+        """A dataclass, with those of its fields filled in that are named as options are."""
+        names = (field.name for field in fields(kind))  # type: ignore[arg-type]
+        return kind(**{name: getattr(self, name) for name in names if hasattr(self, name)})
 
     @property
     def reading(self) -> ReadSettings:
@@ -238,7 +255,7 @@ class Options:
             if self.arrange != "random":
                 raise InputError("--arrange needs a grid, such as --collage 3x3.")
             return self
-        cells = side_of(self.collage) ** 2
+        cells = 1 if self.collage == "auto" else side_of(self.collage) ** 2
         if self.style != "compact":
             raise InputError("--collage has its own wording, so it cannot go with --style.")
         if (self.batch_size or 0) % cells:

@@ -65,6 +65,16 @@ class Forecast:
     usage: Usage = field(default_factory=Usage)
     dollars: float | None = 0.0
 
+    def __add__(self, other: Forecast) -> Forecast:
+        dollars = if_both(add, self.dollars, other.dollars)
+        return Forecast(self.requests + other.requests, self.usage + other.usage, dollars)
+
+    @property
+    def price(self) -> float:
+        """To compare one model's settings by: dollars, or without a price, tokens."""
+        tokens = self.usage.input_tokens + self.usage.output_tokens
+        return tokens if self.dollars is None else self.dollars
+
 
 @dataclass(frozen=True)
 class BatchComparison:
@@ -134,7 +144,7 @@ class Estimate:
             notes.insert(
                 0,
                 f"That is for {self.checks:,} held-out images, to check {self.escalate_to}, "
-                f"and for the {self.escalated:,} least sure images, which go only if it passes.",
+                f"and for the {self.escalated:,} least sure images, which go only while it helps.",
             )
         elif self.checks:
             notes.insert(0, f"This includes {self.checks:,} held-out images, to calibrate on.")
@@ -182,6 +192,10 @@ class Escalation:
     escalated_changed: int = 0
     escalated_failed: int = 0
     stopped_at_budget: bool = False
+    stopped_at_little_gain: bool = False
+    rounds: int = 0
+    taught: int = 0
+    disputed: int = 0
 
     def __add__(self, other: Escalation) -> Escalation:
         return Escalation(
@@ -193,6 +207,10 @@ class Escalation:
             self.escalated_changed + other.escalated_changed,
             self.escalated_failed + other.escalated_failed,
             self.stopped_at_budget or other.stopped_at_budget,
+            self.stopped_at_little_gain or other.stopped_at_little_gain,
+            self.rounds + other.rounds,
+            self.taught + other.taught,
+            self.disputed + other.disputed,
         )
 
     def as_json(self) -> Json:
@@ -233,6 +251,8 @@ class Spending:
     checks: int | None = None
     escalation: Escalation | None = None
     local_work: LocalWork | None = None
+    asked_again: int | None = None
+    """Of the cells of collages, how many were then asked about singly."""
 
     def __add__(self, other: Spending) -> Spending:
         return Spending(
@@ -243,6 +263,7 @@ class Spending:
             _add_present(self.checks, other.checks),
             _add_present(self.escalation, other.escalation),
             _add_present(self.local_work, other.local_work),
+            _add_present(self.asked_again, other.asked_again),
         )
 
     def as_json(self) -> Json:
@@ -254,8 +275,8 @@ class Spending:
             found["images_to_encode"] = 0
         for part in (self.budget, self.local_work):
             found |= asdict(part) if part else {}
-        if self.checks is not None:
-            found["checks"] = self.checks
+        counts = {"checks": self.checks, "asked_again": self.asked_again}
+        found |= {name: count for name, count in counts.items() if count is not None}
         return found | (self.escalation.as_json() if self.escalation else {})
 
 

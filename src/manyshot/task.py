@@ -71,3 +71,5 @@ class Prediction:
     """The likeliest classes with their probabilities, best first, if a labeler was asked."""
     flagged: bool | None = None
     """With `--catch`, whether a person should look at it."""
+    disputed: Labels | None = None
+    """Where two labelers disagreed, the answer that did not win."""

@@ -14,7 +14,7 @@ from manyshot.wording import counted, percent
 app = typer.Typer(no_args_is_help=True, help="Draw collages, and learn how best to arrange them.")
 
 _DRAWING = [
-    *(f for f in COLLAGE if f != "pack_examples"),
+    *(f for f in COLLAGE if f not in ("pack_examples", "ask_again")),
     *IMAGE_OPTIONS,
     *HARDWARE_OPTIONS,
     "image_size",

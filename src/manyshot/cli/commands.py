@@ -11,7 +11,7 @@ from manyshot.cli.count import count
 from manyshot.cli.dataset import dataset
 from manyshot.cli.flags import ALL, AsJson, Examples, with_options
 from manyshot.cli.tune import tune
-from manyshot.options import FIT_OPTIONS, HARDWARE_OPTIONS, INPUT_OPTIONS, Options
+from manyshot.options import FIT_OPTIONS, HARDWARE_OPTIONS, INPUT_OPTIONS, TEACHING_OPTIONS, Options
 from manyshot.paths import as_path
 
 if TYPE_CHECKING:
@@ -64,12 +64,15 @@ def label(
 
 
 @app.command()
-@with_options(FIT_OPTIONS)
+@with_options([*FIT_OPTIONS, *TEACHING_OPTIONS])
 def fit(
     options: Options,
     output: Annotated[
         str, Option("--output", "-o", metavar="NAME.manyshot", help="The file to write.")
     ],
+    images: Annotated[
+        list[str] | None, Argument(help="With --escalate-to: unlabelled images to be taught on.")
+    ] = None,
     examples: Examples = None,
     as_json: AsJson = False,
 ) -> None:
@@ -79,7 +82,9 @@ def fit(
     from manyshot.progress_bars import progress_bars
 
     with progress_bars() as progress:
-        _, summary = fit_job(examples, as_path(output), options, progress, ModelCache())
+        _, summary = fit_job(
+            examples, as_path(output), options, progress, ModelCache(), images or None
+        )
     display.show_fit(summary, as_json)
 
 

@@ -30,6 +30,8 @@ def show_fit(s: Summary, as_json: bool) -> None:
     lines = [
         f"Fitted {s['model']} to {counted(s['examples'], 'example')} in {s['seconds']:,.1f} s.",
         f"{counted(s['classes'], 'class')}: {abridged(s['class_names'])}.",
+        *_escalation(s),
+        *(_spending(s) if "requests" in s else ()),
         f"Its confidence is {basis}.",
         f"Wrote {s['output']}",
         f"Next: {shlex.join(['manyshot', 'label', 'IMAGES', '--model', s['output']])}",
@@ -122,6 +124,7 @@ def _outcome(s: Summary) -> Iterator[str]:
         yield f"Every image was forced into a class; {where}--allow-unknown lets none fit."
     if s.get("mean_confidence") is not None:
         yield f"Mean confidence: {s['mean_confidence']:.1%} ({_basis(s)})."
+    yield from [s["tuning"]["finding"]] if "tuning" in s else ()
     yield from _local_work(s)
     yield from _escalation(s)
     if "requests" in s:
@@ -163,14 +166,14 @@ def _escalation(s: Summary) -> Iterator[str]:
     model, outcomes = s["escalate_to"], Counter(s.get("escalation_by_fold") or [s["escalation"]])
     if s["checks"]:
         yield (
-            f"Check on the {s['checks']:,} least sure held-out images: {model} fixed "
+            f"Check on the {s['checks']:,} least sure held-out images: asking {model} fixed "
             f"{s['checks_fixed']:,} labels and broke {s['checks_broken']:,}."
         )
     if outcomes.keys() == {"unfinished"}:
         yield f"The check of {model} did not finish, so nothing was escalated."
         return
     if outcomes.keys() == {"not better"}:
-        yield "That does not show it to be better, so nothing was escalated."
+        yield "That does not show it to be worth its price, so nothing was escalated."
         return
     if len(outcomes) > 1:
         each = ", ".join(f"{outcome} in {count}" for outcome, count in outcomes.most_common())
@@ -180,6 +183,13 @@ def _escalation(s: Summary) -> Iterator[str]:
         f"Escalated {s['escalated']:,} to {model}{caveat}, "
         f"which changed {counted(s['escalated_changed'], 'label')}."
     )
+    if s["taught"]:
+        rounds = counted(s["rounds"], "round")
+        yield f"In {rounds}, {s['taught']:,} of those answers also taught the local labeler."
+    if s["stopped_at_little_gain"]:
+        yield "It stopped there, since the other images would gain too little for the price."
+    if s["disputed"]:
+        yield f"The two disagreed on {s['disputed']:,}, which the column disputed marks for review."
     if s["escalated_failed"]:
         yield f"It failed on {s['escalated_failed']:,} more, which keep their local labels."
 
@@ -207,6 +217,8 @@ def _spending(s: Summary) -> Iterator[str]:
     if s["requests_without_usage"]:
         silent = counted(s["requests_without_usage"], "request")
         yield f"{silent} reported no usage or only part of it, and may add to this."
+    if s.get("asked_again"):
+        yield f"{counted(s['asked_again'], 'unsure cell')} got a second look, as single images."
     if s["reused"]:
         yield f"{counted(s['reused'], 'answer')} came from the store, at no cost."
     if "budget_usd" in s:
@@ -231,9 +243,20 @@ def _estimate(s: Summary) -> Iterator[str]:
         yield _live_or_batch(s)
     if alternatives := s.get("alternatives"):
         yield from _cost_table("With", "change", alternatives)
-    yield from s["notes"]
+    yield from (*s["notes"], *_savings(s))
     if "saved_request" in s:
         yield f"Wrote the first request to {s['saved_request']}, with its images beside it."
+
+
+def _savings(s: Summary) -> Iterator[str]:
+    if cheapest := s.get("cheapest_setting"):
+        cost = cheapest["cost_usd"]
+        price = f"{cheapest['input_tokens']:,} input tokens" if cost is None else dollars(cost)
+        yield f"The cheapest setting would take {price}: {cheapest['flags']}."
+        if "tuning" not in s:
+            yield "It may be less accurate; --tune tests it on your examples before it is used."
+    if "tuning" in s:
+        yield s["tuning"]["finding"]
 
 
 def _live_or_batch(s: Summary) -> str:

@@ -97,8 +97,14 @@ _PANELS: dict[str, dict[str, tuple[type, str | None, str]]] = {
         "escalate_to": (str, "MODEL", "A prompted model for the images that local is unsure of."),
         "escalate_share": (float, "SHARE", "The most of the images to escalate."),
     },
+    "Tuning": {
+        "tune": (bool, None, "First find the cheapest way to prompt that loses next to nothing."),
+        "margin": (float, "SHARE", "How far behind the best setting a cheaper one may be."),
+        "target": (float, "SCORE", "An accuracy that is enough, such as 0.95."),
+    },
     "Collage": {
-        "collage": (str, "GRID", "Put the queries into grids, from 2x2 to 5x5."),
+        "collage": (str, "GRID", "Put the queries into grids, from 2x2 to 5x5, or auto."),
+        "ask_again": (float, "SHARE", "The most of the cells to ask about again, if unsure."),
         "arrange": (str, "HOW", "How to place them: random, similar or lcp."),
         "predictor": (Path, "FILE", "For --arrange lcp, from manyshot collage train."),
         "encoder": (str, "MODEL", "The local model for similar and lcp, or a saved labeler's own."),
@@ -160,7 +166,8 @@ def gathering(
 
 def all_but(*left_out: str) -> list[str]:
     """For experiments, which measure each model as it is: uncalibrated and alone."""
-    others = ("ray", "scores", "save_request", *_PANELS["Trust"], *_PANELS["Your collection"])
+    panels = (*_PANELS["Trust"], *_PANELS["Your collection"], *_PANELS["Tuning"])
+    others = ("ray", "scores", "save_request", "ask_again", *panels)
     return [name for name in ALL if name not in (*left_out, *others)]
 
 

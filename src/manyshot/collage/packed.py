@@ -1,14 +1,15 @@
 """Examples in one-class grids, so that many fit under a cap on the number of images."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import astuple, replace
 from functools import lru_cache
+from weakref import WeakValueDictionary
 
 from manyshot.collage.grid import Grid
 from manyshot.collage.style import only_pictures
 from manyshot.hashing import fingerprint
-from manyshot.prompt import Prompt
+from manyshot.prompt import Picture, Prompt
 from manyshot.streams import chunks
 from manyshot.styles.base import Demonstration, Style, Subject
 from manyshot.task import Labels
@@ -23,6 +24,9 @@ _MIXED_NOTE = (
     "lists the label of each numbered cell. Ignore blank cells.\n"
 )
 
+_drawing = WeakValueDictionary[Grid, Callable[[tuple[Picture, ...]], Picture]]()
+"""Styles that are alive together share their grids, which are slow to draw."""
+
 
 class PackedExamples:
     """A style that shows the examples in one-class grids.
@@ -35,7 +39,7 @@ class PackedExamples:
     def __init__(self, style: Style, grid: Grid) -> None:
         self._style = style
         self._grid = grid
-        self._picture = lru_cache(_GRIDS_TO_KEEP)(grid.picture)
+        self._picture = _drawing.setdefault(grid, lru_cache(_GRIDS_TO_KEEP)(grid.picture))
         self.key = fingerprint("packed", self.note, astuple(grid), style.key)
         self.cells = style.cells
         self.read = style.read

@@ -1,4 +1,4 @@
-"""Queries in grids, with the CollagePrompt paper's reply: JSON keyed by collage, then by cell."""
+"""Queries in grids, with a reply in JSON that is keyed by collage, and then by cell."""
 
 import json
 import re
@@ -17,7 +17,7 @@ from manyshot.styles.base import Demonstration, Subject
 from manyshot.styles.markers import unwrap
 from manyshot.styles.matching import Vocabulary
 from manyshot.styles.objects import object_at
-from manyshot.styles.replies import ParsedAnswer
+from manyshot.styles.replies import ParsedAnswer, readings_of
 from manyshot.styles.template import TemplateStyle, agreed
 from manyshot.task import Labels, Prediction, Task
 
@@ -31,16 +31,20 @@ Cells = list[tuple[int, Any]]
 class CollageStyle:
     """A style that asks about the queries in grids.
 
-    The task and examples are worded as in `compact`. Each query is one cell.
+    The task and examples are worded as in `compact`. Each query is one cell. The CollagePrompt
+    paper's reply has no confidences.
     """
 
-    def __init__(self, grid: Grid, task: Task) -> None:
+    def __init__(self, grid: Grid, task: Task, as_in_the_paper: bool = False) -> None:
+        self._rating = "" if as_in_the_paper else "|<confidence 0-100>"
         self._grid = grid
         self._task = task
         self._compact = TemplateStyle("compact", task)
         self._vocabulary = Vocabulary(task)
         self.cells = grid.cells
         self.key = fingerprint("collage", _VERSION, astuple(grid), self._compact.key)
+        if self._rating:
+            self.key = fingerprint(self.key, self._rating)
 
     def write(self, shown: Sequence[Demonstration], queries: Sequence[Subject]) -> Prompt:
         grid, pictures = self._grid, only_pictures(queries)
@@ -55,9 +59,10 @@ class CollageStyle:
                 f"collage_{number} (cells 0 to {len(members) - 1}{blank}):",
                 grid.picture(members),
             ]
+        answer = f'"<label>{self._rating}"'
         suffix.append(
             "Reply with nothing but one JSON object, keyed by collage and then by cell: "
-            '{"collage_1": {"0": "<label>", "1": "<label>", ...}, ...}'
+            f'{{"collage_1": {{"0": {answer}, "1": {answer}, ...}}, ...}}'
         )
         if self._task.multi_label:
             none = self._vocabulary.none
@@ -79,22 +84,31 @@ class CollageStyle:
             filled = min(self.cells, len(questions) - start)
             for cell, label in _from_zero(cells, filled):
                 if cell < filled and label is not None:
-                    words = list(map(str, label)) if isinstance(label, list) else str(label)
-                    by_position[start + cell].append(
-                        self._compact.judge([ParsedAnswer(cell, words)], None)
-                    )
+                    by_position[start + cell].append(self._compact.judge(_readings(label), None))
         answers = {position: agreed(parsed) for position, parsed in by_position.items()}
         return {position: answer for position, answer in answers.items() if answer is not None}
 
     def sample_answer(self, labels: Labels) -> str:
         share_of_the_frame = " " * (len('"collage_1": {}, ') // self.cells)
-        return f'"8": {json.dumps(self._vocabulary.spell(labels))}, {share_of_the_frame}'
+        answer = self._vocabulary.spell(labels) + ("|90" if self._rating else "")
+        return f'"8": {json.dumps(answer)}, {share_of_the_frame}'
 
 
 def only_pictures(subjects: Sequence[Subject]) -> list[Picture]:
     if any(isinstance(subject, Question) for subject in subjects):
         raise InputError("Text questions cannot be put into grids.")
     return [subject for subject in subjects if isinstance(subject, Picture)]
+
+
+def _readings(said: Any) -> list[ParsedAnswer]:
+    """A list holds several labels, of which the last may be a confidence, or carry one."""
+    if not isinstance(said, list):
+        return readings_of(0, str(said))
+    *names, last = list(map(str, said)) or [""]
+    rated, *others = readings_of(0, f"|{last}" if names and last.isdecimal() else last)
+    whole = ParsedAnswer(0, list(map(str, said)))
+    parted = ParsedAnswer(0, [*names, *filter(None, [str(rated.label)])], rated.confidence)
+    return [whole, parted] if others else [whole]
 
 
 def _from_zero(cells: Cells, filled: int) -> Cells:

@@ -23,7 +23,7 @@ from manyshot.paths import AnyPath, StrPath
 from manyshot.progress import Progress
 from manyshot.store.database import store_folder
 from manyshot.streams import chunks
-from manyshot.tables.predictions import PredictionTable
+from manyshot.tables.predictions import DISPUTED, FLAGGED, PredictionTable
 from manyshot.task import Prediction, Status, Task
 from manyshot.trust.assessment import Assessment
 from manyshot.trust.record import write_record
@@ -40,6 +40,7 @@ class OutputSettings:
     overwrite: bool
     scores: bool
     catch: Any
+    escalate_to: str | None
     save_request: StrPath | None
     store: StrPath | None
 
@@ -130,8 +131,10 @@ class Destination:
 
     def _table(self, task: Task, predictions: Sequence[Prediction]) -> PredictionTable:
         settings = self.settings
-        source, with_flags = source_of(settings.model), settings.catch is not None
-        return PredictionTable(self.items, predictions, source, task, settings.scores, with_flags)
+        source, marks = source_of(settings.model), [FLAGGED] * (settings.catch is not None)
+        if settings.escalate_to and any(row.disputed is not None for row in predictions):
+            marks.append(DISPUTED)
+        return PredictionTable(self.items, predictions, source, task, settings.scores, marks)
 
     def _heading(self, task: Task) -> dict[str, Any]:
         is_text = self.items[0].question

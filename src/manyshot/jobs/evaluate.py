@@ -14,6 +14,7 @@ from manyshot.inputs.sources import Source, read_labelled, read_truth, source_fi
 from manyshot.inputs.task_setup import examples_for, truth_for
 from manyshot.jobs.bursts import splits_examples, with_bursts_as_groups
 from manyshot.jobs.destination import Destination, OutputSettings
+from manyshot.jobs.grids import with_a_grid
 from manyshot.jobs.inputs import as_fitted, input_files, saved_fit, task_for, trust_settings
 from manyshot.jobs.result import Result
 from manyshot.jobs.run import Run
@@ -49,10 +50,7 @@ class _Split:
 def evaluate_job(
     truth: Source, examples: Source, output: AnyPath | None, options: Options, progress: Progress
 ) -> Result:
-    if (fit := saved_fit(options)) and truth is None:
-        raise InputError(f"{options.model} is fitted already, so give a truth to score it against.")
-    if truth is None and examples is None:
-        raise InputError("Give a truth to score against, --examples to cross-validate, or both.")
+    _refuse_what_cannot_be_scored(truth, examples, options, fit := saved_fit(options))
     options = as_fitted(options, fit)
     example_sets = read_labelled(examples, options.reading)
     truth_sets = read_truth(truth, options.reading)
@@ -69,6 +67,7 @@ def evaluate_job(
     else:
         raise InputError("The truth has no labelled rows.")
     items = [test.item for test in tests]
+    options = with_a_grid(options, pool, items)
     trust = trust_settings(options, task, items, pool)
     table, folder = places_for(output, "predictions.csv")
     inputs, settings = input_files(options, truth, examples), options.settings(OutputSettings)
@@ -106,6 +105,17 @@ def evaluate_job(
         report = evaluation_report(result.summary, tests, run.predictions, outcomes, options, files)
         result.summary["report"] = str(write_report(report, folder, options.overwrite))
     return result
+
+
+def _refuse_what_cannot_be_scored(
+    truth: Source, examples: Source, options: Options, fit: object
+) -> None:
+    if fit and truth is None:
+        raise InputError(f"{options.model} is fitted already, so give a truth to score it against.")
+    if truth is None and examples is None:
+        raise InputError("Give a truth to score against, --examples to cross-validate, or both.")
+    if options.tune:
+        raise InputError("--tune is for label; give eval the flags that it chose.")
 
 
 def _caught(

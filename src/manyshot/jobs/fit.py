@@ -1,24 +1,30 @@
 """The `fit` job: a local labeler from examples, to keep."""
 
 import time
+from collections.abc import Sequence
 
 from manyshot.encoders.presets import ModelCache
 from manyshot.errors import InputError
+from manyshot.hashing import fingerprint
 from manyshot.inputs.class_counts import say_classes
 from manyshot.inputs.grouping import require_groups
 from manyshot.inputs.sampling import take_shots
-from manyshot.inputs.sources import Source, read_labelled
+from manyshot.inputs.sources import Source, SpooledItems, read_labelled
 from manyshot.inputs.task_setup import TaskSettings, define_task, examples_for
+from manyshot.jobs.bursts import splits_examples, with_bursts_as_groups
+from manyshot.jobs.grids import with_a_grid
 from manyshot.jobs.overwriting import check_replaceable
+from manyshot.jobs.run import run_plan
 from manyshot.labelers.factory import SAVED_SUFFIX, LabelerFactory, is_local
 from manyshot.labelers.local.file import read_fit, write_fit
 from manyshot.labelers.local.saved import LocalFit
-from manyshot.options import FIT_OPTIONS, Options
+from manyshot.options import FIT_OPTIONS, TEACHING_OPTIONS, Options
 from manyshot.paths import AnyPath
 from manyshot.progress import Progress
 from manyshot.replacing import check_name
 from manyshot.store import Store
-from manyshot.summary import Json
+from manyshot.summary import Json, Spending
+from manyshot.task import Example, Task
 
 
 def fit_job(
@@ -27,15 +33,19 @@ def fit_job(
     options: Options,
     progress: Progress,
     models: ModelCache,
+    images: Source = None,
 ) -> tuple[LocalFit, Json]:
-    """The fit, and a summary of it."""
+    """The fit, and a summary of it. With `images`, a second model's answers about them teach it."""
     started = time.monotonic()
     if not is_local(options.model):
         raise InputError(
             f"Only a local model can be fitted and saved, and {options.model} is not local, "
             "local:fast or local:<hub id or folder>."
         )
-    if unused := options.given(*(name for name in vars(options) if name not in FIT_OPTIONS)):
+    if (images is None) != (options.escalate_to is None):
+        raise InputError("To teach a labeler, give both the unlabelled images and --escalate-to.")
+    usable = (*FIT_OPTIONS, *(TEACHING_OPTIONS if options.escalate_to else ()))
+    if unused := options.given(*(name for name in vars(options) if name not in usable)):
         raise InputError(f"Fitting has no use for {unused[0]}.")
     if output:
         check_labeler_output(output, options.overwrite)
@@ -45,12 +55,16 @@ def fit_job(
     require_groups(options.group_by, (example.item for example in pool))
     chosen = take_shots(task, pool, options.shots, options.seed)
     with Store(options.store) as store:
-        labeler = LabelerFactory(store, "fit", models).local(options)
+        factory = LabelerFactory(store, fingerprint(output and str(output.resolve())), models)
+        labeler, spent = factory.local(options), Spending()
+        if images is not None:
+            taught, spent = _teach(task, pool, images, options, factory, progress)
+            chosen = [*pool, *taught]
         fit = LocalFit.of(labeler, task, chosen, models, progress)
     if output:
         write_fit(output, fit)
     head = fit.classifier.route.first
-    return fit, {
+    return fit, spent.as_json() | {
         "model": options.model,
         "classes": len(task.classes),
         "class_names": list(task.classes),
@@ -59,10 +73,29 @@ def fit_job(
         "calibrated": head.calibrated,
         "class_prior": head.class_prior,
         "encoders": [{"name": one.name, "revision": one.revision} for one in fit.encoders],
-        "cost_usd": 0.0,
         "seconds": round(time.monotonic() - started, 2),
         "output": output and str(output),
     }
+
+
+def _teach(
+    task: Task,
+    examples: Sequence[Example],
+    images: Source,
+    options: Options,
+    factory: LabelerFactory,
+    progress: Progress,
+) -> tuple[Sequence[Example], Spending]:
+    """The same steps as `label` takes, so that its answers are found in the store."""
+    if not (items := SpooledItems(images, options.reading)):
+        raise InputError("There are no images to learn from.")
+    options = with_a_grid(options, examples, items)
+    if splits_examples(options):
+        examples = with_bursts_as_groups(task, examples, items, options, factory, progress)
+    plan = factory.build(options).plan(task, examples, items)
+    if stopper := (run := run_plan(plan, len(items), progress, on_disk=True)).stopped_by:
+        raise stopper
+    return plan.taught(), run.spent
 
 
 def check_labeler_output(path: AnyPath, overwrite: bool) -> None:

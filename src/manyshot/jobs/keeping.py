@@ -113,7 +113,7 @@ class _Merger:
 
     def _kept_cells(self, item: Item, row: Row) -> dict[str, Any]:
         cells, written = {name: row[name] for name in self._added}, self._written
-        for column in self._table.flag_columns:  # It may take the place of a person's own.
+        for column in self._table.marks:  # It may take the place of a person's own.
             is_filled = as_compared(row.get(column))
             self._counts["doubts"] += bool(is_filled) and not written.has_cell(row, column)
         for column, given in self._passed.items():
@@ -143,7 +143,7 @@ def _recorded(
     table: PredictionTable, path: AnyPath, before: WrittenCells, record: WrittenCells
 ) -> Iterator[list[Any]]:
     """The rows. A person's cells are left out of the record, and so stay theirs."""
-    columns, passed = table.columns, [*table.passed, *table.flag_columns]
+    columns, passed = table.columns, [*table.passed, *table.marks]
     record.add_columns([*passed, *table.score_columns])
     for cells, kept in zip(table.rows(path.parent), table.kept_cells(), strict=False):
         row = dict(zip(columns, cells, strict=True))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from manyshot.encoders.presets import ModelCache
@@ -11,9 +12,11 @@ from manyshot.inputs.sources import Source, SpooledItems, read_labelled
 from manyshot.inputs.task_setup import examples_for
 from manyshot.jobs.bursts import splits_examples, with_bursts_as_groups
 from manyshot.jobs.destination import Destination, OutputSettings
+from manyshot.jobs.grids import with_a_grid
 from manyshot.jobs.inputs import as_fitted, input_files, saved_fit, task_for, trust_settings
 from manyshot.jobs.result import Result
 from manyshot.jobs.run import run_plan
+from manyshot.jobs.tuning.choice import cheapest_setting, pricing_of, tune
 from manyshot.labelers.factory import LabelerFactory, examples_to_offer
 from manyshot.options import Options
 from manyshot.paths import AnyPath
@@ -46,6 +49,7 @@ def label_job(
     if pool or not fit:
         say_classes(task, pool)
     trust = trust_settings(options, task, items, pool)
+    options = with_a_grid(options, pool, items)
     chosen = examples_to_offer(task, pool, options)
     destination = Destination(
         output, items, input_files(options, images, examples), options.settings(OutputSettings)
@@ -53,12 +57,21 @@ def label_job(
     destination.check()
     with Store(options.store) as store:
         factory = LabelerFactory(store, destination.job, models or ModelCache(), fit)
-        labeler = factory.build(options)
+        pricing, tuning = pricing_of(options, task, pool, items, factory), None
+        if options.tune:
+            tuning = tune(options, pricing, progress)
+            options = options.changed(**tuning.changes)
+            chosen = examples_to_offer(task, pool, options)
+        labeler, facts = factory.build(options), tuning.as_json() if tuning else {}
         if splits_examples(options):
             chosen = with_bursts_as_groups(task, chosen, items, options, factory, progress)
         plan = labeler.plan(task, chosen, items)
         if options.dry_run:
-            return destination.preview(task, [plan], progress)
+            result = destination.preview(task, [plan], progress)
+            is_open = pricing and result.summary.get("requests") and not (tuning and tuning.changes)
+            result.summary |= facts | (cheapest_setting(pricing) if pricing and is_open else {})
+            return result
         run = run_plan(plan, len(items), progress, on_disk=True)
+        run = replace(run, spent=tuning.spent + run.spent) if tuning else run
         assessment = assess(task, items, run.predictions, trust, plan.checks(), plan.drift())
-        return destination.deliver(task, run, assessment)
+        return destination.deliver(task, run, assessment, facts)

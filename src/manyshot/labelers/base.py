@@ -92,6 +92,10 @@ class Plan(ABC):
         """After `run`. None where it cannot be told."""
         return None
 
+    def taught(self) -> Sequence[Example]:
+        """After `run`: the items that it went on to learn from, with a model's labels."""
+        return ()
+
 
 class PlanWrapper(Plan):
     """Forwards the whole interface, so that a subclass writes only what it changes."""
@@ -129,6 +133,9 @@ class PlanWrapper(Plan):
 
     def drift(self) -> Drift | None:
         return self.wrapped.drift()
+
+    def taught(self) -> Sequence[Example]:
+        return self.wrapped.taught()
 
 
 class Labeler(ABC):

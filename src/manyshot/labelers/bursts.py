@@ -19,7 +19,7 @@ from manyshot.progress import Progress
 from manyshot.stats.arrays import Floats, Indices
 from manyshot.stats.bursts import Nearness, with_near_copies
 from manyshot.store import Store
-from manyshot.store.answers import asked_before_bursts
+from manyshot.store.earlier import any_was_asked_earlier
 from manyshot.store.notes import Notes
 from manyshot.streams import READERS, map_ahead
 from manyshot.task import Example, Task
@@ -62,7 +62,7 @@ def remembered_bursts(
     if (bursts := notes.get(job)) is not None:
         return list(bursts)
     others = (key for key in map(key_or_fault, items[:_ITEMS_TO_LOOK_UP]) if isinstance(key, str))
-    if (bursts := find()) and asked_before_bursts(store, [*keys, *others]):
+    if (bursts := find()) and any_was_asked_earlier(store, [*keys, *others]):
         logger.warning(
             "Some examples are near-copies, which flatter any check. An earlier manyshot asked "
             "about these images, so they are split as they were, and nothing is paid for twice. "

@@ -17,13 +17,14 @@ from manyshot.labelers.base import Labeler
 from manyshot.labelers.prompted.context import WithContext
 from manyshot.labelers.prompted.labeler import PromptedLabeler
 from manyshot.labelers.prompted.planning.material import Context, Subjects
+from manyshot.labelers.prompted.second_look import SecondLook
 from manyshot.labelers.prompted.sending.rate import TokenWindow
 from manyshot.labelers.prompted.settings import PromptSettings, SendSettings
 from manyshot.options import HARDWARE_OPTIONS, Options
 from manyshot.providers.choice import ModelSettings, choose_model
 from manyshot.providers.model import PROVIDERS
 from manyshot.store import Store
-from manyshot.store.answers import mark_earlier_answers
+from manyshot.store.earlier import mark_earlier_answers
 from manyshot.task import Example, Task
 
 if TYPE_CHECKING:
@@ -39,7 +40,7 @@ SAVED_SUFFIX = ".manyshot"
 PROMPTED_ONLY = (
     "base_url", "instruction", "batch_size", "style", "reshuffle", "image_size", "detail", "effort",
     "context", "context_size", "price", "batch_api", "concurrency", "cell_numbers", "gutter",
-    "pack_examples", "spot_checks",
+    "pack_examples", "spot_checks", "ask_again",
 )  # fmt: skip
 
 
@@ -110,14 +111,24 @@ class LabelerFactory:
         context: Context = (),
         replicate: str | None = None,
         in_order: bool = False,
+        quiet: bool = False,
+        paper_collages: bool = False,
     ) -> Labeler:
         """The options' model alone and uncalibrated. `PromptedLabeler` explains the keywords."""
         if not runs_here(options.model):
             prompted = self._prompted(options)
-            labeler = replace(prompted, context=context, replicate=replicate, in_order=in_order)
+            labeler = replace(
+                prompted,
+                prompt=replace(prompted.prompt, paper_collages=paper_collages),
+                context=context,
+                replicate=replicate,
+                in_order=in_order,
+                quiet=quiet,
+            )
             if options.context:
                 return WithContext(labeler, options.context_size, options.context != "unlabelled")
-            return labeler
+            is_rated = options.collage and not paper_collages
+            return SecondLook(labeler, options.ask_again) if is_rated else labeler
         if is_local(options.model) and (arrangement := self._arrangement(options)):
             from manyshot.labelers.local import CollageReader
 
@@ -172,17 +183,18 @@ class LabelerFactory:
         )
 
     def _cascade(self, options: Options, scores: int) -> Labeler:
-        from manyshot.labelers.cascade import SHORTLIST, Cascade, ResumableCascade
+        from manyshot.labelers.cascade import SHORTLIST, ResumableCascade, Team
         from manyshot.labelers.checks import CheckSettings
         from manyshot.labelers.local import LocalSettings, Version1Labeler
 
         if options.context:
             raise InputError("--context does not work with --escalate-to.")
-        cascade = Cascade(
+        cascade = Team(
             first := self.local(options, scores := max(scores, SHORTLIST)),
             self._prompted(options.changed(model=options.escalate_to)),
             options.escalate_share,
             options.settings(CheckSettings),
+            teaches=not self.fit,
         )
         if self.fit:
             return cascade
@@ -230,6 +242,8 @@ def _calibrates(options: Options) -> bool:
 def _warn_of_unused(options: Options) -> None:
     if options.given("escalate_share"):
         logger.warning("--escalate-share does nothing without --escalate-to.")
+    if not options.tune and (unused := options.given("margin", "target")):
+        logger.warning("%s does nothing without --tune.", unused[0])
     encodes = runs_here(options.model) or options.arrange != "random"
     if not encodes and (unused := options.given(*HARDWARE_OPTIONS)):
         logger.warning("A prompted model has no use for %s.", ", ".join(unused))

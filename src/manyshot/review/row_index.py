@@ -9,13 +9,14 @@ import numpy as np
 from manyshot.audit.prediction_file import TextRow, confidence_of, is_flagged
 from manyshot.inputs.classes import split_label
 from manyshot.stats.arrays import Indices, Mask
+from manyshot.tables.predictions import DISPUTED
 from manyshot.task import HUMAN, Labels
 
 Show = Literal["open", "reviewed", "certified", "all"]
 
 
 class RowIndex:
-    """Selects and counts rows by their state and class, flagged and least sure first."""
+    """Selects and counts rows by their state and class, flagged, disputed and least sure first."""
 
     def __init__(self, rows: Sequence[TextRow], multi_label: bool) -> None:
         self._multi_label = multi_label
@@ -23,9 +24,8 @@ class RowIndex:
         self._predicted = np.array([self._code(row["label"]) for row in rows])
         self.classes = {name for label in self._codes for name in self.names(label)}
         self._human = np.array([row["source"] == HUMAN for row in rows])
-        self._order = np.lexsort(
-            ([confidence_of(row) or 0.0 for row in rows], [not is_flagged(row) for row in rows])
-        )
+        can_wait = [not (is_flagged(row) or row.get(DISPUTED)) for row in rows]
+        self._order = np.lexsort(([confidence_of(row) or 0.0 for row in rows], can_wait))
         self.certified = np.zeros(len(rows), dtype=bool)
         self.show_decisions({})
 

@@ -9,8 +9,6 @@ from pydantic import NonNegativeInt, TypeAdapter
 
 from manyshot.store.damage import DAMAGE, parse, report
 from manyshot.store.database import Store
-from manyshot.store.note_shapes import BATCH_JOBS
-from manyshot.store.notes import Notes
 from manyshot.task import Prediction, Status, Task
 from manyshot.usage import Usage
 
@@ -133,43 +131,6 @@ def _as_reply(
         raise ValueError(keys)
     counts = None if usage is None else Usage(**parse(usage, _COUNTS))
     return PastReply(asked, parse(text, _TEXT), stop.decode(), counts, seconds)
-
-
-def was_ever_asked(store: Store, recipe: str = "*") -> bool:
-    """Whether the recipe, by default any, has a reply or an open batch job."""
-    query = (
-        "SELECT EXISTS (SELECT 1 FROM replies WHERE recipe GLOB ?)"
-        " OR EXISTS (SELECT 1 FROM notes WHERE topic GLOB ?)"
-    )
-    with store.reading() as connection:
-        return bool(connection.execute(query, (recipe, f"{BATCH_JOBS}:{recipe}")).fetchone()[0])
-
-
-def mark_earlier_answers(store: Store) -> list[int]:
-    """The last reply, and the number of open batch jobs, when bursts were first looked for."""
-    notes = Notes(store, "earlier-answers")
-    if (mark := notes.get("bursts")) is None:
-        query = (
-            "SELECT (SELECT coalesce(max(rowid), 0) FROM replies),"
-            " (SELECT count(*) FROM notes WHERE topic GLOB ?)"
-        )
-        with store.reading() as connection:
-            mark = list(connection.execute(query, (f"{BATCH_JOBS}:*",)).fetchone())
-        notes.put("bursts", mark)
-    return list(mark)
-
-
-def asked_before_bursts(store: Store, keys: Iterable[str]) -> bool:
-    """Whether a release that knew no bursts asked about any of these items."""
-    last, open_jobs = mark_earlier_answers(store)
-    query = (
-        "SELECT CAST(items AS TEXT) FROM replies WHERE rowid <= ?"
-        " UNION ALL SELECT CAST(value AS TEXT) FROM notes WHERE ? AND topic GLOB ?"
-    )
-    wanted = {*keys}
-    with store.reading() as connection:
-        rows = connection.execute(query, (last, open_jobs, f"{BATCH_JOBS}:*")).fetchall()
-    return any(not wanted.isdisjoint(text.split('"')) for (text,) in rows)
 
 
 def labels_ever_given(store: Store, keys: Iterable[str]) -> dict[str, list[str]]:

@@ -46,6 +46,11 @@ class _Upload(BaseModel):
     time: _Number
 
 
+class _Tuned(BaseModel):
+    finding: StrictStr
+    changes: dict[str, StrictStr | _Size]
+
+
 _SHAPES: dict[str, Any] = {
     BATCH_JOBS: _Job,
     "batch-uploads": _Upload,
@@ -57,6 +62,8 @@ _SHAPES: dict[str, Any] = {
     "fitted": _Count,
     "limits": _Limits,
     "refitted": _Refit,
+    "rounds": _Names,
+    "tuned": _Tuned,
     "shortlists": list[tuple[list[str], _Names]],
     "tokens": tuple[_Number, _Size, _Size] | tuple[_Number, _Size, _Size, _Number],
 }

@@ -82,8 +82,16 @@ class TrialResult:
 class TrialRunner:
     """Runs trials and keeps their results. On a dry run it only estimates them."""
 
-    def __init__(self, store: Store, job: str, progress: Progress, *, dry_run: bool) -> None:
-        self.dry_run = dry_run
+    def __init__(
+        self,
+        store: Store,
+        job: str,
+        progress: Progress,
+        *,
+        dry_run: bool,
+        paper_collages: bool = True,
+    ) -> None:
+        self.dry_run, self._paper_collages = dry_run, paper_collages
         self.results: list[TrialResult] = []
         self.stopped_by: Stopper | None = None
         self.store = store
@@ -165,6 +173,10 @@ class TrialRunner:
 
     def _plan(self, task: Task, trial: Trial) -> Plan:
         labeler = self._factory.one_model(
-            trial.options, context=trial.context, replicate=trial.replicate, in_order=trial.arranged
+            trial.options,
+            context=trial.context,
+            replicate=trial.replicate,
+            in_order=trial.arranged,
+            paper_collages=self._paper_collages,
         )
         return labeler.plan(task, trial.examples, [test.item for test in trial.tests])

@@ -37,15 +37,18 @@ class ParsedAnswer:
 
 
 def read_lines(text: str) -> Iterator[list[ParsedAnswer]]:
-    """`<id>|<label>|<confidence>`. A class name may hold a `|`, so a line has two readings."""
-    for number, line in _LINE.findall(text):
-        rest = line.rstrip(" \t\r").removesuffix("|")
-        label, bar, last = rest.rpartition("|")
-        whole = ParsedAnswer(int(number), rest)
-        if bar and _ANY_CONFIDENCE.fullmatch(last):
-            yield [ParsedAnswer(int(number), label, _confidence(last, scale=100)), whole]
-        else:
-            yield [whole]
+    """`<id>|<label>|<confidence>`."""
+    return (readings_of(int(number), line) for number, line in _LINE.findall(text))
+
+
+def readings_of(number: int, line: str) -> list[ParsedAnswer]:
+    """`<label>|<confidence>`. A class name may hold a `|`, so it can have two readings."""
+    rest = line.rstrip(" \t\r").removesuffix("|")
+    label, bar, last = rest.rpartition("|")
+    whole = ParsedAnswer(number, rest)
+    if bar and _ANY_CONFIDENCE.fullmatch(last):
+        return [ParsedAnswer(number, label, _confidence(last, scale=100)), whole]
+    return [whole]
 
 
 def read_fields(text: str) -> Iterator[list[ParsedAnswer]]:

@@ -18,7 +18,7 @@ COLUMNS = OUTPUT_COLUMNS
 SCORE = "score:"
 """What a class's name follows in the heading of its scores."""
 
-FLAGGED = "flagged"
+FLAGGED, DISPUTED = "flagged", "disputed"
 
 _DIGITS, _SCORE_DIGITS = 4, 6
 
@@ -32,7 +32,8 @@ class PredictionTable:
     source: str
     task: Task = field(default_factory=lambda: Task(()))
     with_scores: bool = False
-    with_flags: bool = False
+    marks: Sequence[str] = ()
+    """Of `FLAGGED` and `DISPUTED`, the columns that it has."""
     added: Mapping[str, Any] = field(default_factory=dict)
     """The columns that a person added to an earlier table, each with its Parquet type or None."""
     kept: Sequence[Mapping[str, Any]] = ()
@@ -40,12 +41,8 @@ class PredictionTable:
 
     @property
     def columns(self) -> list[str]:
-        own = [self._first_column, *COLUMNS, *self.flag_columns]
+        own = [self._first_column, *COLUMNS, *self.marks]
         return [*own, *self.passed, *self.added, *self.score_columns]
-
-    @property
-    def flag_columns(self) -> list[str]:
-        return [FLAGGED] if self.with_flags else []
 
     @property
     def score_columns(self) -> list[str]:
@@ -59,7 +56,7 @@ class PredictionTable:
         names = [name for name in given if name not in (self._first_column, "certified")]
         # Even without our own, an input's scores are renamed: they are about its labels.
         taken = {self._first_column, *COLUMNS, *(SCORE + name for name in self.task.classes)}
-        taken.update(self.flag_columns)
+        taken.update(self.marks)
         passed: dict[str, str] = {}
         for name in names:
             renamed = name
@@ -84,7 +81,7 @@ class PredictionTable:
                 prediction.calibrated,
                 prediction.status.value,
                 prediction.source or self.source,
-                *(prediction.flagged for _ in self.flag_columns),
+                *(_mark(prediction, name) for name in self.marks),
                 *(item.columns.get(name, "") for name in self.passed.values()),
                 *(None for _ in self.added),
                 *(score_cells(self.task, item, prediction) if self.with_scores else ()),
@@ -98,6 +95,12 @@ class PredictionTable:
     def _first_column(self) -> str:
         is_text = any(item.question for item in self.items[:1])
         return "question" if is_text else "image"
+
+
+def _mark(prediction: Prediction, column: str) -> bool | str | None:
+    if column == FLAGGED:
+        return prediction.flagged
+    return "" if prediction.disputed is None else ";".join(prediction.disputed) or "(none)"
 
 
 def score_cells(task: Task, item: Item, prediction: Prediction) -> list[float | None]:

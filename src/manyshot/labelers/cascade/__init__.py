@@ -1,7 +1,7 @@
-"""The local labeler takes everything, and a prompted model the images that it is least sure of."""
+"""A local labeler for every image, and a prompted model for those that it is unsure of."""
 
-from manyshot.labelers.cascade.labeler import Cascade
 from manyshot.labelers.cascade.resuming import ResumableCascade
 from manyshot.labelers.cascade.second import SHORTLIST
+from manyshot.labelers.cascade.team import Team
 
-__all__ = ["SHORTLIST", "Cascade", "ResumableCascade"]
+__all__ = ["SHORTLIST", "ResumableCascade", "Team"]

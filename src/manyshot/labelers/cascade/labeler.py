@@ -1,9 +1,14 @@
-"""The cascade's steps: label everything locally, check the second model, and escalate."""
+"""What every cascade does: label everything locally, hold out checks, and ready a second model."""
 
 import logging
 import math
-from collections.abc import Iterator, Sequence
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import repeat
+
+import numpy as np
 
 from manyshot.errors import BudgetReached, ManyshotError
 from manyshot.inputs.sampling import apart_from, most_shots, take_shots
@@ -14,22 +19,24 @@ from manyshot.labelers.cascade.check import (
     HELD_OUT_STAGE,
     Check,
     choose_checks,
-    least_sure,
     out_of_fold,
-    share_worth_sending,
 )
 from manyshot.labelers.cascade.second import SecondModel, UnsureItem
 from manyshot.labelers.checks import CheckSettings, checks_among, read_checks
-from manyshot.labelers.curve import ConfidenceCurve
 from manyshot.labelers.prompted import PromptedLabeler
-from manyshot.labelers.running import Stopper, collect, collect_all, label_all
+from manyshot.labelers.prompted.series import Series
+from manyshot.labelers.running import Stopper, collect_all, fill, label_all
 from manyshot.progress import Progress, no_progress
 from manyshot.prompt import Prompt
+from manyshot.scratch import Spool
+from manyshot.stats.arrays import Mask
 from manyshot.stats.checks import CheckScores
 from manyshot.summary import CheckOutcome, Escalation, Estimate, Forecast, Setup, Spending
 from manyshot.task import Example, Prediction, Status, Task
 
 logger = logging.getLogger(__name__)
+
+_IMAGES_TO_SIZE_BY = 2000
 
 
 @dataclass(frozen=True)
@@ -51,17 +58,9 @@ class Cascade(Labeler):
     def was_fitted_on(self, item: Item) -> bool:
         return self.first.was_fitted_on(item)
 
-    def plan(self, task: Task, examples: Sequence[Example], items: Sequence[Item]) -> Plan:
-        return _CascadePlan(self, task, examples, list(items))
 
-    def recipes(self, task: Task, examples: Sequence[Example], items: Sequence[Item]) -> set[str]:
-        """Those of the prompts that the second model would get. Nothing is sent."""
-        plans = _CascadePlan(self, task, examples, items).possible_plans(no_progress)
-        return {plan.recipe for plan in plans if plan.recipe}
-
-
-class _CascadePlan(Plan):
-    """The cascade's steps for one set of items.
+class CascadePlan(Plan):
+    """The steps for one set of items, whose predictions wait on disk.
 
     Each step keeps its result, since `submit` takes the first ones ahead of `run`.
     """
@@ -72,11 +71,29 @@ class _CascadePlan(Plan):
         self._cascade, self._task, self._examples, self._items = cascade, task, examples, items
         self._first = cascade.first.plan(task, examples, items)
         self._held = self._hold_out()
-        self._local: list[Prediction] = []
+        self._local = Spool(repeat(Prediction(Status.PENDING), len(items)))
+        self._is_labelled = False
         self._checks: list[Check] = []
         self._second: SecondModel | None = None
-        self._checked: tuple[float, ConfidenceCurve] | None = None
         self._escalation = Escalation(cascade.second.name)
+
+    @abstractmethod
+    def _planned(self, progress: Progress, is_checked: bool = False) -> list[int]:
+        """The positions that would be sent at once: at most, or as the check allows."""
+
+    @abstractmethod
+    def _escalate(self, progress: Progress) -> None:
+        """Check the second model, and change `_local` by its answers."""
+
+    def _series(self) -> Series | None:
+        return None
+
+    def _rating(self) -> Callable[[Prediction], float]:
+        """How sure a row is, for choosing what to send."""
+        return lambda row: row.confidence or 0
+
+    def _rows_to_a_check(self) -> float:
+        return 1
 
     def estimate(self) -> Estimate:
         logger.info("Running the local labeler, which is free, to see what would be escalated.")
@@ -85,23 +102,23 @@ class _CascadePlan(Plan):
             self._first.spent().setup,
             checks=len(self._checks),
             escalate_to=self._cascade.second.name,
-            escalated=len(self._least_sure(self._cascade.share)),
+            escalated=self._quota,
         )
         total = sum((plan.estimate() for plan in plans), local)
         return replace(total, setup=total.setup | Setup(local.setup.examples))
 
     def spent(self) -> Spending:
-        checks = len(self._checks) if self._checked else 0
+        is_checked = self._escalation.outcomes != (CheckOutcome.UNFINISHED,)
+        checks = len(self._checks) * is_checked
         local = replace(self._first.spent(), checks=checks, escalation=self._escalation)
         total = sum((plan.spent() for plan in self._second_plans), local)
         return replace(total, setup=total.setup | Setup(local.setup.examples))
 
     def forecast(self, items: int) -> Forecast:
         """If the second model passes its check."""
-        second, share = self._prepare(no_progress), self._cascade.share
-        asked = len(self._checks) + math.ceil(share * items)
-        plans = (plan for _, plan in second.plans(self._unsure(share)))
-        return next((plan.forecast(asked) for plan in plans), Forecast())
+        plan = next(self.possible_plans(no_progress), None)
+        asked = len(self._checks) + math.ceil(self._cascade.share * items)
+        return plan.forecast(asked) if plan else Forecast()
 
     def history(self) -> History:
         by_recipe = {plan.recipe: plan for plan in self._second_plans}
@@ -120,36 +137,51 @@ class _CascadePlan(Plan):
     def possible_plans(self, progress: Progress) -> Iterator[Plan]:
         """The second model's, for the checks and then for all that may be escalated."""
         second = self._prepare(progress)
-        parts = _as_unsure(self._checks), self._unsure(self._cascade.share)
+        parts = self._unsure_checks, self._as_unsure(self._planned(progress))
         return (plan for part in parts for _, plan in second.plans(part))
 
     def submit(self, progress: Progress) -> Iterator[None]:
         if self._cascade.second.sending.batch_api:
             second = self._prepare(progress)
-            yield from second.submit(_as_unsure(self._checks), progress)
-            share, _ = self._check(progress)
+            yield from second.submit(self._unsure_checks, progress)
+            positions = self._planned(progress, is_checked=True)
             yield
-            yield from second.submit(self._unsure(share), progress)
+            yield from second.submit(self._as_unsure(positions), progress)
 
     def run(self, progress: Progress) -> Predictions:
         """Whatever stops the second model, every image keeps at least its local label."""
         stopper = self._label_locally(progress)
-        predictions = list(self._local)
         try:
-            if not stopper and any(answer.status.answered for answer in predictions):
-                self._escalate(predictions, progress)
+            if not stopper and self._quota:
+                self._escalate(progress)
         except BudgetReached as reached:
             self._escalation = replace(self._escalation, stopped_at_budget=True)
             logger.warning("%s The other images keep their local labels.", reached)
         except (ManyshotError, KeyboardInterrupt) as error:
             stopper = error
-        yield from (pair for pair in enumerate(predictions) if pair[1].status != Status.PENDING)
+        finally:
+            if self._second:
+                self._second.close()
+        yield from (pair for pair in enumerate(self._local) if pair[1].status != Status.PENDING)
         if stopper:
             raise stopper
 
     @property
     def _second_plans(self) -> Sequence[Plan]:
         return self._second.plans_run if self._second else []
+
+    @property
+    def _unsure_checks(self) -> list[UnsureItem]:
+        return [(check.example.item, check.first) for check in self._checks]
+
+    @cached_property
+    def _quota(self) -> int:
+        """The most images to send. It is known once they have their local labels."""
+        return self._count_of(self._cascade.share)
+
+    def _count_of(self, share: float) -> int:
+        answered = sum(answer.status.answered for answer in self._local)
+        return max(int(round(share * answered, 6)), 1) if share and answered else 0
 
     def _hold_out(self) -> list[Example]:
         """The labelled images from which the checks are chosen."""
@@ -161,10 +193,10 @@ class _CascadePlan(Plan):
         return [e for e in checks_among(examples, kept) if not first.was_fitted_on(e.item)]
 
     def _label_locally(self, progress: Progress) -> Stopper | None:
-        if self._local and all(one.status is not Status.PENDING for one in self._local):
+        if self._is_labelled:
             return None
-        stream = self._first.run(progress)
-        self._local, stopper = collect(stream, len(self._items), progress, "Labelling locally")
+        stopper = fill(self._local, self._first.run(progress), progress, "Labelling locally")
+        self._is_labelled = stopper is None
         return stopper
 
     def _prepare(self, progress: Progress) -> SecondModel:
@@ -180,76 +212,45 @@ class _CascadePlan(Plan):
         else:
             items = [example.item for example in held]
             answers = label_all(cascade.first, task, examples, items, progress, HELD_OUT_STAGE)
-        self._checks = choose_checks(held, answers, cascade.share)
+        self._checks = choose_checks(held, answers, cascade.share, self._rows_to_a_check())
         if not self._checks:
             logger.warning(
-                "Too few human-labelled images can be held out to check that %s is better: "
+                "Too few human-labelled images can be held out to check that %s helps: "
                 "it takes %d. Give more, with --held-out, or ask for fewer --shots.",
                 cascade.second.name,
                 FEWEST_CHECKS,
             )
         offered = take_shots(task, examples, settings.shots, settings.seed)
         shown = apart_from(offered, [check.example for check in self._checks])
-        sample = [item for item, _ in (*_as_unsure(self._checks), *self._unsure(cascade.share))]
-        self._second = SecondModel(cascade.second, task, shown, sample)
+        none = np.zeros(len(self._items), bool)
+        first = self._as_unsure(self._least_sure(min(self._quota, _IMAGES_TO_SIZE_BY), none))
+        sample = [item for item, _ in (*self._unsure_checks, *first)]
+        self._second = SecondModel(
+            replace(cascade.second, series=self._series()), task, shown, sample
+        )
         return self._second
 
-    def _check(self, progress: Progress) -> tuple[float, ConfidenceCurve]:
-        """The share of the images to escalate, and the curve for the answers' confidence."""
-        if self._checked:
-            return self._checked
-        second = self._prepare(progress)
-        checks, share, outcome = self._checks, self._cascade.share, CheckOutcome.UNCHECKED
-        answers: list[Prediction] = []
-        gains: list[int] = []
-        if checks:
-            stream = second.ask(_as_unsure(checks), progress)
-            answers = collect_all(stream, len(checks), progress, "Checking the second model")
-            gains = [check.gain(answer) for check, answer in zip(checks, answers, strict=True)]
-            share = min(share, share_worth_sending(checks, gains))
-            outcome = CheckOutcome.BETTER if share else CheckOutcome.NOT_BETTER
-        self._escalation = Escalation(
-            self._cascade.second.name, (outcome,), gains.count(1), gains.count(-1)
-        )
+    def _ask_the_checks(self, progress: Progress) -> list[Prediction]:
+        stream = self._prepare(progress).ask(self._unsure_checks, progress)
+        if not self._checks:
+            return []
+        answers = collect_all(stream, len(self._checks), progress, "Checking the second model")
         if failed := [answer.reason for answer in answers if answer.status.failed]:
             logger.warning("%d checks got no answer, one because: %s.", len(failed), failed[0])
-        # Checks that are easier than the images to be sent would flatter the confidence.
-        alike = [check.example for check in checks if check.share <= share]
-        self._checked = share, ConfidenceCurve(self._task, alike, answers[: len(alike)])
-        return self._checked
+        return answers
 
-    def _escalate(self, predictions: list[Prediction], progress: Progress) -> None:
-        """Replaces in `predictions` what the second model answers."""
-        share, curve = self._check(progress)
-        positions = self._least_sure(share)
-        stream = self._prepare(progress).ask(self._unsure(share), progress)
-        answers, stopper = collect(stream, len(positions), progress, "Escalating")
-        answered = {
-            p: one for p, one in zip(positions, answers, strict=True) if one.status.answered
-        }
-        self._escalation = replace(
-            self._escalation,
-            escalated=len(answered),
-            escalated_changed=sum(
-                set(answer.labels) != set(predictions[p].labels) for p, answer in answered.items()
-            ),
-            escalated_failed=sum(answer.status.failed for answer in answers),
+    def _least_sure(self, count: int, is_taken: Mask, least_doubt: float = 0) -> list[int]:
+        """Least sure first. Equals go by content, so that the order of the items does not count."""
+        rate = self._rating()
+        rated = (round(rate(row), 6) if row.status.answered else 2 for row in self._local)
+        sure = np.fromiter(rated, float, len(self._local))
+        positions = np.flatnonzero(~is_taken & (sure <= 1 - least_doubt))
+        if 0 < count < len(positions):
+            positions = positions[sure[positions] <= np.sort(sure[positions])[count - 1]]
+        ranked = sorted(
+            positions.tolist() if count else [], key=lambda p: (sure[p], self._items[p].key)
         )
-        for position, answer in answered.items():
-            kept = len(predictions[position].scores or ())
-            predictions[position] = replace(
-                curve.apply(answer, kept), source=self._cascade.second.name
-            )
-        if stopper:
-            raise stopper
+        return ranked[:count]
 
-    def _least_sure(self, share: float) -> list[int]:
-        order = least_sure(self._items, self._local)
-        return order[: max(int(round(share * len(order), 6)), 1)] if share else []
-
-    def _unsure(self, share: float) -> list[UnsureItem]:
-        return [(self._items[p], self._local[p]) for p in self._least_sure(share)]
-
-
-def _as_unsure(checks: Sequence[Check]) -> list[UnsureItem]:
-    return [(check.example.item, check.first) for check in checks]
+    def _as_unsure(self, positions: Sequence[int]) -> list[UnsureItem]:
+        return [(self._items[position], self._local[position]) for position in positions]

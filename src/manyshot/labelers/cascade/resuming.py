@@ -1,16 +1,17 @@
-"""Finishing a cascade with the local method that began it, so that nothing is paid for twice."""
+"""Finishing a cascade with the method that began it, so that nothing is paid for twice."""
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import islice
 
 from manyshot.hashing import fingerprint
 from manyshot.items import Item
 from manyshot.labelers.base import Labeler, Plan
 from manyshot.labelers.cascade.labeler import Cascade
+from manyshot.labelers.cascade.version_1 import Version1Cascade
 from manyshot.labelers.local.version_1 import Version1Labeler
-from manyshot.store.answers import was_ever_asked
+from manyshot.store.earlier import was_asked_earlier
 from manyshot.store.notes import Notes
 from manyshot.task import Example, Task
 
@@ -33,7 +34,8 @@ class ResumableCascade(Labeler):
         return self.cascade.name
 
     def plan(self, task: Task, examples: Sequence[Example], items: Sequence[Item]) -> Plan:
-        cascade, earlier = self.cascade, replace(self.cascade, first=self.version_1)
+        cascade = self.cascade
+        earlier = Version1Cascade(self.version_1, cascade.second, cascade.share, cascade.settings)
         notes = Notes(cascade.second.store, "cascade-methods")
         shown = sorted((example.item.key, example.labels) for example in examples)
         job = fingerprint(self.name, cascade.second.name, task.classes, shown)
@@ -43,17 +45,21 @@ class ResumableCascade(Labeler):
         if method == LOCAL_METHOD:
             return cascade.plan(task, examples, items)
         logger.info(
-            "An earlier manyshot began this job, so its local method is used and no answer is "
+            "An earlier manyshot began this job, so its method is used and no answer is "
             "paid for twice. Another --store would start afresh with today's."
         )
         return earlier.plan(task, examples, items)
 
     def _was_begun(
-        self, earlier: Cascade, task: Task, examples: Sequence[Example], items: Sequence[Item]
+        self,
+        earlier: Version1Cascade,
+        task: Task,
+        examples: Sequence[Example],
+        items: Sequence[Item],
     ) -> bool:
         store = earlier.second.store
-        if not (was_ever_asked(store) and self.version_1.has_encoded(examples)):
+        if not (was_asked_earlier(store) and self.version_1.has_encoded(examples)):
             return False
         # The checks do not depend on the items, so a few of these show the prompt.
         recipes = earlier.recipes(task, examples, list(islice(items, _ITEMS_TO_PLAN_WITH)))
-        return any(was_ever_asked(store, recipe) for recipe in recipes)
+        return any(was_asked_earlier(store, recipe) for recipe in recipes)

@@ -57,6 +57,7 @@ class SecondModel:
                 return
         if labeler.sending.batch_api:
             raise InputError("These classes go by shortlists, which --batch-api cannot do.")
+        self._labeler = replace(self._labeler, series=None)  # No two prompts will be alike.
         self._by_class = defaultdict(list)
         for example in examples:
             for name in example.labels:
@@ -106,6 +107,10 @@ class SecondModel:
                 reached = error
         if reached:
             raise reached
+
+    def close(self) -> None:
+        if self.plans_run:
+            self.plans_run[-1].end_series()
 
     def _most_classes(self, sample: Sequence[Item]) -> int:
         for count in _CLASSES_IN_A_BATCH[:-1]:

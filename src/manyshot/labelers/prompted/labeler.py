@@ -16,9 +16,11 @@ from manyshot.labelers.prompted.planning.builder import PromptBuilder
 from manyshot.labelers.prompted.planning.fitting import PromptFitter
 from manyshot.labelers.prompted.planning.material import Context, Material, Subjects
 from manyshot.labelers.prompted.sending.rate import TokenWindow
+from manyshot.labelers.prompted.series import Series
 from manyshot.labelers.prompted.settings import PromptSettings, SendSettings
 from manyshot.providers.model import WITH_A_BATCH_API, Model
 from manyshot.store import Store
+from manyshot.store.earlier import was_asked_earlier
 from manyshot.styles.template import BUILT_IN
 from manyshot.task import Example, Task
 
@@ -46,6 +48,7 @@ class PromptedLabeler(Labeler):
     """Ask about the items as they are listed, so that a budget reaches the first ones."""
     quiet: bool = False
     """For one of many plans, which would each say the same about the examples."""
+    series: Series | None = None
 
     def __post_init__(self) -> None:
         if self.sending.budget is not None and self.model.price is None:
@@ -62,8 +65,18 @@ class PromptedLabeler(Labeler):
         return self.model.name
 
     def plan(self, task: Task, examples: Sequence[Example], items: Sequence[Item]) -> PromptedPlan:
+        queries = DistinctItems(items, None if self.in_order else self.prompt.seed)
+        if self.prompt.collage and not self.prompt.paper_collages and was_asked_earlier(self.store):
+            # Release 3e9d757 had only the paper's reply, and its jobs are finished with that.
+            as_before = replace(self, prompt=replace(self.prompt, paper_collages=True), quiet=True)
+            if (plan := as_before._plan(task, examples, queries)).was_asked_earlier():
+                return plan
+        return self._plan(task, examples, queries)
+
+    def _plan(
+        self, task: Task, examples: Sequence[Example], queries: DistinctItems
+    ) -> PromptedPlan:
         settings, is_measurement = self.prompt, self.replicate is not None
-        queries = DistinctItems(items, None if self.in_order else settings.seed)
         material = Material(
             task, examples, self.context, queries, settings, self.model.profile, self.subjects
         )
@@ -80,6 +93,7 @@ class PromptedLabeler(Labeler):
             self.arrangement,
             is_measurement,
             self.quiet,
+            self.series,
         )
         return PromptedPlan(inputs, fitter, queries, partial(self._recipe, queries))
 

@@ -3,12 +3,12 @@
 import logging
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import reduce
 
 from manyshot.collage.arranger import Arrangement
-from manyshot.errors import InputError
+from manyshot.errors import InputError, ManyshotError
 from manyshot.hashing import fingerprint
 from manyshot.inputs.distinct import DistinctItems
 from manyshot.items import Item
@@ -30,15 +30,17 @@ from manyshot.labelers.prompted.sending.rate import TokenWindow
 from manyshot.labelers.prompted.sending.retries import Query, RetryQueue
 from manyshot.labelers.prompted.sending.sender import LimitMet, Sender
 from manyshot.labelers.prompted.sending.submissions import Submissions
+from manyshot.labelers.prompted.series import Series
 from manyshot.labelers.prompted.settings import PromptSettings, SendSettings
 from manyshot.progress import Progress
 from manyshot.prompt import Prompt
-from manyshot.providers.base import Provider, Reply, Request
+from manyshot.providers.base import PrefixCaches, Provider, Reply, Request
 from manyshot.providers.connect import connect
 from manyshot.providers.model import Model
 from manyshot.providers.prices import BATCH_DISCOUNT
 from manyshot.store import Store
 from manyshot.store.answers import Answers
+from manyshot.store.earlier import was_asked_earlier
 from manyshot.store.ledger import Ledger
 from manyshot.store.locks import exclusively
 from manyshot.streams import chunks
@@ -65,6 +67,7 @@ class PlanInputs:
     is_measurement: bool
     """A study's prompt and batches are what it measures, so they are kept as they are."""
     quiet: bool
+    series: Series | None
 
 
 class PromptedPlan(Plan):
@@ -104,6 +107,18 @@ class PromptedPlan(Plan):
             old = self._answers_of(recipe).load(k for k in wanted if k not in known)
             known |= {key: one for key, one in old.items() if one.status.answered}
         return known
+
+    def was_asked_earlier(self) -> bool:
+        return any(was_asked_earlier(self._inputs.store, recipe) for recipe in self._recipes)
+
+    def end_series(self) -> None:
+        """Give up any cache that was kept for a plan to come."""
+        series = self._inputs.series
+        if series and series.rentals:
+            with suppress(ManyshotError), closing(connect(self._inputs.model)) as provider:
+                assert provider.caches
+                for recipe in list(series.rentals):
+                    self._lease(provider.caches, recipe).end()
 
     def estimate(self) -> Estimate:
         deque(self._replay(), maxlen=0)
@@ -251,14 +266,16 @@ class PromptedPlan(Plan):
 
     def _workload(self) -> Workload:
         fit, inputs = self._fit, self._inputs
+        series = inputs.series or Series(0)
         return Workload(
             inputs.model,
             fit.sizer.measure(fit.shots),
             self._queries.count_pending(),
-            fit.batch_size,
+            min(fit.batch_size, series.most_at_once or fit.batch_size),
             reusable=not inputs.prompt.reshuffle,
             batch_api=inputs.sending.batch_api,
             check_share=CHECK_SHARE * inputs.sending.spot_checks,
+            in_series=series.queries,
         )
 
     def _handler(self, workload: Workload, send: Send) -> RequestHandler:
@@ -310,7 +327,7 @@ class PromptedPlan(Plan):
             probe.learn(sender.ask, exactly=self._budget.cap is not None)
         handler, watch, lease = self._handler(workload, sender.ask), CacheWatch(workload), None
         if provider.caches and workload.should_cache and workload.uses_resource:
-            lease = CacheLease(provider.caches, self._budget, handler.estimator)
+            lease = self._lease(provider.caches, self.recipe)
         cuts = CutDetector(inputs.model, handler.estimator, probe, sender.limits)
         run = LiveRun(
             handler, sender, cuts, lease, self._concurrency, not inputs.is_measurement, watch.see
@@ -321,6 +338,10 @@ class PromptedPlan(Plan):
             self._concurrency = run.concurrency
         watch.conclude(self._budget.usage)
 
+    def _lease(self, caches: PrefixCaches, recipe: str) -> CacheLease:
+        parked = self._inputs.series.rentals if self._inputs.series else None
+        return CacheLease(caches, self._budget, self._fitter.estimator, recipe, parked)
+
     def _pending(self, progress: Progress) -> Iterable[Query]:
         pending: Iterable[Item] = self._queries.pending()
         if self._inputs.arrangement:
@@ -328,7 +349,7 @@ class PromptedPlan(Plan):
         return map(Query, pending)
 
     def _retry_queue(self, queries: Iterable[Query]) -> RetryQueue:
-        size = self._fit.batch_size
+        size = self._workload().batch_size if self._inputs.series else self._fit.batch_size
         if not self._inputs.is_measurement:
             return RetryQueue(chunks(queries, size), size)
         by_key = {query.item.key: query for query in queries}

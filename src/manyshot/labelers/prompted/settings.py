@@ -19,6 +19,8 @@ class PromptSettings:
     cell_numbers: bool
     gutter: int
     pack_examples: str | None
+    paper_collages: bool = False
+    """Whether collages are answered as in the CollagePrompt paper, with no confidences."""
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """The settings that `tune` compares: each model at every combination of a few options."""
 
 import math
-import statistics
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from itertools import product
@@ -9,7 +8,7 @@ from typing import Any
 
 from manyshot.collage.sizes import side_of
 from manyshot.errors import DoesNotFit, InputError
-from manyshot.images.decoding import opened
+from manyshot.images.edges import usual_edge
 from manyshot.inputs.sampling import most_shots, take_shots
 from manyshot.labelers.factory import is_local
 from manyshot.options import Options
@@ -22,7 +21,6 @@ Axes = Mapping[str, Sequence[Any]]
 
 _MOST_USUAL_SHOTS = 50
 _SMALLEST_EDGE = 64
-_IMAGES_TO_MEASURE = 25
 
 
 def candidates(
@@ -59,7 +57,7 @@ def _usual_axes(runner: TrialRunner, task: Task, model: Options, pool: Sequence[
         # With a full batch of queries, as a real run would have.
         fitted = runner.fitted_shots(task, Trial({}, model, pool, pool))
         most = min(fitted, most_shots(pool)[0], _MOST_USUAL_SHOTS)
-    edge = _usual_edge(pool)
+    edge = usual_edge([example.item for example in pool])
     half = min(edge, model.image_size) // 2
     return {
         "shots": sorted({0, math.ceil(most / 5), most}),
@@ -67,12 +65,3 @@ def _usual_axes(runner: TrialRunner, task: Task, model: Options, pool: Sequence[
         "image_size": [None, half] if half >= _SMALLEST_EDGE else [None],
         "collage": [None, "2x2"] if edge and model.style == "compact" else [None],
     }
-
-
-def _usual_edge(pool: Sequence[Example]) -> int:
-    edges = []
-    for example in pool[:: max(len(pool) // _IMAGES_TO_MEASURE, 1)]:
-        if not example.item.question:
-            with opened(example.item) as image:
-                edges.append(max(image.size))
-    return statistics.median_low(edges or [0])

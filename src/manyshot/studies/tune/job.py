@@ -81,10 +81,11 @@ def tune(spec: TuneSpec, progress: Progress) -> dict[str, Any]:
                 progress,
                 pays=not all(map(is_local, models)),
             )
-        tuner = _Tuner(spec, task, examples, TrialRunner(store, job, no_progress, dry_run=True))
+        planner = TrialRunner(store, job, no_progress, dry_run=True, paper_collages=False)
+        tuner = _Tuner(spec, task, examples, planner)
         if options.dry_run:
             return tuner.estimate()
-        runner = TrialRunner(store, job, progress, dry_run=False)
+        runner = TrialRunner(store, job, progress, dry_run=False, paper_collages=False)
         summary = tuner.run(runner)
     if output:
         written = report(summary, runner.results, spec.examples, options, output)

@@ -1,7 +1,7 @@
 """What a run should cost, and whether caching its prefix pays."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from manyshot.labelers.prompted.planning.sizer import RequestShape
 from manyshot.providers.model import Model
@@ -27,6 +27,8 @@ class Workload:
     batch_api: bool = False
     check_share: float = 0
     """How many spot checks go with each query."""
+    in_series: int = 0
+    """How many queries the prompt will get in all, where other plans share it."""
 
     @property
     def requests(self) -> int:
@@ -35,6 +37,8 @@ class Workload:
     @property
     def should_cache(self) -> bool:
         """Whether to ask for a cache write. Automatic caches need no asking, and cost nothing."""
+        if self.in_series > self.queries:
+            return replace(self, queries=self.in_series).should_cache
         if not self._can_hit or self.model.profile.caching == "automatic":
             return False
         cached, plain = self._forecast(True, hits=True), self._forecast(False, hits=False)

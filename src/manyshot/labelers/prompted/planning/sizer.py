@@ -156,4 +156,6 @@ class RequestSizer:
 
 def largest(ceiling: int, holds: Callable[[int], bool]) -> int:
     """The largest number from 1 to `ceiling` for which it holds, or 0."""
-    return bisect_left(range(1, ceiling + 1), True, key=lambda number: not holds(number))
+    if ceiling > 0 and holds(ceiling):  # The usual case, and each try may draw grids.
+        return ceiling
+    return bisect_left(range(1, ceiling), True, key=lambda number: not holds(number))

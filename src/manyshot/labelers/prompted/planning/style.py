@@ -18,7 +18,7 @@ def choose_style(
     style: Style
     if settings.collage:
         grid = Grid(side_of(settings.collage), image_size, settings.gutter, settings.cell_numbers)
-        style = CollageStyle(grid, task)
+        style = CollageStyle(grid, task, settings.paper_collages)
     else:
         style = TemplateStyle(os.fspath(settings.style), task)
     if settings.pack_examples and mixed:

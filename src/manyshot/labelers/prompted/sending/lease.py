@@ -30,14 +30,26 @@ class _Rental:
     reservations: list[Reservation] = field(default_factory=list)
 
 
+ParkedRentals = dict[str, _Rental]
+"""By recipe: those that one plan has left for the next."""
+
+
 class CacheLease:
     """Keeps a cache resource for the prefix alive for as long as a run needs it."""
 
-    def __init__(self, caches: PrefixCaches, budget: Budget, estimator: TokenEstimator) -> None:
+    def __init__(
+        self,
+        caches: PrefixCaches,
+        budget: Budget,
+        estimator: TokenEstimator,
+        recipe: str = "",
+        parked: ParkedRentals | None = None,
+    ) -> None:
         self._caches = caches
         self._budget = budget
         self._estimator = estimator
-        self._rental: _Rental | None = None
+        self._recipe, self._parked = recipe, parked
+        self._rental = parked.pop(recipe, None) if parked else None
         self._attempts_left = _MOST_RESOURCES
 
     def apply(self, request: Request) -> Request:
@@ -52,6 +64,12 @@ class CacheLease:
     def lost(self, name: str | None) -> None:
         if self._rental and self._rental.cached.name == name:
             self.end()
+
+    def finish(self) -> None:
+        """After the plan's last request."""
+        if self._rental and self._parked is not None:
+            self._parked[self._recipe], self._rental = self._rental, None
+        self.end()
 
     def end(self) -> None:
         rental, self._rental = self._rental, None

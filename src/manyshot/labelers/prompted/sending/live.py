@@ -97,7 +97,7 @@ class LiveRun:
             raise
         finally:
             if self._lease:
-                self._lease.end()
+                self._lease.finish()
 
     def _step(self, retries: RetryQueue) -> Settled:
         has_room = len(self._in_flight) < self._limiter.window and not self._out_of_budget

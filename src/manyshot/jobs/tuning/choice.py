@@ -1,0 +1,150 @@
+"""Whether to tune, on which images, and what came of it."""
+
+import logging
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from manyshot.errors import BudgetReached, DoesNotFit, InputError
+from manyshot.hashing import fingerprint
+from manyshot.inputs.sampling import apart_from, split_off, take_shots
+from manyshot.items import Item
+from manyshot.jobs.bursts import with_bursts_as_groups
+from manyshot.jobs.tuning.settings import LARGEST_BATCH, Changes, Pricing, Setting
+from manyshot.jobs.tuning.trials import Trials
+from manyshot.labelers.checks import CheckSettings, checks_among, read_checks
+from manyshot.labelers.factory import LabelerFactory, runs_here
+from manyshot.options import Options
+from manyshot.progress import Progress
+from manyshot.store.notes import Notes
+from manyshot.summary import Json, Spending
+from manyshot.task import Example, Task
+from manyshot.wording import counted, dollars, percent
+
+logger = logging.getLogger(__name__)
+
+MOST_SHARE = 0.25
+"""That tuning may spend, of the budget and of the most that it could save."""
+_FEWEST_TESTS, _MOST_TESTS = 50, 500
+_DECIDING = (
+    "model", "base_url", "instruction", "shots", "seed", "batch_size", "style", "image_size",
+    "detail", "effort", "collage", "pack_examples", "ask_again", "margin", "target",
+)  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """What to change in the options, and why."""
+
+    finding: str
+    changes: Changes = field(default_factory=dict)
+    spent: Spending = field(default_factory=Spending)
+    tried: Sequence[Json] = ()
+
+    def as_json(self) -> Json:
+        facts = {"finding": self.finding, "options": self.changes, "tried": list(self.tried)}
+        return {"tuning": facts | {"cost_usd": self.spent.cost_usd}}
+
+
+def pricing_of(
+    options: Options,
+    task: Task,
+    examples: Sequence[Example],
+    items: Sequence[Item],
+    factory: LabelerFactory,
+) -> Pricing | None:
+    """For the job's prompted model, if it has one."""
+    model = options.escalate_to or options.model
+    if runs_here(model) or options.context:
+        return None
+    count = math.ceil(len(items) * (options.escalate_share if options.escalate_to else 1))
+    return Pricing(options.changed(model=model), task, examples, items, count, factory)
+
+
+def cheapest_setting(pricing: Pricing) -> Json:
+    """For a dry run."""
+    *cheaper, _ = pricing.settings()
+    if not cheaper:
+        return {}
+    found = {"flags": cheaper[0].flags, "cost_usd": cheaper[0].forecast.dollars}
+    return {"cheapest_setting": found | {"input_tokens": cheaper[0].forecast.usage.input_tokens}}
+
+
+def tune(options: Options, pricing: Pricing | None, progress: Progress) -> Tuning:
+    """A choice is remembered, since another would have every answer paid for again."""
+    if pricing is None:
+        raise InputError("--tune needs a prompted --model with no --context, or --escalate-to.")
+    notes, task = Notes(pricing.factory.store, "tuned"), pricing.task
+    shown = sorted((example.item.key, example.labels) for example in pricing.examples)
+    deciding = [str(getattr(pricing.options, name)) for name in _DECIDING]
+    key = fingerprint(pricing.factory.job, task.classes, shown, deciding)
+    if note := notes.get(key):
+        return Tuning(note["finding"], note["changes"])
+    tuning = _try(options, pricing, progress)
+    if not options.dry_run:
+        notes.put(key, {"finding": tuning.finding, "changes": tuning.changes})
+        logger.info("%s", tuning.finding)
+    return tuning
+
+
+def _try(options: Options, pricing: Pricing, progress: Progress) -> Tuning:
+    pool, tests = _split(options, pricing, progress)
+    if len(tests) < _FEWEST_TESTS:
+        return Tuning(
+            f"Tuning is skipped: it takes {_FEWEST_TESTS} human-labelled images to hold out, "
+            f"and {len(tests)} can be spared."
+        )
+    settings = pricing.settings(min(LARGEST_BATCH, len(tests)))
+    cheapest, own, trials = settings[0], settings[-1], Trials(pricing, pool, tests, progress)
+    if cheapest is own:
+        return Tuning("Tuning is skipped, since no other setting would be much cheaper.")
+    saving, least = own.forecast.price - cheapest.forecast.price, trials.least_price(settings)
+    allowance = MOST_SHARE * min(saving, math.inf if options.budget is None else options.budget)
+    if least > allowance:
+        limit = "budget" if allowance < MOST_SHARE * saving else "most that it could save"
+        return Tuning(
+            f"Tuning is skipped: it would take {_amount(least, own)}, which is more than a quarter "
+            f"of the {limit}."
+        )
+    if options.dry_run:
+        return Tuning(
+            f"--tune would first spend {_amount(least, own)} to {_amount(allowance, own)} on "
+            f"trying up to {counted(len(settings) - 1, 'cheaper setting')}."
+        )
+    try:
+        verdict = trials.first_good_enough(settings, allowance)
+    except (BudgetReached, DoesNotFit) as error:
+        return Tuning(f"Tuning ended early, so nothing is changed. {error}", {}, trials.spent)
+    near = f"within {100 * options.margin:g} points of the best"
+    if verdict is None:
+        finding = f"Tuning changed nothing: on {len(tests):,} held-out images, no cheaper setting"
+        return Tuning(f"{finding} was shown to be {near}.", {}, trials.spent, trials.tried)
+    why = "to meet the target" if verdict.met_target else f"to be {near}"
+    share = verdict.setting.forecast.price / own.forecast.price
+    finding = (
+        f"Tuning chose {verdict.setting.flags}, the cheapest setting that was shown {why}: "
+        f"{percent(verdict.score)} against {percent(verdict.best_score)} on {verdict.tests:,} "
+        f"held-out images, at {share:.0%} of the price."
+    )
+    return Tuning(finding, verdict.setting.changes, trials.spent, trials.tried)
+
+
+def _split(
+    options: Options, pricing: Pricing, progress: Progress
+) -> tuple[list[Example], list[Example]]:
+    """The examples that the trials show, and their tests."""
+    task, examples, seed = pricing.task, list(pricing.examples), options.seed
+    if options.held_out is not None:
+        tests = read_checks(task, options.settings(CheckSettings), examples)
+    else:
+        examples = with_bursts_as_groups(task, examples, (), options, pricing.factory, progress)
+        shown = take_shots(task, examples, options.shots or bool(examples), seed)
+        tests = checks_among(examples, shown)
+        if options.shots is None and tests:
+            tests, _ = split_off(tests, _MOST_TESTS, seed)
+    tests = sorted(tests, key=lambda test: fingerprint("tune", seed, test.item.key))[:_MOST_TESTS]
+    return apart_from(examples, tests), tests
+
+
+def _amount(price: float, like: Setting) -> str:
+    return f"{price:,.0f} tokens" if like.forecast.dollars is None else dollars(price)
