@@ -5,6 +5,7 @@ import pytest
 from manyshot import InputError
 from manyshot.inputs.classes import read_classes
 from manyshot.inputs.sources import read_items, read_labelled
+from manyshot.tables.settings import ReadSettings
 from tests.support import write_rows
 
 PETS = {"a.png": "cat", "b.png": "dog"}
@@ -148,6 +149,42 @@ def test_one_column_of_0_and_1_is_two_classes_unless_one_will_do(load):
 def test_numbered_classes_under_any_heading_are_read_even_if_most_are_0(load):
     found = load("image,level\na.png,0\nb.png,0\nc.png,0\nd.png,1\ne.png,4\n")
     assert "".join(found.values()) == "00014"
+
+
+def test_a_class_may_have_the_heading_of_a_remark(load):
+    text = "filename,apple,date,text,notes\na.png,1,0,0,blurred\nb.png,0,1,1,\n"
+    assert load(text) == {"a.png": "apple", "b.png": "date+text"}
+
+
+@pytest.mark.parametrize("name", ["Group", "label", "source", "set"])
+def test_a_reserved_column_that_could_be_a_class_is_asked_about(load, name):
+    with pytest.raises(InputError, match=f"If it is, pass --label-column cat,dog,{name}; if not"):
+        load(text := f"image,cat,dog,{name}\na.png,1,0,0\nb.png,0,1,0\nc.png,0,0,1\n")
+    assert load(text, label_column=f"cat,dog,{name}") == PETS | {"c.png": name}
+    rows = read_labelled("t.csv", ReadSettings(label_column=f"cat,dog,{name}"))[0].rows
+    assert {(row.item.group, row.source) for row in rows} == {(None, "human")}
+    assert load(f"image,cat,dog,{name}\na.png,1,0,0\nb.png,0,1,1\n").keys() == PETS.keys()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "id,label\na,cat\nv.mp4,cat\nb.png,dog\n",
+        "id,label,url\na,cat,\nb,dog,b.png\n",
+        "Survey\nPhoto,cat,dog\nv.mp4,1,0\na.png,1,0\nb.png,0,1\n",
+        "scan,cat,dog\nv.mp4,1,0\nw.mp4,0,1\na.png,1,0\nb.png,0,1\n",
+        "ID,1234\nscan,kind\na.png,cat\nb.png,dog\n",
+        "Site,north,2024\nscan,cat,dog\na.png,1,0\nb.png,0,1\n",
+    ],
+)
+def test_a_row_above_the_first_image_file_is_not_taken_for_the_header(load, text):
+    assert load(text, image_column=1) == PETS
+
+
+def test_a_label_that_open_images_found_absent_is_left_out(load, caplog):
+    text = "ImageID,LabelName,Confidence\na,cat,1\na,dog,0\nb,dog,1.0\nc,cat,0.0\n"
+    assert load(text) == PETS
+    assert "Left out 2 rows of t.csv with a confidence of 0" in caplog.text
 
 
 def test_an_uncertain_mark_counts_as_absent_and_is_said(load, caplog):

@@ -128,6 +128,7 @@ def test_a_file_with_only_boxes_says_so(make, read, name, content):
         ("a.xml", "<annotations><image/></annotations>", "a part is missing or damaged: 'name'"),
         ("a.json", {"train": [["a.png"]]}, "begins like CoOp splits"),
         ("a.json", {"classes": ["cat"], "labels": {"a": 4}}, "begins like FiftyOne labels"),
+        ("a.json", {"rows": [{"image": "a.png"}]}, "if 'rows' lists the images, save that array"),
         ("a.json", [task("a"), {"data": {"photo": None}}], "names no image"),
     ],
 )

@@ -8,7 +8,7 @@ from shlex import quote
 from manyshot.errors import InputError
 from manyshot.inputs.boxes import OnlyBoxes, has_box_columns, is_region
 from manyshot.inputs.classes import fold, listed_classes
-from manyshot.tables.headers import HEADINGS, is_plain, positions, squash
+from manyshot.tables.headers import HEADINGS, is_output, is_plain, positions, squash
 from manyshot.tables.reading import Table
 from manyshot.tables.settings import ReadSettings
 from manyshot.tables.splits import kind_of
@@ -20,10 +20,11 @@ _MARKS = {"true": 1, "yes": 1, "false": 0, "no": 0, "": 0}
 _DOUBTS = ("?", "na", "n/a", "#n/a", "nan", "null")
 # Squashed headings of what tools and people keep beside a label.
 _BOOKKEEPING = re.compile(
-    r"id|index|unnamed:\d+|notes?|comments?|caption|text|description|width|height|size|url|date"
-    r"|time|timestamp|split|set|k?fold|is(valid|val|train|test)|annotat(or|ionid)|agreement"
-    r"|leadtime|(creat|updat)edat|certified|score:.*"
+    r"id|index|unnamed:\d+|width|height|size|split|set|k?fold|is(valid|val|train|test)"
+    r"|annotat(or|ionid)|agreement|leadtime|(creat|updat)edat|certified|score:.*"
 )
+# These too, unless they hold only 0 and 1: a date is also a fruit, and text a part of a page.
+_REMARKS = re.compile(r"notes?|comments?|caption|text|description|url|date|time|timestamp")
 _LIKE_A_LABEL = re.compile(
     r"label|class|categor|species|breed|diagnos(is)?|finding|target|tag|^dx$"
 )
@@ -46,6 +47,7 @@ def choose_label_columns(table: Table, settings: ReadSettings) -> LabelColumns:
         return named
     filled = [c for c in table.columns if c != "image" and any(row[c] for row in table.rows)]
     regions = [c for c in filled if any(is_region(row[c]) for row in table.rows)]
+    _refuse_hidden_class(table, filled, settings)
     if "label" in table.columns and "label" not in regions:
         is_class = squash(table.as_written("label")) == "class"
         if is_class and len(positions(table.written, _RANKS)) == len(_RANKS):  # Such as Mammalia.
@@ -117,7 +119,28 @@ def _by_classes(table: Table, candidates: list[str], listed: set[str]) -> LabelC
 
 def _is_bookkeeping(table: Table, column: str, columns: int) -> bool:
     holds_splits = columns > 1 and all(kind_of(row[column]) for row in table.rows)
-    return holds_splits or _BOOKKEEPING.fullmatch(squash(column)) is not None
+    is_remark = _REMARKS.fullmatch(squash(column)) and (
+        _odd_rows(table, column) or not any(mark(row[column]) == 1 for row in table.rows)
+    )
+    return bool(holds_splits or is_remark or _BOOKKEEPING.fullmatch(squash(column)))
+
+
+def _refuse_hidden_class(table: Table, filled: list[str], settings: ReadSettings) -> None:
+    """A column such as `group` may be a class, if it marks just the rows that have no other."""
+    marks = [c for c in filled if all(mark(row[c]) in (0, 1) for row in table.rows)]
+    reserved = [c for c in marks if c in HEADINGS or _BOOKKEEPING.fullmatch(squash(c))]
+    if len(plain := [c for c in marks if c not in reserved]) < 2 or is_output(table.written):
+        return
+    lacking = [not any(mark(row[c]) for c in plain) for row in table.rows]
+    for column in reserved if any(lacking) else ():
+        if lacking == [mark(row[column]) == 1 for row in table.rows]:
+            classes = [table.as_written(c) for c in marks if c in (*plain, column)]
+            without = "label" if column == "label" else ",".join(plain)
+            raise InputError(
+                f"{table.name} has a 0/1 column {table.as_written(column)!r} that could be a "
+                f"class. If it is, pass {settings.label_flag} {quote(','.join(classes))}; "
+                f"if not, {settings.label_flag} {quote(without)}."
+            )
 
 
 def _holds_marks(table: Table, column: str, settings: ReadSettings) -> bool:

@@ -11,7 +11,7 @@ from manyshot.inputs.labelled import LabelledRow, LabelledSet
 from manyshot.inputs.pixels import as_image
 from manyshot.inputs.separators import splitter_for
 from manyshot.items import Item, ItemId
-from manyshot.tables.headers import is_output
+from manyshot.tables.headers import HEADINGS, is_output, squash
 from manyshot.tables.questions import answer_letter, read_question
 from manyshot.tables.reading import Heading, Table
 from manyshot.tables.settings import ReadSettings
@@ -43,7 +43,12 @@ def labelled_rows(table: Table, settings: ReadSettings) -> LabelledSet:
     # In an output, `status` and `source` are about its own labels, not a column beside them.
     has_provenance = chosen.names == "label" or not is_output(table.written)
     has_statuses = {row.get("status", "").lower() for row in table.rows} <= {"", *Status}
+    denied = _denied_rows(table, chosen)
     for line, row, names in zip(table.lines, table.rows, labels, strict=True):
+        if line in denied:
+            continue
+        # A class that is called `group` or `source` has no other meaning.
+        row = {c: cell for c, cell in row.items() if c not in chosen.marks or c not in HEADINGS}
         item, place = row_item(table, line, row), table.at_line(line)
         if names and item.question:
             names = (answer_letter(item.question, names[0], place),)
@@ -79,6 +84,19 @@ def _names(table: Table, chosen: LabelColumns, settings: ReadSettings) -> tuple[
     if is_ours or not (split := splitter_for(table.name, cells, settings)):
         return [(str(cell),) if cell else () for cell in cells], True
     return list(map(split, cells)), False
+
+
+def _denied_rows(table: Table, chosen: LabelColumns) -> set[int]:
+    """Their lines. Open Images also lists each label that people found absent, with a 0."""
+    if squash(chosen.names) != "labelname" or "confidence" not in table.columns:
+        return set()
+    rows = zip(table.lines, table.rows, strict=True)
+    if denied := {line for line, row in rows if row["confidence"] and mark(row["confidence"]) == 0}:
+        logger.warning(
+            "Left out %s of %s with a confidence of 0, which says that the label is absent.",
+            *(counted(len(denied), "row"), table.name),
+        )
+    return denied
 
 
 def _provenance(row: dict[str, Any], has_statuses: bool) -> tuple[str, Status]:

@@ -41,14 +41,17 @@ def with_header(rows: NumberedRows, settings: ReadSettings) -> NumberedRows:
     """The rows from the header on, without any title above it. Empty if there is no header."""
     top = [cells for _, cells in rows[:ROWS_TO_SEARCH]]
     listing = next((i for i, cells in enumerate(top) if any(map(has_image_suffix, cells))), None)
-    names = {*HEADINGS["image"], "question"}
-    if listing is None:
-        names.update(_ID_NAMES, HEADINGS["label"], filter(None, [_unless_number(settings)]))
-    named = [i for i, cells in enumerate(top[:listing]) if names & {*map(squash, cells)}]
-    if named:
+    names = {*HEADINGS["image"], "question", *filter(None, [_unless_number(settings)])}
+    ids, labels = (_rows_with(top[:listing], some) for some in (_ID_NAMES, HEADINGS["label"]))
+    # Above a list of image files, one of these words alone may be part of a title.
+    vaguer = ids | labels if listing is None else ids & labels
+    if named := sorted(_rows_with(top[:listing], names) | vaguer):
         return rows[max(named, key=lambda i: sum(map(bool, top[i]))) :]
     if listing is None:
         return numbered(rows) if rows and (settings.image_column or "").isdecimal() else []
+    # The first rows may name videos, or lack an extension.
+    while listing > 1 and _is_data(top[listing - 1], top[listing - 2], top[listing:]):
+        listing -= 1
     above = [row for row in rows[:listing] if not is_rule(row[1])]
     header = above[-1][1] if above else []
     if len(header) + 1 == len(top[listing]) > 3 and has_image_suffix(top[listing][0]):
@@ -117,6 +120,18 @@ def is_plain(written: Sequence[str]) -> bool:
     """Whether the table leaves no choice of columns, so that a flag must be meant for another."""
     known = {name for names in HEADINGS.values() for name in names}
     return is_output(written) or all(squash(heading) in known for heading in written if heading)
+
+
+def _rows_with(rows: Sequence[list[str]], names: Iterable[str]) -> set[int]:
+    return {i for i, cells in enumerate(rows) if positions(cells, names)}
+
+
+def _is_data(cells: list[str], above: list[str], below: Sequence[list[str]]) -> bool:
+    """Whether a row shares a value with those below, and has a row above that could head it."""
+    if not len(cells) == len(below[0]) == len(above) or not all(above[1:]) or cells in below:
+        return False
+    pairs = (pair for row in below for pair in zip(cells, row, strict=False))
+    return any(cell and cell == other for cell, other in pairs)
 
 
 def _image_position(

@@ -6,11 +6,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from manyshot.containers.tree import is_folder
+from manyshot.errors import InputError
 from manyshot.inputs.labelled import LabelledSet
 from manyshot.inputs.layouts.exports import JsonFile
 from manyshot.inputs.table_rows import labelled_rows, row_item
 from manyshot.items import Item
 from manyshot.paths import AnyPath, is_path
+from manyshot.tables.headers import HEADINGS, positions
 from manyshot.tables.reading import (
     TABLE_SUFFIXES,
     Heading,
@@ -47,7 +49,18 @@ class TableFile(_Tabular):
         return is_path(source) and source.suffix.lower() in TABLE_SUFFIXES and not is_folder(source)
 
     def stream(self, source: AnyPath | JsonFile, settings: ReadSettings) -> tuple[Heading, Records]:
-        return stream_table(source.path if isinstance(source, JsonFile) else source, settings)
+        if not isinstance(source, JsonFile):
+            return stream_table(source, settings)
+        content = source.content if isinstance(source.content, dict) else {}
+        nested = [
+            k for k, v in content.items() if v and isinstance(v, list) and isinstance(v[0], dict)
+        ]
+        if nested and not positions(content, (*HEADINGS["image"], "question")):
+            raise InputError(
+                f"{source.path} is JSON in a layout that manyshot does not know; if "
+                f"{nested[-1]!r} lists the images, save that array as a file of its own."
+            )
+        return stream_table(source.path, settings)
 
 
 class DataFrame(_Tabular):
