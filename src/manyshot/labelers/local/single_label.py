@@ -64,7 +64,9 @@ class SingleLabelHead(Head):
         return probabilities
 
     def predict(self, signals: Signals) -> tuple[Mask, Array]:
-        probabilities = self.probabilities(signals)
+        return self._decide(self.probabilities(signals), signals)
+
+    def _decide(self, probabilities: Array, signals: Signals) -> tuple[Mask, Array]:
         labels = probabilities.argmax(axis=1)[:, None] == np.arange(len(self.shown))
         if self.curve is None:
             return labels, probabilities.max(axis=1)
@@ -73,7 +75,7 @@ class SingleLabelHead(Head):
 
     def answer(self, signals: Signals) -> tuple[Mask, Array, Array]:
         """The label's score is its confidence, which is better calibrated than the softmax."""
-        labels, confidence, own = super().answer(signals)
+        labels, confidence = self._decide(own := self.probabilities(signals), signals)
         if own.shape[1] > 1:
             own = np.array(list(map(agreeing, own, labels, confidence))).reshape(own.shape)
         return labels, confidence, own
