@@ -54,6 +54,7 @@ NEVER = 2.0
 SETTINGS = {
     "head.INNER_PRIOR": ([0.0, 1.0], [Case("eurosat", 2), Case("tiles", 15), *OBJECTS]),
     "folds.NEARNESS": ([Nearness(0, 0, 0)], [Case("tiles", 15), *MANY[::3]]),
+    "fitting.BURSTS_TO_TRUST": ([0], [Case("tiles", 15)]),
     "routing.TOLERANCE": ([0.0, 0.004], MANY),
     "self_training.LEAST_MEAN_PROBABILITY": ([0.0, NEVER], FEW),
     "self_training.MOST_SKEW": ([1.0], FEW[:5]),

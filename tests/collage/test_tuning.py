@@ -88,3 +88,13 @@ def test_there_must_be_a_prompt_to_tune(collection, cli, command):
     collection()
     finished = cli(*command, "-e", "examples", "--tune")
     assert (finished.code, "--tune" in finished.err.splitlines()[-1]) == (2, True)
+
+
+def test_a_job_that_is_paid_for_is_not_tuned_and_a_skip_is_not_remembered(pets):
+    with pets.served("gemini", clumsy(pets, 0)):
+        assert "budget" in pets.label(**OPTIONS, budget=0.001).summary["tuning"]["finding"]
+        assert "would first" in pets.label(**OPTIONS, dry_run=True).summary["tuning"]["finding"]
+        pets.label(**OPTIONS | {"tune": False})
+        summary = pets.label(**OPTIONS).summary
+    assert "1,500 answers are paid for already" in summary["tuning"]["finding"]
+    assert summary["requests"] == 0

@@ -103,3 +103,10 @@ def test_the_sample_is_bounded_and_seeded_and_ignores_order(tmp_path):
     items = [Item(tmp_path / f"{number}.png") for number in range(SAMPLE_SIZE + 200)]
     assert len(sample_of(items, 0)) == SAMPLE_SIZE
     assert sample_of(items, 0) == sample_of(items[::-1], 0) != sample_of(items, 1)
+
+
+@pytest.mark.parametrize(("bursts", "stages"), [(5, {Stage.LAST}), (25, {Stage.EARLY})])
+def test_a_few_bursts_cannot_vouch_for_the_inner_stages(bursts, stages):
+    examples = World(3, {View(0, Stage.EARLY): 0.05, NAMED: 1}).draw(4 * bursts)
+    classifier = fit(replace(examples, groups=np.arange(12 * bursts) // 4))
+    assert {view.stage for view in classifier.route.views} == stages

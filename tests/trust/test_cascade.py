@@ -127,6 +127,7 @@ def test_classes_that_pass_the_image_limit_go_by_shortlists_too(blurry):
     pets = blurry(1.6, classes=[f"kind {n}" for n in range(40)], shots=2, tests=40)
     (pets.root / "models.toml").write_text(f'[models."{MODELS["compatible"]}"]\nmax_images = 20')
     with pets.served(max_images=20):
+        assert escalate(pets, models="models.toml", dry_run=True).summary["requests"]
         summary = escalate(pets, models="models.toml").summary
     assert (summary["escalation"], summary["stopped"]) == ("better", None)
     assert summary["escalated"] + summary["escalated_failed"] == 10

@@ -176,3 +176,30 @@ def test_the_limits_hold_for_any_model(missed, caught):
         parts = (checked_count([cell], 0.04) for cell in cells)
         held["misses"] += missed / (missed + caught) <= miss_bound(*parts)
     assert min(held.values()) >= 0.94 * 300
+
+
+@pytest.mark.parametrize("store", [[], ["--store", "another"]])
+def test_labels_that_a_person_edited_are_not_corrected_again(pets, cli, store):
+    truth, rows = truth_of(pets), read_rows("labels.csv")
+    edited = [row | {"label": truth[str(Path(row["image"]).absolute())]} for row in rows]
+    write_rows("labels.csv", [rows[0].keys(), *(row.values() for row in edited)])
+    counts = cli("count", "labels.csv", "--json", *store).json["counts"]
+    assert holds(counts)
+    assert {name: count["labelled"] for name, count in counts.items()} == TRUE
+
+
+def test_a_wrong_mix_is_remarked_on_and_not_counted(pets, cli):
+    finished = cli("label", "listed.csv", "-e", "examples", "--class-mix", "dog=0.9")
+    assert "but they look like" in finished.err
+    assert error(cli("count", "labels.csv", "--json").json["counts"], "estimate") < 30
+
+
+def test_the_models_own_columns_are_not_counted_by_its_confusions(pets, cli):
+    assert "comes from the model" in cli("count", "labels.csv", "--by", "flagged").out
+
+
+def test_each_table_keeps_its_own_record_and_passes_on_no_flags(pets, cli):
+    cli("label", "labels.csv", "-e", "examples", "-o", "labels.tsv")
+    assert "\tinput_flagged" in Path("labels.tsv").read_text()
+    for table in ("labels.csv", "labels.tsv"):
+        assert cli("count", table, "--json").json["method"] == "confusions"

@@ -75,8 +75,8 @@ def test_a_column_is_the_group_and_the_users_own_is_kept(blurry):
     pets = blurry(1, tests=3)
     table = only(truth_of(pets), Patient=["p1", "p1", ""], group=["x", "y", "z"])
     result = manyshot.label(table, pets.examples, group_by="patient").table
-    assert list(result.group) == ["p1", "p1", ""]
-    assert list(result.input_group) == ["x", "y", "z"]
+    assert list(result.group) == ["p1", "p1", "z"]
+    assert list(result.input_group) == ["x", "y", ""]
 
 
 def test_a_group_gets_one_label_from_all_its_images(blurry):

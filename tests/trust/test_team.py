@@ -142,3 +142,9 @@ def test_what_was_taught_can_be_saved_at_no_further_cost(pupils, cli):
     wrong = [errors(pets, labeler.label(pets.images).table) for labeler in (taught, plain)]
     assert wrong[0] < wrong[1] / 2
     assert "give both" in cli("fit", "images", "-e", "examples", "-o", "a.manyshot").err
+
+
+def test_batch_jobs_take_one_round(blurry):
+    pets = blurry(1.5, shots=100, tests=300)
+    with pets.served("anthropic"):
+        assert escalate(pets, shots=1, escalate_share=0.9, batch_api=True).summary["rounds"] == 1

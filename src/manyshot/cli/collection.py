@@ -100,7 +100,7 @@ def _catch(s: Summary) -> Iterator[str]:
     else:
         caveat = ", if the images were like the examples" if s["drift"] else ""
         yield (
-            f"Flagged {flagged} for a person, to catch about {s['catch_rate']:.0%} of "
+            f"Flagged {flagged} for a person, to catch about {int(100 * s['catch_rate'] + 1e-9)}% of "
             f"{names}{caveat}. manyshot certify can bound the misses."
         )
     if s.get("to_catch"):

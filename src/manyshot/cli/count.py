@@ -15,7 +15,7 @@ from manyshot.paths import as_path
 _ROWS_TO_LIST = 60
 
 
-@with_options(["overwrite"])
+@with_options(["overwrite", "store"])
 def count(
     options: Options,
     predictions: Predictions,
@@ -31,7 +31,8 @@ def count(
     """Estimate how many images truly have each class, allowing for the model's mistakes."""
     from manyshot.jobs.count import count_job
 
-    summary = count_job(predictions, by, as_path(output) if output else None, options.overwrite)
+    path = as_path(output) if output else None
+    summary = count_job(predictions, by, path, options.overwrite, options.store)
     display.show(summary, _lines(summary), as_json)
 
 

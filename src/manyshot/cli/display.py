@@ -252,7 +252,7 @@ def _savings(s: Summary) -> Iterator[str]:
     if cheapest := s.get("cheapest_setting"):
         cost = cheapest["cost_usd"]
         price = f"{cheapest['input_tokens']:,} input tokens" if cost is None else dollars(cost)
-        yield f"The cheapest setting would take {price}: {cheapest['flags']}."
+        yield f"The cheapest setting would take {price} or more: {cheapest['flags']}."
         if "tuning" not in s:
             yield "It may be less accurate; --tune tests it on your examples before it is used."
     if "tuning" in s:

@@ -155,7 +155,7 @@ def _miss_forecast(catch: Summary, rows: int) -> Iterator[str]:
 def _checks_needed(catch: Summary, rows: int) -> str:
     aim = f"that {catch['rate']:.0%} are caught"
     if catch["checks_needed"] is None:
-        return f"No sample is likely to show {aim}; flag more, with label --catch and --catch-rate."
+        return f"No sample is likely to show {aim}; it takes more examples, and label --catch."
     return f"Showing {aim} would take about {catch['checks_needed']:,} checks of the {rows:,} rows."
 
 

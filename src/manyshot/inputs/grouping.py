@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
-from itertools import chain, repeat
+from itertools import chain, repeat, starmap
 
 from PIL import ExifTags, Image
 
@@ -33,7 +33,10 @@ _EPOCH = datetime(1970, 1, 1)
 
 def grouped_items(items: Sequence[Item], by: str, roots: Sequence[AnyPath]) -> Iterator[Item]:
     """Levels of folders count from the `roots`."""
-    return _said(map(with_group, items, _group_names(items, by, roots, None)), by, "image")
+    return starmap(
+        with_group,
+        zip(items, _said(_group_names(items, by, roots, None), by, "image"), strict=True),
+    )
 
 
 def group_rows(sets: Sequence[LabelledSet], by: str, roots: Sequence[AnyPath]) -> None:
@@ -41,14 +44,14 @@ def group_rows(sets: Sequence[LabelledSet], by: str, roots: Sequence[AnyPath]) -
     rows = [row for labelled in sets for row in labelled.rows]
     items = [row.item for row in rows]
     names = _group_names(items, by, roots, [row.names for row in rows])
-    grouped = iter(list(_said(map(with_group, items, names), by, "labelled image")))
+    grouped = map(with_group, items, list(_said(names, by, "labelled image")))
     for labelled in sets:
         labelled.rows = [replace(row, item=next(grouped)) for row in labelled.rows]
 
 
 def with_group(item: Item, name: str) -> Item:
     """A `group` column of the user's own that says otherwise is kept under another name."""
-    columns = dict(item.columns)
+    columns, name = dict(item.columns), name or item.group or ""
     if columns.get(GROUP) not in (None, "", name):
         columns.setdefault(f"input_{GROUP}", columns[GROUP])
     grouped = replace(item, columns=columns | {GROUP: name})
@@ -133,11 +136,11 @@ def _capture(item: Item) -> tuple[list[str], float | None]:
     return [], None
 
 
-def _said(items: Iterable[Item], by: str, noun: str) -> Iterator[Item]:
+def _said(names: Iterable[str], by: str, noun: str) -> Iterator[str]:
     count = alone = 0
-    for item in items:
-        count, alone = count + 1, alone + (item.group is None)
-        yield item
+    for name in names:
+        count, alone = count + 1, alone + (not name)
+        yield name
     if alone:
         some = f"{alone:,} of the {counted(count, noun)}"
         logger.warning("--group-by %s finds no group for %s.", by, some)

@@ -3,7 +3,6 @@
 import logging
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
-from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -15,14 +14,17 @@ from manyshot.errors import InputError
 from manyshot.inputs.classes import split_label
 from manyshot.inputs.listing import natural_order
 from manyshot.jobs.overwriting import check_output, check_replaceable
-from manyshot.paths import AnyPath
+from manyshot.paths import AnyPath, StrPath
 from manyshot.report.counts import count_report, count_rows, require_counts
 from manyshot.report.folder import check_folder, places_for, write_report
 from manyshot.stats.counts import Count
 from manyshot.stats.estimated_mix import Basis
+from manyshot.store.database import store_folder
+from manyshot.store.written import WrittenCells
 from manyshot.summary import Json
 from manyshot.tables.cells import write_table
 from manyshot.tables.headers import position_of
+from manyshot.tables.predictions import COLUMNS, DISPUTED, FLAGGED, SCORE
 from manyshot.task import HUMAN, Labels, Status
 from manyshot.trust.counting import Answers, Correction, rounded
 from manyshot.trust.record import CollectionRecord, read_record
@@ -46,7 +48,13 @@ class _Part:
     audited: list[int] = field(default_factory=list)
 
 
-def count_job(predictions: Path, by: str | None, output: AnyPath | None, overwrite: bool) -> Json:
+def count_job(
+    predictions: Path,
+    by: str | None,
+    output: AnyPath | None,
+    overwrite: bool,
+    store: StrPath | None = None,
+) -> Json:
     table = PredictionFile(predictions, on_disk=True)
     written, folder = places_for(output, "counts.csv")
     if written:
@@ -54,7 +62,7 @@ def count_job(predictions: Path, by: str | None, output: AnyPath | None, overwri
         check_replaceable(written, require_counts, overwrite)
     if folder:
         check_folder(folder, overwrite)
-    counter = _Counter(table, by and _heading(table, by))
+    counter = _Counter(table, by and _heading(table, by), store)
     summary = counter.summary()
     if folder:
         summary["report"] = str(write_report(count_report(summary), folder, overwrite))
@@ -68,7 +76,7 @@ def count_job(predictions: Path, by: str | None, output: AnyPath | None, overwri
 class _Counter:
     """By an audit's checks if there are any; else by the record; else as labelled."""
 
-    def __init__(self, table: PredictionFile, by: str | None) -> None:
+    def __init__(self, table: PredictionFile, by: str | None, store: StrPath | None) -> None:
         self._table, self._by, self._record = table, by, read_record(table.path)
         self._audit, self._multi_label = Audit(table), table.is_multi_label(self._record)
         if self._audit.is_void:
@@ -79,7 +87,7 @@ class _Counter:
         self._sample = CheckedSample(self._audit, sample, self._multi_label) if sample else None
         self._whole, self._parts = _Part(), defaultdict[str, _Part](_Part)
         self._uncounted, self._is_calibrated = Counter[str](), True
-        self._read()
+        self._read(store)
 
     def summary(self) -> Json:
         whole, record = self._whole, self._record
@@ -112,11 +120,14 @@ class _Counter:
             "by": dict(zip(values, counts[1:], strict=True)),
         }
 
-    def _read(self) -> None:
+    def _read(self, store: StrPath | None) -> None:
         decided, index = self._audit.human_labels(), 0
+        written = WrittenCells.load(store_folder(store), self._table.path, self._table.rows)
         for row in self._table.rows:
             human = decided.get(self._table.id_of(row["image"])) if decided else None
-            human = human or (row if row["source"] == HUMAN else None)
+            human = human or (
+                row if row["source"] == HUMAN or written.is_by_a_person(row) else None
+            )
             is_audited = row["status"] == Status.OK and row["source"] != HUMAN
             if not (human or is_audited):
                 self._uncounted[row["status"]] += 1
@@ -149,18 +160,20 @@ class _Counter:
         if not answers:
             return "a person labelled every row"
         if not record:
-            return "manyshot label left no record beside this table"
+            return "this table is not one that manyshot label wrote, with its record beside it"
         if record.drift:
             return "the images are unlike the examples"
         if record.basis is Basis.DOUBTFUL:
             return "the model is too weak to tell the mix of classes"
         if not (record.confusions and self._is_calibrated):
             return "the model was not checked on enough labelled images"
-        given = {names for names, _ in answers}
-        if not {*record.classes}.issuperset(chain(*given)) or (
-            () in given and not self._multi_label
-        ):
-            return "the table has labels that are not the model's, and their source is not human"
+        if self._by in (*COLUMNS, FLAGGED, DISPUTED) or str(self._by).startswith(SCORE):
+            return f"the column {self._by} comes from the model, and so hides its mistakes"
+        said = Counter[str]()
+        for (names, _), rows in answers.items():
+            said.update(dict.fromkeys(names or ([] if self._multi_label else [""]), rows))
+        if said - Counter(record.label_counts):
+            return "some labels were edited, and their source is not human"
         return None
 
     def _by_checks(

@@ -1,5 +1,6 @@
 """The `fit` job: a local labeler from examples, to keep."""
 
+import logging
 import time
 from collections.abc import Sequence
 
@@ -25,6 +26,8 @@ from manyshot.replacing import check_name
 from manyshot.store import Store
 from manyshot.summary import Json, Spending
 from manyshot.task import Example, Task
+
+logger = logging.getLogger(__name__)
 
 
 def fit_job(
@@ -95,6 +98,8 @@ def _teach(
     plan = factory.build(options).plan(task, examples, items)
     if stopper := (run := run_plan(plan, len(items), progress, on_disk=True)).stopped_by:
         raise stopper
+    if not plan.taught():
+        logger.warning("No answer was fit to teach with, so the labeler has only the examples.")
     return plan.taught(), run.spent
 
 

@@ -16,7 +16,8 @@ from manyshot.jobs.grids import with_a_grid
 from manyshot.jobs.inputs import as_fitted, input_files, saved_fit, task_for, trust_settings
 from manyshot.jobs.result import Result
 from manyshot.jobs.run import run_plan
-from manyshot.jobs.tuning.choice import cheapest_setting, pricing_of, tune
+from manyshot.jobs.tuning.choice import cheapest_setting, pricing_of, tune, warn_if_it_was_tuned
+from manyshot.labelers.base import Plan
 from manyshot.labelers.factory import LabelerFactory, examples_to_offer
 from manyshot.options import Options
 from manyshot.paths import AnyPath
@@ -50,22 +51,25 @@ def label_job(
         say_classes(task, pool)
     trust = trust_settings(options, task, items, pool)
     options = with_a_grid(options, pool, items)
-    chosen = examples_to_offer(task, pool, options)
     destination = Destination(
         output, items, input_files(options, images, examples), options.settings(OutputSettings)
     )
     destination.check()
     with Store(options.store) as store:
         factory = LabelerFactory(store, destination.job, models or ModelCache(), fit)
-        pricing, tuning = pricing_of(options, task, pool, items, factory), None
-        if options.tune:
-            tuning = tune(options, pricing, progress)
-            options = options.changed(**tuning.changes)
-            chosen = examples_to_offer(task, pool, options)
-        labeler, facts = factory.build(options), tuning.as_json() if tuning else {}
-        if splits_examples(options):
-            chosen = with_bursts_as_groups(task, chosen, items, options, factory, progress)
-        plan = labeler.plan(task, chosen, items)
+
+        def plan_with(options: Options) -> Plan:
+            labeler, chosen = factory.build(options), examples_to_offer(task, pool, options)
+            if splits_examples(options):
+                chosen = with_bursts_as_groups(task, chosen, items, options, factory, progress)
+            return labeler.plan(task, chosen, items)
+
+        pricing = pricing_of(options, task, pool, items, factory)
+        tuning = tune(options, pricing, plan_with, progress) if options.tune else None
+        if pricing and not tuning:
+            warn_if_it_was_tuned(pricing)
+        plan = plan_with(options.changed(**tuning.changes) if tuning else options)
+        facts = tuning.as_json() if tuning else {}
         if options.dry_run:
             result = destination.preview(task, [plan], progress)
             is_open = pricing and result.summary.get("requests") and not (tuning and tuning.changes)

@@ -29,7 +29,7 @@ class Tally:
             self.statuses[prediction.status] += 1
             self._rated += prediction.confidence is not None
             self._confidence += prediction.confidence or 0
-            self._uncalibrated += prediction.status.answered and not prediction.calibrated
+            self._uncalibrated += prediction.status is Status.OK and not prediction.calibrated
             if prediction.status.failed:
                 self._reasons[prediction.status.value, prediction.reason] += 1
 
@@ -52,7 +52,7 @@ class Tally:
             "statuses": {status.value: statuses[status] for status in Status if statuses[status]},
             "failures": self.commonest_failures,
             "mean_confidence": self._confidence / self._rated if self._rated else None,
-            "calibrated": self.got_an_answer and not self._uncalibrated,
+            "calibrated": bool(statuses[Status.OK]) and not self._uncalibrated,
         }
 
 

@@ -47,7 +47,8 @@ def score_job(
     tests = truth_for(task, truth_sets)
     require_groups(options.group_by, (test.item for test in tests))
     say_truth(task, tests)
-    answers, *others = (_answers(task, tests, rows) for rows in tables)
+    names = [f" in {source}" if against else "" for source in sources]
+    answers, *others = (_answers(task, tests, *pair) for pair in zip(tables, names, strict=True))
     statuses, outcomes = Counter(a.status.value for a in answers), outcomes_of(task, tests, answers)
     summary = {
         "items": len(tests),
@@ -72,7 +73,9 @@ def _read(
     return truth_sets, [[row for labelled in sets for row in labelled.rows] for sets in tables]
 
 
-def _answers(task: Task, tests: Sequence[Example], rows: Sequence[LabelledRow]) -> list[Prediction]:
+def _answers(
+    task: Task, tests: Sequence[Example], rows: Sequence[LabelledRow], where: str
+) -> list[Prediction]:
     matches = _match(tests, rows)
     if not any(matches):
         raise InputError(
@@ -80,7 +83,7 @@ def _answers(task: Task, tests: Sequence[Example], rows: Sequence[LabelledRow]) 
             "paths count from each table's own folder."
         )
     if missing := matches.count([]):
-        logger.warning("%d images have no prediction, and count as wrong.", missing)
+        logger.warning("%d images have no prediction%s, and count as wrong.", missing, where)
     index = ClassIndex(task.classes)
     answers = [_prediction(task, index, found) for found in matches]
     off_list = sorted({name for answer in answers for name in answer.labels} - {*task.classes})

@@ -25,7 +25,7 @@ from manyshot.labelers.running import collect_all, label_all
 from manyshot.progress import Progress, no_progress
 from manyshot.replacing import copy_aside
 from manyshot.store.written import WrittenCells
-from manyshot.tables.predictions import COLUMNS, FLAGGED, SCORE, score_cells
+from manyshot.tables.predictions import COLUMNS, DISPUTED, FLAGGED, SCORE, score_cells
 from manyshot.task import HUMAN, Example, Labels, Task
 from manyshot.trust.assessment import assess
 from manyshot.trust.record import read_record, write_record
@@ -150,6 +150,8 @@ def relabel(
         sure = "" if new.confidence is None else str(round(new.confidence, 4))
         cells = (";".join(new.labels), sure, str(new.calibrated), new.status.value, labeler.name)
         row.update(zip(COLUMNS, cells, strict=True))
+        if DISPUTED in row and written.has_column(DISPUTED):
+            row[DISPUTED] = ""
         if settings.catch:
             row[FLAGGED] = str(new.flagged).lower()
         if scores:

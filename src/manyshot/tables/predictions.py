@@ -56,7 +56,7 @@ class PredictionTable:
         names = [name for name in given if name not in (self._first_column, "certified")]
         # Even without our own, an input's scores are renamed: they are about its labels.
         taken = {self._first_column, *COLUMNS, *(SCORE + name for name in self.task.classes)}
-        taken.update(self.marks)
+        taken.update((FLAGGED, DISPUTED) if "calibrated" in given else self.marks)
         passed: dict[str, str] = {}
         for name in names:
             renamed = name

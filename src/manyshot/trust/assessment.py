@@ -8,8 +8,9 @@ import numpy as np
 
 from manyshot.items import Item
 from manyshot.labelers.base import Drift
+from manyshot.stats.arrays import Floats
 from manyshot.stats.checks import CheckScores
-from manyshot.stats.estimated_mix import Basis, Mix, estimate_mix
+from manyshot.stats.estimated_mix import FAR_FROM_EQUAL, Basis, Mix, estimate_mix
 from manyshot.stats.scores import sample_scores
 from manyshot.summary import Json
 from manyshot.task import Task
@@ -58,6 +59,7 @@ def assess(
         multi_label=task.multi_label,
         settings=settings,
         labelled=weighing.rows,
+        label_counts=weighing.labels,
         mix=mix.factors.tolist(),
         basis=mix.basis,
         drift=drift.is_found if drift else None,
@@ -85,6 +87,10 @@ def _mix(
 ) -> Mix:
     if settings.class_mix:
         shares = np.array([settings.class_mix[name] for name in task.classes])
+        if checks:
+            _warn_if_contradicted(
+                task, shares, estimate_mix(sample_scores(predictions, task), checks)
+            )
         return Mix(shares, Basis.GIVEN, shares)
     mix = Mix.equal(len(task.classes), Basis.ASSUMED)
     if checks and not task.multi_label and len(task.classes) > 1:
@@ -95,6 +101,17 @@ def _mix(
             "give it with --class-mix."
         )
     return mix
+
+
+def _warn_if_contradicted(task: Task, given: Floats, found: Mix) -> None:
+    gaps = np.abs(given - found.shares)
+    if found.basis not in (Basis.ASSUMED, Basis.DOUBTFUL) and gaps.sum() / 2 > FAR_FROM_EQUAL:
+        worst = gaps.argmax()
+        logger.warning(
+            "--class-mix makes %s %.0f%% of the images, but they look like %.0f%%. "
+            "If it is wrong, so are the confidences.",
+            *(task.classes[worst], 100 * given[worst], 100 * found.shares[worst]),
+        )
 
 
 def _about_the_mix(task: Task, mix: Mix, settings: TrustSettings, weighing: Weighing) -> Json:

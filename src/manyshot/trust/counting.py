@@ -6,6 +6,7 @@ import numpy as np
 
 from manyshot.stats.arrays import Floats
 from manyshot.stats.counts import Count, rates_of, reach_of_correction
+from manyshot.stats.estimated_mix import Basis
 from manyshot.stats.mix import IMAGINED, factors_for, imagined_images, likeliest_mix, reweighted
 from manyshot.task import Labels
 from manyshot.trust.record import CollectionRecord
@@ -42,11 +43,13 @@ class Correction:
         sure, rows = np.array([c for _, c in answers]), np.array([*answers.values()], float)
         scores = (1 - sure)[:, None] * self._runners_up[said]
         scores[np.arange(len(said)), said] = sure
-        if rows.sum() != self._record.labelled:  # A part leans on the whole only while it is small.
+        # A part leans on the whole only while it is small. A mix that was given is no measurement.
+        is_given = self._record.basis is Basis.GIVEN
+        if is_given or rows.sum() != self._record.labelled:
             scores = reweighted(scores, 1 / self._mix)
             checks, right = self._confusions[0].sum(), self._confusions[0].trace()
             each = imagined_images(rows.sum(), 1 - right / checks, checks / self._record.group_size)
-            known = each * len(self._mix) * self._mix
+            known = each if is_given else each * len(self._mix) * self._mix
             mix = likeliest_mix(scores, rows, known)
             scores = reweighted(
                 scores, factors_for(mix, scores, known * (1 - IMAGINED / each), rows)

@@ -32,6 +32,7 @@ class CollectionRecord(BaseModel):
     multi_label: bool
     settings: TrustSettings
     labelled: int
+    label_counts: dict[str, int]
     mix: list[Annotated[float, Field(gt=0)]]
     """What the table's confidences were worked out for."""
     basis: Basis
@@ -88,7 +89,9 @@ def confusions_of(checks: CheckScores, multi_label: bool) -> list[tuple[int, int
 
 
 def record_path(table: AnyPath) -> AnyPath:
-    return table.with_name(f"{table.stem}.collection.json")
+    """Tables that differ only in their format are different runs."""
+    name = table.stem if table.suffix.lower() == ".csv" else table.name
+    return table.with_name(f"{name}.collection.json")
 
 
 def read_record(table: AnyPath) -> CollectionRecord | None:

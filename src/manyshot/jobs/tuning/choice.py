@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from manyshot.errors import BudgetReached, DoesNotFit, InputError
@@ -12,12 +12,13 @@ from manyshot.items import Item
 from manyshot.jobs.bursts import with_bursts_as_groups
 from manyshot.jobs.tuning.settings import LARGEST_BATCH, Changes, Pricing, Setting
 from manyshot.jobs.tuning.trials import Trials
+from manyshot.labelers.base import Plan
 from manyshot.labelers.checks import CheckSettings, checks_among, read_checks
 from manyshot.labelers.factory import LabelerFactory, runs_here
 from manyshot.options import Options
 from manyshot.progress import Progress
 from manyshot.store.notes import Notes
-from manyshot.summary import Json, Spending
+from manyshot.summary import Json, Spending, Traffic
 from manyshot.task import Example, Task
 from manyshot.wording import counted, dollars, percent
 
@@ -58,36 +59,57 @@ def pricing_of(
     if runs_here(model) or options.context:
         return None
     count = math.ceil(len(items) * (options.escalate_share if options.escalate_to else 1))
-    return Pricing(options.changed(model=model), task, examples, items, count, factory)
+    # A team's collages get no second look.
+    own = options.changed(model=model, ask_again=0 if options.escalate_to else options.ask_again)
+    return Pricing(own, task, examples, items, count, factory)
 
 
 def cheapest_setting(pricing: Pricing) -> Json:
     """For a dry run."""
-    *cheaper, _ = pricing.settings()
-    if not cheaper:
+    if not (cheaper := pricing.settings()[:-1]):
         return {}
     found = {"flags": cheaper[0].flags, "cost_usd": cheaper[0].forecast.dollars}
     return {"cheapest_setting": found | {"input_tokens": cheaper[0].forecast.usage.input_tokens}}
 
 
-def tune(options: Options, pricing: Pricing | None, progress: Progress) -> Tuning:
-    """A choice is remembered, since another would have every answer paid for again."""
+def tune(
+    options: Options,
+    pricing: Pricing | None,
+    plan_with: Callable[[Options], Plan],
+    progress: Progress,
+) -> Tuning:
+    """The outcome of trials is remembered, since another would have every answer paid for again."""
     if pricing is None:
         raise InputError("--tune needs a prompted --model with no --context, or --escalate-to.")
-    notes, task = Notes(pricing.factory.store, "tuned"), pricing.task
-    shown = sorted((example.item.key, example.labels) for example in pricing.examples)
-    deciding = [str(getattr(pricing.options, name)) for name in _DECIDING]
-    key = fingerprint(pricing.factory.job, task.classes, shown, deciding)
+    notes, key = _note_of(pricing)
     if note := notes.get(key):
         return Tuning(note["finding"], note["changes"])
-    tuning = _try(options, pricing, progress)
-    if not options.dry_run:
+    tuning = _try(options, pricing, plan_with, progress)
+    if tuning.tried:
         notes.put(key, {"finding": tuning.finding, "changes": tuning.changes})
+    if not options.dry_run:
         logger.info("%s", tuning.finding)
     return tuning
 
 
-def _try(options: Options, pricing: Pricing, progress: Progress) -> Tuning:
+def warn_if_it_was_tuned(pricing: Pricing) -> None:
+    notes, key = _note_of(pricing)
+    if (notes.get(key) or {}).get("changes"):
+        logger.warning(
+            "This job was last run with --tune. Without it, every answer is paid for again."
+        )
+
+
+def _note_of(pricing: Pricing) -> tuple[Notes, str]:
+    shown = sorted((example.item.key, example.labels) for example in pricing.examples)
+    deciding = [str(getattr(pricing.options, name)) for name in _DECIDING]
+    key = fingerprint(pricing.factory.job, pricing.task.classes, shown, deciding)
+    return Notes(pricing.factory.store, "tuned"), key
+
+
+def _try(
+    options: Options, pricing: Pricing, plan_with: Callable[[Options], Plan], progress: Progress
+) -> Tuning:
     pool, tests = _split(options, pricing, progress)
     if len(tests) < _FEWEST_TESTS:
         return Tuning(
@@ -95,10 +117,16 @@ def _try(options: Options, pricing: Pricing, progress: Progress) -> Tuning:
             f"and {len(tests)} can be spared."
         )
     settings = pricing.settings(min(LARGEST_BATCH, len(tests)))
-    cheapest, own, trials = settings[0], settings[-1], Trials(pricing, pool, tests, progress)
-    if cheapest is own:
+    if len(settings) < 2:
         return Tuning("Tuning is skipped, since no other setting would be much cheaper.")
-    saving, least = own.forecast.price - cheapest.forecast.price, trials.least_price(settings)
+    own, trials = settings[-1], Trials(pricing, pool, tests, progress)
+    # Another setting would pay again for the answers that the store has.
+    done = (plan_with(options).estimate().traffic or Traffic()).reused
+    left = own.forecast.price * max(1 - done / pricing.count, 0)
+    settings = [*(one for one in settings[:-1] if one.forecast.price < left), own]
+    if len(settings) < 2:
+        return Tuning(f"Tuning is skipped, since {done:,} answers are paid for already.")
+    saving, least = left - settings[0].forecast.price, trials.least_price(settings)
     allowance = MOST_SHARE * min(saving, math.inf if options.budget is None else options.budget)
     if least > allowance:
         limit = "budget" if allowance < MOST_SHARE * saving else "most that it could save"
@@ -120,7 +148,7 @@ def _try(options: Options, pricing: Pricing, progress: Progress) -> Tuning:
         finding = f"Tuning changed nothing: on {len(tests):,} held-out images, no cheaper setting"
         return Tuning(f"{finding} was shown to be {near}.", {}, trials.spent, trials.tried)
     why = "to meet the target" if verdict.met_target else f"to be {near}"
-    share = verdict.setting.forecast.price / own.forecast.price
+    share = verdict.price / own.forecast.price
     finding = (
         f"Tuning chose {verdict.setting.flags}, the cheapest setting that was shown {why}: "
         f"{percent(verdict.score)} against {percent(verdict.best_score)} on {verdict.tests:,} "

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from manyshot.collage.sizes import fitting_side, grid_name, side_of
-from manyshot.errors import InputError
+from manyshot.errors import DoesNotFit, InputError
 from manyshot.images.edges import usual_edge
 from manyshot.inputs.sampling import most_shots, take_shots
 from manyshot.items import Item
@@ -51,7 +51,10 @@ class Pricing:
 
     def settings(self, largest_batch: int = LARGEST_BATCH) -> list[Setting]:
         """The cheapest first, and the user's own last. What the user set stays as it is."""
-        own = self._priced({})
+        try:
+            own = self._priced({})
+        except DoesNotFit:  # A team goes by shortlists then.
+            return []
         found = self._all(self._changes(largest_batch))
         fewer = most_shots(self.examples)[0] // 4
         if fewer > 1:

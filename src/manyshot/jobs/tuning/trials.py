@@ -19,6 +19,7 @@ from manyshot.task import Example, Prediction
 
 logger = logging.getLogger(__name__)
 
+_SPARE = 0.25
 _TAIL = 0.05
 """Shared between the looks at one setting."""
 
@@ -36,6 +37,8 @@ class Verdict:
     score: float
     best_score: float
     met_target: bool
+    price: float
+    """For the whole job, with as many second looks as its trial took."""
 
 
 class Trials:
@@ -54,7 +57,7 @@ class Trials:
             [len(tests)] if len(tests) < 1.5 * LARGEST_BATCH else [LARGEST_BATCH, len(tests)]
         )
         self._plans: list[Plan] = []
-        self._allowance = 0.0
+        self._allowance, self._second_looks = 0.0, dict[str, float]()
 
     @property
     def spent(self) -> Spending:
@@ -96,16 +99,19 @@ class Trials:
             except ModelError as error:
                 logger.info("%s is left out, since its trial failed: %s", setting.flags, error)
                 return None
+            price = setting.forecast.price + self._second_looks[setting.flags]
+            if price >= own.forecast.price:
+                return None
             seen = {flags: a[:count] for flags, a in self._answers.items() if len(a) >= count}
             found = self._outcomes(seen.pop(setting.flags))
             best = max(map(self._outcomes, seen.values()), key=Outcomes.value)
             score, best_score = found.value(), max(best.value(), found.value())
             if target is not None and found.interval(tail)[0] >= target:
-                return Verdict(setting, count, score, best_score, met_target=True)
+                return Verdict(setting, count, score, best_score, True, price)
             # Where another setting reaches the target, being near it is not enough.
             falls_short = target is not None and best_score >= target > score
             if not falls_short and best.lead_over(found, tail)[1] <= margin:
-                return Verdict(setting, count, score, best_score, met_target=False)
+                return Verdict(setting, count, score, best_score, False, price)
             if best_score - score >= margin and score < (target or math.inf):
                 return None
         return None
@@ -114,12 +120,16 @@ class Trials:
         answers = self._answers.setdefault(setting.flags, [])
         if tests := self._tests[len(answers) : count]:
             plan = self._plan(setting, tests)
-            if (price := plan.forecast(len(tests)).price) > self._allowance:
+            # It may turn out to need second looks.
+            if (1 + _SPARE) * plan.forecast(len(tests)).price > self._allowance:
                 raise TooDear
-            self._allowance -= price
             self._plans.append(plan)
             stage = f"Trying {setting.flags or 'the usual setting'}"
+            before = plan.forecast(self._pricing.count).price
             answers += collect_all(plan.run(self._progress), len(tests), self._progress, stage)
+            self._allowance -= plan.forecast(len(tests)).price
+            more = plan.forecast(self._pricing.count).price - before
+            self._second_looks[setting.flags] = max(more, 0)
 
     def _plan(self, setting: Setting, tests: Sequence[Example]) -> Plan:
         pricing = self._pricing

@@ -67,7 +67,7 @@ class Combination:
         """Where either found no class to fit, the second's answer stands."""
         other = first.labels if first.labels != second.labels else None
         if not _can_combine(first, second):
-            return replace(second, calibrated=False)
+            return replace(second, calibrated=False, disputed=other)
         chances, classes = self._chances(first, second), self._task.classes
         if self._task.multi_label:
             scores, labels = chances[:, 1], tuple(compress(classes, chances[:, 1] > 0.5))

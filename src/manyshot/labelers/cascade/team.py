@@ -135,7 +135,8 @@ class _TeamPlan(CascadePlan):
             ]
             if fresh := fresh[: self._room]:
                 yield fresh
-        while self._room:
+        # One batch job is all there is, on every run.
+        while self._room and not (self._cascade.second.sending.batch_api and self._is_sent.any()):
             size = self._round_size if self._can_teach else _LARGEST_ROUND
             size = min(self._room, size) if self._round_size < self._quota else self._room
             if not (positions := self._least_sure(size, self._is_sent, self._least_doubt())):

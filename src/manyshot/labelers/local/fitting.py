@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from manyshot.encoders.stages import Stage
 from manyshot.labelers.local.arrays import EncodedExamples, EncodedNames, Features, View
 from manyshot.labelers.local.classifier import Classifier, head_for
 from manyshot.labelers.local.drift import ClassMeans
@@ -18,6 +19,8 @@ from manyshot.task import Task
 
 # With more than this sent on, the small encoder alone would be a poor teacher.
 _MOST_SHARE_TO_LEARN_ALONE = 1 / 3
+BURSTS_TO_TRUST = 20
+"""Of each class, before the inner stages are used on examples that come in bursts."""
 
 
 class Fitting:
@@ -26,7 +29,7 @@ class Fitting:
     def __init__(self, task: Task, examples: EncodedExamples, names: EncodedNames | None) -> None:
         groups = with_bursts(examples)
         self._near_copies = int((group_sizes(groups) > group_sizes(examples.groups)).sum())
-        examples = replace(examples, groups=groups)
+        examples = _without_scenery(replace(examples, groups=groups))
         self._task, self._examples, self._names = task, examples, names
         self._validation, self._sampled = CrossValidation(examples, names, deal_folds(examples)), 0
         self._evidence = self._validation.evidence(
@@ -75,3 +78,14 @@ class Fitting:
         route = self._route
         head = route.second if route.share > _MOST_SHARE_TO_LEARN_ALONE else route.first
         return head if isinstance(head, SingleLabelHead) and head.checks else None
+
+
+def _without_scenery(examples: EncodedExamples) -> EncodedExamples:
+    """The inner stages learn each scene's lighting, and a few scenes are too few to show that."""
+    if len(examples.groups) <= 2 * len(np.unique(examples.groups)):
+        return examples
+    bursts = (len(np.unique(examples.groups[members])) for members in examples.labels.T)
+    if min(filter(None, bursts), default=0) >= BURSTS_TO_TRUST:
+        return examples
+    last = {view: rows for view, rows in examples.features.items() if view.stage is Stage.LAST}
+    return replace(examples, features=last)
