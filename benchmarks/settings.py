@@ -45,14 +45,14 @@ class Case:
 
 
 MANY = [Case("eurosat", 16), Case("eurosat", 60), Case("ucmerced", 20), Case("ham10000", 30)]
-OBJECTS = [Case("pets", 1), Case("pets", 2), Case("pets", 1, model="local:fast")]
+OBJECTS = [Case("pets", 2), Case("pets", 2, model="local:fast")]
 FEW = [Case("eurosat", 2, mix) for mix in MIXES] + [Case("eurosat", 5), Case("eurosat", 16)]
 FEW += [Case("eurosat", 5, "mild tail"), Case("ucmerced", 2), Case("ucmerced", 2, "absent")]
 FEW += [Case("ham10000", 5), Case("ham10000", 5, "tail"), Case("tiles", 3)]
 NEVER = 2.0
 # Each setting, the other values to try, and where it matters.
 SETTINGS = {
-    "head.INNER_PRIOR": ([0.0, 1.0], [Case("eurosat", 2), Case("tiles", 15), *OBJECTS]),
+    "head.INNER_PRIOR": ([0.01, 1.0], [Case("eurosat", 2), Case("ham10000", 5), *OBJECTS]),
     "folds.NEARNESS": ([Nearness(0, 0, 0)], [Case("tiles", 15), *MANY[::3]]),
     "fitting.BURSTS_TO_TRUST": ([0], [Case("tiles", 15)]),
     "routing.TOLERANCE": ([0.0, 0.004], MANY),

@@ -99,8 +99,9 @@ def _catch(s: Summary) -> Iterator[str]:
         yield f"Flagged {flagged} as {names}; how many that misses is not known."
     else:
         caveat = ", if the images were like the examples" if s["drift"] else ""
+        rate = int(100 * s["catch_rate"] + 1e-9)
         yield (
-            f"Flagged {flagged} for a person, to catch about {int(100 * s['catch_rate'] + 1e-9)}% of "
+            f"Flagged {flagged} for a person, to catch about {rate}% of "
             f"{names}{caveat}. manyshot certify can bound the misses."
         )
     if s.get("to_catch"):

@@ -150,10 +150,8 @@ def relabel(
         sure = "" if new.confidence is None else str(round(new.confidence, 4))
         cells = (";".join(new.labels), sure, str(new.calibrated), new.status.value, labeler.name)
         row.update(zip(COLUMNS, cells, strict=True))
-        if DISPUTED in row and written.has_column(DISPUTED):
-            row[DISPUTED] = ""
-        if settings.catch:
-            row[FLAGGED] = str(new.flagged).lower()
+        row.update({DISPUTED: ""} if written.has_column(DISPUTED) else {})
+        row.update({FLAGGED: str(new.flagged).lower()} if settings.catch else {})
         if scores:
             own = score_cells(task, item, new)
             row.update(zip(scores, ("" if n is None else str(n) for n in own), strict=True))

@@ -29,7 +29,7 @@ class Fitting:
     def __init__(self, task: Task, examples: EncodedExamples, names: EncodedNames | None) -> None:
         groups = with_bursts(examples)
         self._near_copies = int((group_sizes(groups) > group_sizes(examples.groups)).sum())
-        examples = _without_scenery(replace(examples, groups=groups))
+        examples = _with_checkable_views(replace(examples, groups=groups))
         self._task, self._examples, self._names = task, examples, names
         self._validation, self._sampled = CrossValidation(examples, names, deal_folds(examples)), 0
         self._evidence = self._validation.evidence(
@@ -80,12 +80,11 @@ class Fitting:
         return head if isinstance(head, SingleLabelHead) and head.checks else None
 
 
-def _without_scenery(examples: EncodedExamples) -> EncodedExamples:
-    """The inner stages learn each scene's lighting, and a few scenes are too few to show that."""
-    if len(examples.groups) <= 2 * len(np.unique(examples.groups)):
-        return examples
-    bursts = (len(np.unique(examples.groups[members])) for members in examples.labels.T)
-    if min(filter(None, bursts), default=0) >= BURSTS_TO_TRUST:
+def _with_checkable_views(examples: EncodedExamples) -> EncodedExamples:
+    """The inner stages harm on objects, and learn each burst's lighting. Checks must vet them."""
+    groups = [len(np.unique(examples.groups[members])) for members in examples.labels.T]
+    has_bursts = len(examples.groups) > 2 * len(np.unique(examples.groups))
+    if max(groups) > 1 and not (has_bursts and min(filter(None, groups)) < BURSTS_TO_TRUST):
         return examples
     last = {view: rows for view, rows in examples.features.items() if view.stage is Stage.LAST}
     return replace(examples, features=last)
