@@ -225,9 +225,17 @@ def test_one_that_lost_its_examples_says_so_and_never_goes_by_names(name, server
         estimator.predict(sorted(Path("images").iterdir()))
 
 
-@pytest.mark.parametrize("name", ["local", "multi-label", "unknown"])
+@pytest.mark.parametrize("name", ["local", "multi-label", "unknown", "checked"])
 def test_a_labeler_saved_in_version_1_gives_the_labels_that_it_gave(name, server, cli):
     """Raising `PREPROCESSING_VERSION` fails here, until such files get the old features."""
     file = RELEASE.with_name("labeler-1") / f"{name}.manyshot"
     now = cells(run(cli, f"label images --model {shlex.quote(str(file))} -o now.csv")["table"])
     assert_keeps(now, cells(file.with_suffix(".csv").read_text("utf-8")))
+
+
+def test_version_1_of_the_record_beside_a_table_still_corrects_its_counts(server, cli):
+    for file in RELEASE.with_name("labeler-1").glob("checked.*"):
+        shutil.copy(file, ".")
+    summary = cli("count", "checked.csv", "--json").json
+    total = sum(count["estimate"] for count in summary["counts"].values())
+    assert (summary["method"], total) == ("confusions", pytest.approx(summary["labelled"], abs=0.2))
