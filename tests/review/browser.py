@@ -40,6 +40,13 @@ def reviewing(browser, *arguments):
 
 def settle(page):
     page.locator("body[aria-busy=false]").wait_for(state="attached")
+    page.evaluate("Promise.allSettled([...document.images].map((image) => image.decode()))")
+
+
+def glance(page):
+    """Long enough for what is in view to count as seen."""
+    settle(page)
+    page.wait_for_timeout(350)
 
 
 def press(page, *keys):

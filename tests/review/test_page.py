@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from tests.review.browser import press, reviewing, settle
+from tests.review.browser import glance, press, reviewing, settle
 from tests.support import read_rows, write_rows
 
 MARKUP = "<img src=x onerror=document.title='ran'>"
@@ -33,11 +33,14 @@ def test_decisions_survive_a_crash_and_class_names_stay_text(predicted, browser)
         assert page.inner_text("#tally") == "4 of 60 reviewed"
         assert page.locator(".card").first.get_attribute("title") == "images/4.png"
         assert MARKUP in page.inner_text("#classes")
+        glance(page)
         press(page, "Shift+Enter")
         assert 4 < len(corrections()) < 4 + 48  # What lies below the window was not seen.
         press(page, "Control+z")
         assert len(corrections()) == 4
-        press(page, *["Shift+Enter"] * 5)
+        for _ in range(6):
+            glance(page)
+            press(page, "Shift+Enter")
         assert len(corrections()) == 60
         assert page.is_visible("#empty")
 

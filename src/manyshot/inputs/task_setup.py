@@ -69,10 +69,18 @@ def define_task(
 
 
 def examples_for(task: Task, sets: Sequence[LabelledSet]) -> list[Example]:
-    """The readable examples. Human labels win over machine labels, later sets over earlier."""
+    """The readable examples. Human labels win over machine labels, later sets over earlier.
+
+    Corrections have the last word, and one that says that no class fits takes its example out.
+    """
     index = ClassIndex(task.classes)
     latest: dict[ItemId, Example] = {}
-    for labelled in sets:
+    for labelled in sorted(sets, key=lambda one: one.name.lower().endswith(".corrections.csv")):
+        unfit = [r for r in labelled.rows if r.status is Status.UNKNOWN and r.source == HUMAN]
+        for row in unfit:
+            latest.pop(row.item.id, None)
+        if unfit and not _answered([labelled]):
+            continue
         rows = _readable(labelled.name, _with_labels(task, labelled))
         for item_id, example in _one_per_item(task, index, rows).items():
             if example.source == HUMAN or item_id not in latest or latest[item_id].source != HUMAN:

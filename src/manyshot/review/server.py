@@ -1,5 +1,6 @@
 """The web app. It answers on loopback only, to its own page, below a path that is a secret."""
 
+import mimetypes
 import secrets
 import socket
 import threading
@@ -24,6 +25,10 @@ from manyshot.review.worker import Worker
 
 _LOOPBACK = "127.0.0.1"
 _THUMBNAIL_EDGE, _LARGE_EDGE = 320, 1600
+# Some Windows registries call a script plain text, which a browser then refuses to run.
+_MEDIA_TYPES = {
+    ".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"
+}  # fmt: skip
 _HEADERS = [
     (b"content-security-policy", b"default-src 'self'; frame-ancestors 'none'; base-uri 'none'"),
     (b"cross-origin-resource-policy", b"same-origin"),
@@ -50,6 +55,8 @@ def serve(session: Session, port: int, announce: Callable[[str], None]) -> None:
 
 
 def create_app(session: Session, token: str) -> ASGIApp:
+    for suffix, kind in _MEDIA_TYPES.items():
+        mimetypes.add_type(kind, suffix)
     lock = threading.Lock()
     worker = Worker(session, lock)
     methods: list[Callable[..., Any]] = [

@@ -148,6 +148,8 @@ class Session:
         if is_check:
             if not labels.keys() <= {self.audit.numbers[i] for i in self.audit.drawn}:
                 raise InputError("Only the rows that were drawn can be checked.")
+            if not labels.keys() <= {self.audit.numbers[i] for i in self.audit.unchecked()}:
+                raise InputError("This image has been checked already, and its first check stands.")
             tables.append(
                 (self.audit.checks, {item_id: _as_check(row) for item_id, row in rows.items()})
             )
@@ -160,10 +162,13 @@ class Session:
         item_id = self.predictions.id_of(self._row(number)["image"])
         return self._change([number], [(self.audit.corrections, {item_id: None})])
 
-    def undo(self) -> list[Json]:
+    def undo(self, only_checks: bool = False) -> list[Json]:
+        """`only_checks` is for the Audit tab, which could not show what else it took back."""
         if not self._history:
             return []
         numbers, tables = self._history[-1]
+        if only_checks and all(table.path != self.audit.checks.path for table, _ in tables):
+            return []
         for table, before in tables:
             table.change(before)
         self._history.pop()

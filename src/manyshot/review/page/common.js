@@ -75,20 +75,26 @@ export function announce(text) {
   $("work").hidden = !text;
 }
 
+/** For a click that moves on to another image, which the second of a double click would then answer. */
+export const singly = (action) => (event) => event.detail > 1 || action();
+
 /** A class in a list, with its digit key if it has one. */
 export function choice(name, key, note, onclick) {
   const parts = [element("kbd", {}, key), element("span", {}, name), element("small", {}, note)];
-  return element("button", { className: "choice", type: "button", title: name, onclick }, ...parts);
+  return element("button", { className: "choice", type: "button", title: name, onclick: singly(onclick) }, ...parts);
 }
+
+const DIGITS = [..."1234567890"];
+/** The classes that the digits give. Each keeps its key while the page is open. */
+const keyed = [];
+document.addEventListener("overview", () => keyed.push(...shared.classes.map(({ name }) => name).filter((name) => !keyed.includes(name))));
 
 // Where a class name starts with a digit, digits must be free for typing it.
 const digitsAreKeys = () => !shared.multi_label && !shared.classes.some(({ name }) => /^\d/.test(name));
 
-export function keyOf(name) {
-  const index = shared.classes.findIndex((known) => known.name === name);
-  return (digitsAreKeys() && "1234567890"[index]) || "";
-}
+export const keyOf = (name) => (digitsAreKeys() && DIGITS[keyed.indexOf(name)]) || "";
 
 export function classOf(key) {
-  return digitsAreKeys() ? shared.classes["1234567890".indexOf(key)]?.name : undefined;
+  const name = keyed[DIGITS.indexOf(key)];
+  return digitsAreKeys() && shared.classes.some((known) => known.name === name) ? name : undefined;
 }

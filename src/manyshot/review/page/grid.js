@@ -1,7 +1,8 @@
 // The page of thumbnails, and what each key does to the one under the cursor.
 
-import { $, ask, choice, classOf, element, inTurn, keyOf, percent, refresh, shared, whole } from "./common.js";
+import { $, ask, choice, classOf, complain, element, inTurn, keyOf, percent, refresh, shared, singly, whole } from "./common.js";
 import { picker } from "./picker.js";
+import { requireLoaded, watch } from "./seen.js";
 
 const PAGE_SIZE = 48;
 const STATUSES = { ok: "No class", unknown: "No class fits", pending: "Unlabelled" };
@@ -13,6 +14,9 @@ let total = 0;
 let name = null;
 /** On the other tabs, the rows to list and a note for each; null on the Review tab. */
 let listing = null;
+/** From the last decision on a page until the next page shows, keys have no image to be about. */
+let isTurning = false;
+const eyes = watch($("grid"));
 
 export async function openGrid(rows = null) {
   listing = rows;
@@ -38,6 +42,7 @@ async function load(from) {
   $("previous").disabled = offset === 0;
   $("next").disabled = offset + cards.length >= total;
   moveTo(0);
+  eyes.restart();
   $("grid").focus();
   await refresh();
 }
@@ -61,6 +66,7 @@ function turnClass(step) {
 
 const isDecided = (card) => ["accepted", "changed"].includes(card.state);
 const canAccept = (card) => ["ok", "unknown"].includes(card.status);
+const isOpen = (card) => !isDecided(card) && canAccept(card);
 const labelOf = (card) => card.labels.join(", ") || (STATUSES[card.status] ?? card.status);
 
 function noteOn(card, index) {
@@ -82,7 +88,7 @@ function drawCard(card, index) {
       onclick: () => moveTo(index),
       ondblclick: () => enlarge(),
     },
-    element("img", { src: `image/${card.number}`, alt: "This image cannot be shown", loading: "lazy" }),
+    element("img", { src: `image/${card.number}`, alt: "This image is missing or cannot be read" }),
     element("b", {}, labelOf(card)),
     element("small", {}, noteOn(card, index) || "\u00a0"),
   );
@@ -93,7 +99,7 @@ function moveTo(index) {
   [...$("grid").children].forEach((card, at) => (card.ariaSelected = String(at === cursor)));
   $("grid").children[cursor]?.scrollIntoView({ block: "nearest" });
   $("grid").setAttribute("aria-activedescendant", `card-${cursor}`);
-  $("accept-shown").disabled = !cards.some((card) => !isDecided(card) && canAccept(card));
+  $("accept-shown").disabled = !cards.some(isOpen);
 }
 
 /** Redraw what the server says has changed, and return the first one's place on this page. */
@@ -102,8 +108,12 @@ function update(changed) {
   places.forEach((index, at) => {
     if (index < 0) return;
     cards[index] = changed[at];
-    $("grid").children[index].replaceWith(drawCard(changed[at], index));
+    const [old, drawn] = [$("grid").children[index], drawCard(changed[at], index)];
+    drawn.firstChild.replaceWith(old.firstChild); // It has loaded already.
+    drawn.ariaSelected = old.ariaSelected;
+    old.replaceWith(drawn);
   });
+  $("accept-shown").disabled = !cards.some(isOpen);
   $("saved").textContent = `Saved in ${shared.corrections}`;
   return Math.min(...places);
 }
@@ -118,59 +128,81 @@ export async function showUndone(changed) {
   moveTo(index);
 }
 
-async function decide(names) {
-  if (!cards.length) return;
-  update(await ask("decide", { labels: { [cards[cursor].number]: names } }));
-  if (cursor === cards.length - 1 && !$("next").disabled) return turnPage(1);
-  moveTo(cursor + 1);
-  await refresh();
+function save(labels) {
+  inTurn(async () => {
+    update(await ask("decide", { labels }));
+    await refresh();
+  });
+}
+
+function turnWhenSaved() {
+  isTurning = true;
+  inTurn(() => turnPage(1)).finally(() => (isTurning = false));
+}
+
+/** The card is fixed, and the cursor moves, as the key goes down. Only the saving waits its turn. */
+function decide(names, card = cards[cursor], image = $("grid").children[cursor]?.firstChild) {
+  if (!card) return;
+  if (names.length) requireLoaded(image);
+  save({ [card.number]: names });
+  if (card.number !== cards[cursor]?.number) return; // The page has changed behind the dialog.
+  if (cursor === cards.length - 1 && !$("next").disabled) turnWhenSaved();
+  else moveTo(cursor + 1);
 }
 
 function accept() {
   if (cards.length) return canAccept(cards[cursor]) ? decide(cards[cursor].labels) : enlarge();
 }
 
-/** Only what has been scrolled into view: nobody has looked at the rest. */
-async function acceptShown() {
-  const edge = $("grid").getBoundingClientRect().bottom;
-  const shown = [...$("grid").children].filter((card) => card.getBoundingClientRect().bottom <= edge).length;
-  const open = cards.slice(0, shown).filter((card) => !isDecided(card) && canAccept(card));
-  const labels = Object.fromEntries(open.map((card) => [card.number, card.labels]));
-  if (open.length) update(await ask("decide", { labels }));
-  if (shown === cards.length) return turnPage(1);
-  moveTo(shown);
-  $("grid").children[shown].scrollIntoView({ block: "start" });
-  await refresh();
+/** Only what has been seen. It moves on to the first card that has not. */
+function acceptShown() {
+  const open = cards.filter((card, index) => isOpen(card) && eyes.wasSeen(index));
+  if (open.length) save(Object.fromEntries(open.map((card) => [card.number, card.labels])));
+  const images = [...$("grid").querySelectorAll("img")];
+  const isBroken = (index) => images[index].complete && !images[index].naturalWidth;
+  const next = cards.findIndex((card, index) => isOpen(card) && !eyes.wasSeen(index) && !isBroken(index));
+  if (next < 0) return turnWhenSaved();
+  moveTo(next);
+  $("grid").children[next].scrollIntoView({ block: "start" });
 }
 
-async function clear() {
-  if (cards.length) moveTo(update(await ask("clear", { number: cards[cursor].number })));
-  await refresh();
+function clear() {
+  const card = cards[cursor];
+  if (card) inTurn(async () => (update(await ask("clear", { number: card.number })), refresh()));
 }
 
-/** The image at full size beside the picker. It opens at once, so that typing can go on. */
+/** The image at full size beside the picker. */
 function enlarge(typed = "") {
-  if (!cards.length) return;
+  const card = cards[cursor];
+  if (!card) return;
+  const thumbnail = $("grid").children[cursor].firstChild;
+  $("detail").querySelector("img").replaceWith(element("img", { src: `image/${card.number}?large`, alt: "" }));
+  $("detail-caption").textContent = `${[labelOf(card), noteOn(card, cursor)].filter(Boolean).join(" · ")}\n${card.file}`;
   $("detail").showModal();
   const done = (names) => {
     $("detail").close();
-    inTurn(() => decide(names));
+    $("grid").focus(); // The close event comes too late for the next key.
+    atOnce(() => decide(names, card, thumbnail));
   };
-  const choose = picker($("detail-picker"), { typed, done });
-  inTurn(() => describeInDetail(choose)); // Earlier keys may still be moving the cursor.
+  picker($("detail-picker"), { typed, done, ticked: shared.multi_label ? card.labels : [] });
 }
 
-function describeInDetail(choose) {
-  const card = cards[cursor];
-  if (!card) return;
-  if (shared.multi_label) choose(card.labels);
-  $("detail").querySelector("img").replaceWith(element("img", { src: `image/${card.number}?large`, alt: "" }));
-  $("detail-caption").textContent = `${[labelOf(card), noteOn(card, cursor)].filter(Boolean).join(" · ")}\n${card.file}`;
+function atOnce(action) {
+  try {
+    if (!isTurning) action();
+  } catch (error) {
+    complain(error);
+  }
+}
+
+function toggled(name) {
+  const labels = shared.multi_label ? (cards[cursor]?.labels ?? []) : [];
+  return labels.includes(name) ? labels.filter((other) => other !== name) : [...labels, name];
 }
 
 function drawClasses() {
   const filterBy = (wanted) => () => inTurn(() => ((name = wanted), load(0)));
-  const assign = (wanted) => () => inTurn(() => decide([wanted]));
+  const assign = (wanted) => () => atOnce(() => decide(toggled(wanted)));
   const entries = shared.classes.map((known) => {
     const action = listing ? assign(known.name) : filterBy(known.name);
     const entry = choice(known.name, keyOf(known.name), listing ? "" : whole(known.count), action);
@@ -191,26 +223,26 @@ function onKey(event) {
     "-": () => decide([]),
     Delete: clear,
     Backspace: clear,
-    "[": () => turnPage(-1),
-    "]": () => turnPage(1),
-    ",": () => turnClass(-1),
-    ".": () => turnClass(1),
+    "[": () => inTurn(() => turnPage(-1)),
+    "]": () => inTurn(() => turnPage(1)),
+    ",": () => inTurn(() => turnClass(-1)),
+    ".": () => inTurn(() => turnClass(1)),
   }[event.key];
   if (event.ctrlKey || event.metaKey || event.altKey) return;
-  if (step) inTurn(() => moveTo(cursor + step));
-  else if (action) event.repeat || inTurn(action);
-  else if (classOf(event.key)) event.repeat || inTurn(() => decide([classOf(event.key)]));
-  else if (event.key.length === 1) enlarge(event.key.trim());
+  if (step) moveTo(cursor + step);
+  else if (action) event.repeat || atOnce(action);
+  else if (classOf(event.key)) event.repeat || atOnce(() => decide([classOf(event.key)]));
+  else if (event.key.length === 1) atOnce(() => enlarge(event.key.trim()));
   else return;
   event.preventDefault();
 }
 
-const onClick = (id, action) => ($(id).onclick = () => ($("grid").focus(), inTurn(action)));
+const onClick = (id, action) => ($(id).onclick = singly(() => ($("grid").focus(), atOnce(action))));
 onClick("accept", accept);
 onClick("none", () => decide([]));
 onClick("accept-shown", acceptShown);
-onClick("previous", () => turnPage(-1));
-onClick("next", () => turnPage(1));
+$("previous").onclick = () => inTurn(() => turnPage(-1));
+$("next").onclick = () => inTurn(() => turnPage(1));
 $("change").onclick = $("enlarge").onclick = () => enlarge();
 $("close").onclick = () => $("detail").close();
 $("detail").onkeydown = (event) => {

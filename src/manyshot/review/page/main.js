@@ -32,7 +32,9 @@ async function open(name) {
 }
 
 async function undo() {
-  const changed = await ask("undo");
+  const changed = await ask("undo", { only_checks: tab === "audit" });
+  const what = changed.length === 1 ? `the label of ${changed[0].file}` : `${whole(changed.length)} labels`;
+  announce(!changed.length ? "There is nothing to undo here." : tab === "audit" ? "Took back the last check." : `Took back ${what}.`);
   await (tab === "audit" ? openAudit() : showUndone(changed));
   await refresh();
 }

@@ -6,10 +6,10 @@ const MOST_LISTED = 100;
 
 /**
  * Fill `host` with a picker. `done` gets the chosen names; none means that no class fits.
- * Returns a function that ticks the labels which an image already has.
+ * `ticked` are the labels that an image has already. Without `digitKeys`, a digit is typed like a letter.
  */
-export function picker(host, { typed = "", done }) {
-  const names = new Set();
+export function picker(host, { typed = "", ticked = [], digitKeys = false, done }) {
+  const names = new Set(ticked);
   const list = element("div");
   const input = element("input", {
     value: typed,
@@ -22,6 +22,7 @@ export function picker(host, { typed = "", done }) {
     onkeydown,
   });
   let current = -1;
+  const startsAWord = (name, text) => ` ${name.toLowerCase().replace(/[_-]/g, " ")}`.includes(` ${text.replace(/[_-]/g, " ")}`);
 
   function pick(name) {
     if (!shared.multi_label) return done([name]);
@@ -35,13 +36,13 @@ export function picker(host, { typed = "", done }) {
     const text = input.value.trim();
     const wanted = text.toLowerCase();
     const known = [...new Set([...shared.classes.map(({ name }) => name), ...names])];
-    const rank = (name) => (name.toLowerCase() === wanted ? -1 : name.toLowerCase().indexOf(wanted));
+    const rank = (name) => (name.toLowerCase() === wanted ? -1 : name.toLowerCase().startsWith(wanted) ? 0 : startsAWord(name, wanted) ? 1 : 2);
     const found = known
       .filter((name) => name.toLowerCase().includes(wanted))
-      .sort((a, b) => Math.min(rank(a), 1) - Math.min(rank(b), 1));
+      .sort((a, b) => rank(a) - rank(b));
     const options = found
       .slice(0, MOST_LISTED)
-      .map((name) => choice(name, text ? "" : keyOf(name), names.has(name) ? "✓" : "", () => pick(name)));
+      .map((name) => choice(name, text || !digitKeys ? "" : keyOf(name), names.has(name) ? "✓" : "", () => pick(name)));
     if (text && !found.some((name) => rank(name) < 0)) {
       options.push(choice(text, "", "new class", () => pick(text)));
     } else if (!text && shared.multi_label) {
@@ -50,8 +51,8 @@ export function picker(host, { typed = "", done }) {
       options.push(choice("No class fits", "-", "", () => done([])));
     }
     list.replaceChildren(...options);
-    // A slip of the fingers must not make a class: that takes Enter twice.
-    highlight((text ? found.length : shared.multi_label) ? 0 : -1);
+    // A slip of the fingers must not make a class: that takes Enter twice. Nor is "plane" taken for "airplane".
+    highlight((text ? found.length && rank(found[0]) < 2 : shared.multi_label) ? 0 : -1);
   }
 
   function highlight(index) {
@@ -65,10 +66,10 @@ export function picker(host, { typed = "", done }) {
     const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
     const isShortcut = !input.value && !shared.multi_label;
     if (step) highlight(Math.max(0, Math.min(current + step, list.children.length - 1)));
-    else if (event.key === "Enter" && current < 0) highlight(input.value.trim() ? 0 : -1);
+    else if (event.key === "Enter" && current < 0) highlight(input.value.trim() ? list.children.length - 1 : -1);
     else if (event.key === "Enter") event.repeat || list.children[current].click();
     else if (isShortcut && event.key === "-") event.repeat || done([]);
-    else if (isShortcut && classOf(event.key)) event.repeat || done([classOf(event.key)]);
+    else if (isShortcut && digitKeys && classOf(event.key)) event.repeat || done([classOf(event.key)]);
     else return;
     event.preventDefault();
     event.stopPropagation();
@@ -80,8 +81,4 @@ export function picker(host, { typed = "", done }) {
   // On a phone the keyboard would cover the image.
   if (matchMedia("(pointer: fine)").matches || typed) input.focus();
   input.setSelectionRange(typed.length, typed.length);
-  return (labels) => {
-    labels.forEach((name) => names.add(name));
-    draw();
-  };
 }

@@ -1,0 +1,36 @@
+// Which cards a person has had the chance to look at: loaded, wholly in view, and not just in passing.
+
+const GLANCE = 250; // Milliseconds.
+
+export const hasLoaded = (image) => image.complete && image.naturalWidth > 0;
+
+export function requireLoaded(image) {
+  if (hasLoaded(image)) return;
+  throw new Error(image.complete ? "This image is missing or cannot be read, so nothing was saved." : "This image has not loaded yet, so nothing was saved.");
+}
+
+/** Watch the children of `grid`. `wasSeen` takes a child's position. */
+export function watch(grid) {
+  const seen = new Set();
+  const since = new Map();
+  const isLongEnough = (index) => performance.now() - since.get(index) >= GLANCE;
+
+  function look() {
+    const frame = grid.getBoundingClientRect();
+    [...grid.children].forEach((card, index) => {
+      const image = card.querySelector("img");
+      const { top, bottom } = image.getBoundingClientRect();
+      if (isLongEnough(index)) seen.add(index);
+      if (top < frame.top - 1 || bottom > frame.bottom + 1 || !hasLoaded(image)) since.delete(index);
+      else if (!since.has(index)) since.set(index, performance.now());
+    });
+  }
+
+  grid.addEventListener("scroll", look);
+  grid.addEventListener("load", look, true);
+  new ResizeObserver(look).observe(grid);
+  return {
+    restart: () => (seen.clear(), since.clear(), look()),
+    wasSeen: (index) => seen.has(index) || isLongEnough(index),
+  };
+}

@@ -1,0 +1,129 @@
+"""A decision belongs to the image that was shown, however slow the server or quick the hand."""
+
+import mimetypes
+from pathlib import Path
+
+import pytest
+
+from tests.review.browser import glance, press, reviewing, settle
+from tests.review.test_page import corrections
+from tests.review.test_server import Page
+from tests.support import read_rows, write_rows
+
+SLOW = """() => {
+  const quick = fetch;
+  window.fetch = (...given) => new Promise((go) => setTimeout(go, 300)).then(() => quick(...given));
+}"""
+
+
+def draw(page, size=14):
+    page.click("[data-tab=audit]")
+    settle(page)
+    page.fill("#draw", str(size))
+    press(page, "Enter")
+
+
+def test_keys_that_outrun_the_server_go_to_the_images_under_the_cursor(predicted, browser):
+    predicted()
+    with reviewing(browser, "labels.csv") as page:
+        page.evaluate(SLOW)
+        page.keyboard.press("Enter")
+        assert page.get_attribute("#grid", "aria-activedescendant") == "card-1"
+        page.keyboard.type("ca\nfo\n")
+        press(page, "2")
+    assert [label for _, label in corrections()] == ["dog", "cat", "fox", "dog"]
+
+
+def test_the_picker_keeps_its_image_when_the_grid_changes_behind_it(predicted, browser):
+    predicted()
+    with reviewing(browser, "labels.csv") as page:
+        press(page, "ArrowRight", "c")
+        page.evaluate("order.value = 'surest'; order.onchange()")
+        settle(page)
+        press(page, "Enter")
+    assert corrections() == [("images/1.png", "cat")]
+
+
+def test_only_what_was_seen_is_accepted(predicted, browser):
+    pets = predicted(tests=48)
+    (pets.images / "1.png").unlink()
+    with reviewing(browser, "labels.csv") as page:
+        page.set_viewport_size({"width": 800, "height": 500})
+        page.reload()
+        glance(page)
+        page.evaluate("grid.scrollTop = grid.scrollHeight")
+        glance(page)
+        page.dblclick("#accept-shown")
+        settle(page)
+        accepted = {int(Path(image).stem) for image, _ in corrections()}
+        assert {0, 47} <= accepted
+        assert not accepted & {1, *range(12, 36)}
+        page.click("#card-1")
+        press(page, "Enter")
+        assert "missing or cannot be read" in page.inner_text("#problem")
+    assert len(corrections()) == len(accepted)
+
+
+def test_a_double_click_checks_one_image_and_undo_there_reaches_only_checks(predicted, browser):
+    predicted(tests=60)
+    with reviewing(browser, "labels.csv") as page:
+        draw(page)
+        page.dblclick("#audit-picker .choice", delay=80)
+        settle(page)
+        assert page.inner_text("#audit-count") == "Image 2 of 14"
+        assert "at most 5%" in page.inner_text("#audit-bound")
+        page.click("[data-tab=review]")
+        settle(page)
+        press(page, "Enter")
+        page.click("[data-tab=audit]")
+        press(page, "Control+z")
+        assert "nothing to undo here" in page.inner_text("#work")
+    assert len(corrections()) == 2
+
+
+def test_enter_in_the_bound_shows_its_forecast_and_draws_nothing(predicted, browser):
+    predicted(tests=60)
+    with reviewing(browser, "labels.csv") as page:
+        page.click("[data-tab=audit]")
+        settle(page)
+        page.fill("#draw", "50")
+        page.fill("#max-error", "40")
+        press(page, "Enter")
+        assert page.is_visible("#planning")
+    assert not Path("labels.audit.json").exists()
+
+
+def test_new_classes_can_be_typed_and_shift_no_key(predicted, browser):
+    predicted(classes=("airplane", "boat", "car"))
+    with reviewing(browser, "labels.csv") as page:
+        page.keyboard.type("plane\n\nant\n\n")
+        settle(page)
+        press(page, "2", " ")
+        page.keyboard.type("4x4\n\n")
+        settle(page)
+    assert [label for _, label in corrections()] == ["plane", "ant", "boat", "4x4"]
+
+
+def test_a_second_tab_cannot_change_a_check(predicted):
+    predicted()
+    page = Page()
+    (number,) = page.ask("open_audit", max_error=0.5, per_class=False, draw=1)["queue"]
+    page.ask("decide", labels={number: ["cat"]}, is_check=True)
+    assert "stands" in page.ask("decide", labels={number: ["dog"]}, is_check=True)["error"]
+    assert [row["label"] for row in read_rows("labels.checks.csv")] == ["cat"]
+
+
+def test_scripts_are_scripts_whatever_the_registry_says(predicted):
+    predicted()
+    mimetypes.add_type("text/plain", ".js")
+    assert Page().get("main.js").headers["content-type"].startswith("text/javascript")
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_corrections_mend_the_examples_in_either_order(pets, cli, order):
+    rows = [("examples/cat/0.png", "", "unknown"), ("examples/cat/1.png", "dog", "ok")]
+    write_rows("labels.corrections.csv", [("image", "label", "status"), *rows])
+    first, second = ["examples", "labels.corrections.csv"][::order]
+    with pets.served():
+        finished = cli("label", "images", "-e", first, "-e", second, *pets.flags, "--dry-run")
+    assert "cat (1), dog (4), fox (3)" in finished.err
