@@ -3,7 +3,7 @@
 Pickled estimators name `Task`, `Example` and `Item` by this module, so they must be found here.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
@@ -33,6 +33,11 @@ class Example:
     item: Item
     labels: Labels
     source: str = HUMAN
+
+
+def contents_of(examples: Iterable[Example]) -> list[tuple[str, Labels]]:
+    """What the examples show, whatever their names and order. Stored fingerprints include it."""
+    return sorted((example.item.key, example.labels) for example in examples)
 
 
 class Status(StrEnum):

@@ -22,7 +22,7 @@ from manyshot.store import Store
 from manyshot.store.earlier import any_was_asked_earlier
 from manyshot.store.notes import Notes
 from manyshot.streams import READERS, map_ahead
-from manyshot.task import Example, Task
+from manyshot.task import Example, Task, contents_of
 
 logger = logging.getLogger(__name__)
 
@@ -58,7 +58,7 @@ def remembered_bursts(
 ) -> Bursts:
     """For a job that pays: its splits, and so its prompts, must be the same on every run."""
     notes, keys = Notes(store, "bursts"), [example.item.key for example in examples]
-    job = fingerprint(sorted((example.item.key, example.labels) for example in examples))
+    job = fingerprint(contents_of(examples))
     if (bursts := notes.get(job)) is not None:
         return list(bursts)
     others = (key for key in map(key_or_fault, items[:_ITEMS_TO_LOOK_UP]) if isinstance(key, str))

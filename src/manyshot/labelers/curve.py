@@ -11,7 +11,7 @@ from manyshot.labelers.base import STRANGEST, Drift
 from manyshot.labelers.checks import can_calibrate, is_right
 from manyshot.labelers.local.calibration import fit_curve
 from manyshot.stats.arrays import Floats, Mask
-from manyshot.stats.checks import CheckScores
+from manyshot.stats.checks import CheckScores, as_independent
 from manyshot.stats.mix import likeliest_mix
 from manyshot.stats.scores import agreeing, best_first, own_scores
 from manyshot.task import Example, Labels, Prediction, Status, Task
@@ -110,8 +110,7 @@ class ConfidenceCurve:
         weights = np.ones(len(self._actual))
         if not self._task.multi_label:
             weights /= self._actual @ self._sizes + _IMAGINED_CHECKS
-        together = np.bincount(self._groups, weights)
-        return np.asarray(weights * weights.sum() / (together @ together))
+        return as_independent(weights, self._groups)
 
     def _scores(self, answers: Sequence[Prediction]) -> Floats:
         every = len(self._task.classes)

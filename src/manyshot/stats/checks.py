@@ -28,3 +28,9 @@ class CheckScores:
         """The checks of a group are taken to err together."""
         members = np.unique(self.groups, return_inverse=True)[1]
         return float(np.square(np.bincount(members, residuals)).sum())
+
+
+def as_independent(weights: Floats, groups: Indices) -> Floats:
+    """The checks' weights, scaled to add up to the number of independent checks as good as them."""
+    together = np.bincount(groups, weights)
+    return np.asarray(weights * weights.sum() / (together @ together or 1))

@@ -19,7 +19,7 @@ from manyshot.options import Options
 from manyshot.progress import Progress
 from manyshot.store.notes import Notes
 from manyshot.summary import Json, Spending, Traffic
-from manyshot.task import Example, Task
+from manyshot.task import Example, Task, contents_of
 from manyshot.wording import counted, dollars, percent
 
 logger = logging.getLogger(__name__)
@@ -101,7 +101,7 @@ def warn_if_it_was_tuned(pricing: Pricing) -> None:
 
 
 def _note_of(pricing: Pricing) -> tuple[Notes, str]:
-    shown = sorted((example.item.key, example.labels) for example in pricing.examples)
+    shown = contents_of(pricing.examples)
     deciding = [str(getattr(pricing.options, name)) for name in _DECIDING]
     key = fingerprint(pricing.factory.job, pricing.task.classes, shown, deciding)
     return Notes(pricing.factory.store, "tuned"), key

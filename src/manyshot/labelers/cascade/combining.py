@@ -13,6 +13,7 @@ from manyshot.labelers.cascade.check import Check
 from manyshot.labelers.checks import can_calibrate, is_right
 from manyshot.labelers.local.calibration import doubt, fit_weights
 from manyshot.stats.arrays import Floats, Mask
+from manyshot.stats.checks import as_independent
 from manyshot.stats.scores import best_first, own_scores
 from manyshot.task import Example, Labels, Prediction, Status, Task
 
@@ -112,8 +113,7 @@ class Combination:
         if not self._task.multi_label:
             sizes = sum(self._choices(example.labels)[0].astype(int) for example in held)
             weights /= [self._choices(one.labels)[0] @ sizes + _IMAGINED_CHECKS for one in examples]
-        together = np.bincount(group_numbers(examples), weights)
-        return np.asarray(weights * weights.sum() / (together @ together))
+        return as_independent(weights, group_numbers(examples))
 
     @staticmethod
     def _log_odds(confidence: float) -> float:

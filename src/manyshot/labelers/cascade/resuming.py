@@ -13,7 +13,7 @@ from manyshot.labelers.cascade.version_1 import Version1Cascade
 from manyshot.labelers.local.version_1 import Version1Labeler
 from manyshot.store.earlier import was_asked_earlier
 from manyshot.store.notes import Notes
-from manyshot.task import Example, Task
+from manyshot.task import Example, Task, contents_of
 
 logger = logging.getLogger(__name__)
 
@@ -37,7 +37,7 @@ class ResumableCascade(Labeler):
         cascade = self.cascade
         earlier = Version1Cascade(self.version_1, cascade.second, cascade.share, cascade.settings)
         notes = Notes(cascade.second.store, "cascade-methods")
-        shown = sorted((example.item.key, example.labels) for example in examples)
+        shown = contents_of(examples)
         job = fingerprint(self.name, cascade.second.name, task.classes, shown)
         if (method := notes.get(job)) is None:
             method = 1 if self._was_begun(earlier, task, examples, items) else LOCAL_METHOD

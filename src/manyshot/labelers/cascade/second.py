@@ -18,7 +18,7 @@ from manyshot.labelers.prompted.plan import PromptedPlan
 from manyshot.labelers.prompted.planning.sizer import DEFAULT_BATCH_SIZE
 from manyshot.progress import Progress
 from manyshot.store.notes import Notes
-from manyshot.task import Example, Prediction, Task
+from manyshot.task import Example, Prediction, Task, contents_of
 
 logger = logging.getLogger(__name__)
 
@@ -124,7 +124,7 @@ class SecondModel:
         """Remembered, or one more image would regroup the rest, to be paid for again."""
         labeler = self._labeler
         notes = Notes(labeler.store, "shortlists")
-        shown = sorted((example.item.key, example.labels) for example in self._examples)
+        shown = contents_of(self._examples)
         note = fingerprint(_BATCHES_VERSION, labeler.name, self._task.classes, shown, most_classes)
         batches = [Batch(set(classes), keys) for classes, keys in notes.get(note) or ()]
         placed = {key for batch in batches for key in batch.keys}

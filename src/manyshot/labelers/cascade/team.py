@@ -25,7 +25,7 @@ from manyshot.stats.estimated_mix import estimate_mix
 from manyshot.stats.mix import reweighted
 from manyshot.stats.scores import own_scores, sample_scores
 from manyshot.summary import CheckOutcome, Escalation
-from manyshot.task import Example, Prediction, Status, Task
+from manyshot.task import Example, Prediction, Status, Task, contents_of
 
 ROUNDS = 5
 WORTH = 0.02
@@ -230,6 +230,6 @@ class _TeamPlan(CascadePlan):
     @cached_property
     def _past(self) -> PastRounds:
         cascade = self._cascade
-        shown = sorted((example.item.key, example.labels) for example in self._examples)
+        shown = contents_of(self._examples)
         job = fingerprint(cascade.name, cascade.second.name, self._task.classes, shown)
         return PastRounds(cascade.second.store, job, self._items)

@@ -17,6 +17,7 @@ from manyshot.labelers.local.calibration import (
 )
 from manyshot.labelers.local.evidence import Evidence
 from manyshot.labelers.local.head import Head
+from manyshot.stats.checks import as_independent
 from manyshot.stats.scores import agreeing
 
 _LEAST_WEIGHT_OF_A_LONE_NAME = 0.1
@@ -138,7 +139,4 @@ class SingleLabelHead(Head):
 
 def _balanced(labels: Mask, groups: Indices) -> Array:
     """Row weights that make every class count alike, adding up to the effective sample size."""
-    weights = 1 / (labels @ labels.sum(axis=0))
-    together = np.bincount(groups, weights)
-    balanced: Array = weights * weights.sum() / (together @ together or 1)
-    return balanced[:, None]
+    return as_independent(1 / (labels @ labels.sum(axis=0)), groups)[:, None]
