@@ -7,11 +7,12 @@ import typer
 from typer import Argument, Option
 
 from manyshot.cli import display
-from manyshot.cli.flags import COLLAGE, AsJson, Examples, all_but, with_options
+from manyshot.cli.flags import COLLAGE, SPENDING, AsJson, Examples, all_but, with_options
+from manyshot.cli.help import App, Heading
 from manyshot.options import HARDWARE_OPTIONS, IMAGE_OPTIONS, Options
 from manyshot.wording import counted, percent
 
-app = typer.Typer(no_args_is_help=True, help="Draw collages, and learn how best to arrange them.")
+app = App(help="Draw collages, which are grids of images, and learn how best to arrange them.")
 
 _DRAWING = [
     *(f for f in COLLAGE if f not in ("pack_examples", "ask_again")),
@@ -25,13 +26,18 @@ _DRAWING = [
 
 
 @app.command()
-@with_options(_DRAWING)
+@with_options(_DRAWING, everyday=["collage"])
 def build(
     options: Options,
-    output: Annotated[Path, Option("--output", "-o", help="The folder for the collages.")],
-    images: Annotated[list[Path] | None, Argument(help="Folders, files or tables.")] = None,
+    output: Annotated[
+        Path, Option("--output", "-o", metavar="DIR", help="The folder for the collages.")
+    ],
+    images: Annotated[
+        list[Path] | None, Argument(help="The images, as folders, files or tables.")
+    ] = None,
     info: Annotated[
-        Path | None, Option(help="Draw the collages that this collage_info.json lists.")
+        Path | None,
+        Option(metavar="FILE", help="Draw the collages that this collage_info.json lists."),
     ] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -46,26 +52,53 @@ def build(
 
 
 @app.command()
-@with_options(all_but("arrange", "predictor", "style", "context", "context_size"))
+@with_options(
+    all_but("arrange", "predictor", "style", "context", "context_size"),
+    everyday=["model", "collage", *SPENDING],
+)
 def collect(
     options: Options,
-    output: Annotated[Path, Option("--output", "-o", help="The JSON file of records.")],
+    output: Annotated[
+        Path, Option("--output", "-o", metavar="FILE", help="The JSON file of records to write.")
+    ],
     truth: Annotated[
-        Path | None, Argument(help="Labelled images. Default: the examples, out of fold.")
+        Path | None,
+        Argument(
+            help="Labelled images to put in the collages. Default: each part of the examples in "
+            "turn."
+        ),
     ] = None,
     examples: Examples = None,
     groups: Annotated[
-        int | None, Option(min=2, metavar="L", help="Default: as many as the images fill once.")
+        int | None,
+        Option(
+            min=2,
+            metavar="L",
+            help="How many sets of images to make, each of which fills one collage. Default: "
+            "enough to use each image once.",
+            rich_help_panel=Heading.COLLAGES,
+        ),
     ] = None,
     shuffles: Annotated[
-        int | None, Option(min=1, metavar="P", help="Of each group. Default: 10, or 5 for 2x2.")
+        int | None,
+        Option(
+            min=1,
+            metavar="P",
+            help="How many orders to try for each set. Default: 10, or 5 for 2x2.",
+            rich_help_panel=Heading.COLLAGES,
+        ),
     ] = None,
     look_alikes: Annotated[
-        bool, Option("--look-alikes", help="Group similar images, and not random ones.")
+        bool,
+        Option(
+            "--look-alikes",
+            help="Make each set from similar images, and not random ones.",
+            rich_help_panel=Heading.COLLAGES,
+        ),
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Have a model read shuffled collages of labelled images, and record each cell's outcome."""
+    """Show a model collages of labelled images, and record which cells it gets right."""
     from manyshot.progress_bars import progress_bars
     from manyshot.studies.collage.collect import CollageSampling, collect
 
@@ -87,17 +120,36 @@ def collect(
 def train(
     options: Options,
     records: Annotated[
-        list[Path], Argument(help="From collage collect, or the benchmark's pred_info.pkl.")
+        list[Path],
+        Argument(
+            help="Files from collage collect, or the CollagePrompt benchmark's pred_info.pkl."
+        ),
     ],
-    output: Annotated[Path, Option("--output", "-o", help="The safetensors file to write.")],
-    kind: Annotated[str, Option(help="improved, or published for the paper's.")] = "improved",
-    images: Annotated[list[Path] | None, Option(help="Where a pickle's images are.")] = None,
+    output: Annotated[
+        Path, Option("--output", "-o", metavar="FILE", help="The safetensors file to write.")
+    ],
+    kind: Annotated[
+        str, Option(help="Which network to train: improved, or published, which is the paper's.")
+    ] = "improved",
+    images: Annotated[
+        list[Path] | None,
+        Option(
+            metavar="PATH",
+            help="For pred_info.pkl: where its images are.",
+            rich_help_panel=Heading.INPUTS,
+        ),
+    ] = None,
     info: Annotated[
-        Path | None, Option(help="The collage_info.json with a pickle's labels.")
+        Path | None,
+        Option(
+            metavar="FILE",
+            help="For pred_info.pkl: the collage_info.json that has its labels.",
+            rich_help_panel=Heading.INPUTS,
+        ),
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Fit a predictor for --arrange lcp."""
+    """Learn from such records which arrangements a model reads best, for --arrange lcp."""
     from manyshot.jobs.collage import train_job
     from manyshot.progress_bars import progress_bars
 

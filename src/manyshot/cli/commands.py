@@ -9,7 +9,8 @@ from typer import Argument, Option
 from manyshot.cli import collage, display, study, trust
 from manyshot.cli.count import count
 from manyshot.cli.dataset import dataset
-from manyshot.cli.flags import ALL, AsJson, Examples, with_options
+from manyshot.cli.flags import ALL, LOCAL_MODEL_HELP, SPENDING, AsJson, Examples, with_options
+from manyshot.cli.help import App, Heading
 from manyshot.cli.tune import tune
 from manyshot.options import FIT_OPTIONS, HARDWARE_OPTIONS, INPUT_OPTIONS, TEACHING_OPTIONS, Options
 from manyshot.paths import as_path
@@ -20,10 +21,10 @@ if TYPE_CHECKING:
 
 _DEMO_OPTIONS = ("model", "base_url", "models", "style", "batch_size", "price", "budget")
 _SCORE_OPTIONS = ("classes", "multi_label", "allow_unknown", "seed")
+_EVERYDAY_OPTIONS = ("classes", "catch", "model", "escalate_to", *SPENDING)
 
-app = typer.Typer(
+app = App(
     add_completion=False,
-    no_args_is_help=True,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
@@ -46,11 +47,12 @@ def root(
     """Label images from examples with no training, and know how far to trust the labels."""
 
 
-@app.command()
-@with_options(ALL)
+@with_options(ALL, everyday=_EVERYDAY_OPTIONS)
 def label(
     options: Options,
-    images: Annotated[list[str], Argument(help="Folders, archives, files or tables, or URLs.")],
+    images: Annotated[
+        list[str], Argument(help="The images to label: folders, archives, files, tables or URLs.")
+    ],
     examples: Examples = None,
     output: Annotated[
         str, Option("--output", "-o", metavar="PATH", help="The table to write.")
@@ -63,20 +65,26 @@ def label(
     _run(lambda progress: label_job(images, examples, as_path(output), options, progress), as_json)
 
 
-@app.command()
-@with_options([*FIT_OPTIONS, *TEACHING_OPTIONS])
+@with_options([*FIT_OPTIONS, *TEACHING_OPTIONS], everyday=["model"], model=LOCAL_MODEL_HELP)
 def fit(
     options: Options,
     output: Annotated[
         str, Option("--output", "-o", metavar="NAME.manyshot", help="The file to write.")
     ],
     images: Annotated[
-        list[str] | None, Argument(help="With --escalate-to: unlabelled images to be taught on.")
+        list[str] | None,
+        Argument(
+            help="Only with --escalate-to: unlabelled images, on which that model teaches the "
+            "local labeler."
+        ),
     ] = None,
     examples: Examples = None,
     as_json: AsJson = False,
 ) -> None:
-    """Save a local labeler, which --model NAME.manyshot then uses with no examples."""
+    """Save a labeler, so that you can label later without the examples.
+
+    To use it, give label the saved file as its --model.
+    """
     from manyshot.encoders.presets import ModelCache
     from manyshot.jobs.fit import fit_job
     from manyshot.progress_bars import progress_bars
@@ -88,36 +96,50 @@ def fit(
     display.show_fit(summary, as_json)
 
 
-@app.command("eval")
-@with_options(ALL)
+@with_options(ALL, everyday=_EVERYDAY_OPTIONS)
 def evaluate(
     options: Options,
-    truth: Annotated[str | None, Argument(help="Labelled test images: a folder or table.")] = None,
+    truth: Annotated[
+        str | None, Argument(help="Labelled images to test on, as a folder or table.")
+    ] = None,
     examples: Examples = None,
     output: Annotated[
         str | None,
         Option(
-            "--output", "-o", metavar="PATH", help="A folder for the report, or a table's name."
+            "--output",
+            "-o",
+            metavar="PATH",
+            help="A folder for a report, or the name of a table of predictions.",
         ),
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Label the images of TRUTH and score them; without it, cross-validate the examples."""
+    """Measure the accuracy to expect, on images whose labels you know.
+
+    It labels the images of TRUTH, and compares. Without TRUTH, it tests on each part of the
+    examples in turn, and learns from the rest.
+    """
     from manyshot.jobs.evaluate import evaluate_job
 
     path = None if output is None else as_path(output)
     _run(lambda progress: evaluate_job(truth, examples, path, options, progress), as_json)
 
 
-@app.command()
-@with_options([*_SCORE_OPTIONS, *(name for name in INPUT_OPTIONS if name != "bands")])
+@with_options(
+    [*_SCORE_OPTIONS, *(name for name in INPUT_OPTIONS if name != "bands")],
+    classes="Class names, as in cat,dog, or a file that lists them.",
+)
 def score(
     options: Options,
     predictions: Annotated[str, Argument(help="A table of predictions, from any tool.")],
-    truth: Annotated[str, Argument(help="The right labels: a folder or table.")],
+    truth: Annotated[str, Argument(help="The right labels, as a folder or table.")],
     prediction_column: Annotated[
         str | None,
-        Option(metavar="HEADING", help="As --label-column, which is the truth's, for PREDICTIONS."),
+        Option(
+            metavar="HEADING",
+            help="The column of PREDICTIONS that has the labels. --label-column is for TRUTH.",
+            rich_help_panel=Heading.INPUTS,
+        ),
     ] = None,
     against: Annotated[
         str | None,
@@ -125,15 +147,17 @@ def score(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Score predictions against the truth. What is missing or unanswered counts as wrong."""
+    """Compare a table of predictions with the right labels.
+
+    A row that is missing or unanswered counts as wrong.
+    """
     from manyshot.jobs.score import score_job
 
     summary = score_job(predictions, truth, options, prediction_column, against)
     display.show_summary(summary, as_json)
 
 
-@app.command()
-@with_options([*_DEMO_OPTIONS, *HARDWARE_OPTIONS, "seed", "store"])
+@with_options([*_DEMO_OPTIONS, *HARDWARE_OPTIONS, "seed", "store"], everyday=["model", "budget"])
 def demo(options: Options, as_json: AsJson = False) -> None:
     """Watch accuracy rise with examples, on handwritten digits."""
     from manyshot.jobs.demo import demo_job
@@ -144,14 +168,22 @@ def demo(options: Options, as_json: AsJson = False) -> None:
     display.show_demo(points, as_json)
 
 
-app.command()(trust.review)
-app.command()(trust.certify)
-app.command()(count)
-app.command()(trust.export)
-app.command()(dataset)
-app.command()(tune)
-app.add_typer(study.app, name="study")
-app.add_typer(collage.app, name="collage")
+# `manyshot --help` lists the commands in this order.
+_EVERYDAY, _MODELS = "Everyday commands", "Trying, comparing and saving models"
+_EXPERIMENTS = "Experiments"
+app.command(rich_help_panel=_EVERYDAY)(label)
+app.command(rich_help_panel=_EVERYDAY)(trust.review)
+app.command(rich_help_panel=_EVERYDAY)(trust.certify)
+app.command(rich_help_panel=_EVERYDAY)(count)
+app.command(rich_help_panel=_EVERYDAY)(trust.export)
+app.command(rich_help_panel=_MODELS)(demo)
+app.command("eval", rich_help_panel=_MODELS)(evaluate)
+app.command(rich_help_panel=_MODELS)(score)
+app.command(rich_help_panel=_MODELS)(tune)
+app.command(rich_help_panel=_MODELS)(fit)
+app.command(rich_help_panel=_EXPERIMENTS)(dataset)
+app.add_typer(study.app, name="study", rich_help_panel=_EXPERIMENTS)
+app.add_typer(collage.app, name="collage", rich_help_panel=_EXPERIMENTS)
 
 
 def _run(job: Callable[["Progress"], "Result"], as_json: bool) -> None:

@@ -15,7 +15,7 @@ from manyshot.paths import as_path
 _ROWS_TO_LIST = 60
 
 
-@with_options(["overwrite", "store"])
+@with_options(["overwrite", "store"], store="The --store that label was given, if any.")
 def count(
     options: Options,
     predictions: Predictions,
@@ -24,7 +24,12 @@ def count(
     ] = None,
     output: Annotated[
         str | None,
-        Option("--output", "-o", metavar="PATH", help="A folder for plots, or a table's name."),
+        Option(
+            "--output",
+            "-o",
+            metavar="PATH",
+            help="A folder for the counts and their plots, or the name of a table.",
+        ),
     ] = None,
     as_json: AsJson = False,
 ) -> None:

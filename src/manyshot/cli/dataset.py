@@ -8,12 +8,16 @@ from typer import Argument, Option
 
 from manyshot.cli import columns, display
 from manyshot.cli.flags import AsJson
+from manyshot.cli.help import Heading
 from manyshot.errors import InputError
 from manyshot.wording import counted
 
 
 def dataset(
-    name: Annotated[str | None, Argument(help="A dataset's name, or folder or table.")] = None,
+    name: Annotated[
+        str | None,
+        Argument(help="A dataset's name, or for your own data, the word folder or table."),
+    ] = None,
     source: Annotated[
         Path | None, Argument(help="The unpacked download, or its label file.")
     ] = None,
@@ -21,19 +25,39 @@ def dataset(
         Path | None, Option("--output", "-o", metavar="DIR", help="The folder to write.")
     ] = None,
     shots: Annotated[
-        int | None, Option(min=1, metavar="N", help="Examples per class. Default: as listed.")
+        int | None,
+        Option(min=1, metavar="N", help="Examples per class. Default: as in the list of datasets."),
     ] = None,
     test_per_class: Annotated[
-        int | None, Option(min=1, metavar="N", help="Test items per class. Default: as listed.")
+        int | None,
+        Option(
+            min=1, metavar="N", help="Test items per class. Default: as in the list of datasets."
+        ),
     ] = None,
     classes: Annotated[
         str | None, Option(metavar="NAMES", help="Comma-separated classes to keep, or all.")
     ] = None,
-    seed: Annotated[int, Option(min=0, metavar="N", help="Seeds the sample.")] = 0,
-    overwrite: Annotated[bool, Option("--overwrite", help="Replace tables that differ.")] = False,
+    seed: Annotated[
+        int,
+        Option(
+            min=0,
+            metavar="N",
+            help="The seed for the random sample.",
+            rich_help_panel=Heading.OTHER,
+        ),
+    ] = 0,
+    overwrite: Annotated[
+        bool,
+        Option(
+            "--overwrite", help="Replace earlier tables that differ.", rich_help_panel=Heading.OTHER
+        ),
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Sample balanced example and test tables from a dataset. Alone, list the datasets."""
+    """Split a labelled dataset into examples and test images.
+
+    With no arguments, it lists the datasets that it knows.
+    """
     from manyshot.datasets.catalogue import dataset_named
     from manyshot.datasets.prepare import prepare
 

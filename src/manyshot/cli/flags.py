@@ -1,7 +1,7 @@
 """The flags that commands share, declared once. Their defaults are those of `Options`."""
 
 import inspect
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import wraps
 from itertools import pairwise
 from pathlib import Path
@@ -9,6 +9,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
+from manyshot.cli.help import Heading
 from manyshot.encoders.ray_session import OWN_CLUSTER
 from manyshot.errors import InputError
 from manyshot.options import Options, is_ray_address
@@ -22,111 +23,227 @@ Examples = Annotated[
         "--examples",
         "-e",
         metavar="PATH",
-        help="Class folders, a table, or another tool's export. May be repeated.",
+        help="Your labelled images: a folder with a folder for each class, a table, or "
+        "another tool's export. May be repeated.",
     ),
 ]
 Models = Annotated[
     list[str] | None,
-    Option("--model", help="As for label. May be repeated.", rich_help_panel="Model"),
+    Option("--model", help="A model to try, named as for label. May be repeated."),
 ]
-AsJson = Annotated[bool, Option("--json", help="Print the summary as one JSON object.")]
+AsJson = Annotated[
+    bool,
+    Option("--json", help="Print the summary as one JSON object.", rich_help_panel=Heading.OTHER),
+]
 
-# By help panel: each option's type, the name of its value, and its help.
-_PANELS: dict[str, dict[str, tuple[type, str | None, str]]] = {
-    "Task": {
-        "classes": (str, "NAMES|FILE", "Comma-separated names, or a file with descriptions."),
-        "multi_label": (bool, None, "Any number of labels an image. Default: as the examples."),
+# By heading in `--help`: each option's type, the name of its value, and its help.
+_DECLARED: dict[Heading, dict[str, tuple[type, str | None, str]]] = {
+    Heading.CLASSES: {
+        "classes": (
+            str,
+            "NAMES|FILE",
+            "Class names, as in cat,dog, or a file that describes each. Default: the examples' "
+            "labels.",
+        ),
+        "multi_label": (
+            bool,
+            None,
+            "Whether an image may have several labels. Default: as your labels show.",
+        ),
         "allow_unknown": (bool, None, "Let 'no class fits' be an answer."),
-        "instruction": (str, "TEXT", "Guidance for a prompted model."),
+        "shots": (
+            int,
+            "N",
+            "Use only N examples of each class. Default: all, or as many as fit in a prompt.",
+        ),
     },
-    "Inputs": {
+    Heading.INPUTS: {
         "image_column": (str, "HEADING", "The column of a table that names or holds the images."),
         "label_column": (
             str,
             "HEADING",
-            "The column of labels, or a list of 0/1 columns.",
+            "The column that has the labels, or a list of 0/1 columns.",
         ),
         "label_separator": (str, "TEXT", "What stands between several labels in one cell."),
         "image_root": (str, "PATH", "The folder or archive that holds a table's images."),
-        "class_level": (int, "N", "The level of folders that names the classes, from 1."),
+        "class_level": (int, "N", "Which level of nested folders names the classes, from 1."),
         "bands": (str, "R,G,B", "The bands to show of a many-band image, such as 4,3,2."),
         "group_by": (
             str,
             "HOW",
-            "What makes images one group: a column, folder, folder:N, or a gap such as 30s.",
+            "Which images belong together, as one patient's do: a column's heading, folder, "
+            "folder:N, or a gap in capture time such as 30s.",
         ),
     },
-    "Model": {
+    Heading.COLLECTION: {
+        "catch": (
+            str,
+            "NAMES",
+            "Classes that you must not miss. Flags the rows that a person should look at.",
+        ),
+        "catch_rate": (
+            float,
+            "SHARE",
+            "The share of the --catch classes' images to flag.",
+        ),
+        "aim": (
+            str,
+            "AIM",
+            "balanced to give rare classes a fair chance, or accuracy to get the most rows right.",
+        ),
+        "class_mix": (
+            str,
+            "SHARES",
+            "How common each class is in your images, such as good=0.9. Default: estimated.",
+        ),
+        "label_groups": (bool, None, "Give all the images of a group the same label."),
+    },
+    Heading.MODELS: {
         "model": (
             str,
             "MODEL",
-            "local, local:fast, local:<hub id or folder>, a saved NAME.manyshot, or "
-            "<provider>:<id> with openai, anthropic, gemini, vertex or compatible.",
+            "local or local:fast, which are free; local:<hub id or folder>; a saved "
+            "NAME.manyshot; or a prompted model as <provider>:<id>, from openai, anthropic, "
+            "gemini, vertex or compatible.",
         ),
-        "base_url": (str, "URL", "The server, such as http://localhost:8000/v1."),
-        "models": (Path, "FILE", "TOML that names models, with endpoints, prices and limits."),
-        "shots": (int, "N", "Examples per class. Default: all, or as many as fit."),
-        "seed": (int, "N", "Seeds the choice and order of examples."),
+        "escalate_to": (
+            str,
+            "MODEL",
+            "A prompted model to ask about the images that the local labeler is unsure of.",
+        ),
+        "escalate_share": (
+            float,
+            "SHARE",
+            "The largest share of the images to send to --escalate-to.",
+        ),
+        "base_url": (
+            str,
+            "URL",
+            "The address of the model's server, such as http://localhost:8000/v1.",
+        ),
+        "models": (Path, "FILE", "A TOML file of your models' addresses, prices and limits."),
     },
-    "Local labeler": {
+    Heading.LOCAL: {
         "self_train": (bool, None, "With few examples, also learn from the unlabelled images."),
-        "device": (str, "DEVICE", "Where encoders run: auto, cpu, cuda, cuda:N or mps."),
-        "precision": (str, "TYPE", "Their arithmetic: auto, int8, float32, bfloat16 or float16."),
+        "device": (str, "DEVICE", "Where to run: auto, cpu, cuda, cuda:N or mps."),
+        "precision": (str, "TYPE", "The arithmetic: auto, int8, float32, bfloat16 or float16."),
+        "ray": (
+            str,
+            "[ADDRESS]",
+            "Spread the work with Ray, over the cluster at HOST:PORT. With no address, use this "
+            "machine.",
+        ),
     },
-    "Prompt": {
-        "batch_size": (int, "N", "Queries per request. Default: 50, or as many as fit."),
-        "style": (str, "STYLE", "compact, json, paper, paper2, paper3, or a template file."),
-        "reshuffle": (bool, None, "Reorder the examples for each request. Defeats caching."),
-        "image_size": (int, "PIXELS", "Longest edge sent. Images are never enlarged."),
+    Heading.PROMPT: {
+        "instruction": (str, "TEXT", "Your own guidance for a prompted model."),
+        "batch_size": (
+            int,
+            "N",
+            "How many images to ask about in one request. Default: 50, or as many as fit.",
+        ),
+        "image_size": (int, "PIXELS", "Shrink each image until its longest edge is this long."),
+        "style": (
+            str,
+            "STYLE",
+            "The prompt's wording: compact, json, paper, paper2, paper3, or a template file.",
+        ),
+        "reshuffle": (
+            bool,
+            None,
+            "Reorder the examples for each request. This loses the provider's discount for a "
+            "repeated prompt.",
+        ),
         "detail": (str, "LEVEL", "The provider's image detail, such as low or high."),
         "effort": (str, "LEVEL", "The provider's reasoning effort, such as none or low."),
-        "context": (str, "KIND", "With no examples, show unlabelled or self-labelled images."),
-        "context_size": (int, "N", "How many images the context has."),
+        "context": (
+            str,
+            "KIND",
+            "With no examples, show the model some of your other images first: unlabelled or "
+            "self-labelled.",
+        ),
+        "context_size": (int, "N", "How many images --context shows."),
+        "save_request": (Path, "DIR", "Write the first request as files, and send nothing."),
     },
-    "Your collection": {
-        "aim": (str, "AIM", "balanced counts every class alike, and accuracy every image."),
-        "class_mix": (str, "SHARES", "The classes' shares, such as good=0.9. Default: estimated."),
-        "catch": (str, "NAMES", "Flag enough rows for a person to find most of these classes."),
-        "catch_rate": (float, "SHARE", "The share of their images that --catch should flag."),
-        "label_groups": (bool, None, "Give each group one label, from all of its images."),
+    Heading.TESTING: {
+        "spot_checks": (
+            bool,
+            None,
+            "Mix a few images with known labels into the requests, to catch faulty replies.",
+        ),
+        "calibrate": (
+            bool,
+            None,
+            "Keep some examples out of the prompt and test the model on them, so that its "
+            "confidence can be read as a probability.",
+        ),
+        "held_out": (
+            str,
+            "PATH",
+            "Labelled images to test the model on, which it does not learn from.",
+        ),
     },
-    "Trust": {
-        "spot_checks": (bool, None, "Put a few known images among the queries, to catch faults."),
-        "calibrate": (bool, None, "Hold some examples out of the prompt, to calibrate confidence."),
-        "held_out": (str, "PATH", "Other labelled images, to calibrate and check a model on."),
-        "escalate_to": (str, "MODEL", "A prompted model for the images that local is unsure of."),
-        "escalate_share": (float, "SHARE", "The most of the images to escalate."),
+    Heading.COST: {
+        "budget": (float, "USD", "The most dollars to spend on this output, over all runs."),
+        "dry_run": (bool, None, "Estimate the work and its cost, and send nothing."),
+        "price": (
+            str,
+            "RATES",
+            "The model's price in dollars per million tokens, as in "
+            "in=2,cached=0.1,write=2.5,out=10.",
+        ),
+        "batch_api": (bool, None, "Pay half, through the provider's batch API. Can take a day."),
+        "tune": (
+            bool,
+            None,
+            "Try cheaper ways to prompt on your examples, and label with the cheapest that is "
+            "accurate enough.",
+        ),
+        "margin": (float, "SHARE", "How much accuracy --tune may give up for a lower cost."),
+        "target": (float, "SCORE", "An accuracy that is enough for --tune, such as 0.95."),
     },
-    "Tuning": {
-        "tune": (bool, None, "First find the cheapest way to prompt that loses next to nothing."),
-        "margin": (float, "SHARE", "How far behind the best setting a cheaper one may be."),
-        "target": (float, "SCORE", "An accuracy that is enough, such as 0.95."),
-    },
-    "Collage": {
-        "collage": (str, "GRID", "Put the queries into grids, from 2x2 to 5x5, or auto."),
-        "ask_again": (float, "SHARE", "The most of the cells to ask about again, if unsure."),
-        "arrange": (str, "HOW", "How to place them: random, similar or lcp."),
-        "predictor": (Path, "FILE", "For --arrange lcp, from manyshot collage train."),
-        "encoder": (str, "MODEL", "The local model for similar and lcp, or a saved labeler's own."),
+    Heading.COLLAGES: {
+        "collage": (str, "GRID", "Put the images into grids, from 2x2 to 5x5, or auto."),
+        "ask_again": (
+            float,
+            "SHARE",
+            "The largest share of the images to ask about again, singly, where the model was "
+            "unsure.",
+        ),
+        "arrange": (
+            str,
+            "HOW",
+            "How to place the images: random, similar, or lcp, which uses a --predictor.",
+        ),
+        "predictor": (Path, "FILE", "For --arrange lcp: a file from manyshot collage train."),
+        "encoder": (
+            str,
+            "MODEL",
+            "The local model that compares images to arrange them. With a saved labeler, "
+            "local:FOLDER says where its encoder is.",
+        ),
         "cell_numbers": (bool, None, "Draw each cell's number in its corner."),
         "gutter": (int, "PIXELS", "The white gap between cells."),
-        "pack_examples": (str, "GRID", "Show the examples in one-class grids, so that more fit."),
+        "pack_examples": (
+            str,
+            "GRID",
+            "Show each class's examples in grids, such as 5x5, so that more fit in a prompt.",
+        ),
     },
-    "Cost": {
-        "price": (str, "RATES", "Dollars per million tokens: in=2,cached=0.1,write=2.5,out=10."),
-        "budget": (float, "USD", "A hard cap on this output's job, across invocations."),
-        "dry_run": (bool, None, "Estimate, and send nothing."),
-        "save_request": (Path, "DIR", "Write the first request as files, and send nothing."),
-        "batch_api": (bool, None, "Use the provider's half-price batch API. Can take a day."),
-    },
-    "Running": {
-        "concurrency": (int, "N", "The most requests in flight."),
+    Heading.SENDING: {
+        "concurrency": (int, "N", "How many requests may be under way at once."),
         "timeout": (float, "SECONDS", "How long one whole reply may take."),
         "retry_failed": (bool, None, "Ask again about unanswered and refused images."),
+    },
+    Heading.OTHER: {
         "scores": (bool, None, "Add a score:<class> column with each class's probability."),
-        "overwrite": (bool, None, "Replace the output even where that loses something."),
-        "store": (Path, "DIR", "Where replies and features are kept. Default: MANYSHOT_STORE."),
-        "ray": (str, "[ADDRESS]", "Encode on Ray: at HOST:PORT, or with no address, here."),
+        "seed": (int, "N", "The seed for random choices."),
+        "overwrite": (bool, None, "Replace the output even if something in it would be lost."),
+        "store": (
+            Path,
+            "DIR",
+            "The folder that keeps finished work, so that none is done twice. Default: "
+            "MANYSHOT_STORE, or else your user data folder.",
+        ),
     },
 }
 _PAIRS = {
@@ -134,13 +251,26 @@ _PAIRS = {
     "multi_label": "--multi-label/--single-label",
     "spot_checks": "--spot-checks/--no-spot-checks",
 }
-ALL = tuple(name for flags in _PANELS.values() for name in flags)
-COLLAGE = tuple(_PANELS["Collage"])
+ALL = tuple(name for flags in _DECLARED.values() for name in flags)
+COLLAGE = tuple(_DECLARED[Heading.COLLAGES])
+SPENDING = ("budget", "dry_run")
+LOCAL_MODEL_HELP = "The local labeler to use: local, local:fast or local:<hub id or folder>."
+_NOT_FOR_EXPERIMENTS = (
+    *_DECLARED[Heading.TESTING], *_DECLARED[Heading.COLLECTION], "escalate_to", "escalate_share",
+    "tune", "margin", "target", "ray", "scores", "save_request", "ask_again",
+)  # fmt: skip
 
 
-def with_options(names: Iterable[str]) -> Callable[[Command], Command]:
-    """Give a command these flags, which reach it as one `options` argument."""
-    return gathering("options", map(_parameter, names), lambda **given: Options.named(given))
+def with_options(
+    names: Iterable[str], everyday: Collection[str] = (), **own_help: str
+) -> Callable[[Command], Command]:
+    """Give a command these flags, which reach it as one `options` argument.
+
+    Its help shows those in `everyday` first, and describes those in `own_help` in these words.
+    """
+    in_order = sorted(names, key=ALL.index)
+    flags = (_parameter(name, name in everyday, own_help.get(name)) for name in in_order)
+    return gathering("options", flags, lambda **given: Options.named(given))
 
 
 def gathering(
@@ -166,9 +296,7 @@ def gathering(
 
 def all_but(*left_out: str) -> list[str]:
     """For experiments, which measure each model as it is: uncalibrated and alone."""
-    panels = (*_PANELS["Trust"], *_PANELS["Your collection"], *_PANELS["Tuning"])
-    others = ("ray", "scores", "save_request", "ask_again", *panels)
-    return [name for name in ALL if name not in (*left_out, *others)]
+    return [name for name in ALL if name not in (*left_out, *_NOT_FOR_EXPERIMENTS)]
 
 
 def with_ray_address(arguments: Sequence[str]) -> list[str]:
@@ -190,16 +318,15 @@ def numbers(name: str, text: str) -> list[int]:
     return list(dict.fromkeys(map(int, pieces)))
 
 
-def _parameter(name: str) -> inspect.Parameter:
-    panel = next(title for title, flags in _PANELS.items() if name in flags)
-    kind, value_name, description = _PANELS[panel][name]
+def _parameter(name: str, is_everyday: bool, own_help: str | None) -> inspect.Parameter:
+    heading = next(heading for heading, flags in _DECLARED.items() if name in flags)
+    kind, value_name, description = _DECLARED[heading][name]
     default = getattr(Options, name)
     option = Option(
         _PAIRS.get(name, flag(name)),
-        help=description,
+        help=own_help or description,
         metavar=value_name,
-        rich_help_panel=panel,
-        show_default=default not in (None, ""),
+        rich_help_panel=Heading.EVERYDAY if is_everyday else heading,
     )
     annotation = Annotated[kind | None, option]  # type: ignore[valid-type]
     return inspect.Parameter(

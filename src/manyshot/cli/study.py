@@ -12,6 +12,7 @@ from typer import Argument, Option
 from manyshot.cli import display
 from manyshot.cli.flags import (
     COLLAGE,
+    SPENDING,
     AsJson,
     Command,
     Examples,
@@ -21,21 +22,34 @@ from manyshot.cli.flags import (
     numbers,
     with_options,
 )
+from manyshot.cli.help import App, Heading
 from manyshot.options import Options
 
 if TYPE_CHECKING:
     from manyshot.studies.study import Findings, Study, StudySpec
 
-app = typer.Typer(no_args_is_help=True, help="Run an experiment of the papers, and write a report.")
+app = App(help="Run an experiment from the ManyICL or CollagePrompt paper, and write a report.")
 
-Truth = Annotated[str, Argument(help="Labelled test items: a folder or table.")]
-Output = Annotated[Path, Option("--output", "-o", help="The folder for the report.")]
+Truth = Annotated[
+    str, Argument(help="Labelled images or questions to test on, as a folder or table.")
+]
+Output = Annotated[Path, Option("--output", "-o", metavar="DIR", help="The folder for the report.")]
 Shots = Annotated[
     str | None,
-    Option("--shots", metavar="LIST", help="Examples per class. Default: 0,1,2,5,10 and so on."),
+    Option(
+        "--shots",
+        metavar="LIST",
+        help="Numbers of examples per class to try. Default: 0,1,2,5,10 and so on.",
+    ),
 ]
 Seeds = Annotated[
-    str, Option("--seeds", metavar="N|LIST", help="How many seeds, from --seed on, or a list.")
+    str,
+    Option(
+        "--seeds",
+        metavar="N|LIST",
+        help="How many times to repeat with other examples, or a list of seeds.",
+        rich_help_panel=Heading.OTHER,
+    ),
 ]
 
 
@@ -60,7 +74,9 @@ def _spec(
 def _with_spec(*left_out: str, also: Sequence[str] = ()) -> Callable[[Command], Command]:
     """Give a command the flags that studies share, which reach it as one `spec` argument."""
     flags = [p for p in signature(_spec).parameters.values() if p.name not in left_out]
-    options = with_options([*all_but("model", "shots", "context", *COLLAGE, *left_out), *also])
+    options = with_options(
+        [*all_but("model", "shots", "context", *COLLAGE, *left_out), *also], everyday=SPENDING
+    )
     return lambda command: options(gathering("spec", flags, _spec)(command))
 
 
@@ -68,10 +84,10 @@ def _with_spec(*left_out: str, also: Sequence[str] = ()) -> Callable[[Command], 
 @_with_spec("context_size")
 def shots(
     spec: "StudySpec",
-    local: Annotated[bool, Option(help="Draw the local labeler beside prompted models.")] = True,
+    local: Annotated[bool, Option(help="Plot the local labeler beside prompted models.")] = True,
     as_json: AsJson = False,
 ) -> None:
-    """The score against the number of examples (ManyICL, Figure 2 and Table 2)."""
+    """Measure how accuracy grows with more examples (ManyICL, Figure 2 and Table 2)."""
     from manyshot.studies.shots import study_shots
 
     _run(partial(study_shots, with_local=local), spec, as_json)
@@ -82,11 +98,17 @@ def shots(
 def batching(
     spec: "StudySpec",
     sizes: Annotated[
-        str, Option("--batch-size", "--batch-sizes", metavar="LIST", help="Queries per request.")
+        str,
+        Option(
+            "--batch-size",
+            "--batch-sizes",
+            metavar="LIST",
+            help="Numbers of images per request to try.",
+        ),
     ] = "1,2,5,10,25,50",
     as_json: AsJson = False,
 ) -> None:
-    """The score against batch size, zero-shot and at the best of --shots (Figure 3)."""
+    """Measure accuracy against the number of images in a request (ManyICL, Figure 3)."""
     from manyshot.studies.batching import study_batching
 
     _run(partial(study_batching, sizes=numbers("--batch-size", sizes)), spec, as_json)
@@ -95,7 +117,7 @@ def batching(
 @app.command()
 @_with_spec("shots", "batch_size", "reshuffle")
 def ablation(spec: "StudySpec", as_json: AsJson = False) -> None:
-    """Which part of a batch helps a zero-shot query (Figure 4)."""
+    """Test whether seeing other images helps a model that has no examples (ManyICL, Figure 4)."""
     from manyshot.studies.ablation import study_ablation
 
     _run(study_ablation, spec, as_json)
@@ -106,11 +128,16 @@ def ablation(spec: "StudySpec", as_json: AsJson = False) -> None:
 def prompts(
     spec: "StudySpec",
     styles: Annotated[
-        str, Option(metavar="LIST", help="The first is the baseline, and is also run reshuffled.")
+        str,
+        Option(
+            metavar="LIST",
+            help="The wordings to try. The others are compared with the first, which is also "
+            "run with --reshuffle.",
+        ),
     ] = "paper,paper2,paper3,compact,json",
     as_json: AsJson = False,
 ) -> None:
-    """The score and cost of each prompt, and of reshuffling the examples (Figure 5)."""
+    """Compare the accuracy and cost of different wordings of the prompt (ManyICL, Figure 5)."""
     from manyshot.studies.prompts import study_prompts
 
     _run(
@@ -123,7 +150,10 @@ def prompts(
 @app.command()
 @_with_spec("context_size", "seeds", "batch_api", "concurrency", "retry_failed")
 def cost(spec: "StudySpec", as_json: AsJson = False) -> None:
-    """Latency and cost with and without examples and batching, from fresh requests (Table 3)."""
+    """Measure time and cost with and without examples and batching (ManyICL, Table 3).
+
+    It sends fresh requests each time, and never reuses stored replies.
+    """
     from manyshot.studies.cost import study_cost
 
     _run(study_cost, spec, as_json)
@@ -134,18 +164,38 @@ def cost(spec: "StudySpec", as_json: AsJson = False) -> None:
 def collage(
     spec: "StudySpec",
     grids: Annotated[
-        str, Option("--collage", "--grids", metavar="LIST", help="From 2x2 to 5x5.")
+        str,
+        Option("--collage", "--grids", metavar="LIST", help="The grids to try, from 2x2 to 5x5."),
     ] = "2x2,3x3",
     predictor: Annotated[
-        list[Path] | None, Option(help="From manyshot collage train. May be repeated.")
+        list[Path] | None,
+        Option(
+            metavar="FILE",
+            help="A file from manyshot collage train. May be repeated.",
+            rich_help_panel=Heading.COLLAGES,
+        ),
     ] = None,
-    shuffles: Annotated[int, Option(min=1, help="Random arrangements of each group.")] = 5,
+    shuffles: Annotated[
+        int,
+        Option(
+            min=1,
+            metavar="N",
+            help="How many random orders to try for each collage's images.",
+            rich_help_panel=Heading.COLLAGES,
+        ),
+    ] = 5,
     search_collages: Annotated[
-        int, Option(min=0, help="How many collages to compare search methods on.")
+        int,
+        Option(
+            min=0,
+            metavar="N",
+            help="How many collages to compare search methods on.",
+            rich_help_panel=Heading.COLLAGES,
+        ),
     ] = 20,
     as_json: AsJson = False,
 ) -> None:
-    """Accuracy and cost by grid and arranger, and the effects of layout (CollagePrompt)."""
+    """Compare the accuracy and cost of grids, and of ways to arrange them (CollagePrompt)."""
     from manyshot.studies.collage.design import Scope, study_collage
 
     sizes = sorted({grid.strip() for grid in grids.split(",")})

@@ -12,7 +12,8 @@ from typer import Argument, Option
 
 from manyshot.cli import columns, display
 from manyshot.cli.columns import Summary
-from manyshot.cli.flags import AsJson, Examples, with_options
+from manyshot.cli.flags import LOCAL_MODEL_HELP, AsJson, Examples, with_options
+from manyshot.cli.help import Heading
 from manyshot.options import HARDWARE_OPTIONS, INPUT_OPTIONS, Options
 from manyshot.terminal import printable
 from manyshot.wording import abridged, counted, percent
@@ -22,7 +23,11 @@ _TASK_OPTIONS = ("classes", "multi_label", "allow_unknown")
 Predictions = Annotated[Path, Argument(help="A table of predictions, such as labels.csv.")]
 
 
-@with_options([*_TASK_OPTIONS, *INPUT_OPTIONS, "model", *HARDWARE_OPTIONS, "seed", "store"])
+@with_options(
+    [*_TASK_OPTIONS, *INPUT_OPTIONS, "model", *HARDWARE_OPTIONS, "seed", "store"],
+    everyday=["classes"],
+    model=LOCAL_MODEL_HELP,
+)
 def review(
     options: Options,
     predictions: Annotated[
@@ -30,10 +35,24 @@ def review(
     ],
     examples: Examples = None,
     output: Annotated[
-        Path, Option("--output", "-o", help="With a folder, the table to start or go on with.")
+        Path,
+        Option(
+            "--output", "-o", metavar="PATH", help="If you give a folder, the table for its labels."
+        ),
     ] = Path("labels.csv"),
-    port: Annotated[int, Option(min=0, max=65535, help="0 takes any free port.")] = 0,
-    browser: Annotated[bool, Option(help="Open the page in a browser.")] = True,
+    port: Annotated[
+        int,
+        Option(
+            min=0,
+            max=65535,
+            metavar="N",
+            help="The page's port. 0 takes any free one.",
+            rich_help_panel=Heading.OTHER,
+        ),
+    ] = 0,
+    browser: Annotated[
+        bool, Option(help="Open the page in a browser.", rich_help_panel=Heading.OTHER)
+    ] = True,
 ) -> None:
     """Accept, correct and audit labels on a local web page."""
     from manyshot.review.server import serve
@@ -57,22 +76,44 @@ def certify(
     predictions: Predictions,
     max_error: Annotated[
         float | None,
-        Option(metavar="SHARE", help="The error to stay within, such as 0.03. Fixed by --draw."),
+        Option(
+            metavar="SHARE",
+            help="The share of certified labels that may be wrong, such as 0.03. It cannot be "
+            "changed after --draw.",
+        ),
     ] = None,
     draw: Annotated[
-        int | None, Option(metavar="N", help="Draw this many rows for a person to check.")
+        int | None, Option(metavar="N", help="Draw this many rows at random for a person to check.")
     ] = None,
     per_class: Annotated[
-        bool, Option("--per-class", help="Bound the error in each class. Takes more checks.")
+        bool,
+        Option(
+            "--per-class",
+            help="Keep each class within --max-error. This takes more checks.",
+            rich_help_panel=Heading.COLLECTION,
+        ),
     ] = False,
     catch: Annotated[
         str | None,
-        Option(metavar="NAMES", help="Bound the misses of these classes. Default: as for label."),
+        Option(
+            metavar="NAMES",
+            help="Also put a limit on how many images of these classes were missed. Default: "
+            "the --catch that label was given.",
+            rich_help_panel=Heading.COLLECTION,
+        ),
     ] = None,
     catch_rate: Annotated[
-        float | None, Option(metavar="SHARE", help="The share of them to be caught, such as 0.95.")
+        float | None,
+        Option(
+            metavar="SHARE",
+            help="The share of those classes' images to be caught, such as 0.95.",
+            rich_help_panel=Heading.COLLECTION,
+        ),
     ] = None,
-    seed: Annotated[int, Option(metavar="N", help="Seeds the sample.")] = 0,
+    seed: Annotated[
+        int,
+        Option(metavar="N", help="The seed for the random sample.", rich_help_panel=Heading.OTHER),
+    ] = 0,
     as_json: AsJson = False,
 ) -> None:
     """Mark the labels whose error is within a bound, from a person's check of a random sample."""
@@ -94,12 +135,13 @@ def export(
         Option(
             "--output",
             "-o",
+            metavar="PATH",
             help="A .csv, .tsv, .jsonl or .parquet table, a .json file for Label Studio, "
             "or a new folder for class folders.",
         ),
     ],
     trusted: Annotated[
-        bool, Option("--trusted", help="Only labels that are certified, or from a person.")
+        bool, Option("--trusted", help="Export only labels that are certified, or from a person.")
     ] = False,
     copy: Annotated[
         bool, Option("--copy", help="Fill class folders with copies, not links.")

@@ -9,7 +9,8 @@ import typer
 from typer import Argument, Option
 
 from manyshot.cli import columns, display
-from manyshot.cli.flags import AsJson, Examples, Models, all_but, numbers, with_options
+from manyshot.cli.flags import SPENDING, AsJson, Examples, Models, all_but, numbers, with_options
+from manyshot.cli.help import Heading
 from manyshot.errors import InputError
 from manyshot.options import INPUT_OPTIONS, Options
 from manyshot.wording import flag, percent
@@ -24,14 +25,17 @@ _NOT_TUNED = ("context", "context_size", "batch_api", "arrange", "predictor", "e
 
 
 def _values(what: str) -> Any:
-    return Option(metavar="LIST", help=f"{what} to try.", rich_help_panel="Candidates")
+    return Option(metavar="LIST", help=what, rich_help_panel=Heading.CANDIDATES)
 
 
-@with_options([*all_but("model", "collage", *_AXES, *_NOT_TUNED), "held_out"])
+@with_options([*all_but("model", "collage", *_AXES, *_NOT_TUNED), "held_out"], everyday=SPENDING)
 def tune(
     options: Options,
     images: Annotated[
-        list[str] | None, Argument(help="What you will label, for the price and the command.")
+        list[str] | None,
+        Argument(
+            help="The images that you will label. They are only counted, to work out the cost."
+        ),
     ] = None,
     examples: Examples = None,
     model: Models = None,
@@ -39,18 +43,32 @@ def tune(
         float | None, Option(metavar="SCORE", help="The accuracy that is enough, such as 0.95.")
     ] = None,
     margin: Annotated[
-        float, Option(metavar="SHARE", help="How far behind the best a cheaper setting may be.")
+        float,
+        Option(
+            metavar="SHARE",
+            help="How much accuracy to give up for a lower cost.",
+            rich_help_panel=Heading.COST,
+        ),
     ] = 0.05,
-    shots: Annotated[str | None, _values("Examples per class")] = None,
-    batch_size: Annotated[str | None, _values("Queries per request")] = None,
-    image_size: Annotated[str | None, _values("Longest edges")] = None,
-    collage: Annotated[str | None, _values("Grids, or none,")] = None,
+    shots: Annotated[str | None, _values("Numbers of examples per class, such as 0,5,20.")] = None,
+    batch_size: Annotated[
+        str | None, _values("Numbers of images per request, such as 10,50.")
+    ] = None,
+    image_size: Annotated[str | None, _values("Longest edges in pixels, such as 256,512.")] = None,
+    collage: Annotated[str | None, _values("Grids of images, such as none,2x2.")] = None,
     local: Annotated[
-        bool, Option(help="Include the local labeler.", rich_help_panel="Candidates")
+        bool, Option(help="Include the local labeler.", rich_help_panel=Heading.CANDIDATES)
     ] = True,
-    output: Annotated[Path | None, Option("--output", "-o", help="A folder for a report.")] = None,
+    output: Annotated[
+        Path | None, Option("--output", "-o", metavar="DIR", help="A folder for a report.")
+    ] = None,
     probe: Annotated[
-        bool, Option("--probe", help="Only ask: does it learn, and what batch size is safe?")
+        bool,
+        Option(
+            "--probe",
+            help="Only test whether one model learns from examples, and how many images it can "
+            "answer in one request.",
+        ),
     ] = False,
     as_json: AsJson = False,
 ) -> None:
