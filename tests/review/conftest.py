@@ -15,6 +15,11 @@ def browser():
 
 
 @pytest.fixture
+def model(tiny_models):
+    return f"local:{tiny_models / 'resnet'}"
+
+
+@pytest.fixture
 def predicted(collection):
     """Makes labels.csv, in which confidence rises with the row, and the first rows are wrong."""
 

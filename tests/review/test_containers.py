@@ -9,7 +9,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from manyshot.options import Options
-from manyshot.review.session import Session, is_unlabelled, start_table
+from manyshot.review.session import Session
+from manyshot.review.starting import is_unlabelled, start_table
 from tests.loopback import pixel_key
 from tests.review.test_server import Page
 from tests.support import read_rows

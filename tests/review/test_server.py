@@ -8,7 +8,8 @@ from starlette.testclient import TestClient
 from manyshot.errors import InputError
 from manyshot.options import Options
 from manyshot.review.server import create_app
-from manyshot.review.session import Session, start_table
+from manyshot.review.session import Session
+from manyshot.review.starting import start_table
 from tests.support import read_rows, write_rows
 
 ORIGIN = "http://127.0.0.1:8765"
@@ -34,11 +35,6 @@ class Page(TestClient):
     def listed(self, show="open", name=None, surest_first=False, offset=0):
         page = self.ask("page", show=show, name=name, surest_first=surest_first, offset=offset)
         return [card["number"] for card in page["cards"]]
-
-
-@pytest.fixture
-def model(tiny_models):
-    return f"local:{tiny_models / 'resnet'}"
 
 
 def corrections():

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from manyshot.audit.prediction_file import PredictionFile
+from manyshot.audit.prediction_file import PredictionFile, file_stamp
+from manyshot.audit.sample import Audit
 from manyshot.errors import InputError
 from manyshot.replacing import check_file, copy_aside
 from manyshot.tables.predictions import SCORE
@@ -18,7 +19,7 @@ _NUMBERS = ("confidence", "calibrated", SCORE)
 
 def write_certified(table: PredictionFile, rows: Sequence[dict[str, Any]]) -> Path:
     """Added columns are kept. No certificate covers an edited label, so that is left in a copy."""
-    check_file(path := table.beside(f"certified{table.path.suffix}"))
+    check_file(path := _path_for(table))
     columns, earlier = _read(path)
     ours = {*table.columns, "certified"}
     added = {n: kind for n, kind in columns.items() if n not in ours and not n.startswith(SCORE)}
@@ -35,6 +36,18 @@ def write_certified(table: PredictionFile, rows: Sequence[dict[str, Any]]) -> Pa
         )
     table.write(path, merged, more=[*added, "certified"], types=added)
     return path
+
+
+def set_aside_if_void(audit: Audit) -> None:
+    """Under its usual name, a script or a colleague would go on trusting it."""
+    table = audit.predictions
+    if audit.is_void and file_stamp(path := _path_for(table)):
+        void = path.rename(table.unused_name("void", path.suffix))
+        logger.warning("The labels have changed, so %s is void, and is now named %s.", path, void)
+
+
+def _path_for(table: PredictionFile) -> Path:
+    return table.beside(f"certified{table.path.suffix}")
 
 
 def _read(path: Path) -> tuple[dict[str, Any], dict[str, list[dict[str, Any]]]]:

@@ -3,12 +3,13 @@
 import math
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from functools import cached_property, lru_cache
 from itertools import count, starmap
 from pathlib import Path
 from typing import Any
 
+from manyshot.audit.review_record import read_review
 from manyshot.errors import InputError, ManyshotError
 from manyshot.inputs.classes import split_label
 from manyshot.inputs.labelled import LabelledRow, LabelledSet
@@ -72,7 +73,11 @@ class PredictionFile:
         return names if is_whole and all(_SCORE_CELL.fullmatch(cell) for cell in cells) else []
 
     def is_multi_label(self, record: CollectionRecord | None) -> bool:
-        return record.multi_label if record else any(";" in row["label"] for row in self.rows)
+        if record and record.multi_label:
+            return True
+        if (in_review := read_review(self.path).multi_label) is not None:
+            return in_review
+        return not record and any(";" in row["label"] for row in self.rows)
 
     def require_unchanged(self) -> None:
         if file_stamp(self.path) != self._stamp:
@@ -127,11 +132,13 @@ class PredictionFile:
         rows: Iterable[Mapping[str, Any]],
         more: Sequence[str] = (),
         types: Mapping[str, Any] | None = None,
+        without: Container[str] = (),
     ) -> None:
         """`more` are columns beyond the table's own, and `types` the Parquet types of any."""
-        columns = list(dict.fromkeys([*self.columns, *more]))
+        columns = [name for name in dict.fromkeys([*self.columns, *more]) if name not in without]
         is_moved, cell_for = str(path.parent.resolve()) != self._folder, paths_from(path.parent)
         scores = {*self.score_columns, *(name for name in more if name.startswith(SCORE))}
+        scores.intersection_update(columns)
 
         def cells(row: Mapping[str, Any]) -> list[Any]:
             image = row["image"]

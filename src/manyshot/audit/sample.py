@@ -151,19 +151,28 @@ class Audit:
         """What the finished rounds certify, less the labels found wrong. None before the first."""
         if not (terms := self.terms):
             return None
-        answers, wrong, strata = self.answers(), self.wrong(), self.strata(terms.per_class)
+        answers, wrong = self.answers(), self.wrong()
         certified = np.zeros(len(self.rows), dtype=bool)
         for number in range(1, terms.rounds + 1):
-            sample = self._sample(terms, number)
-            if not answers.keys() >= {*sample}:
+            sample = self.in_sample(number)
+            if not answers.keys() >= {*sample.nonzero()[0].tolist()}:
                 return certified & ~wrong if number > 1 else None
-            checked = np.isin(np.arange(len(self.rows)), sample)
-            risk = risk_of_round(number) / len(strata)
-            for rows in strata:
-                certified[rows] |= certified_rows(
-                    self.confidence[rows], checked[rows], wrong[rows], terms.max_error, risk
-                )
+            certified |= self.certified_in_round(number, sample, wrong)
         return certified & ~wrong
+
+    def in_sample(self, rounds: int) -> Mask:
+        assert self.terms
+        return np.isin(np.arange(len(self.rows)), self._sample(self.terms, rounds))
+
+    def certified_in_round(self, number: int, checked: Mask, wrong: Mask) -> Mask:
+        assert self.terms
+        certified, strata = np.zeros_like(checked), self.strata(self.terms.per_class)
+        risk = risk_of_round(number) / len(strata)
+        for rows in strata:
+            certified[rows] = certified_rows(
+                self.confidence[rows], checked[rows], wrong[rows], self.terms.max_error, risk
+            )
+        return certified
 
     def forecast(self, max_error: float, per_class: bool) -> list[tuple[int, float]]:
         """Sizes of a first round, each with the share of labels that it is likely to certify."""

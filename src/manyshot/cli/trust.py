@@ -56,7 +56,8 @@ def review(
 ) -> None:
     """Accept, correct and audit labels on a local web page."""
     from manyshot.review.server import serve
-    from manyshot.review.session import Session, is_unlabelled, start_table
+    from manyshot.review.session import Session
+    from manyshot.review.starting import is_unlabelled, start_table
 
     if is_unlabelled(predictions):
         predictions = start_table(predictions, output, options.reading)
@@ -247,11 +248,23 @@ def _certificate(s: Summary, table: str) -> Iterator[str]:
     if not s["per_class"]:
         yield "The bound is on all classes together, so one class may be worse (see --per-class)."
     yield from _misses(s)
+    yield (
+        f"Of all {counted(s['items'], 'row')}, {s['certified']:,} are certified, a person labelled "
+        f"{s['human_only']:,} others, and {s['for_review']:,} are neither."
+    )
     if s["for_review"]:
         yield f"{counted(s['for_review'], 'row')} left for: manyshot review {table}"
-        if 0 < s["next_draw"] < s["for_review"]:
-            yield f"A further round may certify more: --draw {s['next_draw']}"
+    if s["next_round"]:
+        yield _further_round(s["next_round"], s["next_draw"])
     yield f"Wrote {s['output']}"
+
+
+def _further_round(forecast: Summary, size: int) -> str:
+    start = f"A further round (--draw {size})"
+    if not forecast["likely_added"]:
+        return f"{start} is unlikely to certify any more, so review them instead."
+    advice = "" if forecast["saves_work"] else ", but reviewing them is less work"
+    return f"{start} would likely certify {forecast['likely_added']:,} more{advice}."
 
 
 def _target(s: Summary) -> str:

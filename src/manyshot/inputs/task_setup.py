@@ -9,6 +9,7 @@ from itertools import chain
 from manyshot.errors import InputError, UnreadableImage
 from manyshot.images.decoding import opened
 from manyshot.inputs.classes import Classes, ClassIndex, fold, read_classes, split_label
+from manyshot.inputs.corrections import as_corrected
 from manyshot.inputs.labelled import LabelledRow, LabelledSet
 from manyshot.inputs.listing import natural_order
 from manyshot.items import Item, ItemId, Question
@@ -39,6 +40,7 @@ def define_task(
 ) -> Task:
     """The classes are those given, else the examples' labels, else the truth's."""
     described = {} if settings.classes is None else read_classes(settings.classes)
+    examples = as_corrected(examples)
     rows = _answered([*examples, *truth])
     multi_label = settings.multi_label
     if multi_label is None:
@@ -75,7 +77,7 @@ def examples_for(task: Task, sets: Sequence[LabelledSet]) -> list[Example]:
     """
     index = ClassIndex(task.classes)
     latest: dict[ItemId, Example] = {}
-    for labelled in sorted(sets, key=lambda one: one.name.lower().endswith(".corrections.csv")):
+    for labelled in as_corrected(sets):
         unfit = [r for r in labelled.rows if r.status is Status.UNKNOWN and r.source == HUMAN]
         for row in unfit:
             latest.pop(row.item.id, None)

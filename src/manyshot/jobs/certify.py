@@ -6,14 +6,18 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from manyshot.audit.certified_file import write_certified
+import numpy as np
+
+from manyshot.audit.certified_file import set_aside_if_void, write_certified
 from manyshot.audit.estimates import CheckedSample
+from manyshot.audit.further_round import likely_added
 from manyshot.audit.prediction_file import PredictionFile, is_human
 from manyshot.audit.sample import RISK, Audit, agree
 from manyshot.errors import InputError
 from manyshot.inputs.classes import split_label
 from manyshot.inputs.listing import natural_order
 from manyshot.jobs.misses import Catching
+from manyshot.stats.arrays import Mask
 from manyshot.task import HUMAN
 from manyshot.trust.record import read_record
 from manyshot.wording import counted
@@ -31,6 +35,7 @@ def certify_job(
     catch_rate: float | None = None,
 ) -> dict[str, Any]:
     audit = Audit(PredictionFile(predictions))
+    set_aside_if_void(audit)
     if audit.is_void and max_error is None:
         raise InputError(
             f"The labels in {predictions} changed after the sample was drawn, which voids the "
@@ -158,16 +163,31 @@ def _certificate(audit: Audit) -> dict[str, Any]:
         name: Counter(audit.rows[index].label for index in members)
         for name, members in (groups | {"checked": list(answers), "wrong": wrong}).items()
     }
+    parts = Counter((row["certified"], row["source"] == HUMAN) for row in rows)
+    is_open = np.array(
+        [not rows[n]["certified"] and rows[n]["source"] != HUMAN for n in audit.numbers]
+    )
     return {
         "stage": "certified",
         "wrong": len(wrong),
         "certified": len(certified),
         "coverage": len(certified) / len(audit.rows),
-        "for_review": sum(not row["certified"] and row["source"] != HUMAN for row in rows),
+        "for_review": parts[False, False],
+        "certified_and_human": parts[True, True],
+        "human_only": parts[False, True],
         "classes": {
             label: {name: tally[label] for name, tally in tallies.items()}
             for label in sorted(tallies["labelled"], key=natural_order)
         },
         "next_draw": audit.next_draw,
+        "next_round": _next_round(audit, is_open) if audit.next_draw and is_open.any() else None,
         "output": str(output),
     }
+
+
+def _next_round(audit: Audit, is_open: Mask) -> dict[str, Any]:
+    """It saves work if it settles more open rows, checked or certified, than it takes checks."""
+    assert audit.terms
+    added = likely_added(audit, is_open)
+    checked = int((audit.in_sample(audit.terms.rounds + 1) & is_open).sum())
+    return {"likely_added": added, "saves_work": added + checked > audit.next_draw}

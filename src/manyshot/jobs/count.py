@@ -166,7 +166,7 @@ class _Counter:
         if record.basis is Basis.DOUBTFUL:
             return "the model is too weak to tell the mix of classes"
         if not (record.confusions and self._is_calibrated):
-            return "the model was not checked on enough labelled images"
+            return "the model was not checked on enough labelled images of these classes"
         if self._by in (*COLUMNS, FLAGGED, DISPUTED) or str(self._by).startswith(SCORE):
             return f"the column {self._by} comes from the model, and so hides its mistakes"
         said = Counter[str]()

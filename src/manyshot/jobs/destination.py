@@ -1,11 +1,13 @@
 """Turning a run into a result, and writing it without losing anything."""
 
 import logging
+import os
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import reduce
 from operator import add
+from pathlib import Path
 from typing import Any
 
 from manyshot.errors import BudgetReached, InputError, ManyshotError
@@ -102,6 +104,7 @@ class Destination:
         elif self.path:
             table = self._write(table, self.path, run.tally.statuses[Status.PENDING] > 0)
             write_record(self.path, assessment.record)
+            _set_aside_a_void_certificate(self.path)
             written = str(self.path)
         summary = self._heading(task) | run.summary() | assessment.summary
         summary |= (extra or {}) | {"output": written}
@@ -144,3 +147,14 @@ class Destination:
             "multi_label": task.multi_label,
             "forced_choice": not (task.allow_unknown or task.multi_label or is_text),
         }
+
+
+def _set_aside_a_void_certificate(path: AnyPath) -> None:
+    """The audit's code is loaded only if there is a certificate, since SciPy is slow to load."""
+    if isinstance(path, Path) and os.path.exists(path.with_stem(f"{path.stem}.certified")):  # noqa: PTH110
+        from manyshot.audit.certified_file import set_aside_if_void
+        from manyshot.audit.prediction_file import PredictionFile
+        from manyshot.audit.sample import Audit
+
+        with suppress(InputError, OSError):  # The new table is safe, and `certify` will say why.
+            set_aside_if_void(Audit(PredictionFile(path, on_disk=True)))

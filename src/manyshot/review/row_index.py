@@ -12,17 +12,20 @@ from manyshot.stats.arrays import Indices, Mask
 from manyshot.tables.predictions import DISPUTED
 from manyshot.task import HUMAN, Labels
 
-Show = Literal["open", "reviewed", "certified", "all"]
+Show = Literal["open", "reviewed", "certified", "all", "examples"]
 
 
 class RowIndex:
     """Selects and counts rows by their state and class, flagged, disputed and least sure first."""
 
-    def __init__(self, rows: Sequence[TextRow], multi_label: bool) -> None:
+    def __init__(self, rows: Sequence[TextRow], in_table: int, multi_label: bool) -> None:
+        """The rows after the first `in_table` are the given examples."""
+        self._in_table = np.arange(len(rows)) < in_table
         self._multi_label = multi_label
         self._codes: dict[str, int] = {}
         self._predicted = np.array([self._code(row["label"]) for row in rows])
-        self.classes = {name for label in self._codes for name in self.names(label)}
+        labels = {row["label"] for row in rows[:in_table]}
+        self.classes = {name for label in labels for name in self.names(label)}
         self._human = np.array([row["source"] == HUMAN for row in rows])
         can_wait = [not (is_flagged(row) or row.get(DISPUTED)) for row in rows]
         self._order = np.lexsort(([confidence_of(row) or 0.0 for row in rows], can_wait))
@@ -58,13 +61,15 @@ class RowIndex:
         return (label.strip(),) if label.strip() else ()
 
     def _shown(self, show: Show) -> Mask:
+        if show == "examples":
+            return ~self._in_table
         masks: dict[Show, Mask] = {
             "open": ~self._reviewed & ~self.certified,
             "reviewed": self._reviewed,
             "certified": self.certified & ~self._reviewed,
             "all": np.ones_like(self._reviewed),
         }
-        return masks[show]
+        return masks[show] & self._in_table
 
     def _code(self, label: str) -> int:
         return self._codes.setdefault(label, len(self._codes))

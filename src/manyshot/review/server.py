@@ -5,7 +5,8 @@ import secrets
 import socket
 import threading
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
+from types import MethodType
 from typing import Any
 
 import uvicorn
@@ -18,8 +19,13 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from manyshot.encoders.presets import ModelCache
 from manyshot.errors import InputError, ManyshotError
 from manyshot.images.pictures import to_picture
+from manyshot.review.auditing import audit_queue, open_audit
+from manyshot.review.classes import class_counts, rename_class
+from manyshot.review.explaining import Explainer
+from manyshot.review.exporting import export
 from manyshot.review.session import Session
 from manyshot.review.worker import Worker
 
@@ -57,16 +63,24 @@ def serve(session: Session, port: int, announce: Callable[[str], None]) -> None:
 def create_app(session: Session, token: str) -> ASGIApp:
     for suffix, kind in _MEDIA_TYPES.items():
         mimetypes.add_type(kind, suffix)
-    lock = threading.Lock()
-    worker = Worker(session, lock)
+    lock, models = threading.Lock(), ModelCache()
+    worker, explainer = Worker(session, lock, models), Explainer(session, lock, models)
+    on_the_session: list[Callable[..., Any]] = [
+        open_audit,
+        audit_queue,
+        class_counts,
+        rename_class,
+        export,
+    ]
     methods: list[Callable[..., Any]] = [
-        session.overview, session.page, session.cards, session.decide, session.clear, session.undo,
-        session.open_audit, session.audit_queue, worker.start, worker.status,
+        session.overview, session.page, session.cards, session.burst, session.decide, session.clear,
+        session.undo, worker.start, worker.status, explainer.why,
+        *(MethodType(function, session) for function in on_the_session),
     ]  # fmt: skip
     actions = {method.__name__: validate_call(method) for method in methods}
 
     def act(name: str, arguments: dict[str, Any]) -> Any:
-        with lock:
+        with nullcontext() if name == "why" else lock:  # No decision waits for an encoder.
             return actions[name](**arguments)
 
     async def api(request: Request) -> Response:

@@ -2,22 +2,22 @@
 
 import logging
 import threading
-from dataclasses import replace
 from typing import Literal
 
+from manyshot.audit.review_record import Step
+from manyshot.encoders.presets import ModelCache
 from manyshot.errors import InputError, ManyshotError
-from manyshot.inputs.task_setup import TaskSettings
 from manyshot.labelers.factory import ALL_SCORES, SCORES_TO_WEIGH, LabelerFactory
 from manyshot.labelers.local import LocalLabeler
 from manyshot.review import assistance
+from manyshot.review.assistance import Lesson
+from manyshot.review.rewriting import replace_table
 from manyshot.review.session import PAGE_SIZE, Json, Session
 from manyshot.store import Store
-from manyshot.store.database import store_folder
-from manyshot.task import Example, Task
 
 logger = logging.getLogger(__name__)
 
-Work = Literal["first_set", "examples", "relabel"]
+Work = Literal["first_set", "examples", "bursts", "relabel"]
 
 
 class Worker:
@@ -26,11 +26,11 @@ class Worker:
     `lock` guards the session. It is held only to read from it and to hand results back.
     """
 
-    def __init__(self, session: Session, lock: threading.Lock) -> None:
+    def __init__(self, session: Session, lock: threading.Lock, models: ModelCache) -> None:
         self._session = session
         self._lock = lock
+        self._models = models
         self._status: Json = {"running": False}
-        self._has_kept_a_copy = False
 
     def start(self, work: Work) -> Json:
         if not self._status["running"]:
@@ -45,11 +45,18 @@ class Worker:
 
     def _run(self, work: Work) -> None:
         options = self._session.options
-        do = {"first_set": self._first_set, "examples": self._examples, "relabel": self._relabel}
+        do = {
+            "first_set": self._first_set,
+            "examples": self._examples,
+            "bursts": self._bursts,
+            "relabel": self._relabel,
+        }
         scores = ALL_SCORES if self._session.predictions.score_columns else SCORES_TO_WEIGH
         try:
             with Store(options.store) as store:
-                outcome = do[work](LabelerFactory(store, job="review").local(options, scores))
+                outcome = do[work](
+                    LabelerFactory(store, "review", self._models).local(options, scores)
+                )
         except ManyshotError as error:
             outcome = {"error": str(error)}
         except Exception as error:  # Or the page would wait for ever.
@@ -68,7 +75,9 @@ class Worker:
 
     def _examples(self, labeler: LocalLabeler) -> Json:
         session = self._session
-        task, examples = self._problem()
+        with self._lock:
+            lesson = Lesson.of(session)
+        task, examples = lesson.task_and_examples(labeler)
         pairs = assistance.conflicts(labeler, examples, self._report)
         doubted = assistance.suspects(labeler, task, examples, session.options.seed, self._report)
         notes: dict[int, str] = {}
@@ -79,24 +88,36 @@ class Worker:
             notes.setdefault(
                 session.number_of(example.item), f"Looks like {', '.join(labels) or 'none'}"
             )
+        with self._lock:
+            for card in session.cards([n for n in session.decided if session.is_example(n)]):
+                if card["state"] == "changed":  # So that a fix can be seen, and taken back.
+                    notes.setdefault(card["number"], "")
         return {"numbers": list(notes), "notes": list(notes.values()), "examples": len(examples)}
 
-    def _relabel(self, labeler: LocalLabeler) -> Json:
-        before = self._session.predictions
-        task, examples = self._problem()
-        keep_copy = not self._has_kept_a_copy and bool(self._session.audit.rows)
-        store = store_folder(self._session.options.store)
-        after = assistance.relabel(labeler, task, examples, before, store, keep_copy, self._report)
-        self._has_kept_a_copy = True
-        with self._lock:
-            self._session.load(after)
-        pairs = zip(before.rows, after.rows, strict=True)
-        changed = sum(old["label"] != new["label"] for old, new in pairs)
-        return {"changed": changed, "examples": len(examples)}
+    def _bursts(self, labeler: LocalLabeler) -> Json:
+        self._session.bursts = assistance.near_copies(labeler, self._session, self._report)
+        return {}
 
-    def _problem(self) -> tuple[Task, list[Example]]:
+    def _relabel(self, labeler: LocalLabeler) -> Json:
         session = self._session
         with self._lock:
-            classes, sets = session.classes, session.example_sets()
-        settings = replace(session.options.settings(TaskSettings), multi_label=session.multi_label)
-        return assistance.task_and_examples(settings, classes, sets)
+            before, lesson = session.predictions, Lesson.of(session)
+            given = session.rows[len(before.rows) :]
+            known = {*session.listed, *session.row_index.classes}
+            known.update(*(session.row_index.names(row["label"]) for row in given))
+        task, examples = lesson.task_and_examples(labeler)
+        draft = assistance.relabelled(labeler, task, examples, before, session.store, self._report)
+        with self._lock:
+            if session.predictions is not before:
+                raise InputError("The labels or classes changed meanwhile; press Relabel again.")
+            replacement = replace_table(before, draft, session.store)
+            session.history.record.made_classes += (n for n in task.classes if n not in known)
+            session.history.add(Step(summary="the last Relabel", replacement=replacement))
+            session.reload()
+        pairs = zip(before.rows, draft.rows, strict=True)
+        return {
+            "changed": sum(old["label"] != new["label"] for old, new in pairs),
+            "examples": len(examples),
+            "dropped": lesson.dropped,
+            "copy": replacement.copy_name,
+        }

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from manyshot.audit.prediction_file import PredictionFile
+from manyshot.audit.review_record import read_review
 from manyshot.audit.sample import Audit
 from manyshot.errors import InputError
 from manyshot.jobs.certify import final_rows
@@ -38,6 +39,8 @@ def export_job(
     if os.path.realpath(output) in map(os.path.realpath, kept):
         raise InputError(f"{output} is an input of this export; choose another output.")
     chosen = (r for r in final_rows(audit) if not trusted or r["certified"] or r["source"] == HUMAN)
+    if multi_label is None:
+        multi_label = read_review(predictions).multi_label
     rows = ExportedRows(table, chosen, multi_label)
     if not rows:
         raise InputError(f"No label in {predictions} is certified or reviewed yet.")

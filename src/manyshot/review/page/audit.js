@@ -1,19 +1,18 @@
 // Planning a random sample, checking it blind, and reading the certificate.
 
-import { $, ask, complain, element, inTurn, percent, refresh, shared, whole } from "./common.js";
+import { $, ask, complain, confirm, element, inTurn, percent, refresh, row, whole } from "./common.js";
 import { picker } from "./picker.js";
-import { requireLoaded } from "./seen.js";
+import { picture, requireLoaded } from "./seen.js";
 
 let audit;
 
-const row = (...cells) => element("tr", {}, ...cells.map((cell) => element("td", {}, cell)));
 const bar = (value) => element("progress", { value });
 
 const typedTerms = () => ({ max_error: Number(($("max-error").value / 100).toPrecision(10)), per_class: $("per-class").checked });
 const bound = () => `${Number((100 * audit.max_error).toPrecision(10))}%`;
 
 export async function openAudit(draw = null) {
-  audit = await ask("open_audit", { ...typedTerms(), draw });
+  audit = await ask("open_audit", { ...typedTerms(), draw, rounds_seen: audit?.rounds ?? 0 });
   for (const stage of ["planning", "checking", "certified"]) $(stage).hidden = stage !== audit.stage;
   await refresh();
   ({ planning: showPlan, checking: showImage, certified: showCertificate })[audit.stage]();
@@ -31,9 +30,9 @@ function showPlan() {
 function showImage() {
   const [number, ...following] = audit.queue;
   // A new element, so that the last image never stands in for one that is still loading.
-  $("specimen").replaceWith(element("img", { id: "specimen", src: `image/${number}?large`, alt: "This image is missing or cannot be read" }));
-  const image = $("specimen");
-  following.forEach((next) => element("img", { src: `image/${next}?large` }));
+  const image = Object.assign(picture(number, "large"), { id: "specimen" });
+  $("specimen").replaceWith(image);
+  following.forEach((next) => picture(next, "large"));
   $("audit-count").textContent = `Image ${whole(audit.checked + 1)} of ${whole(audit.drawn)}`;
   $("audit-bound").textContent = `To show an error of at most ${bound()}${audit.per_class ? " in each class" : ""}.`;
   $("audit-progress").value = audit.checked / audit.drawn;
@@ -50,7 +49,8 @@ function showImage() {
 
 async function check(number, names) {
   if (number !== audit.queue[0]) return; // A second key, pressed before the next image showed.
-  await ask("decide", { labels: { [number]: names }, is_check: true });
+  // If another tab has checked this image, move on, and say so.
+  await ask("decide", { labels: { [number]: names }, is_check: true }).catch(complain);
   Object.assign(audit, await ask("audit_queue"));
   if (!audit.queue.length) return openAudit();
   await refresh();
@@ -68,16 +68,38 @@ function showCertificate() {
     row(name, `${whole(c.certified)} of ${whole(c.labelled)}`, bar(c.certified / c.labelled), `${c.wrong} of ${c.checked}`),
   );
   $("coverage").replaceChildren(...rows);
-  const misses = Object.entries(audit.misses).map(([name, m]) => row(name, `${m.missed} of ${m.in_checks}`, percent(m.miss_bound)));
+  const misses = Object.entries(audit.misses).map(([name, m]) => row(name, `${m.missed} of ${m.in_checks}`, `${Math.ceil(100 * m.miss_bound - 1e-9)}%`));
   $("misses").replaceChildren(...misses);
   $("caveat").hidden = audit.per_class;
-  $("review-rest").textContent = `Review the other ${whole(shared.totals.open)}`;
+  const parts = [
+    ["Certified, without your having to look", audit.certified - audit.certified_and_human],
+    ["Certified, and also confirmed by you", audit.certified_and_human],
+    ["Labelled by you, and not certified", audit.human_only],
+    ["Left to review", audit.for_review],
+    ["All images", audit.items],
+  ];
+  $("parts").replaceChildren(...parts.map(([name, count]) => row(name, whole(count))));
+  $("review-rest").textContent = `Review the other ${whole(audit.for_review)}`;
+  $("review-rest").hidden = !audit.for_review;
+  $("export-certified").className = audit.for_review ? "" : "primary";
   $("draw-more").textContent = `Check ${whole(audit.next_draw)} more`;
-  $("draw-more").hidden = !audit.next_draw || audit.next_draw >= shared.totals.open;
+  $("draw-more").hidden = $("further").hidden = !audit.next_round;
+  $("further").textContent = audit.next_round ? furtherRound() : "";
+  $("further").className = audit.next_round?.saves_work ? "" : "warning";
+}
+
+function furtherRound() {
+  const { likely_added, saves_work } = audit.next_round;
+  const start = `A further round of ${whole(audit.next_draw)} checks`;
+  if (!likely_added) return `${start} is unlikely to certify any more. Review the rest instead.`;
+  return `${start} would likely certify ${whole(likely_added)} more labels${saves_work ? "" : ", but reviewing the rest is less work"}.`;
 }
 
 $("max-error").onchange = $("per-class").onchange = () => inTurn(() => openAudit());
-$("draw-more").onclick = () => inTurn(() => openAudit(audit.next_draw));
+$("draw-more").onclick = async () => {
+  const text = `${furtherRound()} A round cannot be taken back, and counts only once all its images are checked.`;
+  if (await confirm({ title: "Draw a further round?", text, yes: "Draw" })) inTurn(() => openAudit(audit.next_draw));
+};
 $("planning").onsubmit = (event) => {
   event.preventDefault();
   // A draw is for good, so it waits until the forecast for these terms has been shown.

@@ -4,28 +4,50 @@ export const $ = (id) => document.getElementById(id);
 export const whole = (number) => number.toLocaleString("en");
 export const percent = (share) => `${Math.floor(100 * share + 1e-9)}%`;
 
+export const pause = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
+
 export function element(tag, properties, ...children) {
   const made = Object.assign(document.createElement(tag), properties);
   made.append(...children);
   return made;
 }
 
+export const row = (...cells) => element("tr", {}, ...cells.map((cell) => element("td", {}, cell)));
+
 /** The latest overview from the server, and the rows that its counts are about. */
 export const shared = { classes: [], show: "open" };
 
+const GONE = "Nothing more is being saved: manyshot review has stopped. Run it again, and open the address that it prints.";
+
 export async function ask(action, body = {}) {
-  const gone = "Nothing more is being saved: manyshot review has stopped. Run it again, and open the address that it prints.";
   const reply = await fetch(`api/${action}`, { method: "POST", body: JSON.stringify(body) }).catch(() => null);
-  if (!reply || reply.status === 403) throw new Error(gone);
+  if (!reply || reply.status === 403) throw new Error(GONE);
   if (reply.status >= 500) throw new Error("That failed; the terminal says why.");
   const answer = await reply.json();
   if (!reply.ok) throw new Error(answer.error);
   return answer;
 }
 
+/** It stays until it is dismissed, since someone who works fast may be several images on by now. */
 export function complain(error) {
-  $("problem").textContent = error?.message ?? "";
-  $("problem").hidden = !error;
+  $("problem").firstElementChild.textContent = error.message;
+  $("problem").hidden = false;
+  $("dismiss").hidden = error.message === GONE;
+  $("saved").textContent = "";
+}
+$("dismiss").onclick = () => (($("problem").hidden = true), $("grid").focus());
+
+/** Resolves to whether the person agreed. `fields` are controls to show with the question. */
+export function confirm({ title, text, yes, fields = [] }) {
+  const dialog = $("confirm");
+  dialog.querySelector("h2").textContent = title;
+  $("confirm-text").textContent = text;
+  $("confirm-fields").replaceChildren(...fields);
+  $("yes").textContent = yes;
+  dialog.returnValue = "";
+  dialog.showModal();
+  fields[0]?.select?.();
+  return new Promise((resolve) => (dialog.onclose = () => ($("grid").focus(), resolve(dialog.returnValue === "yes"))));
 }
 
 let last = Promise.resolve();
@@ -37,7 +59,7 @@ export function inTurn(step) {
   document.body.ariaBusy = "true";
   last = last
     .then(step)
-    .then(() => complain(null), complain)
+    .catch(complain)
     .finally(() => (document.body.ariaBusy = String(--waiting > 0)));
   return last;
 }
@@ -47,21 +69,22 @@ export async function refresh() {
   document.dispatchEvent(new Event("overview"));
 }
 
-/** Start slow work on the server, show its progress, and return its outcome. */
-export async function work(name) {
+/** Start slow work on the server, or only follow it. Show its progress, and return its outcome. */
+export async function work(name, start = true) {
   const [words, bar] = $("work").children;
   try {
-    let status = await ask("start", { work: name });
+    let status = await (start ? ask("start", { work: name }) : ask("status"));
     while (status.running) {
       const count = status.total ? `: ${whole(status.done)} of ${whole(status.total)}` : "…";
       words.textContent = status.stage + count;
       if (status.total) bar.value = status.done / status.total;
       else bar.removeAttribute("value");
       $("work").hidden = bar.hidden = false;
-      await new Promise((resolve) => setTimeout(resolve, 250));
+      await pause(250);
       status = await ask("status");
     }
     if (status.error) throw new Error(status.error);
+    if (status.work !== name) throw new Error("Another tab has given the model other work; reload this page.");
     return status;
   } finally {
     $("work").hidden = true;

@@ -1,8 +1,8 @@
 // The page of thumbnails, and what each key does to the one under the cursor.
 
-import { $, ask, choice, classOf, complain, element, inTurn, keyOf, percent, refresh, shared, singly, whole } from "./common.js";
-import { picker } from "./picker.js";
-import { requireLoaded, watch } from "./seen.js";
+import { $, announce, ask, choice, classOf, complain, element, inTurn, keyOf, pause, percent, refresh, shared, singly, whole, work } from "./common.js";
+import * as detail from "./detail.js";
+import { picture, requireLoaded, watch } from "./seen.js";
 
 const PAGE_SIZE = 48;
 const STATUSES = { ok: "No class", unknown: "No class fits", pending: "Unlabelled" };
@@ -14,12 +14,14 @@ let total = 0;
 let name = null;
 /** On the other tabs, the rows to list and a note for each; null on the Review tab. */
 let listing = null;
-/** From the last decision on a page until the next page shows, keys have no image to be about. */
+/** While the cards are being replaced, keys have no image to be about. */
 let isTurning = false;
 const eyes = watch($("grid"));
 
 export async function openGrid(rows = null) {
   listing = rows;
+  await refresh();
+  if (!shared.classes.some((known) => known.name === name)) name = null;
   $("filters").hidden = Boolean(rows);
   $("intro").hidden = !rows?.intro;
   $("intro").textContent = rows?.intro ?? "";
@@ -52,7 +54,7 @@ function turnPage(step) {
   // Rows that were decided here have left the list, and the next page must not skip as many.
   const stays = (card) =>
     listing ||
-    ((shared.show === "all" || isDecided(card) === (shared.show === "reviewed")) &&
+    ((["all", "examples"].includes(shared.show) || isDecided(card) === (shared.show === "reviewed")) &&
       (name === null || card.labels.includes(name)));
   return load(offset + cards.filter(stays).length);
 }
@@ -70,11 +72,14 @@ const isOpen = (card) => !isDecided(card) && canAccept(card);
 const labelOf = (card) => card.labels.join(", ") || (STATUSES[card.status] ?? card.status);
 
 function noteOn(card, index) {
-  if (listing?.notes) return listing.notes[offset + index];
+  if (listing?.notes?.[offset + index]) return listing.notes[offset + index];
   if (card.state === "accepted") return "Accepted";
   if (card.state === "changed") return card.was.length ? `Was ${card.was.join(", ")}` : "Labelled";
-  const sure = card.confidence === null ? "" : `${percent(card.confidence)} sure`;
-  return card.state === "certified" ? `Certified, ${sure}` : sure;
+  return [
+    card.state === "certified" ? "Certified" : card.flagged && "Flagged",
+    card.confidence !== null && `${percent(card.confidence)} sure`,
+    card.disputed.length && `or ${card.disputed.join(", ")}`,
+  ].filter(Boolean).join(", ");
 }
 
 function drawCard(card, index) {
@@ -88,7 +93,8 @@ function drawCard(card, index) {
       onclick: () => moveTo(index),
       ondblclick: () => enlarge(),
     },
-    element("img", { src: `image/${card.number}`, alt: "This image is missing or cannot be read" }),
+    picture(card.number),
+    card.burst > 1 ? element("i", { title: `One of a burst of ${card.burst}` }, `×${card.burst}`) : "",
     element("b", {}, labelOf(card)),
     element("small", {}, noteOn(card, index) || "\u00a0"),
   );
@@ -108,46 +114,53 @@ function update(changed) {
   places.forEach((index, at) => {
     if (index < 0) return;
     cards[index] = changed[at];
+    if (listing?.notes) listing.notes[offset + index] = ""; // It was about the label that the card had.
     const [old, drawn] = [$("grid").children[index], drawCard(changed[at], index)];
     drawn.firstChild.replaceWith(old.firstChild); // It has loaded already.
     drawn.ariaSelected = old.ariaSelected;
     old.replaceWith(drawn);
   });
   $("accept-shown").disabled = !cards.some(isOpen);
-  $("saved").textContent = `Saved in ${shared.corrections}`;
   return Math.min(...places);
 }
 
+/** Returns whether all the changed cards are on this page. */
 export async function showUndone(changed) {
-  if (!changed.length) return;
-  let index = update(changed);
-  if (index < 0) {
-    await load(offset);
-    index = cards.findIndex((card) => card.number === changed[0].number);
-  }
+  if (update(changed) < 0) await load(offset);
+  const index = update(changed);
   moveTo(index);
+  return index >= 0;
 }
 
 function save(labels) {
   inTurn(async () => {
     update(await ask("decide", { labels }));
+    $("saved").textContent = `Saved in ${shared.corrections}`;
     await refresh();
   });
 }
 
-function turnWhenSaved() {
+/** Keys do nothing until the step is over, and the new page has been there for a moment. */
+export function withoutKeys(step, moment = 500) {
   isTurning = true;
-  inTurn(() => turnPage(1)).finally(() => (isTurning = false));
+  return step.then(() => pause(moment)).finally(() => (isTurning = false));
 }
 
+const turnWhenSaved = () => withoutKeys(inTurn(() => turnPage(1)), 0);
+
 /** The card is fixed, and the cursor moves, as the key goes down. Only the saving waits its turn. */
-function decide(names, card = cards[cursor], image = $("grid").children[cursor]?.firstChild) {
-  if (!card) return;
-  if (names.length) requireLoaded(image);
-  save({ [card.number]: names });
-  if (card.number !== cards[cursor]?.number) return; // The page has changed behind the dialog.
-  if (cursor === cards.length - 1 && !$("next").disabled) turnWhenSaved();
-  else moveTo(cursor + 1);
+function decide(names) {
+  if (!cards.length) return;
+  if (names.length) requireLoaded($("grid").children[cursor].firstChild);
+  decideRows(names, [cards[cursor].number]);
+}
+
+function decideRows(names, numbers) {
+  if (numbers.length) save(Object.fromEntries(numbers.map((number) => [number, names])));
+  if (!numbers.includes(cards[cursor]?.number)) return; // The page has changed behind the dialog.
+  const next = cards.findIndex((card, index) => index > cursor && !numbers.includes(card.number));
+  if (next >= 0) moveTo(next);
+  else if (!$("next").disabled) turnWhenSaved();
 }
 
 function accept() {
@@ -171,29 +184,41 @@ function clear() {
   if (card) inTurn(async () => (update(await ask("clear", { number: card.number })), refresh()));
 }
 
-/** The image at full size beside the picker. */
+const decideInDialog = (names, numbers) => reported(() => decideRows(names, numbers(names)));
+
 function enlarge(typed = "") {
   const card = cards[cursor];
   if (!card) return;
-  const thumbnail = $("grid").children[cursor].firstChild;
-  $("detail").querySelector("img").replaceWith(element("img", { src: `image/${card.number}?large`, alt: "" }));
-  $("detail-caption").textContent = `${[labelOf(card), noteOn(card, cursor)].filter(Boolean).join(" · ")}\n${card.file}`;
-  $("detail").showModal();
-  const done = (names) => {
-    $("detail").close();
-    $("grid").focus(); // The close event comes too late for the next key.
-    atOnce(() => decide(names, card, thumbnail));
-  };
-  picker($("detail-picker"), { typed, done, ticked: shared.multi_label ? card.labels : [] });
+  const caption = `${[labelOf(card), noteOn(card, cursor)].filter(Boolean).join(" · ")}\n${card.file}`;
+  detail.enlarge(card, { thumbnail: $("grid").children[cursor].firstChild, caption, typed, decide: decideInDialog });
 }
 
-function atOnce(action) {
+function openBurst() {
+  const card = cards[cursor];
+  if (!card) return;
+  if (!shared.has_bursts) return findBursts();
+  if (card.burst < 2) return announce("This image is in no burst.");
+  withoutKeys(inTurn(async () => detail.showBurst(await ask("burst", { number: card.number }), decideInDialog)), 0);
+}
+
+function findBursts() {
+  const show = async () => {
+    await refresh();
+    update(await ask("cards", { numbers: cards.map((card) => card.number) }));
+    announce(shared.has_bursts ? "Near-copies are now marked with ×. Press = on one." : "No near-copies were found. If you know the bursts, start the review with --group-by.");
+  };
+  work("bursts").then(() => inTurn(show), complain);
+}
+
+function reported(action) {
   try {
-    if (!isTurning) action();
+    action();
   } catch (error) {
     complain(error);
   }
 }
+
+const atOnce = (action) => isTurning || reported(action);
 
 function toggled(name) {
   const labels = shared.multi_label ? (cards[cursor]?.labels ?? []) : [];
@@ -221,6 +246,7 @@ function onKey(event) {
   const action = {
     Enter: event.shiftKey ? acceptShown : accept,
     "-": () => decide([]),
+    "=": openBurst,
     Delete: clear,
     Backspace: clear,
     "[": () => inTurn(() => turnPage(-1)),
@@ -240,17 +266,11 @@ function onKey(event) {
 const onClick = (id, action) => ($(id).onclick = singly(() => ($("grid").focus(), atOnce(action))));
 onClick("accept", accept);
 onClick("none", () => decide([]));
+onClick("burst", openBurst);
 onClick("accept-shown", acceptShown);
 $("previous").onclick = () => inTurn(() => turnPage(-1));
 $("next").onclick = () => inTurn(() => turnPage(1));
 $("change").onclick = $("enlarge").onclick = () => enlarge();
-$("close").onclick = () => $("detail").close();
-$("detail").onkeydown = (event) => {
-  if (event.key !== " " || !event.target.matches("input:placeholder-shown")) return;
-  event.preventDefault();
-  $("detail").close();
-};
-$("detail").onclose = () => $("detail").open || $("grid").focus();
 $("show").onchange = $("order").onchange = () => inTurn(() => ((shared.show = $("show").value), load(0)));
 document.addEventListener("overview", drawClasses);
 document.addEventListener("keydown", (event) => {

@@ -1,30 +1,34 @@
-// The tabs, and what works on all of them: undo and relabelling.
+// The tabs, and what works on all of them: undo, relabelling and export.
 
 import { openAudit } from "./audit.js";
-import { $, announce, ask, complain, inTurn, refresh, shared, whole, work } from "./common.js";
-import { openGrid, showUndone } from "./grid.js";
+import { openClasses } from "./classes.js";
+import { $, announce, ask, complain, confirm, element, inTurn, refresh, shared, whole, work } from "./common.js";
+import { openGrid, showUndone, withoutKeys } from "./grid.js";
 
 const tabs = [...document.querySelectorAll("[data-tab]")];
 let tab;
+let isRelabelling = false;
 
 const LISTINGS = {
   first_set: () => ({
     intro: "A varied set to start from. Type each image's class, then press Relabel to label the rest.",
   }),
   examples: (found) => ({
-    intro: `Of ${whole(found.examples)} examples, these may be mislabelled. Changes are saved as corrections; your files stay as they are.`,
+    intro: `Of ${whole(found.examples)} examples, these may be mislabelled, or were fixed by you. Changes are saved as corrections; your files stay as they are.`,
     empty: "No example looks mislabelled, and no copies disagree.",
   }),
 };
 
-async function open(name) {
+async function open(name, listing = null) {
   tab = name;
   announce("");
   tabs.forEach((button) => (button.ariaCurrent = String(button.dataset.tab === name)));
-  $("browse").hidden = name === "audit";
   $("audit").hidden = name !== "audit";
+  $("class-list").hidden = name !== "classes";
+  $("browse").hidden = ["audit", "classes"].includes(name);
   if (name === "audit") return openAudit();
-  if (name === "review") return openGrid();
+  if (name === "classes") return openClasses();
+  if (name === "review") return openGrid(listing);
   await openGrid({ numbers: [], empty: "" });
   // Not awaited: the other tabs stay usable while the model works.
   const show = (found) => tab === name && openGrid({ ...found, ...LISTINGS[name](found) });
@@ -32,58 +36,87 @@ async function open(name) {
 }
 
 async function undo() {
-  const changed = await ask("undo", { only_checks: tab === "audit" });
-  const what = changed.length === 1 ? `the label of ${changed[0].file}` : `${whole(changed.length)} labels`;
-  announce(!changed.length ? "There is nothing to undo here." : tab === "audit" ? "Took back the last check." : `Took back ${what}.`);
-  await (tab === "audit" ? openAudit() : showUndone(changed));
   await refresh();
+  const what = shared.undoes;
+  const changed = await ask("undo", { only_checks: tab === "audit" }).finally(refresh);
+  const hasUndone = what && (changed.length || tab !== "audit");
+  if (tab === "audit" || (tab === "classes" && !changed.length)) await open(tab);
+  else if (!changed.length) hasUndone && (await open("review"));
+  else if (tab === "classes" || !(await showUndone(changed))) {
+    await open("review", { numbers: changed.map((card) => card.number), intro: "These are the images that Undo has just changed." });
+  }
+  announce(hasUndone ? `Took back ${what}.` : "There is nothing to undo here.");
 }
 
-function offerToRelabel() {
+async function offerToRelabel() {
   const given = shared.given ? ` and ${whole(shared.given)} examples` : "";
-  $("confirm-text").textContent = [
+  const text = [
     `${shared.model} learns from your ${whole(shared.totals.reviewed)} reviewed images${given}, and replaces the model's labels in ${shared.table}.`,
-    shared.predicted ? "The labels that this review began with are kept in a copy." : "",
+    "The table as it is now is kept in a copy, and Undo puts it back.",
     shared.predicted && !shared.given ? "To learn from earlier examples too, start the review with --examples." : "",
     shared.audited ? "This voids the audit and its certificate." : "",
   ].join(" ");
-  $("confirm").returnValue = "";
-  $("confirm").showModal();
+  if (await confirm({ title: "Relabel?", text, yes: "Relabel" })) relabel();
 }
 
-async function relabel() {
-  const { changed, examples } = await work("relabel");
-  await inTurn(() => open("review"));
-  announce(`Relabelled from ${whole(examples)} examples: ${whole(changed)} labels changed.`);
+/** Without `start`, it follows a Relabel that was begun before this page loaded. */
+async function relabel(start = true) {
+  try {
+    $("relabel").disabled = isRelabelling = true;
+    const { changed, examples, dropped, copy } = await work("relabel", start).finally(() => (isRelabelling = false));
+    await withoutKeys(inTurn(() => open("review")));
+    const gone = dropped.map((name) => ` The class “${name}” had no example left, and is gone.`).join("");
+    announce(`Relabelled from ${whole(examples)} examples: ${whole(changed)} labels changed. The last table is kept as ${copy}.${gone}`);
+  } catch (error) {
+    $("relabel").disabled = false;
+    complain(error);
+  }
+}
+
+async function offerToExport() {
+  const form = element("select", { ariaLabel: "Form" }, new Option("One table", ""), new Option("A folder for each class", "folders"));
+  const trusted = element("input", { type: "checkbox" });
+  const fields = [form, element("label", {}, trusted, " Only labels that are certified, or yours")];
+  const text = `This writes the labels, with your corrections, under a new name beside ${shared.table}.`;
+  if (!(await confirm({ title: "Export", text, yes: "Export", fields }))) return;
+  inTurn(async () => {
+    const { items, files, output } = await ask("export", { folders: Boolean(form.value), trusted: trusted.checked });
+    announce(`Wrote ${form.value ? `${whole(files)} images` : `${whole(items)} rows`} to ${output}.`);
+  });
 }
 
 document.addEventListener("overview", () => {
-  const { reviewed, certified, all } = shared.totals;
+  const { reviewed, certified, open, all } = shared.totals;
   document.title = `${shared.table} · manyshot review`;
   $("table").textContent = shared.table;
-  $("tally").textContent = `${whole(reviewed)} of ${whole(all)} reviewed${certified ? `, ${whole(certified)} more certified` : ""}`;
+  $("tally").textContent = `${whole(reviewed)} of ${whole(all)} reviewed${certified ? `, ${whole(certified)} more certified, ${whole(open)} left` : ""}`;
   $("undo").disabled = !shared.can_undo;
-  $("relabel").disabled = !reviewed && !shared.given;
+  $("undo").title = shared.can_undo ? `Take back ${shared.undoes}` : "";
+  $("relabel").disabled = isRelabelling || (!reviewed && !shared.given);
+  $("drift").hidden = !shared.drift || tab === "audit";
+  $("strangest").hidden = !shared.strangest.length;
   document.querySelector("[data-tab=audit]").disabled = !shared.predicted;
 });
 document.addEventListener("keydown", (event) => {
-  if (!(event.ctrlKey || event.metaKey) || event.key !== "z" || event.target.value) return;
+  if (!(event.ctrlKey || event.metaKey) || event.key !== "z" || event.target.value || document.querySelector("dialog[open]")) return;
   event.preventDefault();
-  inTurn(undo);
+  if (!event.repeat) inTurn(undo);
 });
 tabs.forEach((button) => (button.onclick = () => inTurn(() => open(button.dataset.tab))));
-$("review-rest").onclick = () => inTurn(() => open("review"));
+$("review-rest").onclick = () => inTurn(() => ((shared.show = $("show").value = "open"), open("review")));
+$("strangest").onclick = () => inTurn(() => open("review", { numbers: shared.strangest, intro: "These images are the least like the examples." }));
 $("undo").onclick = () => ($("grid").focus(), inTurn(undo));
 $("relabel").onclick = offerToRelabel;
-$("confirm").onclose = () => {
-  $("grid").focus();
-  if ($("confirm").returnValue === "yes") relabel().catch(complain);
-};
+$("export").onclick = $("export-certified").onclick = offerToExport;
 
 inTurn(async () => {
+  const status = await ask("status");
+  const isUnderWay = status.running && status.work === "relabel";
   await refresh();
   document.querySelector("[data-tab=first_set]").hidden = shared.given > 0;
+  $("show").querySelector("[value=examples]").hidden = !shared.given;
   const { queue } = await ask("audit_queue");
   // An open audit comes first, so that its checker has not seen the model's answers.
-  await open(queue.length ? "audit" : shared.predicted || shared.given ? "review" : "first_set");
+  await open(queue.length ? "audit" : shared.predicted || shared.given || isUnderWay ? "review" : "first_set");
+  if (isUnderWay) relabel(false);
 });

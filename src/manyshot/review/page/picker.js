@@ -81,4 +81,6 @@ export function picker(host, { typed = "", ticked = [], digitKeys = false, done 
   // On a phone the keyboard would cover the image.
   if (matchMedia("(pointer: fine)").matches || typed) input.focus();
   input.setSelectionRange(typed.length, typed.length);
+  const isAsBefore = () => names.size === ticked.length && ticked.every((name) => names.has(name));
+  return { pick, newTicks: () => (isAsBefore() ? null : [...names]) };
 }

@@ -1,6 +1,11 @@
 // Which cards a person has had the chance to look at: loaded, wholly in view, and not just in passing.
 
+import { element } from "./common.js";
+
 const GLANCE = 250; // Milliseconds.
+
+export const picture = (number, size) =>
+  element("img", { src: `image/${number}${size ? `?${size}` : ""}`, alt: "This image is missing or cannot be read" });
 
 export const hasLoaded = (image) => image.complete && image.naturalWidth > 0;
 

@@ -1,0 +1,75 @@
+"""`labels.review.json`: what the review page remembers from one run to the next."""
+
+import json
+import os
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from manyshot.errors import InputError
+from manyshot.replacing import replacing
+from manyshot.tables.cells import read_text
+
+_Row = dict[str, str]
+
+RowChange = tuple[str, _Row | None, _Row | None]
+"""An image, and its row before and after. None is no row."""
+
+
+class _Stored(BaseModel):
+    model_config = ConfigDict(defer_build=True)
+
+
+class Replacement(_Stored):
+    """Of the table of predictions."""
+
+    copy_name: str
+    """The file beside the table that holds it as it was."""
+    sha256: str
+    """Of the table that took its place."""
+
+
+class Step(_Stored):
+    """One thing to undo."""
+
+    summary: str
+    corrections: list[RowChange] = []
+    checks: list[RowChange] = []
+    replacement: Replacement | None = None
+    renames_a_class: bool = False
+
+
+class ReviewRecord(_Stored):
+    """Its fields are the file's format."""
+
+    version: Literal[1] = 1
+    multi_label: bool | None = None
+    """None leaves it to the labels."""
+    made_classes: list[str] = []
+    """Those that Relabel knew only from the reviewer's decisions."""
+    renamed: list[tuple[str, str | None]] = []
+    """In order, each class with its new name, or None if it was deleted."""
+    steps: list[Step] = []
+
+
+def review_path(table: Path) -> Path:
+    return table.with_name(f"{table.stem}.review.json")
+
+
+def read_review(table: Path) -> ReviewRecord:
+    path = review_path(table)
+    if not os.path.exists(path):  # noqa: PTH110 (Path.exists raises for too long a name)
+        return ReviewRecord()
+    try:
+        return ReviewRecord.model_validate(json.loads(read_text(path)))
+    except ValueError as error:
+        raise InputError(
+            f"{path} is damaged, or comes from a newer manyshot. Moving it away loses no label, "
+            "only what Undo could take back and whether images take several labels."
+        ) from error
+
+
+def write_review(table: Path, record: ReviewRecord) -> None:
+    with replacing(review_path(table)) as file:
+        file.write(json.dumps(record.model_dump()))  # Pydantic refuses names that are not UTF-8.

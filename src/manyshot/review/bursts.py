@@ -1,0 +1,32 @@
+"""Which rows of the table belong together, so that they can be decided at once."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from manyshot.audit.prediction_file import PredictionFile
+from manyshot.inputs.grouping import GROUP, grouped_items
+from manyshot.tables.settings import ReadSettings
+
+
+class Bursts:
+    """`groups` has each row's group, or None where it has none."""
+
+    def __init__(self, groups: Iterable[object]) -> None:
+        members = defaultdict(list)
+        for number, group in enumerate(groups):
+            if group:
+                members[group].append(number)
+        self._members = {n: numbers for numbers in members.values() if numbers[1:] for n in numbers}
+        self.are_known = bool(self._members)
+
+    @classmethod
+    def given(cls, table: PredictionFile, settings: ReadSettings) -> "Bursts":
+        """By `--group-by`, or else by the table's own column."""
+        if not settings.group_by:
+            return cls(row.get(GROUP) for row in table.rows)
+        items = [table.item(row) for row in table.rows]
+        grouped = grouped_items(items, settings.group_by, [table.path.parent])
+        return cls(item.group for item in grouped)
+
+    def of(self, number: int) -> list[int]:
+        return self._members.get(number, [number])

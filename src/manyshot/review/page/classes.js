@@ -1,0 +1,52 @@
+// Each class's counts, and renaming, merging or deleting it.
+
+import { $, announce, ask, confirm, element, inTurn, refresh, row, shared, whole } from "./common.js";
+
+const DRIFT = {
+  true: "These images are unlike the examples.",
+  false: "No sign was found that these images are unlike the examples.",
+  null: "It is not known whether these images are like the examples.",
+};
+
+export async function openClasses() {
+  const { classes, method } = await ask("class_counts");
+  await refresh();
+  $("class-rows").replaceChildren(...classes.map(drawClass));
+  $("class-method").textContent = `${method} ${DRIFT[shared.drift]}`;
+}
+
+function drawClass({ name, examples, rows, reviewed, estimate }) {
+  const likely = estimate ? `${whole(Math.round(estimate.estimate))} (${whole(estimate.low)} to ${whole(estimate.high)})` : "";
+  const button = (text, action) => element("button", { ariaLabel: `${text} ${name}`, onclick: () => action(name) }, text);
+  const actions = element("span", { className: "actions" }, button("Rename", rename), button("Merge", merge), button("Delete", remove));
+  return row(name, whole(examples), whole(rows), whole(reviewed), likely, actions);
+}
+
+const AFTERWARDS = "Your example files stay as they are, and Undo takes this back.";
+const voids = () => (shared.audited ? " If the model gave any image this label, the audit and its certificate become void." : "");
+
+async function rename(name) {
+  const field = element("input", { value: name, required: true, ariaLabel: "New name" });
+  const text = `The name of another class merges the two. ${AFTERWARDS}${voids()}`;
+  if (await confirm({ title: `Rename “${name}”`, text, yes: "Rename", fields: [field] })) mend(name, field.value);
+}
+
+async function merge(name) {
+  const others = shared.classes.filter((other) => other.name !== name).map((other) => new Option(other.name, other.name));
+  const field = element("select", { required: true, ariaLabel: "Merge into" }, new Option("Choose a class", ""), ...others);
+  const text = `Its images and examples take the other class. ${AFTERWARDS}${voids()}`;
+  if (await confirm({ title: `Merge “${name}” into`, text, yes: "Merge", fields: [field] })) mend(name, field.value);
+}
+
+async function remove(name) {
+  const text = `Its images lose this label, and its examples no longer teach it. ${AFTERWARDS}${voids()}`;
+  if (await confirm({ title: `Delete “${name}”?`, text, yes: "Delete" })) mend(name, null);
+}
+
+function mend(old, renamed) {
+  inTurn(async () => {
+    const { summary } = await ask("rename_class", { old, new: renamed });
+    await openClasses();
+    announce(`Saved ${summary}. Relabel to have the model learn the classes as they now are.`);
+  });
+}

@@ -1,0 +1,179 @@
+"""The page says what is so: of a Relabel, a stopped server, a certificate and the collection."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+from manyshot.errors import InputError
+from manyshot.review.starting import start_table
+from tests.review.browser import press, reviewing, settle
+from tests.review.test_server import Page, corrections
+from tests.support import read_rows, write_rows
+
+
+def audit(cli, pets, size, max_error=0.3):
+    cli("certify", "labels.csv", "--max-error", max_error, "--draw", size)
+    images = [row["image"] for row in read_rows("labels.checks.csv")]
+    rows = [(image, pets.expected[int(Path(image).stem)]) for image in images]
+    write_rows("labels.checks.csv", [("image", "label"), *rows])
+    return cli("certify", "labels.csv", "--json").json
+
+
+def test_a_reload_follows_a_relabel_that_is_under_way(predicted, browser, model):
+    predicted()
+    with reviewing(browser, "labels.csv", "-e", "examples", "--model", model) as page:
+        page.click("#relabel")
+        with page.expect_response("**/api/start"):
+            page.click("#yes")
+        page.reload()
+        page.get_by_text("Relabelled from 9 examples: 2 labels changed").wait_for(timeout=120_000)
+
+
+def test_a_photo_added_to_the_folder_joins_the_review(collection):
+    pets = collection(shots=0, tests=3)
+    Page(table=start_table(Path("images"), Path("labels.csv"))).ask("decide", labels={0: ["cat"]})
+    pets.add(pets.images / "new.png", "dog")
+    (pets.images / "1.png").unlink()
+    page = Page(table=start_table(Path("images"), Path("labels.csv")))
+    assert page.listed() == [1, 2, 3]
+    assert read_rows("labels.csv")[3] == read_rows("labels.csv")[0] | {"image": "images/new.png"}
+    shutil.copytree("images", "others")
+    with pytest.raises(InputError, match="lists other images"):
+        start_table(Path("others"), Path("labels.csv"))
+
+
+def test_a_failure_stays_in_view(predicted, browser):
+    pets = predicted()
+    (pets.images / "0.png").unlink()
+    with reviewing(browser, "labels.csv") as page:
+        press(page, "Enter", "ArrowRight", "Enter")
+        assert "nothing was saved" in page.inner_text("#problem:visible")
+        page.click("#dismiss")
+        assert page.is_hidden("#problem")
+        page.server.kill()
+        page.server.wait()
+        press(page, "Enter")
+        press(page, "ArrowRight")
+        assert "Nothing more is being saved" in page.inner_text("#problem:visible")
+        assert page.is_hidden("#dismiss")
+        assert not page.inner_text("#saved")
+
+
+def test_the_certificate_adds_up_and_ends_in_an_export(predicted, browser, cli):
+    pets = predicted(tests=60, wrong=0)
+    audit(cli, pets, 20)
+    with reviewing(browser, "labels.csv") as page:
+        page.click("[data-tab=audit]")
+        settle(page)
+        assert page.locator("#parts td:last-child").all_inner_texts() == [
+            "40",
+            "20",
+            "0",
+            "0",
+            "60",
+        ]
+        assert page.is_hidden("#review-rest")
+        assert page.is_hidden("#draw-more")
+        page.click("#export-certified")
+        page.select_option("#confirm select", "folders")
+        page.click("#yes")
+        page.get_by_text("Wrote 60 images to labels-sorted-1").wait_for()
+    assert len(list(Path("labels-sorted-1/cat").iterdir())) == 20
+
+
+def test_a_hopeless_further_round_is_said_to_be_so_before_it_is_drawn(predicted, browser, cli):
+    found = audit(cli, predicted(tests=90, wrong=60), 20, max_error=0.05)
+    assert found["next_round"] == {"likely_added": 0, "saves_work": False}
+    assert found["certified"] + found["human_only"] + found["for_review"] == 90
+    assert "is unlikely to certify any more" in cli("certify", "labels.csv").out
+    with reviewing(browser, "labels.csv") as page:
+        page.click("[data-tab=audit]")
+        page.click("#draw-more")
+        assert "unlikely to certify any more" in page.inner_text("#confirm")
+        page.click("#confirm [value=no]")
+        settle(page)
+    assert len(read_rows("labels.checks.csv")) == 20
+
+
+def test_a_further_round_that_will_help_is_forecast_well(predicted, cli):
+    pets = predicted(tests=300, wrong=0)
+    first = audit(cli, pets, 25, max_error=0.1)
+    assert (first["certified"], first["next_round"]["saves_work"]) == (0, True)
+    second = audit(cli, pets, 25, max_error=0.1)
+    assert first["next_round"]["likely_added"] == second["certified"] - 50 == 250
+
+
+def test_a_stale_tab_cannot_draw_a_further_round(predicted, cli):
+    audit(cli, predicted(), 4)
+    asked = Page().ask("open_audit", max_error=0.3, per_class=False, draw=4, rounds_seen=0)
+    assert "drawn elsewhere" in asked["error"]
+
+
+@pytest.mark.parametrize("by", ["relabel", "label", "an edit"])
+def test_a_void_certificate_loses_its_name(predicted, cli, model, by):
+    audit(cli, predicted(tests=30, wrong=0), 20)
+    certified = Path("labels.certified.csv").read_bytes()
+    if by == "relabel":
+        Page("examples", model=model).work("relabel")
+    elif by == "label":
+        cli("label", "images", "-e", "examples", "--model", model, "--overwrite")
+    else:
+        Path("labels.csv").write_text(Path("labels.csv").read_text().replace("fox", "owl"))
+        cli("certify", "labels.csv")
+    assert not Path("labels.certified.csv").exists()
+    assert Path("labels.void-1.csv").read_bytes() == certified
+
+
+def test_the_enlarged_view_shows_the_runners_up_with_their_examples(predicted, browser, model):
+    predicted()
+    with reviewing(browser, "labels.csv", "-e", "examples", "--model", model) as page:
+        press(page, " ")
+        page.locator("#why figure").first.wait_for(timeout=120_000)
+        assert page.locator("#why button").all_inner_texts() == ["dog", "cat", "fox"]
+        shown = page.locator("#why figure:nth-child(2) img").evaluate_all("a => a.map(i => i.src)")
+        assert sorted(int(url.rpartition("/")[2]) for url in shown) == [12, 13, 14]
+        page.click("#why [title=cat]")
+        settle(page)
+    assert corrections() == {"images/0.png": "cat"}
+
+
+def test_drift_is_shown_with_the_strangest_images(collection, browser, cli, model):
+    collection(shots=12)
+    cli("label", "images", "-e", "examples", "--model", model)
+    record = Path("labels.collection.json")
+    text = record.read_text().replace('"drift":false', '"drift":true')
+    record.write_text(text.replace('"strangest":[]', '"strangest":[5,2]'))
+    with reviewing(browser, "labels.csv") as page:
+        assert "unlike the examples" in page.inner_text("#drift:visible")
+        page.click("#strangest")
+        settle(page)
+        titles = page.locator(".card").evaluate_all("all => all.map(card => card.title)")
+        assert titles == ["images/5.png", "images/2.png"]
+
+
+def test_a_burst_is_decided_at_once_and_undone_at_once(predicted, browser):
+    predicted()
+    rows = [row | {"part": str(n % 3)} for n, row in enumerate(read_rows("labels.csv"))]
+    write_rows("labels.csv", [rows[0].keys(), *(row.values() for row in rows)])
+    Page().ask("decide", labels={9: ["fox"]})
+    with reviewing(browser, "labels.csv", "--group-by", "part") as page:
+        assert page.inner_text("#card-0 i") == "\N{MULTIPLICATION SIGN}4"
+        press(page, "=")
+        page.click("#shown [title='images/6.png']")
+        page.keyboard.type("ca\n")
+        settle(page)
+        assert corrections() == {
+            f"images/{n}.png": c for n, c in ((9, "fox"), (0, "cat"), (3, "cat"))
+        }
+        press(page, "Control+z")
+    assert corrections() == {"images/9.png": "fox"}
+
+
+def test_without_groups_near_copies_make_the_bursts(predicted, model):
+    pets = predicted(tests=60, wrong=0)
+    shutil.copy(pets.images / "0.png", pets.images / "3.png")
+    page = Page(model=model)
+    assert not page.ask("overview")["has_bursts"]
+    page.work("bursts")
+    assert {0, 3} <= {card["number"] for card in page.ask("burst", number=0)["cards"]}
