@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from tests.manual.test_pages import ROOT
 from tests.released.surface import commands
 
 FLAGS = commands()
@@ -50,6 +51,16 @@ def test_a_switch_has_no_value_and_other_options_name_theirs(cli):
     assert {"-e, --examples PATH", "--budget USD", "--dry-run"} <= set(found["Everyday options"])
     assert "--self-train, --no-self-train" in found["The local labeler"]
     assert "The table to write. Default: labels.csv." in page
+
+
+def test_the_manual_groups_the_options_as_the_help_does(cli):
+    _, *parts = re.split(r"^## ", (ROOT / "docs/options.md").read_text("utf-8"), flags=re.MULTILINE)
+    written = [(p.split("\n")[0], re.findall(r"^\| `(--[\w-]+)", p, re.MULTILINE)) for p in parts]
+    shown = [
+        (heading, re.findall(r"(?:^|^-\w, )(--(?!help)[\w-]+)", "\n".join(terms), re.MULTILINE))
+        for heading, terms in sections(help_of(cli, "manyshot label")).items()
+    ]
+    assert [group for group in written if group[1]] == [group for group in shown if group[1]]
 
 
 def test_the_everyday_commands_come_first(cli):

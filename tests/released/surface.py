@@ -72,7 +72,11 @@ def review_routes(cli, monkeypatch, *arguments):
 
 def manual_options():
     text = (Path(manyshot.__file__).parents[2] / "docs/options.md").read_text("utf-8")
-    flags = set(re.findall(r"^\| `--([a-z-]+)", text, re.MULTILINE)) - {"json"}
+    flags = set(re.findall(r"^\| `--([a-z-]+)", text, re.MULTILINE)) - {
+        "json",
+        "examples",
+        "output",
+    }
     return sorted(flag.replace("-", "_") for flag in flags)
 
 
