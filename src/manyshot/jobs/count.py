@@ -33,6 +33,7 @@ from manyshot.wording import abridged
 logger = logging.getLogger(__name__)
 
 _MOST_PARTS = 10_000
+_UNCOUNTED_TO_NAME = 100
 
 
 @dataclass
@@ -65,7 +66,8 @@ def count_job(
     counter = _Counter(table, by and _heading(table, by), store)
     summary = counter.summary()
     if folder:
-        summary["report"] = str(write_report(count_report(summary), folder, overwrite))
+        report = count_report(summary, counter.uncounted_images)
+        summary["report"] = str(write_report(report, folder, overwrite))
     if written:
         rows = count_rows(summary)
         write_table(written, list(rows[0]), ([*row.values()] for row in rows))
@@ -87,6 +89,8 @@ class _Counter:
         self._sample = CheckedSample(self._audit, sample, self._multi_label) if sample else None
         self._whole, self._parts = _Part(), defaultdict[str, _Part](_Part)
         self._uncounted, self._is_calibrated = Counter[str](), True
+        self.uncounted_images = defaultdict[str, list[str]](list)
+        """The first few of each status."""
         self._read(store)
 
     def summary(self) -> Json:
@@ -131,6 +135,8 @@ class _Counter:
             is_audited = row["status"] == Status.OK and row["source"] != HUMAN
             if not (human or is_audited):
                 self._uncounted[row["status"]] += 1
+                if self._uncounted[row["status"]] <= _UNCOUNTED_TO_NAME:
+                    self.uncounted_images[row["status"]].append(row["image"])
                 continue
             self._is_calibrated &= bool(human) or row["calibrated"].lower() == "true"
             for part in (self._whole, *([self._parts[row[self._by]]] if self._by else [])):

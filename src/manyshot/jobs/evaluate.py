@@ -102,7 +102,9 @@ def evaluate_job(
     result.summary["report"] = None
     if folder:
         files = source_files(truth)
-        report = evaluation_report(result.summary, tests, run.predictions, outcomes, options, files)
+        report = evaluation_report(
+            result.summary, tests, run.predictions, outcomes, options, files, folder
+        )
         result.summary["report"] = str(write_report(report, folder, options.overwrite))
     return result
 
@@ -140,8 +142,10 @@ def _cross_validation(
             "Too few examples to cross-validate: it takes at least two human-labelled images "
             "of a class, in different groups."
         )
-    if scarce := [name for name, count in counts.items() if count == 1]:
-        logger.warning("%r has one example or group, so it is tested without any.", scarce[0])
+    if scarce := [repr(name) for name, count in counts.items() if count == 1]:
+        logger.warning(
+            "Tested without any example, for having one example or group: %s.", ", ".join(scarce)
+        )
     count = min(_MOST_FOLDS, max(counts.values()))
     folds = assign_folds(tests, count, options.seed)
     splits = []

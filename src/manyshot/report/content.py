@@ -1,15 +1,11 @@
 """What a report holds. Shares are from 0 to 1 everywhere but on the page."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from manyshot.prompt import Picture
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from manyshot.report.plots import Plot
 
 ReportRow = dict[str, Any]
 
@@ -28,19 +24,34 @@ class Column:
 class ReportTable:
     """A table in a report.
 
-    `<name>.csv` gets every key of the rows, and the page only `columns`.
+    `<name>.csv` gets every row and key, and the page only `columns` and `most_rows`.
     """
 
     name: str
     rows: Sequence[ReportRow]
     columns: Sequence[Column]
+    most_rows: int | None = None
+
+    @property
+    def note(self) -> str:
+        """What the page says of the rows that it leaves out."""
+        shown, count = self.most_rows, len(self.rows)
+        if shown is None or count <= shown:
+            return ""
+        return f"These are the first {shown:,} of {count:,} rows. {self.name}.csv has them all."
+
+    @property
+    def keys(self) -> list[str]:
+        """The headings of the CSV file, which has them even if it has no rows."""
+        found = dict.fromkeys(key for row in self.rows for key in row)
+        return list(found) or [column.key for column in self.columns]
 
     def cells(self) -> list[list[str]]:
         """Headings, then rows, leaving out any column that is empty throughout."""
         shown = self._shown
         body = [
             ["n/a" if (value := row.get(c.key)) is None else c.format(value) for c in shown]
-            for row in self.rows
+            for row in self.rows[: self.most_rows]
         ]
         return [[column.heading for column in shown], *body]
 
@@ -55,19 +66,6 @@ class ReportTable:
             return len(values) > 1 if column.only_if_varied else values != {None}
 
         return list(filter(tells, self.columns))
-
-
-@dataclass(frozen=True)
-class Plot:
-    """A figure in a report.
-
-    Saved as `<name>.png` and `<name>.svg`.
-    """
-
-    name: str
-    description: str
-    draw: Callable[[Axes], None]
-    inches: tuple[float, float] = (6.4, 4.2)
 
 
 @dataclass(frozen=True)
@@ -87,6 +85,8 @@ class Section:
     plots: Sequence[Plot] = ()
     tables: Sequence[ReportTable] = ()
     cards: Sequence[Card] = ()
+    more_cards: Sequence[Card] = ()
+    """Folded away until the reader asks for them."""
     large_cards: bool = False
 
 

@@ -1,9 +1,11 @@
 """What `count` found, as rows, sentences and a report."""
 
+from collections.abc import Iterator, Mapping, Sequence
+
 from manyshot.errors import InputError
 from manyshot.paths import AnyPath
 from manyshot.report.content import Column, Report, ReportRow, ReportTable, Section
-from manyshot.report.plots import ranges
+from manyshot.report.plots import Bar, Bars
 from manyshot.summary import Json
 from manyshot.tables.verbatim import read_verbatim
 from manyshot.wording import counted, whole
@@ -54,22 +56,22 @@ def count_tables(s: Json) -> list[ReportTable]:
     return tables
 
 
-def count_report(s: Json) -> Report:
+def count_report(s: Json, uncounted: Mapping[str, Sequence[str]]) -> Report:
+    """`uncounted` has, for each status, some of the images that were left out."""
     totals, *by_value = count_tables(s)
     largest = sorted(s["counts"], key=lambda name: -s["counts"][name]["estimate"])
-    plot = ranges("counts", {n: _range(s["counts"][n]) for n in largest[:_PARTS_TO_DRAW]}, "Images")
-    sections = [Section("All the images", plots=[plot], tables=[totals])]
-    if by_value:
-        values = list(s["by"])[:_PARTS_TO_DRAW]
-        plots = [
-            ranges(
-                f"class-{number}", {v or "(blank)": _range(s["by"][v][name]) for v in values}, name
-            )
-            for number, name in enumerate(largest[:_CLASSES_TO_DRAW], 1)
-        ]
-        is_cut = len(values) < len(s["by"]) or len(plots) < len(largest)
-        text = "The plots show the largest classes and the first values." if is_cut else ""
-        sections.append(Section(f"By {s['column']}", text, plots, by_value))
+    bars = [_bar(name, s["counts"][name]) for name in largest[:_PARTS_TO_DRAW]]
+    text = (
+        "The estimate is how many images truly have the class, and a black line is its 95% "
+        "interval. “Labelled so” is how many got that label."
+    )
+    if len(bars) < len(largest):
+        text += f" The plot has the {len(bars)} largest of {len(largest):,} classes."
+    sections = [
+        Section("All the images", text, [Bars("counts", "Images", bars)], [totals]),
+        *(_by_value(s, largest, table) for table in by_value),
+        *_not_counted(s, uncounted),
+    ]
     settings = {key: s[key] for key in ("method", "checks", "column")}
     return Report("Counts", method_of(s), sections, [], settings)
 
@@ -88,5 +90,32 @@ def _rows(counts: Json) -> list[ReportRow]:
     return [{"class": name, **count} for name, count in counts.items()]
 
 
-def _range(count: Json) -> tuple[float, float, float]:
-    return count["estimate"], count["low"], count["high"]
+def _bar(label: str, count: Json) -> Bar:
+    return Bar(label, count["estimate"], whole(count["estimate"]), (count["low"], count["high"]))
+
+
+def _by_value(s: Json, largest: Sequence[str], table: ReportTable) -> Section:
+    names, values = largest[:_CLASSES_TO_DRAW], list(s["by"])[:_PARTS_TO_DRAW]
+    plots = [
+        Bars(f"class-{number}", name, [_bar(v or "(blank)", s["by"][v][name]) for v in values])
+        for number, name in enumerate(names, 1)
+    ]
+    cuts = []
+    if len(names) < len(largest):
+        cuts.append(f"the {len(names)} largest of {len(largest):,} classes")
+    if len(values) < len(s["by"]):
+        cuts.append(f"the first {len(values)} of {len(s['by']):,} values")
+    text = f"The plots have {' and '.join(cuts)}. The table has them all." if cuts else ""
+    return Section(f"By {s['column']}", text, plots, [table])
+
+
+def _not_counted(s: Json, uncounted: Mapping[str, Sequence[str]]) -> Iterator[Section]:
+    rows = [{"image": image, "status": why} for why, some in uncounted.items() for image in some]
+    if not rows:
+        return
+    kinds = ", ".join(f"{count:,} {status}" for status, count in s["uncounted"].items())
+    text = f"Images with no label are in none of the counts: {kinds}."
+    if len(rows) < sum(s["uncounted"].values()):
+        text += f" Here are {len(rows):,}; the status column of {s['predictions']} marks them all."
+    columns = [Column("image", "Image"), Column("status", "Status")]
+    yield Section("Not counted", text, tables=[ReportTable("not_counted", rows, columns)])

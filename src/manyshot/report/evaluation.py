@@ -1,19 +1,18 @@
 """The report of one `eval`."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from manyshot.options import Options
 from manyshot.paths import AnyPath
 from manyshot.report.content import Column, Report, ReportTable, Section
-from manyshot.report.plots import bars
+from manyshot.report.mistakes import unanswered_sections
 from manyshot.report.protocol import departures, recorded_settings
-from manyshot.report.sections import confusion_table, error_sections, metric_name, paper_reference
+from manyshot.report.sections import error_sections, metric_name, paper_reference
 from manyshot.stats.metrics import Outcomes
 from manyshot.task import Example, Prediction
 from manyshot.wording import counted, dollars, percent, whole
-
-_CLASSES_TO_DRAW = 12
 
 
 def evaluation_report(
@@ -23,6 +22,7 @@ def evaluation_report(
     outcomes: Outcomes,
     options: Options,
     truth_files: Sequence[AnyPath],
+    folder: Path,
 ) -> Report:
     metric, name = outcomes.metric, metric_name(outcomes)
     how = f", cross-validated in {summary['folds']} folds" if "folds" in summary else ""
@@ -44,45 +44,27 @@ def evaluation_report(
     ]
     row = {key: value for key, value in summary.items() if not isinstance(value, dict | list)}
     row["unanswered"] = sum(not prediction.status.answered for prediction in predictions)
-    text = "Unanswered counts as wrong, and the interval allows for any groups."
+    meaning = (
+        "Macro-F1 is the mean over the classes of their F1, which is explained below."
+        if outcomes.multi_label
+        else "Accuracy is the share of the items that got the right label."
+    )
+    text = (
+        f"{meaning} The 95% interval is where the score on many more such items would probably "
+        "lie. The majority baseline is the score for always giving the commonest answer."
+    )
     if summary[metric] < summary["majority_baseline"]:
-        text += " Always giving the commonest answer would score higher, so judge by class."
+        text += " That would score higher here, so judge by class."
     sections = [
         Section("Score and cost", text, tables=[ReportTable("results", [row], columns)]),
-        _recall(summary["recall"]),
-        Section("Each class", tables=[_by_class(summary)]),
-        *error_sections(truth, predictions, outcomes),
+        *unanswered_sections(zip(truth, predictions, strict=True), folder),
+        *error_sections(truth, predictions, outcomes, folder),
         *paper_reference(truth_files),
     ]
-    recall = [{"class": name, "recall": value} for name, value in summary["recall"].items()]
     return Report(
         "Evaluation",
         lead,
         sections,
         departures(options, [options.model]),
         recorded_settings(options, [options.model], truth=truth_files, classes=outcomes.classes),
-        [
-            ReportTable("recall", recall, ()),
-            *([] if outcomes.multi_label else [confusion_table(outcomes)]),
-        ],
     )
-
-
-def _by_class(summary: Mapping[str, Any]) -> ReportTable:
-    shares = {"recall": "Recall", "precision": "Precision", "f1": "F1"}
-    rows = [
-        {"class": name, "images": summary["support"][name]}
-        | {key: summary[key].get(name) for key in shares}
-        for name in summary["f1"]
-    ]
-    columns = [Column(key, heading, percent) for key, heading in shares.items()]
-    return ReportTable(
-        "classes", rows, [Column("class", "Class"), Column("images", "Images", whole), *columns]
-    )
-
-
-def _recall(recall: Mapping[str, float]) -> Section:
-    lowest = sorted(recall, key=recall.__getitem__)[:_CLASSES_TO_DRAW]
-    plots = [bars("recall", lowest, [recall[name] for name in lowest], "Recall")] if lowest else []
-    text = f"The lowest {len(lowest)}; recall.csv has all." if len(lowest) < len(recall) else ""
-    return Section("Recall by class", text, plots=plots)

@@ -1,6 +1,5 @@
 """Writing a report's folder, without replacing anything that a report did not put there."""
 
-import base64
 import json
 import logging
 import secrets
@@ -8,13 +7,13 @@ from collections.abc import Iterable
 from importlib.metadata import version
 from pathlib import Path
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-
 from manyshot.errors import InputError
 from manyshot.paths import AnyPath
 from manyshot.replacing import check_writable, replacing
-from manyshot.report.content import Report
-from manyshot.report.plots import render
+from manyshot.report.content import Report, ReportTable
+from manyshot.report.drawing import KEY, render, stand_ins
+from manyshot.report.page import page_of
+from manyshot.report.plots import Plot
 from manyshot.tables.cells import WRITTEN_SUFFIXES, write_table
 from manyshot.tables.reading import TABLE_SUFFIXES
 
@@ -47,12 +46,12 @@ def check_folder(folder: Path, overwrite: bool) -> None:
 
 def write_report(report: Report, folder: Path, overwrite: bool) -> Path:
     """Returns the path of the page."""
-    tables = [*(table for s in report.sections for table in s.tables), *report.data]
-    images = {plot.name: render(plot) for s in report.sections for plot in s.plots}
+    plots = [plot for section in report.sections for plot in section.plots]
+    tables = [*(table for s in report.sections for table in s.tables), *report.data, *_key(plots)]
     pictures = {
-        f"{name}.{kind}": data
-        for name, rendered in images.items()
-        for kind, data in zip(("png", "svg"), rendered, strict=True)
+        f"{plot.name}.{kind}": data
+        for plot in plots
+        for kind, data in zip(("png", "svg"), render(plot), strict=True)
     }
     names = [PAGE, SETTINGS, *pictures, *(f"{table.name}.csv" for table in tables)]
     # The results are paid for by now, so a file in the way is moved and not a reason to stop.
@@ -66,20 +65,25 @@ def write_report(report: Report, folder: Path, overwrite: bool) -> Path:
     with replacing(folder / SETTINGS) as file:
         json.dump({"version": FORMAT_VERSION, **settings, "files": names}, file, indent=2)
     for table in tables:
-        keys = list(dict.fromkeys(key for row in table.rows for key in row))
+        keys = table.keys
         rows = ([row.get(key) for key in keys] for row in table.rows)
         write_table(folder / f"{table.name}.csv", keys, rows)
     for name, data in pictures.items():
         with replacing(folder / name) as file:
             file.buffer.write(data)
-    environment = Environment(
-        loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined
-    )
-    svgs = {name: base64.b64encode(svg).decode() for name, (_, svg) in images.items()}
     with replacing(folder / PAGE) as file:
-        page = environment.get_template("page.html.jinja")
-        file.write(page.render(report=report, svgs=svgs, settings=settings))
+        file.write(page_of(report, settings))
     return folder / PAGE
+
+
+def _key(plots: Iterable[Plot]) -> list[ReportTable]:
+    """What the numbers in the PNG files stand for, if they have any."""
+    rows = [
+        {"plot": f"{plot.name}.png", "shown_as": number, "name": label}
+        for plot in plots
+        for label, number in stand_ins(plot).items()
+    ]
+    return [ReportTable(KEY, rows, ())] if rows else []
 
 
 def _foreign(folder: Path, names: Iterable[str]) -> list[Path]:

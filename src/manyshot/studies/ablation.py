@@ -12,13 +12,13 @@ from manyshot.labelers.prompted.context import placeholder_labels, self_labelled
 from manyshot.labelers.prompted.planning.material import Context
 from manyshot.options import Options
 from manyshot.report.content import Column, ReportTable, Section
-from manyshot.report.plots import bars
+from manyshot.report.plots import Bar, Bars
 from manyshot.studies.groups import Setting, find, settings_of, split_by
 from manyshot.studies.study import Findings, Study
-from manyshot.studies.tables import BANDS, MODEL, PAIRED, cost_columns, score_columns
+from manyshot.studies.tables import BANDS, DIFFERENCES, MODEL, PAIRED, cost_columns, score_columns
 from manyshot.studies.trials import DONE, Trial, TrialResult
 from manyshot.task import Example
-from manyshot.wording import in_points
+from manyshot.wording import in_points, percent
 
 TITLE = "Why does batching help?"
 SINGLE = "single query"
@@ -85,7 +85,11 @@ def _findings(settings: Sequence[Setting], size: int, tests: int) -> Findings:
     name = settings[0].metric_name
     rows = [s.row() | s.against(find(settings, model=s["model"], arm=SINGLE)) for s in settings]
     labels = list(split_by(settings, "model", "arm"))
-    plot = bars("ablation", labels, [s.score for s in settings], name, [s.std for s in settings])
+    bars = [
+        Bar(label, s.score, percent(s.score), (s.score - s.std, s.score + s.std))
+        for label, s in zip(labels, settings, strict=True)
+    ]
+    plot = Bars("ablation", name, bars, are_shares=True)
     columns = [MODEL, Column("arm", "Arm"), *score_columns(settings[0]), *PAIRED]
     better = [
         f"“{label}” by {in_points(row['difference'])} points"
@@ -105,8 +109,8 @@ def _findings(settings: Sequence[Setting], size: int, tests: int) -> Findings:
     text = (
         f"Three arms show {size} other images before a single query: of one class, which tells "
         "the domain; of all classes, which tells the classes; and those with the model's own "
-        f"labels. The last asks {size + 1} queries at once. Differences are in points, from the "
-        f"single query, with paired intervals. {BANDS}"
+        f"labels. The last asks {size + 1} queries at once. Each is compared with the single "
+        f"query. {DIFFERENCES} {BANDS}"
     )
     table = ReportTable("summary", rows, [*columns, *cost_columns(settings)])
     return Findings(

@@ -1,13 +1,23 @@
 """ManyICL's Figure 3: the score against the number of queries in a request."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from manyshot.options import Options
 from manyshot.report.content import ReportTable, Section
-from manyshot.report.plots import curves
+from manyshot.report.plots import Curves
 from manyshot.studies.groups import Setting, find, series, settings_of, split_by
 from manyshot.studies.study import Findings, Study
-from manyshot.studies.tables import BANDS, BATCH, MODEL, PAIRED, SHOTS, cost_columns, score_columns
+from manyshot.studies.tables import (
+    BANDS,
+    BATCH,
+    DIFFERENCES,
+    MODEL,
+    PAIRED,
+    SHOTS,
+    cost_columns,
+    score_columns,
+)
 from manyshot.studies.trials import DONE, UNFINISHED, UNFIT, Trial
 from manyshot.wording import percent
 
@@ -40,9 +50,11 @@ def study_batching(study: Study, sizes: Sequence[int]) -> Findings:
         best = [(model, _best_shots(study, model)) for model in models]
         done += study.run([t for m, shots in best if shots for t in sweep(m, "many-shot", shots)])
     settings = [setting for setting in settings_of(done) if setting["regime"] != _SEARCH]
-    if study.runner.dry_run and len(candidates) > 1:
-        return Findings(TITLE, "A dry run cannot pick the best shots, so it prices the most.", [])
-    return _findings(settings, len(candidates) > 1, sizes) if settings else Findings(TITLE, "", [])
+    searched = len(candidates) > 1
+    found = _findings(settings, searched, sizes) if settings else Findings(TITLE, "", [])
+    if study.runner.dry_run and searched:
+        found = Findings(TITLE, "A dry run cannot pick the best shots, so it prices the most.", [])
+    return replace(found, limit=study.ladder_limit)
 
 
 def _best_shots(study: Study, model: Options) -> int | None:
@@ -80,9 +92,10 @@ def _findings(settings: Sequence[Setting], searched: bool, sizes: Sequence[int])
         [
             Section(
                 f"{name} against batch size",
-                f"{BANDS} Differences are in points, from batches of {sizes[0]}, with paired "
-                f"intervals. Many-shot uses the number of examples that {how}.",
-                [curves("batching", lines, "Queries a request", name)],
+                "A batch is the items that one request asks about, and each size is compared with "
+                f"batches of {sizes[0]}. Zero-shot shows the model no examples, and many-shot the "
+                f"number that {how}. {DIFFERENCES} {BANDS}",
+                [Curves("batching", lines, "Queries a request", name)],
                 [ReportTable("summary", rows, [*columns, *PAIRED, *cost_columns(settings)])],
             )
         ],

@@ -11,7 +11,7 @@ from manyshot.labelers.prompted.planning.sizer import DEFAULT_BATCH_SIZE
 from manyshot.options import Options
 from manyshot.providers.choice import ModelSettings, choose_model
 from manyshot.report.content import Column, ReportRow, ReportTable, Section
-from manyshot.report.plots import bars
+from manyshot.report.plots import Bar, Bars
 from manyshot.studies.study import Findings, Study
 from manyshot.studies.tables import BATCH, EXAMPLES, MODEL
 from manyshot.studies.trials import Trial, TrialResult
@@ -53,9 +53,11 @@ def study_cost(study: Study) -> Findings:
     if len(study.spec.models) > 1:
         labels = [f"{row['model']}: {label}" for row, label in zip(rows, labels, strict=True)]
     latency = [row["seconds_per_item"] for row in rows]
-    plots = [bars("latency", labels, latency, "Seconds an item", form="{:.3g}")]
+    bars = [Bar(label, time, seconds(time)) for label, time in zip(labels, latency, strict=True)]
+    plots = [Bars("latency", "Time an item", bars)]
     if None not in (tokens := [row["tokens_per_item"] for row in rows]):
-        plots.append(bars("tokens", labels, tokens, "Tokens an item", form="{:,.0f}"))
+        bars = [Bar(label, n, whole(n)) for label, n in zip(labels, tokens, strict=True)]
+        plots.append(Bars("tokens", "Tokens an item", bars))
     return Findings(
         TITLE,
         f"An item took from {seconds(min(latency))} to {seconds(max(latency))}.",

@@ -3,10 +3,18 @@
 from collections.abc import Sequence
 
 from manyshot.report.content import Column, ReportTable, Section
-from manyshot.report.plots import curves
+from manyshot.report.plots import Curves
 from manyshot.studies.groups import find, series, settings_of, split_by
 from manyshot.studies.study import Findings, Study
-from manyshot.studies.tables import BANDS, MODEL, PAIRED, SHOTS, cost_columns, score_columns
+from manyshot.studies.tables import (
+    BANDS,
+    DIFFERENCES,
+    MODEL,
+    PAIRED,
+    SHOTS,
+    cost_columns,
+    score_columns,
+)
 
 TITLE = "Does the prompt matter?"
 
@@ -26,7 +34,7 @@ def study_prompts(study: Study, styles: Sequence[str]) -> Findings:
         )
     ]
     if not (settings := settings_of(study.run(trials))):
-        return Findings(TITLE, "", [])
+        return Findings(TITLE, "", [], limit=study.ladder_limit)
     rows = [
         s.row() | s.against(find(settings, model=s["model"], shots=s["shots"], prompt=baseline))
         for s in settings
@@ -47,13 +55,14 @@ def study_prompts(study: Study, styles: Sequence[str]) -> Findings:
         [
             Section(
                 f"{name} and cost by prompt",
-                f"{BANDS} Differences are in points, from the {baseline} prompt with the same "
-                "examples in a fixed order, with paired intervals.",
-                [curves("prompts", lines, "Examples, all classes together", name)],
+                f"Each prompt is compared with the {baseline} prompt, on the same examples in a "
+                f"fixed order. Shots are the examples of each class. {DIFFERENCES} {BANDS}",
+                [Curves("prompts", lines, "Examples, all classes together", name)],
                 [ReportTable("summary", rows, [*columns, *cost_columns(settings)])],
             )
         ],
         ["The paper compares its three prompts only; the other curves are additions."],
         styles,
         {"style": styles},
+        limit=study.ladder_limit,
     )

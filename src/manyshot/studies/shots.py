@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from manyshot.labelers.factory import is_local
 from manyshot.report.content import Column, ReportRow, ReportTable, Section
-from manyshot.report.plots import curves
+from manyshot.report.plots import Curves
 from manyshot.report.sections import EFFICIENCY
 from manyshot.studies.groups import Setting, find, series, settings_of, split_by
 from manyshot.studies.study import Findings, Study
@@ -45,7 +45,7 @@ def study_shots(study: Study, with_local: bool = True) -> Findings:
         models.append(models[0].changed(model="local"))
     settings = settings_of(study.run([t for m in models for t in study.trials(m, study.ladder)]))
     if not settings:
-        return Findings(TITLE, "", [])
+        return Findings(TITLE, "", [], limit=study.ladder_limit)
     by_model, name = split_by(settings, "model"), settings[0].metric_name
     rows = [_summary(group) for group in by_model.values()]
     top = max(rows, key=lambda row: row["best"])
@@ -60,18 +60,21 @@ def study_shots(study: Study, with_local: bool = True) -> Findings:
         [
             Section(
                 f"{name} against examples",
-                f"{BANDS} Best is a maximum over the test set, as in the paper, so it flatters. "
-                "Efficiency is the gain in points for ten times the examples: the slope on "
-                "log10(N + 1) of a line through the zero-shot score.",
-                [curves("shots", lines, "Examples, all classes together", name)],
+                "Zero-shot is the score from the class names alone, and gain is how many "
+                "percentage points the best score adds to it. The best is picked after seeing the "
+                "test results, so it is a little too high. Efficiency is the typical gain from "
+                f"ten times as many examples. {BANDS}",
+                [Curves("shots", lines, "Examples, all classes together", name)],
                 [ReportTable("summary", rows, _COLUMNS)],
             ),
             Section(
                 "Each setting",
-                "Shots are examples of each class. A seed's smaller sets lie inside its larger.",
+                "Shots are the examples of each class. Each larger set of examples includes the "
+                "smaller ones.",
                 tables=[ReportTable("curve", [setting.row() for setting in settings], columns)],
             ),
         ],
+        limit=study.ladder_limit,
     )
 
 

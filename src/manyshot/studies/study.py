@@ -1,5 +1,6 @@
 """What studies share: their inputs, and the way from results to a summary and a report."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -25,6 +26,7 @@ from manyshot.studies.tables import closing_sections, prediction_table, result_r
 from manyshot.studies.trials import DONE, UNFIT, Trial, TrialResult, TrialRunner
 from manyshot.summary import Estimate, Spending, Traffic
 from manyshot.task import Example, Status, Task
+from manyshot.wording import counted
 
 _TOTALS = ("requests", "input_tokens", "cached_tokens", "output_tokens")
 _LADDER = (1, 2, 5, 10, 20, 50, 100, 200, 500, 1000)
@@ -56,6 +58,8 @@ class Findings:
     settings: dict[str, Any] = field(default_factory=dict)
     of_manyicl: bool = True
     """Whether that paper's protocol and results are the ones to compare with."""
+    limit: str = ""
+    """Why it went no further, which a dry run says too."""
 
 
 @dataclass(frozen=True)
@@ -83,6 +87,21 @@ class Study:
         most, _ = most_shots(self.pool)
         usual = [*(shots for shots in _LADDER if shots < most), most]
         return sorted({0, *(usual if self.spec.shots is None else self.spec.shots)})
+
+    @property
+    def ladder_limit(self) -> str:
+        """Which classes have too few examples for the ladder to go on. Empty if none does."""
+        most, _ = most_shots(self.pool)
+        if not most or self.ladder[-1] < most:
+            return ""
+        sizes = Counter(name for example in self.pool for name in example.labels)
+        scarcest = sorted(name for name in sizes if sizes[name] == most)
+        start = f"The study can use at most {counted(most, 'example')} of each class"
+        if len(scarcest) == len(self.task.classes):
+            return f"{start}, which is all that they have."
+        if len(scarcest) == 1:
+            return f"{start}, because {scarcest[0]!r} has no more."
+        return f"{start}, because these classes have no more: {', '.join(map(repr, scarcest))}."
 
     def trials(self, model: Options, shots: Iterable[int], **tags: Any) -> list[Trial]:
         """One for each count and seed. A count that the examples cannot supply is listed."""
@@ -125,7 +144,9 @@ def run_study(
         findings = design(Study(spec, task, pool, truth, runner))
     summary = {"study": findings.title, "items": len(truth)} | trials_summary(runner)
     if options.dry_run:
-        return summary | {"notes": [findings.lead] if findings.lead else []}
+        return summary | {"notes": list(filter(None, [findings.lead, findings.limit]))}
+    if findings.limit:
+        summary["notes"] = [findings.limit]
     headline = findings.sections[0].tables[0] if findings.sections else None
     page = write_report(_report(findings, spec, task, runner), spec.output, options.overwrite)
     return summary | {
@@ -173,11 +194,12 @@ def _shrunk_batches(results: Sequence[TrialResult]) -> list[str]:
 def _report(findings: Findings, spec: StudySpec, task: Task, runner: TrialRunner) -> Report:
     options, files = spec.options, source_files(spec.truth)
     models = list(dict.fromkeys(result.trial.options.model for result in runner.results))
-    data, closing = closing_sections(runner.results)
+    closing = closing_sections(runner.results, spec.output)
     usual = departures(options, models, findings.styles) if findings.of_manyicl else []
+    lead = findings.lead or "No run was finished, so nothing is scored."
     return Report(
         findings.title,
-        findings.lead or "No point was finished, so nothing is scored.",
+        f"{lead} {findings.limit}".strip(),
         [*findings.sections, *closing, *paper_reference(files if findings.of_manyicl else [])],
         [*findings.departures, *_shrunk_batches(runner.results), *usual],
         recorded_settings(
@@ -192,5 +214,5 @@ def _report(findings: Findings, spec: StudySpec, task: Task, runner: TrialRunner
             ),
             **findings.settings,
         ),
-        [result_table(runner.results), prediction_table(runner.results, spec.output), *data],
+        [result_table(runner.results), prediction_table(runner.results, spec.output)],
     )

@@ -5,12 +5,12 @@ from dataclasses import asdict
 from pathlib import Path
 
 from manyshot.report.content import Column, ReportRow, ReportTable, Section
-from manyshot.report.plots import scatter
-from manyshot.report.sections import confusion_table, error_sections
+from manyshot.report.mistakes import item_names, unanswered_sections
+from manyshot.report.plots import Scatter
+from manyshot.report.sections import error_sections
 from manyshot.studies.groups import Setting, series, settings_of, split_by
 from manyshot.studies.trials import DONE, UNFINISHED, TrialResult
 from manyshot.summary import Traffic
-from manyshot.tables.locating import paths_from
 from manyshot.usage import Usage
 from manyshot.wording import dollars, in_points, percent, whole
 
@@ -24,7 +24,11 @@ PAIRED = (
     Column("high", "to", in_points),
 )
 _HOW_TO_RESUME = "Running the same command again goes on with what is unfinished."
-BANDS = "Bands and ± are one standard deviation, over 1,000 bootstrap replicates and the seeds."
+BANDS = (
+    "The ± and the plot show how far a score would typically move with other test items or "
+    "another seed (one standard deviation)."
+)
+DIFFERENCES = "A difference is in percentage points, and may be chance if its interval includes 0."
 
 
 def score_columns(setting: Setting) -> list[Column]:
@@ -76,8 +80,8 @@ def result_table(results: Sequence[TrialResult]) -> ReportTable:
 
 def prediction_table(results: Sequence[TrialResult], folder: Path) -> ReportTable:
     items = {test.item for result in results for test in result.trial.tests}
-    cell_for = paths_from(folder)
-    names = {item: cell_for(item.path) if item.path else item.name for item in items}
+    name_of = item_names(folder)
+    names = {item: name_of(item) for item in items}
     rows = [
         result.trial.tags
         | {
@@ -93,25 +97,33 @@ def prediction_table(results: Sequence[TrialResult], folder: Path) -> ReportTabl
     return ReportTable("answers", rows, ())
 
 
-def closing_sections(results: Sequence[TrialResult]) -> tuple[list[ReportTable], list[Section]]:
+def unanswered_in(results: Sequence[TrialResult], folder: Path) -> list[Section]:
+    answers = (pair for r in results for pair in zip(r.trial.tests, r.predictions, strict=False))
+    return unanswered_sections(answers, folder)
+
+
+def errors_of(result: TrialResult, which: str, folder: Path) -> list[Section]:
+    of = f"This and the next three sections are about {which}."
+    return error_sections(result.trial.tests, result.predictions, result.outcomes, folder, of)
+
+
+def closing_sections(results: Sequence[TrialResult], folder: Path) -> list[Section]:
     """What was not scored, cost against score, and the errors of the best point."""
-    data, sections = [], []
+    sections = []
     if unscored := [result for result in results if result.state != DONE]:
         rows = [{"point": r.trial.name, "state": r.state, "reason": r.reason} for r in unscored]
-        columns = [Column("point", "Point"), Column("state", "State"), Column("reason", "Why")]
+        columns = [Column("point", "Run"), Column("state", "State"), Column("reason", "Why")]
         can_resume = any(result.state == UNFINISHED for result in unscored)
         text = _HOW_TO_RESUME if can_resume else ""
         sections.append(
             Section("Not scored", text, tables=[ReportTable("not_scored", rows, columns)])
         )
+    sections += unanswered_in(results, folder)
     if scored := [result for result in results if result.state == DONE and result.trial.is_scored]:
         sections.append(_cost_against_score(settings_of(scored)))
         best = max(scored, key=lambda r: (len(r.predictions), r.outcomes.value()))
-        which = f"For the point that scored best: {best.trial.name}."
-        sections += error_sections(best.trial.tests, best.predictions, best.outcomes, which)
-        if not best.outcomes.multi_label:
-            data.append(confusion_table(best.outcomes))
-    return data, sections
+        sections += errors_of(best, f"the run that scored best ({best.trial.name})", folder)
+    return sections
 
 
 def _cost_against_score(settings: Sequence[Setting]) -> Section:
@@ -127,7 +139,7 @@ def _cost_against_score(settings: Sequence[Setting]) -> Section:
     if any(row[key] is None for row in rows):
         return Section(title, "A server reported no token counts, so the cost is unknown.")
     if not any(row[key] for row in rows):
-        return Section(title, "Every point was free.")
+        return Section(title, "Every run was free.")
     tags = [
         tag
         for tag in ("model", "grid", "prompt", "arm", "regime")
@@ -135,6 +147,9 @@ def _cost_against_score(settings: Sequence[Setting]) -> Section:
     ]
     groups = split_by(settings, *tags)
     dots = [series(label, group, (s.row()[key] for s in group)) for label, group in groups.items()]
-    text = "What each setting's replies cost, re-asking included."
+    text = (
+        "Each dot is a setting, and the best value lies towards the top left. The cost includes "
+        "any questions that had to be asked again."
+    )
     text += "" if priced else " A model has no price, so tokens stand in for dollars."
-    return Section(title, text, plots=[scatter("cost", dots, label, name)])
+    return Section(title, text, plots=[Scatter("cost", dots, label, name)])

@@ -164,7 +164,7 @@ class TrialRunner:
         result.reason = str(stopper) or "interrupted"
         model = result.trial.options.model
         if isinstance(stopper, DoesNotFit) or (is_local(model) and isinstance(stopper, InputError)):
-            result.state = UNFIT
+            result.state, result.reason = UNFIT, _as_drawn(result.reason, result.trial)
             return
         self.stopped_by = stopper
         self._halted = isinstance(stopper, KeyboardInterrupt | BudgetReached | StoreError)
@@ -180,3 +180,12 @@ class TrialRunner:
             paper_collages=self._paper_collages,
         )
         return labeler.plan(task, trial.examples, [test.item for test in trial.tests])
+
+
+def _as_drawn(reason: str, trial: Trial) -> str:
+    """A labeler sees only the trial's examples, so it may say that a class with many "has none"."""
+    if "has none" not in reason:
+        return reason
+    if trial.examples:
+        return reason.replace("has none", "has no readable one in this run")
+    return f"{trial.options.model} learns from examples alone, so it has no zero-shot score."

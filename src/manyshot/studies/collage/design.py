@@ -21,6 +21,7 @@ from manyshot.labelers.factory import is_local
 from manyshot.options import Options
 from manyshot.studies.collage.arms import PLAIN, RANDOM, SINGLE
 from manyshot.studies.collage.findings import TITLE, findings
+from manyshot.studies.collage.left_out import left_out_sections
 from manyshot.studies.collage.readings import laid_out, placeable_tests
 from manyshot.studies.collage.searches import Searches
 from manyshot.studies.study import Findings, Study
@@ -72,7 +73,11 @@ def study_collage(study: Study, scope: Scope) -> Findings:
     # The searches are cheapest, and would otherwise take a budget from the main comparison.
     done = study.run(trials) + study.run(searched)
     training = {key: predictor.training_usd for key, predictor in predictors.items()}
-    return findings(done, searches, training, scope.shuffles) if done else Findings(TITLE, "", [])
+    if not done:
+        return Findings(TITLE, "", [])
+    found = findings(done, searches, training, scope.shuffles)
+    left_out = left_out_sections(study.truth, tests, study.spec.output)
+    return replace(found, sections=[*found.sections, *left_out])
 
 
 def _predictors(study: Study, scope: Scope, model: Options) -> dict[tuple[str, str], Predictor]:

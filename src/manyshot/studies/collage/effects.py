@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from manyshot.collage.statistics import SIGNIFICANCE, Effect, Shuffles
 from manyshot.report.content import Column, ReportRow, ReportTable, Section
-from manyshot.report.plots import heat_map
+from manyshot.report.plots import Matrix
 from manyshot.wording import in_points, percent
 
 _GRID = Column("grid", "Grid")
@@ -66,8 +66,11 @@ def _cells(by_grid: Mapping[str, Shuffles]) -> Section:
         names = [str(number + 1) for number in range(len(shares))]
         texts = [list(map(percent, row)) for row in shares]
         shade = (0.5 + (shares - shares.mean()) / 0.2).clip(0, 1)
-        plots.append(heat_map(f"cells_{grid}", shade, texts, (names, names), ("Row", "Column")))
-    text = "Shades run from 10 points below the grid's mean to 10 above."
+        plots.append(Matrix(f"cells_{grid}", "Row", "Column", names, names, shade, texts))
+    text = (
+        "How often the image in each cell of a collage got the right label. Shades run from 10 "
+        "points below the grid's mean to 10 above."
+    )
     return Section("Accuracy by cell", text, plots, [ReportTable("cells", rows, ())])
 
 

@@ -86,8 +86,9 @@ def _headline(rows: Sequence[ReportRow]) -> Section:
         "that allow for images sharing a collage. 'Groups only' changes who shares a collage, and "
         "'cells only' who gets which cell. "
     ) + (
-        "PCE is against one image a request, and n/a where the accuracy is the same. A reply is "
-        "unusable if it left any image without a class."
+        "CER and PCE are the paper's measures of value for money, and higher is better. PCE is "
+        "against one image a request, and n/a where the accuracy is the same. A reply is unusable "
+        "if it left any image without a class."
         if any(row["cer"] for row in rows)
         else "CER and PCE are n/a, as this model is free or has no price."
     )

@@ -16,7 +16,6 @@ from manyshot.studies.collage.searches import GENERATIONS
 from manyshot.studies.trials import TrialResult
 
 _EDGE = 360
-_MISTAKES_TO_LIST = 4
 _RIGHT, _WRONG = "#009E73", "#D55E00"
 _KEY = "A right cell has a green frame, and a wrong one an orange frame with a slash."
 
@@ -64,4 +63,4 @@ def _card(reading: Reading, title: str) -> Card:
             answer = ", ".join(prediction.labels) or "nothing"
             mistakes.append(f"{cell}: said {answer}, not {', '.join(test.labels) or 'none'}")
     score = f"{sum(reading.right)} of {len(reading.right)} right"
-    return Card(encode(drawn), [title, *mistakes[:_MISTAKES_TO_LIST], score])
+    return Card(encode(drawn), [title, *mistakes, score])

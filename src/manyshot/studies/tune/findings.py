@@ -8,14 +8,17 @@ from typing import Any
 from manyshot.inputs.sources import Source
 from manyshot.options import Options
 from manyshot.report.content import Column, Report, ReportRow, ReportTable, Section
-from manyshot.report.plots import Series, scatter
+from manyshot.report.plots import Scatter, Series
 from manyshot.report.protocol import departures, recorded_settings
-from manyshot.studies.tables import prediction_table, result_table
-from manyshot.studies.trials import Trial, TrialResult
+from manyshot.studies.tables import errors_of, prediction_table, result_table, unanswered_in
+from manyshot.studies.trials import DONE, Trial, TrialResult
 from manyshot.studies.tune.race import Candidate, Scorer
 from manyshot.wording import counted, dollars, percent, whole
 
 Summary = dict[str, Any]
+
+FRESH = "fresh"
+"""The part of the tests that has no say in the choice."""
 
 _METRICS = {"accuracy": "Accuracy", "macro_f1": "Macro-F1"}
 
@@ -67,6 +70,8 @@ def finding(s: Summary) -> str:
             f"{100 * behind:.0f} points behind the best. More labelled images or a wider "
             "--margin would settle it."
         )
+        if others := list(undecided)[1:]:
+            sentences.append(f"They cannot rule out these either: {'; '.join(others)}.")
     if target is not None and not choice["met_target"]:
         sentences.insert(0, f"No setting met the target of {percent(target)} in the comparison.")
     if s["stopped_at_budget"]:
@@ -116,17 +121,24 @@ def report(
         for model in models
         if (own := [row for row in rows if row["model"] == model])
     ]
-    plot = scatter("cost", dots, f"{unit} for {s['run_size']:,} items", name)
+    plot = Scatter("cost", dots, f"{unit} for {s['run_size']:,} items", name)
     text = (
         f"Each setting learned from at most {counted(s['examples'], 'example')}, and was tested on "
         "the same others until it was dropped. Bars are 95% intervals. These scores made the "
         "choice, so the highest flatters: the figure above is from other images. Costs are "
         "forecasts for a whole run."
     )
+    sections = [
+        Section(f"Cost against {name.lower()}", text, [plot] if dots else [], [table(s)]),
+        *unanswered_in(results, folder),
+    ]
+    for result in results:
+        if result.state == DONE and result.trial.tags["part"] == FRESH:
+            sections += errors_of(result, "the chosen setting, on the fresh images", folder)
     return Report(
         "Which setting?",
         s.get("finding", "The comparison did not finish, so there is no choice."),
-        [Section(f"Cost against {name.lower()}", text, [plot] if dots else [], [table(s)])],
+        sections,
         departures(options, models),
         recorded_settings(options, models, examples=examples, target=s["target"]),
         [result_table(results), prediction_table(results, folder)],

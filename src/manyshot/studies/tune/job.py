@@ -25,7 +25,7 @@ from manyshot.store import Store
 from manyshot.studies.study import trials_summary
 from manyshot.studies.trials import DONE, UNFIT, TrialResult, TrialRunner
 from manyshot.studies.tune.candidates import Axes, candidates, described
-from manyshot.studies.tune.findings import finding, report, standings
+from manyshot.studies.tune.findings import FRESH, finding, report, standings
 from manyshot.studies.tune.race import Candidate, choose, drop_losers, rounds
 from manyshot.task import Example, Prediction, Task
 
@@ -138,7 +138,7 @@ class _Tuner:
             return self._summary(runner)
         chosen = choose(self._running, self._score, self._target, self._margin)
         trial = self._trials[chosen.winner]
-        tags = trial.tags | {"part": "fresh"}
+        tags = trial.tags | {"part": FRESH}
         (final,) = runner.run(self._task, [replace(trial, tags=tags, tests=self._fresh)])
         choice = {
             "name": chosen.winner.name,
