@@ -33,6 +33,10 @@ class DoesNotFit(InputError):
     """The examples or the batch asked for exceed the model's limits."""
 
 
+class ClassWithoutExample(InputError):
+    """A labeler that cannot read class names was given no example of a class."""
+
+
 class BudgetReached(ManyshotError):
     """The next request could take the spend past the budget."""
 

@@ -177,3 +177,12 @@ def test_without_groups_near_copies_make_the_bursts(predicted, model):
     assert not page.ask("overview")["has_bursts"]
     page.work("bursts")
     assert {0, 3} <= {card["number"] for card in page.ask("burst", number=0)["cards"]}
+
+
+def test_relabel_warns_before_it_replaces_paid_answers(predicted, browser):
+    predicted()
+    table = Path("labels.csv")
+    table.write_text(table.read_text().replace(",local", ",openai:gpt-6-luna", 5))
+    with reviewing(browser, "labels.csv", "-e", "examples") as page:
+        page.click("#relabel")
+        assert "includes 5 labels from openai:gpt-6-luna" in page.inner_text("#confirm")

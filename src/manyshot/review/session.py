@@ -1,6 +1,6 @@
 """The rows of a review, and a person's decisions about them. The page knows a row by number."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 from pathlib import Path
@@ -20,6 +20,7 @@ from manyshot.inputs.task_setup import NO_CLASS, has_several_labels
 from manyshot.items import Item, ItemId
 from manyshot.labelers.factory import is_local
 from manyshot.options import Options
+from manyshot.providers.model import PROVIDERS
 from manyshot.review.bursts import Bursts
 from manyshot.review.history import History, change_rows, revert_rows
 from manyshot.review.renaming import Renaming
@@ -117,6 +118,7 @@ class Session:
             "totals": {s: total(s) for s in ("open", "reviewed", "certified", "all", "examples")},
             "given": total("examples"),
             "predicted": len(self.audit.rows),
+            "paid_for": self._paid_for,
             "audited": self.audit.terms is not None,
             "can_undo": last is not None,
             "undoes": last and last.summary,
@@ -220,6 +222,10 @@ class Session:
         set_aside_if_void(self.audit)
         self.rows = [*self.predictions.rows, *chain.from_iterable(self._given)]
         self.multi_label = self._is_multi_label()
+        sources = Counter(row["source"] for row in self.predictions.rows if row["label"])
+        self._paid_for = {
+            name: rows for name, rows in sources.items() if name.partition(":")[0] in PROVIDERS
+        }
         self.listed = self._listed
         """The classes of `--classes`, with their descriptions."""
         for old, new in self.history.record.renamed:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from manyshot.errors import BudgetReached, DoesNotFit, InputError, StoreError
+from manyshot.errors import BudgetReached, ClassWithoutExample, DoesNotFit, InputError, StoreError
 from manyshot.jobs.run import run_plan
 from manyshot.jobs.truth import outcomes_of
 from manyshot.labelers.base import History, Plan
@@ -164,7 +164,9 @@ class TrialRunner:
         result.reason = str(stopper) or "interrupted"
         model = result.trial.options.model
         if isinstance(stopper, DoesNotFit) or (is_local(model) and isinstance(stopper, InputError)):
-            result.state, result.reason = UNFIT, _as_drawn(result.reason, result.trial)
+            result.state = UNFIT
+            if isinstance(stopper, ClassWithoutExample):
+                result.reason = _as_drawn(result.reason, result.trial)
             return
         self.stopped_by = stopper
         self._halted = isinstance(stopper, KeyboardInterrupt | BudgetReached | StoreError)
@@ -184,8 +186,6 @@ class TrialRunner:
 
 def _as_drawn(reason: str, trial: Trial) -> str:
     """A labeler sees only the trial's examples, so it may say that a class with many "has none"."""
-    if "has none" not in reason:
-        return reason
     if trial.examples:
         return reason.replace("has none", "has no readable one in this run")
     return f"{trial.options.model} learns from examples alone, so it has no zero-shot score."

@@ -9,7 +9,7 @@ from manyshot.collage.arranger import Arrangement
 from manyshot.collage.cell_encoder import CollageEncoder
 from manyshot.encoders.images import Encoded
 from manyshot.encoders.presets import ModelCache
-from manyshot.errors import InputError
+from manyshot.errors import ClassWithoutExample, InputError
 from manyshot.inputs.distinct import DistinctItems
 from manyshot.items import Item, key_or_fault
 from manyshot.labelers.base import Plan, Predictions
@@ -107,7 +107,7 @@ class CollageReader(LocalLabeler):
 
     def _require_examples(self, lacking: Iterable[str]) -> None:
         if (name := next(iter(lacking), None)) is not None:
-            raise InputError(
+            raise ClassWithoutExample(
                 f"{self.name} reads collages from examples alone, and {name!r} has none."
             )
 

@@ -12,7 +12,7 @@ from manyshot.encoders import cluster, ray_session
 from manyshot.encoders.encoder import Encoder, Parts
 from manyshot.encoders.images import Encoded, count_unencoded, encode_images
 from manyshot.encoders.stages import Stage
-from manyshot.errors import InputError, UnreadableImage
+from manyshot.errors import ClassWithoutExample, InputError, UnreadableImage
 from manyshot.images.notes import say_once
 from manyshot.items import Item, key_or_fault
 from manyshot.labelers.base import Drift, Labeler, Plan, Predictions
@@ -191,7 +191,7 @@ class LocalLabeler(Labeler):
     def _require_examples(self, lacking: Iterable[str]) -> None:
         name = next(iter(lacking), None)
         if name is not None and not self.encoders[0].checkpoint.reads_text:
-            raise InputError(
+            raise ClassWithoutExample(
                 f"{self.name} cannot read class names, so every class needs an example, and "
                 f"{name!r} has none; add examples, or use --model local."
             )

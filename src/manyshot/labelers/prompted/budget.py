@@ -65,7 +65,7 @@ class Budget:
             return Reservation(None)
         if (entry := self.ledger.commit(dollars, self.cap)) is None:
             raise BudgetReached(
-                f"Stopped at the budget of ${self.cap:g}: this job has used "
+                f"Stopped at the budget of ${self.cap:g}: this job has used or set aside "
                 f"${self.ledger.job_total():.4f}, and its next request could cost ${dollars:.4f}. "
                 "To go on, run the same command with a higher --budget."
             )

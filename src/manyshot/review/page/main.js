@@ -52,6 +52,7 @@ async function offerToRelabel() {
   const given = shared.given ? ` and ${whole(shared.given)} examples` : "";
   const text = [
     `${shared.model} learns from your ${whole(shared.totals.reviewed)} reviewed images${given}, and replaces the model's labels in ${shared.table}.`,
+    ...Object.entries(shared.paid_for).map(([model, rows]) => `That includes ${whole(rows)} labels from ${model}, which may be better.`),
     "The table as it is now is kept in a copy, and Undo puts it back.",
     shared.predicted && !shared.given ? "To learn from earlier examples too, start the review with --examples." : "",
     shared.audited ? "This voids the audit and its certificate." : "",
