@@ -34,6 +34,10 @@ def examples_in(page):
         yield from ((language, line) for line in lines if line and not NOT_HERE.search(line))
 
 
+def line_for_pets(line):
+    return line.replace("MODEL", "local").replace("River", "fox")
+
+
 @pytest.fixture
 def desk(collection, tiny_models, monkeypatch):
     """A working directory with every file that the manual speaks of."""
@@ -55,6 +59,7 @@ def desk(collection, tiny_models, monkeypatch):
     )
     monkeypatch.setitem(PRESETS, "local:fast", [EncoderSpec(dino, 28)])
     monkeypatch.setattr("manyshot.collage.cell_encoder.DINO", dino)
+    shutil.copy(pets.truth, "known.csv")
     manyshot.label("photos", "labelled", output="labels.csv", progress=False)
     write_rows("labels.corrections.csv", [("image", "label"), ("photos/0.png", "cat")])
     return pets
@@ -104,7 +109,7 @@ def test_the_examples_run(page, cli):
             exec(text, names)
             continue
         if language == "sh":
-            program, *arguments = shlex.split(text.replace("MODEL", "local"), comments=True)
+            program, *arguments = shlex.split(line_for_pets(text), comments=True)
             assert program == "manyshot"
         else:
             Path(f"example.{language}").write_text(text)
