@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from manyshot.errors import InputError
+from manyshot.review.relabelling import relabelled
 from manyshot.review.starting import start_table
 from tests.review.browser import press, reviewing, settle
 from tests.review.test_server import Page, corrections
@@ -90,7 +91,7 @@ def test_a_hopeless_further_round_is_said_to_be_so_before_it_is_drawn(predicted,
     with reviewing(browser, "labels.csv") as page:
         page.click("[data-tab=audit]")
         page.click("#draw-more")
-        assert "unlikely to certify any more" in page.inner_text("#confirm")
+        assert "unlikely to certify any more" in page.inner_text("#confirm[open]")
         page.click("#confirm [value=no]")
         settle(page)
     assert len(read_rows("labels.checks.csv")) == 20
@@ -185,4 +186,30 @@ def test_relabel_warns_before_it_replaces_paid_answers(predicted, browser):
     table.write_text(table.read_text().replace(",local", ",openai:gpt-6-luna", 5))
     with reviewing(browser, "labels.csv", "-e", "examples") as page:
         page.click("#relabel")
-        assert "includes 5 labels from openai:gpt-6-luna" in page.inner_text("#confirm")
+        assert "includes 5 labels from openai:gpt-6-luna" in page.inner_text("#confirm[open]")
+
+
+def test_an_open_page_learns_of_an_audit_from_the_command_line(predicted, cli):
+    pets, page = predicted(tests=60, wrong=0), Page()
+    audit(cli, pets, 20)
+    overview = page.ask("overview")
+    assert (overview["audited"], overview["totals"]["open"]) == (True, 0)
+
+
+def test_relabel_leaves_a_sample_that_was_drawn_while_it_ran(predicted, model, monkeypatch, cli):
+    def drawing_meanwhile(*arguments):
+        page.ask("open_audit", max_error=0.3, per_class=False, draw=4)
+        return relabelled(*arguments)
+
+    predicted()
+    page = Page("examples", model=model)
+    monkeypatch.setattr("manyshot.review.worker.relabelled", drawing_meanwhile)
+    assert "A sample was drawn meanwhile" in page.work("relabel")["error"]
+    assert cli("certify", "labels.csv", "--json").json["drawn"] == 4
+
+
+def test_a_table_saved_with_decimal_commas_keeps_its_certificate(predicted, cli):
+    certified = audit(cli, predicted(tests=30, wrong=0), 20)["certified"]
+    table = Path("labels.csv")
+    table.write_text(table.read_text().replace(",", ";").replace(";0.", ";0,"))
+    assert cli("certify", "labels.csv", "--json").json["certified"] == certified

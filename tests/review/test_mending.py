@@ -3,10 +3,14 @@
 import json
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from manyshot.review.starting import start_table
+from manyshot.tables.verbatim import read_verbatim
 from tests.review.browser import glance, press, reviewing, settle
+from tests.review.test_keeping_up import audit
 from tests.review.test_server import Page, corrections
 from tests.support import read_rows, write_rows
 
@@ -190,11 +194,14 @@ def test_several_labels_survive_a_click_a_close_and_a_restart(collection, browse
         assert corrections() == {"images/0.png": "trees;water"}
         page.keyboard.type("sand\n\n")
         press(page, "Escape")
-        page.evaluate("import('./grid.js').then((grid) => grid.openGrid({ numbers: [1] }))")
+        page.evaluate(
+            "import('./grid.js').then((grid) => grid.openGrid({ numbers: [1], assigns: true }))"
+        )
         settle(page)
         page.click("#classes [title=trees]")
+        page.click("#classes [title=water]")
         settle(page)
-        assert corrections()["images/1.png"] == "sand;trees"
+        assert corrections()["images/1.png"] == "sand;trees;water"
         press(page, "Delete")
     assert classes(Page()) == ["trees", "water"]
     cli("export", "labels.csv", "-o", "sorted", "--trusted")
@@ -226,3 +233,90 @@ def test_a_fixed_example_stays_listed_with_a_new_note(predicted, browser, model)
         page.locator("#intro").wait_for()
         settle(page)
         assert page.locator(".card small").all_inner_texts() == ["Was dog"]
+
+
+def test_the_page_undoes_a_relabel_and_the_certificate_holds_again(predicted, browser, cli, model):
+    certified = audit(cli, predicted(tests=30, wrong=0), 20)["certified"]
+    before = Path("labels.csv").read_bytes()
+    with reviewing(browser, "labels.csv", "-e", "examples", "--model", model) as page:
+        page.click("#relabel")
+        assert "voids the audit" in page.inner_text("#confirm[open]")
+        page.click("#yes")
+        page.get_by_text("Relabelled from").wait_for(timeout=120_000)
+        assert not Path("labels.certified.csv").exists()
+        press(page, "Control+z")
+        assert page.inner_text("#work") == "Took back the last Relabel."
+    assert Path("labels.csv").read_bytes() == before
+    assert cli("certify", "labels.csv", "--json").json["certified"] == certified == 30
+
+
+def test_a_class_that_was_misspelt_in_the_checks_is_counted_under_its_new_name(predicted, cli):
+    pets, counts = predicted(tests=90, wrong=0), []
+    for spelling in ("lynx", "lnyx"):
+        for path in Path().glob("labels.*.*"):
+            path.unlink()
+        pets.expected[::3] = [spelling] * 30
+        audit(cli, pets, 30)
+        Page().ask("rename_class", old="lnyx", new="lynx")
+        counts.append(cli("count", "labels.csv", "--json").json["counts"])
+    assert counts[0] == counts[1]
+    assert counts[0]["lynx"]["low"] <= 30 <= counts[0]["lynx"]["high"]
+
+
+def test_deleting_a_class_brings_back_no_certified_label_that_was_rejected(predicted, cli):
+    audit(cli, predicted(tests=30, wrong=0), 20)
+    page = Page()
+    number = page.listed(show="certified")[0]
+    page.ask("decide", labels={number: ["junk"]})
+    page.ask("rename_class", old="junk", new=None)
+    assert corrections()[f"images/{number}.png"] == ""
+
+
+def test_a_renaming_made_without_the_examples_applies_to_them_later(predicted, model, caplog):
+    predicted()
+    Page().ask("rename_class", old="cat", new="lion")
+    page = Page("examples", model=model)
+    assert "does the same for 3 examples" in caplog.text
+    assert (classes(page), page.work("relabel")["examples"]) == (["dog", "fox", "lion"], 9)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_an_earlier_reviews_corrections_mend_the_examples_of_the_next(predicted, model, order):
+    predicted()
+    page = Page("examples")
+    page.ask("decide", labels={15: []})
+    page.ask("rename_class", old="cat", new="Cat")
+    Path("labels.csv").rename("more.csv")
+    page = Page(["examples", "labels.corrections.csv"][::order], "more.csv", model=model)
+    assert (classes(page), page.work("relabel")["examples"]) == (["Cat", "dog", "fox"], 8)
+
+
+def test_a_class_is_mended_among_several_labels(predicted):
+    predicted()
+    rows = [(f"images/{n}.png", label, "local") for n, label in enumerate(("a;b", "b;c", "b"))]
+    write_rows("labels.csv", [("image", "label", "source"), *rows])
+    page = Page()
+    page.ask("rename_class", old="a", new="b")
+    assert labels() == ["b", "b;c", "b"]
+    page.ask("rename_class", old="b", new=None)
+    assert (labels(), Page().ask("overview")["multi_label"]) == (["", "c", ""], True)
+
+
+@pytest.mark.parametrize("suffix", [".parquet", ".jsonl"])
+def test_other_columns_keep_their_types_when_the_table_is_rewritten(predicted, suffix):
+    pets, path = predicted(tests=3, wrong=0), Path(f"labels{suffix}")
+    added = {"n": [0, None, 2], "box": [[1, 2], [3], []], "certified": ["yes", "no", "yes"]}
+    added |= {"raw": [b"\xff", b"", None]} if suffix == ".parquet" else {}
+    table = pa.Table.from_pylist(read_rows("labels.csv"))
+    table = pa.table(table.to_pydict() | added)
+    if suffix == ".parquet":
+        pq.write_table(table, path)
+    else:
+        path.write_text("\n".join(map(json.dumps, table.to_pylist())))
+    pets.add(pets.images / "new.png", "dog")
+    Page(table=start_table(Path("images"), path)).ask("rename_class", old="cat", new="lion")
+    rows = list(read_verbatim(path).rows)
+    assert [row["label"] for row in rows] == ["lion", "dog", "fox", ""]
+    assert {name: [row[name] for row in rows] for name in added} == {
+        name: [*cells, None] for name, cells in added.items()
+    }

@@ -60,6 +60,9 @@ def test_a_blind_audit_goes_on_after_a_restart_and_certifies(predicted, browser,
         press(page, "Tab")
         page.fill("#draw", "14")
         press(page, "Enter")
+        page.click("#yes")
+        page.locator("#checking").wait_for()
+        settle(page)
         check(page, 5)
         press(page, "-", "Control+z")
     with reviewing(browser, "labels.csv") as page:

@@ -21,6 +21,9 @@ def draw(page, size=14):
     settle(page)
     page.fill("#draw", str(size))
     press(page, "Enter")
+    page.click("#yes")
+    page.locator("#checking").wait_for()
+    settle(page)
 
 
 def test_keys_that_outrun_the_server_go_to_the_images_under_the_cursor(predicted, browser):
@@ -127,3 +130,118 @@ def test_corrections_mend_the_examples_in_either_order(pets, cli, order):
     with pets.served():
         finished = cli("label", "images", "-e", first, "-e", second, *pets.flags, "--dry-run")
     assert "cat (1), dog (4), fox (3)" in finished.err
+
+
+def test_accepting_never_overrules_a_correction_that_is_still_on_its_way(predicted, browser):
+    predicted()
+    with reviewing(browser, "labels.csv") as page:
+        glance(page)
+        page.evaluate(SLOW)
+        press(page, "3", "ArrowLeft", "Enter", "Shift+Enter")
+    assert (corrections()[0], len(corrections())) == (("images/0.png", "fox"), 12)
+
+
+def test_a_key_pressed_during_an_undo_labels_nothing(predicted, browser):
+    predicted()
+    with reviewing(browser, "labels.csv") as page:
+        press(page, "Enter")
+        page.evaluate(SLOW)
+        press(page, "Control+z", "1")
+        assert page.get_attribute("#grid", "aria-activedescendant") == "card-0"
+    assert not corrections()
+
+
+def test_the_picker_keeps_its_image_when_relabel_ends(predicted, browser, model):
+    predicted()
+    with reviewing(browser, "labels.csv", "-e", "examples", "--model", model) as page:
+        page.click("#relabel")
+        page.click("#yes")
+        page.locator("#work").wait_for()
+        press(page, "ArrowRight", "f")
+        page.get_by_text("Relabelled from").wait_for(timeout=120_000)
+        press(page, "Enter")
+    assert corrections() == [("images/1.png", "fox")]
+
+
+def test_an_image_that_is_still_loading_is_not_accepted(predicted, browser):
+    predicted()
+    with reviewing(browser, "labels.csv") as page:
+        page.route("**/image/0", lambda _: None)
+        page.reload(wait_until="domcontentloaded")
+        page.locator("body[aria-busy=false]").wait_for(state="attached")
+        page.wait_for_function("() => grid.children[11].firstChild.complete")
+        page.wait_for_timeout(350)
+        page.keyboard.press("Enter")
+        assert "has not loaded yet" in page.inner_text("#problem")
+        with page.expect_response("**/api/accept"):
+            page.keyboard.press("Shift+Enter")
+    assert corrections()
+    assert "images/0.png" not in dict(corrections())
+
+
+def test_a_second_enter_after_a_completed_name_accepts_nothing(predicted, browser):
+    predicted(classes=("cattle", "dog", "fox"))
+    with reviewing(browser, "labels.csv") as page:
+        page.keyboard.type("cat\n\n")
+        assert "“cat” was taken as “cattle”" in page.inner_text("#work")
+        page.keyboard.type("cat")
+        press(page, "ArrowDown", "Enter")
+    assert [label for _, label in corrections()] == ["cattle", "cat"]
+
+
+def test_the_classes_still_filter_while_undo_shows_its_images(predicted, browser):
+    predicted(tests=120)
+    Page().ask("decide", labels={119: ["cat"]})
+    with reviewing(browser, "labels.csv") as page:
+        press(page, "Control+z")
+        page.click("#classes [title=fox]")
+        settle(page)
+        assert set(page.locator(".card b").all_inner_texts()) == {"fox"}
+    assert not corrections()
+
+
+def test_a_draw_is_confirmed_with_the_size_and_bound_that_were_typed(predicted, browser):
+    predicted(tests=90, wrong=0)
+    with reviewing(browser, "labels.csv") as page:
+        page.click("[data-tab=audit]")
+        settle(page)
+        page.fill("#draw", "77")
+        page.fill("#max-error", "20")
+        page.click("#planning .primary", delay=150)
+        question = page.inner_text("#confirm[open] h2")
+        assert question == "Check 77 images, for an error of at most 20%?"
+        assert not Path("labels.audit.json").exists()
+
+
+def test_an_audit_keeps_its_keys_its_blindness_and_its_first_checks(predicted, browser):
+    predicted(tests=60)
+    with reviewing(browser, "labels.csv") as page:
+        draw(page)
+        page.keyboard.type("ant\n\n")
+        settle(page)
+        page.reload()
+        settle(page)
+        press(page, "1")
+        assert [label for _, label in corrections()] == ["ant", "cat"]
+        page.click("[data-tab=review]")
+        settle(page)
+        press(page, "Control+z")
+        assert page.inner_text("#audit-count:visible") == "Image 2 of 14"
+        other = browser.new_page()
+        other.goto(page.url)
+        settle(other)
+        press(other, "2")
+        other.close()
+        press(page, "3")
+        assert "its first check stands" in page.inner_text("#problem")
+    assert [label for _, label in corrections()] == ["ant", "dog"]
+
+
+def test_an_extra_enter_in_a_multi_label_audit_checks_nothing(predicted, browser):
+    predicted(tests=60)
+    with reviewing(browser, "labels.csv", "--multi-label") as page:
+        draw(page)
+        page.keyboard.type("cat\n\n")
+        settle(page)
+        press(page, "Enter")
+        assert page.inner_text("#audit-count") == "Image 2 of 14"

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from manyshot.audit.prediction_file import TextRow
 from manyshot.audit.sample import Audit, risk_of_round
 from manyshot.inputs.classes import split_label
 from manyshot.inputs.listing import natural_order
@@ -23,7 +24,7 @@ class CheckedSample:
         assert audit.terms
         self._audit, self._multi_label, answers = audit, multi_label, audit.answers()
         self._risk = risk_of_round(audit.terms.rounds)
-        self._truth = {index: self.names(answers[index]["label"]) for index in sample}
+        self._truth = self._true_names({index: answers[index] for index in sample})
         self._checked = self._mask(self._truth)
         self._strata = np.zeros(len(audit.rows), np.intp)
         for number, rows in enumerate(audit.strata(audit.terms.per_class)):
@@ -35,6 +36,18 @@ class CheckedSample:
 
     def names(self, label: str) -> set[str]:
         return {*split_label(label)} if self._multi_label else {label} - {""}
+
+    def _true_names(self, checks: dict[int, TextRow]) -> dict[int, set[str]]:
+        """As checked, unless that class is gone, as by renaming it. Then the correction counts."""
+        latest, id_of = self._audit.human_labels(), self._audit.predictions.id_of
+        labels = {*self._labels[0], *(row["label"] for row in latest.values())}
+        classes = set().union(*map(self.names, labels))
+        return {
+            index: names
+            if (names := self.names(check["label"])) <= classes
+            else self.names(latest[id_of(check["image"])]["label"])
+            for index, check in checks.items()
+        }
 
     def said(self, classes: Collection[str]) -> Mask:
         labels, codes = self._labels

@@ -3,6 +3,7 @@
 import math
 import os
 import re
+from collections import defaultdict
 from collections.abc import Container, Iterable, Mapping, Sequence
 from functools import cached_property, lru_cache
 from itertools import count, starmap
@@ -18,8 +19,9 @@ from manyshot.paths import AnyPath
 from manyshot.scratch import Spool
 from manyshot.tables.cells import WRITTEN_SUFFIXES, write_table
 from manyshot.tables.locating import paths_from
-from manyshot.tables.predictions import COLUMNS, FLAGGED, SCORE
+from manyshot.tables.predictions import COLUMNS, DISPUTED, FLAGGED, SCORE
 from manyshot.tables.reading import stream_table
+from manyshot.tables.verbatim import read_verbatim
 from manyshot.task import HUMAN, Status
 from manyshot.trust.record import CollectionRecord
 
@@ -153,6 +155,35 @@ class PredictionFile:
 
         write_table(path, columns, map(cells, rows), types)
 
+    def rewrite(self, rows: Sequence[TextRow], score_columns: Sequence[str]) -> None:
+        """In place. `rows` are the table's own in order, and then any new ones.
+
+        Other columns are carried over as they are, since as text they would lose their types.
+        """
+        ours = {"image", *COLUMNS, DISPUTED, *self.score_columns, *score_columns}
+        table, olds = read_verbatim(self.path), defaultdict(list)
+        for old in table.rows:
+            olds[str(old.get("image")).strip()].append(old)
+        marks = (str(old.get("certified")).lower() for some in olds.values() for old in some)
+        ours |= {"certified"} if {*marks} <= {"true", "false"} else set()
+        others = {name: kind for name, kind in table.columns.items() if name not in ours}
+        others = others if "image" in table.columns else {}
+
+        def carried(row: TextRow) -> dict[str, Any]:
+            if not (same := olds.get(row["image"])):
+                return {n: None if kind else row.get(n) or None for n, kind in others.items()}
+            old = same.pop(0)
+            flag = {FLAGGED: is_flagged(row)} if row.get(FLAGGED) in ("true", "false") else {}
+            return {name: old[name] for name in others} | flag
+
+        self.write(
+            self.path,
+            (row | carried(row) for row in rows),
+            more=[*others, *score_columns],
+            types=others,
+            without={*self.score_columns} - {*score_columns},
+        )
+
     def _path_of(self, image: str) -> AnyPath:
         path = Item(self.locate(image)).path
         assert path
@@ -164,6 +195,7 @@ class PredictionFile:
         row["status"] = given.get("status", "").lower() or status.value
         if is_human(row):
             row["source"] = HUMAN
+        row["confidence"] = row["confidence"].replace(",", ".")  # As some spreadsheets save it.
         try:
             sure = float(row["confidence"] or 0)
         except ValueError:

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from manyshot.inputs.classes import fold
 from manyshot.inputs.labelled import LabelledRow, LabelledSet
 from manyshot.task import HUMAN, Status
 
@@ -33,7 +32,7 @@ def as_corrected(sets: Sequence[LabelledSet]) -> list[LabelledSet]:
     for one in (one for one in sets if not _is_corrections(one)):
         rows = list(map(corrected, one.rows))
         emptied = _names_in(one.rows) - _names_in(rows)
-        declared = [name for name in one.declared if fold(name) not in emptied]
+        declared = [name for name in one.declared if name not in emptied]
         others.append(replace(one, rows=rows, declared=declared))
     return [*others, *corrections]
 
@@ -43,4 +42,4 @@ def _is_corrections(labelled: LabelledSet) -> bool:
 
 
 def _names_in(rows: Iterable[LabelledRow]) -> set[str]:
-    return {fold(name) for row in rows for name in row.names}
+    return {name for row in rows for name in row.names}

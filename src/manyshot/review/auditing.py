@@ -15,6 +15,7 @@ def open_audit(
     rounds_seen: int | None = None,
 ) -> Json:
     """A draw is for good, so it is refused if another was made since the page last looked."""
+    session.predictions.require_unchanged()
     session.reload_audit()
     audit = session.audit
     if terms := audit.terms:

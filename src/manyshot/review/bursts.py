@@ -1,11 +1,16 @@
 """Which rows of the table belong together, so that they can be decided at once."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from manyshot.audit.prediction_file import PredictionFile
 from manyshot.inputs.grouping import GROUP, grouped_items
+from manyshot.items import key_or_fault
+from manyshot.labelers.bursts import find_bursts
+from manyshot.labelers.local import LocalLabeler
+from manyshot.progress import Progress
 from manyshot.tables.settings import ReadSettings
+from manyshot.task import Example, Task
 
 
 class Bursts:
@@ -27,6 +32,15 @@ class Bursts:
         items = [table.item(row) for row in table.rows]
         grouped = grouped_items(items, settings.group_by, [table.path.parent])
         return cls(item.group for item in grouped)
+
+    @classmethod
+    def found(cls, rows: Sequence[Example], labeler: LocalLabeler, progress: Progress) -> "Bursts":
+        """Copies, and near-copies among the rows of each label, as `label` finds them."""
+        task = Task(tuple(sorted({name for row in rows for name in row.labels})) or ("",))
+        bursts = find_bursts(task, rows, labeler, progress)
+        numbers = {key: number for number, keys in enumerate(bursts, 1) for key in keys}
+        keys = (key_or_fault(row.item) for row in rows)
+        return cls(numbers.get(key, key) if isinstance(key, str) else None for key in keys)
 
     def of(self, number: int) -> list[int]:
         return self._members.get(number, [number])

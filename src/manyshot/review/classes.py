@@ -41,7 +41,7 @@ def rename_class(session: Session, old: str, new: str | None) -> Json:
     if len(others) == len(session.classes):
         raise InputError(f"There is no class {old!r} any more.")
     if new is not None:
-        new = session.label(ClassIndex(others), [new])
+        new = session.label_cell(ClassIndex(others), [new])
         if new == old or new.lower() == NO_CLASS:
             raise InputError(f"Give {old!r} another name than {new!r}.")
     renaming, table = Renaming(old, new, session.multi_label), session.predictions
@@ -70,7 +70,11 @@ def _corrections(session: Session, renaming: Renaming) -> dict[ItemId, TextRow |
     table, audit = session.predictions, session.audit
     examples = {table.id_of(row["image"]): row for row in session.rows[len(table.rows) :]}
     people = {key: row for key, row in examples.items() if row["source"] == HUMAN}
-    beneath = examples | decisions_in(audit.checks)
+    certified = (
+        session.rows[number]["image"] for number in session.row_index.certified.nonzero()[0]
+    )
+    # Taking a correction away would leave these with a trusted label that a person rejected.
+    beneath = {*examples, *decisions_in(audit.checks), *map(table.id_of, certified)}
     changes: dict[ItemId, TextRow | None] = {}
     for key, row in (people | audit.human_labels()).items():
         if not renaming.touches(row):

@@ -18,7 +18,7 @@ from manyshot.labelers.local.arrays import Array, unit
 from manyshot.labelers.local.classifier import Classifier
 from manyshot.labelers.local.labeler import Passage
 from manyshot.progress import Progress, no_progress
-from manyshot.review.assistance import Lesson
+from manyshot.review.lesson import Lesson
 from manyshot.review.session import Json, Session
 from manyshot.store import Store
 from manyshot.tables.predictions import SCORE

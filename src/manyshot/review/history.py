@@ -31,9 +31,12 @@ class History:
         if self.record.steps:
             self._keep([])
 
+    def save(self) -> None:
+        write_review(self._table, self.record)
+
     def _keep(self, steps: list[Step]) -> None:
         self.record.steps = steps
-        write_review(self._table, self.record)
+        self.save()
 
 
 def change_rows(labels: HumanLabels, rows: Mapping[ItemId, TextRow | None]) -> list[RowChange]:

@@ -59,6 +59,8 @@ class Renaming:
 
     def _row(self, before: TextRow) -> TextRow:
         row = before | {c: self.label(before[c]) for c in ("label", DISPUTED) if c in before}
+        if row.get(DISPUTED) == row["label"]:
+            row[DISPUTED] = ""
         if before["label"] and not row["label"] and not self.multi_label:
             row |= {"confidence": "", "status": Status.PENDING.value, "source": NO_SOURCE}
         return row

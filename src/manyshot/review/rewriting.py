@@ -40,8 +40,7 @@ def replace_table(table: PredictionFile, draft: Draft, store: Path) -> Replaceme
     table.require_unchanged()
     copy = table.path.with_name(copy_aside(table.path).name)
     _copy_records(table, copy, store)
-    dropped = {*table.score_columns} - {*draft.score_columns}
-    table.write(table.path, draft.rows, more=draft.score_columns, without=dropped)
+    table.rewrite(draft.rows, draft.score_columns)
     if draft.record:
         write_record(table.path, draft.record)
     draft.written.add_columns(draft.score_columns)

@@ -24,8 +24,10 @@ class RowIndex:
         self._multi_label = multi_label
         self._codes: dict[str, int] = {}
         self._predicted = np.array([self._code(row["label"]) for row in rows])
-        labels = {row["label"] for row in rows[:in_table]}
-        self.classes = {name for label in labels for name in self.names(label)}
+        self.classes, self.example_classes = (
+            {name for label in {row["label"] for row in some} for name in self.names(label)}
+            for some in (rows[:in_table], rows[in_table:])
+        )
         self._human = np.array([row["source"] == HUMAN for row in rows])
         can_wait = [not (is_flagged(row) or row.get(DISPUTED)) for row in rows]
         self._order = np.lexsort(([confidence_of(row) or 0.0 for row in rows], can_wait))

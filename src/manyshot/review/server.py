@@ -27,6 +27,7 @@ from manyshot.review.classes import class_counts, rename_class
 from manyshot.review.explaining import Explainer
 from manyshot.review.exporting import export
 from manyshot.review.session import Session
+from manyshot.review.undoing import undo
 from manyshot.review.worker import Worker
 
 _LOOPBACK = "127.0.0.1"
@@ -66,6 +67,7 @@ def create_app(session: Session, token: str) -> ASGIApp:
     lock, models = threading.Lock(), ModelCache()
     worker, explainer = Worker(session, lock, models), Explainer(session, lock, models)
     on_the_session: list[Callable[..., Any]] = [
+        undo,
         open_audit,
         audit_queue,
         class_counts,
@@ -74,7 +76,7 @@ def create_app(session: Session, token: str) -> ASGIApp:
     ]
     methods: list[Callable[..., Any]] = [
         session.overview, session.page, session.cards, session.burst, session.decide, session.clear,
-        session.undo, worker.start, worker.status, explainer.why,
+        session.accept, worker.start, worker.status, explainer.why,
         *(MethodType(function, session) for function in on_the_session),
     ]  # fmt: skip
     actions = {method.__name__: validate_call(method) for method in methods}

@@ -1,5 +1,6 @@
 """The rows of a review, and a person's decisions about them. The page knows a row by number."""
 
+import logging
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
@@ -8,30 +9,37 @@ from typing import Any
 
 from manyshot.audit.certified_file import set_aside_if_void
 from manyshot.audit.human_labels import decision
-from manyshot.audit.prediction_file import PredictionFile, TextRow, confidence_of, is_flagged
+from manyshot.audit.prediction_file import (
+    PredictionFile,
+    TextRow,
+    confidence_of,
+    file_stamp,
+    is_flagged,
+)
 from manyshot.audit.review_record import Step
 from manyshot.audit.sample import Audit, agree
 from manyshot.errors import InputError
-from manyshot.inputs.classes import ClassIndex, read_classes
+from manyshot.inputs.classes import ClassIndex
 from manyshot.inputs.labelled import LabelledSet
 from manyshot.inputs.listing import natural_order
-from manyshot.inputs.sources import Source, read_labelled
+from manyshot.inputs.sources import Source
 from manyshot.inputs.task_setup import NO_CLASS, has_several_labels
 from manyshot.items import Item, ItemId
 from manyshot.labelers.factory import is_local
 from manyshot.options import Options
 from manyshot.providers.model import PROVIDERS
 from manyshot.review.bursts import Bursts
-from manyshot.review.history import History, change_rows, revert_rows
+from manyshot.review.given import Given
+from manyshot.review.history import History, change_rows
 from manyshot.review.renaming import Renaming
-from manyshot.review.rewriting import can_restore, restore_table
 from manyshot.review.row_index import RowIndex, Show
 from manyshot.store.database import store_folder
-from manyshot.tables.locating import paths_from
 from manyshot.tables.predictions import DISPUTED
-from manyshot.task import HUMAN, Status
+from manyshot.task import HUMAN
 from manyshot.trust.record import read_record
 from manyshot.wording import counted
+
+logger = logging.getLogger(__name__)
 
 Json = dict[str, Any]
 
@@ -45,6 +53,9 @@ class Session:
     The predictions come first, and the given examples take the numbers after them.
     """
 
+    audit: Audit
+    row_index: RowIndex
+
     def __init__(self, predictions: Path, examples: Source, options: Options) -> None:
         if not is_local(options.model):
             raise InputError(
@@ -54,11 +65,12 @@ class Session:
         self.predictions = PredictionFile(predictions, bands=options.bands)
         self.predictions.require_images()
         self.history = History(predictions)
-        self._cell_for = paths_from(predictions.parent)
-        self._given = list(map(self._as_rows, read_labelled(examples, options.reading)))
-        self._listed = read_classes(options.classes) if options.classes else {}
+        self._given = Given(examples, options, self.predictions.beside("corrections.csv"))
         self.bursts = Bursts.given(self.predictions, options.reading)
         self._read()
+        self._warn_of_renamed_examples()
+        if options.multi_label is not None:
+            self.history.save()
 
     def reload(self) -> None:
         """After the table or its classes have changed. Every row keeps its number."""
@@ -66,12 +78,23 @@ class Session:
         self._read()
 
     def reload_audit(self) -> None:
-        self.predictions.require_unchanged()
+        """`manyshot certify`, or another review, may have gone on with it."""
+        self._audit_stamp = file_stamp(self.audit.path)
         self.audit = Audit(self.predictions)
+        self.read_decisions()
+        self.mark_certified()
 
     def mark_certified(self) -> None:
-        if (certified := self.audit.certified()) is not None:
-            self.row_index.certified[self.audit.numbers] = certified
+        certified = self.audit.certified()
+        self.row_index.certified[self.audit.numbers] = False if certified is None else certified
+
+    def read_decisions(self) -> None:
+        self.decided = {
+            number: row
+            for item_id, row in self.audit.human_labels().items()
+            for number in self.numbers_of(item_id)
+        }
+        self.row_index.show_decisions({n: row["label"] for n, row in self.decided.items()})
 
     @property
     def classes(self) -> list[str]:
@@ -84,6 +107,9 @@ class Session:
 
     def number_of(self, item: Item) -> int:
         return self._numbers[item.id][-1]
+
+    def numbers_of(self, item_id: ItemId) -> list[int]:
+        return self._numbers.get(item_id, [])
 
     def is_example(self, number: int) -> bool:
         return number >= len(self.predictions.rows)
@@ -100,21 +126,24 @@ class Session:
         rows = enumerate(self.predictions.rows)
         parts = [[n for n, row in rows if n in self.decided or row["source"] == HUMAN]]
         end = len(self.rows)
-        for given in reversed(self._given):
-            parts.insert(0, list(range(end - len(given), end)))
-            end -= len(given)
+        for size in reversed(self._given.sizes):
+            parts.insert(0, list(range(end - size, end)))
+            end -= size
         sets = (self.predictions.as_labelled(map(self.as_decided, part)) for part in parts)
         return [labelled for labelled in sets if labelled.rows]
 
     def overview(self, show: Show = "open") -> Json:
+        if file_stamp(self.audit.path) != self._audit_stamp:
+            self.reload_audit()
         counts, total, last = self.row_index.counts(show), self.row_index.total, self.history.last
-        record = self.collection
+        record, classes = self.collection, self.classes
         return {
             "table": self.predictions.path.name,
             "corrections": self.audit.corrections.path.name,
             "model": self.options.model,
             "multi_label": self.multi_label,
-            "classes": [{"name": name, "count": counts[name]} for name in self.classes],
+            "classes": [{"name": name, "count": counts[name]} for name in classes],
+            "key_order": self._key_order(classes),
             "totals": {s: total(s) for s in ("open", "reviewed", "certified", "all", "examples")},
             "given": total("examples"),
             "predicted": len(self.audit.rows),
@@ -122,6 +151,7 @@ class Session:
             "audited": self.audit.terms is not None,
             "can_undo": last is not None,
             "undoes": last and last.summary,
+            "undoes_a_check": bool(last and last.checks),
             "drift": record and record.drift,
             "strangest": [n for n in record.strangest if not self.is_example(n)] if record else [],
             "has_bursts": self.bursts.are_known,
@@ -146,7 +176,7 @@ class Session:
         index, rows = ClassIndex(self.classes), {}
         for number, names in labels.items():
             image = self._row(number)["image"]
-            rows[self.predictions.id_of(image)] = decision(image, self.label(index, names))
+            rows[self.predictions.id_of(image)] = decision(image, self.label_cell(index, names))
         step = Step(summary="the last check" if is_check else self._labels_of([*labels]))
         if is_check:
             if not labels.keys() <= {self.audit.numbers[i] for i in self.audit.drawn}:
@@ -160,6 +190,13 @@ class Session:
             self.history.clear()  # The result is about to show, and the first result stands.
         return self.cards([*labels])
 
+    def accept(self, labels: dict[int, list[str]]) -> list[Json]:
+        """As `decide`, but what a person decided since these labels were shown stands."""
+        self.read_decisions()
+        if undecided := {n: names for n, names in labels.items() if n not in self.decided}:
+            self.decide(undecided)
+        return self.cards([*labels])
+
     def clear(self, number: int) -> list[Json]:
         item_id = self.predictions.id_of(self._row(number)["image"])
         if item_id in self.audit.corrections.read():
@@ -168,30 +205,7 @@ class Session:
             )
         return self.cards([number])
 
-    def undo(self, only_checks: bool = False) -> list[Json]:
-        """`only_checks` is for the Audit tab, which could not show what else it took back."""
-        if not (step := self.history.last) or (only_checks and not step.checks):
-            return []
-        if obstacle := self._obstacle_to_undoing(step):
-            self.history.clear()
-            raise InputError(f"Undo cannot take back {step.summary}: {obstacle}.")
-        if step.renames_a_class:
-            self.predictions.require_unchanged()
-        if step.replacement:
-            restore_table(self.predictions, step.replacement, self.store)
-        revert_rows(self.audit.corrections, step.corrections, self.predictions)
-        revert_rows(self.audit.checks, step.checks, self.predictions)
-        if step.renames_a_class:
-            del self.history.record.renamed[-1:]
-        self.history.drop_last()
-        if step.replacement or step.renames_a_class:
-            self.reload()
-            return []
-        self._read_decisions()
-        ids = (self.predictions.id_of(image) for image, _, _ in step.corrections)
-        return self.cards([number for key in ids for number in self._numbers.get(key, ())])
-
-    def label(self, index: ClassIndex, names: Sequence[str]) -> str:
+    def label_cell(self, index: ClassIndex, names: Sequence[str]) -> str:
         """The cell for these names, in the known spelling of each."""
         names = [index.find(name) or name.strip() for name in names]
         if not all(names) or (len(names) > 1 and not self.multi_label):
@@ -200,59 +214,51 @@ class Session:
             raise InputError("A class name cannot contain ';', which separates multiple labels.")
         return ";".join(names) or ("" if self.multi_label else NO_CLASS)
 
-    def _obstacle_to_undoing(self, step: Step) -> str | None:
-        if step.checks:
-            self.reload_audit()
-            closed = {self.audit.rows[index].image for index in self.audit.finished_sample()}
-            if not self.audit.terms or any(image in closed for image, _, _ in step.checks):
-                return "its round is over, and the first result stands"
-        if step.replacement and not can_restore(self.predictions, step.replacement):
-            return f"the table, or its copy {step.replacement.copy_name}, has changed since"
-        if step.replacement and Audit(self.predictions).terms:
-            return "that would void the audit of the present labels"
-        return None
-
     def _correct(self, step: Step, rows: Mapping[ItemId, TextRow | None]) -> None:
         step.corrections = change_rows(self.audit.corrections, rows)
-        self._read_decisions()
+        self.read_decisions()
         self.history.add(step)
 
     def _read(self) -> None:
-        self.audit, self.collection = Audit(self.predictions), read_record(self.predictions.path)
+        table = self.predictions
+        self.audit, self.collection = Audit(table), read_record(table.path)
+        self._audit_stamp = file_stamp(self.audit.path)
         set_aside_if_void(self.audit)
-        self.rows = [*self.predictions.rows, *chain.from_iterable(self._given)]
         self.multi_label = self._is_multi_label()
-        sources = Counter(row["source"] for row in self.predictions.rows if row["label"])
+        renamings = [Renaming(*names, self.multi_label) for names in self.history.record.renamed]
+        self.rows = [*table.rows, *self._given.rows(renamings)]
+        self.listed = self._given.classes(renamings)
+        sources = Counter(row["source"] for row in table.rows if row["label"])
         self._paid_for = {
-            name: rows for name, rows in sources.items() if name.partition(":")[0] in PROVIDERS
+            s: rows for s, rows in sources.items() if s.partition(":")[0] in PROVIDERS
         }
-        self.listed = self._listed
-        """The classes of `--classes`, with their descriptions."""
-        for old, new in self.history.record.renamed:
-            self._rename_given(Renaming(old, new, self.multi_label))
-        self._numbers = defaultdict(list)
+        self._numbers = defaultdict[ItemId, list[int]](list)
         for number, row in enumerate(self.rows):
-            self._numbers[self.predictions.id_of(row["image"])].append(number)
-        self.row_index = RowIndex(self.rows, len(self.predictions.rows), self.multi_label)
-        self._read_decisions()
+            self._numbers[table.id_of(row["image"])].append(number)
+        self.row_index = RowIndex(self.rows, len(table.rows), self.multi_label)
+        self.read_decisions()
         self.mark_certified()
 
-    def _rename_given(self, renaming: Renaming) -> None:
-        """In what no correction can mend: the listed classes, and model-labelled examples."""
-        listed = self.listed.items()
-        self.listed = {new: text for old, text in listed for new in renaming.names([old])}
-        for number in range(len(self.predictions.rows), len(self.rows)):
-            if (row := self.rows[number])["source"] != HUMAN and renaming.touches(row):
-                label = renaming.label(row["label"]) or ("" if self.multi_label else NO_CLASS)
-                self.rows[number] = row | decision(row["image"], label) | {"source": row["source"]}
+    def _warn_of_renamed_examples(self) -> None:
+        """Of those that no correction covers, since they were not given when it was done."""
+        given = enumerate(self._given.rows(), len(self.predictions.rows))
+        if renamed := [r["label"] for n, r in given if r != self.rows[n] and n not in self.decided]:
+            logger.warning(
+                "An earlier review renamed or deleted the class %r, so the page does the same for "
+                "%s. Rename them in your files too, or label will bring the class back.",
+                *(renamed[0], counted(len(renamed), "example")),
+            )
 
-    def _read_decisions(self) -> None:
-        self.decided = {
-            number: row
-            for item_id, row in self.audit.human_labels().items()
-            for number in self._numbers.get(item_id, ())
-        }
-        self.row_index.show_decisions({n: row["label"] for n, row in self.decided.items()})
+    def _key_order(self, classes: list[str]) -> list[str]:
+        """The classes that were made on the page come last, so that none shifts a digit key."""
+        given = {*self.listed, *self.row_index.classes, *self.row_index.example_classes}
+        decided = (
+            self.row_index.names(label)
+            for label in dict.fromkeys(r["label"] for r in self.decided.values())
+        )
+        made = [*self.history.record.made_classes, *(n for n in chain(*decided) if n not in given)]
+        ranks = {name: rank for rank, name in enumerate(dict.fromkeys(made), 1)}
+        return sorted(classes, key=lambda name: ranks.get(name, 0))
 
     def _is_human(self, number: int) -> bool:
         return number in self.decided or self.rows[number]["source"] == HUMAN
@@ -294,19 +300,6 @@ class Session:
             raise InputError(f"There is no row {number}.")
         return self.rows[number]
 
-    def _cell(self, item: Item) -> str:
-        if not item.path:
-            raise InputError("The review page shows images, not text questions.")
-        return self._cell_for(item.path)
-
-    def _as_rows(self, labelled: LabelledSet) -> list[TextRow]:
-        return [
-            decision(self._cell(row.item), ";".join(row.names))
-            | {"source": row.source, "confidence": "", "group": row.item.group or ""}
-            for row in labelled.rows
-            if row.status is Status.OK
-        ]
-
     def _is_multi_label(self) -> bool:
         """The answer is remembered, since later labels may no longer show it."""
         record = self.history.record
@@ -315,7 +308,11 @@ class Session:
         elif self.collection and self.collection.multi_label:
             record.multi_label = True
         elif record.multi_label is None:
-            rows = [*self.rows, *self.audit.human_labels().values()]
+            rows = [
+                *self.predictions.rows,
+                *self._given.rows(),
+                *self.audit.human_labels().values(),
+            ]
             distinct = {row["label"]: row for row in rows}.values()
             if has_several_labels(self.predictions.as_labelled(distinct).rows):
                 record.multi_label = True

@@ -42,7 +42,7 @@ def start_table(folder: Path, output: Path, settings: ReadSettings = PLAINLY) ->
     added, blank = _pending(new), dict.fromkeys(table.columns, "")
     cells = (["" if cell is None else str(cell) for cell in r] for r in added.rows(output.parent))
     rows = (blank | dict(zip(added.columns, row, strict=True)) for row in cells)
-    table.write(output, [*table.rows, *rows])
+    table.rewrite([*table.rows, *rows], table.score_columns)
     logger.info("Added %s from %s to %s.", counted(len(new), "new image"), folder, output)
     return output
 

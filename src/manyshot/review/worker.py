@@ -4,16 +4,20 @@ import logging
 import threading
 from typing import Literal
 
+from manyshot.audit.prediction_file import file_stamp
 from manyshot.audit.review_record import Step
 from manyshot.encoders.presets import ModelCache
 from manyshot.errors import InputError, ManyshotError
 from manyshot.labelers.factory import ALL_SCORES, SCORES_TO_WEIGH, LabelerFactory
 from manyshot.labelers.local import LocalLabeler
 from manyshot.review import assistance
-from manyshot.review.assistance import Lesson
+from manyshot.review.bursts import Bursts
+from manyshot.review.lesson import Lesson
+from manyshot.review.relabelling import relabelled
 from manyshot.review.rewriting import replace_table
 from manyshot.review.session import PAGE_SIZE, Json, Session
 from manyshot.store import Store
+from manyshot.task import Example
 
 logger = logging.getLogger(__name__)
 
@@ -95,21 +99,28 @@ class Worker:
         return {"numbers": list(notes), "notes": list(notes.values()), "examples": len(examples)}
 
     def _bursts(self, labeler: LocalLabeler) -> Json:
-        self._session.bursts = assistance.near_copies(labeler, self._session, self._report)
+        table, names = self._session.predictions, self._session.row_index.names
+        rows = [Example(table.item(row), names(row["label"])) for row in table.rows]
+        self._session.bursts = Bursts.found(rows, labeler, self._report)
         return {}
 
     def _relabel(self, labeler: LocalLabeler) -> Json:
         session = self._session
         with self._lock:
             before, lesson = session.predictions, Lesson.of(session)
-            given = session.rows[len(before.rows) :]
-            known = {*session.listed, *session.row_index.classes}
-            known.update(*(session.row_index.names(row["label"]) for row in given))
+            known = {
+                *session.listed,
+                *session.row_index.classes,
+                *session.row_index.example_classes,
+            }
+            drawn = file_stamp(session.audit.path)
         task, examples = lesson.task_and_examples(labeler)
-        draft = assistance.relabelled(labeler, task, examples, before, session.store, self._report)
+        draft = relabelled(labeler, task, examples, before, session.store, self._report)
         with self._lock:
             if session.predictions is not before:
                 raise InputError("The labels or classes changed meanwhile; press Relabel again.")
+            if file_stamp(session.audit.path) != drawn:
+                raise InputError("A sample was drawn meanwhile, so the labels stay as they were.")
             replacement = replace_table(before, draft, session.store)
             session.history.record.made_classes += (n for n in task.classes if n not in known)
             session.history.add(Step(summary="the last Relabel", replacement=replacement))

@@ -5,6 +5,7 @@ import { picker } from "./picker.js";
 import { picture, requireLoaded } from "./seen.js";
 
 let audit;
+let isSizeTyped = false;
 
 const bar = (value) => element("progress", { value });
 
@@ -22,7 +23,7 @@ function showPlan() {
   $("void").hidden = !audit.void;
   $("rough").hidden = audit.calibrated || !audit.has_confidences;
   $("supposed").hidden = audit.has_confidences;
-  $("draw").value = audit.suggested_draw ?? "";
+  if (!isSizeTyped) $("draw").value = audit.suggested_draw ?? "";
   $("hopeless").hidden = audit.suggested_draw !== null;
   $("forecast").replaceChildren(...audit.forecast.map((f) => row(whole(f.draw), percent(f.coverage), bar(f.coverage))));
 }
@@ -44,7 +45,7 @@ function showImage() {
       complain(error);
     }
   };
-  picker($("audit-picker"), { done, digitKeys: true });
+  picker($("audit-picker"), { done, isCheck: true });
 }
 
 async function check(number, names) {
@@ -100,11 +101,13 @@ $("draw-more").onclick = async () => {
   const text = `${furtherRound()} A round cannot be taken back, and counts only once all its images are checked.`;
   if (await confirm({ title: "Draw a further round?", text, yes: "Draw" })) inTurn(() => openAudit(audit.next_draw));
 };
-$("planning").onsubmit = (event) => {
+$("draw").oninput = () => (isSizeTyped = $("draw").value !== "");
+$("planning").onsubmit = async (event) => {
   event.preventDefault();
-  // A draw is for good, so it waits until the forecast for these terms has been shown.
-  const { max_error, per_class } = typedTerms();
-  const isForecast = max_error === audit.max_error && per_class === audit.per_class && document.activeElement !== $("max-error");
-  const draw = isForecast ? Number($("draw").value) : null;
-  inTurn(() => openAudit(draw));
+  const wantsForecast = document.activeElement === $("max-error");
+  await inTurn(() => openAudit());
+  const size = Number($("draw").value);
+  if (wantsForecast || !size || audit.stage !== "planning" || audit.max_error !== typedTerms().max_error) return;
+  const title = `Check ${whole(size)} images, for an error of at most ${bound()}?`;
+  if (await confirm({ title, text: "The size and the bound cannot be changed afterwards.", yes: "Draw" })) inTurn(() => openAudit(size));
 };

@@ -39,7 +39,7 @@ async function merge(name) {
 }
 
 async function remove(name) {
-  const text = `Its images lose this label, and its examples no longer teach it. ${AFTERWARDS}${voids()}`;
+  const text = `Its images lose this label, and its examples no longer teach it. Examples, checked and certified images that you gave it become “No class fits”. ${AFTERWARDS}${voids()}`;
   if (await confirm({ title: `Delete “${name}”?`, text, yes: "Delete" })) mend(name, null);
 }
 

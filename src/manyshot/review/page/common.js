@@ -110,7 +110,7 @@ export function choice(name, key, note, onclick) {
 const DIGITS = [..."1234567890"];
 /** The classes that the digits give. Each keeps its key while the page is open. */
 const keyed = [];
-document.addEventListener("overview", () => keyed.push(...shared.classes.map(({ name }) => name).filter((name) => !keyed.includes(name))));
+document.addEventListener("overview", () => keyed.push(...shared.key_order.filter((name) => !keyed.includes(name))));
 
 // Where a class name starts with a digit, digits must be free for typing it.
 const digitsAreKeys = () => !shared.multi_label && !shared.classes.some(({ name }) => /^\d/.test(name));

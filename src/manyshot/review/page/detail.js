@@ -8,8 +8,8 @@ let openings = 0;
 /** What to do on closing. Ticks are kept, however the dialog is closed. */
 let onClose = null;
 
-/** `decide` gets the chosen names, and the numbers of the rows that they are for. */
-function open({ shown, caption, typed = "", ticked, numbers, decide }) {
+/** `decide` gets the chosen names, and `rowsFor`, which gives the numbers of the rows that may take them. */
+function open({ shown, caption, typed = "", ticked, rowsFor, decide }) {
   openings += 1;
   $("shown").replaceChildren(...shown);
   $("detail-caption").textContent = caption;
@@ -18,7 +18,7 @@ function open({ shown, caption, typed = "", ticked, numbers, decide }) {
   const done = (names) => {
     onClose = null;
     close();
-    decide(names, numbers);
+    decide(names, rowsFor);
   };
   const chooser = picker($("detail-picker"), { typed, done, ticked: shared.multi_label ? ticked : [] });
   onClose = () => chooser.newTicks() && done(chooser.newTicks());
@@ -33,8 +33,8 @@ function close() {
 }
 
 export function enlarge(card, { thumbnail, caption, typed, decide }) {
-  const numbers = (names) => (names.length && requireLoaded(thumbnail), [card.number]);
-  const { pick } = open({ shown: [picture(card.number, "large")], caption, typed, ticked: card.labels, numbers, decide });
+  const rowsFor = (names) => (names.length && requireLoaded(thumbnail), [card.number]);
+  const { pick } = open({ shown: [picture(card.number, "large")], caption, typed, ticked: card.labels, rowsFor, decide });
   if (card.was.length || card.confidence !== null) explain(card, pick).catch((error) => $("why").replaceChildren(element("p", {}, error.message)));
 }
 
@@ -46,11 +46,11 @@ export function showBurst({ cards, total }, decide) {
   const shown = cards.map((card) =>
     element("button", { ariaPressed: "true", title: card.file, onclick: toggle }, picture(card.number), element("small", {}, card.labels.join(", "))),
   );
-  const numbers = () => cards.filter((_, at) => shown[at].ariaPressed === "true" && hasLoaded(shown[at].firstChild)).map((card) => card.number);
+  const rowsFor = () => cards.filter((_, at) => shown[at].ariaPressed === "true" && hasLoaded(shown[at].firstChild)).map((card) => card.number);
   const rest = total > cards.length ? ` Open the burst again for the other ${whole(total - cards.length)}.` : "";
   const caption = `Give these ${cards.length} images of one burst the same label. Click any to leave it out.${rest}`;
   $("shown").style.setProperty("--across", Math.ceil(Math.sqrt(cards.length)));
-  open({ shown, caption, ticked: cards[0].labels, numbers, decide });
+  open({ shown, caption, ticked: cards[0].labels, rowsFor, decide });
 }
 
 async function explain(card, pick) {

@@ -2,6 +2,7 @@
 
 import { $, announce, ask, choice, classOf, complain, element, inTurn, keyOf, pause, percent, refresh, shared, singly, whole, work } from "./common.js";
 import * as detail from "./detail.js";
+import { isSecondEnter } from "./picker.js";
 import { picture, requireLoaded, watch } from "./seen.js";
 
 const PAGE_SIZE = 48;
@@ -11,17 +12,18 @@ let cards = [];
 let cursor = 0;
 let offset = 0;
 let total = 0;
-let name = null;
-/** On the other tabs, the rows to list and a note for each; null on the Review tab. */
+let filter = null;
+/** Rows to list in place of the filters' choice, with any notes. With `assigns`, the list of classes labels them. */
 let listing = null;
 /** While the cards are being replaced, keys have no image to be about. */
-let isTurning = false;
+let turning = 0;
+let clicked = null;
 const eyes = watch($("grid"));
 
 export async function openGrid(rows = null) {
   listing = rows;
   await refresh();
-  if (!shared.classes.some((known) => known.name === name)) name = null;
+  if (!shared.classes.some((known) => known.name === filter)) filter = null;
   $("filters").hidden = Boolean(rows);
   $("intro").hidden = !rows?.intro;
   $("intro").textContent = rows?.intro ?? "";
@@ -35,7 +37,7 @@ async function load(from) {
     offset = Math.max(0, from < total ? from : offset);
     cards = await ask("cards", { numbers: listing.numbers.slice(offset, offset + PAGE_SIZE) });
   } else {
-    const query = { show: shared.show, name, surest_first: Boolean($("order").value), offset: from };
+    const query = { show: shared.show, name: filter, surest_first: Boolean($("order").value), offset: from };
     ({ cards, offset, total } = await ask("page", query));
   }
   $("grid").replaceChildren(...cards.map(drawCard));
@@ -55,14 +57,14 @@ function turnPage(step) {
   const stays = (card) =>
     listing ||
     ((["all", "examples"].includes(shared.show) || isDecided(card) === (shared.show === "reviewed")) &&
-      (name === null || card.labels.includes(name)));
+      (filter === null || card.labels.includes(filter)));
   return load(offset + cards.filter(stays).length);
 }
 
 function turnClass(step) {
   if (listing) return;
   const names = [null, ...shared.classes.map((known) => known.name)];
-  name = names.at((names.indexOf(name) + step) % names.length);
+  filter = names.at((names.indexOf(filter) + step) % names.length);
   return load(0);
 }
 
@@ -90,8 +92,9 @@ function drawCard(card, index) {
       className: `card ${card.state}`,
       role: "option",
       title: card.file,
-      onclick: () => moveTo(index),
-      ondblclick: () => enlarge(),
+      // A double click that began in the dialog ends on the card behind it.
+      onclick: singly(() => (moveTo(index), (clicked = card))),
+      ondblclick: () => clicked === card && enlarge(),
     },
     picture(card.number),
     card.burst > 1 ? element("i", { title: `One of a burst of ${card.burst}` }, `×${card.burst}`) : "",
@@ -132,31 +135,32 @@ export async function showUndone(changed) {
   return index >= 0;
 }
 
-function save(labels) {
-  inTurn(async () => {
-    update(await ask("decide", { labels }));
-    $("saved").textContent = `Saved in ${shared.corrections}`;
-    await refresh();
-  });
+/** `action` is decide, or accept, which never overrules a decision that the card does not show yet. */
+async function send(action, labels) {
+  update(await ask(action, { labels }));
+  $("saved").textContent = `Saved in ${shared.corrections}`;
+  await refresh();
 }
+
+const save = (action, labels) => inTurn(() => send(action, labels));
 
 /** Keys do nothing until the step is over, and the new page has been there for a moment. */
 export function withoutKeys(step, moment = 500) {
-  isTurning = true;
-  return step.then(() => pause(moment)).finally(() => (isTurning = false));
+  turning += 1;
+  return step.then(() => pause(moment)).finally(() => (turning -= 1));
 }
 
 const turnWhenSaved = () => withoutKeys(inTurn(() => turnPage(1)), 0);
 
 /** The card is fixed, and the cursor moves, as the key goes down. Only the saving waits its turn. */
-function decide(names) {
+function decide(names, action = "decide") {
   if (!cards.length) return;
   if (names.length) requireLoaded($("grid").children[cursor].firstChild);
-  decideRows(names, [cards[cursor].number]);
+  decideRows(names, [cards[cursor].number], action);
 }
 
-function decideRows(names, numbers) {
-  if (numbers.length) save(Object.fromEntries(numbers.map((number) => [number, names])));
+function decideRows(names, numbers, action = "decide") {
+  if (numbers.length) save(action, Object.fromEntries(numbers.map((number) => [number, names])));
   if (!numbers.includes(cards[cursor]?.number)) return; // The page has changed behind the dialog.
   const next = cards.findIndex((card, index) => index > cursor && !numbers.includes(card.number));
   if (next >= 0) moveTo(next);
@@ -164,13 +168,13 @@ function decideRows(names, numbers) {
 }
 
 function accept() {
-  if (cards.length) return canAccept(cards[cursor]) ? decide(cards[cursor].labels) : enlarge();
+  if (cards.length) return canAccept(cards[cursor]) ? decide(cards[cursor].labels, "accept") : enlarge();
 }
 
 /** Only what has been seen. It moves on to the first card that has not. */
 function acceptShown() {
   const open = cards.filter((card, index) => isOpen(card) && eyes.wasSeen(index));
-  if (open.length) save(Object.fromEntries(open.map((card) => [card.number, card.labels])));
+  if (open.length) save("accept", Object.fromEntries(open.map((card) => [card.number, card.labels])));
   const images = [...$("grid").querySelectorAll("img")];
   const isBroken = (index) => images[index].complete && !images[index].naturalWidth;
   const next = cards.findIndex((card, index) => isOpen(card) && !eyes.wasSeen(index) && !isBroken(index));
@@ -184,11 +188,12 @@ function clear() {
   if (card) inTurn(async () => (update(await ask("clear", { number: card.number })), refresh()));
 }
 
-const decideInDialog = (names, numbers) => reported(() => decideRows(names, numbers(names)));
+const decideInDialog = (names, rowsFor) => reported(() => decideRows(names, rowsFor(names)));
 
 function enlarge(typed = "") {
   const card = cards[cursor];
   if (!card) return;
+  clicked = null;
   const caption = `${[labelOf(card), noteOn(card, cursor)].filter(Boolean).join(" · ")}\n${card.file}`;
   detail.enlarge(card, { thumbnail: $("grid").children[cursor].firstChild, caption, typed, decide: decideInDialog });
 }
@@ -218,26 +223,32 @@ function reported(action) {
   }
 }
 
-const atOnce = (action) => isTurning || reported(action);
+const atOnce = (action) => turning || reported(action);
 
-function toggled(name) {
-  const labels = shared.multi_label ? (cards[cursor]?.labels ?? []) : [];
-  return labels.includes(name) ? labels.filter((other) => other !== name) : [...labels, name];
+/** The cursor stays, so that further labels can follow. */
+function toggle(name) {
+  if (!cards.length) return;
+  requireLoaded($("grid").children[cursor].firstChild);
+  const { number } = cards[cursor];
+  inTurn(async () => {
+    const [{ labels }] = await ask("cards", { numbers: [number] });
+    await send("decide", { [number]: labels.includes(name) ? labels.filter((other) => other !== name) : [...labels, name] });
+  });
 }
 
 function drawClasses() {
-  const filterBy = (wanted) => () => inTurn(() => ((name = wanted), load(0)));
-  const assign = (wanted) => () => atOnce(() => decide(toggled(wanted)));
-  const entries = shared.classes.map((known) => {
-    const action = listing ? assign(known.name) : filterBy(known.name);
-    const entry = choice(known.name, keyOf(known.name), listing ? "" : whole(known.count), action);
-    entry.ariaCurrent = String(!listing && known.name === name);
+  const assigns = listing?.assigns;
+  const filterBy = (name) => () => inTurn(() => ((filter = name), openGrid()));
+  const assign = (name) => () => ($("grid").focus(), atOnce(() => (shared.multi_label ? toggle(name) : decide([name]))));
+  const entries = shared.classes.map(({ name, count }) => {
+    const entry = choice(name, keyOf(name), assigns ? "" : whole(count), assigns ? assign(name) : filterBy(name));
+    entry.ariaCurrent = String(!listing && name === filter);
     return entry;
   });
   const all = choice("All classes", "", whole(shared.totals[shared.show]), filterBy(null));
-  all.ariaCurrent = String(name === null);
+  all.ariaCurrent = String(!listing && filter === null);
   const hint = element("p", {}, "No classes yet. Type a name to make one.");
-  $("classes").replaceChildren(...(listing ? [] : [all]), ...(entries.length ? entries : [hint]));
+  $("classes").replaceChildren(...(assigns ? [] : [all]), ...(entries.length ? entries : [hint]));
 }
 
 function onKey(event) {
@@ -255,6 +266,7 @@ function onKey(event) {
     ".": () => inTurn(() => turnClass(1)),
   }[event.key];
   if (event.ctrlKey || event.metaKey || event.altKey) return;
+  if (isSecondEnter(event)) return;
   if (step) moveTo(cursor + step);
   else if (action) event.repeat || atOnce(action);
   else if (classOf(event.key)) event.repeat || atOnce(() => decide([classOf(event.key)]));

@@ -29,15 +29,16 @@ async function open(name, listing = null) {
   if (name === "audit") return openAudit();
   if (name === "classes") return openClasses();
   if (name === "review") return openGrid(listing);
-  await openGrid({ numbers: [], empty: "" });
+  await openGrid({ numbers: [], empty: "", assigns: true });
   // Not awaited: the other tabs stay usable while the model works.
-  const show = (found) => tab === name && openGrid({ ...found, ...LISTINGS[name](found) });
+  const show = (found) => tab === name && openGrid({ ...found, ...LISTINGS[name](found), assigns: true });
   work(name).then((found) => inTurn(() => show(found)), complain);
 }
 
 async function undo() {
   await refresh();
   const what = shared.undoes;
+  if (shared.undoes_a_check && tab !== "audit") await open("audit"); // Elsewhere the model's answer would show.
   const changed = await ask("undo", { only_checks: tab === "audit" }).finally(refresh);
   const hasUndone = what && (changed.length || tab !== "audit");
   if (tab === "audit" || (tab === "classes" && !changed.length)) await open(tab);
@@ -49,6 +50,7 @@ async function undo() {
 }
 
 async function offerToRelabel() {
+  await inTurn(refresh);
   const given = shared.given ? ` and ${whole(shared.given)} examples` : "";
   const text = [
     `${shared.model} learns from your ${whole(shared.totals.reviewed)} reviewed images${given}, and replaces the model's labels in ${shared.table}.`,
@@ -101,12 +103,12 @@ document.addEventListener("overview", () => {
 document.addEventListener("keydown", (event) => {
   if (!(event.ctrlKey || event.metaKey) || event.key !== "z" || event.target.value || document.querySelector("dialog[open]")) return;
   event.preventDefault();
-  if (!event.repeat) inTurn(undo);
+  if (!event.repeat) withoutKeys(inTurn(undo), 0);
 });
 tabs.forEach((button) => (button.onclick = () => inTurn(() => open(button.dataset.tab))));
 $("review-rest").onclick = () => inTurn(() => ((shared.show = $("show").value = "open"), open("review")));
 $("strangest").onclick = () => inTurn(() => open("review", { numbers: shared.strangest, intro: "These images are the least like the examples." }));
-$("undo").onclick = () => ($("grid").focus(), inTurn(undo));
+$("undo").onclick = () => ($("grid").focus(), withoutKeys(inTurn(undo), 0));
 $("relabel").onclick = offerToRelabel;
 $("export").onclick = $("export-certified").onclick = offerToExport;
 
