@@ -177,7 +177,9 @@ def test_without_groups_near_copies_make_the_bursts(predicted, model):
     page = Page(model=model)
     assert not page.ask("overview")["has_bursts"]
     page.work("bursts")
-    assert {0, 3} <= {card["number"] for card in page.ask("burst", number=0)["cards"]}
+    burst = page.ask("burst", number=0)
+    assert {0, 3} <= {card["number"] for card in burst["cards"]}
+    assert burst["is_guessed"]
 
 
 def test_relabel_warns_before_it_replaces_paid_answers(predicted, browser):
@@ -213,3 +215,23 @@ def test_a_table_saved_with_decimal_commas_keeps_its_certificate(predicted, cli)
     table = Path("labels.csv")
     table.write_text(table.read_text().replace(",", ";").replace(";0.", ";0,"))
     assert cli("certify", "labels.csv", "--json").json["certified"] == certified
+
+
+def test_a_first_sample_that_is_more_work_than_reviewing_is_said_to_be(predicted, browser, cli):
+    pets, plan = predicted(tests=200, wrong=0), ("certify", "labels.csv", "--max-error", "0.3")
+    assert cli(*plan, "--json").json["saves_work"]
+    Page().ask("decide", labels={number: [pets.expected[number]] for number in range(195)})
+    assert "Reviewing the 5 open rows is probably less work" in cli(*plan).out
+    with reviewing(browser, "labels.csv") as page:
+        page.click("[data-tab=audit]")
+        page.fill("#max-error", "30")
+        press(page, "Enter")
+        assert "the 5 open images is probably less work" in page.inner_text("#no-saving:visible")
+
+
+def test_made_classes_keep_their_keys_through_a_relabel_and_a_restart(collection, model):
+    collection(shots=0)
+    page = Page(table=start_table(Path("images"), Path("labels.csv")), model=model)
+    page.ask("decide", labels={2: ["fox"], 0: ["cat"], 1: ["dog"]})
+    page.work("relabel")
+    assert Page().ask("overview")["key_order"] == ["fox", "cat", "dog"]

@@ -127,7 +127,7 @@ def test_over_many_sets_of_examples_the_rate_is_met_on_average():
 def test_a_rate_that_the_examples_cannot_promise_is_not_promised(blurry, cli):
     blurry(2, shots=12)
     finished = cli("label", "images", "-e", "examples", "--catch", "fox", "--json")
-    assert "takes 19 independent checks of fox" in finished.err
+    assert "takes 19 different labelled images of fox" in finished.err
     assert finished.json["catch_rate"] == 12 / 13
 
 

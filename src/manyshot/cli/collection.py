@@ -80,7 +80,7 @@ def _mix(s: Summary) -> Iterator[str]:
 
 def _aims(s: Summary) -> Iterator[str]:
     if s["aim"] == "balanced":
-        yield "The labels favour no class, so rare ones are not lost, but they have low confidence."
+        yield "The labels favour no class, so fewer rare ones are lost, but at low confidence."
     else:
         yield "Each image has its likeliest label, so images of rare classes are more often missed."
     if changes := s.get("other_aim_changes"):

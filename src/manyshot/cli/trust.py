@@ -180,6 +180,8 @@ def _plan(s: Summary, table: str) -> Iterator[str]:
         yield from _miss_forecast(s["catch"], s["labelled"])
     flags = f"--max-error {s['max_error']}" + (" --per-class" if s["per_class"] else "")
     if s["suggested_draw"]:
+        if not s["saves_work"]:
+            yield f"Reviewing the {counted(s['for_review'], 'open row')} is probably less work."
         yield f"Suggested: manyshot certify {table} {flags} --draw {s['suggested_draw']}"
     else:
         yield "No sample is likely to certify any label, so none is suggested."

@@ -121,10 +121,13 @@ def _heading(audit: Audit, max_error: float, per_class: bool) -> dict[str, Any]:
 
 def _plan(audit: Audit, max_error: float, per_class: bool) -> dict[str, Any]:
     forecast, rows = audit.forecast(max_error, per_class), audit.predictions.rows
+    table, decided, count = audit.predictions, audit.human_labels(), len(audit.rows)
+    surest_first = np.argsort(-audit.confidence, kind="stable")
+    is_open = np.array([not decided or table.id_of(r.image) not in decided for r in audit.rows])
     hopeful = {
-        size: size + (1 - share) * (len(audit.rows) - size)
+        size: size + is_open[surest_first[round(share * count) :]].sum() * (1 - size / count)
         for size, share in forecast
-        if share and size < len(audit.rows)
+        if share and size < count
     }
     # The least work in all: checking the sample, then reviewing what it does not certify.
     suggested = min(hopeful, key=hopeful.__getitem__, default=None)
@@ -132,6 +135,8 @@ def _plan(audit: Audit, max_error: float, per_class: bool) -> dict[str, Any]:
         "stage": "planning",
         "forecast": [{"draw": size, "coverage": share} for size, share in forecast],
         "suggested_draw": suggested,
+        "for_review": int(is_open.sum()),
+        "saves_work": bool(suggested and hopeful[suggested] < is_open.sum()),
         "has_confidences": bool(audit.confidence.any()),
         "calibrated": all(rows[number]["calibrated"].lower() == "true" for number in audit.numbers),
     }

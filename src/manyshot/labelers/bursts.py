@@ -78,7 +78,7 @@ def in_bursts(examples: Sequence[Example], bursts: Bursts) -> list[Example]:
     names = {key: f"burst {keys[0][:12]}" for keys in bursts for key in keys}
     if names:
         logger.info(
-            "%d examples are near-copies of others, in %d bursts, and no split parts a burst. "
+            "%d examples are near-copies of others, so each of their %d bursts is tested whole. "
             "If you know the true groups, give them with --group-by.",
             *(len(names), len(bursts)),
         )

@@ -15,7 +15,7 @@ _NUMBERS = [
     Column("estimate", "Estimate", whole),
     Column("low", "From", whole),
     Column("high", "To", whole),
-    Column("labelled", "Labelled so", whole),
+    Column("labelled", "With this label", whole),
 ]
 
 
@@ -30,7 +30,7 @@ def method_of(s: Json) -> str:
         return (
             "The counts are corrected by the model's mistakes on held-out examples. They and their"
             " 95% intervals assume that each class looks here as it does in the examples."
-            " The checks of manyshot certify need no such assumption."
+            " To do without that assumption, check a random sample with manyshot certify."
         )
     text = f"The counts are as labelled, since {s['not_corrected_because']}."
     if all(count["low"] == count["high"] for count in s["counts"].values()):
@@ -63,7 +63,7 @@ def count_report(s: Json, uncounted: Mapping[str, Sequence[str]]) -> Report:
     bars = [_bar(name, s["counts"][name]) for name in largest[:_PARTS_TO_DRAW]]
     text = (
         "The estimate is how many images truly have the class, and a black line is its 95% "
-        "interval. “Labelled so” is how many got that label."
+        "interval. “With this label” is how many got that label."
     )
     if len(bars) < len(largest):
         text += f" The plot has the {len(bars)} largest of {len(largest):,} classes."

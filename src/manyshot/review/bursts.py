@@ -16,7 +16,8 @@ from manyshot.task import Example, Task
 class Bursts:
     """`groups` has each row's group, or None where it has none."""
 
-    def __init__(self, groups: Iterable[object]) -> None:
+    def __init__(self, groups: Iterable[object], are_guessed: bool = False) -> None:
+        self.are_guessed = are_guessed
         members = defaultdict(list)
         for number, group in enumerate(groups):
             if group:
@@ -40,7 +41,8 @@ class Bursts:
         bursts = find_bursts(task, rows, labeler, progress)
         numbers = {key: number for number, keys in enumerate(bursts, 1) for key in keys}
         keys = (key_or_fault(row.item) for row in rows)
-        return cls(numbers.get(key, key) if isinstance(key, str) else None for key in keys)
+        groups = (numbers.get(key, key) if isinstance(key, str) else None for key in keys)
+        return cls(groups, are_guessed=True)
 
     def of(self, number: int) -> list[int]:
         return self._members.get(number, [number])

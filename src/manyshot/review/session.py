@@ -143,7 +143,7 @@ class Session:
             "model": self.options.model,
             "multi_label": self.multi_label,
             "classes": [{"name": name, "count": counts[name]} for name in classes],
-            "key_order": self._key_order(classes),
+            "key_order": self.key_order(classes),
             "totals": {s: total(s) for s in ("open", "reviewed", "certified", "all", "examples")},
             "given": total("examples"),
             "predicted": len(self.audit.rows),
@@ -169,7 +169,8 @@ class Session:
     def burst(self, number: int) -> Json:
         """This row, and those of its burst that no person has labelled."""
         others = [n for n in self.bursts.of(number) if n != number and not self._is_human(n)]
-        return {"cards": self.cards([number, *others][:_MOST_OF_A_BURST]), "total": 1 + len(others)}
+        cards = self.cards([number, *others][:_MOST_OF_A_BURST])
+        return {"cards": cards, "total": 1 + len(others), "is_guessed": self.bursts.are_guessed}
 
     def decide(self, labels: dict[int, list[str]], is_check: bool = False) -> list[Json]:
         """Record a person's labels, as one step to undo. No labels means that no class fits."""
@@ -249,7 +250,7 @@ class Session:
                 *(renamed[0], counted(len(renamed), "example")),
             )
 
-    def _key_order(self, classes: list[str]) -> list[str]:
+    def key_order(self, classes: list[str]) -> list[str]:
         """The classes that were made on the page come last, so that none shifts a digit key."""
         given = {*self.listed, *self.row_index.classes, *self.row_index.example_classes}
         decided = (

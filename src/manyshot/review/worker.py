@@ -113,6 +113,7 @@ class Worker:
                 *session.row_index.classes,
                 *session.row_index.example_classes,
             }
+            made = [name for name in session.key_order(session.classes) if name not in known]
             drawn = file_stamp(session.audit.path)
         task, examples = lesson.task_and_examples(labeler)
         draft = relabelled(labeler, task, examples, before, session.store, self._report)
@@ -122,7 +123,7 @@ class Worker:
             if file_stamp(session.audit.path) != drawn:
                 raise InputError("A sample was drawn meanwhile, so the labels stay as they were.")
             replacement = replace_table(before, draft, session.store)
-            session.history.record.made_classes += (n for n in task.classes if n not in known)
+            session.history.record.made_classes += made
             session.history.add(Step(summary="the last Relabel", replacement=replacement))
             session.reload()
         pairs = zip(before.rows, draft.rows, strict=True)

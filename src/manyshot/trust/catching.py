@@ -10,7 +10,7 @@ from manyshot.stats.arrays import Floats, Mask
 from manyshot.stats.checks import CheckScores
 from manyshot.task import Status, Task
 from manyshot.trust.rows import Predictions, labelled
-from manyshot.wording import abridged, counted
+from manyshot.wording import abridged
 
 logger = logging.getLogger(__name__)
 
@@ -31,8 +31,8 @@ def set_threshold(task: Task, classes: list[str], rate: float, checks: CheckScor
     own = checks.actual[:, wanted].any(axis=1) if checks else np.zeros(0, bool)
     if checks is None or not own.any():
         logger.warning(
-            "No checks show how many images of %s are missed, so only the rows with those labels "
-            "are flagged. Give more examples of them.",
+            "No held-out images show how many images of %s are missed, so only the rows with "
+            "those labels are flagged. Give more examples of them.",
             abridged(classes),
         )
         return Catch(classes, 0, math.inf)
@@ -41,9 +41,9 @@ def set_threshold(task: Task, classes: list[str], rate: float, checks: CheckScor
     spare = ((groups + 1) * (1 - rate) - 1) / groups + 1e-9
     if spare < 0:
         logger.warning(
-            "To catch %g%% takes %d independent checks of %s. With %s, expect only %d%%.",
+            "To catch %g%% takes %d different labelled images of %s. With %s, expect only %d%%.",
             *(100 * rate, math.ceil(rate / (1 - rate) - 1e-9), abridged(classes)),
-            *(counted(groups, "check"), 100 * groups // (groups + 1)),
+            *(f"{groups:,}", 100 * groups // (groups + 1)),
         )
     threshold = float(scores[int(max(spare, 0) * len(scores))])
     return Catch(classes, min(rate, groups / (groups + 1)), threshold)

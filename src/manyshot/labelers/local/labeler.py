@@ -32,7 +32,7 @@ from manyshot.task import Example, Prediction, Task
 logger = logging.getLogger(__name__)
 
 _NEAR_COPIES = (
-    "%d examples are near-copies of others, so none is used to check its own burst. "
+    "%d examples are near-copies of others, so each burst counts once in measuring accuracy. "
     "If you know the true groups, give them with --group-by."
 )
 

@@ -64,9 +64,10 @@ class Budget:
         if self.price is None:
             return Reservation(None)
         if (entry := self.ledger.commit(dollars, self.cap)) is None:
+            needed = self.ledger.job_total() + dollars
             raise BudgetReached(
-                f"Stopped at the budget of ${self.cap:g}: this job has used or set aside "
-                f"${self.ledger.job_total():.4f}, and its next request could cost ${dollars:.4f}. "
+                f"Stopped at the budget of ${self.cap:g}: each request first sets aside the most "
+                f"that it could cost, and the next would need ${needed:.4f} in all. "
                 "To go on, run the same command with a higher --budget."
             )
         return Reservation(entry, dollars)

@@ -25,6 +25,8 @@ function showPlan() {
   $("supposed").hidden = audit.has_confidences;
   if (!isSizeTyped) $("draw").value = audit.suggested_draw ?? "";
   $("hopeless").hidden = audit.suggested_draw !== null;
+  $("no-saving").hidden = audit.suggested_draw === null || audit.saves_work;
+  $("no-saving").textContent = `Reviewing the ${whole(audit.for_review)} open images is probably less work than any sample.`;
   $("forecast").replaceChildren(...audit.forecast.map((f) => row(whole(f.draw), percent(f.coverage), bar(f.coverage))));
 }
 

@@ -108,9 +108,15 @@ export function choice(name, key, note, onclick) {
 }
 
 const DIGITS = [..."1234567890"];
-/** The classes that the digits give. Each keeps its key while the page is open. */
+/** The classes that the digits give. Each keeps its key for as long as it exists. */
 const keyed = [];
-document.addEventListener("overview", () => keyed.push(...shared.key_order.filter((name) => !keyed.includes(name))));
+document.addEventListener("overview", () => {
+  const live = new Set(shared.key_order);
+  for (const name of shared.key_order.filter((name) => !keyed.includes(name))) {
+    const free = keyed.findIndex((other) => !live.has(other));
+    keyed[free < 0 ? keyed.length : free] = name;
+  }
+});
 
 // Where a class name starts with a digit, digits must be free for typing it.
 const digitsAreKeys = () => !shared.multi_label && !shared.classes.some(({ name }) => /^\d/.test(name));

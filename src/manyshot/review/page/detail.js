@@ -38,7 +38,7 @@ export function enlarge(card, { thumbnail, caption, typed, decide }) {
   if (card.was.length || card.confidence !== null) explain(card, pick).catch((error) => $("why").replaceChildren(element("p", {}, error.message)));
 }
 
-export function showBurst({ cards, total }, decide) {
+export function showBurst({ cards, total, is_guessed }, decide) {
   const toggle = ({ currentTarget: tile }) => {
     tile.ariaPressed = String(tile.ariaPressed !== "true");
     $("detail-picker").querySelector("input").focus();
@@ -48,7 +48,8 @@ export function showBurst({ cards, total }, decide) {
   );
   const rowsFor = () => cards.filter((_, at) => shown[at].ariaPressed === "true" && hasLoaded(shown[at].firstChild)).map((card) => card.number);
   const rest = total > cards.length ? ` Open the burst again for the other ${whole(total - cards.length)}.` : "";
-  const caption = `Give these ${cards.length} images of one burst the same label. Click any to leave it out.${rest}`;
+  const what = is_guessed ? "look alike, but may show different things, so look at each" : "are of one burst";
+  const caption = `These ${cards.length} images ${what}. They will all get the label that you choose. Click any to leave it out.${rest}`;
   $("shown").style.setProperty("--across", Math.ceil(Math.sqrt(cards.length)));
   open({ shown, caption, ticked: cards[0].labels, rowsFor, decide });
 }

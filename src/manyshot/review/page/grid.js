@@ -80,7 +80,7 @@ function noteOn(card, index) {
   return [
     card.state === "certified" ? "Certified" : card.flagged && "Flagged",
     card.confidence !== null && `${percent(card.confidence)} sure`,
-    card.disputed.length && `or ${card.disputed.join(", ")}`,
+    card.disputed.length && `the other model said ${card.disputed.join(", ")}`,
   ].filter(Boolean).join(", ");
 }
 

@@ -4,8 +4,10 @@ import { element } from "./common.js";
 
 const GLANCE = 250; // Milliseconds.
 
-export const picture = (number, size) =>
-  element("img", { src: `image/${number}${size ? `?${size}` : ""}`, alt: "This image is missing or cannot be read" });
+export function picture(number, size) {
+  const onerror = ({ target }) => (target.alt = "This image is missing or cannot be read");
+  return element("img", { src: `image/${number}${size ? `?${size}` : ""}`, alt: "", onerror });
+}
 
 export const hasLoaded = (image) => image.complete && image.naturalWidth > 0;
 
