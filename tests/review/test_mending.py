@@ -209,6 +209,24 @@ def test_several_labels_survive_a_click_a_close_and_a_restart(collection, browse
     assert [*cli("count", "labels.csv", "--json").json["counts"]] == ["trees", "water"]
 
 
+def test_version_1_of_the_record_opens(predicted):
+    predicted()
+    row = {"image": "images/0.png", "label": "owl;ant", "status": "ok", "source": "human"}
+    write_rows("labels.corrections.csv", [row.keys(), row.values()])
+    step = {"summary": "one label", "corrections": [["images/0.png", None, row]], "checks": []}
+    record = {
+        "version": 1,
+        "multi_label": True,
+        "made_classes": ["fox"],
+        "renamed": [["bird", "owl"], ["bee", None]],
+        "steps": [step | {"replacement": None, "renames_a_class": False}],
+    }
+    Path("labels.review.json").write_text(json.dumps(record))
+    page = Page(classes="bird,bee")
+    assert page.ask("overview")["key_order"] == ["cat", "dog", "owl", "fox", "ant"]
+    assert [card["number"] for card in page.ask("undo")] == [0]
+
+
 def test_a_record_from_a_newer_release_is_named(predicted, cli):
     predicted()
     Path("labels.review.json").write_text(json.dumps({"version": 2}))

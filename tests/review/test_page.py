@@ -84,6 +84,9 @@ def test_several_labels_are_ticked_and_the_page_fits_a_phone(predicted, browser)
         page.click("#none")
         settle(page)
         assert page.evaluate("document.documentElement.scrollWidth") == 360
+        page.click("[data-tab=classes]")
+        box = page.get_by_label("Delete b").bounding_box()
+        assert box["x"] + box["width"] <= 360
     assert Path("labels.corrections.csv").read_text().splitlines()[1:] == [
         "images/0.png,b;c,ok,human",
         "images/1.png,,ok,human",

@@ -134,7 +134,7 @@ def test_no_split_of_a_prompted_job_parts_a_burst(scenes, cli, command):
     with pets.served() as server:
         flags = [] if command[0] == "tune" else ["--no-spot-checks"]
         finished = cli(*command, "-e", "examples", "--shots=8", *flags, *pets.flags)
-    assert "300 examples are near-copies of others, in 75 bursts" in finished.err
+    assert "300 examples are near-copies of others, so each of their 75 bursts" in finished.err
     assert not leaks(server, scene_of)
 
 

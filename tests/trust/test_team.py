@@ -50,7 +50,10 @@ def test_disputed_rows_name_the_other_answer_and_come_first_in_review(blurry, cl
     disputed = [number for number, row in enumerate(rows) if row["disputed"]]
     assert len(disputed) == summary["disputed"] > 0
     assert all(rows[n]["disputed"] in {*pets.classes} - {rows[n]["label"]} for n in disputed)
-    assert sorted(RowIndex(rows, False).select("open", None, False)[: len(disputed)]) == disputed
+    assert (
+        sorted(RowIndex(rows, len(rows), False).select("open", None, False)[: len(disputed)])
+        == disputed
+    )
 
 
 @pytest.fixture
