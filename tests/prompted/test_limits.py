@@ -1,5 +1,6 @@
 """Limits that only the server knows."""
 
+import re
 from collections import Counter
 
 import pytest
@@ -147,7 +148,9 @@ def test_slots_that_share_a_context_get_fewer_requests_and_no_image_is_refused(c
 
 @pytest.mark.parametrize("fingerprint", ["fp_ollama", None])
 @pytest.mark.parametrize("short_by", [1, 40, 400])
-def test_no_reply_to_a_cut_prompt_is_kept_however_small_the_cut(collection, fingerprint, short_by):
+def test_no_reply_to_a_cut_prompt_is_kept_however_small_the_cut(
+    collection, caplog, fingerprint, short_by
+):
     pets = collection(shots=10)
     with pets.served(
         "ollama", needs_the_instruction(pets), fingerprint=fingerprint, **FLAT
@@ -160,12 +163,17 @@ def test_no_reply_to_a_cut_prompt_is_kept_however_small_the_cut(collection, fing
             pets.label(seed=1)
             server.num_ctx = whole
         assert pets.is_right(pets.label(shots=10))
+    warnings = [message for message in caplog.messages if "cut the rest" in message]
+    assert {message.count("OLLAMA_CONTEXT_LENGTH") for message in warnings} == {1}
+    counts = re.findall(r"only (\d+) of about (\d+)", " ".join(warnings).replace(",", ""))
+    assert all(int(read) < int(sent) for read, sent in counts)
 
 
-def test_a_cut_that_nothing_fits_names_ollamas_setting(pets):
+def test_a_cut_that_nothing_fits_names_ollamas_setting_once(pets):
     with pets.served("ollama", image_tokens=lambda *_: 3000) as server:
-        with pytest.raises(InputError, match=r"cut the rest silently.*OLLAMA_CONTEXT_LENGTH"):
+        with pytest.raises(InputError, match="cut the rest silently") as raised:
             pets.label()
+        assert str(raised.value).count("OLLAMA_CONTEXT_LENGTH") == 1
         server.num_ctx = 100_000
         result = pets.label()
     assert (pets.is_right(result), result.summary["reused"]) == (True, 0)

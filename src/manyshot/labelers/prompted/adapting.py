@@ -46,7 +46,7 @@ class AdaptivePrompt:
 
     def mention(self) -> None:
         if self._remembered:
-            logger.info("%s%s", self._remembered, self._how_to_lift())
+            logger.info("%s%s", self._remembered, self.limits.how_to_lift())
         self._fitter.mention(self.fit)
 
     def refit(self, met: LimitMet, send: Send) -> None:
@@ -59,22 +59,20 @@ class AdaptivePrompt:
                 self.probe.learn_larger(send, grid)
         size = estimator.whole(request.prompt)
         self.limits.rule_out(met.failure, size, request.max_output_tokens)
+        remedy = self.limits.how_to_lift()
+        cause = str(met).removesuffix(remedy)  # A silent cut comes with its remedy.
         try:
             if self._refits > _MOST_REFITS:
                 raise DoesNotFit("Smaller requests failed too; lower --shots or --image-size.")
             self.fit = self._fitter.within(self.limits, before)
         except DoesNotFit as error:
-            raise DoesNotFit(f"{met} {error}{self._how_to_lift()}") from met
+            raise DoesNotFit(f"{cause} {error}{remedy}") from met
         logger.warning(
             "%s Going on within %s, in batches of %d.%s",
-            *(met, self.limits.describe(), self.fit.batch_size, self._how_to_lift()),
+            *(cause, self.limits.describe(), self.fit.batch_size, remedy),
         )
         if _outline(before)[:2] != _outline(self.fit)[:2]:
             self._fitter.mention(self.fit)
-
-    def _how_to_lift(self) -> str:
-        setting = self.limits.setting()
-        return f" The setting for that is {setting}." if setting else ""
 
 
 def _outline(fit: PromptFit) -> tuple[object, ...]:

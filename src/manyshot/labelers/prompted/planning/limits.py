@@ -120,7 +120,12 @@ class ServerLimits:
         about = {name: "" if name in self.stated else "about " for name in limits}
         return " and ".join(f"{about[name]}{most:,} {UNITS[name]}" for name, most in limits.items())
 
-    def setting(self) -> str | None:
+    def how_to_lift(self) -> str:
+        """A sentence to add to a message, or nothing."""
+        setting = self._setting()
+        return f" The setting for that is {setting}." if setting else ""
+
+    def _setting(self) -> str | None:
         """The server's own name for what holds it back, where that can be told."""
         if self._model.provider != "compatible":
             return None

@@ -75,11 +75,12 @@ class CutDetector:
 
     def _failure(self, prompt: Prompt, read: int) -> RequestFailed:
         self._limits.cuts = True
-        setting = "OLLAMA_CONTEXT_LENGTH" + ("" if self._limits.server else ", if it is Ollama")
+        sent = round(self._estimator.whole(prompt).tokens)
+        of_all = f" of about {sent:,}" if sent > read else ""  # Our estimate may be low.
         failure = RequestFailed(
             Fault.TOO_LARGE,
-            f"The server read only {read:,} of about {self._estimator.whole(prompt).tokens:,.0f} "
-            f"prompt tokens, and cut the rest silently (its setting is {setting}).",
+            f"The server read only {read:,}{of_all} prompt tokens, and cut the rest silently."
+            f"{self._limits.how_to_lift()}",
         )
         left, images = float(read), 0
         for part in reversed(prompt.parts):
