@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from benchmarks.common import distinct_images, in_another_process, measured, parser, print_table
-from benchmarks.scale import answer
+from benchmarks.scale import answer, stand_in
 from tests.loopback.wire import listen
 
 
@@ -31,7 +31,7 @@ def main():
         for count in counts:
             in_another_process(write_containers, eurosat / "test", Path(scratch, str(count)), count)
         # A stand-in server leaves the container the largest share of the memory.
-        model = ("--model", "compatible:x", "--base-url", f"{origin}/v1", "--no-spot-checks")
+        model = stand_in(origin)
         for suffix in (".zip", ".parquet"):
             runs = []
             for count in counts:

@@ -1,5 +1,6 @@
 """Time and peak memory of `label` on an empty store, for a collection and one ten times as big."""
 
+import re
 import tempfile
 from pathlib import Path
 
@@ -7,14 +8,22 @@ from benchmarks.common import distinct_images, measured, parser, print_table
 from tests.loopback.wire import Response, listen
 
 PATHS = ("prompted", "local:fast")
+TEXT = re.compile(rb'"text": ?"([^"]*)')
 
 
 def answer(request):
     """Keeps nothing and looks at no image, so that the time is manyshot's own."""
     queries, images = (request.data.count(word) for word in (b"Image ", b"base64,"))
     message = {"content": "\n".join(f"{n}|Forest|90" for n in range(1, queries + 1))}
-    tokens = {"prompt_tokens": 20 * images + 500, "completion_tokens": 5 * queries}
+    # A count without the text would look like a prompt that was cut.
+    text = sum(map(len, TEXT.findall(request.data)))
+    tokens = {"prompt_tokens": 20 * images + text // 4, "completion_tokens": 5 * queries}
     return Response({"choices": [{"message": message, "finish_reason": "stop"}], "usage": tokens})
+
+
+def stand_in(origin):
+    """The flags for a server that gives `answer`, which spot checks would rightly stop."""
+    return "--model", "compatible:x", "--base-url", f"{origin}/v1", "--no-spot-checks"
 
 
 def main():
@@ -27,14 +36,12 @@ def main():
         counts = (given.images, 10 * given.images)
         folders = [distinct_images(eurosat / "test", Path(scratch, str(n)), n) for n in counts]
         for path in given.paths or PATHS:
-            model = ["compatible:x", "--base-url", f"{origin}/v1"] if path == "prompted" else [path]
+            model = stand_in(origin) if path == "prompted" else ("--model", path)
             runs = []
             for count, folder in zip(counts, folders, strict=True):
                 with tempfile.TemporaryDirectory() as store:
                     places = ("-o", f"{scratch}/labels.csv", "--overwrite", "--store", store)
-                    run = measured(
-                        "label", folder, "-e", eurosat / "examples", "--model", *model, *places
-                    )
+                    run = measured("label", folder, "-e", eurosat / "examples", *model, *places)
                     stored = sum(file.stat().st_size for file in Path(store).iterdir())
                 assert run.summary["labelled"] == count
                 runs.append(run)
