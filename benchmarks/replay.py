@@ -14,6 +14,7 @@ from manyshot.collage.grid import Grid
 from tests.loopback import queries, serve, write_reply
 
 MODEL = "gemini:gemini-3.8-flash"
+PRICE = "in=0.75,cached=0.075,out=3.75"  # Its price in December 2026.
 """Whose billing the stand-in has. It has nothing to do with the answers."""
 _THUMBNAIL = (12, 12)
 
@@ -83,4 +84,4 @@ def replaying(reader):
         serve("gemini", reader) as server,
         patch.dict("os.environ", GEMINI_API_KEY=server.key or "unused"),
     ):
-        yield {"base_url": server.url, "spot_checks": False, "progress": False}
+        yield {"base_url": server.url, "price": PRICE, "spot_checks": False, "progress": False}

@@ -11,13 +11,16 @@ if "PYTEST_XDIST_WORKER" in os.environ:
 
 import pytest
 import typer
+from genai_prices.data_snapshot import set_custom_snapshot
 
 from manyshot.store import Store
+from tests.price_table import PRICE_TABLE
 from tests.support import Cli, Collection
 from tests.tiny_models import save_tiny_models
 
 # With PyTorch and the SDKs loaded, the garbage collector has a great many objects to visit.
 gc.set_threshold(50_000)
+set_custom_snapshot(PRICE_TABLE)  # A test that starts a process of its own must give it --price.
 
 _ACCOUNTS = (
     "OPENAI_", "ANTHROPIC_", "GEMINI_", "GOOGLE_", "OPENROUTER_", "MANYSHOT_API_KEY", "AWS_", "RAY_"
