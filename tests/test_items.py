@@ -1,3 +1,4 @@
+import hashlib
 import io
 import zipfile
 from pathlib import Path
@@ -20,6 +21,13 @@ def test_every_spelling_of_a_file_has_one_id_and_a_copy_only_its_key(pets):
     (one,) = {Item(Path(path)).id for path in paths} | set(map(table.id_of, cells))
     assert Item(Path("copy.png")).id != one
     assert Item(Path("copy.png")).key == Item(Path(paths[0])).key
+
+
+def test_a_digest_is_of_the_bytes_however_they_are_shown(pets):
+    path = pets.images / "0.png"
+    whole, red = Item(path), Item(path.read_bytes(), bands=(1,))
+    assert whole.key != red.key
+    assert whole.digest == red.digest == hashlib.sha256(path.read_bytes()).hexdigest()
 
 
 def test_members_questions_and_objects_have_ids_of_their_own():

@@ -134,6 +134,12 @@ class Item:
         key: str = vars(self).get("key") or vars(self).setdefault("key", self._hash())
         return key
 
+    @property
+    def digest(self) -> str:
+        """A hash of the content alone, however it is shown. Raises `UnreadableImage`."""
+        digest: str = vars(self).get("digest") or vars(self).setdefault("digest", self._digest())
+        return digest
+
     def keyed(self, key: str) -> Self:
         """Spare the file another reading, for a key that is already known."""
         vars(self)["key"] = key
@@ -196,17 +202,25 @@ class Item:
         image = cast("Image", content)
         return image.width * image.height
 
-    def _hash(self) -> str:
+    def _digest(self) -> str:
         content = self.content
         if isinstance(content, Question):
             return content.key
         with _as_unreadable():
             if is_path(content) or isinstance(content, Member | bytes):
                 with self.open() as file:
-                    return self._file_key(file, _digest(file))
+                    return _digest(file)
             image = cast("Image", content)
             pixels = hashlib.sha256(image.tobytes()).hexdigest()
-            return self._with_bands(fingerprint(image.mode, image.size, image.getpalette(), pixels))
+            return fingerprint(image.mode, image.size, image.getpalette(), pixels)
+
+    def _hash(self) -> str:
+        if self.question:
+            return self.digest
+        if self.is_in_memory and not isinstance(self.content, bytes):
+            return self._with_bands(self.digest)
+        with self.open() as file, _as_unreadable():
+            return self._file_key(file, vars(self).setdefault("digest", _digest(file)))
 
     def _file_key(self, file: BinaryIO, digest: str) -> str:
         return self._with_bands(fingerprint(digest, "reread") if was_misread(file) else digest)
