@@ -1,16 +1,18 @@
 """Where a file is: a path on this machine, or an fsspec URL such as `s3://bucket/key`."""
 
+import io
 import os
 import re
 import stat
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from http import HTTPStatus
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO, TypeAlias, TypeGuard, Union
+from typing import TYPE_CHECKING, Any, BinaryIO, TypeAlias, TypeGuard, Union
 from urllib.parse import unquote_to_bytes
 
-from manyshot.errors import InputError, ManyshotError, UnreadableImage
+from manyshot.errors import InputError, ManyshotError
 
 if TYPE_CHECKING:
     from upath import UPath
@@ -18,10 +20,9 @@ if TYPE_CHECKING:
 StrPath = str | os.PathLike[str]
 AnyPath: TypeAlias = Union[Path, "UPath"]
 
-_BAD_CREDENTIALS = (
-    "ExpiredToken", "InvalidAccessKeyId", "InvalidToken", "SignatureDoesNotMatch",
-    "TokenRefreshRequired",
-)  # fmt: skip
+# S3's codes for a forbidden file and an archived one. Other kinds of storage give no code.
+_ONE_FILE_DENIED = ("AccessDenied", "InvalidObjectState", None)
+_SERVER_IS_BUSY = (HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.SERVICE_UNAVAILABLE)
 _URL = re.compile(r"([A-Za-z][A-Za-z0-9+]+)://")
 
 
@@ -67,17 +68,30 @@ def open_local(path: Path) -> BinaryIO:
     return path.open("rb")
 
 
+def open_remote(path: "UPath") -> BinaryIO:
+    """For reading parts of a large file. Its reads raise as `reaching` does."""
+    return io.BufferedReader(_RemoteFile(path))
+
+
 def download(path: "UPath") -> bytes:
-    """A fault of one file raises `UnreadableImage`. One of its whole storage stops the run."""
-    try:
-        with as_os_errors(path):
-            return bytes(path.fs.cat_file(path.path))
-    except OSError as error:
-        cause = error.strerror or ""
-        # A list of web addresses has many servers, some of them dead.
-        if path.protocol.startswith("http") or _is_about_one_file(error.__cause__):
-            raise UnreadableImage(cause) from error
-        raise ManyshotError(f"{path} cannot be reached: {cause}.") from error
+    """The whole file. Raises as `reaching` does."""
+    with reaching(path):
+        return bytes(path.fs.cat_file(path.path))
+
+
+@contextmanager
+def reaching(path: "UPath") -> Iterator[None]:
+    """Raise `OSError` for a fault of this one file, and `ManyshotError` for one of its storage.
+
+    The first costs one row. The second must stop the run, since every later file would meet it.
+    """
+    with as_os_errors(path):
+        try:
+            yield
+        except Exception as error:
+            if _is_about_one_file(path, fault := _told_in_full(path, error)):
+                raise
+            raise ManyshotError(f"{path} cannot be reached: {_cause(fault)}.") from error
 
 
 @contextmanager
@@ -88,18 +102,60 @@ def as_os_errors(path: AnyPath) -> Iterator[None]:
     except Exception as error:
         if isinstance(path, Path) or isinstance(error, ManyshotError | UnicodeError):
             raise
-        is_missing = isinstance(error, FileNotFoundError)
-        cause = "No such file" if is_missing else str(error).rstrip(".") or type(error).__name__
-        raise OSError(None, cause) from error
+        raise OSError(None, _cause(error)) from error
 
 
-def _is_about_one_file(error: BaseException | None) -> bool:
-    if not isinstance(error, OSError) or isinstance(error, ConnectionError | TimeoutError):
-        return False
-    # s3fs raises the same error for a dead key as for one forbidden file; S3's own code differs.
+class _RemoteFile(io.RawIOBase):
+    def __init__(self, path: "UPath") -> None:
+        self._path = path
+        with reaching(path):
+            self._file: Any = path.open("rb")
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        return int(self._file.seek(offset, whence))
+
+    def tell(self) -> int:
+        return int(self._file.tell())
+
+    def readinto(self, buffer: Any) -> int:
+        with reaching(self._path):
+            return int(self._file.readinto(buffer))
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, FileNotFoundError):
+        return "No such file"
+    return str(error).rstrip(".") or type(error).__name__
+
+
+def _told_in_full(path: "UPath", error: Exception) -> Exception:
+    """s3fs asks with HEAD first, whose reply has no body to tell a dead key from a denied file."""
+    if _s3_code(error) in ("400", "403"):
+        try:
+            path.fs.cat_file(path.path, start=0, end=1)
+        except Exception as told:
+            return told
+    return error
+
+
+def _is_about_one_file(path: "UPath", error: Exception) -> bool:
+    if path.protocol.startswith("http"):  # A list of web addresses has many servers, some dead.
+        statuses = (getattr(one, "status", None) for one in (error, error.__cause__))
+        return not any(status in _SERVER_IS_BUSY for status in statuses)
+    if isinstance(error, PermissionError):
+        return _s3_code(error) in _ONE_FILE_DENIED
+    return isinstance(error, FileNotFoundError | IsADirectoryError | UnicodeError)
+
+
+def _s3_code(error: Exception) -> str | None:
     response = getattr(error.__cause__, "response", None)
-    code = response.get("Error", {}).get("Code") if isinstance(response, dict) else None
-    return code not in _BAD_CREDENTIALS
+    return response.get("Error", {}).get("Code") if isinstance(response, dict) else None
 
 
 def _local(address: str) -> Path:

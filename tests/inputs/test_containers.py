@@ -2,6 +2,7 @@
 
 import io
 import json
+import random
 import shutil
 import tarfile
 import zipfile
@@ -15,12 +16,20 @@ import pytest
 
 import manyshot
 from manyshot import InputError
+from manyshot.containers import archives
+from manyshot.errors import UnreadableImage
 from manyshot.images.decoding import decode
 from manyshot.inputs.sources import read_items
 from manyshot.options import Options
 from tests.support import read_rows, speckled
 
-ARCHIVES = {"zip": ".zip", "tar": ".tar", "gztar": ".tar.gz", "xztar": ".tar.xz"}
+ARCHIVES = {
+    "zip": ".zip",
+    "tar": ".tar",
+    "gztar": ".tar.gz",
+    "bztar": ".tar.bz2",
+    "xztar": ".tar.xz",
+}
 
 
 def png(seed):
@@ -88,6 +97,101 @@ def test_an_archive_that_is_cut_short_or_missing_gets_a_sentence(pets, kind):
     for missing in (path, path / "0.png", f"zip://::{path}", f"tar://0.png::{path}"):
         with pytest.raises(InputError, match=r"no file or folder|cannot be"):
             read_items(missing)
+
+
+def contents_of(path):
+    """Each item's bytes, or None for one that is unreadable."""
+
+    def bytes_of(item):
+        try:
+            return item.in_memory().content
+        except UnreadableImage:
+            return None
+
+    return [bytes_of(item) for item in read_items(path)]
+
+
+@pytest.fixture
+def six_images(make):
+    Path("six").mkdir()
+    for number in range(6):
+        Path(f"six/{number}.png").write_bytes(png(number))
+    return [png(number) for number in range(6)]
+
+
+@pytest.mark.parametrize("kind", ARCHIVES)
+def test_no_cut_or_wrong_bit_loses_an_image_of_an_archive_unnoticed(six_images, kind):
+    whole, draw = Path(shutil.make_archive("six", kind, "six")).read_bytes(), random.Random(0)
+    refused = 0
+    for trial in range(200):
+        at, data = draw.randrange(len(whole)), bytearray(whole)
+        data[at] ^= 1 << draw.randrange(8)
+        path = Path(f"{trial}{ARCHIVES[kind]}")
+        path.write_bytes(data if trial % 4 else whole[:at])
+        try:
+            found = contents_of(path)
+        except InputError:
+            refused += 1
+            continue
+        assert len(found) == 6
+        # A plain tar has checksums only for its headers.
+        assert kind == "tar" or {*found} <= {*six_images, None}
+    assert refused > 20
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda tar, at: tar[:at],
+        lambda tar, at: tar[: at + 100],
+        lambda tar, at: tar[:at] + bytes(512) + tar[at + 512 :],
+        lambda tar, at: tar[:at] + bytes(50_000),
+        lambda tar, at: tar + tar,
+    ],
+)
+def test_a_tar_that_stops_at_a_header_is_refused(six_images, damage):
+    path = Path(shutil.make_archive("six", "tar", "six"))
+    with tarfile.open(path) as archive:
+        fourth = archive.getmembers()[3].offset
+    path.write_bytes(damage(path.read_bytes(), fourth))
+    with pytest.raises(InputError, match=r"damaged or cut short|unfinished download"):
+        read_items(path)
+
+
+@pytest.mark.parametrize("kind", ARCHIVES)
+def test_a_member_past_the_limit_is_one_unreadable_row(six_images, kind, monkeypatch):
+    monkeypatch.setattr(archives, "MOST_MEMBER_BYTES", 1000)
+    Path("six/0.png").write_bytes(png(0) + bytes(1000))
+    large, *others = read_items(shutil.make_archive("six", kind, "six"))
+    with pytest.raises(UnreadableImage, match="larger than the limit of 500 MB"):
+        decode(large)
+    assert [item.in_memory().content for item in others] == six_images[1:]
+
+
+def test_a_tar_that_would_fill_the_disk_is_refused(six_images, monkeypatch):
+    monkeypatch.setattr(archives, "MOST_MEMBER_BYTES", 1000)
+    Path("six/0.png").write_bytes(bytes(2_000_000))
+    with pytest.raises(InputError, match="over 200 times its size"):
+        read_items(shutil.make_archive("six", "xztar", "six"))
+
+
+def test_archives_and_their_folders_have_a_limit_of_depth(make):
+    def zipped(name, data):
+        with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
+            archive.writestr(name, data)
+        return file.getvalue()
+
+    Path("deep.zip").write_bytes(zipped("a/" * 2000 + "0.png", png(0)))
+    with pytest.raises(InputError, match="more than 64 deep"):
+        read_items("deep.zip")
+    data = zipped("0.png", png(0))
+    for _ in range(3):
+        data = zipped("a.zip", data)
+    Path("a.zip").write_bytes(data)
+    Path("b.zip").write_bytes(zipped("a.zip", data))
+    assert contents_of("a.zip/a.zip/a.zip/a.zip") == [png(0)]
+    with pytest.raises(InputError, match="more than 4 deep"):
+        read_items("b.zip/a.zip/a.zip/a.zip/a.zip")
 
 
 def test_a_damaged_member_is_one_unreadable_row(pets):

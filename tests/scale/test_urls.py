@@ -1,21 +1,26 @@
 """Images, tables and outputs on an S3 server that the tests run on the loopback interface."""
 
 import io
+import os
+import re
+import shutil
 import sys
+import threading
 import uuid
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from unittest.mock import Mock
 
 import pandas as pd
 import pytest
 
 import manyshot
-from manyshot.errors import UnreadableImage
-from manyshot.paths import as_path, download
+from manyshot.inputs.sources import read_items
+from manyshot.items import key_or_fault
 from tests.support import asked, read_rows, write_rows
 
 s3fs = pytest.importorskip("s3fs")
 moto_server = pytest.importorskip("moto.server")
-ClientError = pytest.importorskip("botocore.exceptions").ClientError
 
 
 @pytest.fixture(scope="module")
@@ -172,15 +177,90 @@ def test_an_output_that_must_be_local_says_so(pets, cli):
     assert "not a URL" in cli("export", "labels.csv", "-o", "s3://bucket/final.csv").err
 
 
-@pytest.mark.parametrize(
-    ("code", "stops"), [("ExpiredToken", True), ("InvalidToken", True), ("AccessDenied", False)]
-)
-def test_a_dead_key_stops_the_run_and_one_forbidden_file_does_not(s3, monkeypatch, code, stops):
-    async def refuse(*_, **__):
-        answer = {"Error": {"Code": code, "Message": "This link has expired."}}
-        raise s3fs.errors.translate_boto_error(ClientError(answer, "GetObject"))
+class FailingS3(BaseHTTPRequestHandler):
+    """Serves the server's `files`, and refuses as S3 does wherever its `fault` gives an error."""
 
-    monkeypatch.setattr(s3fs.S3FileSystem, "_cat_file", refuse)
-    with pytest.raises(manyshot.ManyshotError) as raised:
-        download(as_path("s3://bucket/expired/1.png"))
-    assert isinstance(raised.value, UnreadableImage) != stops
+    def do_HEAD(self):
+        self.answer()
+
+    def do_GET(self):
+        self.wfile.write(self.answer())
+
+    def answer(self):
+        name = self.path.partition("?")[0].removeprefix("/bucket/")
+        asked = re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))
+        start, last = map(int, asked.groups()) if asked else (0, sys.maxsize)
+        if fault := self.server.fault(name):
+            status, code = fault
+            body = f"<Error><Code>{code}</Code><Message>It says {code}.</Message></Error>".encode()
+        else:
+            status, body = 206 if asked else 200, self.server.files[name][start : last + 1]
+        self.send_response(status)
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        return body
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def failing(s3, pets, monkeypatch):
+    with ThreadingHTTPServer(("127.0.0.1", 0), FailingS3) as server:
+        server.files = {path.name: path.read_bytes() for path in pets.images.iterdir()}
+        server.url = f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        monkeypatch.setenv("AWS_ENDPOINT_URL", server.url)
+        monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")
+        yield server
+        server.shutdown()
+
+
+@pytest.mark.parametrize(
+    ("address", "fault"),
+    [
+        ("s3:/", (400, "ExpiredToken")),
+        ("s3:/", (403, "InvalidAccessKeyId")),
+        ("s3:/", (403, "RequestTimeTooSkewed")),
+        ("s3:/", (500, "InternalError")),
+        ("s3:/", (503, "ServiceUnavailable")),
+        (None, (503, "ServiceUnavailable")),
+    ],
+)
+def test_a_dead_key_or_a_busy_server_stops_the_run_which_then_resumes(
+    pets, failing, cli, address, fault
+):
+    urls = [f"{address or failing.url}/bucket/{number}.png" for number in range(12)]
+    write_rows("list.csv", [["image"], *zip(urls)])
+    failing.fault = lambda name: None if name in ("0.png", "1.png") else fault
+    with pets.served():
+        command = ("label", "list.csv", "-e", "examples", *pets.flags)
+        stopped = cli(*command)
+        assert (stopped.code, "cannot be reached" in stopped.err) == (1, True)
+        assert "unreadable" not in stopped.out + stopped.err
+        failing.fault = lambda *_: None
+        assert cli(*command).code == 0
+    assert [row["label"] for row in read_rows("labels.csv")] == pets.expected
+
+
+def test_one_forbidden_file_is_one_unreadable_row(pets, failing, cli):
+    write_rows("list.csv", [["image"], ["s3://bucket/0.png"], ["s3://bucket/1.png"]])
+    failing.fault = lambda name: (403, "AccessDenied") if name == "0.png" else None
+    with pets.served():
+        assert cli("label", "list.csv", "-e", "examples", *pets.flags).code == 3
+    assert [row["status"] for row in read_rows("labels.csv")] == ["unreadable", "ok"]
+
+
+@pytest.mark.parametrize("kind", ["zip", "tar"])
+def test_a_key_that_expires_inside_an_archive_is_not_blamed_on_a_member(
+    pets, failing, monkeypatch, kind
+):
+    monkeypatch.setattr(s3fs.S3FileSystem, "default_block_size", 512)
+    name = f"{uuid.uuid4().hex}.{kind}"
+    (pets.images / "5.png").write_bytes(os.urandom(100_000))
+    failing.files[name] = Path(shutil.make_archive("images", kind, "images")).read_bytes()
+    failing.fault = lambda *_: None
+    items = read_items(f"s3://bucket/{name}")
+    failing.fault = lambda *_: (400, "ExpiredToken")
+    with pytest.raises(manyshot.ManyshotError, match="cannot be reached: It says ExpiredToken"):
+        key_or_fault(items[5])

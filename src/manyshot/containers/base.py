@@ -10,6 +10,7 @@ from manyshot.scratch import Scratch
 
 logger = logging.getLogger(__name__)
 
+_MOST_FOLDERS = 64
 # A dataset may have hundreds of shards open, so each gets a small cache.
 _SCHEMA = """
 PRAGMA cache_size = -256;
@@ -21,7 +22,8 @@ CREATE TABLE members (member INTEGER PRIMARY KEY, note)
 class Container:
     """Members by name, such as `cat/1.jpg`, each with a note of the way to its bytes.
 
-    Here the note is the bytes themselves, which suits a file that can only be read from its start.
+    Here the note is the bytes themselves, which suits a file that can only be read from its start,
+    or else words that say why they are not to be had.
     """
 
     def __init__(self, members: Iterable[tuple[str, Any]]) -> None:
@@ -32,6 +34,8 @@ class Container:
             if ".." in written.replace("\\", "/").split("/") or not parts:
                 logger.warning("Left out %s, whose name leads out of its archive.", written)
                 continue
+            if len(parts) > _MOST_FOLDERS + 1:
+                raise OSError(None, f"its folders lie more than {_MOST_FOLDERS} deep")
             for depth in range(1, len(parts)):
                 add_folder("/".join(parts[:depth]))
             self._add("/".join(parts), number)
@@ -57,6 +61,8 @@ class Container:
         raise FileNotFoundError(None, "No such file")
 
     def _follow(self, note: Any) -> bytes:
+        if isinstance(note, str):
+            raise OSError(None, note)
         return bytes(note)
 
     def _members(self, name: str) -> list[int | None]:

@@ -15,7 +15,7 @@ from manyshot.containers.base import Container
 from manyshot.containers.parquet import unpack_images
 from manyshot.errors import InputError
 from manyshot.items import Member
-from manyshot.paths import AnyPath, as_os_errors, open_local
+from manyshot.paths import AnyPath, as_os_errors, open_local, open_remote, reaching
 
 logger = logging.getLogger(__name__)
 
@@ -25,6 +25,7 @@ _GOES_INSIDE = re.compile(rf"(?:{'|'.join(map(re.escape, _CONTAINERS))})[/\\]", 
 _CLUTTER = frozenset({"__macosx", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini"})
 _OPENERS: dict[str, Callable[[BinaryIO], Container]] = {".zip": Zip, ".parquet": unpack_images}
 _MOST_OPEN = 200
+_MOST_NESTED = 4
 _opening = threading.RLock()
 
 
@@ -57,8 +58,10 @@ def is_file(path: AnyPath) -> bool:
     if isinstance(found := content_at(path), Member):
         return _container(found.container).is_file(found.name)
     try:
-        with as_os_errors(path):
+        if isinstance(path, Path):
             return path.is_file()
+        with reaching(path):  # fsspec's own test takes any failure for a missing file.
+            return bool(path.fs.info(path.path)["type"] == "file")
     except OSError:  # Such as too long a name.
         return False
 
@@ -80,7 +83,7 @@ def open_file(path: AnyPath) -> BinaryIO:
     """Raises `OSError`."""
     if isinstance(found := content_at(path), Member):
         return io.BytesIO(found.read())
-    return open_local(path) if isinstance(path, Path) else path.open("rb")
+    return open_local(path) if isinstance(path, Path) else open_remote(path)
 
 
 def entries(folder: AnyPath) -> Iterator[tuple[str, bool]]:
@@ -127,6 +130,8 @@ def _container(path: AnyPath) -> Container:
 
 @lru_cache(_MOST_OPEN)
 def _opened(path: AnyPath, version: Hashable) -> Container:
+    if len(_GOES_INSIDE.findall(str(path))) >= _MOST_NESTED:
+        raise OSError(None, f"archives lie more than {_MOST_NESTED} deep, so unpack it first")
     opener = _OPENERS.get(path.suffix.lower(), open_tar)
     return opener(open_file(path))
 
