@@ -20,6 +20,9 @@ Settings, which are also attributes that can be changed while the server runs:
     key               the key to accept; a compatible server needs none unless this is set
     faults            a function from a call to None or a name in FAULTS: see `scripted` and
                       `random_faults`. It sees only calls that break no rule.
+    turns_down        a function from a call to None, or to a kind of error and words of its own,
+                      such as ("invalid", "No.")
+    answers_as        the model that replies name, in place of the one asked for
     retry_after       seconds in a 429's hint
     delay             seconds from a request's arrival to its reply; errors come at once
     silent_cut        keep only this many tokens, the prompt's last, and report that count

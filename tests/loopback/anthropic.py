@@ -150,7 +150,7 @@ class Anthropic(Server):
             "id": f"msg_{next(self.ids)}",
             "type": "message",
             "role": "assistant",
-            "model": call.model,
+            "model": self.answers_as or call.model,
             "content": [thought] * bool(usage.reasoning) + [text] * bool(call.reply),
             "stop_reason": STOP_REASONS[call.stop],
             "stop_details": refusal if call.stop == "refusal" else None,

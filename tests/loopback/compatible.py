@@ -128,7 +128,7 @@ class Compatible(OpenAIDialect):
             "id": f"chatcmpl-{next(self.ids)}",
             "object": "chat.completion",
             "created": int(self.clock()),
-            "model": call.model,
+            "model": self.answers_as or call.model,
             "choices": [choice | choice_signs],
             "usage": {
                 "prompt_tokens": usage.prompt,

@@ -51,6 +51,8 @@ class Server:
     prices: dict = field(default_factory=dict)
     image_tokens: Callable | None = None
     clock: Callable = time.time
+    answers_as: str | None = None
+    turns_down: Callable | None = None
 
     base_path = ""
     write_premiums: ClassVar = {}  # By cache lifetime, as multiples of the write price.
@@ -156,6 +158,8 @@ class Server:
         self.check_limits(call)
         if crowded:
             raise Rejected("rate_limit")
+        if self.turns_down and (why := self.turns_down(call)):
+            raise Rejected(*why)
         call.fault = self.faults(call) if self.faults else None
         assert call.fault in (None, *FAULTS), f"No fault is named {call.fault}."
         if call.fault in ERRORS:

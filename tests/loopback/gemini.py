@@ -178,7 +178,7 @@ class Gemini(Server):
         }
         body = {
             "responseId": f"response-{next(self.ids)}",
-            "modelVersion": call.model,
+            "modelVersion": self.answers_as or call.model,
             "usageMetadata": {name: count for name, count in counts.items() if count},
         }
         if call.stop == "blocked":

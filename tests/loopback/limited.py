@@ -169,7 +169,28 @@ class Ollama(Compatible):
         return super().render(call) | {"system_fingerprint": self.fingerprint}
 
 
+class OneImage(OwnWords, Compatible):
+    def check_limits(self, call):
+        if len(call.pics) > 1:
+            raise Refusal(500, "vision model only supports a single image per message")
+
+
+@dataclass(eq=False, repr=False)
+class WrongParser(Compatible):
+    """It takes the whole of each reply for reasoning."""
+
+    reasoning_field: str = "reasoning_content"
+
+    def render(self, call):
+        body = super().render(call)
+        message = body["choices"][0]["message"]
+        message |= {"content": None, self.reasoning_field: message["content"]}
+        return body
+
+
 LIMITED = {
+    "one image": OneImage,
+    "wrong parser": WrongParser,
     "metered openai": MeteredOpenAI,
     "free gemini": FreeGemini,
     "azure": Azure,

@@ -145,7 +145,7 @@ class OpenAI(OpenAIDialect):
             "id": f"resp_{number}",
             "object": "response",
             "created_at": int(self.clock()),
-            "model": call.model,
+            "model": self.answers_as or call.model,
             "status": status,
             "error": None,
             "incomplete_details": reason and {"reason": reason},

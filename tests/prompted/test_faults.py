@@ -108,10 +108,10 @@ def test_a_refusal_of_everything_stops_early(collection):
     pets = collection(tests=200)
     with (
         pets.served("openai", faults=lambda call: "blocked") as server,
-        pytest.raises(ModelError, match="points to an example or a setting"),
+        pytest.raises(ModelError, match="the cause is the account, a setting or the server"),
     ):
         pets.label()
-    assert len(server.calls) < 25
+    assert len(server.calls) <= 6
 
 
 @pytest.mark.parametrize("provider", MODELS)
@@ -153,7 +153,7 @@ def test_a_server_that_keeps_failing_is_given_up(pets):
         pytest.raises(ModelError, match="answered 503"),
     ):
         pets.label()
-    assert len(server.calls) == 11
+    assert len(server.calls) <= 16
 
 
 def test_an_unreachable_server_is_named(pets):

@@ -185,6 +185,9 @@ def test_a_cut_that_nothing_fits_names_ollamas_setting_once(pets):
     [
         (400, "Too many images in request: 51, maximum allowed: 50.", {"max_images": 50}),
         (400, "At most 1 image(s) may be provided in one prompt.", {"max_images": 1}),
+        (500, "this model only supports one image while more were requested", {"max_images": 1}),
+        (500, "Only a single image is supported.", {"max_images": 1}),
+        (400, "This model does not support multiple images.", {"max_images": 1}),
         (400, "Too much media: 0 document pages + 107 images > 100", {"max_images": 100}),
         (
             400,

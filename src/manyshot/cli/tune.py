@@ -116,11 +116,14 @@ def _command(
     choice: columns.Summary,
 ) -> str:
     from manyshot.labelers.factory import is_local, options_for_each
+    from manyshot.providers.redaction import masked_url
 
     name = choice["options"]["model"]
     own = next(o for o in options_for_each([*models, name], options) if o.model == name)
     carried = _OF_ANY_RUN if is_local(name) else _OF_ANY_RUN + _OF_A_PROMPTED_RUN
     changed = {n: getattr(own, n) for n in carried if getattr(own, n) != getattr(Options, n)}
+    if "base_url" in changed:
+        changed["base_url"] = masked_url(changed["base_url"])
     paths = images or ["IMAGES"]
     words: list[object] = [f"./{path}" if path.startswith("-") else path for path in paths]
     for path in examples:

@@ -64,7 +64,10 @@ class Anthropic(Provider):
         self._model = model
         self._endpoint = Endpoint(url, key, (anthropic.APIError,))
         self._client = anthropic.Anthropic(
-            api_key=key, base_url=url, max_retries=0, http_client=_Http(url, model.timeout)
+            api_key=key,
+            base_url=self._endpoint.address,
+            max_retries=0,
+            http_client=_Http(url, model.timeout),
         )
         self.batches = _Batches(self._client, self._endpoint, model)
 
@@ -208,7 +211,9 @@ def _part(part: Part, uploads: Mapping[str, str]) -> Json:
 def _reply(message: Json, endpoint: Endpoint) -> Reply:
     text = "".join(block["text"] for block in message["content"] if block["type"] == "text")
     stop = _STOPS.get(message["stop_reason"], Stop.FAILED)
-    return endpoint.replies.make(text, stop, lambda: _usage(message.get("usage")))
+    return endpoint.replies.make(
+        text, stop, lambda: _usage(message.get("usage")), message.get("model")
+    )
 
 
 def _usage(usage: Any) -> Counted:

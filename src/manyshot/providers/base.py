@@ -30,6 +30,8 @@ class Stop(StrEnum):
     FINISHED = auto()
     CUT_OFF = auto()
     REFUSED = auto()
+    ONLY_THOUGHT = auto()
+    """It finished, but held reasoning and no answer."""
     FAILED = auto()
     """Any other stop reason. The text is not to be trusted."""
 
@@ -56,6 +58,10 @@ class Reply:
     """False when it lacks the count of the output, which is then unknown and not 0."""
     server: ServerKind | None = None
     """Where a compatible server's reply gives away which program it is."""
+    model: str = ""
+    """The model that wrote it, by the server's account. Blank if it names none."""
+    thinking: str = ""
+    """Reasoning that the server sent in a field of its own."""
 
 
 class Fault(Enum):
@@ -97,7 +103,7 @@ class StatedLimits:
 
 
 class RequestFailed(Exception):
-    """The one exception that providers raise. The message is a sentence, and holds no key."""
+    """The one exception that providers raise. The message is a sentence, and holds no secret."""
 
     def __init__(
         self,

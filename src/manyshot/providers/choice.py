@@ -1,9 +1,10 @@
 """From `--model` and its companions to a `Model`."""
 
 import os
+import re
 import tomllib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +14,15 @@ from manyshot.providers.endpoint import checked_url
 from manyshot.providers.model import PROVIDERS, Model
 from manyshot.providers.prices import listed_price, parse_price
 from manyshot.providers.profile import profile_for
-from manyshot.tables.cells import read_text
+from manyshot.tables.cells import read_short_text
 
 MODELS_FILE_VERSION = 1
+_MOST_CHARACTERS = 100_000
+_DEEPEST = 10
+# The parser takes time and memory in the square of the number of a key's parts.
+_DEEP_KEY = re.compile(
+    rf"""(?:\.[ \t]*(?:[\w-]+|"(?:[^"\\\n]|\\.)*"|'[^'\n]*')[ \t]*){{{_DEEPEST}}}"""
+)
 
 # The SDKs read these themselves; resolving them here puts the endpoint into the recipe.
 _URL_VARIABLES = {
@@ -32,7 +39,7 @@ class ModelSettings:
 
     model: str
     models: StrPath | None = None
-    base_url: str | None = None
+    base_url: str | None = field(default=None, repr=False)
     price: str | Mapping[str, float] | None = None
     detail: str | None = None
     effort: str | None = None
@@ -58,7 +65,7 @@ def choose_model(settings: ModelSettings) -> Model:
     rates, key_variable = entry.pop("price", None), entry.pop("api_key_env", None)
     profile = profile_for(provider, model_id, entry, base_url)
     if rates is None:
-        price = listed_price(provider, model_id)
+        price = listed_price(provider, model_id, profile.write_premium)
     else:
         price = parse_price(rates, profile.write_premium)
     return Model(
@@ -74,10 +81,7 @@ def choose_model(settings: ModelSettings) -> Model:
 
 
 def _entries(path: Path) -> dict[str, dict[str, Any]]:
-    try:
-        document = tomllib.loads(read_text(path))
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{path} is not valid TOML: {error}.") from error
+    document = _read_toml(path)
     if document.pop("version", MODELS_FILE_VERSION) != MODELS_FILE_VERSION:
         raise InputError(f"{path} has a version that this manyshot does not know; upgrade.")
     entries = document.get("models", {})
@@ -86,3 +90,26 @@ def _entries(path: Path) -> dict[str, dict[str, Any]]:
     ):
         raise InputError(f"{path} should hold one [models.NAME] table for each model.")
     return entries
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    text = read_short_text(path, _MOST_CHARACTERS, "a models file")
+    too_deep = InputError(f"{path} is nested deeper than a models file's {_DEEPEST} levels.")
+    if _DEEP_KEY.search(text):
+        raise too_deep
+    try:
+        document = tomllib.loads(text)
+    except RecursionError:
+        raise too_deep from None
+    except ValueError as error:
+        raise InputError(f"{path} is not valid TOML: {error}.") from None
+    if _is_deeper(document, _DEEPEST):
+        raise too_deep
+    return document
+
+
+def _is_deeper(value: Any, levels: int) -> bool:
+    if not isinstance(value, dict | list):
+        return False
+    inner = value.values() if isinstance(value, dict) else value
+    return not levels or any(_is_deeper(one, levels - 1) for one in inner)

@@ -56,7 +56,7 @@ class Compatible(Provider):
         # Given no key, the SDK would take OPENAI_API_KEY.
         self._client = _Client(
             api_key=key or "unused",
-            base_url=url,
+            base_url=self._endpoint.address,
             max_retries=0,
             http_client=BoundedClient(url, model.timeout),
         )
@@ -152,10 +152,14 @@ def _reply(completion: Json, endpoint: Endpoint) -> Reply:
     if isinstance(text, list):
         text = "".join(part["text"] for part in text if part.get("type") == "text")
     stop = _STOPS.get(choice.get("finish_reason"), Stop.FAILED)
+    thinking = message.get("reasoning_content") or message.get("reasoning")
     return endpoint.replies.make(
         text,
         Stop.REFUSED if message.get("refusal") else stop,
         lambda: _usage(completion.get("usage")),
+        completion.get("model"),
+        # With no stated reason, nothing shows that the thinking came to its end.
+        thinking if isinstance(thinking, str) and choice.get("finish_reason") else "",
     )
 
 

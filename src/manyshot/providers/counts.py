@@ -4,14 +4,17 @@ import logging
 import math
 import threading
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from manyshot.providers.base import Reply, Stop
+from manyshot.providers.redaction import Secrets
 from manyshot.usage import Usage
 
 logger = logging.getLogger(__name__)
 
 _MOST_TOKENS = 20_000_000  # Twice the largest context that any model claims.
+_LONGEST_NAME = 200
 
 Counted = tuple[Usage, bool]
 """The counts, and whether the server gave one for the output."""
@@ -44,16 +47,31 @@ def has(source: Any, name: str) -> bool:
 class ReplyMaker:
     """Makes the replies of one server, and warns once if their usage is absurd."""
 
-    def __init__(self) -> None:
+    def __init__(self, secrets: Secrets) -> None:
+        self._secrets = secrets
         self._warned = threading.Lock()
 
-    def make(self, text: str, stop: Stop, read_usage: Callable[[], Counted]) -> Reply:
-        # JSON can spell half of a surrogate pair, which the store could not write.
-        text = text.encode(errors="replace").decode()
+    def make(
+        self,
+        text: str,
+        stop: Stop,
+        read_usage: Callable[[], Counted],
+        model: Any,
+        thinking: str = "",
+    ) -> Reply:
+        """`model` is whatever the reply has in the field that names its model."""
+        name = self._fit_to_store(model[:_LONGEST_NAME]) if isinstance(model, str) else ""
+        reply = Reply(
+            self._fit_to_store(text),
+            stop,
+            None,
+            model="".join(filter(str.isprintable, name)).strip(),
+            thinking=self._fit_to_store(thinking),
+        )
         try:
             usage, has_output = read_usage()
             if not usage.input_tokens:
-                return Reply(text, stop, None)
+                return reply
             if usage.cached_tokens + usage.cache_write_tokens > usage.input_tokens:
                 raise AbsurdCount("it has more cached tokens than input tokens")
         except AbsurdCount as cause:
@@ -63,6 +81,10 @@ class ReplyMaker:
                     "Each such request counts at its worst case.",
                     cause,
                 )
-            return Reply(text, stop, None)
+            return reply
         is_whole = has_output and bool(usage.output_tokens or not text)
-        return Reply(text, stop, usage, usage_is_whole=is_whole)
+        return replace(reply, usage=usage, usage_is_whole=is_whole)
+
+    def _fit_to_store(self, text: str) -> str:
+        # JSON can spell half of a surrogate pair, which the store could not write.
+        return self._secrets.hide_in_answer(text.encode(errors="replace").decode())

@@ -5,7 +5,6 @@ import os
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -18,6 +17,7 @@ from manyshot.providers.errors import explanation, retry_after, trimmed
 from manyshot.providers.faults import classify, may_have_run
 from manyshot.providers.limits import stated_limits
 from manyshot.providers.model import Model
+from manyshot.providers.redaction import Secrets, without_credentials
 from manyshot.providers.transport import MAX_REPLY_BYTES, HugeReply
 
 CLOCK_SLACK = 900
@@ -36,6 +36,11 @@ def find_key(model: Model, *usual: str, required: bool = True) -> str:
             if not re.fullmatch(r"[!-~]+", key):
                 raise InputError(f"The key in {variable} has a space or a special character.")
             return key
+    if not re.fullmatch(r"[A-Z]+(_[A-Z0-9]+)*", variables[0]):  # It may be the key itself.
+        raise InputError(
+            f"The api_key_env of {model.name} names no environment variable that is set; "
+            "it takes a variable's name, not the key."
+        )
     if required or model.api_key_env:
         raise InputError(f"{model.name} needs a key in the environment variable {variables[0]}.")
     return ""
@@ -48,8 +53,12 @@ def checked_url(url: str) -> str:
         httpx2.URL(url)
     except (ValueError, httpx2.InvalidURL):
         valid = False
-    if not valid:
-        raise InputError("The base URL is not of the form http://localhost:8000/v1.")
+    # An @ after the host means that a password was cut in two, and its start taken for a host.
+    if not valid or "@" in parts.path + parts.query + parts.fragment:
+        raise InputError(
+            "The base URL is not of the form http://localhost:8000/v1. In a password or a query, "
+            "write / as %2F, ? as %3F, # as %23 and @ as %40."
+        )
     return url
 
 
@@ -60,31 +69,29 @@ class HttpFailure(RequestFailed):
     reason: str
 
 
-@dataclass(frozen=True)
 class Endpoint:
-    """A server with its key, which turns an SDK's failures into `RequestFailed`."""
+    """A server with its secrets, which turns an SDK's failures into `RequestFailed`."""
 
-    url: str = field(repr=False)
-    key: str = field(repr=False)
-    sdk_errors: tuple[type[Exception], ...]
-    """What the SDK raises for a failed request."""
-    replies: ReplyMaker = field(default_factory=ReplyMaker, repr=False)
-
-    @property
-    def _server(self) -> str:
-        # A URL's user, path and query can all hold secrets.
-        return f"The server at {urlsplit(self.url).netloc.rpartition('@')[2]}"
+    def __init__(self, url: str, key: str, sdk_errors: tuple[type[Exception], ...]) -> None:
+        """`sdk_errors` is what the SDK raises for a failed request."""
+        self.address = without_credentials(url)
+        """The base URL for an SDK, which may log it. `BoundedClient` adds the rest."""
+        self._secrets = Secrets(key, url)
+        self._sdk_errors = sdk_errors
+        self._server = f"The server at {urlsplit(self.address).netloc}"
+        self.replies = ReplyMaker(self._secrets)
 
     def failure(
         self, status: int, body: Any, headers: Mapping[str, str] | None = None
     ) -> HttpFailure:
         reason = self.quote(explanation(body))
         body = trimmed(body)
+        fault = classify(status, body)
         failure = HttpFailure(
-            classify(status, body),
+            fault,
             f"{self._server} answered {status}{': ' if reason else ''}{reason}.",
             retry_after=retry_after(headers or {}, body),
-            maybe_billed=may_have_run(status),
+            maybe_billed=may_have_run(status) and fault is not Fault.TOO_LARGE,
         )
         failure.status, failure.reason, failure.limits = status, reason, stated_limits(body)
         return failure
@@ -92,7 +99,7 @@ class Endpoint:
     @contextmanager
     def exchange(self) -> Iterator[None]:
         """Wrap a call and the reading of its reply. Causes are dropped: they can quote the key."""
-        failures: tuple[type[Exception], ...] = (*self.sdk_errors, httpx2.HTTPError)
+        failures: tuple[type[Exception], ...] = (*self._sdk_errors, httpx2.HTTPError)
         try:
             yield
         except failures as error:
@@ -125,6 +132,7 @@ class Endpoint:
     def _translate(self, error: Exception) -> RequestFailed:
         response = getattr(error, "response", None)
         if isinstance(response, httpx2.Response):
+            self._secrets.add_headers(response.request.headers)
             try:
                 body = json.loads(response.text)
             except (ValueError, RecursionError):
@@ -143,10 +151,8 @@ class Endpoint:
         return RequestFailed(Fault.TRANSIENT, f"{self._server} {what}.", maybe_billed=True)
 
     def quote(self, words: str) -> str:
-        """A server's words, made fit to print: short, and without the key."""
-        if self.key:
-            edge = r"\b" if self.key.isalpha() else ""  # A dummy key such as x is in many words.
-            words = re.sub(edge + re.escape(self.key) + edge, "[key]", words)
+        """A server's words, made fit to print: short, and without any secret."""
+        words = "".join(filter(str.isprintable, words[: 4 * _LONGEST_QUOTE]))
         # Some servers echo the two ends of the key around a row of stars.
-        words = re.sub(r"[\w-]+\*{3,}[\w-]*", "[key]", words[: 2 * _LONGEST_QUOTE])
-        return "".join(filter(str.isprintable, words))[:_LONGEST_QUOTE].rstrip(". ")
+        words = re.sub(r"[\w-]+\*{3,}[\w-]*", "[key]", self._secrets.hide(words))
+        return words[:_LONGEST_QUOTE].rstrip(". ")

@@ -6,6 +6,7 @@ from typing import Any
 
 from manyshot.providers.base import Fault
 from manyshot.providers.errors import explanation
+from manyshot.providers.limits import stated_limits
 
 _NO_CREDIT = re.compile(
     r"insufficient_quota|credit.balance|spend_limit|spending cap|usage.limit|billing_hard_limit"
@@ -21,8 +22,7 @@ _CANNOT_RUN = re.compile(
 _TOO_LARGE = re.compile(
     r"context.(length|size|window|limit)|maximum model length|prompt is too long|too many images"
     r"|too much media|request.too.large|payload size|total image size|input token count"
-    r"|(at most|up to|maximum( of)?|more than) [\d,]+ image|number of images"
-    r"|request exceeds|image count \d+ exceeds|max_model_len"
+    r"|number of images|request exceeds|max_model_len"
     r"|(max_completion_tokens|max_tokens) is too large"
     r"|input is too long|max_tokens: \d+ > ",
     re.IGNORECASE,
@@ -51,7 +51,7 @@ def classify(status: int, body: Any) -> Fault:
         return _kind_of_rate_limit(words)
     if _CROWDED.search(words) and (status >= 500 or "exceeded" in words):
         return Fault.CROWDED
-    if status == 413 or _TOO_LARGE.search(words):
+    if status == 413 or _TOO_LARGE.search(words) or stated_limits(body).max_images:
         return Fault.TOO_LARGE
     if status >= 500 or status in (408, 409, 499):
         return Fault.FATAL if status == 501 else Fault.TRANSIENT

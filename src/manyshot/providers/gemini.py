@@ -37,16 +37,15 @@ class Gemini(Provider):
     def __init__(self, model: Model) -> None:
         vertex = model.provider == "vertex"
         account = _vertex_account(model) if vertex else _developer_account(model)
-        url = model.base_url or os.environ.get(f"GOOGLE_{model.provider.upper()}_BASE_URL")
+        given = model.base_url or os.environ.get(f"GOOGLE_{model.provider.upper()}_BASE_URL")
+        url = checked_url(given or f"https://{_HOSTS[model.provider]}")
         self._model = model
         self._endpoint = _GoogleEndpoint(
-            checked_url(url or f"https://{_HOSTS[model.provider]}"),
-            account.get("api_key", ""),
-            (errors.APIError, auth_errors.GoogleAuthError),
+            url, account.get("api_key", ""), (errors.APIError, auth_errors.GoogleAuthError)
         )
-        self._http = BoundedClient(self._endpoint.url, model.timeout)
+        self._http = BoundedClient(url, model.timeout)
         options = types.HttpOptions(
-            base_url=url or None,
+            base_url=self._endpoint.address if given else None,
             # The Developer API's default, v1, has no cache resources.
             api_version="v1beta1" if vertex else "v1beta",
             timeout=round(model.timeout * 1000),

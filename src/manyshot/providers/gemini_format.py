@@ -65,7 +65,12 @@ def write_contents(model: Model, parts: Sequence[Part], uploads: Mapping[str, st
 
 def read_reply(response: Json, endpoint: Endpoint) -> Reply:
     text, stop = _answer(response)
-    return endpoint.replies.make(text, stop, lambda: _usage(response.get("usageMetadata"), text))
+    return endpoint.replies.make(
+        text,
+        stop,
+        lambda: _usage(response.get("usageMetadata"), text),
+        response.get("modelVersion"),
+    )
 
 
 def _answer(response: Json) -> tuple[str, Stop]:

@@ -14,7 +14,9 @@ _WORDINGS = {
         r"maximum number of images \(#\)",  # Azure
         r"too many images[^.]{0,60}maximum allowed:? #",
         r"too (?:many images|much media)[^>]{0,80}> #",  # Anthropic and Bedrock
-        r"(?:at most|up to|maximum of|more than) # image",  # vLLM and others
+        r"(?:at most|up to|maximum(?: of)?|more than) # image",  # vLLM and others
+        r"(?:supports?|accepts?|allows?|handles?|limited to|limit of) (?:only )?# image",  # Ollama
+        r"only # images? (?:per|at a time|(?:is|are) (?:supported|allowed)|may|can be)",
     ),
     "max_request_bytes": (r"(?:maximum size of|payload size exceeds the limit:) # bytes",),
     "max_prompt_tokens": (
@@ -46,6 +48,12 @@ _PATTERNS = {
     name: [re.compile(one.replace("#", r"(\d[\d,]{0,12})"), re.IGNORECASE) for one in wordings]
     for name, wordings in _WORDINGS.items()
 }
+_ONE_IMAGE = re.compile(r"\b(?:an? )?(?:single|one)[ -]image", re.IGNORECASE)
+_NOT_SEVERAL = re.compile(
+    r"(?:not|n't) support (?:multiple|multi)[ -]image"
+    r"|(?:multiple|multi)[ -]images? (?:\w+ ){0,3}not (?:\w+ )?(?:supported|allowed)",
+    re.IGNORECASE,
+)
 _SIGNS = {
     ServerKind.LM_STUDIO: re.compile("n_keep|Engine protocol predict|loaded with context length"),
     ServerKind.LLAMA_CPP: re.compile("exceed_context_size_error"),
@@ -57,6 +65,7 @@ _SIGNS = {
 def stated_limits(body: Any) -> StatedLimits:
     """From an error's whole body, since gateways nest the words of the server behind them."""
     words = json.dumps(body, default=str)[:_LONGEST_ERROR]
+    words = _ONE_IMAGE.sub("1 image", _NOT_SEVERAL.sub("at most 1 image", words))
     numbers = {name: _first_number(patterns, words) for name, patterns in _PATTERNS.items()}
     server = next((kind for kind, sign in _SIGNS.items() if sign.search(words)), None)
     return StatedLimits(**numbers, server=server)

@@ -1,6 +1,6 @@
 """A prompted model: who serves it, where, within what limits and at what price."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from manyshot.providers.prices import Price
 from manyshot.providers.profile import Profile
@@ -19,8 +19,8 @@ class Model:
     id: str
     profile: Profile
     price: Price | None = None
-    base_url: str | None = None
-    api_key_env: str | None = None
+    base_url: str | None = field(default=None, repr=False)
+    api_key_env: str | None = field(default=None, repr=False)
     """The environment variable with the key, where it is not the provider's usual one."""
     timeout: float = 600
 

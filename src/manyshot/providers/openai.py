@@ -42,7 +42,10 @@ class OpenAI(Provider):
         self._model = model
         self._endpoint = Endpoint(url, key, (openai.APIError,))
         self._client = openai.OpenAI(
-            api_key=key, base_url=url, max_retries=0, http_client=BoundedClient(url, model.timeout)
+            api_key=key,
+            base_url=self._endpoint.address,
+            max_retries=0,
+            http_client=BoundedClient(url, model.timeout),
         )
         self.batches = _Batches(self._client, self._endpoint, model)
 
@@ -209,7 +212,13 @@ def _reply(response: Json, endpoint: Endpoint) -> Reply:
         reason = (response.get("incomplete_details") or {}).get("reason", "")
         stop = _INCOMPLETE.get(reason, Stop.FAILED)
     text = "".join(part["text"] for part in parts if part["type"] == "output_text")
-    return endpoint.replies.make(text, stop, lambda: _usage(usage))
+    thinking = "".join(
+        part.get("text", "")
+        for item in response["output"]
+        if item["type"] == "reasoning"
+        for part in item.get("content") or ()
+    )
+    return endpoint.replies.make(text, stop, lambda: _usage(usage), response.get("model"), thinking)
 
 
 def _usage(usage: Any) -> Counted:

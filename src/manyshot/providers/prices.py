@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
+from datetime import UTC, datetime
+from typing import Any
 
 from manyshot.errors import InputError
 from manyshot.usage import Usage
@@ -13,6 +16,7 @@ BATCH_DISCOUNT = 0.5
 # genai-prices has no rate for cache storage. This is the dearest that Google has listed.
 CAUTIOUS_STORAGE = 4.5
 
+_REGION_PREMIUM = 1.1  # What Vertex charges outside its global endpoint.
 _PRICE_FORM = "in=2,cached=0.1,write=2.5,out=10"
 _TABLE_PROVIDERS = {
     "openai": "openai",
@@ -69,6 +73,8 @@ def parse_price(given: str | Mapping[str, float], write_premium: float = 1.0) ->
             else given.items()
         )
         values = {key.strip().lower(): float(value) for key, value in pairs}
+    except OverflowError:
+        raise InputError("The price has a rate that is too large to be a number.") from None
     except (AttributeError, TypeError, ValueError):
         raise InputError(f"The price {given!r} is not of the form {_PRICE_FORM}.") from None
     if not {"in", "out"} <= values.keys() <= {"in", "cached", "write", "out", "storage"}:
@@ -87,32 +93,67 @@ def parse_price(given: str | Mapping[str, float], write_premium: float = 1.0) ->
     return Price(((0, rates),), values.get("storage", CAUTIOUS_STORAGE))
 
 
-def listed_price(provider: str, model_id: str) -> Price | None:
+def listed_price(provider: str, model_id: str, write_premium: float = 1.0) -> Price | None:
     """Today's price in the table that ships with genai-prices. Nothing is fetched."""
     if provider not in _TABLE_PROVIDERS:
         return None
     import genai_prices
-    from genai_prices.types import TieredPrices
 
     try:
         listed = genai_prices.calc_price(
-            genai_prices.Usage(), model_id, provider_id=_TABLE_PROVIDERS[provider]
-        ).model_price
+            genai_prices.Usage(),
+            model_id.rpartition("/")[2],
+            provider_id=_TABLE_PROVIDERS[provider],
+        )
     except LookupError:
         return None
-    plain, output = (getattr(listed, f"{name}_mtok", None) for name in ("input", "output"))
-    if plain is None or output is None:
-        return None
-    cached, write = (getattr(listed, f"cache_{name}_mtok", None) for name in ("read", "write"))
-    steps = [
-        {0: rate.base} | {tier.start: tier.price for tier in rate.tiers}
-        if isinstance(rate, TieredPrices)
-        else {0: rate}
-        for rate in (plain, cached or plain, write or plain, output)
+    price = _as_price(listed.model_price, write_premium)
+    if price is None or provider != "vertex":
+        return price
+    # The table is the Gemini API's. When that hands an old model's requests to a cheaper one,
+    # Vertex goes on serving the old one at its old price.
+    dated, now = listed.model.prices, datetime.now(UTC)
+    earlier = [
+        _as_price(one.prices, write_premium)
+        for one in (dated if isinstance(dated, list) else ())
+        if one.constraint is None or one.constraint.active(now)
     ]
+    is_global = (os.environ.get("GOOGLE_CLOUD_LOCATION") or "global") == "global"
+    return _dearest([price, *filter(None, earlier)], 1 if is_global else _REGION_PREMIUM)
+
+
+def _as_price(listed: Any, write_premium: float) -> Price | None:
+    plain, cached, write, output = (
+        _steps(getattr(listed, f"{name}_mtok", None))
+        for name in ("input", "cache_read", "cache_write", "output")
+    )
+    if not (plain and output):
+        return None
+    write = write or {start: rate * write_premium for start, rate in plain.items()}
+    steps = (plain, cached or plain, write, output)
     return Price(
         tuple(
-            (start, Rates(*(float(step[max(s for s in step if s <= start)]) for step in steps)))
+            (start, Rates(*(step[max(s for s in step if s <= start)] for step in steps)))
             for start in sorted(set().union(*steps))
         )
     )
+
+
+def _steps(rate: Any) -> dict[int, float]:
+    """One of the table's rates, by the length of prompt above which it applies."""
+    from genai_prices.types import TieredPrices
+
+    if isinstance(rate, TieredPrices):
+        return {0: float(rate.base)} | {tier.start: float(tier.price) for tier in rate.tiers}
+    return {} if rate is None else {0: float(rate)}
+
+
+def _dearest(prices: list[Price], factor: float) -> Price:
+    """Each rate at its highest among the prices, times the factor."""
+
+    def above(start: int) -> Rates:
+        rates = (astuple(price.rates(start + 1)) for price in prices)
+        return Rates(*(factor * max(same) for same in zip(*rates, strict=True)))
+
+    starts = sorted({start for price in prices for start, _ in price.tiers})
+    return Price(tuple((start, above(start)) for start in starts))

@@ -1,6 +1,7 @@
 """What a model accepts and how it counts, as data that a models file can override."""
 
 import math
+import reprlib
 import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
@@ -13,6 +14,7 @@ from manyshot.errors import InputError
 from manyshot.providers.openrouter import is_openrouter
 
 _TILED_SHORT_EDGE = 768
+_LARGEST_SETTING = 10**12
 
 
 @dataclass(frozen=True)
@@ -84,6 +86,8 @@ def profile_for(
     """Apply each matching entry of `profiles.toml` in order, then the user's overrides."""
     _check(overrides)
     names = [f"{provider}:{model_id}"]
+    if provider in ("gemini", "vertex"):  # Google also takes models/ID, and longer paths.
+        names = [f"{provider}:{model_id.rpartition('/')[2]}"]
     if provider == "compatible" and is_openrouter(base_url):
         # An alias starts with ~, and a variant such as :nitro only changes the routing.
         names.append(f"openrouter:{model_id.removeprefix('~').partition(':')[0]}")
@@ -115,6 +119,9 @@ def _check(overrides: Mapping[str, Any]) -> None:
             valid = isinstance(value, wanted)
         else:
             least = 1 if key == "image_unit" or wanted == int | None else 0
-            valid = isinstance(value, int | float if wanted is float else int) and value >= least
+            kinds = (int, float) if wanted is float else (int,)
+            valid = type(value) in kinds and least <= value <= _LARGEST_SETTING
         if not valid:
-            raise InputError(f"The model setting {key} cannot be {value!r}.")
+            is_huge = isinstance(value, int) and value > _LARGEST_SETTING
+            shown = f"over {_LARGEST_SETTING:,}" if is_huge else reprlib.repr(value)
+            raise InputError(f"The model setting {key} cannot be {shown}.")

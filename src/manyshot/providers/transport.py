@@ -1,6 +1,7 @@
 """The HTTP client under every SDK: which proxy it takes, and how long and large a reply may be."""
 
 import ipaddress
+import logging
 import os
 import ssl
 import threading
@@ -15,6 +16,7 @@ from typing import Any
 import httpx2
 
 from manyshot.errors import InputError
+from manyshot.providers.redaction import masked_url
 
 MAX_REPLY_BYTES = 8_000_000
 """The longest reply that any model can write is about a tenth of this."""
@@ -62,12 +64,16 @@ def _tls_context(*variables_that_it_reads: str | None) -> ssl.SSLContext:
 
 
 class BoundedClient(httpx2.Client):
-    """A client whose timeout bounds a whole exchange, where httpx's bounds each read."""
+    """A client whose timeout bounds a whole exchange, where httpx's bounds each read.
+
+    It puts the user, password and query of `url` on each request to that server.
+    """
 
     def __init__(self, url: str, seconds: float) -> None:
         self._seconds = seconds = min(seconds, threading.TIMEOUT_MAX)
+        self._url = httpx2.URL(url)
         route: dict[str, Any]
-        if is_loopback(httpx2.URL(url).host):
+        if is_loopback(self._url.host):
             # Given a transport it reads no proxy variable.
             route = {"transport": httpx2.HTTPTransport(verify=tls_context(), limits=_LIMITS)}
         else:
@@ -86,8 +92,15 @@ class BoundedClient(httpx2.Client):
                 f"The proxy in {_PROXY_VARIABLES} is not of the form http://HOST:PORT, "
                 "https://HOST:PORT, socks5://HOST:PORT or socks5h://HOST:PORT."
             ) from None
+        logging.getLogger("httpx2").addFilter(self._mask_in_log)
+
+    def close(self) -> None:
+        logging.getLogger("httpx2").removeFilter(self._mask_in_log)
+        super().close()
 
     def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
+        if self._is_ours(request.url):
+            request.url = self._with_credentials(request.url)
         request.extensions["timeout"] = self.timeout.as_dict()
         if _moving_a_file.get():
             return self._open(request, options)
@@ -106,6 +119,21 @@ class BoundedClient(httpx2.Client):
             return outcome.result(self._seconds)
         except TimeoutError:
             raise httpx2.ReadTimeout("The reply is overdue.", request=request) from None
+
+    def _is_ours(self, url: httpx2.URL) -> bool:
+        return (url.scheme, url.netloc) == (self._url.scheme, self._url.netloc)
+
+    def _with_credentials(self, url: httpx2.URL) -> httpx2.URL:
+        query = b"&".join(filter(None, (url.query, self._url.query)))
+        return url.copy_with(userinfo=self._url.userinfo, query=query or None)
+
+    def _mask_in_log(self, record: logging.LogRecord) -> bool:
+        """httpx logs each request's whole URL, which a program that imports us may print."""
+        record.args = tuple(
+            masked_url(str(one)) if isinstance(one, httpx2.URL) and self._is_ours(one) else one
+            for one in record.args or ()
+        )
+        return True
 
     def _open(self, request: httpx2.Request, options: dict[str, Any]) -> httpx2.Response:
         try:

@@ -62,6 +62,11 @@ class Answers:
             report(self._store, "answer", "which is asked for again")
         return answers
 
+    def has_an_answer(self) -> bool:
+        query = "SELECT 1 FROM answers WHERE recipe=? AND status IN ('ok', 'unknown') LIMIT 1"
+        with self._store.reading() as connection:
+            return bool(connection.execute(query, (self._recipe,)).fetchone())
+
     def save(self, predictions: Mapping[str, Prediction]) -> None:
         """A failure never replaces an answer, which another run may have saved meanwhile."""
         rows = [

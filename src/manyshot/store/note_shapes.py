@@ -63,6 +63,7 @@ _SHAPES: dict[str, Any] = {
     "limits": _Limits,
     "refitted": _Refit,
     "rounds": _Names,
+    "served": StrictStr,
     "tuned": _Tuned,
     "shortlists": list[tuple[list[str], _Names]],
     "tokens": tuple[_Number, _Size, _Size] | tuple[_Number, _Size, _Size, _Number],

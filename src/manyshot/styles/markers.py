@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
 from manyshot.styles.matching import Matcher
@@ -29,6 +30,10 @@ _KINDS = {
 _MARKER = re.compile("|".join(f"(?P<{kind}>{pattern})" for kind, pattern in _KINDS.items()))
 _BOXED = re.compile(r"\\boxed\{(?:\\text\{([^{}]*)\}|([^{}]*))\}")
 _ANSWER_LINE = re.compile(r"\s*(?:\d{1,9} *\||---|Answer\b)")
+# A line of any of the reply formats, or one that stands between two such.
+_PART_OF_AN_ANSWER = re.compile(
+    r"""\s*+(?:$|```|---|[{}\[\]]|"\w+"\s*:|\W*+\d{1,9} *\||(?:Answer|Confidence)[\w ]*:)"""
+)
 _BEFORE_A_LABEL = tuple('|:;,"[')
 
 
@@ -61,6 +66,17 @@ def unwrap(text: str, names: Sequence[str]) -> str:
             kept.append("\n")
             holds_lines = kind == "opens"
     return "".join(kept)
+
+
+def conclusion(thinking: str) -> str:
+    """The answer that a model's reasoning ends with, if any. A draft that it left is none."""
+    if any(marker.lastgroup == "has_thought" for marker in _MARKER.finditer(thinking)):
+        return thinking
+    lines = thinking.strip().splitlines()
+    if len(lines) == 1 and not set("{.") & set(thinking):  # It may be a bare label.
+        return lines[0]
+    last = list(takewhile(_PART_OF_AN_ANSWER.match, reversed(lines)))
+    return "\n".join(reversed(last)).strip()
 
 
 def _without_thinking(pieces: Iterable[_Piece]) -> list[_Piece]:

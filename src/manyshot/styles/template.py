@@ -21,12 +21,13 @@ from manyshot.styles.base import Demonstration, Subject
 from manyshot.styles.markers import unwrap
 from manyshot.styles.matching import Vocabulary
 from manyshot.styles.replies import ParsedAnswer, read_fields, read_json, read_lines
-from manyshot.tables.cells import read_text
+from manyshot.tables.cells import read_short_text
 from manyshot.task import Labels, Prediction, Status, Task
 
 BUILT_IN = ("compact", "json", "paper", "paper2", "paper3")
 
 _READING_VERSION = 1
+_MOST_CHARACTERS = 1_000_000
 _JINJA = SandboxedEnvironment(
     undefined=StrictUndefined,
     trim_blocks=True,
@@ -56,6 +57,8 @@ class TemplateStyle:
             self._template = _compiled(source)
         except TemplateSyntaxError as error:
             raise InputError(f"{style}, line {error.lineno}: {error.message}") from error
+        except (MemoryError, RecursionError, SyntaxError):  # From Jinja's parser, or Python's.
+            raise InputError(f"The template {style} is nested too deeply to be read.") from None
 
     def write(self, shown: Sequence[Demonstration], queries: Sequence[Subject]) -> Prompt:
         marks = _Marks()
@@ -171,7 +174,7 @@ def _source_of(style: str) -> str:
         return files(__package__).joinpath(f"templates/{name}.jinja").read_text("utf-8")
     if not Path(style).is_file():
         raise InputError(f"The style {style!r} is neither a file nor one of {', '.join(BUILT_IN)}.")
-    return read_text(Path(style))
+    return read_short_text(Path(style), _MOST_CHARACTERS, "a template")
 
 
 def _is_miscounted(ids: Container[int | None], queries: int) -> bool:

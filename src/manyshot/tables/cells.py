@@ -54,6 +54,15 @@ def read_text(path: AnyPath) -> str:
     return "".join(read_lines(path))
 
 
+def read_short_text(path: AnyPath, most: int, kind: str) -> str:
+    """Refuses a file of over `most` characters without reading the rest."""
+    with reading(path), io.TextIOWrapper(open_file(path), encoding="utf-8-sig") as file:
+        text = file.read(most + 1)
+    if len(text) > most:
+        raise InputError(f"{path} has over {most:,} characters, which is the limit for {kind}.")
+    return text
+
+
 def split_rows(text: str, separator: str, path: AnyPath, strict: bool = True) -> NumberedRows:
     return list(split_lines(io.StringIO(text), separator, path, strict))
 

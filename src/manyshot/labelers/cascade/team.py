@@ -159,7 +159,7 @@ class _TeamPlan(CascadePlan):
                 done += Escalation(name, (), escalated_failed=answer.status.failed)
                 continue
             self._local[position] = both = replace(
-                self._combination.apply(first, answer), source=name
+                self._combination.apply(first, answer), source=answer.source or name
             )
             self._note_gain(first, answer)
             is_changed, is_disputed = both.labels != first.labels, both.disputed is not None

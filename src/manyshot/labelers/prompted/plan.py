@@ -20,6 +20,7 @@ from manyshot.labelers.prompted.planning.advice import estimate_of, shots_below_
 from manyshot.labelers.prompted.planning.fitting import PromptFit, PromptFitter
 from manyshot.labelers.prompted.planning.forecast import Workload
 from manyshot.labelers.prompted.sending.cache_watch import CacheWatch
+from manyshot.labelers.prompted.sending.control import Control
 from manyshot.labelers.prompted.sending.cuts import CutDetector
 from manyshot.labelers.prompted.sending.deferred import DeferredRun
 from manyshot.labelers.prompted.sending.handler import RequestHandler, Settled
@@ -29,6 +30,7 @@ from manyshot.labelers.prompted.sending.probe import Send
 from manyshot.labelers.prompted.sending.rate import TokenWindow
 from manyshot.labelers.prompted.sending.retries import Query, RetryQueue
 from manyshot.labelers.prompted.sending.sender import LimitMet, Sender
+from manyshot.labelers.prompted.sending.served import ServedModel
 from manyshot.labelers.prompted.sending.submissions import Submissions
 from manyshot.labelers.prompted.series import Series
 from manyshot.labelers.prompted.settings import PromptSettings, SendSettings
@@ -177,6 +179,8 @@ class PromptedPlan(Plan):
             yield position, Prediction(Status.UNREADABLE, reason=reason)
         with closing(self._settle(progress, wait=True)) as settled:
             for key, prediction in settled:
+                if source := self._served.source:
+                    prediction = replace(prediction, source=source)
                 yield from ((position, prediction) for position in queries.positions(key))
 
     def submit(self, progress: Progress) -> Iterator[None]:
@@ -204,6 +208,7 @@ class PromptedPlan(Plan):
         if not (inputs.is_measurement or inputs.sending.batch_api or has_open_jobs):
             self._prompt.apply_remembered_limits()
             self._name_the_recipes()
+        self._served = ServedModel(inputs.model, inputs.store, lambda: self._recipes)
 
     def _name_the_recipes(self) -> None:
         fit = self._fit
@@ -233,7 +238,9 @@ class PromptedPlan(Plan):
                 return
             with closing(connect(inputs.model)) as provider:
                 limits, estimator = self._prompt.limits, self._fitter.estimator
-                sender = Sender(provider, self._budget, estimator, limits, inputs.window)
+                sender = Sender(
+                    provider, self._budget, estimator, limits, inputs.window, self._served
+                )
                 if inputs.sending.batch_api:
                     yield from self._ask_in_jobs(provider, sender, progress, wait)
                 else:
@@ -280,6 +287,10 @@ class PromptedPlan(Plan):
 
     def _handler(self, workload: Workload, send: Send) -> RequestHandler:
         inputs, estimator = self._inputs, self._fitter.estimator
+        may_refit = not (inputs.is_measurement or inputs.sending.batch_api)
+        control = Control(
+            self._fit.builder, send, workload.should_cache, self._fitter.shown_items, may_refit
+        )
         handler = RequestHandler(
             self._fit.builder,
             workload.should_cache,
@@ -287,6 +298,7 @@ class PromptedPlan(Plan):
             self._budget,
             inputs.store,
             self._answers,
+            control,
         )
         if inputs.sending.spot_checks:
             handler.check_with(send, not inputs.arrangement or inputs.arrangement.is_random)
@@ -301,6 +313,7 @@ class PromptedPlan(Plan):
             self._handler(workload, sender.ask),
             provider.batches,
             Submissions(inputs.store, self.recipe),
+            self._served,
             inputs.sending.retry_failed,
         )
         left = self._retry_queue(deferred.adopt(self._pending(progress)))

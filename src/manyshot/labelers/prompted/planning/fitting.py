@@ -11,6 +11,7 @@ from typing import get_args
 from manyshot.collage.sizes import GridName
 from manyshot.errors import DoesNotFit, InputError
 from manyshot.hashing import fingerprint
+from manyshot.items import Item
 from manyshot.labelers.prompted.planning.builder import PromptBuilder
 from manyshot.labelers.prompted.planning.limits import ServerLimits
 from manyshot.labelers.prompted.planning.material import Material, Packing
@@ -79,6 +80,12 @@ class PromptFitter:
             and not material.examples[0].item.question
             and self._settings.style in _STYLES_TO_PACK
         )
+
+    @property
+    def shown_items(self) -> dict[str, Item]:
+        """By key, all that a prompt could show before its queries."""
+        context = {item.key: item for item, _ in self._material.context}
+        return context | {example.item.key: example.item for example in self._material.examples}
 
     def first(self) -> PromptFit:
         """By the profile, or as this job was last fitted. What was asked for is never trimmed."""

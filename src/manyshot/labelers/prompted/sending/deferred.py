@@ -19,6 +19,7 @@ from manyshot.labelers.prompted.sending.handler import Prepared, RequestHandler,
 from manyshot.labelers.prompted.sending.rate import patiently
 from manyshot.labelers.prompted.sending.retries import Query, RetryQueue
 from manyshot.labelers.prompted.sending.sender import Outcome
+from manyshot.labelers.prompted.sending.served import ServedModel
 from manyshot.labelers.prompted.sending.submissions import Submissions
 from manyshot.providers.base import BatchJobs, Fault, NeverRan, RequestFailed
 from manyshot.providers.endpoint import HttpFailure
@@ -49,11 +50,17 @@ class DeferredRun:
     """Works through the queue with batch jobs, and picks up those of an earlier invocation."""
 
     def __init__(
-        self, handler: RequestHandler, api: BatchJobs, submissions: Submissions, give_up_lost: bool
+        self,
+        handler: RequestHandler,
+        api: BatchJobs,
+        submissions: Submissions,
+        served: ServedModel,
+        give_up_lost: bool,
     ) -> None:
         self._give_up_lost = give_up_lost
         self._handler = handler
         self._api = api
+        self._served = served
         self._jobs = submissions.jobs
         self._submissions = submissions
         self._submitted: dict[str, Query] = {}
@@ -212,6 +219,7 @@ class DeferredRun:
             for request_id, request in job["requests"].items():
                 outcome = outcomes.get(request_id, missing)
                 self._handler.budget.settle(Reservation(*request["ticket"]), outcome)
+                outcome = self._served.check(outcome)
                 reading = self._handler.record(_slots_of(request), outcome)
                 recorded.append((request["keys"], outcome, reading))
             if inspector := self._handler.inspector:

@@ -11,6 +11,7 @@ from manyshot.labelers.prompted.checking.known import KnownImages, Reading, Slot
 from manyshot.labelers.prompted.planning.builder import PromptBuilder
 from manyshot.labelers.prompted.planning.sizer import TOKEN_MARGIN, limit_passed
 from manyshot.labelers.prompted.planning.tokens import TokenEstimator
+from manyshot.labelers.prompted.sending.control import Control
 from manyshot.labelers.prompted.sending.probe import Send
 from manyshot.labelers.prompted.sending.rate import patiently
 from manyshot.labelers.prompted.sending.retries import Query, RetryQueue
@@ -47,6 +48,7 @@ class RequestHandler:
     budget: Budget
     store: Store
     answers: Answers
+    control: Control
     inspector: Inspector | None = None
 
     def check_with(self, send: Send, repeats_matter: bool) -> None:
@@ -124,6 +126,7 @@ class RequestHandler:
         self, retries: RetryQueue, batch: Sequence[Query], outcome: Outcome, reading: Reading
     ) -> Settled:
         """Yield the queries that a recorded outcome ends, and queue the others again."""
+        self.control.see(batch, outcome)
         answered = [(batch[i], one) for i, one in reading.answers.items() if one.status.answered]
         if self.inspector:
             shown = (_as_known(query, one.labels) for query, one in answered if query.subject)
@@ -145,6 +148,7 @@ class RequestHandler:
 
     def wind_down(self) -> None:
         """The run is stopping, so nothing more may be sent."""
+        self.control.may_ask = False
         if self.inspector:
             self.inspector.may_ask = False
 

@@ -3,14 +3,14 @@
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import astuple, replace
 
+from manyshot.errors import ModelError
 from manyshot.hashing import fingerprint
 from manyshot.labelers.prompted.planning.tokens import MeasuredImage, TokenEstimator
 from manyshot.labelers.prompted.sending.rate import patiently
 from manyshot.prompt import Picture, Prompt
-from manyshot.providers.base import Reply, Request, RequestFailed
+from manyshot.providers.base import Fault, Reply, Request, RequestFailed
 from manyshot.providers.model import Model
 from manyshot.store.notes import Notes
 from manyshot.styles.base import Style
@@ -122,7 +122,12 @@ class TokenProbe:
 
 def count_tokens(send: Send, prompt: Prompt) -> int:
     """What the server counts for a prompt, or 0 if it does not say."""
-    with suppress(RequestFailed):  # The real requests will meet the fault, and explain it.
+    try:
         usage = patiently(lambda: send(Request(prompt, _PROBE_OUTPUT_TOKENS))).usage
-        return usage.input_tokens if usage else 0
-    return 0
+    except RequestFailed:
+        return 0  # The real requests will meet the fault, and explain it.
+    except ModelError as error:
+        if isinstance(error.__cause__, RequestFailed) and error.__cause__.fault is Fault.TRANSIENT:
+            return 0  # It may be this picture that the server cannot take.
+        raise
+    return usage.input_tokens if usage else 0

@@ -114,7 +114,7 @@ class RateLimiter:
         if pause > _LONGEST_RETRY_AFTER:
             raise ModelError(f"{str(failure).rstrip('.')}; try again in {pause / 60:.0f} minutes.")
         if self._streak >= patience:
-            raise ModelError(str(failure))
+            raise ModelError(str(failure)) from failure
         if pause - self.pause >= _PAUSE_WORTH_MENTIONING:
             logger.info("Waiting %.0f s. %s", pause, failure)
         self._resume_at = max(self._resume_at, now + pause)

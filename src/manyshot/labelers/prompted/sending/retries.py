@@ -8,7 +8,7 @@ from itertools import islice
 
 from manyshot.errors import DoesNotFit, ModelError
 from manyshot.items import Item
-from manyshot.providers.base import Fault, RequestFailed, Stop
+from manyshot.providers.base import Fault, Reply, RequestFailed, Stop
 from manyshot.styles.base import Subject
 from manyshot.task import Prediction, Status
 
@@ -22,10 +22,13 @@ _FAILURES_TO_DISTRUST_A_SIZE = 3
 _FAILURES_ALONE_TO_LOSE_HOPE = 4
 _REFUSALS_ALONE_TO_STOP = 6
 
+_DECLINED = "The model declined."
 _NO_ANSWER = {
     Stop.FINISHED: "the replies held no answer in the format asked for",
     Stop.CUT_OFF: "the replies were cut off at the output limit; if the model thinks by default, "
     "try --effort none",
+    Stop.ONLY_THOUGHT: "the replies held only reasoning, which came to no answer; try --effort "
+    "none, or check the server's reasoning parser",
     Stop.FAILED: "the model stopped without an answer",
 }
 
@@ -49,6 +52,13 @@ class GivenUp:
     """The model's doing, so worth storing."""
     passing: dict[str, Prediction] = field(default_factory=dict)
     """The server's doing, and free to try again in the next run."""
+
+
+def as_failure(outcome: Reply | RequestFailed) -> RequestFailed | None:
+    """A refusal is one, though it comes as a reply."""
+    if isinstance(outcome, RequestFailed):
+        return outcome
+    return RequestFailed(Fault.REFUSED, _DECLINED) if outcome.stop is Stop.REFUSED else None
 
 
 class RetryQueue:
@@ -111,7 +121,7 @@ class RetryQueue:
     ) -> GivenUp:
         """Queue what is missing or off the list, and return what is given up."""
         if stop is Stop.REFUSED:
-            return self.after_failure(batch, RequestFailed(Fault.REFUSED, "The model declined."))
+            return self.after_failure(batch, RequestFailed(Fault.REFUSED, _DECLINED))
         if answers:
             self._largest_answered = max(self._largest_answered, len(batch))
         else:
@@ -165,7 +175,8 @@ class RetryQueue:
             )
         if not self._largest_answered and self._refusals_alone >= _REFUSALS_ALONE_TO_STOP:
             raise ModelError(
-                f"{cause}; every request has failed so, which points to an example or a setting."
+                f"{cause}; it has turned down {self._refusals_alone} images one by one, and "
+                "answered none."
             )
         refused = {batch[0].item.key: Prediction(Status.REFUSED, reason=cause)}
         if failure.fault is Fault.REFUSED:

@@ -1,6 +1,7 @@
 """Sending one request now: paced, paid for, and with what its failure teaches."""
 
 import time
+from dataclasses import replace
 
 from manyshot.errors import DoesNotFit
 from manyshot.labelers.prompted.budget import Budget, Reservation
@@ -8,7 +9,9 @@ from manyshot.labelers.prompted.planning.limits import ServerLimits
 from manyshot.labelers.prompted.planning.sizer import TOKEN_MARGIN
 from manyshot.labelers.prompted.planning.tokens import TokenEstimator
 from manyshot.labelers.prompted.sending.rate import TokenWindow
-from manyshot.providers.base import Fault, Provider, Reply, Request, RequestFailed
+from manyshot.labelers.prompted.sending.served import ServedModel
+from manyshot.providers.base import Fault, Provider, Reply, Request, RequestFailed, Stop
+from manyshot.styles.markers import conclusion
 
 Outcome = Reply | RequestFailed
 
@@ -31,8 +34,9 @@ class Sender:
         estimator: TokenEstimator,
         limits: ServerLimits,
         window: TokenWindow,
+        served: ServedModel,
     ) -> None:
-        self.limits = limits
+        self.limits, self._served = limits, served
         self._provider, self._budget, self._estimator = provider, budget, estimator
         self._window = window
         self._has_cached = False
@@ -49,7 +53,7 @@ class Sender:
     def send(self, request: Request, reservation: Reservation) -> Outcome:
         outcome: Outcome
         try:
-            outcome = self._provider.send(request)
+            outcome = _with_its_answer(self._provider.send(request))
         except RequestFailed as failure:
             outcome = failure
         self._budget.settle(reservation, outcome)
@@ -60,7 +64,7 @@ class Sender:
             self._has_cached |= request.cache
             if outcome.usage:
                 self._window.correct(self._tokens(request), outcome.usage.input_tokens)
-        return outcome
+        return self._served.check(outcome)
 
     def ask(self, request: Request) -> Reply:
         """For a request beside the job's own, from any thread. Raises `RequestFailed`."""
@@ -90,3 +94,11 @@ class Sender:
         if self._has_cached and not self._estimator.profile.cache_reads_count:
             tokens -= self._estimator.prefix(request.prompt).tokens
         return tokens
+
+
+def _with_its_answer(reply: Reply) -> Reply:
+    """A server with the wrong reasoning parser takes a whole finished reply for reasoning."""
+    if reply.text.strip() or not reply.thinking.strip() or reply.stop is not Stop.FINISHED:
+        return reply
+    text = conclusion(reply.thinking)
+    return replace(reply, text=text, stop=Stop.FINISHED if text else Stop.ONLY_THOUGHT)
