@@ -15,7 +15,7 @@ import manyshot
 from manyshot.encoders.encoder import EncoderSpec
 from manyshot.encoders.images import encode_images
 from manyshot.encoders.presets import PRESETS
-from manyshot.providers.connect import connect
+from manyshot.providers.model import connect
 from tests.loopback import PixelReader, serve
 from tests.manual.test_pages import PAGES
 from tests.support import read_rows, write_rows

@@ -3,7 +3,7 @@ import pytest
 from manyshot import InputError, ModelError
 from manyshot.labelers.prompted.sending.deferred import DeferredRun
 from manyshot.providers.base import Fault, RequestFailed
-from manyshot.providers.connect import connect
+from manyshot.providers.model import connect
 from tests.loopback import queries, scripted
 from tests.support import PRICE, times_asked
 

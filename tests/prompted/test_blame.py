@@ -4,13 +4,14 @@ import pytest
 
 import manyshot
 from manyshot import InputError, ModelError
+from manyshot.providers.model import WITH_A_BATCH_API
 from tests.loopback import examples, queries
 from tests.support import MODELS, speckled
 
 ACCOUNT = ("invalid", "This organization has been disabled.")
 WAYS = [
     *((name, False) for name in MODELS),
-    *((n, True) for n in ("openai", "anthropic", "gemini")),
+    *((n, True) for n in WITH_A_BATCH_API),
 ]
 
 

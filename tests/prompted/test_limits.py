@@ -7,8 +7,7 @@ import pytest
 
 from manyshot import InputError
 from manyshot.providers.base import Fault
-from manyshot.providers.faults import classify
-from manyshot.providers.limits import stated_limits
+from manyshot.providers.failures import classify, stated_limits
 from tests.collage.support import cells_of
 from tests.loopback import PixelReader, examples, queries
 from tests.support import read_rows, times_asked

@@ -9,20 +9,14 @@ from PIL import Image
 
 from manyshot.prompt import Picture, Prompt
 from manyshot.providers.base import Request, RequestFailed
-from manyshot.providers.connect import connect
-from manyshot.providers.model import Model
+from manyshot.providers.model import Model, connect
 from manyshot.providers.profile import profile_for
+from tests import support
 from tests.loopback import PixelReader, pixel_key, serve
 from tests.loopback.wire import listen
 
-MODELS = {
-    "openai": "gpt-6-luna",
-    "anthropic": "claude-haiku-5-5",
-    "gemini": "gemini-3.8-flash",
-    "vertex": "gemini-3.8-flash",
-    "compatible": "some-model",
-}
-HOSTED = ("openai", "anthropic", "gemini", "vertex")
+MODELS = {name: model.partition(":")[2] for name, model in support.MODELS.items()}
+HOSTED = tuple(name for name in MODELS if name != "compatible")
 KEY, KEY_VARIABLE = "key-for-the-loopback-server", "LOOPBACK_KEY"
 COLOURS = ("red", "green", "blue")
 

@@ -5,11 +5,12 @@ import time
 import pytest
 
 from manyshot.providers.base import BatchJobs, Fault, NeverRan, RequestFailed, Stop
+from manyshot.providers.model import WITH_A_BATCH_API
 from tests.loopback import scripted
 from tests.providers.support import COLOURS, ask, labels, served, square
 
 
-@pytest.fixture(params=["openai", "anthropic", "gemini"])
+@pytest.fixture(params=WITH_A_BATCH_API)
 def name(request):
     return request.param
 

@@ -92,7 +92,7 @@ def test_usage_of_zero_is_no_usage():
     ],
 )
 def test_only_openrouter_gets_its_key_and_plugin_setting(monkeypatch, host, key, plugins):
-    monkeypatch.setattr("manyshot.providers.openrouter.HOST", host)
+    monkeypatch.setattr("manyshot.providers.profile.OPENROUTER_HOST", host)
     monkeypatch.setenv("OPENROUTER_API_KEY", "for-openrouter")
     monkeypatch.setenv("MANYSHOT_API_KEY", "for-others")
     with served("compatible", overrides={"api_key_env": None}, key=key) as (provider, server):

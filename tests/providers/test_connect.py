@@ -10,11 +10,13 @@ from google.oauth2.credentials import Credentials
 
 from manyshot.errors import InputError
 from manyshot.providers.base import Fault
-from manyshot.providers.connect import connect
+from manyshot.providers.choice import ModelSettings, choose_model
+from manyshot.providers.model import connect
 from tests.loopback import serve
 from tests.providers.support import (
     KEY,
     KEY_VARIABLE,
+    MODELS,
     ask,
     colour_reader,
     failure_of,
@@ -38,7 +40,7 @@ def test_the_sdks_usual_variables_work(monkeypatch, name, key_variable, url_vari
     with serve(name, colour_reader(), key=KEY) as server:
         monkeypatch.setenv(key_variable, f"{KEY}\n")
         monkeypatch.setenv(url_variable, server.url)
-        with closing(connect(model_at(None, name, api_key_env=None))) as provider:
+        with closing(connect(choose_model(ModelSettings(f"{name}:{MODELS[name]}")))) as provider:
             assert labels(provider.send(ask("red"))) == ["red"]
 
 
@@ -107,6 +109,6 @@ def test_vertex_has_no_batch_jobs_and_no_cache_resources_without_a_project(monke
 
 
 def test_no_sdk_is_imported_before_it_is_needed():
-    code = "import sys, manyshot.providers.connect; print(*sys.modules)"
+    code = "import sys, manyshot.providers.model; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"openai", "anthropic", "google.genai"} & set(modules)

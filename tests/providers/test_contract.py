@@ -11,7 +11,7 @@ from dataclasses import replace
 import pytest
 
 from manyshot.providers.base import Stop
-from manyshot.providers.connect import connect
+from manyshot.providers.model import connect
 from tests.loopback import serve
 from tests.providers.support import (
     COLOURS,

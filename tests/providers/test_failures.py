@@ -9,9 +9,8 @@ from contextlib import closing
 import pytest
 
 from manyshot.providers.base import Fault, RequestFailed, Stop
-from manyshot.providers.connect import connect
-from manyshot.providers.errors import retry_after
-from manyshot.providers.faults import classify
+from manyshot.providers.failures import classify, retry_after
+from manyshot.providers.model import connect
 from tests.loopback import scripted
 from tests.loopback.wire import Response
 from tests.providers.support import KEY, ask, canned, failure_of, model_at, served

@@ -16,7 +16,7 @@ CLAUDE = "anthropic/claude-haiku-5.5"
 
 @pytest.fixture
 def openrouter(monkeypatch):
-    monkeypatch.setattr("manyshot.providers.openrouter.HOST", "127.0.0.1")
+    monkeypatch.setattr("manyshot.providers.profile.OPENROUTER_HOST", "127.0.0.1")
     monkeypatch.setenv("OPENROUTER_API_KEY", KEY)
 
 

@@ -13,7 +13,7 @@ import pytest
 
 import manyshot
 from manyshot.errors import InputError
-from manyshot.providers.connect import connect
+from manyshot.providers.model import connect
 from manyshot.providers.redaction import Secrets, masked_url
 from tests.loopback.wire import Response, listen
 from tests.providers.support import failure_of, model_at

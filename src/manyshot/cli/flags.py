@@ -13,6 +13,7 @@ from manyshot.cli.help import Heading
 from manyshot.encoders.ray_session import OWN_CLUSTER
 from manyshot.errors import InputError
 from manyshot.options import Options, is_ray_address
+from manyshot.providers.model import PROVIDERS
 from manyshot.wording import flag
 
 Command = Callable[..., None]
@@ -103,8 +104,8 @@ _DECLARED: dict[Heading, dict[str, tuple[type, str | None, str]]] = {
             str,
             "MODEL",
             "local or local:fast, which are free; local:<hub id or folder>; a saved "
-            "NAME.manyshot; or a prompted model as <provider>:<id>, from openai, anthropic, "
-            "gemini, vertex or compatible.",
+            "NAME.manyshot; or a prompted model as <provider>:<id>, where the provider is one of "
+            f"{', '.join(PROVIDERS)}.",
         ),
         "escalate_to": (
             str,

@@ -14,10 +14,8 @@ from manyshot.items import Question
 from manyshot.prompt import Part, Picture, Prompt
 from manyshot.streams import chunks
 from manyshot.styles.base import Demonstration, Subject
-from manyshot.styles.markers import unwrap
 from manyshot.styles.matching import Vocabulary
-from manyshot.styles.objects import object_at
-from manyshot.styles.replies import ParsedAnswer, readings_of
+from manyshot.styles.replies import ParsedAnswer, object_at, readings_of, unwrap
 from manyshot.styles.template import TemplateStyle, agreed
 from manyshot.task import Labels, Prediction, Task
 

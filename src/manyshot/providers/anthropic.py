@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -21,11 +20,10 @@ from manyshot.providers.base import (
     RequestFailed,
     Stop,
 )
-from manyshot.providers.counts import Counted, count, has
 from manyshot.providers.endpoint import CLOCK_SLACK, Endpoint, checked_url, find_key
 from manyshot.providers.model import Model
 from manyshot.providers.transport import BoundedClient, file_transfer
-from manyshot.providers.wire import Json, fit_schema, json_line, json_records
+from manyshot.providers.wire import Counted, Json, count, fit_schema, has, json_line, json_records
 from manyshot.usage import Usage
 
 _URL = "https://api.anthropic.com"
@@ -60,7 +58,7 @@ class Anthropic(Provider):
 
     def __init__(self, model: Model) -> None:
         key = find_key(model, "ANTHROPIC_API_KEY")
-        url = checked_url(model.base_url or os.environ.get("ANTHROPIC_BASE_URL") or _URL)
+        url = checked_url(model.base_url or _URL)
         self._model = model
         self._endpoint = Endpoint(url, key, (anthropic.APIError,))
         self._client = anthropic.Anthropic(

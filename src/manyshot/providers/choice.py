@@ -24,14 +24,6 @@ _DEEP_KEY = re.compile(
     rf"""(?:\.[ \t]*(?:[\w-]+|"(?:[^"\\\n]|\\.)*"|'[^'\n]*')[ \t]*){{{_DEEPEST}}}"""
 )
 
-# The SDKs read these themselves; resolving them here puts the endpoint into the recipe.
-_URL_VARIABLES = {
-    "openai": "OPENAI_BASE_URL",
-    "anthropic": "ANTHROPIC_BASE_URL",
-    "gemini": "GOOGLE_GEMINI_BASE_URL",
-    "vertex": "GOOGLE_VERTEX_BASE_URL",
-}
-
 
 @dataclass(frozen=True)
 class ModelSettings:
@@ -58,14 +50,15 @@ def choose_model(settings: ModelSettings) -> Model:
             f"The model {spec!r} is not local, a name in a --models file, or provider:id with "
             f"one of the providers {', '.join(PROVIDERS)}."
         )
-    url = entry.pop("base_url", None) or os.environ.get(_URL_VARIABLES.get(provider, ""))
+    url = entry.pop("base_url", None) or os.environ.get(PROVIDERS[provider].url_variable)
     if provider == "compatible" and not url:
         raise InputError(f"{spec} needs --base-url, such as http://localhost:8000/v1.")
     base_url = checked_url(str(url)).rstrip("/") if url else None
     rates, key_variable = entry.pop("price", None), entry.pop("api_key_env", None)
     profile = profile_for(provider, model_id, entry, base_url)
     if rates is None:
-        price = listed_price(provider, model_id, profile.write_premium)
+        listed_as = PROVIDERS[provider].listed_as
+        price = listed_price(listed_as, model_id, profile.write_premium, provider == "vertex")
     else:
         price = parse_price(rates, profile.write_premium)
     return Model(

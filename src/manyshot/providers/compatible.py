@@ -9,18 +9,17 @@ import httpx2
 import openai
 
 from manyshot.errors import InputError
-from manyshot.prompt import Part
-from manyshot.providers.base import Fault, Provider, Reply, Request, Stop
-from manyshot.providers.counts import Counted, count, has
+from manyshot.prompt import Part, Prompt
+from manyshot.providers.base import Fault, Provider, Reply, Request, ServerKind, Stop
 from manyshot.providers.endpoint import Endpoint, HttpFailure, checked_url, find_key
 from manyshot.providers.model import Model
-from manyshot.providers.openrouter import is_openrouter, routing
-from manyshot.providers.servers import server_kind
+from manyshot.providers.profile import is_openrouter
 from manyshot.providers.transport import BoundedClient
-from manyshot.providers.wire import Json
+from manyshot.providers.wire import Counted, Json, count, has, prefix_key
 from manyshot.usage import Usage
 
 logger = logging.getLogger(__name__)
+
 
 _STOPS: dict[str | None, Stop] = {
     **dict.fromkeys(("stop", "eos", "eos_token", "end_turn", None), Stop.FINISHED),
@@ -98,7 +97,7 @@ class Compatible(Provider):
                 raise self._endpoint.failure(status, error, response.headers)
             reply = _reply(completion, self._endpoint)
             # Behind OpenRouter, the server's settings are not the user's to change.
-            return reply if self._openrouter else replace(reply, server=server_kind(completion))
+            return reply if self._openrouter else replace(reply, server=_server_kind(completion))
 
     def _body(self, request: Request, without: set[str]) -> Json:
         profile = self._model.profile
@@ -122,7 +121,7 @@ class Compatible(Provider):
                 "json_schema": {"name": "answers", "strict": True, "schema": request.prompt.schema},
             }
         if self._openrouter:
-            body |= routing(request.prompt)
+            body |= _openrouter_fields(request.prompt)
         return {name: value for name, value in body.items() if name not in without}
 
 
@@ -176,3 +175,32 @@ def _usage(usage: Any) -> Counted:
         reasoning_tokens=count(usage.get("completion_tokens_details"), "reasoning_tokens"),
     )
     return counts, has(usage, "completion_tokens") or output > 0
+
+
+def _server_kind(completion: Json) -> ServerKind | None:
+    """Which program serves the model, from the signs in an ordinary reply."""
+    fingerprint, choice = str(completion.get("system_fingerprint")), completion["choices"][0]
+    if fingerprint == "fp_ollama":
+        return ServerKind.OLLAMA
+    if "stats" in completion and fingerprint == completion.get("model"):
+        return ServerKind.LM_STUDIO
+    timings = completion.get("timings")
+    if re.fullmatch(r"b\d+-[0-9a-f]+", fingerprint) or (
+        isinstance(timings, dict) and "prompt_n" in timings
+    ):
+        return ServerKind.LLAMA_CPP
+    if "matched_stop" in choice:
+        return ServerKind.SGLANG
+    # Its fingerprint can be turned off. Its `stop_reason` is too common a name to go by.
+    if fingerprint.startswith("vllm-") or {"prompt_logprobs", "kv_transfer_params"} & {*completion}:
+        return ServerKind.VLLM
+    return None
+
+
+def _openrouter_fields(prompt: Prompt) -> Json:
+    # Left on, compression cuts the middle out of a prompt that is too long.
+    fields: Json = {"plugins": [{"id": "context-compression", "enabled": False}]}
+    if prompt.prefix:
+        # Without one it routes by the whole first message, whose queries change every time.
+        fields["session_id"] = prefix_key(prompt.prefix)
+    return fields

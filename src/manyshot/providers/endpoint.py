@@ -12,13 +12,18 @@ import httpx2
 
 from manyshot.errors import InputError
 from manyshot.providers.base import Fault, Reply, RequestFailed
-from manyshot.providers.counts import ReplyMaker
-from manyshot.providers.errors import explanation, retry_after, trimmed
-from manyshot.providers.faults import classify, may_have_run
-from manyshot.providers.limits import stated_limits
+from manyshot.providers.failures import (
+    classify,
+    explanation,
+    may_have_run,
+    retry_after,
+    stated_limits,
+    trimmed,
+)
 from manyshot.providers.model import Model
 from manyshot.providers.redaction import Secrets, without_credentials
 from manyshot.providers.transport import MAX_REPLY_BYTES, HugeReply
+from manyshot.providers.wire import ReplyMaker
 
 CLOCK_SLACK = 900
 """Seconds by which our clock and a server's may differ."""

@@ -1,12 +1,38 @@
-"""A prompted model: who serves it, where, within what limits and at what price."""
+"""The list of providers, and a prompted model: who serves it, where, and on what terms."""
 
+import pkgutil
 from dataclasses import dataclass, field
 
+from manyshot.providers.base import Provider
 from manyshot.providers.prices import Price
 from manyshot.providers.profile import Profile
 
-PROVIDERS = ("openai", "anthropic", "gemini", "vertex", "compatible")
-WITH_A_BATCH_API = ("openai", "anthropic", "gemini")
+
+@dataclass(frozen=True)
+class ProviderEntry:
+    """What is known of a provider before its SDK is imported."""
+
+    implementation: str
+    """Its subclass of `Provider`, as `file:Class` in this package."""
+    url_variable: str = ""
+    """Where its SDK looks for another address, which must be part of an answer's recipe."""
+    listed_as: str = ""
+    """Its name in genai-prices."""
+    has_batch_api: bool = False
+
+
+PROVIDERS = {
+    "openai": ProviderEntry("openai:OpenAI", "OPENAI_BASE_URL", "openai", has_batch_api=True),
+    "anthropic": ProviderEntry(
+        "anthropic:Anthropic", "ANTHROPIC_BASE_URL", "anthropic", has_batch_api=True
+    ),
+    "gemini": ProviderEntry(
+        "gemini:Gemini", "GOOGLE_GEMINI_BASE_URL", "google", has_batch_api=True
+    ),
+    "vertex": ProviderEntry("gemini:Gemini", "GOOGLE_VERTEX_BASE_URL", "google"),
+    "compatible": ProviderEntry("compatible:Compatible"),
+}
+WITH_A_BATCH_API = tuple(name for name, entry in PROVIDERS.items() if entry.has_batch_api)
 
 
 @dataclass(frozen=True)
@@ -26,4 +52,11 @@ class Model:
 
     @property
     def has_batch_api(self) -> bool:
-        return self.provider in WITH_A_BATCH_API
+        return PROVIDERS[self.provider].has_batch_api
+
+
+def connect(model: Model) -> Provider:
+    """Import the model's SDK and check its key and address. Nothing is sent."""
+    implementation = PROVIDERS[model.provider].implementation
+    provider: Provider = pkgutil.resolve_name(f"{__package__}.{implementation}")(model)
+    return provider

@@ -1,7 +1,6 @@
 """OpenAI's Responses API, live and in batch jobs."""
 
 import logging
-import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -18,11 +17,19 @@ from manyshot.providers.base import (
     RequestFailed,
     Stop,
 )
-from manyshot.providers.counts import Counted, count, has
 from manyshot.providers.endpoint import CLOCK_SLACK, Endpoint, checked_url, find_key
 from manyshot.providers.model import Model
 from manyshot.providers.transport import BoundedClient, file_transfer
-from manyshot.providers.wire import Json, fit_schema, json_line, json_records, prefix_key
+from manyshot.providers.wire import (
+    Counted,
+    Json,
+    count,
+    fit_schema,
+    has,
+    json_line,
+    json_records,
+    prefix_key,
+)
 from manyshot.usage import Usage
 
 logger = logging.getLogger(__name__)
@@ -38,7 +45,7 @@ class OpenAI(Provider):
 
     def __init__(self, model: Model) -> None:
         key = find_key(model, "OPENAI_API_KEY")
-        url = checked_url(model.base_url or os.environ.get("OPENAI_BASE_URL") or _URL)
+        url = checked_url(model.base_url or _URL)
         self._model = model
         self._endpoint = Endpoint(url, key, (openai.APIError,))
         self._client = openai.OpenAI(

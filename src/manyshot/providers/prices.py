@@ -18,12 +18,6 @@ CAUTIOUS_STORAGE = 4.5
 
 _REGION_PREMIUM = 1.1  # What Vertex charges outside its global endpoint.
 _PRICE_FORM = "in=2,cached=0.1,write=2.5,out=10"
-_TABLE_PROVIDERS = {
-    "openai": "openai",
-    "anthropic": "anthropic",
-    "gemini": "google",
-    "vertex": "google",
-}
 
 
 @dataclass(frozen=True)
@@ -93,22 +87,22 @@ def parse_price(given: str | Mapping[str, float], write_premium: float = 1.0) ->
     return Price(((0, rates),), values.get("storage", CAUTIOUS_STORAGE))
 
 
-def listed_price(provider: str, model_id: str, write_premium: float = 1.0) -> Price | None:
+def listed_price(
+    listed_as: str, model_id: str, write_premium: float, on_vertex: bool
+) -> Price | None:
     """Today's price in the table that ships with genai-prices. Nothing is fetched."""
-    if provider not in _TABLE_PROVIDERS:
+    if not listed_as:
         return None
     import genai_prices
 
     try:
         listed = genai_prices.calc_price(
-            genai_prices.Usage(),
-            model_id.rpartition("/")[2],
-            provider_id=_TABLE_PROVIDERS[provider],
+            genai_prices.Usage(), model_id.rpartition("/")[2], provider_id=listed_as
         )
     except LookupError:
         return None
     price = _as_price(listed.model_price, write_premium)
-    if price is None or provider != "vertex":
+    if price is None or not on_vertex:
         return price
     # The table is the Gemini API's. When that hands an old model's requests to a cheaper one,
     # Vertex goes on serving the old one at its old price.

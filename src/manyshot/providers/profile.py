@@ -9,10 +9,11 @@ from fnmatch import fnmatchcase
 from functools import cache
 from importlib.resources import files
 from typing import Any, Literal, get_args, get_origin
+from urllib.parse import urlsplit
 
 from manyshot.errors import InputError
-from manyshot.providers.openrouter import is_openrouter
 
+OPENROUTER_HOST = "openrouter.ai"
 _TILED_SHORT_EDGE = 768
 _LARGEST_SETTING = 10**12
 
@@ -99,6 +100,10 @@ def profile_for(
         if is_named and all(chosen.get(key) in allowed for key, allowed in when.items()):
             values |= entry
     return Profile(**values | dict(overrides))
+
+
+def is_openrouter(url: str | None) -> bool:
+    return urlsplit(url or "").hostname == OPENROUTER_HOST
 
 
 @cache

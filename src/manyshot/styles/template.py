@@ -18,9 +18,8 @@ from manyshot.hashing import fingerprint
 from manyshot.items import Question
 from manyshot.prompt import Part, Picture, Prompt
 from manyshot.styles.base import Demonstration, Subject
-from manyshot.styles.markers import unwrap
 from manyshot.styles.matching import Vocabulary
-from manyshot.styles.replies import ParsedAnswer, read_fields, read_json, read_lines
+from manyshot.styles.replies import ParsedAnswer, read_fields, read_json, read_lines, unwrap
 from manyshot.tables.cells import read_short_text
 from manyshot.task import Labels, Prediction, Status, Task
 

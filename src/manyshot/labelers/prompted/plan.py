@@ -37,8 +37,7 @@ from manyshot.labelers.prompted.settings import PromptSettings, SendSettings
 from manyshot.progress import Progress
 from manyshot.prompt import Prompt
 from manyshot.providers.base import PrefixCaches, Provider, Reply, Request
-from manyshot.providers.connect import connect
-from manyshot.providers.model import Model
+from manyshot.providers.model import Model, connect
 from manyshot.providers.prices import BATCH_DISCOUNT
 from manyshot.store import Store
 from manyshot.store.answers import Answers

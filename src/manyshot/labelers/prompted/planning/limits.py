@@ -118,7 +118,10 @@ class ServerLimits:
         """Such as `50 images a request`."""
         limits = {**self._in_our_counts, **self.stated}
         about = {name: "" if name in self.stated else "about " for name in limits}
-        return " and ".join(f"{about[name]}{most:,} {UNITS[name]}" for name, most in limits.items())
+        units = (
+            UNITS | {"max_images": "image a request"} if limits.get("max_images") == 1 else UNITS
+        )
+        return " and ".join(f"{about[name]}{most:,} {units[name]}" for name, most in limits.items())
 
     def how_to_lift(self) -> str:
         """A sentence to add to a message, or nothing."""

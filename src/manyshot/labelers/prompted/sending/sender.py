@@ -11,7 +11,7 @@ from manyshot.labelers.prompted.planning.tokens import TokenEstimator
 from manyshot.labelers.prompted.sending.rate import TokenWindow
 from manyshot.labelers.prompted.sending.served import ServedModel
 from manyshot.providers.base import Fault, Provider, Reply, Request, RequestFailed, Stop
-from manyshot.styles.markers import conclusion
+from manyshot.styles.replies import conclusion
 
 Outcome = Reply | RequestFailed
 
