@@ -24,7 +24,6 @@ LAYERS = [
     {"images", "stats"},
     {"task"},
     {"items"},
-    {"headers"},
 ]
 
 

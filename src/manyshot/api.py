@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 
 from manyshot.encoders.presets import ModelCache
 from manyshot.errors import InputError
-from manyshot.images.notes import forget_notes
 from manyshot.inputs.layouts.image import is_open_file
 from manyshot.inputs.layouts.table import is_frame
 from manyshot.inputs.sources import Source
@@ -194,7 +193,6 @@ def _refuse_another_fit(options: dict[str, Any]) -> None:
 @contextmanager
 def _progress(shown: bool) -> Iterator[Progress]:
     """With the bars goes what was understood, unless the program has set up logging of its own."""
-    forget_notes()  # Every run begins here.
     if not shown:
         yield no_progress
         return

@@ -16,11 +16,13 @@ from manyshot.encoders.presets import ModelCache
 from manyshot.encoders.stages import Stage
 from manyshot.errors import InputError, ModelError, UnreadableImage
 from manyshot.hashing import fingerprint
+from manyshot.images.ranges import all_on_ranges
 from manyshot.inputs.sampling import take_shots
 from manyshot.inputs.sources import read_items, read_labelled, read_truth
 from manyshot.inputs.task_setup import TaskSettings, define_task, examples_for
 from manyshot.items import Item, key_or_fault
 from manyshot.jobs.bursts import splits_examples, with_bursts_as_groups
+from manyshot.jobs.value_range import on_the_range, with_a_range
 from manyshot.labelers.checks import CheckSettings, read_checks
 from manyshot.labelers.factory import LabelerFactory, examples_to_offer, runs_here
 from manyshot.labelers.local.file import from_bytes, to_bytes
@@ -39,8 +41,8 @@ from manyshot.trust.settings import TrustSettings
 
 Images = Iterable[StrPath | Image.Image | bytes]
 
-# Version 1 held the examples' paths, and no fit.
-FORMAT_VERSION = 2
+# Version 1 held the examples' paths, and no fit. Version 2 had no range, and other keys for TIFFs.
+FORMAT_VERSION = 3
 
 
 class ManyshotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
@@ -53,6 +55,8 @@ class ManyshotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
         >>> cross_val_score(ManyshotClassifier(), paths, labels)  # doctest: +SKIP
     """
+
+    _examples: list[Example]
 
     def __init__(
         self,
@@ -82,7 +86,8 @@ class ManyshotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         columns = {str(name): column for column, name in enumerate(classes)}
         if odd := columns.keys() ^ set(task.classes):
             raise InputError(f"The class {min(odd)!r} must be in y and in classes, spelt one way.")
-        self._learn(options, task, examples_to_offer(task, examples_for(task, sets), options))
+        options = with_a_range(options, pool := examples_for(task, sets))
+        self._learn(options, task, examples_to_offer(task, on_the_range(pool, options), options))
         self.classes_, self._columns = classes, columns
         return self
 
@@ -120,6 +125,10 @@ class ManyshotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         if "_version" in state:
             self._fit = state["_fit"] and from_bytes(state["_fit"], "The pickled estimator")
             self._options, self._models = Options.named(state["_options"]), ModelCache()
+        if state.get("_version") == 2:
+            if self._options.held_out is not None:
+                self._options = self._options.changed(held_out=_keyed_anew(self._options.held_out))
+            self._examples, self._version = _keyed_anew(self._examples), FORMAT_VERSION
 
     def _chosen_options(self) -> Options:
         named = {"model": self.model, "shots": self.shots, "seed": self.seed}
@@ -148,7 +157,7 @@ class ManyshotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             with Store(options.store) as store:
                 labeler = LabelerFactory(store, "fit", models).local(options)
                 labeler.stages = stages
-                fit = LocalFit.of(labeler, task, shown, models, no_progress)
+                fit = LocalFit.of(labeler, task, shown, models, no_progress, options.value_range)
             settings = options.settings(CheckSettings)
             checks = None if options.held_out is None else read_checks(task, settings, shown)
             options, examples = options.changed(shots=None, held_out=checks), []
@@ -158,14 +167,14 @@ class ManyshotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
                 examples = with_bursts_as_groups(task, examples, (), options, factory, no_progress)
         if options.held_out is not None:
             held_out = examples_for(task, read_truth(options.held_out, options.reading))
-            options = options.changed(held_out=_in_memory(held_out))
+            options = options.changed(held_out=_in_memory(on_the_range(held_out, options)))
         self._examples = _in_memory(examples)
         self._options, self._task, self._fit, self._models = options, task, fit, models
         self._version = FORMAT_VERSION
 
     def _upgrade(self) -> None:
         """Fit an estimator of version 1, whose examples must be on disk or in the store."""
-        options, examples = Options.named(vars(self._options)), self._examples
+        options, examples = Options.named(vars(self._options)), _keyed_anew(self._examples)
         learned = copy(self)
         try:
             learned._learn(options, self._task, examples, [Stage.LAST])  # All that was stored.
@@ -184,7 +193,7 @@ class ManyshotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         check_is_fitted(self)
         if not hasattr(self, "_version"):
             self._upgrade()
-        items = _items(images, self._options)
+        items = all_on_ranges(_items(images, self._options), self._options.value_range)
         with Store(self._options.store) as store:
             job = fingerprint([str(key_or_fault(item)) for item in items])
             factory = LabelerFactory(store, job, self._models, self._fit)
@@ -211,6 +220,17 @@ def _in_groups(items: Sequence[Item], groups: NDArray[Any]) -> list[Item]:
 
 def _in_memory(examples: Iterable[Example]) -> list[Example]:
     return [replace(example, item=example.item.in_memory()) for example in examples]
+
+
+def _keyed_anew(examples: Iterable[Example]) -> list[Example]:
+    """An example whose file is gone or changed keeps its key, by which the store may know it."""
+    renewed = []
+    for example in examples:
+        item = replace(example.item)
+        is_there = not isinstance(key_or_fault(item), UnreadableImage)
+        is_same = is_there and (item.is_in_memory or item.digest == example.item.key)
+        renewed.append(replace(example, item=item) if is_same else example)
+    return renewed
 
 
 def _items(images: Images, options: Options) -> list[Item]:

@@ -15,15 +15,23 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO, NamedTuple, Self, cast
+from typing import TYPE_CHECKING, BinaryIO, Literal, NamedTuple, Self, cast
 
 from manyshot.errors import UnreadableImage
 from manyshot.hashing import fingerprint
-from manyshot.headers.misread import was_misread
 from manyshot.paths import AnyPath, as_os_errors, download, is_path, is_remote, open_local
+from manyshot.terminal import quietly
 
 if TYPE_CHECKING:
     from PIL.Image import Image
+
+Ranges = dict[str, tuple[float, float]]
+"""The values shown as black and as white, for each kind of sample, such as `whole grey`."""
+
+RangeOption = Literal["own"] | tuple[float, float] | Ranges | None
+"""What the user chose, or else what a job found."""
+
+_TIFF = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
 
 @dataclass(frozen=True)
@@ -57,6 +65,17 @@ class Member(ABC):
         """Raises `OSError` if this member is missing or damaged."""
 
 
+@dataclass(frozen=True)
+class ValueRanges(ABC):
+    """The values that a task shows as black and as white, in images of more than 8 bits."""
+
+    by_kind: Ranges
+
+    @abstractmethod
+    def apply_to(self, image: BinaryIO | Image) -> bool:
+        """Whether they can change how this image looks."""
+
+
 class ItemId(NamedTuple):
     """Equal for two items when they are the same file, member, question or object in memory."""
 
@@ -83,6 +102,8 @@ class Item:
     columns: Mapping[str, str] = field(default_factory=dict)
     bands: tuple[int, ...] | None = None
     """Which bands to show, counted from 1: one in grey, or three as red, green and blue."""
+    ranges: ValueRanges | None = None
+    """Without them, an image of more than 8 bits is shown on its own range."""
 
     @property
     def file(self) -> AnyPath | None:
@@ -129,7 +150,7 @@ class Item:
 
     @property
     def key(self) -> str:
-        """A hash of the content and bands, blind to the name. Raises `UnreadableImage`."""
+        """A hash of the content and of how it is shown. Raises `UnreadableImage`."""
         # In Python 3.11, cached_property lets only one thread hash at a time.
         key: str = vars(self).get("key") or vars(self).setdefault("key", self._hash())
         return key
@@ -156,8 +177,7 @@ class Item:
         with self.open() as file:
             yield file
             file.seek(0)
-            # An estimator that the release pickled holds the bare digest.
-            if key and key != (digest := _digest(file)) and key != self._file_key(file, digest):
+            if key and key != self._key_of(file, _file_digest(file)):
                 raise UnreadableImage("it changed while this run was reading it; run again")
 
     def open(self) -> BinaryIO:
@@ -181,7 +201,7 @@ class Item:
         if self.is_in_memory or self.question:
             return self
         with self.open() as file, _as_unreadable():
-            held = Item(file.read(), self.columns, self.bands)
+            held = Item(file.read(), self.columns, self.bands, self.ranges)
         if "key" not in vars(self):
             self.keyed(held.key)
         return held.keyed(self.key)
@@ -209,7 +229,7 @@ class Item:
         with _as_unreadable():
             if is_path(content) or isinstance(content, Member | bytes):
                 with self.open() as file:
-                    return _digest(file)
+                    return _file_digest(file)
             image = cast("Image", content)
             pixels = hashlib.sha256(image.tobytes()).hexdigest()
             return fingerprint(image.mode, image.size, image.getpalette(), pixels)
@@ -218,15 +238,24 @@ class Item:
         if self.question:
             return self.digest
         if self.is_in_memory and not isinstance(self.content, bytes):
-            return self._with_bands(self.digest)
+            return self._key_of(cast("Image", self.content), self.digest)
         with self.open() as file, _as_unreadable():
-            return self._file_key(file, vars(self).setdefault("digest", _digest(file)))
+            return self._key_of(file, vars(self).setdefault("digest", _file_digest(file)))
 
-    def _file_key(self, file: BinaryIO, digest: str) -> str:
-        return self._with_bands(fingerprint(digest, "reread") if was_misread(file) else digest)
+    def _key_of(self, image: BinaryIO | Image, digest: str) -> str:
+        """Stored features and answers depend on this. A plain picture's key is its digest."""
+        is_file = isinstance(image, io.IOBase)
+        key = digest
+        if is_file and _is_unusual_tiff(cast(BinaryIO, image)):
+            key = fingerprint(key, "reread")
+        key = with_bands(key, self.bands)
+        if self.ranges and self.ranges.apply_to(image):
+            key = fingerprint(key, "ranges", self.ranges.by_kind)
+        return key
 
-    def _with_bands(self, key: str) -> str:
-        return fingerprint(key, "bands", self.bands) if self.bands else key
+
+def with_bands(key: str, bands: tuple[int, ...] | None) -> str:
+    return fingerprint(key, "bands", bands) if bands else key
 
 
 def key_or_fault(item: Item) -> str | UnreadableImage:
@@ -236,8 +265,35 @@ def key_or_fault(item: Item) -> str | UnreadableImage:
         return error
 
 
-def _digest(file: BinaryIO) -> str:
+def _file_digest(file: BinaryIO) -> str:
     return hashlib.file_digest(cast(io.BytesIO, file), "sha256").hexdigest()
+
+
+def _is_unusual_tiff(file: BinaryIO) -> bool:
+    """Whether it is a TIFF of anything but one 8-bit picture, in grey or colour.
+
+    Readers differ on those, so what is stored under the bare digest may be of another picture.
+    """
+    file.seek(0)
+    head = file.read(132)
+    if not head.startswith(_TIFF) or head.endswith(b"DICM"):
+        return False
+    from tifffile import PHOTOMETRIC, TiffFile  # Most runs meet no TIFF.
+
+    most_bands = {PHOTOMETRIC.RGB: 4, PHOTOMETRIC.SEPARATED: 4, PHOTOMETRIC.YCBCR: 3}
+    file.seek(0)
+    try:
+        with quietly(), TiffFile(file, is_mmstack=False) as tiff:
+            page, listed = tiff.pages.first, (tiff.imagej_metadata or {}).get("images", 1)
+            return bool(
+                max(len(tiff.pages), listed) > 1
+                or page.subifds
+                or page.is_dng
+                or page.dtype not in ("uint8", "bool")
+                or page.samplesperpixel > most_bands.get(PHOTOMETRIC(page.photometric), 1)
+            )
+    except Exception:  # Decoding will say what is wrong with it.
+        return True
 
 
 @contextmanager

@@ -6,6 +6,7 @@ They are flat here. Below the jobs, code takes only the small settings object th
 import csv
 import difflib
 import io
+import math
 import os
 import re
 from collections.abc import Iterable, Mapping
@@ -27,12 +28,13 @@ from pydantic.fields import FieldInfo
 from manyshot.collage.sizes import GridName, side_of
 from manyshot.encoders.ray_session import OWN_CLUSTER
 from manyshot.errors import InputError
+from manyshot.items import RangeOption
 from manyshot.tables.settings import ReadSettings
 from manyshot.wording import flag
 
 Settings = TypeVar("Settings")
 
-IMAGE_OPTIONS = ("image_column", "image_root", "bands")
+IMAGE_OPTIONS = ("image_column", "image_root", "bands", "value_range")
 INPUT_OPTIONS = (*IMAGE_OPTIONS, "label_column", "label_separator", "class_level", "group_by")
 HARDWARE_OPTIONS = ("device", "precision")
 FIT_OPTIONS = (
@@ -65,6 +67,18 @@ def _as_bands(value: Any) -> Any:
         return tuple(int(one) if one.strip().isdecimal() else one for one in value.split(","))
     numbers = value if isinstance(value, Iterable) else [value]
     return tuple(int(number) if isinstance(number, Integral) else number for number in numbers)
+
+
+def _as_value_range(value: Any) -> Any:
+    if isinstance(value, dict) or (isinstance(value, str) and value == "own"):
+        return value
+    try:
+        low, high = map(float, value.split(",") if isinstance(value, str) else value)
+    except TypeError as error:
+        raise ValueError(value) from error
+    if not -math.inf < low < high < math.inf:
+        raise ValueError(value)
+    return low, high
 
 
 def _as_headings(value: Any) -> Any:
@@ -112,6 +126,10 @@ class Options:
     class_level: Annotated[_Whole | None, _from(1)] = None
     bands: Annotated[
         _Bands | None, Field(description="one number or three, counted from 1, such as 4,3,2")
+    ] = None
+    value_range: Annotated[
+        Annotated[RangeOption, BeforeValidator(_as_value_range)] | None,
+        Field(description="a low number and a higher one, such as 0,4095, or own"),
     ] = None
 
     group_by: Annotated[
@@ -237,7 +255,9 @@ class Options:
     @property
     def reading(self) -> ReadSettings:
         names = (*INPUT_OPTIONS, "classes", "multi_label", "allow_unknown")
-        return ReadSettings(**{name: getattr(self, name) for name in names})
+        return ReadSettings(
+            **{name: getattr(self, name) for name in names if name != "value_range"}
+        )
 
     def given(self, *names: str) -> list[str]:
         """The flags, of these options, that differ from their defaults."""

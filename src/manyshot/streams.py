@@ -3,12 +3,13 @@
 import os
 import time
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future
+from dataclasses import dataclass
 from itertools import islice
 from queue import SimpleQueue
 from threading import Thread
-from typing import TypeVar
+from typing import Generic, TypeVar, overload
 
 In = TypeVar("In")
 Out = TypeVar("Out")
@@ -17,6 +18,29 @@ CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os
 READERS = max(8, CORES)
 """Threads for reading files, which may spend their time waiting for a network."""
 _SECONDS_TO_WIND_DOWN = 8
+
+
+@dataclass(frozen=True)
+class Mapped(Sequence[Out], Generic[In, Out]):
+    """A function's results for a sequence, worked out as each is asked for."""
+
+    function: Callable[[In], Out]
+    series: Sequence[In]
+
+    def __len__(self) -> int:
+        return len(self.series)
+
+    def __iter__(self) -> Iterator[Out]:
+        return map(self.function, self.series)
+
+    @overload
+    def __getitem__(self, position: int) -> Out: ...
+    @overload
+    def __getitem__(self, position: slice) -> list[Out]: ...
+    def __getitem__(self, position: int | slice) -> Out | list[Out]:
+        if isinstance(position, slice):
+            return list(map(self.function, self.series[position]))
+        return self.function(self.series[position])
 
 
 def chunks(series: Iterable[In], size: int) -> Iterator[list[In]]:

@@ -4,6 +4,7 @@ import io
 import itertools
 import struct
 import zlib
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ from PIL import Image, ImageCms
 from pydicom import Dataset
 from pydicom.uid import SecondaryCaptureImageStorage
 
-from manyshot.images.decoding import decode
+from manyshot.images.decoding import Decoder, decode
 from manyshot.images.pictures import to_picture
 from manyshot.items import Item
 
@@ -92,10 +93,25 @@ def saved(image, format, **settings):
     return file.getvalue()
 
 
-def seen(data, bands=None):
+def thermal(level, seed=0, spread=100, kind="u2"):
+    return (
+        np.random.default_rng([seed, abs(int(level))]).normal(level, spread, (32, 32)).astype(kind)
+    )
+
+
+def write_thermal_images():
+    """Ten examples and two images of each class, which differ in their level alone."""
+    for name, level in {"cold": 1000, "hot": 40000}.items():
+        for seed in range(12):
+            path = Path(f"warmth/{name}/{seed}.png" if seed < 10 else f"scans/{name}-{seed}.png")
+            path.parent.mkdir(parents=True, exist_ok=True)
+            Image.fromarray(thermal(level, seed)).save(path)
+
+
+def seen(data, bands=None, decoder=None):
     """As (rows, columns, colours), after checking that both kinds of labeler get the same."""
     item = Item(data, bands=bands)
-    local = np.asarray(decode(item), int)
+    local = np.asarray(decode(item, decoder=decoder or Decoder()), int)
     sent = np.asarray(Image.open(io.BytesIO(to_picture(item, 1024).data)).convert("RGB"), int)
     assert np.abs(local - sent).mean() < 3
     return local

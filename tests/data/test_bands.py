@@ -46,24 +46,24 @@ def test_bands_mean_nothing_to_a_question():
 
 
 def test_an_item_that_was_pickled_before_there_were_bands_is_read():
-    data = tiff(lit_columns(2), **BY_BAND)
+    data = saved(halves((20, 20)), "PNG")
     item = Item(data).keyed(hashlib.sha256(data).hexdigest())
-    del vars(item)["bands"]
+    del vars(item)["bands"], vars(item)["ranges"]
     assert decode(pickle.loads(pickle.dumps(item))).size == (20, 20)
 
 
 UNCHANGED = {
     "JPEG": saved(halves(), "JPEG"),
     "colour": saved(halves(), "TIFF", compression="tiff_lzw"),
-    "transparent": saved(Image.new("LA", (2, 2)), "TIFF"),
-    "deep grey": tiff(lit_columns(1)[0]),
-    "pages": tiff(lit_columns(5), **GREY),
-    "13 bands": tiff(np.moveaxis(lit_columns(13), 0, -1), **BY_PIXEL),
-    "NaN gaps": tiff(lit_columns(1, "f4")[0], extratags=no_data("nan")),
-    "black gaps": tiff(np.ones((2, 2, 3), "u2"), extratags=no_data("0")),
-    "damaged": b"II*\0\xff\xff\xff\xff",
+    "grey": saved(halves().convert("L"), "TIFF"),
+    "transparent": saved(halves().convert("RGBA"), "TIFF"),
+    "inks": saved(halves().convert("CMYK"), "TIFF"),
+    "fax": saved(halves().convert("1"), "TIFF", compression="group4"),
+    "deep PNG": saved(Image.fromarray(lit_columns(1)[0]), "PNG"),
 }
 MISREAD = {
+    "8 bits by band": tiff(lit_columns(3).astype("u1"), compression="lzw", **BY_BAND),
+    "signed": tiff(lit_columns(1).astype("i1")[0]),
     "by band": tiff(lit_columns(4), compression="lzw", **BY_BAND),
     "bands last": tiff(np.moveaxis(lit_columns(6), 0, -1)),
     "two bands": tiff(lit_columns(2, "f4"), **BY_BAND),
@@ -76,7 +76,7 @@ MISREAD = {
 
 
 @pytest.mark.parametrize("kind", UNCHANGED | MISREAD)
-def test_only_what_the_release_misread_has_a_new_key(kind):
+def test_a_plain_picture_keeps_its_key_and_no_misread_tiff_does(kind):
     data = (UNCHANGED | MISREAD)[kind]
     assert (Item(data).key == hashlib.sha256(data).hexdigest()) == (kind in UNCHANGED)
 

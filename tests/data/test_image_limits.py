@@ -25,13 +25,15 @@ from pathlib import Path
 import pydicom, tifffile
 from PIL import Image
 usual = Image.MAX_IMAGE_PIXELS
-from manyshot.images.decoding import decode
+from manyshot.images.decoding import Decoder, decode
 from manyshot.errors import UnreadableImage
-from manyshot.task import Item
+from manyshot.items import Item
+
+decoder = Decoder()
 
 def outcome(name):
     try:
-        return decode(Item(Path(name)), at_least=100).size
+        return decode(Item(Path(name)), at_least=100, decoder=decoder).size
     except UnreadableImage as error:
         return error
 

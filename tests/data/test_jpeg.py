@@ -1,9 +1,11 @@
 import io
+from functools import partial
 
 import imagecodecs
 import numpy as np
 import pytest
 from PIL import Image
+from sklearn.datasets import load_sample_image
 
 from manyshot.errors import UnreadableImage
 from manyshot.images.decoding import decode
@@ -35,6 +37,74 @@ def test_a_jpeg_that_lacks_only_its_end_is_the_same_picture(kind, lost):
 def test_a_jpeg_that_lacks_pixels_is_refused(kind, lost):
     with pytest.raises(UnreadableImage, match="part of the picture is missing"):
         decode(Item(KINDS[kind][:-lost]))
+
+
+def spoiled(data, how, start=1 / 3):
+    """Without most of its data, though it ends as it should."""
+    at, end = int(len(data) * start), len(data) - 2
+    return {
+        "cut": data[:at] + data[end:],
+        "zeroed": data[:at].ljust(end, b"\0") + data[end:],
+        "erased": data[:at].ljust(end, b"\xff") + data[end:],
+        "hole": data[:at].ljust(end * 7 // 8, b"\0") + data[end * 7 // 8 :],
+    }[how]
+
+
+def photograph(flat):
+    """A real one, with an area of one colour above and below it."""
+    image = Image.new("RGB", (1024, 2048), flat)
+    image.paste(Image.fromarray(load_sample_image("china.jpg")[:96, :128]), (64, 900))
+    return image
+
+
+SETTINGS = [
+    {},
+    {"optimize": True},
+    {"optimize": True, "quality": 100, "subsampling": 0},
+    {"progressive": True},
+    {"optimize": True, "restart_marker_rows": 1},
+]
+
+
+@pytest.mark.parametrize("how", ["cut", "zeroed", "erased", "hole"])
+@pytest.mark.parametrize("settings", [*SETTINGS, None], ids=str)
+def test_a_jpeg_with_most_of_its_data_gone_is_refused(settings, how):
+    picture = Image.fromarray(load_sample_image("flower.jpg"))
+    jpeg = KINDS["12 bits"] if settings is None else saved(picture, "JPEG", **settings)
+    for read in (decode, partial(decode, at_least=32), partial(to_picture, longest_edge=1024)):
+        with pytest.raises(UnreadableImage, match="part of the picture is missing"):
+            read(Item(spoiled(jpeg, how)))
+
+
+@pytest.mark.parametrize("flat", ["white", "black", "gray"])
+@pytest.mark.parametrize("settings", SETTINGS, ids=str)
+def test_flat_areas_are_not_taken_for_damage(settings, flat):
+    for image in (photograph(flat), Image.new("L", (1024, 1024), flat)):
+        jpeg = saved(image, "JPEG", **settings)
+        expected = Image.open(io.BytesIO(jpeg)).convert("RGB").tobytes()
+        for data in (jpeg, jpeg[:-2], jpeg + bytes(50_000)):
+            assert decode(Item(data)).tobytes() == expected
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_zeros_that_pad_a_whole_picture_are_no_damage(kind):
+    padded = KINDS[kind][:-2] + bytes(50_000) + KINDS[kind][-2:]
+    assert decode(Item(padded)).tobytes() == decode(Item(KINDS[kind])).tobytes()
+
+
+@pytest.mark.parametrize("how", ["cut", "zeroed", "hole"])
+@pytest.mark.parametrize("format", ["PNG", "WEBP", "AVIF", "GIF", "JPEG2000", "TIFF"])
+def test_other_formats_with_most_of_their_data_gone_are_refused(format, how):
+    data = saved(Image.fromarray(NOISE), format, compression="tiff_lzw")
+    with pytest.raises(UnreadableImage):
+        decode(Item(spoiled(data, how)))
+
+
+@pytest.mark.parametrize("lossless", [False, True])
+@pytest.mark.parametrize("format", ["WEBP", "AVIF", "JPEG2000"])
+def test_flat_areas_in_other_formats_are_read(format, lossless):
+    for image in (photograph("black"), Image.new("RGB", (2048, 1024), "white")):
+        assert decode(Item(saved(image, format, lossless=lossless, speed=10))).size == image.size
 
 
 @pytest.mark.parametrize("past", [0, 1, 2])

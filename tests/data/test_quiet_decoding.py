@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 from pydicom import uid
 
-from manyshot.headers.quiet import quietly
+from manyshot.terminal import quietly
 from tests.data.fixtures import deep_png, dicom, saved, tiff
 from tests.data.test_dicom_encodings import ENCODERS, RAMP, written
 from tests.data.test_jpeg import KINDS, NOISE

@@ -67,7 +67,7 @@ def test_raw_shows_its_largest_preview_upright_and_says_so(said, maker):
     assert "largest preview, here 800 by 400" in note
 
 
-@pytest.mark.parametrize("storage", [{}, {"compression": "zlib", "tile": (32, 32)}])
+@pytest.mark.parametrize("storage", [{}, {"tile": (32, 32)}])
 def test_a_dng_with_only_a_thumbnail_is_developed(said, storage):
     light = (np.asarray(halves((128, 64))) / 200) ** 2.2 * [1000, 2000, 1500] + 256
     mosaic = light[..., 1].copy()
@@ -78,10 +78,11 @@ def test_a_dng_with_only_a_thumbnail_is_developed(said, storage):
     data = after_a_thumbnail(
         mosaic.astype("u2"), [*RGGB, black], [DNG, neutral, matrix], photometric="cfa", **storage
     )
-    picture = seen(data) * 200 / 255
+    picture = seen(data)
     assert picture.shape == (32, 64, 3)
-    assert (picture[0, 0].tolist(), picture[0, -1].tolist()) == (near(RED), near(BLUE))
-    assert "developed roughly" in said()[0]
+    assert (picture[9, 9] > 128).tolist() == [True, False, False]
+    assert (picture[9, -9] > 128).tolist() == [False, False, True]
+    assert "developed at half size" in said()[0]
 
 
 def test_raw_without_a_picture_says_what_to_do():

@@ -6,6 +6,7 @@ import tifffile
 from PIL import ExifTags, Image, ImageOps
 
 from manyshot.errors import UnreadableImage
+from manyshot.images.decoding import Decoder
 from tests.data.fixtures import BLUE, RED, halves, near, saved, seen, tiff
 
 STORAGE = [
@@ -44,11 +45,12 @@ def test_bands_look_the_same_however_they_are_interleaved(count, kind, top, stor
 
 
 def test_the_bands_that_are_shown_are_said_once(said):
+    decoder = Decoder()
     for count in (13, 4):
         data = tiff(lit_columns(count), photometric="minisblack", planarconfig="separate")
         assert shown(data, (4,)) == [4, 4, 4]
         assert len(said()) == (count == 4)
-        seen(data)
+        seen(data, decoder=decoder)
     (note,) = said()
     assert "has 13 bands. Such files show bands 1, 2 and 3" in note
     assert "--bands" in note
@@ -127,8 +129,8 @@ def test_a_hyperstack_shows_the_channels_of_its_middle_slice(said, axes, setting
     stack = stack.transpose(["TZCYX".index(axis) for axis in axes])
     data = tiff(stack, photometric="minisblack", metadata={"axes": axes}, **settings)
     assert shown(data) == [1, 2, 3]
-    assert shown(data, (4, 2, 1)) == [4, 2, 1]
     slices, channels = said()
+    assert shown(data, (4, 2, 1)) == [4, 2, 1]
     assert "has 15 slices" in slices
     assert "has 4 channels" in channels
 

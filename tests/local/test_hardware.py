@@ -12,12 +12,11 @@ from PIL import Image
 import manyshot
 from manyshot.encoders import encoder, gpus, images
 from manyshot.encoders.checkpoint import fetch_checkpoint
-from manyshot.encoders.hardware import Hardware, choose_device, load_tower
+from manyshot.encoders.hardware import Hardware, choose_device, load_tower, warn_of_unused_gpu
 from manyshot.encoders.onnx_tower import OnnxTower
 from manyshot.encoders.presets import PRESETS, EncoderSpec, encoders_for
 from manyshot.encoders.stages import Stage
 from manyshot.errors import InputError, ModelError, UnreadableImage
-from manyshot.images.notes import forget_notes
 from manyshot.items import Item
 from manyshot.store.features import Features
 from tests.local.test_graphs import agreement, crops, encode
@@ -51,7 +50,7 @@ def old_card(monkeypatch):
     def fail(*_, **__):
         raise RuntimeError("CUDA error: no kernel image is available for execution on the device")
 
-    forget_notes()
+    warn_of_unused_gpu.cache_clear()
     monkeypatch.setattr(gpus, "find_gpu", lambda: "cuda")
     monkeypatch.setattr(gpus, "_built_for", lambda: {"cuda"})
     monkeypatch.setattr(torch, "ones", fail)

@@ -1,8 +1,10 @@
 import io
 import json
 import pickle
+import random
 import shutil
 import zipfile
+from dataclasses import fields
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +13,11 @@ import pytest
 import manyshot
 from manyshot import InputError
 from manyshot.encoders.encoder import LazyModel
+from manyshot.images.decoding import decode
+from manyshot.items import Item
+from manyshot.labelers.local import schema
+from manyshot.labelers.local.file import from_bytes, to_bytes
+from tests.data.fixtures import write_thermal_images
 from tests.loopback import pixel_key
 from tests.released.workspace import ENCODER, LOCAL, REVISION, snapshot_in
 from tests.support import MODELS, read_rows, times_asked, write_rows
@@ -90,7 +97,7 @@ def test_the_file_names_revisions_and_holds_no_path_image_or_pickle(saved, tmp_p
         text = archive.read("labeler.json").decode()
         arrays = [archive.read(n) for n in archive.namelist() if n != "labeler.json"]
     document = json.loads(text)
-    assert document["version"] == 1
+    assert document["version"] == 2
     assert [(e["name"], e["revision"]) for e in document["labeler"]["encoders"]] == [
         (ENCODER, REVISION)
     ]
@@ -223,13 +230,73 @@ def test_it_can_be_the_first_model_of_a_cascade(pets, saved, cli):
     assert {row["source"] for row in read_rows("labels.csv")} == {saved, MODELS["compatible"]}
 
 
+def test_a_labeler_of_version_1_still_shows_each_deep_image_on_its_own_range(pets, hub):
+    write_thermal_images()
+    labeler = manyshot.load(Path(__file__).parents[1] / "released/labeler-1/deep.manyshot")
+    stretched = [decode(Item(path)) for path in sorted(Path("scans").iterdir())]
+    labeler.save("again.manyshot")
+    now, again, then = (
+        one.label(images, **QUIET).table
+        for one, images in [
+            (labeler, "scans"),
+            (manyshot.load("again.manyshot"), "scans"),
+            (labeler, stretched),
+        ]
+    )
+    assert list(now.label) == list(again.label) == list(then.label)
+    assert (
+        list(now.confidence)
+        == list(again.confidence)
+        == pytest.approx(list(then.confidence), abs=2e-4)
+    )
+
+
 def with_pickle(members):
     np.save(file := io.BytesIO(), np.array([Path()], dtype=object))
     members["0.npy"] = file.getvalue()
 
 
 def from_the_future(members):
-    members["labeler.json"] = json.dumps({"version": 2})
+    members["labeler.json"] = json.dumps({"version": 3})
+
+
+def with_a_deep_document(members):
+    members["labeler.json"] = "[" * 100_000
+
+
+def with_a_long_document(members):
+    members["labeler.json"] += b" " * 20_000_000
+
+
+def with_another_shape(members):
+    np.save(file := io.BytesIO(), np.zeros(3))
+    members["1.npy"] = file.getvalue()
+
+
+def make_huge(path):
+    with path.open("wb") as file:
+        file.truncate(2**33)
+
+
+def test_no_wrong_bit_gives_a_traceback_or_another_labeler(saved):
+    whole, draw = Path(saved).read_bytes(), random.Random(0)
+    listing, refusals = whole.index(b"PK\1\2"), []
+    for trial in range(300):
+        data = bytearray(whole)
+        data[draw.randrange(listing * (trial % 2), len(data))] ^= 1 << draw.randrange(8)
+        try:
+            assert to_bytes(from_bytes(bytes(data), saved)) == whole
+        except InputError as error:
+            refusals.append(str(error))
+    assert len(refusals) > 100
+    assert all(refusal.startswith(saved) for refusal in refusals)
+
+
+def test_the_schema_stores_every_field_of_a_fit():
+    models = [one for one in vars(schema).values() if hasattr(one, "stands_for")]
+    assert len(models) == 14
+    for model in models:
+        assert {field.name for field in fields(model.stands_for)} == {*model.model_fields}
 
 
 @pytest.mark.parametrize(
@@ -241,6 +308,10 @@ def from_the_future(members):
         (lambda path: rewritten(path, lambda members: members.pop("1.npy")), "is damaged"),
         (lambda path: rewritten(path, with_pickle), "is damaged"),
         (lambda path: rewritten(path, from_the_future), "newer manyshot"),
+        (lambda path: rewritten(path, with_a_deep_document), "is damaged"),
+        (lambda path: rewritten(path, with_a_long_document), "past the limit"),
+        (lambda path: rewritten(path, with_another_shape), "is damaged"),
+        (make_huge, "is damaged"),
     ],
 )
 def test_a_bad_file_is_named(saved, spoil, message):

@@ -40,7 +40,7 @@ def blurry(collection, monkeypatch):
             monkeypatch.setitem(PRESETS, name, [EncoderSpec("blurry")])
         monkeypatch.setattr(Encoder, "checkpoint", checkpoint)
         for name, stand_in in {
-            "encode_images": lambda _, items: (encode(item) for item in items),
+            "encode_images": lambda _, items, decoder: (encode(item) for item in items),
             "count_unencoded": lambda *_: 0,
         }.items():
             monkeypatch.setattr(f"manyshot.labelers.local.labeler.{name}", stand_in)

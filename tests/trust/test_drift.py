@@ -23,9 +23,9 @@ def change(monkeypatch, strength):
     """Moves each image of the collection by so much, as another camera would."""
     encode = labeler.encode_images
 
-    def changed(encoders, items):
+    def changed(encoders, items, decoder):
         items = list(items)
-        for item, parts in zip(items, encode(encoders, items), strict=True):
+        for item, parts in zip(items, encode(encoders, items, decoder), strict=True):
             is_new = item.path.parent.name == "images"
             yield [parts[0] + is_new * strength(item.path.stem) * direction("another camera")]
 

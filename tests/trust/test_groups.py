@@ -162,7 +162,7 @@ def test_cross_validation_is_not_flattered_by_bursts(scenes, cli, tiny_models, m
     }
     monkeypatch.setattr(
         "manyshot.labelers.local.labeler.encode_images",
-        lambda _, items: ([vectors[item.name]] for item in items),
+        lambda _, items, decoder: ([vectors[item.name]] for item in items),
     )
     finished = cli("eval", "-e", pets.examples, "--model", f"local:{tiny_models / 'vit'}", "--json")
     assert 70 <= finished.json["groups"] <= 75

@@ -12,9 +12,10 @@ from typing import Any
 
 from manyshot.audit.review_record import read_review
 from manyshot.errors import InputError, ManyshotError
+from manyshot.images.ranges import on_ranges
 from manyshot.inputs.classes import split_label
 from manyshot.inputs.labelled import LabelledRow, LabelledSet
-from manyshot.items import Item, ItemId, Member
+from manyshot.items import Item, ItemId, Member, RangeOption
 from manyshot.paths import AnyPath
 from manyshot.scratch import Spool
 from manyshot.tables.cells import WRITTEN_SUFFIXES, write_table
@@ -45,6 +46,7 @@ class PredictionFile:
         if path.is_dir() or path.suffix.lower() not in WRITTEN_SUFFIXES:
             raise InputError(f"{path} is not a table of predictions, such as labels.csv.")
         self.path, self.bands = path, bands
+        self.value_range: RangeOption = None
         self._stamp = file_stamp(path)
         self._folder = str(path.parent.resolve())
         self._resolve = lru_cache(_PATHS_TO_REMEMBER)(os.path.realpath)
@@ -102,7 +104,7 @@ class PredictionFile:
         return self._table.locate(image)
 
     def item(self, row: TextRow) -> Item:
-        return Item(self.locate(row["image"]), row, self.bands)
+        return on_ranges(Item(self.locate(row["image"]), row, self.bands), self.value_range)
 
     def _id_of(self, image: str) -> ItemId:
         """The `Item.id` of the file that a cell names, in this table or one beside it."""

@@ -126,7 +126,7 @@ def evaluate(
 
 
 @with_options(
-    [*_SCORE_OPTIONS, *(name for name in INPUT_OPTIONS if name != "bands")],
+    [*_SCORE_OPTIONS, *(name for name in INPUT_OPTIONS if name not in ("bands", "value_range"))],
     classes="Class names, as in cat,dog, or a file that lists them.",
 )
 def score(

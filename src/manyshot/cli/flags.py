@@ -69,6 +69,7 @@ _DECLARED: dict[Heading, dict[str, tuple[type, str | None, str]]] = {
         "image_root": (str, "PATH", "The folder or archive that holds a table's images."),
         "class_level": (int, "N", "Which level of nested folders names the classes, from 1."),
         "bands": (str, "R,G,B", "The bands to show of a many-band image, such as 4,3,2."),
+        "value_range": (str, "LOW,HIGH", "Black and white in 16-bit and float images, or own."),
         "group_by": (
             str,
             "HOW",

@@ -8,14 +8,12 @@ from manyshot.cli.commands import app
 from manyshot.cli.flags import with_ray_address
 from manyshot.cli.repeats import refuse_repeated_model
 from manyshot.errors import InputError, ManyshotError
-from manyshot.images.notes import forget_notes
 from manyshot.terminal import logging_to_stderr, printable
 
 _EXIT_FAILED, _EXIT_BAD_INPUT = 1, 2
 
 
 def run_command(arguments: list[str]) -> None:
-    forget_notes()
     try:
         with logging_to_stderr():
             words = with_ray_address(arguments)

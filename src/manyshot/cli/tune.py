@@ -132,7 +132,10 @@ def _command(
         if isinstance(value, bool):
             words.append(flag(option) if value else "--single-label")
         else:
-            words += [flag(option), ",".join(map(str, value)) if option == "bands" else value]
+            words += [
+                flag(option),
+                ",".join(map(str, value)) if isinstance(value, tuple) else value,
+            ]
     return shlex.join(["manyshot", "label", *map(str, words)])
 
 

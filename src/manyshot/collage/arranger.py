@@ -21,7 +21,7 @@ from manyshot.encoders.hardware import AUTO, Hardware
 from manyshot.encoders.images import features_of
 from manyshot.encoders.presets import encoders_for
 from manyshot.errors import InputError, UnreadableImage
-from manyshot.images.decoding import decode
+from manyshot.images.decoding import Decoder, decode
 from manyshot.inputs.distinct import DistinctItems
 from manyshot.items import Item
 from manyshot.paths import StrPath
@@ -115,10 +115,10 @@ def placeable(items: Sequence[Item], seed: int) -> list[Item]:
     """Those that can fill a cell, shuffled."""
     if any(item.question for item in items):
         raise InputError("Text questions cannot be put into grids.")
-    kept = []
+    kept, decoder = [], Decoder()
     for item in DistinctItems(items, seed):
         with suppress(UnreadableImage):
-            decode(item)
+            decode(item, decoder=decoder)
             kept.append(item)
     if left_out := len(items) - len(kept):
         logger.warning("Left out %s, unreadable or repeated.", counted(left_out, "image"))

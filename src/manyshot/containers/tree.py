@@ -20,10 +20,14 @@ from manyshot.paths import AnyPath, as_os_errors, open_local, open_remote, reach
 logger = logging.getLogger(__name__)
 
 _ARCHIVES = (".zip", *TAR_SUFFIXES)
-_CONTAINERS = (*_ARCHIVES, ".parquet")
+_CONTAINERS = (*_ARCHIVES, ".parquet", ".arrow")
 _GOES_INSIDE = re.compile(rf"(?:{'|'.join(map(re.escape, _CONTAINERS))})[/\\]", re.IGNORECASE)
 _CLUTTER = frozenset({"__macosx", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini"})
-_OPENERS: dict[str, Callable[[BinaryIO], Container]] = {".zip": Zip, ".parquet": unpack_images}
+_OPENERS: dict[str, Callable[[BinaryIO], Container]] = {
+    ".zip": Zip,
+    ".parquet": unpack_images,
+    ".arrow": unpack_images,
+}
 _MOST_OPEN = 200
 _MOST_NESTED = 4
 _opening = threading.RLock()

@@ -23,10 +23,11 @@ from manyshot.encoders.images import (
 from manyshot.encoders.ray_tasks import Actors, Fatal, Job, map_on_ray
 from manyshot.encoders.stages import Stage
 from manyshot.errors import InputError, ModelError, UnreadableImage
-from manyshot.images.notes import Notes, notes_so_far, say_once
+from manyshot.images.decoding import Decoder
 from manyshot.items import Item, Member, key_or_fault
 from manyshot.progress import Progress
 from manyshot.streams import READERS, chunks, map_ahead
+from manyshot.terminal import SaidOnce
 
 _ITEMS_IN_A_ROUND = 100_000
 _ITEMS_IN_A_TASK = 32
@@ -34,7 +35,7 @@ _FATAL = "a Ray worker died each time that it was given this image"
 
 
 def encode_on_ray(
-    encoders: Sequence[Encoder], items: Iterable[Item], progress: Progress
+    encoders: Sequence[Encoder], items: Iterable[Item], progress: Progress, notes: SaidOnce
 ) -> Generator[Encoded, None, None]:
     """What `encode_images` yields. Each round hashes its items, then encodes the new ones."""
     gpus = _gpus_for_a_worker(encoders)
@@ -43,7 +44,8 @@ def encode_on_ray(
         for found in map_on_ray(_keys_of, list(enumerate(some)), _ITEMS_IN_A_TASK):
             keys |= {found.job[0]: UnreadableImage(_FATAL)} if isinstance(found, Fatal) else found
             progress("Reading on Ray", len(keys), len(some))
-        yield from _encode(encoders, some, [keys[position] for position in range(len(some))], gpus)
+        in_order = [keys[position] for position in range(len(some))]
+        yield from _encode(encoders, some, in_order, gpus, notes)
 
 
 def _encode(
@@ -51,6 +53,7 @@ def _encode(
     items: Sequence[Item],
     keys: Sequence[str | UnreadableImage],
     gpus: int,
+    notes: SaidOnce,
 ) -> Iterator[Encoded]:
     """Results come in any order, and wait in the store for their turn."""
     distinct = {key: item for key, item in zip(keys, items, strict=True) if isinstance(key, str)}
@@ -73,8 +76,9 @@ def _encode(
             while key in awaited:
                 if isinstance(result := next(results), Fatal):
                     result = [], {result.job[1].key: UnreadableImage(_FATAL)}, {}
-                fresh, failed, notes = result
-                say_once(notes)
+                fresh, failed, said = result
+                for topic, words in said.items():
+                    notes.say(topic, words)
                 save_vectors(encoders, fresh)
                 faults |= failed
                 for done in chain(failed, *(new.vectors for new in fresh)):
@@ -118,23 +122,26 @@ class _Worker:
     def __init__(self, models: Sequence[tuple[EncoderSpec, Hardware, Stage, str]]) -> None:
         self._passes = [(LazyModel(spec, hardware), depth) for spec, hardware, depth, _ in models]
         self._revisions = [revision for *_, revision in models]
+        self._decoder = Decoder()
 
     def __call__(
         self, tasks: Sequence[tuple[list[int], Item]]
-    ) -> tuple[list[NewVectors], dict[str, UnreadableImage], Notes]:
+    ) -> tuple[list[NewVectors], dict[str, UnreadableImage], dict[str, str]]:
         for (model, _), revision in zip(self._passes, self._revisions, strict=True):
             if model.checkpoint.revision != revision:
                 raise ModelError(f"A Ray worker has another revision of {model.spec.name}.")
-        decoded = map_ahead(partial(_pixels, self._passes), tasks, READERS)
+        decoded = map_ahead(partial(_pixels, self._passes, self._decoder), tasks, READERS)
         prepared = dict(zip((item.key for _, item in tasks), decoded, strict=True))
         faults = {key: fault for key, fault in prepared.items() if isinstance(fault, Exception)}
         pixels = {key: value for key, value in prepared.items() if not isinstance(value, Exception)}
-        return encode_pixels(self._passes, pixels), faults, notes_so_far()
+        return encode_pixels(self._passes, pixels), faults, dict(self._decoder.notes.said)
 
 
-def _pixels(passes: Sequence[Pass], task: tuple[list[int], Item]) -> Pixels | UnreadableImage:
+def _pixels(
+    passes: Sequence[Pass], decoder: Decoder, task: tuple[list[int], Item]
+) -> Pixels | UnreadableImage:
     numbers, item = task
     try:
-        return prepare(passes, item, numbers)
+        return prepare(passes, item, numbers, decoder)
     except UnreadableImage as error:
         return error.detached()

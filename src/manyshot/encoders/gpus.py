@@ -9,7 +9,7 @@ from importlib.util import find_spec, module_from_spec, spec_from_file_location
 from pathlib import Path
 
 from manyshot.errors import first_sentence
-from manyshot.headers.quiet import quietly
+from manyshot.terminal import quietly
 
 _NEEDED = ("torch", "transformers", "sentencepiece")
 

@@ -1,6 +1,8 @@
 """Where an encoder runs, and in which precision."""
 
+import logging
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
@@ -8,7 +10,8 @@ from manyshot.encoders import gpus
 from manyshot.encoders.checkpoint import Checkpoint
 from manyshot.encoders.tower import Tower
 from manyshot.errors import InputError
-from manyshot.images.notes import say_once
+
+logger = logging.getLogger(__name__)
 
 AUTO, CPU = "auto", "cpu"
 _WITH_QUICK_INT8 = {"AVX2", "X86_V3", "ASIMD", "NEON"}
@@ -58,9 +61,14 @@ def choose_device(hardware: Hardware) -> str:
     if hardware.precision == "float16":
         raise InputError(f"--precision float16 needs a GPU, and {fault or 'none was found'}.")
     if fault:
-        note = f"This machine's GPU is not used, since {fault}. --device cpu hides this note."
-        say_once({"unused GPU": note})
+        warn_of_unused_gpu(fault)
     return CPU
+
+
+@cache
+def warn_of_unused_gpu(fault: str) -> None:
+    """Once, since it is about the machine and no one run."""
+    logger.warning("This machine's GPU is not used, since %s. --device cpu hides this note.", fault)
 
 
 def load_tower(

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from manyshot.encoders.encoder import Encoder, LazyModel, NewVectors, Parts
 from manyshot.encoders.stages import Stage
 from manyshot.errors import UnreadableImage
-from manyshot.images.decoding import decode
+from manyshot.images.decoding import Decoder, decode
 from manyshot.items import Item, key_or_fault
 from manyshot.progress import Progress
 from manyshot.scratch import Scratch
@@ -50,7 +50,7 @@ class _Batch:
 
 
 def encode_images(
-    encoders: Sequence[Encoder], items: Iterable[Item]
+    encoders: Sequence[Encoder], items: Iterable[Item], decoder: Decoder | None = None
 ) -> Generator[Encoded, None, None]:
     """Yield the items' vectors in order, saving new ones as they are made.
 
@@ -84,8 +84,9 @@ def encode_images(
     batches = chunks(items, BATCH_SIZE)
     first = list(islice(batches, 2))
     readers = READERS if len(first) > 1 else 0
+    read_batch = partial(_read, encoders, decoder or Decoder())
     with (
-        closing(map_ahead(partial(_read, encoders), chain(first, batches), readers)) as read,
+        closing(map_ahead(read_batch, chain(first, batches), readers)) as read,
         closing(encode_all(read)) as encoded,
     ):
         for batch, fresh in encoded:
@@ -145,9 +146,11 @@ def lacking(encoders: Sequence[Encoder], key: str) -> list[int]:
     return [number for number, encoder in enumerate(encoders) if not encoder.load_stages([key])]
 
 
-def prepare(passes: Sequence[Pass], item: Item, numbers: Iterable[int]) -> Pixels:
+def prepare(passes: Sequence[Pass], item: Item, numbers: Iterable[int], decoder: Decoder) -> Pixels:
     """Raises `UnreadableImage`, and then before any network is loaded."""
-    image = decode(item, at_least=max(model.spec.longest_input for model, _ in passes))
+    image = decode(
+        item, at_least=max(model.spec.longest_input for model, _ in passes), decoder=decoder
+    )
     pixels, squares = {}, dict[int | None, NDArray[Any]]()
     for number in numbers:
         model, _ = passes[number]
@@ -186,7 +189,7 @@ def _joined(batches: Iterable[_Batch]) -> Iterator[_Batch]:
         yield joined
 
 
-def _read(encoders: Sequence[Encoder], items: Sequence[Item]) -> _Batch:
+def _read(encoders: Sequence[Encoder], decoder: Decoder, items: Sequence[Item]) -> _Batch:
     batch = _Batch()
     for listed in items:
         try:
@@ -194,7 +197,7 @@ def _read(encoders: Sequence[Encoder], items: Sequence[Item]) -> _Batch:
             batch.stored |= load_vectors(encoders, [item.key])
             if item.key not in batch.stored:
                 numbers = lacking(encoders, item.key)
-                batch.pixels[item.key] = prepare(passes_of(encoders), item, numbers)
+                batch.pixels[item.key] = prepare(passes_of(encoders), item, numbers, decoder)
             batch.keys.append(item.key)
         except UnreadableImage as error:
             batch.keys.append(error.detached())

@@ -1,24 +1,32 @@
 """Decoding images to what a person sees."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import partial
+import io
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
 from typing import BinaryIO
 
-from PIL import ExifTags, Image, UnidentifiedImageError
+import numpy as np
+from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
+from PIL.AvifImagePlugin import AvifImageFile
+from PIL.BmpImagePlugin import BmpImageFile
+from PIL.GifImagePlugin import GifImageFile
+from PIL.Jpeg2KImagePlugin import Jpeg2KImageFile
+from PIL.WebPImagePlugin import WebPImageFile
 
 from manyshot.errors import InputError, ManyshotError, UnreadableImage, needs_extra
-from manyshot.headers.quiet import quietly
-from manyshot.images.bands import Bands, say_if_lacking, with_bands
-from manyshot.images.colour import to_srgb
-from manyshot.images.depth import DEEP_GREY_MODES, from_deep_grey
-from manyshot.images.jpeg import open_jpeg
-from manyshot.images.limits import TOO_LARGE, check_size, decoding_budget, raised_pillow_limit
-from manyshot.images.notes import Say, say_about
+from manyshot.images.depth import DEEP_GREY_MODES
+from manyshot.images.jpeg import PART_IS_MISSING, open_jpeg
+from manyshot.images.limits import PixelBudget, check_size
 from manyshot.images.png import open_png
 from manyshot.images.signatures import format_of
-from manyshot.images.undecoded import Undecoded
+from manyshot.images.view import Undecoded, View
 from manyshot.items import Item, Question
+from manyshot.terminal import SaidOnce, quietly
+
+Header = Image.Image | Undecoded
+"""An image that is open, and not yet decoded."""
 
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -31,132 +39,222 @@ _TURNS = {
 }
 _THINNEST = 256
 """Encoders enlarge the shorter side, which would take gigabytes for a thinner strip."""
+_WHITE_IS_ZERO = 0
+# `Image.open` would apply Pillow's lower limit on pixels, which is one for the whole process.
+_PILLOW_READERS: dict[str, Callable[[BinaryIO], Image.Image]] = {
+    "AVIF": AvifImageFile,
+    "BMP": BmpImageFile,
+    "GIF": GifImageFile,
+    "JPEG2000": Jpeg2KImageFile,
+    "WebP": WebPImageFile,
+}
+_WITHOUT_CHECKSUMS = ("AVIF", "HEIC", "JPEG2000", "WebP")
+_ZEROS = bytes(256)
+_MOST_ZEROS = 0.25
 
 
-def decode(item: Item, *, at_least: int | None = None) -> Image.Image:
+@dataclass(frozen=True, eq=False)
+class Decoder:
+    """What the images of one run share as they are decoded, on any number of threads."""
+
+    notes: SaidOnce = field(default_factory=SaidOnce)
+    """Which part of a kind of file is shown."""
+    budget: PixelBudget = field(default_factory=PixelBudget)
+
+
+def decode(
+    item: Item, *, at_least: int | None = None, decoder: Decoder | None = None
+) -> Image.Image:
     """Upright 8-bit sRGB, without metadata. Raises `UnreadableImage`.
 
-    With `at_least`, the image may be reduced while its shorter side stays that long.
+    With `at_least`, the image may be reduced while its shorter side stays that long. Without a
+    `decoder`, nothing is said of what the file leaves out.
     """
-    with opened(item) as source:
-        image = as_seen(item, source, at_least)
+    view = view_of(item, decoder)
+    with opened(item, view) as header, taking_turns(header, decoder):
+        image = as_seen(item, header, view, at_least)
     if at_least and max(image.size) > (longest := _THINNEST * min(image.size)):
         return image.resize((min(image.width, longest), min(image.height, longest)))
     return image
 
 
+def view_of(item: Item, decoder: Decoder | None = None) -> View:
+    return View(
+        item.bands, item.ranges.by_kind if item.ranges else {}, partial(_say, item, decoder)
+    )
+
+
 @contextmanager
-def opened(item: Item) -> Iterator[Image.Image | Undecoded]:
+def opened(item: Item, view: View | None = None) -> Iterator[Header]:
     """The item's image, not yet decoded. Any failure inside becomes `UnreadableImage`."""
-    content, say = item.content, partial(say_about, item)
+    content, view = item.content, view or view_of(item)
     if isinstance(content, Question):
         raise InputError("Text questions need a prompted model, and cannot be mixed with images.")
     source = item.fetched()  # Outside the block below, since a dead server must stop the run.
     try:
-        with raised_pillow_limit, quietly():
+        with quietly():
             if isinstance(content, Image.Image):
-                yield _checked(content, item.bands, say)
+                yield _checked(content, view)
             else:
                 with source.open_unchanged() as file:
-                    yield _checked(_read_header(file, item.bands, say), item.bands, say)
+                    yield _checked(read_header(file, view), view)
     except UnidentifiedImageError as error:
         raise UnreadableImage("not an image in a known format") from error
-    except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
-        raise UnreadableImage(TOO_LARGE) from error
+    except Image.DecompressionBombError as error:
+        raise UnreadableImage("too large for its format; save it as PNG or TIFF") from error
     except MemoryError as error:
         raise UnreadableImage("too large for the memory that is free") from error
     except Exception as error:  # Decoders raise nearly every built-in type.
         raise UnreadableImage(_reason(error)) from error
 
 
-def as_seen(
-    item: Item, source: Image.Image | Undecoded, at_least: int | None = None
-) -> Image.Image:
+def taking_turns(header: Header, decoder: Decoder | None) -> AbstractContextManager[None]:
+    """Wait until the other large images in hand leave room to decode this one."""
+    return decoder.budget.holding(header.size[0] * header.size[1]) if decoder else nullcontext()
+
+
+def as_seen(item: Item, header: Header, view: View, at_least: int | None = None) -> Image.Image:
     """Decode what `opened` gave. An image that is the caller's own is left as it is."""
-    with decoding_budget.holding(source.size[0] * source.size[1]):
-        image = source.render() if isinstance(source, Undecoded) else source
-        if at_least and image is not item.content and image.format in ("JPEG", "MPO"):
-            image.draft(None, (at_least, at_least))
-        image.load()
-        turn, profile = turn_to_upright(image), image.info.get("icc_profile")
-        if image.mode in DEEP_GREY_MODES:
-            image, profile = from_deep_grey(image), None
-        elif image.mode in ("1", "P", "PA") or "transparency" in image.info:
-            image = image.convert(_mode_that_averages(image))
-        if at_least and (factor := min(image.size) // at_least) > 1:
-            image = image.reduce(factor)
-        image = to_srgb(image, profile if isinstance(profile, bytes) else None)
-        if not _picks_bands(source):
-            image = with_bands(image, item.bands)
-        if turn is not None:
-            image = image.transpose(turn)
-        if image is source or image.format:  # A file's object also holds its metadata.
-            image = image.copy()
-        image.info = {}
+    if at_least and isinstance(header, Image.Image) and header is not item.content:
+        header.draft(None, (at_least, at_least))  # Only a JPEG takes this up.
+    image = rendered(header, view)
+    turn, profile = turn_to_upright(image), image.info.get("icc_profile")
+    if image.mode in ("1", "P", "PA") or "transparency" in image.info:
+        image = image.convert(_mode_that_averages(image))
+    if at_least and (factor := min(image.size) // at_least) > 1:
+        image = image.reduce(factor)
+    image = _to_srgb(image, profile if isinstance(profile, bytes) else None)
+    if not _picks_bands(header):
+        image = view.with_bands(image)
+    if turn is not None:
+        image = image.transpose(turn)
+    if image is header or image.format:  # A file's object also holds its metadata.
+        image = image.copy()
+    image.info = {}
+    return image
+
+
+def rendered(header: Header, view: View) -> Image.Image:
+    """In 8 bits, but not yet upright or in sRGB."""
+    image = header.render() if isinstance(header, Undecoded) else header
+    image.load()
+    if image.mode not in DEEP_GREY_MODES:
         return image
+    photometric = getattr(image, "tag_v2", {}).get(ExifTags.Base.PhotometricInterpretation)
+    grey = Image.fromarray(view.grey(np.asarray(image), inverted=photometric == _WHITE_IS_ZERO))
+    grey.getexif()[ExifTags.Base.Orientation] = _orientation(image)
+    return grey
+
+
+def is_deep(header: Header) -> bool:
+    return header.is_deep if isinstance(header, Undecoded) else header.mode in DEEP_GREY_MODES
 
 
 def turn_to_upright(image: Image.Image) -> Image.Transpose | None:
-    try:
-        return _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
-    except Exception:  # Damaged EXIF is no reason to refuse sound pixels.
-        return None
+    return _TURNS.get(_orientation(image))
 
 
-def _reason(error: Exception) -> str:
-    cause = getattr(error, "strerror", None) or " ".join(str(error).split()).rstrip(".")
-    is_plain = isinstance(error, OSError | ManyshotError)
-    return cause if is_plain else f"damaged, or of a kind that cannot be decoded: {cause}"
-
-
-def _read_header(file: BinaryIO, bands: Bands | None, say: Say) -> Image.Image | Undecoded:
+def read_header(file: BinaryIO, view: View) -> Header:
     """Readers that are slow to import, or may not be installed, are imported when needed."""
-    match format_of(file):
+    if (format := format_of(file)) in _WITHOUT_CHECKSUMS:
+        _check_for_zeros(file)
+    match format:
         case "JPEG":
-            return open_jpeg(file)
+            return open_jpeg(file, view)
         case "PNG":
-            image = open_png(file)
+            image = open_png(file, view)
         case "TIFF":
             from manyshot.images.tiff import open_tiff
 
-            return open_tiff(file, bands, say)
+            return open_tiff(file, view)
         case "RAW":
             from manyshot.images.raw import open_raw
 
-            return open_raw(file, None, say)
+            return open_raw(file, None, view)
         case "DICOM":
             with needs_extra("formats", "DICOM"):
                 from manyshot.images.dicom import open_dicom
-            return open_dicom(file, say)
+            return open_dicom(file, view)
         case "HEIC":
             with needs_extra("formats", "HEIC"):
                 from pillow_heif import HeifImageFile
             return HeifImageFile(file)  # type: ignore[no-untyped-call]
         case _:
-            image = Image.open(file)
+            image = _PILLOW_READERS[format](file) if format else Image.open(file)
     if _is_animated(image):
-        say("is animated. Such files show their first frame.")
+        view.say("is animated. Such files show their first frame.")
     return image
 
 
-def _is_animated(image: Image.Image | Undecoded) -> bool:
+@lru_cache(maxsize=16)
+def transform_for(profile: bytes | None, mode: str) -> ImageCms.ImageCmsTransform | None:
+    """None for sRGB, and for a damaged or unfitting profile, which viewers also ignore."""
+    if not profile or mode not in ("RGB", "CMYK", "L"):
+        return None
+    try:
+        source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
+        name = (source.profile.profile_description or "").lower()
+        if name.startswith("srgb") and "linear" not in name:
+            return None
+        return ImageCms.buildTransform(source, ImageCms.createProfile("sRGB"), mode, "RGB")
+    except (OSError, TypeError, ValueError, ImageCms.PyCMSError):
+        return None
+
+
+def _to_srgb(image: Image.Image, profile: bytes | None) -> Image.Image:
+    """The image itself, if there is nothing to change."""
+    if image.has_transparency_data:
+        layer, image = image.convert("RGBA"), Image.new("RGB", image.size, "white")
+        image.paste(layer, mask=layer)
+    if (transform := transform_for(profile, image.mode)) is not None:
+        return transform.apply(image)
+    return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def _say(item: Item, decoder: Decoder | None, template: str, *values: object) -> None:
+    if decoder and template not in decoder.notes.said:
+        decoder.notes.say(template, f"{item.name} {template % values}")
+
+
+def _orientation(image: Image.Image) -> int:
+    try:
+        return int(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except Exception:  # Damaged EXIF is no reason to refuse sound pixels.
+        return 1
+
+
+def _reason(error: Exception) -> str:
+    cause = getattr(error, "strerror", None) or " ".join(str(error).split()).rstrip(".")
+    if cause.startswith("image file is truncated"):
+        return PART_IS_MISSING
+    is_plain = isinstance(error, OSError | ManyshotError)
+    return cause if is_plain else f"damaged, or of a kind that cannot be decoded: {cause}"
+
+
+def _check_for_zeros(file: BinaryIO) -> None:
+    """These decoders make a picture of any bytes, but their encoders leave no long run of zeros."""
+    data = file.read()
+    file.seek(0)
+    if data.count(_ZEROS) * len(_ZEROS) > len(data) * _MOST_ZEROS:
+        raise UnreadableImage(PART_IS_MISSING)
+
+
+def _is_animated(image: Header) -> bool:
     try:
         return getattr(image, "is_animated", False)
     except Exception:  # The first frame may still be sound.
         return False
 
 
-def _checked(
-    image: Image.Image | Undecoded, bands: Bands | None, say: Say
-) -> Image.Image | Undecoded:
-    check_size(image.size)
-    if not _picks_bands(image):
-        say_if_lacking(bands, say)
-    return image
+def _checked(header: Header, view: View) -> Header:
+    check_size(header.size)
+    if not _picks_bands(header):
+        view.say_if_lacking()
+    return header
 
 
-def _picks_bands(source: Image.Image | Undecoded) -> bool:
-    return isinstance(source, Undecoded) and source.picks_bands
+def _picks_bands(header: Header) -> bool:
+    return isinstance(header, Undecoded) and header.picks_bands
 
 
 def _mode_that_averages(image: Image.Image) -> str:

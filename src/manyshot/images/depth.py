@@ -3,21 +3,24 @@
 A `gap` is the value that marks missing data. It is left out of every range, and shown black.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image
 
 Samples = NDArray[Any]
 Shades = NDArray[np.uint8]
+Range = tuple[float, float]
+"""The values that are shown as black and as white."""
 
 DEEP_GREY_MODES = ("I", "F", "I;16", "I;16L", "I;16B", "I;16N")
 
 _STRIP_SAMPLES = 4_000_000
+_STRAY_SHARE = 1e-4
+_FEW_SAMPLES = 100
 _NO_DATA = 1e30  # Maps mark their gaps with the most extreme float.
-_WHITE_IS_ZERO = 0
 
 
 def in_strips(
@@ -38,7 +41,7 @@ def rescaled(samples: Samples, low: float, high: float, gap: float | None = None
     return in_strips(samples, lambda values: (values - low) / ((high - low) or 1), gap)
 
 
-def extremes(samples: Samples, gap: float | None = None) -> tuple[float, float]:
+def extremes(samples: Samples, gap: float | None = None) -> Range:
     ends = []
     for values in _measured(samples, gap):
         if values.size:
@@ -46,38 +49,28 @@ def extremes(samples: Samples, gap: float | None = None) -> tuple[float, float]:
     return min(ends, default=0), max(ends, default=0)
 
 
-def grey_to_8_bits(
-    samples: Samples, white_is_zero: bool = False, gap: float | None = None
-) -> Shades:
-    """From the darkest sample to the brightest."""
-    low, high = extremes(samples, gap)
-    return rescaled(samples, *((high, low) if white_is_zero else (low, high)), gap)
+def usual_extremes(samples: Samples, gap: float | None = None) -> Range:
+    """Without the few furthest samples, such as dead pixels, or those at a type's very ends."""
+    step = math.ceil(math.sqrt(samples.size / _STRIP_SAMPLES))
+    values = np.concatenate([some.ravel() for some in _measured(samples[::step, ::step], gap)])
+    if samples.dtype.kind in "iu":
+        ends = np.iinfo(samples.dtype)
+        inner = values[(values > ends.min) & (values < ends.max)]
+        values = inner if inner.size else values
+    if not values.size:
+        return extremes(samples, gap)
+    stray = math.ceil(values.size * _STRAY_SHARE) if values.size > _FEW_SAMPLES else 0
+    values = np.partition(values, [stray, -1 - stray])
+    return float(values[stray]), float(values[-1 - stray])
 
 
-def colour_to_8_bits(samples: Samples, gap: float | None = None) -> Shades:
-    """From zero to the top of the range in use, such as 12 bits, so that hues stay true."""
-    low, high = extremes(samples, gap)
+def colour_range(samples: Samples, ends: Range, gap: float | None = None) -> Range:
+    """From zero to the top of the depth in use, such as 12 bits, so that hues stay true."""
+    low, high = ends
     if samples.dtype.kind != "f":
         bits = max(int(high).bit_length(), 8)
-        return rescaled(samples, min(low, 0), 2 ** (bits + bits % 2) - 1, gap)
-    if low < 0 and _are_decibels(samples, low, gap):
-        return rescaled(samples, low, high, gap)
-    return rescaled(samples, 0, max(high, 1), gap)
-
-
-def channels_to_8_bits(samples: Samples, gap: float | None = None) -> Shades:
-    """Each by its own range, since one stain may be a hundred times as bright as the next."""
-    shades = colour_to_8_bits(samples, gap)
-    for channel in range(samples.shape[-1]):
-        low, high = extremes(samples[..., channel], gap)
-        if low < high:
-            shades[..., channel] = rescaled(samples[..., channel], low, high, gap)
-    return shades
-
-
-def from_deep_grey(image: Image.Image) -> Image.Image:
-    photometric = getattr(image, "tag_v2", {}).get(ExifTags.Base.PhotometricInterpretation)
-    return Image.fromarray(grey_to_8_bits(np.asarray(image), photometric == _WHITE_IS_ZERO))
+        return min(low, 0), 2 ** (bits + bits % 2) - 1
+    return ends if low < 0 and _are_decibels(samples, low, gap) else (0, max(high, 1))
 
 
 def _are_decibels(samples: Samples, low: float, gap: float | None) -> bool:

@@ -1,11 +1,8 @@
 """How many pixels an image may have, and how many may be decoded at once."""
 
 import threading
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-
-from PIL import Image
 
 from manyshot.errors import UnreadableImage
 
@@ -19,9 +16,6 @@ TOO_LARGE = f"larger than the limit of {MOST_PIXELS // 10**6} megapixels"
 
 _FEW_PIXELS = 2_000_000
 
-# Pillow only warns until twice its limit. This matches no limit but manyshot's own.
-warnings.filterwarnings("error", f".* limit of {MOST_PIXELS} ", Image.DecompressionBombWarning)
-
 
 def check_size(size: tuple[int, int]) -> None:
     if size[0] * size[1] > MOST_PIXELS:
@@ -32,35 +26,10 @@ def check_size(size: tuple[int, int]) -> None:
         raise UnreadableImage("an image with no pixels")
 
 
-class _RaisedPillowLimit:
-    """Lifts Pillow's limit on pixels to manyshot's own.
-
-    Pillow's limit is a global, so it is raised only while some thread has an image open.
-    """
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._users = 0
-        self._usual: int | None = None
-
-    def __enter__(self) -> None:
-        with self._lock:
-            if not self._users:
-                self._usual = Image.MAX_IMAGE_PIXELS
-                Image.MAX_IMAGE_PIXELS = self._usual and max(self._usual, MOST_PIXELS)
-            self._users += 1
-
-    def __exit__(self, *_: object) -> None:
-        with self._lock:
-            self._users -= 1
-            if not self._users:
-                Image.MAX_IMAGE_PIXELS = self._usual
-
-
 class PixelBudget:
     """Makes threads wait, so that the large images in hand stay within one total."""
 
-    def __init__(self, total: int) -> None:
+    def __init__(self, total: int = MOST_PIXELS) -> None:
         self._free = self._total = total
         self._freed = threading.Condition()
         self._queue = threading.Lock()  # Lest a stream of smaller images starve a huge one.
@@ -80,7 +49,3 @@ class PixelBudget:
             with self._freed:
                 self._free += pixels
                 self._freed.notify()
-
-
-raised_pillow_limit = _RaisedPillowLimit()
-decoding_budget = PixelBudget(MOST_PIXELS)

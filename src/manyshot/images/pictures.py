@@ -5,16 +5,23 @@ import io
 from PIL import Image
 from PIL.JpegImagePlugin import JpegImageFile
 
-from manyshot.images.colour import transform_for
-from manyshot.images.decoding import as_seen, opened, turn_to_upright
-from manyshot.images.jpeg_segments import without_metadata
+from manyshot.images.decoding import (
+    Decoder,
+    as_seen,
+    opened,
+    taking_turns,
+    transform_for,
+    turn_to_upright,
+    view_of,
+)
+from manyshot.images.jpeg import without_metadata
 from manyshot.items import Item
 from manyshot.prompt import Picture
 
 ENCODING_VERSION = 2
 """Part of every recipe: raise it when ordinary images would reach a model as other pixels.
 
-When only some kinds of file change, give those new keys in `headers/misread.py`.
+When only some kinds of file change, give those new keys in `items.py`.
 """
 
 _JPEG_QUALITY = 90
@@ -22,16 +29,19 @@ _CHEAP_BYTES = 64_000
 _CHEAP_BYTES_PER_PIXEL = 0.5
 
 
-def to_picture(item: Item, longest_edge: int, most_bytes: int | None = None) -> Picture:
+def to_picture(
+    item: Item, longest_edge: int, most_bytes: int | None = None, decoder: Decoder | None = None
+) -> Picture:
     """Raises `UnreadableImage`."""
-    with opened(item) as image:
+    view = view_of(item, decoder)
+    with opened(item, view) as image, taking_turns(image, decoder):
         was_jpeg = isinstance(image, JpegImageFile)
         if isinstance(image, JpegImageFile) and image is not item.content and not item.bands:
             cheap = max(_CHEAP_BYTES, image.width * image.height * _CHEAP_BYTES_PER_PIXEL)
             data = _unchanged(image, longest_edge)
             if data and len(data) <= min(cheap, most_bytes or cheap):
                 return Picture(data, "image/jpeg", *image.size)
-        seen = as_seen(item, image, 2 * longest_edge)
+        seen = as_seen(item, image, view, 2 * longest_edge)
     while True:
         seen.thumbnail((longest_edge, longest_edge), Image.Resampling.LANCZOS)
         picture = encode(seen, try_lossless=not was_jpeg)

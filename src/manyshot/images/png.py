@@ -1,32 +1,54 @@
-"""PNG in 16-bit colour. Pillow keeps each sample's high byte, which leaves 12 bits nearly black."""
+"""PNG files: their checksums, which Pillow skips, and 16-bit colour, of which it keeps 8 bits."""
 
+import zlib
 from functools import partial
 from typing import BinaryIO
 
-import numpy as np
 from PIL import Image
+from PIL.PngImagePlugin import PngImageFile
 
-from manyshot.images.depth import colour_to_8_bits
-from manyshot.images.undecoded import Undecoded
+from manyshot.errors import UnreadableImage
+from manyshot.images.depth import rescaled
+from manyshot.images.view import Undecoded, View
 
+_FIRST_CHUNK = 8
 _DEPTH_AND_COLOUR_TYPE = slice(24, 26)
 _DEEP_COLOUR = (b"\x10\x02", b"\x10\x06")
-_HIGH_BYTE_OF_15_BITS = 64
+_FULL_RANGE = (0, 2**16 - 1)
+_BYTES_AT_ONCE = 2**20
 
 
-def open_png(file: BinaryIO) -> Image.Image | Undecoded:
+def open_png(file: BinaryIO, view: View) -> Image.Image | Undecoded:
     kind = file.read(_DEPTH_AND_COLOUR_TYPE.stop)[_DEPTH_AND_COLOUR_TYPE]
-    image = Image.open(file)
-    return Undecoded(image.size, partial(_render, image, file)) if kind in _DEEP_COLOUR else image
-
-
-def _render(image: Image.Image, file: BinaryIO) -> Image.Image:
-    if np.asarray(image.getextrema())[:3].max() >= _HIGH_BYTE_OF_15_BITS:
+    _check_pixel_chunks(file)
+    file.seek(0)
+    image = PngImageFile(file)
+    if kind not in _DEEP_COLOUR:
         return image
+    return Undecoded(image.size, partial(_render, image, file, view), is_deep=True)
+
+
+def _check_pixel_chunks(file: BinaryIO) -> None:
+    """Zeros or wrong bits in them can unpack to a whole picture. A cut is left to the decoder."""
+    file.seek(_FIRST_CHUNK)
+    while (head := file.read(8))[4:].isalpha() and head[4:] != b"IEND":
+        left, checksum = int.from_bytes(head[:4]), zlib.crc32(head[4:])
+        while part := file.read(min(left, _BYTES_AT_ONCE)):
+            left, checksum = left - len(part), zlib.crc32(part, checksum)
+        stated = file.read(4)
+        if head[4:] == b"IDAT" and len(stated) == 4 and stated != checksum.to_bytes(4):
+            raise UnreadableImage("the file is damaged: its pixels do not match their checksum")
+
+
+def _render(image: Image.Image, file: BinaryIO, view: View) -> Image.Image:
     from imagecodecs import png_decode
 
+    image.load()
     file.seek(0)
-    brightened = Image.fromarray(colour_to_8_bits(png_decode(file.read())[..., :3]))
+    samples = png_decode(file.read())[..., :3]
+    if (ends := view.range_of(samples, "colour")) == _FULL_RANGE:
+        return image
+    brightened = Image.fromarray(rescaled(samples, *ends))
     if image.mode == "RGBA":
         brightened.putalpha(image.getchannel("A"))
     brightened.info = image.info

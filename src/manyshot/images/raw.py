@@ -1,4 +1,4 @@
-"""Camera RAW files, by the largest finished picture that they hold."""
+"""Camera RAW files: by the largest finished picture that they hold, or else through LibRaw."""
 
 import io
 import re
@@ -8,36 +8,50 @@ from functools import partial
 from typing import BinaryIO
 
 from PIL import ExifTags, Image
+from PIL.JpegImagePlugin import JpegImageFile
 from tifffile import COMPRESSION, PHOTOMETRIC, TiffFile, TiffPage
 
-from manyshot.errors import UnreadableImage
-from manyshot.headers.tiff import GREY, SENSOR, early_pages, read_tiff
-from manyshot.images.jpeg_segments import END, end_of, frame_of
-from manyshot.images.notes import Say
-from manyshot.images.sensor import developed
-from manyshot.images.tiff_pixels import page_image, samples_of
-from manyshot.images.undecoded import Undecoded
+from manyshot.errors import UnreadableImage, needs_extra
+from manyshot.images.jpeg import END, end_of, frame_of
+from manyshot.images.limits import check_size
+from manyshot.images.tiff_pages import GREY, has_deep_samples, page_image, read_tiff, samples_of
+from manyshot.images.view import Undecoded, View
 
+_SENSOR = (PHOTOMETRIC.CFA, PHOTOMETRIC.LINEAR_RAW)
+_PAGES_OF_A_RAW_FILE = 8
 _ENOUGH_PIXELS = 640 * 480
 _JPEG_START = re.compile(rb"\xff\xd8\xff[\xc0-\xc4\xdb\xdd\xe0-\xef\xfe]")
 _FINISHED = (*GREY, PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR)
 _TAGS_OF_CR3 = b"CMT1"
 
 
-def open_raw(file: BinaryIO, tiff: TiffFile | None, say: Say) -> Image.Image | Undecoded:
+def is_camera_raw(tiff: TiffFile) -> bool:
+    """Or any other TIFF that begins with a thumbnail."""
+    first = tiff.pages.first
+    tiff.filehandle.seek(8)
+    if first.is_dng or tiff.filehandle.read(3) == b"CR\x02" or "ImageWidth" not in first.tags:
+        return True
+    if first.photometric in _SENSOR:
+        return True
+    if not (first.is_reduced or (first.subifds and "Make" in first.tags)):
+        return False
+    return any(page.imagewidth > first.imagewidth for page in _early_pages(tiff))
+
+
+def open_raw(file: BinaryIO, tiff: TiffFile | None, view: View) -> Image.Image | Undecoded:
     """`tiff` is None for the makers whose files are no TIFFs."""
-    pages = [] if tiff is None else list(early_pages(tiff))
+    pages = [] if tiff is None else list(_early_pages(tiff))
     file.seek(0)
     data = file.read()
-    previews: list[Image.Image | Undecoded] = [*_jpegs(data, pages), *_finished_pages(pages)]
+    previews: list[Image.Image | Undecoded] = [*_jpegs(data, pages), *_finished_pages(pages, view)]
     best = max(previews, key=_area, default=None)
-    sensor = max(filter(None, map(developed, pages)), key=_area, default=None)
-    if sensor and (best is None or _area(best) < min(_area(sensor), _ENOUGH_PIXELS)):
-        say("is camera RAW with no large preview. Such files are developed roughly.")
+    is_raw = tiff is None or best is None or any(page.photometric in _SENSOR for page in pages)
+    if is_raw and (best is None or _area(best) < _ENOUGH_PIXELS) and (sensor := _developed(data)):
+        view.say("is camera RAW with no large preview. Such files are developed at half size.")
         return sensor
     if best is None:
         raise UnreadableImage("camera RAW with no preview in it; convert it to JPEG or DNG")
-    say(
+    view.say(
         "is RAW or begins with a thumbnail. Such files show their largest preview, here %d by %d.",
         *best.size,
     )
@@ -45,6 +59,31 @@ def open_raw(file: BinaryIO, tiff: TiffFile | None, say: Say) -> Image.Image | U
         with suppress(Exception):  # The preview's own EXIF may be damaged.
             best.getexif()[ExifTags.Base.Orientation] = orientation
     return best
+
+
+def _early_pages(tiff: TiffFile) -> Iterator[TiffPage]:
+    """The first few pages, and those that hang below them."""
+    for page in tiff.pages[:_PAGES_OF_A_RAW_FILE]:
+        yield (page := page.aspage())
+        yield from (below.aspage() for below in page.pages or ())
+
+
+def _developed(data: bytes) -> Undecoded | None:
+    """From the sensor's readings, in the camera's white balance. None if LibRaw cannot."""
+    with needs_extra("formats", "Camera RAW with no large preview"):
+        import rawpy
+    try:
+        with rawpy.imread(io.BytesIO(data)) as raw:
+            width, height = raw.sizes.width, raw.sizes.height
+    except rawpy.LibRawError:
+        return None
+    check_size((width, height))
+
+    def render() -> Image.Image:
+        with rawpy.imread(io.BytesIO(data)) as raw:
+            return Image.fromarray(raw.postprocess(half_size=True, use_camera_wb=True).squeeze())
+
+    return Undecoded((width // 2, height // 2), render)
 
 
 def _area(picture: Image.Image | Undecoded) -> int:
@@ -56,23 +95,25 @@ def _jpegs(data: bytes, pages: Sequence[TiffPage]) -> Iterator[Image.Image]:
     no_previews = {
         offset
         for page in pages
-        if page.photometric in SENSOR or page.compression == COMPRESSION.JPEG
+        if page.photometric in _SENSOR or page.compression == COMPRESSION.JPEG
         for offset in page.dataoffsets
     }
     for start in (found.start() for found in _JPEG_START.finditer(data)):
         frame = None if start in no_previews else frame_of(data, start)
         is_preview = frame and frame.is_lossy and (frame.bits, frame.bands) == (8, 3)
         if is_preview and (end := end_of(data, start)):
-            with suppress(OSError):
-                yield Image.open(io.BytesIO(data[start:end] + END))
+            with suppress(OSError, SyntaxError):
+                yield JpegImageFile(io.BytesIO(data[start:end] + END))
 
 
-def _finished_pages(pages: Sequence[TiffPage]) -> Iterator[Undecoded]:
+def _finished_pages(pages: Sequence[TiffPage], view: View) -> Iterator[Undecoded]:
     for page in pages:
         is_finished = "PhotometricInterpretation" in page.tags and page.photometric in _FINISHED
         if is_finished and page.size and page.compression != COMPRESSION.OJPEG:
-            render = partial(page_image, page, partial(samples_of, page))
-            yield Undecoded((page.imagewidth, page.imagelength), render)
+            render = partial(page_image, page, partial(samples_of, page), view)
+            yield Undecoded(
+                (page.imagewidth, page.imagelength), render, is_deep=has_deep_samples(page)
+            )
 
 
 def _orientation(data: bytes) -> int | None:

@@ -1,69 +1,123 @@
 """Choosing what a TIFF shows: its bands, channels, slice, page and level of detail."""
 
+import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
+from itertools import accumulate
+from operator import mul
 from typing import BinaryIO
 
 import numpy as np
 from PIL import Image
-from tifffile import PHOTOMETRIC, TiffPage, TiffPageSeries
+from tifffile import PHOTOMETRIC, TiffFile, TiffPage, TiffPageSeries
 
 from manyshot.errors import UnreadableImage
-from manyshot.headers.tiff import (
-    GREY,
-    Stack,
-    alpha_band,
-    count_bands,
-    is_camera_raw,
-    read_tiff,
-    stack_in,
-)
-from manyshot.images.bands import Bands, bands_to_show
 from manyshot.images.depth import Samples
 from manyshot.images.limits import MOST_PIXELS, TOO_LARGE
-from manyshot.images.notes import Say
-from manyshot.images.raw import open_raw
-from manyshot.images.tiff_pixels import bands_image, page_image, samples_of
-from manyshot.images.undecoded import Undecoded
+from manyshot.images.raw import is_camera_raw, open_raw
+from manyshot.images.tiff_pages import (
+    GREY,
+    alpha_band,
+    bands_image,
+    count_bands,
+    has_deep_samples,
+    page_image,
+    read_tiff,
+    samples_of,
+)
+from manyshot.images.view import Bands, Say, Undecoded, View
 
 _MOST_BYTES = 8 * MOST_PIXELS  # Those of 16-bit RGBA, however many bands there are.
+_MOST_BANDS_AS_COLUMNS = 24
 
 
-def open_tiff(file: BinaryIO, chosen: Bands | None, say: Say) -> Image.Image | Undecoded:
+@dataclass(frozen=True)
+class Stack:
+    """The pages of a TIFF's first picture, by their numbers in its series."""
+
+    series: TiffPageSeries | None = None
+    channels: tuple[int, ...] = (0,)
+    """A page for each channel of the slice that is shown."""
+    slices: int = 1
+    """In depth and time together. The middle one is shown, since the first is often empty."""
+    length: int = 1
+    pages_in_file: int = 1
+    """Without masks and smaller copies."""
+
+    @property
+    def has_rows_as_pages(self) -> bool:
+        """tifffile and scikit-image save an array of (rows, columns, many bands) so."""
+        if self.series is None or (self.series.kind, self.series.axes) != ("shaped", "QYX"):
+            return False
+        rows, columns, bands = self.series.shape
+        return bands > 1 and 2 * bands < min(rows, columns) and bands <= _MOST_BANDS_AS_COLUMNS
+
+
+def open_tiff(file: BinaryIO, view: View) -> Image.Image | Undecoded:
     tiff = read_tiff(file)
     if is_camera_raw(tiff):
-        return open_raw(file, tiff, say)
-    stack = _small_enough(stack_in(tiff), say)
+        return open_raw(file, tiff, view)
+    stack = _small_enough(_stack_in(tiff), view.say)
     page = tiff.pages.first if stack.series is None else stack.series.keyframe
     if stack.series is not None and stack.has_rows_as_pages:
-        return _open_array(stack.series, chosen, say)
+        return _open_array(stack.series, view)
     _check_bytes(page.nbytes)
-    size = page.imagewidth, page.imagelength
-    if chosen and page.samplesperpixel == len(stack.channels) == 1 and stack.length > 1:
+    undecoded = partial(
+        Undecoded, (page.imagewidth, page.imagelength), is_deep=has_deep_samples(page)
+    )
+    if view.bands and page.samplesperpixel == len(stack.channels) == 1 and stack.length > 1:
         # Bands are often saved as pages, with nothing to say so.
-        pages = [band - 1 for band in bands_to_show(stack.length, chosen, "pages", say)]
-        return Undecoded(size, partial(_pages_image, stack, page, pages, False), True)
-    _say_what_is_left_out(stack, say)
+        pages = [band - 1 for band in view.bands_to_show(stack.length, "pages")]
+        return undecoded(partial(_pages_image, stack, page, pages, view, False), True)
+    _say_what_is_left_out(stack, view.say)
     if len(stack.channels) > 1:
-        bands = bands_to_show(len(stack.channels), chosen, "channels", say)
+        bands = view.bands_to_show(len(stack.channels), "channels")
         pages = [stack.channels[band - 1] for band in bands]
-        return Undecoded(size, partial(_pages_image, stack, page, pages, True), True)
+        return undecoded(partial(_pages_image, stack, page, pages, view, True), True)
     read = partial(_samples, stack, page, stack.channels[0])
-    if bands_of_page := _bands_of(page, chosen, say):
+    if bands_of_page := _bands_of(page, view):
         columns, are_channels = [band - 1 for band in bands_of_page], count_bands(page) == 2
-        return Undecoded(size, lambda: bands_image(read()[..., columns], page, are_channels), True)
-    return Undecoded(size, partial(page_image, page, read))
+        return undecoded(lambda: bands_image(read()[..., columns], page, view, are_channels), True)
+    return undecoded(partial(page_image, page, read, view))
 
 
-def _open_array(series: TiffPageSeries, chosen: Bands | None, say: Say) -> Undecoded:
+def _open_array(series: TiffPageSeries, view: View) -> Undecoded:
     _check_bytes(series.nbytes)
-    height, width, count = series.shape
-    shown = [band - 1 for band in bands_to_show(count, chosen, "bands", say)]
+    (height, width, count), page = series.shape, series.keyframe
+    shown = [band - 1 for band in view.bands_to_show(count, "bands")]
 
     def render() -> Image.Image:
-        return bands_image(series.asarray(maxworkers=1)[..., shown], series.keyframe, count == 2)
+        return bands_image(series.asarray(maxworkers=1)[..., shown], page, view, count == 2)
 
-    return Undecoded((width, height), render, True)
+    return Undecoded((width, height), render, True, has_deep_samples(page))
+
+
+def _stack_in(tiff: TiffFile) -> Stack:
+    try:
+        series, *others = tiff.series
+        pictures = [s for s in others if not (s.keyframe.is_reduced or s.keyframe.is_mask)]
+        length = _length(series)
+        in_file = length + sum(map(_length, pictures))
+        if series.kind == "ome" and any(page is None for page in series):  # In other files.
+            return Stack(pages_in_file=len(tiff.pages))
+        # The leading axes run over pages, and the others lie within a page.
+        leading = [*accumulate(series.shape, mul, initial=1)].index(length)
+    except Exception:  # Damage further on is no reason to refuse a sound first page.
+        return Stack()
+    shape, axes = series.shape[:leading], series.axes[:leading]
+    is_grey = series.keyframe.samplesperpixel == 1
+    place = tuple(
+        slice(None) if axis == "C" and is_grey else size // 2 if axis in "ZT" else 0
+        for axis, size in zip(axes, shape, strict=True)
+    )
+    channels = np.arange(length).reshape(shape)[place].ravel().tolist()
+    slices = math.prod(size for axis, size in zip(axes, shape, strict=True) if axis in "ZT")
+    return Stack(series, tuple(channels), slices, length, in_file)
+
+
+def _length(series: TiffPageSeries) -> int:
+    return series.size // series.keyframe.size
 
 
 def _check_bytes(count: int) -> None:
@@ -71,23 +125,25 @@ def _check_bytes(count: int) -> None:
         raise UnreadableImage(f"with all its bands, {TOO_LARGE}")
 
 
-def _bands_of(page: TiffPage, chosen: Bands | None, say: Say) -> Bands | None:
+def _bands_of(page: TiffPage, view: View) -> Bands | None:
     """None for an ordinary picture."""
     count, has_alpha = count_bands(page), alpha_band(page) is not None
     if page.photometric not in (*GREY, PHOTOMETRIC.RGB):
         return None
     is_ordinary = count == 1 or (count == 3 and page.photometric == PHOTOMETRIC.RGB)
-    if chosen:
+    if chosen := view.bands:
         # Transparency counts as a band here, since infrared is often marked so.
         is_lacking = max(chosen) > page.samplesperpixel
         if is_ordinary and (is_lacking or count == 1):
             return None
-        return bands_to_show(page.samplesperpixel, chosen, "bands", say)
+        return view.bands_to_show(page.samplesperpixel, "bands")
     if has_alpha and count == 3 and page.is_geotiff:
-        say("marks band 4 as transparency. If it is infrared in such files, use --bands 1,2,3.")
+        view.say(
+            "marks band 4 as transparency. If it is infrared in such files, use --bands 1,2,3."
+        )
     if is_ordinary:
         return None
-    bands = bands_to_show(count, None, "bands", say)
+    bands = view.bands_to_show(count, "bands")
     return bands if count == 2 else None
 
 
@@ -113,10 +169,10 @@ def _small_enough(stack: Stack, say: Say) -> Stack:
 
 
 def _pages_image(
-    stack: Stack, page: TiffPage, numbers: Sequence[int], are_channels: bool
+    stack: Stack, page: TiffPage, numbers: Sequence[int], view: View, are_channels: bool
 ) -> Image.Image:
     samples = np.concatenate([_samples(stack, page, number) for number in numbers], axis=-1)
-    return bands_image(samples, page, are_channels)
+    return bands_image(samples, page, view, are_channels)
 
 
 def _samples(stack: Stack, first: TiffPage, number: int) -> Samples:

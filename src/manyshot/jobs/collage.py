@@ -28,10 +28,12 @@ from manyshot.errors import InputError, UnreadableImage
 from manyshot.hashing import fingerprint
 from manyshot.images.decoding import decode
 from manyshot.images.pictures import encode
+from manyshot.images.ranges import on_ranges
 from manyshot.inputs.listing import find_images
 from manyshot.inputs.sources import read_items
 from manyshot.items import Item
 from manyshot.jobs.overwriting import check_replaceable
+from manyshot.jobs.value_range import with_a_range
 from manyshot.options import Options
 from manyshot.progress import Progress
 from manyshot.replacing import replacing
@@ -62,8 +64,10 @@ def build_job(
     taken = [name for name in (INFO, *collages) if (output / name).exists()]
     if taken and not options.overwrite:
         raise InputError(f"{output / taken[0]} exists; choose another output, or pass --overwrite.")
+    items = [Item(cell.image, bands=options.bands) for cells in collages.values() for cell in cells]
+    options = with_a_range(options, (), items)
     for done, (name, cells) in enumerate(collages.items(), 1):
-        drawn = grid.draw([_decoded(cell.image) for cell in cells])
+        drawn = grid.draw([_decoded(cell.image, options) for cell in cells])
         with replacing(output / name) as file:
             file.buffer.write(encode(drawn, try_lossless=name.lower().endswith(".png")).data)
         progress("Drawing", done, len(collages))
@@ -174,8 +178,8 @@ def _found(collages: Sequence[Collage], folders: Sequence[Path], file: Path) -> 
     return [[replace(cell, image=find(cell.image)) for cell in cells] for cells in collages]
 
 
-def _decoded(path: Path) -> Image:
+def _decoded(path: Path, options: Options) -> Image:
     try:
-        return decode(Item(path))
+        return decode(on_ranges(Item(path, bands=options.bands), options.value_range))
     except UnreadableImage as error:
         raise InputError(f"{path} cannot be drawn: {error}.") from error

@@ -45,6 +45,7 @@ class OutputSettings:
     escalate_to: str | None
     save_request: StrPath | None
     store: StrPath | None
+    value_range: Any = None
 
 
 @dataclass(frozen=True)
@@ -103,7 +104,8 @@ class Destination:
             logger.warning("No image got an answer, so %s is left as it was.", self.path)
         elif self.path:
             table = self._write(table, self.path, run.tally.statuses[Status.PENDING] > 0)
-            write_record(self.path, assessment.record)
+            shown_on = {"value_range": self.settings.value_range}
+            write_record(self.path, assessment.record.model_copy(update=shown_on))
             _set_aside_a_void_certificate(self.path)
             written = str(self.path)
         summary = self._heading(task) | run.summary() | assessment.summary

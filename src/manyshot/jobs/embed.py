@@ -7,8 +7,10 @@ from numpy.typing import NDArray
 
 from manyshot.encoders.stages import Stage
 from manyshot.errors import InputError, UnreadableImage
+from manyshot.images.ranges import all_on_ranges
 from manyshot.inputs.sources import Source, read_items
 from manyshot.jobs.inputs import as_fitted, saved_fit
+from manyshot.jobs.value_range import with_a_range
 from manyshot.labelers.factory import LabelerFactory, runs_here
 from manyshot.labelers.local.labeler import refuse_questions
 from manyshot.options import IMAGE_OPTIONS, Options
@@ -24,9 +26,11 @@ def embed_job(images: Source, options: Options, progress: Progress) -> NDArray[n
     if unused := options.given(*(name for name in vars(options) if name not in _OPTIONS)):
         raise InputError(f"Embedding has no use for {unused[0]}.")
     fit = saved_fit(options)
-    if not (items := read_items(images, as_fitted(options, fit).reading)):
+    options = as_fitted(options, fit)
+    if not (listed := read_items(images, options.reading)):
         raise InputError("There are no images to embed.")
-    refuse_questions(items)
+    refuse_questions(listed)
+    items = all_on_ranges(listed, with_a_range(options, (), listed).value_range)
     rows = []
     with Store(options.store) as store:
         labeler = LabelerFactory(store, "embed", fit=fit).local(options)

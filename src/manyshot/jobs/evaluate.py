@@ -19,6 +19,7 @@ from manyshot.jobs.inputs import as_fitted, input_files, saved_fit, task_for, tr
 from manyshot.jobs.result import Result
 from manyshot.jobs.run import Run
 from manyshot.jobs.truth import outcomes_of, warn_of_leaks
+from manyshot.jobs.value_range import on_the_range, with_a_range
 from manyshot.labelers.base import Plan
 from manyshot.labelers.factory import LabelerFactory, examples_to_offer
 from manyshot.labelers.running import Stopper, collect, submit_together
@@ -56,14 +57,17 @@ def evaluate_job(
     truth_sets = read_truth(truth, options.reading)
     task = task_for(options, fit, example_sets, truth_sets)
     pool = examples_for(task, example_sets)
+    truths = [] if truth is None else truth_for(task, truth_sets)
+    options = with_a_range(options, pool, [test.item for test in truths])
+    pool = on_the_range(pool, options)
     if truth is None:
         say_classes(task, pool)
         tests = [example for example in pool if example.source == HUMAN]
-    elif tests := truth_for(task, truth_sets):
+    elif tests := on_the_range(truths, options):
         say_classes(task, pool, tests)
         chosen = examples_to_offer(task, pool, options)
         held_out = examples_for(task, read_truth(options.held_out, options.reading))
-        warn_of_leaks([*chosen, *held_out], tests, fit)
+        warn_of_leaks([*chosen, *on_the_range(held_out, options)], tests, fit)
     else:
         raise InputError("The truth has no labelled rows.")
     items = [test.item for test in tests]

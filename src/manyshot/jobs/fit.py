@@ -7,15 +7,18 @@ from collections.abc import Sequence
 from manyshot.encoders.presets import ModelCache
 from manyshot.errors import InputError
 from manyshot.hashing import fingerprint
+from manyshot.images.ranges import all_on_ranges
 from manyshot.inputs.class_counts import say_classes
 from manyshot.inputs.grouping import require_groups
 from manyshot.inputs.sampling import take_shots
 from manyshot.inputs.sources import Source, SpooledItems, read_labelled
 from manyshot.inputs.task_setup import TaskSettings, define_task, examples_for
+from manyshot.items import Item
 from manyshot.jobs.bursts import splits_examples, with_bursts_as_groups
 from manyshot.jobs.grids import with_a_grid
 from manyshot.jobs.overwriting import check_replaceable
 from manyshot.jobs.run import run_plan
+from manyshot.jobs.value_range import on_the_range, with_a_range
 from manyshot.labelers.factory import SAVED_SUFFIX, LabelerFactory, is_local
 from manyshot.labelers.local.file import read_fit, write_fit
 from manyshot.labelers.local.saved import LocalFit
@@ -56,14 +59,17 @@ def fit_job(
     task = define_task(options.settings(TaskSettings), sets)
     say_classes(task, pool := examples_for(task, sets))
     require_groups(options.group_by, (example.item for example in pool))
+    unlabelled = () if images is None else SpooledItems(images, options.reading)
+    options = with_a_range(options, pool, unlabelled)
+    pool, items = on_the_range(pool, options), all_on_ranges(unlabelled, options.value_range)
     chosen = take_shots(task, pool, options.shots, options.seed)
     with Store(options.store) as store:
         factory = LabelerFactory(store, fingerprint(output and str(output.resolve())), models)
         labeler, spent = factory.local(options), Spending()
         if images is not None:
-            taught, spent = _teach(task, pool, images, options, factory, progress)
+            taught, spent = _teach(task, pool, items, options, factory, progress)
             chosen = [*pool, *taught]
-        fit = LocalFit.of(labeler, task, chosen, models, progress)
+        fit = LocalFit.of(labeler, task, chosen, models, progress, options.value_range)
     if output:
         write_fit(output, fit)
     head = fit.classifier.route.first
@@ -84,13 +90,13 @@ def fit_job(
 def _teach(
     task: Task,
     examples: Sequence[Example],
-    images: Source,
+    items: Sequence[Item],
     options: Options,
     factory: LabelerFactory,
     progress: Progress,
 ) -> tuple[Sequence[Example], Spending]:
     """The same steps as `label` takes, so that its answers are found in the store."""
-    if not (items := SpooledItems(images, options.reading)):
+    if not items:
         raise InputError("There are no images to learn from.")
     options = with_a_grid(options, examples, items)
     if splits_examples(options):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from manyshot.collage.sizes import AUTO, fitting_side, grid_name
 from manyshot.errors import InputError
-from manyshot.images.edges import usual_edge
+from manyshot.images.comparing import usual_edge
 from manyshot.items import Item
 from manyshot.labelers.factory import runs_here
 from manyshot.options import Options

@@ -39,8 +39,11 @@ def saved_fit(options: Options) -> LocalFit | None:
 
 
 def as_fitted(options: Options, fit: LocalFit | None) -> Options:
-    """Images are shown to a saved labeler in its examples' bands, unless others are asked for."""
-    return options.changed(bands=fit.bands) if fit and fit.bands and not options.bands else options
+    """A saved labeler sees images as it saw its examples, unless the options say otherwise."""
+    if fit is None:
+        return options
+    value_range = fit.ranges if options.value_range is None else options.value_range
+    return options.changed(bands=options.bands or fit.bands, value_range=value_range)
 
 
 def task_for(

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from manyshot.encoders.presets import ModelCache
 from manyshot.errors import InputError
+from manyshot.images.ranges import all_on_ranges
 from manyshot.inputs.class_counts import say_classes
 from manyshot.inputs.sources import Source, SpooledItems, read_labelled
 from manyshot.inputs.task_setup import examples_for
+from manyshot.items import Item
 from manyshot.jobs.bursts import splits_examples, with_bursts_as_groups
 from manyshot.jobs.destination import Destination, OutputSettings
 from manyshot.jobs.grids import with_a_grid
@@ -17,6 +20,7 @@ from manyshot.jobs.inputs import as_fitted, input_files, saved_fit, task_for, tr
 from manyshot.jobs.result import Result
 from manyshot.jobs.run import run_plan
 from manyshot.jobs.tuning.choice import cheapest_setting, pricing_of, tune, warn_if_it_was_tuned
+from manyshot.jobs.value_range import on_the_range, with_a_range
 from manyshot.labelers.base import Plan
 from manyshot.labelers.factory import LabelerFactory, examples_to_offer
 from manyshot.options import Options
@@ -41,7 +45,7 @@ def label_job(
     """`fit` and `models` are those of a saved labeler that is loaded already."""
     fit = fit or saved_fit(options)
     options = as_fitted(options, fit)
-    items = SpooledItems(images, options.reading)
+    items: Sequence[Item] = SpooledItems(images, options.reading)
     if not items:
         raise InputError("There are no images to label.")
     sets = read_labelled(examples, options.reading)
@@ -49,6 +53,8 @@ def label_job(
     pool = examples_for(task, sets)
     if pool or not fit:
         say_classes(task, pool)
+    options = with_a_range(options, pool, items)
+    pool, items = on_the_range(pool, options), all_on_ranges(items, options.value_range)
     trust = trust_settings(options, task, items, pool)
     options = with_a_grid(options, pool, items)
     destination = Destination(

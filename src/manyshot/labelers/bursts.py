@@ -9,7 +9,8 @@ import numpy as np
 
 from manyshot.errors import UnreadableImage
 from manyshot.hashing import fingerprint
-from manyshot.images.patterns import pattern_of
+from manyshot.images.comparing import pattern_of
+from manyshot.images.decoding import Decoder
 from manyshot.inputs.grouping import with_group
 from manyshot.items import Item, key_or_fault
 from manyshot.labelers.local import LocalLabeler
@@ -89,9 +90,11 @@ def in_bursts(examples: Sequence[Example], bursts: Bursts) -> list[Example]:
 
 
 def _by_patterns(task: Task, examples: Sequence[Example]) -> tuple[list[Example], Indices]:
+    decoder = Decoder()
+
     def pattern(example: Example) -> Floats | None:
         with suppress(UnreadableImage):
-            return pattern_of(example.item)
+            return pattern_of(example.item, decoder)
         return None
 
     pairs = zip(examples, map_ahead(pattern, examples, READERS), strict=True)

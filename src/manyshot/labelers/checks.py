@@ -2,12 +2,14 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from manyshot.errors import InputError
+from manyshot.images.ranges import on_ranges
 from manyshot.inputs.sampling import apart_from, bound_together
 from manyshot.inputs.sources import Source, read_truth
 from manyshot.inputs.task_setup import examples_for
+from manyshot.items import RangeOption
 from manyshot.labelers.base import Labeler
 from manyshot.labelers.local.calibration import CHECKS_TO_CALIBRATE
 from manyshot.tables.settings import ReadSettings
@@ -24,6 +26,7 @@ class CheckSettings:
     shots: int | None
     seed: int
     reading: ReadSettings
+    value_range: RangeOption = None
 
 
 def checks_among(candidates: Sequence[Example], shown: Sequence[Example]) -> list[Example]:
@@ -35,6 +38,7 @@ def read_checks(
     task: Task, settings: CheckSettings, shown: Sequence[Example], labeler: Labeler | None = None
 ) -> list[Example]:
     given = examples_for(task, read_truth(settings.held_out, settings.reading))
+    given = [replace(e, item=on_ranges(e.item, settings.value_range)) for e in given]
     new = [e for e in given if not (labeler and labeler.was_fitted_on(e.item))]
     checks = checks_among(new, shown)
     unfit = "model-labelled, or share their content or group with an example"

@@ -12,6 +12,7 @@ from manyshot.encoders.hardware import Hardware
 from manyshot.encoders.pins import find_pinned
 from manyshot.encoders.presets import ModelCache, encoders_for
 from manyshot.errors import InputError
+from manyshot.images.decoding import Decoder
 from manyshot.inputs.sampling import take_shots
 from manyshot.labelers.base import Labeler
 from manyshot.labelers.prompted.context import WithContext
@@ -78,6 +79,7 @@ class LabelerFactory:
     models: ModelCache = field(default_factory=ModelCache)
     fit: "LocalFit | None" = None
     """The saved labeler that the options' model stands for."""
+    _decoder: Decoder = field(default_factory=Decoder)
     _subjects: Subjects = field(default_factory=dict)
     _windows: dict[str, TokenWindow] = field(default_factory=dict)
 
@@ -148,7 +150,9 @@ class LabelerFactory:
                 "the model local. A saved labeler can label, and be scored against a truth."
             )
         encoders = encoders_for(options.model, self.store, self.models, options.settings(Hardware))
-        return LocalLabeler(options.model, encoders, scores, options.settings(LocalSettings))
+        return LocalLabeler(
+            options.model, encoders, scores, options.settings(LocalSettings), self._decoder
+        )
 
     def _saved(self, fit: "LocalFit", options: Options, scores: int) -> "LocalLabeler":
         from manyshot.labelers.local import LocalSettings
@@ -166,7 +170,12 @@ class LabelerFactory:
                 "--encoder does nothing, as %s names its own by revision.", options.model
             )
         return SavedLabeler(
-            source_of(options.model), fit, encoders, scores, options.settings(LocalSettings)
+            source_of(options.model),
+            fit,
+            encoders,
+            scores,
+            options.settings(LocalSettings),
+            self._decoder,
         )
 
     def _prompted(self, options: Options) -> PromptedLabeler:
@@ -180,6 +189,7 @@ class LabelerFactory:
             self._arrangement(options),
             subjects=self._subjects,
             windows=self._windows,
+            decoder=self._decoder,
         )
 
     def _cascade(self, options: Options, scores: int) -> Labeler:

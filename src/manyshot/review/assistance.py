@@ -10,7 +10,7 @@ import numpy as np
 from manyshot.audit.prediction_file import PredictionFile
 from manyshot.encoders.images import features_of
 from manyshot.errors import InputError
-from manyshot.images.patterns import pattern_of
+from manyshot.images.comparing import pattern_of
 from manyshot.inputs.sampling import assign_folds
 from manyshot.items import Item
 from manyshot.labelers.bursts import find_bursts, in_bursts

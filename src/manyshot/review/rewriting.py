@@ -42,7 +42,7 @@ def replace_table(table: PredictionFile, draft: Draft, store: Path) -> Replaceme
     _copy_records(table, copy, store)
     table.rewrite(draft.rows, draft.score_columns)
     if draft.record:
-        write_record(table.path, draft.record)
+        write_record(table.path, draft.record.model_copy(update={"value_range": table.value_range}))
     draft.written.add_columns(draft.score_columns)
     draft.written.save(store, table.path)
     return Replacement(copy_name=copy.name, sha256=_sha256(table.path))

@@ -21,6 +21,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from manyshot.encoders.presets import ModelCache
 from manyshot.errors import InputError, ManyshotError
+from manyshot.images.decoding import Decoder
 from manyshot.images.pictures import to_picture
 from manyshot.review.auditing import audit_queue, open_audit
 from manyshot.review.classes import class_counts, rename_class
@@ -64,7 +65,7 @@ def serve(session: Session, port: int, announce: Callable[[str], None]) -> None:
 def create_app(session: Session, token: str) -> ASGIApp:
     for suffix, kind in _MEDIA_TYPES.items():
         mimetypes.add_type(kind, suffix)
-    lock, models = threading.Lock(), ModelCache()
+    lock, models, decoder = threading.Lock(), ModelCache(), Decoder()
     worker, explainer = Worker(session, lock, models), Explainer(session, lock, models)
     on_the_session: list[Callable[..., Any]] = [
         undo,
@@ -95,7 +96,7 @@ def create_app(session: Session, token: str) -> ASGIApp:
 
     def image(request: Request) -> Response:
         edge = _LARGE_EDGE if "large" in request.query_params else _THUMBNAIL_EDGE
-        picture = to_picture(session.image(request.path_params["number"]), edge)
+        picture = to_picture(session.image(request.path_params["number"]), edge, decoder=decoder)
         headers = {"cache-control": "private, max-age=3600"}
         return Response(picture.data, media_type=picture.media_type, headers=headers)
 

@@ -25,6 +25,7 @@ from manyshot.inputs.listing import natural_order
 from manyshot.inputs.sources import Source
 from manyshot.inputs.task_setup import NO_CLASS, has_several_labels
 from manyshot.items import Item, ItemId
+from manyshot.jobs.value_range import with_a_range
 from manyshot.labelers.factory import is_local
 from manyshot.options import Options
 from manyshot.providers.model import PROVIDERS
@@ -34,8 +35,9 @@ from manyshot.review.history import History, change_rows
 from manyshot.review.renaming import Renaming
 from manyshot.review.row_index import RowIndex, Show
 from manyshot.store.database import store_folder
+from manyshot.streams import Mapped
 from manyshot.tables.predictions import DISPUTED
-from manyshot.task import HUMAN
+from manyshot.task import HUMAN, Example
 from manyshot.trust.record import read_record
 from manyshot.wording import counted
 
@@ -68,6 +70,7 @@ class Session:
         self._given = Given(examples, options, self.predictions.beside("corrections.csv"))
         self.bursts = Bursts.given(self.predictions, options.reading)
         self._read()
+        self._choose_a_range()
         self._warn_of_renamed_examples()
         if options.multi_label is not None:
             self.history.save()
@@ -75,6 +78,7 @@ class Session:
     def reload(self) -> None:
         """After the table or its classes have changed. Every row keeps its number."""
         self.predictions = PredictionFile(self.predictions.path, bands=self.options.bands)
+        self.predictions.value_range = self.options.value_range
         self._read()
 
     def reload_audit(self) -> None:
@@ -239,6 +243,15 @@ class Session:
         self.row_index = RowIndex(self.rows, len(table.rows), self.multi_label)
         self.read_decisions()
         self.mark_certified()
+
+    def _choose_a_range(self) -> None:
+        """That of the run which wrote the table, or else the one that a run would choose."""
+        table, record = self.predictions, self.collection
+        if record and self.options.value_range is None:
+            self.options = self.options.changed(value_range=record.value_range or "own")
+        examples = [Example(table.item(row), (row["label"],)) for row in self._given.rows()]
+        self.options = with_a_range(self.options, examples, Mapped(table.item, table.rows))
+        table.value_range = self.options.value_range
 
     def _warn_of_renamed_examples(self) -> None:
         """Of those that no correction covers, since they were not given when it was done."""

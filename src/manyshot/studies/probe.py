@@ -16,6 +16,7 @@ from manyshot.inputs.sources import Source, read_labelled
 from manyshot.inputs.task_setup import TaskSettings, define_task, examples_for
 from manyshot.items import Item
 from manyshot.jobs.demo import digits
+from manyshot.jobs.value_range import on_the_range, with_a_range
 from manyshot.labelers.factory import is_local
 from manyshot.options import Options
 from manyshot.progress import Progress
@@ -65,6 +66,7 @@ def _learning_trial(source: Source, options: Options) -> tuple[Task, Trial]:
     """Under invented names, only the examples can say which class is which."""
     if sets := read_labelled(source, options.reading):
         pool = examples_for(define_task(TaskSettings(multi_label=options.multi_label), sets), sets)
+        pool = on_the_range(pool, with_a_range(options, pool))
     else:
         pool = [Example(Item(image), (name,)) for image, name in digits()]
     pool = [example for example in pool if len(example.labels) == 1]

@@ -14,6 +14,7 @@ from manyshot.inputs.sources import Source, read_labelled, read_truth, source_fi
 from manyshot.inputs.task_setup import TaskSettings, define_task, examples_for, truth_for
 from manyshot.jobs.run import Tally, why_stopped
 from manyshot.jobs.truth import warn_of_leaks
+from manyshot.jobs.value_range import on_the_range, with_a_range
 from manyshot.labelers.factory import is_local, options_for_each
 from manyshot.options import Options
 from manyshot.progress import Progress
@@ -134,6 +135,8 @@ def run_study(
     truth_sets = read_truth(spec.truth, options.reading)
     task = define_task(options.settings(TaskSettings), example_sets, truth_sets)
     pool, truth = examples_for(task, example_sets), truth_for(task, truth_sets)
+    spec = replace(spec, options=with_a_range(options, pool, [test.item for test in truth]))
+    pool, truth = on_the_range(pool, spec.options), on_the_range(truth, spec.options)
     say_classes(task, pool, truth)
     warn_of_leaks(pool, truth)
     if not options.dry_run:

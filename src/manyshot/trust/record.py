@@ -7,6 +7,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, model_validator
 
 from manyshot.errors import InputError
+from manyshot.items import RangeOption
 from manyshot.paths import AnyPath
 from manyshot.replacing import replacing
 from manyshot.stats.arrays import Floats
@@ -46,6 +47,8 @@ class CollectionRecord(BaseModel):
     """A label, another class, and that class's share of the label's mistakes."""
     likely_caught: float = 0
     likely_missed: float = 0
+    value_range: RangeOption = None
+    """What images of more than 8 bits were shown on, for the review page to do the same."""
 
     @model_validator(mode="after")
     def _check_positions(self) -> "CollectionRecord":

@@ -7,7 +7,7 @@ from typing import Any
 
 from manyshot.collage.sizes import fitting_side, grid_name, side_of
 from manyshot.errors import DoesNotFit, InputError
-from manyshot.images.edges import usual_edge
+from manyshot.images.comparing import usual_edge
 from manyshot.inputs.sampling import most_shots, take_shots
 from manyshot.items import Item
 from manyshot.labelers.base import Plan

@@ -29,7 +29,7 @@ def head_for(task: Task) -> type[AnyHead]:
 
 @dataclass(frozen=True)
 class Classifier:
-    """Its fields, and theirs, are the format of a saved labeler."""
+    """`schema.py` says how it and its parts are saved."""
 
     task: Task
     scorers: tuple[Scorer, ...]

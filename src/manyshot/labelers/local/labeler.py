@@ -13,7 +13,7 @@ from manyshot.encoders.encoder import Encoder, Parts
 from manyshot.encoders.images import Encoded, count_unencoded, encode_images
 from manyshot.encoders.stages import Stage
 from manyshot.errors import ClassWithoutExample, InputError, UnreadableImage
-from manyshot.images.notes import say_once
+from manyshot.images.decoding import Decoder
 from manyshot.items import Item, key_or_fault
 from manyshot.labelers.base import Drift, Labeler, Plan, Predictions
 from manyshot.labelers.local.arrays import NAMED, EncodedExamples, EncodedNames, View, stacked
@@ -74,8 +74,10 @@ class LocalLabeler(Labeler):
         encoders: Sequence[Encoder],
         scores: int = 0,
         settings: LocalSettings = _DEFAULTS,
+        decoder: Decoder | None = None,
     ) -> None:
         self._name, self.encoders, self._scores, self._settings = name, encoders, scores, settings
+        self._decoder = decoder or Decoder()
 
     @property
     def name(self) -> str:
@@ -111,7 +113,7 @@ class LocalLabeler(Labeler):
             fitting.learn_from(stacked(views, sample))
         classifier = fitting.classifier()
         if classifier.near_copies and not any(example.item.group for example in examples):
-            say_once({"near-copies": _NEAR_COPIES % classifier.near_copies})
+            self._decoder.notes.say("near-copies", _NEAR_COPIES % classifier.near_copies)
         return classifier
 
     def predict(
@@ -148,9 +150,10 @@ class LocalLabeler(Labeler):
     def encode(
         self, items: Iterable[Item], views: Sequence[View], progress: Progress
     ) -> Generator[Encoded, None, None]:
+        encoders = self._encoders_of(views)
         if self._settings.ray:
-            return cluster.encode_on_ray(self._encoders_of(views), items, progress)
-        return encode_images(self._encoders_of(views), items)
+            return cluster.encode_on_ray(encoders, items, progress, self._decoder.notes)
+        return encode_images(encoders, items, self._decoder)
 
     def count_unencoded(self, *jobs: tuple[Sequence[View], Iterable[Item]]) -> int | None:
         return count_unencoded((self._encoders_of(views), items) for views, items in jobs)

@@ -11,8 +11,11 @@ from numpy.typing import NDArray
 from manyshot.encoders.encoder import PREPROCESSING_VERSION, Encoder
 from manyshot.encoders.pins import PinnedEncoder, pin
 from manyshot.encoders.presets import PRESETS, ModelCache
+from manyshot.errors import UnreadableImage
 from manyshot.hashing import fingerprint
-from manyshot.items import Item, key_or_fault
+from manyshot.images.decoding import Decoder
+from manyshot.images.ranges import as_ranges
+from manyshot.items import Item, RangeOption, Ranges, with_bands
 from manyshot.labelers.base import Plan
 from manyshot.labelers.local.classifier import Classifier
 from manyshot.labelers.local.labeler import LocalLabeler, LocalPlan, LocalSettings, refuse_questions
@@ -30,11 +33,13 @@ class LocalFit:
     preprocessing: int
     classifier: Classifier
     example_hashes: NDArray[np.uint64]
-    """The start of each example's key, so that no example is later taken for a fair test."""
+    """The start of a hash of each example, so that no example is later taken for a fair test."""
     group_hashes: NDArray[np.uint64]
     """Likewise for their groups."""
     bands: tuple[int, ...] | None = None
     """Those that the examples were shown in."""
+    ranges: Ranges | None = None
+    """Likewise. None if there was no example to set them, so that each run must."""
 
     @classmethod
     def of(
@@ -44,24 +49,32 @@ class LocalFit:
         examples: Sequence[Example],
         models: ModelCache,
         progress: Progress,
+        value_range: RangeOption = None,
     ) -> Self:
         refuse_questions(example.item for example in examples)
         with labeler.session():
             classifier = labeler.fit(task, examples, progress)
         pins = tuple(pin(encoder, models) for encoder in labeler.encoders)
         model = f"local:{pins[0].name}" if labeler.name not in PRESETS else labeler.name
-        keys = {example.item.key for example in examples}
+        keys = {_content_of(example.item) for example in examples}
         groups = {fingerprint(group) for example in examples if (group := example.item.group)}
         of_keys, of_groups = (np.array(sorted(map(_short, s)), np.uint64) for s in (keys, groups))
         bands = next((example.item.bands for example in examples), None)
-        return cls(model, pins, PREPROCESSING_VERSION, classifier, of_keys, of_groups, bands)
+        ranges = as_ranges(value_range) if examples or value_range is not None else None
+        return cls(
+            model, pins, PREPROCESSING_VERSION, classifier, of_keys, of_groups, bands, ranges
+        )
 
     @property
     def task(self) -> Task:
         return self.classifier.task
 
     def has_seen(self, item: Item) -> bool:
-        return isinstance(key := key_or_fault(item), str) and _short(key) in self._hashes
+        try:
+            # Version 1 of the file hashed keys, which differ for some TIFFs.
+            return any(_short(one) in self._hashes for one in (item.key, _content_of(item)))
+        except UnreadableImage:
+            return False
 
     def has_seen_the_group_of(self, item: Item) -> bool:
         return bool(item.group) and _short(fingerprint(item.group)) in self._hashes
@@ -81,8 +94,9 @@ class SavedLabeler(LocalLabeler):
         encoders: Sequence[Encoder],
         scores: int,
         settings: LocalSettings,
+        decoder: Decoder | None = None,
     ) -> None:
-        super().__init__(name, encoders, scores, settings)
+        super().__init__(name, encoders, scores, settings, decoder)
         self._fit = fit
 
     def plan(self, task: Task, examples: Sequence[Example], items: Sequence[Item]) -> Plan:
@@ -91,6 +105,10 @@ class SavedLabeler(LocalLabeler):
 
     def was_fitted_on(self, item: Item) -> bool:
         return self._fit.has_seen(item) or self._fit.has_seen_the_group_of(item)
+
+
+def _content_of(item: Item) -> str:
+    return with_bands(item.digest, item.bands)
 
 
 def _short(key: str) -> int:

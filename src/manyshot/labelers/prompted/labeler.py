@@ -7,6 +7,7 @@ from functools import partial
 from manyshot.collage.arranger import Arrangement
 from manyshot.errors import InputError
 from manyshot.hashing import fingerprint
+from manyshot.images.decoding import Decoder
 from manyshot.images.pictures import ENCODING_VERSION
 from manyshot.inputs.distinct import DistinctItems
 from manyshot.items import Item
@@ -44,6 +45,7 @@ class PromptedLabeler(Labeler):
     """Shared between labelers, so that a study encodes each example once."""
     windows: dict[str, TokenWindow] = field(default_factory=dict)
     """By model, and shared too, since a rate limit holds across plans."""
+    decoder: Decoder = field(default_factory=Decoder)
     in_order: bool = False
     """Ask about the items as they are listed, so that a budget reaches the first ones."""
     quiet: bool = False
@@ -78,7 +80,14 @@ class PromptedLabeler(Labeler):
     ) -> PromptedPlan:
         settings, is_measurement = self.prompt, self.replicate is not None
         material = Material(
-            task, examples, self.context, queries, settings, self.model.profile, self.subjects
+            task,
+            examples,
+            self.context,
+            queries,
+            settings,
+            self.model.profile,
+            self.subjects,
+            self.decoder,
         )
         fitter = PromptFitter(material, self._prompt_key, self.store, not is_measurement)
         is_the_papers = settings.style in BUILT_IN and str(settings.style).startswith("paper")

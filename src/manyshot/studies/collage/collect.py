@@ -23,6 +23,7 @@ from manyshot.inputs.sources import Source, read_labelled, read_truth
 from manyshot.inputs.task_setup import TaskSettings, define_task, examples_for, truth_for
 from manyshot.jobs.overwriting import check_replaceable
 from manyshot.jobs.truth import warn_of_leaks
+from manyshot.jobs.value_range import on_the_range, with_a_range
 from manyshot.options import Options
 from manyshot.progress import Progress
 from manyshot.store import Store
@@ -55,7 +56,7 @@ def collect(
     progress: Progress,
 ) -> dict[str, Any]:
     """Without a truth, each fold of the examples is read with the other folds as examples."""
-    if not options.collage:
+    if not (grid := options.collage):
         raise InputError("Say which grid the records are for, as in --collage 3x3.")
     if truth is None and examples is None:
         raise InputError("Give labelled images to read, --examples to read out of fold, or both.")
@@ -63,10 +64,13 @@ def collect(
     truth_sets = read_truth(truth, options.reading)
     task = define_task(options.settings(TaskSettings), example_sets, truth_sets)
     say_classes(task, pool := examples_for(task, example_sets))
+    truths = [] if truth is None else truth_for(task, truth_sets)
+    options = with_a_range(options, pool, [test.item for test in truths])
+    pool = on_the_range(pool, options)
     if truth is None:
         tests = placeable_tests([example for example in pool if example.source == HUMAN])
     else:
-        warn_of_leaks(pool, tests := placeable_tests(truth_for(task, truth_sets)))
+        warn_of_leaks(pool, tests := placeable_tests(on_the_range(truths, options)))
     if not options.dry_run:
         check_replaceable(output, read_records, options.overwrite)
     with Store(options.store) as store:
@@ -84,7 +88,7 @@ def collect(
         cells = sum(len(result.trial.tests) for result in results if result.state != UNFIT)
         if not cells:
             raise InputError(results[0].reason)
-        return summary | {"collages": cells // side_of(options.collage) ** 2}
+        return summary | {"collages": cells // side_of(grid) ** 2}
     if not (records := _records([result for result in results if result.state == DONE])).collages:
         if not summary["stopped"]:
             raise InputError(f"No collage was read: {results[0].reason or 'no reply was usable.'}")

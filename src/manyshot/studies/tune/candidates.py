@@ -8,7 +8,7 @@ from typing import Any
 
 from manyshot.collage.sizes import side_of
 from manyshot.errors import DoesNotFit, InputError
-from manyshot.images.edges import usual_edge
+from manyshot.images.comparing import usual_edge
 from manyshot.inputs.sampling import most_shots, take_shots
 from manyshot.labelers.factory import is_local
 from manyshot.options import Options

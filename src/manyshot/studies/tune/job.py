@@ -15,6 +15,7 @@ from manyshot.inputs.sources import Source, read_items, read_labelled
 from manyshot.inputs.task_setup import TaskSettings, define_task, examples_for
 from manyshot.jobs.bursts import with_bursts_as_groups
 from manyshot.jobs.truth import outcomes_of
+from manyshot.jobs.value_range import on_the_range, with_a_range
 from manyshot.labelers.checks import CheckSettings, checks_among, read_checks
 from manyshot.labelers.factory import LabelerFactory, is_local, options_for_each
 from manyshot.options import Options
@@ -65,6 +66,8 @@ def tune(spec: TuneSpec, progress: Progress) -> dict[str, Any]:
     task = define_task(options.settings(TaskSettings), sets)
     say_classes(task, examples := examples_for(task, sets))
     require_groups(options.group_by, (example.item for example in examples))
+    spec = replace(spec, options=(options := with_a_range(options, examples)))
+    examples = on_the_range(examples, options)
     if output and not options.dry_run:
         check_folder(output, options.overwrite)
     with Store(options.store) as store:

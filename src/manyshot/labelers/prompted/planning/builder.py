@@ -8,6 +8,7 @@ from functools import cached_property
 
 from manyshot.errors import UnreadableImage
 from manyshot.hashing import fingerprint
+from manyshot.images.decoding import Decoder
 from manyshot.images.pictures import to_picture
 from manyshot.items import Item
 from manyshot.prompt import Picture, Prompt
@@ -35,6 +36,7 @@ class PromptBuilder:
     seed: int = 0
     reshuffle: bool = False
     shown: tuple[Demonstration, ...] = ()
+    decoder: Decoder | None = None
 
     def prompt(self, queries: Sequence[Subject]) -> Prompt:
         shown = list(self.shown)
@@ -64,7 +66,7 @@ class PromptBuilder:
         if item.question:
             return item.question
         try:
-            return to_picture(item, self.image_size, self.profile.max_image_bytes)
+            return to_picture(item, self.image_size, self.profile.max_image_bytes, self.decoder)
         except UnreadableImage as error:
             return error.detached()
 

@@ -11,6 +11,7 @@ from PIL import Image
 
 from manyshot.collage.sizes import side_of
 from manyshot.errors import UnreadableImage
+from manyshot.images.decoding import Decoder
 from manyshot.images.pictures import encode
 from manyshot.inputs.distinct import DistinctItems
 from manyshot.inputs.sampling import balanced_rounds
@@ -61,6 +62,7 @@ class Material:
     settings: PromptSettings
     profile: Profile
     subjects: Subjects
+    decoder: Decoder
 
     @cached_property
     def rounds(self) -> list[list[Example]]:
@@ -81,7 +83,9 @@ class Material:
         size = min(settings.image_size, profile.max_image_edge or settings.image_size)
         style = choose_style(settings, self.task, size, packing.mixed)
         reshuffle = settings.reshuffle and bool(self.examples or self.context)
-        return PromptBuilder(self.task, style, profile, size, settings.seed, reshuffle)
+        return PromptBuilder(
+            self.task, style, profile, size, settings.seed, reshuffle, decoder=self.decoder
+        )
 
     @cached_property
     def _plain(self) -> PromptBuilder:

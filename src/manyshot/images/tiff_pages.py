@@ -1,24 +1,24 @@
-"""From the samples of a TIFF's page to an 8-bit image.
+"""A TIFF's pages: what their samples mean, and how they become an 8-bit image.
 
 Pillow misreads many TIFFs, and its libtiff writes to the terminal, so it decodes none.
 """
 
+import io
+import math
 from collections.abc import Callable
+from typing import Any, BinaryIO, cast
 
 import numpy as np
 from PIL import ExifTags, Image
-from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TiffPage
+from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TiffFile, TiffPage
 
-from manyshot.headers.tiff import GREY, alpha_band, count_bands, no_data_value
-from manyshot.images.depth import (
-    Samples,
-    Shades,
-    channels_to_8_bits,
-    colour_to_8_bits,
-    grey_to_8_bits,
-    rescaled,
-)
+from manyshot.errors import UnreadableImage
+from manyshot.images.depth import Samples, Shades, rescaled
+from manyshot.images.view import View
 
+GREY = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE)
+
+_ALPHA = (EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA)
 _KNOWN_COLOURS = (*GREY, PHOTOMETRIC.RGB, PHOTOMETRIC.PALETTE, PHOTOMETRIC.SEPARATED)
 _LEFT_TO_LIBTIFF = (
     COMPRESSION.CCITTRLE,
@@ -32,6 +32,62 @@ _LEFT_TO_LIBTIFF = (
 _AFTER_LIBTIFF = {5: 5, 6: 7, 7: 5, 8: 7}
 
 
+class _Stream(io.RawIOBase):
+    """A file without its descriptor, lest tifffile open the other files that a header names."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = cast(io.BytesIO, file)
+
+    def readinto(self, buffer: Any) -> int:
+        return self._file.readinto(buffer)
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        return self._file.seek(offset, whence)
+
+
+def read_tiff(file: BinaryIO) -> TiffFile:
+    file.seek(0)
+    tiff = TiffFile(cast(BinaryIO, _Stream(file)), is_mmstack=False)
+    if not tiff.pages:
+        raise UnreadableImage("a damaged TIFF file")
+    return tiff
+
+
+def alpha_band(page: TiffPage) -> int | None:
+    """Counted from 0."""
+    colours = 1 if page.photometric in (*GREY, PHOTOMETRIC.PALETTE) else 3
+    if page.photometric == PHOTOMETRIC.SEPARATED or page.samplesperpixel <= colours:
+        return None
+    if not page.extrasamples:  # Old writers leave the tag out.
+        return 3 if page.photometric == PHOTOMETRIC.RGB and page.samplesperpixel == 4 else None
+    if page.extrasamples[0] in _ALPHA and (colours == 3 or page.samplesperpixel == 2):
+        return colours
+    return 3 if page.samplesperpixel == 4 and page.extrasamples[-1] in _ALPHA else None
+
+
+def count_bands(page: TiffPage) -> int:
+    """Without transparency. Inks and other models of colour count as red, green and blue."""
+    if page.photometric not in (*GREY, PHOTOMETRIC.RGB):
+        return 3
+    return page.samplesperpixel - (alpha_band(page) is not None)
+
+
+def no_data_value(page: TiffPage) -> float | None:
+    """What marks a GeoTIFF's gaps. It means nothing for 8 bits, which are shown as they are."""
+    try:
+        value = float(page.tags.valueof("GDAL_NODATA", "nan").replace(",", "."))
+    except (AttributeError, ValueError):
+        return None
+    if (kind := page.dtype) is None or kind == np.uint8 or math.isnan(value):
+        return None
+    can_occur = kind.kind not in "iu" or np.iinfo(kind).min <= value <= np.iinfo(kind).max
+    return value if can_occur else None
+
+
+def has_deep_samples(page: TiffPage) -> bool:
+    return page.dtype not in (np.uint8, np.bool_)
+
+
 def samples_of(page: TiffPage, stored: Samples | None = None) -> Samples:
     """As (rows, columns, bands). `stored` are those of another page with the same layout."""
     stored = page.asarray(maxworkers=1) if stored is None else stored
@@ -39,22 +95,24 @@ def samples_of(page: TiffPage, stored: Samples | None = None) -> Samples:
     return np.moveaxis(planes[..., 0], 0, -1) if len(planes) > 1 else planes[0]
 
 
-def page_image(page: TiffPage, read: Callable[[], Samples]) -> Image.Image:
+def page_image(page: TiffPage, read: Callable[[], Samples], view: View) -> Image.Image:
     """An ordinary picture, with its transparency and colour profile."""
     if _needs_libtiff(page):
         image = _by_libtiff(page)
     else:
-        image = _oriented(_with_alpha(_colours(samples := read(), page), samples, page), page)
+        image = _oriented(_with_alpha(_colours(samples := read(), page, view), samples, page), page)
     image.info["icc_profile"] = page.iccprofile if _fits_its_profile(page) else None
     return image
 
 
-def bands_image(samples: Samples, page: TiffPage, are_channels: bool = False) -> Image.Image:
+def bands_image(
+    samples: Samples, page: TiffPage, view: View, are_channels: bool = False
+) -> Image.Image:
     """One band in grey, or three in colour. Channels, unlike colours, share no scale."""
-    return _oriented(Image.fromarray(_shades(samples, page, are_channels)), page)
+    return _oriented(Image.fromarray(_shades(samples, page, view, are_channels)), page)
 
 
-def _shades(samples: Samples, page: TiffPage, are_channels: bool = False) -> Shades:
+def _shades(samples: Samples, page: TiffPage, view: View, are_channels: bool = False) -> Shades:
     gap, is_grey = no_data_value(page), samples.shape[-1] == 1
     white_is_zero = is_grey and page.photometric == PHOTOMETRIC.MINISWHITE
     if is_grey:
@@ -66,13 +124,11 @@ def _shades(samples: Samples, page: TiffPage, are_channels: bool = False) -> Sha
         return ~shades if white_is_zero else shades
     if is_grey:
         # Writers of measurements may leave the tag out, which tifffile then takes for white.
-        return grey_to_8_bits(
-            samples, white_is_zero and "PhotometricInterpretation" in page.tags, gap
-        )
-    return (channels_to_8_bits if are_channels else colour_to_8_bits)(samples, gap)
+        return view.grey(samples, gap, white_is_zero and "PhotometricInterpretation" in page.tags)
+    return (view.channels if are_channels else view.colour)(samples, gap)
 
 
-def _colours(samples: Samples, page: TiffPage) -> Image.Image:
+def _colours(samples: Samples, page: TiffPage, view: View) -> Image.Image:
     size = page.imagewidth, page.imagelength
     if page.photometric == PHOTOMETRIC.PALETTE and page.colormap is not None:
         palette = (page.colormap.T >> 8).astype(np.uint8)
@@ -84,7 +140,7 @@ def _colours(samples: Samples, page: TiffPage) -> Image.Image:
         return Image.frombytes("CMYK", size, _over_full_range(samples[..., :4]).tobytes())
     if page.photometric == PHOTOMETRIC.CIELAB:
         return Image.frombytes("LAB", size, samples[..., :3].tobytes())
-    return Image.fromarray(_shades(samples[..., : min(count_bands(page), 3)], page))
+    return Image.fromarray(_shades(samples[..., : min(count_bands(page), 3)], page, view))
 
 
 def _with_alpha(image: Image.Image, samples: Samples, page: TiffPage) -> Image.Image:

@@ -1,1 +1,0 @@
-"""What an image file's header says. An item's key depends on it, so this lies below `items`."""

@@ -1,0 +1,134 @@
+"""One range of values for a whole task, so that a hot image stays brighter than a cold one.
+
+It is taken from a few images and rounded outward, so that one more seldom changes it. A change
+gives every deep image a new key, and they would be encoded and paid for again.
+"""
+
+import heapq
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import BinaryIO
+
+import numpy as np
+from PIL import Image
+
+from manyshot.errors import UnreadableImage
+from manyshot.hashing import fingerprint
+from manyshot.images.decoding import is_deep, opened, read_header, rendered
+from manyshot.images.depth import Range, Samples, usual_extremes
+from manyshot.images.view import EVERY_KIND, View, kind_of, own_range
+from manyshot.items import Item, RangeOption, Ranges, ValueRanges
+from manyshot.streams import Mapped
+from manyshot.terminal import quietly
+
+IMAGES_TO_MEASURE = 96
+_FEWEST_OF_A_CLASS = 3
+_IMAGES_TO_GLANCE_AT = 16
+_OUTLYING_SHARE = 0.1
+_STEPS = 4
+
+
+def as_ranges(option: RangeOption) -> Ranges:
+    if isinstance(option, tuple):
+        return {EVERY_KIND: option}
+    return option if isinstance(option, dict) else {}
+
+
+def on_ranges(item: Item, option: RangeOption) -> Item:
+    ranges = as_ranges(option)
+    return replace(item, ranges=_TaskRanges(ranges)) if ranges and not item.question else item
+
+
+def all_on_ranges(items: Sequence[Item], option: RangeOption) -> Sequence[Item]:
+    """As they are asked for, since a collection's items stay on disk."""
+    return Mapped(partial(on_ranges, option=option), items) if as_ranges(option) else items
+
+
+def ranges_of_classes(classes: Sequence[Sequence[Item]]) -> Ranges:
+    """From the examples of each class. Empty if none has more than 8 bits."""
+    count = max(IMAGES_TO_MEASURE // max(len(classes), 1), _FEWEST_OF_A_CLASS)
+    return _measured(heapq.nsmallest(count, items, _by_content) for items in classes)
+
+
+def ranges_of_collection(items: Sequence[Item]) -> Ranges:
+    """From a sample that adding images leaves mostly as it is."""
+    glanced = (items[n] for n in range(0, len(items), len(items) // _IMAGES_TO_GLANCE_AT + 1))
+    if not any(map(_own_ranges, glanced)):
+        return {}
+    return _measured([heapq.nsmallest(IMAGES_TO_MEASURE, items, _by_name)])
+
+
+class _TaskRanges(ValueRanges):
+    def apply_to(self, image: BinaryIO | Image.Image) -> bool:
+        try:
+            with quietly():
+                header = image if isinstance(image, Image.Image) else read_header(image, View())
+                return is_deep(header)
+        except Exception:  # Decoding will say what is wrong with it.
+            return True
+
+
+@dataclass(frozen=True)
+class _Measuring(View):
+    """A view that notes the range which each kind of sample calls for."""
+
+    found: Ranges = field(default_factory=dict)
+
+    def range_of(self, samples: Samples, layout: str, gap: float | None = None) -> Range:
+        own = own_range(samples, layout, usual_extremes(samples, gap), gap)
+        self.found[kind_of(samples, layout)] = own
+        return own
+
+
+def _own_ranges(item: Item) -> Ranges:
+    view = _Measuring(item.bands)
+    if not item.question:
+        with suppress(UnreadableImage), opened(item, view) as header:
+            if is_deep(header):
+                rendered(header, view)
+    return view.found
+
+
+def _measured(classes: Iterable[Sequence[Item]]) -> Ranges:
+    found = defaultdict[str, dict[int, list[Range]]](dict)
+    for number, items in enumerate(classes):
+        for item in items:
+            for kind, own in _own_ranges(item).items():
+                found[kind].setdefault(number, []).append(own)
+    return {kind: _rounded(*_spanning([*found[kind].values()])) for kind in sorted(found)}
+
+
+def _spanning(classes: Sequence[Sequence[Range]]) -> Range:
+    """Covers most images of every class, and any other that is not far outside those."""
+    cores = []
+    for ranges in classes:
+        lows, highs = np.sort(ranges, axis=0).T
+        outliers = math.ceil(len(ranges) * _OUTLYING_SHARE) if len(ranges) > 2 else 0
+        cores += [lows[outliers], highs[-1 - outliers]]
+    low, high = min(cores), max(cores)
+    ends = np.concatenate([np.ravel(ranges) for ranges in classes])
+    near = ends[(ends >= low - (high - low)) & (ends <= high + (high - low))]
+    return float(near.min()), float(near.max())
+
+
+def _rounded(low: float, high: float) -> Range:
+    """Outward, to multiples of a power of two that is about a quarter of the span."""
+    step = 2.0 ** round(math.log2((high - low or 1) / _STEPS))
+    low = math.floor(low / step) * step
+    return low, max(math.ceil(high / step) * step, low + step)
+
+
+def _by_content(item: Item) -> str:
+    try:
+        return item.digest
+    except UnreadableImage:
+        return ""
+
+
+def _by_name(item: Item) -> str:
+    """The content would have to be read, for every image."""
+    return fingerprint(item.path.name) if item.path else _by_content(item)

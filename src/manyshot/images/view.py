@@ -1,0 +1,112 @@
+"""How one image is shown: which of its bands, and on what range of values."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import numpy as np
+from PIL import Image
+
+from manyshot.errors import UnreadableImage
+from manyshot.images.depth import Range, Samples, Shades, colour_range, extremes, rescaled
+
+Bands = tuple[int, ...]
+"""Counted from 1: one for grey, or three for red, green and blue."""
+
+EVERY_KIND = "all"
+"""Among a task's ranges, one that the user gave."""
+
+_ORDINARY_BANDS = 3
+
+
+class Say(Protocol):
+    """Takes what follows a file's name in a sentence, as a template and its values."""
+
+    def __call__(self, template: str, *values: object) -> None: ...
+
+
+@dataclass(frozen=True)
+class Undecoded:
+    """An image of which only the header has been read, where Pillow cannot decode it by itself."""
+
+    size: tuple[int, int]
+    render: Callable[[], Image.Image]
+    picks_bands: bool = False
+    """Whether `render` itself gives the bands that were chosen."""
+    is_deep: bool = False
+    """Whether `render` needs a range, to bring more than 8 bits down to 8."""
+
+
+@dataclass(frozen=True)
+class View:
+    """What the reader of a format is told, and its way to tell the user what it left out."""
+
+    bands: Bands | None = None
+    ranges: Mapping[str, Range] = field(default_factory=dict)
+    """The task's, for each kind of sample, such as `whole grey` or `float colour`."""
+    say: Say = lambda template, *values: None
+
+    def bands_to_show(self, count: int, noun: str) -> Bands:
+        """For a file of measurements, with `count` of what it calls `noun`."""
+        if chosen := self.bands:
+            if max(chosen) > count:
+                raise UnreadableImage(f"it has {count} {noun}, and --bands asks for {max(chosen)}")
+            return chosen
+        if count == 2:
+            self.say(
+                f"has 2 {noun}. Such files show 1 in magenta and 2 in green; "
+                "--bands chooses others."
+            )
+            return (1, 2, 1)
+        self.say(
+            f"has %d {noun}. Such files show {noun} 1, 2 and 3 as red, green and blue; "
+            "--bands chooses others.",
+            count,
+        )
+        return (1, 2, 3)
+
+    def say_if_lacking(self) -> None:
+        """An ordinary picture needs no choice of bands, so it may be among files that do."""
+        if self.bands and (highest := max(self.bands)) > _ORDINARY_BANDS:
+            self.say("has no band %d. Such grey or colour pictures are shown as they are.", highest)
+
+    def with_bands(self, rgb: Image.Image) -> Image.Image:
+        if not self.bands or max(self.bands) > _ORDINARY_BANDS:
+            return rgb
+        return Image.merge("RGB", [rgb.getchannel(band - 1) for band in (self.bands * 3)[:3]])
+
+    def grey(self, samples: Samples, gap: float | None = None, inverted: bool = False) -> Shades:
+        low, high = self.range_of(samples, "grey", gap)
+        return rescaled(samples, *((high, low) if inverted else (low, high)), gap)
+
+    def colour(self, samples: Samples, gap: float | None = None) -> Shades:
+        return rescaled(samples, *self.range_of(samples, "colour", gap), gap)
+
+    def channels(self, samples: Samples, gap: float | None = None) -> Shades:
+        """Each has its range, since one stain may be a hundred times as bright as the next."""
+        shades = np.empty(samples.shape, np.uint8)
+        for number, channel in enumerate(np.moveaxis(samples, -1, 0)):
+            low, high = self.range_of(channel, f"channel {number + 1}", gap)
+            if low == high:
+                low, high = colour_range(samples, extremes(samples, gap), gap)
+            shades[..., number] = rescaled(channel, low, high, gap)
+        return shades
+
+    def range_of(self, samples: Samples, layout: str, gap: float | None = None) -> Range:
+        """The task's range for samples of this kind, or else their own."""
+        if shared := self.ranges.get(kind_of(samples, layout)) or self.ranges.get(EVERY_KIND):
+            return shared
+        own = own_range(samples, layout, extremes(samples, gap), gap)
+        # Whole numbers and floats are taken for one unit, unless just one of them is fractions.
+        for kind, other in self.ranges.items():
+            if kind.endswith(layout) and (other[1] <= 1) == (own[1] <= 1):
+                return other
+        return own
+
+
+def kind_of(samples: Samples, layout: str) -> str:
+    return f"{'float' if samples.dtype.kind == 'f' else 'whole'} {layout}"
+
+
+def own_range(samples: Samples, layout: str, ends: Range, gap: float | None) -> Range:
+    return colour_range(samples, ends, gap) if layout == "colour" else ends
