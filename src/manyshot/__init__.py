@@ -3,7 +3,20 @@
 The names here are the whole public API. Every module below is private, and free to change.
 """
 
-# Nothing is imported, not even typing: the command cannot catch Ctrl-C until this file has run.
+# Only what Python has loaded already: the command cannot catch Ctrl-C until this file has run.
+import os
+import sys
+
+# Some libraries start their telemetry as they load, so it is turned off before any of them can.
+os.environ.update(
+    ORT_DISABLE_TELEMETRY="1",
+    HF_HUB_DISABLE_TELEMETRY="1",  # Also for transformers.
+    HF_XET_TELEMETRY_ENABLED="0",
+    RAY_USAGE_STATS_ENABLED="0",
+)
+if _hub_settings := sys.modules.get("huggingface_hub.constants"):  # It has read them already.
+    _hub_settings.HF_HUB_DISABLE_TELEMETRY = True  # type: ignore[attr-defined]
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any

@@ -1,8 +1,6 @@
 """The commands that follow labelling: review, certify and export."""
 
 import shlex
-import threading
-import webbrowser
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
@@ -66,11 +64,8 @@ def review(
     def announce(url: str) -> None:
         saved = f"Each decision is saved at once in {session.audit.corrections.path}. Ctrl-C stops."
         print(printable(f"Review at {url}\n{saved}"), flush=True)
-        if browser:
-            # Some browsers hold the call until they close, and the server is yet to start.
-            threading.Thread(target=webbrowser.open, args=(url,), daemon=True).start()
 
-    serve(session, port, announce)
+    serve(session, port, announce, browser)
 
 
 def certify(

@@ -1,11 +1,15 @@
 """The web app. It answers on loopback only, to its own page, below a path that is a secret."""
 
+import logging
 import mimetypes
 import secrets
 import socket
+import tempfile
 import threading
-from collections.abc import Callable
-from contextlib import nullcontext, suppress
+import webbrowser
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from pathlib import Path
 from types import MethodType
 from typing import Any
 
@@ -31,7 +35,13 @@ from manyshot.review.session import Session
 from manyshot.review.undoing import undo
 from manyshot.review.worker import Worker
 
+logger = logging.getLogger(__name__)
+
 _LOOPBACK = "127.0.0.1"
+_REDIRECT = (
+    '<!doctype html><meta http-equiv="refresh" content="0; url={0}"><a href="{0}">Review</a>'
+)
+_SECONDS_TO_START_A_BROWSER = 120
 _THUMBNAIL_EDGE, _LARGE_EDGE = 320, 1600
 # Some Windows registries call a script plain text, which a browser then refuses to run.
 _MEDIA_TYPES = {
@@ -45,7 +55,7 @@ _HEADERS = [
 ]
 
 
-def serve(session: Session, port: int, announce: Callable[[str], None]) -> None:
+def serve(session: Session, port: int, announce: Callable[[str], None], browser: bool) -> None:
     """Until Ctrl-C. `announce` gets the page's address once it can be opened."""
     token = secrets.token_urlsafe(16)
     config = uvicorn.Config(
@@ -58,8 +68,41 @@ def serve(session: Session, port: int, announce: Callable[[str], None]) -> None:
     with listener, suppress(KeyboardInterrupt):
         # Without this, each small reply waits some 40 ms for an acknowledgement.
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        announce(f"http://{_LOOPBACK}:{listener.getsockname()[1]}/{token}/")
-        uvicorn.Server(config).run([listener])
+        announce(url := f"http://{_LOOPBACK}:{listener.getsockname()[1]}/{token}/")
+        with _opened_in_a_browser(url) if browser else nullcontext():
+            uvicorn.Server(config).run([listener])
+
+
+@contextmanager
+def _opened_in_a_browser(url: str) -> Iterator[None]:
+    """Any user can see a browser's arguments, so it is given a private file that leads there."""
+    if page := _write_redirect(url):
+        removal = threading.Timer(_SECONDS_TO_START_A_BROWSER, page.unlink, [True])
+        try:
+            removal.start()
+            # Some browsers hold the call until they close, and the server is yet to start.
+            threading.Thread(target=webbrowser.open, args=[page.as_uri()], daemon=True).start()
+            yield
+        finally:
+            removal.cancel()
+            page.unlink(missing_ok=True)
+    else:
+        logger.warning("No browser was opened, since no private file can be written.")
+        yield
+
+
+def _write_redirect(url: str) -> Path | None:
+    """At home if possible: a browser from a Snap can read no hidden or temporary folder."""
+    for find_folder in (Path.home, tempfile.gettempdir):
+        with (
+            suppress(OSError, RuntimeError),
+            tempfile.NamedTemporaryFile(
+                "w", prefix="manyshot-review-", suffix=".html", dir=find_folder(), delete=False
+            ) as file,
+        ):
+            file.write(_REDIRECT.format(url))
+            return Path(file.name)
+    return None
 
 
 def create_app(session: Session, token: str) -> ASGIApp:

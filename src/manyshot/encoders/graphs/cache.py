@@ -45,7 +45,7 @@ def load_graph(
 
 
 def _session(graph: str | bytes, threads: int) -> onnxruntime.InferenceSession:
-    onnxruntime.disable_telemetry_events()
+    onnxruntime.disable_telemetry_events()  # For a program that loaded it before manyshot.
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads, _ONLY_FATAL
     # Else one stage's threads would spin on the cores that the next stage needs.
