@@ -1,6 +1,9 @@
 """The built-in encoders on ONNX Runtime, held to what transformers computes."""
 
+import random
 import shutil
+import string
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,7 +15,8 @@ from manyshot.encoders.checkpoint import fetch_checkpoint
 from manyshot.encoders.graphs import towers
 from manyshot.encoders.graphs.cache import cache_folder
 from manyshot.encoders.graphs.layers import quantised
-from manyshot.encoders.onnx_tower import OnnxTower
+from manyshot.encoders.graphs.weights import Weights
+from manyshot.encoders.onnx_tower import OnnxTower, siglip_tokens
 from manyshot.encoders.presets import DINO, SIGLIP
 from manyshot.encoders.stages import Stage
 from manyshot.errors import ModelError
@@ -83,13 +87,35 @@ def test_the_real_encoders_keep_their_features(name, size):
 
 @pytest.mark.real_model
 def test_the_real_text_tower_keeps_its_features():
-    texts = ["A photo of a Sea-Lake.", "caf\xe9:  au lait, 4x4!", "\u732b", "a long story " * 40]
+    texts = ["A photo of a Sea/Lake.", "caf\xe9:  au lait, 4x4!", "\u732b", "a long story " * 40]
     reference = TorchTower(checkpoint := fetch_checkpoint(SIGLIP), 224)
     expected = reference.encode_texts(texts)
     for precision, least in LEAST_AGREEMENT.items():
         tower = OnnxTower(checkpoint, 224, precision)
         assert agreement(tower.encode_texts(texts), expected) > least
         assert tower.logit_scale() == pytest.approx(reference.logit_scale())
+
+
+@pytest.mark.real_model
+def test_every_text_gets_the_same_tokens_with_pytorch_and_without(monkeypatch):
+    parts = [
+        *string.printable,
+        *"\u732b\u0130\u03a3\uff0f\u2581\xa0\u0301",
+        "</s>",
+        "<unk>",
+        " a cat",
+    ]
+    draw = random.Random(0)
+    texts = ["a cat/dog", "", *("".join(draw.choices(parts, k=n % 90)) for n in range(500))]
+    reference, given = TorchTower(checkpoint := fetch_checkpoint(SIGLIP), 224), {}
+    features = SimpleNamespace(pooler_output=torch.ones(1, 1))
+    monkeypatch.setattr(
+        reference._model, "get_text_features", lambda **tokens: given.update(tokens) or features
+    )
+    reference.encode_texts(texts)
+    found = siglip_tokens(Weights(checkpoint), texts)
+    np.testing.assert_array_equal(found, given["input_ids"])
+    np.testing.assert_array_equal(found[:1], siglip_tokens(Weights(checkpoint), ["A catdog."]))
 
 
 def test_cells_are_what_transformers_computes(tiny_models):

@@ -33,6 +33,11 @@ class Checkpoint:
     registers_left_out: int = 0
     """Tokens after the first that are left out of the patches' mean."""
 
+    @property
+    def masks_patches(self) -> bool:
+        """Whether, unless it is told not to, it shuffles the patches and drops most of them."""
+        return self.kind == "vit_mae"
+
 
 def find_checkpoint(name: str, commit: str | None = None) -> Checkpoint | None:
     """A folder, or a hub model that is already downloaded. Never uses the network."""

@@ -21,6 +21,7 @@ from manyshot.streams import chunks
 # Raise this when decoding, resizing or pooling changes what an image's vector would be.
 # A saved labeler names its version, and must go on getting vectors of that version.
 PREPROCESSING_VERSION = 2
+_TOKENISING_VERSION = 2  # Likewise for a text's vector.
 _PRECISIONS = ("float32", "float16", "bfloat16", "int8")
 _TEXTS_PER_BATCH = 32
 _LOGIT_SCALE = "logit scale"
@@ -128,7 +129,7 @@ class Encoder:
 
     def encode_texts(self, texts: Sequence[str]) -> NDArray[np.float32]:
         """A row for each text, in the same space as the images."""
-        keys = {text: fingerprint("text", text) for text in texts}
+        keys = {text: fingerprint("text", _TOKENISING_VERSION, text) for text in texts}
         vectors = self.load(keys.values())
         missing = [text for text, key in keys.items() if key not in vectors]
         for batch in chunks(missing, _TEXTS_PER_BATCH):
@@ -150,6 +151,8 @@ class Encoder:
         name = f"{self.checkpoint.revision} {recipe}"
         if self.checkpoint.registers_left_out:  # A store may hold vectors that have them in.
             name += " without registers"
+        if self.checkpoint.masks_patches:  # Or vectors of a random few of the patches.
+            name += " unmasked"
         if stage is Stage.LAST:
             return Features(self.store, name)
         return Features(self.store, f"{name} {stage.name.lower()}", half=True)

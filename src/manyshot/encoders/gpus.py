@@ -11,7 +11,7 @@ from pathlib import Path
 from manyshot.errors import first_sentence
 from manyshot.terminal import quietly
 
-_NEEDED = ("torch", "transformers", "sentencepiece")
+_NEEDED = ("torch", "transformers")
 
 
 @cache

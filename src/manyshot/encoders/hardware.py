@@ -79,7 +79,9 @@ def load_tower(
     if not (is_built_in and size):
         from manyshot.encoders.torch_tower import TorchTower
 
-        return TorchTower(checkpoint, size, device, precision)
+        tower = TorchTower(checkpoint, size, device, precision)
+        tower.refuse_if_random()
+        return tower
     if device == CPU and precision in _ON_ONNX_RUNTIME:
         from manyshot.encoders.onnx_tower import OnnxTower
 

@@ -1,15 +1,14 @@
 """A built-in encoder on ONNX Runtime, which needs no PyTorch."""
 
+import string
 import threading
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from onnxruntime import InferenceSession
 from PIL.Image import Image, Resampling
-from tokenizers import Tokenizer
 
 from manyshot.encoders.checkpoint import Checkpoint
 from manyshot.encoders.graphs.cache import load_graph
@@ -19,6 +18,7 @@ from manyshot.encoders.tower import Rows
 from manyshot.streams import CORES, chunks
 
 _TOKENS_AT_ONCE = 300  # More would push a layer's activations out of the CPU's cache.
+_WITHOUT_PUNCTUATION = str.maketrans("", "", string.punctuation)
 
 
 class OnnxTower:
@@ -54,7 +54,7 @@ class OnnxTower:
         return _unit(self._run(prepared, Stage.LAST, pooling, CORES)[Stage.LAST])
 
     def encode_texts(self, texts: Sequence[str]) -> Rows:
-        ids = np.array([one.ids for one in self._tokenizer.encode_batch(list(texts))], np.int64)
+        ids = siglip_tokens(self._weights, texts)
         session, step = self._session(None, CORES), max(1, _TOKENS_AT_ONCE // ids.shape[1])
         rows = [session.run(None, {"ids": np.stack(some)})[0] for some in chunks(ids, step)]
         return _unit(np.concatenate(rows))
@@ -94,15 +94,24 @@ class OnnxTower:
             return text_graph(Weights(self._checkpoint, "text"), self.precision == "int8")
         return image_graph(self._weights, self._size, self.precision == "int8", stage)
 
-    @cached_property
-    def _tokenizer(self) -> Tokenizer:
-        """SigLIP was trained on text that is padded to full length, and reads the last token."""
-        settings = self._weights.settings("tokenizer_config.json")
-        length, padding = settings["model_max_length"], settings["pad_token"]
-        tokenizer = Tokenizer.from_file(str(self._checkpoint.folder / "tokenizer.json"))
-        tokenizer.enable_truncation(length)
-        tokenizer.enable_padding(length=length, pad_id=tokenizer.token_to_id(padding))
-        return tokenizer
+
+def siglip_tokens(weights: Weights, texts: Sequence[str]) -> NDArray[np.int64]:
+    """Texts as SigLIP was trained on them: lower case, without punctuation, padded to full length.
+
+    The model's `tokenizer.json` is of no use, since it keeps some of the punctuation.
+    """
+    from sentencepiece import SentencePieceProcessor
+
+    pieces = SentencePieceProcessor(
+        model_proto=(weights.checkpoint.folder / "spiece.model").read_bytes()
+    )
+    length = weights.settings("tokenizer_config.json")["model_max_length"]
+    ids = np.full((len(texts), length), pieces.eos_id(), np.int64)
+    for row, text in zip(ids, texts, strict=True):
+        words = text.lower().translate(_WITHOUT_PUNCTUATION).split()
+        tokens = pieces.encode(" ".join(words))[: length - 1]
+        row[: len(tokens)] = tokens
+    return ids
 
 
 def _unit(rows: Rows) -> Rows:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL.Image import Image
+from PIL.Image import Image, fromarray
 
 from manyshot.encoders.checkpoint import Checkpoint
 from manyshot.encoders.stages import Stage
@@ -24,6 +24,8 @@ with needs_extra("local", "An encoder on PyTorch"):
     from torch.nn.functional import adaptive_avg_pool2d, normalize
 
     from manyshot.encoders.torch_device import TorchDevice, is_out_of_memory
+
+_MOST_ROUNDING = 0.005
 
 # transformers' verbosity is global, and so is what it patches while it loads a model.
 _one_at_a_time = threading.RLock()
@@ -56,12 +58,25 @@ class TorchTower:
                 dtype=self.precision,
                 trust_remote_code=False,
                 output_loading_info=True,
+                **({"mask_ratio": 0.0} if checkpoint.masks_patches else {}),
             )
-            # Classifiers are saved without the pooler, which is not used here.
-            if missing := sorted(key for key in report["missing_keys"] if "pooler" not in key):
-                raise ValueError(f"its weights lack {missing[0]}")
+            # What is missing is made up at random. Only a model that reads text uses its pooler.
+            missing = sorted(report["missing_keys"])
+            if used := [key for key in missing if checkpoint.reads_text or "pooler" not in key]:
+                raise ValueError(f"its weights lack {used[0]}")
         with self._running():
             self._model = model.to(device).eval()
+
+    def refuse_if_random(self) -> None:
+        """Some networks mask, shuffle or drop parts of an image even when they are not training."""
+        noise = np.random.default_rng(0).integers(0, 256, (64, 64, 3), np.uint8)
+        probe = [self.prepare(fromarray(noise))]
+        with self._running():
+            first, second = (self._outputs(probe).float() for _ in range(2))
+            if (first - second).norm() > _MOST_ROUNDING * first.norm():
+                raise ValueError(
+                    "it gives the same image other features each time; choose another encoder"
+                )
 
     def prepare(self, image: Image) -> NDArray[Any]:
         """Resize and normalise one image. For NaFlex, it is (rows, columns, a patch's values)."""
@@ -107,6 +122,7 @@ class TorchTower:
                 [text.lower() for text in texts],
                 padding="max_length",
                 truncation=True,
+                split_special_tokens=True,
                 max_length=self._model.config.text_config.max_position_embeddings,
                 return_tensors="pt",
             ).to(self._device.name)
@@ -120,11 +136,16 @@ class TorchTower:
     def _features(
         self, prepared: Sequence[NDArray[Any]], depth: Stage
     ) -> dict[Stage, torch.Tensor]:
+        outputs = self._outputs(prepared)
+        return {Stage.LAST: outputs if self._checkpoint.reads_text else self._pooled(outputs)}
+
+    def _outputs(self, prepared: Sequence[NDArray[Any]]) -> Any:
+        """A vector in the texts' space if the model has one, or else its last layer's states."""
         inputs = self._inputs(prepared)
         with _quietly():
             if self._checkpoint.reads_text:
-                return {Stage.LAST: self._model.get_image_features(**inputs).pooler_output}
-            return {Stage.LAST: self._pooled(self._model(**inputs).last_hidden_state)}
+                return self._model.get_image_features(**inputs).pooler_output
+            return self._model(**inputs).last_hidden_state
 
     def _inputs(self, prepared: Sequence[NDArray[Any]]) -> dict[str, torch.Tensor]:
         if self._is_naflex:
@@ -136,6 +157,9 @@ class TorchTower:
             others = {"pixel_attention_mask": mask.astype(np.int32), "spatial_shapes": shapes}
         else:
             pixels, others = np.stack(prepared), {}
+        if self._checkpoint.masks_patches:  # It sorts the patches by this.
+            patches = pixels[0, 0].size // self._model.config.patch_size**2
+            others = {"noise": np.tile(np.arange(patches), (len(pixels), 1))}
         device = self._device.name
         values = {"pixel_values": torch.from_numpy(pixels).to(device, self._model.dtype)}
         return values | {name: torch.from_numpy(one).to(device) for name, one in others.items()}
