@@ -4,17 +4,16 @@ import errno
 import socket
 
 import pytest
+from huggingface_hub import constants
 
 from manyshot import ModelError
 from manyshot.encoders.checkpoint import fetch_checkpoint
 from tests.loopback.wire import Response, listen
 
-hub = pytest.importorskip("huggingface_hub")
-
 
 @pytest.fixture(autouse=True)
 def empty_cache(tmp_path, monkeypatch):
-    monkeypatch.setattr(hub.constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
 
 
 def cause(commit=None):
@@ -24,7 +23,7 @@ def cause(commit=None):
 
 
 def test_offline_mode_is_named_with_where_to_put_the_model(tmp_path, monkeypatch):
-    monkeypatch.setattr(hub.constants, "HF_HUB_OFFLINE", True)
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     assert "HF_HUB_OFFLINE forbids" in cause()
     assert str(tmp_path / "hub") in cause()
 
@@ -32,7 +31,7 @@ def test_offline_mode_is_named_with_where_to_put_the_model(tmp_path, monkeypatch
 def test_no_connection_is_not_blamed_on_the_name(monkeypatch):
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
-        monkeypatch.setattr(hub.constants, "ENDPOINT", f"http://127.0.0.1:{deaf.getsockname()[1]}")
+        monkeypatch.setattr(constants, "ENDPOINT", f"http://127.0.0.1:{deaf.getsockname()[1]}")
         assert "check the connection" in cause()
         assert "name" not in cause().rpartition("copy")[0]
 
@@ -43,7 +42,7 @@ def test_no_connection_is_not_blamed_on_the_name(monkeypatch):
 )
 def test_the_hubs_own_answer_is_passed_on(monkeypatch, status, code, message):
     with listen(lambda _: Response({}, status, {"X-Error-Code": code})) as origin:
-        monkeypatch.setattr(hub.constants, "ENDPOINT", origin)
+        monkeypatch.setattr(constants, "ENDPOINT", origin)
         assert message in cause("a" * 40 if code else None)
 
 
@@ -51,5 +50,5 @@ def test_a_full_disk_is_named(monkeypatch):
     def full(*_, **__):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(hub, "snapshot_download", full)
+    monkeypatch.setattr("huggingface_hub.snapshot_download", full)
     assert "cannot be written: No space left" in cause()
