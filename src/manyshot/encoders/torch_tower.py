@@ -58,8 +58,9 @@ class TorchTower:
                 dtype=self.precision,
                 trust_remote_code=False,
                 output_loading_info=True,
-                **({"mask_ratio": 0.0} if checkpoint.masks_patches else {}),
             )
+            if checkpoint.masks_patches:
+                model.config.mask_ratio = 0
             # What is missing is made up at random. Only a model that reads text uses its pooler.
             missing = sorted(report["missing_keys"])
             if used := [key for key in missing if checkpoint.reads_text or "pooler" not in key]:
