@@ -1,5 +1,6 @@
 """One frozen model, and the store's cache of its features."""
 
+import re
 import threading
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -21,11 +22,12 @@ from manyshot.streams import chunks
 # Raise this when decoding, resizing or pooling changes what an image's vector would be.
 # A saved labeler names its version, and must go on getting vectors of that version.
 PREPROCESSING_VERSION = 2
-_TOKENISING_VERSION = 2  # Likewise for a text's vector.
 _PRECISIONS = ("float32", "float16", "bfloat16", "int8")
 _TEXTS_PER_BATCH = 32
 _LOGIT_SCALE = "logit scale"
 _LONGEST_USUAL_INPUT = 1024
+# Tokenisers differ on these, so a store may hold the wrong vector for such a text.
+_UNUSUAL_TEXT = re.compile(r"[^ -~]|[/<>]|(.)\1\1")
 
 Parts = list[Vector]
 """An image's vectors, one for each stage that was asked for."""
@@ -129,7 +131,7 @@ class Encoder:
 
     def encode_texts(self, texts: Sequence[str]) -> NDArray[np.float32]:
         """A row for each text, in the same space as the images."""
-        keys = {text: fingerprint("text", _TOKENISING_VERSION, text) for text in texts}
+        keys = {text: _key_of_text(text) for text in texts}
         vectors = self.load(keys.values())
         missing = [text for text, key in keys.items() if key not in vectors]
         for batch in chunks(missing, _TEXTS_PER_BATCH):
@@ -156,3 +158,7 @@ class Encoder:
         if stage is Stage.LAST:
             return Features(self.store, name)
         return Features(self.store, f"{name} {stage.name.lower()}", half=True)
+
+
+def _key_of_text(text: str) -> str:
+    return fingerprint("unusual text" if _UNUSUAL_TEXT.search(text) else "text", text)

@@ -60,7 +60,7 @@ class TorchTower:
                 output_loading_info=True,
             )
             if checkpoint.masks_patches:
-                model.config.mask_ratio = 0
+                model.config.mask_ratio = 0.0
             # What is missing is made up at random. Only a model that reads text uses its pooler.
             missing = sorted(report["missing_keys"])
             if used := [key for key in missing if checkpoint.reads_text or "pooler" not in key]:
