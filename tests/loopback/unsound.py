@@ -3,6 +3,7 @@
 Each takes the true labels of a request's images with their keys, and gives the labels to reply.
 """
 
+import itertools
 import random
 
 
@@ -42,3 +43,29 @@ def cut(model, classes, seed):
     return lambda truth, keys: (
         [chance.choice(classes) for _ in truth] if len(truth) > 20 else model(truth, keys)
     )
+
+
+def one_answer(label):
+    return lambda truth, keys: [label] * len(truth)
+
+
+def shifted_in_part(model, start=0.8, end=1.0):
+    """Between these shares of each request, an image gets the answer of the one before it."""
+
+    def read(truth, keys):
+        answers, count = model(truth, keys), len(truth)
+        return [answers[n - (start * count <= n < end * count)] for n in range(count)]
+
+    return read
+
+
+def only_when(is_faulty, fault, model):
+    """The fault touches the requests for which `is_faulty` holds, given their numbers from 0."""
+    numbers = itertools.count()
+    return lambda truth, keys: (fault if is_faulty(next(numbers)) else model)(truth, keys)
+
+
+def warmed(cache, classes, seed):
+    """A stale cache that earlier runs, about other images, have already filled."""
+    chance = random.Random(f"warmed {seed}")
+    return lambda truth, keys: cache([chance.choice(classes) for _ in truth], keys)

@@ -2,7 +2,9 @@ from contextlib import suppress
 
 import pytest
 
-from manyshot import ModelError
+import manyshot
+from benchmarks import spot_checks as simulated
+from manyshot.errors import BudgetReached, ModelError
 from tests.collage.support import CollageReader, collages_of
 from tests.loopback import queries, unsound, write_reply
 from tests.loopback.faults import scripted
@@ -49,10 +51,10 @@ def test_checks_are_few_spread_out_priced_and_not_stored_as_answers(many):
         result = many.label(price=PRICE)
     places = [checks_in(many, call) for call in server.calls]
     assert many.is_right(result)
-    assert [len(some) for some in places] == [3] * 6
-    assert all(max(some) > 0.9 * BATCH for some in places)
+    assert [len(some) for some in places] == [6, 6, 6, 4, 4, 2]
+    assert all(max(some) == BATCH + len(some) for some in places[:-1])
     assert min(map(min, places)) < BATCH / 2
-    assert without["cost_usd"] < planned["cost_usd"] <= 1.06 * without["cost_usd"]
+    assert without["cost_usd"] < planned["cost_usd"] <= 1.1 * without["cost_usd"]
     assert planned["cost_usd"] == pytest.approx(server.bill, rel=0.1)
 
 
@@ -92,17 +94,19 @@ def test_a_model_that_fails_only_in_large_batches_goes_on_in_smaller_ones(many, 
     assert "goes on in batches of 12" in finished.err
 
 
-def test_a_fault_that_begins_late_costs_at_most_one_batch(many, cli):
-    good, seen = sound(many), []
-
-    def read(*asked):
-        seen.append(asked)
-        return (unsound.shifted(good) if len(seen) > 2 else good)(*asked)
-
+def test_a_fault_that_begins_late_spares_the_rows_that_were_cleared(many, cli):
+    read = unsound.only_when(lambda number: number >= 5, unsound.shifted(sound(many)), sound(many))
     with many.served("openai", reader_of(many, read)):
         finished = cli("label", "images", "-e", "examples", *many.flags, "--concurrency", 1)
     assert (finished.code, wrong_and_ok(many)) == (4, 0)
-    assert sum(row["status"] == "ok" for row in read_rows("labels.csv")) >= BATCH
+    assert sum(row["status"] == "ok" for row in read_rows("labels.csv")) >= 2 * BATCH
+
+
+def test_one_faulty_reply_is_asked_for_again(many):
+    read = unsound.only_when(lambda number: number == 3, unsound.shifted(sound(many)), sound(many))
+    with many.served("openai", reader_of(many, read)) as server:
+        assert many.is_right(many.label(concurrency=1))
+    assert len(server.calls) == 6 + 2
 
 
 @pytest.mark.parametrize("noisy", [False, True])
@@ -130,7 +134,8 @@ def test_collages_get_whole_grids_of_checks(collection):
     with pets.served("openai", CollageReader(pets.labels)) as server:
         assert pets.is_right(pets.label(collage="2x2"))
     grids = [keys for call in server.calls for keys in collages_of(call)]
-    assert sorted({sum(key not in pets.keys for key in keys) for keys in grids}) == [0, 4]
+    checks = [sum(key not in pets.keys for key in keys) for keys in grids]
+    assert set(checks[:-2]) == {0, 4}
 
 
 def test_where_the_image_limit_binds_checks_take_the_place_of_queries(many):
@@ -138,7 +143,7 @@ def test_where_the_image_limit_binds_checks_take_the_place_of_queries(many):
         (many.root / "m.toml").write_text(f'[models."{many.model["model"]}"]\nmax_images = 60')
         assert many.is_right(many.label(models="m.toml"))
     assert {call.status for call in server.calls} == {200}
-    assert 12 <= sum(len(checks_in(many, call)) for call in server.calls) <= 18
+    assert sum(len(checks_in(many, call)) for call in server.calls) == 28
 
 
 def test_one_image_a_request_stays_so_and_a_stale_cache_is_still_caught(collection, cli):
@@ -169,7 +174,7 @@ def test_a_few_mislabelled_examples_do_not_stop_a_sound_model(collection):
 def test_a_batch_keeps_its_checks_after_a_passing_error(many):
     with many.served("openai", faults=scripted("server_error")) as server:
         assert many.is_right(many.label(concurrency=1))
-    assert [len(checks_in(many, call)) for call in server.calls] == [3] * 7
+    assert [len(checks_in(many, call)) for call in server.calls] == [6, 6, 6, 4, 4, 2, 4]
 
 
 @pytest.mark.parametrize(
@@ -191,9 +196,103 @@ def test_a_faulty_batch_job_leaves_nothing_when_its_trial_never_ends(
         assert pets.is_right(pets.label(batch_api=True, batch_size=size))
 
 
-def test_a_batch_job_may_begin_with_a_check(collection, monkeypatch):
-    monkeypatch.setattr("manyshot.labelers.prompted.checking.known.CHECK_SHARE", 1)
-    pets = collection(tests=4, edge=8)
+def test_a_batch_job_may_begin_with_a_check(collection):
+    pets = collection(tests=16, edge=8)
     with pets.served("openai") as server:
         assert pets.is_right(pets.label(batch_api=True, batch_size=1))
     assert checks_in(pets, server.calls[0]) == [1]
+
+
+@pytest.mark.parametrize("size", simulated.SIZES)
+@pytest.mark.parametrize(
+    ("fault", "kind"),
+    [
+        (fault, kind)
+        for fault in simulated.FAULTS
+        for kind in simulated.USUAL_COLLECTIONS
+        if simulated.COLLECTIONS[kind].shots or fault != "One answer for everything"
+    ],
+)
+def test_each_fault_leaves_at_most_a_tenth_wrong(fault, kind, size):
+    collection = simulated.COLLECTIONS[kind]
+    assert simulated.run(fault, collection, size, seed=0).wrong <= size / 10
+
+
+@pytest.mark.parametrize("size", simulated.SIZES)
+@pytest.mark.parametrize("kind", simulated.USUAL_COLLECTIONS)
+@pytest.mark.parametrize("model", simulated.SOUND)
+def test_no_sound_model_is_stopped(model, kind, size):
+    assert not simulated.run(model, simulated.COLLECTIONS[kind], size, seed=0).was_stopped
+
+
+@pytest.mark.parametrize("shots", [0, 3])
+def test_one_answer_for_everything_may_be_the_truth(shots, caplog):
+    outcome = simulated.run("Always right", simulated.Collection((1, 0), shots), 50, seed=0)
+    assert (outcome.wrong, outcome.was_stopped) == (0, False)
+    assert ("give examples of two classes" in caplog.text) == (not shots)
+
+
+def test_with_no_examples_one_answer_is_a_fault_once_there_were_others(many, cli):
+    read = unsound.only_when(lambda number: number >= 3, unsound.one_answer("cat"), sound(many))
+    with many.served("openai", reader_of(many, read)):
+        finished = cli("label", "images", "--classes", "cat,dog,fox", *many.flags)
+    assert "every image got the same answer" in finished.err
+    assert wrong_and_ok(many) == 0
+
+
+@pytest.mark.parametrize("count", [16, 50, 51, 60, 130])
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"examples": None}, {"batch_size": 1}, {"examples": None, "batch_size": 7}],
+    ids=str,
+)
+def test_a_dry_run_counts_the_checks_and_the_closing_trial(collection, count, options):
+    pets = collection(tests=count, edge=8)
+    with pets.served("openai") as server:
+        options = {"examples": pets.examples, "classes": pets.classes, **pets.model} | options
+        planned = manyshot.label(pets.images, dry_run=True, price=PRICE, **options).summary
+        assert pets.is_right(manyshot.label(pets.images, progress=False, **options))
+    assert planned["requests"] == len(server.calls)
+    assert planned["cost_usd"] == pytest.approx(server.bill, rel=0.15)
+
+
+@pytest.mark.parametrize("examples", [["-e", "examples"], ["--classes", "cat,dog,fox"]], ids=str)
+@pytest.mark.parametrize("more", [[], ["--batch-api"], ["--multi-label"]], ids=str)
+def test_a_small_run_stays_checked_when_it_is_run_again(collection, cli, examples, more):
+    pets = collection(tests=20, edge=8)
+    with pets.served("openai", reader_of(pets, unsound.shifted(sound(pets)))) as server:
+        command = ["label", "images", *examples, *pets.flags, *more]
+        for _ in range(2):
+            assert "beside its own" in cli(*command).err
+            assert wrong_and_ok(pets) == 0
+        server.reader = reader_of(pets, sound(pets))
+        assert (cli(*command).code, wrong_and_ok(pets)) == (0, 0)
+
+
+@pytest.mark.parametrize("examples", [["-e", "examples"], ["--classes", "cat,dog,fox"]], ids=str)
+def test_a_budget_with_no_room_for_a_trial_keeps_no_faulty_reply(
+    collection, cli, monkeypatch, examples
+):
+    def diagnose(*_):
+        raise BudgetReached("The budget is spent.")
+
+    pets = collection(tests=20, edge=8)
+    with pets.served("openai", reader_of(pets, unsound.shifted(sound(pets)))) as server:
+        command = ["label", "images", *examples, *pets.flags]
+        with monkeypatch.context() as patch:
+            patch.setattr("manyshot.labelers.prompted.checking.inspector.diagnose", diagnose)
+            assert (cli(*command).code > 0, wrong_and_ok(pets)) == (True, 0)
+        server.reader = reader_of(pets, sound(pets))
+        assert (cli(*command).code, wrong_and_ok(pets)) == (0, 0)
+
+
+@pytest.mark.parametrize("grid", ["2x2", "3x3"])
+@pytest.mark.parametrize("count", [16, 50])
+@pytest.mark.parametrize("fault", [unsound.shifted, unsound.first_image_only])
+def test_faults_within_collages_are_caught(collection, cli, fault, count, grid):
+    pets = collection(tests=count)
+    faulty = fault(lambda truth, _: [label for label in truth if label])
+    with pets.served("openai", CollageReader(pets.labels, faulty)):
+        finished = cli("label", "images", "-e", "examples", *pets.flags, "--collage", grid)
+    assert "whose answers are known" in finished.err
+    assert wrong_and_ok(pets) == 0

@@ -49,10 +49,11 @@ def test_only_the_least_sure_go_and_each_row_names_its_model(pets, cli):
     assert not shown & {pic.key for call in asked(server) for _, pic in queries(call)}
 
 
-def test_a_model_that_is_no_better_is_paid_for_the_check_alone(pets):
+def test_a_model_that_is_no_better_is_paid_for_the_check_alone(pets, caplog):
     with pets.served(reader=PixelReader({}, default="cat")) as server:
         result = escalate(pets)
     assert result.summary["escalation"] == "not better"
+    assert "every image got the same answer" in caplog.text
     assert not any(times_asked(server, key) for key in pets.keys)
     assert result.table.equals(alone(pets))
 
@@ -115,7 +116,7 @@ def test_a_thousand_classes_go_by_shortlists_and_are_not_paid_for_twice(blurry):
     local = alone(pets)
     with pets.served(reader=knows_only_what_it_is_shown, max_images=100) as server:
         result = escalate(pets, escalate_share=0.3)
-        assert len(asked(server)) <= 30 / 5
+        assert len(asked(server)) <= 30 / 5 + 2  # With one trial of spot checks.
         escalate(pets, escalate_share=0.4)
     assert result.summary["escalation"] == "unchecked"
     assert errors(pets, result.table) < errors(pets, local)
@@ -183,3 +184,19 @@ def test_a_cross_validated_cascade_reports_every_fold(blurry, cli):
     assert "nothing was escalated" not in printed
     assert "for 200 held-out images" in planned["notes"][0]
     assert "the 30 least sure" in planned["notes"][0]
+
+
+@pytest.mark.parametrize("classes", [3, 1000])
+def test_a_second_model_that_shifts_its_answers_is_stopped(blurry, classes):
+    pets = blurry(0.9, classes=[f"kind {n}" for n in range(classes)], shots=1, tests=100)
+
+    def shifts(call):
+        shown = [name for _, name in examples(call)] or ["none"]
+        right = [pets.labels.get(pic.key) for _, pic in queries(call)]
+        given = [name if name in shown else shown[0] for name in right[1:] + right[:1]]
+        return write_reply(call, [(n, name, 90) for n, name in enumerate(given, 1)])
+
+    with pets.served(reader=shifts, max_images=100):
+        summary = escalate(pets, escalate_share=0.3).summary
+    assert "beside its own" in summary["stopped"]
+    assert not summary["escalated"]

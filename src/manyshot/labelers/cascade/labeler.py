@@ -24,6 +24,7 @@ from manyshot.labelers.cascade.check import (
 from manyshot.labelers.cascade.second import SecondModel, UnsureItem
 from manyshot.labelers.checks import CheckSettings, checks_among, read_checks
 from manyshot.labelers.prompted import PromptedLabeler
+from manyshot.labelers.prompted.checking.inspector import SpotChecksFailed
 from manyshot.labelers.prompted.series import Series
 from manyshot.labelers.running import Stopper, collect_all, fill, label_all
 from manyshot.progress import Progress, no_progress
@@ -234,7 +235,11 @@ class CascadePlan(Plan):
         stream = self._prepare(progress).ask(self._unsure_checks, progress)
         if not self._checks:
             return []
-        answers = collect_all(stream, len(self._checks), progress, "Checking the second model")
+        try:
+            answers = collect_all(stream, len(self._checks), progress, "Checking the second model")
+        except SpotChecksFailed as failure:  # So it fails this test too, and is sent nothing more.
+            logger.warning("%s", failure)
+            return [Prediction(Status.UNANSWERED)] * len(self._checks)
         if failed := [answer.reason for answer in answers if answer.status.failed]:
             logger.warning("%d checks got no answer, one because: %s.", len(failed), failed[0])
         return answers

@@ -16,6 +16,7 @@ from manyshot.labelers.cascade.shortlists import Batch, batch_alike
 from manyshot.labelers.prompted import PromptedLabeler
 from manyshot.labelers.prompted.plan import PromptedPlan
 from manyshot.labelers.prompted.planning.sizer import DEFAULT_BATCH_SIZE
+from manyshot.labelers.prompted.series import Series
 from manyshot.progress import Progress
 from manyshot.store.notes import Notes
 from manyshot.task import Example, Prediction, Task, contents_of
@@ -57,7 +58,8 @@ class SecondModel:
                 return
         if labeler.sending.batch_api:
             raise InputError("These classes go by shortlists, which --batch-api cannot do.")
-        self._labeler = replace(self._labeler, series=None)  # No two prompts will be alike.
+        series = labeler.series and Series(labeler.series.queries, has_one_prompt=False)
+        self._labeler = replace(self._labeler, series=series)
         self._by_class = defaultdict(list)
         for example in examples:
             for name in example.labels:

@@ -15,7 +15,8 @@ from manyshot.items import Item
 from manyshot.labelers.base import History, Plan, Predictions
 from manyshot.labelers.prompted.adapting import AdaptivePrompt
 from manyshot.labelers.prompted.budget import Budget
-from manyshot.labelers.prompted.checking.known import CHECK_SHARE
+from manyshot.labelers.prompted.checking.inspector import Standing
+from manyshot.labelers.prompted.checking.known import SMALLEST_JOB, Schedule, differ
 from manyshot.labelers.prompted.planning.advice import estimate_of, shots_below_the_tier
 from manyshot.labelers.prompted.planning.fitting import PromptFit, PromptFitter
 from manyshot.labelers.prompted.planning.forecast import Workload
@@ -52,6 +53,7 @@ from manyshot.usage import Usage
 logger = logging.getLogger(__name__)
 
 _KEYS_AT_ONCE = 1000
+_SHARE_TO_CHECK_CLOSELY = 0.1
 
 
 @dataclass(frozen=True)
@@ -88,6 +90,7 @@ class PromptedPlan(Plan):
         self._recipe_of = recipe_of
         self._concurrency = inputs.sending.concurrency
         self._reused: int | None = None
+        self._standing = inputs.series.standing if inputs.series else Standing()
         ledger = Ledger(inputs.store, inputs.job)
         self._budget = Budget(ledger, inputs.model.price, inputs.sending.budget, fitter.estimator)
         self._start()
@@ -156,7 +159,8 @@ class PromptedPlan(Plan):
         if used := [(r.usage.output_tokens, r.queries) for r in self._answers.replies() if r.usage]:
             tokens, answers = map(sum, zip(*used, strict=True))
             shape = replace(shape, answer_tokens=tokens / answers)
-        return replace(workload, shape=shape, queries=items).forecast()
+        checks = self._schedule(items, max(items, self._rows), is_new=True)
+        return replace(workload, shape=shape, queries=items, checks=checks).forecast()
 
     def history(self) -> History:
         replies, model = self._answers.replies(), self._inputs.model
@@ -190,6 +194,17 @@ class PromptedPlan(Plan):
     @property
     def _fit(self) -> PromptFit:
         return self._prompt.fit
+
+    @property
+    def _batch_size(self) -> int:
+        size, series = self._fit.batch_size, self._inputs.series
+        return min(size, series.most_at_once or size) if series else size
+
+    @property
+    def _rows(self) -> int:
+        """Of the whole job, which may be a series of plans."""
+        series = self._inputs.series
+        return max(len(self._queries), series.queries if series else 0)
 
     @property
     def _answers(self) -> Answers:
@@ -272,16 +287,26 @@ class PromptedPlan(Plan):
 
     def _workload(self) -> Workload:
         fit, inputs = self._fit, self._inputs
-        series = inputs.series or Series(0)
+        series, pending = inputs.series or Series(0), self._queries.count_pending()
         return Workload(
             inputs.model,
             fit.sizer.measure(fit.shots),
-            self._queries.count_pending(),
-            min(fit.batch_size, series.most_at_once or fit.batch_size),
+            pending,
+            self._batch_size,
             reusable=not inputs.prompt.reshuffle,
             batch_api=inputs.sending.batch_api,
-            check_share=CHECK_SHARE * inputs.sending.spot_checks,
-            in_series=series.queries,
+            checks=self._schedule(pending, self._rows, not self._standing.is_vouched_for),
+            in_series=series.queries * series.has_one_prompt,
+        )
+
+    def _schedule(self, queries: int, rows: int, is_new: bool) -> Schedule | None:
+        """The spot checks for so many queries, in a job of so many rows."""
+        if not self._inputs.sending.spot_checks or rows < SMALLEST_JOB or queries < 2:
+            return None
+        builder = self._fit.builder
+        is_new &= queries >= min(SMALLEST_JOB, rows * _SHARE_TO_CHECK_CLOSELY)
+        return Schedule(
+            queries, self._batch_size, builder.style.cells, differ(builder.shown), is_new
         )
 
     def _handler(self, workload: Workload, send: Send) -> RequestHandler:
@@ -299,8 +324,8 @@ class PromptedPlan(Plan):
             self._answers,
             control,
         )
-        if inputs.sending.spot_checks:
-            handler.check_with(send, not inputs.arrangement or inputs.arrangement.is_random)
+        if workload.checks:
+            handler.check_with(send, replace(workload.checks), self._standing, len(self._queries))
         return handler
 
     def _ask_in_jobs(
@@ -351,7 +376,8 @@ class PromptedPlan(Plan):
         watch.conclude(self._budget.usage)
 
     def _lease(self, caches: PrefixCaches, recipe: str) -> CacheLease:
-        parked = self._inputs.series.rentals if self._inputs.series else None
+        series = self._inputs.series
+        parked = series.rentals if series and series.has_one_prompt else None
         return CacheLease(caches, self._budget, self._fitter.estimator, recipe, parked)
 
     def _pending(self, progress: Progress) -> Iterable[Query]:
@@ -361,7 +387,7 @@ class PromptedPlan(Plan):
         return map(Query, pending)
 
     def _retry_queue(self, queries: Iterable[Query]) -> RetryQueue:
-        size = self._workload().batch_size if self._inputs.series else self._fit.batch_size
+        size = self._batch_size
         if not self._inputs.is_measurement:
             return RetryQueue(chunks(queries, size), size)
         by_key = {query.item.key: query for query in queries}

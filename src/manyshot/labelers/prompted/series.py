@@ -1,7 +1,8 @@
-"""Several plans that ask one prompt in turn, and so should share one cache of it."""
+"""Several plans that ask one model in turn, and share a cache and what spot checks show."""
 
 from dataclasses import dataclass, field
 
+from manyshot.labelers.prompted.checking.inspector import Standing
 from manyshot.labelers.prompted.sending.lease import ParkedRentals
 
 
@@ -11,4 +12,6 @@ class Series:
     """How many are expected in all, by which a cache is judged to be worth writing."""
     most_at_once: int | None = None
     """In one plan."""
+    has_one_prompt: bool = True
     rentals: ParkedRentals = field(default_factory=dict)
+    standing: Standing = field(default_factory=Standing)

@@ -1,31 +1,56 @@
 """Holding each reply back until spot checks vouch for it, and acting when they do not."""
 
 import logging
-import random
+import math
+from collections import deque
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from itertools import accumulate
+from dataclasses import dataclass, field
 
 from manyshot.errors import ModelError
-from manyshot.labelers.prompted.checking.diagnosis import Ask, Diagnosis, diagnose
-from manyshot.labelers.prompted.checking.evidence import USUAL_HIT_RATE, surprise, suspicion
-from manyshot.labelers.prompted.checking.known import CHECK_SHARE, KnownImages, Reading
+from manyshot.labelers.prompted.checking.diagnosis import (
+    USUAL_HIT_RATE,
+    WEAK,
+    Ask,
+    Diagnosis,
+    diagnose,
+    uncommon,
+    usual_answers,
+)
+from manyshot.labelers.prompted.checking.known import Check, KnownImages, Reading, differ
 from manyshot.labelers.prompted.sending.retries import Query, RetryQueue
 from manyshot.store.answers import Answers
-from manyshot.task import Labels, Prediction
+from manyshot.task import Prediction
 
 logger = logging.getLogger(__name__)
 
-# In log odds: what clears a reply, what makes one doubtful, and what calls for a diagnosis.
-_CLEAR, _DOUBTFUL, _ALARM = -5.0, 3.5, 6.5
-_REPEAT_TO_HOLD, _REPEAT_AT_THE_END, _REPEAT_TO_STOP = 2.0, 11.0, 17.0
+_CHECKS_TO_CLEAR = 14
+_CHECKS_TO_REMEMBER = 40
 _MOST_ROWS_TO_HOLD = 1000
-_ROWS_WORTH_A_DIAGNOSIS = 50
+# In log odds. The alarm's level rises with a run's length, so that a false one comes about once.
+_LOWEST_ALARM, _HIGHEST_ALARM, _ROWS_FOR_AN_ALARM = 2.0, 5.0, 50
+_RARELY_WRONG = 0.9
 _FEWEST_DROPS_TO_STOP, _SHARE_OF_DROPS_TO_STOP = 8, 0.25
-_WEAK = 0.8
 _TO_ACCEPT = "To take its answers anyway, pass --no-spot-checks."
 
 Released = Iterator[tuple[str, Prediction]]
+
+
+class SpotChecksFailed(ModelError):
+    """The model, or its server, has a fault that no smaller request avoids."""
+
+
+@dataclass
+class Standing:
+    """What spot checks have shown of a model so far. The plans of a series share it."""
+
+    is_vouched_for: bool = False
+    tried: list[Check] = field(default_factory=list)
+    """Its answers in the trials that it passed."""
+
+    @property
+    def hit_rate(self) -> float:
+        hits = sum(check.is_hit for check in self.tried)
+        return min((hits + 1) / (len(self.tried) + 1), USUAL_HIT_RATE)
 
 
 @dataclass(eq=False)
@@ -33,152 +58,173 @@ class _Held:
     """A reply that is paid for, and not yet passed on."""
 
     answered: list[tuple[Query, Prediction]]
-    reading: Reading
+    checks: Sequence[Check]
 
 
 class Inspector:
-    """A sequential test over the replies of one run.
+    """A CUSUM test over the spot checks of one run, of whether the hit rate has halved.
 
-    A reply is passed on once its own checks and the later ones are much likelier from a sound model
-    than from a fault. Replies that are not kept leave the store, and their queries are asked again.
-    `repeats_matter` is false where neighbours were chosen to be alike, so that replies may be too.
+    A reply is passed on once enough checks have followed it and left no doubt. An alarm calls for
+    a trial. Replies that are not kept leave the store, and their queries are asked again.
     """
 
     def __init__(
-        self, known: KnownImages, answers: Answers, ask: Ask, classes: int, repeats_matter: bool
+        self, known: KnownImages, answers: Answers, ask: Ask, standing: Standing, rows: int
     ) -> None:
         self.known = known
         self.may_ask = True
         """False once the run is ending, when nothing more may be sent."""
-        self._answers, self._ask, self._classes = answers, ask, max(classes, 2)
-        self._repeats_matter = repeats_matter
-        self._chance = random.Random(0)
-        self._hit_rate = USUAL_HIT_RATE
+        self._answers, self._ask, self._standing = answers, ask, standing
+        self._alarm = min(max(math.log(rows / _ROWS_FOR_AN_ALARM), _LOWEST_ALARM), _HIGHEST_ALARM)
+        self._doubt = 0.0
         self._held: list[_Held] = []
-        self._last: dict[int, tuple[Sequence[Labels], float]] = {}
-        """By length: the last reply's labels, and the surprise of their coming again and again."""
+        self._suspects: list[_Held] = []
+        """The replies since there was last no doubt."""
+        self._latest = deque[Check](maxlen=_CHECKS_TO_REMEMBER)
+        self._usual = usual_answers(standing.tried)
         self._most_queries: int | None = None
-        self._is_withholding = False
         self._size = self._replies = self._dropped = 0
 
-    def review(self, retries: RetryQueue, batch: Sequence[Query], reading: Reading) -> Released:
-        """Take in a reply, and yield the answers that are now cleared. Raises `ModelError`."""
-        answered = [(batch[i], one) for i, one in reading.answers.items() if one.status.answered]
-        if not (answered or reading.checks):
-            return
-        self._held.append(held := _Held(answered, reading))
-        if self._most_queries is not None and len(batch) > self._most_queries:
-            self._drop([held], retries)  # It was in flight when its size was found to fail.
-            return
-        self._replies += 1
-        self._size = max(self._size, len(batch) + len(reading.checks))
-        if self._note_repeat(reading.labels) >= _REPEAT_TO_STOP:
-            self._stop_for_repeats(retries)
-        if max(self._suspicions()) >= _ALARM and self.may_ask:
-            yield from self._diagnose(retries)
-        yield from self._release_the_cleared(retries)
+    def may_store(self, reading: Reading) -> bool:
+        """Whether a reply is safe to store as it arrives, so that a killed run need not pay again.
+
+        The others are stored when they are cleared. Safe to call from any thread.
+        """
+        has_grounds = self.known.are_examples or self._standing.is_vouched_for
+        is_clean = not any(map(self._is_miss, reading.checks)) and self._doubt < _LOWEST_ALARM
+        return is_clean and (has_grounds or bool(uncommon(c.given for c in reading.checks)))
 
     def withhold_if_doubtful(self, replies: Sequence[tuple[Sequence[str], Reading]]) -> None:
         """Keep a doubtful batch job's answers out of the store until each reply is cleared.
 
         They arrive all at once, so a run that ended during their review would leave them there.
         """
-        if sum(suspicion(one, self._hit_rate, self._classes) for _, one in replies) >= _DOUBTFUL:
-            self._is_withholding = True
+        if sum(self._weigh(check) for _, one in replies for check in one.checks) > 0:
             self._answers.delete(key for keys, _ in replies for key in keys)
+
+    def review(self, retries: RetryQueue, batch: Sequence[Query], reading: Reading) -> Released:
+        """Take in a reply, and yield the answers that are now cleared. Raises `ModelError`."""
+        answered = [(batch[i], one) for i, one in reading.answers.items() if one.status.answered]
+        if not (answered or reading.checks):
+            return
+        self._held.append(held := _Held(answered, reading.checks))
+        if self._most_queries is not None and len(batch) > self._most_queries:
+            self._drop([held], retries)  # It was in flight when its size was found to fail.
+            return
+        self._replies += 1
+        self._size = max(self._size, len(batch) + len(reading.checks))
+        self._latest += reading.checks
+        for check in reading.checks:
+            if self._doubt < self._alarm:
+                self._doubt = max(self._doubt + self._weigh(check), 0)
+        self._suspects = [*self._suspects, held] if self._doubt else []
+        if self._doubt < self._alarm:
+            yield from self._release_the_cleared()
+        is_full = sum(len(held.answered) for held in self._held) > _MOST_ROWS_TO_HOLD
+        if self.may_ask and (self._doubt >= self._alarm or is_full):
+            yield from self._hold_a_trial(retries)
 
     def conclude(self, retries: RetryQueue) -> Released:
         """No later checks will come, so decide about what is held. Raises `ModelError`."""
-        if self._repeated >= _REPEAT_AT_THE_END and self._held:
-            self._stop_for_repeats(retries)
-        doubt = max(self._suspicions(), default=0)
-        rows = sum(len(held.answered) for held in self._held)
-        if doubt >= _DOUBTFUL and not self.may_ask:
+        evidence = self._evidence(self._latest)
+        if self._doubt >= self._alarm:  # No trial can clear them now.
             self._drop(self._held, retries)
-        elif doubt >= _DOUBTFUL and rows > _ROWS_WORTH_A_DIAGNOSIS:
-            yield from self._diagnose(retries)
-        elif doubt > 0 and rows:
-            logger.warning(
-                "The model got %d known images wrong, among its last %d answers. That is too "
-                "few to tell a weak model from a fault, so look over those labels.",
-                sum(held.reading.misses for held in self._held),
-                rows,
-            )
+        elif not self.may_ask:
+            has_grounds = self._standing.is_vouched_for or self.known.are_examples or evidence
+            self._drop(self._failed() if has_grounds else self._held, retries)
+        elif self._standing.is_vouched_for or evidence >= self.known.schedule.checks_to_vouch:
+            self._standing.is_vouched_for |= self.known.schedule.is_new
+        elif any(held.answered for held in self._held):
+            yield from self._hold_a_trial(retries)
         yield from self._release(self._held)
 
-    def _suspicions(self) -> list[float]:
-        """For each held reply, from its own checks and all the later ones."""
-        own = [self._suspicion(held) for held in reversed(self._held)]
-        return list(accumulate(own))[::-1]
+    def _is_miss(self, check: Check) -> bool:
+        """A wrong answer that the image got throughout a trial shows only a hard image."""
+        return not check.is_hit and check.given != self._usual.get(check.key)
 
-    def _suspicion(self, held: _Held) -> float:
-        return suspicion(held.reading, self._hit_rate, self._classes)
+    def _weigh(self, check: Check) -> float:
+        """Its log odds for a halved hit rate, against the rate so far."""
+        rate = self._standing.hit_rate
+        return math.log((1 - rate / 2) / (1 - rate) if self._is_miss(check) else 1 / 2)
 
-    def _note_repeat(self, labels: Sequence[Labels]) -> float:
-        before, total = self._last.get(len(labels), ((), 0.0))
-        is_repeat = self._repeats_matter and labels == before
-        self._last[len(labels)] = labels, total + surprise(labels) if is_repeat else 0.0
-        return self._repeated
+    def _evidence(self, checks: Sequence[Check]) -> int:
+        """How many of them count. At first, checks that all expect one answer show nothing."""
+        if self._standing.is_vouched_for:
+            return len(checks)
+        return min(len(checks), 2 * uncommon(check.expected for check in checks))
 
-    @property
-    def _repeated(self) -> float:
-        return sum(total for _, total in self._last.values())
+    def _failed(self) -> list[_Held]:
+        """The suspects that missed a check, if the model is one that rarely does."""
+        if self._standing.hit_rate < _RARELY_WRONG:
+            return []
+        return [held for held in self._suspects if any(map(self._is_miss, held.checks))]
 
-    def _release_the_cleared(self, retries: RetryQueue) -> Released:
-        while self._held:
-            suspicions, oldest = self._suspicions(), self._held[0]
-            is_full = sum(len(held.answered) for held in self._held) > _MOST_ROWS_TO_HOLD
-            if not is_full and (suspicions[0] > _CLEAR or self._repeated > _REPEAT_TO_HOLD):
-                return
-            if suspicions[0] >= _DOUBTFUL and not self.may_ask:  # No trial can clear it now.
-                self._drop([oldest], retries)
-            elif oldest.reading.misses > 1 and self._suspicion(oldest) >= _DOUBTFUL:
-                self._drop([oldest], retries)
-                self._count_drops(1, retries)
-            else:
-                yield from self._release([oldest])
+    def _release_the_cleared(self) -> Released:
+        later: list[Check] = []
+        for count in range(len(self._held) - len(self._suspects), 0, -1):
+            if checks := self._held[count - 1].checks:
+                later += checks
+                if self._evidence(later) >= _CHECKS_TO_CLEAR:
+                    self._standing.is_vouched_for = True
+                    yield from self._release(self._held[:count])
+                    return
 
-    def _diagnose(self, retries: RetryQueue) -> Released:
-        found = diagnose(self._ask, self.known, self._size, self._chance)
+    def _hold_a_trial(self, retries: RetryQueue) -> Released:
+        answered = [pair for held in self._held for pair in held.answered]
+        self._answers.delete(query.item.key for query, _ in answered)  # In case it never ends.
+        given = {answer.labels for _, answer in answered}
+        found = diagnose(self._ask, self.known, self._size, self._latest, given)
+        cause = f"The model failed on images whose answers are known: {found.symptom}."
         if found.size is None:
-            self._stop(retries, self._cause(found))
-        was_weak, self._hit_rate = self._hit_rate < _WEAK, found.hit_rate
-        if found.symptom:
-            assert found.size
-            self._drop(self._held, retries)
-            self._most_queries = max(int(found.size / (1 + CHECK_SHARE)), 1)
-            retries.shrink(self._most_queries)
+            self._stop(retries, f"{cause} {found.remedy}")
+        elif found.symptom:
+            self._start_again(retries, found)
             logger.warning(
-                "In batches of %d, the model failed on images whose answers are known: %s. Those "
-                "replies were not kept, and it goes on in batches of %d, which passed.",
-                *(self._size, found.symptom, self._most_queries),
+                "%s Those replies were not kept, and it goes on in batches of %d, which passed.",
+                *(cause, self.known.schedule.batch_size),
             )
-            self._size = 0
-            return
-        if found.hit_rate < _WEAK and not was_weak:
+        else:
+            self._acquit(found)
+            if failed := self._failed():
+                self.known.start_again(sum(len(held.answered) for held in failed) or 1)
+                self._drop(failed, retries)
+                self._count_drops(len(failed), retries)
+        self._doubt, self._suspects = 0, []
+        yield from self._release(self._held)
+
+    def _acquit(self, found: Diagnosis) -> None:
+        standing = self._standing
+        was_weak, was_vouched_for = standing.hit_rate < WEAK, standing.is_vouched_for
+        standing.is_vouched_for = True
+        standing.tried += found.checks
+        self._usual = usual_answers(standing.tried)
+        answers = {check.given for check in (*standing.tried, *self._latest)}
+        if len(answers) == 1 and not (was_vouched_for or differ(self.known.images)):
+            logger.warning(
+                "Every image so far got the same answer, even when asked about alone. If that is "
+                "not as you expect, give examples of two classes, by which it can be checked."
+            )
+        elif standing.hit_rate < WEAK and not was_weak:
             logger.warning(
                 "The model gets only about %.0f%% of the images right whose answers are known, "
                 "with no sign of a fault, so expect many wrong labels.",
-                100 * found.hit_rate,
+                100 * standing.hit_rate,
             )
-        # It works in general, so only the replies that failed by themselves are asked again.
-        failed = [one for one in self._held if one.reading.misses and found.hit_rate >= _WEAK]
-        self._drop(failed, retries)
-        self._count_drops(len(failed), retries)
-        yield from self._release(self._held)
 
-    def _cause(self, found: Diagnosis) -> str:
-        cause = f"The model failed on images whose answers are known: {found.symptom}."
-        if found.works_singly:
-            remedy = (
-                "It works on one image at a time, so --batch-size 1 would do, at a higher cost."
-            )
-        else:
-            remedy = "Smaller batches failed too."
-        return (
-            f"{cause} {remedy} On your own server, vLLM may need --interleave-mm-strings, and "
-            "Ollama a larger OLLAMA_CONTEXT_LENGTH."
-        )
+    def _start_again(self, retries: RetryQueue, found: Diagnosis) -> None:
+        """Throw away all that is held, and ask in requests of the size that passed."""
+        assert found.size
+        self.known.start_again(sum(len(held.answered) for held in self._held) or 1, found.images)
+        if found.size < self._size:
+            schedule = self.known.schedule
+            room = found.size - schedule.group
+            self._most_queries = schedule.batch_size = room - room % schedule.cells
+            schedule.most_groups, self._size = 1, 0
+            retries.shrink(schedule.batch_size)
+        self._drop(self._held, retries)
+        self._count_drops(1, retries)
+        self._latest.clear()
+        self._standing.is_vouched_for = False
 
     def _count_drops(self, count: int, retries: RetryQueue) -> None:
         self._dropped += count
@@ -189,32 +235,25 @@ class Inspector:
                 "known, though others pass; try a smaller --batch-size or another model.",
             )
 
-    def _stop_for_repeats(self, retries: RetryQueue) -> None:
-        self._stop(
-            retries,
-            "Different images keep getting the same reply, so a cache or proxy in front of the "
-            "model probably goes by the text alone; turn that cache off.",
-        )
-
     def _stop(self, retries: RetryQueue, cause: str) -> None:
         self._drop(self._held, retries)
-        self._most_queries = 0
-        if self.may_ask:
-            raise ModelError(f"{cause} Those replies were not kept. {_TO_ACCEPT}")
+        self._most_queries, self._doubt = 0, math.inf
+        self._standing.is_vouched_for = False
+        raise SpotChecksFailed(f"{cause} Those replies were not kept. {_TO_ACCEPT}")
 
     def _drop(self, replies: Sequence[_Held], retries: RetryQueue) -> None:
         queries = [query for held in replies for query, _ in held.answered]
-        self._held = [held for held in self._held if held not in replies]
+        self._forget(replies)
         self._answers.delete(query.item.key for query in queries)
         retries.ask_later(queries)
-        if queries:
-            self.known.redraw()
-            self._last.clear()  # The same queries may rightly get the same reply.
 
     def _release(self, replies: Sequence[_Held]) -> Released:
-        self._held = [held for held in self._held if held not in replies]
-        for held in replies:
-            answers = {query.item.key: answer for query, answer in held.answered}
-            if held.reading.misses or self._is_withholding:  # The others were stored as they came.
-                self._answers.save(answers)
-            yield from answers.items()
+        answers = {query.item.key: one for held in replies for query, one in held.answered}
+        self._forget(replies)
+        self._answers.save(answers)
+        yield from answers.items()
+
+    def _forget(self, replies: Sequence[_Held]) -> None:
+        gone = set(replies)
+        self._held = [held for held in self._held if held not in gone]
+        self._suspects = [held for held in self._suspects if held not in gone]

@@ -1,21 +1,28 @@
-"""The images whose answers are known, and their places among a request's queries."""
+"""The images whose answers are known: which they are, how many are due, and where they go."""
 
+import math
 import random
-from collections import defaultdict, deque
+from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain, cycle, islice, zip_longest
+from typing import NamedTuple
 
 from manyshot.hashing import fingerprint
 from manyshot.items import Question
-from manyshot.labelers.prompted.planning.forecast import checks_due
 from manyshot.styles.base import Demonstration
 from manyshot.task import Labels, Prediction
 
 CHECK_SHARE = 0.06
-_REPEATS_A_LABEL = 30
-_MOST_LABELS = 30
-_THE_END = 0.9
+SMALLEST_JOB = 16
+"""Fewer labels than this are quicker to look over than to check."""
+PARTS = 5
+"""A request is checked in fifths, since a fault may touch only one part of it."""
+_OPENING_CHECKS = 2 * PARTS
+_OPENING_QUERIES = 200
+_FEWEST_TO_VOUCH = 8
+_REPEATS_A_LABEL = 50
+_MOST_LABELS = 20
 
 
 @dataclass(frozen=True)
@@ -29,78 +36,184 @@ class Slot:
     """A check's right answer. None stands for what the model said of that image before."""
 
 
+class Check(NamedTuple):
+    """A known image that was answered."""
+
+    key: str
+    expected: Labels
+    given: Labels
+
+    @property
+    def is_hit(self) -> bool:
+        return self.expected == self.given
+
+
 @dataclass(frozen=True)
 class Reading:
     """What a reply said."""
 
     answers: dict[int, Prediction] = field(default_factory=dict)
     """By position among the queries alone."""
-    checks: Sequence[tuple[Labels, Labels]] = ()
-    """The expected and the given labels of each check that was answered."""
-    labels: Sequence[Labels] = ()
-    """Of every slot that was answered, in order."""
+    checks: Sequence[Check] = ()
+
+
+@dataclass
+class Schedule:
+    """How many spot checks each request carries, in a run or in its forecast.
+
+    They come in groups that have different answers: a pair, or a whole grid of a collage. A fault
+    that moves answers, or gives one to all, cannot get such a group right.
+    """
+
+    queries: int
+    batch_size: int
+    cells: int
+    has_known_images: bool
+    """From the start. Otherwise the first request has no checks."""
+    is_new: bool
+    """Whether the model has yet to be vouched for, which takes more checks at first."""
+    most_groups: int = PARTS
+    _asked: int = 0
+    _checks: int = 0
 
     @property
-    def misses(self) -> int:
-        return sum(expected != given for expected, given in self.checks)
+    def group(self) -> int:
+        """With one image to a request, a check has a request to itself."""
+        return 1 if self.batch_size == 1 else max(self.cells, 2)
+
+    @property
+    def checks_to_vouch(self) -> int:
+        """With fewer than this, a run ends with a trial."""
+        return _FEWEST_TO_VOUCH if self.is_new else 0
+
+    def groups_due(self, queries: int) -> int:
+        """With the next request, if it has so many queries."""
+        if not (self.has_known_images or self._asked):
+            return 0
+        asked = self._asked + queries
+        opening = min(asked / min(self.queries, _OPENING_QUERIES), 1) if self.is_new else 0
+        owed = CHECK_SHARE * asked + _OPENING_CHECKS * opening - self._checks
+        room = max(2 * queries // 3 // self.group, 1)
+        return max(min(math.ceil(round(owed / self.group, 6)), room, self.most_groups), 0)
+
+    def note_sent(self, queries: int, checks: int) -> None:
+        self._asked += queries
+        self._checks += checks
+
+    def anew(self, queries: int) -> "Schedule":
+        """For so many queries that must be asked again."""
+        return replace(
+            self, queries=queries, has_known_images=True, is_new=True, _asked=0, _checks=0
+        )
+
+    def request_sizes(self) -> list[int]:
+        """How many images each request of a run holds, if no check fails."""
+        run, sizes = replace(self), []
+        while queries := min(self.batch_size, self.queries - run._asked):
+            checks = run.groups_due(queries) * self.group
+            queries = 0 if checks and self.batch_size == 1 else queries
+            run.note_sent(queries, checks)
+            sizes.append(queries + checks)
+        if sizes and run._checks < self.checks_to_vouch:
+            sizes += [max(sizes)] * math.ceil(SMALLEST_JOB / max(sizes))
+        return sizes
 
 
 class KnownImages:
-    """The examples in the prompt or, where it has none, some of the queries already asked."""
+    """The examples in the prompt or, failing those, some of the queries already asked."""
 
-    def __init__(self, shown: Sequence[Demonstration], cells: int, seed: int) -> None:
-        self._cells, self._seed = cells, seed
-        self._by_label = defaultdict[Labels | None, deque[Demonstration]](deque)
-        for example in shown:
-            if example.labels is not None:
-                self._by_label[example.labels].append(example)
-        self.are_examples = bool(self._by_label)
-        self._queries = self._checks = self._redraws = 0
+    def __init__(self, shown: Sequence[Demonstration], schedule: Schedule, seed: int) -> None:
+        self.schedule, self._seed = schedule, seed
+        self.are_examples = differ(shown)
+        self._images = {
+            one.key: replace(one, labels=tuple(sorted(one.labels)))
+            for one in shown
+            if self.are_examples and one.labels is not None
+        }
+        self._counts = Counter[Labels | None]()
+        self._turn = self._restarts = 0
 
-    def __bool__(self) -> bool:
-        return bool(self._by_label)
+    @property
+    def images(self) -> list[Demonstration]:
+        return list(self._images.values())
+
+    def wants(self, labels: Labels | None) -> bool:
+        """Whether a query with this answer would be kept, to be repeated as a check."""
+        has_room = labels in self._counts or len(self._counts) < _MOST_LABELS
+        return not self.are_examples and has_room and self._counts[labels] < _REPEATS_A_LABEL
 
     def add_repeats(self, asked: Iterable[Demonstration]) -> None:
-        for one in () if self.are_examples else asked:
-            if one.labels in self._by_label or len(self._by_label) < _MOST_LABELS:
-                pile = self._by_label[one.labels]
-                pile.append(one)
-                if len(pile) > _REPEATS_A_LABEL:
-                    pile.popleft()
+        """Those with no labels are a batch job's, and give way to the first that are answered."""
+        for one in asked:
+            if one.labels is not None and self._counts.pop(None, 0):
+                self._images = {k: v for k, v in self._images.items() if v.labels is not None}
+            if one.labels is None and self._counts.keys() - {None}:
+                return
+            if self.wants(one.labels):
+                self._images[one.key] = one
+                self._counts[one.labels] += 1
 
     def place(self, keys: Sequence[str]) -> dict[int, Demonstration]:
         """The checks that are due with these queries, by their places among all the slots.
 
-        They go in whole grids, so that no collage changes, and one goes near the end, where a
-        model that loses count is furthest out.
+        Groups take the parts of a request in turn. Where there are several, one is at the very
+        end, where a model that loses count is furthest out.
         """
-        cells = self._cells
-        due = checks_due(self._queries + len(keys), CHECK_SHARE, cells) - self._checks
-        count = min(due, max(len(keys) // cells // 4, 1) * cells) // cells
-        if not self or count <= 0 or len(keys) < cells:
+        group, cells = self.schedule.group, self.schedule.cells
+        if not (self._images and (count := self.schedule.groups_due(len(keys)))):
             return {}
-        chance = random.Random(fingerprint(self._seed + self._redraws, keys))
-        units = len(keys) // cells + count  # A part-filled collage must stay the last.
-        places = chance.sample(range(units), count)
-        near_the_end = range(min(int(_THE_END * units), units - 1), units)
-        if max(places) < near_the_end.start and (count > 1 or chance.random() < 0.5):
-            places[0] = chance.choice(near_the_end)
-        slots = [unit * cells + cell for unit in sorted(places) for cell in range(cells)]
-        return dict(zip(slots, self.draw(len(slots), chance), strict=True))
-
-    def draw(self, count: int, chance: random.Random) -> list[Demonstration]:
-        """With the labels taking turns, since a fault shows only on labels that differ."""
-        piles = [chance.sample(pile, min(count, len(pile))) for pile in self._by_label.values()]
-        chance.shuffle(piles)
-        in_turns = [one for one in chain(*zip_longest(*piles)) if one]
-        drawn = list(islice(cycle(in_turns), count))
-        chance.shuffle(drawn)
-        return drawn
-
-    def redraw(self) -> None:
-        """Give queries that are asked again other checks, since an example may be mislabelled."""
-        self._redraws += 1
+        if group == 1:
+            in_turns = sample(self.images, len(self._images), random.Random(self._seed))
+            return {0: in_turns[self._turn % len(in_turns)]}
+        chance = random.Random(fingerprint(self._seed + self._restarts, keys))
+        turns = [PARTS - 2 * (self._turn + step) % PARTS for step in range(PARTS)]
+        parts = list(dict.fromkeys([PARTS] * (count > 1) + turns))[:count]
+        checks: dict[int, Demonstration] = {}
+        for part in sorted(parts):
+            before = len(keys)
+            if part < PARTS:  # Never in quite the same place, or an old reply could match.
+                before = max(round(before * part / PARTS) - chance.randrange(2), 0)
+                before -= before % cells
+            checks |= enumerate(deal(self.images, group, chance), before + len(checks))
+        return checks
 
     def note_sent(self, queries: int, checks: int) -> None:
-        self._queries += queries
-        self._checks += checks
+        self.schedule.note_sent(queries, checks)
+        groups = checks // self.schedule.group
+        self._turn += groups - (groups > 1)
+
+    def start_again(self, queries: int, repeats: Iterable[Demonstration] | None = None) -> None:
+        """Check these queries as closely as a new run's. `repeats` replace those known so far."""
+        self._restarts += 1
+        self.schedule = self.schedule.anew(queries)
+        if repeats is not None and not self.are_examples:
+            self._images.clear()
+            self._counts.clear()
+            self.add_repeats(repeats)
+
+
+def differ(images: Iterable[Demonstration]) -> bool:
+    """Whether they have several answers between them, without which no fault could show."""
+    return len({one.labels for one in images} - {None}) > 1
+
+
+def sample(
+    images: Sequence[Demonstration], count: int, chance: random.Random
+) -> list[Demonstration]:
+    """Up to so many different images, with their labels taking turns."""
+    in_turns = chain(*zip_longest(*_piles(images, chance)))
+    return list(islice(filter(None, in_turns), count))
+
+
+def deal(images: Sequence[Demonstration], count: int, chance: random.Random) -> list[Demonstration]:
+    """Exactly so many in random order, with each label as often as any other."""
+    dealt = list(islice(map(next, cycle(map(cycle, _piles(images, chance)))), count))
+    chance.shuffle(dealt)
+    return dealt
+
+
+def _piles(images: Sequence[Demonstration], chance: random.Random) -> list[list[Demonstration]]:
+    by_label: dict[Labels | None, list[Demonstration]] = {}
+    for one in chance.sample(images, len(images)):
+        by_label.setdefault(one.labels, []).append(one)
+    return chance.sample(list(by_label.values()), len(by_label))

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 
+from manyshot.labelers.prompted.checking.known import Schedule
 from manyshot.labelers.prompted.planning.sizer import RequestShape
 from manyshot.providers.model import Model
 from manyshot.providers.prices import BATCH_DISCOUNT
@@ -25,8 +26,8 @@ class Workload:
     reusable: bool
     """Whether the prefix is the same in every request."""
     batch_api: bool = False
-    check_share: float = 0
-    """How many spot checks go with each query."""
+    checks: Schedule | None = None
+    """How spot checks are due, if there are any."""
     in_series: int = 0
     """How many queries the prompt will get in all, where other plans share it."""
 
@@ -72,13 +73,9 @@ class Workload:
         price, prefix = self.model.price, round(self.shape.prefix.tokens)
         rented = writes and self.uses_resource
         marked = writes and self.model.profile.caching == "breakpoint"
-        usages, cells = [], self.shape.cells
-        for start in range(0, self.queries, self.batch_size):
-            queries = min(self.batch_size, self.queries - start)
-            queries += checks_due(start + queries, self.check_share, cells) - checks_due(
-                start, self.check_share, cells
-            )
-            is_hit = hits and (start > 0 or rented)
+        usages, sizes = [], self._request_sizes()
+        for number, queries in enumerate(sizes):
+            is_hit = hits and (number > 0 or rented)
             usages.append(
                 Usage(
                     input_tokens=round(self.shape.of(queries).tokens),
@@ -90,13 +87,16 @@ class Workload:
         rent = 0.0
         if rented:
             usages.append(Usage(input_tokens=prefix, cache_write_tokens=prefix))
-            rounds = 1 + math.ceil((self.requests - 1) / _USUAL_CONCURRENCY)
+            rounds = 1 + math.ceil((len(sizes) - 1) / _USUAL_CONCURRENCY)
             rent = price.storage_cost(prefix, rounds * _SECONDS_PER_REQUEST) if price else 0
         discount = BATCH_DISCOUNT if self.batch_api else 1
         dollars = sum(map(price.cost, usages)) * discount + rent if price else None
-        return Forecast(self.requests, sum(usages, Usage()), dollars)
+        return Forecast(len(sizes), sum(usages, Usage()), dollars)
 
-
-def checks_due(queries: int, share: float, cells: int = 1) -> int:
-    """How many spot checks so many queries have earned, in whole grids."""
-    return int(round(queries * share, 6)) // cells * cells
+    def _request_sizes(self) -> list[int]:
+        """How many images each request asks about, with its spot checks."""
+        queries, size = self.queries, self.batch_size
+        if self.checks:
+            checks = replace(self.checks, queries=queries, batch_size=size, cells=self.shape.cells)
+            return checks.request_sizes()
+        return [min(size, queries - start) for start in range(0, queries, size)]

@@ -1,13 +1,14 @@
 """The steps that live and deferred runs share: a batch to a request, an outcome to the store."""
 
+from collections import deque
 from collections.abc import Generator, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from manyshot.errors import ModelError, UnreadableImage
 from manyshot.items import Question
 from manyshot.labelers.prompted.budget import Budget
-from manyshot.labelers.prompted.checking.inspector import Inspector
-from manyshot.labelers.prompted.checking.known import KnownImages, Reading, Slot
+from manyshot.labelers.prompted.checking.inspector import Inspector, Standing
+from manyshot.labelers.prompted.checking.known import Check, KnownImages, Reading, Schedule, Slot
 from manyshot.labelers.prompted.planning.builder import PromptBuilder
 from manyshot.labelers.prompted.planning.sizer import TOKEN_MARGIN, limit_passed
 from manyshot.labelers.prompted.planning.tokens import TokenEstimator
@@ -24,6 +25,8 @@ from manyshot.task import Labels, Prediction, Status
 
 Settled = Generator[tuple[str, Prediction], None, None]
 """Final predictions by item key."""
+
+_MOST_UNSTORED = 1000
 
 
 @dataclass(frozen=True)
@@ -50,11 +53,13 @@ class RequestHandler:
     answers: Answers
     control: Control
     inspector: Inspector | None = None
+    _unstored: dict[str, Prediction] = field(default_factory=dict)
+    """The first answers that await clearing, whose images a batch job may repeat as checks."""
 
-    def check_with(self, send: Send, repeats_matter: bool) -> None:
-        """Turn on spot checks. `send` is for the trials that follow when they fail."""
+    def check_with(self, send: Send, schedule: Schedule, standing: Standing, rows: int) -> None:
+        """Turn on spot checks for a run of so many rows. `send` is for their trials."""
         builder = self.builder
-        known = KnownImages(builder.shown, builder.style.cells, builder.seed)
+        known = KnownImages(builder.shown, schedule, builder.seed)
 
         def ask(images: Sequence[Demonstration]) -> list[Labels | None]:
             subjects = [image.subject for image in images]
@@ -66,8 +71,7 @@ class RequestHandler:
             read = self._read(reply, list(map(_question, subjects)))
             return [_labels(read.get(position)) for position in range(len(images))]
 
-        classes = len(builder.task.classes)
-        self.inspector = Inspector(known, self.answers, ask, classes, repeats_matter)
+        self.inspector = Inspector(known, self.answers, ask, standing, rows)
 
     def next_request(
         self, retries: RetryQueue
@@ -101,25 +105,33 @@ class RequestHandler:
     def record(
         self, slots: Sequence[Slot], outcome: Outcome, seconds: float | None = None
     ) -> Reading:
-        """Put a reply on disk, and with it its answers, unless it failed a spot check."""
+        """Put a reply on disk, and with it its answers, unless spot checks leave a doubt."""
         if isinstance(outcome, RequestFailed):
             return Reading()
         read = self._read(outcome, [slot.question for slot in slots])
         places = [place for place, slot in enumerate(slots) if not slot.is_check]
-        given = [(slot, _labels(read.get(place))) for place, slot in enumerate(slots)]
-        pairs = [(self._expected(slot), labels) for slot, labels in given if slot.is_check]
+        pairs = [
+            (slot.key, self._expected(slot), _labels(read.get(place)))
+            for place, slot in enumerate(slots)
+            if slot.is_check
+        ]
         reading = Reading(
             {number: read[place] for number, place in enumerate(places) if place in read},
-            [(one, other) for one, other in pairs if one is not None and other is not None],
-            [labels for _, labels in given if labels is not None],
+            [
+                Check(key, one, other)
+                for key, one, other in pairs
+                if one is not None and other is not None
+            ],
         )
         usage = outcome.usage if outcome.usage_is_whole else None
         answered = {slots[p].key: read[p] for p in places if _labels(read.get(p)) is not None}
         with self.store.writing():
             keys = [slot.key for slot in slots]
             self.answers.save_reply(keys, outcome.text, outcome.stop, usage, seconds)
-            if not (self.inspector and reading.misses):
+            if not self.inspector or self.inspector.may_store(reading):
                 self.answers.save(answered)
+            elif len(self._unstored) < _MOST_UNSTORED:
+                self._unstored |= answered
         return reading
 
     def follow_up(
@@ -129,8 +141,7 @@ class RequestHandler:
         self.control.see(batch, outcome)
         answered = [(batch[i], one) for i, one in reading.answers.items() if one.status.answered]
         if self.inspector:
-            shown = (_as_known(query, one.labels) for query, one in answered if query.subject)
-            self.inspector.known.add_repeats(shown if not reading.misses else ())
+            self._keep_to_repeat(self.inspector.known, answered)
             yield from self.inspector.review(retries, batch, reading)
         else:
             yield from ((query.item.key, answer) for query, answer in answered)
@@ -157,6 +168,14 @@ class RequestHandler:
         if self.inspector:
             yield from self.inspector.conclude(retries)
 
+    def _keep_to_repeat(
+        self, known: KnownImages, answered: Sequence[tuple[Query, Prediction]]
+    ) -> None:
+        for query, answer in answered:
+            if known.wants(labels := _labels(answer)):
+                deque(self._encode([query]), maxlen=0)  # A batch job's images were let go.
+                known.add_repeats([_as_known(query, labels)] if query.subject else [])
+
     def _with_checks(self, batch: list[Query], retries: RetryQueue) -> Prepared | None:
         """The checks come on top of the queries. Where there is no room, some queries wait.
 
@@ -165,19 +184,16 @@ class RequestHandler:
         known = self.inspector and self.inspector.known
         if not known or any(query.strikes or query.errors > 1 for query in batch):
             return None
-        if not (checks := known.place([query.item.key for query in batch])):
-            return None
-        if len(batch) == 1:  # One image a request stays so, and the check has a request to itself.
-            retries.put_back(batch)
-            return self._prepare([], {0: next(iter(checks.values()))})
-        if not self._limit_passed(prepared := self._prepare(batch, checks)):
-            return prepared
-        kept = batch[: -len(checks)]
-        checks = known.place([query.item.key for query in kept]) if kept else {}
-        if not checks or self._limit_passed(prepared := self._prepare(kept, checks)):
-            return None
-        retries.ask_later(batch[len(kept) :])
-        return prepared
+        for count in range(len(batch), 0, -known.schedule.cells):
+            if not (checks := known.place([query.item.key for query in batch[:count]])):
+                return None
+            if known.schedule.group == 1:
+                retries.put_back(batch)
+                return self._prepare([], checks)
+            if not self._limit_passed(prepared := self._prepare(batch[:count], checks)):
+                retries.ask_later(batch[count:])
+                return prepared
+        return None
 
     def _prepare(self, batch: list[Query], checks: Mapping[int, Demonstration]) -> Prepared:
         slots = [Slot(query.item.key, query.item.question) for query in batch]
@@ -211,7 +227,8 @@ class RequestHandler:
     def _expected(self, check: Slot) -> Labels | None:
         if check.expected is not None:
             return check.expected
-        return _labels(self.answers.load([check.key]).get(check.key))
+        key = check.key
+        return _labels(self._unstored.get(key) or self.answers.load([key]).get(key))
 
     def _read(self, reply: Reply, questions: Sequence[Question | None]) -> dict[int, Prediction]:
         if reply.stop not in (Stop.FINISHED, Stop.CUT_OFF):
@@ -238,4 +255,4 @@ def _question(subject: Subject) -> Question | None:
 
 
 def _labels(answer: Prediction | None) -> Labels | None:
-    return answer.labels if answer and answer.status.answered else None
+    return tuple(sorted(answer.labels)) if answer and answer.status.answered else None
