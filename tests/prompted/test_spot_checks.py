@@ -5,9 +5,11 @@ import pytest
 import manyshot
 from benchmarks import spot_checks as simulated
 from manyshot.errors import BudgetReached, ModelError
+from manyshot.labelers.prompted.sending.deferred import DeferredRun
 from tests.collage.support import CollageReader, collages_of
 from tests.loopback import queries, unsound, write_reply
 from tests.loopback.faults import scripted
+from tests.prompted.test_batch_api import interrupt, submit_and_stop
 from tests.support import PRICE, read_rows
 
 BATCH = 50
@@ -296,3 +298,22 @@ def test_faults_within_collages_are_caught(collection, cli, fault, count, grid):
         finished = cli("label", "images", "-e", "examples", *pets.flags, "--collage", grid)
     assert "whose answers are known" in finished.err
     assert wrong_and_ok(pets) == 0
+
+
+def test_a_batch_job_with_fewer_checks_is_collected_at_no_further_cost(collection, monkeypatch):
+    pets = collection(tests=50, edge=8)
+    with pets.served("openai") as server:
+        submit_and_stop(pets, monkeypatch, batch_size=50, spot_checks=False)
+        assert pets.is_right(pets.label(batch_api=True, batch_size=50))
+    assert len(server.calls) == 1
+
+
+def test_a_later_run_that_collects_a_faulty_batch_job_checks_it(collection, monkeypatch):
+    pets = collection(tests=20, edge=8)
+    options = {"examples": None, "classes": pets.classes, "batch_api": True}
+    with pets.served("openai", reader_of(pets, unsound.shifted(sound(pets)))):
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(DeferredRun, "_collect_all", interrupt)
+            manyshot.label(pets.images, **pets.model | options)
+        with pytest.raises(ModelError, match="beside its own"):
+            manyshot.label(pets.images, **pets.model | options)

@@ -39,6 +39,7 @@ class _Job(BaseModel):
     id: StrictStr | None
     since: _Number
     requests: dict[str, _Request]
+    closely_checked: StrictBool = False
 
 
 class _Upload(BaseModel):

@@ -121,8 +121,11 @@ class Inspector:
         if self._doubt < self._alarm:
             yield from self._release_the_cleared()
         is_full = sum(len(held.answered) for held in self._held) > _MOST_ROWS_TO_HOLD
-        if self.may_ask and (self._doubt >= self._alarm or is_full):
-            yield from self._hold_a_trial(retries)
+        if self._doubt >= self._alarm or (is_full and self.known.schedule.is_new):
+            if self.may_ask:
+                yield from self._hold_a_trial(retries)
+        elif is_full:
+            yield from self._release(self._held[:1])
 
     def conclude(self, retries: RetryQueue) -> Released:
         """No later checks will come, so decide about what is held. Raises `ModelError`."""

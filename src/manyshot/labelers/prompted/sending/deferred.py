@@ -71,6 +71,10 @@ class DeferredRun:
         for tag, job in self._jobs.all().items():
             if job["id"] is None:
                 self._recover(tag, job)
+        is_as_planned = all(job.get("closely_checked") for job in self._jobs.all().values())
+        if self._handler.inspector and not is_as_planned:
+            # It was priced with fewer checks, or none, so their lack calls for no trial.
+            self._handler.inspector.known.schedule.is_new = False
         requests = (r for job in self._jobs.all().values() for r in job["requests"].values())
         covered = {key for request in requests for key in request["keys"]}
         by_key = {query.item.key: query for query in queries}
@@ -143,6 +147,8 @@ class DeferredRun:
         if not draft.lines:
             return
         job: dict[str, Any] = {"id": None, "since": time.time(), "requests": draft.requests}
+        inspector = self._handler.inspector
+        job["closely_checked"] = bool(inspector and inspector.known.schedule.is_new)
         self._jobs.put(draft.tag, job)
         in_doubt = False
 

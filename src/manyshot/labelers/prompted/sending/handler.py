@@ -67,7 +67,7 @@ class RequestHandler:
             try:
                 reply = patiently(lambda: send(Request(prompt, cap, builder.seed, self.cache)))
             except RequestFailed as failure:
-                raise ModelError(f"Spot checks failed, and so did their trial. {failure}") from None
+                raise ModelError(f"A trial of spot checks failed. {failure}") from None
             read = self._read(reply, list(map(_question, subjects)))
             return [_labels(read.get(position)) for position in range(len(images))]
 
