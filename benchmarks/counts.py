@@ -17,7 +17,7 @@ import manyshot
 from benchmarks.common import parser, print_table, skewed, truth_of
 from manyshot.audit.sample import risk_of_round
 from manyshot.jobs.count import count_job
-from manyshot.labelers.local.file import read_fit
+from manyshot.labelers.local.labeler_file import read_fit
 from manyshot.stats.counts import Cell, checked_count, miss_bound
 
 PEERS = ("ACC", "PACC", "EMQ", "DMy", "KDEyML")

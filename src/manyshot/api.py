@@ -101,7 +101,7 @@ class FittedLabeler:
     def save(self, path: StrPath, *, overwrite: bool = False) -> None:
         """Write one `.manyshot` file. Without `overwrite`, it replaces only another such file."""
         from manyshot.jobs.fit import check_labeler_output
-        from manyshot.labelers.local.file import write_fit
+        from manyshot.labelers.local.labeler_file import write_fit
 
         check_labeler_output(output := as_path(path), overwrite)
         write_fit(output, self._fit)
@@ -110,12 +110,12 @@ class FittedLabeler:
         return f"FittedLabeler(model={self._options.model!r}, classes={len(self.classes)})"
 
     def __getstate__(self) -> tuple[bytes, dict[str, Any]]:
-        from manyshot.labelers.local.file import to_bytes
+        from manyshot.labelers.local.labeler_file import to_bytes
 
         return to_bytes(self._fit), vars(self._options)
 
     def __setstate__(self, state: tuple[bytes, dict[str, Any]]) -> None:
-        from manyshot.labelers.local.file import from_bytes
+        from manyshot.labelers.local.labeler_file import from_bytes
 
         self._fit = from_bytes(state[0], "The pickled labeler")
         self._options, self._models = Options.named(state[1]), ModelCache()
@@ -148,7 +148,7 @@ def fit(
 
 def load(path: StrPath, **options: Any) -> FittedLabeler:
     """Open a labeler that `fit` saved. The options, such as `store`, hold for each `label`."""
-    from manyshot.labelers.local.file import read_fit
+    from manyshot.labelers.local.labeler_file import read_fit
 
     _refuse_another_fit(options)
     if not is_saved(str(file := as_path(path))):

@@ -25,7 +25,7 @@ from manyshot.jobs.bursts import splits_examples, with_bursts_as_groups
 from manyshot.jobs.value_range import on_the_range, with_a_range
 from manyshot.labelers.checks import CheckSettings, read_checks
 from manyshot.labelers.factory import LabelerFactory, examples_to_offer, runs_here
-from manyshot.labelers.local.file import from_bytes, to_bytes
+from manyshot.labelers.local.labeler_file import from_bytes, to_bytes
 from manyshot.labelers.local.saved import LocalFit
 from manyshot.labelers.running import collect_all
 from manyshot.options import Options

@@ -11,8 +11,8 @@ from PIL import Image
 
 from manyshot.errors import UnreadableImage
 from manyshot.images.decoding import decode
-from manyshot.images.limits import PixelBudget
 from manyshot.images.pictures import to_picture
+from manyshot.images.pixel_limits import PixelBudget
 from manyshot.items import Item
 from tests.data.fixtures import dicom, png, save_dicom
 

@@ -163,3 +163,17 @@ def test_each_image_may_keep_its_own_range(scans):
 def test_other_ranges_are_refused(given):
     with pytest.raises(manyshot.InputError, match="--value-range must be a low number"):
         Options.named({"value_range": given})
+
+
+def test_an_estimator_of_version_2_keeps_own_ranges_and_its_tiffs_get_their_keys(pets):
+    files = [tiff(thermal(level, seed)) for level in (1000, 40000) for seed in range(3)]
+    options = {"base_url": "http://127.0.0.1:1/v1", "value_range": "own"}
+    estimator = manyshot.ManyshotClassifier("compatible:x", options=options)
+    state = estimator.fit(files, [*"aaabbb"]).__getstate__()
+    for example in state["_examples"]:
+        example.item.keyed(example.item.digest)
+    options = {name: value for name, value in state["_options"].items() if name != "value_range"}
+    estimator.__setstate__(state | {"_version": 2, "_options": options})
+    items = [example.item for example in estimator._examples]
+    assert {item.key for item in items} == {Item(file).key for file in files}
+    assert {decode(item).convert("L").getextrema() for item in items} == {(0, 255)}

@@ -16,7 +16,7 @@ from manyshot.encoders.encoder import LazyModel
 from manyshot.images.decoding import decode
 from manyshot.items import Item
 from manyshot.labelers.local import schema
-from manyshot.labelers.local.file import from_bytes, to_bytes
+from manyshot.labelers.local.labeler_file import from_bytes, to_bytes
 from tests.data.fixtures import write_thermal_images
 from tests.loopback import pixel_key
 from tests.released.workspace import ENCODER, LOCAL, REVISION, snapshot_in

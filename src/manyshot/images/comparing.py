@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from manyshot.errors import UnreadableImage
 from manyshot.images.decoding import Decoder, decode, opened
+from manyshot.images.view import HEADER_ONLY
 from manyshot.items import Item
 
 _IMAGES_TO_MEASURE = 25
@@ -20,7 +21,7 @@ def usual_edge(items: Sequence[Item]) -> int:
     edges = []
     for item in items[:: max(len(items) // _IMAGES_TO_MEASURE, 1)]:
         if not item.question:
-            with suppress(UnreadableImage), opened(item) as image:
+            with suppress(UnreadableImage), opened(item, HEADER_ONLY) as image:
                 edges.append(max(image.size))
     return statistics.median_low(edges or [0])
 

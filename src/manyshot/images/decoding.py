@@ -18,7 +18,7 @@ from PIL.WebPImagePlugin import WebPImageFile
 from manyshot.errors import InputError, ManyshotError, UnreadableImage, needs_extra
 from manyshot.images.depth import DEEP_GREY_MODES
 from manyshot.images.jpeg import PART_IS_MISSING, open_jpeg
-from manyshot.images.limits import PixelBudget, check_size
+from manyshot.images.pixel_limits import PixelBudget, check_size
 from manyshot.images.png import open_png
 from manyshot.images.signatures import format_of
 from manyshot.images.view import Undecoded, View
@@ -156,7 +156,7 @@ def turn_to_upright(image: Image.Image) -> Image.Transpose | None:
 
 def read_header(file: BinaryIO, view: View) -> Header:
     """Readers that are slow to import, or may not be installed, are imported when needed."""
-    if (format := format_of(file)) in _WITHOUT_CHECKSUMS:
+    if (format := format_of(file)) in _WITHOUT_CHECKSUMS and view.checks_data:
         _check_for_zeros(file)
     match format:
         case "JPEG":

@@ -8,6 +8,7 @@ import io
 import re
 import struct
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from typing import BinaryIO, NamedTuple
 
@@ -16,7 +17,7 @@ from PIL.JpegImagePlugin import JpegImageFile
 
 from manyshot.errors import UnreadableImage
 from manyshot.images.depth import Samples
-from manyshot.images.limits import check_size
+from manyshot.images.pixel_limits import check_size
 from manyshot.images.view import Undecoded, View
 
 END = b"\xff\xd9"
@@ -74,6 +75,10 @@ class _Scan(NamedTuple):
 
 
 def open_jpeg(file: BinaryIO, view: View) -> Image.Image | Undecoded:
+    if not view.checks_data:
+        with suppress(SyntaxError):  # Pillow reads no header of more than 8 bits.
+            return JpegImageFile(file)
+    file.seek(0)
     jpeg = file.read()
     if (frame := frame_of(jpeg)) is None or frame.bits == 8:
         return JpegImageFile(io.BytesIO(whole(jpeg, open_ended=True)))

@@ -20,7 +20,8 @@ _BYTES_AT_ONCE = 2**20
 
 def open_png(file: BinaryIO, view: View) -> Image.Image | Undecoded:
     kind = file.read(_DEPTH_AND_COLOUR_TYPE.stop)[_DEPTH_AND_COLOUR_TYPE]
-    _check_pixel_chunks(file)
+    if view.checks_data:
+        _check_pixel_chunks(file)
     file.seek(0)
     image = PngImageFile(file)
     if kind not in _DEEP_COLOUR:

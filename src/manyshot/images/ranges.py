@@ -18,11 +18,11 @@ from PIL import Image
 
 from manyshot.errors import UnreadableImage
 from manyshot.hashing import fingerprint
-from manyshot.images.decoding import is_deep, opened, read_header, rendered
+from manyshot.images.decoding import Decoder, is_deep, opened, read_header, rendered, taking_turns
 from manyshot.images.depth import Range, Samples, usual_extremes
-from manyshot.images.view import EVERY_KIND, View, kind_of, own_range
+from manyshot.images.view import EVERY_KIND, HEADER_ONLY, View, kind_of, own_range
 from manyshot.items import Item, RangeOption, Ranges, ValueRanges
-from manyshot.streams import Mapped
+from manyshot.streams import READERS, Mapped, map_ahead
 from manyshot.terminal import quietly
 
 IMAGES_TO_MEASURE = 96
@@ -57,7 +57,7 @@ def ranges_of_classes(classes: Sequence[Sequence[Item]]) -> Ranges:
 def ranges_of_collection(items: Sequence[Item]) -> Ranges:
     """From a sample that adding images leaves mostly as it is."""
     glanced = (items[n] for n in range(0, len(items), len(items) // _IMAGES_TO_GLANCE_AT + 1))
-    if not any(map(_own_ranges, glanced)):
+    if not _measured([glanced]):
         return {}
     return _measured([heapq.nsmallest(IMAGES_TO_MEASURE, items, _by_name)])
 
@@ -66,7 +66,9 @@ class _TaskRanges(ValueRanges):
     def apply_to(self, image: BinaryIO | Image.Image) -> bool:
         try:
             with quietly():
-                header = image if isinstance(image, Image.Image) else read_header(image, View())
+                header = (
+                    image if isinstance(image, Image.Image) else read_header(image, HEADER_ONLY)
+                )
                 return is_deep(header)
         except Exception:  # Decoding will say what is wrong with it.
             return True
@@ -84,21 +86,24 @@ class _Measuring(View):
         return own
 
 
-def _own_ranges(item: Item) -> Ranges:
-    view = _Measuring(item.bands)
+def _own_ranges(item: Item, decoder: Decoder) -> Ranges:
+    view = _Measuring(item.bands, checks_data=False)
     if not item.question:
         with suppress(UnreadableImage), opened(item, view) as header:
             if is_deep(header):
-                rendered(header, view)
+                with taking_turns(header, decoder):
+                    rendered(header, view)
     return view.found
 
 
-def _measured(classes: Iterable[Sequence[Item]]) -> Ranges:
+def _measured(classes: Iterable[Iterable[Item]]) -> Ranges:
+    numbered = [(number, item) for number, items in enumerate(classes) for item in items]
+    measure = partial(_own_ranges, decoder=Decoder())
+    each = map_ahead(measure, (item for _, item in numbered), READERS)
     found = defaultdict[str, dict[int, list[Range]]](dict)
-    for number, items in enumerate(classes):
-        for item in items:
-            for kind, own in _own_ranges(item).items():
-                found[kind].setdefault(number, []).append(own)
+    for (number, _), ranges in zip(numbered, each, strict=True):
+        for kind, own in ranges.items():
+            found[kind].setdefault(number, []).append(own)
     return {kind: _rounded(*_spanning([*found[kind].values()])) for kind in sorted(found)}
 
 

@@ -14,7 +14,7 @@ from tifffile import PHOTOMETRIC, TiffFile, TiffPage, TiffPageSeries
 
 from manyshot.errors import UnreadableImage
 from manyshot.images.depth import Samples
-from manyshot.images.limits import MOST_PIXELS, TOO_LARGE
+from manyshot.images.pixel_limits import MOST_PIXELS, TOO_LARGE
 from manyshot.images.raw import is_camera_raw, open_raw
 from manyshot.images.tiff_pages import (
     GREY,

@@ -45,6 +45,8 @@ class View:
     ranges: Mapping[str, Range] = field(default_factory=dict)
     """The task's, for each kind of sample, such as `whole grey` or `float colour`."""
     say: Say = lambda template, *values: None
+    checks_data: bool = True
+    """Whether to look for missing pixels on opening, which takes reading the whole file."""
 
     def bands_to_show(self, count: int, noun: str) -> Bands:
         """For a file of measurements, with `count` of what it calls `noun`."""
@@ -102,6 +104,9 @@ class View:
             if kind.endswith(layout) and (other[1] <= 1) == (own[1] <= 1):
                 return other
         return own
+
+
+HEADER_ONLY = View(checks_data=False)
 
 
 def kind_of(samples: Samples, layout: str) -> str:

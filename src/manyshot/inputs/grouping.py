@@ -13,6 +13,7 @@ from PIL import ExifTags, Image
 from manyshot.errors import InputError, UnreadableImage
 from manyshot.hashing import fingerprint
 from manyshot.images.decoding import opened
+from manyshot.images.view import HEADER_ONLY
 from manyshot.inputs.labelled import LabelledSet
 from manyshot.items import Item
 from manyshot.paths import AnyPath
@@ -125,7 +126,7 @@ def _moments(items: Sequence[Item], gap: float, by_folder: bool) -> Iterator[str
 
 def _capture(item: Item) -> tuple[list[str], float | None]:
     """The camera, and the seconds on its clock, from the image's EXIF."""
-    with suppress(UnreadableImage), opened(item) as image:
+    with suppress(UnreadableImage), opened(item, HEADER_ONLY) as image:
         if isinstance(image, Image.Image):
             exif, tags = image.getexif(), ExifTags.Base
             found = {**exif, **exif.get_ifd(ExifTags.IFD.Exif)}

@@ -20,7 +20,7 @@ from manyshot.jobs.overwriting import check_replaceable
 from manyshot.jobs.run import run_plan
 from manyshot.jobs.value_range import on_the_range, with_a_range
 from manyshot.labelers.factory import SAVED_SUFFIX, LabelerFactory, is_local
-from manyshot.labelers.local.file import read_fit, write_fit
+from manyshot.labelers.local.labeler_file import read_fit, write_fit
 from manyshot.labelers.local.saved import LocalFit
 from manyshot.options import FIT_OPTIONS, TEACHING_OPTIONS, Options
 from manyshot.paths import AnyPath

@@ -33,7 +33,7 @@ def saved_fit(options: Options) -> LocalFit | None:
         if not (is_local(options.model) or options.models) and os.path.isfile(meant):  # noqa: PTH113
             raise InputError(f"There is no model {options.model!r}; did you mean {meant}?")
         return None
-    from manyshot.labelers.local.file import read_fit
+    from manyshot.labelers.local.labeler_file import read_fit
 
     return read_fit(as_path(options.model))
 
