@@ -65,6 +65,7 @@ class Anthropic(Provider):
             api_key=key,
             base_url=self._endpoint.address,
             max_retries=0,
+            open_telemetry=False,  # Or it sends spans to any tracer in the process.
             http_client=_Http(url, model.timeout),
         )
         self.batches = _Batches(self._client, self._endpoint, model)
