@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from manyshot.encoders.presets import ModelCache
 from manyshot.errors import InputError
-from manyshot.inputs.layouts.image import is_open_file
-from manyshot.inputs.layouts.table import is_frame
+from manyshot.inputs.layouts.single_images import is_open_file
+from manyshot.inputs.layouts.tabular import is_frame
 from manyshot.inputs.sources import Source
 from manyshot.jobs.evaluate import evaluate_job
 from manyshot.jobs.label import label_job

@@ -32,6 +32,8 @@ RangeOption = Literal["own"] | tuple[float, float] | Ranges | None
 """What the user chose, or else what a job found."""
 
 _TIFF = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+# How R, pandas, databases, spreadsheets and people write a missing value.
+_NO_GROUP = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "none", "null", "unknown", "?", "-"})
 
 
 @dataclass(frozen=True)
@@ -136,7 +138,8 @@ class Item:
     @property
     def group(self) -> str | None:
         """What a split must keep together, such as a patient."""
-        return self.columns.get("group") or None
+        name = self.columns.get("group", "")
+        return None if name.lower() in _NO_GROUP else name
 
     @property
     def id(self) -> ItemId:

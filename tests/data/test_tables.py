@@ -63,7 +63,7 @@ def test_a_table_reads_the_same_however_it_was_saved(load, text):
     [
         ("", "no header"),
         ("image,label\na.png,\n", "table0.csv has no labelled rows"),
-        ("image,size\na.png,big\n", "needs a label column"),
+        ("image,size\na.png,big\n", "does not say which column is the label"),
         ("image,label\na.png,cat,dog\n", "line 2: 3 cells"),
         ("image,label\n,cat\n", "line 2: the image cell is empty"),
         ("image,label\na.png,cat\na.png,dog\n", "labelled both cat and dog"),

@@ -47,6 +47,14 @@ def with_labels(*cells):
         "image,label,status\na.png,cat,endangered\nb.png,dog,unknown\n",
         "image,label\na.png,['cat']\nb.png,['dog']\n",
         "mask_path,scan,label\nc.png,a.png,cat\nd.png,b.png,dog\n",
+        "image,site,dx\na.png,arm,cat\nb.png,leg,dog\n",
+        "image,animal,split\na.png,cat,train\nb.png,dog,train\n",
+        "id,object_category,file\n[t],[t],[t]\n1,cat,a.png\n2,dog,b.png\n",
+        "image,label\nstring,string\na.png,cat\nb.png,dog\n",
+        "scan,pet\n<chr>,<fct>\na.png,cat\nb.png,dog\n",
+        "image,cat,dog\na.png,x,\nb.png,,X\n",
+        "image,cat,dog\na.png,\u2713,\u2717\nb.png,x,\u2714\ufe0f\n",
+        "image,cat,dog\na.png,Y,N\nb.png,\u2610,\u2611\n",
         "TRAIN,a.png,cat\nTEST,b.png,dog\n",
     ],
 )
@@ -94,15 +102,18 @@ def test_several_numbers_after_a_name_are_columns(load):
 @pytest.mark.parametrize(
     ("text", "advice"),
     [
-        (FLAGS, "--label-column species, or .* --label-column flipped"),
-        ("image,diagnosis,male,smoker\na.png,flu,1,0\nb.png,cold,1,1\n", "column diagnosis, or"),
-        ("image,site,dx\na.png,arm,nv\nb.png,leg,mel\n", "--label-column dx"),
-        ("file,class,genus,species\na.png,Aves,Bubo,bubo\n", "--label-column species"),
+        (FLAGS, r"--label-column species \(cat, dog\), or pass --label-column flipped"),
+        ("image,diagnosis,male,smoker\na.png,flu,1,0\nb.png,cold,1,1\n", "diagnosis .*male,smoker"),
+        ("image,area,dx\na.png,arm,nv\nb.png,leg,mel\n", "--label-column dx"),
+        (
+            "file,class,genus,species\na.png,Aves,Bubo,bubo\nb.png,Aves,Anas,acuta\n",
+            "column species",
+        ),
         ("image,weight\na.png,1.5\nb.png,2.5\n", "--label-column weight"),
         ("ref,kind,label\na,x,cat\nb,y,dog\n", "no image column.*--image-column"),
         ("ref,kind\na,x\nb,y\n", "--image-column"),
-        ("left,right,label\nc.png,a.png,cat\n", "columns left, right; .* --image-column"),
-        ("image,target,male\na.png,1,1\nb.png,0,1\n", "--label-column target, or"),
+        ("left,right,label\nc.png,a.png,cat\nd.png,b.png,dog\n", "--image-column right"),
+        ("image,target,male\na.png,1,1\nb.png,0,1\n", "--label-column target .*, or"),
         ("file_name,text\na.png,a cat asleep\nb.png,two dogs\n", "--label-column"),
     ],
 )
@@ -158,7 +169,7 @@ def test_a_class_may_have_the_heading_of_a_remark(load):
 
 @pytest.mark.parametrize("name", ["Group", "label", "source", "set"])
 def test_a_reserved_column_that_could_be_a_class_is_asked_about(load, name):
-    with pytest.raises(InputError, match=f"If it is, pass --label-column cat,dog,{name}; if not"):
+    with pytest.raises(InputError, match=f"--label-column cat,dog,{name} .*, or pass"):
         load(text := f"image,cat,dog,{name}\na.png,1,0,0\nb.png,0,1,0\nc.png,0,0,1\n")
     assert load(text, label_column=f"cat,dog,{name}") == PETS | {"c.png": name}
     rows = read_labelled("t.csv", ReadSettings(label_column=f"cat,dog,{name}"))[0].rows
@@ -236,7 +247,7 @@ def test_a_cell_may_hold_several_labels(load, read, cell, options):
     ],
 )
 def test_what_could_be_several_labels_or_a_long_name_is_asked_about(load, read, cells):
-    with pytest.raises(InputError, match=r"--label-separator .* or --single-label"):
+    with pytest.raises(InputError, match=r"--label-separator .* or pass --single-label"):
         read(with_labels(*cells))
     assert [*read("cells.csv", multi_label=False).values()] == cells
 
@@ -246,7 +257,7 @@ def test_what_could_be_several_labels_or_a_long_name_is_asked_about(load, read, 
     [
         ["red fox", "grey fox", "red squirrel", "grey squirrel"],
         ["sea, lake", "sea", "[unknown]", "(none)"],
-        ["pet/cat", "pet/dog", "n/a", "A+", "A"],
+        ["pet/cat", "pet/dog", "A-", "A+", "A"],
         ["tiger", "cat", "tiger cat", "dog", "fox"],
     ],
 )
@@ -306,3 +317,60 @@ def test_score_never_takes_the_truths_column_from_the_predictions(make, cli):
     command = ("score", "said.csv", "truth.csv", "--label-column", "dx", "--json")
     assert "--prediction-column" in cli(*command).err
     assert cli(*command, "--prediction-column", "guess").json["accuracy"] == 0.5
+
+
+def test_a_cross_among_ticks_and_blanks_is_asked_about(load):
+    with pytest.raises(InputError, match="a cross could mean yes or no"):
+        load("image,cat,dog\na.png,\u2713,x\nb.png,,\u2713\n")
+
+
+def test_of_two_annotators_the_later_counts(load, caplog):
+    text = (
+        "annotation_id,annotator,pet,id,image,updated_at\n"
+        "1,1,cat,1,a.png,2024-01-02\n2,2,dog,1,a.png,2024-01-01\n"
+        "3,1,dog,2,b.png,2024-01-01\n4,2,dog,2,b.png,2024-01-02\n5,3,,2,b.png,2024-01-03\n"
+    )
+    assert load(text) == PETS
+    assert "1 image whose annotations disagree" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        '{"pet": "NAME"}',
+        "{'label': 'NAME', 'by': 'me'}",
+        '{"pet": {"NAME": true, "owl": false}}',
+        '{"NAME": 1, "owl": 0}',
+        '[{"id": 7, "name": "NAME"}]',
+    ],
+)
+def test_json_in_a_cell_gives_the_name_that_it_holds(load, read, cell):
+    assert read(with_labels(*(cell.replace("NAME", n) for n in ("cat", "dog")), "{}")) == PETS
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        '[{"task": "T0", "value": "NAME"}]',
+        '[{"label": "NAME", "score": 0.9}, {"label": "owl", "score": 0.1}]',
+        '{"NAME": 0.9}',
+        '{"label": "NAME", "cut',
+    ],
+)
+@pytest.mark.parametrize("options", [{}, {"label_column": "label"}, {"multi_label": False}])
+def test_other_json_is_never_a_class(load, read, cell, options):
+    with pytest.raises(InputError, match="look like JSON text"):
+        read(with_labels(*(cell.replace("NAME", n) for n in ("cat", "dog"))), **options)
+
+
+def test_a_path_with_every_rank_is_one_class(load, read):
+    cells = ["1;mammalia;canidae;vulpes;red fox", "2;mammalia;sciuridae;;squirrel", "3;;;;blank"]
+    assert [*read(with_labels(*cells)).values()] == cells
+
+
+def test_a_short_path_in_a_tree_is_asked_about(load, read):
+    cells = ["pet;cat", "pet;dog", "wild;fox"]
+    with pytest.raises(InputError, match=r"--single-label \(pet;cat, .*--label-separator ';'"):
+        read(with_labels(*cells))
+    assert [*read("cells.csv", multi_label=False).values()] == cells
+    assert read(with_labels("cat;in", "dog;out", "cat;out"))["c.png"] == "cat+out"

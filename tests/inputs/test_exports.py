@@ -5,10 +5,19 @@ import shutil
 import pytest
 
 from manyshot import InputError
+from manyshot.images.decoding import decode
 from manyshot.inputs.sources import read_items, read_labelled
+from tests.support import speckled
 
 PETS = {"images/a.png": "cat", "images/b.png": "dog"}
 BOX = {"from_name": "box", "value": {"x": 1, "rectanglelabels": ["cat"]}}
+DETECTIONS = {
+    "detection_categories": {"1": "animal"},
+    "images": [
+        {"file": "a.png", "max_detection_conf": 0.9, "detections": [{"bbox": [0, 0, 1, 1]}]},
+        {"file": "b.png", "max_detection_conf": 0, "detections": []},
+    ],
+}
 
 
 def choices(*names, control="pet", **more):
@@ -43,6 +52,15 @@ EXPORTS = {
     "fiftyone.json": {"classes": None, "labels": {"a": {"label": "cat"}, "b": "dog", "c": None}},
     "coop.json": {"train": [["a.png", 0, "cat"], ["b.png", 1, "dog"]], "test": [["c.png", 0, "x"]]},
     "coco.json": coco(),
+    "by-image.json": {"a": ["cat"], "b": ["dog"], "c": None},
+    "nested.json": {
+        "info": {"version": 1},
+        "rows": [
+            {"file": "a.png", "tag": "cat"},
+            {"file": "b.png", "tag": "dog"},
+            {"file": "c.png"},
+        ],
+    },
 }
 
 
@@ -93,7 +111,7 @@ def test_label_studio_with_two_questions_needs_one_named(make, read):
         return {"result": choices(pet)["result"] + choices("sharp", control="focus")["result"]}
 
     make({"tasks.json": [task("a", both("cat")), task("b", both("dog"))]})
-    with pytest.raises(InputError, match=r"pet, focus\. Name one with --label-column"):
+    with pytest.raises(InputError, match=r"pet, focus\. .* --label-column pet \(cat, dog\)\.$"):
         read("tasks.json")
     assert read("tasks.json", label_column="pet") == PETS
 
@@ -113,6 +131,7 @@ def test_an_attribute_of_cvats_tags_may_be_the_label(make, read):
         ("a.xml", "<annotation><object><name>cat</name></object></annotation>"),
         ("a.json", {"labels": {"a": [{"label": "cat", "bounding_box": [0, 0, 1, 1]}]}}),
         ("a.json", coco(bbox=[0, 0, 1, 1])),
+        ("a.json", DETECTIONS),
     ],
 )
 def test_a_file_with_only_boxes_says_so(make, read, name, content):
@@ -128,7 +147,7 @@ def test_a_file_with_only_boxes_says_so(make, read, name, content):
         ("a.xml", "<annotations><image/></annotations>", "a part is missing or damaged: 'name'"),
         ("a.json", {"train": [["a.png"]]}, "begins like CoOp splits"),
         ("a.json", {"classes": ["cat"], "labels": {"a": 4}}, "begins like FiftyOne labels"),
-        ("a.json", {"rows": [{"image": "a.png"}]}, "if 'rows' lists the images, save that array"),
+        ("a.json", {"rows": [{"x": 1}]}, "JSON with rows, in a layout that manyshot does not know"),
         ("a.json", [task("a"), {"data": {"photo": None}}], "names no image"),
     ],
 )
@@ -156,6 +175,8 @@ def test_our_own_export_to_label_studio_reads_back(make, cli, output):
     [
         {"a.png": "cat", "b.png": ["dog"], "c.png": None},
         {"cat": ["a.png"], "dog": ["b.png"]},
+        {"cat": ["a"], "dog": ["images/b"]},
+        {"a": ["cat"], "b": ["dog"]},
         [
             {"image": "a.png", "kind": [{"taxonomy": [["pet", "cat"]]}]},
             {"image": "b.png", "kind": [{"taxonomy": [["pet", "dog"]]}]},
@@ -190,3 +211,84 @@ def test_an_archives_rows_come_back_from_label_studio(make, read, cli):
     assert cli("export", "out.csv", "-o", "tasks.json").code == 0
     assert [*read("tasks.json").values()] == ["cat", "dog"]
     assert cli("score", "out.csv", "tasks.json", "--json").json["accuracy"] == 1
+
+
+def test_a_detectors_results_list_images_to_label(make):
+    make({"md.json": DETECTIONS})
+    assert [item.name for item in read_items("md.json")] == [*PETS]
+
+
+def test_a_cvat_project_has_a_folder_and_a_split_for_each_subset(make, read):
+    tags = {"Train/1": "cat", "default/1": "dog", "Test/1": "dog", "Test/2": "cat"}
+    images = (
+        f'<image name="{name[-1]}.png" subset="{name[:-2]}"><tag label="{label}"/></image>'
+        for name, label in tags.items()
+    )
+    make({"p/annotations.xml": f"<annotations>{''.join(images)}</annotations>"})
+    make(*(expected := {f"p/images/{name}.png": label for name, label in tags.items()}))
+    for source in ("p", "p/annotations.xml"):
+        examples, truth = read(source), read(source, as_truth=True)
+        assert (len(examples), examples | truth) == (2, expected)
+        assert all("Test" in name for name in truth)
+
+
+def test_a_camtrap_package_joins_its_media_and_observations(make, read):
+    resources = [{"name": name, "path": f"{name}.csv"} for name in ("media", "observations")]
+    media = "".join(f"m{n},images/{n}.png,image/png\n" for n in "abc")
+    seen = ",animal,owl,\nma,animal,cat,human\nma,animal,fox,machine\nmb,blank,,\nmc,unclassified,,"
+    make(
+        {
+            "datapackage.json": {"resources": resources},
+            "media.csv": "mediaID,filePath,fileMediatype\n" + media,
+            "observations.csv": "mediaID,observationType,scientificName,classificationMethod\n"
+            + seen,
+        }
+    )
+    assert read(".") == {"images/a.png": "cat", "images/b.png": "blank"}
+    with pytest.raises(InputError, match=r"give datapackage\.json \(cat, blank\)"):
+        read("observations.csv")
+
+
+def test_a_spreadsheet_may_have_dropped_the_zeros_of_a_name(make, read):
+    make("set/001.png", "set/010.png", {"set/t.csv": "id,label\n1,cat\n10,dog\n"})
+    assert read("set/t.csv") == {"set/001.png": "cat", "set/010.png": "dog"}
+
+
+@pytest.fixture
+def dataset():
+    datasets = pytest.importorskip("datasets")
+    features = {"image": datasets.Image(), "label": datasets.ClassLabel(names=["cat", "dog"])}
+
+    def dataset(*labels):
+        columns = {"image": [speckled(n, 8) for n in labels], "label": labels}
+        return datasets.Dataset.from_dict(columns, datasets.Features(features))
+
+    return dataset
+
+
+def test_a_dataset_that_was_saved_to_disk_is_read_by_its_splits(read, dataset):
+    dataset(0, 1, 1).save_to_disk("saved/train", num_shards=2)
+    dataset(1, 0).save_to_disk("saved/test")
+    assert [*read("saved").values()] == [*read("saved/train").values()] == ["cat", "dog", "dog"]
+    assert [*read("saved", as_truth=True).values()] == ["dog", "cat"]
+    assert decode(read_items("saved/test")[0]).tobytes() == speckled(1, 8).tobytes()
+
+
+@pytest.mark.parametrize("shard", ["train-00000-of-00001.parquet", "train/0000.parquet"])
+def test_shards_may_lie_in_the_folder_of_a_configuration(make, read, dataset, shard):
+    make({"hub/README.md": ""})
+    dataset(0, 1).to_parquet(f"hub/small/{shard}")
+    assert [*read("hub").values()] == ["cat", "dog"]
+    dataset(1, 0).to_parquet(f"hub/large/{shard}")
+    with pytest.raises(InputError, match=r"give hub/large \(dog, cat\), or give hub/small"):
+        read("hub")
+
+
+def test_label_studio_leads_from_a_picture_back_to_its_original(make, read):
+    shown = [{"image": "c.png", "manyshot_image": "a.png"}, {"image": "b.png"}]
+    tasks = [
+        {"data": d, "annotations": [choices(n)]} for d, n in zip(shown, PETS.values(), strict=True)
+    ]
+    rows = "annotation_id,annotator,pet,image,manyshot_image\n1,1,cat,c.png,a.png\n2,1,dog,b.png,\n"
+    make({"t.json": tasks, "t.csv": rows})
+    assert read("t.json") == read("t.csv") == PETS

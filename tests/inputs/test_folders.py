@@ -4,6 +4,12 @@ import pytest
 
 from manyshot import InputError
 
+BOXES = {
+    "images": [{"id": 1, "file_name": "a.png"}],
+    "annotations": [{"image_id": 1, "bbox": [0, 0, 1, 1]}],
+}
+PETS = {"data/a.png": "cat", "data/b.png": "dog"}
+
 
 def tree(*levels):
     paths = ["data"]
@@ -44,10 +50,10 @@ def test_a_class_may_be_called_train(make, read):
 
 
 def test_splits_without_classes_are_classes_only_if_asked(make, read):
-    make(*(paths := tree("train test")), {"data/train.csv": "id,label"})
-    with pytest.raises(InputError, match=r"if data/train\.csv has the labels.*--class-level 1"):
+    make(*(paths := tree("train test")))
+    with pytest.raises(InputError, match=r"look like a dataset's splits.*list them in --classes"):
         read("data")
-    assert read("data", class_level=1) == by_level(paths, 1)
+    assert read("data", class_level=1) == read("data", classes="train,test") == by_level(paths, 1)
 
 
 @pytest.mark.parametrize(
@@ -56,7 +62,7 @@ def test_splits_without_classes_are_classes_only_if_asked(make, read):
 )
 def test_two_levels_that_could_be_the_classes_are_asked_about(make, read, levels, level):
     make(*(paths := tree(*levels)))
-    with pytest.raises(InputError, match=rf"or deer, fox \(--class-level {level}\)"):
+    with pytest.raises(InputError, match=rf"--class-level {level} \(deer, fox\)"):
         read("data")
     assert read("data", class_level=level) == by_level(paths, level)
     assert read("data", classes="deer,fox") == by_level(paths, level)
@@ -106,26 +112,65 @@ def test_a_folders_own_label_file_is_read(make, read, name, content):
 def test_class_folders_are_not_overruled_in_silence(make, read):
     make(*(paths := tree("cat dog")))
     make({"data/metadata.csv": "file_name,by\ncat/1.png,north\ndog/1.png,south\n"})
-    with pytest.raises(InputError, match=r"Give that file itself, or .* --class-level 1"):
+    with pytest.raises(InputError, match=r"give data/metadata\.csv .* --class-level 1"):
         read("data")
     assert read("data", class_level=1) == by_level(paths, 1)
     make({"data/metadata.csv": "file_name,caption\ncat/1.png,asleep\ndog/1.png,awake\n"})
     assert read("data") == by_level(paths, 1)
 
 
-def test_a_flat_folder_points_to_its_table(make, read):
-    make("data/a.png", {"data/README.txt": "", "data/answers.csv": ""})
-    with pytest.raises(InputError, match=r"if data/answers\.csv has the labels, give that file"):
+def test_a_flat_folder_takes_the_one_table_that_labels_it(make, read):
+    make(*PETS, {"data/README.txt": "Our pets", "data/sites.csv": "site,name\n1,north\n"})
+    make({"data/answers.csv": "image,label\na.png,cat\nb.png,dog\n"})
+    assert read("data") == PETS
+    make({"data/older.csv": "image,label\na.png,cat\nb.png,fox\n"})
+    with pytest.raises(
+        InputError, match=r"give data/answers\.csv \(cat, dog\), or give data/older"
+    ):
+        read("data")
+
+
+def test_a_flat_folder_points_to_a_table_beside_it_that_labels_it(make, read):
+    make(*PETS, "other/c.png", "other/d.png")
+    make({"answers.csv": "id,label\na,cat\nb,dog\n", "others.csv": "id,label\nc,ox\nd,hen\n"})
+    with pytest.raises(InputError, match=r"You can give answers\.csv \(cat, dog\)\.$"):
+        read("data")
+
+
+def test_a_models_output_in_a_folder_is_not_taken_for_its_labels(make, read):
+    heading = "image,label,confidence,calibrated,status,source\n"
+    make(*(paths := tree("cat dog")), {"data/out.csv": heading + "cat/1.png,dog,1,true,ok,local"})
+    assert read("data") == by_level(paths, 1)
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        lambda name: {"flags": {"cat": name == "cat", "dog": name == "dog"}, "shapes": []},
+        lambda name: {"cat": name == "cat", "dog": name == "dog"},
+        lambda name: {"label": name, "checked": True, "by": "me"},
+        lambda name: {"tags": [{"id": 1, "name": name}]},
+    ],
+)
+@pytest.mark.parametrize("beside", ["data/{}.json", "data/ann/{}.png.json"])
+def test_each_image_may_have_its_label_in_a_json_file(make, read, record, beside):
+    make(
+        *PETS, "data/c.png", {beside.format(n): record(c) for n, c in [("a", "cat"), ("b", "dog")]}
+    )
+    assert read("data") == PETS
+    make({beside.format("c"): "{"})
+    with pytest.raises(InputError, match=r"c(\.png)?\.json is not valid JSON"):
         read("data")
 
 
 @pytest.mark.parametrize(
     "files",
     [
-        ["data/train/a.png", {"data/train/_annotations.coco.json": "{}"}],
+        ["data/train/a.png", {"data/train/_annotations.coco.json": BOXES}],
         ["data/train/images/a.png", {"data/train/labels/a.txt": "0 .5 .5 .1 .1"}],
-        ["data/images/train/a.png", "data/images/val/a.png", {"data/labels/train/a.txt": ""}],
-        ["data/JPEGImages/a.png", {"data/Annotations/a.xml": ""}],
+        ["data/images/train/a.png", "data/images/val/a.png", {"data/labels/a.txt": "0 1 1 1 1"}],
+        ["data/a.png", {"data/a.json": {"flags": {}, "shapes": [{"points": []}]}}],
+        ["data/JPEGImages/a.png", {"data/Annotations/a.xml": "<bndbox/>"}],
     ],
 )
 def test_a_detection_dataset_is_named_as_one(make, read, files):
@@ -135,8 +180,8 @@ def test_a_detection_dataset_is_named_as_one(make, read, files):
 
 
 def test_a_folder_called_images_is_a_class_only_if_asked(make, read):
-    make(*(paths := tree("images masks")), {"data/answers.txt": ""})
-    with pytest.raises(InputError, match=r"--class-level 1\); if data/answers\.txt has the labels"):
+    make(*(paths := tree("images masks")))
+    with pytest.raises(InputError, match="images are filed: images, masks"):
         read("data")
     assert read("data", class_level=1) == read("data", classes="images,masks") == by_level(paths, 1)
 
@@ -148,16 +193,48 @@ def test_a_split_with_only_a_folder_of_images_has_no_labels(make, read):
 
 @pytest.mark.parametrize("above", ["train", "Images"])
 def test_classes_below_one_folder_among_others_are_asked_about(make, read, above):
-    make(*(paths := tree(above, "cat dog")), "data/unlabelled/1.png")
-    with pytest.raises(InputError, match=r"or cat, dog \(--class-level 2\)"):
+    make(*(paths := tree(above, "cat dog")), "data/more/1.png")
+    with pytest.raises(InputError, match=r"--class-level 2 \(cat, dog\)"):
         read("data")
     assert read("data", class_level=2) == by_level(paths, 2)
 
 
-def test_a_table_beside_the_folders_is_pointed_out(make, read, caplog):
-    make(*(paths := tree("part1 part2")), {"data/LICENSE.txt": ""})
+def samples(make, *names):
+    expected = {}
+    for name in names:
+        make({f"data/{name}/{name}.tsv": "img_file\tobject_category\na.png\tcat\nb.png\tdog\n"})
+        expected |= {f"data/{name}/a.png": "cat", f"data/{name}/b.png": "dog"}
+    make(*expected)
+    return expected
+
+
+def test_numbered_samples_take_the_labels_of_their_tables(make, read):
+    assert samples(make, "haul_1", "haul_2", "haul_3") == read("data")
+    make({"data/haul_2/haul_2.tsv": 'img_file\tobject_category\na.png\t"cat\nb.png\tdog\n'})
+    with pytest.raises(InputError, match=r"haul_2\.tsv, line 2: a quote"):
+        read("data")
+
+
+def test_tables_that_contradict_the_folders_are_asked_about(make, read):
+    expected = samples(make, "north", "south")
+    with pytest.raises(InputError, match=r"--label-column object_category .* --class-level 1"):
+        read("data")
+    assert read("data", label_column="object_category") == expected
+    assert read("data", class_level=1) == by_level(expected, 1)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("labels.csv", "image,label\ncat/1.png,Cat\ndog/1.png,dog\n"),
+        ("train.txt", "cat/1.png 0\ndog/1.png 1\n"),
+        ("credits.csv", "file,author,weather,dark\ncat/1.png,a,sun,1\ndog/1.png,b,rain,0\n"),
+        ("more.csv", "file,species,category\ncat/1.png,cat,small\ndog/1.png,dog,large\n"),
+        ("elsewhere.csv", "image,label\nx.png,ox\ny.png,hen\n"),
+        ("classes.txt", "cat\ndog\n"),
+        ("cat/1.json", "{"),
+    ],
+)
+def test_a_file_that_says_nothing_else_leaves_the_folders_alone(make, read, name, text):
+    make(*(paths := tree("cat dog")), {f"data/{name}": text})
     assert read("data") == by_level(paths, 1)
-    assert "give that file" not in caplog.text
-    make({"data/lesions.csv": ""})
-    read("data")
-    assert "for the classes; if data/lesions.csv has the labels, give that file" in caplog.text

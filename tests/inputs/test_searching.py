@@ -50,7 +50,9 @@ def test_paths_may_count_from_a_folder_above_the_table(find):
 
 def test_a_name_that_fits_two_files_needs_the_image_root(find):
     files = ["photos/1.png", "masks/1.png"]
-    with pytest.raises(InputError, match=r"1 could be .*1\.png or .*1\.png; .* --image-root"):
+    with pytest.raises(
+        InputError, match=r"1 could be .*1\.png or .*1\.png\. .* --image-root photos"
+    ):
         find(files, "1")
     assert find(files, "1", image_root="photos") == ["photos/1.png"]
 

@@ -20,7 +20,7 @@ from manyshot.errors import InputError
 from manyshot.inputs.sources import read_labelled
 from manyshot.inputs.task_setup import TaskSettings, define_task, truth_for
 from manyshot.items import Question
-from manyshot.tables.splits import held_back, kind_of
+from manyshot.tables.vocabulary import held_back, kind_of
 
 
 def labelled(source: Path) -> Pool:

@@ -17,6 +17,8 @@ from manyshot.tables.workbook import WORKBOOK_SUFFIXES, only_sheet, read_sheets
 from manyshot.wording import abridged
 
 _NAME_HEADINGS = ("name", "class", "classname", "classes", "label", "labels", "category")
+_STRAY_MARKS = re.compile(r"""^["'.,]+(?=[^\W\d])|(?<=\w\w)["'.,;:]+$""")
+_BETWEEN_WORDS = re.compile(r"(?<=[^\W\d_])[-_](?=[^\W\d_])")
 
 Classes = StrPath | Iterable[str] | Mapping[str, str]
 Pairs = list[tuple[str, str]]
@@ -26,24 +28,31 @@ def fold(name: str) -> str:
     return " ".join(unicodedata.normalize("NFC", name).casefold().split())
 
 
+def loosely(name: str) -> str:
+    """One form for `Sea lion`, `sea_lion` and `sea lion.`, but not for `A+` and `A-`."""
+    bare = _STRAY_MARKS.sub("", fold(name))
+    return _BETWEEN_WORDS.sub(" ", bare) if bare else name
+
+
 def split_label(label: str) -> list[str]:
     """The class names in a cell that joins several with `;`."""
     return [name.strip() for name in label.split(";") if name.strip()]
 
 
 class ClassIndex:
-    """Finds a class by its exact name or, where that is unambiguous, in another letter case."""
+    """Finds a class by its exact name or, where that is unambiguous, by another spelling."""
 
     def __init__(self, classes: Iterable[str]) -> None:
         self._exact = dict.fromkeys(classes)
-        self._folded = defaultdict(list)
+        self._alike = defaultdict(list)
         for name in self._exact:
-            self._folded[fold(name)].append(name)
+            self._alike[loosely(name)].append(name)
 
     def find(self, name: str) -> str | None:
         if name in self._exact:
             return name
-        alike = self._folded.get(fold(name), [])
+        alike = self._alike.get(loosely(name), [])
+        alike = [other for other in alike if fold(other) == fold(name)] or alike
         return alike[0] if len(alike) == 1 else None
 
     def require(self, name: str, place: str) -> str:

@@ -1,33 +1,40 @@
-"""Which of a table's columns hold its labels: one of class names, or one of 0 and 1 a class."""
+"""Which of a table's columns hold its labels: one of names, or one of marks for each class."""
 
 import csv
 import re
-from dataclasses import dataclass
-from shlex import quote
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 
 from manyshot.errors import InputError
-from manyshot.inputs.boxes import OnlyBoxes, has_box_columns, is_region
+from manyshot.images.signatures import has_image_suffix
 from manyshot.inputs.classes import fold, listed_classes
+from manyshot.inputs.labelled import OnlyBoxes
+from manyshot.tables.doubts import Doubt, NoLabels, Way, ways_with
 from manyshot.tables.headers import HEADINGS, is_output, is_plain, positions, squash
 from manyshot.tables.reading import Table
 from manyshot.tables.settings import ReadSettings
-from manyshot.tables.splits import kind_of
+from manyshot.tables.vocabulary import heads_circumstances, heads_labels, kind_of
 from manyshot.wording import abridged
 
 UNCERTAIN = -1
+TICKS = frozenset("\u2713\u2714\u2611\u2705\u221a")
+CROSSES = frozenset("x\u00d7\u2715\u2716\u2717\u2718\u274c\u2612")
 
-_MARKS = {"true": 1, "yes": 1, "false": 0, "no": 0, "": 0}
+_MARKS = dict.fromkeys(("true", "yes", "y", "\u25cf", "\u2022", *TICKS, *CROSSES), 1)
+_MARKS |= dict.fromkeys(("false", "no", "n", "\u2610", "-", ""), 0)
 _DOUBTS = ("?", "na", "n/a", "#n/a", "nan", "null")
 # Squashed headings of what tools and people keep beside a label.
 _BOOKKEEPING = re.compile(
     r"id|index|unnamed:\d+|width|height|size|split|set|k?fold|is(valid|val|train|test)"
     r"|annotat(or|ionid)|agreement|leadtime|(creat|updat)edat|certified|score:.*"
 )
-# These too, unless they hold only 0 and 1: a date is also a fruit, and text a part of a page.
+# These too, unless they hold only marks: a date is also a fruit, and text a part of a page.
 _REMARKS = re.compile(r"notes?|comments?|caption|text|description|url|date|time|timestamp")
-_LIKE_A_LABEL = re.compile(
-    r"label|class|categor|species|breed|diagnos(is)?|finding|target|tag|^dx$"
-)
+_BOX_HEADINGS = (
+    {"xmin", "ymin", "xmax", "ymax"}, {"x1", "y1", "x2", "y2"}, {"x", "y", "width", "height"},
+    {"x", "y", "w", "h"}, {"bbox"}, {"bboxx", "bboxy"}, {"regionshapeattributes"},
+)  # fmt: skip
+_REGION_IN_JSON = re.compile(r'"(?:\w+labels|bbox|bounding_box|points)"\s*:')
 _RANKS = ("genus", "species")
 _MANY_CLASSES = 5
 _ENOUGH_TO_REPEAT = 20
@@ -39,45 +46,75 @@ class LabelColumns:
 
     names: str | None = None
     marks: tuple[str, ...] = ()
+    is_named: bool = False
+    """By the flag."""
 
 
 def choose_label_columns(table: Table, settings: ReadSettings) -> LabelColumns:
     """Those that the flag names, else the one that is headed so, else the only ones that fit."""
     if settings.label_column and (named := _named(table, settings.label_column, settings)):
-        return named
+        return replace(named, is_named=True)
     filled = [c for c in table.columns if c != "image" and any(row[c] for row in table.rows)]
-    regions = [c for c in filled if any(is_region(row[c]) for row in table.rows)]
-    _refuse_hidden_class(table, filled, settings)
+    regions = [c for c in filled if _holds_regions(table, c)]
+    _refuse_hidden_class(table, filled)
     if "label" in table.columns and "label" not in regions:
         is_class = squash(table.as_written("label")) == "class"
         if is_class and len(positions(table.written, _RANKS)) == len(_RANKS):  # Such as Mammalia.
-            raise _undecided(table, [], [c for c in filled if c != "label"], settings.label_flag)
+            raise _undecided(table, [], filled[::-1], settings)
         return LabelColumns("label")
     candidates = [c for c in filled if c not in (*HEADINGS, *regions)]
     listed = listed_classes(settings.classes)
     if listed and (by_classes := _by_classes(table, candidates, listed)):
         return by_classes
     candidates = [c for c in candidates if not _is_bookkeeping(table, c, len(candidates))]
-    if (regions and not candidates) or has_box_columns(table.written):
-        raise OnlyBoxes(table.name)
     marks = [c for c in candidates if _holds_marks(table, c, settings)]
     others = [c for c in candidates if c not in marks]
-    if len(marks) == 1 and not others and not settings.one_class_will_do:
+    rivals = _rivals(table, marks, others)
+    if (regions and not (marks or rivals)) or has_box_columns(table.written):
+        raise OnlyBoxes(table.name)
+    if settings.only_if_headed:
+        rivals = others = [c for c in rivals if heads_labels(c)]
+        marks_every_row = all(any(mark(row[c]) == 1 for c in marks) for row in table.rows)
+        marks = [c for c in marks if heads_labels(c) or (marks_every_row and len(marks) > 1)]
+    if settings.is_for_predictions and not marks:  # A model may give all the same answer.
+        rivals = [c for c in others if _could_be_classes(table, c)]
+    return _the_one_that_fits(table, marks, rivals, others, settings)
+
+
+def _the_one_that_fits(
+    table: Table, marks: list[str], rivals: list[str], others: list[str], settings: ReadSettings
+) -> LabelColumns:
+    if len(marks) == 1 and not rivals and not settings.one_class_will_do:
         return LabelColumns(marks[0])  # Its 0 and 1 are two classes.
-    if len(marks) > 1 and (headed := [c for c in marks if _LIKE_A_LABEL.fullmatch(squash(c))]):
-        raise _undecided(table, marks, headed, settings.label_flag)  # Such as `target`, by flags.
-    if marks and not _rivals(table, marks, others):
+    if len(marks) > 1 and (headed := [c for c in marks if heads_labels(c) and c.isalpha()]):
+        raise _undecided(table, marks, headed, settings)  # Such as `target`, beside flags.
+    if marks and not rivals:
         return LabelColumns(marks=tuple(marks))
-    if not marks and len(others) == 1 and _could_be_classes(table, others[0]):
-        return LabelColumns(others[0])
-    raise _undecided(table, marks, others, settings.label_flag)
+    if not marks and len(rivals) == 1 and _is_meant_as_label(table, rivals[0]):
+        return LabelColumns(rivals[0])
+    raise _undecided(table, marks, rivals or others, settings)
 
 
 def mark(cell: str) -> float | None:
+    """1 for a cell that says yes, 0 for one that says no, or any other number that it holds."""
     try:
-        return float(_MARKS.get(cell.lower(), cell.replace(",", ".")))
+        return float(_MARKS.get(bare_mark(cell), cell.replace(",", ".")))
     except ValueError:
         return None
+
+
+def bare_mark(cell: str) -> str:
+    return cell.lower().rstrip("\ufe0f")  # That asks for a symbol in colour.
+
+
+def has_box_columns(headings: Iterable[str]) -> bool:
+    squashed = {*map(squash, headings)}
+    return any(needed <= squashed for needed in _BOX_HEADINGS)
+
+
+def has_annotators(table: Table) -> bool:
+    """Whether it has a row for each annotation, as Label Studio's tables do."""
+    return {"annotation_id", "annotator"} <= {*table.columns}
 
 
 def _named(table: Table, given: str, settings: ReadSettings) -> LabelColumns | None:
@@ -97,7 +134,7 @@ def _named(table: Table, given: str, settings: ReadSettings) -> LabelColumns | N
         for column in columns:
             _require_marks(table, column, settings)
         return LabelColumns(marks=columns)
-    if any(is_region(row[columns[0]]) for row in table.rows):
+    if _holds_regions(table, columns[0]):
         raise OnlyBoxes(table.name)
     if settings.multi_label and columns != ("label",) and not _odd_rows(table, columns[0]):
         return LabelColumns(marks=columns)
@@ -117,15 +154,24 @@ def _by_classes(table: Table, candidates: list[str], listed: set[str]) -> LabelC
     return None
 
 
+def _holds_regions(table: Table, column: str) -> bool:
+    cells = (row[column] for row in table.rows)
+    return any(cell.startswith(("[", "{")) and _REGION_IN_JSON.search(cell) for cell in cells)
+
+
 def _is_bookkeeping(table: Table, column: str, columns: int) -> bool:
-    holds_splits = columns > 1 and all(kind_of(row[column]) for row in table.rows)
     is_remark = _REMARKS.fullmatch(squash(column)) and (
         _odd_rows(table, column) or not any(mark(row[column]) == 1 for row in table.rows)
     )
+    holds_splits = columns > 1 and _holds_splits(table, column)
     return bool(holds_splits or is_remark or _BOOKKEEPING.fullmatch(squash(column)))
 
 
-def _refuse_hidden_class(table: Table, filled: list[str], settings: ReadSettings) -> None:
+def _holds_splits(table: Table, column: str) -> bool:
+    return all(kind_of(row[column]) for row in table.rows)
+
+
+def _refuse_hidden_class(table: Table, filled: list[str]) -> None:
     """A column such as `group` may be a class, if it marks just the rows that have no other."""
     marks = [c for c in filled if all(mark(row[c]) in (0, 1) for row in table.rows)]
     reserved = [c for c in marks if c in HEADINGS or _BOOKKEEPING.fullmatch(squash(c))]
@@ -134,12 +180,10 @@ def _refuse_hidden_class(table: Table, filled: list[str], settings: ReadSettings
     lacking = [not any(mark(row[c]) for c in plain) for row in table.rows]
     for column in reserved if any(lacking) else ():
         if lacking == [mark(row[column]) == 1 for row in table.rows]:
-            classes = [table.as_written(c) for c in marks if c in (*plain, column)]
-            without = "label" if column == "label" else ",".join(plain)
-            raise InputError(
-                f"{table.name} has a 0/1 column {table.as_written(column)!r} that could be a "
-                f"class. If it is, pass {settings.label_flag} {quote(','.join(classes))}; "
-                f"if not, {settings.label_flag} {quote(without)}."
+            with_it = [c for c in marks if c in (*plain, column)]
+            raise Doubt(
+                f"{table.name} has a 0/1 column {table.as_written(column)!r} that may be a class.",
+                _ways(table, [with_it, ["label"] if column == "label" else plain]),
             )
 
 
@@ -156,10 +200,11 @@ def _holds_marks(table: Table, column: str, settings: ReadSettings) -> bool:
 
 def _require_marks(table: Table, column: str, settings: ReadSettings) -> None:
     for index in _odd_rows(table, column):
-        raise InputError(
+        raise Doubt(
             f"{table.place(index)}: the column {table.as_written(column)!r} holds "
-            f"{table.rows[index][column]!r}, not 0 or 1; correct it, or name the label's column "
-            f"or the classes' columns with {settings.label_flag}."
+            f"{table.rows[index][column]!r}, not 0 or 1. Correct it, if that column is a class.",
+            _ways(table, ([c] for c in table.columns if heads_labels(c))),
+            otherwise=f"If not, name the labels' columns with {settings.label_flag}.",
         )
 
 
@@ -168,40 +213,49 @@ def _odd_rows(table: Table, column: str) -> list[int]:
 
 
 def _rivals(table: Table, marks: list[str], others: list[str]) -> list[str]:
-    """Columns that could be the label, of which the 0/1 columns would then be mere flags."""
-    varied = [c for c in others if len({row[c] for row in table.rows}) > 1]
-    rivals = [c for c in varied if _could_be_classes(table, c)]
-    if len(marks) >= _MANY_CLASSES and len(marks) > len(rivals):
-        return [column for column in rivals if _LIKE_A_LABEL.search(squash(column))]
-    return rivals
+    """Columns that could be the label, of which any 0/1 columns would then be mere flags."""
+    rivals = [c for c in others if _could_be_classes(table, c) and not heads_circumstances(c)]
+    varied = [c for c in rivals if len({row[c] for row in table.rows}) > 1]
+    if len(marks) >= _MANY_CLASSES and len(marks) > len(varied):
+        return [column for column in varied if heads_labels(column)]
+    return varied if varied or marks else rivals
 
 
 def _could_be_classes(table: Table, column: str) -> bool:
-    """Not measurements, and not a new text on every row."""
+    """Not files or measurements, and unless it is headed so, not a new text on every row."""
     cells = [row[column] for row in table.rows if row[column]]
+    if column == "input_image" or all(map(has_image_suffix, cells)):
+        return False
     if any((number := mark(cell)) is not None and number % 1 > 0 and "." in cell for cell in cells):
         return False
-    return len(cells) < _ENOUGH_TO_REPEAT or len({*cells}) < len(cells)
+    return len(cells) < _ENOUGH_TO_REPEAT or len({*cells}) < len(cells) or heads_labels(column)
 
 
-def _undecided(table: Table, marks: list[str], others: list[str], flag: str) -> InputError:
+def _is_meant_as_label(table: Table, column: str) -> bool:
+    """Whether its heading says so, or the table can have been made for nothing else."""
+    rest = (c for c in table.columns if c not in (column, *HEADINGS) and not _REMARKS.fullmatch(c))
+    return (
+        heads_labels(column) or has_annotators(table) or all(_holds_splits(table, c) for c in rest)
+    )
+
+
+def _undecided(table: Table, marks: list[str], others: list[str], settings: ReadSettings) -> Doubt:
     if table.written == ("1",):
-        return InputError(
-            f"{table.name} lists images with no label column after them. If their folders are the "
-            "classes, give the folder above those; if the labels come first, pass --image-column 2."
-        )
-    if not others:
-        return InputError(
-            f"{table.name} needs a label column, or a 0/1 column for each class; "
-            f"it has {abridged(table.written)}. If one of those is the label, name it with {flag}."
-        )
-    likeliest = max(
-        others, key=lambda c: (bool(_LIKE_A_LABEL.search(squash(c))), _could_be_classes(table, c))
-    )
-    choices = f"{flag} {quote(likeliest)}"
-    if marks:
-        choices += f", or for a class in each 0/1 column, {flag} {quote(','.join(marks))}"
-    return InputError(
+        cause = f"{table.name} lists images with no label column after them."
+        return NoLabels(cause, ways_with("image_column", ["2"]))
+    columns = [[c] for c in sorted(others, key=lambda c: not heads_labels(c))]
+    kind = Doubt if any(map(heads_labels, others)) else NoLabels
+    return kind(
         f"{table.name} does not say which column is the label; it has "
-        f"{abridged(filter(None, table.written))}. Name it, as in {choices}."
+        f"{abridged(filter(None, table.written))}.",
+        _ways(table, [*columns[:1], *filter(None, [marks]), *columns[1:]]),
+        otherwise=f"If it has labels, name their column with {settings.label_flag}.",
     )
+
+
+def _ways(table: Table, choices: Iterable[Sequence[str]]) -> list[Way]:
+    def listed(columns: Sequence[str]) -> str:
+        headings = [table.as_written(column) for column in columns]
+        return ",".join(f'"{h}"' if "," in h and len(headings) > 1 else h for h in headings)
+
+    return ways_with("label_column", map(listed, choices))

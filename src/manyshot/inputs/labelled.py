@@ -1,10 +1,17 @@
 """Labels as a source wrote them, before the task is known."""
 
+import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
+from manyshot.errors import InputError
 from manyshot.items import Item
+from manyshot.paths import AnyPath
+from manyshot.tables.doubts import Way
+from manyshot.tables.vocabulary import chosen_splits
 from manyshot.task import HUMAN, Status
+from manyshot.wording import abridged
 
 
 @dataclass(frozen=True)
@@ -29,11 +36,57 @@ class LabelledSet:
     declared: list[str] = field(default_factory=list)
     origin: str = ""
     """Where in the source the labels were found, such as `the column 'breed'`."""
+    column: str = ""
+    """What `--label-column` would call that place."""
+    level: int = 0
+    """What `--class-level` would call it."""
+    is_guessed: bool = False
+    """The source does not call them labels, as folders and columns with no heading do not."""
+    is_chosen: bool = False
+    """The user named the place with a flag."""
+    is_own: bool = False
+    """It is a table that manyshot wrote."""
+    alternatives: list[Way] = field(default_factory=list)
+    """Where else the labels might be."""
+
+    @property
+    def classes(self) -> list[str]:
+        return list(dict.fromkeys(name for row in self.rows for name in row.names))
 
 
-def merged(name: str, parts: Sequence[LabelledSet]) -> LabelledSet:
-    """One set for the splits or shards of a dataset."""
-    declared = dict.fromkeys(one for part in parts for one in part.declared)
-    origins = dict.fromkeys(part.origin for part in parts)
-    rows = [row for part in parts for row in part.rows]
-    return LabelledSet(name, rows, list(declared), " and ".join(origins))
+class OnlyBoxes(InputError):
+    def __init__(self, source: object) -> None:
+        super().__init__(
+            f"{source} labels boxes or other regions, which are not supported yet; "
+            "give labels for whole images, or crop the boxes into class folders."
+        )
+
+
+def joined_splits(
+    name: str, parts: Sequence[tuple[str, LabelledSet]], is_truth: bool
+) -> LabelledSet:
+    """One set for the parts of a dataset that are its truth, or its examples.
+
+    Each part comes with the name of its split, or ''. One with no labels does not count.
+    """
+    labelled = [(split, part) for split, part in parts if part.classes] or parts
+    chosen = chosen_splits(dict.fromkeys(split for split, _ in labelled), is_truth)
+    taken = [part for split, part in labelled if split in chosen]
+    origin = " and ".join(dict.fromkeys(part.origin for part in taken))
+    origin += f", in {' and '.join(chosen)}" if all(chosen) else ""
+    if others := dict.fromkeys(split for split, _ in parts if split and split not in chosen):
+        origin += f" but not {abridged(others)}"
+    declared = list(dict.fromkeys(one for part in taken for one in part.declared))
+    rows = [row for part in taken for row in part.rows]
+    return replace(taken[0], name=name, rows=rows, declared=declared, origin=origin)
+
+
+def lies_in(folder: AnyPath, item: Item) -> bool:
+    return item.path is not None and _absolute(item.path).startswith(_absolute(folder))
+
+
+def _absolute(path: AnyPath) -> str:
+    """With a separator at its end."""
+    if isinstance(path, Path):
+        return os.path.join(os.path.abspath(path), "")  # noqa: PTH100, PTH118 (.. must go)
+    return f"{str(path).rstrip('/')}/"

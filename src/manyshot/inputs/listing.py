@@ -1,6 +1,5 @@
 """Finding the images in a folder or an archive."""
 
-import logging
 import os
 import re
 from collections import Counter
@@ -13,28 +12,52 @@ from manyshot.errors import InputError
 from manyshot.images.signatures import has_image_suffix, looks_like_an_image
 from manyshot.paths import AnyPath, as_os_errors
 from manyshot.scratch import Scratch
-
-logger = logging.getLogger(__name__)
+from manyshot.tables.doubts import logger
 
 Folder = TypeVar("Folder", Path, AnyPath)
 
 _DIGITS = re.compile(rb"[0-9]{1,18}")
 
 
-def find_images(folder: Folder) -> Iterator[Folder]:
-    """Every image below a folder, in natural order. Links are followed, but not in circles."""
+def find_images(folder: Folder, passed_over: list[Folder] | None = None) -> Iterator[Folder]:
+    """Every image below a folder, in natural order. The other files are added to `passed_over`."""
     found, others = False, Counter[str]()
-    for path in _walk(folder, ancestors=frozenset()):
-        if has_image_suffix(path.name) or _starts_like_an_image(path):
+    for path in _walk(folder):
+        if _is_image(path):
             found = True
             yield path
         else:
             others[path.suffix.lower() or "no extension"] += 1
+            if passed_over is not None:
+                passed_over.append(path)
     kinds = ", ".join(f"{count} {suffix}" for suffix, count in others.most_common(5))
     if not found:
         raise InputError(f"There are no images in {folder}{kinds and f'; it holds {kinds}'}.")
-    if others:
+    if others and passed_over is None:
         logger.info("Passed over files in %s that are not images: %s.", folder, kinds)
+
+
+def _walk(folder: Folder, above: frozenset[str] = frozenset()) -> Iterator[Folder]:
+    """Every file below a folder, in natural order. Links are followed, but not in circles."""
+    real = os.path.realpath(folder) if isinstance(folder, Path) else str(folder)
+    if real in above:
+        return
+    for entry, is_folder in visible_entries(folder):
+        if is_folder:
+            yield from _walk(entry, above | {real})
+        else:
+            yield entry
+
+
+def _is_image(path: AnyPath) -> bool:
+    """By its extension, or else by its first bytes."""
+    if has_image_suffix(path.name):
+        return True
+    try:
+        with as_os_errors(path), open_file(path) as file:
+            return looks_like_an_image(file)
+    except OSError:
+        return False
 
 
 def visible_entries(folder: Folder) -> Iterator[tuple[Folder, bool]]:
@@ -55,22 +78,3 @@ def natural_order(name: str) -> bytes:
     """A sort key under which 2 comes before 10."""
     folded, exact = (text.encode(errors="surrogatepass") for text in (name.casefold(), name))
     return _DIGITS.sub(lambda digits: b"\1" + int(digits[0]).to_bytes(8), folded) + b"\0" + exact
-
-
-def _walk(folder: Folder, ancestors: frozenset[str]) -> Iterator[Folder]:
-    real = os.path.realpath(folder) if isinstance(folder, Path) else str(folder)
-    if real in ancestors:
-        return
-    for entry, is_folder in visible_entries(folder):
-        if is_folder:
-            yield from _walk(entry, ancestors | {real})
-        else:
-            yield entry
-
-
-def _starts_like_an_image(path: AnyPath) -> bool:
-    try:
-        with as_os_errors(path), open_file(path) as file:
-            return looks_like_an_image(file)
-    except OSError:
-        return False

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import logging
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -13,17 +13,20 @@ from manyshot.containers.tree import content_at, is_file, is_folder
 from manyshot.errors import InputError
 from manyshot.inputs.grouping import group_rows, grouped_items
 from manyshot.inputs.labelled import LabelledRow, LabelledSet
-from manyshot.inputs.layouts import LAYOUTS, layout_of, read_labels
-from manyshot.inputs.layouts.table import is_dataset
+from manyshot.inputs.layouts import LAYOUTS, layout_of, read_as_written
+from manyshot.inputs.layouts.folders import ways_nearby
+from manyshot.inputs.layouts.tabular import is_dataset
+from manyshot.inputs.plausibility import checked
+from manyshot.inputs.trials import with_advice
 from manyshot.items import Item
 from manyshot.paths import AnyPath, as_os_errors, as_path, is_path, is_remote
 from manyshot.scratch import Spool
+from manyshot.tables.doubts import NoLabels, logger
+from manyshot.tables.headers import ROWS_TO_SEARCH
 from manyshot.tables.settings import PLAINLY, ReadSettings
 from manyshot.tables.values import as_names
 from manyshot.task import Example
 from manyshot.wording import abridged
-
-logger = logging.getLogger(__name__)
 
 Source = Any
 """Anything in one of `LAYOUTS`, or several. With labels, also `(image, label)` pairs, a mapping
@@ -58,7 +61,8 @@ def stream_items(source: Source, settings: ReadSettings = PLAINLY) -> Iterator[I
         return
     for one in _each(source):
         layout, parsed = layout_of(one)
-        yield from (_with_bands(item, settings) for item in layout.items(parsed, settings))
+        with with_advice(_first_items, one, replace(settings, allow_unknown=True)):
+            yield from (_with_bands(item, settings) for item in layout.items(parsed, settings))
 
 
 def read_labelled(source: Source, settings: ReadSettings = PLAINLY) -> list[LabelledSet]:
@@ -73,7 +77,7 @@ def read_labelled(source: Source, settings: ReadSettings = PLAINLY) -> list[Labe
         elif isinstance(one, tuple):
             given.rows += _pair(one[0], one[1], settings)
         else:
-            sets.append(found := read_labels(one, settings))
+            sets.append(found := _checked_labels(one, settings))
             found.rows = [replace(r, item=_with_bands(r.item, settings)) for r in found.rows]
             logger.info("%s: the labels come from %s.", found.name, found.origin)
     sets += [given] if given.rows else []
@@ -89,6 +93,23 @@ def read_truth(source: Source, settings: ReadSettings) -> list[LabelledSet]:
 
 def source_files(source: Source) -> list[AnyPath]:
     return [one for one in _each(source, pairs=True) if is_path(one) and one.is_file()]
+
+
+def _checked_labels(source: Any, settings: ReadSettings) -> LabelledSet:
+    """A source that has no labels itself may have them beside it."""
+    with with_advice(read_as_written, source, settings):
+        try:
+            return checked(read_as_written(source, settings), settings)
+        except NoLabels as doubt:
+            doubt.ways += ways_nearby(source) if is_path(source) else []
+            raise
+
+
+def _first_items(source: Any, settings: ReadSettings) -> LabelledSet:
+    """For a trial read of images to label, which need no classes."""
+    layout, parsed = layout_of(source)
+    items = islice(layout.items(parsed, settings), ROWS_TO_SEARCH)
+    return LabelledSet("", [LabelledRow(item, ("",), "") for item in items], is_own=True)
 
 
 def _roots(source: Source, settings: ReadSettings) -> list[AnyPath]:

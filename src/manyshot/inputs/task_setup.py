@@ -1,6 +1,5 @@
 """From labels as written to a task, its examples and its truth."""
 
-import logging
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -8,15 +7,14 @@ from itertools import chain
 
 from manyshot.errors import InputError, UnreadableImage
 from manyshot.images.decoding import opened
-from manyshot.inputs.classes import Classes, ClassIndex, fold, read_classes, split_label
+from manyshot.inputs.classes import Classes, ClassIndex, fold, loosely, read_classes, split_label
 from manyshot.inputs.corrections import as_corrected
 from manyshot.inputs.labelled import LabelledRow, LabelledSet
 from manyshot.inputs.listing import natural_order
 from manyshot.items import Item, ItemId, Question
 from manyshot.streams import READERS, map_ahead
+from manyshot.tables.doubts import logger
 from manyshot.task import HUMAN, Example, Labels, Status, Task
-
-logger = logging.getLogger(__name__)
 
 NO_CLASS = "(no class)"
 """In scoring, the label of an item that fits none of the task's classes."""
@@ -142,7 +140,7 @@ def _classes_in(sets: Sequence[LabelledSet], multi_label: bool) -> tuple[str, ..
     classes, spellings, merged = set(), dict[str, str](), []
     for name in sorted({*declared, *written}, key=lambda n: (n not in declared, -written[n], n)):
         is_a_letter = len(name) == 1 and name in declared  # In handwriting, a and A differ.
-        if spellings.setdefault(fold(name), name) == name or is_a_letter:
+        if spellings.setdefault(loosely(name), name) == name or is_a_letter:
             classes.add(name)
         else:
             merged.append(name)
@@ -150,7 +148,7 @@ def _classes_in(sets: Sequence[LabelledSet], multi_label: bool) -> tuple[str, ..
         logger.warning(
             "Read %r and %r as one class; list both in --classes to keep them apart.",
             merged[0],
-            spellings[fold(merged[0])],
+            spellings[loosely(merged[0])],
         )
     return tuple(sorted(classes, key=natural_order))
 

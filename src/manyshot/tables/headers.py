@@ -8,6 +8,7 @@ from typing import Any
 from manyshot.errors import InputError
 from manyshot.images.signatures import has_image_suffix
 from manyshot.tables.cells import NumberedRows
+from manyshot.tables.doubts import Doubt, NoLabels, Way, ways_with
 from manyshot.tables.settings import ReadSettings
 from manyshot.wording import abridged
 
@@ -15,9 +16,10 @@ ROWS_TO_SEARCH = 30
 OUTPUT_COLUMNS = ("label", "confidence", "calibrated", "status", "source")
 
 _IMAGE_NAMES = ("image", "imagepath", "imagefile", "path", "filepath", "file", "filename")
-# Each column that has a meaning, with the headings that it goes by, best first.
+# Each column that has a meaning, with the headings that it goes by, best first. An export to
+# Label Studio has `manyshot_image` where its `image` is only a picture of the file.
 HEADINGS = {
-    "image": (*_IMAGE_NAMES, "imagename", "images", "img"),
+    "image": ("manyshotimage", *_IMAGE_NAMES, "imagename", "images", "img"),
     "label": ("label", "labels", "class", "classname", "category"),
     "question": ("question",),
     "group": ("group",),
@@ -31,6 +33,16 @@ _ID_NAMES = (
     "imageid", "imgid", "imgname", "imgpath", "fileid", "fname", "photoid", "photo", "imageurl",
     "id", "idcode",
 )  # fmt: skip
+_TYPE = re.compile(
+    r"[\[<(]\w+[\]>)]|(str(ing)?|text|(var)?char(acter)?|u?int(eger)?|float|double|numeric|number"
+    r"|bool(ean)?|date(time)?|object|categor(y|ical)|factor|discrete|continuous)\d*",
+    re.IGNORECASE,
+)
+
+
+class NoImageColumn(NoLabels):
+    def __init__(self, cause: str, ways: Iterable[Way]) -> None:
+        super().__init__(cause, ways, "If a column names the images, give it to --image-column.")
 
 
 def squash(heading: object) -> str:
@@ -52,7 +64,7 @@ def with_header(rows: NumberedRows, settings: ReadSettings) -> NumberedRows:
     # The first rows may name videos, or lack an extension.
     while listing > 1 and _is_data(top[listing - 1], top[listing - 2], top[listing:]):
         listing -= 1
-    above = [row for row in rows[:listing] if not is_rule(row[1])]
+    above = [row for row in rows[:listing] if not (is_rule(row[1]) or are_types(row[1]))]
     header = above[-1][1] if above else []
     if len(header) + 1 == len(top[listing]) > 3 and has_image_suffix(top[listing][0]):
         header = ["", *header]  # CelebA and R give the names of rows no heading.
@@ -71,6 +83,12 @@ def is_rule(cells: Iterable[str]) -> bool:
     return not "".join(cells).strip("-:")
 
 
+def are_types(cells: Sequence[Any]) -> bool:
+    """Whether a row gives the columns' types, such as `[t]`, `<chr>` or `float64`."""
+    filled = [cell for cell in cells if not isinstance(cell, str) or cell]
+    return len(filled) > 1 and all(isinstance(c, str) and _TYPE.fullmatch(c) for c in filled)
+
+
 def meanings(
     table: str, written: list[str], sample: Sequence[list[Any]], settings: ReadSettings
 ) -> list[str]:
@@ -85,9 +103,9 @@ def meanings(
         if written == ["1", "2"]:
             header[1 - image] = "label"
     elif "question" not in header:
-        raise InputError(
-            f"{table} has no image column; it has {abridged(written) or 'nothing'}. "
-            "Name it with --image-column."
+        raise NoImageColumn(
+            f"{table} has no image column; it has {abridged(written) or 'nothing'}.",
+            ways_with("image_column", filter(None, written)),
         )
     if repeated := [h for h, count in Counter(filter(None, written)).items() if count > 1] or [
         h for h, count in Counter(filter(None, header)).items() if count > 1
@@ -157,9 +175,11 @@ def _image_position(
     listing = [at for at in listing if "mask" not in squash(written[at])] or listing
     found = [at for at in ids if at in listing] or listing or ids
     if found is listing and len(listing) > 1 and written[listing[0]]:
-        raise InputError(
-            f"{table} has images in the columns {abridged(written[at] for at in listing)}; "
-            "name the one to use with --image-column."
+        headings = [written[at] for at in listing]
+        raise Doubt(
+            f"{table} has images in the columns {abridged(headings)}.",
+            ways_with("image_column", headings),
+            otherwise="Name the one to use with --image-column.",
         )
     if found:
         return found[0]

@@ -51,6 +51,11 @@ class Locator:
             )
         return content_at(written or as_path(cell))
 
+    def finds_any(self) -> bool:
+        """Whether any cell of the sample names a file."""
+        found = (self.locate(cell) for cell in self._sample if not is_url(cell))
+        return any(isinstance(one, Member) or is_file(one) for one in found)
+
     @cached_property
     def _root(self) -> AnyPath:
         """`--image-root`, unless this table's images are beside it and not there."""

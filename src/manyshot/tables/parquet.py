@@ -1,4 +1,4 @@
-"""Parquet files as rows, a batch at a time."""
+"""Parquet and Arrow files as rows, a batch at a time."""
 
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -6,37 +6,36 @@ from contextlib import contextmanager
 from itertools import islice
 from typing import Any
 
-from manyshot.containers.parquet import image_columns, images_in, open_parquet
+from manyshot.containers.parquet import Columns, image_in
 from manyshot.containers.tree import StoredMember, open_file
 from manyshot.errors import InputError
 from manyshot.paths import AnyPath, as_os_errors
 from manyshot.tables.values import class_names, with_class_names
 
+COLUMNAR_SUFFIXES = (".parquet", ".arrow")
+
 _BATCH_ROWS = 16_384
 
 
 def parquet_columns(path: AnyPath) -> list[str]:
-    with _opened(path) as parquet:
-        return list(parquet.schema_arrow.names)
+    with _opened(path) as columns:
+        return list(columns.schema.names)
 
 
 def holds_images(path: AnyPath) -> bool:
-    with _opened(path) as parquet:
-        return bool(image_columns(parquet))
+    with _opened(path) as columns:
+        return bool(columns.of_images)
 
 
 def read_parquet(path: AnyPath) -> Iterator[dict[str, Any]]:
     """An image that the file holds comes as a member, and a numbered class by its name."""
-    with _opened(path) as parquet:
-        images = {column: images_in(parquet, column) for column in image_columns(parquet)}
-        others = [name for name in parquet.schema_arrow.names if name not in images]
-        names = _class_names(parquet.schema_arrow.metadata or {})
-        for batch in parquet.iter_batches(_BATCH_ROWS, columns=others, use_threads=False):
-            for record in batch.to_pylist() if others else ({} for _ in range(batch.num_rows)):
-                for column, held in images.items():
-                    name, data = next(held)
-                    record[column] = name if data is None else StoredMember(path, name)
-                yield with_class_names(record, names)
+    with _opened(path) as columns:
+        names = _class_names(columns.schema.metadata or {})
+        for row, record in enumerate(columns.records(_BATCH_ROWS)):
+            for column in columns.of_images:
+                name, data = image_in(column, row, record[column])
+                record[column] = name if data is None else StoredMember(path, name)
+            yield with_class_names(record, names)
 
 
 def _class_names(metadata: dict[bytes, bytes]) -> dict[str, list[str]]:
@@ -73,14 +72,15 @@ def write_parquet(
 
 
 @contextmanager
-def _opened(path: AnyPath) -> Iterator[Any]:
+def _opened(path: AnyPath) -> Iterator[Columns]:
     import pyarrow as pa
 
     try:
         with as_os_errors(path), open_file(path) as file:
-            yield open_parquet(file)
+            yield Columns(file)
     except (OSError, pa.ArrowException) as error:
         is_missing = isinstance(error, FileNotFoundError)
-        cause = "there is no such file" if is_missing else "it is not a Parquet file"
+        kind = "an Arrow" if path.suffix.lower() == ".arrow" else "a Parquet"
+        cause = "there is no such file" if is_missing else f"it is not {kind} file"
         cause = getattr(error, "strerror", None) or cause
         raise InputError(f"{path} cannot be read: {cause}.") from error

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain, islice
+from itertools import chain, dropwhile, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,13 +18,18 @@ from manyshot.tables.cells import (
     JSON_SUFFIXES,
     SEPARATORS,
     NumberedRow,
+    is_name_first,
+    line_splitter,
     read_json_lines,
     read_lines,
     split_lines,
 )
+from manyshot.tables.doubts import ways_with
 from manyshot.tables.headers import (
     HEADINGS,
     ROWS_TO_SEARCH,
+    NoImageColumn,
+    are_types,
     is_output,
     is_rule,
     meanings,
@@ -33,9 +38,8 @@ from manyshot.tables.headers import (
     positions,
     with_header,
 )
-from manyshot.tables.lists import is_name_first, line_splitter
 from manyshot.tables.locating import Locator
-from manyshot.tables.parquet import parquet_columns, read_parquet
+from manyshot.tables.parquet import COLUMNAR_SUFFIXES, parquet_columns, read_parquet
 from manyshot.tables.questions import with_choice_columns
 from manyshot.tables.settings import PLAINLY, ReadSettings
 from manyshot.tables.values import as_cell
@@ -44,7 +48,7 @@ from manyshot.tables.workbook import WORKBOOK_SUFFIXES, only_sheet, read_sheets
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", *JSON_SUFFIXES, *WORKBOOK_SUFFIXES)
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", *COLUMNAR_SUFFIXES, *JSON_SUFFIXES, *WORKBOOK_SUFFIXES)
 
 _LINES_TO_SEARCH = 300
 _FOLDER_NAMES = ("relativepath", "directory", "folder", "dir")
@@ -113,7 +117,7 @@ def stream_table(path: AnyPath, settings: ReadSettings = PLAINLY) -> tuple[Headi
     if suffix in JSON_SUFFIXES:
         # Any line may bring a new key, so the file is read twice.
         rows = _as_rows(_keys(record for _, record in read_json_lines(path)), read_json_lines(path))
-    elif suffix == ".parquet":
+    elif suffix in COLUMNAR_SUFFIXES:
         columns = parquet_columns(path)
         keys = _keys(islice(read_parquet(path), 1)) if "question" in columns else []
         rows = _as_rows(keys or columns, enumerate(read_parquet(path), 1))
@@ -135,13 +139,19 @@ def stream_frame(frame: DataFrame, settings: ReadSettings) -> tuple[Heading, Rec
 
 
 def stream_records(
-    name: str, records: Iterable[Mapping[Any, Any]], settings: ReadSettings
+    name: str,
+    records: Iterable[Mapping[Any, Any]],
+    settings: ReadSettings,
+    folder: AnyPath | None = None,
 ) -> tuple[Heading, Records]:
-    """Of records in memory that all have the same keys. Paths count from the working folder."""
+    """Of a list of records, or of a stream of those that all have the same keys.
+
+    Paths count from the `folder`, or else from the working folder.
+    """
     remaining = iter(records)
-    first = list(islice(remaining, 1))
+    first = list(remaining if isinstance(records, list) else islice(remaining, 1))
     rows = _as_rows(_keys(first), enumerate(chain(first, remaining), 1))
-    return _from_rows(name, Path(), rows, settings)
+    return _from_rows(name, folder or Path(), rows, settings)
 
 
 def whole(heading: Heading, records: Records) -> Table:
@@ -212,12 +222,12 @@ def _from_rows(
     name: str, folder: AnyPath, rows: Iterator[NumberedRow], settings: ReadSettings
 ) -> tuple[Heading, Records]:
     if (first := next(rows, None)) is None:
-        raise InputError(
-            f"{name} has no header with an image column, such as image,label; "
-            "name that column with --image-column."
+        raise NoImageColumn(
+            f"{name} has no header with an image column, such as image,label.",
+            ways_with("image_column", ["1"]),
         )
     _, written = first
-    top = list(islice(rows, ROWS_TO_SEARCH))
+    top = list(dropwhile(lambda row: are_types(row[1]), islice(rows, ROWS_TO_SEARCH)))
     header = meanings(name, written, [cells for _, cells in top], settings)
     images = [c[header.index("image") :][:1] for _, c in top] if "image" in header else []
     sample = [cell for cell in chain(*images) if isinstance(cell, str) and cell]

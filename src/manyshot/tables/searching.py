@@ -1,6 +1,5 @@
 """Finding images that are not where a table says, as when it was written on another machine."""
 
-import logging
 import os
 import re
 import unicodedata
@@ -11,12 +10,11 @@ from pathlib import Path, PurePosixPath
 from urllib.parse import unquote, urlsplit
 
 from manyshot.containers.tree import content_at, entries, is_file
-from manyshot.errors import InputError
 from manyshot.images.signatures import has_image_suffix
 from manyshot.paths import AnyPath, as_os_errors, is_url
 from manyshot.scratch import Scratch
-
-logger = logging.getLogger(__name__)
+from manyshot.tables.doubts import Doubt, logger, ways_with
+from manyshot.tables.vocabulary import split_in
 
 _DEEPEST = 6
 _MOST_CANDIDATES = 50
@@ -25,7 +23,7 @@ _LABEL_STUDIO = re.compile(r"(?:https?://[^/]+)?/data/(?:local-files/?\?d=|(uplo
 _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")
 
 
-class AmbiguousPath(InputError):
+class AmbiguousPath(Doubt):
     """A cell fits two files, or two cells fit one."""
 
 
@@ -50,11 +48,11 @@ class ImageSearch:
         self._table, self._root, self._deeply = table, root, deeply
         self._claims = Scratch("CREATE TABLE claims (file BLOB PRIMARY KEY, cell BLOB)")
         self._has_said = {True: quiet, False: quiet}
-        words = _words(PurePosixPath(table).stem)
+        split = split_in([PurePosixPath(table).stem])
         self._places: list[Callable[[AnyPath], bool]] = [
             lambda path: path.parent == root,
             lambda path: path.parent == root / "images",
-            lambda path: any(words & _words(name) for name in path.parts[len(root.parts) : -1]),
+            lambda path: split_in(path.parts[len(root.parts) : -1]) == split != "",
         ]
 
     def find(self, cell: str) -> AnyPath | None:
@@ -67,7 +65,7 @@ class ImageSearch:
         for parts in spellings if self._deeply else ():
             found = found or self._preferred(self._below.ending_in(parts))
         if len(found := list({_real(path): path for path in reversed(found)}.values())) > 1:
-            raise self._ambiguous(f"{cell} could be {found[-1]} or {found[-2]}")
+            raise self._ambiguous(f"{cell} could be {found[-1]} or {found[-2]}", found[::-1])
         if found:
             self._claim(found[0], cell)
         self._say_once(cell, found)
@@ -104,10 +102,15 @@ class ImageSearch:
         if path_spellings(earlier := first.decode(errors="surrogatepass")) != path_spellings(cell):
             raise self._ambiguous(f"{path} could stand for {earlier} or {cell}")
 
-    def _ambiguous(self, doubt: str) -> AmbiguousPath:
+    def _ambiguous(self, doubt: str, files: Sequence[AnyPath] = ()) -> AmbiguousPath:
+        """The folders in which the files' paths part are tried as roots."""
+        steps = enumerate(zip(*(file.parts for file in files), strict=False))
+        fork = next((depth for depth, names in steps if len({*names}) > 1), 0)
+        roots = [up for file in files for up in file.parents if len(up.parts) == fork + 1]
         return AmbiguousPath(
-            f"The images are not where {self._table} says, and {doubt}; name their folder with "
-            "--image-root, or write their paths from the table's folder."
+            f"The images are not where {self._table} says, and {doubt}.",
+            ways_with("image_root", dict.fromkeys(map(str, roots))),
+            otherwise="Write their paths from the table's folder.",
         )
 
     def _say_once(self, cell: str, found: list[AnyPath]) -> None:
@@ -179,17 +182,13 @@ def path_spellings(cell: str) -> list[tuple[str, ...]]:
 def _backwards(parts: Sequence[str]) -> tuple[bytes, bytes]:
     *folders, name = map(_folded, parts)
     stem, suffix = name.rsplit(".", 1) if has_image_suffix(name) else (name, "")
+    stem = stem.lstrip("0") if stem.isdecimal() else stem  # A spreadsheet drops leading zeros.
     return _stored("".join(f"{part}/" for part in (stem, *folders[::-1]))), _stored(suffix)
 
 
 def _folded(name: str) -> str:
     """Other systems ignore letter case, and an upload's spaces become underscores."""
     return unicodedata.normalize("NFC", name).casefold().replace(" ", "_")
-
-
-def _words(name: str) -> set[str]:
-    """Those that tell one part of a dataset from another, such as `train` in `train_labels`."""
-    return {*re.findall(r"[a-z]+", name.lower())} & {"train", "training", "val", "valid", "test"}
 
 
 def _real(path: AnyPath) -> str:

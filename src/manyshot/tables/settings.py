@@ -8,7 +8,7 @@ from manyshot.paths import StrPath
 
 @dataclass(frozen=True)
 class ReadSettings:
-    """The fields are named as the options are, except for the last three, which a job sets."""
+    """The fields are named as the options are, down to those that a job or reader sets."""
 
     image_column: str | None = None
     label_column: str | None = None
@@ -28,10 +28,16 @@ class ReadSettings:
     """What a message calls `label_column`."""
     search: bool = True
     """Whether to look for images that are not where a table says."""
+    only_if_headed: bool = False
+    """A table that the user did not give has labels only if its headings say so."""
 
     @property
     def one_class_will_do(self) -> bool:
         return bool(self.multi_label or self.allow_unknown)
+
+    @property
+    def is_for_predictions(self) -> bool:
+        return self.label_flag != PLAINLY.label_flag
 
 
 PLAINLY = ReadSettings()

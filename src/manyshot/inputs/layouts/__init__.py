@@ -1,24 +1,43 @@
-"""The layouts that inputs are read from, one reader each."""
+"""The layouts that inputs are read from. A new one is a class, and a line in `LAYOUTS`."""
 
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, Protocol
 
 from manyshot.containers.tree import is_file
 from manyshot.errors import InputError
 from manyshot.inputs.labelled import LabelledSet
-from manyshot.inputs.layouts.base import Layout
-from manyshot.inputs.layouts.coco import Coco
-from manyshot.inputs.layouts.coop import CoopSplits
-from manyshot.inputs.layouts.cvat import Cvat
-from manyshot.inputs.layouts.exports import JsonFile
-from manyshot.inputs.layouts.fiftyone import FiftyOne
-from manyshot.inputs.layouts.folder import Folder
-from manyshot.inputs.layouts.image import Pixels, SingleImage
-from manyshot.inputs.layouts.json_mapping import JsonMapping
+from manyshot.inputs.layouts.exports import (
+    CamtrapDp,
+    Coco,
+    CoopSplits,
+    Cvat,
+    FiftyOne,
+    JsonFile,
+    JsonMapping,
+)
+from manyshot.inputs.layouts.folders import Folder
 from manyshot.inputs.layouts.label_studio import LabelStudio
-from manyshot.inputs.layouts.shards import ParquetShards
-from manyshot.inputs.layouts.table import DataFrame, HuggingFaceDataset, TableFile
+from manyshot.inputs.layouts.single_images import Pixels, SingleImage
+from manyshot.inputs.layouts.tabular import DataFrame, HuggingFaceDataset, Shards, TableFile
+from manyshot.items import Item
 from manyshot.paths import is_path
 from manyshot.tables.settings import ReadSettings
+
+
+class Layout(Protocol):
+    """One way in which people keep images and labels.
+
+    A source is a path or an object. A `.json` file comes parsed, as a `JsonFile`.
+    """
+
+    def accepts(self, source: Any) -> bool:
+        """Whether the source has this layout's own marks. The first to accept it reads it."""
+
+    def items(self, source: Any, settings: ReadSettings) -> Iterator[Item]:
+        """Its images, as a stream, since there may be millions."""
+
+    def labelled(self, source: Any, settings: ReadSettings) -> LabelledSet:
+        """Its images with their labels as written, which `plausibility.checked` then judges."""
 
 
 def layout_of(source: Any) -> tuple[Layout, Any]:
@@ -34,7 +53,7 @@ def layout_of(source: Any) -> tuple[Layout, Any]:
     )
 
 
-def read_labels(source: Any, settings: ReadSettings) -> LabelledSet:
+def read_as_written(source: Any, settings: ReadSettings) -> LabelledSet:
     layout, parsed = layout_of(source)
     return layout.labelled(parsed, settings)
 
@@ -47,11 +66,12 @@ LAYOUTS: list[Layout] = [
     LabelStudio(),
     FiftyOne(),
     Coco(),
+    CamtrapDp(),
     CoopSplits(),
     JsonMapping(),
     Cvat(),
     TableFile(),
-    ParquetShards(),
-    Folder(read_labels),
+    Shards(),
+    Folder(read_as_written),
     SingleImage(),
 ]

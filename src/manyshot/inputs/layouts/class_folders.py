@@ -1,106 +1,145 @@
 """Labels that are the names of folders, and the level of folders that they are at."""
 
-import logging
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
-from functools import partial
+from typing import NamedTuple
 
-from manyshot.containers.tree import content_at
-from manyshot.errors import InputError
 from manyshot.inputs.classes import fold, listed_classes
-from manyshot.inputs.labelled import LabelledRow, LabelledSet
-from manyshot.inputs.listing import find_images, visible_entries
+from manyshot.inputs.labelled import LabelledRow, LabelledSet, joined_splits
+from manyshot.inputs.plausibility import without_a_label
 from manyshot.items import Item
 from manyshot.paths import AnyPath
+from manyshot.tables.doubts import Doubt, NoLabels, logger, ways_with
 from manyshot.tables.settings import ReadSettings
-from manyshot.tables.splits import kind_of
+from manyshot.tables.vocabulary import kind_of, only_files
 from manyshot.wording import abridged
 
-logger = logging.getLogger(__name__)
 
-_NOT_CLASSES = ("images", "imgs", "img", "jpegimages")
+class Filed(NamedTuple):
+    item: Item
+    folders: Sequence[str]
+    """Their names on the way to it, from level 1."""
 
-Ways = Sequence[Sequence[str]]
-"""For each image, the names of the folders on the way to it."""
+
+def class_folders(
+    root: AnyPath, images: Sequence[Filed], settings: ReadSettings, level: int = 1
+) -> LabelledSet:
+    """Of images that share their folders above `level`. It goes on past splits and wrappers."""
+    counts = Counter(one.folders[level - 1] for one in images if len(one.folders) >= level)
+    unlabelled = without_a_label(counts, str(root), settings)
+    images = [one for one in images if unlabelled.isdisjoint(one.folders[level - 1 : level])]
+    chosen = settings.class_level or _listed_level(images, level, settings)
+    if chosen != level:
+        names = _names_at(images, level)
+        splits = [name for name in names if kind_of(name)]
+        # Among the names of other classes, a lone `train` is a vehicle.
+        are_splits = splits == names or len({*map(kind_of, splits)}) > 1
+        if are_splits and (found := _of_splits(root, images, settings, level)):
+            return found
+        if len(names) == 1 and _only_wraps(images, level, bool(chosen), settings):
+            return class_folders(root, images, settings, level + 1)
+    return _at_level(root, images, chosen or _unrivalled(root, images, level), settings)
 
 
-def class_folders(root: AnyPath, folder: AnyPath, settings: ReadSettings) -> LabelledSet:
-    """Of `folder`, which is `root` or lies below it. Levels count from 1, just below `root`."""
-    paths = list(find_images(folder))
-    ways = [path.parts[len(root.parts) : -1] for path in paths]
-    first = len(folder.parts) - len(root.parts) + 1
-    level = settings.class_level or _level(root, ways, first, settings)
-    found = LabelledSet(str(root), origin=f"the names of its folders at level {level}")
-    for path, way in zip(paths, ways, strict=True):
-        if len(way) >= level:
-            place = str(root.joinpath(*way[:level]))
-            found.rows.append(LabelledRow(Item(content_at(path)), (way[level - 1].strip(),), place))
-    if not found.rows:
-        raise NoClassFolders(
-            f"{folder} has no images in folders at level {level}."
+def _of_splits(
+    root: AnyPath, images: Sequence[Filed], settings: ReadSettings, level: int
+) -> LabelledSet | None:
+    parts = []
+    for name in _names_at(images, level):
+        inside = [one for one in images if name in one.folders[level - 1 : level]]
+        below = _names_at(inside, level + 1)
+        # A contest's test images have no labels.
+        has_classes = not all(map(only_files, below)) or _names_at(inside, level + 2)
+        is_read = kind_of(name) and has_classes
+        found = class_folders(root, inside, settings, level + 1) if is_read else LabelledSet("")
+        parts.append((name, found))
+    if not any(found.rows for _, found in parts):
+        return None
+    return joined_splits(str(root), parts, settings.is_truth)
+
+
+def _only_wraps(
+    images: Sequence[Filed], level: int, is_deeper: bool, settings: ReadSettings
+) -> bool:
+    """Whether the one folder at a level just holds the dataset, or may be the one class."""
+    forks = (at for at in range(level + 1, _depth(images) + 1) if len(_names_at(images, at)) > 1)
+    if (fork := next(forks, None)) is None:
+        return False
+    has_loose_images = any(level <= len(one.folders) < fork for one in images)
+    has_splits = any(
+        kind_of(name) for at in range(level, fork + 1) for name in _names_at(images, at)
+    )
+    return is_deeper or has_splits or not (has_loose_images or settings.one_class_will_do)
+
+
+def _at_level(
+    root: AnyPath, images: Sequence[Filed], level: int, settings: ReadSettings
+) -> LabelledSet:
+    rows = [
+        LabelledRow(item, (folders[level - 1].strip(),), str(root.joinpath(*folders[:level])))
+        for item, folders in images
+        if len(folders) >= level
+    ]
+    if not rows:
+        raise NoLabels(
+            f"{root} has no images in folders at level {level}."
             if settings.class_level
-            else f"{folder} has images but no class folders, such as {folder / 'cat'}."
+            else f"{root} has images but no class folders, such as {root / 'cat'}."
         )
-    found.declared = list(dict.fromkeys(row.names[0] for row in found.rows))
-    filing = [name for name in found.declared if name.lower() in _NOT_CLASSES]
-    if filing and not (settings.class_level or fold(filing[0]) in listed_classes(settings.classes)):
-        raise NoClassFolders(
-            f"{folder} has no class folders, unless {filing[0]!r} is one (--class-level {level})."
-        )
-    if loose := len(paths) - len(found.rows):
-        logger.warning("Left out %d images that lie in %s outside any class folder.", loose, folder)
-    inner = (entry for entry, is_folder in visible_entries(folder) if is_folder and level == first)
-    if empty := [entry for entry in inner if entry.name.strip() not in found.declared]:
-        logger.warning("%s has no images, so it is a class only if --classes lists it.", empty[0])
+    if loose := len(images) - len(rows):
+        logger.warning("Left out %d images that lie in %s outside any class folder.", loose, root)
+    found = LabelledSet(str(root), rows, origin=f"the names of its folders at level {level}")
+    found.declared, found.level, found.is_guessed = found.classes, level, True
+    found.is_chosen = bool(settings.class_level)
+    found.alternatives = ways_with("class_level", range(level + 1, _depth(images) + 1))
     return found
 
 
-class NoClassFolders(InputError):
-    """A folder's images have no labels."""
+def _listed_level(images: Sequence[Filed], first: int, settings: ReadSettings) -> int | None:
+    """The one whose folders have most of the names in `--classes`."""
+    listed, levels = listed_classes(settings.classes), range(first, _depth(images) + 1)
+    shared = {at: len(listed & {*map(fold, _names_at(images, at))}) for at in levels if listed}
+    return max(shared, key=shared.__getitem__) if any(shared.values()) else None
 
 
-def _level(root: AnyPath, ways: Ways, first: int, settings: ReadSettings) -> int:
-    """The first, unless `--classes` lists another's names, or another fits as well."""
-    levels = range(first, max(map(len, ways)) + 1)
-    names_at = partial(_names_at, ways)
-    if listed := listed_classes(settings.classes):
-        shared = {level: len(listed & {*map(fold, names_at(level))}) for level in levels}
-        if any(shared.values()):
-            return max(levels, key=shared.__getitem__)
-    rival = next((level for level in levels[1:] if _recurs(ways, first, level)), None)
+def _unrivalled(root: AnyPath, images: Sequence[Filed], first: int) -> int:
+    """Raises a `Doubt` if a deeper level fits as well as the first."""
+    deeper = range(first + 1, _depth(images) + 1)
+    rival = next((level for level in deeper if _recurs(images, first, level)), None)
     # With folders of its own, `train` may be a split as well as a vehicle.
-    if not rival and len(_names_at(_below_filing(ways, first), first + 1)) > 1:
+    in_a_split = [one for one in images if any(map(kind_of, one.folders[first - 1 : first]))]
+    if not rival and len(_names_at(in_a_split, first + 1)) > 1:
         rival = first + 1
     if rival:
-        raise InputError(
-            f"The classes in {root} could be {abridged(names_at(first))} (--class-level {first}) "
-            f"or {abridged(names_at(rival))} (--class-level {rival}); pass one of the two."
+        raise Doubt(
+            f"The classes in {root} could be {abridged(_names_at(images, first))} "
+            f"or {abridged(_names_at(images, rival))}.",
+            ways_with("class_level", [first, rival]),
+            otherwise="List the classes in --classes.",
         )
     return first
 
 
-def _names_at(ways: Ways, level: int) -> list[str]:
-    return list(dict.fromkeys(way[level - 1] for way in ways if len(way) >= level))
-
-
-def _below_filing(ways: Ways, level: int) -> Ways:
-    """Those that go on below a split, or a folder such as `images`."""
-    names = ((way, way[level - 1].lower()) for way in ways if len(way) > level)
-    return [way for way, name in names if kind_of(name) or name in _NOT_CLASSES]
-
-
-def _recurs(ways: Ways, first: int, level: int) -> bool:
+def _recurs(images: Sequence[Filed], first: int, level: int) -> bool:
     """Whether most images are in folders of that level, whose names recur as species' would."""
-    deep = [way for way in ways if len(way) >= level]
+    deep = [folders for _, folders in images if len(folders) >= level]
     above = defaultdict(set)
-    for way in deep:
-        above[fold(way[level - 1])].add(way[first - 1])
-    if len(deep) <= len(ways) / 2 or len(above) < 2 or all(map(kind_of, above)):
+    for folders in deep:
+        above[fold(folders[level - 1])].add(folders[first - 1])
+    if len(deep) <= len(images) / 2 or len(above) < 2 or all(map(kind_of, above)):
         return False
     # Beside plain words, names such as 2023 or batch2 are ways to file a class's images.
-    if all(map(_has_digit, above)) and not all(map(_has_digit, _names_at(ways, first))):
+    if all(map(_has_digit, above)) and not all(map(_has_digit, _names_at(images, first))):
         return False
     return any(len(parents) > 1 for parents in above.values())
+
+
+def _names_at(images: Sequence[Filed], level: int) -> list[str]:
+    return list(dict.fromkeys(folders[level - 1] for _, folders in images if len(folders) >= level))
+
+
+def _depth(images: Sequence[Filed]) -> int:
+    return max((len(folders) for _, folders in images), default=0)
 
 
 def _has_digit(name: str) -> bool:

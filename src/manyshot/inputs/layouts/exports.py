@@ -1,19 +1,25 @@
-"""What the readers of other tools' exports share: each only lists the images with their labels."""
+"""Other tools' files. The reader of each only lists its images with their labels."""
 
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
+from xml.etree import ElementTree
 
+from manyshot.containers.tree import is_file, is_folder, open_file
 from manyshot.errors import InputError
-from manyshot.inputs.boxes import OnlyBoxes
-from manyshot.inputs.labelled import LabelledRow, LabelledSet
+from manyshot.images.signatures import has_image_suffix
+from manyshot.inputs.labelled import LabelledRow, LabelledSet, OnlyBoxes, joined_splits
 from manyshot.items import Item
-from manyshot.paths import AnyPath
-from manyshot.tables.cells import parsed_json, read_text
-from manyshot.tables.headers import ROWS_TO_SEARCH
+from manyshot.paths import AnyPath, is_path
+from manyshot.tables.cells import parsed_json, read_lines, read_text, reading, split_lines
+from manyshot.tables.doubts import NoLabels, on_trial
+from manyshot.tables.headers import HEADINGS, ROWS_TO_SEARCH, positions, squash
 from manyshot.tables.locating import Locator
 from manyshot.tables.settings import ReadSettings
+from manyshot.tables.values import as_names
+from manyshot.tables.vocabulary import kind_of
 from manyshot.task import HUMAN, Labels, Status
 
 
@@ -42,6 +48,7 @@ class Entry(NamedTuple):
     """None if nobody has labelled it, which is not the same as having no class."""
     source: str = HUMAN
     has_regions: bool = False
+    split: str = ""
 
 
 class Export(ABC):
@@ -49,6 +56,8 @@ class Export(ABC):
 
     kind: str
     """Such as `CVAT tags`."""
+    is_guessed = False
+    """The format does not itself call them labels."""
 
     @abstractmethod
     def accepts(self, source: Any) -> bool: ...
@@ -61,15 +70,22 @@ class Export(ABC):
         return (item for _, item in self._located(source, settings, labelled=False))
 
     def labelled(self, source: Any, settings: ReadSettings) -> LabelledSet:
-        found, has_regions = LabelledSet(str(_path(source)), origin=f"its {self.kind}"), False
+        name, has_regions = str(_path(source)), False
+        splits: dict[str, list[LabelledRow]] = {}
         for entry, item in self._located(source, settings, labelled=True):
             status = Status.PENDING if entry.names is None else Status.OK
-            place = f"{found.name}, at {entry.image}"
-            found.rows.append(LabelledRow(item, entry.names or (), place, entry.source, status))
+            place = f"{name}, at {entry.image}"
+            row = LabelledRow(item, entry.names or (), place, entry.source, status)
+            splits.setdefault(entry.split, []).append(row)
             has_regions |= entry.has_regions
-        if has_regions and not any(row.names for row in found.rows):
-            raise OnlyBoxes(found.name)
-        found.origin += ", without its boxes" if has_regions else ""
+        origin = f"its {self.kind}{', without its boxes' if has_regions else ''}"
+        parts = [
+            (split, LabelledSet(name, rows, origin=origin, is_guessed=self.is_guessed))
+            for split, rows in (splits or {"": []}).items()
+        ]
+        found = joined_splits(name, parts, settings.is_truth)
+        if has_regions and not found.classes:
+            raise OnlyBoxes(name)
         return found
 
     def _located(
@@ -94,3 +110,190 @@ class Export(ABC):
 def _path(source: Any) -> AnyPath:
     path: AnyPath = source.path if isinstance(source, JsonFile) else source
     return path
+
+
+class Coco(Export):
+    """Annotations of whole images, as camera-trap and iNaturalist datasets have.
+
+    Where only some annotations have a box, all of them say what their image shows.
+    """
+
+    kind = "COCO annotations"
+
+    def accepts(self, source: object) -> bool:
+        if not (isinstance(source, JsonFile) and source.is_object_with(images=list)):
+            return False
+        first = source.content["images"][:1]
+        return any(isinstance(one, dict) and {"id", "file_name"} <= one.keys() for one in first)
+
+    def entries(self, source: JsonFile, settings: ReadSettings, labelled: bool) -> Iterator[Entry]:
+        content, names = source.content, defaultdict(list)
+        annotations = (labelled and content.get("annotations")) or []
+        categories = {one["id"]: one["name"] for one in content.get("categories", ())}
+        boxes = [bool(one.get("bbox") or one.get("segmentation")) for one in annotations]
+        classed = (one for one in annotations if "category_id" in one)  # Others are captions.
+        for annotation in () if all(boxes) else classed:
+            names[annotation["image_id"]].append(categories[annotation["category_id"]])
+        for image in content["images"]:
+            found = as_names([*dict.fromkeys(names[image["id"]])])
+            yield Entry(image["file_name"], found or None, has_regions=any(boxes))
+
+
+class CoopSplits(Export):
+    """For each split, a list of `[path, number, class name]`."""
+
+    kind = "CoOp splits"
+
+    def accepts(self, source: object) -> bool:
+        splits = source.content if isinstance(source, JsonFile) else None
+        if not isinstance(splits, dict) or not all(map(kind_of, splits)):
+            return False
+        lists = (rows for rows in splits.values() if isinstance(rows, list) and rows)
+        return any(isinstance(rows[0], list) for rows in lists)
+
+    def entries(self, source: JsonFile, settings: ReadSettings, labelled: bool) -> Iterator[Entry]:
+        for split, rows in source.content.items():
+            yield from (Entry(path, as_names(name), split=split) for path, _, name in rows)
+
+
+class FiftyOne(Export):
+    """`labels.json`, whose images are in `data` beside it.
+
+    A label is a name or a position in `classes`, bare or in an object, or a list of those.
+    """
+
+    kind = "FiftyOne labels"
+
+    def accepts(self, source: object) -> bool:
+        if not (isinstance(source, JsonFile) and source.is_object_with(labels=dict)):
+            return False
+        return bool(source.content.keys() <= {"classes", "labels"})
+
+    def entries(self, source: JsonFile, settings: ReadSettings, labelled: bool) -> Iterator[Entry]:
+        classes = source.content.get("classes")
+
+        def name_of(label: Any) -> Any:
+            label = label["label"] if isinstance(label, dict) else label
+            return classes[label] if classes and isinstance(label, int) else label
+
+        for image, target in source.content["labels"].items():
+            labels = target if isinstance(target, list) else [target]
+            if any(isinstance(label, dict) and "bounding_box" in label for label in labels):
+                yield Entry(image, has_regions=True)
+            else:
+                yield Entry(image, None if target is None else as_names([*map(name_of, labels)]))
+
+
+class Cvat(Export):
+    """CVAT for images: XML with an `image` for each, whose `tag`s are its labels.
+
+    `--label-column` may name an attribute of the tags, whose values are then the labels.
+    """
+
+    kind = "CVAT tags"
+
+    def accepts(self, source: object) -> bool:
+        return is_path(source) and source.suffix.lower() == ".xml" and is_file(source)
+
+    def entries(self, path: AnyPath, settings: ReadSettings, labelled: bool) -> Iterator[Entry]:
+        try:
+            with reading(path), open_file(path) as file:
+                root = ElementTree.parse(file).getroot()
+        except ElementTree.ParseError as error:
+            raise InputError(f"{path} is not well-formed XML: {error}.") from error
+        if not (images := root.findall("image")):
+            if root.find("track") is not None or root.find("object") is not None:
+                raise OnlyBoxes(path)
+            raise InputError(f"{path} lists no images; in CVAT, export as CVAT for images.")
+        wanted = squash(settings.label_column or "")
+        attributes = {
+            one for one in root.iterfind("image/tag/attribute") if squash(one.get("name")) == wanted
+        }
+        # A project keeps each subset's images in a folder, and names may recur in them.
+        subsets = {image.get("subset", "") for image in images} - {""}
+        filed = {s for s in subsets if len(subsets) > 1 or is_folder(path.parent / "images" / s)}
+        for image in images:
+            tags, subset = image.findall("tag"), image.get("subset", "")
+            values = [one.text for tag in tags for one in tag if one in attributes]
+            names = as_names(values if attributes else [tag.get("label") for tag in tags])
+            name = (f"images/{subset}/" if subset in filed else "") + image.attrib["name"]
+            yield Entry(name, names or None, has_regions=len(image) > len(tags), split=subset)
+
+
+class CamtrapDp(Export):
+    """A package whose `media` lists the files, and whose `observations` say what they show."""
+
+    kind = "Camtrap DP observations"
+
+    def accepts(self, source: object) -> bool:
+        if not (isinstance(source, JsonFile) and source.is_object_with(resources=list)):
+            return False
+        names = [one.get("name") for one in source.content["resources"] if isinstance(one, dict)]
+        return "media" in names and "observations" in names
+
+    def entries(self, source: JsonFile, settings: ReadSettings, labelled: bool) -> Iterator[Entry]:
+        seen = defaultdict(list)
+        for row in self._rows(source, "observations") if labelled else ():
+            if row["mediaID"] and row["observationType"] != "unclassified":
+                seen[row["mediaID"]].append(row)
+        if labelled and not seen:
+            raise InputError(
+                f"The observations of {source.path} are about whole events, and do not say what "
+                "each image shows; export them for each media file."
+            )
+        for medium in self._rows(source, "media"):
+            if medium["fileMediatype"].startswith("image/"):
+                rows = seen[medium["mediaID"]]
+                by_people = [row for row in rows if row.get("classificationMethod") != "machine"]
+                names = {r["scientificName"] or r["observationType"] for r in by_people or rows}
+                author = HUMAN if by_people or not rows else rows[0].get("classifiedBy") or "model"
+                yield Entry(medium["filePath"], tuple(sorted(names)) or None, author)
+
+    def _rows(self, source: JsonFile, name: str) -> Iterator[dict[str, str]]:
+        (resource,) = (one for one in source.content["resources"] if one["name"] == name)
+        path = source.path.parent / resource["path"]
+        rows = (cells for _, cells in split_lines(read_lines(path), ",", path))
+        header = next(rows, [])
+        return (dict(zip(header, cells, strict=True)) for cells in rows)
+
+
+class JsonMapping(Export):
+    """An object from each image to its labels, or from each class to its images."""
+
+    kind = "mapping of images and labels"
+    is_guessed = True
+
+    def accepts(self, source: object) -> bool:
+        content = source.content if isinstance(source, JsonFile) else None
+        if not isinstance(content, dict) or not content:
+            return False
+        is_a_row = positions(content, (*HEADINGS["image"], "id", "question"))
+        return not is_a_row and all(map(_are_names, content.values()))
+
+    def entries(self, source: JsonFile, settings: ReadSettings, labelled: bool) -> Iterator[Entry]:
+        content = source.content
+        by_image = [Entry(k, None if v is None else as_names(v)) for k, v in content.items()]
+        lists = {name: images for name, images in content.items() if isinstance(images, list)}
+        by_class = [Entry(one, as_names(name)) for name, images in lists.items() for one in images]
+        sides = [by_class, by_image] if lists == content and by_class else [by_image]
+        named = (side for side in sides if all(has_image_suffix(entry.image) for entry in side))
+        located = (side for side in sides if _are_found(side, source.path, settings))
+        if not (entries := next(named, None) or next(located, None)):
+            raise NoLabels(
+                f"Neither the keys nor the values in {source.path} name images that are near it.",
+                otherwise="If they name images, give their folder to --image-root.",
+            )
+        return iter(entries)
+
+
+def _are_names(label: Any) -> bool:
+    """Not a record, nor numbers in a list, which may be a box or a mark for each class."""
+    if isinstance(label, list):
+        return all(isinstance(name, str) for name in label)
+    return not isinstance(label, dict)
+
+
+def _are_found(entries: list[Entry], path: AnyPath, settings: ReadSettings) -> bool:
+    sample = [entry.image for entry in entries[:ROWS_TO_SEARCH] if entry.image]
+    with on_trial():
+        return Locator(str(path), path.parent, sample, settings).finds_any()

@@ -1,19 +1,16 @@
 """Label Studio's JSON: a list of tasks, each with its `data`, annotations and predictions."""
 
-import logging
 from collections.abc import Iterator
 from typing import Any
 
-from manyshot.errors import InputError
 from manyshot.images.signatures import has_image_suffix
 from manyshot.inputs.layouts.exports import Entry, Export, JsonFile
+from manyshot.tables.doubts import Doubt, logger, ways_with
 from manyshot.tables.headers import HEADINGS, position_of, positions
 from manyshot.tables.settings import ReadSettings
 from manyshot.tables.values import as_names
 from manyshot.task import HUMAN, Labels
 from manyshot.wording import abridged
-
-logger = logging.getLogger(__name__)
 
 Json = dict[str, Any]
 
@@ -33,19 +30,19 @@ class LabelStudio(Export):
     def entries(self, source: JsonFile, settings: ReadSettings, labelled: bool) -> Iterator[Entry]:
         key = _image_key(source, settings.image_column)
         if not labelled:
-            yield from (Entry(task["data"][key]) for task in source.content)
+            yield from (Entry(_image(task, key)) for task in source.content)
             return
         control, disputed = _control(source, settings), 0
         for task in source.content:
             by_people = _annotations(task)
             disputed += len({frozenset(_choices(one, control)) for one in by_people}) > 1
             if not (answers := by_people or _predictions(task)):
-                yield Entry(task["data"][key])
+                yield Entry(_image(task, key))
                 continue
             model = str(task["data"].get("source") or answers[-1].get("model_version") or "model")
             has_regions = any(_OF_A_REGION & {*value} for _, value in _results(answers[-1]))
             names = _choices(answers[-1], control)
-            yield Entry(task["data"][key], names, HUMAN if by_people else model, has_regions)
+            yield Entry(_image(task, key), names, HUMAN if by_people else model, has_regions)
         if disputed:
             logger.warning(
                 "%s has %d tasks whose annotations disagree; each takes the one marked as ground "
@@ -61,6 +58,12 @@ def _is_task(record: Json) -> bool:
     )
 
 
+def _image(task: Json, key: str) -> Any:
+    """An export by manyshot names the original, where it shows a picture of it."""
+    data = task["data"]
+    return data.get("manyshot_image") or data["image" if key == "manyshot_image" else key]
+
+
 def _image_key(source: JsonFile, named: str | None) -> str:
     data = source.content[0]["data"]
     keys = list(data)
@@ -70,8 +73,10 @@ def _image_key(source: JsonFile, named: str | None) -> str:
         key for key in keys if len(keys) == 1 or has_image_suffix(str(data[key]))
     ]
     if len(fitting) != 1:
-        raise InputError(
-            f"The tasks of {source.path} have {abridged(keys)}; name the image with --image-column."
+        raise Doubt(
+            f"The tasks of {source.path} have {abridged(keys)}.",
+            ways_with("image_column", keys),
+            otherwise="Name the image with --image-column.",
         )
     return str(fitting[0])
 
@@ -83,10 +88,8 @@ def _control(source: JsonFile, settings: ReadSettings) -> str | None:
     if (named := settings.label_column) and (found := position_of(named, names)) is not None:
         return names[found]
     if len(names) > 1:
-        raise InputError(
-            f"{source.path} answers several questions: {abridged(names)}. "
-            f"Name one with {settings.label_flag}."
-        )
+        cause = f"{source.path} answers several questions: {abridged(names)}."
+        raise Doubt(cause, ways_with("label_column", names))
     return names[0] if names else None
 
 

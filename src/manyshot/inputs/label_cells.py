@@ -1,9 +1,8 @@
-"""Cells that hold several labels: as a list, or with a separator between them."""
+"""What a label cell holds: one name, a path in a taxonomy, several names, or JSON."""
 
 import ast
-import logging
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable
 from shlex import quote
 from typing import Any
@@ -11,11 +10,11 @@ from typing import Any
 from manyshot.errors import InputError
 from manyshot.inputs.classes import fold, listed_classes
 from manyshot.tables.cells import parsed_json
+from manyshot.tables.doubts import Doubt, Way, logger
 from manyshot.tables.settings import ReadSettings
 from manyshot.tables.values import Listed, as_names
+from manyshot.tables.vocabulary import heads_circumstances, heads_labels
 from manyshot.task import Labels
-
-logger = logging.getLogger(__name__)
 
 Splitter = Callable[[str], Labels]
 
@@ -23,6 +22,8 @@ _BY_NAME = {"space": " ", "tab": "\t", "\\t": "\t"}
 _QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""")
 _ENTRY = re.compile(rf"""{_QUOTED.pattern}|[^,\s'"][^,]*""")
 _BRACKETS = ("[]", "()", "{}")
+_RECORD = re.compile(r"""[\[\s]*\{\s*(\}|["'].*["']\s*:)""", re.DOTALL)
+_RANKS_OF_A_TAXONOMY = 4
 
 
 def splitter_for(table: str, cells: Iterable[str], settings: ReadSettings) -> Splitter | None:
@@ -36,12 +37,67 @@ def splitter_for(table: str, cells: Iterable[str], settings: ReadSettings) -> Sp
         return _names_in_list
     if given := settings.label_separator:
         return lambda cell: _split(cell, _BY_NAME.get(given.lower(), given))
+    if settings.multi_label is None and _are_paths(table, unlisted):
+        return as_names
     if settings.multi_label is False or any(";" in cell for cell in unlisted):
         return None
     for separator in "|,+/ ":
         if _separates(table, distinct, separator, listed, bool(settings.multi_label)):
             return lambda cell: (cell,) if fold(cell) in listed else _split(cell, separator)
     return None
+
+
+def is_record(cell: str) -> bool:
+    """Whether it is a JSON object, or a list of them, perhaps as Python prints those."""
+    return _RECORD.match(cell) is not None
+
+
+def names_in_json(value: Any) -> Labels:
+    """The names that a value plainly gives. An object that gives none stays JSON text."""
+    if isinstance(value, list):
+        return tuple(name for one in value for name in names_in_json(one))
+    if not isinstance(value, dict):
+        return as_names(value)
+    if isinstance(paths := value.get("taxonomy"), list):
+        return tuple(name for path in paths for name in as_names(path)[-1:])
+    keys = [key for key in value if heads_labels(key) or key == "name"]
+    if all(isinstance(one, bool) or (one in (0, 1) and not keys) for one in value.values()):
+        return as_names([name for name, is_set in value.items() if is_set])
+    if len(value) == 1 and not heads_circumstances(str(*value)):
+        keys = list(value)
+    # Beside a score, a name may be only a candidate.
+    if len(keys) != 1 or any(isinstance(one, float) for one in value.values()):
+        return as_names(value)
+    return names_in_json(value[keys[0]])
+
+
+def _are_paths(table: str, cells: Collection[str]) -> bool:
+    """Whether each cell is one class after the ranks above it, as `aves;anatidae;;duck` is.
+
+    Raises a `Doubt` if the names form a tree, but could as well be several labels.
+    """
+    paths = [[part.strip() for part in cell.split(";")] for cell in cells]
+    lengths = {*map(len, paths)}
+    has_ranks = len(lengths) == 1 and min(lengths) >= _RANKS_OF_A_TAXONOMY
+    above, uses = defaultdict[str, set[Labels]](set), Counter[str]()
+    for path in paths:
+        ranks = path[1:] if has_ranks else path  # The first may be the class's own number.
+        for name in {*ranks} - {""}:
+            above[name].add(tuple(ranks[: ranks.index(name)]))
+            uses[name] += 1
+    # In a tree, a name that recurs has the same names above it. A few are namesakes.
+    agreeing = [len(above[name]) == 1 for name, count in uses.items() if count > 1]
+    if not agreeing or sum(agreeing) < 0.8 * len(agreeing):
+        return False
+    if has_ranks:
+        return True
+    if sum(len(path) > 1 for path in paths) < min(3, len(paths)):
+        return False
+    raise Doubt(
+        f"{table} has labels such as {max(cells, key=len)!r}, which could be a class's place in a "
+        "tree, or several labels.",
+        [Way({"multi_label": False}), Way({"label_separator": ";"})],
+    )
 
 
 def _separates(
@@ -71,7 +127,8 @@ def _separates(
     doubt = f"{table} has labels such as {sample!r}"
     flag = f"--label-separator {quote(separator)}"
     if not multi_label and (are_sets or separator == "|"):
-        raise InputError(f"{doubt}; pass {flag} if that is several, or --single-label if not.")
+        ways = [Way({"label_separator": separator}), Way({"multi_label": False})]
+        raise Doubt(f"{doubt}, which could be one class or several.", ways)
     if multi_label or composed:
         logger.warning("%s, each read as one class; if they are several, pass %s.", doubt, flag)
     return False
@@ -84,7 +141,7 @@ def _split(cell: str, separator: str) -> Labels:
 def _are_lists(cells: Collection[str]) -> bool:
     """A bare `[unknown]` among other names is a name."""
     bracketed = [cell for cell in cells if cell[0] + cell[-1] in _BRACKETS]
-    if any(_QUOTED.match(cell[1:].lstrip(" {")) for cell in bracketed):
+    if any(_QUOTED.match(cell[1:].lstrip()) or is_record(cell) for cell in bracketed):
         return True
     return len(bracketed) == len(cells) > 0 and all(cell[0] == "[" for cell in cells)
 
@@ -92,29 +149,23 @@ def _are_lists(cells: Collection[str]) -> bool:
 def _names_in_list(cell: str) -> Labels:
     """As JSON, Python or NumPy print one, or as Label Studio's choices or taxonomy."""
     if isinstance(cell, Listed):
-        return _chosen([parsed_json(n) or n if n[0] == "{" else n for n in cell.names])
+        return names_in_json([_parsed(name) if is_record(name) else name for name in cell.names])
     if not cell or cell[0] + cell[-1] not in _BRACKETS:
         return as_names(cell)
-    if isinstance(parsed := parsed_json(cell), list | dict):
-        return _chosen(parsed)
+    if is_record(cell) or isinstance(parsed_json(cell), list):
+        return names_in_json(_parsed(cell))
     if re.fullmatch(r"[\d\s.]*", inner := cell[1:-1]):
         return tuple(inner.split())
-    return as_names([_unquoted(entry) for entry in _ENTRY.findall(inner)])
+    return as_names([_parsed(e) if _QUOTED.fullmatch(e) else e for e in _ENTRY.findall(inner)])
 
 
-def _chosen(value: Any) -> Labels:
-    if isinstance(value, list):
-        return tuple(name for one in value for name in _chosen(one))
-    if isinstance(value, dict) and isinstance(paths := value.get("taxonomy"), list):
-        return tuple(name for path in paths for name in as_names(path)[-1:])
-    return as_names(value.get("choices", value) if isinstance(value, dict) else value)
-
-
-def _unquoted(entry: str) -> object:
+def _parsed(text: str) -> object:
+    """As JSON or as Python. Text that is neither stays as it is."""
     try:
-        return ast.literal_eval(entry) if _QUOTED.fullmatch(entry) else entry
-    except (SyntaxError, ValueError):
-        return entry[1:-1]
+        parsed = parsed_json(text)
+        return ast.literal_eval(text) if parsed is None else parsed
+    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+        return text
 
 
 def _refuse_vectors(table: str, cells: Iterable[str]) -> None:

@@ -1,0 +1,275 @@
+"""A folder or an archive, whose labels are its folders' names or are in files among its images."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from manyshot.containers.tree import content_at, is_file, is_folder
+from manyshot.errors import InputError, ManyshotError
+from manyshot.inputs.classes import loosely
+from manyshot.inputs.labelled import LabelledSet, OnlyBoxes, joined_splits
+from manyshot.inputs.layouts.class_folders import Filed, class_folders
+from manyshot.inputs.layouts.exports import JsonFile
+from manyshot.inputs.layouts.tabular import TableFile, labelled_rows
+from manyshot.inputs.listing import find_images, visible_entries
+from manyshot.inputs.plausibility import checked, masks_among
+from manyshot.inputs.trials import Reader, Reading, readings
+from manyshot.items import Item
+from manyshot.paths import AnyPath, is_path
+from manyshot.tables.cells import read_text
+from manyshot.tables.doubts import Doubt, NoLabels, Way, on_trial
+from manyshot.tables.headers import squash
+from manyshot.tables.reading import TABLE_SUFFIXES, stream_records, whole
+from manyshot.tables.settings import ReadSettings
+from manyshot.tables.vocabulary import heads_labels, split_in
+from manyshot.wording import abridged
+
+# What Hugging Face, Roboflow, FiftyOne, CVAT and Camtrap DP call a folder's own file of labels.
+_OWN_FILES = (
+    "metadata.csv", "metadata.jsonl", "metadata.parquet", "_classes.csv", "labels.json",
+    "annotations.xml", "datapackage.json",
+)  # fmt: skip
+_LABEL_SUFFIXES = (*TABLE_SUFFIXES, ".xml")
+_SIDECAR_SUFFIXES = (".json", ".xml", ".txt")
+_REGION = re.compile(r'"points"|"bbox"|<bndbox|^\d+( [\d.e-]+){4}', re.MULTILINE)
+_MOST_MISSES = 20
+"""After so many files in a row that label nothing, the rest are not tried."""
+
+
+class Folder:
+    """Searched recursively, on this machine or at a URL."""
+
+    def __init__(self, read_file: Reader) -> None:
+        self._read_file = read_file
+
+    def accepts(self, source: object) -> bool:
+        return is_path(source) and is_folder(source)
+
+    def items(self, folder: AnyPath, settings: ReadSettings) -> Iterator[Item]:
+        return map(Item, map(content_at, find_images(folder)))
+
+    def labelled(self, root: AnyPath, settings: ReadSettings) -> LabelledSet:
+        others = list[AnyPath]()
+        paths = {Item(content_at(path)): path for path in find_images(root, others)}
+        masks = masks_among(list(paths), str(root), settings)
+        depth = len(root.parts)
+        images = [Filed(item, p.parts[depth:-1]) for item, p in paths.items() if item not in masks]
+        files = _LabelFiles(root, [paths[one.item] for one in images], others, self._read_file)
+        if settings.class_level or not (files.sources or masks or files.have_regions()):
+            return class_folders(root, images, settings)
+        folders, could_be_classes = _plausible_folders(root, images, settings)
+        if found := files.labelled(folders, settings):
+            return found
+        if not could_be_classes:
+            if masks:
+                raise NoLabels(
+                    f"{root} has masks but no labels for whole images.",
+                    otherwise="Give class folders, or a table with a label for each image.",
+                )
+            if files.have_regions():
+                raise OnlyBoxes(root)
+            files.raise_any_fault(settings)
+        return class_folders(root, images, settings)
+
+
+class _LabelFiles:
+    """The files in a folder that may label its images.
+
+    The JSON files that lie beside the images, one for each, count as one table. The folder
+    itself is the source that stands for them.
+    """
+
+    def __init__(
+        self, root: AnyPath, images: list[AnyPath], others: list[AnyPath], read_file: Reader
+    ) -> None:
+        self._root, self._read_file = root, read_file
+        self._sidecars = _sidecars(images, others)
+        tables = [f for f in others if f.suffix.lower() in _LABEL_SUFFIXES]
+        tables = sorted((f for f in tables if f not in self._sidecars), key=lambda f: len(f.parts))
+        own = [file for file in tables if file.name.lower() in _OWN_FILES]
+        self._own = [file for file in own if len(file.parts) == len(own[0].parts)]
+        has_json = any(file.suffix.lower() == ".json" for file in self._sidecars)
+        self.sources = self._own or ([root] if has_json else []) + tables
+
+    def have_regions(self) -> bool:
+        with suppress(InputError):
+            return any(_REGION.search(read_text(f)) for f in list(self._sidecars)[:_MOST_MISSES])
+        return False
+
+    def labelled(self, folders: LabelledSet | None, settings: ReadSettings) -> LabelledSet | None:
+        """None if they have no labels, or none but those of the class `folders`."""
+        # Beside class folders, any other table must say that it has labels.
+        settings = replace(settings, only_if_headed=bool(folders and not self._own))
+        said = dict(self._tried(settings))
+        is_chosen = any(r[0].is_chosen for r in said.values())
+        if folders and not is_chosen and not self._outrank(folders, said):
+            self._require_agreement(folders, said)
+            return None
+        if not said or not (self._own or is_chosen or any(map(_is_headed, said.values()))):
+            return None  # A table that only may have labels is suggested instead.
+        return self._joined(list(said), settings)
+
+    def raise_any_fault(self, settings: ReadSettings) -> None:
+        """A table that may hold the labels but cannot be read is the cause to name."""
+        for file in self.sources[:_MOST_MISSES]:
+            if file.suffix.lower() != ".txt":
+                with on_trial(), suppress(*[] if self._own else [Doubt]):
+                    checked(self._read(file, settings), settings)
+
+    def _tried(self, settings: ReadSettings) -> Iterator[tuple[AnyPath, list[Reading]]]:
+        """Each file that labels some of the images, as it is or with a flag."""
+        misses = 0
+        for file in self.sources:
+            # Only a folder's own file may lead to a server, as a Camtrap DP package's does.
+            way = Way(source=file, about=None if self._own else self._root)
+            found = [
+                r
+                for r in readings(self._read, file, settings, way)
+                if not r.found.is_own and (way.about or _has_images(r.found))
+            ]
+            if found:
+                yield file, found
+            misses = 0 if found else misses + 1
+            if misses == _MOST_MISSES or (found and found[0].way.options):
+                return
+
+    def _read(self, file: AnyPath, settings: ReadSettings) -> LabelledSet:
+        if file is not self._root:
+            return self._read_file(file, settings)
+        records = [
+            {"image": "/".join(image.parts[len(file.parts) :]), **_labels_in(sidecar, settings)}
+            for sidecar, image in self._sidecars.items()
+            if sidecar.suffix.lower() == ".json"
+        ]
+        name = f"the JSON files in {file}"
+        return labelled_rows(whole(*stream_records(name, records, settings, file)), settings)
+
+    def _outrank(self, folders: LabelledSet, said: dict[AnyPath, list[Reading]]) -> bool:
+        """A folder's own file does, unless it knows nothing of the class folders beside it."""
+        if not (self._own and said):
+            return False
+        labels = {loosely(name) for found in said.values() for name in found[0].found.classes}
+        is_beside = len(self._own[0].parts) >= len(self._root.parts) + folders.level
+        return not is_beside or not labels.isdisjoint(map(loosely, folders.declared))
+
+    def _require_agreement(self, folders: LabelledSet, said: dict[AnyPath, list[Reading]]) -> None:
+        for file, found in said.items():
+            if not any(_agree(folders, reading.found) for reading in found):
+                # With the flag, all such tables are read together.
+                is_whole = file is not self._root and (len(said) == 1 and file.parent == self._root)
+                ways = [
+                    way if is_whole or not one.column else Way({"label_column": one.column})
+                    for way, one, _ in found
+                ]
+                raise Doubt(
+                    f"The folders in {self._root} give other labels than {found[0].found.name}.",
+                    [*ways[:3], Way({"class_level": folders.level})],
+                )
+
+    def _joined(self, files: list[AnyPath], settings: ReadSettings) -> LabelledSet:
+        """The parts of one dataset: a file in each of some folders, or one for each split."""
+        folders, depth = {file.parent for file in files}, len(self._root.parts)
+        parts = {file: self._read(file, settings) for file in files}
+        for file in self.sources:  # One that failed its trial may be damaged, and then says so.
+            is_alike = (len(file.parts), file.suffix) == (len(files[0].parts), files[0].suffix)
+            if is_alike and file.parent not in folders:
+                with suppress(NoLabels):
+                    parts[file] = self._read(file, settings)
+        splits = {file: split_in(file.parts[depth:]) for file in parts}
+        places = {(file.parent, split) for file, split in splits.items()}
+        uses = Counter(one for part in parts.values() for one in {r.item.id for r in part.rows})
+        are_level = len({(len(file.parts), bool(split)) for file, split in splits.items()}) == 1
+        if len(places) < len(parts) or not are_level or max(uses.values(), default=1) > 1:
+            raise Doubt(
+                f"{self._root} has several files of labels: {abridged(f.name for f in parts)}.",
+                [Way(source=file) for file in parts if file is not self._root],
+                otherwise="Give one of them.",
+            )
+        origin = (
+            parts[files[0]].name if files[0] is self._root else abridged({f.name: 0 for f in parts})
+        )
+        found = joined_splits(
+            str(self._root), [(splits[f], parts[f]) for f in parts], settings.is_truth
+        )
+        return replace(found, origin=f"{origin} ({found.origin})")
+
+
+def ways_nearby(source: AnyPath) -> list[Way]:
+    """The tables in or beside a source, and the folder that holds a table's images."""
+    is_table = not is_folder(source)
+    about = source.parent if is_table else source
+    ways = []
+    with suppress(ManyshotError):
+        places = dict.fromkeys([about, source.parent])
+        for file, is_inner in chain.from_iterable(map(visible_entries, places)):
+            if not is_inner and file != source and file.suffix.lower() in _LABEL_SUFFIXES:
+                ways.append(Way(source=file, about=about))
+    with suppress(ManyshotError, ValueError), on_trial():
+        items = TableFile().items(source, ReadSettings()) if is_table else ()
+        if len(holders := {i.path.parent for i in items if isinstance(i.path, Path)}) > 1:
+            ways.insert(0, Way(source=Path(os.path.commonpath(list(holders)))))
+    return ways
+
+
+def _plausible_folders(
+    root: AnyPath, images: Sequence[Filed], settings: ReadSettings
+) -> tuple[LabelledSet | None, bool]:
+    """The class folders if they are beyond doubt, and whether any folders could be classes."""
+    try:
+        with on_trial():
+            found = checked(class_folders(root, images, settings), settings)
+    except Doubt as doubt:
+        return None, not isinstance(doubt, NoLabels)
+    are_enough = len(found.declared) > 1 or settings.one_class_will_do
+    return found if are_enough else None, are_enough
+
+
+def _has_images(found: LabelledSet) -> bool:
+    paths = (row.item.path for row in found.rows)
+    return any(not isinstance(path, Path) or is_file(path) for path in paths)
+
+
+def _is_headed(found: list[Reading]) -> bool:
+    return not found[0].found.is_guessed
+
+
+def _agree(folders: LabelledSet, table: LabelledSet) -> bool:
+    """Whether each image has the same class in both, if only by its number in one."""
+    filed = {row.item.id: loosely(row.names[0]) for row in folders.rows}
+    shared = [(folder, row) for row in table.rows if (folder := filed.get(row.item.id))]
+    for column in filter(heads_labels, table.rows[0].item.columns):  # It may have several.
+        if all(loosely(row.item.columns.get(column, "")) == folder for folder, row in shared):
+            return True
+    pairs = {(folder, loosely(name)) for folder, row in shared for name in row.names}
+    is_one_to_one = all(len({*side}) == len(pairs) for side in zip(*pairs, strict=True))
+    return is_one_to_one and all(a == b or a.isdecimal() != b.isdecimal() for a, b in pairs)
+
+
+def _sidecars(images: list[AnyPath], others: list[AnyPath]) -> dict[AnyPath, AnyPath]:
+    """The files that are named after an image, each with the one beside it, or else any."""
+    files = [file for file in others if file.suffix.lower() in _SIDECAR_SUFFIXES]
+    named = {
+        (folder, name): image
+        for image in (images if files else ())
+        for folder in (image.parent, None)
+        for name in (image.stem, image.name)
+    }
+    found = {f: named.get((f.parent, f.stem)) or named.get((None, f.stem)) for f in files}
+    return {file: image for file, image in found.items() if image}
+
+
+def _labels_in(sidecar: AnyPath, settings: ReadSettings) -> dict[str, Any]:
+    """Its entries that are named as labels are, or else its flags."""
+    content = JsonFile.read(sidecar).content
+    if content is None:
+        raise InputError(f"{sidecar} is not valid JSON; correct it or remove it.")
+    entries = content.items() if isinstance(content, dict) else ()
+    named = squash(settings.label_column or "")
+    labels = {key: value for key, value in entries if heads_labels(key) or squash(key) == named}
+    return labels or {key: value for key, value in entries if isinstance(value, bool)}

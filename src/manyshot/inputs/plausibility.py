@@ -1,0 +1,245 @@
+"""The one check of what any reader found: are these classes, and are these photographs?
+
+What plainly is no label or no photograph is left out. What is doubtful stops the run, unless
+`--classes` lists it.
+"""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from itertools import takewhile
+
+import numpy as np
+from PIL import Image
+
+from manyshot.errors import InputError, UnreadableImage
+from manyshot.images.decoding import decode
+from manyshot.images.signatures import has_image_suffix
+from manyshot.inputs.classes import fold, listed_classes, loosely, split_label
+from manyshot.inputs.label_cells import is_record
+from manyshot.inputs.labelled import LabelledRow, LabelledSet
+from manyshot.items import Item
+from manyshot.tables.doubts import Doubt, NoLabels, logger
+from manyshot.tables.settings import ReadSettings
+from manyshot.tables.vocabulary import (
+    kind_of,
+    names_a_batch,
+    names_masks,
+    only_files,
+    placeholders_among,
+    split_in,
+    words_in,
+)
+from manyshot.task import Status
+from manyshot.wording import abridged, counted
+
+_FRACTION = re.compile(r"-?\d*[.,]\d*[1-9]\d*")
+_DIGITS = 10
+"""One example each of so many numbered classes is no surprise."""
+_ENOUGH_TO_REPEAT = 20
+_WORDS_IN_A_SENTENCE = 5
+_IMAGES_TO_LOOK_AT = 3
+_MOST_MASK_COLOURS = 40
+_OF_MASKS, _OF_PHOTOGRAPHS = {".png", ".bmp", ".gif"}, {".jpg", ".jpeg", ".tif", ".tiff"}
+_ONE_MORE_WORD = re.compile(r"(.+)[-_. ]([^\W\d_]+)")
+
+
+def checked(found: LabelledSet, settings: ReadSettings) -> LabelledSet:
+    """The set without its masks and placeholders. Raises `InputError` if it is no task."""
+    if found.is_own or settings.is_for_predictions or any(r.item.question for r in found.rows[:1]):
+        return found
+    masks = masks_among([row.item for row in found.rows], found.name, settings)
+    rows = [row for row in found.rows if row.item not in masks]
+    counts = Counter(name for row in rows for name in row.names)
+    unlabelled = without_a_label(counts, found.name, settings)
+    found = replace(
+        found,
+        rows=[_without(unlabelled, row) for row in rows] if unlabelled else rows,
+        declared=[name for name in found.declared if name not in unlabelled],
+    )
+    listed = listed_classes(settings.classes)
+    if any(fold(name) not in listed for name in found.classes):
+        _require_classes(found)
+    if not listed:
+        _refuse_typos(found)
+        _require_photographs(found)
+    return found
+
+
+def without_a_label(counts: Counter[str], source: str, settings: ReadSettings) -> set[str]:
+    """Those of the names that are placeholders, and that `--classes` does not list."""
+    listed = listed_classes(settings.classes)
+    names = {name for name in placeholders_among(counts) if fold(name) not in listed}
+    if names:
+        logger.warning(
+            "Left out %s of %s under %s, which is no class unless --classes lists it.",
+            *(counted(sum(map(counts.__getitem__, names)), "image"), source),
+            abridged(map(repr, sorted(names))),
+        )
+    return names
+
+
+def masks_among(items: Sequence[Item], source: str, settings: ReadSettings) -> set[Item]:
+    """The images whose names set them apart from the photographs, and that look like masks."""
+    marked, masks = _by_marker(items, listed_classes(settings.classes)), set[Item]()
+    if not marked:
+        return masks
+    suspects = {item for alike in marked.values() for item in alike}
+    others = [item for item in items if item not in suspects]
+    beside = defaultdict(list)
+    for item in others:
+        beside[item.path and item.path.parent].append(item)
+    for first, *rest in marked.values():
+        # Boards and drawings look like masks too, but then so do the images beside them.
+        photographs = beside[first.path and first.path.parent] or others
+        if _all_look_like_masks([first, *rest]) and not _all_look_like_masks(photographs):
+            masks.update([first, *rest])
+    if masks:
+        first = next(item for item in items if item in masks)
+        some = counted(len(masks), "mask")
+        logger.warning("Left out %s among the images of %s, such as %s.", some, source, first.name)
+    return masks
+
+
+def _without(unlabelled: set[str], row: LabelledRow) -> LabelledRow:
+    if unlabelled.isdisjoint(row.names):
+        return row
+    names = tuple(name for name in row.names if name not in unlabelled)
+    return replace(row, names=names, status=row.status if names else Status.PENDING)
+
+
+def _require_classes(found: LabelledSet) -> None:
+    names = found.classes
+    if record := next(filter(is_record, names), None):
+        what = f"JSON text such as {record[:60]}"
+    elif found.is_chosen or not (kind := _other_kind(found, names)):
+        return
+    else:
+        what = f"{kind}: {abridged(name[:40] for name in names[:_IMAGES_TO_LOOK_AT])}"
+    raise NoLabels(
+        f"The labels of {found.name} would come from {found.origin}, but those look like {what}.",
+        found.alternatives,
+        otherwise="Give a table with a class's name for each image; or if these are the classes, "
+        "list them in --classes.",
+    )
+
+
+def _other_kind(found: LabelledSet, names: list[str]) -> str | None:
+    """What the names are, if they are plainly something else than classes."""
+    rows = [row for row in found.rows if row.names]
+    if _most(has_image_suffix, names):
+        return "the names of files"
+    if len(names) > _DIGITS and _most(_FRACTION.fullmatch, names):
+        return "measurements"
+    hardly_recur = len(names) > max(len(rows) / 2, _ENOUGH_TO_REPEAT)
+    if hardly_recur and _most(lambda name: len(name.split()) >= _WORDS_IN_A_SENTENCE, names):
+        return "captions"
+    return _kind_of_filing(found, names, rows) if found.is_guessed else None
+
+
+def _kind_of_filing(found: LabelledSet, names: list[str], rows: list[LabelledRow]) -> str | None:
+    splits = {split_in([name]) for name in names}
+    if all(map(kind_of, names)) or (len(splits) > 1 and all(splits)):
+        return "a dataset's splits"
+    if _most(names_a_batch, names) or any(map(only_files, names)):
+        return "batches or places in which images are filed"
+    if len(names) == len(rows) and all(any(map(str.isdigit, name)) for name in names):
+        paths = [path for row in rows if (path := row.item.path)]
+        are_filed_otherwise = 1 < len({path.parent for path in paths}) < len(rows)
+        is_numbered = all(map(str.isdecimal, names)) and not found.declared
+        is_eponymous = [path.stem for path in paths] == names
+        if (is_numbered or is_eponymous) and (len(rows) > _DIGITS or are_filed_otherwise):
+            return "a number for each image"
+    return None
+
+
+def _most(is_so: Callable[[str], object], names: list[str]) -> bool:
+    return sum(bool(is_so(name)) for name in names) > len(names) / 2
+
+
+def _refuse_typos(found: LabelledSet) -> None:
+    """A name that is typed once or twice, and is a slip of one key away from a common one."""
+    typed = [(name, row) for row in found.rows for cell in row.names for name in split_label(cell)]
+    counts = Counter(loosely(name) for name, _ in typed if name not in found.declared)
+    common = {name: [*_slips(name)] for name, count in counts.items() if count > 2}
+    meant = {slip: name for name, slips in common.items() for slip in slips}
+    for name, row in typed:
+        if not 0 < counts[rare := loosely(name)] <= 2 or name.isupper():
+            continue
+        near = [meant.get(rare), *(s for s in [*_slips(rare), rare.rstrip("?")] if s in common)]
+        if other := next((n for n in near if n and counts[n] >= 3 * counts[rare]), None):
+            raise InputError(
+                f"{row.place}: {name!r} looks like a slip for {other!r}, which has "
+                f"{counts[other]:,} images. Correct it, or list all the classes in --classes."
+            )
+
+
+def _slips(name: str) -> Iterator[str]:
+    """The name with a letter left out, or two swapped, past the start of a word."""
+    for word in re.finditer(r"[^\W\d_]{3,}", name):
+        for at in range(word.start() + 1, word.end()):
+            yield name[:at] + name[at + 1 :]
+            if at + 1 < word.end() and name[at] != name[at + 1]:
+                yield name[:at] + name[at + 1] + name[at] + name[at + 2 :]
+
+
+def _require_photographs(found: LabelledSet) -> None:
+    items = _some([row.item for row in found.rows])
+    ends = [item.path.parts[-3:] if item.path else () for item in items]
+    are_named_so = all(any("mask" in name.lower() for name in end) for end in ends)
+    if items and are_named_so and _all_look_like_masks(items):
+        raise Doubt(
+            f"The images of {found.name} are masks, such as {items[0].name}.",
+            otherwise="Give the photographs; or to label masks, list the classes in --classes.",
+        )
+
+
+def _by_marker(items: Sequence[Item], listed: set[str]) -> dict[tuple[str, ...], list[Item]]:
+    """The images that may be masks, by their folder and by what suggests it.
+
+    That is a word such as `mask` in the path, unless it is a `listed` class, or a name that is
+    its neighbour's with one more word or another extension.
+    """
+    paths = {item: item.path for item in items if item.path}
+    levels = zip(*{path.parts[:-1] for path in paths.values()}, strict=False)
+    shared = len(list(takewhile(lambda names: len({*names}) == 1, levels)))
+    suffixes = defaultdict[tuple[str, ...], set[str]](set)
+    for path in paths.values():
+        suffixes[*path.parts[:-1], path.stem].add(path.suffix.lower())
+    marked = defaultdict(list)
+    for item, path in paths.items():
+        folder, names = path.parts[:-1], [n for n in path.parts[shared:] if fold(n) not in listed]
+        marker = [word for word in words_in("/".join(names)) if names_masks(word)]
+        if (longer := _ONE_MORE_WORD.fullmatch(path.stem)) and (*folder, longer[1]) in suffixes:
+            marker.append(longer[2])
+        if path.suffix.lower() in _OF_MASKS and suffixes[*folder, path.stem] & _OF_PHOTOGRAPHS:
+            marker.append(path.suffix)
+        if marker:
+            marked[(*folder, *marker)].append(item)
+    return marked
+
+
+def _some(items: Sequence[Item]) -> Sequence[Item]:
+    """A few, from all over the list."""
+    return items[:: max(1, len(items) // _IMAGES_TO_LOOK_AT)][:_IMAGES_TO_LOOK_AT]
+
+
+def _all_look_like_masks(items: Sequence[Item]) -> bool:
+    return all(map(_looks_like_a_mask, _some(items)))
+
+
+def _looks_like_a_mask(item: Item) -> bool:
+    """Whether it is flat patches of a few colours on black or grey, or is black and white."""
+    try:
+        image = decode(item)
+    except UnreadableImage:
+        return False
+    image.thumbnail((128, 128), Image.Resampling.NEAREST, reducing_gap=None)
+    pixels = np.asarray(image).astype(int)
+    is_black, is_white = pixels.max(axis=2) < 16, pixels.min(axis=2) > 239
+    if (is_black | is_white).mean() > 0.98:  # As a JPEG, it has many more than two colours.
+        return True
+    is_flat = len(pixels) > 1 and (pixels[1:] == pixels[:-1]).all(axis=2).mean() > 0.7
+    has_few_colours = len(image.getcolors(_MOST_MASK_COLOURS) or ()) > 1
+    return bool(is_flat and has_few_colours and (is_black.any() or not np.diff(pixels).any()))

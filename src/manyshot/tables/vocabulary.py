@@ -1,0 +1,101 @@
+"""What the words in headings, cells and folders' names are known to mean.
+
+These are all the words that the readers go by, apart from the headings in `headers.HEADINGS`.
+"""
+
+import re
+from collections.abc import Collection, Iterable
+
+_SPLITS = {
+    "train": ("train", "training", "trainval"),
+    "val": ("val", "valid", "validation", "dev", "eval"),
+    "test": ("test", "testing"),
+}
+_FILLERS = ("set", "data", "images", "img", "seg", "split")
+_LABEL = re.compile(
+    r"(label|class(es|ification)?|categor(y|ies)|species|breed|diagnosis|dx|disease|defect"
+    r"|finding|grade|target|tag|flags|choice)(s|name|id)?"
+)
+# Where, when or by whom an image was taken, or how it was filed.
+_CIRCUMSTANCE = re.compile(
+    r"(site|location|station|cam|camera|deployment|plot|haul|patient|session|author|photographer"
+    r"|license|sample|batch|part|subset|fold|folder|shard|chunk|task|job|run|export)(s|name|id)?"
+)
+_FILING = re.compile(r"images|imgs?|jpegimages|dcim")
+_DATE = re.compile(r"(19|20)\d\d([-_.]?)[01]\d\2[0-3]\d")
+_NO_LABEL = re.compile(
+    r"(un|not?|to(be)?)(label(l?ed)?|sort(ed)?|annotated?|tagged|categori[sz]ed)(images|data)?"
+    r"|deleted(files|images)?|todelete|nan|tbd|todo"
+)
+_NO_LABEL_AS_WRITTEN = re.compile(r"#?n/a|n\.a\.|<na>|__ignore__|[_#](trash|recycle)|#[a-z]+[!?]")
+_MASK = re.compile(r"masks?|gt|truth|groundtruth|seg|segmentations?|trimaps?|annotations|labels")
+
+
+def words_in(name: object) -> list[str]:
+    """Those of `siteName`, `site_name` or `Site name 2`, in lower case and without numbers."""
+    return re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", str(name)).casefold())
+
+
+def heads_labels(heading: object) -> bool:
+    return any(map(_LABEL.fullmatch, words_in(heading)))
+
+
+def heads_circumstances(heading: str) -> bool:
+    """Whether a column such as `site` or `patient_id` is about something else than the label."""
+    words = words_in(heading)
+    is_other = words[-1:] == ["id"] or any(map(_CIRCUMSTANCE.fullmatch, words))
+    return is_other and not heads_labels(heading)
+
+
+def only_files(name: str) -> bool:
+    """Whether a folder's name, such as `images`, says no more than that it holds images."""
+    return _FILING.fullmatch(name.lower()) is not None
+
+
+def names_a_batch(name: str) -> bool:
+    """As a date does, or `haul_2` or `Site B`. `grade_2` and `site` may well be classes."""
+    *words, last = re.findall(r"[^\W\d_]+|\d+", name.casefold()) or [""]
+    is_numbered = last.isdecimal() or len(last) == 1
+    return bool(_DATE.match(name)) or (is_numbered and any(map(_CIRCUMSTANCE.fullmatch, words)))
+
+
+def names_masks(name: str) -> bool:
+    return any(map(_MASK.fullmatch, words_in(name)))
+
+
+def placeholders_among(names: Collection[str]) -> set[str]:
+    """The names that stand for no label, such as `?` or `_unlabeled`.
+
+    `no_label` is a class beside `no_cap`, and so is `?` among other symbols.
+    """
+    signs = {name for name in names if not name.strip("?-\u2013\u2014")}
+    worded = {name for name in names if _NO_LABEL.fullmatch("".join(words_in(name)))}
+    written = {name for name in names if _NO_LABEL_AS_WRITTEN.fullmatch(name.lower())}
+    others = {*names} - signs - worded - written
+    used = {word for name in others for word in words_in(name)}
+    if any(not any(map(str.isalnum, name)) for name in others):
+        signs = set()
+    return signs | written | {name for name in worded if used.isdisjoint(words_in(name))}
+
+
+def kind_of(name: str) -> str | None:
+    """`train`, `val` or `test`, if the name is a split's, as `Validation` and `test_set` are."""
+    words = name.lower().replace("-", " ").replace("_", " ").split()
+    word = "".join(word for word in words if word not in _FILLERS).rstrip("0123456789")
+    return next((kind for kind, names in _SPLITS.items() if word in names), None)
+
+
+def split_in(names: Iterable[str]) -> str:
+    """The kind of the first split that a path's parts mention, as `train_labels.csv` does."""
+    return next(filter(None, (kind_of(word) for name in names for word in words_in(name))), "")
+
+
+def held_back(splits: Collection[str]) -> list[str]:
+    """The test split, or where there is none, the validation split."""
+    return [s for s in splits if kind_of(s) == "test"] or [s for s in splits if kind_of(s) == "val"]
+
+
+def chosen_splits(splits: Collection[str], is_truth: bool) -> list[str]:
+    """A truth is what is held back, and examples are the rest. A lone split serves as either."""
+    tested = held_back(splits)
+    return (tested if is_truth else [s for s in splits if s not in tested]) or list(splits)

@@ -1,0 +1,206 @@
+"""The check of any reader's task: what it leaves out, what it stops, and what it lets pass."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+from PIL import Image
+
+from manyshot import InputError
+from manyshot.inputs.sources import read_items, read_labelled
+from tests.support import SHARED, needs_shared, write_rows
+
+
+@pytest.fixture(params=["folders", "table", "json"])
+def labelled(request, make):
+    """Makes a source that has an image for each of the labels."""
+
+    def labelled(*labels):
+        if request.param == "folders":
+            if any("/" in label for label in labels):
+                pytest.skip("No folder has such a name.")
+            make(*(f"data/{label}/{n}.png" for n, label in enumerate(labels)))
+            return "data"
+        rows = {f"photo {n}.png": label for n, label in enumerate(labels)}
+        make(*rows, {"t.json": rows})
+        return "t.json" if request.param == "json" else table(rows.items())
+
+    return labelled
+
+
+def table(rows, header=("image", "label")):
+    return write_rows("t.csv", [header, *rows])
+
+
+def mask(name, width=10):
+    image = Image.new("L", (32, 32))
+    image.paste(255, (4, 4, 4 + width, 20))
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
+    image.save(name)
+    return name
+
+
+@pytest.mark.parametrize(
+    "name", ["?", "-", "n/a", "#N/A", "nan", "_unlabeled", "no_label", "To sort", "DeletedFiles"]
+)
+def test_a_placeholder_is_no_class_unless_it_is_listed(labelled, read, name, caplog):
+    source = labelled("cat", "dog", name)
+    assert sorted(read(source).values()) == ["cat", "dog"]
+    assert "Left out 1 image of" in caplog.text
+    assert name in read(source, classes=["cat", "dog", name]).values()
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        "empty free other unknown background none NA trash",
+        "0 1",
+        "C C++ C#",
+        "A+ A- A B+",
+        "+ - ? =",
+        "good no_label no_cap",
+        "class_0 class_1 grade2 n01440764",
+        "mask no_mask",
+        "site camera train",
+        "mouse mouse mouse moose cat cat cat rat",
+        "healthy healthy healthy unhealthy VII VII VII VIII",
+        "0 1 2 3 4 5 6 7 8 9",
+    ],
+)
+def test_real_classes_pass(labelled, read, names):
+    assert sorted(read(labelled(*names.split())).values()) == sorted(names.split())
+
+
+def test_stray_marks_make_no_new_class(labelled, read):
+    found = read(labelled("cat", "cat", "cat.", "sea lion", "sea lion", "sea_lion"))
+    assert sorted(found.values()) == ["cat"] * 3 + ["sea lion"] * 3
+
+
+@pytest.mark.parametrize("slip", ["dgo", "dogs", "dg", "dog?"])
+def test_a_rare_slip_of_a_common_name_stops_the_run(make, read, slip):
+    rows = [(f"{n}.png", label) for n, label in enumerate(["dog"] * 3 + ["cat", slip])]
+    make(*dict(rows))
+    with pytest.raises(
+        InputError, match=rf"line 6: '{re.escape(slip)}' looks like a slip for 'dog'"
+    ):
+        read(table(rows))
+    assert read("t.csv", classes=["cat", "dog", slip]) == dict(rows)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "kind"),
+    [
+        ("{}.25", "measurements"),
+        ("a dog sleeps on mat {}", "captions"),
+        ("mask{}.png", "the names of files"),
+    ],
+)
+def test_what_are_plainly_not_classes_stop_the_run(labelled, read, pattern, kind):
+    source = labelled(*(names := [pattern.format(n) for n in range(25)]))
+    with pytest.raises(InputError, match=f"look like {kind}.*--classes"):
+        read(source)
+    assert len(read(source, classes=names)) == 25
+
+
+@pytest.mark.parametrize("names", ["part1 part2", "Site_A Site_B", "2023-05-01 2023-05-02"])
+def test_batches_are_not_classes(make, read, names):
+    make(*(f"data/{name}/1.png" for name in names.split()))
+    with pytest.raises(InputError, match="batches or places"):
+        read("data")
+    assert len(read("data", class_level=1)) == 2
+
+
+def test_row_numbers_are_not_classes(make, read):
+    paths = [f"birds/{name}/{n}.png" for name in ("gull", "tern") for n in range(2)]
+    make(*paths, {"list.txt": "".join(f"{n} {path}\n" for n, path in enumerate(paths, 1))})
+    with pytest.raises(InputError, match="no label column") as refusal:
+        read("list.txt")
+    assert "--image-column" not in str(refusal.value)
+    with pytest.raises(InputError, match="a number for each image"):
+        read("list.txt", image_column=2)
+
+
+@pytest.mark.parametrize("header", ["id,filepath,site", "id,filepath,region", ",file,patient_id"])
+def test_a_column_that_is_merely_left_over_is_not_the_label(make, read, header):
+    rows = [(1, "ex/cat/1.png", "north"), (2, "ex/dog/1.png", "south")]
+    make(*(path for _, path, _ in rows))
+    with pytest.raises(InputError, match=r"--label-column \w+ \(north, south\), or give ex \(cat"):
+        read(table(rows, header.split(",")))
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "data/{}/scan_mask.png",
+        "data/{}/scan_outline.png",
+        "data/{}/scan.png",
+        "data/{}/masks/7.png",
+        "data/{}/gt_7.jpg",
+        "data/ground_truth/{}/scan.png",
+    ],
+)
+def test_masks_are_not_examples(make, read, name, caplog):
+    make(*(photos := {f"data/{kind}/scan.jpg": kind for kind in ("crack", "hole")}))
+    masks = {mask(name.format(kind)): kind for kind in photos.values()}
+    assert read("data") == read(table([*photos.items(), *masks.items()])) == photos
+    assert "Left out 2 masks" in caplog.text
+
+
+def test_black_and_white_pictures_are_not_masks(make, read):
+    boards = {mask(f"data/{c}/1{end}.png"): c for c in ("good", "open") for end in ("", "_test")}
+    assert read("data") == boards
+    make("data/photo/1.png")
+    assert len(read("data")) == 5
+
+
+def test_masks_alone_stop_the_run(make, read):
+    masks = {mask(f"masks/{kind}/1.png"): kind for kind in ("crack", "hole")}
+    with pytest.raises(InputError, match="are masks, such as"):
+        read("masks")
+    assert read("masks", classes="crack,hole") == masks
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "image,pet,age,dark\na.png,cat,1.5,1\nb.png,dog,2.5,0\n",
+        "ref,other,label\na,x,cat\nb,y,dog\n",
+        "image,label\na.png,cat dog\nb.png,cat\nc.png,dog\n",
+    ],
+)
+def test_every_suggested_flag_gives_the_classes_that_it_promises(make, read, text):
+    make("a.png", "b.png", "c.png", {"t.csv": text})
+    with pytest.raises(InputError) as refusal:
+        read("t.csv")
+    suggested = re.findall(r"pass (--.*?) \((.*?)\)", str(refusal.value))
+    assert suggested
+    for flags, promised in suggested:
+        name, *value = shlex.split(flags)
+        options = {name[2:].replace("-", "_"): value[0]} if value else {"multi_label": False}
+        found = read("t.csv", **options).values()
+        assert {name for names in found for name in names.split("+")} == {*promised.split(", ")}
+
+
+def test_a_trial_says_nothing(make, caplog):
+    make("a.png", {"t.csv": "a,x\n"})
+    with pytest.raises(InputError, match=r"You can pass --image-column 1\.$"):
+        read_items("t.csv")
+    assert not caplog.text
+
+
+@pytest.mark.parametrize("blank", ["NA", "n/a", "nan", "NULL", "?", "-"])
+def test_a_missing_group_binds_no_images_together(make, blank):
+    rows = [("a.png", blank), ("b.png", "farm"), ("c.png", "0")]
+    assert [item.group for item in read_items(table(rows, ("image", "group")))] == [
+        None,
+        "farm",
+        "0",
+    ]
+
+
+@needs_shared
+def test_real_sets_pass_whole():
+    for folder in (SHARED / "data").glob("*/examples"):
+        (found,) = read_labelled(folder)
+        assert len(found.rows) == sum(path.is_file() for path in folder.rglob("*")), folder
