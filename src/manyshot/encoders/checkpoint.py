@@ -103,7 +103,7 @@ def _why_not(failure: Exception) -> str:
     from huggingface_hub import constants, errors
 
     cache = constants.HF_HUB_CACHE
-    by_hand = f"or copy its folder from another machine's model cache into {cache}"
+    by_hand = f"or copy all of another machine's model cache, blobs included, into {cache}"
     is_wrapped = isinstance(
         failure, errors.LocalEntryNotFoundError | errors.IncompleteSnapshotError
     )

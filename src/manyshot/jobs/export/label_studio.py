@@ -1,27 +1,46 @@
-"""Tasks for Label Studio, and the labeling interface that goes with them."""
+"""Tasks for Label Studio, their labeling interface, and the files that it needs to show them."""
 
 import json
+import logging
 import os
 import re
-from contextlib import ExitStack
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
 from functools import lru_cache
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 from urllib.parse import quote
 from xml.etree import ElementTree
 
 from manyshot.audit.prediction_file import confidence_of
-from manyshot.errors import InputError
-from manyshot.items import Member
-from manyshot.jobs.export.extracting import Extractor
+from manyshot.errors import InputError, UnreadableImage
+from manyshot.images.pictures import to_picture
+from manyshot.images.ranges import ranges_of_collection
+from manyshot.images.signatures import format_of, has_image_suffix
+from manyshot.items import Item, Member, RangeOption
+from manyshot.jobs.export.names import UniqueNames, safe_name
 from manyshot.jobs.export.rows import ExportedRows, Row
 from manyshot.jobs.overwriting import would_lose
 from manyshot.replacing import check_name, filling, is_empty, replacing
+from manyshot.streams import Mapped
 from manyshot.task import HUMAN
+from manyshot.trust.record import read_record
+from manyshot.wording import counted
+
+logger = logging.getLogger(__name__)
 
 LOCAL_FILES = "/data/local-files/?d="
 """Label Studio's address for a file below its document root."""
 
+_ORIGINAL = "manyshot_image"
+"""In a task's data, the image that a file of this export stands for. Readers take it first."""
+
+_BROWSER_FORMATS = ("AVIF", "BMP", "GIF", "JPEG", "PNG", "WebP")
+_BROWSER_SUFFIXES = (
+    ".apng", ".avif", ".bmp", ".gif", ".jfif", ".jpe", ".jpeg", ".jpg", ".png", ".webp",
+)  # fmt: skip
+_PNG_DEPTH = slice(24, 25)
+_LONGEST_EDGE = 4096
 _NOT_IN_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
@@ -30,8 +49,10 @@ def write_label_studio(
 ) -> dict[str, Any]:
     """A task for every image: a model's label is a prediction, and a person's an annotation."""
     interface, xml = output.with_suffix(".xml"), _interface(rows.classes, rows.multi_label)
-    extracted = _absolute(output.with_name(f"{output.stem}-images"))
-    folder, has_members = _common_folder(rows, extracted)
+    own_folder = _absolute(output.with_name(f"{output.stem}-images"))
+    needs_a_file = [_needs_a_file(rows.table.item(row)) for row in rows]
+    has_files = any(needs_a_file)
+    folder = _common_folder(rows, needs_a_file, own_folder)
     root = folder.parent  # Label Studio wants its storage to lie below its document root.
     base = root if image_url == LOCAL_FILES else folder
     # It pre-fills only the tasks that have a prediction under the one version that is selected.
@@ -47,17 +68,23 @@ def write_label_studio(
     with ExitStack() as outputs:
         tasks = outputs.enter_context(replacing(output))
         outputs.enter_context(replacing(interface)).write(xml)
-        if has_members:
-            check_name(extracted)
-            if extracted.exists() and not (overwrite or is_empty(extracted)):
-                raise would_lose(extracted, "exists")
-            extractor = Extractor(outputs.enter_context(filling(extracted)))
-            outputs.callback(extractor.mention)
+        if has_files:
+            check_name(own_folder)
+            if own_folder.exists() and not (overwrite or is_empty(own_folder)):
+                raise would_lose(own_folder, "exists")
+            rows.table.value_range = _value_range(rows)
+            files = _ShownFiles(outputs.enter_context(filling(own_folder)))
+            outputs.callback(files.mention_failures)
         for number, row in enumerate(rows):
-            if isinstance(place := rows.table.locate(row["image"]), Member):
-                place = extracted / extractor.add(place)
-            url = url_of(place) if isinstance(place, Path) else str(place)
-            tasks.write(f"{',' if number else '['}\n{json.dumps(_task(rows, row, url, version))}")
+            item = rows.table.item(row)
+            shown = own_folder / files.add(item) if needs_a_file[number] else item.path
+            task = _task(
+                rows, row, url_of(shown) if isinstance(shown, Path) else item.name, version
+            )
+            if has_files:
+                original = _absolute(item.path) if isinstance(item.path, Path) else item.path
+                task["data"][_ORIGINAL] = str(original)
+            tasks.write(f"{',' if number else '['}\n{json.dumps(task)}")
         tasks.write("\n]\n")
         tasks.flush()  # A full disk then stops the export before any of its files appears.
     return {
@@ -80,17 +107,81 @@ def _task(rows: ExportedRows, row: Row, url: str, version: str) -> dict[str, Any
     return task
 
 
-def _common_folder(rows: ExportedRows, extracted: Path) -> tuple[Path, bool]:
-    """The folder that holds every image on this machine, and whether any must be extracted."""
-    common, last, has_members = None, None, False
-    for row in rows:
+class _ShownFiles:
+    """Writes what a browser can show of each image into a folder."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._names = folder, UniqueNames()
+        self._failures, self._first_failure = 0, ""
+
+    def add(self, item: Item) -> PurePosixPath:
+        """Returns its path from the folder, which no name in a container can lead out of."""
+        data, suffix = None, ""
+        try:
+            if _browsers_show(held := item.fetched()):
+                with held.open() as file:
+                    data = file.read()
+            else:
+                picture = to_picture(held, _LONGEST_EDGE)
+                data, suffix = picture.data, picture.media_type.replace("image/", ".")
+        except UnreadableImage as error:
+            self._failures += 1
+            self._first_failure = self._first_failure or f"{item.name}: {error}"
+        if isinstance(member := item.content, Member):
+            parts = [member.container.name, *member.name.split("/")]
+        else:
+            parts = item.name.replace(os.sep, "/").split("/")[-2:]
+        *folders, name = map(safe_name, filter(None, parts))
+        folder = PurePosixPath(*folders)
+        path = folder / self._names.take(str(folder), name + suffix)
+        if data is not None:
+            (self._folder / folder).mkdir(parents=True, exist_ok=True)
+            (self._folder / path).write_bytes(data)
+        return path
+
+    def mention_failures(self) -> None:
+        if self._failures:
+            images = counted(self._failures, "image")
+            logger.warning(
+                "Label Studio will not show %s, such as %s.", images, self._first_failure
+            )
+
+
+def _needs_a_file(item: Item) -> bool:
+    return isinstance(item.content, Member) or not _browsers_show(item)
+
+
+def _browsers_show(item: Item) -> bool:
+    """By its first bytes if they are at hand, or else by its name."""
+    if isinstance(item.content, Path | bytes):
+        with suppress(UnreadableImage), item.open() as file:
+            if format := format_of(file):
+                # A browser keeps the top 8 bits, in which most measurements look black.
+                is_deep = format == "PNG" and file.read(_PNG_DEPTH.stop)[_PNG_DEPTH] == b"\x10"
+                return format in _BROWSER_FORMATS and not is_deep
+    if not item.path:
+        return False
+    return item.path.suffix.lower() in _BROWSER_SUFFIXES or not has_image_suffix(item.path.name)
+
+
+def _value_range(rows: ExportedRows) -> RangeOption:
+    """That of the run which wrote the table, so that a person sees what the model saw."""
+    table = rows.table
+    if record := read_record(table.path):
+        return record.value_range
+    return ranges_of_collection(Mapped(table.item, table.rows))
+
+
+def _common_folder(rows: ExportedRows, needs_a_file: Sequence[bool], own_folder: Path) -> Path:
+    """The folder that holds every file on this machine that Label Studio is to show."""
+    common, last = None, None
+    for row, is_own in zip(rows, needs_a_file, strict=True):
         content = rows.table.locate(row["image"])
-        has_members |= (is_member := isinstance(content, Member))
-        parent = extracted if is_member else content.parent if isinstance(content, Path) else last
+        parent = own_folder if is_own else content.parent if isinstance(content, Path) else last
         if parent and parent != last:
             last, whole = parent, _absolute(parent)
             common = Path(os.path.commonpath([common or whole, whole]))
-    return common or extracted.parent, has_members
+    return common or own_folder.parent
 
 
 def _absolute(path: Path) -> Path:
