@@ -6,7 +6,7 @@ import time
 import numpy as np
 
 from benchmarks.common import print_table
-from manyshot.encoders.stages import Stage
+from manyshot.encoders.tower import Stage
 from manyshot.labelers.local.arrays import EncodedExamples, View
 from tests.local.worlds import fit
 

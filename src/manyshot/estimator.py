@@ -13,7 +13,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from manyshot.encoders.presets import ModelCache
-from manyshot.encoders.stages import Stage
+from manyshot.encoders.tower import Stage
 from manyshot.errors import InputError, ModelError, UnreadableImage
 from manyshot.hashing import fingerprint
 from manyshot.images.ranges import all_on_ranges

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from manyshot.encoders.stages import Stage
+from manyshot.encoders.tower import Stage
 from manyshot.items import Item
 from manyshot.labelers.local.arrays import NAMED, View
 from manyshot.labelers.local.folds import with_bursts

@@ -10,15 +10,13 @@ import pytest
 from PIL import Image
 from sklearn.datasets import load_sample_images
 
-from manyshot.encoders import hardware
+from manyshot.encoders import graphs, hardware
 from manyshot.encoders.checkpoint import fetch_checkpoint
-from manyshot.encoders.graphs import towers
-from manyshot.encoders.graphs.cache import cache_folder
-from manyshot.encoders.graphs.layers import quantised
-from manyshot.encoders.graphs.weights import Weights
-from manyshot.encoders.onnx_tower import OnnxTower, siglip_tokens
+from manyshot.encoders.graphs import quantised
+from manyshot.encoders.onnx_tower import OnnxTower, cache_folder, siglip_tokens
 from manyshot.encoders.presets import DINO, SIGLIP
-from manyshot.encoders.stages import Stage
+from manyshot.encoders.tower import Stage
+from manyshot.encoders.weights import Weights
 from manyshot.errors import ModelError
 
 torch = pytest.importorskip("torch")
@@ -141,8 +139,8 @@ def test_no_two_products_overflow_16_bits():
 
 
 def test_a_graph_is_built_once_and_again_if_it_is_damaged(dino, monkeypatch):
-    built, build = [], towers.image_graph
-    monkeypatch.setattr(towers, "image_graph", lambda *a: built.append(a[-1]) or build(*a))
+    built, build = [], graphs.image_graph
+    monkeypatch.setattr(graphs, "image_graph", lambda *a: built.append(a[-1]) or build(*a))
     runs = [encode(dino(), crops())[Stage.LAST] for _ in range(2)]
     assert built == [*Stage]
     next(cache_folder().glob("*/*.onnx")).write_bytes(b"cut")

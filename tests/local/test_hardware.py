@@ -10,15 +10,16 @@ import pytest
 from PIL import Image
 
 import manyshot
-from manyshot.encoders import encoder, gpus, images
+from manyshot.encoders import encoder, hardware, images
 from manyshot.encoders.checkpoint import fetch_checkpoint
-from manyshot.encoders.hardware import Hardware, choose_device, load_tower, warn_of_unused_gpu
+from manyshot.encoders.hardware import Hardware, choose_device, load_tower
 from manyshot.encoders.onnx_tower import OnnxTower
 from manyshot.encoders.presets import PRESETS, EncoderSpec, encoders_for
-from manyshot.encoders.stages import Stage
+from manyshot.encoders.tower import Stage
 from manyshot.errors import InputError, ModelError, UnreadableImage
 from manyshot.items import Item
 from manyshot.store.features import Features
+from manyshot.terminal import SaidOnce
 from tests.local.test_graphs import agreement, crops, encode
 from tests.support import read_rows
 from tests.tiny_models import SQUARE, TOWER
@@ -26,9 +27,7 @@ from tests.tiny_models import SQUARE, TOWER
 torch = pytest.importorskip("torch")
 hf = pytest.importorskip("transformers")
 
-from manyshot.encoders.staged_tower import StagedTower  # noqa: E402
-from manyshot.encoders.torch_device import TorchDevice  # noqa: E402
-from manyshot.encoders.torch_tower import TorchTower  # noqa: E402
+from manyshot.encoders.torch_tower import StagedTower, TorchDevice, TorchTower  # noqa: E402
 
 needs_a_card = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA card")
 DEVICES = ["cpu", pytest.param("cuda", marks=needs_a_card)]
@@ -50,9 +49,8 @@ def old_card(monkeypatch):
     def fail(*_, **__):
         raise RuntimeError("CUDA error: no kernel image is available for execution on the device")
 
-    warn_of_unused_gpu.cache_clear()
-    monkeypatch.setattr(gpus, "find_gpu", lambda: "cuda")
-    monkeypatch.setattr(gpus, "_built_for", lambda: {"cuda"})
+    monkeypatch.setattr(hardware, "find_gpu", lambda: "cuda")
+    monkeypatch.setattr(hardware, "_built_for", lambda: {"cuda"})
     monkeypatch.setattr(torch, "ones", fail)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     monkeypatch.setattr(torch.cuda, "get_device_name", lambda _: "Tesla K80")
@@ -167,17 +165,19 @@ def test_a_gpu_gets_large_batches_and_the_order_holds(dino, store, monkeypatch, 
     ],
 )
 def test_what_cannot_work_is_refused(pets, dino, cli, monkeypatch, flags, message):
-    monkeypatch.setattr(gpus, "find_gpu", lambda: None)
+    monkeypatch.setattr(hardware, "find_gpu", lambda: None)
     model = [] if "--model" in flags else ["--model", "local:fast"]
     done = cli("label", "images", "-e", "examples", *model, *flags.split())
     assert done.code == 2
     assert message in done.err
 
 
-def test_an_old_card_is_passed_over_with_one_sentence(old_card, caplog):
-    assert [choose_device(Hardware()) for _ in range(2)] == ["cpu", "cpu"]
-    (record,) = caplog.records
-    assert "Tesla K80, of compute capability 3.7, is too old" in record.message
+def test_an_old_card_is_passed_over_with_one_sentence_a_run(old_card, store, caplog):
+    for _ in range(2):
+        caplog.clear()
+        assert [one.model.is_on_a_gpu for one in encoders_for("local", store)] == [False, False]
+        (record,) = caplog.records
+        assert "Tesla K80, of compute capability 3.7, is too old" in record.message
     with pytest.raises(InputError, match="--device cuda cannot be used: the Tesla K80"):
         choose_device(Hardware("cuda"))
 
@@ -192,12 +192,12 @@ def test_an_old_card_is_passed_over_with_one_sentence(old_card, caplog):
 def test_a_gpu_without_its_pytorch_says_what_to_install(
     old_card, monkeypatch, caplog, name, value, advice
 ):
-    monkeypatch.setattr(gpus, name, value)
+    monkeypatch.setattr(hardware, name, value)
     assert choose_device(Hardware("cpu")) == choose_device(Hardware(precision="int8")) == "cpu"
     assert not caplog.records
     with pytest.raises(InputError, match=advice) as refusal:
         choose_device(Hardware("cuda"))
-    assert choose_device(Hardware()) == "cpu"
+    assert choose_device(Hardware(), SaidOnce()) == "cpu"
     assert str(refusal.value).partition(": ")[2] in caplog.text
 
 
@@ -210,22 +210,24 @@ def test_a_card_that_is_not_there_is_named(old_card, monkeypatch):
 
 
 def test_pytorchs_build_is_read_rightly():
-    assert gpus._built_for() == {kind for kind in ("cuda", "hip") if getattr(torch.version, kind)}
+    assert hardware._built_for() == {
+        kind for kind in ("cuda", "hip") if getattr(torch.version, kind)
+    }
 
 
 def test_a_built_in_encoder_on_a_cpu_imports_no_torch(dino, monkeypatch):
     code = """
 import sys
 from PIL import Image
-from manyshot.encoders import gpus
+from manyshot.encoders import hardware
 from manyshot.encoders.encoder import EncoderSpec, LazyModel
 from manyshot.encoders.hardware import Hardware
 model = LazyModel(EncoderSpec(sys.argv[1], 56, built_in=True), Hardware())
 model.tower.encode_images([model.tower.prepare(Image.new("RGB", (8, 8)))])
-gpus.lacking_for("cuda")
+hardware.lacking_for("cuda")
 print(model.is_on_a_gpu, "torch" in sys.modules)
 """
-    if gpus.find_gpu() == "mps":
+    if hardware.find_gpu() == "mps":
         pytest.skip("an Apple GPU cannot be hidden")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     assert (

@@ -12,12 +12,12 @@ from numpy.typing import NDArray
 
 from manyshot.encoders.checkpoint import Checkpoint, fetch_checkpoint, find_checkpoint
 from manyshot.encoders.hardware import AUTO, CPU, Hardware, choose_device, load_tower
-from manyshot.encoders.stages import Stage
-from manyshot.encoders.tower import Tower
+from manyshot.encoders.tower import Stage, Tower
 from manyshot.hashing import fingerprint
 from manyshot.store import Store
 from manyshot.store.features import Features, Vector
 from manyshot.streams import chunks
+from manyshot.terminal import SaidOnce
 
 # Raise this when decoding, resizing or pooling changes what an image's vector would be.
 # A saved labeler names its version, and must go on getting vectors of that version.
@@ -63,9 +63,11 @@ class NewVectors:
 class LazyModel:
     """A frozen model, whose weights are loaded when they are first needed, and then kept."""
 
-    def __init__(self, spec: EncoderSpec, hardware: Hardware) -> None:
+    def __init__(
+        self, spec: EncoderSpec, hardware: Hardware, notes: SaidOnce | None = None
+    ) -> None:
         hardware.check(spec.name, spec.built_in)
-        self.spec, self.hardware = spec, hardware
+        self.spec, self.hardware, self._notes = spec, hardware, notes
         self._loading = threading.Lock()
 
     def is_downloaded(self) -> bool:
@@ -81,13 +83,18 @@ class LazyModel:
         with self._loading:
             return self._tower
 
-    @cached_property
+    @property
     def is_on_a_gpu(self) -> bool:
-        return choose_device(self.hardware) != CPU
+        return self._device != CPU
+
+    @cached_property
+    def _device(self) -> str:
+        return choose_device(self.hardware, self._notes)
 
     @cached_property
     def _tower(self) -> Tower:
-        return load_tower(self.checkpoint, self.spec.size, self.spec.built_in, self.hardware)
+        hardware = replace(self.hardware, device=self._device)
+        return load_tower(self.checkpoint, self.spec.size, self.spec.built_in, hardware)
 
 
 @dataclass(frozen=True)

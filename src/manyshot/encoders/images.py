@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from manyshot.encoders.encoder import Encoder, LazyModel, NewVectors, Parts
-from manyshot.encoders.stages import Stage
+from manyshot.encoders.tower import Stage
 from manyshot.errors import UnreadableImage
 from manyshot.images.decoding import Decoder, decode
 from manyshot.items import Item, key_or_fault

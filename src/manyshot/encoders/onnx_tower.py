@@ -1,24 +1,35 @@
-"""A built-in encoder on ONNX Runtime, which needs no PyTorch."""
+"""A built-in encoder on ONNX Runtime, which needs no PyTorch, and the cache of its graphs."""
 
+import logging
+import os
 import string
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnxruntime
+import platformdirs
 from numpy.typing import NDArray
-from onnxruntime import InferenceSession
 from PIL.Image import Image, Resampling
 
 from manyshot.encoders.checkpoint import Checkpoint
-from manyshot.encoders.graphs.cache import load_graph
-from manyshot.encoders.graphs.weights import Weights
-from manyshot.encoders.stages import Stage
-from manyshot.encoders.tower import Rows
+from manyshot.encoders.tower import Rows, Stage
+from manyshot.encoders.weights import Weights
+from manyshot.errors import InputError
+from manyshot.hashing import fingerprint
+from manyshot.replacing import replacing
 from manyshot.streams import CORES, chunks
+
+logger = logging.getLogger(__name__)
 
 _TOKENS_AT_ONCE = 300  # More would push a layer's activations out of the CPU's cache.
 _WITHOUT_PUNCTUATION = str.maketrans("", "", string.punctuation)
+# Raise this when a graph that is built from the same weights would differ.
+GRAPH_VERSION = 1
+_ONLY_FATAL = 4
 
 
 class OnnxTower:
@@ -31,7 +42,7 @@ class OnnxTower:
         self._checkpoint, self._size, self.precision = checkpoint, size, precision
         self._weights = Weights(checkpoint)
         self._across: int = size // self._weights.config["patch_size"]
-        self._sessions: dict[tuple[Stage | None, int], InferenceSession] = {}
+        self._sessions: dict[tuple[Stage | None, int], onnxruntime.InferenceSession] = {}
         self._loading = threading.Lock()
 
     def prepare(self, image: Image) -> NDArray[np.uint8]:
@@ -77,7 +88,7 @@ class OnnxTower:
                 inputs = {"tokens": following[0]} if following else {}
         return {stage: np.concatenate(rows) for stage, rows in found.items()}
 
-    def _session(self, stage: Stage | None, threads: int) -> InferenceSession:
+    def _session(self, stage: Stage | None, threads: int) -> onnxruntime.InferenceSession:
         """Of an image stage, or with None, of the text tower."""
         with self._loading:
             if (stage, threads) not in self._sessions:
@@ -88,7 +99,7 @@ class OnnxTower:
             return self._sessions[stage, threads]
 
     def _build(self, stage: Stage | None) -> bytes:
-        from manyshot.encoders.graphs.towers import image_graph, text_graph
+        from manyshot.encoders.graphs import image_graph, text_graph
 
         if stage is None:
             return text_graph(Weights(self._checkpoint, "text"), self.precision == "int8")
@@ -116,3 +127,36 @@ def siglip_tokens(weights: Weights, texts: Sequence[str]) -> NDArray[np.int64]:
 
 def _unit(rows: Rows) -> Rows:
     return np.asarray(rows / np.linalg.norm(rows, axis=-1, keepdims=True), np.float32)
+
+
+def cache_folder() -> Path:
+    given = os.environ.get("MANYSHOT_CACHE")
+    return Path(given).expanduser() if given else platformdirs.user_cache_path("manyshot")
+
+
+def load_graph(
+    recipe: object, build: Callable[[], bytes], threads: int
+) -> onnxruntime.InferenceSession:
+    """`recipe` is all that the graph depends on. A file that does not load is built again."""
+    path = cache_folder() / "graphs" / f"{fingerprint(GRAPH_VERSION, recipe)[:32]}.onnx"
+    with suppress(Exception):  # The runtime's errors have no public base class.
+        return _session(str(path), threads)
+    graph = build()
+    try:
+        with replacing(path) as file:
+            file.buffer.write(graph)
+    except (OSError, InputError):
+        logger.warning(
+            "%s cannot be written, so each run builds its encoders again; set MANYSHOT_CACHE.",
+            path.parent,
+        )
+    return _session(graph, threads)
+
+
+def _session(graph: str | bytes, threads: int) -> onnxruntime.InferenceSession:
+    onnxruntime.disable_telemetry_events()  # For a program that loaded it before manyshot.
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = threads, _ONLY_FATAL
+    # Else one stage's threads would spin on the cores that the next stage needs.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])

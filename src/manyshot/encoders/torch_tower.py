@@ -1,34 +1,41 @@
-"""Any encoder that transformers can load, on a CPU or a GPU."""
+"""Any encoder that transformers can load, and the built-in ones by stages, on a CPU or a GPU."""
 
 import math
+import sys
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from functools import cached_property, partial
 from importlib.util import find_spec
 from itertools import groupby
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL.Image import Image, fromarray
+from PIL.Image import Image, Resampling, fromarray
 
 from manyshot.encoders.checkpoint import Checkpoint
-from manyshot.encoders.stages import Stage
-from manyshot.encoders.tower import Rows
+from manyshot.encoders.tower import Rows, Stage, blocks_of
 from manyshot.errors import InputError, ModelError, first_sentence, needs_extra
 
 with needs_extra("local", "An encoder on PyTorch"):
     import torch
     import transformers
-    from torch.nn.functional import adaptive_avg_pool2d, normalize
+    from torch.nn.functional import adaptive_avg_pool2d, layer_norm, normalize
 
-    from manyshot.encoders.torch_device import TorchDevice, is_out_of_memory
+Result = TypeVar("Result")
 
-_MOST_ROUNDING = 0.005
+_EPSILON = 1e-6
+_MOST_ROUNDING = 0.005  # Between two runs on one image, as a share of the features' length.
+# Generous: for each number of its input, SigLIP needs about half of this in float32.
+_BYTES_PER_INPUT_VALUE = 100
+_SHARE_OF_FREE_MEMORY = 0.25  # Two networks run at once, and other programs may come.
+_MOST_IN_A_BATCH = 256
 
 # transformers' verbosity is global, and so is what it patches while it loads a model.
 _one_at_a_time = threading.RLock()
+# One network already takes every core of a CPU, and MPS is not safe for threads.
+_only_turn = threading.RLock()
 
 
 class TorchTower:
@@ -235,3 +242,109 @@ def _quietly() -> Iterator[None]:
         finally:
             logs.set_tqdm_hook(hook)
             logs.set_verbosity(verbosity)
+
+
+class StagedTower(TorchTower):
+    """DINOv2 or SigLIP, block by block. Pixels travel as bytes, and are normalised on arrival."""
+
+    def prepare(self, image: Image) -> NDArray[np.uint8]:
+        square = self._processor.size["width"], self._processor.size["height"]
+        return np.asarray(image.resize(square, Resampling.BICUBIC))
+
+    def _features(
+        self, prepared: Sequence[NDArray[Any]], depth: Stage
+    ) -> dict[Stage, torch.Tensor]:
+        is_siglip, network = self._checkpoint.reads_text, self._vision
+        found: dict[Stage, torch.Tensor] = {}
+        blocks = network.encoder.layers if is_siglip else network.encoder.layer
+        mean, deviation = self._levels
+        pixels = torch.from_numpy(np.stack(prepared)).to(self._device.name)
+        pixels = ((pixels - mean) / deviation).to(self._model.dtype)
+        tokens = network.embeddings(pixels.permute(0, 3, 1, 2)).contiguous()
+        for stage in (stage for stage in Stage if stage <= depth):
+            numbers, measured = blocks_of(stage, len(blocks))
+            statistics: list[torch.Tensor] = []
+            for number in numbers:
+                tokens = blocks[number](tokens, None) if is_siglip else blocks[number](tokens)
+                if number in measured:
+                    statistics += _statistics(tokens if is_siglip else tokens[:, 1:])
+            if stage is not Stage.LAST:
+                found[stage] = torch.cat(statistics, dim=1)
+            elif is_siglip:
+                found[stage] = network.head(network.post_layernorm(tokens))
+            else:
+                found[stage] = self._pooled(network.layernorm(tokens))
+        return found
+
+    @cached_property
+    def _levels(self) -> torch.Tensor:
+        """Each channel's mean, and then its deviation."""
+        shares = [self._processor.image_mean, self._processor.image_std]
+        return 255 * torch.tensor(shares, dtype=torch.float32, device=self._device.name)
+
+
+def _statistics(patches: torch.Tensor) -> list[torch.Tensor]:
+    normed = layer_norm(patches.float(), patches.shape[-1:], eps=_EPSILON)
+    deviation, mean = torch.std_mean(normed, dim=1, correction=0)
+    return [mean, deviation]
+
+
+class TorchDevice:
+    """On CUDA each network has a stream of its own, so that several run at once."""
+
+    def __init__(self, name: str) -> None:
+        self.name, self.kind = name, torch.device(name).type
+        self._turn, self._stream = _only_turn, None
+        if self.kind == "cuda":
+            self._turn, self._stream = threading.RLock(), torch.cuda.Stream(name)  # type: ignore[no-untyped-call]
+        self._most_values: int | None = None
+
+    def best_precision(self, allows_float16: bool) -> str:
+        """16 bits only where native, since emulation is slow."""
+        if self.kind == "cpu":
+            # An older PyTorch has no public way to tell.
+            has: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()
+            return "bfloat16" if has.get("avx512_bf16") else "float32"
+        if self.kind == "cuda":
+            with torch.cuda.device(self.name):
+                if torch.cuda.is_bf16_supported(including_emulation=False):
+                    return "bfloat16"
+        return "float16" if allows_float16 else "float32"
+
+    @contextmanager
+    def turn(self) -> Iterator[None]:
+        on_stream = torch.cuda.stream(self._stream) if self._stream else nullcontext()
+        with self._turn, on_stream, torch.inference_mode():
+            yield
+
+    def in_batches(
+        self, run: Callable[[Sequence[NDArray[Any]]], Result], inputs: Sequence[NDArray[Any]]
+    ) -> list[Result]:
+        """As large as the memory allows. A batch that does not fit is halved, for good."""
+        results, each = [], max(map(np.size, inputs))
+        self._most_values = self._most_values or self._values_that_fit()
+        while inputs:
+            batch = inputs[: min(max(1, self._most_values // each), _MOST_IN_A_BATCH)]
+            try:
+                results.append(run(batch))
+                inputs = inputs[len(batch) :]
+            except RuntimeError as error:
+                if len(batch) == 1 or not is_out_of_memory(error):
+                    raise
+                self._most_values = len(batch) // 2 * each
+        return results
+
+    def _values_that_fit(self) -> int:
+        if self.kind == "cpu":
+            return sys.maxsize
+        if self.kind == "cuda":
+            free, _ = torch.cuda.mem_get_info(self.name)
+        else:
+            free = torch.mps.recommended_max_memory() - torch.mps.driver_allocated_memory()
+        return max(1, int(free * _SHARE_OF_FREE_MEMORY / _BYTES_PER_INPUT_VALUE))
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    """MPS and CUDA's libraries raise a plain `RuntimeError`."""
+    words = ("out of memory", "ALLOC_FAILED")
+    return isinstance(error, torch.OutOfMemoryError) or any(word in str(error) for word in words)

@@ -5,7 +5,7 @@ from contextlib import closing
 import numpy as np
 from numpy.typing import NDArray
 
-from manyshot.encoders.stages import Stage
+from manyshot.encoders.tower import Stage
 from manyshot.errors import InputError, UnreadableImage
 from manyshot.images.ranges import all_on_ranges
 from manyshot.inputs.sources import Source, read_items

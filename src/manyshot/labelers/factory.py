@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING
 
 from manyshot.collage.arranger import Arrangement, ArrangeSettings
 from manyshot.encoders.hardware import Hardware
-from manyshot.encoders.pins import find_pinned
-from manyshot.encoders.presets import ModelCache, encoders_for
+from manyshot.encoders.presets import ModelCache, encoders_for, find_pinned
 from manyshot.errors import InputError
 from manyshot.images.decoding import Decoder
 from manyshot.inputs.sampling import take_shots

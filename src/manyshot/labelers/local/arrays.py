@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from manyshot.encoders.stages import Stage
+from manyshot.encoders.tower import Stage
 
 Array = NDArray[np.floating[Any]]
 Mask = NDArray[np.bool_]

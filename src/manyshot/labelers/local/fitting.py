@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from manyshot.encoders.stages import Stage
+from manyshot.encoders.tower import Stage
 from manyshot.labelers.local.arrays import EncodedExamples, EncodedNames, Features, View
 from manyshot.labelers.local.classifier import Classifier, head_for
 from manyshot.labelers.local.drift import ClassMeans

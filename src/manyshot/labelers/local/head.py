@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from manyshot.encoders.stages import Stage
+from manyshot.encoders.tower import Stage
 from manyshot.labelers.local.arrays import Array, Mask, Signals, View
 from manyshot.labelers.local.calibration import CHECKS_TO_CALIBRATE
 

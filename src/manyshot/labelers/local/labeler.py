@@ -11,7 +11,7 @@ from itertools import chain, groupby
 from manyshot.encoders import cluster, ray_session
 from manyshot.encoders.encoder import Encoder, Parts
 from manyshot.encoders.images import Encoded, count_unencoded, encode_images
-from manyshot.encoders.stages import Stage
+from manyshot.encoders.tower import Stage
 from manyshot.errors import ClassWithoutExample, InputError, UnreadableImage
 from manyshot.images.decoding import Decoder
 from manyshot.items import Item, key_or_fault

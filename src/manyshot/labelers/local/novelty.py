@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from scipy.special import expit, stdtrit
 
-from manyshot.encoders.stages import Stage
+from manyshot.encoders.tower import Stage
 from manyshot.labelers.local.arrays import Array, EncodedExamples, EncodedNames, Features, Mask
 
 _FALSE_REJECTIONS = 0.01

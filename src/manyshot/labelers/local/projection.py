@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from scipy.linalg import qr
 
-from manyshot.encoders.stages import STATISTICS, Stage
+from manyshot.encoders.tower import STATISTICS, Stage
 from manyshot.labelers.local.arrays import Array
 
 DIMENSIONS = 384

@@ -9,8 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from manyshot.encoders.encoder import PREPROCESSING_VERSION, Encoder
-from manyshot.encoders.pins import PinnedEncoder, pin
-from manyshot.encoders.presets import PRESETS, ModelCache
+from manyshot.encoders.presets import PRESETS, ModelCache, PinnedEncoder, pin
 from manyshot.errors import UnreadableImage
 from manyshot.hashing import fingerprint
 from manyshot.images.decoding import Decoder

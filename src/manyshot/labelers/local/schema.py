@@ -10,7 +10,7 @@ from typing import Annotated, Any, ClassVar
 import numpy as np
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, FiniteFloat, InstanceOf
 
-from manyshot.encoders.pins import PinnedEncoder
+from manyshot.encoders.presets import PinnedEncoder
 from manyshot.labelers.local.arrays import EncodedNames, View
 from manyshot.labelers.local.classifier import Classifier
 from manyshot.labelers.local.drift import ClassMeans

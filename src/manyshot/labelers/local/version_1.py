@@ -11,7 +11,7 @@ import numpy as np
 
 from manyshot.encoders.encoder import Encoder
 from manyshot.encoders.images import Encoded
-from manyshot.encoders.stages import Stage
+from manyshot.encoders.tower import Stage
 from manyshot.errors import UnreadableImage
 from manyshot.items import Item
 from manyshot.labelers.local.arrays import NAMED, EncodedNames, View

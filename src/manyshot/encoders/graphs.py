@@ -1,0 +1,261 @@
+"""DINOv2 and SigLIP as ONNX graphs, in float32 or in 8 bits, built from the makers' weights.
+
+Tokens pass from block to block in a rotated basis. A few channels of these models are far larger
+than the rest, and would leave those only a few of the 256 levels. Rotated, all are alike, and a
+layer norm's output can be quantised by one fixed step. No scale depends on another image.
+"""
+
+import math
+from itertools import count
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import DTypeLike, NDArray
+from onnx import TensorProto, helper, numpy_helper
+from scipy.linalg import circulant
+
+from manyshot.encoders.tower import Stage, blocks_of
+from manyshot.encoders.weights import Block, Floats, Linear, Weights
+
+RUNTIME = "com.microsoft"
+"""The domain of ONNX Runtime's own, fused operators."""
+ABSENT = ""
+"""In place of an optional input."""
+
+_OPSETS = {"": 18, RUNTIME: 1}
+_IR_VERSION = 9
+_EPSILON = 1e-6
+# Normalised values have a deviation of 1, so this step reaches 4.5 of them to either side.
+_STEP, _MIDDLE = 1 / 28, np.uint8(128)
+_SMALLEST_SCALE = 1e-12
+
+
+class GraphBuilder:
+    """A value in the graph goes by its name. Any other input to an operator is a constant."""
+
+    def __init__(self) -> None:
+        self._graph = onnx.GraphProto(name="encoder")
+        self._names = (f"value{number}" for number in count())
+
+    def input(self, name: str, kind: DTypeLike, shape: list[int | str]) -> str:
+        element = helper.np_dtype_to_tensor_dtype(np.dtype(kind))
+        self._graph.input.append(helper.make_tensor_value_info(name, element, shape))
+        return name
+
+    def output(self, name: str, value: str) -> None:
+        self._graph.node.append(helper.make_node("Identity", [value], [name]))
+        self._graph.output.append(helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None))
+
+    def __call__(self, operator: str, *inputs: Any, **attributes: Any) -> str:
+        names = [one if isinstance(one, str) else self._constant(one) for one in inputs]
+        result = next(self._names)
+        self._graph.node.append(helper.make_node(operator, names, [result], **attributes))
+        return result
+
+    def to_bytes(self) -> bytes:
+        opsets = [helper.make_opsetid(*pair) for pair in _OPSETS.items()]
+        model = helper.make_model(self._graph, opset_imports=opsets, ir_version=_IR_VERSION)
+        return bytes(model.SerializeToString())
+
+    def _constant(self, value: Any) -> str:
+        array, name = np.asarray(value), next(self._names)
+        array = array.astype(np.float32) if array.dtype == np.float64 else array
+        self._graph.initializer.append(numpy_helper.from_array(array, name))
+        return name
+
+
+class Layers:
+    """Adds one tower's layers to a graph. Tokens are (images, tokens, width)."""
+
+    def __init__(self, graph: GraphBuilder, weights: Weights, int8: bool) -> None:
+        self._graph, self._int8 = graph, int8
+        self._heads, self.width = (
+            weights.config[k] for k in ("num_attention_heads", "hidden_size")
+        )
+        self._gelu = "FastGelu" if weights.checkpoint.reads_text else "Gelu"
+        self.rotation = _rotation(self.width)
+
+    def block(self, tokens: str, block: Block) -> str:
+        graph, normed = self._graph, self.normalised(tokens)
+        parts = self.from_normalised(normed, block.query, block.key, block.value)
+        attended = graph("MultiHeadAttention", *parts, domain=RUNTIME, num_heads=self._heads)
+        tokens = graph("Add", tokens, self._to_tokens(attended, block.attended))
+        (wide,) = self.from_normalised(self.normalised(tokens), block.up)
+        return graph("Add", tokens, self._to_tokens(self.activated(wide), block.down))
+
+    def normalised(self, tokens: str) -> str:
+        return self._graph("LayerNormalization", tokens, np.ones(self.width), epsilon=_EPSILON)
+
+    def activated(self, rows: str) -> str:
+        return self._graph(self._gelu, rows, domain=RUNTIME)
+
+    def exact(self, rows: str, layer: Linear) -> str:
+        return self._graph("Add", self._graph("MatMul", rows, layer.weight), layer.bias)
+
+    def reading(self, layer: Linear) -> Linear:
+        """The layer, for rows in the rotated basis."""
+        return Linear(self.rotation.T @ layer.weight, layer.bias)
+
+    def writing(self, layer: Linear) -> Linear:
+        """The layer, with its results in the rotated basis."""
+        return Linear(layer.weight @ self.rotation, layer.bias @ self.rotation)
+
+    def from_normalised(self, normed: str, *layers: Linear) -> list[str]:
+        if not self._int8:
+            return [self.exact(normed, self.reading(layer)) for layer in layers]
+        graph, results = self._graph, []
+        levels = graph("QuantizeLinear", normed, _STEP, _MIDDLE)
+        for layer in map(self.reading, layers):
+            weight, scale = quantised(layer.weight)
+            inputs = (levels, weight, _STEP, scale, _MIDDLE, ABSENT, layer.bias)
+            results.append(graph("MatMulIntegerToFloat", *inputs, domain=RUNTIME))
+        return results
+
+    def _to_tokens(self, rows: str, layer: Linear) -> str:
+        """These rows have no known range, so each is quantised by its own."""
+        graph, layer = self._graph, self.writing(layer)
+        if not self._int8:
+            return self.exact(rows, layer)
+        weight, scale = quantised(layer.weight)
+        lowest = graph("ReduceMin", rows, [-1])
+        raised = graph("Reshape", graph("Sub", rows, lowest), [-1, len(weight)])
+        step = graph("Add", graph("Div", graph("ReduceMax", raised, [-1]), 255.0), _SMALLEST_SCALE)
+        levels = graph("QuantizeLinear", raised, graph("Reshape", step, [-1]), axis=0)
+        sums = graph("MatMulIntegerToFloat", levels, weight, 1.0, scale, domain=RUNTIME)
+        shape = graph("Concat", graph("Shape", rows, end=2), [self.width], axis=0)
+        offset = graph("Add", graph("Mul", lowest, weight.sum(axis=0) * scale), layer.bias)
+        return graph("Add", graph("Reshape", graph("Mul", sums, step), shape), offset)
+
+
+def quantised(weight: Floats) -> tuple[NDArray[np.int8], Floats]:
+    """8-bit weights, and each column's scale.
+
+    Without VNNI, a CPU adds the products of two neighbours in 16 bits. Keeping the two weights'
+    sum within 8 bits rules out an overflow, and loses less than 7-bit weights would.
+    """
+    largest = np.maximum(abs(weight).max(axis=0), abs(weight[::2] + weight[1::2]).max(axis=0))
+    scale = largest / 127 + _SMALLEST_SCALE
+    return np.rint(weight / scale).astype(np.int8), scale
+
+
+def _rotation(width: int) -> Floats:
+    """A chirp spreads each channel over all. It keeps means, so layer norms are unaffected."""
+    frequencies = np.arange(width // 2 + 1)
+    chirp = np.fft.irfft(np.exp(2j * np.pi * frequencies**2 / width), width)
+    return np.asarray(circulant(chirp), np.float32)
+
+
+def image_graph(weights: Weights, size: int, int8: bool, stage: Stage) -> bytes:
+    """From `pixels`, or the `tokens` of the stage before, to `features` and the next `tokens`.
+
+    DINOv2's last stage also takes `pooling`, a row of weights over the tokens for each feature.
+    """
+    layers = Layers(graph := GraphBuilder(), weights, int8)
+    is_siglip = weights.checkpoint.reads_text
+    if stage is Stage.EARLY:
+        tokens = _embedded(graph, layers, weights, size)
+    else:
+        tokens = graph.input("tokens", np.float32, ["images", "tokens", layers.width])
+    blocks, measured = blocks_of(stage, weights.config["num_hidden_layers"])
+    statistics = []
+    for number in blocks:
+        tokens = layers.block(tokens, weights.block(number))
+        if number in measured:
+            statistics += _statistics(graph, layers, tokens, first_patch=int(not is_siglip))
+    if stage is Stage.LAST:
+        pool = _attention_pooled if is_siglip else _weighted_means
+        graph.output("features", pool(graph, layers, weights, layers.normalised(tokens)))
+    else:
+        graph.output("features", graph("Concat", *statistics, axis=1))
+        graph.output("next", tokens)
+    return graph.to_bytes()
+
+
+def text_graph(weights: Weights, int8: bool) -> bytes:
+    """From SigLIP's token `ids`, padded to full length, to `features`."""
+    layers = Layers(graph := GraphBuilder(), weights, int8)
+    words, places = (
+        weights[f"embeddings.{name}_embedding.weight"] for name in ("token", "position")
+    )
+    ids = graph.input("ids", np.int64, ["texts", len(places)])
+    found = graph("Gather", words.astype(np.float16) if int8 else words, ids)
+    tokens = graph("Add", graph("Cast", found, to=TensorProto.FLOAT), places)
+    tokens = graph("MatMul", tokens, layers.rotation)
+    for number in range(weights.config["num_hidden_layers"]):
+        tokens = layers.block(tokens, weights.block(number))
+    last = layers.normalised(graph("Gather", tokens, -1, axis=1))
+    head = weights.linear("head").after(weights.norm("final_layer_norm"))
+    graph.output("features", layers.exact(last, layers.reading(head)))
+    return graph.to_bytes()
+
+
+def _embedded(graph: GraphBuilder, layers: Layers, weights: Weights, size: int) -> str:
+    """The pixels' normalisation is folded into the patches' weights."""
+    is_siglip = weights.checkpoint.reads_text
+    name = "patch_embedding" if is_siglip else "patch_embeddings.projection"
+    weight, bias = weights.linear(f"embeddings.{name}")
+    edge = math.isqrt(len(weight) // 3)
+    across, processor = size // edge, weights.settings("preprocessor_config.json")
+    mean, deviation = (np.repeat(processor[key], edge**2) for key in ("image_mean", "image_std"))
+    bias = bias - (mean / deviation) @ weight
+    weight = weight / (255 * deviation[:, None])
+
+    pixels = graph.input("pixels", np.uint8, ["images", size, size, 3])
+    cut = graph("Reshape", pixels, [0, across, edge, across, edge, 3])
+    cut = graph("Reshape", graph("Transpose", cut, perm=[0, 1, 3, 5, 2, 4]), [0, across**2, -1])
+    patches = graph("Cast", cut, to=TensorProto.FLOAT)
+    if is_siglip:
+        places = weights["embeddings.position_embedding.weight"] + bias
+    else:  # The class token comes first, as a patch of zeros.
+        patches = graph("Pad", patches, [0, 1, 0, 0, 0, 0])
+        first, grid = np.split(weights["embeddings.position_embeddings"][0], [1])
+        first = first + weights["embeddings.cls_token"][0]
+        places = np.vstack([first, _resized(grid, across) + bias])
+    return layers.exact(patches, layers.writing(Linear(weight, places)))
+
+
+def _resized(grid: Floats, across: int) -> Floats:
+    """A square grid of vectors, by the bicubic curve that DINOv2 was trained with."""
+    before = math.isqrt(len(grid))
+    centres = (np.arange(across) + 0.5) * before / across - 0.5
+    neighbours = np.floor(centres)[:, None] + np.arange(-1, 3)
+    gap = abs(neighbours - centres[:, None])
+    shares = np.where(gap < 1, (1.25 * gap - 2.25) * gap**2 + 1, -0.75 * (gap - 1) * (gap - 2) ** 2)
+    mix = (shares[..., None] * np.eye(before)[neighbours.clip(0, before - 1).astype(int)]).sum(1)
+    return np.kron(mix, mix) @ grid
+
+
+def _statistics(graph: GraphBuilder, layers: Layers, tokens: str, first_patch: int) -> list[str]:
+    """Each channel's mean and deviation over the normalised patches, as (images, 1, width)."""
+    unchanged = Linear(np.eye(layers.width), np.zeros(layers.width))
+    (plain,) = layers.from_normalised(layers.normalised(tokens), unchanged)
+    patches = graph("Slice", plain, [first_patch], [np.iinfo(np.int32).max], [1])
+    mean = graph("ReduceMean", patches, [1])
+    apart = graph("Sub", patches, mean)
+    return [mean, graph("Sqrt", graph("ReduceMean", graph("Mul", apart, apart), [1]))]
+
+
+def _weighted_means(graph: GraphBuilder, layers: Layers, weights: Weights, normed: str) -> str:
+    pooling = graph.input("pooling", np.float32, ["features", "tokens"])
+    final = Linear(np.eye(layers.width), np.zeros(layers.width)).after(weights.norm("layernorm"))
+    return layers.exact(graph("MatMul", pooling, normed), layers.reading(final))
+
+
+def _attention_pooled(graph: GraphBuilder, layers: Layers, weights: Weights, normed: str) -> str:
+    """SigLIP's one query is a constant, so no token needs a key or a value of its own."""
+    heads, width = weights.config["num_attention_heads"], layers.width
+    whole = weights.linear("head.attention.in_proj", "_")
+    query, key, value = map(Linear, np.hsplit(whole.weight, 3), np.split(whole.bias, 3))
+    key, value = (layers.reading(one.after(weights.norm("post_layernorm"))) for one in (key, value))
+    asked = weights["head.probe"].ravel() @ query.weight + query.bias
+    likeness = (key.weight * asked).reshape(width, heads, -1).sum(axis=2) / math.sqrt(width / heads)
+    attention = graph("Softmax", graph("MatMul", normed, likeness), axis=1)
+    mixed = graph("MatMul", graph("Transpose", attention, perm=[0, 2, 1]), normed)
+    by_head = value.weight.reshape(width, heads, -1).transpose(1, 0, 2)
+    values = graph("MatMul", graph("Unsqueeze", mixed, [2]), by_head)
+    values = graph("Add", graph("Reshape", values, [0, 1, width]), value.bias)
+    pooled = layers.exact(values, weights.linear("head.attention.out_proj"))
+    up = weights.linear("head.mlp.fc1").after(weights.norm("head.layernorm"))
+    wide = layers.activated(layers.exact(layers.normalised(pooled), up))
+    return graph("Add", pooled, layers.exact(wide, weights.linear("head.mlp.fc2")))
