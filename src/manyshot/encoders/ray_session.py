@@ -20,6 +20,7 @@ _ALWAYS = {
     "RAY_ENABLE_AUTO_CONNECT": "0",  # Else a late clean-up starts a new cluster, open to all.
 }
 _OWN = {
+    "RAY_USAGE_STATS_ENABLED": "0",  # Even if the program has changed it since our import.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Keeps Ray on loopback, on any system.
     "RAY_worker_niceness": "0",  # Else any other busy program starves the workers.
 }
