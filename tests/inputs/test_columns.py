@@ -5,6 +5,7 @@ import pytest
 from manyshot import InputError
 from manyshot.inputs.classes import read_classes
 from manyshot.inputs.sources import read_items, read_labelled
+from manyshot.tables.headers import OUTPUT_COLUMNS
 from manyshot.tables.settings import ReadSettings
 from tests.support import write_rows
 
@@ -55,6 +56,7 @@ def with_labels(*cells):
         "image,cat,dog\na.png,x,\nb.png,,X\n",
         "image,cat,dog\na.png,\u2713,\u2717\nb.png,x,\u2714\ufe0f\n",
         "image,cat,dog\na.png,Y,N\nb.png,\u2610,\u2611\n",
+        "image,breed,bbox\na.png,cat,{}\nb.png,dog,{}\n",
         "TRAIN,a.png,cat\nTEST,b.png,dog\n",
     ],
 )
@@ -354,6 +356,7 @@ def test_json_in_a_cell_gives_the_name_that_it_holds(load, read, cell):
         '[{"task": "T0", "value": "NAME"}]',
         '[{"label": "NAME", "score": 0.9}, {"label": "owl", "score": 0.1}]',
         '{"NAME": 0.9}',
+        pytest.param('{"a":' * 700 + '"NAME"' + "}" * 700, id="deep"),
         '{"label": "NAME", "cut',
     ],
 )
@@ -366,6 +369,11 @@ def test_other_json_is_never_a_class(load, read, cell, options):
 def test_a_path_with_every_rank_is_one_class(load, read):
     cells = ["1;mammalia;canidae;vulpes;red fox", "2;mammalia;sciuridae;;squirrel", "3;;;;blank"]
     assert [*read(with_labels(*cells)).values()] == cells
+    rows = [
+        (f"{n}.png", cell, 1, "true", "ok", "local") for n, cell in zip("abc", cells, strict=True)
+    ]
+    output = write_rows("out.csv", [("image", *OUTPUT_COLUMNS), *rows])
+    assert [*read(output).values()] == cells
 
 
 def test_a_short_path_in_a_tree_is_asked_about(load, read):

@@ -28,6 +28,7 @@ def by_level(paths, level):
         ("train val test", "train val", "test"),
         ("Training Validation", "Training", "Validation"),
         ("train_set test_set extra", "train_set", "test_set"),
+        ("default Test", "default", "Test"),
         ("train", "train", "train"),
     ],
 )
@@ -238,3 +239,10 @@ def test_tables_that_contradict_the_folders_are_asked_about(make, read):
 def test_a_file_that_says_nothing_else_leaves_the_folders_alone(make, read, name, text):
     make(*(paths := tree("cat dog")), {f"data/{name}": text})
     assert read("data") == by_level(paths, 1)
+
+
+def test_an_empty_class_folder_is_pointed_out(make, read, tmp_path, caplog):
+    make(*(paths := tree("cat dog")))
+    (tmp_path / "data/fox").mkdir()
+    assert read("data") == by_level(paths, 1)
+    assert "data/fox is empty" in caplog.text

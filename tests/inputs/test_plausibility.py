@@ -73,8 +73,8 @@ def test_real_classes_pass(labelled, read, names):
 
 
 def test_stray_marks_make_no_new_class(labelled, read):
-    found = read(labelled("cat", "cat", "cat.", "sea lion", "sea lion", "sea_lion"))
-    assert sorted(found.values()) == ["cat"] * 3 + ["sea lion"] * 3
+    found = read(labelled("cat", "cat", "cat.", "sea lion", "sea lion", "sea_lion", "\uff43at"))
+    assert sorted(found.values()) == ["cat"] * 4 + ["sea lion"] * 3
 
 
 @pytest.mark.parametrize("slip", ["dgo", "dogs", "dg", "dog?"])
@@ -103,7 +103,16 @@ def test_what_are_plainly_not_classes_stop_the_run(labelled, read, pattern, kind
     assert len(read(source, classes=names)) == 25
 
 
-@pytest.mark.parametrize("names", ["part1 part2", "Site_A Site_B", "2023-05-01 2023-05-02"])
+@pytest.mark.parametrize(
+    "names",
+    [
+        "part1 part2",
+        "images_001 images_002",
+        "100CANON 101CANON",
+        "Site_A Site_B",
+        "2023-05-01 2023-05-02",
+    ],
+)
 def test_batches_are_not_classes(make, read, names):
     make(*(f"data/{name}/1.png" for name in names.split()))
     with pytest.raises(InputError, match="batches or places"):
@@ -204,3 +213,29 @@ def test_real_sets_pass_whole():
     for folder in (SHARED / "data").glob("*/examples"):
         (found,) = read_labelled(folder)
         assert len(found.rows) == sum(path.is_file() for path in folder.rglob("*")), folder
+
+
+def test_a_placeholder_may_share_a_word_with_numbered_classes_or_folders(make, read):
+    make(*(f"a/{name}/1.png" for name in ("label_0", "label_1", "no_label")))
+    assert [*read("a").values()] == ["label_0", "label_1"]
+    make("b/labelled images/cat/1.png", "b/labelled images/dog/1.png", "b/unlabelled images/1.png")
+    assert [*read("b").values()] == ["cat", "dog"]
+
+
+def test_only_a_table_about_the_same_images_is_suggested(make, read):
+    make("a/1.png", "a/2.png", "b/3.png", "b/4.png")
+    make({"sites.csv": "file,site\na/1.png,0\na/2.png,0\n"})
+    make({"a.csv": "id,label\n1,cat\n2,dog\n", "b.csv": "id,label\n3,ox\n4,hen\n"})
+    with pytest.raises(InputError, match=r"You can give a\.csv \(cat, dog\)\.$"):
+        read("sites.csv")
+
+
+def test_a_models_candidates_are_not_suggested_as_labels(make, read):
+    ranked = {"classes": ["cat", "dog"], "scores": [0.9, 0.1]}
+    rows = [
+        {"file": f"{name}.png", "classifications": ranked, "prediction": name}
+        for name in ("cat", "dog")
+    ]
+    make("cat.png", "dog.png", {"t.json": {"predictions": rows}})
+    with pytest.raises(InputError, match=r"You can pass --label-column prediction \(cat, dog\)\.$"):
+        read("t.json")

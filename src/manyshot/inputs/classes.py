@@ -30,7 +30,8 @@ def fold(name: str) -> str:
 
 def loosely(name: str) -> str:
     """One form for `Sea lion`, `sea_lion` and `sea lion.`, but not for `A+` and `A-`."""
-    bare = _STRAY_MARKS.sub("", fold(name))
+    is_a_symbol = len(name) < 3  # Otherwise, full-width letters are plain ones.
+    bare = _STRAY_MARKS.sub("", fold(name if is_a_symbol else unicodedata.normalize("NFKC", name)))
     return _BETWEEN_WORDS.sub(" ", bare) if bare else name
 
 

@@ -23,6 +23,7 @@ _QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""")
 _ENTRY = re.compile(rf"""{_QUOTED.pattern}|[^,\s'"][^,]*""")
 _BRACKETS = ("[]", "()", "{}")
 _RECORD = re.compile(r"""[\[\s]*\{\s*(\}|["'].*["']\s*:)""", re.DOTALL)
+_MOST_BRACKETS = 200
 _RANKS_OF_A_TAXONOMY = 4
 
 
@@ -37,7 +38,7 @@ def splitter_for(table: str, cells: Iterable[str], settings: ReadSettings) -> Sp
         return _names_in_list
     if given := settings.label_separator:
         return lambda cell: _split(cell, _BY_NAME.get(given.lower(), given))
-    if settings.multi_label is None and _are_paths(table, unlisted):
+    if settings.multi_label is None and are_paths(table, unlisted):
         return as_names
     if settings.multi_label is False or any(";" in cell for cell in unlisted):
         return None
@@ -50,6 +51,11 @@ def splitter_for(table: str, cells: Iterable[str], settings: ReadSettings) -> Sp
 def is_record(cell: str) -> bool:
     """Whether it is a JSON object, or a list of them, perhaps as Python prints those."""
     return _RECORD.match(cell) is not None
+
+
+def stays_json(cell: str) -> bool:
+    """Whether it is JSON from which no name can be taken."""
+    return is_record(cell) and any(map(is_record, _names_in_list(cell)))
 
 
 def names_in_json(value: Any) -> Labels:
@@ -66,12 +72,13 @@ def names_in_json(value: Any) -> Labels:
     if len(value) == 1 and not heads_circumstances(str(*value)):
         keys = list(value)
     # Beside a score, a name may be only a candidate.
-    if len(keys) != 1 or any(isinstance(one, float) for one in value.values()):
+    parts = (part for one in value.values() for part in (one if isinstance(one, list) else [one]))
+    if len(keys) != 1 or any(isinstance(part, float) for part in parts):
         return as_names(value)
     return names_in_json(value[keys[0]])
 
 
-def _are_paths(table: str, cells: Collection[str]) -> bool:
+def are_paths(table: str, cells: Collection[str]) -> bool:
     """Whether each cell is one class after the ranks above it, as `aves;anatidae;;duck` is.
 
     Raises a `Doubt` if the names form a tree, but could as well be several labels.
@@ -160,7 +167,9 @@ def _names_in_list(cell: str) -> Labels:
 
 
 def _parsed(text: str) -> object:
-    """As JSON or as Python. Text that is neither stays as it is."""
+    """As JSON or as Python. Text that is neither, or could be nested too deeply, stays as it is."""
+    if text.count("[") + text.count("{") > _MOST_BRACKETS:
+        return text
     try:
         parsed = parsed_json(text)
         return ast.literal_eval(text) if parsed is None else parsed

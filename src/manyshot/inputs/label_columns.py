@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from manyshot.errors import InputError
 from manyshot.images.signatures import has_image_suffix
 from manyshot.inputs.classes import fold, listed_classes
+from manyshot.inputs.label_cells import stays_json
 from manyshot.inputs.labelled import OnlyBoxes
 from manyshot.tables.doubts import Doubt, NoLabels, Way, ways_with
 from manyshot.tables.headers import HEADINGS, is_output, is_plain, positions, squash
@@ -22,10 +23,10 @@ CROSSES = frozenset("x\u00d7\u2715\u2716\u2717\u2718\u274c\u2612")
 
 _MARKS = dict.fromkeys(("true", "yes", "y", "\u25cf", "\u2022", *TICKS, *CROSSES), 1)
 _MARKS |= dict.fromkeys(("false", "no", "n", "\u2610", "-", ""), 0)
-_DOUBTS = ("?", "na", "n/a", "#n/a", "nan", "null")
+_DOUBTS = ("?", "na", "n/a", "#n/a", "nan", "null", "#div/0!", "#ref!", "#value!", "#name?")
 # Squashed headings of what tools and people keep beside a label.
 _BOOKKEEPING = re.compile(
-    r"id|index|unnamed:\d+|width|height|size|split|set|k?fold|is(valid|val|train|test)"
+    r"id|index|unnamed:\d+|width|height|(file)?size|split|set|k?fold|is(valid|val|train|test)"
     r"|annotat(or|ionid)|agreement|leadtime|(creat|updat)edat|certified|score:.*"
 )
 # These too, unless they hold only marks: a date is also a fruit, and text a part of a page.
@@ -70,7 +71,7 @@ def choose_label_columns(table: Table, settings: ReadSettings) -> LabelColumns:
     marks = [c for c in candidates if _holds_marks(table, c, settings)]
     others = [c for c in candidates if c not in marks]
     rivals = _rivals(table, marks, others)
-    if (regions and not (marks or rivals)) or has_box_columns(table.written):
+    if (regions and not (marks or rivals)) or has_box_columns(table):
         raise OnlyBoxes(table.name)
     if settings.only_if_headed:
         rivals = others = [c for c in rivals if heads_labels(c)]
@@ -84,6 +85,8 @@ def choose_label_columns(table: Table, settings: ReadSettings) -> LabelColumns:
 def _the_one_that_fits(
     table: Table, marks: list[str], rivals: list[str], others: list[str], settings: ReadSettings
 ) -> LabelColumns:
+    if len(marks) == 1 and heads_circumstances(marks[0]):  # Such as two cameras, 0 and 1.
+        marks, others = [], [*others, *marks]
     if len(marks) == 1 and not rivals and not settings.one_class_will_do:
         return LabelColumns(marks[0])  # Its 0 and 1 are two classes.
     if len(marks) > 1 and (headed := [c for c in marks if heads_labels(c) and c.isalpha()]):
@@ -107,9 +110,11 @@ def bare_mark(cell: str) -> str:
     return cell.lower().rstrip("\ufe0f")  # That asks for a symbol in colour.
 
 
-def has_box_columns(headings: Iterable[str]) -> bool:
-    squashed = {*map(squash, headings)}
-    return any(needed <= squashed for needed in _BOX_HEADINGS)
+def has_box_columns(table: Table) -> bool:
+    """Tools write such columns even where nobody drew a box."""
+    headed = [c for c in table.columns if any(squash(c) in some for some in _BOX_HEADINGS)]
+    filled = {squash(c) for c in headed if any(row[c] not in ("", "{}") for row in table.rows)}
+    return any(needed <= filled for needed in _BOX_HEADINGS)
 
 
 def has_annotators(table: Table) -> bool:
@@ -222,9 +227,9 @@ def _rivals(table: Table, marks: list[str], others: list[str]) -> list[str]:
 
 
 def _could_be_classes(table: Table, column: str) -> bool:
-    """Not files or measurements, and unless it is headed so, not a new text on every row."""
+    """Not files, JSON or measurements, and unless headed so, not a new text on every row."""
     cells = [row[column] for row in table.rows if row[column]]
-    if column == "input_image" or all(map(has_image_suffix, cells)):
+    if column == "input_image" or all(map(has_image_suffix, cells)) or stays_json(cells[0]):
         return False
     if any((number := mark(cell)) is not None and number % 1 > 0 and "." in cell for cell in cells):
         return False
@@ -243,8 +248,11 @@ def _undecided(table: Table, marks: list[str], others: list[str], settings: Read
     if table.written == ("1",):
         cause = f"{table.name} lists images with no label column after them."
         return NoLabels(cause, ways_with("image_column", ["2"]))
-    columns = [[c] for c in sorted(others, key=lambda c: not heads_labels(c))]
-    kind = Doubt if any(map(heads_labels, others)) else NoLabels
+    headed = [c for c in others if heads_labels(c)]
+    fullest_first = sorted(headed or others, key=lambda c: sum(not row[c] for row in table.rows))
+    columns, kind = [[c] for c in fullest_first], Doubt if headed else NoLabels
+    if all(len({mark(row[c]) for row in table.rows}) == 1 for c in marks):
+        marks = []  # They tell no images apart.
     return kind(
         f"{table.name} does not say which column is the label; it has "
         f"{abridged(filter(None, table.written))}.",

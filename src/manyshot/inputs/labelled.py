@@ -53,6 +53,12 @@ class LabelledSet:
     def classes(self) -> list[str]:
         return list(dict.fromkeys(name for row in self.rows for name in row.names))
 
+    def about(self, folder: AnyPath) -> "LabelledSet":
+        """With only the rows whose images are in the folder."""
+        start = _absolute(folder)
+        rows = [r for r in self.rows if r.item.path and _absolute(r.item.path).startswith(start)]
+        return replace(self, rows=rows)
+
 
 class OnlyBoxes(InputError):
     def __init__(self, source: object) -> None:
@@ -79,10 +85,6 @@ def joined_splits(
     declared = list(dict.fromkeys(one for part in taken for one in part.declared))
     rows = [row for part in taken for row in part.rows]
     return replace(taken[0], name=name, rows=rows, declared=declared, origin=origin)
-
-
-def lies_in(folder: AnyPath, item: Item) -> bool:
-    return item.path is not None and _absolute(item.path).startswith(_absolute(folder))
 
 
 def _absolute(path: AnyPath) -> str:

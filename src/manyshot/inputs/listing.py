@@ -13,14 +13,17 @@ from manyshot.images.signatures import has_image_suffix, looks_like_an_image
 from manyshot.paths import AnyPath, as_os_errors
 from manyshot.scratch import Scratch
 from manyshot.tables.doubts import logger
+from manyshot.tables.reading import TABLE_SUFFIXES
 
 Folder = TypeVar("Folder", Path, AnyPath)
+
+LABEL_SUFFIXES = (*TABLE_SUFFIXES, ".xml")
 
 _DIGITS = re.compile(rb"[0-9]{1,18}")
 
 
-def find_images(folder: Folder, passed_over: list[Folder] | None = None) -> Iterator[Folder]:
-    """Every image below a folder, in natural order. The other files are added to `passed_over`."""
+def find_images(folder: Folder, tables: list[Folder] | None = None) -> Iterator[Folder]:
+    """Every image below a folder, in natural order. Files that may hold labels go to `tables`."""
     found, others = False, Counter[str]()
     for path in _walk(folder):
         if _is_image(path):
@@ -28,12 +31,12 @@ def find_images(folder: Folder, passed_over: list[Folder] | None = None) -> Iter
             yield path
         else:
             others[path.suffix.lower() or "no extension"] += 1
-            if passed_over is not None:
-                passed_over.append(path)
+            if tables is not None and path.suffix.lower() in LABEL_SUFFIXES:
+                tables.append(path)
     kinds = ", ".join(f"{count} {suffix}" for suffix, count in others.most_common(5))
     if not found:
         raise InputError(f"There are no images in {folder}{kinds and f'; it holds {kinds}'}.")
-    if others and passed_over is None:
+    if others.total() > len(tables or ()):
         logger.info("Passed over files in %s that are not images: %s.", folder, kinds)
 
 

@@ -24,12 +24,11 @@ from manyshot.tables.doubts import Doubt, NoLabels, logger
 from manyshot.tables.settings import ReadSettings
 from manyshot.tables.vocabulary import (
     kind_of,
+    mask_words_in,
     names_a_batch,
-    names_masks,
     only_files,
     placeholders_among,
     split_in,
-    words_in,
 )
 from manyshot.task import Status
 from manyshot.wording import abridged, counted
@@ -38,6 +37,8 @@ _FRACTION = re.compile(r"-?\d*[.,]\d*[1-9]\d*")
 _DIGITS = 10
 """One example each of so many numbered classes is no surprise."""
 _ENOUGH_TO_REPEAT = 20
+_RARE = 2
+_LONGEST_NAME = 60
 _WORDS_IN_A_SENTENCE = 5
 _IMAGES_TO_LOOK_AT = 3
 _MOST_MASK_COLOURS = 40
@@ -160,24 +161,29 @@ def _most(is_so: Callable[[str], object], names: list[str]) -> bool:
 
 def _refuse_typos(found: LabelledSet) -> None:
     """A name that is typed once or twice, and is a slip of one key away from a common one."""
-    typed = [(name, row) for row in found.rows for cell in row.names for name in split_label(cell)]
-    counts = Counter(loosely(name) for name, _ in typed if name not in found.declared)
-    common = {name: [*_slips(name)] for name, count in counts.items() if count > 2}
-    meant = {slip: name for name, slips in common.items() for slip in slips}
-    for name, row in typed:
-        if not 0 < counts[rare := loosely(name)] <= 2 or name.isupper():
-            continue
-        near = [meant.get(rare), *(s for s in [*_slips(rare), rare.rstrip("?")] if s in common)]
-        if other := next((n for n in near if n and counts[n] >= 3 * counts[rare]), None):
-            raise InputError(
-                f"{row.place}: {name!r} looks like a slip for {other!r}, which has "
-                f"{counts[other]:,} images. Correct it, or list all the classes in --classes."
-            )
+    if found.declared:  # Folders and headings are typed only once anyway.
+        return
+    cells = Counter(cell for row in found.rows for cell in row.names)
+    counts = Counter[str]()
+    for cell, count in cells.items():
+        counts.update(dict.fromkeys(map(loosely, split_label(cell)), count))
+    common = {name for name, count in counts.items() if count > _RARE}
+    meant = {slip: name for name in sorted(common) for slip in _slips(name)}
+    for row in (row for row in found.rows if any(cells[cell] <= _RARE for cell in row.names)):
+        for name in split_label(";".join(row.names)):
+            if (rare := loosely(name)) in common or name.isupper():
+                continue
+            near = [meant.get(rare), *(s for s in [*_slips(rare), rare.rstrip("?")] if s in common)]
+            if other := next((n for n in near if n and counts[n] >= 3 * counts[rare]), None):
+                raise InputError(
+                    f"{row.place}: {name!r} looks like a slip for {other!r}, which has "
+                    f"{counts[other]:,} images. Correct it, or list all the classes in --classes."
+                )
 
 
 def _slips(name: str) -> Iterator[str]:
     """The name with a letter left out, or two swapped, past the start of a word."""
-    for word in re.finditer(r"[^\W\d_]{3,}", name):
+    for word in re.finditer(r"[^\W\d_]{3,}", name[:_LONGEST_NAME]):
         for at in range(word.start() + 1, word.end()):
             yield name[:at] + name[at + 1 :]
             if at + 1 < word.end() and name[at] != name[at + 1]:
@@ -210,7 +216,7 @@ def _by_marker(items: Sequence[Item], listed: set[str]) -> dict[tuple[str, ...],
     marked = defaultdict(list)
     for item, path in paths.items():
         folder, names = path.parts[:-1], [n for n in path.parts[shared:] if fold(n) not in listed]
-        marker = [word for word in words_in("/".join(names)) if names_masks(word)]
+        marker = mask_words_in("/".join(names))
         if (longer := _ONE_MORE_WORD.fullmatch(path.stem)) and (*folder, longer[1]) in suffixes:
             marker.append(longer[2])
         if path.suffix.lower() in _OF_MASKS and suffixes[*folder, path.stem] & _OF_PHOTOGRAPHS:

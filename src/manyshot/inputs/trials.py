@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from manyshot.containers.tree import is_file
 from manyshot.errors import ManyshotError
-from manyshot.inputs.labelled import LabelledSet, lies_in
+from manyshot.inputs.labelled import LabelledSet
 from manyshot.inputs.plausibility import checked
 from manyshot.items import Item
 from manyshot.tables.doubts import Doubt, Way, on_trial
@@ -38,8 +38,7 @@ def readings(read: Reader, source: Any, settings: ReadSettings, way: Way) -> Ite
         try:
             with on_trial():
                 found = read(tried.source or source, replace(settings, **tried.options))
-                if way.about:
-                    found.rows = [row for row in found.rows if lies_in(way.about, row.item)]
+                found = found.about(way.about) if way.about else found
                 is_chosen = found.is_chosen and not tried.options
                 found = checked(replace(found, is_chosen=False), settings)
         except Doubt as doubt:

@@ -7,11 +7,11 @@ import re
 from collections.abc import Collection, Iterable
 
 _SPLITS = {
-    "train": ("train", "training", "trainval"),
+    "train": ("train", "training", "trainval", "default"),
     "val": ("val", "valid", "validation", "dev", "eval"),
     "test": ("test", "testing"),
 }
-_FILLERS = ("set", "data", "images", "img", "seg", "split")
+_FILLERS = ("set", "data", "images", "img", "seg", "split", "files")
 _LABEL = re.compile(
     r"(label|class(es|ification)?|categor(y|ies)|species|breed|diagnosis|dx|disease|defect"
     r"|finding|grade|target|tag|flags|choice)(s|name|id)?"
@@ -23,9 +23,10 @@ _CIRCUMSTANCE = re.compile(
 )
 _FILING = re.compile(r"images|imgs?|jpegimages|dcim")
 _DATE = re.compile(r"(19|20)\d\d([-_.]?)[01]\d\2[0-3]\d")
+_OF_A_CAMERA = re.compile(r"[1-9]\d\d[A-Z_]{5}")  # Such as 100CANON.
 _NO_LABEL = re.compile(
-    r"(un|not?|to(be)?)(label(l?ed)?|sort(ed)?|annotated?|tagged|categori[sz]ed)(images|data)?"
-    r"|deleted(files|images)?|todelete|nan|tbd|todo"
+    r"(un|not?|to(be)?)(label(l?ed)?|sort(ed)?|annotated?|tagged|assigned|categori[sz]ed)"
+    r"|deleted|to(delete|review|do)|duplicates|thumbnails|nan|tbd"
 )
 _NO_LABEL_AS_WRITTEN = re.compile(r"#?n/a|n\.a\.|<na>|__ignore__|[_#](trash|recycle)|#[a-z]+[!?]")
 _MASK = re.compile(r"masks?|gt|truth|groundtruth|seg|segmentations?|trimaps?|annotations|labels")
@@ -56,11 +57,12 @@ def names_a_batch(name: str) -> bool:
     """As a date does, or `haul_2` or `Site B`. `grade_2` and `site` may well be classes."""
     *words, last = re.findall(r"[^\W\d_]+|\d+", name.casefold()) or [""]
     is_numbered = last.isdecimal() or len(last) == 1
-    return bool(_DATE.match(name)) or (is_numbered and any(map(_CIRCUMSTANCE.fullmatch, words)))
+    is_a_series = any(_CIRCUMSTANCE.fullmatch(word) or word in _FILLERS for word in words)
+    return bool(_DATE.match(name) or _OF_A_CAMERA.fullmatch(name) or (is_numbered and is_a_series))
 
 
-def names_masks(name: str) -> bool:
-    return any(map(_MASK.fullmatch, words_in(name)))
+def mask_words_in(path: str) -> list[str]:
+    return list(filter(_MASK.fullmatch, words_in(path)))
 
 
 def placeholders_among(names: Collection[str]) -> set[str]:
@@ -69,13 +71,17 @@ def placeholders_among(names: Collection[str]) -> set[str]:
     `no_label` is a class beside `no_cap`, and so is `?` among other symbols.
     """
     signs = {name for name in names if not name.strip("?-\u2013\u2014")}
-    worded = {name for name in names if _NO_LABEL.fullmatch("".join(words_in(name)))}
+    worded = {name for name in names if _NO_LABEL.fullmatch("".join(_telling_words(name)))}
     written = {name for name in names if _NO_LABEL_AS_WRITTEN.fullmatch(name.lower())}
     others = {*names} - signs - worded - written
-    used = {word for name in others for word in words_in(name)}
+    used = {word for name in others if not name[-1:].isdigit() for word in _telling_words(name)}
     if any(not any(map(str.isalnum, name)) for name in others):
         signs = set()
     return signs | written | {name for name in worded if used.isdisjoint(words_in(name))}
+
+
+def _telling_words(name: str) -> list[str]:
+    return [word for word in words_in(name) if word not in _FILLERS]
 
 
 def kind_of(name: str) -> str | None:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from manyshot.inputs.classes import fold, listed_classes
 from manyshot.inputs.labelled import LabelledRow, LabelledSet, joined_splits
+from manyshot.inputs.listing import visible_entries
 from manyshot.inputs.plausibility import without_a_label
 from manyshot.items import Item
 from manyshot.paths import AnyPath
@@ -88,11 +89,22 @@ def _at_level(
         )
     if loose := len(images) - len(rows):
         logger.warning("Left out %d images that lie in %s outside any class folder.", loose, root)
+    _say_if_empty(root, images, level)
     found = LabelledSet(str(root), rows, origin=f"the names of its folders at level {level}")
     found.declared, found.level, found.is_guessed = found.classes, level, True
     found.is_chosen = bool(settings.class_level)
     found.alternatives = ways_with("class_level", range(level + 1, _depth(images) + 1))
     return found
+
+
+def _say_if_empty(root: AnyPath, images: Sequence[Filed], level: int) -> None:
+    above = next(folders[: level - 1] for _, folders in images if len(folders) >= level)
+    inner = {path.name for path, is_inner in visible_entries(root.joinpath(*above)) if is_inner}
+    for name in sorted(inner - {*_names_at(images, level)}):
+        folder = root.joinpath(*above, name)
+        if not any(visible_entries(folder)):
+            logger.warning("%s is empty, so it is a class only if --classes lists it.", folder)
+            return
 
 
 def _listed_level(images: Sequence[Filed], first: int, settings: ReadSettings) -> int | None:

@@ -17,7 +17,7 @@ from manyshot.inputs.labelled import LabelledSet, OnlyBoxes, joined_splits
 from manyshot.inputs.layouts.class_folders import Filed, class_folders
 from manyshot.inputs.layouts.exports import JsonFile
 from manyshot.inputs.layouts.tabular import TableFile, labelled_rows
-from manyshot.inputs.listing import find_images, visible_entries
+from manyshot.inputs.listing import LABEL_SUFFIXES, find_images, visible_entries
 from manyshot.inputs.plausibility import checked, masks_among
 from manyshot.inputs.trials import Reader, Reading, readings
 from manyshot.items import Item
@@ -25,7 +25,7 @@ from manyshot.paths import AnyPath, is_path
 from manyshot.tables.cells import read_text
 from manyshot.tables.doubts import Doubt, NoLabels, Way, on_trial
 from manyshot.tables.headers import squash
-from manyshot.tables.reading import TABLE_SUFFIXES, stream_records, whole
+from manyshot.tables.reading import stream_records, whole
 from manyshot.tables.settings import ReadSettings
 from manyshot.tables.vocabulary import heads_labels, split_in
 from manyshot.wording import abridged
@@ -35,7 +35,6 @@ _OWN_FILES = (
     "metadata.csv", "metadata.jsonl", "metadata.parquet", "_classes.csv", "labels.json",
     "annotations.xml", "datapackage.json",
 )  # fmt: skip
-_LABEL_SUFFIXES = (*TABLE_SUFFIXES, ".xml")
 _SIDECAR_SUFFIXES = (".json", ".xml", ".txt")
 _REGION = re.compile(r'"points"|"bbox"|<bndbox|^\d+( [\d.e-]+){4}', re.MULTILINE)
 _MOST_MISSES = 20
@@ -61,17 +60,12 @@ class Folder:
         depth = len(root.parts)
         images = [Filed(item, p.parts[depth:-1]) for item, p in paths.items() if item not in masks]
         files = _LabelFiles(root, [paths[one.item] for one in images], others, self._read_file)
-        if settings.class_level or not (files.sources or masks or files.have_regions()):
+        if settings.class_level or not (files.sources or files.have_regions()):
             return class_folders(root, images, settings)
         folders, could_be_classes = _plausible_folders(root, images, settings)
         if found := files.labelled(folders, settings):
             return found
         if not could_be_classes:
-            if masks:
-                raise NoLabels(
-                    f"{root} has masks but no labels for whole images.",
-                    otherwise="Give class folders, or a table with a label for each image.",
-                )
             if files.have_regions():
                 raise OnlyBoxes(root)
             files.raise_any_fault(settings)
@@ -90,8 +84,7 @@ class _LabelFiles:
     ) -> None:
         self._root, self._read_file = root, read_file
         self._sidecars = _sidecars(images, others)
-        tables = [f for f in others if f.suffix.lower() in _LABEL_SUFFIXES]
-        tables = sorted((f for f in tables if f not in self._sidecars), key=lambda f: len(f.parts))
+        tables = sorted((f for f in others if f not in self._sidecars), key=lambda f: len(f.parts))
         own = [file for file in tables if file.name.lower() in _OWN_FILES]
         self._own = [file for file in own if len(file.parts) == len(own[0].parts)]
         has_json = any(file.suffix.lower() == ".json" for file in self._sidecars)
@@ -118,9 +111,16 @@ class _LabelFiles:
     def raise_any_fault(self, settings: ReadSettings) -> None:
         """A table that may hold the labels but cannot be read is the cause to name."""
         for file in self.sources[:_MOST_MISSES]:
-            if file.suffix.lower() != ".txt":
-                with on_trial(), suppress(*[] if self._own else [Doubt]):
-                    checked(self._read(file, settings), settings)
+            if file.suffix.lower() == ".txt":  # It is more often a licence.
+                continue
+            with on_trial():
+                try:
+                    found = self._read(file, settings)
+                except Doubt:
+                    if self._own:
+                        raise
+                    continue
+                checked(found.about(self._root), settings)
 
     def _tried(self, settings: ReadSettings) -> Iterator[tuple[AnyPath, list[Reading]]]:
         """Each file that labels some of the images, as it is or with a flag."""
@@ -201,19 +201,22 @@ class _LabelFiles:
 
 
 def ways_nearby(source: AnyPath) -> list[Way]:
-    """The tables in or beside a source, and the folder that holds a table's images."""
-    is_table = not is_folder(source)
-    about = source.parent if is_table else source
-    ways = []
+    """The tables in or beside a source, and the folder above those that hold a table's images."""
+    holders = set[Path]()
+    if not is_folder(source):
+        with suppress(ManyshotError), on_trial():
+            paths = (item.path for item in TableFile().items(source, ReadSettings()))
+            holders = {path.parent for path in paths if isinstance(path, Path) and is_file(path)}
+    about = source if is_folder(source) else source.parent
+    with suppress(ValueError):  # There may be none, or none in common.
+        about = Path(os.path.commonpath(list(holders)))
+    are_siblings = len(holders) > 1 and all(folder.parent == about for folder in holders)
+    ways = [Way(source=about)] if are_siblings else []
     with suppress(ManyshotError):
-        places = dict.fromkeys([about, source.parent])
-        for file, is_inner in chain.from_iterable(map(visible_entries, places)):
-            if not is_inner and file != source and file.suffix.lower() in _LABEL_SUFFIXES:
+        places = [source, source.parent] if is_folder(source) else [source.parent]
+        for file, is_inner in chain.from_iterable(map(visible_entries, dict.fromkeys(places))):
+            if not is_inner and file != source and file.suffix.lower() in LABEL_SUFFIXES:
                 ways.append(Way(source=file, about=about))
-    with suppress(ManyshotError, ValueError), on_trial():
-        items = TableFile().items(source, ReadSettings()) if is_table else ()
-        if len(holders := {i.path.parent for i in items if isinstance(i.path, Path)}) > 1:
-            ways.insert(0, Way(source=Path(os.path.commonpath(list(holders)))))
     return ways
 
 

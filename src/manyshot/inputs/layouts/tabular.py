@@ -10,7 +10,7 @@ from typing import Any
 from manyshot.containers.tree import entries, is_folder
 from manyshot.errors import InputError
 from manyshot.images.signatures import has_image_suffix
-from manyshot.inputs.label_cells import splitter_for
+from manyshot.inputs.label_cells import are_paths, splitter_for
 from manyshot.inputs.label_columns import (
     CROSSES,
     TICKS,
@@ -43,7 +43,7 @@ from manyshot.tables.reading import (
     whole,
 )
 from manyshot.tables.settings import ReadSettings
-from manyshot.tables.values import class_names, is_pixels, with_class_names
+from manyshot.tables.values import as_names, class_names, is_pixels, with_class_names
 from manyshot.tables.vocabulary import heads_labels, kind_of, split_in
 from manyshot.task import HUMAN, Labels, Status
 from manyshot.wording import abridged, counted
@@ -230,7 +230,7 @@ def labelled_rows(table: Table, settings: ReadSettings) -> LabelledSet:
             # A failed row that a person has filled in, or else the user's own kind of status.
             source, status = HUMAN if is_output(table.written) else source, Status.OK
         found.rows.append(LabelledRow(item, names, place, source, status, joined))
-    if has_box_columns(table.written) and not is_output(table.written):
+    if has_box_columns(table) and not is_output(table.written):
         _allow_boxes(found, settings)
     models = [row.source for row in found.rows if row.source != HUMAN]
     if models and not is_output(table.written):
@@ -253,6 +253,10 @@ def _names(table: Table, chosen: LabelColumns, settings: ReadSettings) -> tuple[
         return _marked(table, chosen.marks), False
     cells = [row[chosen.names] for row in table.rows]
     is_ours = (is_output(table.written) and chosen.names == "label") or "image" not in table.columns
+    if is_ours and settings.multi_label is None:
+        with suppress(Doubt):  # In an output, what could be several labels is.
+            if are_paths(table.name, {*cells} - {""}):
+                return list(map(as_names, cells)), False
     if is_ours or not (split := splitter_for(table.name, cells, settings)):
         return [(str(cell),) if cell else () for cell in cells], True
     return list(map(split, cells)), False
