@@ -5,6 +5,7 @@ import shlex
 from pathlib import Path
 
 import pytest
+from fsspec.implementations.memory import MemoryFileSystem
 from PIL import Image
 
 from manyshot import InputError
@@ -196,6 +197,14 @@ def test_a_trial_says_nothing(make, caplog):
     with pytest.raises(InputError, match=r"You can pass --image-column 1\.$"):
         read_items("t.csv")
     assert not caplog.text
+
+
+def test_a_trial_asks_no_server(make, read, monkeypatch):
+    for method in ("info", "isfile", "cat_file", "_open"):
+        monkeypatch.setattr(MemoryFileSystem, method, lambda *_, **__: pytest.fail("It asked."))
+    rows = [(f"memory://masks/{n}.png", f"memory://b/{n}.png", n) for n in ("cat", "dog")]
+    with pytest.raises(InputError, match=r"--image-column left \(cat, dog\), or pass"):
+        read(table(rows, ("left", "right", "label")))
 
 
 @pytest.mark.parametrize("blank", ["NA", "n/a", "nan", "NULL", "?", "-"])

@@ -20,7 +20,8 @@ from manyshot.inputs.classes import fold, listed_classes, loosely, split_label
 from manyshot.inputs.label_cells import is_record
 from manyshot.inputs.labelled import LabelledRow, LabelledSet
 from manyshot.items import Item
-from manyshot.tables.doubts import Doubt, NoLabels, logger
+from manyshot.paths import is_remote
+from manyshot.tables.doubts import Doubt, NoLabels, is_trial, logger
 from manyshot.tables.settings import ReadSettings
 from manyshot.tables.vocabulary import (
     kind_of,
@@ -237,6 +238,8 @@ def _all_look_like_masks(items: Sequence[Item]) -> bool:
 
 def _looks_like_a_mask(item: Item) -> bool:
     """Whether it is flat patches of a few colours on black or grey, or is black and white."""
+    if is_trial.get() and is_remote(item.path):  # A trial fetches no image.
+        return False
     try:
         image = decode(item)
     except UnreadableImage:

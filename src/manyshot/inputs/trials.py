@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 from shlex import quote
 from typing import Any, NamedTuple
 
@@ -10,7 +11,6 @@ from manyshot.containers.tree import is_file
 from manyshot.errors import ManyshotError
 from manyshot.inputs.labelled import LabelledSet
 from manyshot.inputs.plausibility import checked
-from manyshot.items import Item
 from manyshot.tables.doubts import Doubt, Way, on_trial
 from manyshot.tables.headers import ROWS_TO_SEARCH
 from manyshot.tables.settings import ReadSettings
@@ -49,7 +49,7 @@ def readings(read: Reader, source: Any, settings: ReadSettings, way: Way) -> Ite
         except ManyshotError:
             continue
         else:
-            if found.classes and (not way.about or _finds_images(found)):
+            if found.classes and (not way.about or finds_images(found)):
                 yield Reading(tried, found, is_chosen)
 
 
@@ -74,16 +74,14 @@ def _working(doubt: Doubt, read: Reader, source: Any, settings: ReadSettings) ->
         for reading in readings(read, source, settings, way):
             is_about_images = reading.way.options.keys() & {"image_column", "image_root"}
             has_enough = len(reading.found.classes) > 1 or settings.one_class_will_do
-            if has_enough and (not is_about_images or _finds_images(reading.found)):
+            if has_enough and (not is_about_images or finds_images(reading.found)):
                 yield reading
 
 
-def _finds_images(found: LabelledSet) -> bool:
-    return any(_exists(row.item) for row in found.rows[:ROWS_TO_SEARCH])
-
-
-def _exists(item: Item) -> bool:
-    return item.path is None or is_file(item.path)
+def finds_images(found: LabelledSet) -> bool:
+    """A URL is taken on trust, since the user has not asked for it to be fetched."""
+    paths = (row.item.path for row in found.rows[:ROWS_TO_SEARCH])
+    return any(not isinstance(path, Path) or is_file(path) for path in paths)
 
 
 def _spelt(way: Way, settings: ReadSettings) -> str:

@@ -10,11 +10,11 @@ from typing import Any
 from manyshot.errors import InputError
 from manyshot.paths import AnyPath
 
-_is_trial = ContextVar("is_trial", default=False)
+is_trial = ContextVar("is_trial", default=False)
 
 logger = logging.getLogger("manyshot.inputs")
 """For every reader, since it is silent during a trial."""
-logger.addFilter(lambda record: not _is_trial.get())
+logger.addFilter(lambda record: not is_trial.get())
 
 
 @dataclass(frozen=True)
@@ -47,8 +47,8 @@ def ways_with(option: str, values: Iterable[Any]) -> list[Way]:
 
 @contextmanager
 def on_trial() -> Iterator[None]:
-    token = _is_trial.set(True)
+    token = is_trial.set(True)
     try:
         yield
     finally:
-        _is_trial.reset(token)
+        is_trial.reset(token)

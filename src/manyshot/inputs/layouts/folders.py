@@ -19,7 +19,7 @@ from manyshot.inputs.layouts.exports import JsonFile
 from manyshot.inputs.layouts.tabular import TableFile, labelled_rows
 from manyshot.inputs.listing import LABEL_SUFFIXES, find_images, visible_entries
 from manyshot.inputs.plausibility import checked, masks_among
-from manyshot.inputs.trials import Reader, Reading, readings
+from manyshot.inputs.trials import Reader, Reading, finds_images, readings
 from manyshot.items import Item
 from manyshot.paths import AnyPath, is_path
 from manyshot.tables.cells import read_text
@@ -131,7 +131,7 @@ class _LabelFiles:
             found = [
                 r
                 for r in readings(self._read, file, settings, way)
-                if not r.found.is_own and (way.about or _has_images(r.found))
+                if not r.found.is_own and finds_images(r.found)
             ]
             if found:
                 yield file, found
@@ -231,11 +231,6 @@ def _plausible_folders(
         return None, not isinstance(doubt, NoLabels)
     are_enough = len(found.declared) > 1 or settings.one_class_will_do
     return found if are_enough else None, are_enough
-
-
-def _has_images(found: LabelledSet) -> bool:
-    paths = (row.item.path for row in found.rows)
-    return any(not isinstance(path, Path) or is_file(path) for path in paths)
 
 
 def _is_headed(found: list[Reading]) -> bool:
