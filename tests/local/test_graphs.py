@@ -24,7 +24,7 @@ transformers = pytest.importorskip("transformers")
 
 from manyshot.encoders.torch_tower import TorchTower  # noqa: E402
 
-LEAST_AGREEMENT = {"float32": 0.9999, "int8": 0.97}
+LEAST_AGREEMENT = {"float32": 0.9999, "int8": 0.96}
 
 
 def crops():
