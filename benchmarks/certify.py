@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.common import manyshot, parser, print_table, truth_of
-from manyshot.audit.bounds import certified_rows
-from manyshot.audit.prediction_file import PredictionFile
-from manyshot.audit.sample import Audit, risk_of_round
+from manyshot.labels.audit import Audit, risk_of_round
+from manyshot.labels.table import LabelTable
+from manyshot.trust.bounds import certified_rows
 
 # Set, error bound, checks in the first round, rounds.
 CASES = [
@@ -27,8 +27,8 @@ CASES = [
 def predictions(folder, scratch):
     table = scratch / f"{folder.name}.csv"
     manyshot("label", folder / "test", "--examples", folder / "examples", "-o", table)
-    audit, truth = Audit(PredictionFile(table)), truth_of(folder)
-    wrong = [row.label != truth[audit.predictions.locate(row.image)] for row in audit.rows]
+    audit, truth = Audit(LabelTable(table)), truth_of(folder)
+    wrong = [row.predicted.label != truth[audit.table.locate(row)] for row in audit.table.rows]
     return audit.confidence, np.array(wrong)
 
 

@@ -15,9 +15,9 @@ from sklearn.base import BaseEstimator
 
 import manyshot
 from benchmarks.common import parser, print_table, skewed, truth_of
-from manyshot.audit.sample import risk_of_round
 from manyshot.jobs.count import count_job
 from manyshot.labelers.local.labeler_file import read_fit
+from manyshot.labels.audit import risk_of_round
 from manyshot.stats.counts import Cell, checked_count, miss_bound
 
 PEERS = ("ACC", "PACC", "EMQ", "DMy", "KDEyML")

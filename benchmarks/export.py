@@ -8,8 +8,8 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.common import manyshot, measured, print_table
+from manyshot.labels.row import Answer
 from manyshot.tables.cells import write_table
-from manyshot.tables.predictions import COLUMNS
 
 OUTPUTS = {"table": "final.csv", "tasks": "tasks.json", "folders": "sorted", "audited": "final.csv"}
 WIDTH = 1000
@@ -27,7 +27,7 @@ def predictions(folder, count):
     )
     write_table(
         table := folder / "labels.csv",
-        ("image", *COLUMNS),
+        ("image", *Answer._fields),
         ((*r, True, "ok", "local") for r in rows),
     )
     return table

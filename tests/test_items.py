@@ -6,9 +6,10 @@ from pathlib import Path
 import pytest
 
 import manyshot
-from manyshot.audit.prediction_file import PredictionFile
 from manyshot.containers.tree import StoredMember
 from manyshot.items import Item, Question
+from manyshot.labels.row import Row
+from manyshot.labels.table import LabelTable
 from tests.support import read_rows, speckled, write_rows
 
 
@@ -16,9 +17,11 @@ def test_every_spelling_of_a_file_has_one_id_and_a_copy_only_its_key(pets):
     Path("linked").symlink_to("images")
     Path("copy.png").write_bytes(Path("images/0.png").read_bytes())
     paths = ["images/0.png", "examples/../images/0.png", "linked/0.png", pets.images / "0.png"]
-    table = PredictionFile(Path("truth.csv"))
+    table = LabelTable(Path("truth.csv"))
     cells = [*map(str, paths), "0.png", "images\\0.png", (pets.images / "0.png").as_uri()]
-    (one,) = {Item(Path(path)).id for path in paths} | set(map(table.id_of, cells))
+    (one,) = {Item(Path(path)).id for path in paths} | {
+        table.id_of(Row({"image": cell})).item for cell in cells
+    }
     assert Item(Path("copy.png")).id != one
     assert Item(Path("copy.png")).key == Item(Path(paths[0])).key
 

@@ -10,7 +10,7 @@ LAYERS = [
     {"cli", "api", "estimator"},
     {"studies", "review"},
     {"jobs"},
-    {"report", "audit"},
+    {"report", "labels"},
     {"trust"},
     {"labelers"},
     {"options"},

@@ -6,13 +6,16 @@ import re
 import secrets
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
+from typing import TypeVar
 
 from manyshot.errors import InputError
 from manyshot.paths import AnyPath, as_os_errors
+
+File = TypeVar("File", Path, AnyPath)
 
 _DRAFT = re.compile(r"\.manyshot-[0-9a-f]+\.tmp")
 
@@ -83,6 +86,40 @@ def check_file(path: AnyPath) -> None:
     check_name(path)
     if isinstance(path, Path) and path.exists() and not (path.is_file() or path.is_dir()):
         raise InputError(f"{path} is a pipe or a device; name a file.")
+
+
+def check_replaceable(path: File, read: Callable[[File], object], overwrite: bool) -> None:
+    """A file may replace one of its own kind, which is one that `read` accepts."""
+    check_file(path)
+    try:
+        if path.exists() and not overwrite:
+            read(path)
+    except InputError as error:
+        raise would_lose(path, "holds something else") from error
+
+
+def check_not_an_input(path: AnyPath, inputs: Sequence[AnyPath]) -> None:
+    def is_same(other: AnyPath) -> bool:
+        if isinstance(path, Path) and isinstance(other, Path):
+            return path.samefile(other)
+        return str(path) == str(other)
+
+    if path.exists() and any(map(is_same, inputs)):
+        raise would_lose(path, "is an input of this run")
+
+
+def would_lose(path: AnyPath, what: str) -> InputError:
+    return InputError(f"{path} {what}; choose another output, or pass --overwrite.")
+
+
+def file_stamp(path: AnyPath) -> tuple[float, int] | None:
+    """Changes when the file does. None if it is not there."""
+    try:
+        with as_os_errors(path):
+            status = path.stat()
+    except OSError:
+        return None
+    return getattr(status, "st_mtime_ns", None) or status.st_mtime, status.st_size
 
 
 def check_writable(folder: AnyPath) -> None:

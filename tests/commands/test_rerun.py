@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import stat
 from pathlib import Path
 
@@ -26,11 +25,6 @@ def run(pets, server, cli):
     return lambda *arguments: cli(*(arguments or LABEL), *pets.flags)
 
 
-@pytest.fixture
-def local(pets, tiny_models, cli):
-    return lambda *more: cli(*LABEL, "--model", f"local:{tiny_models / 'resnet'}", *more)
-
-
 def edit(changes, path="labels.csv", order=list):
     """`changes` has, by row number, the cells to type."""
     rows = [row | changes.get(number, {}) for number, row in enumerate(read_rows(path))]
@@ -40,11 +34,6 @@ def edit(changes, path="labels.csv", order=list):
 
 def column(name, path="labels.csv"):
     return [row[name] for row in read_rows(path)]
-
-
-def forget():
-    """The release kept no record of its tables."""
-    shutil.rmtree(Path(os.environ["MANYSHOT_STORE"], "outputs"))
 
 
 def change_its_mind(pets, *numbers):
@@ -64,7 +53,7 @@ def test_an_edit_and_a_column_outlast_every_rerun_while_other_answers_change(pet
         change_its_mind(pets, 0, number)
         finished, rows = run(), read_rows("labels.csv")
         assert finished.code == 0
-        assert list(rows[0].values()) == ["images/0.png", "dog", "", "false", "ok", "human", ""]
+        assert [*rows[0].values()][:7] == ["images/0.png", "dog", "", "false", "ok", "human", "fox"]
         assert (rows[1]["note"], rows[number]["label"]) == ("blurred, 007", "fox")
         assert column("source").count("human") == 1
         assert "1 label (with the source human), 1 column (note)" in finished.err
@@ -78,6 +67,10 @@ def test_an_edit_and_a_column_outlast_every_rerun_while_other_answers_change(pet
     [
         ({"source": "Human"}, ("cat", "ok")),
         ({"label": "wolf", "confidence": "1"}, ("wolf", "ok")),
+        ({"label": "wolf", "confidence": "0.1"}, ("wolf", "ok")),
+        ({"label": " DOG"}, ("dog", "ok")),
+        ({"label": "(no class)"}, ("", "unknown")),
+        ({"status": "unknown"}, ("", "unknown")),
         ({"label": "wolf", "confidence": ""}, ("wolf", "ok")),
         ({"label": "wolf", "status": "unreadable"}, ("wolf", "ok")),
         ({"label": "", "status": "unknown"}, ("", "unknown")),
@@ -102,7 +95,7 @@ def test_a_row_that_is_set_back_to_pending_gets_the_models_label(run):
 
 @pytest.mark.parametrize(
     ("typed", "cause"),
-    [({"status": "checked"}, "the status 'checked'"), ({"image": ""}, "such as a blank one")],
+    [({"status": "checked"}, "the status 'checked'"), ({"image": ""}, "the image cell is empty")],
 )
 def test_what_has_no_place_is_refused_before_anything_is_paid(pets, server, run, typed, cause):
     run()
@@ -120,10 +113,11 @@ def test_saving_from_a_spreadsheet_is_no_edit_and_a_column_needs_no_heading(coll
         cli(*LABEL, *pets.flags)
         text = Path("labels.csv").read_text().replace(",", ";").replace("false", "FALSE")
         text = text.replace(";007;", ";7;").replace(";1.50;", ";1,5;").replace("0.9", "0,9")
-        Path("labels.csv").write_text(f"\ufeff{text.rstrip()};;look again\r\n")
+        text = text.rstrip().replace("\n", ";;\r\n")
+        Path("labels.csv").write_text(f"\ufeff{text};;look again\r\n")
         assert cli(*LABEL, *pets.flags).code == 0
     assert (column("label"), "human" in column("source")) == (pets.expected, False)
-    assert column("column 8") == [""] * 11 + ["look again"]
+    assert column("column 10") == [""] * 11 + ["look again"]
 
 
 def test_added_columns_keep_their_types_and_the_result_shows_them(pets, server):
@@ -149,18 +143,20 @@ def test_an_inputs_cell_follows_the_input_unless_a_person_edited_it(run):
 
     label("north")
     edit({2: {"site": "mine"}})
-    for site in ("south", "east"):
-        label(site)
-        assert column("site") == [site, site, "mine"]
-    assert not copies()
+    for _ in range(2):
+        label("north")
+        assert (column("site"), copies()) == (["north", "north", "mine"], [])
+    label("south")
+    assert (column("site"), column("site", *copies())[2]) == (["south"] * 3, "mine")
 
 
-def test_the_last_runs_own_columns_go(run):
-    write_rows("list.csv", [("image", "site"), ("0.png", "north")])
-    run("label", "list.csv", "-e", "examples", "--scores")
-    edit({0: {"score:mine": "5"}})
+def test_the_last_runs_scores_and_flags_go_but_not_a_persons_columns_of_such_names(run):
+    run(*LABEL, "--scores", "--catch", "cat", "--calibrate")
+    edit({0: {"score:mine": "5", "disputed": "by Kim"}})
     run()
-    assert list(read_rows("labels.csv")[0])[6:] == ["score:mine"]
+    assert list(read_rows("labels.csv")[0])[6:] == [
+        "predicted", "content_hash", "score:mine", "disputed"
+    ]  # fmt: skip
 
 
 def test_edits_to_questions_and_to_images_in_memory_are_kept(pets, cli):
@@ -217,54 +213,12 @@ def test_a_replaced_file_keeps_its_mode(run, cli, mode):
     assert {stat.S_IMODE(path.stat().st_mode) for path in paths} == {mode}
 
 
-def test_with_no_record_changed_answers_that_the_store_knows_are_replaced(pets, run):
+def test_a_table_that_lost_its_predicted_column_is_copied_if_a_label_changes(pets, run):
     run()
-    forget()
-    edit({1: {"note": "blurred"}})
-    change_its_mind(pets, 0)
-    assert run().code == 0
-    assert (column("label")[0], column("note")[1], copies()) == ("fox", "blurred", [])
-
-
-@pytest.mark.parametrize("changed", [(), (3,)])
-def test_with_no_record_a_label_that_the_model_never_gave_is_refused(pets, run, changed):
-    run()
-    forget()
-    edit({0: {"label": "dog"}})
-    if changed:
-        change_its_mind(pets, *changed)
-    finished = run()
-    assert (finished.code, "such as for images/0.png" in finished.err) == (2, True)
-    assert column("label")[0] == "dog"
-    edit({0: {"source": "human"}})
-    assert (run().code, column("label")[0]) == (0, "dog")
-
-
-def test_with_no_record_a_local_run_that_repeats_the_table_shows_the_edit(local):
-    local()
-    forget()
-    edit({0: {"label": "dog"}})
-    assert (local().code, column("label")[0]) == (2, "dog")
-
-
-def test_with_no_record_a_renamed_class_is_no_edit(local):
-    local()
-    forget()
-    Path("examples/cat").rename("examples/cub")
-    assert (local().code, column("label")[0]) == (0, "cub")
-
-
-@pytest.mark.parametrize("record", ["missing", "damaged", "another run's"])
-def test_where_nothing_tells_an_edit_from_an_answer_the_old_table_is_copied(local, record):
-    local()
-    (file,) = Path(os.environ["MANYSHOT_STORE"], "outputs").iterdir()
-    if record == "missing":
-        file.unlink()
-    elif record == "damaged":
-        file.write_bytes(file.read_bytes()[:-3])
-    edit({n: {"confidence": "0.5", "label": "dog"} for n in range(12)})
+    rows = [[*row.values()][:6] for row in read_rows("labels.csv")]
+    rows[0][1] = "dog"
+    write_rows("labels.csv", [[*read_rows("labels.csv")[0]][:6], *rows])
     before = Path("labels.csv").read_bytes()
-    finished = local()
-    assert (finished.code, "labels.before-1.csv" in finished.err) == (0, True)
+    assert "labels.before-1.csv" in run().err
     assert (Path("labels.before-1.csv").read_bytes(), column("label")[0]) == (before, "cat")
-    assert ("human" in column("source"), local().code, len(copies())) == (False, 0, 1)
+    assert ("human" in column("source"), run().code, len(copies())) == (False, 0, 1)

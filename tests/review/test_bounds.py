@@ -3,7 +3,7 @@ from itertools import combinations
 import numpy as np
 import pytest
 
-from manyshot.audit.bounds import certified_rows, likely_certified
+from manyshot.trust.bounds import certified_rows, likely_certified
 
 
 def sample(size, checks, seed):

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from manyshot.audit.sample import RISK, risk_of_round
+from manyshot.labels.audit import RISK, risk_of_round
 from tests.support import read_rows, write_rows
 
 CERTIFY = ("certify", "labels.csv")

@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 import pandas as pd
 import pytest
 
-from manyshot.jobs.export import names
+from manyshot.labels.exports import names
 from tests.support import read_rows, write_rows
 
 EXPORT = ("export", "labels.csv", "-o")
@@ -22,7 +22,7 @@ def pets(predicted):
 
 
 def files_in(folder):
-    return sorted(p.relative_to(folder).as_posix() for p in Path(folder).rglob("*") if p.is_file())
+    return sorted(p.relative_to(folder).as_posix() for p in Path(folder).rglob("*.png"))
 
 
 @pytest.mark.parametrize("suffix", ["csv", "tsv", "jsonl", "parquet"])
@@ -96,7 +96,7 @@ def test_trusted_keeps_only_what_a_person_or_a_certificate_vouches_for(pets, cli
     [
         ((*EXPORT, "truth.csv"), "exists"),
         ((*EXPORT, "labels.corrections.csv", "--overwrite"), "is an input"),
-        ((*EXPORT, "out.xlsx"), "must be a folder, or end in"),
+        ((*EXPORT, "out.ods"), "must be a folder, or end in"),
         (("export", "broken.parquet", "-o", "out.csv"), "not a Parquet file"),
     ],
 )
@@ -154,7 +154,7 @@ def test_classes_that_a_file_system_would_confuse_or_refuse_stay_apart(pets, cli
     long = ["é" * 200 + ending for ending in "ab"]
     finished = export_classes(cli, ["cat", "Cat", "cat-2", "\xe9", "e\u0301", *long])
     assert "too long, or too alike" in finished.err
-    folders = {path.name for path in Path("sorted").iterdir()}
+    folders = {path.name for path in Path("sorted").glob("*/")}
     assert folders == {"Cat", "cat-2", "cat-3", "e\u0301", "\xe9-2", "é" * 127, "é" * 126 + "-2"}
 
 

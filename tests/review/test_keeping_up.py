@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from manyshot.errors import InputError
-from manyshot.review.relabelling import relabelled
 from manyshot.review.starting import start_table
+from manyshot.trust.assessment import assess
 from tests.review.browser import press, reviewing, settle
 from tests.review.test_server import Page, corrections
 from tests.support import read_rows, write_rows
@@ -201,11 +201,11 @@ def test_an_open_page_learns_of_an_audit_from_the_command_line(predicted, cli):
 def test_relabel_leaves_a_sample_that_was_drawn_while_it_ran(predicted, model, monkeypatch, cli):
     def drawing_meanwhile(*arguments):
         page.ask("open_audit", max_error=0.3, per_class=False, draw=4)
-        return relabelled(*arguments)
+        return assess(*arguments)
 
     predicted()
     page = Page("examples", model=model)
-    monkeypatch.setattr("manyshot.review.worker.relabelled", drawing_meanwhile)
+    monkeypatch.setattr("manyshot.review.worker.assess", drawing_meanwhile)
     assert "A sample was drawn meanwhile" in page.work("relabel")["error"]
     assert cli("certify", "labels.csv", "--json").json["drawn"] == 4
 

@@ -7,8 +7,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from manyshot.labels.table import LabelTable
 from manyshot.review.starting import start_table
-from manyshot.tables.verbatim import read_verbatim
 from tests.review.browser import glance, press, reviewing, settle
 from tests.review.test_keeping_up import audit
 from tests.review.test_server import Page, corrections
@@ -185,7 +185,7 @@ def test_several_labels_survive_a_click_a_close_and_a_restart(collection, browse
     collection(shots=0)
     start_table(Path("images"), Path("labels.csv"))
     rows = read_rows("labels.csv")
-    rows[0] |= {"label": "trees", "status": "ok", "source": "local"}
+    rows[0] |= {"label": "trees", "predicted": "trees", "status": "ok", "source": "local"}
     write_rows("labels.csv", [rows[0].keys(), *(row.values() for row in rows)])
     with reviewing(browser, "labels.csv", "--multi-label") as page:
         page.keyboard.type("water\n\n")
@@ -333,7 +333,7 @@ def test_other_columns_keep_their_types_when_the_table_is_rewritten(predicted, s
         path.write_text("\n".join(map(json.dumps, table.to_pylist())))
     pets.add(pets.images / "new.png", "dog")
     Page(table=start_table(Path("images"), path)).ask("rename_class", old="cat", new="lion")
-    rows = list(read_verbatim(path).rows)
+    rows = [row.cells for row in LabelTable(path).rows]
     assert [row["label"] for row in rows] == ["lion", "dog", "fox", ""]
     assert {name: [row[name] for row in rows] for name in added} == {
         name: [*cells, None] for name, cells in added.items()

@@ -1,7 +1,5 @@
 """The real command, in real Chromium, by keyboard."""
 
-from pathlib import Path
-
 from tests.review.browser import glance, press, reviewing, settle
 from tests.support import read_rows, write_rows
 
@@ -87,7 +85,7 @@ def test_several_labels_are_ticked_and_the_page_fits_a_phone(predicted, browser)
         page.click("[data-tab=classes]")
         box = page.get_by_label("Delete b").bounding_box()
         assert box["x"] + box["width"] <= 360
-    assert Path("labels.corrections.csv").read_text().splitlines()[1:] == [
-        "images/0.png,b;c,ok,human",
-        "images/1.png,,ok,human",
+    assert [[*row.values()][:4] for row in read_rows("labels.corrections.csv")] == [
+        ["images/0.png", "b;c", "ok", "human"],
+        ["images/1.png", "", "ok", "human"],
     ]

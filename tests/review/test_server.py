@@ -132,7 +132,8 @@ def test_relabelling_keeps_human_rows_other_columns_and_a_copy(predicted, model)
     assert page.work("relabel")["changed"] == 5
     after = read_rows("labels.csv")
     assert [row["label"] for row in after] == pets.expected
-    assert (after[0], after[1]["site"], after[1]["source"]) == (rows[0], "007", model)
+    assert after[0].items() >= (rows[0] | {"calibrated": "false"}).items()
+    assert (after[1]["site"], after[1]["source"]) == ("007", model)
     assert read_rows("labels.before-1.csv") == rows
     assert page.ask("open_audit", max_error=0.3, per_class=False)["void"]
 

@@ -62,7 +62,7 @@ def review(
     session = Session(predictions, examples, options)
 
     def announce(url: str) -> None:
-        saved = f"Each decision is saved at once in {session.audit.corrections.path}. Ctrl-C stops."
+        saved = f"Each decision is saved at once in {session.table.corrections.path}. Ctrl-C stops."
         print(printable(f"Review at {url}\n{saved}"), flush=True)
 
     serve(session, port, announce, browser)
@@ -113,9 +113,11 @@ def certify(
     as_json: AsJson = False,
 ) -> None:
     """Mark the labels whose error is within a bound, from a person's check of a random sample."""
-    from manyshot.jobs.certify import certify_job
+    from manyshot.jobs.certify import CertifySettings, certify_job
 
-    summary = certify_job(predictions, max_error, draw, per_class, seed, catch, catch_rate)
+    summary = certify_job(
+        predictions, CertifySettings(max_error, draw, per_class, seed, catch, catch_rate)
+    )
     lines = {"planning": _plan, "checking": _checking, "certified": _certificate}[summary["stage"]]
     display.show(summary, lines(summary, shlex.quote(str(predictions))), as_json)
     if summary["stage"] == "checking" and draw is None:
@@ -132,7 +134,7 @@ def export(
             "--output",
             "-o",
             metavar="PATH",
-            help="A .csv, .tsv, .jsonl or .parquet table, a .json file for Label Studio, "
+            help="A .csv, .tsv, .jsonl, .parquet or .xlsx table, a .json file for Label Studio, "
             "or a new folder for class folders.",
         ),
     ],
@@ -148,15 +150,14 @@ def export(
     as_json: AsJson = False,
 ) -> None:
     """Write the labels, with their corrections, as a table, class folders or Label Studio tasks."""
-    from manyshot.jobs.export import LOCAL_FILES, export_job
+    from manyshot.jobs.export import export_job
 
-    prefix = image_url.rstrip("/") + "/" if image_url else LOCAL_FILES
     summary = export_job(
         predictions,
         output,
         trusted=trusted,
         copy=copy,
-        image_url=prefix,
+        image_url=image_url,
         multi_label=options.multi_label,
         overwrite=options.overwrite,
     )

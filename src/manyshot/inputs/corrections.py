@@ -6,6 +6,8 @@ from dataclasses import replace
 from manyshot.inputs.labelled import LabelledRow, LabelledSet
 from manyshot.task import HUMAN, Status
 
+CORRECTIONS = ".corrections.csv"
+
 
 def as_corrected(sets: Sequence[LabelledSet]) -> list[LabelledSet]:
     """The corrections come last, and the other sets no longer say otherwise.
@@ -38,7 +40,7 @@ def as_corrected(sets: Sequence[LabelledSet]) -> list[LabelledSet]:
 
 
 def _is_corrections(labelled: LabelledSet) -> bool:
-    return labelled.name.lower().endswith(".corrections.csv")
+    return labelled.name.lower().endswith(CORRECTIONS)
 
 
 def _names_in(rows: Iterable[LabelledRow]) -> set[str]:

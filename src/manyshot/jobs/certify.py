@@ -2,62 +2,58 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Self
 
 import numpy as np
 
-from manyshot.audit.certified_file import set_aside_if_void, write_certified
-from manyshot.audit.estimates import CheckedSample
-from manyshot.audit.further_round import likely_added
-from manyshot.audit.prediction_file import PredictionFile, is_human
-from manyshot.audit.sample import RISK, Audit, agree
 from manyshot.errors import InputError
 from manyshot.inputs.classes import split_label
 from manyshot.inputs.listing import natural_order
-from manyshot.jobs.misses import Catching
+from manyshot.labels.audit import RISK, Audit
+from manyshot.labels.certified import set_aside_if_void, write_certified
+from manyshot.labels.checked_sample import CheckedSample, checks_to_show, likely_miss_bound
+from manyshot.labels.row import CERTIFIED, FLAGGED, same_labels
+from manyshot.labels.table import LabelTable
 from manyshot.stats.arrays import Mask
+from manyshot.summary import Json
 from manyshot.task import HUMAN
-from manyshot.trust.record import read_record
+from manyshot.trust.settings import DEFAULT_CATCH_RATE, read_catch
 from manyshot.wording import counted
 
 logger = logging.getLogger(__name__)
 
 
-def certify_job(
-    predictions: Path,
-    max_error: float | None,
-    draw: int | None,
-    per_class: bool,
-    seed: int,
-    catch: str | None = None,
-    catch_rate: float | None = None,
-) -> dict[str, Any]:
-    audit = Audit(PredictionFile(predictions))
+@dataclass(frozen=True)
+class CertifySettings:
+    """What the user asks of an audit. The fields are named as the flags are."""
+
+    max_error: float | None = None
+    draw: int | None = None
+    per_class: bool = False
+    seed: int = 0
+    catch: str | None = None
+    catch_rate: float | None = None
+
+
+def certify_job(predictions: Path, settings: CertifySettings) -> Json:
+    audit = Audit(LabelTable(predictions))
     set_aside_if_void(audit)
-    if audit.is_void and max_error is None:
+    if audit.is_void and settings.max_error is None:
         raise InputError(
             f"The labels in {predictions} changed after the sample was drawn, which voids the "
             "certificate; start again with --max-error."
         )
     if audit.is_void:
         logger.warning("The labels changed after the last draw, which voids its certificate.")
-    return certify(audit, max_error, draw, per_class, seed, catch, catch_rate)
+    return certify(audit, settings)
 
 
-def certify(
-    audit: Audit,
-    max_error: float | None,
-    draw: int | None,
-    per_class: bool,
-    seed: int,
-    catch: str | None = None,
-    catch_rate: float | None = None,
-) -> dict[str, Any]:
+def certify(audit: Audit, settings: CertifySettings) -> Json:
     """Take the next step. The summary's `stage` is `planning`, `checking` or `certified`."""
-    record = read_record(audit.predictions.path)
-    catching = Catching.of(audit, record, catch, catch_rate)
+    max_error, draw, per_class = settings.max_error, settings.draw, settings.per_class
+    checks, catching = audit.table.checks, _Catching.of(audit, settings.catch, settings.catch_rate)
     if terms := audit.terms:
         if max_error not in (None, terms.max_error) or (per_class and not terms.per_class):
             flags = f"--max-error {terms.max_error}" + (" --per-class" if terms.per_class else "")
@@ -71,46 +67,28 @@ def certify(
         sizes = [row["draw"] for row in plan["forecast"]]
         return plan | ({"catch": catching.forecast(sizes)} if catching else {})
     else:
-        audit.begin(draw, max_error, per_class, seed)
+        audit.begin(draw, max_error, per_class, settings.seed)
     assert audit.terms
     summary = _heading(audit, audit.terms.max_error, audit.terms.per_class) | {
         "rounds": audit.terms.rounds,
         "drawn": len(audit.drawn),
         "checked": len(audit.answers()),
-        "checks": str(audit.checks.path),
+        "checks": str(checks.path),
     }
     if audit.unchecked():  # A running score would sway the checker.
         audit.list_drawn()
-        if not all(map(is_human, audit.checks.read().values())):
-            logger.warning("In %s, a row whose source is not human is no check.", audit.checks.path)
+        if any(row.get("source", "").lower() not in ("", HUMAN) for row in checks.read().values()):
+            logger.warning("In %s, a row whose source is not human is no check.", checks.path)
         return summary | {"stage": "checking"}
-    sample = CheckedSample(audit, audit.drawn, audit.predictions.is_multi_label(record))
+    sample = CheckedSample(audit, audit.drawn)
     summary |= _certificate(audit) | {"misses": sample.misses_by_class()}
     return summary | ({"catch": catching.result(sample)} if catching else {})
 
 
-def final_rows(audit: Audit) -> Iterator[dict[str, Any]]:
-    """The predictions with people's labels in place of the model's, and whether each is certified.
-
-    A certified label that a person confirmed stays certified: it is part of the set that the bound
-    is about.
-    """
-    table, certified = audit.predictions, audit.certified()
-    vouched = set() if certified is None else {audit.numbers[i] for i in certified.nonzero()[0]}
-    decided = audit.human_labels()
-    blank = dict.fromkeys(["confidence", "calibrated", *table.score_columns], "")
-    for number, row in enumerate(table.rows):
-        final: dict[str, Any] = dict(row)
-        if decided and (human := decided.get(table.id_of(row["image"]))):
-            final |= human | {"image": row["image"], **blank}
-        final["certified"] = number in vouched and agree(final["label"], row["label"])
-        yield final
-
-
-def _heading(audit: Audit, max_error: float, per_class: bool) -> dict[str, Any]:
+def _heading(audit: Audit, max_error: float, per_class: bool) -> Json:
     return {
-        "predictions": str(audit.predictions.path),
-        "items": len(audit.predictions.rows),
+        "predictions": str(audit.table.path),
+        "items": len(audit.table.rows),
         "labelled": len(audit.rows),
         "cost_usd": None,
         "max_error": max_error,
@@ -119,11 +97,15 @@ def _heading(audit: Audit, max_error: float, per_class: bool) -> dict[str, Any]:
     }
 
 
-def _plan(audit: Audit, max_error: float, per_class: bool) -> dict[str, Any]:
-    forecast, rows = audit.forecast(max_error, per_class), audit.predictions.rows
-    table, decided, count = audit.predictions, audit.human_labels(), len(audit.rows)
+def _plan(audit: Audit, max_error: float, per_class: bool) -> Json:
+    forecast, people, count = (
+        audit.forecast(max_error, per_class),
+        audit.table.people(),
+        len(audit.rows),
+    )
+    rows = list(map(audit.table_row, range(count)))
     surest_first = np.argsort(-audit.confidence, kind="stable")
-    is_open = np.array([not decided or table.id_of(r.image) not in decided for r in audit.rows])
+    is_open = np.array([not people.label_of(row) for row in rows])
     hopeful = {
         size: size + is_open[surest_first[round(share * count) :]].sum() * (1 - size / count)
         for size, share in forecast
@@ -138,40 +120,37 @@ def _plan(audit: Audit, max_error: float, per_class: bool) -> dict[str, Any]:
         "for_review": int(is_open.sum()),
         "saves_work": bool(suggested and hopeful[suggested] < is_open.sum()),
         "has_confidences": bool(audit.confidence.any()),
-        "calibrated": all(rows[number]["calibrated"].lower() == "true" for number in audit.numbers),
+        "calibrated": all(row.predicted.calibrated for row in rows),
     }
 
 
-def _certificate(audit: Audit) -> dict[str, Any]:
-    table, answers, rows = audit.predictions, audit.answers(), list(final_rows(audit))
+def _certificate(audit: Audit) -> Json:
+    table, answers, rows = audit.table, audit.answers(), list(audit.final_rows())
     predicted = {name for row in audit.rows for name in split_label(row.label)}
-    written = {name for row in answers.values() for name in split_label(row["label"])}
+    written = {name for check in answers.values() for name in split_label(check.label)}
     if strange := sorted(written - predicted):
         logger.warning("Checked as classes that were never predicted: %s.", ", ".join(strange[:10]))
     overruled = [
-        check["image"]
+        audit.rows[index].name
         for index, check in answers.items()
-        if not agree(check["label"], rows[audit.numbers[index]]["label"])
+        if not same_labels(check.label, rows[audit.numbers[index]].written.label)
     ]
     if overruled:
         logger.warning(
-            "%s gives another label than the check for %s, such as %s; the correction is written.",
-            audit.corrections.path,
+            "A correction gives another label than the check for %s, such as %s, and is written.",
             counted(len(overruled), "image"),
             overruled[0],
         )
     output = write_certified(table, rows)
-    certified = [i for i, number in enumerate(audit.numbers) if rows[number]["certified"]]
+    certified = [i for i, number in enumerate(audit.numbers) if rows[number].cells[CERTIFIED]]
     wrong = audit.wrong().nonzero()[0].tolist()
     groups = {"labelled": range(len(audit.rows)), "certified": certified}
     tallies = {
         name: Counter(audit.rows[index].label for index in members)
         for name, members in (groups | {"checked": list(answers), "wrong": wrong}).items()
     }
-    parts = Counter((row["certified"], row["source"] == HUMAN) for row in rows)
-    is_open = np.array(
-        [not rows[n]["certified"] and rows[n]["source"] != HUMAN for n in audit.numbers]
-    )
+    states = [(row.cells[CERTIFIED], bool(row.edited)) for row in rows]
+    parts, is_open = Counter(states), np.array([not any(states[n]) for n in audit.numbers])
     return {
         "stage": "certified",
         "wrong": len(wrong),
@@ -190,9 +169,65 @@ def _certificate(audit: Audit) -> dict[str, Any]:
     }
 
 
-def _next_round(audit: Audit, is_open: Mask) -> dict[str, Any]:
+def _next_round(audit: Audit, is_open: Mask) -> Json:
     """It saves work if it settles more open rows, checked or certified, than it takes checks."""
     assert audit.terms
-    added = likely_added(audit, is_open)
+    added = audit.likely_added(is_open)
     checked = int((audit.in_sample(audit.terms.rounds + 1) & is_open).sum())
     return {"likely_added": added, "saves_work": added + checked > audit.next_draw}
+
+
+@dataclass(frozen=True)
+class _Catching:
+    """Some classes, and which of the audit's rows a person is shown in order to find them."""
+
+    classes: list[str]
+    rate: float
+    flagged: Mask
+    likely: tuple[float, float] | None = None
+    """How many of their images the model expects to be missed, and to be caught."""
+
+    @classmethod
+    def of(cls, audit: Audit, names: str | None, rate: float | None) -> Self | None:
+        """By default, what `label --catch` flagged. Other classes are found by their labels."""
+        table, record = audit.table, audit.table.record
+        own = record.settings.catch if record else None
+        if rate is not None and not 0 < rate < 1:
+            raise InputError("--catch-rate is a share between 0 and 1, such as 0.95.")
+        if not (names or own):
+            if rate:
+                raise InputError("--catch-rate needs --catch, with the classes to catch.")
+            return None
+        labels = {row.label for row in audit.rows}
+        known = record.classes if record else sorted({*labels}.union(*map(split_label, labels)))
+        classes = read_catch(names or own, known)
+        if record and {*classes} == {*(own or ())} and FLAGGED in table.columns:
+            flagged = np.array([table.rows[number].is_flagged for number in audit.numbers], bool)
+            likely = record.likely_missed, record.likely_caught
+            return cls(classes, rate or record.settings.catch_rate, flagged, likely)
+        named = {label for label in labels if {label, *split_label(label)} & {*classes}}
+        flagged = np.array([row.label in named for row in audit.rows], bool)
+        return cls(classes, rate or DEFAULT_CATCH_RATE, flagged)
+
+    def forecast(self, sizes: list[int]) -> Json:
+        """With nothing to go by, it supposes the best: that the labels are right."""
+        missed, caught = self.likely or (0, int(self.flagged.sum()))
+        bounds = [likely_miss_bound(self.flagged, missed, caught, size) for size in sizes]
+        return self._heading(missed, caught) | {
+            "forecast": [{"draw": n, "miss_bound": b} for n, b in zip(sizes, bounds, strict=True)],
+            "supposes_no_misses": self.likely is None,
+        }
+
+    def result(self, sample: CheckedSample) -> Json:
+        found = sample.misses(self.classes, self.flagged)
+        estimates = found["estimated_missed"], found["estimated_caught"]
+        heading = self._heading(*(estimates if found["in_checks"] else self.likely or estimates))
+        return heading | found | {"is_shown": found["miss_bound"] <= 1 - self.rate}
+
+    def _heading(self, missed: float, caught: float) -> Json:
+        return {
+            "classes": self.classes,
+            "rate": self.rate,
+            "flagged": int(self.flagged.sum()),
+            "checks_needed": checks_to_show(self.flagged, missed, caught, 1 - self.rate),
+        }

@@ -32,11 +32,10 @@ from manyshot.images.ranges import on_ranges
 from manyshot.inputs.listing import find_images
 from manyshot.inputs.sources import read_items
 from manyshot.items import Item
-from manyshot.jobs.overwriting import check_replaceable
 from manyshot.jobs.value_range import with_a_range
 from manyshot.options import Options
 from manyshot.progress import Progress
-from manyshot.replacing import replacing
+from manyshot.replacing import check_replaceable, replacing
 from manyshot.store import Store
 from manyshot.streams import chunks
 

@@ -7,27 +7,23 @@ from pathlib import Path
 
 import numpy as np
 
-from manyshot.audit.estimates import CheckedSample
-from manyshot.audit.prediction_file import PredictionFile, TextRow, confidence_of
-from manyshot.audit.sample import Audit
 from manyshot.errors import InputError
-from manyshot.inputs.classes import split_label
 from manyshot.inputs.listing import natural_order
-from manyshot.jobs.overwriting import check_output, check_replaceable
+from manyshot.labels.audit import Audit
+from manyshot.labels.checked_sample import CheckedSample
+from manyshot.labels.row import MARKS, PREDICTED, SCORE, Answer
+from manyshot.labels.table import LabelTable
 from manyshot.paths import AnyPath, StrPath
+from manyshot.replacing import check_replaceable
 from manyshot.report.counts import count_report, count_rows, require_counts
 from manyshot.report.folder import check_folder, places_for, write_report
 from manyshot.stats.counts import Count
 from manyshot.stats.estimated_mix import Basis
-from manyshot.store.database import store_folder
-from manyshot.store.written import WrittenCells
 from manyshot.summary import Json
-from manyshot.tables.cells import write_table
+from manyshot.tables.cells import check_output, write_table
 from manyshot.tables.headers import position_of
-from manyshot.tables.predictions import COLUMNS, DISPUTED, FLAGGED, SCORE
-from manyshot.task import HUMAN, Labels, Status
 from manyshot.trust.counting import Answers, Correction, rounded
-from manyshot.trust.record import CollectionRecord, read_record
+from manyshot.trust.record import CollectionRecord
 from manyshot.wording import abridged
 
 logger = logging.getLogger(__name__)
@@ -56,14 +52,14 @@ def count_job(
     overwrite: bool,
     store: StrPath | None = None,
 ) -> Json:
-    table = PredictionFile(predictions, on_disk=True)
+    table = LabelTable(predictions, on_disk=True, store=store)
     written, folder = places_for(output, "counts.csv")
     if written:
         check_output(written, [predictions], overwrite)
         check_replaceable(written, require_counts, overwrite)
     if folder:
         check_folder(folder, overwrite)
-    counter = _Counter(table, by and _heading(table, by), store)
+    counter = ClassCounter(table, by and _heading(table, by))
     summary = counter.summary()
     if folder:
         report = count_report(summary, counter.uncounted_images)
@@ -75,23 +71,22 @@ def count_job(
     return summary
 
 
-class _Counter:
+class ClassCounter:
     """By an audit's checks if there are any; else by the record; else as labelled."""
 
-    def __init__(self, table: PredictionFile, by: str | None, store: StrPath | None) -> None:
-        self._table, self._by, self._record = table, by, read_record(table.path)
-        self._audit, self._multi_label = Audit(table), table.is_multi_label(self._record)
+    def __init__(self, table: LabelTable, by: str | None = None) -> None:
+        self._table, self._by, self._record, self._audit = table, by, table.record, Audit(table)
         if self._audit.is_void:
             logger.warning(
                 "The labels changed after the audit's draw, so its checks are no sample."
             )
         sample = self._audit.finished_sample()
-        self._sample = CheckedSample(self._audit, sample, self._multi_label) if sample else None
+        self._sample = CheckedSample(self._audit, sample) if sample else None
         self._whole, self._parts = _Part(), defaultdict[str, _Part](_Part)
         self._uncounted, self._is_calibrated = Counter[str](), True
         self.uncounted_images = defaultdict[str, list[str]](list)
         """The first few of each status."""
-        self._read(store)
+        self._read()
 
     def summary(self) -> Json:
         whole, record = self._whole, self._record
@@ -124,42 +119,35 @@ class _Counter:
             "by": dict(zip(values, counts[1:], strict=True)),
         }
 
-    def _read(self, store: StrPath | None) -> None:
-        decided, index = self._audit.human_labels(), 0
-        written = WrittenCells.load(store_folder(store), self._table.path, self._table.rows)
+    def _read(self) -> None:
+        people, index = self._table.people(), 0
         for row in self._table.rows:
-            human = decided.get(self._table.id_of(row["image"])) if decided else None
-            human = human or (
-                row if row["source"] == HUMAN or written.is_by_a_person(row) else None
-            )
-            is_audited = row["status"] == Status.OK and row["source"] != HUMAN
-            if not (human or is_audited):
-                self._uncounted[row["status"]] += 1
-                if self._uncounted[row["status"]] <= _UNCOUNTED_TO_NAME:
-                    self.uncounted_images[row["status"]].append(row["image"])
+            person, predicted = people.label_of(row), row.predicted
+            if not (person or predicted.is_ok):
+                self._uncounted[predicted.status] += 1
+                if self._uncounted[predicted.status] <= _UNCOUNTED_TO_NAME:
+                    self.uncounted_images[predicted.status].append(row.name)
                 continue
-            self._is_calibrated &= bool(human) or row["calibrated"].lower() == "true"
-            for part in (self._whole, *([self._parts[row[self._by]]] if self._by else [])):
-                self._add(part, row, human, index if is_audited else None)
-            index += is_audited
+            self._is_calibrated &= bool(person) or predicted.calibrated
+            for part in (self._whole, *([self._parts[row.text(self._by)]] if self._by else [])):
+                self._add(part, predicted, person, index if predicted.is_ok else None)
+            index += predicted.is_ok
             if len(self._parts) > _MOST_PARTS:
                 raise InputError(f"The column {self._by!r} has more than {_MOST_PARTS:,} values.")
 
-    def _add(self, part: _Part, row: TextRow, human: TextRow | None, index: int | None) -> None:
-        names = self._names(human or row)
+    def _add(
+        self, part: _Part, predicted: Answer, person: Answer | None, index: int | None
+    ) -> None:
+        names = self._table.names((person or predicted).label)
         part.said.update(names)
-        if human:
+        if person:
             part.known.update(names)
         else:
-            part.answers[names, rounded(confidence_of(row) or 0)] += 1
+            part.answers[names, rounded(predicted.confidence or 0)] += 1
         if index is None:
             part.outside_audit.update(names)
         elif self._sample:
             part.audited.append(index)
-
-    def _names(self, row: TextRow) -> Labels:
-        label = row["label"]
-        return tuple(split_label(label)) if self._multi_label else (label,) if label else ()
 
     def _why_not_corrected(self) -> str | None:
         record, answers = self._record, self._whole.answers
@@ -173,13 +161,13 @@ class _Counter:
             return "the model is too weak to tell the mix of classes"
         if not (record.confusions and self._is_calibrated):
             return "the model was not checked on enough labelled images of these classes"
-        if self._by in (*COLUMNS, FLAGGED, DISPUTED) or str(self._by).startswith(SCORE):
+        if self._by in (*Answer._fields, PREDICTED, *MARKS) or str(self._by).startswith(SCORE):
             return f"the column {self._by} comes from the model, and so hides its mistakes"
         said = Counter[str]()
         for (names, _), rows in answers.items():
-            said.update(dict.fromkeys(names or ([] if self._multi_label else [""]), rows))
+            said.update(dict.fromkeys(names or ([] if self._table.multi_label else [""]), rows))
         if said - Counter(record.label_counts):
-            return "some labels were edited, and their source is not human"
+            return "its labels are not those that the record beside it is about"
         return None
 
     def _by_checks(
@@ -205,7 +193,7 @@ class _Counter:
         ]
 
 
-def _heading(table: PredictionFile, name: str) -> str:
+def _heading(table: LabelTable, name: str) -> str:
     if (position := position_of(name, table.columns)) is None:
         raise InputError(f"{table.path} has no column {name!r}; it has {abridged(table.columns)}.")
     return table.columns[position]

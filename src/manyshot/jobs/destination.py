@@ -1,7 +1,6 @@
 """Turning a run into a result, and writing it without losing anything."""
 
 import logging
-import os
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,20 +12,21 @@ from typing import Any
 from manyshot.errors import BudgetReached, InputError, ManyshotError
 from manyshot.hashing import fingerprint
 from manyshot.items import Item
-from manyshot.jobs.earlier_output import EarlierOutput
-from manyshot.jobs.keeping import write_keeping
-from manyshot.jobs.overwriting import check_output
 from manyshot.jobs.result import Interrupted, Result
 from manyshot.jobs.run import Run, pending
 from manyshot.jobs.saved_request import save_request
 from manyshot.labelers.base import Plan
 from manyshot.labelers.factory import source_of
+from manyshot.labels.predictions import PredictedRows
+from manyshot.labels.renewing import LastTable, write_run
+from manyshot.labels.row import DISPUTED, FLAGGED
+from manyshot.labels.table import LabelTable
 from manyshot.paths import AnyPath, StrPath
 from manyshot.progress import Progress
-from manyshot.store.database import store_folder
+from manyshot.replacing import file_stamp
 from manyshot.streams import chunks
-from manyshot.tables.predictions import DISPUTED, FLAGGED, PredictionTable
-from manyshot.task import Prediction, Status, Task
+from manyshot.tables.cells import check_output
+from manyshot.task import Example, Prediction, Status, Task
 from manyshot.trust.assessment import Assessment
 from manyshot.trust.record import write_record
 
@@ -58,10 +58,12 @@ class Destination:
     settings: OutputSettings
     keeps_labels: bool = True
     """Whether a person's labels are carried over from the last table, or else stop the run."""
+    examples: Sequence[Example] = ()
+    """Those whose labels hold for the items that they are among."""
 
     def check(self) -> None:
         if self.path and not self.settings.dry_run:
-            self._earlier(self.path)
+            self._last_table(self.path)
 
     @property
     def job(self) -> str:
@@ -78,8 +80,7 @@ class Destination:
         if settings.save_request:
             text = save_request(plans, settings.save_request, settings.overwrite, progress)
             facts["saved_request"] = str(text)
-        table = self._table(task, pending(len(self.items)))
-        return Result(self._heading(task) | facts, table)
+        return Result(self._heading(task) | facts, self._rows(task, pending(len(self.items))))
 
     def deliver(
         self, task: Task, run: Run, assessment: Assessment, extra: dict[str, Any] | None = None
@@ -93,53 +94,49 @@ class Destination:
             and not isinstance(stopper, BudgetReached)
         ):
             raise stopper
-        table = self._table(task, run.predictions)
+        rows, sheet = self._rows(task, run.predictions), None
         if self.settings.scores and run.spent.traffic:
             logger.info(
                 "A prompted model gives no class scores, so in its rows they follow from the "
                 "confidence and any checks, and are blank where it gave none."
             )
-        written = None
         if self.path and got_nowhere and self.path.exists():
             logger.warning("No image got an answer, so %s is left as it was.", self.path)
         elif self.path:
-            table = self._write(table, self.path, run.tally.statuses[Status.PENDING] > 0)
-            shown_on = {"value_range": self.settings.value_range}
-            write_record(self.path, assessment.record.model_copy(update=shown_on))
+            # Read again, since someone may have edited it while the job ran.
+            last = self._last_table(self.path, run.tally.statuses[Status.PENDING] > 0)
+            sheet = write_run(rows, self.path, last, self.settings.overwrite)
+            more = {"input_hashes": rows.input_hashes(), "value_range": self.settings.value_range}
+            write_record(self.path, assessment.record.model_copy(update=more))
             _set_aside_a_void_certificate(self.path)
-            written = str(self.path)
         summary = self._heading(task) | run.summary() | assessment.summary
-        summary |= (extra or {}) | {"output": written}
-        result = Result(summary, table)
+        summary |= (extra or {}) | {"output": str(self.path) if sheet else None}
+        result = Result(summary, rows, sheet)
         if isinstance(stopper, KeyboardInterrupt):
             raise Interrupted(result)
         return result
 
-    def _write(self, table: PredictionTable, path: AnyPath, is_partial: bool) -> PredictionTable:
-        earlier = self._earlier(path, is_partial)  # Someone may have edited it while the job ran.
-        store = store_folder(self.settings.store)
-        return write_keeping(table, path, earlier, store, self.settings.overwrite)
-
-    def _earlier(self, path: AnyPath, is_partial: bool = False) -> EarlierOutput | None:
+    def _last_table(self, path: AnyPath, is_partial: bool = False) -> LastTable | None:
         """The table to keep things from. Raises if something would be lost."""
-        check_output(path, self.inputs, overwrite := self.settings.overwrite)
+        check_output(path, self.inputs, overwrite := self.settings.overwrite, len(self.items))
         if (overwrite and not is_partial) or not path.exists() or not path.stat().st_size:
             return None
-        store = store_folder(self.settings.store)
         if overwrite:
             with suppress(InputError):
-                return EarlierOutput(path, self.items, store)
+                return LastTable.at(path, self.items, self.settings.store)
             return None
-        earlier = EarlierOutput(path, self.items, store)
-        earlier.require_replaceable(self.keeps_labels)
-        return earlier
+        last = LastTable.at(path, self.items, self.settings.store)
+        last.require_replaceable(self.keeps_labels)
+        return last
 
-    def _table(self, task: Task, predictions: Sequence[Prediction]) -> PredictionTable:
+    def _rows(self, task: Task, predictions: Sequence[Prediction]) -> PredictedRows:
         settings = self.settings
         source, marks = source_of(settings.model), [FLAGGED] * (settings.catch is not None)
         if settings.escalate_to and any(row.disputed is not None for row in predictions):
             marks.append(DISPUTED)
-        return PredictionTable(self.items, predictions, source, task, settings.scores, marks)
+        return PredictedRows(
+            self.items, predictions, source, task, settings.scores, marks, self.examples
+        )
 
     def _heading(self, task: Task) -> dict[str, Any]:
         is_text = self.items[0].question
@@ -153,10 +150,9 @@ class Destination:
 
 def _set_aside_a_void_certificate(path: AnyPath) -> None:
     """The audit's code is loaded only if there is a certificate, since SciPy is slow to load."""
-    if isinstance(path, Path) and os.path.exists(path.with_stem(f"{path.stem}.certified")):  # noqa: PTH110
-        from manyshot.audit.certified_file import set_aside_if_void
-        from manyshot.audit.prediction_file import PredictionFile
-        from manyshot.audit.sample import Audit
+    if isinstance(path, Path) and file_stamp(path.with_stem(f"{path.stem}.certified")):
+        from manyshot.labels.audit import Audit
+        from manyshot.labels.certified import set_aside_if_void
 
         with suppress(InputError, OSError):  # The new table is safe, and `certify` will say why.
-            set_aside_if_void(Audit(PredictionFile(path, on_disk=True)))
+            set_aside_if_void(Audit(LabelTable(path, on_disk=True)))

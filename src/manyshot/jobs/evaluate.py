@@ -10,7 +10,7 @@ from functools import partial
 from manyshot.errors import InputError
 from manyshot.inputs.class_counts import say_classes
 from manyshot.inputs.sampling import assign_folds, bound_together
-from manyshot.inputs.sources import Source, read_labelled, read_truth, source_files
+from manyshot.inputs.sources import Source, source_files
 from manyshot.inputs.task_setup import examples_for, truth_for
 from manyshot.jobs.bursts import splits_examples, with_bursts_as_groups
 from manyshot.jobs.destination import Destination, OutputSettings
@@ -23,6 +23,7 @@ from manyshot.jobs.value_range import on_the_range, with_a_range
 from manyshot.labelers.base import Plan
 from manyshot.labelers.factory import LabelerFactory, examples_to_offer
 from manyshot.labelers.running import Stopper, collect, submit_together
+from manyshot.labels.examples import read_examples, read_true_labels
 from manyshot.options import Options
 from manyshot.paths import AnyPath
 from manyshot.progress import Progress
@@ -53,8 +54,8 @@ def evaluate_job(
 ) -> Result:
     _refuse_what_cannot_be_scored(truth, examples, options, fit := saved_fit(options))
     options = as_fitted(options, fit)
-    example_sets = read_labelled(examples, options.reading)
-    truth_sets = read_truth(truth, options.reading)
+    example_sets = read_examples(examples, options.reading)
+    truth_sets = read_true_labels(truth, options.reading)
     task = task_for(options, fit, example_sets, truth_sets)
     pool = examples_for(task, example_sets)
     truths = [] if truth is None else truth_for(task, truth_sets)
@@ -66,7 +67,7 @@ def evaluate_job(
     elif tests := on_the_range(truths, options):
         say_classes(task, pool, tests)
         chosen = examples_to_offer(task, pool, options)
-        held_out = examples_for(task, read_truth(options.held_out, options.reading))
+        held_out = examples_for(task, read_true_labels(options.held_out, options.reading))
         warn_of_leaks([*chosen, *on_the_range(held_out, options)], tests, fit)
     else:
         raise InputError("The truth has no labelled rows.")

@@ -11,21 +11,21 @@ from manyshot.images.ranges import all_on_ranges
 from manyshot.inputs.class_counts import say_classes
 from manyshot.inputs.grouping import require_groups
 from manyshot.inputs.sampling import take_shots
-from manyshot.inputs.sources import Source, SpooledItems, read_labelled
+from manyshot.inputs.sources import Source, SpooledItems
 from manyshot.inputs.task_setup import TaskSettings, define_task, examples_for
 from manyshot.items import Item
 from manyshot.jobs.bursts import splits_examples, with_bursts_as_groups
 from manyshot.jobs.grids import with_a_grid
-from manyshot.jobs.overwriting import check_replaceable
 from manyshot.jobs.run import run_plan
 from manyshot.jobs.value_range import on_the_range, with_a_range
 from manyshot.labelers.factory import SAVED_SUFFIX, LabelerFactory, is_local
 from manyshot.labelers.local.labeler_file import read_fit, write_fit
 from manyshot.labelers.local.saved import LocalFit
+from manyshot.labels.examples import read_examples
 from manyshot.options import FIT_OPTIONS, TEACHING_OPTIONS, Options
 from manyshot.paths import AnyPath
 from manyshot.progress import Progress
-from manyshot.replacing import check_name
+from manyshot.replacing import check_name, check_replaceable
 from manyshot.store import Store
 from manyshot.summary import Json, Spending
 from manyshot.task import Example, Task
@@ -55,7 +55,7 @@ def fit_job(
         raise InputError(f"Fitting has no use for {unused[0]}.")
     if output:
         check_labeler_output(output, options.overwrite)
-    sets = read_labelled(examples, options.reading)
+    sets = read_examples(examples, options.reading)
     task = define_task(options.settings(TaskSettings), sets)
     say_classes(task, pool := examples_for(task, sets))
     require_groups(options.group_by, (example.item for example in pool))

@@ -10,7 +10,7 @@ from manyshot.encoders.presets import ModelCache
 from manyshot.errors import InputError
 from manyshot.images.ranges import all_on_ranges
 from manyshot.inputs.class_counts import say_classes
-from manyshot.inputs.sources import Source, SpooledItems, read_labelled
+from manyshot.inputs.sources import Source, SpooledItems
 from manyshot.inputs.task_setup import examples_for
 from manyshot.items import Item
 from manyshot.jobs.bursts import splits_examples, with_bursts_as_groups
@@ -23,6 +23,7 @@ from manyshot.jobs.tuning.choice import cheapest_setting, pricing_of, tune, warn
 from manyshot.jobs.value_range import on_the_range, with_a_range
 from manyshot.labelers.base import Plan
 from manyshot.labelers.factory import LabelerFactory, examples_to_offer
+from manyshot.labels.examples import read_examples
 from manyshot.options import Options
 from manyshot.paths import AnyPath
 from manyshot.progress import Progress
@@ -48,7 +49,7 @@ def label_job(
     items: Sequence[Item] = SpooledItems(images, options.reading)
     if not items:
         raise InputError("There are no images to label.")
-    sets = read_labelled(examples, options.reading)
+    sets = read_examples(examples, options.reading)
     task = task_for(options, fit, sets, items=items)
     pool = examples_for(task, sets)
     if pool or not fit:
@@ -57,9 +58,8 @@ def label_job(
     pool, items = on_the_range(pool, options), all_on_ranges(items, options.value_range)
     trust = trust_settings(options, task, items, pool)
     options = with_a_grid(options, pool, items)
-    destination = Destination(
-        output, items, input_files(options, images, examples), options.settings(OutputSettings)
-    )
+    inputs, settings = input_files(options, images, examples), options.settings(OutputSettings)
+    destination = Destination(output, items, inputs, settings, examples=pool)
     destination.check()
     with Store(options.store) as store:
         factory = LabelerFactory(store, destination.job, models or ModelCache(), fit)

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from manyshot.items import Item
-from manyshot.tables.predictions import PredictionTable
+from manyshot.labels.predictions import PredictedRows
+from manyshot.labels.table import Sheet
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -20,22 +21,23 @@ class Result:
     `summary` is what `--json` prints, and `table` is the output as a DataFrame.
     """
 
-    def __init__(self, summary: dict[str, Any], rows: PredictionTable) -> None:
+    def __init__(
+        self, summary: dict[str, Any], rows: PredictedRows, written: Sheet | None = None
+    ) -> None:
         self.summary = summary
-        self._rows = rows
+        self._rows, self._written = rows, written
 
     @cached_property
     def table(self) -> DataFrame:
         import pandas as pd
 
-        rows, names = self._rows, self._rows.columns
+        sheet = self._written or self._rows.sheet()
         # Columns are finished first, since changing a frame takes longer than making one.
-        cells = list(rows.rows())
+        cells, names = list(sheet.values()), sheet.columns
         columns: dict[str, Any] = {name: [row[n] for row in cells] for n, name in enumerate(names)}
         # Images that were given in memory stay so, which lets the table serve as examples.
-        columns[names[0]] = list(map(_as_given, rows.items))
-        scores = names[-len(rows.task.classes) :] if rows.with_scores else ()
-        for name in ("confidence", *scores):
+        columns[names[0]] = list(map(_as_given, self._rows.items))
+        for name in ("confidence", *sheet.score_columns):
             columns[name] = np.array(columns[name], dtype=float)
         return pd.DataFrame(columns)
 

@@ -7,7 +7,8 @@ from manyshot.paths import AnyPath
 from manyshot.report.content import Column, Report, ReportRow, ReportTable, Section
 from manyshot.report.plots import Bar, Bars
 from manyshot.summary import Json
-from manyshot.tables.verbatim import read_verbatim
+from manyshot.tables.reading import stream_table
+from manyshot.tables.settings import ReadSettings
 from manyshot.wording import counted, whole
 
 _CLASSES_TO_DRAW, _PARTS_TO_DRAW = 12, 30
@@ -77,7 +78,8 @@ def count_report(s: Json, uncounted: Mapping[str, Sequence[str]]) -> Report:
 
 
 def require_counts(path: AnyPath) -> None:
-    if not {"class", "estimate", "low", "high"} <= {*read_verbatim(path).columns}:
+    heading, _ = stream_table(path, ReadSettings(image_column="estimate"))  # It lists no images.
+    if not {"class", "estimate", "low", "high"} <= {*heading.written}:
         raise InputError(f"{path} is not a table of counts.")
 
 

@@ -7,7 +7,6 @@ from functools import cache
 
 import numpy as np
 
-from manyshot.audit.prediction_file import PredictionFile
 from manyshot.encoders.images import features_of
 from manyshot.errors import InputError
 from manyshot.images.comparing import pattern_of
@@ -17,6 +16,7 @@ from manyshot.labelers.bursts import find_bursts, in_bursts
 from manyshot.labelers.local import LocalLabeler
 from manyshot.labelers.local.arrays import Array, unit
 from manyshot.labelers.running import label_all
+from manyshot.labels.table import LabelTable
 from manyshot.progress import Progress, no_progress
 from manyshot.task import Example, Labels, Task
 
@@ -30,15 +30,15 @@ _PATTERN_DISTANCE = 0.15
 
 
 def first_set(
-    labeler: LocalLabeler, predictions: PredictionFile, size: int, seed: int, progress: Progress
+    labeler: LocalLabeler, table: LabelTable, size: int, seed: int, progress: Progress
 ) -> list[int]:
     """The most typical row of each of `size` clusters, with like next to like."""
     from scipy.cluster.hierarchy import leaves_list, linkage
     from sklearn.cluster import KMeans
 
-    count = len(predictions.rows)
+    count = len(table.rows)
     numbers = sorted(random.Random(seed).sample(range(count), min(count, _CANDIDATES)))
-    items = [predictions.item(predictions.rows[number]) for number in numbers]
+    items = [table.item(table.rows[number]) for number in numbers]
     readable, features = _features(labeler, items, progress)
     features, distinct = np.unique(features, axis=0, return_index=True)
     chosen = np.arange(len(features))

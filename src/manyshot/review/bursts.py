@@ -3,11 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from manyshot.audit.prediction_file import PredictionFile
 from manyshot.inputs.grouping import GROUP, grouped_items
 from manyshot.items import key_or_fault
 from manyshot.labelers.bursts import find_bursts
 from manyshot.labelers.local import LocalLabeler
+from manyshot.labels.table import LabelTable
 from manyshot.progress import Progress
 from manyshot.tables.settings import ReadSettings
 from manyshot.task import Example, Task
@@ -26,10 +26,10 @@ class Bursts:
         self.are_known = bool(self._members)
 
     @classmethod
-    def given(cls, table: PredictionFile, settings: ReadSettings) -> "Bursts":
+    def given(cls, table: LabelTable, settings: ReadSettings) -> "Bursts":
         """By `--group-by`, or else by the table's own column."""
         if not settings.group_by:
-            return cls(row.get(GROUP) for row in table.rows)
+            return cls(row.text(GROUP) for row in table.rows)
         items = [table.item(row) for row in table.rows]
         grouped = grouped_items(items, settings.group_by, [table.path.parent])
         return cls(item.group for item in grouped)

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from manyshot.audit.prediction_file import PredictionFile, TextRow
 from manyshot.encoders.images import features_of
 from manyshot.encoders.presets import ModelCache
 from manyshot.errors import ManyshotError
@@ -17,11 +16,12 @@ from manyshot.labelers.local import LocalLabeler
 from manyshot.labelers.local.arrays import Array, unit
 from manyshot.labelers.local.classifier import Classifier
 from manyshot.labelers.local.labeler import Passage
+from manyshot.labels.row import SCORE, Row
+from manyshot.labels.table import LabelTable
 from manyshot.progress import Progress, no_progress
 from manyshot.review.lesson import Lesson
 from manyshot.review.session import Json, Session
 from manyshot.store import Store
-from manyshot.tables.predictions import SCORE
 
 logger = logging.getLogger(__name__)
 
@@ -62,7 +62,7 @@ class Explainer:
 
     def __init__(self, session: Session, lock: threading.Lock, models: ModelCache) -> None:
         self._session, self._lock, self._models = session, lock, models
-        self._table: PredictionFile | None = None
+        self._table: LabelTable | None = None
         self._state: _Fit | Json = {}
 
     def why(self, number: int) -> Json:
@@ -70,9 +70,9 @@ class Explainer:
         session = self._session
         with self._lock:
             item = session.image(number)
-            if self._table is not session.predictions:
-                self._table, self._state = session.predictions, {"waiting": "Starting"}
-                job = (session.predictions, Lesson.of(session))
+            if self._table is not session.table:
+                self._table, self._state = session.table, {"waiting": "Starting"}
+                job = (session.table, Lesson.of(session))
                 threading.Thread(target=self._fit, args=job, daemon=True).start()
             if not isinstance(fit := self._state, _Fit):
                 self._table = None if "absent" in fit else self._table  # Examples may be added.
@@ -82,7 +82,7 @@ class Explainer:
         with self._lock:
             return {"classes": self._classes(number, ranked, nearest)}
 
-    def _fit(self, table: PredictionFile, lesson: Lesson) -> None:
+    def _fit(self, table: LabelTable, lesson: Lesson) -> None:
         def show(state: _Fit | Json) -> None:
             self._state = state if self._table is table else self._state
 
@@ -111,12 +111,12 @@ class Explainer:
         names = [*card["labels"], *[n for n in others if n not in card["labels"]][:_RUNNERS_UP]]
         examples: dict[str, list[int]] = {name: [] for name in names}
         for other in map(session.number_of, nearest):
-            for name in session.row_index.names(session.as_decided(other)["label"]):
+            for name in session.row_index.names(session.answer(other).label):
                 if name in examples and len(examples[name]) < _NEAREST:
                     examples[name].append(other)
         return [{"name": n, "score": scores.get(n), "examples": examples[n]} for n in names]
 
 
-def _scores(session: Session, row: TextRow) -> dict[str, float]:
-    columns = session.predictions.score_columns
-    return {name.removeprefix(SCORE): float(row[name]) for name in columns if row.get(name)}
+def _scores(session: Session, row: Row) -> dict[str, float]:
+    scores = ((name, row.number(name)) for name in session.table.score_columns)
+    return {name.removeprefix(SCORE): score for name, score in scores if score is not None}

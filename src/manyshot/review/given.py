@@ -4,14 +4,14 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from manyshot.audit.human_labels import decision
-from manyshot.audit.prediction_file import TextRow
 from manyshot.errors import InputError
 from manyshot.inputs.classes import read_classes
 from manyshot.inputs.corrections import as_corrected
 from manyshot.inputs.labelled import LabelledSet
-from manyshot.inputs.sources import Source, read_labelled
+from manyshot.inputs.sources import Source
 from manyshot.inputs.task_setup import NO_CLASS
+from manyshot.labels.examples import read_examples
+from manyshot.labels.row import Answer, Row
 from manyshot.options import Options
 from manyshot.review.renaming import Renaming
 from manyshot.tables.locating import paths_from
@@ -25,17 +25,19 @@ class Given:
         self._cell_for, self._seen = paths_from(corrections.parent), dict[str, str]()
         own = os.path.realpath(corrections)
         sets = [
-            s for s in read_labelled(examples, options.reading) if os.path.realpath(s.name) != own
+            s for s in read_examples(examples, options.reading) if os.path.realpath(s.name) != own
         ]
         self._sets = [list(self._rows(labelled)) for labelled in as_corrected(sets)]
         self._classes = read_classes(options.classes) if options.classes else {}
         self.sizes = [len(rows) for rows in self._sets]
         """How many rows each source has. A later source overrules an earlier one."""
 
-    def rows(self, renamings: Iterable[Renaming] = ()) -> list[TextRow]:
+    def rows(self, renamings: Iterable[Renaming] = ()) -> list[Row]:
         rows = [row for some in self._sets for row in some]
         for renaming in renamings:
-            rows = [_renamed(row, renaming) if renaming.touches(row) else row for row in rows]
+            rows = [
+                _renamed(row, renaming) if renaming.touches(row.written) else row for row in rows
+            ]
         return rows
 
     def classes(self, renamings: Iterable[Renaming]) -> dict[str, str]:
@@ -45,7 +47,7 @@ class Given:
             classes = {new: text for old, text in classes.items() for new in renaming.names([old])}
         return classes
 
-    def _rows(self, labelled: LabelledSet) -> Iterator[TextRow]:
+    def _rows(self, labelled: LabelledSet) -> Iterator[Row]:
         for row in labelled.rows:
             if not row.item.path:
                 raise InputError("The review page shows images, not text questions.")
@@ -54,10 +56,10 @@ class Given:
                 said := f"{row.source} {label}"
             ):
                 self._seen[image] = said
-                others = {"source": row.source, "confidence": "", "group": row.item.group or ""}
-                yield decision(image, label) | others
+                answer = Answer.of_person(label)._replace(source=row.source)
+                yield Row.of({"image": image, "group": row.item.group or ""}, answer)
 
 
-def _renamed(row: TextRow, renaming: Renaming) -> TextRow:
-    label = renaming.label(row["label"]) or ("" if renaming.multi_label else NO_CLASS)
-    return row | decision(row["image"], label) | {"source": row["source"]}
+def _renamed(row: Row, renaming: Renaming) -> Row:
+    label = renaming.label(row.written.label) or ("" if renaming.multi_label else NO_CLASS)
+    return Row.of(row.cells, Answer.of_person(label)._replace(source=row.written.source))

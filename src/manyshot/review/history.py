@@ -1,12 +1,17 @@
 """The steps that Undo can take back, which outlive the run."""
 
+import hashlib
 from collections.abc import Mapping
 from pathlib import Path
 
-from manyshot.audit.human_labels import HumanLabels
-from manyshot.audit.prediction_file import PredictionFile, TextRow
-from manyshot.audit.review_record import RowChange, Step, read_review, write_review
-from manyshot.items import ItemId
+from manyshot.errors import InputError
+from manyshot.labels.people import Cells, DecisionFile
+from manyshot.labels.review_record import Replacement, RowChange, Step, read_review, write_review
+from manyshot.labels.row import RowId
+from manyshot.labels.table import LabelTable, Sheet
+from manyshot.paths import AnyPath
+from manyshot.replacing import copy_aside
+from manyshot.trust.record import CollectionRecord, write_record
 
 _MOST_STEPS = 100
 
@@ -39,24 +44,28 @@ class History:
         self.save()
 
 
-def change_rows(labels: HumanLabels, rows: Mapping[ItemId, TextRow | None]) -> list[RowChange]:
+def change_rows(file: DecisionFile, rows: Mapping[RowId, Cells | None]) -> list[RowChange]:
     """Update rows, or with None remove them, and return what a `Step` needs to undo that."""
-    before, after = labels.change(rows) if rows else {}, labels.read()
-    pairs = ((row, after.get(item_id)) for item_id, row in before.items())
+    before, after = file.change(rows), file.read()
+    pairs = ((row, after.get(key)) for key, row in before.items())
     return [(either["image"], old, new) for old, new in pairs if (either := old or new)]
 
 
-def revert_rows(labels: HumanLabels, changes: list[RowChange], table: PredictionFile) -> None:
-    """A row that someone else has changed since stays as they left it."""
-    now = labels.read()
-    rows = {
-        table.id_of(image): before
-        for image, before, after in changes
-        if _answer(now.get(table.id_of(image))) == _answer(after)
-    }
-    if rows:
-        labels.change(rows)
+def replace_table(table: LabelTable, sheet: Sheet, record: CollectionRecord | None) -> Replacement:
+    """Write the table and its record anew, with a copy from which they can be put back."""
+    if not table.names_sources:
+        raise InputError(f"{table.path} has no source column, so its labels may be a person's.")
+    table.require_unchanged()
+    copy = table.path.with_name(copy_aside(table.path).name)
+    if table.written_by_0_2:  # As it is, the copy would lose which labels are a person's.
+        table.sheet(table.rows).write(copy)
+    if table.record:
+        write_record(copy, table.record)
+    table.replace(sheet)
+    if record:
+        write_record(table.path, record)
+    return Replacement(copy_name=copy.name, sha256=sha256_of(table.path))
 
 
-def _answer(row: TextRow | None) -> tuple[str, str] | None:
-    return (row["label"], row.get("status", "")) if row else None
+def sha256_of(path: AnyPath) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()

@@ -5,12 +5,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from manyshot.audit.prediction_file import TextRow
 from manyshot.inputs.classes import split_label
-from manyshot.review.rewriting import Draft
-from manyshot.review.starting import NO_SOURCE
-from manyshot.tables.predictions import DISPUTED, SCORE
-from manyshot.task import HUMAN, Status
+from manyshot.labels.row import DISPUTED, PREDICTED, SCORE, Answer, Row
+from manyshot.labels.table import LabelTable, Sheet
 from manyshot.trust.record import CollectionRecord
 
 
@@ -30,8 +27,8 @@ class Renaming:
         names = split_label(label) if self.multi_label else [label]
         return ";".join(self.names(names)) if self.old in names else label
 
-    def touches(self, row: TextRow) -> bool:
-        return self.label(row["label"]) != row["label"]
+    def touches(self, answer: Answer) -> bool:
+        return self.label(answer.label) != answer.label
 
     def totals(self, by_class: Mapping[str, Any]) -> dict[str, Any]:
         totals = Counter[str]()
@@ -39,33 +36,31 @@ class Renaming:
             totals.update(dict.fromkeys(self.names([name]), number))
         return dict(totals)
 
-    def applied_to(self, draft: Draft, keeps_confidence: bool) -> Draft:
+    def sheet(self, table: LabelTable, keeps_confidence: bool) -> Sheet:
         """Without `keeps_confidence`, the model chose among other classes than there now are."""
-        scores = [c.removeprefix(SCORE) for c in draft.score_columns]
-        columns = [SCORE + name for name in self.names(scores)]
-        rows, written = [], draft.written.without_answers()
-        for before in draft.rows:
-            row = self._row(before)
+        before = table.score_columns
+        scores = [SCORE + name for name in self.names(c.removeprefix(SCORE) for c in before)]
+
+        def rescored(row: Row) -> Row:
             if keeps_confidence:
-                row |= zip(columns, (before[c] for c in draft.score_columns), strict=True)
-            else:
-                row |= dict.fromkeys(["calibrated", *columns], "")
-            if row["source"] != HUMAN and draft.written.has_answer(before):
-                written.add_answer(row)
-                written.add_cells(row, [DISPUTED] if written.has_column(DISPUTED) else [])
-            rows.append(row)
-        record = draft.record and self._record(draft.record, keeps_confidence)
-        return Draft(rows, columns, record, written)
+                return row.with_cells(dict(zip(scores, map(row.text, before), strict=True)))
+            return row.with_cells({"calibrated": False, **dict.fromkeys(scores)})
 
-    def _row(self, before: TextRow) -> TextRow:
-        row = before | {c: self.label(before[c]) for c in ("label", DISPUTED) if c in before}
-        if row.get(DISPUTED) == row["label"]:
-            row[DISPUTED] = ""
-        if before["label"] and not row["label"] and not self.multi_label:
-            row |= {"confidence": "", "status": Status.PENDING.value, "source": NO_SOURCE}
-        return row
+        columns = [*(name for name in table.columns if name not in before), *scores]
+        return Sheet(columns, [rescored(self.row(row)) for row in table.rows], scores, table.types)
 
-    def _record(self, record: CollectionRecord, keeps_confidence: bool) -> CollectionRecord:
+    def row(self, before: Row) -> Row:
+        # After a merge, the label alone might no longer show that it is a person's.
+        row = before.with_label(before.edited) if before.edited else before
+        cells = {
+            c: self.label(row.text(c)) for c in ("label", PREDICTED, DISPUTED) if c in row.cells
+        }
+        if cells.get(DISPUTED) == cells["label"]:
+            cells[DISPUTED] = ""
+        is_emptied = row.written.label and not (cells["label"] or self.multi_label)
+        return Row.of({**row.cells, **cells}, Answer()) if is_emptied else row.with_cells(cells)
+
+    def record(self, record: CollectionRecord, keeps_confidence: bool) -> CollectionRecord:
         settings = record.settings
         changes = {
             "classes": self.names(record.classes),

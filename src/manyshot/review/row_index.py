@@ -6,10 +6,9 @@ from typing import Literal
 
 import numpy as np
 
-from manyshot.audit.prediction_file import TextRow, confidence_of, is_flagged
-from manyshot.inputs.classes import split_label
+from manyshot.labels.row import DISPUTED, Answer, Row
+from manyshot.labels.table import names_in_cell
 from manyshot.stats.arrays import Indices, Mask
-from manyshot.tables.predictions import DISPUTED
 from manyshot.task import HUMAN, Labels
 
 Show = Literal["open", "reviewed", "certified", "all", "examples"]
@@ -18,19 +17,21 @@ Show = Literal["open", "reviewed", "certified", "all", "examples"]
 class RowIndex:
     """Selects and counts rows by their state and class, flagged, disputed and least sure first."""
 
-    def __init__(self, rows: Sequence[TextRow], in_table: int, multi_label: bool) -> None:
-        """The rows after the first `in_table` are the given examples."""
+    def __init__(
+        self, rows: Sequence[Row], answers: Sequence[Answer], in_table: int, multi_label: bool
+    ) -> None:
+        """`answers` are from before any decision. The rows after `in_table` are the examples."""
         self._in_table = np.arange(len(rows)) < in_table
         self._multi_label = multi_label
         self._codes: dict[str, int] = {}
-        self._predicted = np.array([self._code(row["label"]) for row in rows])
+        self._predicted = np.array([self._code(answer.label) for answer in answers])
         self.classes, self.example_classes = (
-            {name for label in {row["label"] for row in some} for name in self.names(label)}
-            for some in (rows[:in_table], rows[in_table:])
+            {name for label in {one.label for one in some} for name in self.names(label)}
+            for some in (answers[:in_table], answers[in_table:])
         )
-        self._human = np.array([row["source"] == HUMAN for row in rows])
-        can_wait = [not (is_flagged(row) or row.get(DISPUTED)) for row in rows]
-        self._order = np.lexsort(([confidence_of(row) or 0.0 for row in rows], can_wait))
+        self._human = np.array([answer.source == HUMAN for answer in answers])
+        can_wait = [not (row.is_flagged or row.text(DISPUTED)) for row in rows]
+        self._order = np.lexsort(([answer.confidence or 0.0 for answer in answers], can_wait))
         self.certified = np.zeros(len(rows), dtype=bool)
         self.show_decisions({})
 
@@ -58,9 +59,7 @@ class RowIndex:
         return int(self._shown(show).sum())
 
     def names(self, label: str) -> Labels:
-        if self._multi_label:
-            return tuple(split_label(label))
-        return (label.strip(),) if label.strip() else ()
+        return names_in_cell(label, self._multi_label)
 
     def _shown(self, show: Show) -> Mask:
         if show == "examples":

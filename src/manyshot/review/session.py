@@ -2,22 +2,11 @@
 
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from manyshot.audit.certified_file import set_aside_if_void
-from manyshot.audit.human_labels import decision
-from manyshot.audit.prediction_file import (
-    PredictionFile,
-    TextRow,
-    confidence_of,
-    file_stamp,
-    is_flagged,
-)
-from manyshot.audit.review_record import Step
-from manyshot.audit.sample import Audit, agree
 from manyshot.errors import InputError
 from manyshot.inputs.classes import ClassIndex
 from manyshot.inputs.labelled import LabelledSet
@@ -27,8 +16,15 @@ from manyshot.inputs.task_setup import NO_CLASS, has_several_labels
 from manyshot.items import Item, ItemId
 from manyshot.jobs.value_range import with_a_range
 from manyshot.labelers.factory import is_local
+from manyshot.labels.audit import Audit
+from manyshot.labels.certified import set_aside_if_void
+from manyshot.labels.people import Cells, Content
+from manyshot.labels.review_record import Step
+from manyshot.labels.row import DISPUTED, Answer, Row, RowId
+from manyshot.labels.table import LabelTable
 from manyshot.options import Options
 from manyshot.providers.model import PROVIDERS
+from manyshot.replacing import file_stamp
 from manyshot.review.bursts import Bursts
 from manyshot.review.given import Given
 from manyshot.review.history import History, change_rows
@@ -36,9 +32,7 @@ from manyshot.review.renaming import Renaming
 from manyshot.review.row_index import RowIndex, Show
 from manyshot.store.database import store_folder
 from manyshot.streams import Mapped
-from manyshot.tables.predictions import DISPUTED
 from manyshot.task import HUMAN, Example
-from manyshot.trust.record import read_record
 from manyshot.wording import counted
 
 logger = logging.getLogger(__name__)
@@ -63,12 +57,12 @@ class Session:
             raise InputError(
                 "The review page refits its model, so it takes a local one, such as local:fast."
             )
-        self.options, self.store = options, store_folder(options.store)
-        self.predictions = PredictionFile(predictions, bands=options.bands)
-        self.predictions.require_images()
+        self.path, self.options, self.store = predictions, options, store_folder(options.store)
+        self.table = self._open_table()
+        self.table.require_images()
         self.history = History(predictions)
-        self._given = Given(examples, options, self.predictions.beside("corrections.csv"))
-        self.bursts = Bursts.given(self.predictions, options.reading)
+        self._given = Given(examples, options, Path(str(self.table.corrections.path)))
+        self.bursts = Bursts.given(self.table, options.reading)
         self._read()
         self._choose_a_range()
         self._warn_of_renamed_examples()
@@ -77,14 +71,13 @@ class Session:
 
     def reload(self) -> None:
         """After the table or its classes have changed. Every row keeps its number."""
-        self.predictions = PredictionFile(self.predictions.path, bands=self.options.bands)
-        self.predictions.value_range = self.options.value_range
+        self.table = self._open_table()
         self._read()
 
     def reload_audit(self) -> None:
         """`manyshot certify`, or another review, may have gone on with it."""
         self._audit_stamp = file_stamp(self.audit.path)
-        self.audit = Audit(self.predictions)
+        self.audit = Audit(self.table)
         self.read_decisions()
         self.mark_certified()
 
@@ -93,57 +86,59 @@ class Session:
         self.row_index.certified[self.audit.numbers] = False if certified is None else certified
 
     def read_decisions(self) -> None:
-        self.decided = {
-            number: row
-            for item_id, row in self.audit.human_labels().items()
-            for number in self.numbers_of(item_id)
-        }
-        self.row_index.show_decisions({n: row["label"] for n, row in self.decided.items()})
+        people, self.decided = self.table.people(), dict[int, Answer]()
+        for key, decision in people.decisions.items():
+            for number in (*self.numbers_of(key), *self._copies.get(decision.content, ())):
+                # A correction always beats an example, whose files the page never changes.
+                row, is_example = self.rows[number], self.is_example(number)
+                if standing := decision if is_example else people.decision_on(row):
+                    self.decided[number] = standing.answer
+        self.row_index.show_decisions({n: answer.label for n, answer in self.decided.items()})
 
     @property
     def classes(self) -> list[str]:
-        rows = chain(self.example_rows(), self.decided.values())
-        names = chain.from_iterable(map(self.row_index.names, {row["label"] for row in rows}))
+        examples = map(self.answer, range(len(self.table.rows), len(self.rows)))
+        labels = {answer.label for answer in chain(examples, self.decided.values())}
+        names = chain.from_iterable(map(self.row_index.names, labels))
         return sorted({*self.listed, *self.row_index.classes, *names}, key=natural_order)
 
     def image(self, number: int) -> Item:
-        return self.predictions.item(self._row(number))
+        return self.table.item(self._row(number))
 
     def number_of(self, item: Item) -> int:
-        return self._numbers[item.id][-1]
+        return self._numbers[RowId(item.id)][-1]
 
-    def numbers_of(self, item_id: ItemId) -> list[int]:
-        return self._numbers.get(item_id, [])
+    def numbers_of(self, key: RowId) -> list[int]:
+        return self._numbers.get(key, [])
 
     def is_example(self, number: int) -> bool:
-        return number >= len(self.predictions.rows)
+        return number >= len(self.table.rows)
 
-    def as_decided(self, number: int) -> TextRow:
-        return self.rows[number] | self.decided.get(number, {})
+    def answer(self, number: int) -> Answer:
+        """The row's label, with any decision applied."""
+        return self.decided.get(number) or self._undecided[number]
 
-    def example_rows(self) -> Iterator[TextRow]:
-        """The given examples, with every decision applied."""
-        return map(self.as_decided, range(len(self.predictions.rows), len(self.rows)))
+    def undecided_examples(self) -> set[ItemId]:
+        numbers = range(len(self.table.rows), len(self.rows))
+        return {self.table.id_of(self.rows[n]).item for n in numbers if n not in self.decided}
 
     def example_sets(self) -> list[LabelledSet]:
         """The given examples and the human rows, with every decision applied."""
-        rows = enumerate(self.predictions.rows)
-        parts = [[n for n, row in rows if n in self.decided or row["source"] == HUMAN]]
-        end = len(self.rows)
+        parts, end = [list(filter(self._is_human, range(len(self.table.rows))))], len(self.rows)
         for size in reversed(self._given.sizes):
             parts.insert(0, list(range(end - size, end)))
             end -= size
-        sets = (self.predictions.as_labelled(map(self.as_decided, part)) for part in parts)
-        return [labelled for labelled in sets if labelled.rows]
+        rows = ((Row.of(self.rows[n].cells, self.answer(n)) for n in part) for part in parts)
+        return [labelled for labelled in map(self.table.as_labelled, rows) if labelled.rows]
 
     def overview(self, show: Show = "open") -> Json:
         if file_stamp(self.audit.path) != self._audit_stamp:
             self.reload_audit()
         counts, total, last = self.row_index.counts(show), self.row_index.total, self.history.last
-        record, classes = self.collection, self.classes
+        record, classes = self.table.record, self.classes
         return {
-            "table": self.predictions.path.name,
-            "corrections": self.audit.corrections.path.name,
+            "table": self.path.name,
+            "corrections": self.table.corrections.path.name,
             "model": self.options.model,
             "multi_label": self.multi_label,
             "classes": [{"name": name, "count": counts[name]} for name in classes],
@@ -180,8 +175,8 @@ class Session:
         """Record a person's labels, as one step to undo. No labels means that no class fits."""
         index, rows = ClassIndex(self.classes), {}
         for number, names in labels.items():
-            image = self._row(number)["image"]
-            rows[self.predictions.id_of(image)] = decision(image, self.label_cell(index, names))
+            key, answer = self._id_of(number), Answer.of_person(self.label_cell(index, names))
+            rows[key] = self.table.correction(self.rows[self.numbers_of(key)[0]], answer)
         step = Step(summary="the last check" if is_check else self._labels_of([*labels]))
         if is_check:
             if not labels.keys() <= {self.audit.numbers[i] for i in self.audit.drawn}:
@@ -189,7 +184,7 @@ class Session:
             if not labels.keys() <= {self.audit.numbers[i] for i in self.audit.unchecked()}:
                 raise InputError("This image has been checked already, and its first check stands.")
             checks = {key: row | {"label": row["label"] or NO_CLASS} for key, row in rows.items()}
-            step.checks = change_rows(self.audit.checks, checks)
+            step.checks = change_rows(self.table.checks, checks)
         self._correct(step, rows)
         if is_check and not self.audit.unchecked():
             self.history.clear()  # The result is about to show, and the first result stands.
@@ -203,11 +198,10 @@ class Session:
         return self.cards([*labels])
 
     def clear(self, number: int) -> list[Json]:
-        item_id = self.predictions.id_of(self._row(number)["image"])
-        if item_id in self.audit.corrections.read():
-            self._correct(
-                Step(summary=f"the removal of {self._labels_of([number])}"), {item_id: None}
-            )
+        decision = self.table.people().decision_on(self._row(number))
+        key = decision.key if decision else self._id_of(number)
+        if key in self.table.corrections.read():
+            self._correct(Step(summary=f"the removal of {self._labels_of([number])}"), {key: None})
         return self.cards([number])
 
     def label_cell(self, index: ClassIndex, names: Sequence[str]) -> str:
@@ -219,44 +213,55 @@ class Session:
             raise InputError("A class name cannot contain ';', which separates multiple labels.")
         return ";".join(names) or ("" if self.multi_label else NO_CLASS)
 
-    def _correct(self, step: Step, rows: Mapping[ItemId, TextRow | None]) -> None:
-        step.corrections = change_rows(self.audit.corrections, rows)
+    def _correct(self, step: Step, rows: Mapping[RowId, Cells | None]) -> None:
+        step.corrections = change_rows(self.table.corrections, rows)
         self.read_decisions()
         self.history.add(step)
 
+    def _open_table(self) -> LabelTable:
+        table = LabelTable(self.path, bands=self.options.bands, store=self.store)
+        table.value_range = self.options.value_range
+        return table
+
     def _read(self) -> None:
-        table = self.predictions
-        self.audit, self.collection = Audit(table), read_record(table.path)
+        table = self.table
+        self.audit = Audit(table)
         self._audit_stamp = file_stamp(self.audit.path)
         set_aside_if_void(self.audit)
         self.multi_label = self._is_multi_label()
         renamings = [Renaming(*names, self.multi_label) for names in self.history.record.renamed]
         self.rows = [*table.rows, *self._given.rows(renamings)]
+        self._undecided = [table.edit_of(row) or row.written for row in self.rows]
         self.listed = self._given.classes(renamings)
-        sources = Counter(row["source"] for row in table.rows if row["label"])
+        sources = Counter(a.source for a in self._undecided[: len(table.rows)] if a.label)
         self._paid_for = {
             s: rows for s, rows in sources.items() if s.partition(":")[0] in PROVIDERS
         }
-        self._numbers = defaultdict[ItemId, list[int]](list)
+        self._numbers = defaultdict[RowId, list[int]](list)
+        self._copies = defaultdict[Content, list[int]](list)
         for number, row in enumerate(self.rows):
-            self._numbers[table.id_of(row["image"])].append(number)
-        self.row_index = RowIndex(self.rows, len(table.rows), self.multi_label)
+            self._numbers[table.id_of(row)].append(number)
+            if row.content_hash:
+                self._copies[table.content_of(row)].append(number)
+        self.row_index = RowIndex(self.rows, self._undecided, len(table.rows), self.multi_label)
         self.read_decisions()
         self.mark_certified()
 
     def _choose_a_range(self) -> None:
         """That of the run which wrote the table, or else the one that a run would choose."""
-        table, record = self.predictions, self.collection
+        table, record = self.table, self.table.record
         if record and self.options.value_range is None:
             self.options = self.options.changed(value_range=record.value_range or "own")
-        examples = [Example(table.item(row), (row["label"],)) for row in self._given.rows()]
+        examples = [Example(table.item(row), (row.written.label,)) for row in self._given.rows()]
         self.options = with_a_range(self.options, examples, Mapped(table.item, table.rows))
         table.value_range = self.options.value_range
 
     def _warn_of_renamed_examples(self) -> None:
         """Of those that no correction covers, since they were not given when it was done."""
-        given = enumerate(self._given.rows(), len(self.predictions.rows))
-        if renamed := [r["label"] for n, r in given if r != self.rows[n] and n not in self.decided]:
+        given = enumerate(self._given.rows(), len(self.table.rows))
+        if renamed := [
+            r.written.label for n, r in given if r != self.rows[n] and n not in self.decided
+        ]:
             logger.warning(
                 "An earlier review renamed or deleted the class %r, so the page does the same for "
                 "%s. Rename them in your files too, or label will bring the class back.",
@@ -268,48 +273,50 @@ class Session:
         given = {*self.listed, *self.row_index.classes, *self.row_index.example_classes}
         decided = (
             self.row_index.names(label)
-            for label in dict.fromkeys(r["label"] for r in self.decided.values())
+            for label in dict.fromkeys(answer.label for answer in self.decided.values())
         )
         made = [*self.history.record.made_classes, *(n for n in chain(*decided) if n not in given)]
         ranks = {name: rank for rank, name in enumerate(dict.fromkeys(made), 1)}
         return sorted(classes, key=lambda name: ranks.get(name, 0))
 
     def _is_human(self, number: int) -> bool:
-        return number in self.decided or self.rows[number]["source"] == HUMAN
+        return self.answer(number).source == HUMAN
 
-    def _card(self, number: int, row: TextRow) -> Json:
-        decided = self.decided.get(number)
-        if decided:
-            is_same = row["status"] == decided["status"] and agree(row["label"], decided["label"])
-            state = "accepted" if is_same else "changed"
+    def _card(self, number: int, row: Row) -> Json:
+        before, answer = self._undecided[number], self.answer(number)
+        if number in self.decided:
+            state = "accepted" if answer.agrees_with(before) else "changed"
         elif self.is_example(number):
             state = "example"
-        elif row["source"] == HUMAN:
+        elif answer.source == HUMAN:
             state = "accepted"
         else:
             state = "certified" if self.row_index.certified[number] else "open"
         return {
             "number": number,
             "file": self._file(number),
-            "labels": self.row_index.names((decided or row)["label"]),
-            "status": (decided or row)["status"],
-            "was": self.row_index.names(row["label"]),
-            "confidence": confidence_of(row),
+            "labels": self.row_index.names(answer.label),
+            "status": answer.status,
+            "was": self.row_index.names(before.label),
+            "confidence": before.confidence,
             "state": state,
-            "flagged": is_flagged(row),
-            "disputed": self.row_index.names(row.get(DISPUTED, "")),
+            "flagged": row.is_flagged,
+            "disputed": self.row_index.names(row.text(DISPUTED)),
             "burst": len(self.bursts.of(number)),
         }
 
+    def _id_of(self, number: int) -> RowId:
+        return self.table.id_of(self._row(number))
+
     def _file(self, number: int) -> str:
-        return self._row(number)["image"].encode(errors="replace").decode()
+        return self._row(number).name.encode(errors="replace").decode()
 
     def _labels_of(self, numbers: list[int]) -> str:
         if len(numbers) == 1:
             return f"the label of {self._file(numbers[0])}"
         return counted(len(numbers), "label")
 
-    def _row(self, number: int) -> TextRow:
+    def _row(self, number: int) -> Row:
         if not 0 <= number < len(self.rows):
             raise InputError(f"There is no row {number}.")
         return self.rows[number]
@@ -319,15 +326,9 @@ class Session:
         record = self.history.record
         if self.options.multi_label is not None:
             record.multi_label = self.options.multi_label
-        elif self.collection and self.collection.multi_label:
+        elif self.table.multi_label:
             record.multi_label = True
-        elif record.multi_label is None:
-            rows = [
-                *self.predictions.rows,
-                *self._given.rows(),
-                *self.audit.human_labels().values(),
-            ]
-            distinct = {row["label"]: row for row in rows}.values()
-            if has_several_labels(self.predictions.as_labelled(distinct).rows):
-                record.multi_label = True
+        elif record.multi_label is None and not self.table.record:
+            distinct = {row.written.label: row for row in self._given.rows()}.values()
+            record.multi_label = has_several_labels(self.table.as_labelled(distinct).rows) or None
         return bool(record.multi_label)

@@ -1,11 +1,18 @@
 """Taking back the last step, unless that would lose something or spoil an audit."""
 
-from manyshot.audit.review_record import Step
-from manyshot.audit.sample import Audit
+from pathlib import Path
+
 from manyshot.errors import InputError
-from manyshot.review.history import revert_rows
-from manyshot.review.rewriting import can_restore, restore_table
+from manyshot.labels.audit import Audit
+from manyshot.labels.people import Cells, DecisionFile
+from manyshot.labels.review_record import Replacement, RowChange, Step
+from manyshot.labels.row import Row, RowId
+from manyshot.labels.table import LabelTable
+from manyshot.paths import AnyPath
+from manyshot.replacing import replacing
+from manyshot.review.history import sha256_of
 from manyshot.review.session import Json, Session
+from manyshot.trust.record import read_record, record_path, write_record
 
 
 def undo(session: Session, only_checks: bool = False) -> list[Json]:
@@ -13,18 +20,18 @@ def undo(session: Session, only_checks: bool = False) -> list[Json]:
 
     `only_checks` is for the Audit tab, which could not show what else it took back.
     """
-    history, table = session.history, session.predictions
+    history, table = session.history, session.table
     if not (step := history.last) or (only_checks and not step.checks):
         return []
-    if obstacle := _obstacle(session, step):
+    if obstacle := _obstacle(table, step):
         history.clear()  # The steps before it were taken in a state that cannot come back.
         raise InputError(f"Undo cannot take back {step.summary}: {obstacle}.")
     if step.renames_a_class:
         table.require_unchanged()
     if step.replacement:
-        restore_table(table, step.replacement, session.store)
-    revert_rows(session.audit.corrections, step.corrections, table)
-    revert_rows(session.audit.checks, step.checks, table)
+        _restore_table(table, step.replacement)
+    _revert_rows(table, table.corrections, step.corrections)
+    _revert_rows(table, table.checks, step.checks)
     if step.renames_a_class:
         del history.record.renamed[-1:]
     history.drop_last()
@@ -32,18 +39,55 @@ def undo(session: Session, only_checks: bool = False) -> list[Json]:
         session.reload()
         return []
     session.read_decisions()
-    ids = (table.id_of(image) for image, _, _ in step.corrections)
-    return session.cards([number for key in ids for number in session.numbers_of(key)])
+    keys = (_id_of(table, change) for change in step.corrections)
+    return session.cards([number for key in keys for number in session.numbers_of(key)])
 
 
-def _obstacle(session: Session, step: Step) -> str | None:
+def _obstacle(table: LabelTable, step: Step) -> str | None:
     if step.checks:
-        audit = Audit(session.predictions)
-        closed = {audit.rows[index].image for index in audit.finished_sample()}
-        if not audit.terms or any(image in closed for image, _, _ in step.checks):
+        audit = Audit(table)
+        closed = {table.id_of(audit.table_row(index)) for index in audit.finished_sample()}
+        if not audit.terms or any(_id_of(table, change) in closed for change in step.checks):
             return "its round is over, and the first result stands"
-    if step.replacement and not can_restore(session.predictions, step.replacement):
-        return f"the table, or its copy {step.replacement.copy_name}, has changed since"
-    if step.replacement and Audit(session.predictions).terms:
-        return "that would void the audit of the present labels"
+    if replacement := step.replacement:
+        if (
+            not _copy_of(table, replacement).is_file()
+            or sha256_of(table.path) != replacement.sha256
+        ):
+            return f"the table, or its copy {replacement.copy_name}, has changed since"
+        if Audit(table).terms:
+            return "that would void the audit of the present labels"
     return None
+
+
+def _revert_rows(table: LabelTable, file: DecisionFile, changes: list[RowChange]) -> None:
+    """A row that someone else has changed since stays as they left it."""
+
+    def answer(row: Cells | None) -> tuple[str, str] | None:
+        return (row["label"], row.get("status", "")) if row else None
+
+    now, by_id = file.read(), {_id_of(table, change): change for change in changes}
+    file.change({k: old for k, (_, old, new) in by_id.items() if answer(now.get(k)) == answer(new)})
+
+
+def _restore_table(table: LabelTable, replacement: Replacement) -> None:
+    copy = LabelTable(_copy_of(table, replacement))
+    if list(map(copy.id_of, copy.rows)) != list(map(table.id_of, table.rows)):
+        raise InputError(f"{copy.path} no longer lists the same images, so it is not put back.")
+    with replacing(table.path) as file:
+        file.buffer.write(copy.path.read_bytes())
+    if copy.record:
+        write_record(table.path, copy.record)
+    elif read_record(table.path):
+        record_path(table.path).unlink()
+    record_path(copy.path).unlink(missing_ok=True)
+    copy.path.unlink()
+
+
+def _id_of(table: LabelTable, change: RowChange) -> RowId:
+    _, before, after = change
+    return table.id_of(Row(before or after or {}))
+
+
+def _copy_of(table: LabelTable, replacement: Replacement) -> AnyPath:
+    return table.path.with_name(Path(replacement.copy_name).name)

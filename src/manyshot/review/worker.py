@@ -2,22 +2,30 @@
 
 import logging
 import threading
+from dataclasses import replace
 from typing import Literal
 
-from manyshot.audit.prediction_file import file_stamp
-from manyshot.audit.review_record import Step
 from manyshot.encoders.presets import ModelCache
 from manyshot.errors import InputError, ManyshotError
+from manyshot.items import Item
 from manyshot.labelers.factory import ALL_SCORES, SCORES_TO_WEIGH, LabelerFactory
 from manyshot.labelers.local import LocalLabeler
+from manyshot.labelers.running import collect_all
+from manyshot.labels.predictions import PredictedRows
+from manyshot.labels.renewing import LastTable, Renewal
+from manyshot.labels.review_record import Step
+from manyshot.labels.row import FLAGGED
+from manyshot.labels.table import LabelTable
+from manyshot.replacing import file_stamp
 from manyshot.review import assistance
 from manyshot.review.bursts import Bursts
+from manyshot.review.history import change_rows, replace_table
 from manyshot.review.lesson import Lesson
-from manyshot.review.relabelling import relabelled
-from manyshot.review.rewriting import replace_table
 from manyshot.review.session import PAGE_SIZE, Json, Session
 from manyshot.store import Store
-from manyshot.task import Example
+from manyshot.task import Example, Task
+from manyshot.trust.assessment import assess
+from manyshot.trust.settings import TrustSettings
 
 logger = logging.getLogger(__name__)
 
@@ -55,7 +63,7 @@ class Worker:
             "bursts": self._bursts,
             "relabel": self._relabel,
         }
-        scores = ALL_SCORES if self._session.predictions.score_columns else SCORES_TO_WEIGH
+        scores = ALL_SCORES if self._session.table.score_columns else SCORES_TO_WEIGH
         try:
             with Store(options.store) as store:
                 outcome = do[work](
@@ -72,10 +80,8 @@ class Worker:
         self._status = self._status | {"stage": stage, "done": done, "total": total}
 
     def _first_set(self, labeler: LocalLabeler) -> Json:
-        predictions, seed = self._session.predictions, self._session.options.seed
-        return {
-            "numbers": assistance.first_set(labeler, predictions, PAGE_SIZE, seed, self._report)
-        }
+        table, seed = self._session.table, self._session.options.seed
+        return {"numbers": assistance.first_set(labeler, table, PAGE_SIZE, seed, self._report)}
 
     def _examples(self, labeler: LocalLabeler) -> Json:
         session = self._session
@@ -99,37 +105,69 @@ class Worker:
         return {"numbers": list(notes), "notes": list(notes.values()), "examples": len(examples)}
 
     def _bursts(self, labeler: LocalLabeler) -> Json:
-        table, names = self._session.predictions, self._session.row_index.names
-        rows = [Example(table.item(row), names(row["label"])) for row in table.rows]
+        table, names = self._session.table, self._session.row_index.names
+        rows = [Example(table.item(row), names(row.answer.label)) for row in table.rows]
         self._session.bursts = Bursts.found(rows, labeler, self._report)
         return {}
 
     def _relabel(self, labeler: LocalLabeler) -> Json:
         session = self._session
         with self._lock:
-            before, lesson = session.predictions, Lesson.of(session)
+            table, lesson = session.table, Lesson.of(session)
             known = {
                 *session.listed,
                 *session.row_index.classes,
                 *session.row_index.example_classes,
             }
             made = [name for name in session.key_order(session.classes) if name not in known]
-            drawn = file_stamp(session.audit.path)
+            drawn, given = file_stamp(session.audit.path), session.undecided_examples()
         task, examples = lesson.task_and_examples(labeler)
-        draft = relabelled(labeler, task, examples, before, session.store, self._report)
+        items, settings = list(map(table.item, table.rows)), _as_before(table, task)
+        plan = labeler.plan(task, examples, items)
+        answers = collect_all(plan.run(self._report), len(items), self._report, "Labelling")
+        record = assess(task, items, answers, settings, plan.checks(), plan.drift()).record
+        kept = {"input_hashes": table.record.input_hashes} if table.record else {}
+        record = record.model_copy(update={**kept, "value_range": table.value_range})
+        run = PredictedRows(
+            [Item(item.content) for item in items],  # Their columns stay as the table has them.
+            answers,
+            labeler.name,
+            task,
+            with_scores=bool(table.score_columns),
+            marks=[FLAGGED] if settings.catch else [],
+            examples=[example for example in examples if example.item.id in given],
+        )
+        rows = list(run.sheet(table.path.parent).rows)
         with self._lock:
-            if session.predictions is not before:
+            if session.table is not table:
                 raise InputError("The labels or classes changed meanwhile; press Relabel again.")
             if file_stamp(session.audit.path) != drawn:
                 raise InputError("A sample was drawn meanwhile, so the labels stay as they were.")
-            replacement = replace_table(before, draft, session.store)
+            renewal = Renewal(run, rows, LastTable(table, items))
+            replacement = replace_table(table, renewal.sheet, record)
+            step = Step(summary="the last Relabel", replacement=replacement)
+            step.corrections = change_rows(table.corrections, renewal.corrections)
             session.history.record.made_classes += made
-            session.history.add(Step(summary="the last Relabel", replacement=replacement))
+            session.history.add(step)
             session.reload()
-        pairs = zip(before.rows, draft.rows, strict=True)
+        pairs = zip(table.rows, renewal.sheet.rows, strict=True)
         return {
-            "changed": sum(old["label"] != new["label"] for old, new in pairs),
+            "changed": sum(old.answer.label != new.answer.label for old, new in pairs),
             "examples": len(examples),
             "dropped": lesson.dropped,
             "copy": replacement.copy_name,
         }
+
+
+def _as_before(table: LabelTable, task: Task) -> TrustSettings:
+    """What `label` was asked for, as far as it still fits the classes and the table."""
+    record = table.record
+    if not record or record.multi_label != task.multi_label:
+        return TrustSettings()
+    settings = record.settings
+    catch = [name for name in settings.catch or () if name in task.classes]
+    return replace(
+        settings,
+        class_mix=settings.class_mix if {*record.classes} == {*task.classes} else None,
+        catch=catch if catch and FLAGGED in table.columns else None,
+    )

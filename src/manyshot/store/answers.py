@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import asdict, dataclass
 
 from pydantic import NonNegativeInt, TypeAdapter
@@ -136,17 +135,3 @@ def _as_reply(
         raise ValueError(keys)
     counts = None if usage is None else Usage(**parse(usage, _COUNTS))
     return PastReply(asked, parse(text, _TEXT), stop.decode(), counts, seconds)
-
-
-def labels_ever_given(store: Store, keys: Iterable[str]) -> dict[str, list[str]]:
-    """For each item, its label under every recipe that has one, as a table would have it."""
-    query = (
-        "SELECT item, CAST(labels AS BLOB) FROM answers"
-        " WHERE item IN (SELECT value FROM json_each(?)) AND status IN ('ok', 'unknown')"
-    )
-    given: dict[str, list[str]] = {}
-    with store.reading() as connection:
-        for key, labels in connection.execute(query, (json.dumps(list(keys)),)):
-            with suppress(*DAMAGE):
-                given.setdefault(key, []).append(";".join(parse(labels, _TEXTS)))
-    return given

@@ -12,12 +12,13 @@ from scipy.stats import binomtest
 from manyshot.errors import InputError
 from manyshot.hashing import fingerprint
 from manyshot.inputs.sampling import take_shots
-from manyshot.inputs.sources import Source, read_labelled
+from manyshot.inputs.sources import Source
 from manyshot.inputs.task_setup import TaskSettings, define_task, examples_for
 from manyshot.items import Item
 from manyshot.jobs.demo import digits
 from manyshot.jobs.value_range import on_the_range, with_a_range
 from manyshot.labelers.factory import is_local
+from manyshot.labels.examples import read_examples
 from manyshot.options import Options
 from manyshot.progress import Progress
 from manyshot.store import Store
@@ -64,7 +65,7 @@ def probe(examples: Source, options: Options, progress: Progress) -> dict[str, A
 
 def _learning_trial(source: Source, options: Options) -> tuple[Task, Trial]:
     """Under invented names, only the examples can say which class is which."""
-    if sets := read_labelled(source, options.reading):
+    if sets := read_examples(source, options.reading):
         pool = examples_for(define_task(TaskSettings(multi_label=options.multi_label), sets), sets)
         pool = on_the_range(pool, with_a_range(options, pool))
     else:

@@ -10,12 +10,13 @@ from manyshot.errors import BudgetReached, InputError, ManyshotError
 from manyshot.hashing import fingerprint
 from manyshot.inputs.class_counts import say_classes
 from manyshot.inputs.sampling import most_shots, take_shots
-from manyshot.inputs.sources import Source, read_labelled, read_truth, source_files
+from manyshot.inputs.sources import Source, source_files
 from manyshot.inputs.task_setup import TaskSettings, define_task, examples_for, truth_for
 from manyshot.jobs.run import Tally, why_stopped
 from manyshot.jobs.truth import warn_of_leaks
 from manyshot.jobs.value_range import on_the_range, with_a_range
 from manyshot.labelers.factory import is_local, options_for_each
+from manyshot.labels.examples import read_examples, read_true_labels
 from manyshot.options import Options
 from manyshot.progress import Progress
 from manyshot.report.content import Report, Section
@@ -131,8 +132,8 @@ def run_study(
     design: Callable[[Study], Findings], spec: StudySpec, progress: Progress
 ) -> dict[str, Any]:
     options = spec.options
-    example_sets = read_labelled(spec.examples, options.reading)
-    truth_sets = read_truth(spec.truth, options.reading)
+    example_sets = read_examples(spec.examples, options.reading)
+    truth_sets = read_true_labels(spec.truth, options.reading)
     task = define_task(options.settings(TaskSettings), example_sets, truth_sets)
     pool, truth = examples_for(task, example_sets), truth_for(task, truth_sets)
     spec = replace(spec, options=with_a_range(options, pool, [test.item for test in truth]))

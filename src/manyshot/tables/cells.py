@@ -8,16 +8,17 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import chain
-from typing import Any
+from typing import IO, Any, cast
 
 from manyshot.containers.tree import open_file
 from manyshot.errors import InputError
 from manyshot.images.signatures import has_image_suffix
 from manyshot.paths import AnyPath, as_os_errors
-from manyshot.replacing import replacing
+from manyshot.replacing import check_file, check_not_an_input, replacing
 from manyshot.tables.parquet import write_parquet
 from manyshot.tables.settings import ReadSettings
 from manyshot.tables.vocabulary import kind_of
+from manyshot.tables.writing_workbooks import require_room, write_workbook
 
 NumberedRow = tuple[int, list[str]]
 """The cells of a row that is not empty, with its line number."""
@@ -25,7 +26,7 @@ NumberedRows = list[NumberedRow]
 
 SEPARATORS = ",;\t|"
 JSON_SUFFIXES = (".jsonl", ".json")
-WRITTEN_SUFFIXES = (".csv", ".tsv", ".jsonl", ".parquet")
+WRITTEN_SUFFIXES = (".csv", ".tsv", ".jsonl", ".parquet", ".xlsx")
 
 _OPEN_QUOTE = "a quote is opened and not closed, which would hide the rows after it; close it"
 _FENCE = "```"  # Around text pasted from a chat.
@@ -135,6 +136,19 @@ def read_json_lines(path: AnyPath) -> Iterator[tuple[int, dict[str, Any]]]:
         yield line, record
 
 
+def check_output(path: AnyPath, inputs: Sequence[AnyPath], overwrite: bool, rows: int = 0) -> None:
+    """Refuse, before anything is spent, a path that cannot take a table or is one of the inputs."""
+    check_file(path)
+    if path.is_dir():
+        raise InputError(f"{path} is a folder; name a file, such as {path / 'labels.csv'}.")
+    if path.suffix.lower() not in WRITTEN_SUFFIXES:
+        raise InputError(f"The output {path} must end in one of {', '.join(WRITTEN_SUFFIXES)}.")
+    if path.suffix.lower() == ".xlsx":
+        require_room(rows=rows + 1)
+    if not overwrite:
+        check_not_an_input(path, inputs)
+
+
 def write_table(
     path: AnyPath,
     columns: Sequence[str],
@@ -146,6 +160,8 @@ def write_table(
     with replacing(path) as file:
         if suffix == ".parquet":
             write_parquet(file.buffer, columns, rows, parquet_types or {})
+        elif suffix == ".xlsx":
+            write_workbook(cast(IO[bytes], file.buffer), columns, rows)
         elif suffix == ".jsonl":
             file.writelines(json.dumps(dict(zip(columns, r, strict=True))) + "\n" for r in rows)
         else:

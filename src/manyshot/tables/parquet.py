@@ -22,6 +22,11 @@ def parquet_columns(path: AnyPath) -> list[str]:
         return list(columns.schema.names)
 
 
+def parquet_types(path: AnyPath) -> dict[str, Any]:
+    with _opened(path) as parquet:
+        return {field.name: field.type for field in parquet.schema_arrow}
+
+
 def holds_images(path: AnyPath) -> bool:
     with _opened(path) as columns:
         return bool(columns.of_images)

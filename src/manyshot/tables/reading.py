@@ -39,7 +39,7 @@ from manyshot.tables.headers import (
     with_header,
 )
 from manyshot.tables.locating import Locator
-from manyshot.tables.parquet import COLUMNAR_SUFFIXES, parquet_columns, read_parquet
+from manyshot.tables.parquet import COLUMNAR_SUFFIXES, parquet_columns, parquet_types, read_parquet
 from manyshot.tables.questions import with_choice_columns
 from manyshot.tables.settings import PLAINLY, ReadSettings
 from manyshot.tables.values import as_cell
@@ -126,6 +126,29 @@ def stream_table(path: AnyPath, settings: ReadSettings = PLAINLY) -> tuple[Headi
     else:
         rows = _separated_rows(path, settings)
     return _from_rows(str(path), path.parent, rows, settings)
+
+
+def stream_verbatim(path: AnyPath) -> tuple[Heading, Records, dict[str, Any]]:
+    """As `stream_table`, but losing nothing, so that the table can be written again.
+
+    Cells of columns that have no meaning keep their types, and those of a Parquet file come too.
+    """
+    heading, records = stream_table(path, ReadSettings(keeps_unnamed=True))
+    others = [name for name in heading.header if name not in HEADINGS and name in heading.written]
+    if path.suffix.lower() == ".parquet":
+        types = {name: kind for name, kind in parquet_types(path).items() if name in others}
+        values: Records = enumerate(read_parquet(path), 1)
+    elif path.suffix.lower() in JSON_SUFFIXES:
+        types, values = {}, read_json_lines(path)
+    else:
+        return heading, records, {}
+
+    def typed() -> Records:
+        for line, row in records:
+            record = next(record for at, record in values if at == line)
+            yield line, row | {name: record.get(name) for name in others}
+
+    return heading, typed(), types
 
 
 def stream_frame(frame: DataFrame, settings: ReadSettings) -> tuple[Heading, Records]:
@@ -232,6 +255,8 @@ def _from_rows(
     images = [c[header.index("image") :][:1] for _, c in top] if "image" in header else []
     sample = [cell for cell in chain(*images) if isinstance(cell, str) and cell]
     locator = Locator(name, folder, sample, None if is_output(written) else settings)
+    if settings.keeps_unnamed:
+        header = [title or f"column {number}" for number, title in enumerate(header, 1)]
     heading = Heading(name, tuple(header), tuple(written), locator)
     # A header may be repeated on each page, or merged over two rows.
     known = [column for column, title in enumerate(header) if title in HEADINGS]

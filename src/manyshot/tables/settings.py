@@ -26,6 +26,8 @@ class ReadSettings:
     """Of a dataset with splits, a truth is the test split, and examples are the rest."""
     label_flag: str = "--label-column"
     """What a message calls `label_column`."""
+    keeps_unnamed: bool = False
+    """Whether a column with no heading is kept, under a name such as `column 7`."""
     search: bool = True
     """Whether to look for images that are not where a table says."""
     only_if_headed: bool = False

@@ -49,6 +49,8 @@ class CollectionRecord(BaseModel):
     likely_missed: float = 0
     value_range: RangeOption = None
     """What images of more than 8 bits were shown on, for the review page to do the same."""
+    input_hashes: dict[str, str] = {}
+    """Of each column that the table took from its input."""
 
     @model_validator(mode="after")
     def _check_positions(self) -> "CollectionRecord":

@@ -19,13 +19,14 @@ from manyshot.errors import InputError
 from manyshot.hashing import fingerprint
 from manyshot.inputs.class_counts import say_classes
 from manyshot.inputs.sampling import assign_folds, take_shots
-from manyshot.inputs.sources import Source, read_labelled, read_truth
+from manyshot.inputs.sources import Source
 from manyshot.inputs.task_setup import TaskSettings, define_task, examples_for, truth_for
-from manyshot.jobs.overwriting import check_replaceable
 from manyshot.jobs.truth import warn_of_leaks
 from manyshot.jobs.value_range import on_the_range, with_a_range
+from manyshot.labels.examples import read_examples, read_true_labels
 from manyshot.options import Options
 from manyshot.progress import Progress
+from manyshot.replacing import check_replaceable
 from manyshot.store import Store
 from manyshot.studies.collage.readings import first_readings, laid_out, placeable_tests
 from manyshot.studies.study import trials_summary
@@ -60,8 +61,8 @@ def collect(
         raise InputError("Say which grid the records are for, as in --collage 3x3.")
     if truth is None and examples is None:
         raise InputError("Give labelled images to read, --examples to read out of fold, or both.")
-    example_sets = read_labelled(examples, options.reading)
-    truth_sets = read_truth(truth, options.reading)
+    example_sets = read_examples(examples, options.reading)
+    truth_sets = read_true_labels(truth, options.reading)
     task = define_task(options.settings(TaskSettings), example_sets, truth_sets)
     say_classes(task, pool := examples_for(task, example_sets))
     truths = [] if truth is None else truth_for(task, truth_sets)

@@ -11,13 +11,14 @@ from manyshot.hashing import fingerprint
 from manyshot.inputs.class_counts import say_classes
 from manyshot.inputs.grouping import require_groups
 from manyshot.inputs.sampling import apart_from, split_off, take_shots
-from manyshot.inputs.sources import Source, read_items, read_labelled
+from manyshot.inputs.sources import Source, read_items
 from manyshot.inputs.task_setup import TaskSettings, define_task, examples_for
 from manyshot.jobs.bursts import with_bursts_as_groups
 from manyshot.jobs.truth import outcomes_of
 from manyshot.jobs.value_range import on_the_range, with_a_range
 from manyshot.labelers.checks import CheckSettings, checks_among, read_checks
 from manyshot.labelers.factory import LabelerFactory, is_local, options_for_each
+from manyshot.labels.examples import read_examples
 from manyshot.options import Options
 from manyshot.progress import Progress, no_progress
 from manyshot.report.folder import check_folder, write_report
@@ -61,7 +62,7 @@ def tune(spec: TuneSpec, progress: Progress) -> dict[str, Any]:
         raise InputError("--target must be above 0 and at most 1, such as 0.95.")
     if not 0 <= spec.margin < 1:
         raise InputError("--margin must be from 0 to below 1, such as 0.05 for five points.")
-    if not (sets := read_labelled(spec.examples, options.reading)):
+    if not (sets := read_examples(spec.examples, options.reading)):
         raise InputError("Give --examples to compare settings on.")
     task = define_task(options.settings(TaskSettings), sets)
     say_classes(task, examples := examples_for(task, sets))

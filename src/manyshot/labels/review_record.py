@@ -1,14 +1,13 @@
 """`labels.review.json`: what the review page remembers from one run to the next."""
 
 import json
-import os
-from pathlib import Path
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
 from manyshot.errors import InputError
-from manyshot.replacing import replacing
+from manyshot.paths import AnyPath
+from manyshot.replacing import file_stamp, replacing
 from manyshot.tables.cells import read_text
 
 _Row = dict[str, str]
@@ -53,13 +52,13 @@ class ReviewRecord(_Stored):
     steps: list[Step] = []
 
 
-def review_path(table: Path) -> Path:
+def review_path(table: AnyPath) -> AnyPath:
     return table.with_name(f"{table.stem}.review.json")
 
 
-def read_review(table: Path) -> ReviewRecord:
+def read_review(table: AnyPath) -> ReviewRecord:
     path = review_path(table)
-    if not os.path.exists(path):  # noqa: PTH110 (Path.exists raises for too long a name)
+    if not file_stamp(path):
         return ReviewRecord()
     try:
         return ReviewRecord.model_validate(json.loads(read_text(path)))
@@ -70,6 +69,6 @@ def read_review(table: Path) -> ReviewRecord:
         ) from error
 
 
-def write_review(table: Path, record: ReviewRecord) -> None:
+def write_review(table: AnyPath, record: ReviewRecord) -> None:
     with replacing(review_path(table)) as file:
         file.write(json.dumps(record.model_dump()))  # Pydantic refuses names that are not UTF-8.

@@ -4,15 +4,20 @@ import json
 import logging
 import os
 import shutil
+from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path
+from urllib.parse import quote
 
 from manyshot.errors import InputError, UnreadableImage
+from manyshot.inputs.exported import MANIFEST, MANIFEST_COLUMNS
 from manyshot.items import Item, ItemId
-from manyshot.jobs.export.names import UniqueNames, class_folders, safe_name
-from manyshot.jobs.export.rows import ExportedRows
+from manyshot.labels.exports.names import UniqueNames, class_folders, safe_name
+from manyshot.labels.exports.rows import ExportedRows
+from manyshot.labels.row import Row
 from manyshot.replacing import filling
 from manyshot.scratch import Scratch
+from manyshot.tables.cells import write_table
 
 logger = logging.getLogger(__name__)
 
@@ -27,11 +32,12 @@ def write_class_folders(rows: ExportedRows, output: Path, copy: bool) -> int:
         for row in rows:
             if not (labels := rows.labels_of(row)):
                 unlabelled += 1
-            elif found := _original(Item(rows.table.locate(row["image"]))):
+            elif found := _original(Item(rows.table.locate(row))):
                 for label in labels:
-                    placer.add(folders[label], row["image"], *found)
+                    placer.add(folders[label], row, *found)
             else:
-                missing, first_missing = missing + 1, first_missing or row["image"]
+                missing, first_missing = missing + 1, first_missing or row.name
+        write_table(draft / MANIFEST, MANIFEST_COLUMNS, placer.placed())
     if missing:
         logger.warning("Left out %d images that are missing, such as %s.", missing, first_missing)
     if unlabelled:
@@ -52,15 +58,20 @@ class _Placer:
         self.files = 0
         self._draft, self._output, self._copy = draft, output, copy
         self._names, self._made = UniqueNames(), set[str]()
-        self._placed = Scratch("CREATE TABLE placed (pair TEXT PRIMARY KEY) WITHOUT ROWID")
+        self._placed = Scratch("CREATE TABLE placed (pair TEXT PRIMARY KEY, cells TEXT)")
         self._resolve = lru_cache(1024)(os.path.realpath)
 
-    def add(self, folder: str, image: str, name: str, original: Path | bytes) -> None:
-        pair = json.dumps([image, folder])
+    def placed(self) -> Iterator[list[str]]:
+        """The manifest's rows."""
+        return (json.loads(cells) for (cells,) in self._placed.read("SELECT cells FROM placed"))
+
+    def add(self, folder: str, row: Row, name: str, original: Path | bytes) -> None:
+        pair = json.dumps([image := row.name, folder])
         if list(self._placed.read("SELECT 1 FROM placed WHERE pair = ?", pair)):
             return
-        self._placed.write("INSERT INTO placed VALUES (?)", [(pair,)])
         name = self._names.take(folder, name)
+        cells = json.dumps([quote(os.fsencode(f"{folder}/{name}")), row.written.source])
+        self._placed.write("INSERT INTO placed VALUES (?, ?)", [(pair, cells)])
         try:
             if folder not in self._made:
                 (self._draft / folder).mkdir()

@@ -12,19 +12,16 @@ from typing import Any
 from urllib.parse import quote
 from xml.etree import ElementTree
 
-from manyshot.audit.prediction_file import confidence_of
 from manyshot.errors import InputError, UnreadableImage
 from manyshot.images.pictures import to_picture
 from manyshot.images.ranges import ranges_of_collection
 from manyshot.images.signatures import format_of, has_image_suffix
 from manyshot.items import Item, Member, RangeOption
-from manyshot.jobs.export.names import UniqueNames, safe_name
-from manyshot.jobs.export.rows import ExportedRows, Row
-from manyshot.jobs.overwriting import would_lose
-from manyshot.replacing import check_name, filling, is_empty, replacing
+from manyshot.labels.exports.names import UniqueNames, safe_name
+from manyshot.labels.exports.rows import ExportedRows
+from manyshot.labels.row import Row
+from manyshot.replacing import check_name, filling, is_empty, replacing, would_lose
 from manyshot.streams import Mapped
-from manyshot.task import HUMAN
-from manyshot.trust.record import read_record
 from manyshot.wording import counted
 
 logger = logging.getLogger(__name__)
@@ -95,14 +92,15 @@ def write_label_studio(
 
 
 def _task(rows: ExportedRows, row: Row, url: str, version: str) -> dict[str, Any]:
-    task: dict[str, Any] = {"data": {"image": url, "source": row["source"]}}
+    answer = row.written
+    task: dict[str, Any] = {"data": {"image": url, "source": answer.source}}
     value = {"choices": rows.labels_of(row)}
     choice = {"from_name": "label", "to_name": "image", "type": "choices", "value": value}
     result = [choice] if value["choices"] else []
-    if row["source"] == HUMAN:
+    if row.edited:
         task["annotations"] = [{"result": result}]
     elif result:
-        score = {"score": confidence_of(row)} if row["confidence"] else {}
+        score = {} if answer.confidence is None else {"score": answer.confidence}
         task["predictions"] = [{"model_version": version, **score, "result": result}]
     return task
 
@@ -167,8 +165,8 @@ def _browsers_show(item: Item) -> bool:
 def _value_range(rows: ExportedRows) -> RangeOption:
     """That of the run which wrote the table, so that a person sees what the model saw."""
     table = rows.table
-    if record := read_record(table.path):
-        return record.value_range
+    if table.record:
+        return table.record.value_range
     return ranges_of_collection(Mapped(table.item, table.rows))
 
 
@@ -176,7 +174,7 @@ def _common_folder(rows: ExportedRows, needs_a_file: Sequence[bool], own_folder:
     """The folder that holds every file on this machine that Label Studio is to show."""
     common, last = None, None
     for row, is_own in zip(rows, needs_a_file, strict=True):
-        content = rows.table.locate(row["image"])
+        content = rows.table.locate(row)
         parent = own_folder if is_own else content.parent if isinstance(content, Path) else last
         if parent and parent != last:
             last, whole = parent, _absolute(parent)

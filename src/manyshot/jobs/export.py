@@ -1,4 +1,4 @@
-"""Choosing the rows and the form, and refusing an output that would lose something."""
+"""The `export` job: the labels, with people's corrections, in the form that the next tool takes."""
 
 import logging
 import os
@@ -6,18 +6,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from manyshot.audit.prediction_file import PredictionFile
-from manyshot.audit.review_record import read_review
-from manyshot.audit.sample import Audit
 from manyshot.errors import InputError
-from manyshot.jobs.certify import final_rows
-from manyshot.jobs.export.class_folders import write_class_folders
-from manyshot.jobs.export.label_studio import write_label_studio
-from manyshot.jobs.export.rows import ExportedRows
-from manyshot.jobs.overwriting import would_lose
-from manyshot.replacing import check_file, is_empty
+from manyshot.labels.audit import Audit
+from manyshot.labels.exports.class_folders import write_class_folders
+from manyshot.labels.exports.label_studio import LOCAL_FILES, write_label_studio
+from manyshot.labels.exports.rows import ExportedRows
+from manyshot.labels.row import CERTIFIED
+from manyshot.labels.table import LabelTable
+from manyshot.replacing import check_file, is_empty, would_lose
 from manyshot.tables.cells import WRITTEN_SUFFIXES
-from manyshot.task import HUMAN
 
 logger = logging.getLogger(__name__)
 
@@ -26,21 +23,21 @@ def export_job(
     predictions: Path,
     output: Path,
     *,
-    trusted: bool,
-    copy: bool,
-    image_url: str,
-    multi_label: bool | None,
-    overwrite: bool,
+    trusted: bool = False,
+    copy: bool = False,
+    image_url: str | None = None,
+    multi_label: bool | None = None,
+    overwrite: bool = False,
 ) -> dict[str, Any]:
     check_file(output)
-    table = PredictionFile(predictions, on_disk=True)
+    table = LabelTable(predictions, on_disk=True)
     audit, suffix = Audit(table), output.suffix.lower()
-    kept = [predictions, audit.corrections.path, audit.checks.path, audit.path]
-    if os.path.realpath(output) in map(os.path.realpath, kept):
+    kept = [predictions, table.corrections.path, table.checks.path, audit.path]
+    if os.path.realpath(output) in (os.path.realpath(str(path)) for path in kept):
         raise InputError(f"{output} is an input of this export; choose another output.")
-    chosen = (r for r in final_rows(audit) if not trusted or r["certified"] or r["source"] == HUMAN)
-    if multi_label is None:
-        multi_label = read_review(predictions).multi_label
+    chosen = (
+        r for r in audit.final_rows() if not trusted or r.cells.get(CERTIFIED) is True or r.edited
+    )
     rows = ExportedRows(table, chosen, multi_label)
     if not rows:
         raise InputError(f"No label in {predictions} is certified or reviewed yet.")
@@ -55,11 +52,12 @@ def export_job(
     }
     if suffix in WRITTEN_SUFFIXES:
         _refuse_to_replace([output], overwrite)
-        table.write(output, rows, more=["certified"] if audit.terms else [])
+        table.copy_to(output, rows, more=[CERTIFIED] if audit.terms else [])
         return summary
     if suffix == ".json":
         _refuse_to_replace([output, output.with_suffix(".xml")], overwrite)
-        return summary | write_label_studio(rows, output, image_url, overwrite)
+        prefix = image_url.rstrip("/") + "/" if image_url else LOCAL_FILES
+        return summary | write_label_studio(rows, output, prefix, overwrite)
     if suffix and not output.is_dir():
         endings = ", ".join([*WRITTEN_SUFFIXES, ".json"])
         raise InputError(f"The output {output} must be a folder, or end in one of {endings}.")

@@ -5,6 +5,7 @@ import json
 import math
 import sys
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -12,17 +13,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from manyshot.audit.bounds import certified_rows, likely_certified
-from manyshot.audit.human_labels import HumanLabels, decisions_in
-from manyshot.audit.prediction_file import PredictionFile, TextRow, confidence_of, file_stamp
 from manyshot.errors import InputError
 from manyshot.hashing import fingerprint
-from manyshot.inputs.classes import ClassIndex, split_label
-from manyshot.items import ItemId
-from manyshot.replacing import check_name, replacing
+from manyshot.labels.row import CERTIFIED, Answer, Row, same_labels
+from manyshot.labels.table import LabelTable
+from manyshot.replacing import check_name, file_stamp, replacing
 from manyshot.stats.arrays import Indices, Mask
 from manyshot.tables.cells import read_text
-from manyshot.task import HUMAN, Status
+from manyshot.trust.bounds import certified_rows, likely_certified
 
 RISK = 0.05
 FORMAT_VERSION = 1
@@ -30,6 +28,10 @@ FORMAT_VERSION = 1
 _SHARE_OF_RISK = 0.8
 # The sizes to forecast, in multiples of what would do if no label were wrong.
 _MULTIPLES = (1, 1.5, 2, 3, 5, 8)
+# For the forecast of a further round.
+_TRIALS = 21
+_LEAST_DOUBT = 1e-3
+_PRIOR_ERRORS = 0.5  # So that a sample with no error does not promise another.
 
 
 @dataclass(frozen=True)
@@ -46,58 +48,65 @@ class AuditTerms:
 
 
 class AuditedRow(NamedTuple):
-    image: str
+    number: int
+    """Its place in the table."""
+    name: str
     label: str
+    confidence: float
 
 
 class Audit:
-    """The audit of one table of predictions, at whatever stage its files have reached.
+    """The audit of one table's predictions, at whatever stage its files have reached.
 
-    Covers the `ok` rows that a model labelled. Arrays are in the order of `self.rows`.
+    Covers the rows that a model labelled, even if a person has since changed the label. Arrays are
+    in the order of `self.rows`.
     """
 
-    def __init__(self, predictions: PredictionFile) -> None:
-        self.predictions = predictions
-        self.checks = HumanLabels(predictions, "checks.csv", ("image", "label"))
-        self.corrections = HumanLabels(
-            predictions, "corrections.csv", ("image", "label", "status", "source")
-        )
-        self.path = predictions.beside("audit.json")
+    def __init__(self, table: LabelTable) -> None:
+        table.require_images(present=False)
+        self.table, self.path = table, table.beside("audit.json")
         stored = self._stored_terms()
         self.is_void = stored is not None and stored.predictions != self._fingerprint
         self.terms = None if self.is_void else stored
         self.drawn = self._sample(self.terms, self.terms.rounds) if self.terms else []
 
     @cached_property
-    def numbers(self) -> list[int]:
-        return [number for number, row in enumerate(self.predictions.rows) if _is_covered(row)]
+    def rows(self) -> list[AuditedRow]:
+        return [
+            AuditedRow(number, row.name, sys.intern(said.label), said.confidence or 0.0)
+            for number, row in enumerate(self.table.rows)
+            if (said := row.predicted).is_ok
+        ]
 
     @cached_property
-    def rows(self) -> list[AuditedRow]:
-        rows = filter(_is_covered, self.predictions.rows)
-        return [AuditedRow(row["image"], sys.intern(row["label"])) for row in rows]
+    def numbers(self) -> list[int]:
+        return [row.number for row in self.rows]
 
     @cached_property
     def confidence(self) -> NDArray[np.float64]:
-        rows = filter(_is_covered, self.predictions.rows)
-        return np.fromiter((confidence_of(row) or 0.0 for row in rows), float)
+        return np.array([row.confidence for row in self.rows], float)
+
+    def table_row(self, index: int) -> Row:
+        return self.table.rows[self.rows[index].number]
 
     def begin(self, size: int, max_error: float, per_class: bool, seed: int) -> None:
         """Draw the first round. An earlier audit's checks are kept, and become corrections."""
         self._require_certifiable(max_error)
         if size < 1:
             raise InputError("--draw must be a whole number, 1 or more.")
-        check_name(self.corrections.path)
-        if self.checks.path.exists():
-            self.corrections.change(self.human_labels())
-            self.checks.path.rename(self.predictions.unused_name("checks", ".csv"))
+        table = self.table
+        check_name(table.corrections.path)
+        if table.checks.path.exists():
+            decisions = table.people().decisions
+            table.corrections.change({key: one.as_correction() for key, one in decisions.items()})
+            table.checks.path.rename(str(table.unused_name("checks", ".csv")))
         self._draw(AuditTerms(self._fingerprint, max_error, per_class, size, seed))
 
     def extend(self, size: int) -> None:
         """Double the sample. A size picked in the light of the checks would spoil the test."""
         assert self.terms
         if waiting := len(self.unchecked()):
-            raise InputError(f"Check the last {waiting:,} rows of {self.checks.path} first.")
+            raise InputError(f"Check the last {waiting:,} rows of {self.table.checks.path} first.")
         if not self.next_draw:
             raise InputError("Every label has been checked, so there is nothing left to draw.")
         if min(size, len(self.rows) - len(self.drawn)) != self.next_draw:
@@ -108,26 +117,25 @@ class Audit:
     def next_draw(self) -> int:
         return min(len(self.drawn), len(self.rows) - len(self.drawn))
 
-    def human_labels(self) -> dict[ItemId, TextRow]:
-        """The checks and the corrections by item. A correction has the last word."""
-        return self._checked() | decisions_in(self.corrections)
-
-    def answers(self) -> dict[int, TextRow]:
+    def answers(self) -> dict[int, Answer]:
         """The checks of the drawn rows. Corrections were made with the model's label in view."""
-        decided = self._checked()
-        ids = ((index, self.predictions.id_of(self.rows[index].image)) for index in self.drawn)
-        return {index: decided[item_id] for index, item_id in ids if item_id in decided}
+        if not self.drawn:
+            return {}
+        table = self.table
+        checks, spelt = table.checks.answers(), table.people().spelt
+        found = ((index, checks.get(table.id_of(self.table_row(index)))) for index in self.drawn)
+        return {i: check._replace(label=spelt(check.label)) for i, check in found if check}
 
     def list_drawn(self) -> None:
         """Give every drawn row a line in the checks, including any that someone deleted."""
-        images = {self.predictions.id_of(image := self.rows[i].image): image for i in self.drawn}
-        listed = self.checks.read()
-        if blank := {
-            item_id: {"image": i, "label": ""}
-            for item_id, i in images.items()
-            if item_id not in listed
-        }:
-            self.checks.change(blank)
+        table = self.table
+        listed, drawn = (
+            table.checks.read(),
+            {table.id_of(r): r for r in map(self.table_row, self.drawn)},
+        )
+        table.checks.change(
+            {key: table.identity(r) for key, r in drawn.items() if key not in listed}
+        )
 
     def unchecked(self) -> list[int]:
         answers = self.answers()
@@ -144,7 +152,7 @@ class Audit:
     def wrong(self) -> Mask:
         wrong = np.zeros(len(self.rows), dtype=bool)
         for index, answer in self.answers().items():
-            wrong[index] = not agree(answer["label"], self.rows[index].label)
+            wrong[index] = not same_labels(answer.label, self.rows[index].label)
         return wrong
 
     def certified(self) -> Mask | None:
@@ -159,6 +167,18 @@ class Audit:
                 return certified & ~wrong if number > 1 else None
             certified |= self.certified_in_round(number, sample, wrong)
         return certified & ~wrong
+
+    def final_rows(self) -> Iterator[Row]:
+        """The table with people's labels in place of the model's, and whether each is certified.
+
+        A certified label that a person confirmed stays certified: it is part of the set that the
+        bound is about.
+        """
+        certified = self.certified()
+        vouched = set() if certified is None else {*np.compress(certified, self.numbers).tolist()}
+        for number, row in enumerate(self.table.final_rows()):
+            is_certified = number in vouched and row.written.is_ok and not row.is_relabelled
+            yield row.with_cells({CERTIFIED: is_certified}) if self.terms else row
 
     def in_sample(self, rounds: int) -> Mask:
         assert self.terms
@@ -192,23 +212,29 @@ class Audit:
             forecast.append((size, likely / len(self.rows)))
         return forecast
 
-    def _checked(self) -> dict[ItemId, TextRow]:
-        """The checks, in the known spelling of each class. "A" and "a" may be two classes."""
-        if not (checks := decisions_in(self.checks)):
-            return {}
-        known = self._labels | {row["label"] for row in self.corrections.read().values()}
-        find = ClassIndex(name for label in known for name in (label, *split_label(label))).find
+    def likely_added(self, is_open: Mask) -> int:
+        """The median number of open rows that the next round would certify, beside those it checks.
 
-        def spelt(label: str) -> str:
-            return find(label) or ";".join(find(name) or name for name in split_label(label))
-
-        return {item_id: r | {"label": spelt(r["label"])} for item_id, r in checks.items()}
+        Each new check is made wrong at random: by its row's confidence, scaled so that the checks
+        so far would have been wrong as often as they were.
+        """
+        assert self.terms
+        number, wrong = self.terms.rounds + 1, self.wrong()
+        checked, doubt = self.in_sample(number - 1), (1 - self.confidence).clip(_LEAST_DOUBT)
+        doubt *= (wrong.sum() + _PRIOR_ERRORS) / (doubt[checked].sum() + _PRIOR_ERRORS)
+        sample, random = self.in_sample(number), np.random.default_rng(0)
+        added = []
+        for _ in range(_TRIALS):
+            imagined = np.where(checked, wrong, random.random(len(doubt)) < doubt)
+            certified = self.certified_in_round(number, sample, imagined)
+            added.append((certified & is_open & ~sample).sum())
+        return int(np.median(added))
 
     def _require_certifiable(self, max_error: float) -> None:
         if not 0 < max_error < 1:
             raise InputError("--max-error is a share between 0 and 1, such as 0.03 for 3%.")
         if not self.rows:
-            raise InputError(f"{self.predictions.path} has no labels from a model to certify.")
+            raise InputError(f"{self.table.path} has no labels from a model to certify.")
 
     def _draw(self, terms: AuditTerms) -> None:
         with replacing(self.path) as file:
@@ -240,22 +266,17 @@ class Audit:
         return [np.array(members[label]) for label in sorted(members)]
 
     @cached_property
-    def _labels(self) -> set[str]:
-        return {row["label"] for row in self.predictions.rows if _is_covered(row)}
-
-    @cached_property
     def _tickets(self) -> list[bytes]:
         """One for each row, even where an image is listed twice, and blind to the rows' order."""
         seen, tickets = defaultdict[str, int](int), []
         for row in self.rows:
-            seen[row.image] += 1
-            tickets.append(f"{seen[row.image]} {row.image}".encode(errors="replace"))
+            seen[row.name] += 1
+            tickets.append(f"{seen[row.name]} {row.name}".encode(errors="replace"))
         return tickets
 
     @cached_property
     def _fingerprint(self) -> str:
-        cells = zip(self.rows, self.confidence.tolist(), strict=True)
-        return fingerprint(sorted((*row, sure) for row, sure in cells))
+        return fingerprint(sorted((row.name, row.label, row.confidence) for row in self.rows))
 
     def _stored_terms(self) -> AuditTerms | None:
         if not file_stamp(self.path):
@@ -268,15 +289,6 @@ class Audit:
         if not terms or terms.version != FORMAT_VERSION:
             raise InputError(f"{self.path} is damaged, or comes from a newer manyshot.")
         return terms
-
-
-def agree(one: str, other: str) -> bool:
-    """Whether two cells have the same labels, in any order."""
-    return one == other or {*split_label(one)} == {*split_label(other)}
-
-
-def _is_covered(row: TextRow) -> bool:
-    return row["status"] == Status.OK and row["source"] != HUMAN
 
 
 def risk_of_round(number: int) -> float:

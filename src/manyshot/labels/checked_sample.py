@@ -6,10 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
-from manyshot.audit.prediction_file import TextRow
-from manyshot.audit.sample import Audit, risk_of_round
-from manyshot.inputs.classes import split_label
 from manyshot.inputs.listing import natural_order
+from manyshot.labels.audit import Audit, risk_of_round
+from manyshot.labels.row import Answer
 from manyshot.stats.arrays import Indices, Mask
 from manyshot.stats.counts import Cell, Count, checked_count, miss_bound
 from manyshot.summary import Json
@@ -20,9 +19,9 @@ _GROWTH = 1.2
 class CheckedSample:
     """The finished rounds of an audit. Arrays are in the order of the audit's rows."""
 
-    def __init__(self, audit: Audit, sample: Sequence[int], multi_label: bool) -> None:
+    def __init__(self, audit: Audit, sample: Sequence[int]) -> None:
         assert audit.terms
-        self._audit, self._multi_label, answers = audit, multi_label, audit.answers()
+        self._audit, answers = audit, audit.answers()
         self._risk = risk_of_round(audit.terms.rounds)
         self._truth = self._true_names({index: answers[index] for index in sample})
         self._checked = self._mask(self._truth)
@@ -35,17 +34,17 @@ class CheckedSample:
         return len(self._truth)
 
     def names(self, label: str) -> set[str]:
-        return {*split_label(label)} if self._multi_label else {label} - {""}
+        return {*self._audit.table.names(label)}
 
-    def _true_names(self, checks: dict[int, TextRow]) -> dict[int, set[str]]:
+    def _true_names(self, checks: dict[int, Answer]) -> dict[int, set[str]]:
         """As checked, unless that class is gone, as by renaming it. Then the correction counts."""
-        latest, id_of = self._audit.human_labels(), self._audit.predictions.id_of
-        labels = {*self._labels[0], *(row["label"] for row in latest.values())}
+        people = self._audit.table.people()
+        labels = {*self._labels[0], *(one.answer.label for one in people.decisions.values())}
         classes = set().union(*map(self.names, labels))
         return {
             index: names
-            if (names := self.names(check["label"])) <= classes
-            else self.names(latest[id_of(check["image"])]["label"])
+            if (names := self.names(check.label)) <= classes
+            else self.names((people.label_of(self._audit.table_row(index)) or check).label)
             for index, check in checks.items()
         }
 

@@ -1,1 +1,0 @@
-"""The drawn sample, a person's checks of it, and the bounds that follow."""

@@ -1,0 +1,94 @@
+"""Reading examples and truths, so that those from manyshot's own tables have people's labels."""
+
+import logging
+from dataclasses import replace
+
+from manyshot.inputs.corrections import CORRECTIONS
+from manyshot.inputs.labelled import LabelledRow, LabelledSet
+from manyshot.inputs.sources import Source, read_labelled, source_files
+from manyshot.items import ItemId
+from manyshot.labels.row import (
+    CONTENT_HASH,
+    PREDICTED,
+    Answer,
+    Row,
+    as_compared,
+    content_hash,
+    may_be_same_content,
+)
+from manyshot.labels.table import LabelTable
+from manyshot.paths import AnyPath
+from manyshot.tables.cells import WRITTEN_SUFFIXES
+from manyshot.tables.headers import is_output, position_of
+from manyshot.tables.settings import ReadSettings
+from manyshot.task import Status
+from manyshot.wording import counted
+
+logger = logging.getLogger(__name__)
+
+
+def read_examples(source: Source, settings: ReadSettings) -> list[LabelledSet]:
+    """As `read_labelled`, with the edits and corrections that `LabelTable` finds."""
+    files = {str(path): path for path in source_files(source)}
+    sets = read_labelled(source, settings)
+    return [_up_to_date(one, files.get(one.name), settings) if one.rows else one for one in sets]
+
+
+def read_true_labels(source: Source, settings: ReadSettings) -> list[LabelledSet]:
+    """As `read_examples`, but of a dataset with splits it takes the one that is held back."""
+    return read_examples(source, replace(settings, is_truth=True))
+
+
+def _up_to_date(labelled: LabelledSet, path: AnyPath | None, settings: ReadSettings) -> LabelledSet:
+    columns = list(labelled.rows[0].item.columns)
+    chosen = position_of(settings.label_column or "label", columns)
+    is_corrections = labelled.name.lower().endswith(CORRECTIONS)
+    if not (is_output(columns) or is_corrections) or (chosen and columns[chosen] != "label"):
+        return labelled
+    table = _corrected_table(path) if is_corrections else path
+    if table and table.suffix.lower() in WRITTEN_SUFFIXES:
+        latest = _peoples_rows(LabelTable(table, on_disk=True))
+        rows = [_as_in(latest.get(row.item.id), row) for row in labelled.rows]
+    else:
+        rows = [_as_in(_edited(row), row) for row in labelled.rows]
+    if changed := [row for row in rows if _has_changed(row)]:
+        logger.warning(
+            "Left out %s that changed after %s labelled them, such as %s.",
+            *(counted(len(changed), "file"), labelled.name, changed[0].item.name),
+        )
+    left_out = set(map(id, changed))
+    return replace(labelled, rows=[row for row in rows if id(row) not in left_out])
+
+
+def _corrected_table(corrections: AnyPath | None) -> AnyPath | None:
+    stem = corrections.name[: -len(CORRECTIONS)] if corrections else ""
+    tables = (corrections.with_name(stem + end) for end in WRITTEN_SUFFIXES if corrections)
+    return next((table for table in tables if table.is_file()), None)
+
+
+def _peoples_rows(table: LabelTable) -> dict[ItemId, Row]:
+    people = table.people()
+    return {table.id_of(row).item: new for row in table.rows if (new := people.applied_to(row))}
+
+
+def _edited(row: LabelledRow) -> Row | None:
+    """Of a table in memory, such as a result's, in which numbers may have changed their type."""
+    columns = row.item.columns
+    label, status = columns.get("label", ""), columns.get("status", "").lower()
+    is_edited = as_compared(label) != as_compared(columns.get(PREDICTED, label))
+    answer = Answer.typed(label, status) if is_edited else None
+    return Row.of(columns, answer) if answer else None
+
+
+def _as_in(latest: Row | None, row: LabelledRow) -> LabelledRow:
+    if not latest:
+        return row
+    label, _, _, status, source = latest.written
+    item = replace(row.item, columns={**row.item.columns, CONTENT_HASH: latest.content_hash})
+    names = (label,) if label else ()
+    return replace(row, item=item, names=names, source=source, status=Status(status), joined=True)
+
+
+def _has_changed(row: LabelledRow) -> bool:
+    then = row.item.columns.get(CONTENT_HASH, "")
+    return bool(then and row.names) and not may_be_same_content(then, content_hash(row.item))

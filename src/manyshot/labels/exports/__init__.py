@@ -1,0 +1,1 @@
+"""A table's labels in the forms that other tools take."""

@@ -1,0 +1,209 @@
+"""People's labels for a table's rows, and the one rule for which of them counts.
+
+A person can edit the table itself, or make a *decision* in a file beside it: a correction, or an
+audit's check. Each decision says which edit it replaced, so the later of the two is always known.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
+
+from manyshot.errors import InputError
+from manyshot.inputs.classes import ClassIndex, fold, split_label
+from manyshot.inputs.task_setup import NO_CLASS
+from manyshot.labels.row import (
+    CONTENT_HASH,
+    Answer,
+    Row,
+    RowId,
+    as_compared,
+    may_be_same_content,
+    same_labels,
+)
+from manyshot.paths import AnyPath
+from manyshot.replacing import file_stamp
+from manyshot.tables.cells import write_table
+from manyshot.tables.reading import read_table
+from manyshot.task import HUMAN
+
+if TYPE_CHECKING:
+    from manyshot.labels.table import LabelTable
+
+Cells = dict[str, str]
+Content = tuple[str, ...]
+"""A row's content hash, and then its parts: what it shows, whatever its file is called."""
+Value = TypeVar("Value")
+
+REPLACES = "replaces"
+
+
+class DecisionFile:
+    """A table of people's decisions. Each change is on disk at once, and keeps others' edits."""
+
+    def __init__(
+        self, path: AnyPath, columns: Sequence[str], id_of: Callable[[Row], RowId]
+    ) -> None:
+        self.path, self._columns, self._id_of = path, list(columns), id_of
+        self._rows: dict[RowId, Cells] = {}
+        self._stamp: object = None
+
+    def read(self) -> Mapping[RowId, Cells]:
+        if (now := file_stamp(self.path)) != self._stamp:
+            self._rows = {}
+            if now:
+                table = read_table(self.path)
+                if not {"image", "label"} <= {*table.columns}:
+                    raise InputError(f"{self.path} needs an image column and a label column.")
+                self._columns = list(dict.fromkeys([*self._columns, *table.columns]))
+                self._rows = {self._id_of(Row(row)): self._stored(row) for row in table.rows}
+            self._stamp = now
+        return self._rows
+
+    def answers(self) -> dict[RowId, Answer]:
+        """Of the rows that a person filled in, as they are spelt."""
+        return {key: answer for key, row in self.read().items() if (answer := _answer_in(row))}
+
+    def change(self, changes: Mapping[RowId, Cells | None]) -> dict[RowId, Cells | None]:
+        """Update rows, or with None remove them. Returns the changes that would undo this."""
+        before = self.read()
+        if not changes:
+            return {}
+        rows = dict(before)
+        for key, row in changes.items():
+            if row is None:
+                rows.pop(key, None)
+            else:
+                rows[key] = self._stored(rows.get(key, {}) | row)
+        write_table(self.path, self._columns, ([*row.values()] for row in rows.values()))
+        self._rows, self._stamp = rows, file_stamp(self.path)
+        return {key: before.get(key) for key in changes}
+
+    def _stored(self, row: Cells) -> Cells:
+        return {name: row.get(name, "") for name in self._columns}
+
+
+class Spelling:
+    """Matches labels to classes. Of a class that is new, the first spelling that it meets wins."""
+
+    def __init__(self, classes: Sequence[str]) -> None:
+        self._index, self._spelt = ClassIndex(classes), dict[str, str]()
+        self._others = {self._key(name): name for name in reversed(classes)}
+
+    def __call__(self, label: str) -> str:
+        if label not in self._spelt:
+            names = [label] if self._index.find(label) else split_label(label)
+            spelt = list(map(self._name, names))
+            self._spelt[label] = label if spelt == names else ";".join(spelt)
+        return self._spelt[label]
+
+    def _name(self, name: str) -> str:
+        return self._index.find(name) or self._others.setdefault(self._key(name), name)
+
+    @staticmethod
+    def _key(name: str) -> str:
+        return fold(as_compared(name))
+
+
+class Decision(NamedTuple):
+    key: RowId
+    answer: Answer
+    cells: Cells
+
+    @property
+    def content_hash(self) -> str:
+        return self.cells.get(CONTENT_HASH, "")
+
+    @property
+    def content(self) -> Content:
+        return (self.content_hash, *self.key.parts)
+
+    def as_correction(self) -> Cells:
+        answer = self.answer
+        return self.cells | {"label": answer.label, "status": answer.status, "source": HUMAN}
+
+
+class People:
+    """People's labels for a table's rows, as the files had them when this was made."""
+
+    def __init__(self, table: LabelTable) -> None:
+        # In handwriting, a and A are two classes, though a model may have given only one of them.
+        letters = [
+            row["label"] for row in table.corrections.read().values() if not row["label"][1:]
+        ]
+        self._table, self.spelt = table, Spelling([*table.classes, *filter(None, letters)])
+        self.decisions = {
+            key: Decision(key, answer._replace(label=self.spelt(answer.label)), cells)
+            for file in (table.checks, table.corrections)
+            for key, cells in file.read().items()
+            if (answer := _answer_in(cells))
+        }
+        """A correction has the last word on a check."""
+        self._by_content = unless_disputed(
+            (d.content, d.answer, d) for d in self.decisions.values()
+        )
+
+    def label_of(self, row: Row) -> Answer | None:
+        """A person's latest label for the row's image, or else for a copy of it."""
+        decision = self.decision_on(row)
+        return decision.answer if decision else self._table.edit_of(row)
+
+    def applied_to(self, row: Row) -> Row | None:
+        """The row with a person's label, and the hash of the image that they gave it to."""
+        if not (decision := self.decision_on(row)):
+            return row.with_label(edit) if (edit := self._table.edit_of(row)) else None
+        given_to = decision.content_hash or row.content_hash
+        return row.with_label(decision.answer).with_cells({CONTENT_HASH: given_to})
+
+    def decision_on(self, row: Row) -> Decision | None:
+        """The decision about the row, unless the table has been edited since."""
+        if not self.decisions:
+            return None
+        table = self._table
+        decision = self.decisions.get(table.id_of(row))
+        if decision and not may_be_same_content(decision.content_hash, row.content_hash):
+            decision = decision if decision.content_hash == table.hash_now(row) else None
+        decision = decision or self._by_content.get(table.content_of(row))
+        if not decision or not (edit := table.edit_of(row)):
+            return decision
+        # Release 0.2.0 recorded neither, and its corrections beat whatever its table held.
+        is_from_0_2 = not (table.has_predicted or decision.content_hash)
+        return decision if is_from_0_2 or _stands_against(decision, edit) else None
+
+    def carried_over(self, old: Row, new: Row) -> dict[RowId, Cells | None]:
+        """The correction that keeps the decision on a row true once that is rewritten, if any."""
+        if not (decision := self.decision_on(old)):
+            return {}
+        table, given_to = self._table, decision.content_hash or old.content_hash
+        if not may_be_same_content(given_to, new.content_hash):
+            return {table.id_of(old): table.correction(old, decision.answer, given_to)}
+        is_overruled = new.edited and not _stands_against(decision, new.edited)
+        if not is_overruled and table.id_of(old) == table.id_of(new):
+            return {}
+        moved = table.correction(new, decision.answer, given_to)
+        return {table.id_of(old): None} | {table.id_of(new): moved}
+
+
+def unless_disputed(triples: Iterable[tuple[Content, Answer, Value]]) -> dict[Content, Value]:
+    """Values by content, leaving out any whose copies people have labelled differently."""
+    first: dict[Content, tuple[Answer, Value]] = {}
+    disputed = set()
+    for content, answer, value in triples:
+        if content[0] and not first.setdefault(content, (answer, value))[0].agrees_with(answer):
+            disputed.add(content)
+    return {content: value for content, (_, value) in first.items() if content not in disputed}
+
+
+def as_replaced(edit: Answer | None) -> str:
+    """The cell in which a correction names the edit that it replaces."""
+    return (edit.label or NO_CLASS) if edit else ""
+
+
+def _stands_against(decision: Decision, edit: Answer) -> bool:
+    replaced = fold(decision.cells.get(REPLACES, ""))
+    return same_labels(replaced, fold(as_replaced(edit))) or decision.answer.agrees_with(edit)
+
+
+def _answer_in(cells: Cells) -> Answer | None:
+    is_human = cells.get("source", "").lower() in ("", HUMAN)
+    return Answer.typed(cells["label"], cells.get("status", "").lower()) if is_human else None

@@ -1,0 +1,150 @@
+"""A run's predictions as the rows of a table."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+from manyshot.hashing import fingerprint
+from manyshot.items import Item
+from manyshot.labels.people import unless_disputed
+from manyshot.labels.row import (
+    CERTIFIED,
+    CONFIDENCE_DIGITS,
+    CONTENT_HASH,
+    DISPUTED,
+    FLAGGED,
+    MARKS,
+    PREDICTED,
+    SCORE,
+    Answer,
+    Row,
+    content_hash,
+)
+from manyshot.labels.table import Sheet
+from manyshot.paths import AnyPath
+from manyshot.stats.scores import class_scores
+from manyshot.tables.locating import paths_from
+from manyshot.task import HUMAN, Example, Prediction, Status, Task
+
+_SCORE_DIGITS = 6
+
+
+@dataclass(frozen=True)
+class PredictedRows:
+    """One row for every item, in input order."""
+
+    items: Sequence[Item]
+    predictions: Sequence[Prediction]
+    source: str
+    task: Task = field(default_factory=lambda: Task(()))
+    with_scores: bool = False
+    marks: Sequence[str] = ()
+    """Those of `MARKS` that the table has."""
+    examples: Sequence[Example] = ()
+    """An item that a person labelled among these gets that label, whatever the model said."""
+
+    @property
+    def own_columns(self) -> list[str]:
+        return [self._first_column, *Answer._fields, PREDICTED, *self.marks, CONTENT_HASH]
+
+    @property
+    def score_columns(self) -> list[str]:
+        return [SCORE + name for name in self.task.classes] if self.with_scores else []
+
+    @cached_property
+    def passed(self) -> dict[str, str]:
+        """The input's other columns, by their names in the output."""
+        given = dict.fromkeys(name for item in self.items for name in item.columns)
+        # A certificate is about the labels that it came with, so it never passes through.
+        names = [n for n in given if n not in (self._first_column, CERTIFIED, CONTENT_HASH)]
+        # Even without our own, an input's scores are renamed: they are about its labels.
+        taken = {*self.own_columns, *(SCORE + name for name in self.task.classes)}
+        taken.update(MARKS if "calibrated" in given else ())
+        return out_of_the_way(names, taken)
+
+    def input_hashes(self) -> dict[str, str]:
+        """A hash of each passed column, by which a later run knows that the input is as it was."""
+        hashes = dict.fromkeys(self.passed, "")
+        for item in self.items if hashes else ():
+            for name, given in self.passed.items():
+                hashes[name] = fingerprint(hashes[name], item.columns.get(given, ""))
+        return hashes
+
+    def sheet(self, folder: AnyPath | None = None) -> Sheet:
+        """With a folder, paths are written to be found from there. The rows can be read once."""
+        columns = [*self.own_columns, *self.passed, *self.score_columns]
+        return Sheet(columns, self._rows(folder), self.score_columns)
+
+    def _model_cells(self, item: Item, prediction: Prediction) -> dict[str, Any]:
+        """The cells that depend on the model's answer."""
+        answer = Answer.of_model(prediction, self.source)
+        cells = answer._asdict() | {PREDICTED: answer.label}
+        cells |= {name: _mark(prediction, name) for name in self.marks}
+        if self.with_scores:
+            cells |= zip(self.score_columns, _scores(self.task, item, prediction), strict=True)
+        return cells
+
+    def _rows(self, folder: AnyPath | None) -> Iterator[Row]:
+        cell_for, known = folder and paths_from(folder), _OwnLabels(self.examples)
+        for item, prediction in zip(self.items, self.predictions, strict=True):
+            cells = {name: item.columns.get(given, "") for name, given in self.passed.items()}
+            cells[self._first_column] = cell_for(item.path) if cell_for and item.path else item.name
+            # A run that was stopped must not go on to read every file.
+            cells[CONTENT_HASH] = "" if prediction.status is Status.PENDING else content_hash(item)
+            row = Row(cells | self._model_cells(item, prediction))
+            own = known.label_of(item, row.content_hash)
+            yield Row.of(row.cells, own) if own else row
+
+    @property
+    def _first_column(self) -> str:
+        is_text = any(item.question for item in self.items[:1])
+        return "question" if is_text else "image"
+
+
+class _OwnLabels:
+    """The labels that a person gave the examples, by file and else by content."""
+
+    def __init__(self, examples: Sequence[Example]) -> None:
+        pairs = [
+            (example.item, Answer.of_person(";".join(example.labels)))
+            for example in examples
+            if example.source == HUMAN
+        ]
+        hashed = [((content_hash(item),), answer, answer) for item, answer in pairs]
+        self._by_content, self._hashes = unless_disputed(hashed), {h for (h,), _, _ in hashed}
+        self._by_id = {item.id: answer for item, answer in pairs}
+
+    def label_of(self, item: Item, hashed: str) -> Answer | None:
+        if not self._by_id or (hashed and hashed not in self._hashes):
+            return None
+        return self._by_id.get(item.id) or self._by_content.get((hashed,))
+
+
+def out_of_the_way(names: Sequence[str], taken: Iterable[str]) -> dict[str, str]:
+    """Columns by their new names, which have `input_` before any name that is taken."""
+    renamed: dict[str, str] = {}
+    taken = set(taken)
+    for name in names:
+        new = name
+        while new in taken or new in renamed or (new != name and new in names):
+            new = f"input_{new}"
+        renamed[new] = name
+    return renamed
+
+
+def _mark(prediction: Prediction, column: str) -> bool | str | None:
+    if column == FLAGGED:
+        return prediction.flagged
+    assert column == DISPUTED
+    return "" if prediction.disputed is None else ";".join(prediction.disputed) or "(none)"
+
+
+def _scores(task: Task, item: Item, prediction: Prediction) -> list[float | None]:
+    """One for each class, in agreement with the confidence as a table has it."""
+    if prediction.confidence is not None:
+        prediction = replace(prediction, confidence=round(prediction.confidence, CONFIDENCE_DIGITS))
+    classes = item.question.letters if item.question else task.classes
+    if (scores := class_scores(prediction, classes, task.multi_label)) is None:
+        return [None] * len(task.classes)
+    return [*scores.round(_SCORE_DIGITS).tolist(), *[0.0] * (len(task.classes) - len(classes))]

@@ -1,0 +1,251 @@
+"""Writing a run's table over the last one, keeping people's work and the rows it did not reach."""
+
+import json
+import logging
+import os
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
+from itertools import starmap
+from typing import Self
+
+from manyshot.errors import InputError
+from manyshot.items import Item, ItemId
+from manyshot.labels.people import Cells
+from manyshot.labels.predictions import PredictedRows, out_of_the_way
+from manyshot.labels.row import (
+    CONTENT_HASH,
+    PREDICTED,
+    SCORE,
+    Row,
+    RowId,
+    as_compared,
+    content_hash,
+    may_be_same_content,
+)
+from manyshot.labels.table import LabelTable, Sheet
+from manyshot.paths import AnyPath, StrPath
+from manyshot.replacing import copy_aside, would_lose
+from manyshot.scratch import Scratch, Spool
+from manyshot.tables.writing_workbooks import was_saved_elsewhere
+from manyshot.task import HUMAN, Status
+from manyshot.wording import abridged, counted
+
+logger = logging.getLogger(__name__)
+
+_NOT_AN_OUTPUT = "exists and is not an earlier output"
+# What has the same key pairs off in order, since an image that is listed twice has two rows.
+_PAIR_OFF = """
+    INSERT INTO pairs SELECT position, line
+    FROM (SELECT position, key, row_number() OVER (PARTITION BY key ORDER BY position) n FROM items)
+    JOIN (SELECT line, key, row_number() OVER (PARTITION BY key ORDER BY line) n FROM rows)
+    USING (key, n)
+"""
+_UNPAIRED_ROWS = "rows WHERE line NOT IN (SELECT line FROM pairs)"
+
+
+class LastTable:
+    """The table that a run is about to replace, with its rows paired to the run's items."""
+
+    def __init__(self, table: LabelTable, items: Sequence[Item]) -> None:
+        self.table = table
+        self._resolve = lru_cache(1024)(os.path.realpath)
+        self._scratch = Scratch(
+            "CREATE TABLE items (position INTEGER PRIMARY KEY, key TEXT);"
+            "CREATE TABLE rows (line INTEGER PRIMARY KEY, key TEXT);"
+            "CREATE TABLE pairs (position INTEGER PRIMARY KEY, line INTEGER UNIQUE)"
+        )
+        self._length = len(items)
+        self._pair(enumerate(map(self._id_of, items)), enumerate(map(table.id_of, table.rows)))
+        self._scratch.write(
+            f"CREATE TABLE lost AS SELECT line FROM {_UNPAIRED_ROWS}"
+            " AND key NOT IN (SELECT key FROM items)"
+        )
+        if self._scratch.count("lost"):
+            self._pair_renamed(items)
+
+    @classmethod
+    def at(cls, path: AnyPath, items: Sequence[Item], store: StrPath | None) -> Self:
+        """Raises `InputError` for a file that is no output."""
+        try:
+            table = LabelTable(path, on_disk=True, store=store)
+        except InputError as error:
+            raise would_lose(path, f"{_NOT_AN_OUTPUT} ({str(error).rstrip('.')})") from error
+        if not table.is_output:
+            raise would_lose(path, _NOT_AN_OUTPUT if table.names_sources else "holds human labels")
+        return cls(table, items)
+
+    @property
+    def unpaired(self) -> int:
+        return len(self.table.rows) - self._scratch.count("pairs")
+
+    def paired(self) -> Iterator[Row | None]:
+        """For each item its row, if it had one."""
+        pairs = self._scratch.read("SELECT position, line FROM pairs ORDER BY position")
+        position, line = next(pairs, (None, 0))
+        for wanted in range(self._length):
+            yield self.table.rows[line] if position == wanted else None
+            position, line = next(pairs, (None, 0)) if position == wanted else (position, line)
+
+    def require_replaceable(self, keeps_labels: bool) -> None:
+        """Refuse what the new table has no place for."""
+        table, lost = self.table, "lost WHERE line NOT IN (SELECT line FROM pairs)"
+        if count := self._scratch.count(lost):
+            (line,) = next(self._scratch.read(f"SELECT line FROM {lost}"))
+            images, name = counted(count, table.first_column), table.rows[line].name
+            raise would_lose(
+                table.path, f"lists {images} that this run does not cover, such as {name}"
+            )
+        for row in table.rows:
+            if (status := row.written.status) not in list(Status):
+                raise would_lose(
+                    table.path,
+                    f"gives {row.name} the status {status!r}, which only a column of your own "
+                    "could keep",
+                )
+            if not keeps_labels and row.edited:
+                raise would_lose(table.path, f"holds human labels, such as for {row.name}")
+
+    def _pair(
+        self, items: Iterable[tuple[int, object]], rows: Iterable[tuple[int, object]]
+    ) -> None:
+        for name, keys in (("items", items), ("rows", rows)):
+            self._scratch.write(f"DELETE FROM {name}")
+            keyed = ((number, json.dumps(key)) for number, key in keys if key)
+            self._scratch.write(f"INSERT INTO {name} VALUES (?, ?)", keyed)
+        self._scratch.write(_PAIR_OFF)
+
+    def _pair_renamed(self, items: Sequence[Item]) -> None:
+        """Pair the rows whose files are gone with new items of the same content."""
+        unpaired = "SELECT position FROM items WHERE position NOT IN (SELECT position FROM pairs)"
+        new = Spool((n, content_hash(items[n])) for (n,) in self._scratch.read(unpaired))
+        lines = self._scratch.read("SELECT line FROM lost")
+        self._pair(new, Spool((n, self.table.rows[n].content_hash) for (n,) in lines))
+
+    def _id_of(self, item: Item) -> RowId:
+        """An image in memory is listed by a name that is no path."""
+        if item.is_in_memory:
+            return RowId(ItemId(item.name))
+        return RowId(ItemId.of_file(item.file, self._resolve) if item.file else item.id)
+
+
+def write_run(
+    run: PredictedRows, path: AnyPath, last: LastTable | None = None, overwrite: bool = False
+) -> Sheet:
+    """Write a run's table with what it keeps of the last one, and return it as written."""
+    new = run.sheet(path.parent)
+    if not last:
+        (sheet := Sheet(new.columns, Spool(new.rows), new.score_columns)).write(path)
+        return sheet
+    renewal = Renewal(run, new.rows, last, overwrite)
+    if not overwrite and (losses := renewal.losses()):
+        logger.warning("%s So %s as it was is now %s.", " ".join(losses), path, copy_aside(path))
+    last.table.corrections.change(renewal.corrections)
+    last.table.replace(renewal.sheet)
+    renewal.mention()
+    return renewal.sheet
+
+
+class Renewal:
+    """A run's rows merged with the last table's. With `overwrite`, only unreached rows are kept."""
+
+    def __init__(
+        self, run: PredictedRows, rows: Iterable[Row], last: LastTable, overwrite: bool = False
+    ) -> None:
+        self._run, self._last, self._table, self._overwrite = run, last, last.table, overwrite
+        self._people, types = last.table.people(), last.table.types
+        self._added = {} if overwrite else self._added_columns()
+        self._passed = [] if overwrite else [n for n in run.passed if n in last.table.columns]
+        self._editable = self._editable_columns()
+        self._kept, self._replaced = Counter[str](), Counter[str]()
+        self.corrections: dict[RowId, Cells | None] = {}
+        """The changes that keep people's corrections true of the new table."""
+        self.sheet = Sheet(
+            [*run.own_columns, *run.passed, *self._added, *run.score_columns],
+            Spool(starmap(self._renewed, zip(rows, last.paired(), strict=True))),
+            run.score_columns,
+            {new: types[old] for new, old in self._added.items() if old in types},
+        )
+
+    def _added_columns(self) -> dict[str, str]:
+        """Those that no run wrote, by their new names. Scores go with their labels."""
+        run, table = self._run, self._table
+        scores = {SCORE + name for name in (*table.classes, *run.task.classes)}
+        ours = {*table.own_columns, *run.passed, *scores}
+        return out_of_the_way([name for name in table.columns if name not in ours], run.own_columns)
+
+    def _editable_columns(self) -> list[str]:
+        """The input's columns that are as they were, so that a cell that differs was edited."""
+        table, old = self._table, self._table.written_by_0_2
+        if old:
+            return [name for name in self._passed if old.has_edits(name, table.rows)]
+        before, now = table.record.input_hashes if table.record else {}, self._run.input_hashes()
+        return [name for name in self._passed if before.get(name) == now[name]]
+
+    def _renewed(self, new: Row, old: Row | None) -> Row:
+        same = old if old and may_be_same_content(old.content_hash, new.content_hash) else None
+        is_unreached = new.written.status == Status.PENDING
+        if same and not new.content_hash:  # The file is missing, perhaps only for now.
+            new = new.with_cells({CONTENT_HASH: same.content_hash})
+        if old:
+            new = new.with_cells({name: old.cells[given] for name, given in self._added.items()})
+            new = self._with_edited_cells(new, old)
+            self._replaced["files"] += not same and bool(old.edited)
+        if same and is_unreached and same.written.status != Status.PENDING:
+            self._kept["unreached"] += not same.edited
+            kept = (*same.written._fields, PREDICTED, *self._run.score_columns)
+            new = new.with_cells({name: same.cells.get(name) for name in kept})
+        elif same and not (self._table.shows_edits or same.edited):
+            is_changed = as_compared(same.written.label) != as_compared(new.written.label)
+            self._replaced["labels"] += is_changed and bool(same.written.label)
+        if not self._overwrite:
+            new = self._with_edited_label(new, same)
+        if old:
+            self.corrections |= self._people.carried_over(old, new)
+        return new
+
+    def _with_edited_label(self, new: Row, old: Row | None) -> Row:
+        is_an_example = new.written.source == HUMAN and not new.is_relabelled
+        edit = (old and old.edited) or self._table.edit_of_a_copy(new)
+        # A row that only repeats an example follows it.
+        if not edit or (is_an_example and not (old and old.is_relabelled)):
+            return new
+        self._kept["labels"] += 1
+        return new.with_label(edit)
+
+    def _with_edited_cells(self, new: Row, old: Row) -> Row:
+        differing = [
+            n for n in self._passed if as_compared(old.cells[n]) != as_compared(new.cells[n])
+        ]
+        edited = {name: old.text(name) for name in differing if name in self._editable}
+        self._kept["cells"] += len(edited)
+        self._replaced["cells"] += sum(bool(old.text(n)) for n in differing if n not in edited)
+        return new.with_cells(edited)
+
+    def losses(self) -> list[str]:
+        """A sentence for each way in which the new table may drop a person's work."""
+        path, replaced, twice = self._table.path, self._replaced, self._last.unpaired
+        causes = {
+            f"The model's label replaces a person's for {counted(replaced['files'], 'file')} "
+            "that changed afterwards": replaced["files"],
+            f"The input changes {counted(replaced['cells'], 'cell')}": replaced["cells"],
+            f"This run changes {counted(replaced['labels'], 'label')}, and with no {PREDICTED} "
+            "column nothing shows whether a person gave them": replaced["labels"],
+            f"This run drops {counted(twice, 'repeated row')}": twice,
+            "The new workbook has only the table's values": was_saved_elsewhere(path),
+        }
+        return [f"{cause}." for cause, is_so in causes.items() if is_so]
+
+    def mention(self) -> None:
+        counts, path = self._kept, self._table.path
+        kept = [
+            counts["labels"] and f"{counted(counts['labels'], 'label')} (with the source human)",
+            counts["cells"] and counted(counts["cells"], "edited cell"),
+            self._added and f"{counted(len(self._added), 'column')} ({abridged(self._added)})",
+        ]
+        if any(kept):
+            listed = ", ".join(map(str, filter(None, kept)))
+            logger.info("Kept from %s, as a person's work: %s.", path, listed)
+        if counts["unreached"]:
+            rows = counted(counts["unreached"], "row")
+            logger.warning("For %s that it did not reach, %s keeps the last run's.", rows, path)

@@ -1,0 +1,179 @@
+"""A row of a table of labels: what it is about, what the model said, and what a person said."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from manyshot.errors import UnreadableImage
+from manyshot.inputs.classes import split_label
+from manyshot.inputs.task_setup import NO_CLASS
+from manyshot.items import Item, ItemId
+from manyshot.paths import is_remote
+from manyshot.task import HUMAN, Prediction, Status
+
+PREDICTED, CONTENT_HASH = "predicted", "content_hash"
+FLAGGED, DISPUTED, CERTIFIED = "flagged", "disputed", "certified"
+MARKS = (FLAGGED, DISPUTED)
+PARTS = ("region", "time", "attribute")
+"""The columns that can tell rows about one file apart."""
+SCORE = "score:"
+"""What a class's name follows in the heading of its scores."""
+NO_SOURCE = "none"
+
+CONFIDENCE_DIGITS = 4
+_HASH_DIGITS = 16
+_NUMBER = re.compile(r"[+-]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][+-]?\d+)?")
+
+
+class RowId(NamedTuple):
+    """Equal for two rows that ask the same thing of the same item, however its path is spelt."""
+
+    item: ItemId
+    parts: tuple[str, ...] = ()
+    """Its cells in those of `PARTS` that the table has."""
+
+
+class Answer(NamedTuple):
+    """A label and who gave it. The fields are the table's columns after the image."""
+
+    label: str = ""
+    confidence: float | None = None
+    calibrated: bool = False
+    status: str = Status.PENDING.value
+    source: str = NO_SOURCE
+
+    @classmethod
+    def of_model(cls, prediction: Prediction, source: str) -> Answer:
+        sure = prediction.confidence
+        return cls(
+            ";".join(prediction.labels),
+            None if sure is None else round(sure, CONFIDENCE_DIGITS),
+            prediction.calibrated,
+            prediction.status.value,
+            prediction.source or source,
+        )
+
+    @classmethod
+    def of_person(cls, label: str) -> Answer:
+        """`NO_CLASS` becomes a status, and never a class."""
+        if label.lower() == NO_CLASS:
+            return cls(status=Status.UNKNOWN.value, source=HUMAN)
+        return cls(label, status=Status.OK.value, source=HUMAN)
+
+    @classmethod
+    def typed(cls, label: str, status: str) -> Answer | None:
+        """What a person meant by these cells. A blank label needs a status that says why."""
+        if label or status == Status.OK:  # With several labels to an image, none is an answer.
+            return cls.of_person(label)
+        return cls.of_person(NO_CLASS) if status == Status.UNKNOWN else None
+
+    @property
+    def is_ok(self) -> bool:
+        return self.status == Status.OK
+
+    def agrees_with(self, other: Answer) -> bool:
+        return self.status == other.status and same_labels(self.label, other.label)
+
+
+class Row(NamedTuple):
+    """The cells of one row, by column. It has all of `Answer`'s, and the two that follow them."""
+
+    cells: Mapping[str, Any]
+
+    @classmethod
+    def of(cls, cells: Mapping[str, Any], answer: Answer) -> Row:
+        """A row with these cells, and with a run's own answer."""
+        return cls({CONTENT_HASH: "", **cells, **answer._asdict(), PREDICTED: answer.label})
+
+    @property
+    def name(self) -> str:
+        """The image's path, or the question."""
+        return self.text("image" if "image" in self.cells else "question")
+
+    @property
+    def content_hash(self) -> str:
+        return self.text(CONTENT_HASH)
+
+    @property
+    def is_flagged(self) -> bool:
+        return self.text(FLAGGED).lower() == "true"
+
+    @property
+    def is_relabelled(self) -> bool:
+        """Whether the label is another than the run gave it."""
+        return not same_labels(self.cells["label"], self.cells[PREDICTED])
+
+    @property
+    def written(self) -> Answer:
+        return Answer._make(map(self.cells.__getitem__, Answer._fields))
+
+    @property
+    def edited(self) -> Answer | None:
+        """The label that a person put into the row, if any."""
+        label, status = self.cells["label"], self.cells["status"]
+        if self.is_relabelled:
+            return Answer.typed(label, status)
+        if label and status == Status.UNKNOWN:
+            return Answer.of_person(NO_CLASS)
+        return Answer.typed(label, status) if self.cells["source"] == HUMAN else None
+
+    @property
+    def predicted(self) -> Answer:
+        """The model's answer. It is pending once a person's has taken the place of its cells."""
+        written, label = self.written, self.cells[PREDICTED]
+        if not self.edited:
+            return written
+        if written.source == HUMAN and (written.confidence is None or not label):
+            return Answer(label)
+        return written._replace(label=label, status=Status.OK.value if label else written.status)
+
+    @property
+    def answer(self) -> Answer:
+        return self.edited or self.written
+
+    def text(self, column: str) -> str:
+        cell = self.cells.get(column)
+        return "" if cell is None else str(cell)
+
+    def number(self, column: str) -> float | None:
+        return as_number(self.text(column))
+
+    def with_cells(self, cells: Mapping[str, Any]) -> Row:
+        return Row({**self.cells, **cells})
+
+    def with_label(self, person: Answer) -> Row:
+        """With a person's answer in place of the model's, of which only `predicted` stays."""
+        return self.with_cells(person._asdict())
+
+
+def same_labels(one: str, other: str) -> bool:
+    """Whether two cells have the same labels, in any order."""
+    return one == other or {*split_label(one)} == {*split_label(other)}
+
+
+def as_number(text: str) -> float | None:
+    """Some spreadsheets save a decimal comma."""
+    return float(text.replace(",", ".")) if _NUMBER.fullmatch(text) else None
+
+
+def as_compared(cell: Any) -> str:
+    """Text that is blind to what a spreadsheet changes by saving, such as `007` to `7`."""
+    text = "" if cell is None else " ".join(str(cell).split())
+    if (number := as_number(text)) is not None:
+        return repr(number)
+    return text.lower() if text.lower() in ("true", "false") else text
+
+
+def content_hash(item: Item) -> str:
+    """Blank for an image that cannot be read, or that would have to be downloaded again."""
+    if not is_remote(item.content):
+        with suppress(UnreadableImage):
+            return f"sha256:{item.digest[:_HASH_DIGITS]}"
+    return ""
+
+
+def may_be_same_content(one: str, other: str) -> bool:
+    return one == other or not (one and other)

@@ -1,0 +1,238 @@
+"""Every command, the page and Python agree on which labels are a person's."""
+
+import os
+import shutil
+from collections import Counter
+from pathlib import Path
+
+import openpyxl
+import pandas as pd
+import pytest
+
+import manyshot
+from manyshot.labels.table import LabelTable
+from tests.commands.test_rerun import change_its_mind, column, copies, edit
+from tests.review.test_server import Page
+from tests.support import read_rows, write_rows
+
+LABEL = ("label", "images", "-e", "examples")
+
+
+@pytest.fixture
+def run(pets, cli):
+    with pets.served():
+
+        def run(*arguments):
+            finished = cli(*(arguments or LABEL), *pets.flags)
+            assert finished.code == 0, finished.err
+            return finished
+
+        run()
+        yield run
+
+
+@pytest.fixture
+def trusted(cli):
+    """People's labels by file name, as `export` gives them, checked against the others' view."""
+
+    def trusted(table="labels.csv"):
+        cli("export", table, "-o", "all.csv", "--overwrite")
+        rows = read_rows("all.csv")
+        theirs = {Path(r["image"]).name: r["label"] for r in rows if r["source"] == "human"}
+        finished = cli("export", table, "-o", "trusted.csv", "--trusted", "--overwrite")
+        assert (column("label", "trusted.csv") if not finished.code else []) == [*theirs.values()]
+        return theirs
+
+    return trusted
+
+
+def counts(cli):
+    found = cli("count", "labels.csv", "--json").json["counts"]
+    return {name: count["labelled"] for name, count in found.items()}
+
+
+def shown(number):
+    (card,) = Page().ask("cards", numbers=[number])
+    return card["labels"], card["state"]
+
+
+def test_an_edit_is_a_persons_for_every_command_wherever_the_table_has_been(run, cli, trusted):
+    edit({0: {"label": "Dog", "confidence": "1"}, 1: {"confidence": "0.1"}})
+    shutil.rmtree(os.environ["MANYSHOT_STORE"])
+    assert (trusted(), shown(0)) == ({"0.png": "dog"}, (["dog"], "accepted"))
+    assert counts(cli) == {"cat": 3, "dog": 5, "fox": 4}
+    Path("labels.csv").rename("moved.csv")
+    run(*LABEL, "-o", "moved.csv")
+    assert trusted("moved.csv") == {"0.png": "dog"}
+
+
+def test_putting_back_an_older_table_makes_no_label_a_persons(pets, run):
+    shutil.copy("labels.csv", "backup.csv")
+    change_its_mind(pets, 0, 1)
+    run()
+    shutil.copy("backup.csv", "labels.csv")
+    run()
+    assert (column("label")[:2], "human" in column("source")) == (["fox", "fox"], False)
+
+
+def test_of_an_edit_and_a_correction_the_later_counts(run, trusted):
+    Page().ask("decide", labels={0: ["dog"]})
+    edit({0: {"label": "fox"}})
+    assert (trusted(), shown(0)[0]) == ({"0.png": "fox"}, ["fox"])
+    Page().ask("decide", labels={0: ["wolf"]})
+    for _ in range(2):
+        assert (trusted(), shown(0)) == ({"0.png": "wolf"}, (["wolf"], "changed"))
+        run()
+    edit({0: {"label": "dog"}})
+    assert trusted() == {"0.png": "dog"}
+
+
+def test_a_correction_outlasts_the_renaming_of_the_class_that_it_replaced(run, trusted):
+    edit({0: {"label": "fox"}})
+    (page := Page()).ask("decide", labels={0: ["dog"]})
+    page.ask("rename_class", old="fox", new="vixen")
+    assert trusted() == {"0.png": "dog"}
+    page.ask("undo")
+    assert trusted() == {"0.png": "dog"}
+
+
+@pytest.mark.parametrize("given", ["labels.csv", "labels.corrections.csv"])
+def test_as_examples_a_table_and_its_corrections_have_the_latest_labels(run, given):
+    Page().ask("decide", labels={0: ["wolf"], 1: ["hare"], 2: ["mole"]})
+    edit({1: {"label": "lynx"}})
+    Path("images/2.png").write_bytes(Path("examples/cat/0.png").read_bytes())
+    summary = run(*LABEL, "-e", given, "-o", "next.csv", "--json").json
+    assert {*summary["label_counts"]} == {"cat", "dog", "fox", "wolf", "lynx"}
+
+
+def test_an_edit_to_a_result_in_memory_is_a_persons(pets, run):
+    table = pets.label().table
+    table.loc[0, "label"] = "fox"
+    again = manyshot.label("images", table, progress=False, **pets.model).table
+    assert (again.label[0], Counter(again.source)["human"]) == ("fox", 1)
+
+
+def test_an_example_among_the_images_keeps_its_label_until_a_person_changes_it(run, trusted):
+    def label(first):
+        write_rows("mine.csv", [("image", "label"), ("images/0.png", first), ("copy.png", "cat")])
+        run(*LABEL, "-e", "mine.csv")
+
+    shutil.copy("images/1.png", "copy.png")
+    label("dog")
+    assert trusted() == {"0.png": "dog", "1.png": "cat"}
+    label("fox")
+    assert trusted()["0.png"] == "fox"
+    edit({0: {"label": "cat"}})
+    Page().ask("decide", labels={1: ["fox"]})
+    for _ in range(2):
+        label("fox")
+        assert (trusted(), copies()) == ({"0.png": "cat", "1.png": "fox"}, [])
+
+
+def test_eval_scores_the_model_even_on_its_own_examples(pets, run):
+    write_rows("mine.csv", [("image", "label"), ("images/0.png", "dog")])
+    finished = run(
+        "eval", "mine.csv", "-e", "examples", "-e", "mine.csv", "--no-spot-checks", "--json"
+    )
+    assert finished.json["accuracy"] == 0
+
+
+def by_edit():
+    edit({0: {"label": "dog"}})
+
+
+def on_the_page():
+    Page().ask("decide", labels={0: ["dog"]})
+
+
+def by_hand_in_the_corrections():
+    write_rows("labels.corrections.csv", [("image", "label"), ("images/0.png", "dog")])
+
+
+WAYS = pytest.mark.parametrize("say_dog", [by_edit, on_the_page, by_hand_in_the_corrections])
+
+
+@WAYS
+def test_a_persons_label_does_not_pass_to_another_picture_of_that_name(pets, run, trusted, say_dog):
+    say_dog()
+    pets.add(pets.images / "0.png", "fox")
+    assert trusted() == {}
+    run()
+    assert (trusted(), shown(0)) == ({}, (["fox"], "open"))
+    kept = [*copies(), *map(str, Path().glob("*.corrections.csv"))]
+    assert column("label", kept[0])[0] == "dog"
+
+
+@WAYS
+def test_a_persons_label_follows_its_picture_to_a_new_name(run, trusted, say_dog):
+    say_dog()
+    edit({0: {"note": "blurred"}})
+    Path("images/0.png").rename("images/new.png")
+    run()
+    assert (trusted(), column("note")[-1], copies()) == ({"new.png": "dog"}, "blurred", [])
+
+
+def test_a_missing_file_keeps_a_persons_label_for_when_it_is_back(pets, run, cli, trusted):
+    write_rows("list.csv", [("image",), *((f"images/{n}.png",) for n in range(12))])
+    by_edit()
+    Path("images/0.png").rename("away.png")
+    assert (
+        "1 label (with the source human)" in cli("label", "list.csv", *LABEL[2:], *pets.flags).err
+    )
+    Path("away.png").rename("images/0.png")
+    run()
+    assert trusted() == {"0.png": "dog"}
+
+
+def test_an_edit_after_the_draw_leaves_the_audit_standing(pets, run, cli):
+    cli("certify", "labels.csv", "--max-error", 0.5, "--draw", 12)
+    shutil.copy("truth.csv", "labels.checks.csv")
+    by_edit()
+    assert cli("certify", "labels.csv", "--json").json["certified"] == 11
+    first = read_rows("labels.certified.csv")[0]
+    assert (first["label"], first["source"], first["certified"]) == ("dog", "human", "false")
+
+
+def test_rows_about_parts_of_one_image_are_told_apart(pets, trusted):
+    header = ("image", "label", "confidence", "calibrated", "status", "source", "predicted")
+    rows = [("images/0.png", "cat", 0.9, "true", "ok", "local", "cat", box, "") for box in "ab"]
+    write_rows("labels.csv", [(*header, "region", "content_hash"), *rows])
+    Page().ask("decide", labels={1: ["dog"]})
+    assert [row.written.label for row in LabelTable(Path("labels.csv")).final_rows()] == [
+        "cat",
+        "dog",
+    ]
+
+
+def test_an_inputs_region_and_predicted_columns_are_only_passed_on(run):
+    write_rows("list.csv", [("image", "region", "predicted"), ("images/0.png", "north", "dog")])
+    for _ in range(2):
+        run("label", "list.csv", "-e", "examples", "-o", "out.csv")
+    (row,) = read_rows("out.csv")
+    assert (row["predicted"], row["input_predicted"], row["region"]) == ("cat", "dog", "north")
+    assert LabelTable(Path("out.csv")).parts == []
+
+
+def test_a_workbook_keeps_text_as_text_and_is_copied_once_a_person_has_saved_it(collection, cli):
+    pets = collection(classes=("=1+1", "007"))
+    with pets.served():
+        command = (*LABEL, "-o", "labels.xlsx", *pets.flags)
+        assert cli(*command).code == cli(*command).code == 0
+        book = openpyxl.load_workbook("labels.xlsx")
+        sheet = book.active
+        assert [(c.value, c.data_type) for c in sheet["B"][1:3]] == [("=1+1", "s"), ("007", "s")]
+        assert (sheet["C2"].value, sheet["D2"].value, copies()) == (0.9, False, [])
+        sheet["B2"] = 7
+        book.create_sheet("notes")["A1"] = "mine"
+        book.save("labels.xlsx")
+        assert cli(*command).code == cli(*command).code == 0
+    table = pd.read_excel("labels.xlsx", dtype=str)
+    assert (table.label[0], table.source[0]) == ("007", "human")
+    assert openpyxl.load_workbook(*copies())["notes"]["A1"].value == "mine"
+
+
+def test_too_many_rows_for_a_workbook_are_refused_before_anything_is_paid(pets, cli, monkeypatch):
+    monkeypatch.setattr("manyshot.tables.writing_workbooks._MOST_ROWS", 12)
+    with pets.served() as server:
+        finished = cli(*LABEL, "-o", "labels.xlsx", *pets.flags)
+    assert (finished.code, "at most 12 rows" in finished.err, server.calls) == (2, True, [])
