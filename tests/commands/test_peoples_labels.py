@@ -10,7 +10,9 @@ import pandas as pd
 import pytest
 
 import manyshot
+from manyshot.labels.examples import read_examples
 from manyshot.labels.table import LabelTable
+from manyshot.tables.settings import ReadSettings
 from tests.commands.test_rerun import change_its_mind, column, copies, edit
 from tests.review.test_server import Page
 from tests.support import read_rows, write_rows
@@ -236,3 +238,31 @@ def test_too_many_rows_for_a_workbook_are_refused_before_anything_is_paid(pets, 
     with pets.served() as server:
         finished = cli(*LABEL, "-o", "labels.xlsx", *pets.flags)
     assert (finished.code, "at most 12 rows" in finished.err, server.calls) == (2, True, [])
+
+
+@pytest.mark.parametrize("copy", [[], ["--copy"]])
+def test_an_exported_folder_is_never_taken_for_the_originals(run, cli, copy):
+    cli("export", "labels.csv", "-o", "images/sorted", *copy)
+    before = column("image")
+    run()
+    assert column("image") == before
+    write_rows("images/sheet.csv", [("id", "note"), (10, "x"), (11, "x")])
+    for name in ("10.png", "11.png"):
+        Path("images/deep").mkdir(exist_ok=True)
+        Path("images", name).rename(f"images/deep/{name}")
+    run("label", "images/sheet.csv", "--image-column", "id", "-e", "examples", "-o", "out.csv")
+    assert column("image", "out.csv") == ["images/deep/10.png", "images/deep/11.png"]
+
+
+def test_in_an_exported_folder_only_what_a_person_labelled_or_moved_is_theirs(pets, run, cli):
+    cli("export", "labels.csv", "-o", "untouched")
+    refused = cli("eval", "untouched", "-e", "examples", *pets.flags)
+    assert (refused.code, "sorted by a model" in refused.err) == (2, True)
+    by_edit()
+    cli("export", "labels.csv", "-o", "sorted")
+    Path("sorted/dog/1.png").rename("sorted/cat/1.png")
+    Path("sorted/fox").rename("sorted/vixen")
+    (found,) = read_examples("sorted", ReadSettings())
+    theirs = {row.item.path.name: row.names for row in found.rows if row.source == "human"}
+    assert (theirs, len(found.rows)) == ({"0.png": ("dog",), "1.png": ("cat",)}, 12)
+    assert run("eval", "sorted", "-e", "examples", "--json").json["items"] == 2

@@ -43,7 +43,7 @@ def test_the_next_run_keeps_every_edit_and_then_needs_the_hashes_no_more(hashes,
     Path("labels.checks.csv").unlink()
     for _ in range(2):
         assert cli(*LABEL).code == 0
-        assert not (hashes.exists() or list(Path().glob("*.before-*")))
+        assert (hashes.exists(), list(Path().glob("*.before-*"))) == (False, [])
         rows = exported(cli)
         theirs = {n: row["label"] for n, row in enumerate(rows) if row["source"] == "human"}
         assert theirs == {0: "dog", 1: "lynx", 3: "wolf"}

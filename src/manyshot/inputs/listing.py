@@ -13,7 +13,9 @@ from manyshot.images.signatures import has_image_suffix, looks_like_an_image
 from manyshot.paths import AnyPath, as_os_errors
 from manyshot.scratch import Scratch
 from manyshot.tables.doubts import logger
+from manyshot.tables.exported import is_export
 from manyshot.tables.reading import TABLE_SUFFIXES
+from manyshot.tables.vocabulary import kind_of
 
 Folder = TypeVar("Folder", Path, AnyPath)
 
@@ -23,9 +25,20 @@ _DIGITS = re.compile(rb"[0-9]{1,18}")
 
 
 def find_images(folder: Folder, tables: list[Folder] | None = None) -> Iterator[Folder]:
-    """Every image below a folder, in natural order. Files that may hold labels go to `tables`."""
-    found, others = False, Counter[str]()
-    for path in _walk(folder):
+    """Every image below a folder, in natural order. Files that may hold labels go to `tables`.
+
+    Folders that `export` made in it only repeat images, so they count if it has no others.
+    """
+    found, others, exports = False, Counter[str](), list[Folder]()
+
+    def files() -> Iterator[Folder]:
+        yield from _walk(folder, exports)
+        if found and exports:
+            logger.info("Passed over %s, which manyshot export made.", exports[0])
+        for export in () if found else exports:
+            yield from _walk(export, [])
+
+    for path in files():
         if _is_image(path):
             found = True
             yield path
@@ -40,14 +53,18 @@ def find_images(folder: Folder, tables: list[Folder] | None = None) -> Iterator[
         logger.info("Passed over files in %s that are not images: %s.", folder, kinds)
 
 
-def _walk(folder: Folder, above: frozenset[str] = frozenset()) -> Iterator[Folder]:
+def _walk(
+    folder: Folder, exports: list[Folder], above: frozenset[str] = frozenset()
+) -> Iterator[Folder]:
     """Every file below a folder, in natural order. Links are followed, but not in circles."""
     real = os.path.realpath(folder) if isinstance(folder, Path) else str(folder)
     if real in above:
         return
     for entry, is_folder in visible_entries(folder):
-        if is_folder:
-            yield from _walk(entry, above | {real})
+        if is_folder and is_export(entry) and not kind_of(entry.name):
+            exports.append(entry)
+        elif is_folder:
+            yield from _walk(entry, exports, above | {real})
         else:
             yield entry
 

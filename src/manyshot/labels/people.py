@@ -10,14 +10,14 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from manyshot.errors import InputError
-from manyshot.inputs.classes import ClassIndex, fold, split_label
+from manyshot.inputs.classes import ClassIndex, fold, loosely, split_label
 from manyshot.inputs.task_setup import NO_CLASS
 from manyshot.labels.row import (
     CONTENT_HASH,
     Answer,
     Row,
     RowId,
-    as_compared,
+    as_number,
     may_be_same_content,
     same_labels,
 )
@@ -102,7 +102,7 @@ class Spelling:
 
     @staticmethod
     def _key(name: str) -> str:
-        return fold(as_compared(name))
+        return repr(number) if (number := as_number(name)) is not None else loosely(name)
 
 
 class Decision(NamedTuple):

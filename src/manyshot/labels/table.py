@@ -13,7 +13,7 @@ from manyshot.errors import InputError, ManyshotError
 from manyshot.images.ranges import on_ranges
 from manyshot.inputs.classes import split_label
 from manyshot.inputs.labelled import LabelledRow, LabelledSet
-from manyshot.inputs.task_setup import has_several_labels
+from manyshot.inputs.task_setup import NO_CLASS, has_several_labels
 from manyshot.items import Item, ItemId, Member, RangeOption
 from manyshot.labels.migration import WrittenCells
 from manyshot.labels.people import (
@@ -51,6 +51,7 @@ from manyshot.tables.headers import is_output
 from manyshot.tables.locating import paths_from
 from manyshot.tables.questions import read_question
 from manyshot.tables.reading import stream_verbatim
+from manyshot.tables.vocabulary import placeholders_among
 from manyshot.task import HUMAN, Labels, Status
 from manyshot.trust.record import read_record
 from manyshot.wording import counted
@@ -167,12 +168,17 @@ class LabelTable:
         known = self.record.classes if self.record else _names_in(predicted)
         spelling = Spelling(known)
         spelt = {label: spelling(label) for label in predicted | labels}
+        spelt |= dict.fromkeys(
+            placeholders_among([*known, *filter(None, labels)]) - {*known, *predicted}, NO_CLASS
+        )
         if any(label != new for label, new in spelt.items()):
             for number in range(len(self.rows)):
                 row = self.rows[number]
                 cells = {name: spelt[row.cells[name]] for name in ("label", PREDICTED)}
                 self.rows[number] = row.with_cells(cells)
-        return list(dict.fromkeys([*known, *_names_in(spelt.values())]))
+        return list(
+            dict.fromkeys([*known, *_names_in(one for one in spelt.values() if one != NO_CLASS)])
+        )
 
     def _own_columns(self, given: Sequence[str]) -> list[str]:
         """A run writes them before the content hash. Further on, their names are anyone's."""

@@ -14,6 +14,7 @@ from manyshot.images.signatures import has_image_suffix
 from manyshot.paths import AnyPath, as_os_errors, is_url
 from manyshot.scratch import Scratch
 from manyshot.tables.doubts import Doubt, logger, ways_with
+from manyshot.tables.exported import is_export
 from manyshot.tables.vocabulary import split_in
 
 _DEEPEST = 6
@@ -159,10 +160,10 @@ class _FileIndex:
         self._visited.add(real)
         with suppress(OSError), as_os_errors(folder):
             for name, is_folder in entries(folder):
-                if is_folder:
+                if is_folder and not is_export(folder / name):
                     self._folder_names.add(_folded(name))
                     yield from self._walk(folder / name, (*above, name))
-                elif has_image_suffix(name):
+                elif not is_folder and has_image_suffix(name):
                     yield (*above, name)
 
 

@@ -2,8 +2,10 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from functools import cache
 from typing import NamedTuple
 
+from manyshot.errors import InputError
 from manyshot.inputs.classes import fold, listed_classes
 from manyshot.inputs.labelled import LabelledRow, LabelledSet, joined_splits
 from manyshot.inputs.listing import visible_entries
@@ -11,9 +13,11 @@ from manyshot.inputs.plausibility import without_a_label
 from manyshot.items import Item
 from manyshot.paths import AnyPath
 from manyshot.tables.doubts import Doubt, NoLabels, logger, ways_with
+from manyshot.tables.exported import MANIFEST, Manifest
 from manyshot.tables.settings import ReadSettings
 from manyshot.tables.vocabulary import kind_of, only_files
-from manyshot.wording import abridged
+from manyshot.task import HUMAN
+from manyshot.wording import abridged, counted
 
 
 class Filed(NamedTuple):
@@ -76,18 +80,23 @@ def _only_wraps(
 def _at_level(
     root: AnyPath, images: Sequence[Filed], level: int, settings: ReadSettings
 ) -> LabelledSet:
-    rows = [
-        LabelledRow(item, (folders[level - 1].strip(),), str(root.joinpath(*folders[:level])))
-        for item, folders in images
-        if len(folders) >= level
-    ]
+    manifest_of, rows = cache(Manifest), []
+    for item, folders in (one for one in images if len(one.folders) >= level):
+        place = root.joinpath(*folders[:level])
+        source = manifest_of(place.parent).source_of(
+            place.name, item.path.name if item.path else ""
+        )
+        rows.append(LabelledRow(item, (place.name.strip(),), str(place), source))
     if not rows:
         raise NoLabels(
             f"{root} has no images in folders at level {level}."
             if settings.class_level
             else f"{root} has images but no class folders, such as {root / 'cat'}."
         )
-    if loose := len(images) - len(rows):
+    loose = len(images) - len(rows)
+    if settings.is_truth and not settings.is_for_predictions:
+        rows = _by_people(root, rows)
+    if loose:
         logger.warning("Left out %d images that lie in %s outside any class folder.", loose, root)
     _say_if_empty(root, images, level)
     found = LabelledSet(str(root), rows, origin=f"the names of its folders at level {level}")
@@ -95,6 +104,18 @@ def _at_level(
     found.is_chosen = bool(settings.class_level)
     found.alternatives = ways_with("class_level", range(level + 1, _depth(images) + 1))
     return found
+
+
+def _by_people(root: AnyPath, rows: list[LabelledRow]) -> list[LabelledRow]:
+    """A model would be scored against itself on the labels that it gave an export."""
+    theirs = [row for row in rows if row.source == HUMAN]
+    way_on = f"If a person has checked them all, delete the hidden file {MANIFEST} there."
+    if not theirs:
+        raise InputError(f"{root} was sorted by a model, so it is no truth. {way_on}")
+    if left_out := len(rows) - len(theirs):
+        images = counted(left_out, "image")
+        logger.warning("Left out %s of %s that a model sorted. %s", images, root, way_on)
+    return theirs
 
 
 def _say_if_empty(root: AnyPath, images: Sequence[Filed], level: int) -> None:

@@ -10,7 +10,6 @@ from pathlib import Path
 from urllib.parse import quote
 
 from manyshot.errors import InputError, UnreadableImage
-from manyshot.inputs.exported import MANIFEST, MANIFEST_COLUMNS
 from manyshot.items import Item, ItemId
 from manyshot.labels.exports.names import UniqueNames, class_folders, safe_name
 from manyshot.labels.exports.rows import ExportedRows
@@ -18,6 +17,7 @@ from manyshot.labels.row import Row
 from manyshot.replacing import filling
 from manyshot.scratch import Scratch
 from manyshot.tables.cells import write_table
+from manyshot.tables.exported import MANIFEST, MANIFEST_COLUMNS, MANIFEST_VERSION
 
 logger = logging.getLogger(__name__)
 
@@ -70,7 +70,9 @@ class _Placer:
         if list(self._placed.read("SELECT 1 FROM placed WHERE pair = ?", pair)):
             return
         name = self._names.take(folder, name)
-        cells = json.dumps([quote(os.fsencode(f"{folder}/{name}")), row.written.source])
+        cells = json.dumps(
+            [quote(os.fsencode(f"{folder}/{name}")), row.written.source, MANIFEST_VERSION]
+        )
         self._placed.write("INSERT INTO placed VALUES (?, ?)", [(pair, cells)])
         try:
             if folder not in self._made:
