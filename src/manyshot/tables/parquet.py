@@ -23,8 +23,8 @@ def parquet_columns(path: AnyPath) -> list[str]:
 
 
 def parquet_types(path: AnyPath) -> dict[str, Any]:
-    with _opened(path) as parquet:
-        return {field.name: field.type for field in parquet.schema_arrow}
+    with _opened(path) as columns:
+        return {field.name: field.type for field in columns.schema}
 
 
 def holds_images(path: AnyPath) -> bool:
