@@ -22,12 +22,13 @@ def test_the_output_has_a_row_for_each_image_in_order(pets, run):
     assert finished.code == 0
     assert {"items": 12, "labelled": 12, "cost_usd": None}.items() <= finished.json.items()
     assert [row["image"] for row in rows] == [f"../images/{number}.png" for number in range(12)]
-    assert list(rows[0].items())[1:] == [
+    assert list(rows[0].items())[1:7] == [
         ("label", "cat"),
         ("confidence", "0.9"),
         ("calibrated", "false"),
         ("status", "ok"),
         ("source", "compatible:some-model"),
+        ("predicted", "cat"),
     ]
 
 

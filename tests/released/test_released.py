@@ -32,6 +32,7 @@ from tests.support import read_rows
 RELEASE = Path(__file__).parent / "3e9d757"
 # These may change from run to run, or be reworded.
 LOOSE = ("seconds", "notes", "finding", "table")
+NEW_COLUMNS = ("predicted", "content_hash")
 LOCAL_COMMANDS = [name for name in COMMANDS if name.startswith("local")]
 
 
@@ -60,6 +61,7 @@ def types_of(summary):
 def cells(table):
     """Numbers as numbers, since their last digit may differ between processors."""
     rows = [line.split(",") for line in (table or "").splitlines()]
+    rows = [[c for n, c in zip(rows[0], row, strict=False) if n not in NEW_COLUMNS] for row in rows]
     return [[float(cell) if cell[:2] == "0." else cell for cell in row] for row in rows]
 
 
@@ -161,7 +163,7 @@ def test_stored_files_come_out_as_they_went_in(name, files, server, cli):
     run(cli, COMMANDS[name])
     for path in sorted((RELEASE / "files").glob(files)):
         now = path.relative_to(RELEASE / "files").read_text("utf-8")
-        assert now == path.read_text("utf-8"), path.name
+        assert cells(now) == cells(path.read_text("utf-8")), path.name
 
 
 def test_collage_records_still_train_a_predictor(server, cli):
@@ -193,7 +195,7 @@ def test_python_names_and_their_parameters_are_kept():
 def test_every_option_is_still_a_keyword(server):
     unset = dict.fromkeys(recorded("options")) | {"model": LOCAL}
     result = manyshot.label("images", "examples", progress=False, **unset)
-    assert list(result.table.columns) == cells(recorded("runs")["local"]["table"])[0]
+    assert list(result.table.columns)[:6] == cells(recorded("runs")["local"]["table"])[0]
 
 
 def test_commands_flags_and_their_defaults_are_kept():

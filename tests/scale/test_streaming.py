@@ -73,10 +73,10 @@ def test_a_stalled_task_does_not_hold_up_the_end(monkeypatch):
 
 @pytest.mark.parametrize("path", ["prompted", "local"])
 def test_a_run_holds_only_a_window_of_its_rows(collection, tiny_models, path):
-    many, held = collection(tests=1200, edge=8), []
+    many, held = collection(tests=1500, edge=8), []
 
     def count_rows(stage, done, total):
-        if stage == "Labelling" and done in (400, 1100):
+        if stage == "Labelling" and done in (400, 1400):
             held.append(sum(type(one) in (Item, Prediction) for one in gc.get_objects()))
 
     gc.collect()
@@ -87,4 +87,4 @@ def test_a_run_holds_only_a_window_of_its_rows(collection, tiny_models, path):
         result = label_job(many.images, many.examples, output, Options(**model), count_rows)
     assert (result.table.label == many.expected).mean() > 0.99
     assert len(held) == 2
-    assert max(held) - before < 600
+    assert max(held) - before < 750

@@ -160,4 +160,4 @@ def test_a_persons_own_flagged_column_is_not_lost(blurry, cli):
     assert "flagged" not in rows[0]
     write_rows("labels.csv", [[*rows[0], "flagged"], *([*row.values(), "mine"] for row in rows)])
     cli("label", "images", "-e", "examples", "--catch", "fox")
-    assert {row["flagged"] for row in read_rows("labels.before-1.csv")} == {"mine"}
+    assert {row["input_flagged"] for row in read_rows("labels.csv")} == {"mine"}

@@ -7,9 +7,9 @@ from itertools import count
 import pytest
 
 import manyshot
-from manyshot.review.row_index import RowIndex
 from manyshot.stats.calibration import calibration_error
 from tests.loopback import PixelReader, examples, queries, write_reply
+from tests.review.test_server import Page
 from tests.support import PRICE, asked, read_rows, times_asked
 from tests.trust.test_cascade import alone, errors, escalate
 
@@ -50,10 +50,8 @@ def test_disputed_rows_name_the_other_answer_and_come_first_in_review(blurry, cl
     disputed = [number for number, row in enumerate(rows) if row["disputed"]]
     assert len(disputed) == summary["disputed"] > 0
     assert all(rows[n]["disputed"] in {*pets.classes} - {rows[n]["label"]} for n in disputed)
-    assert (
-        sorted(RowIndex(rows, len(rows), False).select("open", None, False)[: len(disputed)])
-        == disputed
-    )
+    cards = Page().ask("page", show="open", name=None, surest_first=False, offset=0)["cards"]
+    assert sorted(card["number"] for card in cards[: len(disputed)]) == disputed
 
 
 @pytest.fixture

@@ -22,6 +22,8 @@ from manyshot.labels.exports.rows import ExportedRows
 from manyshot.labels.row import Row
 from manyshot.replacing import check_name, filling, is_empty, replacing, would_lose
 from manyshot.streams import Mapped
+from manyshot.tables.cells import write_table
+from manyshot.tables.exported import MANIFEST, MANIFEST_COLUMNS
 from manyshot.wording import counted
 
 logger = logging.getLogger(__name__)
@@ -70,7 +72,8 @@ def write_label_studio(
             if own_folder.exists() and not (overwrite or is_empty(own_folder)):
                 raise would_lose(own_folder, "exists")
             rows.table.value_range = _value_range(rows)
-            files = _ShownFiles(outputs.enter_context(filling(own_folder)))
+            files = _ShownFiles(draft := outputs.enter_context(filling(own_folder)))
+            write_table(draft / MANIFEST, MANIFEST_COLUMNS, [])  # Its files are no originals.
             outputs.callback(files.mention_failures)
         for number, row in enumerate(rows):
             item = rows.table.item(row)
