@@ -9,18 +9,18 @@ import numpy as np
 from scipy.special import expit
 
 from benchmarks.common import parser, print_table
-from manyshot.collage.layout import adjacency, whole_collages
-from manyshot.collage.lcp import search_cells
-from manyshot.collage.predictors.file import KINDS
-from manyshot.collage.predictors.training import TrainingSet, train
-from manyshot.collage.search import exhaustive
-from manyshot.collage.statistics import Shuffles
+from manyshot.core.progress import no_progress
 from manyshot.encoders.images import features_of
 from manyshot.encoders.presets import encoders_for
 from manyshot.inputs.sources import read_labelled
-from manyshot.progress import no_progress
+from manyshot.labelers.prompted.grids.layout import adjacency, whole_collages
+from manyshot.labelers.prompted.grids.lcp import search_cells
+from manyshot.labelers.prompted.grids.predictors.file import KINDS
+from manyshot.labelers.prompted.grids.predictors.training import TrainingSet, train
+from manyshot.labelers.prompted.grids.search import exhaustive
+from manyshot.labelers.prompted.grids.statistics import Shuffles
+from manyshot.papers.studies.collage.effects import effects_of
 from manyshot.store import Store
-from manyshot.studies.collage.effects import effects_of
 
 SIDE, CELLS = 3, 9
 ADJACENT = adjacency(SIDE)

@@ -8,8 +8,8 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.common import manyshot, measured, print_table
+from manyshot.inputs.tables.cells import write_table
 from manyshot.labels.row import Answer
-from manyshot.tables.cells import write_table
 
 OUTPUTS = {"table": "final.csv", "tasks": "tasks.json", "folders": "sorted", "audited": "final.csv"}
 WIDTH = 1000

@@ -6,8 +6,8 @@ from sklearn.metrics import roc_auc_score
 from benchmarks.common import parser, print_table, truth_of
 from benchmarks.record import RECORDED
 from benchmarks.replay import recorded
+from manyshot.core.wording import in_points
 from manyshot.stats.metrics import compare, paired_scores
-from manyshot.wording import in_points
 
 # A set, and two recordings with their names. Those with a folder came with the data.
 PAIRS = [

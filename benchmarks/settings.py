@@ -10,16 +10,16 @@ from unittest.mock import patch
 import numpy as np
 
 from benchmarks.common import parser, print_table
+from manyshot.core.items import Item
+from manyshot.core.progress import no_progress
+from manyshot.core.task import Task
 from manyshot.encoders.presets import encoders_for
-from manyshot.items import Item
 from manyshot.labelers.local import LocalLabeler
 from manyshot.labelers.local.arrays import EncodedExamples, stacked
 from manyshot.labelers.local.fitting import Fitting
 from manyshot.labelers.local.names import encode_names
-from manyshot.progress import no_progress
 from manyshot.stats.bursts import Nearness
 from manyshot.store import Store
-from manyshot.task import Task
 from tests.local.worlds import predict
 
 MIXES = {

@@ -14,9 +14,9 @@ import transformers
 from PIL import Image
 
 from benchmarks.common import manyshot, measured, parser, print_table
+from manyshot.core.streams import CORES, chunks
 from manyshot.encoders.checkpoint import fetch_checkpoint
 from manyshot.encoders.presets import DINO, SIGLIP
-from manyshot.streams import CORES, chunks
 
 BATCH_SIZE, SAMPLE = 16, 160
 INSTRUCTIONS = ("avx2", "avx512_f", "avx512_bf16", "avx512_vnni", "avx_vnni", "amx_tile", "neon")

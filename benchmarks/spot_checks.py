@@ -13,15 +13,15 @@ from typing import NamedTuple
 from unittest.mock import patch
 
 from benchmarks.common import print_table
-from manyshot.items import Item
+from manyshot.core.items import Item
+from manyshot.core.options import Options
+from manyshot.core.progress import no_progress
+from manyshot.core.prompt import Picture
+from manyshot.core.task import Example, Status, Task
 from manyshot.labelers.factory import LabelerFactory
 from manyshot.labelers.running import collect
-from manyshot.options import Options
-from manyshot.progress import no_progress
-from manyshot.prompt import Picture
 from manyshot.providers.base import Provider, Reply, Stop
 from manyshot.store import Store
-from manyshot.task import Example, Status, Task
 from tests.loopback import unsound
 
 SIZES = (16, 50, 300)

@@ -5,10 +5,10 @@ from pathlib import Path
 import pytest
 
 import manyshot
+from manyshot.core.summary import Estimate, Spending
+from manyshot.core.task import Prediction, Status
 from manyshot.labelers.base import Labeler, Plan
 from manyshot.labelers.factory import LabelerFactory
-from manyshot.summary import Estimate, Spending
-from manyshot.task import Prediction, Status
 
 
 class FirstClass(Labeler):

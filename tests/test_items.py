@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 import manyshot
-from manyshot.containers.tree import StoredMember
-from manyshot.items import Item, Question
+from manyshot.core.items import Item, Question
+from manyshot.inputs.containers.tree import StoredMember
 from manyshot.labels.row import Row
 from manyshot.labels.table import LabelTable
 from tests.support import read_rows, speckled, write_rows

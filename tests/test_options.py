@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from manyshot import InputError
-from manyshot.options import Options
+from manyshot.core.options import Options
 
 
 @pytest.mark.parametrize(

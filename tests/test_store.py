@@ -5,15 +5,14 @@ from contextlib import closing
 import pytest
 from PIL import Image
 
-from manyshot.errors import StoreError
-from manyshot.hashing import fingerprint
-from manyshot.items import Item
+from manyshot.core.errors import StoreError
+from manyshot.core.items import Item, fingerprint
+from manyshot.core.options import Options
+from manyshot.core.task import Example, Prediction, Status, Task
 from manyshot.labelers.factory import LabelerFactory
-from manyshot.options import Options
 from manyshot.store import Store
 from manyshot.store.answers import Answers
 from manyshot.store.ledger import Ledger
-from manyshot.task import Example, Prediction, Status, Task
 
 
 def test_keys_never_change_between_releases():

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from manyshot.api import FittedLabeler, embed, evaluate, fit, label, load
-    from manyshot.errors import InputError, ManyshotError, ModelError
+    from manyshot.core.errors import InputError, ManyshotError, ModelError
     from manyshot.estimator import ManyshotClassifier
     from manyshot.jobs.result import Result
 
@@ -49,7 +49,7 @@ def __getattr__(name: str) -> "Any":
 
     others = "estimator" if name == "ManyshotClassifier" else "api"
     return getattr(
-        import_module(f"manyshot.{'errors' if name.endswith('Error') else others}"), name
+        import_module(f"manyshot.{'core.errors' if name.endswith('Error') else others}"), name
     )
 
 

@@ -10,8 +10,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from manyshot.core.errors import InputError
+from manyshot.core.options import Options
+from manyshot.core.paths import AnyPath, StrPath, as_path
+from manyshot.core.progress import Progress, no_progress
+from manyshot.core.progress_bars import progress_bars
+from manyshot.core.terminal import logging_to_stderr
 from manyshot.encoders.presets import ModelCache
-from manyshot.errors import InputError
 from manyshot.inputs.layouts.single_images import is_open_file
 from manyshot.inputs.layouts.tabular import is_frame
 from manyshot.inputs.sources import Source
@@ -19,11 +24,6 @@ from manyshot.jobs.evaluate import evaluate_job
 from manyshot.jobs.label import label_job
 from manyshot.jobs.result import Result
 from manyshot.labelers.factory import SAVED_SUFFIX, is_saved
-from manyshot.options import Options
-from manyshot.paths import AnyPath, StrPath, as_path
-from manyshot.progress import Progress, no_progress
-from manyshot.progress_bars import progress_bars
-from manyshot.terminal import logging_to_stderr
 
 if TYPE_CHECKING:
     from manyshot.labelers.local.saved import LocalFit

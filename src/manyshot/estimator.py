@@ -1,8 +1,10 @@
 """manyshot as a scikit-learn classifier."""
 
+import sys
 from collections.abc import Iterable, Mapping, Sequence, Sized
 from copy import copy
 from dataclasses import replace
+from importlib import import_module
 from typing import Any, Self
 
 import numpy as np
@@ -12,15 +14,19 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
+from manyshot.core.errors import InputError, ModelError, UnreadableImage
+from manyshot.core.items import Item, fingerprint, key_or_fault
+from manyshot.core.options import Options
+from manyshot.core.paths import StrPath
+from manyshot.core.progress import no_progress
+from manyshot.core.task import Example, Prediction, Status, Task
 from manyshot.encoders.presets import ModelCache
 from manyshot.encoders.tower import Stage
-from manyshot.errors import InputError, ModelError, UnreadableImage
-from manyshot.hashing import fingerprint
 from manyshot.images.ranges import all_on_ranges
 from manyshot.inputs.sampling import take_shots
 from manyshot.inputs.sources import read_items, read_labelled, read_truth
+from manyshot.inputs.tables.values import as_names
 from manyshot.inputs.task_setup import TaskSettings, define_task, examples_for
-from manyshot.items import Item, key_or_fault
 from manyshot.jobs.bursts import splits_examples, with_bursts_as_groups
 from manyshot.jobs.value_range import on_the_range, with_a_range
 from manyshot.labelers.checks import CheckSettings, read_checks
@@ -28,14 +34,9 @@ from manyshot.labelers.factory import LabelerFactory, examples_to_offer, runs_he
 from manyshot.labelers.local.labeler_file import from_bytes, to_bytes
 from manyshot.labelers.local.saved import LocalFit
 from manyshot.labelers.running import collect_all
-from manyshot.options import Options
-from manyshot.paths import StrPath
-from manyshot.progress import no_progress
 from manyshot.stats.arrays import Floats
 from manyshot.stats.scores import class_scores
 from manyshot.store import Store
-from manyshot.tables.values import as_names
-from manyshot.task import Example, Prediction, Status, Task
 from manyshot.trust.assessment import assess
 from manyshot.trust.settings import TrustSettings
 
@@ -43,6 +44,17 @@ Images = Iterable[StrPath | Image.Image | bytes]
 
 # Version 1 held the examples' paths, and no fit. Version 2 had no range, and other keys for TIFFs.
 FORMAT_VERSION = 3
+# A pickle names this class first, and then others by the modules that they had in versions 1 and 2.
+_MOVED = {
+    "task": "core.task",
+    "items": "core.items",
+    "options": "core.options",
+    "containers": "inputs.containers",
+    "containers.tree": "inputs.containers.tree",
+}
+sys.modules.update(
+    {f"manyshot.{old}": import_module(f"manyshot.{new}") for old, new in _MOVED.items()}
+)
 
 
 class ManyshotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]

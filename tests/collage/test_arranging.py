@@ -1,16 +1,22 @@
 import numpy as np
 import pytest
 
-from manyshot.collage.arranger import SIMILAR
-from manyshot.collage.search import Evolution, exhaustive, genetic, polish, random_search
-from manyshot.collage.similar import strongest_first
+from manyshot.labelers.prompted.grids.arranger import SIMILAR
+from manyshot.labelers.prompted.grids.search import (
+    Evolution,
+    exhaustive,
+    genetic,
+    polish,
+    random_search,
+)
+from manyshot.labelers.prompted.grids.similar import strongest_first
 
 pytest.importorskip("torch")
 
 from benchmarks.collage_simulator import Simulator, deal
-from manyshot.collage.lcp import trade_images
-from manyshot.collage.predictors.file import KINDS
-from manyshot.collage.predictors.training import TrainingSet, held_out, train
+from manyshot.labelers.prompted.grids.lcp import trade_images
+from manyshot.labelers.prompted.grids.predictors.file import KINDS
+from manyshot.labelers.prompted.grids.predictors.training import TrainingSet, held_out, train
 
 
 @pytest.fixture

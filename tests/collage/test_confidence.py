@@ -5,9 +5,9 @@ import random
 
 import pytest
 
-from manyshot.collage.grid import Grid
-from manyshot.collage.style import CollageStyle
-from manyshot.task import Task
+from manyshot.core.task import Task
+from manyshot.labelers.prompted.grids.grid import Grid
+from manyshot.labelers.prompted.grids.style import CollageStyle
 from tests.collage.support import CollageReader, collages_of
 from tests.loopback import queries
 from tests.support import PRICE, asked

@@ -4,10 +4,10 @@ import pytest
 from PIL import Image
 
 import manyshot
-from manyshot.collage.grid import Grid
-from manyshot.collage.style import CollageStyle
-from manyshot.errors import InputError
-from manyshot.task import Task
+from manyshot.core.errors import InputError
+from manyshot.core.task import Task
+from manyshot.labelers.prompted.grids.grid import Grid
+from manyshot.labelers.prompted.grids.style import CollageStyle
 from tests.collage.support import CollageReader, cells_of, collages_of
 from tests.loopback import examples
 from tests.support import MODELS, PRICE

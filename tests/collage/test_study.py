@@ -6,10 +6,10 @@ import re
 import numpy as np
 import pytest
 
-from manyshot.collage.records import read_pred_info
-from manyshot.collage.statistics import cer, mean_among_mates, pce
-from manyshot.errors import InputError
-from manyshot.studies.collage.effects import effects_of
+from manyshot.core.errors import InputError
+from manyshot.labelers.prompted.grids.records import read_pred_info
+from manyshot.labelers.prompted.grids.statistics import cer, mean_among_mates, pce
+from manyshot.papers.studies.collage.effects import effects_of
 from tests.collage.support import CollageReader, collages_of
 from tests.support import PRICE, SHARED, needs_shared, read_rows
 

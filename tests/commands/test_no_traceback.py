@@ -11,10 +11,10 @@ from pathlib import Path
 import pytest
 
 import manyshot
-from manyshot.errors import StoreError
+from manyshot.core.errors import StoreError
+from manyshot.core.task import Prediction, Status
 from manyshot.store.answers import Answers
 from manyshot.store.notes import Notes
-from manyshot.task import Prediction, Status
 from tests.support import read_rows, times_asked
 
 LABEL = ("label", "images", "-e", "examples")

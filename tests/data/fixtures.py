@@ -13,9 +13,9 @@ from PIL import Image, ImageCms
 from pydicom import Dataset
 from pydicom.uid import SecondaryCaptureImageStorage
 
+from manyshot.core.items import Item
 from manyshot.images.decoding import Decoder, decode
 from manyshot.images.pictures import to_picture
-from manyshot.items import Item
 
 RED, BLUE, WHITE = (200, 30, 30), (30, 30, 200), (255, 255, 255)
 

@@ -7,8 +7,8 @@ import pytest
 from PIL import Image
 
 import manyshot
+from manyshot.core.items import Item, Question
 from manyshot.images.decoding import decode
-from manyshot.items import Item, Question
 from tests.data.fixtures import RED, halves, near, saved, seen, tiff
 from tests.data.test_raw import MAKERS
 from tests.data.test_tiff import lit_columns, no_data

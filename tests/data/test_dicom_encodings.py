@@ -7,7 +7,7 @@ import pytest
 from pydicom import uid
 from pydicom.encaps import encapsulate
 
-from manyshot.errors import UnreadableImage
+from manyshot.core.errors import UnreadableImage
 from manyshot.images.signatures import looks_like_an_image
 from tests.data.fixtures import BLUE, RED, dicom, halves, near, seen
 

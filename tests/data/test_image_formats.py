@@ -9,11 +9,11 @@ from PIL import ExifTags, Image, PngImagePlugin
 from pydicom import Dataset, uid
 from pydicom.encaps import encapsulate
 
-from manyshot.errors import UnreadableImage
+from manyshot.core.errors import UnreadableImage
+from manyshot.core.items import Item
 from manyshot.images.decoding import decode, opened
 from manyshot.images.pictures import to_picture
 from manyshot.images.signatures import looks_like_an_image
-from manyshot.items import Item
 from tests.data import fixtures
 from tests.data.fixtures import BLUE, RED, WHITE, dicom, halves, near, save_dicom
 from tests.support import speckled

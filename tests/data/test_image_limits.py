@@ -9,11 +9,11 @@ import pytest
 import tifffile
 from PIL import Image
 
-from manyshot.errors import UnreadableImage
+from manyshot.core.errors import UnreadableImage
+from manyshot.core.items import Item
 from manyshot.images.decoding import decode
 from manyshot.images.pictures import to_picture
 from manyshot.images.pixel_limits import PixelBudget
-from manyshot.items import Item
 from tests.data.fixtures import dicom, png, save_dicom
 
 needs_memory_cap = pytest.mark.skipif(sys.platform != "linux", reason="Needs RLIMIT_AS.")
@@ -26,8 +26,8 @@ import pydicom, tifffile
 from PIL import Image
 usual = Image.MAX_IMAGE_PIXELS
 from manyshot.images.decoding import Decoder, decode
-from manyshot.errors import UnreadableImage
-from manyshot.items import Item
+from manyshot.core.errors import UnreadableImage
+from manyshot.core.items import Item
 
 decoder = Decoder()
 

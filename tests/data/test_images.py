@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image
 
-from manyshot.errors import UnreadableImage
+from manyshot.core.errors import UnreadableImage
+from manyshot.core.items import Item
 from manyshot.images.decoding import decode
 from manyshot.images.pictures import to_picture
 from manyshot.inputs.listing import find_images
-from manyshot.items import Item
 from tests.support import speckled
 
 

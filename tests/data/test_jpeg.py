@@ -7,10 +7,10 @@ import pytest
 from PIL import Image
 from sklearn.datasets import load_sample_image
 
-from manyshot.errors import UnreadableImage
+from manyshot.core.errors import UnreadableImage
+from manyshot.core.items import Item
 from manyshot.images.decoding import decode
 from manyshot.images.pictures import to_picture
-from manyshot.items import Item
 from tests.data.fixtures import BLUE, RED, halves, near, saved, seen
 
 NOISE = np.random.default_rng(0).integers(256, size=(120, 160, 3), dtype="u1")

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 from pydicom import uid
 
-from manyshot.terminal import quietly
+from manyshot.core.terminal import quietly
 from tests.data.fixtures import deep_png, dicom, saved, tiff
 from tests.data.test_dicom_encodings import ENCODERS, RAMP, written
 from tests.data.test_jpeg import KINDS, NOISE
@@ -16,9 +16,9 @@ from tests.data.test_jpeg import KINDS, NOISE
 DECODE_ALL = """
 import logging, sys
 from pathlib import Path
-from manyshot.errors import UnreadableImage
+from manyshot.core.errors import UnreadableImage
 from manyshot.images.decoding import decode
-from manyshot.items import Item
+from manyshot.core.items import Item
 
 logging.getLogger("manyshot").setLevel(logging.ERROR)
 for path in sorted(Path(sys.argv[1]).iterdir()):

@@ -7,7 +7,7 @@ import pytest
 import tifffile
 from PIL import Image
 
-from manyshot.errors import UnreadableImage
+from manyshot.core.errors import UnreadableImage
 from manyshot.images.signatures import looks_like_an_image
 from tests.data.fixtures import BLUE, RED, halves, near, saved, seen
 

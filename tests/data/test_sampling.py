@@ -4,9 +4,9 @@ from collections import Counter
 import pytest
 
 from manyshot import InputError
+from manyshot.core.items import Item
+from manyshot.core.task import Example, Task
 from manyshot.inputs.sampling import assign_folds, take_shots
-from manyshot.items import Item
-from manyshot.task import Example, Task
 from tests.support import speckled
 
 TASK = Task(("a", "b", "c"))

@@ -5,9 +5,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from manyshot import InputError
-from manyshot.tables import parquet
-from manyshot.tables.cells import WRITTEN_SUFFIXES, write_table
-from manyshot.tables.reading import read_table, stream_table
+from manyshot.inputs.tables import parquet
+from manyshot.inputs.tables.cells import WRITTEN_SUFFIXES, write_table
+from manyshot.inputs.tables.reading import read_table, stream_table
 
 
 @pytest.fixture(autouse=True)

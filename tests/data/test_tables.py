@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from manyshot import InputError
 from manyshot.inputs.classes import read_classes
 from manyshot.inputs.sources import read_items, read_labelled
+from manyshot.inputs.tables.cells import WRITTEN_SUFFIXES, write_table
+from manyshot.inputs.tables.reading import read_table
 from manyshot.inputs.task_setup import TaskSettings, define_task, examples_for
-from manyshot.tables.cells import WRITTEN_SUFFIXES, write_table
-from manyshot.tables.reading import read_table
 from tests.support import SHARED, needs_shared, speckled
 
 

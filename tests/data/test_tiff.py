@@ -5,7 +5,7 @@ import pytest
 import tifffile
 from PIL import ExifTags, Image, ImageOps
 
-from manyshot.errors import UnreadableImage
+from manyshot.core.errors import UnreadableImage
 from manyshot.images.decoding import Decoder
 from tests.data.fixtures import BLUE, RED, halves, near, saved, seen, tiff
 

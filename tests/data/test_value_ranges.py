@@ -10,11 +10,11 @@ import pytest
 from PIL import Image
 
 import manyshot
+from manyshot.core.items import Item
+from manyshot.core.options import Options
 from manyshot.images.decoding import decode
 from manyshot.images.pictures import to_picture
 from manyshot.images.ranges import on_ranges, ranges_of_classes, ranges_of_collection
-from manyshot.items import Item
-from manyshot.options import Options
 from manyshot.review.session import Session
 from tests.data.fixtures import deep_png, dicom, halves, saved, thermal, tiff, write_thermal_images
 

@@ -6,7 +6,7 @@ import pytest
 from manyshot import InputError
 from manyshot.inputs.classes import read_classes
 from manyshot.inputs.sources import read_labelled
-from manyshot.tables.reading import read_table
+from manyshot.inputs.tables.reading import read_table
 
 LABELS = [["File name", "Class"], ["a.png", "cat"]]
 NOTES = [["Column", "Meaning"], ["image", "the name of the photo"]]

@@ -3,11 +3,11 @@
 import pytest
 from PIL import Image
 
-from manyshot.datasets.catalogue import DATASETS
-from manyshot.datasets.prepare import prepare
-from manyshot.errors import InputError
+from manyshot.core.errors import InputError
 from manyshot.inputs.sources import read_labelled
 from manyshot.inputs.task_setup import TaskSettings, define_task, examples_for, truth_for
+from manyshot.papers.datasets.catalogue import DATASETS
+from manyshot.papers.datasets.prepare import prepare
 from tests.datasets import downloads
 from tests.datasets.downloads import rows
 

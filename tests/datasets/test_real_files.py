@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from manyshot.datasets.catalogue import DATASETS
-from manyshot.datasets.paper import paper_results
-from manyshot.datasets.prepare import prepare
+from manyshot.papers.datasets.catalogue import DATASETS
+from manyshot.papers.datasets.paper import paper_results
+from manyshot.papers.datasets.prepare import prepare
 from tests.datasets.downloads import image, labels, rows
 
 SHARED = Path(__file__).parents[3] / "shared"

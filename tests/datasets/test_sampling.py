@@ -7,8 +7,8 @@ import sys
 import pytest
 
 from manyshot.cli import main
-from manyshot.datasets.catalogue import DATASETS, dataset_named
-from manyshot.datasets.paper import paper_results
+from manyshot.papers.datasets.catalogue import DATASETS, dataset_named
+from manyshot.papers.datasets.paper import paper_results
 from tests.datasets.downloads import class_folders, ham10000, image, labels, rows, text
 
 
@@ -169,5 +169,7 @@ def test_the_papers_figures_cover_its_ten_datasets():
 
 
 def test_the_papers_figures_import_nothing_heavy():
-    code = "import sys, manyshot.datasets; print({'numpy', 'PIL', 'pandas'} & set(sys.modules))"
+    code = (
+        "import sys, manyshot.papers.datasets; print({'numpy', 'PIL', 'pandas'} & set(sys.modules))"
+    )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

@@ -3,9 +3,9 @@ from pathlib import Path
 
 import pytest
 
+from manyshot.core.options import Options
 from manyshot.inputs.sources import read_labelled, read_truth
 from manyshot.inputs.task_setup import TaskSettings, define_task, examples_for
-from manyshot.options import Options
 from tests.support import speckled
 
 

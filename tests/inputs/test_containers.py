@@ -16,11 +16,11 @@ import pytest
 
 import manyshot
 from manyshot import InputError
-from manyshot.containers import archives
-from manyshot.errors import UnreadableImage
+from manyshot.core.errors import UnreadableImage
+from manyshot.core.options import Options
 from manyshot.images.decoding import decode
+from manyshot.inputs.containers import archives
 from manyshot.inputs.sources import read_items
-from manyshot.options import Options
 from tests.support import read_rows, speckled
 
 ARCHIVES = {

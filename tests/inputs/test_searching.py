@@ -7,8 +7,8 @@ import pytest
 
 import manyshot
 from manyshot import InputError
+from manyshot.core.options import Options
 from manyshot.inputs.sources import read_items
-from manyshot.options import Options
 
 
 @pytest.fixture

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from manyshot.core.items import Item
 from manyshot.encoders.tower import Stage
-from manyshot.items import Item
 from manyshot.labelers.local.arrays import NAMED, View
 from manyshot.labelers.local.folds import with_bursts
 from manyshot.labelers.local.projection import DIMENSIONS, Projection

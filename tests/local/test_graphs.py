@@ -10,6 +10,7 @@ import pytest
 from PIL import Image
 from sklearn.datasets import load_sample_images
 
+from manyshot.core.errors import ModelError
 from manyshot.encoders import graphs, hardware
 from manyshot.encoders.checkpoint import fetch_checkpoint
 from manyshot.encoders.graphs import quantised
@@ -17,7 +18,6 @@ from manyshot.encoders.onnx_tower import OnnxTower, cache_folder, siglip_tokens
 from manyshot.encoders.presets import DINO, SIGLIP
 from manyshot.encoders.tower import Stage
 from manyshot.encoders.weights import Weights
-from manyshot.errors import ModelError
 
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")

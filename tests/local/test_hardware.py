@@ -10,16 +10,16 @@ import pytest
 from PIL import Image
 
 import manyshot
+from manyshot.core.errors import InputError, ModelError, UnreadableImage
+from manyshot.core.items import Item
+from manyshot.core.terminal import SaidOnce
 from manyshot.encoders import encoder, hardware, images
 from manyshot.encoders.checkpoint import fetch_checkpoint
 from manyshot.encoders.hardware import Hardware, choose_device, load_tower
 from manyshot.encoders.onnx_tower import OnnxTower
 from manyshot.encoders.presets import PRESETS, EncoderSpec, encoders_for
 from manyshot.encoders.tower import Stage
-from manyshot.errors import InputError, ModelError, UnreadableImage
-from manyshot.items import Item
 from manyshot.store.features import Features
-from manyshot.terminal import SaidOnce
 from tests.local.test_graphs import agreement, crops, encode
 from tests.support import read_rows
 from tests.tiny_models import SQUARE, TOWER
@@ -38,7 +38,7 @@ def dino(tiny_models, monkeypatch):
     """The tiny DINOv2, as the built-in one."""
     folder = str(tiny_models / "dinov2")
     monkeypatch.setitem(PRESETS, "local:fast", [EncoderSpec(folder, 56, built_in=True)])
-    monkeypatch.setattr("manyshot.collage.cell_encoder.DINO", folder)
+    monkeypatch.setattr("manyshot.labelers.prompted.grids.cell_encoder.DINO", folder)
     return fetch_checkpoint(folder)
 
 

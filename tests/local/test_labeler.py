@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from manyshot.core.errors import InputError, ManyshotError, ModelError
+from manyshot.core.items import Item, Question
+from manyshot.core.progress import no_progress
+from manyshot.core.task import Example, Status, Task
 from manyshot.encoders.images import encode_images
-from manyshot.errors import InputError, ManyshotError, ModelError
-from manyshot.items import Item, Question
-from manyshot.progress import no_progress
-from manyshot.task import Example, Status, Task
 from tests.support import local_labeler
 
 COLOURS = {"red": (200, 30, 30), "green": (30, 200, 30), "blue": (30, 30, 200)}
@@ -165,10 +165,10 @@ def test_a_dry_run_and_a_cached_run_import_no_torch(clip, store, tmp_path):
     code = """
 import pathlib, sys
 from manyshot.encoders.presets import encoders_for
-from manyshot.items import Item
+from manyshot.core.items import Item
 from manyshot.labelers.local import LocalLabeler
 from manyshot.store import Store
-from manyshot.task import Task
+from manyshot.core.task import Task
 def local_labeler(name, store): return LocalLabeler(name, encoders_for(name, store))
 name, store, *paths = sys.argv[1:]
 job = Task(("red", "green", "blue")), [], [Item(pathlib.Path(path)) for path in paths]

@@ -3,10 +3,10 @@ import pytest
 from PIL import Image
 from sklearn.datasets import load_digits, load_sample_images
 
-from manyshot.items import Item
-from manyshot.progress import no_progress
+from manyshot.core.items import Item
+from manyshot.core.progress import no_progress
+from manyshot.core.task import Example, Status, Task
 from manyshot.store import Store
-from manyshot.task import Example, Status, Task
 from tests.support import local_labeler
 
 pytestmark = pytest.mark.real_model

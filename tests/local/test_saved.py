@@ -12,9 +12,9 @@ import pytest
 
 import manyshot
 from manyshot import InputError
+from manyshot.core.items import Item
 from manyshot.encoders.encoder import LazyModel
 from manyshot.images.decoding import decode
-from manyshot.items import Item
 from manyshot.labelers.local import schema
 from manyshot.labelers.local.labeler_file import from_bytes, to_bytes
 from tests.data.fixtures import write_thermal_images

@@ -3,11 +3,10 @@
 import numpy as np
 import pytest
 
+from manyshot.core.errors import ModelError
+from manyshot.core.items import Item, fingerprint
 from manyshot.encoders.images import encode_images
 from manyshot.encoders.presets import encoders_for
-from manyshot.errors import ModelError
-from manyshot.hashing import fingerprint
-from manyshot.items import Item
 from manyshot.store.features import Features
 from tests.local.test_graphs import crops
 from tests.tiny_models import SQUARE, TOWER

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from manyshot.core.task import Task
 from manyshot.labelers.local.arrays import NAMED, EncodedExamples, EncodedNames
 from manyshot.labelers.local.fitting import Fitting
-from manyshot.task import Task
 
 
 class World:

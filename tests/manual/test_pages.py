@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 from manyshot.cli.flags import ALL
-from manyshot.options import Options
-from manyshot.wording import flag
+from manyshot.core.options import Options
+from manyshot.core.wording import flag
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import manyshot
-from manyshot.items import Item
+from manyshot.core.items import Item
 from tests.loopback import PixelReader, pixel_key
 from tests.support import PRICE, asked, read_rows, times_asked
 

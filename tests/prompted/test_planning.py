@@ -21,7 +21,9 @@ def limited(pets, **limits):
 
 def template():
     """The compact style as a file of the user's, whose examples are never packed."""
-    return shutil.copy(files("manyshot.styles") / "templates/compact.jinja", "mine.jinja")
+    return shutil.copy(
+        files("manyshot.labelers.prompted.styles") / "templates/compact.jinja", "mine.jinja"
+    )
 
 
 def test_examples_that_pass_a_known_limit_are_packed_and_the_dry_run_says_so(collection, cli):

@@ -4,7 +4,7 @@ import pytest
 
 import manyshot
 from benchmarks import spot_checks as simulated
-from manyshot.errors import BudgetReached, ModelError
+from manyshot.core.errors import BudgetReached, ModelError
 from manyshot.labelers.prompted.sending.deferred import DeferredRun
 from tests.collage.support import CollageReader, collages_of
 from tests.loopback import queries, unsound, write_reply

@@ -7,7 +7,7 @@ from functools import cache
 import pytest
 from PIL import Image
 
-from manyshot.prompt import Picture, Prompt
+from manyshot.core.prompt import Picture, Prompt
 from manyshot.providers.base import Request, RequestFailed
 from manyshot.providers.model import Model, connect
 from manyshot.providers.profile import profile_for

@@ -4,7 +4,7 @@ from dataclasses import astuple
 
 import pytest
 
-from manyshot.errors import InputError
+from manyshot.core.errors import InputError
 from manyshot.providers.choice import ModelSettings, choose_model
 
 

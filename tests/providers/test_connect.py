@@ -8,7 +8,7 @@ import pytest
 from google.auth.exceptions import DefaultCredentialsError
 from google.oauth2.credentials import Credentials
 
-from manyshot.errors import InputError
+from manyshot.core.errors import InputError
 from manyshot.providers.base import Fault
 from manyshot.providers.choice import ModelSettings, choose_model
 from manyshot.providers.model import connect

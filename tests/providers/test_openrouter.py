@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from manyshot.prompt import Prompt
+from manyshot.core.prompt import Prompt
 from manyshot.providers.base import Fault
 from manyshot.providers.choice import ModelSettings, choose_model
 from tests.loopback.wire import Response

@@ -12,7 +12,7 @@ from urllib.parse import quote, quote_plus
 import pytest
 
 import manyshot
-from manyshot.errors import InputError
+from manyshot.core.errors import InputError
 from manyshot.providers.model import connect
 from manyshot.providers.redaction import Secrets, masked_url
 from tests.loopback.wire import Response, listen

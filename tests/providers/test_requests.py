@@ -4,9 +4,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from manyshot.core.summary import Usage
 from manyshot.providers.base import Fault, Stop
 from manyshot.providers.wire import fit_schema
-from manyshot.usage import Usage
 from tests.loopback import scripted
 from tests.loopback.calls import walk
 from tests.loopback.wire import Response

@@ -9,7 +9,7 @@ from contextlib import closing
 
 import pytest
 
-from manyshot.errors import InputError
+from manyshot.core.errors import InputError
 from manyshot.providers.base import Fault
 from manyshot.providers.model import connect
 from manyshot.providers.transport import MAX_REPLY_BYTES, is_loopback

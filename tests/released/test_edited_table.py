@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from manyshot.hashing import fingerprint
+from manyshot.core.items import fingerprint
 from tests.released.workspace import PRICE, make_inputs, openai_on_loopback
 from tests.review.test_server import Page
 from tests.support import read_rows

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from manyshot.options import Options
+from manyshot.core.options import Options
 from manyshot.review.session import Session
 from manyshot.review.starting import is_unlabelled, start_table
 from tests.loopback import pixel_key

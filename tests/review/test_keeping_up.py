@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from manyshot.errors import InputError
+from manyshot.core.errors import InputError
 from manyshot.review.starting import start_table
 from manyshot.trust.assessment import assess
 from tests.review.browser import press, reviewing, settle

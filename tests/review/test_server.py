@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 from starlette.testclient import TestClient
 
-from manyshot.errors import InputError
-from manyshot.options import Options
+from manyshot.core.errors import InputError
+from manyshot.core.options import Options
 from manyshot.review.server import create_app
 from manyshot.review.session import Session
 from manyshot.review.starting import start_table

@@ -8,15 +8,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from manyshot.hashing import fingerprint
+from manyshot.core.items import Item, fingerprint
+from manyshot.core.options import Options
+from manyshot.core.scratch import Spool
+from manyshot.core.streams import map_ahead
+from manyshot.core.task import Prediction
 from manyshot.inputs.distinct import DistinctItems
 from manyshot.inputs.listing import natural_order
-from manyshot.items import Item
 from manyshot.jobs.label import label_job
-from manyshot.options import Options
-from manyshot.scratch import Spool
-from manyshot.streams import map_ahead
-from manyshot.task import Prediction
 
 seeded = settings(derandomize=True, max_examples=50, deadline=None)
 
@@ -62,7 +61,7 @@ def test_mapping_ahead_keeps_order_and_stops_with_its_reader():
 
 
 def test_a_stalled_task_does_not_hold_up_the_end(monkeypatch):
-    monkeypatch.setattr("manyshot.streams._SECONDS_TO_WIND_DOWN", 0)
+    monkeypatch.setattr("manyshot.core.streams._SECONDS_TO_WIND_DOWN", 0)
     gate, ended = threading.Event(), []
     stream = map_ahead(lambda n: n and ended.append(gate.wait()), range(2), threads=2)
     next(stream)

@@ -15,8 +15,8 @@ import pandas as pd
 import pytest
 
 import manyshot
+from manyshot.core.items import key_or_fault
 from manyshot.inputs.sources import read_items
-from manyshot.items import key_or_fault
 from tests.support import asked, read_rows, write_rows
 
 s3fs = pytest.importorskip("s3fs")

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from manyshot.studies.tune.findings import finding
-from manyshot.wording import dollars
+from manyshot.core.wording import dollars
+from manyshot.papers.studies.tune.findings import finding
 from tests.collage.support import CollageReader
 from tests.loopback import examples
 from tests.review.conftest import HEADER

@@ -2,10 +2,10 @@
 
 import pytest
 
-from manyshot.collage.grid import Grid
-from manyshot.collage.style import CollageStyle
-from manyshot.styles.template import TemplateStyle
-from manyshot.task import Task
+from manyshot.core.task import Task
+from manyshot.labelers.prompted.grids.grid import Grid
+from manyshot.labelers.prompted.grids.style import CollageStyle
+from manyshot.labelers.prompted.styles.template import TemplateStyle
 
 LENGTH = 200_000
 TASK = Task(("cat", "dog"), multi_label=True)

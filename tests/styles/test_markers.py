@@ -2,11 +2,11 @@
 
 import pytest
 
-from manyshot.collage.grid import Grid
-from manyshot.collage.style import CollageStyle
-from manyshot.items import Question
-from manyshot.styles.template import TemplateStyle
-from manyshot.task import Task
+from manyshot.core.items import Question
+from manyshot.core.task import Task
+from manyshot.labelers.prompted.grids.grid import Grid
+from manyshot.labelers.prompted.grids.style import CollageStyle
+from manyshot.labelers.prompted.styles.template import TemplateStyle
 from tests.loopback import PixelReader
 from tests.loopback.faults import wrapped
 

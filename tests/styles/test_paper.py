@@ -2,10 +2,10 @@ import re
 
 import pytest
 
-from manyshot.prompt import Picture
-from manyshot.styles.base import Demonstration
-from manyshot.styles.template import TemplateStyle
-from manyshot.task import Task
+from manyshot.core.prompt import Picture
+from manyshot.core.task import Task
+from manyshot.labelers.prompted.styles.base import Demonstration
+from manyshot.labelers.prompted.styles.template import TemplateStyle
 from tests.support import SHARED, needs_shared
 
 CLASSES = ("tumor", "normal")

@@ -1,8 +1,8 @@
 import pytest
 
-from manyshot.items import Question
-from manyshot.styles.template import TemplateStyle
-from manyshot.task import Status, Task
+from manyshot.core.items import Question
+from manyshot.core.task import Status, Task
+from manyshot.labelers.prompted.styles.template import TemplateStyle
 
 CLASSES = ("forest", "forest road", "C", "C++", "a|b", "sea, lake", "007", "tennis_court")
 

@@ -5,9 +5,9 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from manyshot.core.errors import UnreadableImage
 from manyshot.encoders.encoder import Encoder, EncoderSpec
 from manyshot.encoders.presets import PRESETS
-from manyshot.errors import UnreadableImage
 from tests.loopback import pixel_key
 
 

@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import manyshot
+from manyshot.core.task import Prediction, Status
 from manyshot.stats.scores import class_scores
-from manyshot.task import Prediction, Status
 from tests.review.test_server import Page
 from tests.support import read_rows, write_rows
 

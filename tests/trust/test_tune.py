@@ -5,8 +5,8 @@ from statistics import mean
 
 import pytest
 
+from manyshot.papers.studies.tune.race import Candidate, choose
 from manyshot.stats.metrics import compare
-from manyshot.studies.tune.race import Candidate, choose
 from tests.collage.support import CollageReader
 from tests.loopback import examples, queries, write_reply
 from tests.support import PRICE, read_rows

@@ -9,8 +9,8 @@ from typer import Argument, Option
 from manyshot.cli import display
 from manyshot.cli.flags import COLLAGE, SPENDING, AsJson, Examples, all_but, with_options
 from manyshot.cli.help import App, Heading
-from manyshot.options import HARDWARE_OPTIONS, IMAGE_OPTIONS, Options
-from manyshot.wording import counted, percent
+from manyshot.core.options import HARDWARE_OPTIONS, IMAGE_OPTIONS, Options
+from manyshot.core.wording import counted, percent
 
 app = App(help="Draw collages, which are grids of images, and learn how best to arrange them.")
 
@@ -42,8 +42,8 @@ def build(
     as_json: AsJson = False,
 ) -> None:
     """Draw the grids, with a collage_info.json that says what is in each cell."""
+    from manyshot.core.progress_bars import progress_bars
     from manyshot.jobs.collage import build_job
-    from manyshot.progress_bars import progress_bars
 
     with progress_bars() as progress:
         s = build_job(images or [], info, output, options, progress)
@@ -99,8 +99,8 @@ def collect(
     as_json: AsJson = False,
 ) -> None:
     """Show a model collages of labelled images, and record which cells it gets right."""
-    from manyshot.progress_bars import progress_bars
-    from manyshot.studies.collage.collect import CollageSampling, collect
+    from manyshot.core.progress_bars import progress_bars
+    from manyshot.papers.studies.collage.collect import CollageSampling, collect
 
     sampling = CollageSampling(groups, shuffles, look_alikes)
     with progress_bars() as progress:
@@ -150,8 +150,8 @@ def train(
     as_json: AsJson = False,
 ) -> None:
     """Learn from such records which arrangements a model reads best, for --arrange lcp."""
+    from manyshot.core.progress_bars import progress_bars
     from manyshot.jobs.collage import train_job
-    from manyshot.progress_bars import progress_bars
 
     with progress_bars() as progress:
         s = train_job(records, images or [], info, kind, output, options, progress)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from manyshot.cli.columns import CLASSES_TO_LIST, Summary, table
-from manyshot.wording import abridged, counted, percent
+from manyshot.core.wording import abridged, counted, percent
 
 _FAR_FROM_EQUAL = 0.25
 _STRANGEST_TO_NAME = 3

@@ -12,12 +12,18 @@ from manyshot.cli.dataset import dataset
 from manyshot.cli.flags import ALL, LOCAL_MODEL_HELP, SPENDING, AsJson, Examples, with_options
 from manyshot.cli.help import App, Heading
 from manyshot.cli.tune import tune
-from manyshot.options import FIT_OPTIONS, HARDWARE_OPTIONS, INPUT_OPTIONS, TEACHING_OPTIONS, Options
-from manyshot.paths import as_path
+from manyshot.core.options import (
+    FIT_OPTIONS,
+    HARDWARE_OPTIONS,
+    INPUT_OPTIONS,
+    TEACHING_OPTIONS,
+    Options,
+)
+from manyshot.core.paths import as_path
 
 if TYPE_CHECKING:
+    from manyshot.core.progress import Progress
     from manyshot.jobs.result import Result
-    from manyshot.progress import Progress
 
 _DEMO_OPTIONS = ("model", "base_url", "models", "style", "batch_size", "price", "budget")
 _SCORE_OPTIONS = ("classes", "multi_label", "allow_unknown", "seed")
@@ -85,9 +91,9 @@ def fit(
 
     To use it, give label the saved file as its --model.
     """
+    from manyshot.core.progress_bars import progress_bars
     from manyshot.encoders.presets import ModelCache
     from manyshot.jobs.fit import fit_job
-    from manyshot.progress_bars import progress_bars
 
     with progress_bars() as progress:
         _, summary = fit_job(
@@ -160,8 +166,8 @@ def score(
 @with_options([*_DEMO_OPTIONS, *HARDWARE_OPTIONS, "seed", "store"], everyday=["model", "budget"])
 def demo(options: Options, as_json: AsJson = False) -> None:
     """Watch accuracy rise with examples, on handwritten digits."""
+    from manyshot.core.progress_bars import progress_bars
     from manyshot.jobs.demo import demo_job
-    from manyshot.progress_bars import progress_bars
 
     with progress_bars() as progress:
         points = demo_job(options, progress)
@@ -187,8 +193,8 @@ app.add_typer(collage.app, name="collage", rich_help_panel=_EXPERIMENTS)
 
 
 def _run(job: Callable[["Progress"], "Result"], as_json: bool) -> None:
+    from manyshot.core.progress_bars import progress_bars
     from manyshot.jobs.result import Interrupted
-    from manyshot.progress_bars import progress_bars
 
     try:
         with progress_bars() as progress:

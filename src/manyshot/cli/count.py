@@ -9,8 +9,8 @@ from manyshot.cli import display
 from manyshot.cli.columns import Summary, table
 from manyshot.cli.flags import AsJson, with_options
 from manyshot.cli.trust import Predictions
-from manyshot.options import Options
-from manyshot.paths import as_path
+from manyshot.core.options import Options
+from manyshot.core.paths import as_path
 
 _ROWS_TO_LIST = 60
 

@@ -9,8 +9,8 @@ from typer import Argument, Option
 from manyshot.cli import columns, display
 from manyshot.cli.flags import AsJson
 from manyshot.cli.help import Heading
-from manyshot.errors import InputError
-from manyshot.wording import counted
+from manyshot.core.errors import InputError
+from manyshot.core.wording import counted
 
 
 def dataset(
@@ -58,8 +58,8 @@ def dataset(
 
     With no arguments, it lists the datasets that it knows.
     """
-    from manyshot.datasets.catalogue import dataset_named
-    from manyshot.datasets.prepare import prepare
+    from manyshot.papers.datasets.catalogue import dataset_named
+    from manyshot.papers.datasets.prepare import prepare
 
     if name is None:
         _list_datasets(as_json)
@@ -98,7 +98,7 @@ def dataset(
 
 
 def _list_datasets(as_json: bool) -> None:
-    from manyshot.datasets.catalogue import DATASETS
+    from manyshot.papers.datasets.catalogue import DATASETS
 
     facts = ("name", "shots", "test_per_class", "layout", "url")
     rows = [

@@ -9,8 +9,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from manyshot.cli.collection import collection_lines
 from manyshot.cli.columns import Summary, table
 from manyshot.cli.scores import score_lines
-from manyshot.terminal import printable
-from manyshot.wording import abridged, counted, dollars
+from manyshot.core.terminal import printable
+from manyshot.core.wording import abridged, counted, dollars
 
 EXIT_WITH_FAILURES, EXIT_STOPPED = 3, 4
 

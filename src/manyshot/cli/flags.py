@@ -10,11 +10,11 @@ from typing import Annotated, Any
 from typer import Option
 
 from manyshot.cli.help import Heading
+from manyshot.core.errors import InputError
+from manyshot.core.options import Options, is_ray_address
+from manyshot.core.wording import flag
 from manyshot.encoders.ray_session import OWN_CLUSTER
-from manyshot.errors import InputError
-from manyshot.options import Options, is_ray_address
 from manyshot.providers.model import PROVIDERS
-from manyshot.wording import flag
 
 Command = Callable[..., None]
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import typer
 
-from manyshot.errors import InputError
+from manyshot.core.errors import InputError
 
 _FLAG = "--model"
 

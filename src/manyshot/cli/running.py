@@ -7,8 +7,8 @@ from typing import NoReturn
 from manyshot.cli.commands import app
 from manyshot.cli.flags import with_ray_address
 from manyshot.cli.repeats import refuse_repeated_model
-from manyshot.errors import InputError, ManyshotError
-from manyshot.terminal import logging_to_stderr, printable
+from manyshot.core.errors import InputError, ManyshotError
+from manyshot.core.terminal import logging_to_stderr, printable
 
 _EXIT_FAILED, _EXIT_BAD_INPUT = 1, 2
 

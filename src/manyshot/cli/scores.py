@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from manyshot.cli.columns import CLASSES_TO_LIST, Summary, table
-from manyshot.wording import counted, in_points
+from manyshot.core.wording import counted, in_points
 
 
 def score_lines(s: Summary) -> Iterator[str]:

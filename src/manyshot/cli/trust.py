@@ -12,9 +12,9 @@ from manyshot.cli import columns, display
 from manyshot.cli.columns import Summary
 from manyshot.cli.flags import LOCAL_MODEL_HELP, AsJson, Examples, with_options
 from manyshot.cli.help import Heading
-from manyshot.options import HARDWARE_OPTIONS, INPUT_OPTIONS, Options
-from manyshot.terminal import printable
-from manyshot.wording import abridged, counted, percent
+from manyshot.core.options import HARDWARE_OPTIONS, INPUT_OPTIONS, Options
+from manyshot.core.terminal import printable
+from manyshot.core.wording import abridged, counted, percent
 
 _TASK_OPTIONS = ("classes", "multi_label", "allow_unknown")
 

@@ -11,9 +11,9 @@ from typer import Argument, Option
 from manyshot.cli import columns, display
 from manyshot.cli.flags import SPENDING, AsJson, Examples, Models, all_but, numbers, with_options
 from manyshot.cli.help import Heading
-from manyshot.errors import InputError
-from manyshot.options import INPUT_OPTIONS, Options
-from manyshot.wording import flag, percent
+from manyshot.core.errors import InputError
+from manyshot.core.options import INPUT_OPTIONS, Options
+from manyshot.core.wording import flag, percent
 
 _AXES = ("shots", "batch_size", "image_size")
 _OF_ANY_RUN = ("classes", "multi_label", "allow_unknown", *INPUT_OPTIONS, "store")
@@ -73,10 +73,10 @@ def tune(
     as_json: AsJson = False,
 ) -> None:
     """Compare models and settings on your examples, and print the cheapest that will do."""
-    from manyshot.progress_bars import progress_bars
-    from manyshot.studies.probe import probe as run_probe
-    from manyshot.studies.tune import TuneSpec
-    from manyshot.studies.tune import tune as run_tune
+    from manyshot.core.progress_bars import progress_bars
+    from manyshot.papers.studies.probe import probe as run_probe
+    from manyshot.papers.studies.tune import TuneSpec
+    from manyshot.papers.studies.tune import tune as run_tune
 
     lists = zip(_AXES, (shots, batch_size, image_size), strict=True)
     axes: dict[str, list[Any]] = {
@@ -140,7 +140,7 @@ def _command(
 
 
 def _comparison(s: columns.Summary) -> Iterator[str]:
-    from manyshot.studies.tune.findings import table
+    from manyshot.papers.studies.tune.findings import table
 
     prefix = "Dry run: " if s["dry_run"] else ""
     yield (

@@ -5,9 +5,8 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
-from manyshot.errors import InputError, ModelError, first_sentence
-from manyshot.hashing import fingerprint
-from manyshot.items import Item
+from manyshot.core.errors import InputError, ModelError, first_sentence
+from manyshot.core.items import Item, fingerprint
 
 _SETTINGS = ["*config*.json", "*token*.json", "vocab.*", "merges.txt", "*.model"]
 _WEIGHTS = ("model*.safetensors*", "pytorch_model*.bin*")

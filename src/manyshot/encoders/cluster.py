@@ -11,6 +11,17 @@ from functools import partial
 from itertools import chain
 from typing import Any
 
+from manyshot.core.errors import (
+    InputError,
+    ManyshotError,
+    ModelError,
+    UnreadableImage,
+    first_sentence,
+)
+from manyshot.core.items import Item, Member, key_or_fault
+from manyshot.core.progress import Progress
+from manyshot.core.streams import READERS, chunks, map_ahead
+from manyshot.core.terminal import SaidOnce
 from manyshot.encoders.encoder import Encoder, EncoderSpec, LazyModel, NewVectors
 from manyshot.encoders.hardware import AUTO, Hardware, lacking_for
 from manyshot.encoders.images import (
@@ -25,12 +36,7 @@ from manyshot.encoders.images import (
     save_vectors,
 )
 from manyshot.encoders.tower import Stage
-from manyshot.errors import InputError, ManyshotError, ModelError, UnreadableImage, first_sentence
 from manyshot.images.decoding import Decoder
-from manyshot.items import Item, Member, key_or_fault
-from manyshot.progress import Progress
-from manyshot.streams import READERS, chunks, map_ahead
-from manyshot.terminal import SaidOnce
 
 _ITEMS_IN_A_ROUND = 100_000
 _ITEMS_IN_A_TASK = 32

@@ -10,14 +10,14 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from manyshot.core.items import fingerprint
+from manyshot.core.streams import chunks
+from manyshot.core.terminal import SaidOnce
 from manyshot.encoders.checkpoint import Checkpoint, fetch_checkpoint, find_checkpoint
 from manyshot.encoders.hardware import AUTO, CPU, Hardware, choose_device, load_tower
 from manyshot.encoders.tower import Stage, Tower
-from manyshot.hashing import fingerprint
 from manyshot.store import Store
 from manyshot.store.features import Features, Vector
-from manyshot.streams import chunks
-from manyshot.terminal import SaidOnce
 
 # Raise this when decoding, resizing or pooling changes what an image's vector would be.
 # A saved labeler names its version, and must go on getting vectors of that version.

@@ -11,10 +11,10 @@ from pathlib import Path
 
 import numpy as np
 
+from manyshot.core.errors import InputError, first_sentence
+from manyshot.core.terminal import SaidOnce, quietly
 from manyshot.encoders.checkpoint import Checkpoint
 from manyshot.encoders.tower import Tower
-from manyshot.errors import InputError, first_sentence
-from manyshot.terminal import SaidOnce, quietly
 
 AUTO, CPU = "auto", "cpu"
 _WITH_QUICK_INT8 = {"AVX2", "X86_V3", "ASIMD", "NEON"}

@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from manyshot.core.errors import UnreadableImage
+from manyshot.core.items import Item, key_or_fault
+from manyshot.core.progress import Progress
+from manyshot.core.scratch import Scratch
+from manyshot.core.streams import CORES, READERS, chunks, map_ahead
 from manyshot.encoders.encoder import Encoder, LazyModel, NewVectors, Parts
 from manyshot.encoders.tower import Stage
-from manyshot.errors import UnreadableImage
 from manyshot.images.decoding import Decoder, decode
-from manyshot.items import Item, key_or_fault
-from manyshot.progress import Progress
-from manyshot.scratch import Scratch
-from manyshot.streams import CORES, READERS, chunks, map_ahead
 
 BATCH_SIZE = 8
 """What a thread reads at a time, and a CPU encodes."""

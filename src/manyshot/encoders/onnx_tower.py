@@ -15,13 +15,13 @@ import platformdirs
 from numpy.typing import NDArray
 from PIL.Image import Image, Resampling
 
+from manyshot.core.errors import InputError
+from manyshot.core.items import fingerprint
+from manyshot.core.replacing import replacing
+from manyshot.core.streams import CORES, chunks
 from manyshot.encoders.checkpoint import Checkpoint
 from manyshot.encoders.tower import Rows, Stage
 from manyshot.encoders.weights import Weights
-from manyshot.errors import InputError
-from manyshot.hashing import fingerprint
-from manyshot.replacing import replacing
-from manyshot.streams import CORES, chunks
 
 logger = logging.getLogger(__name__)
 

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from manyshot.core.errors import InputError
+from manyshot.core.terminal import SaidOnce
 from manyshot.encoders.checkpoint import content_hash
 from manyshot.encoders.encoder import Encoder, EncoderSpec, LazyModel
 from manyshot.encoders.hardware import ANY_HARDWARE, Hardware
-from manyshot.errors import InputError
 from manyshot.store import Store
 from manyshot.store.notes import Notes
-from manyshot.terminal import SaidOnce
 
 SIGLIP = "google/siglip-base-patch16-224"
 DINO = "facebook/dinov2-small"

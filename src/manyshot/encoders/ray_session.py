@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from manyshot.errors import ModelError, first_sentence, needs_extra
+from manyshot.core.errors import ModelError, first_sentence, needs_extra
 
 OWN_CLUSTER = "local"
 """As an address, a cluster that manyshot starts on this machine."""

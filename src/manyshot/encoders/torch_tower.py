@@ -14,9 +14,9 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL.Image import Image, Resampling, fromarray
 
+from manyshot.core.errors import InputError, ModelError, first_sentence, needs_extra
 from manyshot.encoders.checkpoint import Checkpoint
 from manyshot.encoders.tower import Rows, Stage, blocks_of
-from manyshot.errors import InputError, ModelError, first_sentence, needs_extra
 
 with needs_extra("local", "An encoder on PyTorch"):
     import torch

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
+from manyshot.core.errors import ModelError, first_sentence
 from manyshot.encoders.checkpoint import Checkpoint
-from manyshot.errors import ModelError, first_sentence
 
 Floats = NDArray[np.floating[Any]]
 

@@ -7,10 +7,10 @@ from contextlib import suppress
 import numpy as np
 from numpy.typing import NDArray
 
-from manyshot.errors import UnreadableImage
+from manyshot.core.errors import UnreadableImage
+from manyshot.core.items import Item
 from manyshot.images.decoding import Decoder, decode, opened
 from manyshot.images.view import HEADER_ONLY
-from manyshot.items import Item
 
 _IMAGES_TO_MEASURE = 25
 _EDGE = 16

@@ -15,15 +15,15 @@ from PIL.GifImagePlugin import GifImageFile
 from PIL.Jpeg2KImagePlugin import Jpeg2KImageFile
 from PIL.WebPImagePlugin import WebPImageFile
 
-from manyshot.errors import InputError, ManyshotError, UnreadableImage, needs_extra
+from manyshot.core.errors import InputError, ManyshotError, UnreadableImage, needs_extra
+from manyshot.core.items import Item, Question
+from manyshot.core.terminal import SaidOnce, quietly
 from manyshot.images.depth import DEEP_GREY_MODES
 from manyshot.images.jpeg import PART_IS_MISSING, open_jpeg
 from manyshot.images.pixel_limits import PixelBudget, check_size
 from manyshot.images.png import open_png
 from manyshot.images.signatures import format_of
 from manyshot.images.view import Undecoded, View
-from manyshot.items import Item, Question
-from manyshot.terminal import SaidOnce, quietly
 
 Header = Image.Image | Undecoded
 """An image that is open, and not yet decoded."""

@@ -12,7 +12,7 @@ from pydicom.pixels.decoders.base import Decoder, DecodeRunner, get_decoder
 from pydicom.pixels.processing import apply_color_lut, apply_modality_lut, apply_voi
 from pydicom.pixels.utils import as_pixel_options
 
-from manyshot.errors import UnreadableImage
+from manyshot.core.errors import UnreadableImage
 from manyshot.images.depth import Samples, Shades, in_strips, rescaled
 from manyshot.images.jpeg import END, whole
 from manyshot.images.view import Undecoded, View

@@ -15,7 +15,7 @@ from typing import BinaryIO, NamedTuple
 from PIL import Image
 from PIL.JpegImagePlugin import JpegImageFile
 
-from manyshot.errors import UnreadableImage
+from manyshot.core.errors import UnreadableImage
 from manyshot.images.depth import Samples
 from manyshot.images.pixel_limits import check_size
 from manyshot.images.view import Undecoded, View

@@ -5,6 +5,8 @@ import io
 from PIL import Image
 from PIL.JpegImagePlugin import JpegImageFile
 
+from manyshot.core.items import Item
+from manyshot.core.prompt import Picture
 from manyshot.images.decoding import (
     Decoder,
     as_seen,
@@ -15,8 +17,6 @@ from manyshot.images.decoding import (
     view_of,
 )
 from manyshot.images.jpeg import without_metadata
-from manyshot.items import Item
-from manyshot.prompt import Picture
 
 ENCODING_VERSION = 2
 """Part of every recipe: raise it when ordinary images would reach a model as other pixels.

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from manyshot.errors import UnreadableImage
+from manyshot.core.errors import UnreadableImage
 
 MOST_PIXELS = 300_000_000
 """Above a 200-megapixel photo, and an A3 page scanned at 1200 dpi."""

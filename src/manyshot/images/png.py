@@ -7,7 +7,7 @@ from typing import BinaryIO
 from PIL import Image
 from PIL.PngImagePlugin import PngImageFile
 
-from manyshot.errors import UnreadableImage
+from manyshot.core.errors import UnreadableImage
 from manyshot.images.depth import rescaled
 from manyshot.images.view import Undecoded, View
 

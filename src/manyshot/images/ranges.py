@@ -16,14 +16,13 @@ from typing import BinaryIO
 import numpy as np
 from PIL import Image
 
-from manyshot.errors import UnreadableImage
-from manyshot.hashing import fingerprint
+from manyshot.core.errors import UnreadableImage
+from manyshot.core.items import Item, RangeOption, Ranges, ValueRanges, fingerprint
+from manyshot.core.streams import READERS, Mapped, map_ahead
+from manyshot.core.terminal import quietly
 from manyshot.images.decoding import Decoder, is_deep, opened, read_header, rendered, taking_turns
 from manyshot.images.depth import Range, Samples, usual_extremes
 from manyshot.images.view import EVERY_KIND, HEADER_ONLY, View, kind_of, own_range
-from manyshot.items import Item, RangeOption, Ranges, ValueRanges
-from manyshot.streams import READERS, Mapped, map_ahead
-from manyshot.terminal import quietly
 
 IMAGES_TO_MEASURE = 96
 _FEWEST_OF_A_CLASS = 3

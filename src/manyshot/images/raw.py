@@ -11,7 +11,7 @@ from PIL import ExifTags, Image
 from PIL.JpegImagePlugin import JpegImageFile
 from tifffile import COMPRESSION, PHOTOMETRIC, TiffFile, TiffPage
 
-from manyshot.errors import UnreadableImage, needs_extra
+from manyshot.core.errors import UnreadableImage, needs_extra
 from manyshot.images.jpeg import END, end_of, frame_of
 from manyshot.images.pixel_limits import check_size
 from manyshot.images.tiff_pages import GREY, has_deep_samples, page_image, read_tiff, samples_of

@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image
 from tifffile import PHOTOMETRIC, TiffFile, TiffPage, TiffPageSeries
 
-from manyshot.errors import UnreadableImage
+from manyshot.core.errors import UnreadableImage
 from manyshot.images.depth import Samples
 from manyshot.images.pixel_limits import MOST_PIXELS, TOO_LARGE
 from manyshot.images.raw import is_camera_raw, open_raw

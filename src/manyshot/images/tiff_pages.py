@@ -12,7 +12,7 @@ import numpy as np
 from PIL import ExifTags, Image
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TiffFile, TiffPage
 
-from manyshot.errors import UnreadableImage
+from manyshot.core.errors import UnreadableImage
 from manyshot.images.depth import Samples, Shades, rescaled
 from manyshot.images.view import View
 

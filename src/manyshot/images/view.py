@@ -7,7 +7,7 @@ from typing import Protocol
 import numpy as np
 from PIL import Image
 
-from manyshot.errors import UnreadableImage
+from manyshot.core.errors import UnreadableImage
 from manyshot.images.depth import Range, Samples, Shades, colour_range, extremes, rescaled
 
 Bands = tuple[int, ...]

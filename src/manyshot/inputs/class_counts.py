@@ -4,8 +4,8 @@ import logging
 from collections import Counter
 from collections.abc import Sequence
 
-from manyshot.task import Example, Task
-from manyshot.wording import counted
+from manyshot.core.task import Example, Task
+from manyshot.core.wording import counted
 
 logger = logging.getLogger(__name__)
 

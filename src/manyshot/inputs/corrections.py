@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from manyshot.core.task import HUMAN, Status
 from manyshot.inputs.labelled import LabelledRow, LabelledSet
-from manyshot.task import HUMAN, Status
 
 CORRECTIONS = ".corrections.csv"
 

@@ -4,11 +4,10 @@ import logging
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 
-from manyshot.errors import UnreadableImage
-from manyshot.hashing import fingerprint
-from manyshot.items import Item, key_or_fault
-from manyshot.scratch import Scratch
-from manyshot.streams import READERS, chunks, map_ahead
+from manyshot.core.errors import UnreadableImage
+from manyshot.core.items import Item, fingerprint, key_or_fault
+from manyshot.core.scratch import Scratch
+from manyshot.core.streams import READERS, chunks, map_ahead
 
 logger = logging.getLogger(__name__)
 

@@ -10,18 +10,17 @@ from itertools import chain, repeat, starmap
 
 from PIL import ExifTags, Image
 
-from manyshot.errors import InputError, UnreadableImage
-from manyshot.hashing import fingerprint
+from manyshot.core.errors import InputError, UnreadableImage
+from manyshot.core.items import Item, fingerprint
+from manyshot.core.paths import AnyPath
+from manyshot.core.scratch import Scratch
+from manyshot.core.streams import READERS, map_ahead
+from manyshot.core.task import Labels
+from manyshot.core.wording import counted
 from manyshot.images.decoding import opened
 from manyshot.images.view import HEADER_ONLY
 from manyshot.inputs.labelled import LabelledSet
-from manyshot.items import Item
-from manyshot.paths import AnyPath
-from manyshot.scratch import Scratch
-from manyshot.streams import READERS, map_ahead
-from manyshot.tables.headers import squash
-from manyshot.task import Labels
-from manyshot.wording import counted
+from manyshot.inputs.tables.headers import squash
 
 logger = logging.getLogger(__name__)
 

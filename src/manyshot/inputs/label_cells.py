@@ -7,14 +7,14 @@ from collections.abc import Callable, Collection, Iterable
 from shlex import quote
 from typing import Any
 
-from manyshot.errors import InputError
+from manyshot.core.errors import InputError
+from manyshot.core.task import Labels
 from manyshot.inputs.classes import fold, listed_classes
-from manyshot.tables.cells import parsed_json
-from manyshot.tables.doubts import Doubt, Way, logger
-from manyshot.tables.settings import ReadSettings
-from manyshot.tables.values import Listed, as_names
-from manyshot.tables.vocabulary import heads_circumstances, heads_labels
-from manyshot.task import Labels
+from manyshot.inputs.tables.cells import parsed_json
+from manyshot.inputs.tables.doubts import Doubt, Way, logger
+from manyshot.inputs.tables.settings import ReadSettings
+from manyshot.inputs.tables.values import Listed, as_names
+from manyshot.inputs.tables.vocabulary import heads_circumstances, heads_labels
 
 Splitter = Callable[[str], Labels]
 

@@ -5,17 +5,17 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from manyshot.errors import InputError
+from manyshot.core.errors import InputError
+from manyshot.core.wording import abridged
 from manyshot.images.signatures import has_image_suffix
 from manyshot.inputs.classes import fold, listed_classes
 from manyshot.inputs.label_cells import stays_json
 from manyshot.inputs.labelled import OnlyBoxes
-from manyshot.tables.doubts import Doubt, NoLabels, Way, ways_with
-from manyshot.tables.headers import HEADINGS, is_output, is_plain, positions, squash
-from manyshot.tables.reading import Table
-from manyshot.tables.settings import ReadSettings
-from manyshot.tables.vocabulary import heads_circumstances, heads_labels, kind_of
-from manyshot.wording import abridged
+from manyshot.inputs.tables.doubts import Doubt, NoLabels, Way, ways_with
+from manyshot.inputs.tables.headers import HEADINGS, is_output, is_plain, positions, squash
+from manyshot.inputs.tables.reading import Table
+from manyshot.inputs.tables.settings import ReadSettings
+from manyshot.inputs.tables.vocabulary import heads_circumstances, heads_labels, kind_of
 
 UNCERTAIN = -1
 TICKS = frozenset("\u2713\u2714\u2611\u2705\u221a")

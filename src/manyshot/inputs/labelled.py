@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from manyshot.errors import InputError
-from manyshot.items import Item
-from manyshot.paths import AnyPath
-from manyshot.tables.doubts import Way
-from manyshot.tables.vocabulary import chosen_splits
-from manyshot.task import HUMAN, Status
-from manyshot.wording import abridged
+from manyshot.core.errors import InputError
+from manyshot.core.items import Item
+from manyshot.core.paths import AnyPath
+from manyshot.core.task import HUMAN, Status
+from manyshot.core.wording import abridged
+from manyshot.inputs.tables.doubts import Way
+from manyshot.inputs.tables.vocabulary import chosen_splits
 
 
 @dataclass(frozen=True)

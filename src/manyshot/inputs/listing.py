@@ -7,15 +7,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TypeVar
 
-from manyshot.containers.tree import entries, open_file
-from manyshot.errors import InputError
+from manyshot.core.errors import InputError
+from manyshot.core.paths import AnyPath, as_os_errors
+from manyshot.core.scratch import Scratch
 from manyshot.images.signatures import has_image_suffix, looks_like_an_image
-from manyshot.paths import AnyPath, as_os_errors
-from manyshot.scratch import Scratch
-from manyshot.tables.doubts import logger
-from manyshot.tables.exported import is_export
-from manyshot.tables.reading import TABLE_SUFFIXES
-from manyshot.tables.vocabulary import kind_of
+from manyshot.inputs.containers.tree import entries, open_file
+from manyshot.inputs.tables.doubts import logger
+from manyshot.inputs.tables.exported import is_export
+from manyshot.inputs.tables.reading import TABLE_SUFFIXES
+from manyshot.inputs.tables.vocabulary import kind_of
 
 Folder = TypeVar("Folder", Path, AnyPath)
 

@@ -13,17 +13,19 @@ from itertools import takewhile
 import numpy as np
 from PIL import Image
 
-from manyshot.errors import InputError, UnreadableImage
+from manyshot.core.errors import InputError, UnreadableImage
+from manyshot.core.items import Item
+from manyshot.core.paths import is_remote
+from manyshot.core.task import Status
+from manyshot.core.wording import abridged, counted
 from manyshot.images.decoding import decode
 from manyshot.images.signatures import has_image_suffix
 from manyshot.inputs.classes import fold, listed_classes, loosely, split_label
 from manyshot.inputs.label_cells import is_record
 from manyshot.inputs.labelled import LabelledRow, LabelledSet
-from manyshot.items import Item
-from manyshot.paths import is_remote
-from manyshot.tables.doubts import Doubt, NoLabels, is_trial, logger
-from manyshot.tables.settings import ReadSettings
-from manyshot.tables.vocabulary import (
+from manyshot.inputs.tables.doubts import Doubt, NoLabels, is_trial, logger
+from manyshot.inputs.tables.settings import ReadSettings
+from manyshot.inputs.tables.vocabulary import (
     kind_of,
     mask_words_in,
     names_a_batch,
@@ -31,8 +33,6 @@ from manyshot.tables.vocabulary import (
     placeholders_among,
     split_in,
 )
-from manyshot.task import Status
-from manyshot.wording import abridged, counted
 
 _FRACTION = re.compile(r"-?\d*[.,]\d*[1-9]\d*")
 _DIGITS = 10

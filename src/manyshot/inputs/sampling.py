@@ -6,11 +6,11 @@ from itertools import chain
 
 import numpy as np
 
-from manyshot.errors import InputError
-from manyshot.hashing import fingerprint
+from manyshot.core.errors import InputError
+from manyshot.core.items import fingerprint
+from manyshot.core.task import HUMAN, Example, Task
 from manyshot.stats.arrays import Indices
 from manyshot.stats.folds import stratified_folds
-from manyshot.task import HUMAN, Example, Task
 
 
 def balanced_rounds(task: Task, examples: Sequence[Example], seed: int) -> list[list[Example]]:

@@ -9,24 +9,24 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from manyshot.containers.tree import content_at, is_file, is_folder
-from manyshot.errors import InputError
+from manyshot.core.errors import InputError
+from manyshot.core.items import Item
+from manyshot.core.paths import AnyPath, as_os_errors, as_path, is_path, is_remote
+from manyshot.core.scratch import Spool
+from manyshot.core.task import Example
+from manyshot.core.wording import abridged
+from manyshot.inputs.containers.tree import content_at, is_file, is_folder
 from manyshot.inputs.grouping import group_rows, grouped_items
 from manyshot.inputs.labelled import LabelledRow, LabelledSet
 from manyshot.inputs.layouts import LAYOUTS, layout_of, read_as_written
 from manyshot.inputs.layouts.folders import ways_nearby
 from manyshot.inputs.layouts.tabular import is_dataset
 from manyshot.inputs.plausibility import checked
+from manyshot.inputs.tables.doubts import NoLabels, logger
+from manyshot.inputs.tables.headers import ROWS_TO_SEARCH
+from manyshot.inputs.tables.settings import PLAINLY, ReadSettings
+from manyshot.inputs.tables.values import as_names
 from manyshot.inputs.trials import with_advice
-from manyshot.items import Item
-from manyshot.paths import AnyPath, as_os_errors, as_path, is_path, is_remote
-from manyshot.scratch import Spool
-from manyshot.tables.doubts import NoLabels, logger
-from manyshot.tables.headers import ROWS_TO_SEARCH
-from manyshot.tables.settings import PLAINLY, ReadSettings
-from manyshot.tables.values import as_names
-from manyshot.task import Example
-from manyshot.wording import abridged
 
 Source = Any
 """Anything in one of `LAYOUTS`, or several. With labels, also `(image, label)` pairs, a mapping

@@ -5,16 +5,16 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 
-from manyshot.errors import InputError, UnreadableImage
+from manyshot.core.errors import InputError, UnreadableImage
+from manyshot.core.items import Item, ItemId, Question
+from manyshot.core.streams import READERS, map_ahead
+from manyshot.core.task import HUMAN, Example, Labels, Status, Task
 from manyshot.images.decoding import opened
 from manyshot.inputs.classes import Classes, ClassIndex, fold, loosely, read_classes, split_label
 from manyshot.inputs.corrections import as_corrected
 from manyshot.inputs.labelled import LabelledRow, LabelledSet
 from manyshot.inputs.listing import natural_order
-from manyshot.items import Item, ItemId, Question
-from manyshot.streams import READERS, map_ahead
-from manyshot.tables.doubts import logger
-from manyshot.task import HUMAN, Example, Labels, Status, Task
+from manyshot.inputs.tables.doubts import logger
 
 NO_CLASS = "(no class)"
 """In scoring, the label of an item that fits none of the task's classes."""

@@ -7,14 +7,14 @@ from pathlib import Path
 from shlex import quote
 from typing import Any, NamedTuple
 
-from manyshot.containers.tree import is_file
-from manyshot.errors import ManyshotError
+from manyshot.core.errors import ManyshotError
+from manyshot.core.wording import flag
+from manyshot.inputs.containers.tree import is_file
 from manyshot.inputs.labelled import LabelledSet
 from manyshot.inputs.plausibility import checked
-from manyshot.tables.doubts import Doubt, Way, on_trial
-from manyshot.tables.headers import ROWS_TO_SEARCH
-from manyshot.tables.settings import ReadSettings
-from manyshot.wording import flag
+from manyshot.inputs.tables.doubts import Doubt, Way, on_trial
+from manyshot.inputs.tables.headers import ROWS_TO_SEARCH
+from manyshot.inputs.tables.settings import ReadSettings
 
 Reader = Callable[[Any, ReadSettings], LabelledSet]
 

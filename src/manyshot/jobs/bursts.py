@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from functools import partial
 
-from manyshot.items import Item
+from manyshot.core.items import Item
+from manyshot.core.options import Options
+from manyshot.core.progress import Progress
+from manyshot.core.task import Example, Task
 from manyshot.labelers.factory import LabelerFactory, is_local, runs_here
-from manyshot.options import Options
-from manyshot.progress import Progress
-from manyshot.task import Example, Task
 
 
 def splits_examples(options: Options) -> bool:

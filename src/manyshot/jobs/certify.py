@@ -8,7 +8,10 @@ from typing import Self
 
 import numpy as np
 
-from manyshot.errors import InputError
+from manyshot.core.errors import InputError
+from manyshot.core.summary import Json
+from manyshot.core.task import HUMAN
+from manyshot.core.wording import counted
 from manyshot.inputs.classes import split_label
 from manyshot.inputs.listing import natural_order
 from manyshot.labels.audit import RISK, Audit
@@ -17,10 +20,7 @@ from manyshot.labels.checked_sample import CheckedSample, checks_to_show, likely
 from manyshot.labels.row import CERTIFIED, FLAGGED, same_labels
 from manyshot.labels.table import LabelTable
 from manyshot.stats.arrays import Mask
-from manyshot.summary import Json
-from manyshot.task import HUMAN
 from manyshot.trust.settings import DEFAULT_CATCH_RATE, read_catch
-from manyshot.wording import counted
 
 logger = logging.getLogger(__name__)
 

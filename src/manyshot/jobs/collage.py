@@ -9,9 +9,25 @@ from typing import Any
 import numpy as np
 from PIL.Image import Image
 
-from manyshot.collage.arranger import Arrangement, ArrangeSettings, placeable
-from manyshot.collage.grid import Grid
-from manyshot.collage.records import (
+from manyshot.core.errors import InputError, UnreadableImage
+from manyshot.core.grid_sizes import side_of
+from manyshot.core.items import Item, fingerprint
+from manyshot.core.options import Options
+from manyshot.core.progress import Progress
+from manyshot.core.replacing import check_replaceable, replacing
+from manyshot.core.streams import chunks
+from manyshot.encoders.hardware import Hardware
+from manyshot.encoders.images import features_of
+from manyshot.encoders.presets import encoders_for
+from manyshot.images.decoding import decode
+from manyshot.images.pictures import encode
+from manyshot.images.ranges import on_ranges
+from manyshot.inputs.listing import find_images
+from manyshot.inputs.sources import read_items
+from manyshot.jobs.value_range import with_a_range
+from manyshot.labelers.prompted.grids.arranger import Arrangement, ArrangeSettings, placeable
+from manyshot.labelers.prompted.grids.grid import Grid
+from manyshot.labelers.prompted.grids.records import (
     Cell,
     Collage,
     read_collage_info,
@@ -20,24 +36,7 @@ from manyshot.collage.records import (
     side_for,
     write_collage_info,
 )
-from manyshot.collage.sizes import side_of
-from manyshot.encoders.hardware import Hardware
-from manyshot.encoders.images import features_of
-from manyshot.encoders.presets import encoders_for
-from manyshot.errors import InputError, UnreadableImage
-from manyshot.hashing import fingerprint
-from manyshot.images.decoding import decode
-from manyshot.images.pictures import encode
-from manyshot.images.ranges import on_ranges
-from manyshot.inputs.listing import find_images
-from manyshot.inputs.sources import read_items
-from manyshot.items import Item
-from manyshot.jobs.value_range import with_a_range
-from manyshot.options import Options
-from manyshot.progress import Progress
-from manyshot.replacing import check_replaceable, replacing
 from manyshot.store import Store
-from manyshot.streams import chunks
 
 INFO = "collage_info.json"
 
@@ -84,8 +83,8 @@ def train_job(
     options: Options,
     progress: Progress,
 ) -> dict[str, Any]:
-    from manyshot.collage.predictors.file import KINDS, Predictor
-    from manyshot.collage.predictors.training import MOST_EPOCHS, TrainingSet, train
+    from manyshot.labelers.prompted.grids.predictors.file import KINDS, Predictor
+    from manyshot.labelers.prompted.grids.predictors.training import MOST_EPOCHS, TrainingSet, train
 
     if kind not in KINDS:
         raise InputError(f"--kind must be {' or '.join(KINDS)}.")

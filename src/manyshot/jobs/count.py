@@ -7,24 +7,24 @@ from pathlib import Path
 
 import numpy as np
 
-from manyshot.errors import InputError
+from manyshot.core.errors import InputError
+from manyshot.core.paths import AnyPath, StrPath
+from manyshot.core.replacing import check_replaceable
+from manyshot.core.summary import Json
+from manyshot.core.wording import abridged
 from manyshot.inputs.listing import natural_order
+from manyshot.inputs.tables.cells import check_output, write_table
+from manyshot.inputs.tables.headers import position_of
 from manyshot.labels.audit import Audit
 from manyshot.labels.checked_sample import CheckedSample
 from manyshot.labels.row import MARKS, PREDICTED, SCORE, Answer
 from manyshot.labels.table import LabelTable
-from manyshot.paths import AnyPath, StrPath
-from manyshot.replacing import check_replaceable
 from manyshot.report.counts import count_report, count_rows, require_counts
 from manyshot.report.folder import check_folder, places_for, write_report
 from manyshot.stats.counts import Count
 from manyshot.stats.estimated_mix import Basis
-from manyshot.summary import Json
-from manyshot.tables.cells import check_output, write_table
-from manyshot.tables.headers import position_of
 from manyshot.trust.counting import Answers, Correction, rounded
 from manyshot.trust.record import CollectionRecord
-from manyshot.wording import abridged
 
 logger = logging.getLogger(__name__)
 

@@ -5,16 +5,16 @@ from typing import Any
 
 from PIL import Image
 
+from manyshot.core.items import Item
+from manyshot.core.options import Options
+from manyshot.core.progress import Progress
+from manyshot.core.task import Example, Task
 from manyshot.inputs.sampling import take_shots
-from manyshot.items import Item
 from manyshot.jobs.run import run_plan
 from manyshot.jobs.truth import outcomes_of
 from manyshot.labelers.factory import LabelerFactory
-from manyshot.options import Options
-from manyshot.progress import Progress
 from manyshot.stats.metrics import scores
 from manyshot.store import Store
-from manyshot.task import Example, Task
 
 SHOTS = (0, 1, 3, 6)
 _TESTS_PER_CLASS = 6

@@ -9,9 +9,14 @@ from operator import add
 from pathlib import Path
 from typing import Any
 
-from manyshot.errors import BudgetReached, InputError, ManyshotError
-from manyshot.hashing import fingerprint
-from manyshot.items import Item
+from manyshot.core.errors import BudgetReached, InputError, ManyshotError
+from manyshot.core.items import Item, fingerprint
+from manyshot.core.paths import AnyPath, StrPath
+from manyshot.core.progress import Progress
+from manyshot.core.replacing import file_stamp
+from manyshot.core.streams import chunks
+from manyshot.core.task import Example, Prediction, Status, Task
+from manyshot.inputs.tables.cells import check_output
 from manyshot.jobs.result import Interrupted, Result
 from manyshot.jobs.run import Run, pending
 from manyshot.jobs.saved_request import save_request
@@ -21,12 +26,6 @@ from manyshot.labels.predictions import PredictedRows
 from manyshot.labels.renewing import LastTable, write_run
 from manyshot.labels.row import DISPUTED, FLAGGED
 from manyshot.labels.table import LabelTable
-from manyshot.paths import AnyPath, StrPath
-from manyshot.progress import Progress
-from manyshot.replacing import file_stamp
-from manyshot.streams import chunks
-from manyshot.tables.cells import check_output
-from manyshot.task import Example, Prediction, Status, Task
 from manyshot.trust.assessment import Assessment
 from manyshot.trust.record import write_record
 

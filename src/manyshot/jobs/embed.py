@@ -5,16 +5,16 @@ from contextlib import closing
 import numpy as np
 from numpy.typing import NDArray
 
+from manyshot.core.errors import InputError, UnreadableImage
+from manyshot.core.options import IMAGE_OPTIONS, Options
+from manyshot.core.progress import Progress
 from manyshot.encoders.tower import Stage
-from manyshot.errors import InputError, UnreadableImage
 from manyshot.images.ranges import all_on_ranges
 from manyshot.inputs.sources import Source, read_items
 from manyshot.jobs.inputs import as_fitted, saved_fit
 from manyshot.jobs.value_range import with_a_range
 from manyshot.labelers.factory import LabelerFactory, runs_here
 from manyshot.labelers.local.labeler import refuse_questions
-from manyshot.options import IMAGE_OPTIONS, Options
-from manyshot.progress import Progress
 from manyshot.store import Store
 
 _OPTIONS = (*IMAGE_OPTIONS, "model", "encoder", "store", "ray", "device", "precision")

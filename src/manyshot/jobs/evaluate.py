@@ -7,7 +7,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from manyshot.errors import InputError
+from manyshot.core.errors import InputError
+from manyshot.core.options import Options
+from manyshot.core.paths import AnyPath
+from manyshot.core.progress import Progress
+from manyshot.core.summary import Json, Spending
+from manyshot.core.task import HUMAN, Example, Prediction, Status, Task
 from manyshot.inputs.class_counts import say_classes
 from manyshot.inputs.sampling import assign_folds, bound_together
 from manyshot.inputs.sources import Source, source_files
@@ -24,15 +29,10 @@ from manyshot.labelers.base import Plan
 from manyshot.labelers.factory import LabelerFactory, examples_to_offer
 from manyshot.labelers.running import Stopper, collect, submit_together
 from manyshot.labels.examples import read_examples, read_true_labels
-from manyshot.options import Options
-from manyshot.paths import AnyPath
-from manyshot.progress import Progress
 from manyshot.report.evaluation import evaluation_report
 from manyshot.report.folder import check_folder, places_for, write_report
 from manyshot.stats.metrics import scores
 from manyshot.store import Store
-from manyshot.summary import Json, Spending
-from manyshot.task import HUMAN, Example, Prediction, Status, Task
 from manyshot.trust.assessment import assess
 
 logger = logging.getLogger(__name__)

@@ -4,16 +4,21 @@ import logging
 import time
 from collections.abc import Sequence
 
+from manyshot.core.errors import InputError
+from manyshot.core.items import Item, fingerprint
+from manyshot.core.options import FIT_OPTIONS, TEACHING_OPTIONS, Options
+from manyshot.core.paths import AnyPath
+from manyshot.core.progress import Progress
+from manyshot.core.replacing import check_name, check_replaceable
+from manyshot.core.summary import Json, Spending
+from manyshot.core.task import Example, Task
 from manyshot.encoders.presets import ModelCache
-from manyshot.errors import InputError
-from manyshot.hashing import fingerprint
 from manyshot.images.ranges import all_on_ranges
 from manyshot.inputs.class_counts import say_classes
 from manyshot.inputs.grouping import require_groups
 from manyshot.inputs.sampling import take_shots
 from manyshot.inputs.sources import Source, SpooledItems
 from manyshot.inputs.task_setup import TaskSettings, define_task, examples_for
-from manyshot.items import Item
 from manyshot.jobs.bursts import splits_examples, with_bursts_as_groups
 from manyshot.jobs.grids import with_a_grid
 from manyshot.jobs.run import run_plan
@@ -22,13 +27,7 @@ from manyshot.labelers.factory import SAVED_SUFFIX, LabelerFactory, is_local
 from manyshot.labelers.local.labeler_file import read_fit, write_fit
 from manyshot.labelers.local.saved import LocalFit
 from manyshot.labels.examples import read_examples
-from manyshot.options import FIT_OPTIONS, TEACHING_OPTIONS, Options
-from manyshot.paths import AnyPath
-from manyshot.progress import Progress
-from manyshot.replacing import check_name, check_replaceable
 from manyshot.store import Store
-from manyshot.summary import Json, Spending
-from manyshot.task import Example, Task
 
 logger = logging.getLogger(__name__)
 

@@ -3,14 +3,14 @@
 import logging
 from collections.abc import Sequence
 
-from manyshot.collage.sizes import AUTO, fitting_side, grid_name
-from manyshot.errors import InputError
+from manyshot.core.errors import InputError
+from manyshot.core.grid_sizes import AUTO, fitting_side, grid_name
+from manyshot.core.items import Item
+from manyshot.core.options import Options
+from manyshot.core.task import Example
 from manyshot.images.comparing import usual_edge
-from manyshot.items import Item
 from manyshot.labelers.factory import runs_here
-from manyshot.options import Options
 from manyshot.providers.choice import ModelSettings, choose_model
-from manyshot.task import Example
 
 logger = logging.getLogger(__name__)
 

@@ -9,17 +9,17 @@ from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from manyshot.errors import InputError
+from manyshot.core.errors import InputError
+from manyshot.core.items import Item
+from manyshot.core.options import Options
+from manyshot.core.paths import AnyPath, as_path
+from manyshot.core.task import Example, Task
 from manyshot.inputs.classes import read_classes
 from manyshot.inputs.grouping import require_groups
 from manyshot.inputs.labelled import LabelledSet
 from manyshot.inputs.sources import Source, source_files
 from manyshot.inputs.task_setup import TaskSettings, define_task
-from manyshot.items import Item
 from manyshot.labelers.factory import SAVED_SUFFIX, is_local, is_saved, runs_here
-from manyshot.options import Options
-from manyshot.paths import AnyPath, as_path
-from manyshot.task import Example, Task
 from manyshot.trust.settings import TrustSettings
 
 if TYPE_CHECKING:

@@ -6,13 +6,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from manyshot.core.errors import InputError
+from manyshot.core.items import Item
+from manyshot.core.options import Options
+from manyshot.core.paths import AnyPath
+from manyshot.core.progress import Progress
 from manyshot.encoders.presets import ModelCache
-from manyshot.errors import InputError
 from manyshot.images.ranges import all_on_ranges
 from manyshot.inputs.class_counts import say_classes
 from manyshot.inputs.sources import Source, SpooledItems
 from manyshot.inputs.task_setup import examples_for
-from manyshot.items import Item
 from manyshot.jobs.bursts import splits_examples, with_bursts_as_groups
 from manyshot.jobs.destination import Destination, OutputSettings
 from manyshot.jobs.grids import with_a_grid
@@ -24,9 +27,6 @@ from manyshot.jobs.value_range import on_the_range, with_a_range
 from manyshot.labelers.base import Plan
 from manyshot.labelers.factory import LabelerFactory, examples_to_offer
 from manyshot.labels.examples import read_examples
-from manyshot.options import Options
-from manyshot.paths import AnyPath
-from manyshot.progress import Progress
 from manyshot.store import Store
 from manyshot.trust.assessment import assess
 

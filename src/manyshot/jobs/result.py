@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from manyshot.items import Item
+from manyshot.core.items import Item
 from manyshot.labels.predictions import PredictedRows
 from manyshot.labels.table import Sheet
 

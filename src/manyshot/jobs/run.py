@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import repeat
 
+from manyshot.core.progress import Progress
+from manyshot.core.scratch import Spool
+from manyshot.core.summary import Json, Spending
+from manyshot.core.task import Prediction, Status
 from manyshot.labelers.base import Plan
 from manyshot.labelers.running import Stopper, fill
-from manyshot.progress import Progress
-from manyshot.scratch import Spool
-from manyshot.summary import Json, Spending
-from manyshot.task import Prediction, Status
 
 _REASONS_TO_REPORT = 5
 _PENDING = Prediction(Status.PENDING)

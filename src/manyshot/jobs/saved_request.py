@@ -5,12 +5,12 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from manyshot.errors import InputError
+from manyshot.core.errors import InputError
+from manyshot.core.paths import StrPath
+from manyshot.core.progress import Progress
+from manyshot.core.prompt import Picture
+from manyshot.core.replacing import check_writable, replacing
 from manyshot.labelers.base import Plan
-from manyshot.paths import StrPath
-from manyshot.progress import Progress
-from manyshot.prompt import Picture
-from manyshot.replacing import check_writable, replacing
 
 TEXT, SCHEMA = "request.txt", "request-schema.json"
 _OURS = re.compile(rf"{TEXT}|{SCHEMA}|request-\d+\.(?:png|jpeg)")

@@ -7,21 +7,21 @@ from dataclasses import replace
 from itertools import product
 from typing import Any
 
-from manyshot.errors import InputError
+from manyshot.core.errors import InputError
+from manyshot.core.items import Item
+from manyshot.core.options import Options
+from manyshot.core.task import Example, Prediction, Status, Task
 from manyshot.images.signatures import has_image_suffix
 from manyshot.inputs.class_counts import say_truth
 from manyshot.inputs.classes import ClassIndex
 from manyshot.inputs.grouping import require_groups
 from manyshot.inputs.labelled import LabelledRow, LabelledSet
 from manyshot.inputs.sources import Source, read_truth
+from manyshot.inputs.tables.searching import AmbiguousPath, path_spellings
+from manyshot.inputs.tables.settings import ReadSettings
 from manyshot.inputs.task_setup import TaskSettings, define_task, names_in, truth_for
-from manyshot.items import Item
 from manyshot.jobs.truth import outcomes_of
-from manyshot.options import Options
 from manyshot.stats.metrics import paired_scores, scores
-from manyshot.tables.searching import AmbiguousPath, path_spellings
-from manyshot.tables.settings import ReadSettings
-from manyshot.task import Example, Prediction, Status, Task
 
 logger = logging.getLogger(__name__)
 

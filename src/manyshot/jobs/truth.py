@@ -4,10 +4,10 @@ import logging
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from manyshot.core.items import key_or_fault
+from manyshot.core.task import Example, Labels, Prediction, Status, Task
 from manyshot.inputs.task_setup import NO_CLASS
-from manyshot.items import key_or_fault
 from manyshot.stats.metrics import Outcomes, compare
-from manyshot.task import Example, Labels, Prediction, Status, Task
 
 if TYPE_CHECKING:
     from manyshot.labelers.local.saved import LocalFit

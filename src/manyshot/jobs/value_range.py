@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from manyshot.core.items import Item
+from manyshot.core.options import Options
+from manyshot.core.task import Example
 from manyshot.images.ranges import on_ranges, ranges_of_classes, ranges_of_collection
-from manyshot.items import Item
-from manyshot.options import Options
-from manyshot.task import Example
 
 logger = logging.getLogger(__name__)
 

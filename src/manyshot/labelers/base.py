@@ -7,14 +7,14 @@ from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass
 from operator import add
 
-from manyshot.items import Item
-from manyshot.progress import Progress
-from manyshot.prompt import Prompt
+from manyshot.core.items import Item
+from manyshot.core.progress import Progress
+from manyshot.core.prompt import Prompt
+from manyshot.core.summary import Estimate, Forecast, Spending, if_both
+from manyshot.core.task import Example, Prediction, Task
+from manyshot.labelers.prompted.styles.base import Style
 from manyshot.stats.checks import CheckScores
 from manyshot.store.answers import PastReply
-from manyshot.styles.base import Style
-from manyshot.summary import Estimate, Forecast, Spending, if_both
-from manyshot.task import Example, Prediction, Task
 
 Predictions = Generator[tuple[int, Prediction], None, None]
 """Each item's position with its prediction, once, in any order."""

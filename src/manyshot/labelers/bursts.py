@@ -7,23 +7,22 @@ from dataclasses import replace
 
 import numpy as np
 
-from manyshot.errors import UnreadableImage
-from manyshot.hashing import fingerprint
+from manyshot.core.errors import UnreadableImage
+from manyshot.core.items import Item, fingerprint, key_or_fault
+from manyshot.core.progress import Progress
+from manyshot.core.streams import READERS, map_ahead
+from manyshot.core.task import Example, Task, contents_of
 from manyshot.images.comparing import pattern_of
 from manyshot.images.decoding import Decoder
 from manyshot.inputs.grouping import with_group
-from manyshot.items import Item, key_or_fault
 from manyshot.labelers.local import LocalLabeler
 from manyshot.labelers.local.examples import as_arrays, in_order
 from manyshot.labelers.local.folds import with_bursts
-from manyshot.progress import Progress
 from manyshot.stats.arrays import Floats, Indices
 from manyshot.stats.bursts import Nearness, with_near_copies
 from manyshot.store import Store
 from manyshot.store.earlier import any_was_asked_earlier
 from manyshot.store.notes import Notes
-from manyshot.streams import READERS, map_ahead
-from manyshot.task import Example, Task, contents_of
 
 logger = logging.getLogger(__name__)
 

@@ -4,8 +4,11 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from manyshot.core.items import Item
+from manyshot.core.progress import Progress
+from manyshot.core.summary import Estimate, Spending
+from manyshot.core.task import Example, Status, Task
 from manyshot.inputs.sampling import apart_from, split_off, take_shots
-from manyshot.items import Item
 from manyshot.labelers.base import Drift, Labeler, Plan, PlanWrapper, Predictions
 from manyshot.labelers.checks import (
     CheckSettings,
@@ -16,10 +19,7 @@ from manyshot.labelers.checks import (
 from manyshot.labelers.curve import ConfidenceCurve
 from manyshot.labelers.local.calibration import CHECKS_TO_CALIBRATE
 from manyshot.labelers.running import collect
-from manyshot.progress import Progress
 from manyshot.stats.checks import CheckScores
-from manyshot.summary import Estimate, Spending
-from manyshot.task import Example, Status, Task
 
 logger = logging.getLogger(__name__)
 

@@ -4,16 +4,16 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from manyshot.errors import InputError
+from manyshot.core.errors import InputError
+from manyshot.core.items import RangeOption
+from manyshot.core.task import HUMAN, Example, Prediction, Status, Task
 from manyshot.images.ranges import on_ranges
 from manyshot.inputs.sampling import apart_from, bound_together
 from manyshot.inputs.sources import Source, read_truth
+from manyshot.inputs.tables.settings import ReadSettings
 from manyshot.inputs.task_setup import examples_for
-from manyshot.items import RangeOption
 from manyshot.labelers.base import Labeler
 from manyshot.labelers.local.calibration import CHECKS_TO_CALIBRATE
-from manyshot.tables.settings import ReadSettings
-from manyshot.task import HUMAN, Example, Prediction, Status, Task
 
 logger = logging.getLogger(__name__)
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import expit, logit
 
+from manyshot.core.task import Example, Labels, Prediction, Status, Task
 from manyshot.inputs.sampling import group_numbers
 from manyshot.labelers.base import STRANGEST, Drift
 from manyshot.labelers.checks import can_calibrate, is_right
@@ -14,7 +15,6 @@ from manyshot.stats.arrays import Floats, Mask
 from manyshot.stats.checks import CheckScores, as_independent
 from manyshot.stats.mix import likeliest_mix
 from manyshot.stats.scores import agreeing, best_first, own_scores
-from manyshot.task import Example, Labels, Prediction, Status, Task
 
 _HALF_A_PERCENT = 0.005
 """Keeps a stated 0 or 100, which models use freely, from counting as certainty."""

@@ -7,25 +7,25 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING
 
-from manyshot.collage.arranger import Arrangement, ArrangeSettings
+from manyshot.core.errors import InputError
+from manyshot.core.options import HARDWARE_OPTIONS, Options
+from manyshot.core.task import Example, Task
 from manyshot.encoders.hardware import Hardware
 from manyshot.encoders.presets import ModelCache, encoders_for, find_pinned
-from manyshot.errors import InputError
 from manyshot.images.decoding import Decoder
 from manyshot.inputs.sampling import take_shots
 from manyshot.labelers.base import Labeler
 from manyshot.labelers.prompted.context import WithContext
+from manyshot.labelers.prompted.grids.arranger import Arrangement, ArrangeSettings
 from manyshot.labelers.prompted.labeler import PromptedLabeler
 from manyshot.labelers.prompted.planning.material import Context, Subjects
 from manyshot.labelers.prompted.second_look import SecondLook
 from manyshot.labelers.prompted.sending.rate import TokenWindow
 from manyshot.labelers.prompted.settings import PromptSettings, SendSettings
-from manyshot.options import HARDWARE_OPTIONS, Options
 from manyshot.providers.choice import ModelSettings, choose_model
 from manyshot.providers.model import PROVIDERS
 from manyshot.store import Store
 from manyshot.store.earlier import mark_earlier_answers
-from manyshot.task import Example, Task
 
 if TYPE_CHECKING:
     from manyshot.labelers.local import LocalLabeler
@@ -192,9 +192,9 @@ class LabelerFactory:
         )
 
     def _cascade(self, options: Options, scores: int) -> Labeler:
-        from manyshot.labelers.cascade import SHORTLIST, ResumableCascade, Team
         from manyshot.labelers.checks import CheckSettings
         from manyshot.labelers.local import LocalSettings, Version1Labeler
+        from manyshot.labelers.team import SHORTLIST, ResumableCascade, Team
 
         if options.context:
             raise InputError("--context does not work with --escalate-to.")

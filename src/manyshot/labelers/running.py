@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from itertools import zip_longest
 
-from manyshot.errors import ManyshotError
-from manyshot.items import Item
+from manyshot.core.errors import ManyshotError
+from manyshot.core.items import Item
+from manyshot.core.progress import Progress
+from manyshot.core.scratch import Spool
+from manyshot.core.task import Example, Prediction, Status, Task
 from manyshot.labelers.base import Labeler, Plan, Predictions
-from manyshot.progress import Progress
-from manyshot.scratch import Spool
-from manyshot.task import Example, Prediction, Status, Task
 
 Stopper = ManyshotError | KeyboardInterrupt
 

@@ -13,13 +13,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from manyshot.errors import InputError
-from manyshot.hashing import fingerprint
+from manyshot.core.errors import InputError
+from manyshot.core.items import fingerprint
+from manyshot.core.replacing import check_name, file_stamp, replacing
+from manyshot.inputs.tables.cells import read_text
 from manyshot.labels.row import CERTIFIED, Answer, Row, same_labels
 from manyshot.labels.table import LabelTable
-from manyshot.replacing import check_name, file_stamp, replacing
 from manyshot.stats.arrays import Indices, Mask
-from manyshot.tables.cells import read_text
 from manyshot.trust.bounds import certified_rows, likely_certified
 
 RISK = 0.05

@@ -6,12 +6,12 @@ from functools import cached_property
 
 import numpy as np
 
+from manyshot.core.summary import Json
 from manyshot.inputs.listing import natural_order
 from manyshot.labels.audit import Audit, risk_of_round
 from manyshot.labels.row import Answer
 from manyshot.stats.arrays import Indices, Mask
 from manyshot.stats.counts import Cell, Count, checked_count, miss_bound
-from manyshot.summary import Json
 
 _GROWTH = 1.2
 

@@ -3,10 +3,16 @@
 import logging
 from dataclasses import replace
 
+from manyshot.core.items import ItemId
+from manyshot.core.paths import AnyPath
+from manyshot.core.task import Status
+from manyshot.core.wording import counted
 from manyshot.inputs.corrections import CORRECTIONS
 from manyshot.inputs.labelled import LabelledRow, LabelledSet
 from manyshot.inputs.sources import Source, read_labelled, source_files
-from manyshot.items import ItemId
+from manyshot.inputs.tables.cells import WRITTEN_SUFFIXES
+from manyshot.inputs.tables.headers import is_output, position_of
+from manyshot.inputs.tables.settings import ReadSettings
 from manyshot.labels.row import (
     CONTENT_HASH,
     PREDICTED,
@@ -17,12 +23,6 @@ from manyshot.labels.row import (
     may_be_same_content,
 )
 from manyshot.labels.table import LabelTable
-from manyshot.paths import AnyPath
-from manyshot.tables.cells import WRITTEN_SUFFIXES
-from manyshot.tables.headers import is_output, position_of
-from manyshot.tables.settings import ReadSettings
-from manyshot.task import Status
-from manyshot.wording import counted
 
 logger = logging.getLogger(__name__)
 

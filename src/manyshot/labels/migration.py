@@ -14,12 +14,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from manyshot.hashing import fingerprint
+from manyshot.core.items import fingerprint
+from manyshot.core.paths import AnyPath, StrPath
+from manyshot.core.scratch import Spool
+from manyshot.core.task import HUMAN
 from manyshot.labels.row import PREDICTED, Row, as_compared
-from manyshot.paths import AnyPath, StrPath
-from manyshot.scratch import Spool
 from manyshot.store.database import store_folder
-from manyshot.task import HUMAN
 
 _HEADER = struct.Struct("<IIQ")
 """The version, a checksum of the hashes, and how many of them are of answers."""

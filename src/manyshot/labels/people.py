@@ -9,8 +9,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
-from manyshot.errors import InputError
+from manyshot.core.errors import InputError
+from manyshot.core.paths import AnyPath
+from manyshot.core.replacing import file_stamp
+from manyshot.core.task import HUMAN
 from manyshot.inputs.classes import ClassIndex, fold, loosely, split_label
+from manyshot.inputs.tables.cells import write_table
+from manyshot.inputs.tables.reading import read_table
 from manyshot.inputs.task_setup import NO_CLASS
 from manyshot.labels.row import (
     CONTENT_HASH,
@@ -21,11 +26,6 @@ from manyshot.labels.row import (
     may_be_same_content,
     same_labels,
 )
-from manyshot.paths import AnyPath
-from manyshot.replacing import file_stamp
-from manyshot.tables.cells import write_table
-from manyshot.tables.reading import read_table
-from manyshot.task import HUMAN
 
 if TYPE_CHECKING:
     from manyshot.labels.table import LabelTable

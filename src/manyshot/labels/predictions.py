@@ -5,8 +5,10 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from manyshot.hashing import fingerprint
-from manyshot.items import Item
+from manyshot.core.items import Item, fingerprint
+from manyshot.core.paths import AnyPath
+from manyshot.core.task import HUMAN, Example, Prediction, Status, Task
+from manyshot.inputs.tables.locating import paths_from
 from manyshot.labels.people import unless_disputed
 from manyshot.labels.row import (
     CERTIFIED,
@@ -22,10 +24,7 @@ from manyshot.labels.row import (
     content_hash,
 )
 from manyshot.labels.table import Sheet
-from manyshot.paths import AnyPath
 from manyshot.stats.scores import class_scores
-from manyshot.tables.locating import paths_from
-from manyshot.task import HUMAN, Example, Prediction, Status, Task
 
 _SCORE_DIGITS = 6
 

@@ -9,8 +9,14 @@ from functools import lru_cache
 from itertools import starmap
 from typing import Self
 
-from manyshot.errors import InputError
-from manyshot.items import Item, ItemId
+from manyshot.core.errors import InputError
+from manyshot.core.items import Item, ItemId
+from manyshot.core.paths import AnyPath, StrPath
+from manyshot.core.replacing import copy_aside, would_lose
+from manyshot.core.scratch import Scratch, Spool
+from manyshot.core.task import HUMAN, Status
+from manyshot.core.wording import abridged, counted
+from manyshot.inputs.tables.writing_workbooks import was_saved_elsewhere
 from manyshot.labels.people import Cells
 from manyshot.labels.predictions import PredictedRows, out_of_the_way
 from manyshot.labels.row import (
@@ -24,12 +30,6 @@ from manyshot.labels.row import (
     may_be_same_content,
 )
 from manyshot.labels.table import LabelTable, Sheet
-from manyshot.paths import AnyPath, StrPath
-from manyshot.replacing import copy_aside, would_lose
-from manyshot.scratch import Scratch, Spool
-from manyshot.tables.writing_workbooks import was_saved_elsewhere
-from manyshot.task import HUMAN, Status
-from manyshot.wording import abridged, counted
 
 logger = logging.getLogger(__name__)
 

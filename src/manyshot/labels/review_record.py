@@ -5,10 +5,10 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from manyshot.errors import InputError
-from manyshot.paths import AnyPath
-from manyshot.replacing import file_stamp, replacing
-from manyshot.tables.cells import read_text
+from manyshot.core.errors import InputError
+from manyshot.core.paths import AnyPath
+from manyshot.core.replacing import file_stamp, replacing
+from manyshot.inputs.tables.cells import read_text
 
 _Row = dict[str, str]
 

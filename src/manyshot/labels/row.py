@@ -7,12 +7,12 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from manyshot.errors import UnreadableImage
+from manyshot.core.errors import UnreadableImage
+from manyshot.core.items import Item, ItemId
+from manyshot.core.paths import is_remote
+from manyshot.core.task import HUMAN, Prediction, Status
 from manyshot.inputs.classes import split_label
 from manyshot.inputs.task_setup import NO_CLASS
-from manyshot.items import Item, ItemId
-from manyshot.paths import is_remote
-from manyshot.task import HUMAN, Prediction, Status
 
 PREDICTED, CONTENT_HASH = "predicted", "content_hash"
 FLAGGED, DISPUTED, CERTIFIED = "flagged", "disputed", "certified"

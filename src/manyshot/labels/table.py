@@ -9,12 +9,23 @@ from itertools import count, pairwise, takewhile
 from pathlib import Path
 from typing import Any
 
-from manyshot.errors import InputError, ManyshotError
+from manyshot.core.errors import InputError, ManyshotError
+from manyshot.core.items import Item, ItemId, Member, RangeOption
+from manyshot.core.paths import AnyPath, StrPath
+from manyshot.core.replacing import file_stamp
+from manyshot.core.scratch import Spool
+from manyshot.core.task import HUMAN, Labels, Status
+from manyshot.core.wording import counted
 from manyshot.images.ranges import on_ranges
 from manyshot.inputs.classes import split_label
 from manyshot.inputs.labelled import LabelledRow, LabelledSet
+from manyshot.inputs.tables.cells import WRITTEN_SUFFIXES, write_table
+from manyshot.inputs.tables.headers import is_output
+from manyshot.inputs.tables.locating import paths_from
+from manyshot.inputs.tables.questions import read_question
+from manyshot.inputs.tables.reading import stream_verbatim
+from manyshot.inputs.tables.vocabulary import placeholders_among
 from manyshot.inputs.task_setup import NO_CLASS, has_several_labels
-from manyshot.items import Item, ItemId, Member, RangeOption
 from manyshot.labels.migration import WrittenCells
 from manyshot.labels.people import (
     REPLACES,
@@ -43,18 +54,7 @@ from manyshot.labels.row import (
     content_hash,
     may_be_same_content,
 )
-from manyshot.paths import AnyPath, StrPath
-from manyshot.replacing import file_stamp
-from manyshot.scratch import Spool
-from manyshot.tables.cells import WRITTEN_SUFFIXES, write_table
-from manyshot.tables.headers import is_output
-from manyshot.tables.locating import paths_from
-from manyshot.tables.questions import read_question
-from manyshot.tables.reading import stream_verbatim
-from manyshot.tables.vocabulary import placeholders_among
-from manyshot.task import HUMAN, Labels, Status
 from manyshot.trust.record import read_record
-from manyshot.wording import counted
 
 logger = logging.getLogger(__name__)
 

@@ -9,7 +9,8 @@ from typing import Any
 import anthropic
 import httpx2
 
-from manyshot.prompt import Part, Picture
+from manyshot.core.prompt import Part, Picture
+from manyshot.core.summary import Usage
 from manyshot.providers.base import (
     BatchJobs,
     Fault,
@@ -24,7 +25,6 @@ from manyshot.providers.endpoint import CLOCK_SLACK, Endpoint, checked_url, find
 from manyshot.providers.model import Model
 from manyshot.providers.transport import BoundedClient, file_transfer
 from manyshot.providers.wire import Counted, Json, count, fit_schema, has, json_line, json_records
-from manyshot.usage import Usage
 
 _URL = "https://api.anthropic.com"
 _MARK = re.compile(r"^tag[0-9a-f]{12}_")

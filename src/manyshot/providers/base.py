@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from enum import Enum, StrEnum, auto
 from typing import Final
 
-from manyshot.prompt import Part, Picture, Prompt
-from manyshot.usage import Usage
+from manyshot.core.prompt import Part, Picture, Prompt
+from manyshot.core.summary import Usage
 
 
 @dataclass(frozen=True)

@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from manyshot.errors import InputError
-from manyshot.paths import StrPath
+from manyshot.core.errors import InputError
+from manyshot.core.paths import StrPath
+from manyshot.inputs.tables.cells import read_short_text
 from manyshot.providers.endpoint import checked_url
 from manyshot.providers.model import PROVIDERS, Model
 from manyshot.providers.prices import listed_price, parse_price
 from manyshot.providers.profile import profile_for
-from manyshot.tables.cells import read_short_text
 
 MODELS_FILE_VERSION = 1
 _MOST_CHARACTERS = 100_000

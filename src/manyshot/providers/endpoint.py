@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 import httpx2
 
-from manyshot.errors import InputError
+from manyshot.core.errors import InputError
 from manyshot.providers.base import Fault, Reply, RequestFailed
 from manyshot.providers.failures import (
     classify,

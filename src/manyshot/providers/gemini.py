@@ -14,8 +14,9 @@ from google.auth import exceptions as auth_errors
 from google.genai import errors, types
 from google.genai.types import File, JobState
 
-from manyshot.errors import InputError
-from manyshot.prompt import Part, Picture
+from manyshot.core.errors import InputError
+from manyshot.core.prompt import Part, Picture
+from manyshot.core.summary import Usage
 from manyshot.providers.base import (
     BatchJobs,
     CachedPrefix,
@@ -41,7 +42,6 @@ from manyshot.providers.wire import (
     json_line,
     json_records,
 )
-from manyshot.usage import Usage
 
 logger = logging.getLogger(__name__)
 

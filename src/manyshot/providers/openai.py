@@ -7,7 +7,8 @@ from typing import Any
 import httpx2
 import openai
 
-from manyshot.prompt import Part, Picture
+from manyshot.core.prompt import Part, Picture
+from manyshot.core.summary import Usage
 from manyshot.providers.base import (
     BatchJobs,
     NeverRan,
@@ -30,7 +31,6 @@ from manyshot.providers.wire import (
     json_records,
     prefix_key,
 )
-from manyshot.usage import Usage
 
 logger = logging.getLogger(__name__)
 

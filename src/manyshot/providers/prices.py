@@ -9,8 +9,8 @@ from dataclasses import astuple, dataclass
 from datetime import UTC, datetime
 from typing import Any
 
-from manyshot.errors import InputError
-from manyshot.usage import Usage
+from manyshot.core.errors import InputError
+from manyshot.core.summary import Usage
 
 BATCH_DISCOUNT = 0.5
 # genai-prices has no rate for cache storage. This is the dearest that Google has listed.

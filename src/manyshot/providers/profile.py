@@ -11,7 +11,7 @@ from importlib.resources import files
 from typing import Any, Literal, get_args, get_origin
 from urllib.parse import urlsplit
 
-from manyshot.errors import InputError
+from manyshot.core.errors import InputError
 
 OPENROUTER_HOST = "openrouter.ai"
 _TILED_SHORT_EDGE = 768

@@ -15,7 +15,7 @@ from typing import Any
 
 import httpx2
 
-from manyshot.errors import InputError
+from manyshot.core.errors import InputError
 from manyshot.providers.redaction import masked_url
 
 MAX_REPLY_BYTES = 8_000_000

@@ -13,10 +13,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from manyshot.prompt import Part
+from manyshot.core.prompt import Part
+from manyshot.core.summary import Usage
 from manyshot.providers.base import Reply, Stop
 from manyshot.providers.redaction import Secrets
-from manyshot.usage import Usage
 
 logger = logging.getLogger(__name__)
 

@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from manyshot.core.wording import percent, whole
 from manyshot.report.content import Column, ReportRow, ReportTable, Section
 from manyshot.report.plots import Bar, Bars, Matrix
 from manyshot.stats.arrays import Counts
 from manyshot.stats.metrics import Outcomes
-from manyshot.wording import percent, whole
 
 _CLASSES_IN_BARS = 12
 _CLASSES_IN_A_MATRIX = 50

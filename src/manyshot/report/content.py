@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from manyshot.prompt import Picture
+from manyshot.core.prompt import Picture
 from manyshot.report.plots import Plot
 
 ReportRow = dict[str, Any]

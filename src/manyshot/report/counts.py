@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from manyshot.errors import InputError
-from manyshot.paths import AnyPath
+from manyshot.core.errors import InputError
+from manyshot.core.paths import AnyPath
+from manyshot.core.summary import Json
+from manyshot.core.wording import counted, whole
+from manyshot.inputs.tables.reading import stream_table
+from manyshot.inputs.tables.settings import ReadSettings
 from manyshot.report.content import Column, Report, ReportRow, ReportTable, Section
 from manyshot.report.plots import Bar, Bars
-from manyshot.summary import Json
-from manyshot.tables.reading import stream_table
-from manyshot.tables.settings import ReadSettings
-from manyshot.wording import counted, whole
 
 _CLASSES_TO_DRAW, _PARTS_TO_DRAW = 12, 30
 _NUMBERS = [

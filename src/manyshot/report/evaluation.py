@@ -4,15 +4,15 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from manyshot.options import Options
-from manyshot.paths import AnyPath
+from manyshot.core.options import Options
+from manyshot.core.paths import AnyPath
+from manyshot.core.task import Example, Prediction
+from manyshot.core.wording import counted, dollars, percent, whole
 from manyshot.report.content import Column, Report, ReportTable, Section
 from manyshot.report.mistakes import unanswered_sections
 from manyshot.report.protocol import departures, recorded_settings
 from manyshot.report.sections import error_sections, metric_name, paper_reference
 from manyshot.stats.metrics import Outcomes
-from manyshot.task import Example, Prediction
-from manyshot.wording import counted, dollars, percent, whole
 
 
 def evaluation_report(

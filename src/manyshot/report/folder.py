@@ -7,15 +7,15 @@ from collections.abc import Iterable
 from importlib.metadata import version
 from pathlib import Path
 
-from manyshot.errors import InputError
-from manyshot.paths import AnyPath
-from manyshot.replacing import check_writable, replacing
+from manyshot.core.errors import InputError
+from manyshot.core.paths import AnyPath
+from manyshot.core.replacing import check_writable, replacing
+from manyshot.inputs.tables.cells import WRITTEN_SUFFIXES, write_table
+from manyshot.inputs.tables.reading import TABLE_SUFFIXES
 from manyshot.report.content import Report, ReportTable
 from manyshot.report.drawing import KEY, render, stand_ins
 from manyshot.report.page import page_of
 from manyshot.report.plots import Plot
-from manyshot.tables.cells import WRITTEN_SUFFIXES, write_table
-from manyshot.tables.reading import TABLE_SUFFIXES
 
 logger = logging.getLogger(__name__)
 

@@ -3,14 +3,14 @@
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
-from manyshot.errors import UnreadableImage
+from manyshot.core.errors import UnreadableImage
+from manyshot.core.items import Item, Question
+from manyshot.core.task import Example, Labels, Prediction, Status
+from manyshot.core.wording import counted
 from manyshot.images.pictures import to_picture
-from manyshot.items import Item, Question
+from manyshot.inputs.tables.locating import paths_from
 from manyshot.report.content import Card, Column, ReportTable, Section
 from manyshot.stats.metrics import Outcomes
-from manyshot.tables.locating import paths_from
-from manyshot.task import Example, Labels, Prediction, Status
-from manyshot.wording import counted
 
 Answer = tuple[Example, Prediction]
 

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 from urllib.parse import urlsplit
 
+from manyshot.core.options import Options
 from manyshot.labelers.factory import PROMPTED_ONLY, runs_here
-from manyshot.options import Options
 
 _NOT_OF_THE_RESULT = (
     "classes", "store", "overwrite", "dry_run", "retry_failed", "timeout", "ray", "scores",

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from manyshot.datasets.paper import paper_results
-from manyshot.paths import AnyPath
+from manyshot.core.paths import AnyPath
+from manyshot.core.task import Example, Prediction
+from manyshot.core.wording import percent
+from manyshot.papers.datasets.paper import paper_results
 from manyshot.report.classes import class_sections
 from manyshot.report.content import Column, ReportTable, Section
 from manyshot.report.mistakes import mistake_section
 from manyshot.stats.metrics import Outcomes
-from manyshot.task import Example, Prediction
-from manyshot.wording import percent
 
 EFFICIENCY = Column("efficiency", "Efficiency", lambda slope: f"{100 * slope:.2f}")
 

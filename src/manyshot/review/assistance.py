@@ -7,18 +7,18 @@ from functools import cache
 
 import numpy as np
 
+from manyshot.core.errors import InputError
+from manyshot.core.items import Item
+from manyshot.core.progress import Progress, no_progress
+from manyshot.core.task import Example, Labels, Task
 from manyshot.encoders.images import features_of
-from manyshot.errors import InputError
 from manyshot.images.comparing import pattern_of
 from manyshot.inputs.sampling import assign_folds
-from manyshot.items import Item
 from manyshot.labelers.bursts import find_bursts, in_bursts
 from manyshot.labelers.local import LocalLabeler
 from manyshot.labelers.local.arrays import Array, unit
 from manyshot.labelers.running import label_all
 from manyshot.labels.table import LabelTable
-from manyshot.progress import Progress, no_progress
-from manyshot.task import Example, Labels, Task
 
 # Encoding is what takes time, so a first set is chosen from a random part of a large collection.
 _CANDIDATES = 600

@@ -1,6 +1,6 @@
 """The Audit tab: the steps of `manyshot certify`."""
 
-from manyshot.errors import InputError
+from manyshot.core.errors import InputError
 from manyshot.jobs.certify import CertifySettings, certify
 from manyshot.review.session import Json, Session
 

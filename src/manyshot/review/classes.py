@@ -1,6 +1,7 @@
 """The Classes tab: how many images each class has, and mending a class."""
 
-from manyshot.errors import InputError
+from manyshot.core.errors import InputError
+from manyshot.core.task import HUMAN
 from manyshot.inputs.classes import ClassIndex
 from manyshot.inputs.task_setup import NO_CLASS
 from manyshot.jobs.count import ClassCounter
@@ -11,7 +12,6 @@ from manyshot.report.counts import method_of
 from manyshot.review.history import change_rows, replace_table
 from manyshot.review.renaming import Renaming
 from manyshot.review.session import Json, Session
-from manyshot.task import HUMAN
 
 
 def class_counts(session: Session) -> Json:

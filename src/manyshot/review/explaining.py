@@ -7,10 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from manyshot.core.errors import ManyshotError
+from manyshot.core.items import Item
+from manyshot.core.progress import Progress, no_progress
 from manyshot.encoders.images import features_of
 from manyshot.encoders.presets import ModelCache
-from manyshot.errors import ManyshotError
-from manyshot.items import Item
 from manyshot.labelers.factory import ALL_SCORES, LabelerFactory
 from manyshot.labelers.local import LocalLabeler
 from manyshot.labelers.local.arrays import Array, unit
@@ -18,7 +19,6 @@ from manyshot.labelers.local.classifier import Classifier
 from manyshot.labelers.local.labeler import Passage
 from manyshot.labels.row import SCORE, Row
 from manyshot.labels.table import LabelTable
-from manyshot.progress import Progress, no_progress
 from manyshot.review.lesson import Lesson
 from manyshot.review.session import Json, Session
 from manyshot.store import Store

@@ -4,18 +4,18 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from manyshot.errors import InputError
+from manyshot.core.errors import InputError
+from manyshot.core.options import Options
+from manyshot.core.task import Status
 from manyshot.inputs.classes import read_classes
 from manyshot.inputs.corrections import as_corrected
 from manyshot.inputs.labelled import LabelledSet
 from manyshot.inputs.sources import Source
+from manyshot.inputs.tables.locating import paths_from
 from manyshot.inputs.task_setup import NO_CLASS
 from manyshot.labels.examples import read_examples
 from manyshot.labels.row import Answer, Row
-from manyshot.options import Options
 from manyshot.review.renaming import Renaming
-from manyshot.tables.locating import paths_from
-from manyshot.task import Status
 
 
 class Given:

@@ -4,13 +4,13 @@ import hashlib
 from collections.abc import Mapping
 from pathlib import Path
 
-from manyshot.errors import InputError
+from manyshot.core.errors import InputError
+from manyshot.core.paths import AnyPath
+from manyshot.core.replacing import copy_aside
 from manyshot.labels.people import Cells, DecisionFile
 from manyshot.labels.review_record import Replacement, RowChange, Step, read_review, write_review
 from manyshot.labels.row import RowId
 from manyshot.labels.table import LabelTable, Sheet
-from manyshot.paths import AnyPath
-from manyshot.replacing import copy_aside
 from manyshot.trust.record import CollectionRecord, write_record
 
 _MOST_STEPS = 100

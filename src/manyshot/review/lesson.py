@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass, replace
 
-from manyshot.errors import InputError
+from manyshot.core.errors import InputError
+from manyshot.core.task import Example, Task
 from manyshot.inputs.labelled import LabelledSet
 from manyshot.inputs.task_setup import TaskSettings, define_task, examples_for, names_in
 from manyshot.labelers.local import LocalLabeler
 from manyshot.review.session import Session
-from manyshot.task import Example, Task
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,10 @@ from typing import Literal
 
 import numpy as np
 
+from manyshot.core.task import HUMAN, Labels
 from manyshot.labels.row import DISPUTED, Answer, Row
 from manyshot.labels.table import names_in_cell
 from manyshot.stats.arrays import Indices, Mask
-from manyshot.task import HUMAN, Labels
 
 Show = Literal["open", "reviewed", "certified", "all", "examples"]
 

@@ -23,8 +23,8 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from manyshot.core.errors import InputError, ManyshotError
 from manyshot.encoders.presets import ModelCache
-from manyshot.errors import InputError, ManyshotError
 from manyshot.images.decoding import Decoder
 from manyshot.images.pictures import to_picture
 from manyshot.review.auditing import audit_queue, open_audit

@@ -7,13 +7,18 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from manyshot.errors import InputError
+from manyshot.core.errors import InputError
+from manyshot.core.items import Item, ItemId
+from manyshot.core.options import Options
+from manyshot.core.replacing import file_stamp
+from manyshot.core.streams import Mapped
+from manyshot.core.task import HUMAN, Example
+from manyshot.core.wording import counted
 from manyshot.inputs.classes import ClassIndex
 from manyshot.inputs.labelled import LabelledSet
 from manyshot.inputs.listing import natural_order
 from manyshot.inputs.sources import Source
 from manyshot.inputs.task_setup import NO_CLASS, has_several_labels
-from manyshot.items import Item, ItemId
 from manyshot.jobs.value_range import with_a_range
 from manyshot.labelers.factory import is_local
 from manyshot.labels.audit import Audit
@@ -22,18 +27,13 @@ from manyshot.labels.people import Cells, Content
 from manyshot.labels.review_record import Step
 from manyshot.labels.row import DISPUTED, Answer, Row, RowId
 from manyshot.labels.table import LabelTable
-from manyshot.options import Options
 from manyshot.providers.model import PROVIDERS
-from manyshot.replacing import file_stamp
 from manyshot.review.bursts import Bursts
 from manyshot.review.given import Given
 from manyshot.review.history import History, change_rows
 from manyshot.review.renaming import Renaming
 from manyshot.review.row_index import RowIndex, Show
 from manyshot.store.database import store_folder
-from manyshot.streams import Mapped
-from manyshot.task import HUMAN, Example
-from manyshot.wording import counted
 
 logger = logging.getLogger(__name__)
 

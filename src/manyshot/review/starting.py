@@ -3,19 +3,19 @@
 import logging
 from pathlib import Path
 
-from manyshot.containers.tree import is_folder
-from manyshot.errors import InputError
+from manyshot.core.errors import InputError
+from manyshot.core.items import Item
+from manyshot.core.replacing import check_name
+from manyshot.core.task import Prediction, Status
+from manyshot.core.wording import counted
+from manyshot.inputs.containers.tree import is_folder
 from manyshot.inputs.sources import read_items
-from manyshot.items import Item
+from manyshot.inputs.tables.cells import check_output
+from manyshot.inputs.tables.parquet import holds_images
+from manyshot.inputs.tables.settings import PLAINLY, ReadSettings
 from manyshot.labels.predictions import PredictedRows
 from manyshot.labels.row import NO_SOURCE
 from manyshot.labels.table import LabelTable
-from manyshot.replacing import check_name
-from manyshot.tables.cells import check_output
-from manyshot.tables.parquet import holds_images
-from manyshot.tables.settings import PLAINLY, ReadSettings
-from manyshot.task import Prediction, Status
-from manyshot.wording import counted
 
 logger = logging.getLogger(__name__)
 

@@ -2,14 +2,14 @@
 
 from pathlib import Path
 
-from manyshot.errors import InputError
+from manyshot.core.errors import InputError
+from manyshot.core.paths import AnyPath
+from manyshot.core.replacing import replacing
 from manyshot.labels.audit import Audit
 from manyshot.labels.people import Cells, DecisionFile
 from manyshot.labels.review_record import Replacement, RowChange, Step
 from manyshot.labels.row import Row, RowId
 from manyshot.labels.table import LabelTable
-from manyshot.paths import AnyPath
-from manyshot.replacing import replacing
 from manyshot.review.history import sha256_of
 from manyshot.review.session import Json, Session
 from manyshot.trust.record import read_record, record_path, write_record

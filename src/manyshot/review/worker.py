@@ -5,9 +5,11 @@ import threading
 from dataclasses import replace
 from typing import Literal
 
+from manyshot.core.errors import InputError, ManyshotError
+from manyshot.core.items import Item
+from manyshot.core.replacing import file_stamp
+from manyshot.core.task import Example, Task
 from manyshot.encoders.presets import ModelCache
-from manyshot.errors import InputError, ManyshotError
-from manyshot.items import Item
 from manyshot.labelers.factory import ALL_SCORES, SCORES_TO_WEIGH, LabelerFactory
 from manyshot.labelers.local import LocalLabeler
 from manyshot.labelers.running import collect_all
@@ -16,14 +18,12 @@ from manyshot.labels.renewing import LastTable, Renewal
 from manyshot.labels.review_record import Step
 from manyshot.labels.row import FLAGGED
 from manyshot.labels.table import LabelTable
-from manyshot.replacing import file_stamp
 from manyshot.review import assistance
 from manyshot.review.bursts import Bursts
 from manyshot.review.history import change_rows, replace_table
 from manyshot.review.lesson import Lesson
 from manyshot.review.session import PAGE_SIZE, Json, Session
 from manyshot.store import Store
-from manyshot.task import Example, Task
 from manyshot.trust.assessment import assess
 from manyshot.trust.settings import TrustSettings
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from manyshot.core.task import Labels
 from manyshot.stats.arrays import Counts, Floats, Indices, Mask
 from manyshot.stats.intervals import TAIL, effective_size, gain_interval, share_interval
-from manyshot.task import Labels
 
 REPLICATES = 1000
 

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from manyshot.core.task import Prediction, Status, Task
 from manyshot.stats.arrays import Floats, Mask
-from manyshot.task import Prediction, Status, Task
 
 _LEAD = 1e-5  # Keeps the label ahead of the next class after rounding.
 _TINY, _ROUNDING = 1e-12, 1e-4

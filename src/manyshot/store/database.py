@@ -12,7 +12,7 @@ from typing import Self
 
 from platformdirs import user_data_path
 
-from manyshot.errors import StoreError
+from manyshot.core.errors import StoreError
 
 SCHEMA_VERSION = 1
 _SECONDS_TO_WAIT_FOR_OTHER_RUNS = 120

@@ -5,7 +5,7 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
-from manyshot.errors import StoreError
+from manyshot.core.errors import StoreError
 from manyshot.store.database import Store
 
 logger = logging.getLogger(__name__)

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from manyshot.errors import StoreError
+from manyshot.core.errors import StoreError
 from manyshot.store.damage import DAMAGE, parse, report
 from manyshot.store.database import Store
 from manyshot.store.note_shapes import BATCH_JOBS, shape_of

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from manyshot.items import Item
+from manyshot.core.items import Item
+from manyshot.core.summary import Json
+from manyshot.core.task import Task
 from manyshot.labelers.base import Drift
 from manyshot.stats.arrays import Floats
 from manyshot.stats.checks import CheckScores
 from manyshot.stats.estimated_mix import FAR_FROM_EQUAL, Basis, Mix, estimate_mix
 from manyshot.stats.scores import sample_scores
-from manyshot.summary import Json
-from manyshot.task import Task
 from manyshot.trust.catching import Catch, flag_rows, set_threshold
 from manyshot.trust.pooling import Pooling, pool_groups
 from manyshot.trust.record import CollectionRecord, confusions_of

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from manyshot.core.task import Status, Task
+from manyshot.core.wording import abridged
 from manyshot.stats.arrays import Floats, Mask
 from manyshot.stats.checks import CheckScores
-from manyshot.task import Status, Task
 from manyshot.trust.rows import Predictions, labelled
-from manyshot.wording import abridged
 
 logger = logging.getLogger(__name__)
 

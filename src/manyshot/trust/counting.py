@@ -4,11 +4,11 @@ from collections import Counter
 
 import numpy as np
 
+from manyshot.core.task import Labels
 from manyshot.stats.arrays import Floats
 from manyshot.stats.counts import Count, rates_of, reach_of_correction
 from manyshot.stats.estimated_mix import Basis
 from manyshot.stats.mix import IMAGINED, factors_for, imagined_images, likeliest_mix, reweighted
-from manyshot.task import Labels
 from manyshot.trust.record import CollectionRecord
 
 Answers = Counter[tuple[Labels, float]]

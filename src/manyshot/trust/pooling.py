@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from manyshot.items import Item
-from manyshot.scratch import Scratch
+from manyshot.core.items import Item
+from manyshot.core.scratch import Scratch
+from manyshot.core.task import Status, Task
 from manyshot.stats.scores import best_first, own_scores
-from manyshot.task import Status, Task
 from manyshot.trust.rows import Predictions
 
 

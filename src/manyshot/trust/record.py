@@ -6,14 +6,14 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, model_validator
 
-from manyshot.errors import InputError
-from manyshot.items import RangeOption
-from manyshot.paths import AnyPath
-from manyshot.replacing import replacing
+from manyshot.core.errors import InputError
+from manyshot.core.items import RangeOption
+from manyshot.core.paths import AnyPath
+from manyshot.core.replacing import replacing
+from manyshot.inputs.tables.cells import read_text
 from manyshot.stats.arrays import Floats
 from manyshot.stats.checks import CheckScores
 from manyshot.stats.estimated_mix import Basis
-from manyshot.tables.cells import read_text
 from manyshot.trust.settings import TrustSettings
 
 logger = logging.getLogger(__name__)

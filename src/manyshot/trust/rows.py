@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from manyshot.scratch import Spool
+from manyshot.core.scratch import Spool
+from manyshot.core.streams import chunks
+from manyshot.core.task import Prediction, Status, Task
 from manyshot.stats.arrays import Floats
 from manyshot.stats.scores import own_scores
-from manyshot.streams import chunks
-from manyshot.task import Prediction, Status, Task
 
 Predictions = list[Prediction] | Spool[Prediction]
 

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
-from manyshot.errors import InputError
+from manyshot.core.errors import InputError
+from manyshot.core.task import Task
 from manyshot.inputs.classes import ClassIndex
-from manyshot.task import Task
 
 BALANCED, ACCURACY, EQUAL = "balanced", "accuracy", "equal"
 DEFAULT_CATCH_RATE = 0.95

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from manyshot.core.task import Prediction, Task
 from manyshot.stats.arrays import Floats
 from manyshot.stats.estimated_mix import Mix
 from manyshot.stats.mix import reweighted
 from manyshot.stats.scores import best_first
-from manyshot.task import Prediction, Task
 from manyshot.trust.catching import chance_of_any
 from manyshot.trust.rows import Labelled, Predictions, labelled
 from manyshot.trust.settings import ACCURACY, TrustSettings

@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 from typing import Any, Protocol
 
-from manyshot.containers.tree import is_file
-from manyshot.errors import InputError
+from manyshot.core.errors import InputError
+from manyshot.core.items import Item
+from manyshot.core.paths import is_path
+from manyshot.inputs.containers.tree import is_file
 from manyshot.inputs.labelled import LabelledSet
 from manyshot.inputs.layouts.exports import (
     CamtrapDp,
@@ -19,9 +21,7 @@ from manyshot.inputs.layouts.folders import Folder
 from manyshot.inputs.layouts.label_studio import LabelStudio
 from manyshot.inputs.layouts.single_images import Pixels, SingleImage
 from manyshot.inputs.layouts.tabular import DataFrame, HuggingFaceDataset, Shards, TableFile
-from manyshot.items import Item
-from manyshot.paths import is_path
-from manyshot.tables.settings import ReadSettings
+from manyshot.inputs.tables.settings import ReadSettings
 
 
 class Layout(Protocol):

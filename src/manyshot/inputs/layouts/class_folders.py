@@ -5,19 +5,19 @@ from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
 
-from manyshot.errors import InputError
+from manyshot.core.errors import InputError
+from manyshot.core.items import Item
+from manyshot.core.paths import AnyPath
+from manyshot.core.task import HUMAN
+from manyshot.core.wording import abridged, counted
 from manyshot.inputs.classes import fold, listed_classes
 from manyshot.inputs.labelled import LabelledRow, LabelledSet, joined_splits
 from manyshot.inputs.listing import visible_entries
 from manyshot.inputs.plausibility import without_a_label
-from manyshot.items import Item
-from manyshot.paths import AnyPath
-from manyshot.tables.doubts import Doubt, NoLabels, logger, ways_with
-from manyshot.tables.exported import MANIFEST, Manifest
-from manyshot.tables.settings import ReadSettings
-from manyshot.tables.vocabulary import kind_of, only_files
-from manyshot.task import HUMAN
-from manyshot.wording import abridged, counted
+from manyshot.inputs.tables.doubts import Doubt, NoLabels, logger, ways_with
+from manyshot.inputs.tables.exported import MANIFEST, Manifest
+from manyshot.inputs.tables.settings import ReadSettings
+from manyshot.inputs.tables.vocabulary import kind_of, only_files
 
 
 class Filed(NamedTuple):

@@ -7,20 +7,20 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
-from manyshot.containers.tree import is_file, is_folder, open_file
-from manyshot.errors import InputError
+from manyshot.core.errors import InputError
+from manyshot.core.items import Item
+from manyshot.core.paths import AnyPath, is_path
+from manyshot.core.task import HUMAN, Labels, Status
 from manyshot.images.signatures import has_image_suffix
+from manyshot.inputs.containers.tree import is_file, is_folder, open_file
 from manyshot.inputs.labelled import LabelledRow, LabelledSet, OnlyBoxes, joined_splits
-from manyshot.items import Item
-from manyshot.paths import AnyPath, is_path
-from manyshot.tables.cells import parsed_json, read_lines, read_text, reading, split_lines
-from manyshot.tables.doubts import NoLabels, on_trial
-from manyshot.tables.headers import HEADINGS, ROWS_TO_SEARCH, positions, squash
-from manyshot.tables.locating import Locator
-from manyshot.tables.settings import ReadSettings
-from manyshot.tables.values import as_names
-from manyshot.tables.vocabulary import kind_of
-from manyshot.task import HUMAN, Labels, Status
+from manyshot.inputs.tables.cells import parsed_json, read_lines, read_text, reading, split_lines
+from manyshot.inputs.tables.doubts import NoLabels, on_trial
+from manyshot.inputs.tables.headers import HEADINGS, ROWS_TO_SEARCH, positions, squash
+from manyshot.inputs.tables.locating import Locator
+from manyshot.inputs.tables.settings import ReadSettings
+from manyshot.inputs.tables.values import as_names
+from manyshot.inputs.tables.vocabulary import kind_of
 
 
 @dataclass(frozen=True)

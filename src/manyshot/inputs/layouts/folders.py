@@ -10,25 +10,25 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from manyshot.containers.tree import content_at, is_file, is_folder
-from manyshot.errors import InputError, ManyshotError
+from manyshot.core.errors import InputError, ManyshotError
+from manyshot.core.items import Item
+from manyshot.core.paths import AnyPath, is_path
+from manyshot.core.wording import abridged
 from manyshot.inputs.classes import loosely
+from manyshot.inputs.containers.tree import content_at, is_file, is_folder
 from manyshot.inputs.labelled import LabelledSet, OnlyBoxes, joined_splits
 from manyshot.inputs.layouts.class_folders import Filed, class_folders
 from manyshot.inputs.layouts.exports import JsonFile
 from manyshot.inputs.layouts.tabular import TableFile, labelled_rows
 from manyshot.inputs.listing import LABEL_SUFFIXES, find_images, visible_entries
 from manyshot.inputs.plausibility import checked, masks_among
+from manyshot.inputs.tables.cells import read_text
+from manyshot.inputs.tables.doubts import Doubt, NoLabels, Way, on_trial
+from manyshot.inputs.tables.headers import squash
+from manyshot.inputs.tables.reading import stream_records, whole
+from manyshot.inputs.tables.settings import ReadSettings
+from manyshot.inputs.tables.vocabulary import heads_labels, split_in
 from manyshot.inputs.trials import Reader, Reading, finds_images, readings
-from manyshot.items import Item
-from manyshot.paths import AnyPath, is_path
-from manyshot.tables.cells import read_text
-from manyshot.tables.doubts import Doubt, NoLabels, Way, on_trial
-from manyshot.tables.headers import squash
-from manyshot.tables.reading import stream_records, whole
-from manyshot.tables.settings import ReadSettings
-from manyshot.tables.vocabulary import heads_labels, split_in
-from manyshot.wording import abridged
 
 # What Hugging Face, Roboflow, FiftyOne, CVAT and Camtrap DP call a folder's own file of labels.
 _OWN_FILES = (

@@ -7,12 +7,12 @@ from typing import Any, NoReturn
 import numpy as np
 from PIL import Image
 
-from manyshot.containers.tree import content_at
-from manyshot.errors import InputError
-from manyshot.items import Item
-from manyshot.paths import is_path
-from manyshot.tables.settings import ReadSettings
-from manyshot.tables.values import is_pixels
+from manyshot.core.errors import InputError
+from manyshot.core.items import Item
+from manyshot.core.paths import is_path
+from manyshot.inputs.containers.tree import content_at
+from manyshot.inputs.tables.settings import ReadSettings
+from manyshot.inputs.tables.values import is_pixels
 
 _CHANNELS = (1, 3, 4)
 

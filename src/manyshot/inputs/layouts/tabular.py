@@ -7,9 +7,13 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from manyshot.containers.tree import entries, is_folder
-from manyshot.errors import InputError
+from manyshot.core.errors import InputError
+from manyshot.core.items import Item, ItemId
+from manyshot.core.paths import AnyPath, as_os_errors, is_path
+from manyshot.core.task import HUMAN, Labels, Status
+from manyshot.core.wording import abridged, counted
 from manyshot.images.signatures import has_image_suffix
+from manyshot.inputs.containers.tree import entries, is_folder
 from manyshot.inputs.label_cells import are_paths, splitter_for
 from manyshot.inputs.label_columns import (
     CROSSES,
@@ -26,13 +30,11 @@ from manyshot.inputs.labelled import LabelledRow, LabelledSet, OnlyBoxes, joined
 from manyshot.inputs.layouts.exports import JsonFile
 from manyshot.inputs.layouts.single_images import as_image
 from manyshot.inputs.listing import natural_order
-from manyshot.items import Item, ItemId
-from manyshot.paths import AnyPath, as_os_errors, is_path
-from manyshot.tables.doubts import Doubt, NoLabels, Way, logger, ways_with
-from manyshot.tables.headers import HEADINGS, is_output, position_of, positions, squash
-from manyshot.tables.parquet import COLUMNAR_SUFFIXES, holds_images
-from manyshot.tables.questions import answer_letter, read_question
-from manyshot.tables.reading import (
+from manyshot.inputs.tables.doubts import Doubt, NoLabels, Way, logger, ways_with
+from manyshot.inputs.tables.headers import HEADINGS, is_output, position_of, positions, squash
+from manyshot.inputs.tables.parquet import COLUMNAR_SUFFIXES, holds_images
+from manyshot.inputs.tables.questions import answer_letter, read_question
+from manyshot.inputs.tables.reading import (
     TABLE_SUFFIXES,
     Heading,
     Records,
@@ -42,11 +44,9 @@ from manyshot.tables.reading import (
     stream_table,
     whole,
 )
-from manyshot.tables.settings import ReadSettings
-from manyshot.tables.values import as_names, class_names, is_pixels, with_class_names
-from manyshot.tables.vocabulary import heads_labels, kind_of, split_in
-from manyshot.task import HUMAN, Labels, Status
-from manyshot.wording import abridged, counted
+from manyshot.inputs.tables.settings import ReadSettings
+from manyshot.inputs.tables.values import as_names, class_names, is_pixels, with_class_names
+from manyshot.inputs.tables.vocabulary import heads_labels, kind_of, split_in
 
 _DEEPEST_SHARD = 3
 _ROWS_AT_ONCE = 64

@@ -5,22 +5,21 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from manyshot.errors import BudgetReached, DoesNotFit, InputError
-from manyshot.hashing import fingerprint
+from manyshot.core.errors import BudgetReached, DoesNotFit, InputError
+from manyshot.core.items import Item, fingerprint
+from manyshot.core.options import Options
+from manyshot.core.progress import Progress
+from manyshot.core.summary import Json, Spending, Traffic
+from manyshot.core.task import Example, Task, contents_of
+from manyshot.core.wording import counted, dollars, percent
 from manyshot.inputs.sampling import apart_from, split_off, take_shots
-from manyshot.items import Item
 from manyshot.jobs.bursts import with_bursts_as_groups
 from manyshot.jobs.tuning.settings import LARGEST_BATCH, Changes, Pricing, Setting
 from manyshot.jobs.tuning.trials import Trials
 from manyshot.labelers.base import Plan
 from manyshot.labelers.checks import CheckSettings, checks_among, read_checks
 from manyshot.labelers.factory import LabelerFactory, runs_here
-from manyshot.options import Options
-from manyshot.progress import Progress
 from manyshot.store.notes import Notes
-from manyshot.summary import Json, Spending, Traffic
-from manyshot.task import Example, Task, contents_of
-from manyshot.wording import counted, dollars, percent
 
 logger = logging.getLogger(__name__)
 

@@ -5,17 +5,17 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from manyshot.collage.sizes import fitting_side, grid_name, side_of
-from manyshot.errors import DoesNotFit, InputError
+from manyshot.core.errors import DoesNotFit, InputError
+from manyshot.core.grid_sizes import fitting_side, grid_name, side_of
+from manyshot.core.items import Item
+from manyshot.core.options import Options
+from manyshot.core.summary import Forecast
+from manyshot.core.task import Example, Task
+from manyshot.core.wording import flag
 from manyshot.images.comparing import usual_edge
 from manyshot.inputs.sampling import most_shots, take_shots
-from manyshot.items import Item
 from manyshot.labelers.base import Plan
 from manyshot.labelers.factory import LabelerFactory
-from manyshot.options import Options
-from manyshot.summary import Forecast
-from manyshot.task import Example, Task
-from manyshot.wording import flag
 
 LARGEST_BATCH = 200
 _SMALLEST_EDGE = 48

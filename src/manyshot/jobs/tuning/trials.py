@@ -6,16 +6,16 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from manyshot.errors import DoesNotFit, InputError, ModelError
+from manyshot.core.errors import DoesNotFit, InputError, ModelError
+from manyshot.core.progress import Progress
+from manyshot.core.summary import Json, Setup, Spending
+from manyshot.core.task import Example, Prediction
 from manyshot.inputs.sampling import take_shots
 from manyshot.jobs.truth import outcomes_of
 from manyshot.jobs.tuning.settings import LARGEST_BATCH, Pricing, Setting
 from manyshot.labelers.base import Plan
 from manyshot.labelers.running import collect_all
-from manyshot.progress import Progress
 from manyshot.stats.metrics import Outcomes
-from manyshot.summary import Json, Setup, Spending
-from manyshot.task import Example, Prediction
 
 logger = logging.getLogger(__name__)
 

@@ -6,8 +6,10 @@ from itertools import compress, repeat
 
 import numpy as np
 
+from manyshot.core.errors import UnreadableImage
+from manyshot.core.streams import chunks
+from manyshot.core.task import Prediction, Status, Task
 from manyshot.encoders.images import Encoded
-from manyshot.errors import UnreadableImage
 from manyshot.labelers.local.arrays import NAMED, EncodedNames, Features, Signals, stacked
 from manyshot.labelers.local.drift import ClassMeans
 from manyshot.labelers.local.evidence import Scorer
@@ -17,8 +19,6 @@ from manyshot.labelers.local.routing import AnyHead, Route
 from manyshot.labelers.local.single_label import SingleLabelHead
 from manyshot.stats.checks import CheckScores
 from manyshot.stats.scores import best_first
-from manyshot.streams import chunks
-from manyshot.task import Prediction, Status, Task
 
 _ROWS_AT_ONCE = 64
 

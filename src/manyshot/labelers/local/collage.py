@@ -5,22 +5,22 @@ from dataclasses import replace
 
 import numpy as np
 
-from manyshot.collage.arranger import Arrangement
-from manyshot.collage.cell_encoder import CollageEncoder
+from manyshot.core.errors import ClassWithoutExample, InputError
+from manyshot.core.items import Item, key_or_fault
+from manyshot.core.progress import Progress
+from manyshot.core.task import Example, Task
 from manyshot.encoders.images import Encoded
 from manyshot.encoders.presets import ModelCache
-from manyshot.errors import ClassWithoutExample, InputError
 from manyshot.inputs.distinct import DistinctItems
-from manyshot.items import Item, key_or_fault
 from manyshot.labelers.base import Plan, Predictions
 from manyshot.labelers.local.arrays import NAMED, EncodedExamples, View
 from manyshot.labelers.local.classifier import Classifier
 from manyshot.labelers.local.examples import as_arrays
 from manyshot.labelers.local.fitting import Fitting
 from manyshot.labelers.local.labeler import LocalLabeler, LocalPlan, Passage
-from manyshot.progress import Progress
+from manyshot.labelers.prompted.grids.arranger import Arrangement
+from manyshot.labelers.prompted.grids.cell_encoder import CollageEncoder
 from manyshot.store import Store
-from manyshot.task import Example, Task
 
 _CELLS_TO_FIT = 1500
 _MOST_DEALS = 8

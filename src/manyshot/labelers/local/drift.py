@@ -8,11 +8,11 @@ from typing import Self
 import numpy as np
 from scipy.optimize import nnls
 
+from manyshot.core.errors import UnreadableImage
+from manyshot.core.streams import chunks
 from manyshot.encoders.images import Encoded
-from manyshot.errors import UnreadableImage
 from manyshot.labelers.base import STRANGEST, Drift
 from manyshot.labelers.local.arrays import Array, EncodedExamples, Features, View, stacked
-from manyshot.streams import chunks
 
 _COLUMNS_OF_A_VIEW = 128
 _FEWEST_IMAGES, _FEWEST_GROUPS = 10, 10

@@ -5,12 +5,12 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from manyshot.core.errors import UnreadableImage
+from manyshot.core.progress import Progress
+from manyshot.core.task import HUMAN, Example, Labels, Task
 from manyshot.encoders.images import Encoded
-from manyshot.errors import UnreadableImage
 from manyshot.inputs.sampling import group_numbers
 from manyshot.labelers.local.arrays import NAMED, EncodedExamples, View, stacked
-from manyshot.progress import Progress
-from manyshot.task import HUMAN, Example, Labels, Task
 
 logger = logging.getLogger(__name__)
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from manyshot.core.task import Task
 from manyshot.encoders.tower import Stage
 from manyshot.labelers.local.arrays import EncodedExamples, EncodedNames, Features, View
 from manyshot.labelers.local.classifier import Classifier, head_for
@@ -15,7 +16,6 @@ from manyshot.labelers.local.routing import Route
 from manyshot.labelers.local.self_training import SelfTraining, is_safe, is_worth_sampling
 from manyshot.labelers.local.single_label import SingleLabelHead
 from manyshot.stats.bursts import group_sizes
-from manyshot.task import Task
 
 # With more than this sent on, the small encoder alone would be a poor teacher.
 _MOST_SHARE_TO_LEARN_ALONE = 1 / 3

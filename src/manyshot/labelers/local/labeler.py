@@ -8,13 +8,16 @@ from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass, field, replace
 from itertools import chain, groupby
 
+from manyshot.core.errors import ClassWithoutExample, InputError, UnreadableImage
+from manyshot.core.items import Item, key_or_fault
+from manyshot.core.progress import Progress
+from manyshot.core.summary import Estimate, LocalWork, Setup, Spending
+from manyshot.core.task import Example, Prediction, Task
 from manyshot.encoders import cluster, ray_session
 from manyshot.encoders.encoder import Encoder, Parts
 from manyshot.encoders.images import Encoded, count_unencoded, encode_images
 from manyshot.encoders.tower import Stage
-from manyshot.errors import ClassWithoutExample, InputError, UnreadableImage
 from manyshot.images.decoding import Decoder
-from manyshot.items import Item, key_or_fault
 from manyshot.labelers.base import Drift, Labeler, Plan, Predictions
 from manyshot.labelers.local.arrays import NAMED, EncodedExamples, EncodedNames, View, stacked
 from manyshot.labelers.local.classifier import Classifier, head_for
@@ -24,10 +27,7 @@ from manyshot.labelers.local.fitting import Fitting
 from manyshot.labelers.local.names import encode_names
 from manyshot.labelers.local.routing import AnyHead
 from manyshot.labelers.local.self_training import sample_of
-from manyshot.progress import Progress
 from manyshot.stats.checks import CheckScores
-from manyshot.summary import Estimate, LocalWork, Setup, Spending
-from manyshot.task import Example, Prediction, Task
 
 logger = logging.getLogger(__name__)
 

@@ -9,15 +9,15 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from manyshot.containers.tree import open_file
+from manyshot.core.errors import InputError, ManyshotError
+from manyshot.core.paths import AnyPath
+from manyshot.core.replacing import replacing
 from manyshot.encoders.encoder import PREPROCESSING_VERSION
-from manyshot.errors import InputError, ManyshotError
+from manyshot.inputs.containers.tree import open_file
+from manyshot.inputs.tables.cells import reading
 from manyshot.labelers.local.arrays import NAMED
 from manyshot.labelers.local.saved import LocalFit
 from manyshot.labelers.local.schema import FORMAT_VERSION, as_stored, from_stored
-from manyshot.paths import AnyPath
-from manyshot.replacing import replacing
-from manyshot.tables.cells import reading
 
 MOST_BYTES = 1_000_000_000
 """Unpacked. Some 200,000 examples would fill it, and only with `--allow-unknown`."""

@@ -4,9 +4,9 @@ import re
 
 import numpy as np
 
+from manyshot.core.task import Task
 from manyshot.encoders.encoder import Encoder
 from manyshot.labelers.local.arrays import EncodedNames, unit
-from manyshot.task import Task
 
 _CAPTIONS = ("a photo of a {}.", "this is a photo of {}.", "an image of {}.")
 _ANYTHING = ("object", "something", "image")

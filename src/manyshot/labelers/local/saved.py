@@ -8,18 +8,17 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from manyshot.core.errors import UnreadableImage
+from manyshot.core.items import Item, RangeOption, Ranges, fingerprint, with_bands
+from manyshot.core.progress import Progress
+from manyshot.core.task import Example, Task
 from manyshot.encoders.encoder import PREPROCESSING_VERSION, Encoder
 from manyshot.encoders.presets import PRESETS, ModelCache, PinnedEncoder, pin
-from manyshot.errors import UnreadableImage
-from manyshot.hashing import fingerprint
 from manyshot.images.decoding import Decoder
 from manyshot.images.ranges import as_ranges
-from manyshot.items import Item, RangeOption, Ranges, with_bands
 from manyshot.labelers.base import Plan
 from manyshot.labelers.local.classifier import Classifier
 from manyshot.labelers.local.labeler import LocalLabeler, LocalPlan, LocalSettings, refuse_questions
-from manyshot.progress import Progress
-from manyshot.task import Example, Task
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from typing import Annotated, Any, ClassVar
 import numpy as np
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, FiniteFloat, InstanceOf
 
+from manyshot.core.task import Task
 from manyshot.encoders.presets import PinnedEncoder
 from manyshot.labelers.local.arrays import EncodedNames, View
 from manyshot.labelers.local.classifier import Classifier
@@ -23,7 +24,6 @@ from manyshot.labelers.local.routing import Route
 from manyshot.labelers.local.saved import LocalFit
 from manyshot.labelers.local.single_label import SingleLabelHead
 from manyshot.stats.checks import CheckScores
-from manyshot.task import Task
 
 FORMAT_VERSION = 2
 

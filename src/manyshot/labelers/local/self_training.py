@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from manyshot.hashing import fingerprint
-from manyshot.items import Item
+from manyshot.core.items import Item, fingerprint
 from manyshot.labelers.local.arrays import (
     Array,
     EncodedExamples,

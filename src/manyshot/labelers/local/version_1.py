@@ -9,11 +9,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from manyshot.core.errors import UnreadableImage
+from manyshot.core.items import Item
+from manyshot.core.progress import Progress
+from manyshot.core.task import Example, Task
 from manyshot.encoders.encoder import Encoder
 from manyshot.encoders.images import Encoded
 from manyshot.encoders.tower import Stage
-from manyshot.errors import UnreadableImage
-from manyshot.items import Item
 from manyshot.labelers.local.arrays import NAMED, EncodedNames, View
 from manyshot.labelers.local.classifier import Classifier, head_for
 from manyshot.labelers.local.evidence import CrossValidation, fit_prototypes
@@ -22,8 +24,6 @@ from manyshot.labelers.local.labeler import LocalLabeler
 from manyshot.labelers.local.novelty import Novelty
 from manyshot.labelers.local.projection import Projection
 from manyshot.labelers.local.routing import Route
-from manyshot.progress import Progress
-from manyshot.task import Example, Task
 
 
 class Version1Labeler(LocalLabeler):

@@ -3,13 +3,13 @@
 import logging
 from contextlib import suppress
 
-from manyshot.collage.grid import Grid
-from manyshot.errors import DoesNotFit, InputError
+from manyshot.core.errors import DoesNotFit, InputError
+from manyshot.core.prompt import Picture
+from manyshot.labelers.prompted.grids.grid import Grid
 from manyshot.labelers.prompted.planning.fitting import PromptFit, PromptFitter
 from manyshot.labelers.prompted.planning.limits import ServerLimits
 from manyshot.labelers.prompted.sending.probe import Send, TokenProbe
 from manyshot.labelers.prompted.sending.sender import LimitMet
-from manyshot.prompt import Picture
 from manyshot.providers.model import Model
 from manyshot.store import Store
 from manyshot.store.notes import Notes

@@ -4,12 +4,12 @@ import logging
 import threading
 from dataclasses import dataclass, replace
 
-from manyshot.errors import BudgetReached
+from manyshot.core.errors import BudgetReached
+from manyshot.core.summary import Usage
 from manyshot.labelers.prompted.planning.tokens import TokenEstimator, with_schema
 from manyshot.providers.base import Reply, Request, RequestFailed
 from manyshot.providers.prices import Price
 from manyshot.store.ledger import Ledger
-from manyshot.usage import Usage
 
 logger = logging.getLogger(__name__)
 

@@ -4,19 +4,18 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import cycle
 
-from manyshot.errors import InputError
-from manyshot.hashing import fingerprint
+from manyshot.core.errors import InputError
+from manyshot.core.items import Item, fingerprint
+from manyshot.core.progress import Progress
+from manyshot.core.prompt import Prompt
+from manyshot.core.summary import Estimate, Spending
+from manyshot.core.task import Example, Prediction, Status, Task
 from manyshot.inputs.distinct import DistinctItems
-from manyshot.items import Item
 from manyshot.labelers.base import History, Labeler, Plan, PlanWrapper, Predictions
 from manyshot.labelers.prompted.labeler import PromptedLabeler
 from manyshot.labelers.prompted.planning.material import Context
 from manyshot.labelers.running import collect_all
-from manyshot.progress import Progress
-from manyshot.prompt import Prompt
 from manyshot.store.notes import Notes
-from manyshot.summary import Estimate, Spending
-from manyshot.task import Example, Prediction, Status, Task
 
 
 @dataclass(frozen=True)

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from manyshot.collage.arranger import Arrangement
-from manyshot.errors import InputError
-from manyshot.hashing import fingerprint
+from manyshot.core.errors import InputError
+from manyshot.core.items import Item, fingerprint
+from manyshot.core.task import Example, Task
 from manyshot.images.decoding import Decoder
 from manyshot.images.pictures import ENCODING_VERSION
 from manyshot.inputs.distinct import DistinctItems
-from manyshot.items import Item
 from manyshot.labelers.base import Labeler
+from manyshot.labelers.prompted.grids.arranger import Arrangement
 from manyshot.labelers.prompted.plan import PlanInputs, PromptedPlan
 from manyshot.labelers.prompted.planning.builder import PromptBuilder
 from manyshot.labelers.prompted.planning.fitting import PromptFitter
@@ -19,11 +19,10 @@ from manyshot.labelers.prompted.planning.material import Context, Material, Subj
 from manyshot.labelers.prompted.sending.rate import TokenWindow
 from manyshot.labelers.prompted.series import Series
 from manyshot.labelers.prompted.settings import PromptSettings, SendSettings
+from manyshot.labelers.prompted.styles.template import BUILT_IN
 from manyshot.providers.model import WITH_A_BATCH_API, Model
 from manyshot.store import Store
 from manyshot.store.earlier import was_asked_earlier
-from manyshot.styles.template import BUILT_IN
-from manyshot.task import Example, Task
 
 
 @dataclass

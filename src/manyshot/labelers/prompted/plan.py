@@ -7,16 +7,20 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import reduce
 
-from manyshot.collage.arranger import Arrangement
-from manyshot.errors import InputError, ManyshotError
-from manyshot.hashing import fingerprint
+from manyshot.core.errors import InputError, ManyshotError
+from manyshot.core.items import Item, fingerprint
+from manyshot.core.progress import Progress
+from manyshot.core.prompt import Prompt
+from manyshot.core.streams import chunks
+from manyshot.core.summary import BudgetUse, Estimate, Forecast, Setup, Spending, Traffic, Usage
+from manyshot.core.task import Prediction, Status
 from manyshot.inputs.distinct import DistinctItems
-from manyshot.items import Item
 from manyshot.labelers.base import History, Plan, Predictions
 from manyshot.labelers.prompted.adapting import AdaptivePrompt
 from manyshot.labelers.prompted.budget import Budget
 from manyshot.labelers.prompted.checking.inspector import Standing
 from manyshot.labelers.prompted.checking.known import SMALLEST_JOB, Schedule, differ
+from manyshot.labelers.prompted.grids.arranger import Arrangement
 from manyshot.labelers.prompted.planning.advice import estimate_of, shots_below_the_tier
 from manyshot.labelers.prompted.planning.fitting import PromptFit, PromptFitter
 from manyshot.labelers.prompted.planning.forecast import Workload
@@ -35,8 +39,6 @@ from manyshot.labelers.prompted.sending.served import ServedModel
 from manyshot.labelers.prompted.sending.submissions import Submissions
 from manyshot.labelers.prompted.series import Series
 from manyshot.labelers.prompted.settings import PromptSettings, SendSettings
-from manyshot.progress import Progress
-from manyshot.prompt import Prompt
 from manyshot.providers.base import PrefixCaches, Provider, Reply, Request
 from manyshot.providers.model import Model, connect
 from manyshot.providers.prices import BATCH_DISCOUNT
@@ -45,10 +47,6 @@ from manyshot.store.answers import Answers
 from manyshot.store.earlier import was_asked_earlier
 from manyshot.store.ledger import Ledger
 from manyshot.store.locks import exclusively
-from manyshot.streams import chunks
-from manyshot.summary import BudgetUse, Estimate, Forecast, Setup, Spending, Traffic
-from manyshot.task import Prediction, Status
-from manyshot.usage import Usage
 
 logger = logging.getLogger(__name__)
 

@@ -7,15 +7,15 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 
-from manyshot.errors import BudgetReached, ManyshotError
-from manyshot.items import Item
+from manyshot.core.errors import BudgetReached, ManyshotError
+from manyshot.core.items import Item
+from manyshot.core.progress import Progress
+from manyshot.core.summary import Estimate, Forecast, Setup, Spending
+from manyshot.core.task import Example, Prediction, Task
+from manyshot.core.wording import dollars
 from manyshot.labelers.base import History, Labeler, Plan, PlanWrapper, Predictions
 from manyshot.labelers.prompted.labeler import PromptedLabeler
 from manyshot.labelers.prompted.plan import PromptedPlan
-from manyshot.progress import Progress
-from manyshot.summary import Estimate, Forecast, Setup, Spending
-from manyshot.task import Example, Prediction, Task
-from manyshot.wording import dollars
 
 logger = logging.getLogger(__name__)
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from manyshot.paths import StrPath
+from manyshot.core.paths import StrPath
 
 
 @dataclass(frozen=True)

@@ -9,15 +9,15 @@ from functools import lru_cache
 from pathlib import Path
 from urllib.parse import quote
 
-from manyshot.errors import InputError, UnreadableImage
-from manyshot.items import Item, ItemId
+from manyshot.core.errors import InputError, UnreadableImage
+from manyshot.core.items import Item, ItemId
+from manyshot.core.replacing import filling
+from manyshot.core.scratch import Scratch
+from manyshot.inputs.tables.cells import write_table
+from manyshot.inputs.tables.exported import MANIFEST, MANIFEST_COLUMNS, MANIFEST_VERSION
 from manyshot.labels.exports.names import UniqueNames, class_folders, safe_name
 from manyshot.labels.exports.rows import ExportedRows
 from manyshot.labels.row import Row
-from manyshot.replacing import filling
-from manyshot.scratch import Scratch
-from manyshot.tables.cells import write_table
-from manyshot.tables.exported import MANIFEST, MANIFEST_COLUMNS, MANIFEST_VERSION
 
 logger = logging.getLogger(__name__)
 

@@ -12,19 +12,19 @@ from typing import Any
 from urllib.parse import quote
 from xml.etree import ElementTree
 
-from manyshot.errors import InputError, UnreadableImage
+from manyshot.core.errors import InputError, UnreadableImage
+from manyshot.core.items import Item, Member, RangeOption
+from manyshot.core.replacing import check_name, filling, is_empty, replacing, would_lose
+from manyshot.core.streams import Mapped
+from manyshot.core.wording import counted
 from manyshot.images.pictures import to_picture
 from manyshot.images.ranges import ranges_of_collection
 from manyshot.images.signatures import format_of, has_image_suffix
-from manyshot.items import Item, Member, RangeOption
+from manyshot.inputs.tables.cells import write_table
+from manyshot.inputs.tables.exported import MANIFEST, MANIFEST_COLUMNS
 from manyshot.labels.exports.names import UniqueNames, safe_name
 from manyshot.labels.exports.rows import ExportedRows
 from manyshot.labels.row import Row
-from manyshot.replacing import check_name, filling, is_empty, replacing, would_lose
-from manyshot.streams import Mapped
-from manyshot.tables.cells import write_table
-from manyshot.tables.exported import MANIFEST, MANIFEST_COLUMNS
-from manyshot.wording import counted
 
 logger = logging.getLogger(__name__)
 

@@ -5,8 +5,8 @@ import re
 from collections.abc import Sequence
 from pathlib import PurePosixPath
 
+from manyshot.core.scratch import Scratch
 from manyshot.inputs.classes import fold
-from manyshot.scratch import Scratch
 
 _MOST_BYTES = 255
 _DEVICES = r"(?:CON|PRN|AUX|NUL|CONIN\$|CONOUT\$|(?:COM|LPT)[0-9¹²³]) *(?:\.|\Z)"

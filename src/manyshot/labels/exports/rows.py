@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Iterator
 
+from manyshot.core.scratch import Spool
+from manyshot.core.task import Labels
 from manyshot.inputs.listing import natural_order
 from manyshot.labels.row import Row
 from manyshot.labels.table import LabelTable, names_in_cell
-from manyshot.scratch import Spool
-from manyshot.task import Labels
 
 
 class ExportedRows:

@@ -10,6 +10,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
+from manyshot.core.task import Labels
 from manyshot.labelers.prompted.checking.known import (
     PARTS,
     SMALLEST_JOB,
@@ -19,8 +20,7 @@ from manyshot.labelers.prompted.checking.known import (
     differ,
     sample,
 )
-from manyshot.styles.base import Demonstration
-from manyshot.task import Labels
+from manyshot.labelers.prompted.styles.base import Demonstration
 
 Ask = Callable[[Sequence[Demonstration]], Sequence[Labels | None]]
 """Sends one request about these images, and gives each one's labels."""

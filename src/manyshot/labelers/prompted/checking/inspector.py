@@ -6,7 +6,8 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from manyshot.errors import ModelError
+from manyshot.core.errors import ModelError
+from manyshot.core.task import Prediction
 from manyshot.labelers.prompted.checking.diagnosis import (
     USUAL_HIT_RATE,
     WEAK,
@@ -19,7 +20,6 @@ from manyshot.labelers.prompted.checking.diagnosis import (
 from manyshot.labelers.prompted.checking.known import Check, KnownImages, Reading, differ
 from manyshot.labelers.prompted.sending.retries import Query, RetryQueue
 from manyshot.store.answers import Answers
-from manyshot.task import Prediction
 
 logger = logging.getLogger(__name__)
 

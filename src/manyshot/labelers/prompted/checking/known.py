@@ -8,10 +8,9 @@ from dataclasses import dataclass, field, replace
 from itertools import chain, cycle, islice, zip_longest
 from typing import NamedTuple
 
-from manyshot.hashing import fingerprint
-from manyshot.items import Question
-from manyshot.styles.base import Demonstration
-from manyshot.task import Labels, Prediction
+from manyshot.core.items import Question, fingerprint
+from manyshot.core.task import Labels, Prediction
+from manyshot.labelers.prompted.styles.base import Demonstration
 
 CHECK_SHARE = 0.06
 SMALLEST_JOB = 16

@@ -4,6 +4,8 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from manyshot.core.prompt import Picture
+from manyshot.core.summary import Alternative, BatchComparison, Estimate, Traffic
 from manyshot.labelers.prompted.planning.builder import PromptBuilder
 from manyshot.labelers.prompted.planning.forecast import Workload
 from manyshot.labelers.prompted.planning.sizer import (
@@ -15,9 +17,7 @@ from manyshot.labelers.prompted.planning.sizer import (
 from manyshot.labelers.prompted.planning.style import choose_style
 from manyshot.labelers.prompted.planning.tokens import TokenEstimator
 from manyshot.labelers.prompted.settings import PromptSettings
-from manyshot.prompt import Picture
-from manyshot.styles.base import Subject
-from manyshot.summary import Alternative, BatchComparison, Estimate, Traffic
+from manyshot.labelers.prompted.styles.base import Subject
 
 _SMALLEST_SIZE_TO_SUGGEST = 32
 _AS_CHEAP = 1.1

@@ -6,16 +6,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from manyshot.errors import UnreadableImage
-from manyshot.hashing import fingerprint
+from manyshot.core.errors import UnreadableImage
+from manyshot.core.items import Item, fingerprint
+from manyshot.core.prompt import Picture, Prompt
+from manyshot.core.streams import map_ahead
+from manyshot.core.task import Task
 from manyshot.images.decoding import Decoder
 from manyshot.images.pictures import to_picture
-from manyshot.items import Item
-from manyshot.prompt import Picture, Prompt
+from manyshot.labelers.prompted.styles.base import Demonstration, Style, Subject
 from manyshot.providers.profile import Profile
-from manyshot.streams import map_ahead
-from manyshot.styles.base import Demonstration, Style, Subject
-from manyshot.task import Task
 
 # Generous, since digits and bars are a token each, and constrained JSON comes padded.
 _BYTES_PER_OUTPUT_TOKEN = 2

@@ -8,10 +8,9 @@ from dataclasses import astuple, dataclass, replace
 from functools import cached_property
 from typing import get_args
 
-from manyshot.collage.sizes import GridName
-from manyshot.errors import DoesNotFit, InputError
-from manyshot.hashing import fingerprint
-from manyshot.items import Item
+from manyshot.core.errors import DoesNotFit, InputError
+from manyshot.core.grid_sizes import GridName
+from manyshot.core.items import Item, fingerprint
 from manyshot.labelers.prompted.planning.builder import PromptBuilder
 from manyshot.labelers.prompted.planning.limits import ServerLimits
 from manyshot.labelers.prompted.planning.material import Material, Packing

@@ -3,12 +3,11 @@
 import math
 from dataclasses import dataclass, replace
 
+from manyshot.core.summary import Forecast, Usage
 from manyshot.labelers.prompted.checking.known import Schedule
 from manyshot.labelers.prompted.planning.sizer import RequestShape
 from manyshot.providers.model import Model
 from manyshot.providers.prices import BATCH_DISCOUNT
-from manyshot.summary import Forecast
-from manyshot.usage import Usage
 
 # To price a cache resource, which is rented by the second.
 _SECONDS_PER_REQUEST = 10

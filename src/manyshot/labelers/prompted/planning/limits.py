@@ -6,7 +6,7 @@ from dataclasses import asdict, replace
 from http import HTTPStatus
 from typing import Any
 
-from manyshot.hashing import fingerprint
+from manyshot.core.items import fingerprint
 from manyshot.labelers.prompted.planning.tokens import RequestSize
 from manyshot.providers.base import RequestFailed, ServerKind
 from manyshot.providers.model import Model

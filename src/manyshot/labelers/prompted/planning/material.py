@@ -9,22 +9,22 @@ from itertools import accumulate, islice
 
 from PIL import Image
 
-from manyshot.collage.sizes import side_of
-from manyshot.errors import UnreadableImage
+from manyshot.core.errors import UnreadableImage
+from manyshot.core.grid_sizes import side_of
+from manyshot.core.items import Item
+from manyshot.core.streams import READERS, map_ahead
+from manyshot.core.task import Example, Labels, Task
 from manyshot.images.decoding import Decoder
 from manyshot.images.pictures import encode
 from manyshot.inputs.distinct import DistinctItems
 from manyshot.inputs.sampling import balanced_rounds
-from manyshot.items import Item
 from manyshot.labelers.prompted.planning.builder import PromptBuilder
 from manyshot.labelers.prompted.planning.sizer import RequestSizer
 from manyshot.labelers.prompted.planning.style import choose_style
 from manyshot.labelers.prompted.planning.tokens import TokenEstimator
 from manyshot.labelers.prompted.settings import PromptSettings
+from manyshot.labelers.prompted.styles.base import Demonstration, Subject
 from manyshot.providers.profile import Profile
-from manyshot.streams import READERS, map_ahead
-from manyshot.styles.base import Demonstration, Subject
-from manyshot.task import Example, Labels, Task
 
 logger = logging.getLogger(__name__)
 

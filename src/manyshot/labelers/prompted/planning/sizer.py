@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 from functools import cache
 from itertools import chain, cycle, islice
 
-from manyshot.errors import DoesNotFit
+from manyshot.core.errors import DoesNotFit
 from manyshot.labelers.prompted.planning.builder import PromptBuilder
 from manyshot.labelers.prompted.planning.limits import UNITS, needs
 from manyshot.labelers.prompted.planning.tokens import RequestSize, TokenEstimator, text_tokens
+from manyshot.labelers.prompted.styles.base import Demonstration, Subject
 from manyshot.providers.profile import Profile
-from manyshot.styles.base import Demonstration, Subject
 
 DEFAULT_BATCH_SIZE = 50
 DEFAULT_COLLAGES = 4

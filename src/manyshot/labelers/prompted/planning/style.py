@@ -2,14 +2,14 @@
 
 import os
 
-from manyshot.collage.grid import Grid
-from manyshot.collage.packed import MixedExamples, PackedExamples
-from manyshot.collage.sizes import side_of
-from manyshot.collage.style import CollageStyle
+from manyshot.core.grid_sizes import side_of
+from manyshot.core.task import Task
+from manyshot.labelers.prompted.grids.grid import Grid
+from manyshot.labelers.prompted.grids.packed import MixedExamples, PackedExamples
+from manyshot.labelers.prompted.grids.style import CollageStyle
 from manyshot.labelers.prompted.settings import PromptSettings
-from manyshot.styles.base import Style
-from manyshot.styles.template import TemplateStyle
-from manyshot.task import Task
+from manyshot.labelers.prompted.styles.base import Style
+from manyshot.labelers.prompted.styles.template import TemplateStyle
 
 
 def choose_style(

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
-from manyshot.prompt import Part, Picture, Prompt
+from manyshot.core.prompt import Part, Picture, Prompt
 from manyshot.providers.profile import Profile
 
 _BYTES_PER_TOKEN = 4

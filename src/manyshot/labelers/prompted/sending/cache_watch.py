@@ -2,10 +2,10 @@
 
 import logging
 
+from manyshot.core.summary import Usage
+from manyshot.core.wording import dollars
 from manyshot.labelers.prompted.planning.forecast import Workload
 from manyshot.providers.base import Reply
-from manyshot.usage import Usage
-from manyshot.wording import dollars
 
 logger = logging.getLogger(__name__)
 

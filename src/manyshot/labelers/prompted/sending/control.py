@@ -8,18 +8,18 @@ from typing import NoReturn
 
 from PIL import Image
 
-from manyshot.errors import BudgetReached, DoesNotFit, ManyshotError, ModelError
+from manyshot.core.errors import BudgetReached, DoesNotFit, ManyshotError, ModelError
+from manyshot.core.items import Item, Question
+from manyshot.core.prompt import Picture
 from manyshot.images.pictures import encode
-from manyshot.items import Item, Question
 from manyshot.labelers.prompted.planning.builder import PromptBuilder
 from manyshot.labelers.prompted.sending.probe import Send
 from manyshot.labelers.prompted.sending.rate import patiently
 from manyshot.labelers.prompted.sending.retries import Query, as_failure
 from manyshot.labelers.prompted.sending.sender import LimitMet, Outcome
-from manyshot.prompt import Picture
+from manyshot.labelers.prompted.styles.base import Demonstration, Subject
 from manyshot.providers.base import Fault, Request, RequestFailed, StatedLimits
 from manyshot.providers.endpoint import HttpFailure
-from manyshot.styles.base import Demonstration, Subject
 
 _FAILURES_IN_NEW_WORDS = 3
 _FAILURES_IN_ANY_WORDS = 12

@@ -3,10 +3,10 @@
 import threading
 from dataclasses import replace
 
+from manyshot.core.prompt import Picture, Prompt
 from manyshot.labelers.prompted.planning.limits import ServerLimits
 from manyshot.labelers.prompted.planning.tokens import TokenEstimator
 from manyshot.labelers.prompted.sending.probe import Send, TokenProbe, count_tokens
-from manyshot.prompt import Picture, Prompt
 from manyshot.providers.base import Fault, Reply, RequestFailed, ServerKind, StatedLimits
 from manyshot.providers.model import Model
 

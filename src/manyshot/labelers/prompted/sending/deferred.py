@@ -11,8 +11,9 @@ from functools import partial
 from http import HTTPStatus
 from typing import Any
 
-from manyshot.errors import BudgetReached, ManyshotError, ModelError
-from manyshot.items import Question
+from manyshot.core.errors import BudgetReached, ManyshotError, ModelError
+from manyshot.core.items import Question
+from manyshot.core.summary import Usage
 from manyshot.labelers.prompted.budget import Reservation
 from manyshot.labelers.prompted.checking.known import Reading, Slot
 from manyshot.labelers.prompted.sending.handler import Prepared, RequestHandler, Settled
@@ -24,7 +25,6 @@ from manyshot.labelers.prompted.sending.submissions import Submissions
 from manyshot.providers.base import BatchJobs, Fault, NeverRan, RequestFailed
 from manyshot.providers.endpoint import HttpFailure
 from manyshot.providers.prices import BATCH_DISCOUNT
-from manyshot.usage import Usage
 
 logger = logging.getLogger(__name__)
 

@@ -4,8 +4,9 @@ from collections import deque
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from manyshot.errors import ModelError, UnreadableImage
-from manyshot.items import Question
+from manyshot.core.errors import ModelError, UnreadableImage
+from manyshot.core.items import Question
+from manyshot.core.task import Labels, Prediction, Status
 from manyshot.labelers.prompted.budget import Budget
 from manyshot.labelers.prompted.checking.inspector import Inspector, Standing
 from manyshot.labelers.prompted.checking.known import Check, KnownImages, Reading, Schedule, Slot
@@ -17,11 +18,10 @@ from manyshot.labelers.prompted.sending.probe import Send
 from manyshot.labelers.prompted.sending.rate import patiently
 from manyshot.labelers.prompted.sending.retries import Query, RetryQueue
 from manyshot.labelers.prompted.sending.sender import Outcome
+from manyshot.labelers.prompted.styles.base import Demonstration, Subject
 from manyshot.providers.base import Fault, Reply, Request, RequestFailed, Stop
 from manyshot.store import Store
 from manyshot.store.answers import Answers
-from manyshot.styles.base import Demonstration, Subject
-from manyshot.task import Labels, Prediction, Status
 
 Settled = Generator[tuple[str, Prediction], None, None]
 """Final predictions by item key."""

@@ -5,13 +5,13 @@ import time
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 
-from manyshot.errors import ModelError
+from manyshot.core.errors import ModelError
+from manyshot.core.prompt import Part
+from manyshot.core.summary import Usage
 from manyshot.labelers.prompted.budget import Budget, Reservation
 from manyshot.labelers.prompted.planning.tokens import TokenEstimator
 from manyshot.labelers.prompted.sending.rate import patiently
-from manyshot.prompt import Part
 from manyshot.providers.base import CachedPrefix, Fault, PrefixCaches, Request, RequestFailed
-from manyshot.usage import Usage
 
 logger = logging.getLogger(__name__)
 

@@ -9,7 +9,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
-from manyshot.errors import BudgetReached, ManyshotError
+from manyshot.core.errors import BudgetReached, ManyshotError
+from manyshot.core.summary import Usage
 from manyshot.labelers.prompted.budget import Reservation
 from manyshot.labelers.prompted.checking.known import Reading
 from manyshot.labelers.prompted.sending.cuts import CutDetector
@@ -19,7 +20,6 @@ from manyshot.labelers.prompted.sending.rate import RateLimiter
 from manyshot.labelers.prompted.sending.retries import RetryQueue
 from manyshot.labelers.prompted.sending.sender import LimitMet, Outcome, Sender
 from manyshot.providers.base import Fault, Reply, Request, RequestFailed, ServerKind, StatedLimits
-from manyshot.usage import Usage
 
 logger = logging.getLogger(__name__)
 

@@ -5,15 +5,15 @@ import time
 from collections.abc import Callable
 from dataclasses import astuple, replace
 
-from manyshot.errors import ModelError
-from manyshot.hashing import fingerprint
+from manyshot.core.errors import ModelError
+from manyshot.core.items import fingerprint
+from manyshot.core.prompt import Picture, Prompt
 from manyshot.labelers.prompted.planning.tokens import MeasuredImage, TokenEstimator
 from manyshot.labelers.prompted.sending.rate import patiently
-from manyshot.prompt import Picture, Prompt
+from manyshot.labelers.prompted.styles.base import Style
 from manyshot.providers.base import Fault, Reply, Request, RequestFailed
 from manyshot.providers.model import Model
 from manyshot.store.notes import Notes
-from manyshot.styles.base import Style
 
 Send = Callable[[Request], Reply]
 

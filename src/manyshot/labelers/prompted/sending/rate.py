@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import TypeVar
 
-from manyshot.errors import ModelError
+from manyshot.core.errors import ModelError
 from manyshot.providers.base import Fault, RequestFailed
 
 logger = logging.getLogger(__name__)

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 
-from manyshot.errors import DoesNotFit, ModelError
-from manyshot.items import Item
+from manyshot.core.errors import DoesNotFit, ModelError
+from manyshot.core.items import Item
+from manyshot.core.task import Prediction, Status
+from manyshot.labelers.prompted.styles.base import Subject
 from manyshot.providers.base import Fault, Reply, RequestFailed, Stop
-from manyshot.styles.base import Subject
-from manyshot.task import Prediction, Status
 
 # A query is given up at eight strikes: enough to halve a batch of 50 down to one, twice over.
 _MOST_STRIKES = 8

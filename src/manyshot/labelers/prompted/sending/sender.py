@@ -3,15 +3,15 @@
 import time
 from dataclasses import replace
 
-from manyshot.errors import DoesNotFit
+from manyshot.core.errors import DoesNotFit
 from manyshot.labelers.prompted.budget import Budget, Reservation
 from manyshot.labelers.prompted.planning.limits import ServerLimits
 from manyshot.labelers.prompted.planning.sizer import TOKEN_MARGIN
 from manyshot.labelers.prompted.planning.tokens import TokenEstimator
 from manyshot.labelers.prompted.sending.rate import TokenWindow
 from manyshot.labelers.prompted.sending.served import ServedModel
+from manyshot.labelers.prompted.styles.replies import conclusion
 from manyshot.providers.base import Fault, Provider, Reply, Request, RequestFailed, Stop
-from manyshot.styles.replies import conclusion
 
 Outcome = Reply | RequestFailed
 

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
-from manyshot.errors import ModelError
+from manyshot.core.errors import ModelError
+from manyshot.core.prompt import Picture
 from manyshot.labelers.prompted.sending.rate import patiently
-from manyshot.prompt import Picture
 from manyshot.providers.base import BatchJobs, RequestFailed
 from manyshot.store import Store
 from manyshot.store.notes import Notes

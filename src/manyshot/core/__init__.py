@@ -1,0 +1,1 @@
+"""The shared vocabulary: tasks, items, options, summaries and errors, and a few helpers."""

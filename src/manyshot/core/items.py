@@ -1,0 +1,312 @@
+"""Something to label, and the two things that can be asked of it.
+
+`Item.id` says which item it is: rows, corrections and checks are matched by it. `Item.key` says
+what it shows: features and answers are stored under it, so copies share them.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import io
+import json
+import os
+import string
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, BinaryIO, Literal, NamedTuple, Self, cast
+
+from manyshot.core.errors import UnreadableImage
+from manyshot.core.paths import AnyPath, as_os_errors, download, is_path, is_remote, open_local
+from manyshot.core.terminal import quietly
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+Ranges = dict[str, tuple[float, float]]
+"""The values shown as black and as white, for each kind of sample, such as `whole grey`."""
+
+RangeOption = Literal["own"] | tuple[float, float] | Ranges | None
+"""What the user chose, or else what a job found."""
+
+_TIFF = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+# How R, pandas, databases, spreadsheets and people write a missing value.
+_NO_GROUP = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "none", "null", "unknown", "?", "-"})
+
+
+@dataclass(frozen=True)
+class Question:
+    """A multiple-choice question in text. Its label is the letter of a choice."""
+
+    text: str
+    choices: tuple[str, ...]
+
+    @property
+    def letters(self) -> tuple[str, ...]:
+        return tuple(string.ascii_uppercase[: len(self.choices)])
+
+    @property
+    def key(self) -> str:
+        return fingerprint(self.text, self.choices)
+
+
+@dataclass(frozen=True)
+class Member(ABC):
+    """An image file inside a container, such as an archive. Each kind of container subclasses it.
+
+    It is pickled for every item of a run, so it holds only the way to its bytes.
+    """
+
+    container: AnyPath
+    name: str
+
+    @abstractmethod
+    def read(self) -> bytes:
+        """Raises `OSError` if this member is missing or damaged."""
+
+
+@dataclass(frozen=True)
+class ValueRanges(ABC):
+    """The values that a task shows as black and as white, in images of more than 8 bits."""
+
+    by_kind: Ranges
+
+    @abstractmethod
+    def apply_to(self, image: BinaryIO | Image) -> bool:
+        """Whether they can change how this image looks."""
+
+
+class ItemId(NamedTuple):
+    """Equal for two items when they are the same file, member, question or object in memory."""
+
+    origin: str
+    """A file's one spelling, or what stands in for it where there is no file."""
+    within: tuple[str, ...] = ()
+    """The steps from there to the item, such as a member's name. A region would be one more."""
+
+    @classmethod
+    def of_file(cls, path: AnyPath, resolve: Callable[[str], str] = os.path.realpath) -> ItemId:
+        """Links to folders are followed. A link to a file stays the link, which has its own row."""
+        if not isinstance(path, Path):
+            return cls(str(path))
+        folder, name = os.path.split(path)
+        return cls(os.path.join(resolve(folder), name))  # noqa: PTH118 (speed)
+
+
+@dataclass(frozen=True, eq=False)
+class Item:
+    """Something to label, with the other columns of the table that listed it."""
+
+    content: AnyPath | Member | bytes | Image | Question
+    """`bytes` are those of an image file."""
+    columns: Mapping[str, str] = field(default_factory=dict)
+    bands: tuple[int, ...] | None = None
+    """Which bands to show, counted from 1: one in grey, or three as red, green and blue."""
+    ranges: ValueRanges | None = None
+    """Without them, an image of more than 8 bits is shown on its own range."""
+
+    @property
+    def file(self) -> AnyPath | None:
+        return self.content if is_path(self.content) else None
+
+    @property
+    def path(self) -> AnyPath | None:
+        """What a table lists it by: its file, or for a member, its name below its container's."""
+        content = self.content
+        if isinstance(content, Member):
+            return content.container / content.name.lstrip("/")
+        return self.file
+
+    @property
+    def question(self) -> Question | None:
+        return self.content if isinstance(self.content, Question) else None
+
+    @property
+    def is_in_memory(self) -> bool:
+        """Whether the caller gave the image itself, so that no name leads back to it."""
+        return self.file is None and not isinstance(self.content, Member | Question)
+
+    @property
+    def name(self) -> str:
+        """What a person is shown."""
+        if self.question:
+            return self.question.text
+        return f"<image {self.key[:12]}>" if self.path is None else str(self.path)
+
+    @property
+    def group(self) -> str | None:
+        """What a split must keep together, such as a patient."""
+        name = self.columns.get("group", "")
+        return None if name.lower() in _NO_GROUP else name
+
+    @property
+    def id(self) -> ItemId:
+        """Which item this is, however its path was spelt. The content is not read."""
+        content = self.content
+        if isinstance(content, Member):
+            return ItemId.of_file(content.container)._replace(within=(content.name,))
+        if isinstance(content, Question):
+            return ItemId(f"<question {content.key}>")
+        return ItemId.of_file(content) if is_path(content) else ItemId(f"<object {id(content)}>")
+
+    @property
+    def key(self) -> str:
+        """A hash of the content and of how it is shown. Raises `UnreadableImage`."""
+        # In Python 3.11, cached_property lets only one thread hash at a time.
+        key: str = vars(self).get("key") or vars(self).setdefault("key", self._hash())
+        return key
+
+    @property
+    def digest(self) -> str:
+        """A hash of the content alone, however it is shown. Raises `UnreadableImage`."""
+        digest: str = vars(self).get("digest") or vars(self).setdefault("digest", self._digest())
+        return digest
+
+    def keyed(self, key: str) -> Self:
+        """Spare the file another reading, for a key that is already known."""
+        vars(self)["key"] = key
+        return self
+
+    @contextmanager
+    def open_unchanged(self) -> Iterator[BinaryIO]:
+        """As `open`, but afterwards raises `UnreadableImage` if those were not the key's bytes.
+
+        Otherwise a file that is overwritten in mid-run would have its new picture's answer stored
+        under its old content, for good.
+        """
+        key = vars(self).get("key")
+        with self.open() as file:
+            yield file
+            file.seek(0)
+            if key and key != self._key_of(file, _file_digest(file)):
+                raise UnreadableImage("it changed while this run was reading it; run again")
+
+    def open(self) -> BinaryIO:
+        """The image file, of an item that is no PIL image or question. Raises `UnreadableImage`."""
+        content = self.content
+        with _as_unreadable():
+            if isinstance(content, Path):
+                return open_local(content)
+            if isinstance(content, Member):
+                return io.BytesIO(content.read())
+            return io.BytesIO(download(content) if is_remote(content) else cast(bytes, content))
+
+    def fetched(self) -> Item:
+        """The same content, which can now be hashed and decoded without another download."""
+        if not (isinstance(self.content, Member) or is_remote(self.content)):
+            return self
+        return self.in_memory()
+
+    def in_memory(self) -> Item:
+        """The same content and columns, no longer tied to a file. Raises `UnreadableImage`."""
+        if self.is_in_memory or self.question:
+            return self
+        with self.open() as file, _as_unreadable():
+            held = Item(file.read(), self.columns, self.bands, self.ranges)
+        if "key" not in vars(self):
+            self.keyed(held.key)
+        return held.keyed(self.key)
+
+    def weight(self) -> int:
+        """Roughly how large the content is, to compare with others of its kind. 0 if unreadable."""
+        content = self.content
+        try:
+            if is_path(content):
+                with as_os_errors(content):
+                    return content.stat().st_size
+            if isinstance(content, Member | bytes):
+                return len(content.read() if isinstance(content, Member) else content)
+        except OSError:
+            return 0
+        if isinstance(content, Question):
+            return len(content.text)
+        image = cast("Image", content)
+        return image.width * image.height
+
+    def _digest(self) -> str:
+        content = self.content
+        if isinstance(content, Question):
+            return content.key
+        with _as_unreadable():
+            if is_path(content) or isinstance(content, Member | bytes):
+                with self.open() as file:
+                    return _file_digest(file)
+            image = cast("Image", content)
+            pixels = hashlib.sha256(image.tobytes()).hexdigest()
+            return fingerprint(image.mode, image.size, image.getpalette(), pixels)
+
+    def _hash(self) -> str:
+        if self.question:
+            return self.digest
+        if self.is_in_memory and not isinstance(self.content, bytes):
+            return self._key_of(cast("Image", self.content), self.digest)
+        with self.open() as file, _as_unreadable():
+            return self._key_of(file, vars(self).setdefault("digest", _file_digest(file)))
+
+    def _key_of(self, image: BinaryIO | Image, digest: str) -> str:
+        """Stored features and answers depend on this. A plain picture's key is its digest."""
+        is_file = isinstance(image, io.IOBase)
+        key = digest
+        if is_file and _is_unusual_tiff(cast(BinaryIO, image)):
+            key = fingerprint(key, "reread")
+        key = with_bands(key, self.bands)
+        if self.ranges and self.ranges.apply_to(image):
+            key = fingerprint(key, "ranges", self.ranges.by_kind)
+        return key
+
+
+def with_bands(key: str, bands: tuple[int, ...] | None) -> str:
+    return fingerprint(key, "bands", bands) if bands else key
+
+
+def key_or_fault(item: Item) -> str | UnreadableImage:
+    try:
+        return item.key
+    except UnreadableImage as error:
+        return error
+
+
+def _file_digest(file: BinaryIO) -> str:
+    return hashlib.file_digest(cast(io.BytesIO, file), "sha256").hexdigest()
+
+
+def _is_unusual_tiff(file: BinaryIO) -> bool:
+    """Whether it is a TIFF of anything but one 8-bit picture, in grey or colour.
+
+    Readers differ on those, so what is stored under the bare digest may be of another picture.
+    """
+    file.seek(0)
+    head = file.read(132)
+    if not head.startswith(_TIFF) or head.endswith(b"DICM"):
+        return False
+    from tifffile import PHOTOMETRIC, TiffFile  # Most runs meet no TIFF.
+
+    most_bands = {PHOTOMETRIC.RGB: 4, PHOTOMETRIC.SEPARATED: 4, PHOTOMETRIC.YCBCR: 3}
+    file.seek(0)
+    try:
+        with quietly(), TiffFile(file, is_mmstack=False) as tiff:
+            page, listed = tiff.pages.first, (tiff.imagej_metadata or {}).get("images", 1)
+            return bool(
+                max(len(tiff.pages), listed) > 1
+                or page.subifds
+                or page.is_dng
+                or page.dtype not in ("uint8", "bool")
+                or page.samplesperpixel > most_bands.get(PHOTOMETRIC(page.photometric), 1)
+            )
+    except Exception:  # Decoding will say what is wrong with it.
+        return True
+
+
+@contextmanager
+def _as_unreadable() -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError) as error:
+        raise UnreadableImage(getattr(error, "strerror", None) or str(error)) from error
+
+
+def fingerprint(*values: object) -> str:
+    """A stable hash of JSON-like values. Stored keys depend on it: never change it."""
+    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()

@@ -1,0 +1,77 @@
+"""The task, its examples, and a labeler's predictions."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from manyshot.core.items import Item
+
+HUMAN = "human"
+
+Labels = tuple[str, ...]
+"""One class name, or in a multi-label task any number of them, in the task's order."""
+
+
+@dataclass(frozen=True)
+class Task:
+    """The classes, and how an item may be labelled with them."""
+
+    classes: tuple[str, ...]
+    descriptions: Mapping[str, str] = field(default_factory=dict)
+    instruction: str = ""
+    multi_label: bool = False
+    allow_unknown: bool = False
+
+
+@dataclass(frozen=True)
+class Example:
+    """An item with its labels, and who gave them."""
+
+    item: Item
+    labels: Labels
+    source: str = HUMAN
+
+
+def contents_of(examples: Iterable[Example]) -> list[tuple[str, Labels]]:
+    """What the examples show, whatever their names and order. Stored fingerprints include it."""
+    return sorted((example.item.key, example.labels) for example in examples)
+
+
+class Status(StrEnum):
+    """How an item's labelling ended."""
+
+    OK = "ok"
+    UNKNOWN = "unknown"
+    UNREADABLE = "unreadable"
+    REFUSED = "refused"
+    UNANSWERED = "unanswered"
+    PENDING = "pending"
+
+    @property
+    def answered(self) -> bool:
+        return self in (Status.OK, Status.UNKNOWN)
+
+    @property
+    def failed(self) -> bool:
+        return not self.answered and self is not Status.PENDING
+
+
+@dataclass(frozen=True, slots=True)
+class Prediction:
+    """A labeler's answer about one item, or why there is none."""
+
+    status: Status
+    labels: Labels = ()
+    confidence: float | None = None
+    """The estimated chance, from 0 to 1, that the whole row is right."""
+    calibrated: bool = False
+    reason: str = ""
+    """Why there is no answer."""
+    source: str = ""
+    """The model that answered, where it is not the run's own."""
+    scores: Mapping[str, float] | None = None
+    """The likeliest classes with their probabilities, best first, if a labeler was asked."""
+    flagged: bool | None = None
+    """With `--catch`, whether a person should look at it."""
+    disputed: Labels | None = None
+    """Where two labelers disagreed, the answer that did not win."""

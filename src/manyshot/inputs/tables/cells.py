@@ -1,0 +1,233 @@
+"""Table files as rows of text, in and out."""
+
+import csv
+import io
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+from itertools import chain
+from typing import IO, Any, cast
+
+from manyshot.core.errors import InputError
+from manyshot.core.paths import AnyPath, as_os_errors
+from manyshot.core.replacing import check_file, check_not_an_input, replacing
+from manyshot.images.signatures import has_image_suffix
+from manyshot.inputs.containers.tree import open_file
+from manyshot.inputs.tables.parquet import write_parquet
+from manyshot.inputs.tables.settings import ReadSettings
+from manyshot.inputs.tables.vocabulary import kind_of
+from manyshot.inputs.tables.writing_workbooks import require_room, write_workbook
+
+NumberedRow = tuple[int, list[str]]
+"""The cells of a row that is not empty, with its line number."""
+NumberedRows = list[NumberedRow]
+
+SEPARATORS = ",;\t|"
+JSON_SUFFIXES = (".jsonl", ".json")
+WRITTEN_SUFFIXES = (".csv", ".tsv", ".jsonl", ".parquet", ".xlsx")
+
+_OPEN_QUOTE = "a quote is opened and not closed, which would hide the rows after it; close it"
+_FENCE = "```"  # Around text pasted from a chat.
+# Where the list separator is a semicolon, a spreadsheet also starts a cell after each of those.
+_FORMULA = r"(?:^(?='*[=+\-@\t\r])|(?<=;)(?='*[=@]))"
+_UNGUARDED, _GUARDED = re.compile(_FORMULA), re.compile(f"{_FORMULA}'")
+_NUMBER = re.compile(r"[+-]?[0-9.]+(e[+-]?[0-9]+)?")
+
+
+@contextmanager
+def reading(path: AnyPath) -> Iterator[None]:
+    """Turns a failure to read the file into a plain message."""
+    try:
+        with as_os_errors(path):
+            yield
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text; save it as CSV UTF-8.") from None
+    except OSError as error:
+        cause = "there is no such file" if isinstance(error, FileNotFoundError) else error
+        raise InputError(f"{path} cannot be read: {error.strerror or cause}.") from error
+
+
+def read_lines(path: AnyPath) -> Iterator[str]:
+    with reading(path), io.TextIOWrapper(open_file(path), encoding="utf-8-sig") as file:
+        yield from file
+
+
+def read_text(path: AnyPath) -> str:
+    return "".join(read_lines(path))
+
+
+def read_short_text(path: AnyPath, most: int, kind: str) -> str:
+    """Refuses a file of over `most` characters without reading the rest."""
+    with reading(path), io.TextIOWrapper(open_file(path), encoding="utf-8-sig") as file:
+        text = file.read(most + 1)
+    if len(text) > most:
+        raise InputError(f"{path} has over {most:,} characters, which is the limit for {kind}.")
+    return text
+
+
+def split_rows(text: str, separator: str, path: AnyPath, strict: bool = True) -> NumberedRows:
+    return list(split_lines(io.StringIO(text), separator, path, strict))
+
+
+def split_lines(
+    lines: Iterable[str], separator: str, path: AnyPath, strict: bool = True
+) -> Iterator[NumberedRow]:
+    """`strict` refuses a stray quote that swallows later rows. It is off to try a separator."""
+    taken: list[str] = []
+
+    def remembered() -> Iterator[str]:
+        for line in lines:
+            taken.append(line)
+            yield line
+
+    def checked() -> Iterator[NumberedRow]:
+        for cells in reader:
+            if strict and len(taken) > 1 and _swallows_rows(taken, separator):
+                raise csv.Error
+            taken.clear()
+            yield reader.line_num, cells
+
+    reader = csv.reader(remembered(), delimiter=separator, skipinitialspace=True)
+    try:
+        yield from tidy_rows(checked())
+    except csv.Error as error:
+        cause = error if len(taken) < 2 else _OPEN_QUOTE
+        raise InputError(f"{path}, line {reader.line_num - len(taken) + 1}: {cause}.") from error
+
+
+def _swallows_rows(lines: list[str], separator: str) -> bool:
+    """Whether a cell of several lines never ends, or ends only at another stray quote."""
+    try:
+        (cells,) = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    except csv.Error:
+        return any(line.strip() for line in lines[1:])
+    inner = (line.split(separator) for cell in cells for line in cell.split("\n")[1:])
+    image = next((at for at, cell in enumerate(cells) if has_image_suffix(cell)), 0)
+    return any(len(row) == len(cells) and has_image_suffix(row[image]) for row in inner)
+
+
+def tidy_rows(rows: Iterable[NumberedRow]) -> Iterator[NumberedRow]:
+    """Without padding, guards against formulas, or rows that hold nothing."""
+    for line, written in rows:
+        cells = [cell.rstrip("\0").strip() for cell in written]
+        cells = [_GUARDED.sub("", cell) if "'" in cell else cell for cell in cells]
+        if any(cells) and not (cells[0].startswith(_FENCE) and not any(cells[1:])):
+            yield line, cells
+
+
+def read_json_lines(path: AnyPath) -> Iterator[tuple[int, dict[str, Any]]]:
+    """One object a line. A JSON array of them is read whole, and numbered by position."""
+    numbered = enumerate(read_lines(path), 1)
+    lines = (pair for pair in numbered if pair[1].strip() and not pair[1].startswith(_FENCE))
+    if (first := next(lines, None)) is None:
+        return
+    lines_again = chain([first], lines)
+    if first[1].lstrip().startswith("["):
+        records = parsed_json("".join(text for _, text in lines_again))
+        if not isinstance(records, list) or not all(isinstance(one, dict) for one in records):
+            raise InputError(f"{path} must hold a JSON array of objects, or one on each line.")
+        yield from enumerate(records, 1)
+        return
+    for line, text in lines_again:
+        if not isinstance(record := parsed_json(text), dict):
+            raise InputError(f"{path}, line {line}: expected one JSON object on each line.")
+        yield line, record
+
+
+def check_output(path: AnyPath, inputs: Sequence[AnyPath], overwrite: bool, rows: int = 0) -> None:
+    """Refuse, before anything is spent, a path that cannot take a table or is one of the inputs."""
+    check_file(path)
+    if path.is_dir():
+        raise InputError(f"{path} is a folder; name a file, such as {path / 'labels.csv'}.")
+    if path.suffix.lower() not in WRITTEN_SUFFIXES:
+        raise InputError(f"The output {path} must end in one of {', '.join(WRITTEN_SUFFIXES)}.")
+    if path.suffix.lower() == ".xlsx":
+        require_room(rows=rows + 1)
+    if not overwrite:
+        check_not_an_input(path, inputs)
+
+
+def write_table(
+    path: AnyPath,
+    columns: Sequence[str],
+    rows: Iterable[Sequence[Any]],
+    parquet_types: Mapping[str, Any] | None = None,
+) -> None:
+    """Replace the file atomically, in the format of its extension. None is an empty cell."""
+    suffix = path.suffix.lower()
+    with replacing(path) as file:
+        if suffix == ".parquet":
+            write_parquet(file.buffer, columns, rows, parquet_types or {})
+        elif suffix == ".xlsx":
+            write_workbook(cast(IO[bytes], file.buffer), columns, rows)
+        elif suffix == ".jsonl":
+            file.writelines(json.dumps(dict(zip(columns, r, strict=True))) + "\n" for r in rows)
+        else:
+            separator = "\t" if suffix == ".tsv" else ","
+            writer = csv.writer(file, delimiter=separator, lineterminator="\n")
+            writer.writerow(map(_guard, columns))
+            writer.writerows(map(_guard, row) for row in rows)
+
+
+def _guard(value: Any) -> Any:
+    """Keep a spreadsheet from running text as a formula."""
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, str) and _UNGUARDED.search(value) and not _NUMBER.fullmatch(value):
+        return _UNGUARDED.sub("'", value)
+    return value
+
+
+def parsed_json(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return None
+
+
+def line_splitter(
+    top: Sequence[str], settings: ReadSettings
+) -> Callable[[Iterable[str]], Iterator[NumberedRow]]:
+    """For a list of an image's name, a space and its label, which starts with these lines.
+
+    A name that is not first can hold no space.
+    """
+    name_first = is_name_first(settings)
+    return partial(
+        _split_list, name_first=name_first, into_columns=not name_first or _has_columns(top)
+    )
+
+
+def is_name_first(settings: ReadSettings) -> bool:
+    column = settings.image_column or ""
+    return not column.isdecimal() or int(column) == 1
+
+
+def _split_list(
+    lines: Iterable[str], name_first: bool, into_columns: bool
+) -> Iterator[NumberedRow]:
+    """A name runs to its extension, or without one, to the first space. `#` starts a remark."""
+    for number, line in enumerate(lines, 1):
+        words = list(re.finditer(r"\S+", line))
+        end = next((word for word in words if has_image_suffix(word[0])), None)
+        if not words or (words[0][0].startswith(("#", "```")) and end is not words[0]):
+            continue
+        cut = (end if end and name_first else words[0]).end()
+        name, rest = line[:cut].strip(), line[cut:].strip()
+        yield number, [name, *(rest.split() if into_columns else filter(None, [rest]))]
+
+
+def _has_columns(top: Iterable[str]) -> bool:
+    """Whether the words after each name are not one label: numbers, headed, or with a split."""
+    rows = [cells for _, cells in _split_list(top, name_first=True, into_columns=True)]
+    first = next((at for at, cells in enumerate(rows) if has_image_suffix(cells[0])), None)
+    body = rows[1 if first is None else first :]
+    if len({*map(len, body)}) != 1:
+        return False
+    return (
+        all(_NUMBER.fullmatch(word) for cells in body for word in cells[1:])
+        or bool(first and len(rows[first - 1]) == len(body[0]))
+        or all(kind_of(cells[-1]) for cells in body)
+    )

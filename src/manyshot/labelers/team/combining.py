@@ -1,0 +1,132 @@
+"""One label and confidence from two labelers' answers, weighted as the checks bear out."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import compress
+
+import numpy as np
+from scipy.special import bdtrc, logit, softmax
+
+from manyshot.core.task import Example, Labels, Prediction, Status, Task
+from manyshot.inputs.sampling import group_numbers
+from manyshot.labelers.checks import can_calibrate, is_right
+from manyshot.labelers.local.calibration import doubt, fit_weights
+from manyshot.labelers.team.check import Check
+from manyshot.stats.arrays import Floats, Mask
+from manyshot.stats.checks import as_independent
+from manyshot.stats.scores import best_first, own_scores
+
+# Two models often err on the same images, so until checks say more, neither counts in full.
+_SHARE = 0.7
+_USUAL_CONFIDENCE, _LEAST, _MOST = 0.8, 0.05, 0.99
+_IMAGINED_CHECKS = 2
+_BY_CHANCE = 0.02
+
+
+class Combination:
+    """A softmax over the first's log probabilities, the second's label, and its confidence.
+
+    With several labels an image, it is a choice between no and yes for each class.
+    """
+
+    def __init__(
+        self,
+        task: Task,
+        checks: Sequence[Check],
+        answers: Sequence[Prediction],
+        held: Sequence[Example],
+    ) -> None:
+        """`held` are all the images that the checks were chosen from."""
+        pairs = [(c, a) for c, a in zip(checks, answers, strict=True) if _can_combine(c.first, a)]
+        examples, self._task = [check.example for check, _ in pairs], task
+        self._count, self.is_calibrated = len(pairs), can_calibrate(examples)
+        stated = [answer.confidence for _, answer in pairs if answer.confidence is not None]
+        self._usual = float(np.median(stated or [_USUAL_CONFIDENCE]))
+        choices = 2 if task.multi_label else len(task.classes)
+        lead = max(float(np.log(max(choices - 1, 1)) + self._log_odds(self._usual)), 1)
+        self._weights = _SHARE * np.array([1, lead, 1])
+        self.accuracy, self.beats_chance = 0.0, False
+        """Of the second model alone."""
+        if not pairs:
+            return
+        signals = np.concatenate([self._signals(check.first, answer) for check, answer in pairs])
+        truth = np.concatenate([self._choices(example.labels) for example in examples])
+        importance = np.repeat(self._importance(examples, held), len(truth) // len(pairs))[:, None]
+        self._weights = fit_weights(
+            signals,
+            truth,
+            prior=self._weights,
+            spread=[0.3, 2, 0.5],
+            least=[0, 0, 0],
+            importance=importance,
+        )
+        self.accuracy = float(np.mean([is_right(answer, check.example) for check, answer in pairs]))
+        self.beats_chance = _beats_chance(examples, [answer for _, answer in pairs])
+
+    def apply(self, first: Prediction, second: Prediction) -> Prediction:
+        """Where either found no class to fit, the second's answer stands."""
+        other = first.labels if first.labels != second.labels else None
+        if not _can_combine(first, second):
+            return replace(second, calibrated=False, disputed=other)
+        chances, classes = self._chances(first, second), self._task.classes
+        if self._task.multi_label:
+            scores, labels = chances[:, 1], tuple(compress(classes, chances[:, 1] > 0.5))
+        else:
+            scores, labels = chances[0], (classes[chances[0].argmax()],)
+        return Prediction(
+            Status.OK,
+            labels,
+            float(chances.max(axis=1).prod()),
+            self.is_calibrated and first.calibrated,
+            scores=best_first(classes, scores, len(first.scores or classes)),
+            disputed=second.labels if other == labels else other,
+        )
+
+    def gain(self, first: Prediction, second: Prediction) -> float:
+        """How much likelier the row is to be right for the second's answer."""
+        if not _can_combine(first, second):
+            return 0
+        chances = self._chances(first, second)
+        return float(chances.max(axis=1).prod() - chances[self._choices(first.labels)].prod())
+
+    def _chances(self, first: Prediction, second: Prediction) -> Floats:
+        """(decisions, choices)."""
+        chances = softmax(self._signals(first, second) @ self._weights, axis=1)
+        unsure = doubt(self._count) / len(chances) / 2
+        return np.asarray(chances * (1 - unsure) + unsure / chances.shape[1])
+
+    def _signals(self, first: Prediction, second: Prediction) -> Floats:
+        scores, said = own_scores(first, self._task), self._choices(second.labels)
+        own = np.column_stack([1 - scores, scores]) if self._task.multi_label else scores[None]
+        stated = self._usual if second.confidence is None else second.confidence
+        surer = self._log_odds(stated) - self._log_odds(self._usual)
+        return np.stack([np.log(own.clip(1e-6)), said, said * surer], axis=-1)
+
+    def _choices(self, labels: Labels) -> Mask:
+        has = np.array([name in labels for name in self._task.classes])
+        return np.column_stack([~has, has]) if self._task.multi_label else has[None]
+
+    def _importance(self, examples: Sequence[Example], held: Sequence[Example]) -> Floats:
+        """Every class counts alike, and the total is the effective number of groups."""
+        weights = np.ones(len(examples))
+        if not self._task.multi_label:
+            sizes = sum(self._choices(example.labels)[0].astype(int) for example in held)
+            weights /= [self._choices(one.labels)[0] @ sizes + _IMAGINED_CHECKS for one in examples]
+        return as_independent(weights, group_numbers(examples))
+
+    @staticmethod
+    def _log_odds(confidence: float) -> float:
+        return float(logit(np.clip(confidence, _LEAST, _MOST)))
+
+
+def _beats_chance(examples: Sequence[Example], answers: Sequence[Prediction]) -> bool:
+    """Whether it is right more often than its answers would be if they were shuffled."""
+    true, said = (Counter(frozenset(one.labels) for one in rows) for rows in (examples, answers))
+    chance = sum(true[labels] * count for labels, count in said.items()) / len(answers) ** 2
+    right = sum(map(is_right, answers, examples))
+    return bool(bdtrc(right - 1, len(answers), chance) < _BY_CHANCE)
+
+
+def _can_combine(first: Prediction, second: Prediction) -> bool:
+    return first.status is second.status is Status.OK
