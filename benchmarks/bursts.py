@@ -6,7 +6,7 @@ import numpy as np
 
 import manyshot
 from benchmarks.common import parser, print_table
-from manyshot.stats.bursts import Nearness
+from manyshot.stats.near_copies import Nearness
 
 
 def accuracy(examples, seeds):
@@ -15,7 +15,7 @@ def accuracy(examples, seeds):
 
 
 def row(folder, seeds):
-    with patch("manyshot.labelers.local.folds.NEARNESS", Nearness(0, 0, 0)):
+    with patch("manyshot.labelers.local.fitting.NEARNESS", Nearness(0, 0, 0)):
         ignored = accuracy(folder / "examples", seeds)
     table = folder / "examples_grouped.csv"
     given = accuracy(table, seeds) if table.exists() else ""

@@ -4,7 +4,7 @@ import numpy as np
 
 import manyshot
 from benchmarks.common import parser, print_table, truth_of
-from manyshot.stats.calibration import brier, calibration_error
+from manyshot.stats.metrics import brier, calibration_error
 
 SETS = ("eurosat", "ucmerced", "ham10000", "pets")
 

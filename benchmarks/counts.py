@@ -18,7 +18,7 @@ from benchmarks.common import parser, print_table, skewed, truth_of
 from manyshot.jobs.count import count_job
 from manyshot.labelers.local.labeler_file import read_fit
 from manyshot.labels.audit import risk_of_round
-from manyshot.stats.counts import Cell, checked_count, miss_bound
+from manyshot.trust.counting import Cell, checked_count, miss_bound
 
 PEERS = ("ACC", "PACC", "EMQ", "DMy", "KDEyML")
 CHECKS = {"eurosat": 75, "tiles": 150}

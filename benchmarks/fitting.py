@@ -7,7 +7,7 @@ import numpy as np
 
 from benchmarks.common import print_table
 from manyshot.encoders.tower import Stage
-from manyshot.labelers.local.arrays import EncodedExamples, View
+from manyshot.labelers.local.views import EncodedExamples, View
 from tests.local.worlds import fit
 
 WIDTHS = ((3072, 3072, 768), (1536, 1536, 768))

@@ -15,10 +15,10 @@ from manyshot.core.progress import no_progress
 from manyshot.core.task import Task
 from manyshot.encoders.presets import encoders_for
 from manyshot.labelers.local import LocalLabeler
-from manyshot.labelers.local.arrays import EncodedExamples, stacked
 from manyshot.labelers.local.fitting import Fitting
-from manyshot.labelers.local.names import encode_names
-from manyshot.stats.bursts import Nearness
+from manyshot.labelers.local.labeler import encode_names
+from manyshot.labelers.local.views import EncodedExamples, stacked
+from manyshot.stats.near_copies import Nearness
 from manyshot.store import Store
 from tests.local.worlds import predict
 

@@ -8,7 +8,7 @@ import pandas as pd
 
 import manyshot
 from benchmarks.common import parser, print_table, skewed, truth_of
-from manyshot.stats.calibration import calibration_error
+from manyshot.stats.metrics import calibration_error
 
 SHARE = 0.9
 

@@ -13,8 +13,7 @@ from numpy.typing import NDArray
 from manyshot.core.errors import InputError
 from manyshot.core.options import Options
 from manyshot.core.paths import AnyPath, StrPath, as_path
-from manyshot.core.progress import Progress, no_progress
-from manyshot.core.progress_bars import progress_bars
+from manyshot.core.progress import Progress, no_progress, progress_bars
 from manyshot.core.terminal import logging_to_stderr
 from manyshot.encoders.presets import ModelCache
 from manyshot.inputs.layouts.single_images import is_open_file

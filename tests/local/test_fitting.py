@@ -7,10 +7,10 @@ import pytest
 
 from manyshot.core.items import Item
 from manyshot.encoders.tower import Stage
-from manyshot.labelers.local.arrays import NAMED, View
-from manyshot.labelers.local.folds import with_bursts
-from manyshot.labelers.local.projection import DIMENSIONS, Projection
+from manyshot.labelers.local.evidence import DIMENSIONS, Projection
+from manyshot.labelers.local.fitting import with_bursts
 from manyshot.labelers.local.self_training import SAMPLE_SIZE, sample_of
+from manyshot.labelers.local.views import NAMED, View
 from tests.local.worlds import World, accuracy, fit, predict
 
 SMALL, INNER = View(1, Stage.LAST), View(0, Stage.EARLY)

@@ -3,10 +3,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from manyshot.labelers.local.arrays import NAMED
-from manyshot.labelers.local.folds import deal_folds
-from manyshot.labelers.local.names import captions, readable
+from manyshot.labelers.local.fitting import deal_folds
+from manyshot.labelers.local.labeler import captions, readable
 from manyshot.labelers.local.novelty import Novelty
+from manyshot.labelers.local.views import NAMED
 from tests.local.worlds import World, accuracy, fit, predict
 
 

@@ -15,7 +15,7 @@ from manyshot import InputError
 from manyshot.core.items import Item
 from manyshot.encoders.encoder import LazyModel
 from manyshot.images.decoding import decode
-from manyshot.labelers.local import schema
+from manyshot.labelers.local import labeler_file as schema
 from manyshot.labelers.local.labeler_file import from_bytes, to_bytes
 from tests.data.fixtures import write_thermal_images
 from tests.loopback import pixel_key

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from manyshot.core.task import Task
-from manyshot.labelers.local.arrays import NAMED, EncodedExamples, EncodedNames
 from manyshot.labelers.local.fitting import Fitting
+from manyshot.labelers.local.views import NAMED, EncodedExamples, EncodedNames
 
 
 class World:

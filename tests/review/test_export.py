@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 import pandas as pd
 import pytest
 
-from manyshot.labels.exports import names
+from manyshot.labels.exports import file_names as names
 from tests.support import read_rows, write_rows
 
 EXPORT = ("export", "labels.csv", "-o")

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from manyshot.stats.counts import Cell, checked_count, miss_bound
 from manyshot.trust.catching import set_threshold
+from manyshot.trust.counting import Cell, checked_count, miss_bound
 from tests.local.worlds import World, fit
 from tests.review.conftest import HEADER
 from tests.support import read_rows, write_rows

@@ -9,8 +9,8 @@ from PIL import ExifTags, Image
 import manyshot
 from manyshot.inputs.sources import read_items, read_labelled
 from manyshot.inputs.tables.settings import ReadSettings
-from manyshot.labelers.local.folds import NEARNESS
-from manyshot.stats.bursts import group_sizes, with_near_copies
+from manyshot.labelers.local.fitting import NEARNESS
+from manyshot.stats.near_copies import group_sizes, with_near_copies
 from tests.loopback import examples, pixel_key, queries
 from tests.support import asked, speckled, write_rows
 from tests.trust.support import only, truth_of

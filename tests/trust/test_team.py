@@ -7,7 +7,7 @@ from itertools import count
 import pytest
 
 import manyshot
-from manyshot.stats.calibration import calibration_error
+from manyshot.stats.metrics import calibration_error
 from tests.loopback import PixelReader, examples, queries, write_reply
 from tests.review.test_server import Page
 from tests.support import PRICE, asked, read_rows, times_asked

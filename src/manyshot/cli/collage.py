@@ -42,7 +42,7 @@ def build(
     as_json: AsJson = False,
 ) -> None:
     """Draw the grids, with a collage_info.json that says what is in each cell."""
-    from manyshot.core.progress_bars import progress_bars
+    from manyshot.core.progress import progress_bars
     from manyshot.jobs.collage import build_job
 
     with progress_bars() as progress:
@@ -99,7 +99,7 @@ def collect(
     as_json: AsJson = False,
 ) -> None:
     """Show a model collages of labelled images, and record which cells it gets right."""
-    from manyshot.core.progress_bars import progress_bars
+    from manyshot.core.progress import progress_bars
     from manyshot.papers.studies.collage.collect import CollageSampling, collect
 
     sampling = CollageSampling(groups, shuffles, look_alikes)
@@ -150,7 +150,7 @@ def train(
     as_json: AsJson = False,
 ) -> None:
     """Learn from such records which arrangements a model reads best, for --arrange lcp."""
-    from manyshot.core.progress_bars import progress_bars
+    from manyshot.core.progress import progress_bars
     from manyshot.jobs.collage import train_job
 
     with progress_bars() as progress:

@@ -91,7 +91,7 @@ def fit(
 
     To use it, give label the saved file as its --model.
     """
-    from manyshot.core.progress_bars import progress_bars
+    from manyshot.core.progress import progress_bars
     from manyshot.encoders.presets import ModelCache
     from manyshot.jobs.fit import fit_job
 
@@ -166,7 +166,7 @@ def score(
 @with_options([*_DEMO_OPTIONS, *HARDWARE_OPTIONS, "seed", "store"], everyday=["model", "budget"])
 def demo(options: Options, as_json: AsJson = False) -> None:
     """Watch accuracy rise with examples, on handwritten digits."""
-    from manyshot.core.progress_bars import progress_bars
+    from manyshot.core.progress import progress_bars
     from manyshot.jobs.demo import demo_job
 
     with progress_bars() as progress:
@@ -193,7 +193,7 @@ app.add_typer(collage.app, name="collage", rich_help_panel=_EXPERIMENTS)
 
 
 def _run(job: Callable[["Progress"], "Result"], as_json: bool) -> None:
-    from manyshot.core.progress_bars import progress_bars
+    from manyshot.core.progress import progress_bars
     from manyshot.jobs.result import Interrupted
 
     try:

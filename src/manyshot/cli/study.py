@@ -208,7 +208,7 @@ def collage(
 
 
 def _run(design: Callable[["Study"], "Findings"], spec: "StudySpec", as_json: bool) -> None:
-    from manyshot.core.progress_bars import progress_bars
+    from manyshot.core.progress import progress_bars
     from manyshot.papers.studies.study import run_study
 
     with progress_bars() as progress:

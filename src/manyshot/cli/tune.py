@@ -73,7 +73,7 @@ def tune(
     as_json: AsJson = False,
 ) -> None:
     """Compare models and settings on your examples, and print the cheapest that will do."""
-    from manyshot.core.progress_bars import progress_bars
+    from manyshot.core.progress import progress_bars
     from manyshot.papers.studies.probe import probe as run_probe
     from manyshot.papers.studies.tune import TuneSpec
     from manyshot.papers.studies.tune import tune as run_tune

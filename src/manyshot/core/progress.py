@@ -1,10 +1,68 @@
-"""How slow work reports its progress."""
+"""How slow work reports its progress, and the bars that show it on standard error."""
 
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import (
+    BarColumn,
+    MofNCompleteColumn,
+    ProgressColumn,
+    Task,
+    TaskID,
+    TextColumn,
+    TimeRemainingColumn,
+)
+from rich.progress import Progress as Bars
+from rich.text import Text
 
 Progress = Callable[[str, int, int], None]
 """Called with a stage's name, how much of it is done, and its total."""
 
 
+_SECONDS_BETWEEN_LOG_LINES = 15
+
+
 def no_progress(stage: str, done: int, total: int) -> None:
     pass
+
+
+class _Rate(ProgressColumn):
+    def render(self, task: Task) -> Text:
+        return Text(f"{task.speed:,.1f}/s" if task.speed else "", style="progress.data.speed")
+
+
+@contextmanager
+def progress_bars() -> Iterator[Progress]:
+    """Where nothing can be redrawn, as in a log file, a line now and then takes their place."""
+    console = Console(stderr=True)
+    bars = Bars(
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        MofNCompleteColumn(),
+        _Rate(),
+        TimeRemainingColumn(),
+        console=console,
+        transient=True,
+        speed_estimate_period=300,  # Replies come in bursts, minutes apart on a slow server.
+    )
+    tasks: dict[str, TaskID] = {}
+    logged = time.monotonic()
+
+    def report(stage: str, done: int, total: int) -> None:
+        nonlocal logged
+        if stage not in tasks:
+            tasks[stage] = bars.add_task(stage, total=total)
+        bars.update(tasks[stage], completed=done, total=total, visible=done < total)
+        if not console.is_terminal and time.monotonic() - logged > _SECONDS_BETWEEN_LOG_LINES:
+            logged = time.monotonic()
+            console.print(bars.make_tasks_table(t for t in bars.tasks if t.id == tasks[stage]))
+
+    if console.is_terminal:
+        bars.start()
+    try:
+        yield report
+    finally:
+        if console.is_terminal:
+            bars.stop()

@@ -1,7 +1,7 @@
 """Seeded, class-balanced choices among examples. They go by content, never by name or order."""
 
 from collections import Counter, deque
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from itertools import chain
 
 import numpy as np
@@ -10,7 +10,6 @@ from manyshot.core.errors import InputError
 from manyshot.core.items import fingerprint
 from manyshot.core.task import HUMAN, Example, Task
 from manyshot.stats.arrays import Indices
-from manyshot.stats.folds import stratified_folds
 
 
 def balanced_rounds(task: Task, examples: Sequence[Example], seed: int) -> list[list[Example]]:
@@ -109,6 +108,23 @@ def group_numbers(examples: Sequence[Example]) -> Indices:
     for number, members in enumerate(bound_together(examples)):
         numbers[members] = number
     return numbers
+
+
+def stratified_folds(units: Iterable[Sequence[Sequence[Hashable]]], count: int) -> list[int]:
+    """A fold for each unit, so that every fold gets a like share of each label.
+
+    A unit is what no split may part, given as the labels of each of its members. Each in turn
+    goes to the fold with the fewest of its labels, and among those to the smallest. Stored answers
+    depend on the splits, so the same units in the same order must always get the same folds.
+    """
+    tallies, sizes, folds = [Counter[Hashable]() for _ in range(count)], [0] * count, []
+    for members in units:
+        labels = [label for member in members for label in member]
+        fold = min(range(count), key=lambda f: (sum(tallies[f][n] for n in labels), sizes[f]))
+        tallies[fold].update(labels)
+        sizes[fold] += len(members)
+        folds.append(fold)
+    return folds
 
 
 def _sides(task: Task, example: Example) -> list[tuple[str, bool]]:

@@ -21,10 +21,9 @@ from manyshot.labels.row import MARKS, PREDICTED, SCORE, Answer
 from manyshot.labels.table import LabelTable
 from manyshot.report.counts import count_report, count_rows, require_counts
 from manyshot.report.folder import check_folder, places_for, write_report
-from manyshot.stats.counts import Count
-from manyshot.stats.estimated_mix import Basis
-from manyshot.trust.counting import Answers, Correction, rounded
-from manyshot.trust.record import CollectionRecord
+from manyshot.stats.mix import Basis
+from manyshot.trust.collection_record import CollectionRecord
+from manyshot.trust.counting import Answers, Correction, Count, rounded
 
 logger = logging.getLogger(__name__)
 

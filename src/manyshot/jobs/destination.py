@@ -27,7 +27,7 @@ from manyshot.labels.renewing import LastTable, write_run
 from manyshot.labels.row import DISPUTED, FLAGGED
 from manyshot.labels.table import LabelTable
 from manyshot.trust.assessment import Assessment
-from manyshot.trust.record import write_record
+from manyshot.trust.collection_record import write_record
 
 logger = logging.getLogger(__name__)
 

@@ -10,9 +10,9 @@ from manyshot.core.errors import InputError
 from manyshot.core.replacing import check_file, is_empty, would_lose
 from manyshot.inputs.tables.cells import WRITTEN_SUFFIXES
 from manyshot.labels.audit import Audit
-from manyshot.labels.exports.class_folders import write_class_folders
-from manyshot.labels.exports.label_studio import LOCAL_FILES, write_label_studio
-from manyshot.labels.exports.rows import ExportedRows
+from manyshot.labels.exports.exported_rows import ExportedRows
+from manyshot.labels.exports.sorted_folders import write_class_folders
+from manyshot.labels.exports.studio_tasks import LOCAL_FILES, write_label_studio
 from manyshot.labels.row import CERTIFIED
 from manyshot.labels.table import LabelTable
 

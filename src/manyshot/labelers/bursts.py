@@ -16,10 +16,10 @@ from manyshot.images.comparing import pattern_of
 from manyshot.images.decoding import Decoder
 from manyshot.inputs.grouping import with_group
 from manyshot.labelers.local import LocalLabeler
-from manyshot.labelers.local.examples import as_arrays, in_order
-from manyshot.labelers.local.folds import with_bursts
+from manyshot.labelers.local.fitting import with_bursts
+from manyshot.labelers.local.labeler import as_arrays, in_order
 from manyshot.stats.arrays import Floats, Indices
-from manyshot.stats.bursts import Nearness, with_near_copies
+from manyshot.stats.near_copies import Nearness, with_near_copies
 from manyshot.store import Store
 from manyshot.store.earlier import any_was_asked_earlier
 from manyshot.store.notes import Notes

@@ -17,7 +17,7 @@ from manyshot.labelers.checks import (
     read_checks,
 )
 from manyshot.labelers.curve import ConfidenceCurve
-from manyshot.labelers.local.calibration import CHECKS_TO_CALIBRATE
+from manyshot.labelers.local.heads import CHECKS_TO_CALIBRATE
 from manyshot.labelers.running import collect
 from manyshot.stats.checks import CheckScores
 

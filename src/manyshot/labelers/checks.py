@@ -13,7 +13,7 @@ from manyshot.inputs.sources import Source, read_truth
 from manyshot.inputs.tables.settings import ReadSettings
 from manyshot.inputs.task_setup import examples_for
 from manyshot.labelers.base import Labeler
-from manyshot.labelers.local.calibration import CHECKS_TO_CALIBRATE
+from manyshot.labelers.local.heads import CHECKS_TO_CALIBRATE
 
 logger = logging.getLogger(__name__)
 

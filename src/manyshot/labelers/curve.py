@@ -10,7 +10,7 @@ from manyshot.core.task import Example, Labels, Prediction, Status, Task
 from manyshot.inputs.sampling import group_numbers
 from manyshot.labelers.base import STRANGEST, Drift
 from manyshot.labelers.checks import can_calibrate, is_right
-from manyshot.labelers.local.calibration import fit_curve
+from manyshot.labelers.local.heads import fit_curve
 from manyshot.stats.arrays import Floats, Mask
 from manyshot.stats.checks import CheckScores, as_independent
 from manyshot.stats.mix import likeliest_mix

@@ -11,7 +11,7 @@ from manyshot.inputs.listing import natural_order
 from manyshot.labels.audit import Audit, risk_of_round
 from manyshot.labels.row import Answer
 from manyshot.stats.arrays import Indices, Mask
-from manyshot.stats.counts import Cell, Count, checked_count, miss_bound
+from manyshot.trust.counting import Cell, Count, checked_count, miss_bound
 
 _GROWTH = 1.2
 

@@ -54,7 +54,7 @@ from manyshot.labels.row import (
     content_hash,
     may_be_same_content,
 )
-from manyshot.trust.record import read_record
+from manyshot.trust.collection_record import read_record
 
 logger = logging.getLogger(__name__)
 

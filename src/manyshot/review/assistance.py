@@ -16,7 +16,7 @@ from manyshot.images.comparing import pattern_of
 from manyshot.inputs.sampling import assign_folds
 from manyshot.labelers.bursts import find_bursts, in_bursts
 from manyshot.labelers.local import LocalLabeler
-from manyshot.labelers.local.arrays import Array, unit
+from manyshot.labelers.local.views import Array, unit
 from manyshot.labelers.running import label_all
 from manyshot.labels.table import LabelTable
 

@@ -14,9 +14,9 @@ from manyshot.encoders.images import features_of
 from manyshot.encoders.presets import ModelCache
 from manyshot.labelers.factory import ALL_SCORES, LabelerFactory
 from manyshot.labelers.local import LocalLabeler
-from manyshot.labelers.local.arrays import Array, unit
 from manyshot.labelers.local.classifier import Classifier
 from manyshot.labelers.local.labeler import Passage
+from manyshot.labelers.local.views import Array, unit
 from manyshot.labels.row import SCORE, Row
 from manyshot.labels.table import LabelTable
 from manyshot.review.lesson import Lesson

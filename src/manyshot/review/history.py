@@ -11,7 +11,7 @@ from manyshot.labels.people import Cells, DecisionFile
 from manyshot.labels.review_record import Replacement, RowChange, Step, read_review, write_review
 from manyshot.labels.row import RowId
 from manyshot.labels.table import LabelTable, Sheet
-from manyshot.trust.record import CollectionRecord, write_record
+from manyshot.trust.collection_record import CollectionRecord, write_record
 
 _MOST_STEPS = 100
 

@@ -8,7 +8,7 @@ from typing import Any
 from manyshot.inputs.classes import split_label
 from manyshot.labels.row import DISPUTED, PREDICTED, SCORE, Answer, Row
 from manyshot.labels.table import LabelTable, Sheet
-from manyshot.trust.record import CollectionRecord
+from manyshot.trust.collection_record import CollectionRecord
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from manyshot.labels.row import Row, RowId
 from manyshot.labels.table import LabelTable
 from manyshot.review.history import sha256_of
 from manyshot.review.session import Json, Session
-from manyshot.trust.record import read_record, record_path, write_record
+from manyshot.trust.collection_record import read_record, record_path, write_record
 
 
 def undo(session: Session, only_checks: bool = False) -> list[Json]:

@@ -3,10 +3,13 @@
 A labeler's own scores rank the classes, but its confidence is calibrated apart from them.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
+from manyshot.core.scratch import Spool
+from manyshot.core.streams import chunks
 from manyshot.core.task import Prediction, Status, Task
 from manyshot.stats.arrays import Floats, Mask
 
@@ -16,6 +19,11 @@ _MOST_ROWS, _MOST_CELLS = 10_000, 2_000_000
 _UNSTATED = 0.8
 """The confidence to weigh an answer with that came without one."""
 _FLATTEST, _SHARPEST, _STEPS = 1e-2, 1e3, 32
+
+
+Predictions = list[Prediction] | Spool[Prediction]
+
+_ROWS_AT_ONCE = 256
 
 
 def own_scores(prediction: Prediction, task: Task) -> Floats:
@@ -76,6 +84,22 @@ def class_scores(
         # In a skewed collection, a rare label may rightly be less likely than a common class.
         return np.where(chosen, confidence, own * (1 - confidence) / max(own[~chosen].sum(), _TINY))
     return agreeing(own, chosen, confidence)
+
+
+class Labelled(NamedTuple):
+    """Some rows that have a label."""
+
+    positions: Sequence[int]
+    predictions: Sequence[Prediction]
+    scores: Floats
+
+
+def labelled(predictions: Predictions, task: Task) -> Iterator[Labelled]:
+    """Each may be replaced once it has been yielded."""
+    for some in chunks(enumerate(predictions), _ROWS_AT_ONCE):
+        if pairs := [pair for pair in some if pair[1].status is Status.OK]:
+            positions, rows = zip(*pairs, strict=True)
+            yield Labelled(positions, rows, np.array([own_scores(row, task) for row in rows]))
 
 
 def _shared_out(total: float, weights: Floats, most: float) -> Floats:

@@ -12,12 +12,11 @@ from manyshot.core.task import Task
 from manyshot.labelers.base import Drift
 from manyshot.stats.arrays import Floats
 from manyshot.stats.checks import CheckScores
-from manyshot.stats.estimated_mix import FAR_FROM_EQUAL, Basis, Mix, estimate_mix
-from manyshot.stats.scores import sample_scores
+from manyshot.stats.mix import FAR_FROM_EQUAL, Basis, Mix, estimate_mix
+from manyshot.stats.scores import Predictions, sample_scores
 from manyshot.trust.catching import Catch, flag_rows, set_threshold
+from manyshot.trust.collection_record import CollectionRecord, confusions_of
 from manyshot.trust.pooling import Pooling, pool_groups
-from manyshot.trust.record import CollectionRecord, confusions_of
-from manyshot.trust.rows import Predictions
 from manyshot.trust.settings import ACCURACY, TrustSettings
 from manyshot.trust.weighing import Weighing
 

@@ -10,7 +10,7 @@ from manyshot.core.task import Status, Task
 from manyshot.core.wording import abridged
 from manyshot.stats.arrays import Floats, Mask
 from manyshot.stats.checks import CheckScores
-from manyshot.trust.rows import Predictions, labelled
+from manyshot.stats.scores import Predictions, labelled
 
 logger = logging.getLogger(__name__)
 

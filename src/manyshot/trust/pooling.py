@@ -10,8 +10,7 @@ import numpy as np
 from manyshot.core.items import Item
 from manyshot.core.scratch import Scratch
 from manyshot.core.task import Status, Task
-from manyshot.stats.scores import best_first, own_scores
-from manyshot.trust.rows import Predictions
+from manyshot.stats.scores import Predictions, best_first, own_scores
 
 
 class Pooling(NamedTuple):

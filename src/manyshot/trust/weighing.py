@@ -7,11 +7,9 @@ import numpy as np
 
 from manyshot.core.task import Prediction, Task
 from manyshot.stats.arrays import Floats
-from manyshot.stats.estimated_mix import Mix
-from manyshot.stats.mix import reweighted
-from manyshot.stats.scores import best_first
+from manyshot.stats.mix import Mix, reweighted
+from manyshot.stats.scores import Labelled, Predictions, best_first, labelled
 from manyshot.trust.catching import chance_of_any
-from manyshot.trust.rows import Labelled, Predictions, labelled
 from manyshot.trust.settings import ACCURACY, TrustSettings
 
 _RUNNERS_UP = 20

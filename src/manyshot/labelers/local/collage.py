@@ -13,11 +13,10 @@ from manyshot.encoders.images import Encoded
 from manyshot.encoders.presets import ModelCache
 from manyshot.inputs.distinct import DistinctItems
 from manyshot.labelers.base import Plan, Predictions
-from manyshot.labelers.local.arrays import NAMED, EncodedExamples, View
 from manyshot.labelers.local.classifier import Classifier
-from manyshot.labelers.local.examples import as_arrays
 from manyshot.labelers.local.fitting import Fitting
-from manyshot.labelers.local.labeler import LocalLabeler, LocalPlan, Passage
+from manyshot.labelers.local.labeler import LocalLabeler, LocalPlan, Passage, as_arrays
+from manyshot.labelers.local.views import NAMED, EncodedExamples, View
 from manyshot.labelers.prompted.grids.arranger import Arrangement
 from manyshot.labelers.prompted.grids.cell_encoder import CollageEncoder
 from manyshot.store import Store

@@ -12,7 +12,7 @@ from manyshot.core.errors import UnreadableImage
 from manyshot.core.streams import chunks
 from manyshot.encoders.images import Encoded
 from manyshot.labelers.base import STRANGEST, Drift
-from manyshot.labelers.local.arrays import Array, EncodedExamples, Features, View, stacked
+from manyshot.labelers.local.views import Array, EncodedExamples, Features, View, stacked
 
 _COLUMNS_OF_A_VIEW = 128
 _FEWEST_IMAGES, _FEWEST_GROUPS = 10, 10

@@ -1,12 +1,15 @@
-"""Fitting each view's prototypes, and scoring examples as if they were new."""
+"""What each view says of an image's class: its prototypes, and their scores on unseen examples."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+from scipy.linalg import cholesky, qr, solve_triangular
+from scipy.sparse import csr_array
 
-from manyshot.labelers.local.arrays import (
+from manyshot.encoders.tower import STATISTICS, Stage
+from manyshot.labelers.local.views import (
     Array,
     EncodedExamples,
     EncodedNames,
@@ -15,9 +18,86 @@ from manyshot.labelers.local.arrays import (
     Mask,
     Signals,
     View,
+    unit,
 )
-from manyshot.labelers.local.projection import Projection
-from manyshot.labelers.local.prototypes import Prototypes
+
+DIMENSIONS = 384
+_MOST_ROWS = 5000
+
+
+SHRINKAGE = 0.3
+"""Added to the scatter matrix, in units of one example's variance: it fades as examples grow."""
+# How much of one example's variance is noise, relative to what its class accounts for.
+_NOISE = 1.5
+
+
+@dataclass(frozen=True)
+class Projection:
+    """Its last column is the length of all that the other columns leave out."""
+
+    centre: Array
+    scale: Array
+    axes: Array
+    """(the view's dimensions, fewer), orthonormal."""
+
+    @classmethod
+    def fit(cls, rows: Array, stage: Stage, classes: int) -> Self:
+        """Each statistic of an inner stage gets the same variance, or the means would drown all."""
+        rows = rows[:: -(-len(rows) // _MOST_ROWS)].astype(np.float32)
+        variances = rows.var(axis=0).reshape(1 if stage is Stage.LAST else STATISTICS, -1)
+        totals = len(variances) * variances.sum(axis=1) + 1e-12
+        centre, scale = rows.mean(axis=0), np.repeat(totals**-0.5, variances.shape[1])
+        rows, count = (rows - centre) * scale, min(max(DIMENSIONS, classes), rows.shape[1])
+        if len(rows) <= count:
+            return cls(centre, scale, _orthonormal(rows.T))
+        # Two steps of subspace iteration come close enough to the principal axes.
+        mixes = np.random.default_rng(0).standard_normal((len(rows), count), np.float32)
+        axes = _orthonormal(rows.T @ (rows @ _orthonormal(rows.T @ mixes)))
+        return cls(centre, scale, axes)
+
+    def __call__(self, rows: Array) -> Array:
+        scaled = (rows - self.centre) * self.scale
+        kept = (scaled @ self.axes).astype(float)
+        rest = np.einsum("ij,ij->i", scaled, scaled) - np.square(kept).sum(axis=1)
+        return np.column_stack([kept, np.sqrt(rest.clip(0))])
+
+
+@dataclass(frozen=True)
+class Prototypes:
+    """Linear discriminant analysis with cosines, which spares classes that have few examples.
+
+    With several labels, each class is set against all the examples instead of the other classes.
+    It takes rows from a `Projection`.
+    """
+
+    centre: Array
+    """(dimensions,)."""
+    root: Array
+    """(dimensions, dimensions): the Cholesky factor of the scatter, in units of the shrinkage."""
+    means: Array
+    """(classes, dimensions): centred, whitened and of about unit length."""
+
+    @classmethod
+    def fit(cls, projected: Array, labels: Mask, *, multi_label: bool) -> Self:
+        rows, rest = projected[:, :-1], projected[:, -1]
+        counts, members = labels.sum(axis=0), csr_array(labels)
+        means = members.T @ rows / np.maximum(counts, 1)[:, None]
+        centre = rows.mean(axis=0) if multi_label else means[counts > 0].mean(axis=0)
+        residuals = rows - (centre if multi_label else members @ means)
+        variance = (np.square(rows - centre).sum() + rest @ rest) / len(rows)
+        scatter = residuals.T @ residuals / (SHRINKAGE * variance + 1e-9)
+        root = cholesky(scatter + np.eye(len(scatter)), lower=True, check_finite=False)
+        # The noise in a mean of few examples lowers all its cosines: make up for that.
+        boost = np.sqrt(1 + _NOISE / np.maximum(counts, 1)) * (counts > 0)
+        boost /= boost[counts > 0].mean() if counts.any() else 1
+        return cls(centre, root, unit(_whitened(means - centre, root)) * boost[:, None])
+
+    def cosines(self, projected: Array) -> Array:
+        """(images, classes); 0 for a class with no example."""
+        rows = _whitened(projected[:, :-1] - self.centre, self.root)
+        cosines: Array = unit(np.column_stack([rows, projected[:, -1]]))[:, :-1] @ self.means.T
+        return cosines
+
 
 Learner = Callable[[Features, Mask], Mapping[View, Prototypes]]
 """From some examples' projected features and their labels to each view's prototypes."""
@@ -125,3 +205,11 @@ def fit_prototypes(
     return {
         v: Prototypes.fit(rows, labels, multi_label=multi_label) for v, rows in features.items()
     }
+
+
+def _orthonormal(columns: Array) -> Array:
+    return np.asarray(qr(columns, mode="economic", check_finite=False)[0])
+
+
+def _whitened(rows: Array, root: Array) -> Array:
+    return np.asarray(solve_triangular(root, rows.T, lower=True, check_finite=False).T)

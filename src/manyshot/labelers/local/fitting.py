@@ -6,21 +6,33 @@ import numpy as np
 
 from manyshot.core.task import Task
 from manyshot.encoders.tower import Stage
-from manyshot.labelers.local.arrays import EncodedExamples, EncodedNames, Features, View
+from manyshot.inputs.sampling import stratified_folds
 from manyshot.labelers.local.classifier import Classifier, head_for
 from manyshot.labelers.local.drift import ClassMeans
 from manyshot.labelers.local.evidence import CrossValidation, fit_prototypes, projections_for
-from manyshot.labelers.local.folds import deal_folds, with_bursts
+from manyshot.labelers.local.heads import SingleLabelHead
 from manyshot.labelers.local.novelty import Novelty
 from manyshot.labelers.local.routing import Route
 from manyshot.labelers.local.self_training import SelfTraining, is_safe, is_worth_sampling
-from manyshot.labelers.local.single_label import SingleLabelHead
-from manyshot.stats.bursts import group_sizes
+from manyshot.labelers.local.views import (
+    Array,
+    EncodedExamples,
+    EncodedNames,
+    Features,
+    Indices,
+    View,
+)
+from manyshot.stats.near_copies import Nearness, group_sizes, rarest_labels, with_near_copies
 
 # With more than this sent on, the small encoder alone would be a poor teacher.
 _MOST_SHARE_TO_LEARN_ALONE = 1 / 3
 BURSTS_TO_TRUST = 20
 """Of each class, before the inner stages are used on examples that come in bursts."""
+
+
+FOLDS = 5
+NEARNESS = Nearness(copy=0.5, telling=0.6, burst=0.8)
+_COLUMNS_TO_COMPARE = 256
 
 
 class Fitting:
@@ -80,6 +92,30 @@ class Fitting:
         return head if isinstance(head, SingleLabelHead) and head.checks else None
 
 
+def with_bursts(examples: EncodedExamples) -> Indices:
+    """The examples' groups, with near-copies joined."""
+    if not len(examples.labels):
+        return examples.groups
+    sketch = np.hstack([_sketch(rows) for rows in examples.features.values()])
+    return with_near_copies(
+        sketch.astype(float, copy=False), examples.labels, examples.groups, NEARNESS
+    )
+
+
+def deal_folds(examples: EncodedExamples) -> Indices:
+    """Each example's fold: groups stay whole, and each class is spread evenly."""
+    if not len(examples.labels):
+        return examples.groups
+    counts = examples.labels.sum(axis=0)
+    _, first_member, group = np.unique(examples.groups, return_index=True, return_inverse=True)
+    # A group counts once, as it does among the checks.
+    strata = rarest_labels(examples.labels)[first_member]
+    order, folds = np.argsort(strata, kind="stable"), np.empty_like(strata)
+    units = ([[stratum]] for stratum in strata[order].tolist())
+    folds[order] = stratified_folds(units, int(np.clip(counts.max(), 2, FOLDS)))
+    return np.asarray(folds[group])
+
+
 def _with_checkable_views(examples: EncodedExamples) -> EncodedExamples:
     """The inner stages harm on objects, and learn each burst's lighting. Checks must vet them."""
     groups = [len(np.unique(examples.groups[members])) for members in examples.labels.T]
@@ -88,3 +124,11 @@ def _with_checkable_views(examples: EncodedExamples) -> EncodedExamples:
         return examples
     last = {view: rows for view, rows in examples.features.items() if view.stage is Stage.LAST}
     return replace(examples, features=last)
+
+
+def _sketch(rows: Array) -> Array:
+    """Some of a view's columns, scaled so that every view counts alike."""
+    some = rows[:, :: max(1, rows.shape[1] // _COLUMNS_TO_COMPARE)].astype(float)
+    return np.asarray(
+        (some - some.mean(axis=0)) / (some.std(axis=0) + 1e-9) / np.sqrt(some.shape[1])
+    )

@@ -1,6 +1,7 @@
 """The local labeler's two steps: fit a classifier to the examples, then label the items with it."""
 
 import logging
+import re
 from array import array
 from collections import Counter
 from collections.abc import Generator, Iterable, Sequence
@@ -8,25 +9,26 @@ from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass, field, replace
 from itertools import chain, groupby
 
+import numpy as np
+
 from manyshot.core.errors import ClassWithoutExample, InputError, UnreadableImage
 from manyshot.core.items import Item, key_or_fault
 from manyshot.core.progress import Progress
 from manyshot.core.summary import Estimate, LocalWork, Setup, Spending
-from manyshot.core.task import Example, Prediction, Task
+from manyshot.core.task import HUMAN, Example, Labels, Prediction, Task
 from manyshot.encoders import cluster, ray_session
 from manyshot.encoders.encoder import Encoder, Parts
 from manyshot.encoders.images import Encoded, count_unencoded, encode_images
 from manyshot.encoders.tower import Stage
 from manyshot.images.decoding import Decoder
+from manyshot.inputs.sampling import group_numbers
 from manyshot.labelers.base import Drift, Labeler, Plan, Predictions
-from manyshot.labelers.local.arrays import NAMED, EncodedExamples, EncodedNames, View, stacked
 from manyshot.labelers.local.classifier import Classifier, head_for
 from manyshot.labelers.local.drift import DriftWatch
-from manyshot.labelers.local.examples import as_arrays
 from manyshot.labelers.local.fitting import Fitting
-from manyshot.labelers.local.names import encode_names
 from manyshot.labelers.local.routing import AnyHead
 from manyshot.labelers.local.self_training import sample_of
+from manyshot.labelers.local.views import NAMED, EncodedExamples, EncodedNames, View, stacked, unit
 from manyshot.stats.checks import CheckScores
 
 logger = logging.getLogger(__name__)
@@ -35,6 +37,11 @@ _NEAR_COPIES = (
     "%d examples are near-copies of others, so each burst counts once in measuring accuracy. "
     "If you know the true groups, give them with --group-by."
 )
+
+
+_CAPTIONS = ("a photo of a {}.", "this is a photo of {}.", "an image of {}.")
+_ANYTHING = ("object", "something", "image")
+_WORD_BREAK = re.compile(r"[_\s]+|(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 
 
 @dataclass(frozen=True)
@@ -258,3 +265,62 @@ class LocalPlan(Plan):
 def refuse_questions(items: Iterable[Item]) -> None:
     if any(item.question for item in items):
         raise InputError("Text questions need a prompted model.")
+
+
+def as_arrays(
+    task: Task,
+    examples: Sequence[Example],
+    views: Sequence[View],
+    vectors: Iterable[Encoded],
+    progress: Progress,
+) -> EncodedExamples:
+    """The examples that have a vector. The others are left out with a warning."""
+    readable = []
+    for done, (example, encoded) in enumerate(zip(examples, vectors, strict=True), 1):
+        if isinstance(encoded, UnreadableImage):
+            logger.warning("The example %s is left out: %s.", example.item.name, encoded)
+        else:
+            readable.append((example, encoded))
+        progress("Encoding examples", done, len(examples))
+    # Folds follow this order, so the order in which examples were listed changes nothing.
+    readable.sort(key=lambda pair: _rank(pair[0]))
+    kept = [example for example, _ in readable]
+    labels = [[name in example.labels for name in task.classes] for example in kept]
+    return EncodedExamples(
+        features=stacked(views if kept else [NAMED], [parts for _, parts in readable]),
+        labels=np.array(labels, dtype=bool).reshape(-1, len(task.classes)),
+        groups=group_numbers(kept),
+        human=np.array([example.source == HUMAN for example in kept], dtype=bool),
+    )
+
+
+def in_order(examples: Iterable[Example]) -> list[Example]:
+    """That of the rows of `as_arrays`."""
+    return sorted(examples, key=_rank)
+
+
+def readable(name: str) -> str:
+    """`SeaLake` and `bare_soil` become `sea lake` and `bare soil`."""
+    return " ".join(_WORD_BREAK.sub(" ", name).lower().split())
+
+
+def captions(name: str, description: str = "") -> list[str]:
+    """Sentences whose mean vector stands for the class. A description makes up half of them."""
+    words = readable(name)
+    named = [caption.format(words) for caption in _CAPTIONS]
+    if not description.strip():
+        return named
+    return [*named, description, f"{words}: {description}", f"a photo of {words}, {description}"]
+
+
+def encode_names(encoder: Encoder, task: Task) -> EncodedNames:
+    texts = [captions(name, task.descriptions.get(name, "")) for name in task.classes]
+    texts.append([caption.format(word) for word in _ANYTHING for caption in _CAPTIONS])
+    rows = encoder.encode_texts([sentence for sentences in texts for sentence in sentences])
+    starts = np.cumsum([0, *map(len, texts[:-1])])
+    vectors = encoder.logit_scale() * unit(np.add.reduceat(rows.astype(float), starts))
+    return EncodedNames(classes=vectors[:-1], anything=vectors[-1])
+
+
+def _rank(example: Example) -> tuple[str, Labels]:
+    return example.item.key, example.labels

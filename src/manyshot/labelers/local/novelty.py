@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import expit, stdtrit
 
 from manyshot.encoders.tower import Stage
-from manyshot.labelers.local.arrays import Array, EncodedExamples, EncodedNames, Features, Mask
+from manyshot.labelers.local.views import Array, EncodedExamples, EncodedNames, Features, Mask
 
 _FALSE_REJECTIONS = 0.01
 _FEWEST_GROUPS = 4

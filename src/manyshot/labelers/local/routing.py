@@ -6,10 +6,9 @@ from typing import Self
 
 import numpy as np
 
-from manyshot.labelers.local.arrays import Array, Mask, View
 from manyshot.labelers.local.evidence import Evidence
-from manyshot.labelers.local.multi_label import MultiLabelHead
-from manyshot.labelers.local.single_label import SingleLabelHead
+from manyshot.labelers.local.heads import MultiLabelHead, SingleLabelHead
+from manyshot.labelers.local.views import Array, Mask, View
 from manyshot.stats.checks import CheckScores
 
 AnyHead = SingleLabelHead | MultiLabelHead

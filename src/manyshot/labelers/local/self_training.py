@@ -7,7 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from manyshot.core.items import Item, fingerprint
-from manyshot.labelers.local.arrays import (
+from manyshot.labelers.local.evidence import Prototypes, fit_prototypes
+from manyshot.labelers.local.heads import SingleLabelHead
+from manyshot.labelers.local.views import (
     Array,
     EncodedExamples,
     Features,
@@ -16,9 +18,6 @@ from manyshot.labelers.local.arrays import (
     Signals,
     View,
 )
-from manyshot.labelers.local.evidence import fit_prototypes
-from manyshot.labelers.local.prototypes import Prototypes
-from manyshot.labelers.local.single_label import SingleLabelHead
 
 SAMPLE_SIZE = 1000
 ROUNDS = 4

@@ -16,14 +16,13 @@ from manyshot.core.task import Example, Task
 from manyshot.encoders.encoder import Encoder
 from manyshot.encoders.images import Encoded
 from manyshot.encoders.tower import Stage
-from manyshot.labelers.local.arrays import NAMED, EncodedNames, View
 from manyshot.labelers.local.classifier import Classifier, head_for
-from manyshot.labelers.local.evidence import CrossValidation, fit_prototypes
-from manyshot.labelers.local.folds import deal_folds
+from manyshot.labelers.local.evidence import CrossValidation, Projection, fit_prototypes
+from manyshot.labelers.local.fitting import deal_folds
 from manyshot.labelers.local.labeler import LocalLabeler
 from manyshot.labelers.local.novelty import Novelty
-from manyshot.labelers.local.projection import Projection
 from manyshot.labelers.local.routing import Route
+from manyshot.labelers.local.views import NAMED, EncodedNames, View
 
 
 class Version1Labeler(LocalLabeler):

@@ -11,7 +11,7 @@ from scipy.special import bdtrc, logit, softmax
 from manyshot.core.task import Example, Labels, Prediction, Status, Task
 from manyshot.inputs.sampling import group_numbers
 from manyshot.labelers.checks import can_calibrate, is_right
-from manyshot.labelers.local.calibration import doubt, fit_weights
+from manyshot.labelers.local.heads import doubt, fit_weights
 from manyshot.labelers.team.check import Check
 from manyshot.stats.arrays import Floats, Mask
 from manyshot.stats.checks import as_independent

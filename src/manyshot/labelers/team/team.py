@@ -22,8 +22,7 @@ from manyshot.labelers.team.combining import Combination
 from manyshot.labelers.team.labeler import Cascade, CascadePlan
 from manyshot.labelers.team.rounds import PastRounds
 from manyshot.stats.checks import CheckScores
-from manyshot.stats.estimated_mix import estimate_mix
-from manyshot.stats.mix import reweighted
+from manyshot.stats.mix import estimate_mix, reweighted
 from manyshot.stats.scores import own_scores, sample_scores
 
 ROUNDS = 5

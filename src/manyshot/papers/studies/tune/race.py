@@ -7,8 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from manyshot.core.task import Prediction
-from manyshot.stats.intervals import chance_of_gains
-from manyshot.stats.metrics import Outcomes
+from manyshot.stats.metrics import Outcomes, chance_of_gains
 
 _FIRST_ROUND = 50
 # Dropping is for good, and is considered many times, so it takes more evidence than choosing.

@@ -13,7 +13,7 @@ from manyshot.core.replacing import replacing
 from manyshot.inputs.tables.cells import read_text
 from manyshot.stats.arrays import Floats
 from manyshot.stats.checks import CheckScores
-from manyshot.stats.estimated_mix import Basis
+from manyshot.stats.mix import Basis
 from manyshot.trust.settings import TrustSettings
 
 logger = logging.getLogger(__name__)
