@@ -13,13 +13,10 @@ from manyshot.core.progress import no_progress
 from manyshot.encoders.images import features_of
 from manyshot.encoders.presets import encoders_for
 from manyshot.inputs.sources import read_labelled
-from manyshot.labelers.prompted.grids.layout import adjacency, whole_collages
-from manyshot.labelers.prompted.grids.lcp import search_cells
-from manyshot.labelers.prompted.grids.predictors.file import KINDS
-from manyshot.labelers.prompted.grids.predictors.training import TrainingSet, train
-from manyshot.labelers.prompted.grids.search import exhaustive
-from manyshot.labelers.prompted.grids.statistics import Shuffles
-from manyshot.papers.studies.collage.effects import effects_of
+from manyshot.papers.collageprompt.arrangers import search_cells
+from manyshot.papers.collageprompt.effects import Shuffles, effects_of
+from manyshot.papers.collageprompt.order_search import adjacency, exhaustive, whole_collages
+from manyshot.papers.collageprompt.predictors import KINDS, TrainingSet, train
 from manyshot.store import Store
 
 SIDE, CELLS = 3, 9

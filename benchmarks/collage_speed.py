@@ -7,8 +7,8 @@ import torch
 
 from benchmarks.collage_simulator import CELLS, SIDE, deal, encoded
 from benchmarks.common import parser, print_table
-from manyshot.labelers.prompted.grids.predictors.file import KINDS
-from manyshot.labelers.prompted.grids.search import genetic
+from manyshot.papers.collageprompt.order_search import genetic
+from manyshot.papers.collageprompt.predictors import KINDS
 
 
 def one_at_a_time(network, embedded):

@@ -10,7 +10,7 @@ from unittest.mock import patch
 import numpy as np
 from PIL import Image
 
-from manyshot.labelers.prompted.grids.grid import Grid
+from manyshot.labelers.prompted.grids import Grid
 from tests.loopback import queries, serve, write_reply
 
 MODEL = "gemini:gemini-3.8-flash"

@@ -23,6 +23,7 @@ from manyshot.jobs.evaluate import evaluate_job
 from manyshot.jobs.label import label_job
 from manyshot.jobs.result import Result
 from manyshot.labelers.factory import SAVED_SUFFIX, is_saved
+from manyshot.papers import make_arranger
 
 if TYPE_CHECKING:
     from manyshot.labelers.local.saved import LocalFit
@@ -67,7 +68,12 @@ def evaluate(
     """
     with _progress(progress) as report:
         return evaluate_job(
-            _reusable(truth), _reusable(examples), _path(output), _options(options), report
+            _reusable(truth),
+            _reusable(examples),
+            _path(output),
+            _options(options),
+            report,
+            make_arranger,
         )
 
 
@@ -177,7 +183,14 @@ def _label(
 ) -> Result:
     with _progress(progress) as report:
         result = label_job(
-            _reusable(images), _reusable(examples), _path(output), options, report, fit, models
+            _reusable(images),
+            _reusable(examples),
+            _path(output),
+            options,
+            report,
+            fit,
+            models,
+            make_arranger,
         )
     if is_frame(images) and len(images) == len(result.table):
         result.table.index = images.index  # So that its columns can be assigned back.

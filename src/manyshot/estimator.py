@@ -34,6 +34,7 @@ from manyshot.labelers.factory import LabelerFactory, examples_to_offer, runs_he
 from manyshot.labelers.local.labeler_file import from_bytes, to_bytes
 from manyshot.labelers.local.saved import LocalFit
 from manyshot.labelers.running import collect_all
+from manyshot.papers import make_arranger
 from manyshot.stats.arrays import Floats
 from manyshot.stats.scores import class_scores
 from manyshot.store import Store
@@ -208,7 +209,7 @@ class ManyshotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         items = all_on_ranges(_items(images, self._options), self._options.value_range)
         with Store(self._options.store) as store:
             job = fingerprint([str(key_or_fault(item)) for item in items])
-            factory = LabelerFactory(store, job, self._models, self._fit)
+            factory = LabelerFactory(store, job, self._models, self._fit, make_arranger)
             labeler = factory.build(self._options.changed(scores=scores))
             plan = labeler.plan(self._task, self._examples, items)
             answers = collect_all(plan.run(no_progress), len(items), no_progress, "Labelling")

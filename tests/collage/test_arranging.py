@@ -1,22 +1,20 @@
 import numpy as np
 import pytest
 
-from manyshot.labelers.prompted.grids.arranger import SIMILAR
-from manyshot.labelers.prompted.grids.search import (
+from manyshot.papers.collageprompt.arrangers import SIMILAR, strongest_first
+from manyshot.papers.collageprompt.order_search import (
     Evolution,
     exhaustive,
     genetic,
     polish,
     random_search,
 )
-from manyshot.labelers.prompted.grids.similar import strongest_first
 
 pytest.importorskip("torch")
 
 from benchmarks.collage_simulator import Simulator, deal
-from manyshot.labelers.prompted.grids.lcp import trade_images
-from manyshot.labelers.prompted.grids.predictors.file import KINDS
-from manyshot.labelers.prompted.grids.predictors.training import TrainingSet, held_out, train
+from manyshot.papers.collageprompt.arrangers import trade_images
+from manyshot.papers.collageprompt.predictors import KINDS, TrainingSet, held_out, train
 
 
 @pytest.fixture

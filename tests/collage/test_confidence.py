@@ -6,8 +6,7 @@ import random
 import pytest
 
 from manyshot.core.task import Task
-from manyshot.labelers.prompted.grids.grid import Grid
-from manyshot.labelers.prompted.grids.style import CollageStyle
+from manyshot.labelers.prompted.grids import CollageStyle, Grid
 from tests.collage.support import CollageReader, collages_of
 from tests.loopback import queries
 from tests.support import PRICE, asked

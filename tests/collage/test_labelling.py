@@ -6,8 +6,7 @@ from PIL import Image
 import manyshot
 from manyshot.core.errors import InputError
 from manyshot.core.task import Task
-from manyshot.labelers.prompted.grids.grid import Grid
-from manyshot.labelers.prompted.grids.style import CollageStyle
+from manyshot.labelers.prompted.grids import CollageStyle, Grid
 from tests.collage.support import CollageReader, cells_of, collages_of
 from tests.loopback import examples
 from tests.support import MODELS, PRICE

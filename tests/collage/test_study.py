@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from manyshot.core.errors import InputError
-from manyshot.labelers.prompted.grids.records import read_pred_info
-from manyshot.labelers.prompted.grids.statistics import cer, mean_among_mates, pce
-from manyshot.papers.studies.collage.effects import effects_of
+from manyshot.papers.collageprompt.collage_records import read_pred_info
+from manyshot.papers.collageprompt.collage_report import cer, pce
+from manyshot.papers.collageprompt.effects import effects_of, mean_among_mates
 from tests.collage.support import CollageReader, collages_of
 from tests.support import PRICE, SHARED, needs_shared, read_rows
 

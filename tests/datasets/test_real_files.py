@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from manyshot.papers.datasets.catalogue import DATASETS
-from manyshot.papers.datasets.paper import paper_results
 from manyshot.papers.datasets.prepare import prepare
+from manyshot.report.protocol import paper_results
 from tests.datasets.downloads import image, labels, rows
 
 SHARED = Path(__file__).parents[3] / "shared"

@@ -8,7 +8,7 @@ import pytest
 
 from manyshot.cli import main
 from manyshot.papers.datasets.catalogue import DATASETS, dataset_named
-from manyshot.papers.datasets.paper import paper_results
+from manyshot.report.protocol import paper_results
 from tests.datasets.downloads import class_folders, ham10000, image, labels, rows, text
 
 

@@ -38,7 +38,7 @@ def dino(tiny_models, monkeypatch):
     """The tiny DINOv2, as the built-in one."""
     folder = str(tiny_models / "dinov2")
     monkeypatch.setitem(PRESETS, "local:fast", [EncoderSpec(folder, 56, built_in=True)])
-    monkeypatch.setattr("manyshot.labelers.prompted.grids.cell_encoder.DINO", folder)
+    monkeypatch.setattr("manyshot.labelers.local.collage_reader.DINO", folder)
     return fetch_checkpoint(folder)
 
 

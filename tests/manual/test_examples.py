@@ -58,7 +58,7 @@ def desk(collection, tiny_models, monkeypatch):
         PRESETS, "local", [EncoderSpec(str(tiny_models / "clip")), EncoderSpec(dino, 56)]
     )
     monkeypatch.setitem(PRESETS, "local:fast", [EncoderSpec(dino, 28)])
-    monkeypatch.setattr("manyshot.labelers.prompted.grids.cell_encoder.DINO", dino)
+    monkeypatch.setattr("manyshot.labelers.local.collage_reader.DINO", dino)
     shutil.copy(pets.truth, "known.csv")
     manyshot.label("photos", "labelled", output="labels.csv", progress=False)
     write_rows("labels.corrections.csv", [("image", "label"), ("photos/0.png", "cat")])

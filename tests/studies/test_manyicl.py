@@ -7,7 +7,7 @@ import re
 import numpy as np
 import pytest
 
-from manyshot.papers.studies.shots import data_efficiency
+from manyshot.papers.manyicl.curves import data_efficiency
 from tests.loopback import Pic, examples, queries, scripted, write_reply
 from tests.support import PRICE, read_rows
 

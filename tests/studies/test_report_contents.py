@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from manyshot.core.wording import dollars
-from manyshot.papers.studies.tune.findings import finding
+from manyshot.jobs.tuning.standings import finding
 from tests.collage.support import CollageReader
 from tests.loopback import examples
 from tests.review.conftest import HEADER

@@ -3,8 +3,7 @@
 import pytest
 
 from manyshot.core.task import Task
-from manyshot.labelers.prompted.grids.grid import Grid
-from manyshot.labelers.prompted.grids.style import CollageStyle
+from manyshot.labelers.prompted.grids import CollageStyle, Grid
 from manyshot.labelers.prompted.styles.template import TemplateStyle
 
 LENGTH = 200_000

@@ -4,8 +4,7 @@ import pytest
 
 from manyshot.core.items import Question
 from manyshot.core.task import Task
-from manyshot.labelers.prompted.grids.grid import Grid
-from manyshot.labelers.prompted.grids.style import CollageStyle
+from manyshot.labelers.prompted.grids import CollageStyle, Grid
 from manyshot.labelers.prompted.styles.template import TemplateStyle
 from tests.loopback import PixelReader
 from tests.loopback.faults import wrapped

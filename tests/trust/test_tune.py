@@ -5,7 +5,7 @@ from statistics import mean
 
 import pytest
 
-from manyshot.papers.studies.tune.race import Candidate, choose
+from manyshot.jobs.tuning.race import Candidate, choose
 from manyshot.stats.metrics import compare
 from tests.collage.support import CollageReader
 from tests.loopback import examples, queries, write_reply

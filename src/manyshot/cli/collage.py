@@ -43,7 +43,7 @@ def build(
 ) -> None:
     """Draw the grids, with a collage_info.json that says what is in each cell."""
     from manyshot.core.progress import progress_bars
-    from manyshot.jobs.collage import build_job
+    from manyshot.papers.collageprompt.building import build_job
 
     with progress_bars() as progress:
         s = build_job(images or [], info, output, options, progress)
@@ -100,7 +100,7 @@ def collect(
 ) -> None:
     """Show a model collages of labelled images, and record which cells it gets right."""
     from manyshot.core.progress import progress_bars
-    from manyshot.papers.studies.collage.collect import CollageSampling, collect
+    from manyshot.papers.collageprompt.collecting import CollageSampling, collect
 
     sampling = CollageSampling(groups, shuffles, look_alikes)
     with progress_bars() as progress:
@@ -151,7 +151,7 @@ def train(
 ) -> None:
     """Learn from such records which arrangements a model reads best, for --arrange lcp."""
     from manyshot.core.progress import progress_bars
-    from manyshot.jobs.collage import train_job
+    from manyshot.papers.collageprompt.building import train_job
 
     with progress_bars() as progress:
         s = train_job(records, images or [], info, kind, output, options, progress)

@@ -1,6 +1,7 @@
 """The everyday commands. Each imports its job only when it runs, to keep `--help` quick."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -20,6 +21,7 @@ from manyshot.core.options import (
     Options,
 )
 from manyshot.core.paths import as_path
+from manyshot.papers import make_arranger
 
 if TYPE_CHECKING:
     from manyshot.core.progress import Progress
@@ -68,7 +70,8 @@ def label(
     """Label images, and write a table with a row for each."""
     from manyshot.jobs.label import label_job
 
-    _run(lambda progress: label_job(images, examples, as_path(output), options, progress), as_json)
+    path = as_path(output)
+    _run(partial(label_job, images, examples, path, options, make_arranger=make_arranger), as_json)
 
 
 @with_options([*FIT_OPTIONS, *TEACHING_OPTIONS], everyday=["model"], model=LOCAL_MODEL_HELP)
@@ -128,7 +131,10 @@ def evaluate(
     from manyshot.jobs.evaluate import evaluate_job
 
     path = None if output is None else as_path(output)
-    _run(lambda progress: evaluate_job(truth, examples, path, options, progress), as_json)
+    _run(
+        lambda progress: evaluate_job(truth, examples, path, options, progress, make_arranger),
+        as_json,
+    )
 
 
 @with_options(

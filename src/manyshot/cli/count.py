@@ -42,7 +42,7 @@ def count(
 
 
 def _lines(s: Summary) -> Iterator[str]:
-    from manyshot.report.counts import count_tables, method_of
+    from manyshot.report.count_report import count_tables, method_of
 
     for found in count_tables(s):
         headings, *cells = found.cells()

@@ -26,7 +26,7 @@ from manyshot.cli.help import App, Heading
 from manyshot.core.options import Options
 
 if TYPE_CHECKING:
-    from manyshot.papers.studies.study import Findings, Study, StudySpec
+    from manyshot.papers.experiment import Findings, Study, StudySpec
 
 app = App(help="Run an experiment from the ManyICL or CollagePrompt paper, and write a report.")
 
@@ -62,7 +62,7 @@ def _spec(
     shots: Shots = None,
     seeds: Seeds = "1",
 ) -> "StudySpec":
-    from manyshot.papers.studies.study import StudySpec
+    from manyshot.papers.experiment import StudySpec
 
     listed = numbers("--seeds", seeds)
     if "," not in seeds and listed != [0]:
@@ -88,7 +88,7 @@ def shots(
     as_json: AsJson = False,
 ) -> None:
     """Measure how accuracy grows with more examples (ManyICL, Figure 2 and Table 2)."""
-    from manyshot.papers.studies.shots import study_shots
+    from manyshot.papers.manyicl.curves import study_shots
 
     _run(partial(study_shots, with_local=local), spec, as_json)
 
@@ -109,7 +109,7 @@ def batching(
     as_json: AsJson = False,
 ) -> None:
     """Measure accuracy against the number of images in a request (ManyICL, Figure 3)."""
-    from manyshot.papers.studies.batching import study_batching
+    from manyshot.papers.manyicl.curves import study_batching
 
     _run(partial(study_batching, sizes=numbers("--batch-size", sizes)), spec, as_json)
 
@@ -118,7 +118,7 @@ def batching(
 @_with_spec("shots", "batch_size", "reshuffle")
 def ablation(spec: "StudySpec", as_json: AsJson = False) -> None:
     """Test whether seeing other images helps a model that has no examples (ManyICL, Figure 4)."""
-    from manyshot.papers.studies.ablation import study_ablation
+    from manyshot.papers.manyicl.ablation import study_ablation
 
     _run(study_ablation, spec, as_json)
 
@@ -138,7 +138,7 @@ def prompts(
     as_json: AsJson = False,
 ) -> None:
     """Compare the accuracy and cost of different wordings of the prompt (ManyICL, Figure 5)."""
-    from manyshot.papers.studies.prompts import study_prompts
+    from manyshot.papers.manyicl.curves import study_prompts
 
     _run(
         partial(study_prompts, styles=[style.strip() for style in styles.split(",")]),
@@ -154,7 +154,7 @@ def cost(spec: "StudySpec", as_json: AsJson = False) -> None:
 
     It sends fresh requests each time, and never reuses stored replies.
     """
-    from manyshot.papers.studies.cost import study_cost
+    from manyshot.papers.manyicl.latency import study_cost
 
     _run(study_cost, spec, as_json)
 
@@ -196,7 +196,7 @@ def collage(
     as_json: AsJson = False,
 ) -> None:
     """Compare the accuracy and cost of grids, and of ways to arrange them (CollagePrompt)."""
-    from manyshot.papers.studies.collage.design import Scope, study_collage
+    from manyshot.papers.collageprompt.collage_study import Scope, study_collage
 
     sizes = sorted({grid.strip() for grid in grids.split(",")})
 
@@ -209,7 +209,7 @@ def collage(
 
 def _run(design: Callable[["Study"], "Findings"], spec: "StudySpec", as_json: bool) -> None:
     from manyshot.core.progress import progress_bars
-    from manyshot.papers.studies.study import run_study
+    from manyshot.papers.experiment import run_study
 
     with progress_bars() as progress:
         summary = run_study(design, spec, progress)

@@ -74,9 +74,9 @@ def tune(
 ) -> None:
     """Compare models and settings on your examples, and print the cheapest that will do."""
     from manyshot.core.progress import progress_bars
-    from manyshot.papers.studies.probe import probe as run_probe
-    from manyshot.papers.studies.tune import TuneSpec
-    from manyshot.papers.studies.tune import tune as run_tune
+    from manyshot.jobs.probe import probe as run_probe
+    from manyshot.jobs.tuning.comparison import TuneSpec
+    from manyshot.jobs.tuning.comparison import tune as run_tune
 
     lists = zip(_AXES, (shots, batch_size, image_size), strict=True)
     axes: dict[str, list[Any]] = {
@@ -140,7 +140,7 @@ def _command(
 
 
 def _comparison(s: columns.Summary) -> Iterator[str]:
-    from manyshot.papers.studies.tune.findings import table
+    from manyshot.jobs.tuning.standings import table
 
     prefix = "Dry run: " if s["dry_run"] else ""
     yield (

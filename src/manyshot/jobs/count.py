@@ -19,7 +19,7 @@ from manyshot.labels.audit import Audit
 from manyshot.labels.checked_sample import CheckedSample
 from manyshot.labels.row import MARKS, PREDICTED, SCORE, Answer
 from manyshot.labels.table import LabelTable
-from manyshot.report.counts import count_report, count_rows, require_counts
+from manyshot.report.count_report import count_report, count_rows, require_counts
 from manyshot.report.folder import check_folder, places_for, write_report
 from manyshot.stats.mix import Basis
 from manyshot.trust.collection_record import CollectionRecord

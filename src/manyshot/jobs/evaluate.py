@@ -19,14 +19,20 @@ from manyshot.inputs.sources import Source, source_files
 from manyshot.inputs.task_setup import examples_for, truth_for
 from manyshot.jobs.bursts import splits_examples, with_bursts_as_groups
 from manyshot.jobs.destination import Destination, OutputSettings
-from manyshot.jobs.grids import with_a_grid
-from manyshot.jobs.inputs import as_fitted, input_files, saved_fit, task_for, trust_settings
+from manyshot.jobs.inputs import (
+    as_fitted,
+    input_files,
+    saved_fit,
+    task_for,
+    trust_settings,
+    with_a_grid,
+)
 from manyshot.jobs.result import Result
 from manyshot.jobs.run import Run
 from manyshot.jobs.truth import outcomes_of, warn_of_leaks
 from manyshot.jobs.value_range import on_the_range, with_a_range
 from manyshot.labelers.base import Plan
-from manyshot.labelers.factory import LabelerFactory, examples_to_offer
+from manyshot.labelers.factory import ArrangerMaker, LabelerFactory, examples_to_offer
 from manyshot.labelers.running import Stopper, collect, submit_together
 from manyshot.labels.examples import read_examples, read_true_labels
 from manyshot.report.evaluation import evaluation_report
@@ -50,7 +56,12 @@ class _Split:
 
 
 def evaluate_job(
-    truth: Source, examples: Source, output: AnyPath | None, options: Options, progress: Progress
+    truth: Source,
+    examples: Source,
+    output: AnyPath | None,
+    options: Options,
+    progress: Progress,
+    make_arranger: ArrangerMaker | None = None,
 ) -> Result:
     _refuse_what_cannot_be_scored(truth, examples, options, fit := saved_fit(options))
     options = as_fitted(options, fit)
@@ -82,7 +93,7 @@ def evaluate_job(
     if folder and not options.dry_run:
         check_folder(folder, options.overwrite)
     with Store(options.store) as store:
-        factory = LabelerFactory(store, destination.job, fit=fit)
+        factory = LabelerFactory(store, destination.job, fit=fit, make_arranger=make_arranger)
         labeler = factory.build(options)
         grouped = partial(
             with_bursts_as_groups, task, options=options, factory=factory, progress=progress

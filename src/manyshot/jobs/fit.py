@@ -20,7 +20,7 @@ from manyshot.inputs.sampling import take_shots
 from manyshot.inputs.sources import Source, SpooledItems
 from manyshot.inputs.task_setup import TaskSettings, define_task, examples_for
 from manyshot.jobs.bursts import splits_examples, with_bursts_as_groups
-from manyshot.jobs.grids import with_a_grid
+from manyshot.jobs.inputs import with_a_grid
 from manyshot.jobs.run import run_plan
 from manyshot.jobs.value_range import on_the_range, with_a_range
 from manyshot.labelers.factory import SAVED_SUFFIX, LabelerFactory, is_local

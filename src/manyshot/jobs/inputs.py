@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,20 +11,25 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from manyshot.core.errors import InputError
+from manyshot.core.grid_sizes import AUTO, fitting_side, grid_name
 from manyshot.core.items import Item
 from manyshot.core.options import Options
 from manyshot.core.paths import AnyPath, as_path
 from manyshot.core.task import Example, Task
+from manyshot.images.comparing import usual_edge
 from manyshot.inputs.classes import read_classes
 from manyshot.inputs.grouping import require_groups
 from manyshot.inputs.labelled import LabelledSet
 from manyshot.inputs.sources import Source, source_files
 from manyshot.inputs.task_setup import TaskSettings, define_task
 from manyshot.labelers.factory import SAVED_SUFFIX, is_local, is_saved, runs_here
+from manyshot.providers.choice import ModelSettings, choose_model
 from manyshot.trust.settings import TrustSettings
 
 if TYPE_CHECKING:
     from manyshot.labelers.local.saved import LocalFit
+
+logger = logging.getLogger(__name__)
 
 
 def saved_fit(options: Options) -> LocalFit | None:
@@ -98,3 +104,29 @@ def input_files(options: Options, *sources: Source) -> list[AnyPath]:
     named = (options.classes, options.models, options.style, options.predictor)
     files = [Path(n) for n in named if isinstance(n, str | os.PathLike) and os.path.isfile(n)]  # noqa: PTH113
     return [*files, *chain.from_iterable(map(source_files, (*sources, options.held_out)))]
+
+
+def with_a_grid(options: Options, examples: Sequence[Example], items: Sequence[Item]) -> Options:
+    """Settle `--collage auto`: a grid that suits the images, where the billing rewards one.
+
+    The examples set the size where there are any, so that adding images changes no prompt.
+    """
+    if options.collage != AUTO:
+        return options
+    if runs_here(model := options.escalate_to or options.model):
+        raise InputError("--collage auto goes by a prompted model's billing; name a grid.")
+    profile = choose_model(options.changed(model=model).settings(ModelSettings)).profile
+    edge = usual_edge([example.item for example in examples] or items)
+    # A tile is billed whole, however little of it an image fills.
+    fills_a_tile = profile.image_rule == "tiles" and 2 * edge <= profile.image_unit
+    if not edge or not (profile.image_rule == "flat" or fills_a_tile):
+        logger.info(
+            "%s does not bill by the image, so collages would save little: none is used.", model
+        )
+        return options.changed(collage=None, arrange=None, predictor=None)
+    side = fitting_side(edge, size := min(options.image_size, profile.max_image_edge or 1 << 30))
+    logger.info(
+        "The collages are %s, with cells of %d pixels.", grid_name(side), min(edge, size // side)
+    )
+    batch = options.batch_size and max(options.batch_size // side**2, 1) * side**2
+    return options.changed(collage=grid_name(side), batch_size=batch)

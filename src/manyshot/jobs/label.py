@@ -18,14 +18,20 @@ from manyshot.inputs.sources import Source, SpooledItems
 from manyshot.inputs.task_setup import examples_for
 from manyshot.jobs.bursts import splits_examples, with_bursts_as_groups
 from manyshot.jobs.destination import Destination, OutputSettings
-from manyshot.jobs.grids import with_a_grid
-from manyshot.jobs.inputs import as_fitted, input_files, saved_fit, task_for, trust_settings
+from manyshot.jobs.inputs import (
+    as_fitted,
+    input_files,
+    saved_fit,
+    task_for,
+    trust_settings,
+    with_a_grid,
+)
 from manyshot.jobs.result import Result
 from manyshot.jobs.run import run_plan
 from manyshot.jobs.tuning.choice import cheapest_setting, pricing_of, tune, warn_if_it_was_tuned
 from manyshot.jobs.value_range import on_the_range, with_a_range
 from manyshot.labelers.base import Plan
-from manyshot.labelers.factory import LabelerFactory, examples_to_offer
+from manyshot.labelers.factory import ArrangerMaker, LabelerFactory, examples_to_offer
 from manyshot.labels.examples import read_examples
 from manyshot.store import Store
 from manyshot.trust.assessment import assess
@@ -42,6 +48,7 @@ def label_job(
     progress: Progress,
     fit: LocalFit | None = None,
     models: ModelCache | None = None,
+    make_arranger: ArrangerMaker | None = None,
 ) -> Result:
     """`fit` and `models` are those of a saved labeler that is loaded already."""
     fit = fit or saved_fit(options)
@@ -62,7 +69,7 @@ def label_job(
     destination = Destination(output, items, inputs, settings, examples=pool)
     destination.check()
     with Store(options.store) as store:
-        factory = LabelerFactory(store, destination.job, models or ModelCache(), fit)
+        factory = LabelerFactory(store, destination.job, models or ModelCache(), fit, make_arranger)
 
         def plan_with(options: Options) -> Plan:
             labeler, chosen = factory.build(options), examples_to_offer(task, pool, options)

@@ -2,12 +2,13 @@
 
 import logging
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING
 
 from manyshot.core.errors import InputError
+from manyshot.core.grid_sizes import side_of
 from manyshot.core.options import HARDWARE_OPTIONS, Options
 from manyshot.core.task import Example, Task
 from manyshot.encoders.hardware import Hardware
@@ -16,7 +17,7 @@ from manyshot.images.decoding import Decoder
 from manyshot.inputs.sampling import take_shots
 from manyshot.labelers.base import Labeler
 from manyshot.labelers.prompted.context import WithContext
-from manyshot.labelers.prompted.grids.arranger import Arrangement, ArrangeSettings
+from manyshot.labelers.prompted.grids import Arrangement, Arranger
 from manyshot.labelers.prompted.labeler import PromptedLabeler
 from manyshot.labelers.prompted.planning.material import Context, Subjects
 from manyshot.labelers.prompted.second_look import SecondLook
@@ -42,6 +43,9 @@ PROMPTED_ONLY = (
     "context", "context_size", "price", "batch_api", "concurrency", "cell_numbers", "gutter",
     "pack_examples", "spot_checks", "ask_again",
 )  # fmt: skip
+
+ArrangerMaker = Callable[[Options, Store], Arranger]
+"""Makes what `--arrange` names. Arrangers belong to `papers`, so the top level hands this in."""
 
 
 def is_local(model: str) -> bool:
@@ -78,6 +82,7 @@ class LabelerFactory:
     models: ModelCache = field(default_factory=ModelCache)
     fit: "LocalFit | None" = None
     """The saved labeler that the options' model stands for."""
+    make_arranger: ArrangerMaker | None = None
     _decoder: Decoder = field(default_factory=Decoder)
     _subjects: Subjects = field(default_factory=dict)
     _windows: dict[str, TokenWindow] = field(default_factory=dict)
@@ -133,8 +138,9 @@ class LabelerFactory:
         if is_local(options.model) and (arrangement := self._arrangement(options)):
             from manyshot.labelers.local import CollageReader
 
+            hardware = options.settings(Hardware)
             return CollageReader(
-                options.model, self.store, self.models, arrangement, scores, in_order
+                options.model, self.store, self.models, hardware, arrangement, scores, in_order
             )
         return self.local(options, scores)
 
@@ -213,9 +219,14 @@ class LabelerFactory:
         )
 
     def _arrangement(self, options: Options) -> Arrangement | None:
-        if options.collage:
-            return Arrangement(options.settings(ArrangeSettings), self.store)
-        return None
+        if not options.collage:
+            return None
+        arranger = None
+        if options.arrange != "random":
+            if self.make_arranger is None:
+                raise InputError("--arrange works with label, eval and collage build.")
+            arranger = self.make_arranger(options, self.store)
+        return Arrangement(side_of(options.collage), options.seed, arranger)
 
 
 def examples_to_offer(task: Task, pool: Sequence[Example], options: Options) -> list[Example]:

@@ -1,13 +1,50 @@
-"""What a report holds. Shares are from 0 to 1 everywhere but on the page."""
+"""What a report holds: sections, tables and plots, as data.
+
+Shares are from 0 to 1 everywhere but on the page.
+"""
+
+from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from manyshot.core.prompt import Picture
-from manyshot.report.plots import Plot
+from manyshot.stats.arrays import Floats
 
 ReportRow = dict[str, Any]
+
+# Okabe and Ito's palette, which colour-blind readers can tell apart.
+_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#444444")
+_MARKERS = (("o", "●"), ("s", "■"), ("D", "◆"), ("^", "▲"), ("v", "▼"), ("P", "✚"))
+
+
+@dataclass(frozen=True)
+class Report:
+    """A whole page, with the data that is written beside it."""
+
+    title: str
+    lead: str
+    sections: Sequence[Section]
+    departures: Sequence[str]
+    """From the protocol of the paper."""
+    settings: Mapping[str, Any]
+    data: Sequence[ReportTable] = ()
+    """Written as CSV, but too long for the page."""
+
+
+@dataclass(frozen=True)
+class Section:
+    """One heading of a report, with what stands under it."""
+
+    title: str
+    text: str = ""
+    plots: Sequence[Plot] = ()
+    tables: Sequence[ReportTable] = ()
+    cards: Sequence[Card] = ()
+    more_cards: Sequence[Card] = ()
+    """Folded away until the reader asks for them."""
+    large_cards: bool = False
 
 
 @dataclass(frozen=True)
@@ -77,28 +114,103 @@ class Card:
 
 
 @dataclass(frozen=True)
-class Section:
-    """One heading of a report, with what stands under it."""
+class Bar:
+    """One bar, with its value as the reader should see it."""
 
-    title: str
-    text: str = ""
-    plots: Sequence[Plot] = ()
-    tables: Sequence[ReportTable] = ()
-    cards: Sequence[Card] = ()
-    more_cards: Sequence[Card] = ()
-    """Folded away until the reader asks for them."""
-    large_cards: bool = False
+    label: str
+    value: float
+    text: str
+    interval: tuple[float, float] | None = None
+
+    @property
+    def end(self) -> float:
+        return max(self.value, *self.interval) if self.interval else self.value
 
 
 @dataclass(frozen=True)
-class Report:
-    """A whole page, with the data that is written beside it."""
+class Bars:
+    """Horizontal bars that start at zero."""
 
+    name: str
     title: str
-    lead: str
-    sections: Sequence[Section]
-    departures: Sequence[str]
-    """From the protocol of the paper."""
-    settings: Mapping[str, Any]
-    data: Sequence[ReportTable] = ()
-    """Written as CSV, but too long for the page."""
+    bars: Sequence[Bar]
+    are_shares: bool = False
+
+    @property
+    def labels(self) -> list[str]:
+        return [self.title, *(bar.label for bar in self.bars)]
+
+    @property
+    def full_length(self) -> float:
+        return max(float(self.are_shares), *(bar.end for bar in self.bars)) or 1
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """Cells with a text each, and a shade from 0 to 1."""
+
+    name: str
+    row_title: str
+    column_title: str
+    rows: Sequence[str]
+    columns: Sequence[str]
+    shades: Floats
+    texts: Sequence[Sequence[str]]
+
+    @property
+    def labels(self) -> list[str]:
+        return [*self.rows, *self.columns]
+
+
+@dataclass(frozen=True)
+class Series:
+    """One line or set of dots in a plot."""
+
+    label: str
+    x: Sequence[float]
+    y: Sequence[float]
+    spread: Sequence[float]
+    above: Sequence[float] = ()
+    """For error bars that reach up by another amount than `spread`."""
+
+
+@dataclass(frozen=True)
+class Look:
+    """What tells a series from the others. `symbol` is matplotlib's `marker` as a character."""
+
+    colour: str
+    marker: str
+    symbol: str
+
+
+@dataclass(frozen=True)
+class Chart:
+    """Shares against some amount. The axes' titles are never a user's words."""
+
+    name: str
+    series: Sequence[Series]
+    x_title: str
+    y_title: str
+
+    @property
+    def labels(self) -> list[str]:
+        return [one.label for one in self.series]
+
+    @property
+    def looks(self) -> list[tuple[Series, Look]]:
+        return [
+            (one, Look(_COLOURS[number % len(_COLOURS)], *_MARKERS[number % len(_MARKERS)]))
+            for number, one in enumerate(self.series)
+        ]
+
+
+class Curves(Chart):
+    """Shares against counts, with bands."""
+
+
+class Scatter(Chart):
+    """Shares against costs, with error bars."""
+
+
+Plot = Bars | Matrix | Chart
+"""Each is saved as `<name>.png` and `<name>.svg`. Its `labels` may be a user's words."""

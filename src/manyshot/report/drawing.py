@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from manyshot.report.plots import Bars, Chart, Curves, Matrix, Plot
+from manyshot.report.content import Bars, Chart, Curves, Matrix, Plot
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

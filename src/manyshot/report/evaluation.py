@@ -9,9 +9,12 @@ from manyshot.core.paths import AnyPath
 from manyshot.core.task import Example, Prediction
 from manyshot.core.wording import counted, dollars, percent, whole
 from manyshot.report.content import Column, Report, ReportTable, Section
-from manyshot.report.mistakes import unanswered_sections
-from manyshot.report.protocol import departures, recorded_settings
-from manyshot.report.sections import error_sections, metric_name, paper_reference
+from manyshot.report.mistakes import (
+    error_sections,
+    metric_name,
+    unanswered_sections,
+)
+from manyshot.report.protocol import departures, paper_reference, recorded_settings
 from manyshot.stats.metrics import Outcomes
 
 

@@ -1,21 +1,23 @@
-"""Writing a report's folder, without replacing anything that a report did not put there."""
+"""Writing a report's page and files, without replacing anything that a report did not put there."""
 
+import base64
 import json
 import logging
 import secrets
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from manyshot.core.errors import InputError
 from manyshot.core.paths import AnyPath
 from manyshot.core.replacing import check_writable, replacing
 from manyshot.inputs.tables.cells import WRITTEN_SUFFIXES, write_table
 from manyshot.inputs.tables.reading import TABLE_SUFFIXES
-from manyshot.report.content import Report, ReportTable
-from manyshot.report.drawing import KEY, render, stand_ins
-from manyshot.report.page import page_of
-from manyshot.report.plots import Plot
+from manyshot.report.content import Bars, Chart, Matrix, Plot, Report, ReportTable
+from manyshot.report.drawing import KEY, render, stand_ins, without_legend
 
 logger = logging.getLogger(__name__)
 
@@ -76,6 +78,20 @@ def write_report(report: Report, folder: Path, overwrite: bool) -> Path:
     return folder / PAGE
 
 
+def page_of(report: Report, settings: Mapping[str, Any]) -> str:
+    """A report as one HTML page. A user's words are always HTML text, for the browser to draw."""
+    environment = Environment(
+        loader=PackageLoader(__package__, "."),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+    )
+    environment.tests["bars"] = lambda plot: isinstance(plot, Bars)
+    environment.tests["matrix"] = lambda plot: isinstance(plot, Matrix)
+    environment.filters["data_url"] = _data_url
+    return environment.get_template("page.html.jinja").render(report=report, settings=settings)
+
+
 def _key(plots: Iterable[Plot]) -> list[ReportTable]:
     """What the numbers in the PNG files stand for, if they have any."""
     rows = [
@@ -97,3 +113,7 @@ def _earlier_files(folder: Path) -> set[str]:
         return {Path(name).name for name in settings["files"] if settings["manyshot"]}
     except (OSError, ValueError, KeyError, TypeError):
         return set()
+
+
+def _data_url(chart: Chart) -> str:
+    return f"data:image/svg+xml;base64,{base64.b64encode(without_legend(chart)).decode()}"

@@ -1,17 +1,39 @@
-"""How a run differs from the ManyICL paper's protocol, and the record of its settings."""
+"""A run beside the ManyICL paper: how it differs, what the paper found, and the run's settings."""
 
+import json
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any
+from contextlib import suppress
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from manyshot.core.options import Options
+from manyshot.core.paths import AnyPath
+from manyshot.core.wording import percent
 from manyshot.labelers.factory import PROMPTED_ONLY, runs_here
+from manyshot.report.content import Column, ReportTable, Section
+
+EFFICIENCY = Column("efficiency", "Efficiency", lambda slope: f"{100 * slope:.2f}")
 
 _NOT_OF_THE_RESULT = (
     "classes", "store", "overwrite", "dry_run", "retry_failed", "timeout", "ray", "scores",
     "save_request", "image_root",
 )  # fmt: skip
+
+_MODELS = ("GPT-4o", "Gemini 1.5 Pro")
+_TABLE_2 = {
+    "ham10000": ((34.93, 53.59, 5.91), (33.33, 56.46, 6.94)),
+    "fives": ((31.67, 37.50, 0.30), (25.83, 55.00, 7.56)),
+    "chexpert": ((28.47, 42.54, 3.70), (22.16, 42.23, 9.06)),
+    "camelyon17": ((77.00, 90.00, 1.00), (71.00, 83.00, 3.00)),
+    "terraincognita": ((29.26, 59.26, 20.50), (59.63, 66.67, 3.50)),
+    "ucmerced": ((90.95, 98.57, 1.20), (91.19, 98.57, 4.36)),
+    "eurosat": ((55.37, 84.23, 19.40), (36.24, 74.16, 20.61)),
+    "pets": ((83.14, 94.14, -3.72), (85.29, 97.43, 4.26)),
+    "dtd": ((39.26, 74.47, 4.48), (69.89, 83.19, 3.89)),
+    "drugood": ((50.00, 55.00, 2.02), (48.00, 55.50, 2.03)),
+}
+"""Of Jiang et al. 2024, measured there on the authors' own samples."""
 
 
 def departures(options: Options, models: Sequence[str], styles: Sequence[str] = ()) -> list[str]:
@@ -50,6 +72,56 @@ def recorded_settings(options: Options, models: Sequence[str], **more: Any) -> d
     if settings.get("base_url"):
         settings["base_url"] = urlsplit(settings["base_url"]).netloc.rpartition("@")[2]
     return {key: _plain(value) for key, value in (settings | {"model": models} | more).items()}
+
+
+def paper_reference(truth_files: Sequence[AnyPath]) -> list[Section]:
+    """`manyshot dataset` leaves the dataset's name beside its tables. Else the folder may say."""
+    for folder in (file.resolve().parent for file in truth_files):
+        name = folder.name.lower()
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            name = str(json.loads((folder / "dataset.json").read_bytes())["dataset"])
+        if published := paper_results(name):
+            rows = [
+                {
+                    "model": model,
+                    "zero_shot": zero / 100,
+                    "best": best / 100,
+                    "efficiency": slope / 100,
+                }
+                for model, zero, best, slope in published
+            ]
+            columns = [
+                Column("model", "Model"),
+                Column("zero_shot", "Zero-shot", percent),
+                Column("best", "Best", percent),
+                EFFICIENCY,
+            ]
+            text = (
+                f"Table 2 of the ManyICL paper for {name}, on its own split and with its own "
+                "models. These are for reference, and were not measured here."
+            )
+            return [Section("In the paper", text, tables=[ReportTable("paper", rows, columns)])]
+    return []
+
+
+class PaperResult(NamedTuple):
+    """A model's scores on a dataset in the ManyICL paper.
+
+    In percent, as printed: accuracy, or for CheXpert macro-F1.
+    """
+
+    model: str
+    zero_shot: float
+    best: float
+    efficiency: float
+    """Points gained for ten times the examples."""
+
+
+def paper_results(name: str) -> list[PaperResult] | None:
+    """A row for each model, or None unless `name`, as in dataset.json, is one of the ten."""
+    if name not in _TABLE_2:
+        return None
+    return [PaperResult(model, *row) for model, row in zip(_MODELS, _TABLE_2[name], strict=True)]
 
 
 def _plain(value: Any) -> Any:

@@ -8,7 +8,7 @@ from manyshot.jobs.count import ClassCounter
 from manyshot.labels.people import REPLACES, Cells
 from manyshot.labels.review_record import Step
 from manyshot.labels.row import Answer, RowId
-from manyshot.report.counts import method_of
+from manyshot.report.count_report import method_of
 from manyshot.review.history import change_rows, replace_table
 from manyshot.review.renaming import Renaming
 from manyshot.review.session import Json, Session

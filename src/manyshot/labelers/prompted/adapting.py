@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from manyshot.core.errors import DoesNotFit, InputError
 from manyshot.core.prompt import Picture
-from manyshot.labelers.prompted.grids.grid import Grid
+from manyshot.labelers.prompted.grids import Grid
 from manyshot.labelers.prompted.planning.fitting import PromptFit, PromptFitter
 from manyshot.labelers.prompted.planning.limits import ServerLimits
 from manyshot.labelers.prompted.sending.probe import Send, TokenProbe

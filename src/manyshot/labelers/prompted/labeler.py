@@ -11,7 +11,7 @@ from manyshot.images.decoding import Decoder
 from manyshot.images.pictures import ENCODING_VERSION
 from manyshot.inputs.distinct import DistinctItems
 from manyshot.labelers.base import Labeler
-from manyshot.labelers.prompted.grids.arranger import Arrangement
+from manyshot.labelers.prompted.grids import Arrangement
 from manyshot.labelers.prompted.plan import PlanInputs, PromptedPlan
 from manyshot.labelers.prompted.planning.builder import PromptBuilder
 from manyshot.labelers.prompted.planning.fitting import PromptFitter

@@ -20,7 +20,7 @@ from manyshot.labelers.prompted.adapting import AdaptivePrompt
 from manyshot.labelers.prompted.budget import Budget
 from manyshot.labelers.prompted.checking.inspector import Standing
 from manyshot.labelers.prompted.checking.known import SMALLEST_JOB, Schedule, differ
-from manyshot.labelers.prompted.grids.arranger import Arrangement
+from manyshot.labelers.prompted.grids import Arrangement
 from manyshot.labelers.prompted.planning.advice import estimate_of, shots_below_the_tier
 from manyshot.labelers.prompted.planning.fitting import PromptFit, PromptFitter
 from manyshot.labelers.prompted.planning.forecast import Workload

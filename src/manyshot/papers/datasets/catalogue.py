@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from manyshot.core.errors import InputError
-from manyshot.papers.datasets import general, medical, scenes, text
+from manyshot.papers.datasets import general_sets, manyicl_sets
 from manyshot.papers.datasets.pool import Pool
 
 _COOP = "https://github.com/KaiyangZhou/CoOp/blob/main/DATASETS.md"
@@ -35,14 +35,14 @@ class Dataset:
 
 def _coop_set(name: str, title: str, *aliases: str) -> Dataset:
     file = f"split_zhou_{title}.json"
-    read = partial(general.coop, pattern=file.lower())
+    read = partial(general_sets.coop, pattern=file.lower())
     return Dataset(name, read, f"{file} beside its images", _COOP, _COOP_SHOTS, aliases=aliases)
 
 
 DATASETS = (
     Dataset(
         "ham10000",
-        medical.ham10000,
+        manyicl_sets.ham10000,
         "HAM10000_metadata.csv (lesion_id, image_id, dx) with its ISIC_<n>.jpg images",
         "https://doi.org/10.7910/DVN/DBW86T",
         shots=115,
@@ -51,7 +51,7 @@ DATASETS = (
     ),
     Dataset(
         "fives",
-        medical.fives,
+        manyicl_sets.fives,
         "train/Original and test/Original, with images named <n>_<A, D, G or N>.png",
         "https://doi.org/10.6084/m9.figshare.19688169",
         shots=100,
@@ -59,16 +59,16 @@ DATASETS = (
     ),
     Dataset(
         "chexpert",
-        medical.chexpert,
+        manyicl_sets.chexpert,
         "train.csv and valid.csv (Path, Frontal/Lateral, the findings) beside train/ and valid/",
         "https://stanfordmlgroup.github.io/competitions/chexpert/",
         shots=20,
         test_per_class=15,
-        classes=medical.CHEXPERT_FIVE,
+        classes=manyicl_sets.CHEXPERT_FIVE,
     ),
     Dataset(
         "camelyon17",
-        medical.camelyon17,
+        manyicl_sets.camelyon17,
         "WILDS's metadata.csv (patient, node, x_coord, y_coord, tumor, center) beside patches/",
         "https://github.com/p-lambda/wilds",
         shots=1000,
@@ -77,7 +77,7 @@ DATASETS = (
     ),
     Dataset(
         "terraincognita",
-        scenes.terraincognita,
+        manyicl_sets.terraincognita,
         "DomainBed's location_<n>/<class>/ folders",
         "https://github.com/facebookresearch/DomainBed",
         shots=115,
@@ -87,7 +87,7 @@ DATASETS = (
     ),
     Dataset(
         "ucmerced",
-        scenes.ucmerced,
+        manyicl_sets.ucmerced,
         "Images/<class>/ folders such as agricultural and baseballdiamond",
         "http://weegee.vision.ucmerced.edu/datasets/landuse.html",
         shots=70,
@@ -96,7 +96,7 @@ DATASETS = (
     ),
     Dataset(
         "eurosat",
-        scenes.eurosat,
+        manyicl_sets.eurosat,
         "the RGB version's class folders, such as AnnualCrop and SeaLake",
         "https://github.com/phelber/EuroSAT",
         shots=100,
@@ -105,7 +105,7 @@ DATASETS = (
     ),
     Dataset(
         "pets",
-        scenes.pets,
+        manyicl_sets.pets,
         "images/ beside annotations/ with trainval.txt and test.txt, or list.txt",
         "https://www.robots.ox.ac.uk/~vgg/data/pets/",
         shots=50,
@@ -115,7 +115,7 @@ DATASETS = (
     ),
     Dataset(
         "dtd",
-        scenes.dtd,
+        manyicl_sets.dtd,
         "images/<class>/ beside labels/ with train1.txt, val1.txt and test1.txt",
         "https://www.robots.ox.ac.uk/~vgg/data/dtd/",
         shots=50,
@@ -124,7 +124,7 @@ DATASETS = (
     ),
     Dataset(
         "drugood",
-        text.drugood,
+        manyicl_sets.drugood,
         "a file such as lbap_core_ec50_assay.json, whose split lists smiles and cls_label",
         "https://github.com/tencent-ailab/DrugOOD",
         shots=800,
@@ -133,7 +133,7 @@ DATASETS = (
     ),
     Dataset(
         "medqa",
-        text.medqa,
+        manyicl_sets.medqa,
         "train, dev and test .jsonl files (question, options, answer_idx), or one of them",
         "https://github.com/jind11/MedQA",
         shots=_EXAM_SHOTS,
@@ -141,14 +141,14 @@ DATASETS = (
     ),
     Dataset(
         "medmcqa",
-        text.medmcqa,
+        manyicl_sets.medmcqa,
         "train.json and dev.json (question, opa to opd, cop), or one of them",
         "https://github.com/medmcqa/medmcqa",
         shots=_EXAM_SHOTS,
     ),
     Dataset(
         "imagenet",
-        general.imagenet,
+        general_sets.imagenet,
         "train/<class>/ and val/<class>/ folders with classnames.txt, or a table",
         _COOP,
         shots=_COOP_SHOTS,
@@ -156,7 +156,7 @@ DATASETS = (
     ),
     Dataset(
         "aircraft",
-        general.aircraft,
+        general_sets.aircraft,
         "images/ beside images_variant_test.txt, class folders or a table",
         _COOP,
         shots=_COOP_SHOTS,
@@ -170,13 +170,13 @@ DATASETS = (
     _coop_set("ucf101", "UCF101"),
     Dataset(
         "coop",
-        general.coop,
+        general_sets.coop,
         "a split_zhou_<set>.json, whose train, val and test list [path, index, class name]",
         _COOP,
         shots=_COOP_SHOTS,
     ),
-    Dataset("folder", general.labelled, "a folder of class folders"),
-    Dataset("table", general.labelled, "an image,label table"),
+    Dataset("folder", general_sets.labelled, "a folder of class folders"),
+    Dataset("table", general_sets.labelled, "an image,label table"),
 )
 
 

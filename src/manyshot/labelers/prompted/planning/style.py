@@ -4,9 +4,7 @@ import os
 
 from manyshot.core.grid_sizes import side_of
 from manyshot.core.task import Task
-from manyshot.labelers.prompted.grids.grid import Grid
-from manyshot.labelers.prompted.grids.packed import MixedExamples, PackedExamples
-from manyshot.labelers.prompted.grids.style import CollageStyle
+from manyshot.labelers.prompted.grids import CollageStyle, Grid, MixedExamples, PackedExamples
 from manyshot.labelers.prompted.settings import PromptSettings
 from manyshot.labelers.prompted.styles.base import Style
 from manyshot.labelers.prompted.styles.template import TemplateStyle

@@ -1,1 +1,0 @@
-"""Several images in one: grids, their arrangers and predictors, and their statistics."""

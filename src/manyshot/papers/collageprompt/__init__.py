@@ -1,0 +1,1 @@
+"""The CollagePrompt paper: arranging collages, learning to, and measuring what it gains."""

@@ -1,1 +1,0 @@
-"""Experiments: each is a list of trials to run, and findings from their results."""

@@ -1,1 +1,0 @@
-"""The CollagePrompt paper's experiments, and the collecting of records to train predictors."""

@@ -1,0 +1,122 @@
+"""What `count` found, as rows, sentences and a report."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from manyshot.core.errors import InputError
+from manyshot.core.paths import AnyPath
+from manyshot.core.summary import Json
+from manyshot.core.wording import counted, whole
+from manyshot.inputs.tables.reading import stream_table
+from manyshot.inputs.tables.settings import ReadSettings
+from manyshot.report.content import Bar, Bars, Column, Report, ReportRow, ReportTable, Section
+
+_CLASSES_TO_DRAW, _PARTS_TO_DRAW = 12, 30
+_NUMBERS = [
+    Column("estimate", "Estimate", whole),
+    Column("low", "From", whole),
+    Column("high", "To", whole),
+    Column("labelled", "With this label", whole),
+]
+
+
+def method_of(s: Json) -> str:
+    """What the counts rest on."""
+    if s["method"] == "checks":
+        return (
+            f"The counts are corrected by checks of {counted(s['checks'], 'random row')}."
+            " Each 95% interval holds whatever the model's mistakes, if the checks are right."
+        )
+    if s["method"] == "confusions":
+        return (
+            "The counts are corrected by the model's mistakes on held-out examples. They and their"
+            " 95% intervals assume that each class looks here as it does in the examples."
+            " To do without that assumption, check a random sample with manyshot certify."
+        )
+    text = f"The counts are as labelled, since {s['not_corrected_because']}."
+    if all(count["low"] == count["high"] for count in s["counts"].values()):
+        return text
+    return f"{text} They may be far off; check a sample with manyshot certify, and count again."
+
+
+def count_rows(s: Json) -> list[ReportRow]:
+    """With a column, those of its values."""
+    if not s["column"]:
+        return _rows(s["counts"])
+    heading = _heading(s)
+    return [{heading: value} | row for value, counts in s["by"].items() for row in _rows(counts)]
+
+
+def count_tables(s: Json) -> list[ReportTable]:
+    columns = [Column("class", "Class"), *_NUMBERS]
+    tables = [ReportTable("totals", _rows(s["counts"]), columns)]
+    if s["column"]:
+        tables.append(
+            ReportTable("by_value", count_rows(s), [Column(_heading(s), s["column"]), *columns])
+        )
+    return tables
+
+
+def count_report(s: Json, uncounted: Mapping[str, Sequence[str]]) -> Report:
+    """`uncounted` has, for each status, some of the images that were left out."""
+    totals, *by_value = count_tables(s)
+    largest = sorted(s["counts"], key=lambda name: -s["counts"][name]["estimate"])
+    bars = [_bar(name, s["counts"][name]) for name in largest[:_PARTS_TO_DRAW]]
+    text = (
+        "The estimate is how many images truly have the class, and a black line is its 95% "
+        "interval. “With this label” is how many got that label."
+    )
+    if len(bars) < len(largest):
+        text += f" The plot has the {len(bars)} largest of {len(largest):,} classes."
+    sections = [
+        Section("All the images", text, [Bars("counts", "Images", bars)], [totals]),
+        *(_by_value(s, largest, table) for table in by_value),
+        *_not_counted(s, uncounted),
+    ]
+    settings = {key: s[key] for key in ("method", "checks", "column")}
+    return Report("Counts", method_of(s), sections, [], settings)
+
+
+def require_counts(path: AnyPath) -> None:
+    heading, _ = stream_table(path, ReadSettings(image_column="estimate"))  # It lists no images.
+    if not {"class", "estimate", "low", "high"} <= {*heading.written}:
+        raise InputError(f"{path} is not a table of counts.")
+
+
+def _heading(s: Json) -> str:
+    is_taken = s["column"] in ("class", *(column.key for column in _NUMBERS))
+    return f"input_{s['column']}" if is_taken else str(s["column"])
+
+
+def _rows(counts: Json) -> list[ReportRow]:
+    return [{"class": name, **count} for name, count in counts.items()]
+
+
+def _bar(label: str, count: Json) -> Bar:
+    return Bar(label, count["estimate"], whole(count["estimate"]), (count["low"], count["high"]))
+
+
+def _by_value(s: Json, largest: Sequence[str], table: ReportTable) -> Section:
+    names, values = largest[:_CLASSES_TO_DRAW], list(s["by"])[:_PARTS_TO_DRAW]
+    plots = [
+        Bars(f"class-{number}", name, [_bar(v or "(blank)", s["by"][v][name]) for v in values])
+        for number, name in enumerate(names, 1)
+    ]
+    cuts = []
+    if len(names) < len(largest):
+        cuts.append(f"the {len(names)} largest of {len(largest):,} classes")
+    if len(values) < len(s["by"]):
+        cuts.append(f"the first {len(values)} of {len(s['by']):,} values")
+    text = f"The plots have {' and '.join(cuts)}. The table has them all." if cuts else ""
+    return Section(f"By {s['column']}", text, plots, [table])
+
+
+def _not_counted(s: Json, uncounted: Mapping[str, Sequence[str]]) -> Iterator[Section]:
+    rows = [{"image": image, "status": why} for why, some in uncounted.items() for image in some]
+    if not rows:
+        return
+    kinds = ", ".join(f"{count:,} {status}" for status, count in s["uncounted"].items())
+    text = f"Images with no label are in none of the counts: {kinds}."
+    if len(rows) < sum(s["uncounted"].values()):
+        text += f" Here are {len(rows):,}; the status column of {s['predictions']} marks them all."
+    columns = [Column("image", "Image"), Column("status", "Status")]
+    yield Section("Not counted", text, tables=[ReportTable("not_counted", rows, columns)])
