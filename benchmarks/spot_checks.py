@@ -118,7 +118,7 @@ def run(case, collection, size, seed, **options):
         patch("manyshot.labelers.prompted.plan.connect", lambda _: provider),
         patch("manyshot.labelers.prompted.planning.builder.to_picture", picture_of),
         patch("manyshot.labelers.prompted.planning.builder._DECODING_THREADS", 0),
-        patch("manyshot.labelers.prompted.planning.material._SAMPLE_SIZE", 1),
+        patch("manyshot.labelers.prompted.planning.sizing._SAMPLE_SIZE", 1),
     ):
         with store.reading() as connection:
             connection.execute("PRAGMA synchronous = OFF")

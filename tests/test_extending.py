@@ -7,8 +7,8 @@ import pytest
 import manyshot
 from manyshot.core.summary import Estimate, Spending
 from manyshot.core.task import Prediction, Status
-from manyshot.labelers.base import Labeler, Plan
 from manyshot.labelers.factory import LabelerFactory
+from manyshot.labelers.interface import Labeler, Plan
 
 
 class FirstClass(Labeler):

@@ -1,7 +1,7 @@
 import inspect
 
 from manyshot.core.summary import Estimate, Setup, Spending, Traffic, Usage
-from manyshot.labelers.base import Plan, PlanWrapper
+from manyshot.labelers.interface import Plan, PlanWrapper
 
 
 def test_amounts_add_up_and_the_last_settings_stand():

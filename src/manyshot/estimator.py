@@ -29,8 +29,8 @@ from manyshot.inputs.tables.values import as_names
 from manyshot.inputs.task_setup import TaskSettings, define_task, examples_for
 from manyshot.jobs.bursts import splits_examples, with_bursts_as_groups
 from manyshot.jobs.value_range import on_the_range, with_a_range
-from manyshot.labelers.checks import CheckSettings, read_checks
 from manyshot.labelers.factory import LabelerFactory, examples_to_offer, runs_here
+from manyshot.labelers.held_out import CheckSettings, read_held_out
 from manyshot.labelers.local.labeler_file import from_bytes, to_bytes
 from manyshot.labelers.local.saved import LocalFit
 from manyshot.labelers.running import collect_all
@@ -172,7 +172,7 @@ class ManyshotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
                 labeler.stages = stages
                 fit = LocalFit.of(labeler, task, shown, models, no_progress, options.value_range)
             settings = options.settings(CheckSettings)
-            checks = None if options.held_out is None else read_checks(task, settings, shown)
+            checks = None if options.held_out is None else read_held_out(task, settings, shown)
             options, examples = options.changed(shots=None, held_out=checks), []
         if splits_examples(options):
             with Store(options.store) as store:

@@ -59,7 +59,7 @@ def test_a_cache_resource_that_vanishes_is_made_again(many):
 
 
 def test_a_cache_resource_is_kept_alive_through_a_long_run(many, monkeypatch):
-    monkeypatch.setattr("manyshot.labelers.prompted.sending.lease.TERM_SECONDS", 2)
+    monkeypatch.setattr("manyshot.labelers.prompted.sending.caching.TERM_SECONDS", 2)
     with many.served("gemini", delay=0.4) as server:
         summary = many.label(batch_size=2, concurrency=1).summary
     assert summary["cache_write_tokens"] == server.calls[-1].usage.cached
@@ -79,7 +79,7 @@ def answer_with_error(server, method, status, words, times):
 
 
 def test_a_hiccup_in_keeping_a_cache_alive_does_not_pay_for_another(many, monkeypatch):
-    monkeypatch.setattr("manyshot.labelers.prompted.sending.lease.TERM_SECONDS", 3)
+    monkeypatch.setattr("manyshot.labelers.prompted.sending.caching.TERM_SECONDS", 3)
     with many.served("gemini", delay=0.4) as server:
         answer_with_error(server, "PATCH", 503, "Try again later.", times=1)
         many.label(batch_size=2, concurrency=1)

@@ -236,7 +236,7 @@ def test_each_servers_wording_gives_its_limit(status, message, limits):
 
 
 def test_a_refit_to_an_earlier_prompt_reuses_its_answers(collection, monkeypatch):
-    monkeypatch.setattr("manyshot.labelers.prompted.planning.limits._SECONDS_TO_REMEMBER", 0)
+    monkeypatch.setattr("manyshot.labelers.prompted.planning.server_limits._SECONDS_TO_REMEMBER", 0)
     pets = collection(shots=8, tests=60, edge=8)
     with pets.served("openai", max_images=20):
         pets.label()

@@ -2,7 +2,7 @@
 
 import pytest
 
-from manyshot.labelers.prompted.sending.served import is_called, is_same_model
+from manyshot.labelers.prompted.sending.sender import is_called, is_same_model
 from tests.loopback import PixelReader
 from tests.prompted.test_blame import WAYS
 from tests.support import MODELS

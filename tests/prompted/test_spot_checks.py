@@ -192,7 +192,7 @@ def test_a_faulty_batch_job_leaves_nothing_when_its_trial_never_ends(
     pets = collection(shots=4, tests=count, edge=8)
     with pets.served("openai", reader_of(pets, unsound.shifted(sound(pets)))) as server:
         with monkeypatch.context() as patch, suppress(ending):
-            patch.setattr("manyshot.labelers.prompted.checking.inspector.diagnose", diagnose)
+            patch.setattr("manyshot.labelers.prompted.spot_checks.inspector.diagnose", diagnose)
             pets.label(batch_api=True, batch_size=size)
         server.reader = reader_of(pets, sound(pets))
         assert pets.is_right(pets.label(batch_api=True, batch_size=size))
@@ -282,7 +282,7 @@ def test_a_budget_with_no_room_for_a_trial_keeps_no_faulty_reply(
     with pets.served("openai", reader_of(pets, unsound.shifted(sound(pets)))) as server:
         command = ["label", "images", *examples, *pets.flags]
         with monkeypatch.context() as patch:
-            patch.setattr("manyshot.labelers.prompted.checking.inspector.diagnose", diagnose)
+            patch.setattr("manyshot.labelers.prompted.spot_checks.inspector.diagnose", diagnose)
             assert (cli(*command).code > 0, wrong_and_ok(pets)) == (True, 0)
         server.reader = reader_of(pets, sound(pets))
         assert (cli(*command).code, wrong_and_ok(pets)) == (0, 0)

@@ -20,8 +20,8 @@ from manyshot.inputs.tables.cells import check_output
 from manyshot.jobs.result import Interrupted, Result
 from manyshot.jobs.run import Run, pending
 from manyshot.jobs.saved_request import save_request
-from manyshot.labelers.base import Plan
 from manyshot.labelers.factory import source_of
+from manyshot.labelers.interface import Plan
 from manyshot.labels.predictions import PredictedRows
 from manyshot.labels.renewing import LastTable, write_run
 from manyshot.labels.row import DISPUTED, FLAGGED

@@ -31,8 +31,8 @@ from manyshot.jobs.result import Result
 from manyshot.jobs.run import Run
 from manyshot.jobs.truth import outcomes_of, warn_of_leaks
 from manyshot.jobs.value_range import on_the_range, with_a_range
-from manyshot.labelers.base import Plan
 from manyshot.labelers.factory import ArrangerMaker, LabelerFactory, examples_to_offer
+from manyshot.labelers.interface import Plan
 from manyshot.labelers.running import Stopper, collect, submit_together
 from manyshot.labels.examples import read_examples, read_true_labels
 from manyshot.report.evaluation import evaluation_report

@@ -11,7 +11,7 @@ from manyshot.core.progress import Progress
 from manyshot.core.scratch import Spool
 from manyshot.core.summary import Json, Spending
 from manyshot.core.task import Prediction, Status
-from manyshot.labelers.base import Plan
+from manyshot.labelers.interface import Plan
 from manyshot.labelers.running import Stopper, fill
 
 _REASONS_TO_REPORT = 5

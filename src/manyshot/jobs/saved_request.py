@@ -10,7 +10,7 @@ from manyshot.core.paths import StrPath
 from manyshot.core.progress import Progress
 from manyshot.core.prompt import Picture
 from manyshot.core.replacing import check_writable, replacing
-from manyshot.labelers.base import Plan
+from manyshot.labelers.interface import Plan
 
 TEXT, SCHEMA = "request.txt", "request-schema.json"
 _OURS = re.compile(rf"{TEXT}|{SCHEMA}|request-\d+\.(?:png|jpeg)")

@@ -20,9 +20,9 @@ from manyshot.core.summary import Estimate, Forecast, Spending, Traffic, Usage
 from manyshot.core.task import Example, Prediction, Status, Task
 from manyshot.jobs.run import Tally, run_plan, why_stopped
 from manyshot.jobs.truth import outcomes_of
-from manyshot.labelers.base import History, Plan
 from manyshot.labelers.factory import LabelerFactory, is_local
-from manyshot.labelers.prompted.planning.material import Context
+from manyshot.labelers.interface import History, Plan
+from manyshot.labelers.prompted.planning.sizing import Context
 from manyshot.labelers.running import Stopper, submit_together
 from manyshot.report.content import ReportRow, ReportTable, Section
 from manyshot.report.mistakes import error_sections, item_names, unanswered_sections

@@ -1,29 +1,44 @@
 """Any labeler, with its confidence fitted to how it does on held-out images."""
 
+from __future__ import annotations
+
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+from scipy.special import expit, logit
+
 from manyshot.core.items import Item
 from manyshot.core.progress import Progress
 from manyshot.core.summary import Estimate, Spending
-from manyshot.core.task import Example, Status, Task
-from manyshot.inputs.sampling import apart_from, split_off, take_shots
-from manyshot.labelers.base import Drift, Labeler, Plan, PlanWrapper, Predictions
-from manyshot.labelers.checks import (
+from manyshot.core.task import Example, Labels, Prediction, Status, Task
+from manyshot.inputs.sampling import apart_from, group_numbers, split_off, take_shots
+from manyshot.labelers.held_out import (
     CheckSettings,
     can_calibrate,
-    checks_among,
-    read_checks,
+    held_out_among,
+    is_right,
+    read_held_out,
 )
-from manyshot.labelers.curve import ConfidenceCurve
-from manyshot.labelers.local.heads import CHECKS_TO_CALIBRATE
+from manyshot.labelers.interface import STRANGEST, Drift, Labeler, Plan, PlanWrapper, Predictions
+from manyshot.labelers.local.heads import CHECKS_TO_CALIBRATE, fit_curve
 from manyshot.labelers.running import collect
-from manyshot.stats.checks import CheckScores
+from manyshot.stats.arrays import Floats, Mask
+from manyshot.stats.mix import likeliest_mix
+from manyshot.stats.scores import HeldOutScores, agreeing, as_independent, best_first, own_scores
 
 logger = logging.getLogger(__name__)
 
 _FEWEST_TO_HOLD_OUT, _MOST_TO_HOLD_OUT = 50, 200
+
+
+_HALF_A_PERCENT = 0.005
+"""Keeps a stated 0 or 100, which models use freely, from counting as certainty."""
+_IMAGINED_CHECKS = 2  # Of each class, so that a lone check cannot weigh as much as a hundred.
+_FEWEST_IMAGES = 10
+# Doubt beyond that of the checks shows drift, if it is this large and this many deviations.
+_LEAST_DOUBT, _DEVIATIONS = 0.05, 3
 
 
 @dataclass(frozen=True)
@@ -65,14 +80,14 @@ class Calibrated(Labeler):
         """The examples to show, and the checks."""
         settings = self.settings
         if settings.held_out is not None:
-            return shown, read_checks(task, settings, shown, self.labeler)
+            return shown, read_held_out(task, settings, shown, self.labeler)
         if settings.shots is not None:
-            spare = checks_among(examples, shown)
+            spare = held_out_among(examples, shown)
             if len(spare) > 1.5 * _MOST_TO_HOLD_OUT:
                 spare, _ = split_off(spare, _MOST_TO_HOLD_OUT, settings.seed)
             return shown, spare
         one_of_each = take_shots(task, examples, 1, settings.seed) if shown else []
-        spare = checks_among(examples, one_of_each)
+        spare = held_out_among(examples, one_of_each)
         count = min(max(len(examples) // 5, _FEWEST_TO_HOLD_OUT), _MOST_TO_HOLD_OUT)
         checks, _ = split_off(spare, count, settings.seed)
         return apart_from(examples, checks), checks
@@ -95,7 +110,7 @@ class _CalibratedPlan(PlanWrapper):
     def spent(self) -> Spending:
         return replace(self.wrapped.spent(), checks=self._curve.checks * self._curve.is_fitted)
 
-    def checks(self) -> CheckScores | None:
+    def checks(self) -> HeldOutScores | None:
         are_held_out = self._labeler.settings.held_out is not None
         return self._curve.check_scores(are_held_out) or self.wrapped.checks()
 
@@ -113,3 +128,110 @@ class _CalibratedPlan(PlanWrapper):
                 yield position, curve.apply(prediction, self._labeler.scores)
         if stopper:
             raise stopper
+
+
+class ConfidenceCurve:
+    """Platt scaling: a rising logistic curve from stated confidence to the chance of being right.
+
+    With one label an image, every class counts alike, whatever the checks' own mix. With too few
+    answered checks, it leaves predictions as they are.
+    """
+
+    def __init__(
+        self, task: Task, checks: Sequence[Example], answers: Sequence[Prediction]
+    ) -> None:
+        pairs = [(c, a) for c, a in zip(checks, answers, strict=True) if a.status is Status.OK]
+        self._task, self.checks = task, len(pairs)
+        self.is_fitted = can_calibrate([check for check, _ in pairs])
+        if not self.is_fitted:
+            return
+        checks, self._answers = zip(*pairs, strict=True)
+        self._actual = self._table([check.labels for check in checks])
+        self._said = self._table([answer.labels for answer in self._answers])
+        self._groups = group_numbers(checks)
+        stated = [answer.confidence for answer in self._answers if answer.confidence is not None]
+        self._usual = float(np.median(stated or [0.5]))
+        importance, right = self._importance(), np.array([is_right(a, c) for c, a in pairs])
+        # A model that is calibrated already needs evidence to be moved.
+        is_known = all(answer.calibrated for answer in self._answers)
+        self._weights = fit_curve(
+            np.array([self._signals(answer.confidence) for answer in self._answers]),
+            right,
+            prior=[1, _log_odds(self._usual)] if is_known else [0.5, 0],
+            spread=[0.5, 1.5] if is_known else [1, 5],
+            least=[0.01, -np.inf],
+            importance=importance[:, None],
+        )
+        self._mistaken_for = (self._said.T * importance) @ self._actual + 1 / len(task.classes)
+
+    def apply(self, prediction: Prediction, scores: int) -> Prediction:
+        """It keeps the probabilities of its `scores` likeliest classes."""
+        if not self.is_fitted or prediction.status is not Status.OK:
+            return prediction
+        chance = float(expit(self._signals(prediction.confidence) @ self._weights))
+        prediction = replace(prediction, confidence=chance, calibrated=True)
+        if self._task.multi_label or len(self._task.classes) < 2:
+            return prediction
+        (chosen,) = self._table([prediction.labels])
+        has_its_own = prediction.scores is not None
+        own = own_scores(prediction, self._task) if has_its_own else chosen @ self._mistaken_for
+        top = best_first(self._task.classes, agreeing(own, chosen, chance), scores)
+        return replace(prediction, scores=top)
+
+    def check_scores(self, are_held_out: bool) -> HeldOutScores | None:
+        if not self.is_fitted:
+            return None
+        scores = self._scores(self._answers)
+        return HeldOutScores(self._actual, self._said, scores, self._groups, are_held_out)
+
+    def drift(self, answers: Sequence[Prediction]) -> Drift | None:
+        """Whether the model states more doubt of these than of checks in the same mix."""
+        rated = {
+            position: answer
+            for position, answer in enumerate(answers)
+            if answer.status is Status.OK and answer.confidence is not None
+        }
+        if not self.is_fitted or len(rated) < _FEWEST_IMAGES:
+            return None
+        doubts = np.array([self._doubt(answer) for answer in rated.values()])
+        usual = np.array([self._doubt(answer) for answer in self._answers])
+        weights = np.ones(len(usual))
+        if not self._task.multi_label:
+            sample = [*rated.values()][:: len(rated) // 2000 + 1]
+            weights = self._actual @ (likeliest_mix(self._scores(sample)) / self._sizes.clip(1))
+        weights /= weights.sum()
+        together = np.bincount(self._groups, weights)
+        variance = max(usual.var(), doubts.var()) * (together @ together + 1 / len(doubts))
+        excess = doubts.mean() - weights @ usual
+        strangest = np.array([*rated])[np.argsort(-doubts, kind="stable")[:STRANGEST]]
+        is_found = excess > max(_LEAST_DOUBT, _DEVIATIONS * np.sqrt(variance))
+        return Drift(bool(is_found), strangest.tolist())
+
+    @property
+    def _sizes(self) -> Floats:
+        return np.asarray(self._actual.sum(axis=0), dtype=float)
+
+    def _importance(self) -> Floats:
+        """It adds up to the number of independent checks that would be as good."""
+        weights = np.ones(len(self._actual))
+        if not self._task.multi_label:
+            weights /= self._actual @ self._sizes + _IMAGINED_CHECKS
+        return as_independent(weights, self._groups)
+
+    def _scores(self, answers: Sequence[Prediction]) -> Floats:
+        every = len(self._task.classes)
+        return np.array([own_scores(self.apply(one, every), self._task) for one in answers])
+
+    def _table(self, rows: Sequence[Labels]) -> Mask:
+        return np.array([[name in labels for name in self._task.classes] for labels in rows])
+
+    def _doubt(self, answer: Prediction) -> float:
+        return 1 - (self._usual if answer.confidence is None else answer.confidence)
+
+    def _signals(self, confidence: float | None) -> Floats:
+        stated = self._usual if confidence is None else confidence
+        return np.array([_log_odds(stated) - _log_odds(self._usual), 1])
+
+
+def _log_odds(confidence: float) -> float:
+    return float(logit(_HALF_A_PERCENT + (1 - 2 * _HALF_A_PERCENT) * confidence))

@@ -15,11 +15,11 @@ from manyshot.encoders.hardware import Hardware
 from manyshot.encoders.presets import ModelCache, encoders_for, find_pinned
 from manyshot.images.decoding import Decoder
 from manyshot.inputs.sampling import take_shots
-from manyshot.labelers.base import Labeler
+from manyshot.labelers.interface import Labeler
 from manyshot.labelers.prompted.context import WithContext
 from manyshot.labelers.prompted.grids import Arrangement, Arranger
-from manyshot.labelers.prompted.labeler import PromptedLabeler
-from manyshot.labelers.prompted.planning.material import Context, Subjects
+from manyshot.labelers.prompted.planning.sizing import Context, Subjects
+from manyshot.labelers.prompted.prompted_labeler import PromptedLabeler
 from manyshot.labelers.prompted.second_look import SecondLook
 from manyshot.labelers.prompted.sending.rate import TokenWindow
 from manyshot.labelers.prompted.settings import PromptSettings, SendSettings
@@ -104,7 +104,7 @@ class LabelerFactory:
         labeler = self.one_model(options, scores)
         if _calibrates(options):
             from manyshot.labelers.calibrated import Calibrated
-            from manyshot.labelers.checks import CheckSettings
+            from manyshot.labelers.held_out import CheckSettings
 
             return Calibrated(labeler, options.settings(CheckSettings), scores)
         return labeler
@@ -198,7 +198,7 @@ class LabelerFactory:
         )
 
     def _cascade(self, options: Options, scores: int) -> Labeler:
-        from manyshot.labelers.checks import CheckSettings
+        from manyshot.labelers.held_out import CheckSettings
         from manyshot.labelers.local import LocalSettings, Version1Labeler
         from manyshot.labelers.team import SHORTLIST, ResumableCascade, Team
 

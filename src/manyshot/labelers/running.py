@@ -10,7 +10,7 @@ from manyshot.core.items import Item
 from manyshot.core.progress import Progress
 from manyshot.core.scratch import Spool
 from manyshot.core.task import Example, Prediction, Status, Task
-from manyshot.labelers.base import Labeler, Plan, Predictions
+from manyshot.labelers.interface import Labeler, Plan, Predictions
 
 Stopper = ManyshotError | KeyboardInterrupt
 

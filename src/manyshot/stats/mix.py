@@ -10,7 +10,7 @@ from enum import StrEnum
 import numpy as np
 
 from manyshot.stats.arrays import Counts, Floats
-from manyshot.stats.checks import CheckScores
+from manyshot.stats.scores import HeldOutScores
 
 logger = logging.getLogger(__name__)
 
@@ -55,7 +55,7 @@ class Mix:
         return self.basis in (Basis.EQUAL, Basis.ASSUMED, Basis.DOUBTFUL)
 
 
-def estimate_mix(scores: Floats, checks: CheckScores) -> Mix:
+def estimate_mix(scores: Floats, checks: HeldOutScores) -> Mix:
     """From a sample of the collection's scores. It stays equal unless the checks bear it out."""
     classes, known = checks.actual.shape[1], checks.actual.sum(axis=0)
     error, groups = (checks.said != checks.actual).any(axis=1).mean(), len({*checks.groups})
@@ -130,7 +130,7 @@ def factors_for(
     return factors
 
 
-def evidence_for(mix: Floats, scores: Floats, checks: CheckScores) -> float:
+def evidence_for(mix: Floats, scores: Floats, checks: HeldOutScores) -> float:
     """In standard deviations, how much more the images favour the mix than an equal mix would.
 
     On a hard task, small faults of calibration can carry an estimate far off. The checks show
@@ -154,7 +154,7 @@ def could_be_alike(one: Counts, other: Counts) -> bool:
     return bool(chi2_contingency(table).pvalue > _BY_CHANCE)
 
 
-def _are_from_the_collection(checks: CheckScores, scores: Floats) -> bool:
+def _are_from_the_collection(checks: HeldOutScores, scores: Floats) -> bool:
     """A held-out set that was balanced on purpose says nothing of the mix."""
     if not len(scores):
         return False

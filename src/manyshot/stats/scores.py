@@ -4,6 +4,7 @@ A labeler's own scores rank the classes, but its confidence is calibrated apart 
 """
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ import numpy as np
 from manyshot.core.scratch import Spool
 from manyshot.core.streams import chunks
 from manyshot.core.task import Prediction, Status, Task
-from manyshot.stats.arrays import Floats, Mask
+from manyshot.stats.arrays import Floats, Indices, Mask
 
 _LEAD = 1e-5  # Keeps the label ahead of the next class after rounding.
 _TINY, _ROUNDING = 1e-12, 1e-4
@@ -125,3 +126,32 @@ def _tempered(own: Floats, chosen: Mask, confidence: float) -> Floats:
         right = 1 / (1 + np.exp(-factor * margins))
         low, high = (factor, high) if right.prod() < confidence else (low, factor)
     return np.asarray(np.where(chosen, right, 1 - right))
+
+
+@dataclass(frozen=True)
+class HeldOutScores:
+    """Its tables are (images, classes)."""
+
+    actual: Mask
+    said: Mask
+    scores: Floats
+    """With one label an image, each class's probability if all classes were equally common."""
+    groups: Indices
+    are_held_out: bool = False
+    """Whether the user gave them apart from the examples, and so perhaps from the collection."""
+
+    @property
+    def group_size(self) -> float:
+        """How many images it takes to make one independent one."""
+        return len(self.groups) / len(np.unique(self.groups))
+
+    def variance_of_sum(self, residuals: Floats) -> float:
+        """The images of a group are taken to err together."""
+        members = np.unique(self.groups, return_inverse=True)[1]
+        return float(np.square(np.bincount(members, residuals)).sum())
+
+
+def as_independent(weights: Floats, groups: Indices) -> Floats:
+    """The images' weights, scaled to add up to the number of independent images as good as them."""
+    together = np.bincount(groups, weights)
+    return np.asarray(weights * weights.sum() / (together @ together or 1))

@@ -8,8 +8,7 @@ from pydantic import NonNegativeInt, TypeAdapter
 
 from manyshot.core.summary import Usage
 from manyshot.core.task import Prediction, Status, Task
-from manyshot.store.damage import DAMAGE, parse, report
-from manyshot.store.database import Store
+from manyshot.store.database import DAMAGE, Store, parse, report
 
 _TEXT, _TEXTS = TypeAdapter(str), TypeAdapter(list[str])
 _COUNTS = TypeAdapter(dict[str, NonNegativeInt], config={"strict": True})

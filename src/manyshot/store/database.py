@@ -1,16 +1,21 @@
-"""The SQLite file: where it lives, its version, and safe access from threads and processes."""
+"""The SQLite file: where it lives, safe access from threads and processes, and damaged rows."""
 
+from __future__ import annotations
+
+import json
+import logging
 import os
 import shutil
 import sqlite3
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from importlib.resources import files
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from platformdirs import user_data_path
+from pydantic import TypeAdapter
 
 from manyshot.core.errors import StoreError
 
@@ -19,9 +24,14 @@ _SECONDS_TO_WAIT_FOR_OTHER_RUNS = 120
 _BYTES_TO_SPARE = 32_000_000
 
 
-def store_folder(given: str | os.PathLike[str] | None) -> Path:
-    chosen = given or os.environ.get("MANYSHOT_STORE") or user_data_path("manyshot")
-    return Path(chosen).expanduser()
+logger = logging.getLogger(__name__)
+
+DAMAGE = (ValueError, TypeError, RecursionError)
+"""What reading a damaged row raises."""
+
+
+_SECONDS_A_TRY = 0.2  # SQLite waits where Ctrl-C cannot reach it.
+_HEX_DIGITS = 4  # So that the files are bounded in number. Two jobs seldom share one.
 
 
 class Store:
@@ -107,3 +117,53 @@ class Store:
         except (sqlite3.DatabaseError, OSError) as error:
             cause = getattr(error, "strerror", None) or error
             raise StoreError(f"The store in {self.folder} cannot be used: {cause}.") from error
+
+
+def store_folder(given: str | os.PathLike[str] | None) -> Path:
+    chosen = given or os.environ.get("MANYSHOT_STORE") or user_data_path("manyshot")
+    return Path(chosen).expanduser()
+
+
+def parse(stored: bytes, shape: TypeAdapter[Any]) -> Any:
+    """The JSON as it was stored, if it has that shape. Raises one of `DAMAGE`.
+
+    Cells are selected as blobs, since text that is not UTF-8 would fail the whole query.
+    """
+    value = json.loads(stored.decode())
+    shape.validate_python(value)
+    return value
+
+
+def report(store: Store, kind: str, remedy: str) -> None:
+    """Once a run for each kind of row."""
+    if kind not in store.damaged:
+        store.damaged.add(kind)
+        logger.warning("The store in %s has a damaged %s, %s.", store.folder, kind, remedy)
+
+
+@contextmanager
+def exclusively(store: Store, kind: str, key: str) -> Iterator[bool]:
+    """Waits for any other holder, and gives whether it had to.
+
+    The lock is a transaction on an empty SQLite file, which ends however its process does.
+    """
+    path, waited = store.folder / "locks" / f"{kind}-{key[:_HEX_DIGITS]}", False
+    try:
+        path.parent.mkdir(exist_ok=True)
+        lock = sqlite3.connect(path, _SECONDS_A_TRY, isolation_level=None, check_same_thread=False)
+    except (OSError, sqlite3.Error) as error:
+        raise StoreError(f"The store in {store.folder} cannot be locked: {error}.") from error
+    with closing(lock):
+        while True:
+            try:
+                lock.execute("BEGIN EXCLUSIVE")
+                break
+            except sqlite3.Error as error:
+                if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
+                    raise StoreError(f"The lock {path} cannot be used: {error}.") from error
+            if not waited:
+                logger.info(
+                    "Another run is doing this job. Waiting for it, so as not to pay twice."
+                )
+            waited = True
+        yield waited

@@ -5,8 +5,7 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 from numpy.typing import NDArray
 
-from manyshot.store.damage import report
-from manyshot.store.database import Store
+from manyshot.store.database import Store, report
 
 Vector = NDArray[np.float32]
 

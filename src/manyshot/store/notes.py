@@ -4,8 +4,7 @@ import json
 from typing import Any
 
 from manyshot.core.errors import StoreError
-from manyshot.store.damage import DAMAGE, parse, report
-from manyshot.store.database import Store
+from manyshot.store.database import DAMAGE, Store, parse, report
 from manyshot.store.note_shapes import BATCH_JOBS, shape_of
 
 _SELECT = "SELECT rowid, CAST(key AS BLOB), CAST(value AS BLOB) FROM notes WHERE topic = ?"

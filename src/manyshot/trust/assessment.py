@@ -9,11 +9,10 @@ import numpy as np
 from manyshot.core.items import Item
 from manyshot.core.summary import Json
 from manyshot.core.task import Task
-from manyshot.labelers.base import Drift
+from manyshot.labelers.interface import Drift
 from manyshot.stats.arrays import Floats
-from manyshot.stats.checks import CheckScores
 from manyshot.stats.mix import FAR_FROM_EQUAL, Basis, Mix, estimate_mix
-from manyshot.stats.scores import Predictions, sample_scores
+from manyshot.stats.scores import HeldOutScores, Predictions, sample_scores
 from manyshot.trust.catching import Catch, flag_rows, set_threshold
 from manyshot.trust.collection_record import CollectionRecord, confusions_of
 from manyshot.trust.pooling import Pooling, pool_groups
@@ -36,7 +35,7 @@ def assess(
     items: Sequence[Item],
     predictions: Predictions,
     settings: TrustSettings,
-    checks: CheckScores | None,
+    checks: HeldOutScores | None,
     drift: Drift | None,
 ) -> Assessment:
     """Changes `predictions`, so that they are true of this collection or say that they may not be.
@@ -82,7 +81,7 @@ def assess(
 
 
 def _mix(
-    task: Task, predictions: Predictions, settings: TrustSettings, checks: CheckScores | None
+    task: Task, predictions: Predictions, settings: TrustSettings, checks: HeldOutScores | None
 ) -> Mix:
     if settings.class_mix:
         shares = np.array([settings.class_mix[name] for name in task.classes])

@@ -9,8 +9,7 @@ import numpy as np
 from manyshot.core.task import Status, Task
 from manyshot.core.wording import abridged
 from manyshot.stats.arrays import Floats, Mask
-from manyshot.stats.checks import CheckScores
-from manyshot.stats.scores import Predictions, labelled
+from manyshot.stats.scores import HeldOutScores, Predictions, labelled
 
 logger = logging.getLogger(__name__)
 
@@ -25,7 +24,9 @@ class Catch:
     threshold: float
 
 
-def set_threshold(task: Task, classes: list[str], rate: float, checks: CheckScores | None) -> Catch:
+def set_threshold(
+    task: Task, classes: list[str], rate: float, checks: HeldOutScores | None
+) -> Catch:
     """Conformal: a new image of the classes is as likely as any of their checks to score lowest."""
     wanted = np.isin(task.classes, classes)
     own = checks.actual[:, wanted].any(axis=1) if checks else np.zeros(0, bool)

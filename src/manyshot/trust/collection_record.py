@@ -12,8 +12,8 @@ from manyshot.core.paths import AnyPath
 from manyshot.core.replacing import replacing
 from manyshot.inputs.tables.cells import read_text
 from manyshot.stats.arrays import Floats
-from manyshot.stats.checks import CheckScores
 from manyshot.stats.mix import Basis
+from manyshot.stats.scores import HeldOutScores
 from manyshot.trust.settings import TrustSettings
 
 logger = logging.getLogger(__name__)
@@ -82,7 +82,7 @@ class CollectionRecord(BaseModel):
         return np.asarray(shares + (1 - shares.sum(axis=1, keepdims=True)).clip(1e-6) * rest)
 
 
-def confusions_of(checks: CheckScores, multi_label: bool) -> list[tuple[int, int, int, int]]:
+def confusions_of(checks: HeldOutScores, multi_label: bool) -> list[tuple[int, int, int, int]]:
     if multi_label:
         numbers = np.broadcast_to(np.arange(checks.actual.shape[1]), checks.actual.shape)
         cells = np.stack([numbers, checks.actual, checks.said], axis=-1).reshape(-1, 3)

@@ -16,9 +16,9 @@ from manyshot.inputs.sampling import apart_from, split_off, take_shots
 from manyshot.jobs.bursts import with_bursts_as_groups
 from manyshot.jobs.tuning.settings import LARGEST_BATCH, Changes, Pricing, Setting
 from manyshot.jobs.tuning.trials import Trials
-from manyshot.labelers.base import Plan
-from manyshot.labelers.checks import CheckSettings, checks_among, read_checks
 from manyshot.labelers.factory import LabelerFactory, runs_here
+from manyshot.labelers.held_out import CheckSettings, held_out_among, read_held_out
+from manyshot.labelers.interface import Plan
 from manyshot.store.notes import Notes
 
 logger = logging.getLogger(__name__)
@@ -162,11 +162,11 @@ def _split(
     """The examples that the trials show, and their tests."""
     task, examples, seed = pricing.task, list(pricing.examples), options.seed
     if options.held_out is not None:
-        tests = read_checks(task, options.settings(CheckSettings), examples)
+        tests = read_held_out(task, options.settings(CheckSettings), examples)
     else:
         examples = with_bursts_as_groups(task, examples, (), options, pricing.factory, progress)
         shown = take_shots(task, examples, options.shots or bool(examples), seed)
-        tests = checks_among(examples, shown)
+        tests = held_out_among(examples, shown)
         if options.shots is None and tests:
             tests, _ = split_off(tests, _MOST_TESTS, seed)
     tests = sorted(tests, key=lambda test: fingerprint("tune", seed, test.item.key))[:_MOST_TESTS]

@@ -27,8 +27,8 @@ from manyshot.jobs.truth import outcomes_of
 from manyshot.jobs.tuning.race import Candidate, choose, drop_losers, rounds
 from manyshot.jobs.tuning.standings import FRESH, finding, report, standings
 from manyshot.jobs.value_range import on_the_range, with_a_range
-from manyshot.labelers.checks import CheckSettings, checks_among, read_checks
 from manyshot.labelers.factory import LabelerFactory, is_local, options_for_each
+from manyshot.labelers.held_out import CheckSettings, held_out_among, read_held_out
 from manyshot.labels.examples import read_examples
 from manyshot.report.folder import check_folder, write_report
 from manyshot.stats.metrics import Outcomes
@@ -255,10 +255,10 @@ def _split(
     """The examples to learn from, the tests that choose, and the fresh tests."""
     seed = options.seed
     if options.held_out is None:
-        spare = checks_among(examples, take_shots(task, examples, 1, seed))
+        spare = held_out_among(examples, take_shots(task, examples, 1, seed))
         tests, _ = split_off(spare, _MOST_TESTS, seed)
     else:
-        tests = read_checks(task, options.settings(CheckSettings), examples)
+        tests = read_held_out(task, options.settings(CheckSettings), examples)
         if len(tests) > 1.5 * _MOST_TESTS:
             tests, _ = split_off(tests, _MOST_TESTS, seed)
     fresh, choosing = split_off(tests, len(tests), seed)

@@ -14,8 +14,8 @@ from manyshot.core.task import Example, Task
 from manyshot.core.wording import flag
 from manyshot.images.comparing import usual_edge
 from manyshot.inputs.sampling import most_shots, take_shots
-from manyshot.labelers.base import Plan
 from manyshot.labelers.factory import LabelerFactory
+from manyshot.labelers.interface import Plan
 
 LARGEST_BATCH = 200
 _SMALLEST_EDGE = 48

@@ -13,7 +13,7 @@ from manyshot.core.task import Example, Prediction
 from manyshot.inputs.sampling import take_shots
 from manyshot.jobs.truth import outcomes_of
 from manyshot.jobs.tuning.settings import LARGEST_BATCH, Pricing, Setting
-from manyshot.labelers.base import Plan
+from manyshot.labelers.interface import Plan
 from manyshot.labelers.running import collect_all
 from manyshot.stats.metrics import Outcomes
 

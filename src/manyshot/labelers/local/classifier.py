@@ -16,8 +16,7 @@ from manyshot.labelers.local.heads import MultiLabelHead, SingleLabelHead
 from manyshot.labelers.local.novelty import Novelty
 from manyshot.labelers.local.routing import AnyHead, Route
 from manyshot.labelers.local.views import NAMED, EncodedNames, Features, Signals, stacked
-from manyshot.stats.checks import CheckScores
-from manyshot.stats.scores import best_first
+from manyshot.stats.scores import HeldOutScores, best_first
 
 _ROWS_AT_ONCE = 64
 
@@ -41,7 +40,7 @@ class Classifier:
     """How many unlabelled images it also learned from."""
     near_copies: int = 0
     """How many examples it found to have one."""
-    checks: CheckScores | None = None
+    checks: HeldOutScores | None = None
     usual: ClassMeans | None = None
 
     def predict(

@@ -17,7 +17,7 @@ from manyshot.encoders.images import Encoded
 from manyshot.encoders.presets import DINO, PRESETS, ModelCache, encoders_for
 from manyshot.images.decoding import decode
 from manyshot.inputs.distinct import DistinctItems
-from manyshot.labelers.base import Plan, Predictions
+from manyshot.labelers.interface import Plan, Predictions
 from manyshot.labelers.local.classifier import Classifier
 from manyshot.labelers.local.fitting import Fitting
 from manyshot.labelers.local.labeler import LocalLabeler, LocalPlan, Passage, as_arrays

@@ -11,7 +11,7 @@ from scipy.optimize import nnls
 from manyshot.core.errors import UnreadableImage
 from manyshot.core.streams import chunks
 from manyshot.encoders.images import Encoded
-from manyshot.labelers.base import STRANGEST, Drift
+from manyshot.labelers.interface import STRANGEST, Drift
 from manyshot.labelers.local.views import Array, EncodedExamples, Features, View, stacked
 
 _COLUMNS_OF_A_VIEW = 128

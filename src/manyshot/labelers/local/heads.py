@@ -12,8 +12,7 @@ from scipy.special import expit, log_softmax, logit, logsumexp, softmax
 from manyshot.encoders.tower import Stage
 from manyshot.labelers.local.evidence import Evidence
 from manyshot.labelers.local.views import Array, Indices, Mask, Signals, View
-from manyshot.stats.checks import as_independent
-from manyshot.stats.scores import agreeing
+from manyshot.stats.scores import agreeing, as_independent
 
 CHECKS_TO_CALIBRATE = 30
 # The weights that hold until examples say otherwise.

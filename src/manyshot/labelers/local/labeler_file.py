@@ -31,7 +31,7 @@ from manyshot.labelers.local.novelty import Novelty
 from manyshot.labelers.local.routing import Route
 from manyshot.labelers.local.saved import LocalFit
 from manyshot.labelers.local.views import NAMED, EncodedNames, View
-from manyshot.stats.checks import CheckScores
+from manyshot.stats.scores import HeldOutScores
 
 MOST_BYTES = 1_000_000_000
 """Unpacked. Some 200,000 examples would fill it, and only with `--allow-unknown`."""
@@ -248,7 +248,7 @@ class _Novelty(_Stored):
 
 
 class _Checks(_Stored):
-    stands_for = CheckScores
+    stands_for = HeldOutScores
 
     actual: _Array
     said: _Array

@@ -9,7 +9,7 @@ import numpy as np
 from manyshot.labelers.local.evidence import Evidence
 from manyshot.labelers.local.heads import MultiLabelHead, SingleLabelHead
 from manyshot.labelers.local.views import Array, Mask, View
-from manyshot.stats.checks import CheckScores
+from manyshot.stats.scores import HeldOutScores
 
 AnyHead = SingleLabelHead | MultiLabelHead
 
@@ -53,7 +53,7 @@ class Route:
     def views(self) -> tuple[View, ...]:
         return (self.second or self.first).views
 
-    def checks(self, evidence: Evidence) -> CheckScores | None:
+    def checks(self, evidence: Evidence) -> HeldOutScores | None:
         """What it makes of the held-out examples, if they are enough to calibrate on."""
         if not self.first.calibrated:
             return None
@@ -64,7 +64,9 @@ class Route:
         said, confidence, scores = self.first.answer(signals.only(self.first.views))
         if self.second and (sent := confidence <= self.threshold).any():
             said[sent], _, scores[sent] = self.second.answer(signals[sent].only(self.second.views))
-        return CheckScores(evidence.labels[rows], said, scores.astype(float), evidence.groups[rows])
+        return HeldOutScores(
+            evidence.labels[rows], said, scores.astype(float), evidence.groups[rows]
+        )
 
     def refitted(self, evidence: Evidence) -> Self:
         """The same views, weighed and routed again."""

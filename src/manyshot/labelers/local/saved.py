@@ -16,7 +16,7 @@ from manyshot.encoders.encoder import PREPROCESSING_VERSION, Encoder
 from manyshot.encoders.presets import PRESETS, ModelCache, PinnedEncoder, pin
 from manyshot.images.decoding import Decoder
 from manyshot.images.ranges import as_ranges
-from manyshot.labelers.base import Plan
+from manyshot.labelers.interface import Plan
 from manyshot.labelers.local.classifier import Classifier
 from manyshot.labelers.local.labeler import LocalLabeler, LocalPlan, LocalSettings, refuse_questions
 

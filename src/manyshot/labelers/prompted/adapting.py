@@ -6,9 +6,9 @@ from contextlib import suppress
 from manyshot.core.errors import DoesNotFit, InputError
 from manyshot.core.prompt import Picture
 from manyshot.labelers.prompted.grids import Grid
-from manyshot.labelers.prompted.planning.fitting import PromptFit, PromptFitter
-from manyshot.labelers.prompted.planning.limits import ServerLimits
-from manyshot.labelers.prompted.sending.probe import Send, TokenProbe
+from manyshot.labelers.prompted.planning.server_limits import ServerLimits
+from manyshot.labelers.prompted.planning.sizing import PromptSizer, SizedPrompt
+from manyshot.labelers.prompted.sending.cuts import Send, TokenProbe
 from manyshot.labelers.prompted.sending.sender import LimitMet
 from manyshot.providers.model import Model
 from manyshot.store import Store
@@ -16,15 +16,15 @@ from manyshot.store.notes import Notes
 
 logger = logging.getLogger(__name__)
 
-_MOST_REFITS = 10
+_MOST_RESIZES = 10
 _LARGEST_GRID = 5
 
 
 class AdaptivePrompt:
     """Holds the fit in use, the limits known, and the probe that measures the server."""
 
-    def __init__(self, fitter: PromptFitter, model: Model, store: Store) -> None:
-        self._fitter, self._refits = fitter, 0
+    def __init__(self, fitter: PromptSizer, model: Model, store: Store) -> None:
+        self._fitter, self._resizes = fitter, 0
         self.fit = fitter.first()
         self.limits = ServerLimits(model, store)
         self._typical = _typical_picture(self.fit)
@@ -49,10 +49,10 @@ class AdaptivePrompt:
             logger.info("%s%s", self._remembered, self.limits.how_to_lift())
         self._fitter.mention(self.fit)
 
-    def refit(self, met: LimitMet, send: Send) -> None:
+    def resize(self, met: LimitMet, send: Send) -> None:
         """Raises `DoesNotFit` if no prompt is left that the server could take."""
         estimator, before, request = self._fitter.estimator, self.fit, met.request
-        self._refits += 1
+        self._resizes += 1
         if self._typical and self._fitter.may_repack:
             with suppress(InputError):  # The image size leaves no room for such a grid.
                 grid = Grid(_LARGEST_GRID, before.builder.image_size).picture([self._typical])
@@ -62,7 +62,7 @@ class AdaptivePrompt:
         remedy = self.limits.how_to_lift()
         cause = str(met).removesuffix(remedy)  # A silent cut comes with its remedy.
         try:
-            if self._refits > _MOST_REFITS:
+            if self._resizes > _MOST_RESIZES:
                 raise DoesNotFit("Smaller requests failed too; lower --shots or --image-size.")
             self.fit = self._fitter.within(self.limits, before)
         except DoesNotFit as error:
@@ -75,11 +75,11 @@ class AdaptivePrompt:
             self._fitter.mention(self.fit)
 
 
-def _outline(fit: PromptFit) -> tuple[object, ...]:
+def _outline(fit: SizedPrompt) -> tuple[object, ...]:
     return fit.packing, fit.shots, fit.batch_size
 
 
-def _typical_picture(fit: PromptFit) -> Picture | None:
+def _typical_picture(fit: SizedPrompt) -> Picture | None:
     """Of the median size, and an example if there is one."""
     subjects = [shown.subject for shown in fit.builder.shown] or fit.sizer.sample
     pictures = [subject for subject in subjects if isinstance(subject, Picture)]

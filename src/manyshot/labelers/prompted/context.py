@@ -11,9 +11,9 @@ from manyshot.core.prompt import Prompt
 from manyshot.core.summary import Estimate, Spending
 from manyshot.core.task import Example, Prediction, Status, Task
 from manyshot.inputs.distinct import DistinctItems
-from manyshot.labelers.base import History, Labeler, Plan, PlanWrapper, Predictions
-from manyshot.labelers.prompted.labeler import PromptedLabeler
-from manyshot.labelers.prompted.planning.material import Context
+from manyshot.labelers.interface import History, Labeler, Plan, PlanWrapper, Predictions
+from manyshot.labelers.prompted.planning.sizing import Context
+from manyshot.labelers.prompted.prompted_labeler import PromptedLabeler
 from manyshot.labelers.running import collect_all
 from manyshot.store.notes import Notes
 

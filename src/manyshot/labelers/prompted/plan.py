@@ -1,10 +1,12 @@
 """A prompted job: replaying what the store knows, and asking for the rest."""
 
+from __future__ import annotations
+
 import logging
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import reduce
 
 from manyshot.core.errors import InputError, ManyshotError
@@ -15,43 +17,48 @@ from manyshot.core.streams import chunks
 from manyshot.core.summary import BudgetUse, Estimate, Forecast, Setup, Spending, Traffic, Usage
 from manyshot.core.task import Prediction, Status
 from manyshot.inputs.distinct import DistinctItems
-from manyshot.labelers.base import History, Plan, Predictions
+from manyshot.labelers.interface import History, Plan, Predictions
 from manyshot.labelers.prompted.adapting import AdaptivePrompt
-from manyshot.labelers.prompted.budget import Budget
-from manyshot.labelers.prompted.checking.inspector import Standing
-from manyshot.labelers.prompted.checking.known import SMALLEST_JOB, Schedule, differ
 from manyshot.labelers.prompted.grids import Arrangement
-from manyshot.labelers.prompted.planning.advice import estimate_of, shots_below_the_tier
-from manyshot.labelers.prompted.planning.fitting import PromptFit, PromptFitter
-from manyshot.labelers.prompted.planning.forecast import Workload
-from manyshot.labelers.prompted.sending.cache_watch import CacheWatch
+from manyshot.labelers.prompted.planning.forecast import Workload, estimate_of, shots_below_the_tier
+from manyshot.labelers.prompted.planning.sizing import PromptSizer, SizedPrompt
+from manyshot.labelers.prompted.sending.budget import Budget
+from manyshot.labelers.prompted.sending.caching import CacheLease, CacheWatch, ParkedRentals
 from manyshot.labelers.prompted.sending.control import Control
-from manyshot.labelers.prompted.sending.cuts import CutDetector
-from manyshot.labelers.prompted.sending.deferred import DeferredRun
+from manyshot.labelers.prompted.sending.cuts import CutDetector, Send
+from manyshot.labelers.prompted.sending.deferred import DeferredRun, Submissions
 from manyshot.labelers.prompted.sending.handler import RequestHandler, Settled
-from manyshot.labelers.prompted.sending.lease import CacheLease
 from manyshot.labelers.prompted.sending.live import LiveRun
-from manyshot.labelers.prompted.sending.probe import Send
 from manyshot.labelers.prompted.sending.rate import TokenWindow
 from manyshot.labelers.prompted.sending.retries import Query, RetryQueue
-from manyshot.labelers.prompted.sending.sender import LimitMet, Sender
-from manyshot.labelers.prompted.sending.served import ServedModel
-from manyshot.labelers.prompted.sending.submissions import Submissions
-from manyshot.labelers.prompted.series import Series
+from manyshot.labelers.prompted.sending.sender import LimitMet, Sender, ServedModel
 from manyshot.labelers.prompted.settings import PromptSettings, SendSettings
+from manyshot.labelers.prompted.spot_checks.inspector import Standing
+from manyshot.labelers.prompted.spot_checks.known import SMALLEST_JOB, Schedule, differ
 from manyshot.providers.base import PrefixCaches, Provider, Reply, Request
 from manyshot.providers.model import Model, connect
 from manyshot.providers.prices import BATCH_DISCOUNT
 from manyshot.store import Store
 from manyshot.store.answers import Answers
+from manyshot.store.database import exclusively
 from manyshot.store.earlier import was_asked_earlier
 from manyshot.store.ledger import Ledger
-from manyshot.store.locks import exclusively
 
 logger = logging.getLogger(__name__)
 
 _KEYS_AT_ONCE = 1000
 _SHARE_TO_CHECK_CLOSELY = 0.1
+
+
+@dataclass
+class Series:
+    queries: int
+    """How many are expected in all, by which a cache is judged to be worth writing."""
+    most_at_once: int | None = None
+    """In one plan."""
+    has_one_prompt: bool = True
+    rentals: ParkedRentals = field(default_factory=dict)
+    standing: Standing = field(default_factory=Standing)
 
 
 @dataclass(frozen=True)
@@ -80,7 +87,7 @@ class PromptedPlan(Plan):
     def __init__(
         self,
         inputs: PlanInputs,
-        fitter: PromptFitter,
+        fitter: PromptSizer,
         queries: DistinctItems,
         recipe_of: Callable[[str, int], str],
     ) -> None:
@@ -190,7 +197,7 @@ class PromptedPlan(Plan):
             yield
 
     @property
-    def _fit(self) -> PromptFit:
+    def _fit(self) -> SizedPrompt:
         return self._prompt.fit
 
     @property
@@ -256,7 +263,7 @@ class PromptedPlan(Plan):
                 if inputs.sending.batch_api:
                     yield from self._ask_in_jobs(provider, sender, progress, wait)
                 else:
-                    yield from self._ask_and_refit(provider, sender, progress)
+                    yield from self._ask_and_resize(provider, sender, progress)
 
     @contextmanager
     def _alone(self) -> Iterator[bool]:
@@ -309,9 +316,9 @@ class PromptedPlan(Plan):
 
     def _handler(self, workload: Workload, send: Send) -> RequestHandler:
         inputs, estimator = self._inputs, self._fitter.estimator
-        may_refit = not (inputs.is_measurement or inputs.sending.batch_api)
+        may_resize = not (inputs.is_measurement or inputs.sending.batch_api)
         control = Control(
-            self._fit.builder, send, workload.should_cache, self._fitter.shown_items, may_refit
+            self._fit.builder, send, workload.should_cache, self._fitter.shown_items, may_resize
         )
         handler = RequestHandler(
             self._fit.builder,
@@ -343,7 +350,7 @@ class PromptedPlan(Plan):
         if wait:
             CacheWatch(workload).conclude(self._budget.usage)
 
-    def _ask_and_refit(self, provider: Provider, sender: Sender, progress: Progress) -> Settled:
+    def _ask_and_resize(self, provider: Provider, sender: Sender, progress: Progress) -> Settled:
         while self._queries.count_pending():
             try:
                 with closing(self._ask_live(provider, sender, progress)) as settled:
@@ -352,7 +359,7 @@ class PromptedPlan(Plan):
                         yield key, prediction
                 return
             except LimitMet as met:
-                self._prompt.refit(met, sender.ask)
+                self._prompt.resize(met, sender.ask)
                 self._name_the_recipes()
                 yield from self._replay(only_pending=True)
 

@@ -13,9 +13,9 @@ from manyshot.core.progress import Progress
 from manyshot.core.summary import Estimate, Forecast, Setup, Spending
 from manyshot.core.task import Example, Prediction, Task
 from manyshot.core.wording import dollars
-from manyshot.labelers.base import History, Labeler, Plan, PlanWrapper, Predictions
-from manyshot.labelers.prompted.labeler import PromptedLabeler
+from manyshot.labelers.interface import History, Labeler, Plan, PlanWrapper, Predictions
 from manyshot.labelers.prompted.plan import PromptedPlan
+from manyshot.labelers.prompted.prompted_labeler import PromptedLabeler
 
 logger = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ from manyshot.core.paths import StrPath
 
 @dataclass(frozen=True)
 class PromptSettings:
-    """What a request shows. None leaves a number to be fitted to the model's limits."""
+    """What a request shows. None leaves a number to be sized to the model's limits."""
 
     shots: int | None
     seed: int

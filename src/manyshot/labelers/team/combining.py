@@ -1,27 +1,49 @@
-"""One label and confidence from two labelers' answers, weighted as the checks bear out."""
+"""One label and confidence from two labelers' answers, weighted as held-out images bear out."""
 
+from __future__ import annotations
+
+import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import compress
 
 import numpy as np
 from scipy.special import bdtrc, logit, softmax
 
+from manyshot.core.items import Item
+from manyshot.core.progress import Progress
 from manyshot.core.task import Example, Labels, Prediction, Status, Task
-from manyshot.inputs.sampling import group_numbers
-from manyshot.labelers.checks import can_calibrate, is_right
+from manyshot.inputs.sampling import apart_from, assign_folds, group_numbers
+from manyshot.labelers.held_out import can_calibrate, is_right
+from manyshot.labelers.interface import Labeler
 from manyshot.labelers.local.heads import doubt, fit_weights
-from manyshot.labelers.team.check import Check
+from manyshot.labelers.running import label_all
 from manyshot.stats.arrays import Floats, Mask
-from manyshot.stats.checks import as_independent
-from manyshot.stats.scores import best_first, own_scores
+from manyshot.stats.scores import as_independent, best_first, own_scores
 
 # Two models often err on the same images, so until checks say more, neither counts in full.
 _SHARE = 0.7
 _USUAL_CONFIDENCE, _LEAST, _MOST = 0.8, 0.05, 0.99
-_IMAGINED_CHECKS = 2
+_IMAGINED_IMAGES = 2
 _BY_CHANCE = 0.02
+
+
+HELD_OUT_STAGE = "Labelling held-out images"
+FEWEST_HELD_OUT = 10
+
+_USUAL_HELD_OUT, _MOST_HELD_OUT = 40, 100
+_FOLDS = 4
+
+
+@dataclass(frozen=True)
+class HeldOutImage:
+    """A held-out image for the second model, with the first model's answer."""
+
+    example: Example
+    first: Prediction
+    share: float
+    """Of the held-out images, how many the first model is at least as unsure of."""
 
 
 class Combination:
@@ -33,7 +55,7 @@ class Combination:
     def __init__(
         self,
         task: Task,
-        checks: Sequence[Check],
+        checks: Sequence[HeldOutImage],
         answers: Sequence[Prediction],
         held: Sequence[Example],
     ) -> None:
@@ -112,12 +134,53 @@ class Combination:
         weights = np.ones(len(examples))
         if not self._task.multi_label:
             sizes = sum(self._choices(example.labels)[0].astype(int) for example in held)
-            weights /= [self._choices(one.labels)[0] @ sizes + _IMAGINED_CHECKS for one in examples]
+            weights /= [self._choices(one.labels)[0] @ sizes + _IMAGINED_IMAGES for one in examples]
         return as_independent(weights, group_numbers(examples))
 
     @staticmethod
     def _log_odds(confidence: float) -> float:
         return float(logit(np.clip(confidence, _LEAST, _MOST)))
+
+
+def out_of_fold(
+    labeler: Labeler,
+    task: Task,
+    examples: Sequence[Example],
+    held: Sequence[Example],
+    seed: int,
+    progress: Progress,
+) -> list[Prediction]:
+    """The labeler's answers about `held`, some of its examples, each from a fit without it."""
+    folds, predictions = assign_folds(held, _FOLDS, seed), dict[Item, Prediction]()
+    for fold in set(folds):
+        tested = [example for example, its in zip(held, folds, strict=True) if its == fold]
+        items = [example.item for example in tested]
+        answers = label_all(
+            labeler, task, apart_from(examples, tested), items, progress, HELD_OUT_STAGE
+        )
+        predictions.update(zip(items, answers, strict=True))
+    return [predictions[example.item] for example in held]
+
+
+def choose_held_out(
+    held: Sequence[Example], predictions: Sequence[Prediction], share: float, group_size: float
+) -> list[HeldOutImage]:
+    """An even sample of the least sure `share`, or of more where that is few. Least sure first."""
+    order = least_sure([example.item for example in held], predictions)
+    reach = min(max(math.ceil(share * len(order)), round(_USUAL_HELD_OUT * group_size)), len(order))
+    count = min(reach, _MOST_HELD_OUT)
+    if count < FEWEST_HELD_OUT:
+        return []
+    ranks = [number * reach // count for number in range(1, count + 1)]
+    return [
+        HeldOutImage(held[order[r - 1]], predictions[order[r - 1]], r / len(order)) for r in ranks
+    ]
+
+
+def least_sure(items: Sequence[Item], predictions: Sequence[Prediction]) -> list[int]:
+    """The positions that have an answer, least sure first."""
+    answered = [position for position, answer in enumerate(predictions) if answer.status.answered]
+    return sorted(answered, key=lambda i: (round(predictions[i].confidence or 0, 6), items[i].key))
 
 
 def _beats_chance(examples: Sequence[Example], answers: Sequence[Prediction]) -> bool:

@@ -18,22 +18,22 @@ from manyshot.core.scratch import Spool
 from manyshot.core.summary import CheckOutcome, Escalation, Estimate, Forecast, Setup, Spending
 from manyshot.core.task import Example, Prediction, Status, Task
 from manyshot.inputs.sampling import apart_from, most_shots, take_shots
-from manyshot.labelers.base import Drift, History, Labeler, Plan, Predictions
-from manyshot.labelers.checks import CheckSettings, checks_among, read_checks
-from manyshot.labelers.prompted.checking.inspector import SpotChecksFailed
-from manyshot.labelers.prompted.labeler import PromptedLabeler
-from manyshot.labelers.prompted.series import Series
+from manyshot.labelers.held_out import CheckSettings, held_out_among, read_held_out
+from manyshot.labelers.interface import Drift, History, Labeler, Plan, Predictions
+from manyshot.labelers.prompted.plan import Series
+from manyshot.labelers.prompted.prompted_labeler import PromptedLabeler
+from manyshot.labelers.prompted.spot_checks.inspector import SpotChecksFailed
 from manyshot.labelers.running import Stopper, collect_all, fill, label_all
-from manyshot.labelers.team.check import (
-    FEWEST_CHECKS,
+from manyshot.labelers.team.combining import (
+    FEWEST_HELD_OUT,
     HELD_OUT_STAGE,
-    Check,
-    choose_checks,
+    HeldOutImage,
+    choose_held_out,
     out_of_fold,
 )
-from manyshot.labelers.team.second import SecondModel, UnsureItem
+from manyshot.labelers.team.second_model import SecondModel, UnsureItem
 from manyshot.stats.arrays import Mask
-from manyshot.stats.checks import CheckScores
+from manyshot.stats.scores import HeldOutScores
 
 logger = logging.getLogger(__name__)
 
@@ -74,7 +74,7 @@ class CascadePlan(Plan):
         self._held = self._hold_out()
         self._local = Spool(repeat(Prediction(Status.PENDING), len(items)))
         self._is_labelled = False
-        self._checks: list[Check] = []
+        self._checks: list[HeldOutImage] = []
         self._second: SecondModel | None = None
         self._escalation = Escalation(cascade.second.name)
 
@@ -129,7 +129,7 @@ class CascadePlan(Plan):
         prompts = (plan.first_prompt(progress) for plan in self.possible_plans(progress))
         return next(filter(None, prompts), None)
 
-    def checks(self) -> CheckScores | None:
+    def checks(self) -> HeldOutScores | None:
         return self._first.checks()
 
     def drift(self) -> Drift | None:
@@ -188,10 +188,10 @@ class CascadePlan(Plan):
         """The labelled images from which the checks are chosen."""
         first, settings, examples = self._cascade.first, self._cascade.settings, self._examples
         if settings.held_out is not None:
-            return read_checks(self._task, settings, examples, first)
+            return read_held_out(self._task, settings, examples, first)
         half = math.ceil(most_shots(examples)[0] / 2)
         kept = take_shots(self._task, examples, settings.shots or half, settings.seed)
-        return [e for e in checks_among(examples, kept) if not first.was_fitted_on(e.item)]
+        return [e for e in held_out_among(examples, kept) if not first.was_fitted_on(e.item)]
 
     def _label_locally(self, progress: Progress) -> Stopper | None:
         if self._is_labelled:
@@ -213,13 +213,13 @@ class CascadePlan(Plan):
         else:
             items = [example.item for example in held]
             answers = label_all(cascade.first, task, examples, items, progress, HELD_OUT_STAGE)
-        self._checks = choose_checks(held, answers, cascade.share, self._rows_to_a_check())
+        self._checks = choose_held_out(held, answers, cascade.share, self._rows_to_a_check())
         if not self._checks:
             logger.warning(
                 "Too few human-labelled images can be held out to check that %s helps: "
                 "it takes %d. Give more, with --held-out, or ask for fewer --shots.",
                 cascade.second.name,
-                FEWEST_CHECKS,
+                FEWEST_HELD_OUT,
             )
         offered = take_shots(task, examples, settings.shots, settings.seed)
         shown = apart_from(offered, [check.example for check in self._checks])

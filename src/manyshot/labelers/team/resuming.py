@@ -7,7 +7,7 @@ from itertools import islice
 
 from manyshot.core.items import Item, fingerprint
 from manyshot.core.task import Example, Task, contents_of
-from manyshot.labelers.base import Labeler, Plan
+from manyshot.labelers.interface import Labeler, Plan
 from manyshot.labelers.local.version_1 import Version1Labeler
 from manyshot.labelers.team.labeler import Cascade
 from manyshot.labelers.team.version_1 import Version1Cascade

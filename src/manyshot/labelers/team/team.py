@@ -13,17 +13,15 @@ from manyshot.core.progress import Progress
 from manyshot.core.summary import CheckOutcome, Escalation
 from manyshot.core.task import Example, Prediction, Status, Task, contents_of
 from manyshot.inputs.sampling import bound_together
-from manyshot.labelers.base import Drift, Plan
-from manyshot.labelers.checks import is_right
-from manyshot.labelers.prompted.series import Series
+from manyshot.labelers.held_out import is_right
+from manyshot.labelers.interface import Drift, Plan
+from manyshot.labelers.prompted.plan import Series
 from manyshot.labelers.running import collect
-from manyshot.labelers.team.check import FEWEST_CHECKS
-from manyshot.labelers.team.combining import Combination
+from manyshot.labelers.team.combining import FEWEST_HELD_OUT, Combination
 from manyshot.labelers.team.labeler import Cascade, CascadePlan
 from manyshot.labelers.team.rounds import PastRounds
-from manyshot.stats.checks import CheckScores
 from manyshot.stats.mix import estimate_mix, reweighted
-from manyshot.stats.scores import own_scores, sample_scores
+from manyshot.stats.scores import HeldOutScores, own_scores, sample_scores
 
 ROUNDS = 5
 WORTH = 0.02
@@ -56,7 +54,7 @@ class _TeamPlan(CascadePlan):
     def taught(self) -> list[Example]:
         return self._taught
 
-    def checks(self) -> CheckScores | None:
+    def checks(self) -> HeldOutScores | None:
         return self._latest.checks()
 
     def drift(self) -> Drift | None:
@@ -112,7 +110,7 @@ class _TeamPlan(CascadePlan):
                     self._doubt + 1,
                 )
                 doubts = [
-                    1 - (check.first.confidence or 0) for check in self._checks[:FEWEST_CHECKS]
+                    1 - (check.first.confidence or 0) for check in self._checks[:FEWEST_HELD_OUT]
                 ]
                 helps = both.beats_chance and self._gain / self._doubt * np.mean(doubts) >= WORTH
                 outcome = CheckOutcome.BETTER if helps else CheckOutcome.NOT_BETTER

@@ -13,11 +13,11 @@ from manyshot.core.items import Item
 from manyshot.core.progress import Progress, no_progress
 from manyshot.core.summary import CheckOutcome, Escalation
 from manyshot.core.task import Example, Prediction, Task
-from manyshot.labelers.base import Plan
-from manyshot.labelers.checks import is_right
-from manyshot.labelers.curve import ConfidenceCurve
+from manyshot.labelers.calibrated import ConfidenceCurve
+from manyshot.labelers.held_out import is_right
+from manyshot.labelers.interface import Plan
 from manyshot.labelers.running import collect
-from manyshot.labelers.team.check import FEWEST_CHECKS, Check
+from manyshot.labelers.team.combining import FEWEST_HELD_OUT, HeldOutImage
 from manyshot.labelers.team.labeler import Cascade, CascadePlan
 
 _BY_CHANCE = 0.1
@@ -77,7 +77,7 @@ class _ReplacingPlan(CascadePlan):
             raise stopper
 
 
-def share_worth_sending(checks: Sequence[Check], gains: Sequence[int]) -> float:
+def share_worth_sending(checks: Sequence[HeldOutImage], gains: Sequence[int]) -> float:
     """Of all the checks, their less sure half and their quarter, where the gain is largest.
 
     Only a gain beyond chance counts, by an exact sign test; with none, the share is 0.
@@ -86,7 +86,7 @@ def share_worth_sending(checks: Sequence[Check], gains: Sequence[int]) -> float:
     shown = [
         (sum(gains[:depth]), checks[depth - 1].share)
         for depth in depths
-        if depth >= FEWEST_CHECKS and _is_beyond_chance(gains[:depth])
+        if depth >= FEWEST_HELD_OUT and _is_beyond_chance(gains[:depth])
     ]
     return max(shown, default=(0, 0.0))[1]
 
@@ -96,7 +96,7 @@ def _is_beyond_chance(gains: Sequence[int]) -> bool:
     return bool(bdtr(broken, fixed + broken, 0.5) <= _BY_CHANCE)
 
 
-def _gain(check: Check, second: Prediction) -> int:
+def _gain(check: HeldOutImage, second: Prediction) -> int:
     """1 if escalating fixes the label, and -1 if it breaks it."""
     final = second if second.status.answered else check.first
     return is_right(final, check.example) - is_right(check.first, check.example)

@@ -13,7 +13,7 @@ from manyshot.core.wording import in_points, percent
 from manyshot.inputs.sampling import balanced_rounds
 from manyshot.jobs.trials import DONE, Trial, TrialResult
 from manyshot.labelers.prompted.context import placeholder_labels, self_labelled
-from manyshot.labelers.prompted.planning.material import Context
+from manyshot.labelers.prompted.planning.sizing import Context
 from manyshot.papers.experiment import Findings, Study
 from manyshot.papers.scored_settings import (
     BANDS,

@@ -10,7 +10,7 @@ from manyshot.core.options import Options
 from manyshot.core.wording import dollars, percent, seconds, whole
 from manyshot.inputs.distinct import DistinctItems
 from manyshot.jobs.trials import Trial, TrialResult
-from manyshot.labelers.prompted.planning.sizer import DEFAULT_BATCH_SIZE
+from manyshot.labelers.prompted.planning.request_sizes import DEFAULT_BATCH_SIZE
 from manyshot.papers.experiment import Findings, Study
 from manyshot.papers.scored_settings import BATCH, EXAMPLES, MODEL
 from manyshot.providers.choice import ModelSettings, choose_model

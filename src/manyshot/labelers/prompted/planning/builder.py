@@ -1,19 +1,24 @@
 """What every request of a run has in common, and how queries are put into one."""
 
 import math
+import os
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from manyshot.core.errors import UnreadableImage
+from manyshot.core.grid_sizes import side_of
 from manyshot.core.items import Item, fingerprint
 from manyshot.core.prompt import Picture, Prompt
 from manyshot.core.streams import map_ahead
 from manyshot.core.task import Task
 from manyshot.images.decoding import Decoder
 from manyshot.images.pictures import to_picture
+from manyshot.labelers.prompted.grids import CollageStyle, Grid, MixedExamples, PackedExamples
+from manyshot.labelers.prompted.settings import PromptSettings
 from manyshot.labelers.prompted.styles.base import Demonstration, Style, Subject
+from manyshot.labelers.prompted.styles.template import TemplateStyle
 from manyshot.providers.profile import Profile
 
 # Generous, since digits and bars are a token each, and constrained JSON comes padded.
@@ -75,3 +80,22 @@ class PromptBuilder:
         longest = sorted(self.task.classes, key=lambda name: len(name.encode()))[-count:]
         size = len(self.style.sample_answer(tuple(longest)).encode())
         return math.ceil(size / _BYTES_PER_OUTPUT_TOKEN) + _SPARE_TOKENS_PER_ANSWER
+
+
+def choose_style(
+    settings: PromptSettings, task: Task, image_size: int, mixed: bool = False
+) -> Style:
+    style: Style
+    if settings.collage:
+        grid = Grid(side_of(settings.collage), image_size, settings.gutter, settings.cell_numbers)
+        style = CollageStyle(grid, task, settings.paper_collages)
+    else:
+        style = TemplateStyle(os.fspath(settings.style), task)
+    if settings.pack_examples and mixed:
+        side = side_of(settings.pack_examples)
+        return MixedExamples(style, Grid(side, image_size, settings.gutter, numbered=True))
+    if settings.pack_examples:
+        return PackedExamples(
+            style, Grid(side_of(settings.pack_examples), image_size, settings.gutter)
+        )
+    return style

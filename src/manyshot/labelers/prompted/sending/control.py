@@ -13,7 +13,7 @@ from manyshot.core.items import Item, Question
 from manyshot.core.prompt import Picture
 from manyshot.images.pictures import encode
 from manyshot.labelers.prompted.planning.builder import PromptBuilder
-from manyshot.labelers.prompted.sending.probe import Send
+from manyshot.labelers.prompted.sending.cuts import Send
 from manyshot.labelers.prompted.sending.rate import patiently
 from manyshot.labelers.prompted.sending.retries import Query, as_failure
 from manyshot.labelers.prompted.sending.sender import LimitMet, Outcome
@@ -41,7 +41,7 @@ class Control:
     cache: bool
     examples: Mapping[str, Item]
     """By key, to name the one at fault."""
-    may_refit: bool
+    may_resize: bool
     may_ask: bool = True
     _in_a_row: int = 0
     _tested: set[str] = field(default_factory=set)
@@ -129,7 +129,7 @@ class Control:
         too_large = RequestFailed(Fault.TOO_LARGE, f"{failure} It answers with fewer examples.")
         pictures = sum(isinstance(part, Picture) for part in parts)
         too_large.limits = StatedLimits(max_images=pictures or None)
-        if self.may_refit:
+        if self.may_resize:
             raise LimitMet(too_large, self._request(self.builder.shown, query))
         raise DoesNotFit(f"{too_large} Lower --shots.")
 

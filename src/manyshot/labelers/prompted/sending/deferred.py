@@ -1,10 +1,13 @@
 """Sending requests through a provider's batch API. Every step is on disk, so a run can stop."""
 
+from __future__ import annotations
+
 import logging
 import math
 import secrets
 import time
 from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import astuple, dataclass, field, replace
 from functools import partial
@@ -13,23 +16,28 @@ from typing import Any
 
 from manyshot.core.errors import BudgetReached, ManyshotError, ModelError
 from manyshot.core.items import Question
+from manyshot.core.prompt import Picture
 from manyshot.core.summary import Usage
-from manyshot.labelers.prompted.budget import Reservation
-from manyshot.labelers.prompted.checking.known import Reading, Slot
+from manyshot.labelers.prompted.sending.budget import Reservation
 from manyshot.labelers.prompted.sending.handler import Prepared, RequestHandler, Settled
 from manyshot.labelers.prompted.sending.rate import patiently
 from manyshot.labelers.prompted.sending.retries import Query, RetryQueue
-from manyshot.labelers.prompted.sending.sender import Outcome
-from manyshot.labelers.prompted.sending.served import ServedModel
-from manyshot.labelers.prompted.sending.submissions import Submissions
+from manyshot.labelers.prompted.sending.sender import Outcome, ServedModel
+from manyshot.labelers.prompted.spot_checks.known import Reading, Slot
 from manyshot.providers.base import BatchJobs, Fault, NeverRan, RequestFailed
 from manyshot.providers.endpoint import HttpFailure
 from manyshot.providers.prices import BATCH_DISCOUNT
+from manyshot.store import Store
+from manyshot.store.notes import Notes
 
 logger = logging.getLogger(__name__)
 
 FIRST_POLL_SECONDS = 1.0
 _LONGEST_POLL_SECONDS = 60
+
+
+_LONGEST_JOB_SECONDS = 26 * 3600
+_THREADS = 4
 
 
 @dataclass
@@ -277,6 +285,48 @@ class DeferredRun:
             raise ModelError(f"{gone}; --retry-failed sends its requests again.")
         lost = RequestFailed(Fault.TRANSIENT, f"{gone}.", maybe_billed=True)
         return dict.fromkeys(job["requests"], lost)
+
+
+class Submissions:
+    """The store's notes of one recipe's open batch jobs and uploads."""
+
+    def __init__(self, store: Store, recipe: str) -> None:
+        self.jobs = Notes(store, f"batch-jobs:{recipe}")
+        self._uploads = Notes(store, f"batch-uploads:{recipe}")
+
+    def __bool__(self) -> bool:
+        return bool(self.jobs.all() or self._uploads.all())
+
+    def upload(self, api: BatchJobs, pictures: Iterable[Picture]) -> dict[str, str]:
+        """Handles by picture key. One that is up there, and will outlast a job, is used again."""
+        oldest = time.time() - (api.upload_seconds - _LONGEST_JOB_SECONDS)
+        noted = self._uploads.all().items()
+        handles = {note["picture"]: handle for handle, note in noted if note["time"] > oldest}
+        missing = {picture.key: picture for picture in pictures if picture.key not in handles}
+
+        def upload(picture: Picture) -> str:
+            handle = patiently(lambda: api.upload(picture))
+            self._uploads.put(handle, {"picture": picture.key, "time": time.time()})
+            return handle
+
+        if missing:
+            logger.info("Uploading %d examples.", len(missing))
+        with ThreadPoolExecutor(_THREADS) as pool:
+            return handles | dict(zip(missing, pool.map(upload, missing.values()), strict=True))
+
+    def delete_uploads(self, api: BatchJobs) -> None:
+        """Unless a job still needs them."""
+
+        def delete(handle: str) -> None:
+            patiently(lambda: api.delete_upload(handle))
+            self._uploads.delete(handle)
+
+        if self.jobs.all():
+            return
+        with suppress(ModelError, RequestFailed), ThreadPoolExecutor(_THREADS) as pool:
+            list(pool.map(delete, self._uploads.all()))
+        if left := len(self._uploads.all()):
+            logger.warning("%d uploads are left with the provider; run again to delete them.", left)
 
 
 def _noted(slots: Sequence[Slot]) -> dict[str, Any]:

@@ -7,17 +7,23 @@ from dataclasses import dataclass, field, replace
 from manyshot.core.errors import ModelError, UnreadableImage
 from manyshot.core.items import Question
 from manyshot.core.task import Labels, Prediction, Status
-from manyshot.labelers.prompted.budget import Budget
-from manyshot.labelers.prompted.checking.inspector import Inspector, Standing
-from manyshot.labelers.prompted.checking.known import Check, KnownImages, Reading, Schedule, Slot
 from manyshot.labelers.prompted.planning.builder import PromptBuilder
-from manyshot.labelers.prompted.planning.sizer import TOKEN_MARGIN, limit_passed
+from manyshot.labelers.prompted.planning.request_sizes import TOKEN_MARGIN, limit_passed
 from manyshot.labelers.prompted.planning.tokens import TokenEstimator
+from manyshot.labelers.prompted.sending.budget import Budget
 from manyshot.labelers.prompted.sending.control import Control
-from manyshot.labelers.prompted.sending.probe import Send
+from manyshot.labelers.prompted.sending.cuts import Send
 from manyshot.labelers.prompted.sending.rate import patiently
 from manyshot.labelers.prompted.sending.retries import Query, RetryQueue
 from manyshot.labelers.prompted.sending.sender import Outcome
+from manyshot.labelers.prompted.spot_checks.inspector import Inspector, Standing
+from manyshot.labelers.prompted.spot_checks.known import (
+    KnownImages,
+    Reading,
+    Schedule,
+    Slot,
+    SpotCheck,
+)
 from manyshot.labelers.prompted.styles.base import Demonstration, Subject
 from manyshot.providers.base import Fault, Reply, Request, RequestFailed, Stop
 from manyshot.store import Store
@@ -118,7 +124,7 @@ class RequestHandler:
         reading = Reading(
             {number: read[place] for number, place in enumerate(places) if place in read},
             [
-                Check(key, one, other)
+                SpotCheck(key, one, other)
                 for key, one, other in pairs
                 if one is not None and other is not None
             ],

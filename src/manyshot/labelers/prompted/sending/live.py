@@ -11,14 +11,14 @@ from dataclasses import dataclass
 
 from manyshot.core.errors import BudgetReached, ManyshotError
 from manyshot.core.summary import Usage
-from manyshot.labelers.prompted.budget import Reservation
-from manyshot.labelers.prompted.checking.known import Reading
+from manyshot.labelers.prompted.sending.budget import Reservation
+from manyshot.labelers.prompted.sending.caching import CacheLease
 from manyshot.labelers.prompted.sending.cuts import CutDetector
 from manyshot.labelers.prompted.sending.handler import Prepared, RequestHandler, Settled
-from manyshot.labelers.prompted.sending.lease import CacheLease
 from manyshot.labelers.prompted.sending.rate import RateLimiter
 from manyshot.labelers.prompted.sending.retries import RetryQueue
 from manyshot.labelers.prompted.sending.sender import LimitMet, Outcome, Sender
+from manyshot.labelers.prompted.spot_checks.known import Reading
 from manyshot.providers.base import Fault, Reply, Request, RequestFailed, ServerKind, StatedLimits
 
 logger = logging.getLogger(__name__)
@@ -54,7 +54,7 @@ class LiveRun:
     """Works through the queue with ordinary requests.
 
     One thread decides, and one for each request sends it and stores its reply. Threads work inside
-    a notebook's event loop, and as daemons they let Ctrl-C act at once. With `refits`, a request
+    a notebook's event loop, and as daemons they let Ctrl-C act at once. With `resizes`, a request
     that is too large raises `LimitMet`; without, its batch is halved.
     """
 
@@ -65,13 +65,13 @@ class LiveRun:
         cuts: CutDetector,
         lease: CacheLease | None,
         concurrency: int,
-        refits: bool,
+        resizes: bool,
         on_reply: Callable[[Reply], None],
     ) -> None:
         self.concurrency = concurrency
         """Lowered for a server whose requests crowd each other out."""
         self._handler, self._sender, self._cuts, self._lease = handler, sender, cuts, lease
-        self._refits, self._on_reply = refits, on_reply
+        self._resizes, self._on_reply = resizes, on_reply
         self._limiter = RateLimiter(concurrency)
         self._landed = queue.SimpleQueue[_Landed | tuple[_Flight, Exception]]()
         self._in_flight = set[_Flight]()
@@ -201,7 +201,7 @@ class LiveRun:
                 failure.fault = Fault.TOO_LARGE
         # Once other requests have passed, one that fails with no limit stated has a heavy batch.
         is_general = failure.limits != StatedLimits() or not retries.has_had_an_answer
-        if failure.fault is Fault.TOO_LARGE and self._refits and is_general:
+        if failure.fault is Fault.TOO_LARGE and self._resizes and is_general:
             raise LimitMet(failure, flight.request)
         return False
 

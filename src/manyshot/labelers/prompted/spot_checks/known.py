@@ -35,7 +35,7 @@ class Slot:
     """A check's right answer. None stands for what the model said of that image before."""
 
 
-class Check(NamedTuple):
+class SpotCheck(NamedTuple):
     """A known image that was answered."""
 
     key: str
@@ -53,7 +53,7 @@ class Reading:
 
     answers: dict[int, Prediction] = field(default_factory=dict)
     """By position among the queries alone."""
-    checks: Sequence[Check] = ()
+    checks: Sequence[SpotCheck] = ()
 
 
 @dataclass

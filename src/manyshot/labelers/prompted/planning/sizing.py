@@ -1,21 +1,34 @@
-"""Choosing a job's prompt: how many examples, in what packing, and how many queries a request."""
+"""Sizing a job's prompt: how many examples, in what packing, and how many queries a request."""
+
+from __future__ import annotations
 
 import logging
+import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import astuple, dataclass, replace
 from functools import cached_property
+from itertools import accumulate, islice
 from typing import get_args
 
-from manyshot.core.errors import DoesNotFit, InputError
-from manyshot.core.grid_sizes import GridName
+from PIL import Image
+
+from manyshot.core.errors import DoesNotFit, InputError, UnreadableImage
+from manyshot.core.grid_sizes import GridName, side_of
 from manyshot.core.items import Item, fingerprint
-from manyshot.labelers.prompted.planning.builder import PromptBuilder
-from manyshot.labelers.prompted.planning.limits import ServerLimits
-from manyshot.labelers.prompted.planning.material import Material, Packing
-from manyshot.labelers.prompted.planning.sizer import RequestSizer
+from manyshot.core.streams import READERS, map_ahead
+from manyshot.core.task import Example, Labels, Task
+from manyshot.images.decoding import Decoder
+from manyshot.images.pictures import encode
+from manyshot.inputs.distinct import DistinctItems
+from manyshot.inputs.sampling import balanced_rounds
+from manyshot.labelers.prompted.planning.builder import PromptBuilder, choose_style
+from manyshot.labelers.prompted.planning.request_sizes import RequestSizer
+from manyshot.labelers.prompted.planning.server_limits import ServerLimits
 from manyshot.labelers.prompted.planning.tokens import TokenEstimator
+from manyshot.labelers.prompted.settings import PromptSettings
+from manyshot.labelers.prompted.styles.base import Demonstration, Subject
 from manyshot.providers.profile import Profile
 from manyshot.store import Store
 from manyshot.store.notes import Notes
@@ -27,8 +40,31 @@ _STYLES_TO_PACK = ("compact", "json")
 _UNEVEN_RATIO = 2
 
 
+_SAMPLE_SIZE = 100
+_QUERIES_TO_WEIGH = 2000
+
+Context = Sequence[tuple[Item, Labels | None]]
+"""Images to show in this order, with or without labels, whatever their balance."""
+
+Subjects = dict[tuple[str, int], Subject | UnreadableImage]
+"""Examples as they are sent, by key and size."""
+
+
 @dataclass(frozen=True)
-class PromptFit:
+class Packing:
+    """How the examples are drawn: one by one, or in grids of this size."""
+
+    grid: str | None = None
+    mixed: bool = False
+    """Whether a grid may hold several classes."""
+
+    @property
+    def cells(self) -> int:
+        return side_of(self.grid) ** 2 if self.grid else 1
+
+
+@dataclass(frozen=True)
+class SizedPrompt:
     """A prompt that is within the limits known."""
 
     sizer: RequestSizer
@@ -47,7 +83,7 @@ class PromptFit:
         return sum(shown.labels is not None for shown in self.builder.shown)
 
 
-class PromptFitter:
+class PromptSizer:
     """Fits a job's prompt to its model's profile, and again whenever its server shows a limit.
 
     Each choice is remembered, or adding heavier images would change the prompt and void every
@@ -86,7 +122,7 @@ class PromptFitter:
         context = {item.key: item for item, _ in self._material.context}
         return context | {example.item.key: example.item for example in self._material.examples}
 
-    def first(self) -> PromptFit:
+    def first(self) -> SizedPrompt:
         """By the profile, or as this job was last fitted. What was asked for is never trimmed."""
         settings, profile = self._settings, self._material.profile
         if note := self._refitted.get(self._refit_key):
@@ -94,7 +130,7 @@ class PromptFitter:
             sizer = self._material.sizer(packing, profile, self.estimator)
             shots = min(note["shots"], len(sizer.rounds))
             batch_size = sizer.largest_batch(shots, note["batch_size"]) or 1
-            return PromptFit(sizer, packing, shots, batch_size, tuple(note["earlier"]))
+            return SizedPrompt(sizer, packing, shots, batch_size, tuple(note["earlier"]))
         sizer, shots = self._plain, len(self._plain.rounds)
         if settings.shots is None and shots and (shots := self._fitted.get(self.key)) is None:
             shots = sizer.usual_shots(settings.batch_size)
@@ -105,10 +141,10 @@ class PromptFitter:
                     return self._kept(replace(fit, sizer=self._resized(fit, profile)))
             self._fitted.put(self.key, shots)
         batch_size = sizer.batch_for(shots, settings.shots, settings.batch_size)
-        fit = PromptFit(sizer, self._as_asked, shots, batch_size)
+        fit = SizedPrompt(sizer, self._as_asked, shots, batch_size)
         return replace(fit, sizer=self._resized(fit, profile))
 
-    def within(self, limits: ServerLimits, fit: PromptFit) -> PromptFit:
+    def within(self, limits: ServerLimits, fit: SizedPrompt) -> SizedPrompt:
         """The same prompt if it leaves room for queries, or else another. Raises `DoesNotFit`."""
         profile, asked = limits.profile, self._settings.batch_size
         sizer = self._resized(fit, profile)
@@ -124,7 +160,7 @@ class PromptFitter:
         batch_size = min(new.batch_size, asked or new.batch_size)
         return self._kept(replace(new, batch_size=batch_size, earlier=earlier))
 
-    def mention(self, fit: PromptFit) -> None:
+    def mention(self, fit: SizedPrompt) -> None:
         """Say what became of the examples."""
         offered = len(self._material.examples)
         if fit.packing != self._as_asked:
@@ -155,16 +191,16 @@ class PromptFitter:
 
     def _best(
         self, profile: Profile, estimator: TokenEstimator, mixing: list[bool], batch: int | None
-    ) -> PromptFit:
+    ) -> SizedPrompt:
         """The smallest grid that holds all the examples, or else whichever holds most."""
-        wanted, fits = len(self._material.rounds), list[PromptFit]()
+        wanted, fits = len(self._material.rounds), list[SizedPrompt]()
         for mixed in mixing:
             for packing in self._packings(mixed):
                 with suppress(InputError):  # The grid, or one query beside it, has no room.
                     sizer = self._material.sizer(packing, profile, estimator)
                     shots = sizer.usual_shots(batch)
                     fits.append(
-                        PromptFit(sizer, packing, shots, sizer.batch_for(shots, None, batch))
+                        SizedPrompt(sizer, packing, shots, sizer.batch_for(shots, None, batch))
                     )
                     if shots == wanted:
                         return fits[-1]
@@ -193,10 +229,84 @@ class PromptFitter:
         larger = [Packing(grid, mixed) for grid in GRIDS if grid >= (self._as_asked.grid or "")]
         return larger if mixed else list(dict.fromkeys([self._as_asked, *larger]))
 
-    def _resized(self, fit: PromptFit, profile: Profile) -> RequestSizer:
+    def _resized(self, fit: SizedPrompt, profile: Profile) -> RequestSizer:
         return fit.sizer.under(profile, self.estimator)
 
-    def _kept(self, fit: PromptFit) -> PromptFit:
+    def _kept(self, fit: SizedPrompt) -> SizedPrompt:
         note = {"packing": astuple(fit.packing), "shots": fit.shots, "earlier": fit.earlier}
         self._refitted.put(self._refit_key, note | {"batch_size": fit.batch_size})
         return fit
+
+
+@dataclass(frozen=True)
+class Material:
+    """Encodes each example when a prompt could first have room for it."""
+
+    task: Task
+    examples: Sequence[Example]
+    context: Context
+    queries: DistinctItems
+    settings: PromptSettings
+    profile: Profile
+    subjects: Subjects
+    decoder: Decoder
+
+    @cached_property
+    def rounds(self) -> list[list[Example]]:
+        return balanced_rounds(self.task, self.examples, self.settings.seed)
+
+    def sizer(self, packing: Packing, profile: Profile, estimator: TokenEstimator) -> RequestSizer:
+        """For prompts with that packing, under that profile's limits."""
+        builder = self._builder(packing, profile)
+        subjects = iter(self._as_subjects([item for item, _ in self.context]))
+        context = [(item, labels, next(subjects)) for item, labels in self.context]
+        shown = tuple(Demonstration(s, labels, item.key) for item, labels, s in context if s)
+        rounds = self._rounds_that_could_fit((profile.max_images or math.inf) * packing.cells)
+        count = len(self.queries) or 1
+        return RequestSizer(replace(builder, shown=shown), estimator, rounds, self._sample, count)
+
+    def _builder(self, packing: Packing, profile: Profile) -> PromptBuilder:
+        settings = replace(self.settings, pack_examples=packing.grid)
+        size = min(settings.image_size, profile.max_image_edge or settings.image_size)
+        style = choose_style(settings, self.task, size, packing.mixed)
+        reshuffle = settings.reshuffle and bool(self.examples or self.context)
+        return PromptBuilder(
+            self.task, style, profile, size, settings.seed, reshuffle, decoder=self.decoder
+        )
+
+    @cached_property
+    def _plain(self) -> PromptBuilder:
+        return self._builder(Packing(), self.profile)
+
+    def _rounds_that_could_fit(self, most: float) -> list[list[Demonstration]]:
+        """With the first that cannot."""
+        rounds = self.rounds
+        if self.examples and not self.examples[0].item.question:
+            rounds = rounds[: 1 + sum(total <= most for total in accumulate(map(len, rounds)))]
+        subjects = iter(self._as_subjects([example.item for hand in rounds for example in hand]))
+        return [
+            [Demonstration(s, e.labels, e.item.key) for e in hand if (s := next(subjects))]
+            for hand in rounds
+        ]
+
+    def _as_subjects(self, items: Sequence[Item]) -> list[Subject | None]:
+        size = self._plain.image_size
+        fresh = [item for item in items if (item.key, size) not in self.subjects]
+        for item, subject in zip(fresh, self._plain.to_subjects(fresh), strict=True):
+            self.subjects[item.key, size] = subject
+            if isinstance(subject, UnreadableImage):
+                logger.warning("Left out the unreadable example %s (%s).", item.name, subject)
+        known = (self.subjects[item.key, size] for item in items)
+        return [None if isinstance(subject, UnreadableImage) else subject for subject in known]
+
+    @cached_property
+    def _sample(self) -> list[Subject]:
+        """Queries from the lightest to the heaviest, or a stand-in if none can be read."""
+        first = list(islice(self.queries, _QUERIES_TO_WEIGH))
+        weights = dict(zip(first, map_ahead(Item.weight, first, READERS), strict=True))
+        by_weight = sorted(first, key=weights.__getitem__)
+        count = min(_SAMPLE_SIZE, len(by_weight))
+        chosen = [by_weight[(2 * i + 1) * len(by_weight) // (2 * count)] for i in range(count)]
+        subjects = self._plain.to_subjects(chosen)
+        readable = [subject for subject in subjects if not isinstance(subject, UnreadableImage)]
+        return readable or [encode(Image.new("RGB", (8, 8)))]

@@ -12,7 +12,7 @@ from manyshot.inputs.sampling import apart_from, bound_together
 from manyshot.inputs.sources import Source, read_truth
 from manyshot.inputs.tables.settings import ReadSettings
 from manyshot.inputs.task_setup import examples_for
-from manyshot.labelers.base import Labeler
+from manyshot.labelers.interface import Labeler
 from manyshot.labelers.local.heads import CHECKS_TO_CALIBRATE
 
 logger = logging.getLogger(__name__)
@@ -29,18 +29,18 @@ class CheckSettings:
     value_range: RangeOption = None
 
 
-def checks_among(candidates: Sequence[Example], shown: Sequence[Example]) -> list[Example]:
+def held_out_among(candidates: Sequence[Example], shown: Sequence[Example]) -> list[Example]:
     """Those with a human label, and neither a copy nor a group-mate among the shown."""
     return apart_from([example for example in candidates if example.source == HUMAN], shown)
 
 
-def read_checks(
+def read_held_out(
     task: Task, settings: CheckSettings, shown: Sequence[Example], labeler: Labeler | None = None
 ) -> list[Example]:
     given = examples_for(task, read_truth(settings.held_out, settings.reading))
     given = [replace(e, item=on_ranges(e.item, settings.value_range)) for e in given]
     new = [e for e in given if not (labeler and labeler.was_fitted_on(e.item))]
-    checks = checks_among(new, shown)
+    checks = held_out_among(new, shown)
     unfit = "model-labelled, or share their content or group with an example"
     if not checks:
         raise InputError(f"All the --held-out images are {unfit}.")

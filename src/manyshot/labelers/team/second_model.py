@@ -1,10 +1,12 @@
 """Asking the second model: with one prompt for all classes, or with one for each shortlist."""
 
+from __future__ import annotations
+
 import logging
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import chain
 
 from manyshot.core.errors import BudgetReached, DoesNotFit, InputError
@@ -12,12 +14,10 @@ from manyshot.core.items import Item, fingerprint
 from manyshot.core.progress import Progress
 from manyshot.core.task import Example, Prediction, Task, contents_of
 from manyshot.inputs.sampling import balanced_rounds
-from manyshot.labelers.base import Predictions
-from manyshot.labelers.prompted.labeler import PromptedLabeler
-from manyshot.labelers.prompted.plan import PromptedPlan
-from manyshot.labelers.prompted.planning.sizer import DEFAULT_BATCH_SIZE
-from manyshot.labelers.prompted.series import Series
-from manyshot.labelers.team.shortlists import Batch, batch_alike
+from manyshot.labelers.interface import Predictions
+from manyshot.labelers.prompted.plan import PromptedPlan, Series
+from manyshot.labelers.prompted.planning.request_sizes import DEFAULT_BATCH_SIZE
+from manyshot.labelers.prompted.prompted_labeler import PromptedLabeler
 from manyshot.store.notes import Notes
 
 logger = logging.getLogger(__name__)
@@ -152,3 +152,41 @@ class SecondModel:
             : settings.shots or _SHOTS_IN_A_BATCH
         ]
         return self._labeler.plan(task, list(chain(*rounds)), items)
+
+
+@dataclass
+class Batch:
+    """The images of one request, and the classes that its prompt lists."""
+
+    classes: set[str]
+    keys: list[str]
+
+
+def batch_alike(shortlists: Mapping[str, set[str]], most_classes: int, size: int) -> list[Batch]:
+    """Greedy: the first image left starts a batch, and those that add fewest classes join it.
+
+    `shortlists` has each image's classes by its key, the most urgent first.
+    """
+    left, rank = dict(shortlists), {key: number for number, key in enumerate(shortlists)}
+    listing = defaultdict(set)
+    for key, names in shortlists.items():
+        for name in names:
+            listing[name].add(key)
+    batches = []
+    while left:
+        batch = Batch(set(), [])
+        near: dict[str, int] = {}  # How many classes each image would add.
+        while left and len(batch.keys) < size:
+            key = min(near, key=lambda k: (near[k], rank[k])) if near else next(iter(left))
+            added = left[key] - batch.classes
+            if batch.keys and len(batch.classes) + len(added) > most_classes:
+                break
+            batch.keys.append(key)
+            batch.classes |= added
+            near.pop(key, None)
+            for name in left.pop(key):
+                listing[name].remove(key)
+            for other in (other for name in added for other in listing[name]):
+                near[other] = near.get(other, len(left[other])) - 1
+        batches.append(batch)
+    return batches

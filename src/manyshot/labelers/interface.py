@@ -13,7 +13,7 @@ from manyshot.core.prompt import Prompt
 from manyshot.core.summary import Estimate, Forecast, Spending, if_both
 from manyshot.core.task import Example, Prediction, Task
 from manyshot.labelers.prompted.styles.base import Style
-from manyshot.stats.checks import CheckScores
+from manyshot.stats.scores import HeldOutScores
 from manyshot.store.answers import PastReply
 
 Predictions = Generator[tuple[int, Prediction], None, None]
@@ -84,7 +84,7 @@ class Plan(ABC):
         """What `run` would send first about its items, if anything. Nothing is sent."""
         return None
 
-    def checks(self) -> CheckScores | None:
+    def checks(self) -> HeldOutScores | None:
         """After `run`: those that its confidence was calibrated on, if any."""
         return None
 
@@ -128,7 +128,7 @@ class PlanWrapper(Plan):
     def first_prompt(self, progress: Progress) -> Prompt | None:
         return self.wrapped.first_prompt(progress)
 
-    def checks(self) -> CheckScores | None:
+    def checks(self) -> HeldOutScores | None:
         return self.wrapped.checks()
 
     def drift(self) -> Drift | None:

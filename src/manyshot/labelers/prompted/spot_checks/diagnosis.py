@@ -11,11 +11,11 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from manyshot.core.task import Labels
-from manyshot.labelers.prompted.checking.known import (
+from manyshot.labelers.prompted.spot_checks.known import (
     PARTS,
     SMALLEST_JOB,
-    Check,
     KnownImages,
+    SpotCheck,
     deal,
     differ,
     sample,
@@ -43,7 +43,7 @@ class Diagnosis:
     """How to go on: in requests of `size` images or, with no size, not at all."""
 
     size: int | None
-    checks: Sequence[Check] = ()
+    checks: Sequence[SpotCheck] = ()
     """The trial's answers at that size."""
     symptom: str = ""
     """What was wrong with the run's replies. Blank if nothing but the model's weakness was."""
@@ -60,7 +60,7 @@ class _Trial:
     images: Sequence[Demonstration]
     size: int
     chance: random.Random
-    replies: list[dict[int, Check]] = field(default_factory=list)
+    replies: list[dict[int, SpotCheck]] = field(default_factory=list)
     """Each one's answers, by their places."""
 
     def extend(self, answers: int) -> None:
@@ -72,14 +72,14 @@ class _Trial:
             given = enumerate(zip(batch, self.ask(batch), strict=True))
             self.replies.append(
                 {
-                    place: Check(image.key, image.labels, labels)
+                    place: SpotCheck(image.key, image.labels, labels)
                     for place, (image, labels) in given
                     if image.labels is not None and labels is not None
                 }
             )
 
     @property
-    def checks(self) -> list[Check]:
+    def checks(self) -> list[SpotCheck]:
         return [check for reply in self.replies for check in reply.values()]
 
     @property
@@ -97,7 +97,7 @@ class _Trial:
         return min(by_part, _p_independent((number, is_usual) for _, number, is_usual in answers))
 
     @property
-    def with_neighbours(self) -> list[list[Check]]:
+    def with_neighbours(self) -> list[list[SpotCheck]]:
         """Its answers, set against the labels of the images before theirs, and of those after."""
         return [
             [
@@ -121,7 +121,11 @@ class _Trial:
 
 
 def diagnose(
-    ask: Ask, known: KnownImages, size: int, earlier: Collection[Check], answers: Collection[Labels]
+    ask: Ask,
+    known: KnownImages,
+    size: int,
+    earlier: Collection[SpotCheck],
+    answers: Collection[Labels],
 ) -> Diagnosis:
     """Try the model in requests of `size`, and if it has a fault there, in smaller ones.
 
@@ -138,7 +142,7 @@ class _Hearing:
         ask: Ask,
         known: KnownImages,
         size: int,
-        earlier: Collection[Check],
+        earlier: Collection[SpotCheck],
         answers: Collection[Labels],
     ) -> None:
         self._ask, self._known, self._size = ask, known, size
@@ -263,7 +267,7 @@ class _Hearing:
         return Diagnosis(None, (), _symptom(full), f"{remedy} On your own server, {servers}.")
 
 
-def hit_rate(checks: Sequence[Check]) -> float:
+def hit_rate(checks: Sequence[SpotCheck]) -> float:
     return sum(check.is_hit for check in checks) / max(len(checks), 1)
 
 
@@ -273,7 +277,7 @@ def uncommon(answers: Iterable[Labels | None]) -> int:
     return counts.total() - max(counts.values(), default=0)
 
 
-def usual_answers(checks: Iterable[Check]) -> dict[str, Labels]:
+def usual_answers(checks: Iterable[SpotCheck]) -> dict[str, Labels]:
     """What each image was most often given, by its key."""
     given = defaultdict[str, Counter[Labels]](Counter)
     for check in checks:
@@ -296,13 +300,13 @@ def _symptom(trial: _Trial) -> str:
     return f"it got {sum(check.is_hit for check in checks)} of {len(checks)} of them right"
 
 
-def _steadiness(checks: Sequence[Check]) -> float:
+def _steadiness(checks: Sequence[SpotCheck]) -> float:
     """How often an image got its usual answer, right or wrong."""
     usual = usual_answers(checks)
     return hit_rate([check._replace(expected=usual[check.key]) for check in checks])
 
 
-def _are_guesses(checks: Sequence[Check]) -> bool:
+def _are_guesses(checks: Sequence[SpotCheck]) -> bool:
     """Whether they are no better than chance, and clearly worse than a weak model's."""
     from scipy.stats import binom
 
@@ -312,7 +316,7 @@ def _are_guesses(checks: Sequence[Check]) -> bool:
     return bool(is_poor) and _p_unrelated(checks) >= _UNREMARKABLE
 
 
-def _p_unrelated(checks: Sequence[Check]) -> float:
+def _p_unrelated(checks: Sequence[SpotCheck]) -> float:
     """The chance of so many hits, if these answers were dealt to the images at random."""
     from scipy.stats import binom
 
@@ -322,7 +326,7 @@ def _p_unrelated(checks: Sequence[Check]) -> float:
     return float(binom.sf(hits - 1, len(checks), by_chance / max(len(checks), 1) ** 2))
 
 
-def _p_no_better(these: Sequence[Check], those: Sequence[Check]) -> float:
+def _p_no_better(these: Sequence[SpotCheck], those: Sequence[SpotCheck]) -> float:
     """Fisher's exact test of whether these have no more hits than those."""
     from scipy.stats import fisher_exact
 

@@ -1,4 +1,4 @@
-"""Fitting examples and batch size to a model's limits, before anything is sent."""
+"""Sizing examples and batch size to a model's limits, before anything is sent."""
 
 import math
 from bisect import bisect_left
@@ -10,7 +10,7 @@ from itertools import chain, cycle, islice
 
 from manyshot.core.errors import DoesNotFit
 from manyshot.labelers.prompted.planning.builder import PromptBuilder
-from manyshot.labelers.prompted.planning.limits import UNITS, needs
+from manyshot.labelers.prompted.planning.server_limits import UNITS, needs
 from manyshot.labelers.prompted.planning.tokens import RequestSize, TokenEstimator, text_tokens
 from manyshot.labelers.prompted.styles.base import Demonstration, Subject
 from manyshot.providers.profile import Profile

@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 
 from manyshot.core.errors import ModelError
 from manyshot.core.task import Prediction
-from manyshot.labelers.prompted.checking.diagnosis import (
+from manyshot.labelers.prompted.sending.retries import Query, RetryQueue
+from manyshot.labelers.prompted.spot_checks.diagnosis import (
     USUAL_HIT_RATE,
     WEAK,
     Ask,
@@ -17,8 +18,7 @@ from manyshot.labelers.prompted.checking.diagnosis import (
     uncommon,
     usual_answers,
 )
-from manyshot.labelers.prompted.checking.known import Check, KnownImages, Reading, differ
-from manyshot.labelers.prompted.sending.retries import Query, RetryQueue
+from manyshot.labelers.prompted.spot_checks.known import KnownImages, Reading, SpotCheck, differ
 from manyshot.store.answers import Answers
 
 logger = logging.getLogger(__name__)
@@ -44,7 +44,7 @@ class Standing:
     """What spot checks have shown of a model so far. The plans of a series share it."""
 
     is_vouched_for: bool = False
-    tried: list[Check] = field(default_factory=list)
+    tried: list[SpotCheck] = field(default_factory=list)
     """Its answers in the trials that it passed."""
 
     @property
@@ -58,7 +58,7 @@ class _Held:
     """A reply that is paid for, and not yet passed on."""
 
     answered: list[tuple[Query, Prediction]]
-    checks: Sequence[Check]
+    checks: Sequence[SpotCheck]
 
 
 class Inspector:
@@ -80,7 +80,7 @@ class Inspector:
         self._held: list[_Held] = []
         self._suspects: list[_Held] = []
         """The replies since there was last no doubt."""
-        self._latest = deque[Check](maxlen=_CHECKS_TO_REMEMBER)
+        self._latest = deque[SpotCheck](maxlen=_CHECKS_TO_REMEMBER)
         self._usual = usual_answers(standing.tried)
         self._most_queries: int | None = None
         self._size = self._replies = self._dropped = 0
@@ -141,16 +141,16 @@ class Inspector:
             yield from self._hold_a_trial(retries)
         yield from self._release(self._held)
 
-    def _is_miss(self, check: Check) -> bool:
+    def _is_miss(self, check: SpotCheck) -> bool:
         """A wrong answer that the image got throughout a trial shows only a hard image."""
         return not check.is_hit and check.given != self._usual.get(check.key)
 
-    def _weigh(self, check: Check) -> float:
+    def _weigh(self, check: SpotCheck) -> float:
         """Its log odds for a halved hit rate, against the rate so far."""
         rate = self._standing.hit_rate
         return math.log((1 - rate / 2) / (1 - rate) if self._is_miss(check) else 1 / 2)
 
-    def _evidence(self, checks: Sequence[Check]) -> int:
+    def _evidence(self, checks: Sequence[SpotCheck]) -> int:
         """How many of them count. At first, checks that all expect one answer show nothing."""
         if self._standing.is_vouched_for:
             return len(checks)
@@ -163,7 +163,7 @@ class Inspector:
         return [held for held in self._suspects if any(map(self._is_miss, held.checks))]
 
     def _release_the_cleared(self) -> Released:
-        later: list[Check] = []
+        later: list[SpotCheck] = []
         for count in range(len(self._held) - len(self._suspects), 0, -1):
             if checks := self._held[count - 1].checks:
                 later += checks

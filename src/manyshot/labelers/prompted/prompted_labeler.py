@@ -10,14 +10,12 @@ from manyshot.core.task import Example, Task
 from manyshot.images.decoding import Decoder
 from manyshot.images.pictures import ENCODING_VERSION
 from manyshot.inputs.distinct import DistinctItems
-from manyshot.labelers.base import Labeler
+from manyshot.labelers.interface import Labeler
 from manyshot.labelers.prompted.grids import Arrangement
-from manyshot.labelers.prompted.plan import PlanInputs, PromptedPlan
+from manyshot.labelers.prompted.plan import PlanInputs, PromptedPlan, Series
 from manyshot.labelers.prompted.planning.builder import PromptBuilder
-from manyshot.labelers.prompted.planning.fitting import PromptFitter
-from manyshot.labelers.prompted.planning.material import Context, Material, Subjects
+from manyshot.labelers.prompted.planning.sizing import Context, Material, PromptSizer, Subjects
 from manyshot.labelers.prompted.sending.rate import TokenWindow
-from manyshot.labelers.prompted.series import Series
 from manyshot.labelers.prompted.settings import PromptSettings, SendSettings
 from manyshot.labelers.prompted.styles.template import BUILT_IN
 from manyshot.providers.model import WITH_A_BATCH_API, Model
@@ -88,7 +86,7 @@ class PromptedLabeler(Labeler):
             self.subjects,
             self.decoder,
         )
-        fitter = PromptFitter(material, self._prompt_key, self.store, not is_measurement)
+        fitter = PromptSizer(material, self._prompt_key, self.store, not is_measurement)
         is_the_papers = settings.style in BUILT_IN and str(settings.style).startswith("paper")
         checks = self.sending.spot_checks and not (is_measurement or is_the_papers)
         inputs = PlanInputs(
