@@ -100,7 +100,7 @@ class FittedLabeler:
     ) -> Result:
         """As `manyshot.label` does, without examples or a `model`."""
         _refuse_another_fit(options)
-        chosen = _options(vars(self._options) | options)
+        chosen = _options(self._options.values() | options)
         return _label(images, None, output, progress, chosen, self._fit, self._models)
 
     def save(self, path: StrPath, *, overwrite: bool = False) -> None:
@@ -117,7 +117,7 @@ class FittedLabeler:
     def __getstate__(self) -> tuple[bytes, dict[str, Any]]:
         from manyshot.labelers.local.labeler_file import to_bytes
 
-        return to_bytes(self._fit), vars(self._options)
+        return to_bytes(self._fit), self._options.values()
 
     def __setstate__(self, state: tuple[bytes, dict[str, Any]]) -> None:
         from manyshot.labelers.local.labeler_file import from_bytes

@@ -26,11 +26,11 @@ from manyshot.images.ranges import all_on_ranges
 from manyshot.inputs.sampling import take_shots
 from manyshot.inputs.sources import read_items, read_labelled, read_truth
 from manyshot.inputs.tables.values import as_names
-from manyshot.inputs.task_setup import TaskSettings, define_task, examples_for
+from manyshot.inputs.task_setup import define_task, examples_for
 from manyshot.jobs.bursts import splits_examples, with_bursts_as_groups
 from manyshot.jobs.value_range import on_the_range, with_a_range
 from manyshot.labelers.factory import LabelerFactory, examples_to_offer, runs_here
-from manyshot.labelers.held_out import CheckSettings, read_held_out
+from manyshot.labelers.held_out import read_held_out
 from manyshot.labelers.local.labeler_file import from_bytes, to_bytes
 from manyshot.labelers.local.saved import LocalFit
 from manyshot.labelers.running import collect_all
@@ -39,7 +39,7 @@ from manyshot.stats.arrays import Floats
 from manyshot.stats.scores import class_scores
 from manyshot.store import Store
 from manyshot.trust.assessment import assess
-from manyshot.trust.settings import TrustSettings
+from manyshot.trust.settings import trust_for
 
 Images = Iterable[StrPath | Image.Image | bytes]
 
@@ -95,7 +95,7 @@ class ManyshotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             items = _in_groups(items, column_or_1d(np.asarray(groups, dtype=object)))
         pairs = zip(items, labels, strict=True)
         sets = read_labelled([Example(item, as_names(label)) for item, label in pairs])
-        task, classes = define_task(options.settings(TaskSettings), sets), np.unique(labels)
+        task, classes = define_task(options, sets), np.unique(labels)
         columns = {str(name): column for column, name in enumerate(classes)}
         if odd := columns.keys() ^ set(task.classes):
             raise InputError(f"The class {min(odd)!r} must be in y and in classes, spelt one way.")
@@ -127,7 +127,7 @@ class ManyshotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def __getstate__(self) -> dict[str, Any]:
         state = dict(super().__getstate__())
         if "_version" in state:
-            fit, options = state["_fit"], vars(state["_options"])
+            fit, options = state["_fit"], state["_options"].values()
             state |= {"_fit": fit and to_bytes(fit), "_options": options, "_models": None}
         return state
 
@@ -171,7 +171,7 @@ class ManyshotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
                 labeler = LabelerFactory(store, "fit", models).local(options)
                 labeler.stages = stages
                 fit = LocalFit.of(labeler, task, shown, models, no_progress, options.value_range)
-            settings = options.settings(CheckSettings)
+            settings = options
             checks = None if options.held_out is None else read_held_out(task, settings, shown)
             options, examples = options.changed(shots=None, held_out=checks), []
         if splits_examples(options):
@@ -215,7 +215,7 @@ class ManyshotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             answers = collect_all(plan.run(no_progress), len(items), no_progress, "Labelling")
         # Otherwise an image's probabilities would depend on the rest of X.
         if self._options.given("aim", "class_mix", "held_out"):
-            settings = self._options.settings(TrustSettings).for_task(self._task)
+            settings = trust_for(self._task, self._options)
             assess(self._task, items, answers, settings, plan.checks(), None)
         for item, answer in zip(items, answers, strict=True):
             if answer.status is not Status.OK:

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 import manyshot
-from manyshot.inputs.tables.settings import ReadSettings
+from manyshot.core.options import ReadSettings
 from manyshot.labels.examples import read_examples
 from manyshot.labels.table import LabelTable
 from tests.commands.test_rerun import change_its_mind, column, copies, edit

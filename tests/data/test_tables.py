@@ -8,11 +8,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from manyshot import InputError
+from manyshot.core.options import TaskOptions
 from manyshot.inputs.classes import read_classes
 from manyshot.inputs.sources import read_items, read_labelled
 from manyshot.inputs.tables.cells import WRITTEN_SUFFIXES, write_table
 from manyshot.inputs.tables.reading import read_table
-from manyshot.inputs.task_setup import TaskSettings, define_task, examples_for
+from manyshot.inputs.task_setup import define_task, examples_for
 from tests.support import SHARED, needs_shared, speckled
 
 
@@ -26,7 +27,7 @@ def load(tmp_path):
         for path, text in zip(paths, texts, strict=True):
             path.write_bytes(text.encode())
         sets = read_labelled(paths)
-        task = define_task(TaskSettings(**options), sets)
+        task = define_task(TaskOptions(**options), sets)
         return {e.item.content.stem: "+".join(e.labels) for e in examples_for(task, sets)}
 
     return load
@@ -120,7 +121,7 @@ def test_python_values_are_read_as_meant():
 
     def labels(source):
         sets = read_labelled(source)
-        return [e.labels for e in examples_for(define_task(TaskSettings(), sets), sets)]
+        return [e.labels for e in examples_for(define_task(TaskOptions(), sets), sets)]
 
     assert labels(pd.DataFrame({"image": images, "label": [0, 1, None]})) == [("0",), ("1",)]
     assert labels([[images[0], 0], (images[1], np.int8(1)), (images[2], np.nan)]) == [
@@ -147,7 +148,7 @@ def test_a_bare_name_is_also_looked_for_in_images(tmp_path):
 def test_a_data_frame_may_hold_images_and_lists_of_labels():
     frame = pd.DataFrame({"Image": [speckled(1), speckled(2)], "labels": [["a", "b"], ["a"]]})
     sets = read_labelled(frame)
-    assert [e.labels for e in examples_for(define_task(TaskSettings(), sets), sets)] == [
+    assert [e.labels for e in examples_for(define_task(TaskOptions(), sets), sets)] == [
         ("a", "b"),
         ("a",),
     ]
@@ -156,7 +157,7 @@ def test_a_data_frame_may_hold_images_and_lists_of_labels():
 @needs_shared
 def test_the_manyicl_layout_works_as_it_is():
     sets = read_labelled(SHARED / "data/manyicl_sample/demo.csv")
-    task = define_task(TaskSettings(), sets)
+    task = define_task(TaskOptions(), sets)
     found = examples_for(task, sets)
     assert (len(task.classes), task.multi_label, len(found)) == (21, False, 21)
     assert all(example.item.content.name.startswith(example.labels[0]) for example in found)
@@ -193,7 +194,7 @@ def test_awkward_classes_stay_apart(tmp_path, suffix):
     write_table(
         path := tmp_path / f"a{suffix}", ["image", "label"], [["a.png", n] for n in AWKWARD]
     )
-    task = define_task(TaskSettings(), read_labelled(path))
+    task = define_task(TaskOptions(), read_labelled(path))
     assert (sorted(task.classes), task.multi_label) == (sorted(AWKWARD), False)
 
 

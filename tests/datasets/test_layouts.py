@@ -4,8 +4,9 @@ import pytest
 from PIL import Image
 
 from manyshot.core.errors import InputError
+from manyshot.core.options import TaskOptions
 from manyshot.inputs.sources import read_labelled
-from manyshot.inputs.task_setup import TaskSettings, define_task, examples_for, truth_for
+from manyshot.inputs.task_setup import define_task, examples_for, truth_for
 from manyshot.papers.datasets.catalogue import DATASETS
 from manyshot.papers.datasets.prepare import prepare
 from tests.datasets import downloads
@@ -45,7 +46,7 @@ def made(tmp_path):
 def test_eval_reads_the_tables_as_they_are(name, made, tmp_path):
     written = made(name)
     examples, test = (read_labelled(tmp_path / f"out/{side}.csv") for side in ("examples", "test"))
-    task = define_task(TaskSettings(), examples, test)
+    task = define_task(TaskOptions(), examples, test)
     read = examples_for(task, examples), truth_for(task, test)
     assert list(task.classes) == CLASSES[name]
     assert list(map(len, read)) == list(map(len, written))

@@ -5,7 +5,7 @@ import pytest
 
 from manyshot.core.options import Options
 from manyshot.inputs.sources import read_labelled, read_truth
-from manyshot.inputs.task_setup import TaskSettings, define_task, examples_for
+from manyshot.inputs.task_setup import define_task, examples_for
 from tests.support import speckled
 
 
@@ -33,7 +33,7 @@ def read():
     def read(source, as_truth=False, **given):
         options = Options.named(given)
         sets = (read_truth if as_truth else read_labelled)(source, options.reading)
-        task = define_task(options.settings(TaskSettings), sets)
+        task = define_task(options, sets)
         return {e.item.name: "+".join(e.labels) for e in examples_for(task, sets)}
 
     return read

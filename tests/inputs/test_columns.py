@@ -3,10 +3,10 @@
 import pytest
 
 from manyshot import InputError
+from manyshot.core.options import ReadSettings
 from manyshot.inputs.classes import read_classes
 from manyshot.inputs.sources import read_items, read_labelled
 from manyshot.inputs.tables.headers import OUTPUT_COLUMNS
-from manyshot.inputs.tables.settings import ReadSettings
 from tests.support import write_rows
 
 PETS = {"a.png": "cat", "b.png": "dog"}

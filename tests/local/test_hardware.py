@@ -12,10 +12,11 @@ from PIL import Image
 import manyshot
 from manyshot.core.errors import InputError, ModelError, UnreadableImage
 from manyshot.core.items import Item
+from manyshot.core.options import Hardware
 from manyshot.core.terminal import SaidOnce
 from manyshot.encoders import encoder, hardware, images
 from manyshot.encoders.checkpoint import fetch_checkpoint
-from manyshot.encoders.hardware import Hardware, choose_device, load_tower
+from manyshot.encoders.hardware import choose_device, load_tower
 from manyshot.encoders.onnx_tower import OnnxTower
 from manyshot.encoders.presets import PRESETS, EncoderSpec, encoders_for
 from manyshot.encoders.tower import Stage

@@ -3,7 +3,6 @@ from pathlib import Path
 
 import pytest
 
-from manyshot.cli.flags import ALL
 from manyshot.core.options import Options
 from manyshot.core.wording import flag
 
@@ -26,8 +25,8 @@ def test_links_lead_somewhere(page):
 
 def test_every_option_is_a_flag_and_in_the_manual():
     manual = (ROOT / "docs/options.md").read_text("utf-8")
-    assert set(ALL) == set(vars(Options()))
-    assert [name for name in ALL if not re.search(f"`{flag(name)}[` ]", manual)] == []
+    names = Options().values()
+    assert [name for name in names if not re.search(f"`{flag(name)}[` ]", manual)] == []
 
 
 def test_the_files_and_names_on_the_architecture_page_exist():

@@ -5,11 +5,12 @@ from dataclasses import astuple
 import pytest
 
 from manyshot.core.errors import InputError
-from manyshot.providers.choice import ModelSettings, choose_model
+from manyshot.core.options import ProviderOptions
+from manyshot.providers.choice import choose_model
 
 
 def rates(model, tokens=1000):
-    return pytest.approx(astuple(choose_model(ModelSettings(model)).price.rates(tokens)))
+    return pytest.approx(astuple(choose_model(ProviderOptions(model)).price.rates(tokens)))
 
 
 def test_an_alias_and_a_path_have_their_models_price():
@@ -50,4 +51,4 @@ def test_vertex_charges_more_in_a_region_and_for_filling_the_cache(monkeypatch, 
 def test_a_models_file_past_a_limit_gets_a_sentence(tmp_path, text, cause):
     (path := tmp_path / "models.toml").write_text(text)
     with pytest.raises(InputError, match=cause):
-        choose_model(ModelSettings("m", path))
+        choose_model(ProviderOptions("m", path))

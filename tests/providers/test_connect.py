@@ -9,8 +9,9 @@ from google.auth.exceptions import DefaultCredentialsError
 from google.oauth2.credentials import Credentials
 
 from manyshot.core.errors import InputError
+from manyshot.core.options import ProviderOptions
 from manyshot.providers.base import Fault
-from manyshot.providers.choice import ModelSettings, choose_model
+from manyshot.providers.choice import choose_model
 from manyshot.providers.model import connect
 from tests.loopback import serve
 from tests.providers.support import (
@@ -40,7 +41,7 @@ def test_the_sdks_usual_variables_work(monkeypatch, name, key_variable, url_vari
     with serve(name, colour_reader(), key=KEY) as server:
         monkeypatch.setenv(key_variable, f"{KEY}\n")
         monkeypatch.setenv(url_variable, server.url)
-        with closing(connect(choose_model(ModelSettings(f"{name}:{MODELS[name]}")))) as provider:
+        with closing(connect(choose_model(ProviderOptions(f"{name}:{MODELS[name]}")))) as provider:
             assert labels(provider.send(ask("red"))) == ["red"]
 
 

@@ -5,9 +5,10 @@ from dataclasses import replace
 
 import pytest
 
+from manyshot.core.options import ProviderOptions
 from manyshot.core.prompt import Prompt
 from manyshot.providers.base import Fault
-from manyshot.providers.choice import ModelSettings, choose_model
+from manyshot.providers.choice import choose_model
 from tests.loopback.wire import Response
 from tests.providers.support import KEY, ask, canned, failure_of, served, square
 
@@ -35,7 +36,7 @@ def openrouter(monkeypatch):
 )
 def test_a_models_caching_depends_on_the_host(model, caching, least, write_price):
     def at(url):
-        chosen = choose_model(ModelSettings(f"compatible:{model}", None, url, "in=4,out=9"))
+        chosen = choose_model(ProviderOptions(f"compatible:{model}", None, url, "in=4,out=9"))
         return chosen.profile.caching, chosen.profile.min_cached_tokens, chosen.price.rates(1).write
 
     assert at("https://openrouter.ai/api/v1") == (caching, least, write_price)

@@ -15,8 +15,8 @@ from PIL import Image
 import manyshot
 from manyshot.cli.flags import with_ray_address
 from manyshot.core.errors import InputError, ModelError
+from manyshot.core.options import Hardware
 from manyshot.encoders import cluster
-from manyshot.encoders.hardware import Hardware
 from manyshot.encoders.presets import PRESETS, EncoderSpec, encoders_for
 from manyshot.encoders.ray_session import TESTED_VERSION, connected
 from tests.scale.workers import is_loopback, label_and_kill_a_worker, vectors_in

@@ -7,8 +7,8 @@ import pytest
 from PIL import ExifTags, Image
 
 import manyshot
+from manyshot.core.options import ReadSettings
 from manyshot.inputs.sources import read_items, read_labelled
-from manyshot.inputs.tables.settings import ReadSettings
 from manyshot.labelers.local.fitting import NEARNESS
 from manyshot.stats.near_copies import group_sizes, with_near_copies
 from tests.loopback import examples, pixel_key, queries

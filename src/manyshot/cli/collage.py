@@ -7,26 +7,36 @@ import typer
 from typer import Argument, Option
 
 from manyshot.cli import display
-from manyshot.cli.flags import COLLAGE, SPENDING, AsJson, Examples, all_but, with_options
-from manyshot.cli.help import App, Heading
-from manyshot.core.options import HARDWARE_OPTIONS, IMAGE_OPTIONS, Options
+from manyshot.cli.flags import (
+    FOR_EXPERIMENTS,
+    AsJson,
+    Examples,
+    with_options,
+)
+from manyshot.cli.help import App
+from manyshot.core.declarations import Heading
+from manyshot.core.options import (
+    CostOptions,
+    FileOptions,
+    GridOptions,
+    Hardware,
+    ImageOptions,
+    Options,
+)
 from manyshot.core.wording import counted, percent
 
 app = App(help="Draw collages, which are grids of images, and learn how best to arrange them.")
 
-_DRAWING = [
-    *(f for f in COLLAGE if f not in ("pack_examples", "ask_again")),
-    *IMAGE_OPTIONS,
-    *HARDWARE_OPTIONS,
-    "image_size",
-    "seed",
-    "overwrite",
-    "store",
-]
-
 
 @app.command()
-@with_options(_DRAWING, everyday=["collage"])
+@with_options(
+    GridOptions,
+    ImageOptions,
+    FileOptions,
+    "image_size",
+    without=["pack_examples", "ask_again"],
+    everyday=["collage"],
+)
 def build(
     options: Options,
     output: Annotated[
@@ -53,8 +63,9 @@ def build(
 
 @app.command()
 @with_options(
-    all_but("arrange", "predictor", "style", "context", "context_size"),
-    everyday=["model", "collage", *SPENDING],
+    *FOR_EXPERIMENTS,
+    without=["arrange", "predictor", "style", "context", "context_size"],
+    everyday=["model", "collage", CostOptions],
 )
 def collect(
     options: Options,
@@ -116,7 +127,7 @@ def collect(
 
 
 @app.command()
-@with_options(["encoder", *HARDWARE_OPTIONS, "seed", "overwrite", "store"])
+@with_options(Hardware, FileOptions, "encoder", "seed")
 def train(
     options: Options,
     records: Annotated[

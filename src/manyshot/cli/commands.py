@@ -10,15 +10,22 @@ from typer import Argument, Option
 from manyshot.cli import collage, display, study, trust
 from manyshot.cli.count import count
 from manyshot.cli.dataset import dataset
-from manyshot.cli.flags import ALL, LOCAL_MODEL_HELP, SPENDING, AsJson, Examples, with_options
-from manyshot.cli.help import App, Heading
+from manyshot.cli.flags import (
+    LOCAL_MODEL_HELP,
+    AsJson,
+    Examples,
+    with_options,
+)
+from manyshot.cli.help import App
 from manyshot.cli.tune import tune
+from manyshot.core.declarations import Heading
 from manyshot.core.options import (
-    FIT_OPTIONS,
-    HARDWARE_OPTIONS,
-    INPUT_OPTIONS,
-    TEACHING_OPTIONS,
+    FOR_TEACHING,
+    CostOptions,
+    Hardware,
+    InputOptions,
     Options,
+    ProviderOptions,
 )
 from manyshot.core.paths import as_path
 from manyshot.papers import make_arranger
@@ -27,9 +34,7 @@ if TYPE_CHECKING:
     from manyshot.core.progress import Progress
     from manyshot.jobs.result import Result
 
-_DEMO_OPTIONS = ("model", "base_url", "models", "style", "batch_size", "price", "budget")
-_SCORE_OPTIONS = ("classes", "multi_label", "allow_unknown", "seed")
-_EVERYDAY_OPTIONS = ("classes", "catch", "model", "escalate_to", *SPENDING)
+_EVERYDAY_OPTIONS = ("classes", "catch", "model", "escalate_to", CostOptions)
 
 app = App(
     add_completion=False,
@@ -55,7 +60,7 @@ def root(
     """Label images from examples with no training, and know how far to trust the labels."""
 
 
-@with_options(ALL, everyday=_EVERYDAY_OPTIONS)
+@with_options(Options, everyday=_EVERYDAY_OPTIONS)
 def label(
     options: Options,
     images: Annotated[
@@ -74,7 +79,7 @@ def label(
     _run(partial(label_job, images, examples, path, options, make_arranger=make_arranger), as_json)
 
 
-@with_options([*FIT_OPTIONS, *TEACHING_OPTIONS], everyday=["model"], model=LOCAL_MODEL_HELP)
+@with_options(*FOR_TEACHING, everyday=["model"], model=LOCAL_MODEL_HELP)
 def fit(
     options: Options,
     output: Annotated[
@@ -105,7 +110,7 @@ def fit(
     display.show_fit(summary, as_json)
 
 
-@with_options(ALL, everyday=_EVERYDAY_OPTIONS)
+@with_options(Options, everyday=_EVERYDAY_OPTIONS)
 def evaluate(
     options: Options,
     truth: Annotated[
@@ -138,7 +143,9 @@ def evaluate(
 
 
 @with_options(
-    [*_SCORE_OPTIONS, *(name for name in INPUT_OPTIONS if name not in ("bands", "value_range"))],
+    InputOptions,
+    "seed",
+    without=["bands", "value_range"],
     classes="Class names, as in cat,dog, or a file that lists them.",
 )
 def score(
@@ -169,7 +176,16 @@ def score(
     display.show_summary(summary, as_json)
 
 
-@with_options([*_DEMO_OPTIONS, *HARDWARE_OPTIONS, "seed", "store"], everyday=["model", "budget"])
+@with_options(
+    ProviderOptions,
+    Hardware,
+    "style",
+    "batch_size",
+    "budget",
+    "seed",
+    "store",
+    everyday=["model", "budget"],
+)
 def demo(options: Options, as_json: AsJson = False) -> None:
     """Watch accuracy rise with examples, on handwritten digits."""
     from manyshot.core.progress import progress_bars

@@ -9,13 +9,16 @@ from manyshot.cli import display
 from manyshot.cli.columns import Summary, table
 from manyshot.cli.flags import AsJson, with_options
 from manyshot.cli.trust import Predictions
-from manyshot.core.options import Options
+from manyshot.core.options import (
+    FileOptions,
+    Options,
+)
 from manyshot.core.paths import as_path
 
 _ROWS_TO_LIST = 60
 
 
-@with_options(["overwrite", "store"], store="The --store that label was given, if any.")
+@with_options(FileOptions, store="The --store that label was given, if any.")
 def count(
     options: Options,
     predictions: Predictions,

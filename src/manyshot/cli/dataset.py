@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from manyshot.cli import columns, display
 from manyshot.cli.flags import AsJson
-from manyshot.cli.help import Heading
+from manyshot.core.declarations import Heading
 from manyshot.core.errors import InputError
 from manyshot.core.wording import counted
 

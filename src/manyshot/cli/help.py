@@ -8,11 +8,12 @@ import inspect
 import shutil
 import textwrap
 from collections.abc import Callable, Iterable, Iterator
-from enum import StrEnum
 from typing import Any, TypeVar
 
 import typer
 from typer.core import TyperCommand, TyperGroup
+
+from manyshot.core.declarations import Heading
 
 _NARROWEST, _WIDEST = 60, 100
 _INDENT, _TERM_WIDTH, _GAP = 2, 24, 2
@@ -21,24 +22,6 @@ _EXIT_USAGE = 2
 _F = TypeVar("_F", bound=Callable[..., Any])
 _Entry = tuple[str, str]
 """What to type, and what it means."""
-
-
-class Heading(StrEnum):
-    """The groups of options, in their order. An option with no `rich_help_panel` is everyday."""
-
-    EVERYDAY = "Everyday options"
-    CANDIDATES = "Settings to compare"
-    CLASSES = "Classes and examples"
-    INPUTS = "Reading your files"
-    COLLECTION = "Rare classes and groups"
-    MODELS = "Models"
-    LOCAL = "The local labeler"
-    PROMPT = "What a prompted model is sent"
-    TESTING = "Testing a model's answers"
-    COST = "Cost"
-    COLLAGES = "Collages, which put several images into one"
-    SENDING = "Sending requests"
-    OTHER = "Other options"
 
 
 class _Command(TyperCommand):

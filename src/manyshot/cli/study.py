@@ -11,19 +11,23 @@ from typer import Argument, Option
 
 from manyshot.cli import display
 from manyshot.cli.flags import (
-    COLLAGE,
-    SPENDING,
+    FOR_EXPERIMENTS,
     AsJson,
     Command,
     Examples,
     Models,
-    all_but,
     gathering,
     numbers,
     with_options,
 )
-from manyshot.cli.help import App, Heading
-from manyshot.core.options import Options
+from manyshot.cli.help import App
+from manyshot.core.declarations import Heading, names_in
+from manyshot.core.options import (
+    CostOptions,
+    GridOptions,
+    Hardware,
+    Options,
+)
 
 if TYPE_CHECKING:
     from manyshot.papers.experiment import Findings, Study, StudySpec
@@ -74,9 +78,9 @@ def _spec(
 def _with_spec(*left_out: str, also: Sequence[str] = ()) -> Callable[[Command], Command]:
     """Give a command the flags that studies share, which reach it as one `spec` argument."""
     flags = [p for p in signature(_spec).parameters.values() if p.name not in left_out]
-    options = with_options(
-        [*all_but("model", "shots", "context", *COLLAGE, *left_out), *also], everyday=SPENDING
-    )
+    collages = names_in(GridOptions) - names_in(Hardware, "seed", *also)
+    without = ["model", "shots", "context", *collages, *left_out]
+    options = with_options(*FOR_EXPERIMENTS, without=without, everyday=[CostOptions])
     return lambda command: options(gathering("spec", flags, _spec)(command))
 
 

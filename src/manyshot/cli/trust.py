@@ -11,18 +11,24 @@ from typer import Argument, Option
 from manyshot.cli import columns, display
 from manyshot.cli.columns import Summary
 from manyshot.cli.flags import LOCAL_MODEL_HELP, AsJson, Examples, with_options
-from manyshot.cli.help import Heading
-from manyshot.core.options import HARDWARE_OPTIONS, INPUT_OPTIONS, Options
+from manyshot.core.declarations import Heading
+from manyshot.core.options import (
+    Hardware,
+    InputOptions,
+    Options,
+)
 from manyshot.core.terminal import printable
 from manyshot.core.wording import abridged, counted, percent
-
-_TASK_OPTIONS = ("classes", "multi_label", "allow_unknown")
 
 Predictions = Annotated[Path, Argument(help="A table of predictions, such as labels.csv.")]
 
 
 @with_options(
-    [*_TASK_OPTIONS, *INPUT_OPTIONS, "model", *HARDWARE_OPTIONS, "seed", "store"],
+    InputOptions,
+    Hardware,
+    "model",
+    "seed",
+    "store",
     everyday=["classes"],
     model=LOCAL_MODEL_HELP,
 )
@@ -124,7 +130,7 @@ def certify(
         raise typer.Exit(display.EXIT_STOPPED)
 
 
-@with_options(["multi_label", "overwrite"])
+@with_options("multi_label", "overwrite")
 def export(
     options: Options,
     predictions: Predictions,

@@ -9,18 +9,32 @@ import typer
 from typer import Argument, Option
 
 from manyshot.cli import columns, display
-from manyshot.cli.flags import SPENDING, AsJson, Examples, Models, all_but, numbers, with_options
-from manyshot.cli.help import Heading
+from manyshot.cli.flags import (
+    FOR_EXPERIMENTS,
+    AsJson,
+    Examples,
+    Models,
+    numbers,
+    with_options,
+)
+from manyshot.core.declarations import Heading, names_in
 from manyshot.core.errors import InputError
-from manyshot.core.options import INPUT_OPTIONS, Options
+from manyshot.core.options import (
+    CostOptions,
+    Hardware,
+    InputOptions,
+    Options,
+    PromptOptions,
+    ProviderOptions,
+    TaskOptions,
+)
 from manyshot.core.wording import flag, percent
 
 _AXES = ("shots", "batch_size", "image_size")
-_OF_ANY_RUN = ("classes", "multi_label", "allow_unknown", *INPUT_OPTIONS, "store")
-_OF_A_PROMPTED_RUN = (
-    "instruction", "base_url", "models", "seed", "style", "reshuffle", "detail", "effort", "price",
-    "concurrency", "timeout", "cell_numbers", "gutter", "pack_examples",
-)  # fmt: skip
+_OF_ANY_RUN = names_in(InputOptions, "store")
+_OF_A_PROMPTED_RUN = names_in(
+    TaskOptions, ProviderOptions, PromptOptions, "concurrency"
+) - names_in(Hardware, "model", "collage", *_AXES)
 _NOT_TUNED = ("context", "context_size", "batch_api", "arrange", "predictor", "encoder")
 
 
@@ -28,7 +42,12 @@ def _values(what: str) -> Any:
     return Option(metavar="LIST", help=what, rich_help_panel=Heading.CANDIDATES)
 
 
-@with_options([*all_but("model", "collage", *_AXES, *_NOT_TUNED), "held_out"], everyday=SPENDING)
+@with_options(
+    *FOR_EXPERIMENTS,
+    "held_out",
+    without=["model", "collage", *_AXES, *_NOT_TUNED],
+    everyday=[CostOptions],
+)
 def tune(
     options: Options,
     images: Annotated[
@@ -120,8 +139,8 @@ def _command(
 
     name = choice["options"]["model"]
     own = next(o for o in options_for_each([*models, name], options) if o.model == name)
-    carried = _OF_ANY_RUN if is_local(name) else _OF_ANY_RUN + _OF_A_PROMPTED_RUN
-    changed = {n: getattr(own, n) for n in carried if getattr(own, n) != getattr(Options, n)}
+    carried = _OF_ANY_RUN if is_local(name) else _OF_ANY_RUN | _OF_A_PROMPTED_RUN
+    changed = {n: value for n, value in own.values().items() if n in carried and own.given(n)}
     if "base_url" in changed:
         changed["base_url"] = masked_url(changed["base_url"])
     paths = images or ["IMAGES"]

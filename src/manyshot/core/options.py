@@ -1,272 +1,644 @@
-"""The options of a job, under the names that the command line and the Python API share.
+"""Every option, declared once, in the groups that commands offer and lower code takes.
 
-They are flat here. Below the jobs, code takes only the small settings object that it needs.
+To add one, add a field to its group and run `python scripts/generate_options.py`, which renews
+Python's typed keywords and the manual's tables. The flags are made from the fields at start-up.
 """
 
-import csv
 import difflib
-import io
-import math
-import os
-import re
-from collections.abc import Iterable, Mapping
-from dataclasses import fields
-from numbers import Integral, Real
-from typing import Annotated, Any, Literal, Self, TypeVar
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
-from pydantic import (
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    InstanceOf,
-    ValidationError,
-    model_validator,
+from manyshot.core.declarations import (
+    BANDS,
+    NAME_OR_PATH,
+    PATH,
+    PATH_OR_URL,
+    SWITCH,
+    URL,
+    VALUE_RANGE,
+    Group,
+    Heading,
+    Kind,
+    declarations_of,
+    headings,
+    names_in,
+    number,
+    one_of,
+    option,
+    read_later,
+    text,
+    whole,
 )
-from pydantic.dataclasses import dataclass
-from pydantic.fields import FieldInfo
-
 from manyshot.core.errors import InputError
-from manyshot.core.grid_sizes import GridName, side_of
 from manyshot.core.items import RangeOption
-from manyshot.core.wording import flag
-from manyshot.encoders.ray_session import OWN_CLUSTER
-from manyshot.inputs.tables.settings import ReadSettings
+from manyshot.core.paths import StrPath
 
-Settings = TypeVar("Settings")
-
-IMAGE_OPTIONS = ("image_column", "image_root", "bands", "value_range")
-INPUT_OPTIONS = (*IMAGE_OPTIONS, "label_column", "label_separator", "class_level", "group_by")
-HARDWARE_OPTIONS = ("device", "precision")
-FIT_OPTIONS = (
-    *INPUT_OPTIONS, "classes", "multi_label", "allow_unknown", "model", "shots", "seed",
-    "overwrite", "store", "ray", *HARDWARE_OPTIONS,
-)  # fmt: skip
-TEACHING_OPTIONS = (
-    "escalate_to", "escalate_share", "held_out", "base_url", "models", "instruction", "batch_size",
-    "style", "image_size", "detail", "effort", "collage", "pack_examples", "spot_checks", "price",
-    "budget", "batch_api", "concurrency", "timeout", "self_train",
-)  # fmt: skip
-_RAY_ADDRESS = rf"^(?:{OWN_CLUSTER}|auto|[^/\\]+:[0-9]+)$"
+AUTO = "auto"
+GRIDS = ("2x2", "3x3", "4x4", "5x5")
+OWN_CLUSTER = "local"
+"""The Ray address that stands for a cluster of this machine alone."""
+RAY_ADDRESS = rf"{OWN_CLUSTER}|auto|[^/\\]+:[0-9]+"
 
 
-def _converting(kind: Any, convert: Any) -> BeforeValidator:
-    """Strict checks would refuse NumPy's numbers and pathlib's paths, which callers do pass."""
-    return BeforeValidator(lambda value: convert(value) if isinstance(value, kind) else value)
+def _as_ray_address(value: Any) -> Any:
+    if isinstance(value, bool):
+        return OWN_CLUSTER if value else None
+    return text(pattern=RAY_ADDRESS).convert(value)
 
 
-def _as_switch(value: Any) -> Any:
-    return bool(value) if getattr(value, "ndim", 0) == 0 and value in (True, False) else value
+@dataclass(frozen=True)
+class SeedOptions(Group):
+    heading = Heading.OTHER
 
-
-def _as_address(value: Any) -> Any:
-    return {True: OWN_CLUSTER, False: None}[value] if isinstance(value, bool) else value
-
-
-def _as_bands(value: Any) -> Any:
-    if isinstance(value, str):
-        return tuple(int(one) if one.strip().isdecimal() else one for one in value.split(","))
-    numbers = value if isinstance(value, Iterable) else [value]
-    return tuple(int(number) if isinstance(number, Integral) else number for number in numbers)
-
-
-def _as_value_range(value: Any) -> Any:
-    if isinstance(value, dict) or (isinstance(value, str) and value == "own"):
-        return value
-    try:
-        low, high = map(float, value.split(",") if isinstance(value, str) else value)
-    except TypeError as error:
-        raise ValueError(value) from error
-    if not -math.inf < low < high < math.inf:
-        raise ValueError(value)
-    return low, high
-
-
-def _as_headings(value: Any) -> Any:
-    """Several are kept as the command line has them, with commas between."""
-    if not isinstance(value, list | tuple):
-        return str(value) if isinstance(value, Integral) else value
-    csv.writer(line := io.StringIO(), lineterminator="").writerow(value)
-    return line.getvalue()
-
-
-# An option's description finishes the sentence "--option must be ...".
-_Whole = Annotated[int, _converting(Integral, int)]
-_Number = Annotated[float, _converting(Real, float), Field(allow_inf_nan=False)]
-_Text = Annotated[str, _converting(os.PathLike, os.fspath)]
-_Path = str | InstanceOf[os.PathLike]  # type: ignore[type-arg]
-_TEXT, _PATH = Field(description="text"), Field(description="a path")
-_SWITCH = Field(description="True or False")
-_GRID = Field(description="one of 2x2, 3x3, 4x4, 5x5")
-_Band = Annotated[int, Field(ge=1)]
-_Bands = Annotated[tuple[_Band] | tuple[_Band, _Band, _Band], BeforeValidator(_as_bands)]
-_Heading = Annotated[str, BeforeValidator(_as_headings), Field(min_length=1)]
-_AS_SWITCH = BeforeValidator(_as_switch)
-Switch = Annotated[bool, _AS_SWITCH, _SWITCH]
-
-
-def _from(least: int) -> Any:
-    return Field(ge=least, description=f"a whole number, {least} or more")
-
-
-@dataclass(frozen=True, config=ConfigDict(strict=True, defer_build=True))
-class Options:
-    """Every option of `label` and `eval`. docs/options.md describes each."""
-
-    classes: Any = None
-    instruction: Annotated[str, _TEXT] = ""
-    multi_label: Annotated[bool | None, _AS_SWITCH, _SWITCH] = None
-    allow_unknown: Switch = False
-
-    image_column: Annotated[_Heading | None, Field(description="a column's heading")] = None
-    label_column: Annotated[_Heading | None, Field(description="one heading or several")] = None
-    label_separator: Annotated[
-        Annotated[str, Field(min_length=1)] | None, Field(description="text, such as '|'")
-    ] = None
-    image_root: Annotated[_Path | None, _PATH] = None
-    class_level: Annotated[_Whole | None, _from(1)] = None
-    bands: Annotated[
-        _Bands | None, Field(description="one number or three, counted from 1, such as 4,3,2")
-    ] = None
-    value_range: Annotated[
-        Annotated[RangeOption, BeforeValidator(_as_value_range)] | None,
-        Field(description="a low number and a higher one, such as 0,4095, or own"),
-    ] = None
-
-    group_by: Annotated[
-        _Heading | None, Field(description="a column, a folder level or a gap such as 30s")
-    ] = None
-
-    model: Annotated[_Text, _TEXT] = "local"
-    models: Annotated[_Path | None, _PATH] = None
-    base_url: Annotated[str | None, BeforeValidator(lambda url: url and str(url)), _TEXT] = None
-    shots: Annotated[_Whole | None, _from(0)] = None
-    seed: Annotated[_Whole, _from(0)] = 0
-
-    device: Annotated[
-        str,
-        Field(pattern=r"^(?:auto|cpu|mps|cuda(?::[0-9]+)?)$"),
-        Field(description="auto, cpu, mps, cuda or one card, such as cuda:1"),
-    ] = "auto"
-    precision: Annotated[
-        Literal["auto", "int8", "float32", "bfloat16", "float16"],
-        Field(description="one of auto, int8, float32, bfloat16, float16"),
-    ] = "auto"
-
-    self_train: Switch = True
-
-    batch_size: Annotated[_Whole | None, _from(1)] = None
-    style: Annotated[_Path, Field(description="a style's name or a path")] = "compact"
-    reshuffle: Switch = False
-    image_size: Annotated[_Whole, _from(8)] = 512
-    detail: Annotated[str | None, _TEXT] = None
-    effort: Annotated[str | None, _TEXT] = None
-    context: Annotated[
-        Literal["unlabelled", "self-labelled"] | None,
-        Field(description="unlabelled or self-labelled"),
-    ] = None
-    context_size: Annotated[_Whole, _from(1)] = 49
-
-    aim: Annotated[Literal["balanced", "accuracy"], Field(description="balanced or accuracy")] = (
-        "balanced"
+    seed: int = option(
+        0,
+        whole(0),
+        "N",
+        help="The seed for random choices, such as which examples are used and in what order.",
     )
-    class_mix: Any = None
-    catch: Any = None
-    catch_rate: Annotated[
-        _Number, Field(gt=0, lt=1, description="above 0 and below 1, such as 0.95")
-    ] = 0.95
-    label_groups: Switch = False
 
-    spot_checks: Switch = True
-    calibrate: Switch = False
-    held_out: Any = None
-    escalate_to: Annotated[str | None, _TEXT] = None
-    escalate_share: Annotated[
-        _Number, Field(gt=0, le=1, description="above 0 and at most 1, such as 0.2")
-    ] = 0.25
 
-    tune: Switch = False
-    margin: Annotated[
-        _Number, Field(ge=0, lt=1, description="from 0 to below 1, such as 0.05 for five points")
-    ] = 0.05
-    target: Annotated[
-        _Number | None, Field(gt=0, le=1, description="above 0 and at most 1, such as 0.95")
-    ] = None
+@dataclass(frozen=True)
+class ClassOptions(Group):
+    """What the user said of the classes. The labels settle the rest."""
 
-    collage: Annotated[
-        GridName | Literal["auto"] | None, Field(description="one of 2x2, 3x3, 4x4, 5x5, or auto")
-    ] = None
-    ask_again: Annotated[_Number, Field(ge=0, le=1, description="from 0 to 1, such as 0.2")] = 0.2
-    arrange: Annotated[
-        Literal["random", "similar", "lcp"], Field(description="one of random, similar, lcp")
-    ] = "random"
-    predictor: Annotated[_Path | None, _PATH] = None
-    encoder: Annotated[str, _TEXT] = "local:fast"
-    cell_numbers: Switch = False
-    gutter: Annotated[_Whole, _from(0)] = 0
-    pack_examples: Annotated[GridName | None, _GRID] = None
+    heading = Heading.CLASSES
 
-    price: Any = None
-    budget: Annotated[_Number | None, Field(ge=0, description="a number, 0 or more")] = None
-    dry_run: Switch = False
-    save_request: Annotated[_Path | None, _PATH] = None
-    batch_api: Switch = False
+    classes: Any = option(
+        None,
+        read_later("StrPath | Iterable[Any]"),
+        "NAMES|FILE",
+        help="Class names, as in `cat,dog`, or a [file that describes them](inputs.md#classes).",
+        unset="the examples' labels",
+        is_recorded=False,
+    )
+    multi_label: bool | None = option(
+        None,
+        SWITCH,
+        help="Whether an image may have several labels.",
+        unset="as your labels show",
+        off="--single-label",
+    )
+    allow_unknown: bool = option(
+        False, SWITCH, help='Let ["no class fits"](local.md#unknown-images) be an answer.'
+    )
 
-    concurrency: Annotated[_Whole, _from(1)] = 4
-    timeout: Annotated[_Number, Field(gt=0, description="a number of seconds above 0")] = 600
-    retry_failed: Switch = False
-    scores: Switch = False
-    overwrite: Switch = False
-    store: Annotated[_Path | None, _PATH] = None
-    ray: Annotated[
-        Annotated[str, Field(pattern=_RAY_ADDRESS)] | None,
-        BeforeValidator(_as_address),
-        Field(description="auto or a head node's HOST:PORT"),
-    ] = None
+
+@dataclass(frozen=True)
+class TaskOptions(ClassOptions):
+    heading = Heading.PROMPT
+
+    instruction: str = option("", text(), "TEXT", help="Your own guidance for a prompted model.")
+
+
+@dataclass(frozen=True)
+class ExampleOptions(SeedOptions):
+    heading = Heading.CLASSES
+
+    shots: int | None = option(
+        None,
+        whole(0),
+        "N",
+        help="How many examples of each class to use. With several labels, at least that many "
+        "with the class and without it.",
+        unset="all, or as many as fit in a prompt",
+    )
+
+
+@dataclass(frozen=True)
+class ImageOptions(Group):
+    """Where a source's images are, and how their samples become a picture."""
+
+    heading = Heading.INPUTS
+
+    image_column: str | None = option(
+        None,
+        headings("a column's heading"),
+        "HEADING",
+        help="The column of a table that names or holds the images.",
+        unset="the one that fits",
+    )
+    image_root: StrPath | None = option(
+        None,
+        PATH_OR_URL,
+        "PATH",
+        help="The folder or archive that holds a table's images.",
+        unset="the table's folder",
+        is_recorded=False,
+    )
+    bands: tuple[int, ...] | None = option(
+        None,
+        BANDS,
+        "R,G,B",
+        help="The [bands](images.md#bands) to show of a many-band image, such as `4,3,2`.",
+        unset="as the file says, or else the first",
+    )
+    value_range: RangeOption = option(
+        None,
+        VALUE_RANGE,
+        "LOW,HIGH",
+        help="[Black and white](images.md#brightness) in 16-bit and float images, such as "
+        "`0,4095`, or `own`.",
+        unset="from the examples",
+    )
+
+
+@dataclass(frozen=True)
+class InputOptions(ImageOptions, ClassOptions):
+    """How to read images with labels. The classes may settle what a source leaves open."""
+
+    heading = Heading.INPUTS
+
+    label_column: str | None = option(
+        None,
+        headings("one heading or several"),
+        "HEADING",
+        help="The column of labels, or a list of 0/1 columns such as `cat,dog`.",
+        unset="the one that fits",
+    )
+    label_separator: str | None = option(
+        None,
+        text("text, such as '|'", ".+"),
+        "TEXT",
+        help="What stands between several labels in one cell.",
+        unset="as your labels show",
+    )
+    class_level: int | None = option(
+        None,
+        whole(1),
+        "N",
+        help="Which level of nested folders names the classes, from 1.",
+        unset="the first below any splits",
+    )
+    group_by: str | None = option(
+        None,
+        headings("a column, a folder level or a gap such as 30s"),
+        "HOW",
+        help="Which images [belong together](collections.md#groups-and-bursts), as one patient's "
+        "do: a column's heading, `folder`, `folder:N`, or a gap in capture time such as `30s`.",
+        unset="a `group` column",
+    )
+
+    @property
+    def reading(self) -> "ReadSettings":
+        return self.only(ReadSettings)
+
+
+@dataclass(frozen=True)
+class ReadSettings(InputOptions):
+    """The input options, with what a job or a reader adds for one source."""
+
+    is_truth: bool = False
+    """Of a dataset with splits, a truth is the test split, and examples are the rest."""
+    label_flag: str = "--label-column"
+    """What a message calls `label_column`."""
+    keeps_unnamed: bool = False
+    """Whether a column with no heading is kept, under a name such as `column 7`."""
+    search: bool = True
+    """Whether to look for images that are not where a table says."""
+    only_if_headed: bool = False
+    """A table that the user did not give has labels only if its headings say so."""
+
+    @property
+    def one_class_will_do(self) -> bool:
+        return bool(self.multi_label or self.allow_unknown)
+
+    @property
+    def is_for_predictions(self) -> bool:
+        return self.label_flag != PLAINLY.label_flag
+
+
+PLAINLY = ReadSettings()
+
+
+@dataclass(frozen=True)
+class TrustOptions(Group):
+    """What the user wants of a collection's labels. A table's collection file stores these."""
+
+    heading = Heading.COLLECTION
+
+    aim: str = option(
+        "balanced",
+        one_of("balanced", "accuracy"),
+        "AIM",
+        help="`balanced` gives [rare classes](collections.md#when-one-class-is-most-of-the-images) "
+        "a fair chance. `accuracy` gets the most rows right.",
+    )
+    class_mix: Any = option(
+        None,
+        read_later("Any"),
+        "SHARES",
+        help="How common each class is in your images, such as `good=0.9,crack=0.02`, or `equal`.",
+        unset="estimated",
+    )
+    catch: Any = option(
+        None,
+        read_later("str | int | Iterable[Any]"),
+        "NAMES",
+        help="Classes that you [must not miss](collections.md#catching-a-class). It flags the rows "
+        "that a person should look at.",
+    )
+    catch_rate: float = option(
+        0.95,
+        number("above 0 and below 1, such as 0.95", lambda share: 0 < share < 1),
+        "SHARE",
+        help="The share of the `--catch` classes' images to flag.",
+    )
+    label_groups: bool = option(
+        False, SWITCH, help="Give all the images of a group the same label."
+    )
+
+
+@dataclass(frozen=True)
+class ModelOptions(Group):
+    heading = Heading.MODELS
+
+    model: str = option(
+        "local",
+        NAME_OR_PATH,
+        "MODEL",
+        help="A free [local labeler](local.md#choosing-an-encoder), as `local`, `local:fast` or "
+        "`local:<hub id or folder>`; a [saved](saving.md) `NAME.manyshot`; or a "
+        "[prompted model](providers.md), as `<provider>:<id>`.",
+    )
+    models: StrPath | None = option(
+        None,
+        PATH,
+        "FILE",
+        help="A [TOML file](formats.md#the-models-file) of your models' addresses, prices and "
+        "limits.",
+    )
+
+
+@dataclass(frozen=True)
+class TeamOptions(Group):
+    heading = Heading.MODELS
+
+    escalate_to: str | None = option(
+        None,
+        text(),
+        "MODEL",
+        help="A prompted model to ask about the images that the local labeler is "
+        "[unsure of](team.md).",
+    )
+    escalate_share: float = option(
+        0.25,
+        number("above 0 and at most 1, such as 0.2", lambda share: 0 < share <= 1),
+        "SHARE",
+        help="The largest share of the images to send to `--escalate-to`.",
+    )
+
+
+@dataclass(frozen=True)
+class Hardware(Group):
+    """Where the user asked for encoders to run, and in which precision."""
+
+    heading = Heading.LOCAL
+
+    device: str = option(
+        AUTO,
+        text("auto, cpu, mps, cuda or one card, such as cuda:1", "auto|cpu|mps|cuda(:[0-9]+)?"),
+        "DEVICE",
+        help="[Where to run](hardware.md#devices): `cpu`, `cuda`, `cuda:N` or `mps`.",
+    )
+    precision: str = option(
+        AUTO,
+        one_of(AUTO, "int8", "float32", "bfloat16", "float16"),
+        "TYPE",
+        help="[The arithmetic](hardware.md#precision): `int8`, `float32`, `bfloat16` or `float16`.",
+    )
+
+    @property
+    def rules_out_a_gpu(self) -> bool:
+        return self.device == "cpu" or self.precision == "int8"
+
+
+@dataclass(frozen=True)
+class LocalOptions(SeedOptions):
+    heading = Heading.LOCAL
+
+    self_train: bool = option(
+        True,
+        SWITCH,
+        help="With few examples, also "
+        "[learn from the unlabelled images](local.md#learning-from-the-unlabelled-images).",
+        off="--no-self-train",
+    )
+    ray: str | None = option(
+        None,
+        Kind("auto or a head node's HOST:PORT", _as_ray_address, "bool | str"),
+        "[ADDRESS]",
+        help="Spread the work over the [Ray cluster](scale.md#ray) at `HOST:PORT`. With no "
+        "address, use this machine.",
+        is_recorded=False,
+    )
+
+
+@dataclass(frozen=True)
+class ProviderOptions(ModelOptions):
+    """Which prompted model is meant, and what the user said of it."""
+
+    heading = Heading.PROVIDER
+
+    base_url: str | None = option(
+        None,
+        URL,
+        "URL",
+        help="The address of the model's server, such as `http://localhost:8000/v1`.",
+        unset="the provider's",
+        is_secret=True,
+    )
+    price: str | Mapping[str, float] | None = option(
+        None,
+        read_later("str | Mapping[str, float]"),
+        "RATES",
+        help="The model's [price](cost.md#prices) in dollars per million tokens, as in "
+        "`in=2,cached=0.1,write=2.5,out=10`.",
+        unset="the published price",
+    )
+    detail: str | None = option(
+        None,
+        text(),
+        "LEVEL",
+        help="The provider's setting for image detail, such as `low` or `high`.",
+        unset="[the cheapest](providers.md#defaults)",
+    )
+    effort: str | None = option(
+        None,
+        text(),
+        "LEVEL",
+        help="The provider's setting for reasoning effort, such as `none` or `low`.",
+        unset="the cheapest",
+    )
+    timeout: float = option(
+        600,
+        number("a number of seconds above 0", lambda seconds: seconds > 0),
+        "SECONDS",
+        help="How long one whole reply may take.",
+        is_recorded=False,
+    )
+
+
+@dataclass(frozen=True)
+class CollageOptions(Hardware, SeedOptions):
+    """Which grid the images go into, and how they are placed."""
+
+    heading = Heading.COLLAGES
+
+    collage: str | None = option(
+        None,
+        one_of(*GRIDS, AUTO),
+        "GRID",
+        help="Put the images into [grids](collages.md), from `2x2` to `5x5`, or `auto`.",
+    )
+    arrange: str = option(
+        "random",
+        one_of("random", "similar", "lcp"),
+        "HOW",
+        help="How to [place the images](collages.md#arranging): `random`, `similar` or `lcp`.",
+    )
+    predictor: StrPath | None = option(
+        None, PATH, "FILE", help="For `--arrange lcp`, a file from `manyshot collage train`."
+    )
+    encoder: str = option(
+        "local:fast",
+        text(),
+        "MODEL",
+        help="The local model that compares images to arrange them. With a saved labeler, "
+        "`local:FOLDER` says [where its encoder is](saving.md#what-the-file-holds).",
+    )
+
+
+@dataclass(frozen=True)
+class GridOptions(CollageOptions):
+    """How grids are drawn for a prompted model, and what follows its answers to them."""
+
+    heading = Heading.COLLAGES
+
+    cell_numbers: bool = option(False, SWITCH, help="Draw each cell's number in its corner.")
+    gutter: int = option(0, whole(0), "PIXELS", help="The white gap between cells.")
+    pack_examples: str | None = option(
+        None,
+        one_of(*GRIDS),
+        "GRID",
+        help="Show each class's examples in grids, such as `5x5`, so that more fit in a prompt.",
+        unset="[only if they do not fit](limits.md#fitting-the-prompt)",
+    )
+    ask_again: float = option(
+        0.2,
+        number("from 0 to 1, such as 0.2", lambda share: 0 <= share <= 1),
+        "SHARE",
+        help="The largest share of the images to ask about again, singly, where the model was "
+        "unsure.",
+    )
+
+
+@dataclass(frozen=True)
+class PromptOptions(GridOptions, ExampleOptions):
+    """What a request shows. None leaves a number to be sized to the model's limits."""
+
+    heading = Heading.PROMPT
+
+    batch_size: int | None = option(
+        None,
+        whole(1),
+        "N",
+        help="How many images to ask about in one request.",
+        unset="50, or as many as fit",
+    )
+    image_size: int = option(
+        512, whole(8), "PIXELS", help="The longest edge to send. Images are never enlarged."
+    )
+    style: StrPath = option(
+        "compact",
+        replace(PATH_OR_URL, wanted="a style's name or a path"),
+        "STYLE",
+        help="The prompt's [wording](prompting.md#styles): `compact`, `json`, `paper`, `paper2`, "
+        "`paper3`, or a template file.",
+    )
+    reshuffle: bool = option(
+        False,
+        SWITCH,
+        help="Reorder the examples for each request. This loses the provider's discount for a "
+        "repeated prompt.",
+    )
+    context: str | None = option(
+        None,
+        one_of("unlabelled", "self-labelled"),
+        "KIND",
+        help="With no examples, first show some of your other images, "
+        "[`unlabelled` or `self-labelled`](prompting.md#with-no-examples).",
+    )
+    context_size: int = option(49, whole(1), "N", help="How many images `--context` shows.")
+
+    paper_collages: bool = False
+    """Set by studies: collages are answered as in the CollagePrompt paper, with no confidences."""
+
+
+@dataclass(frozen=True)
+class CostOptions(Group):
+    heading = Heading.COST
+
+    budget: float | None = option(
+        None,
+        number("a number, 0 or more", lambda dollars: dollars >= 0),
+        "USD",
+        help="The [most dollars to spend](cost.md#budgets) on this output, over all runs.",
+    )
+    dry_run: bool = option(
+        False, SWITCH, help="Estimate the work and its cost, and send nothing.", is_recorded=False
+    )
+
+
+@dataclass(frozen=True)
+class SendOptions(CostOptions):
+    """How requests are sent and paid for. None of it is part of a recipe."""
+
+    heading = Heading.SENDING
+
+    batch_api: bool = option(
+        False,
+        SWITCH,
+        help="Pay half, through the provider's [batch API](cost.md#batch-jobs). It can take a day.",
+    )
+    concurrency: int = option(4, whole(1), "N", help="How many requests may be under way at once.")
+    retry_failed: bool = option(
+        False, SWITCH, help="Ask again about refused and unanswered images.", is_recorded=False
+    )
+    spot_checks: bool = option(
+        True,
+        SWITCH,
+        help="Mix a few [images with known labels](spot-checks.md) into the requests, to catch "
+        "faulty replies.",
+        off="--no-spot-checks",
+    )
+
+
+@dataclass(frozen=True)
+class HeldOutOptions(InputOptions, ExampleOptions):
+    """Which images measure a model: `held_out` if given, or the examples that `shots` leaves."""
+
+    heading = Heading.TESTING
+
+    calibrate: bool = option(
+        False,
+        SWITCH,
+        help="Keep some examples out of the prompt and test the model on them, so that its "
+        "[confidence is a probability](choosing.md#calibration).",
+    )
+    held_out: Any = option(
+        None,
+        read_later("Any"),
+        "PATH",
+        help="Labelled images to test the model on, which it does not learn from.",
+    )
+
+
+@dataclass(frozen=True)
+class TuneOptions(Group):
+    heading = Heading.COST
+
+    tune: bool = option(
+        False,
+        SWITCH,
+        help="[Try cheaper ways to prompt](choosing.md#tuning-a-job) on your examples, and label "
+        "with the cheapest that is accurate enough.",
+    )
+    margin: float = option(
+        0.05,
+        number("from 0 to below 1, such as 0.05 for five points", lambda share: 0 <= share < 1),
+        "SHARE",
+        help="How much accuracy `--tune` may give up for a lower cost.",
+    )
+    target: float | None = option(
+        None,
+        number("above 0 and at most 1, such as 0.95", lambda score: 0 < score <= 1),
+        "SCORE",
+        help="An accuracy that is enough for `--tune`, such as 0.95.",
+    )
+
+
+@dataclass(frozen=True)
+class FileOptions(Group):
+    heading = Heading.OTHER
+
+    overwrite: bool = option(
+        False,
+        SWITCH,
+        help="Replace the output even if [something in it would be lost](output.md#running-again).",
+        is_recorded=False,
+    )
+    store: StrPath | None = option(
+        None,
+        PATH,
+        "DIR",
+        help="The folder of [the store](formats.md#the-store), which keeps finished work so that "
+        "none is done twice.",
+        unset="`MANYSHOT_STORE`, or else your user data folder",
+        is_recorded=False,
+    )
+
+
+@dataclass(frozen=True)
+class OutputOptions(FileOptions):
+    """What a labelling job writes besides its labels."""
+
+    heading = Heading.OTHER
+
+    scores: bool = option(
+        False,
+        SWITCH,
+        help="Add a `score:<class>` column with "
+        "[each class's probability](labelling.md#scores-and-features).",
+        is_recorded=False,
+    )
+    save_request: StrPath | None = option(
+        None,
+        PATH,
+        "DIR",
+        help="Write a prompted model's [first request](prompting.md#what-is-sent) into this "
+        "folder, and send nothing.",
+        is_recorded=False,
+    )
+
+
+@dataclass(frozen=True)
+class Options(
+    OutputOptions,
+    TuneOptions,
+    SendOptions,
+    PromptOptions,
+    ProviderOptions,
+    LocalOptions,
+    TeamOptions,
+    TrustOptions,
+    HeldOutOptions,
+    TaskOptions,
+):
+    """All the groups in one, as `label` and `eval` take them. It serves wherever a group does."""
 
     @classmethod
     def named(cls, given: Mapping[str, Any]) -> Self:
-        """None stands for the default. Raises `InputError` for a wrong value."""
-        names = [field.name for field in fields(cls)]
-        for name in given.keys() - names:
-            near = difflib.get_close_matches(name, names, n=1)
+        """From what a user gave. None stands for the default, and a wrong value is refused."""
+        return cls().changed(**given)
+
+    def changed(self, /, **changes: Any) -> Self:
+        declared = declarations_of(type(self))
+        for name in changes.keys() - declared.keys():
+            near = difflib.get_close_matches(name, declared, n=1)
             hint = f"; did you mean {near[0]!r}?" if near else "."
             raise TypeError(f"There is no option {name!r}{hint}")
-        values = {name: value for name, value in given.items() if value is not None}
-        if "save_request" in values:
-            values["dry_run"] = True
-        try:
-            return cls(**values)
-        except ValidationError as error:
-            fault = error.errors()[0]
-            if not fault["loc"]:
-                raise fault["ctx"]["error"] from None
-            name = str(fault["loc"][0])
-            wanted = FieldInfo.from_annotation(cls.__annotations__[name]).description
-            raise InputError(f"{flag(name)} must be {wanted}, and not {given[name]!r}.") from None
+        plain = {name: declared[name].plain(name, value) for name, value in changes.items()}
+        options = replace(self, **plain)
+        options._require_agreement()
+        return options if options.save_request is None else replace(options, dry_run=True)
 
-    def changed(self, **changes: Any) -> Self:
-        return self.named(vars(self) | changes)
+    def given_outside(self, usable: frozenset[str]) -> list[str]:
+        """The flags that were given, but for these options."""
+        return self.given(*names_in(Options) - usable)
 
-    def settings(self, kind: type[Settings]) -> Settings:
-        """A dataclass, with those of its fields filled in that are named as options are."""
-        names = (field.name for field in fields(kind))  # type: ignore[arg-type]
-        return kind(**{name: getattr(self, name) for name in names if hasattr(self, name)})
-
-    @property
-    def reading(self) -> ReadSettings:
-        names = (*INPUT_OPTIONS, "classes", "multi_label", "allow_unknown")
-        return ReadSettings(
-            **{name: getattr(self, name) for name in names if name != "value_range"}
-        )
-
-    def given(self, *names: str) -> list[str]:
-        """The flags, of these options, that differ from their defaults."""
-        return [
-            flag(name) for name in names if _differs(getattr(self, name), getattr(Options, name))
-        ]
-
-    @model_validator(mode="after")
-    def _check_collage(self) -> Self:
+    def _require_agreement(self) -> None:
         if self.arrange == "lcp" and not self.predictor:
             raise InputError("--arrange lcp needs a --predictor, from manyshot collage train.")
         if self.predictor and self.arrange != "lcp":
@@ -274,8 +646,8 @@ class Options:
         if self.collage is None:
             if self.arrange != "random":
                 raise InputError("--arrange needs a grid, such as --collage 3x3.")
-            return self
-        cells = 1 if self.collage == "auto" else side_of(self.collage) ** 2
+            return
+        cells = 1 if self.collage == AUTO else side_of(self.collage) ** 2
         if self.style != "compact":
             raise InputError("--collage has its own wording, so it cannot go with --style.")
         if (self.batch_size or 0) % cells:
@@ -283,12 +655,28 @@ class Options:
                 f"--batch-size counts images, so with --collage {self.collage} it must be a "
                 f"multiple of {cells}."
             )
-        return self
 
 
-def is_ray_address(text: str) -> bool:
-    return re.fullmatch(_RAY_ADDRESS, text) is not None
+# What the other jobs take, where the command line and Python share it.
+FOR_EMBEDDING = names_in(ImageOptions, Hardware, "model", "encoder", "ray", "store")
+FOR_FITTING = names_in(InputOptions, ExampleOptions, Hardware, FileOptions, "model", "ray")
+FOR_TEACHING = FOR_FITTING | names_in(
+    TeamOptions,
+    HeldOutOptions,
+    LocalOptions,
+    TaskOptions,
+    ProviderOptions,
+    PromptOptions,
+    SendOptions,
+) - {"dry_run", "calibrate", "context", "context_size", "ask_again"}
+"""Fitting with `escalate_to`."""
 
 
-def _differs(value: Any, default: Any) -> bool:
-    return value is not None if default is None else bool(value != default)
+def grid_name(side: int) -> str:
+    return f"{side}x{side}"
+
+
+def side_of(grid: str) -> int:
+    if grid not in GRIDS:
+        raise InputError(f"A grid must be one of {', '.join(GRIDS)}, and not {grid!r}.")
+    return int(grid[0])

@@ -19,11 +19,12 @@ from manyshot.core.errors import (
     first_sentence,
 )
 from manyshot.core.items import Item, Member, key_or_fault
+from manyshot.core.options import AUTO, Hardware
 from manyshot.core.progress import Progress
 from manyshot.core.streams import READERS, chunks, map_ahead
 from manyshot.core.terminal import SaidOnce
 from manyshot.encoders.encoder import Encoder, EncoderSpec, LazyModel, NewVectors
-from manyshot.encoders.hardware import AUTO, Hardware, lacking_for
+from manyshot.encoders.hardware import lacking_for
 from manyshot.encoders.images import (
     GPU_BATCH_SIZE,
     Encoded,

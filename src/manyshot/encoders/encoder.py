@@ -11,10 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from manyshot.core.items import fingerprint
+from manyshot.core.options import AUTO, Hardware
 from manyshot.core.streams import chunks
 from manyshot.core.terminal import SaidOnce
 from manyshot.encoders.checkpoint import Checkpoint, fetch_checkpoint, find_checkpoint
-from manyshot.encoders.hardware import AUTO, CPU, Hardware, choose_device, load_tower
+from manyshot.encoders.hardware import CPU, choose_device, load_tower, require_possible
 from manyshot.encoders.tower import Stage, Tower
 from manyshot.store import Store
 from manyshot.store.features import Features, Vector
@@ -66,7 +67,7 @@ class LazyModel:
     def __init__(
         self, spec: EncoderSpec, hardware: Hardware, notes: SaidOnce | None = None
     ) -> None:
-        hardware.check(spec.name, spec.built_in)
+        require_possible(hardware, spec.name, spec.built_in)
         self.spec, self.hardware, self._notes = spec, hardware, notes
         self._loading = threading.Lock()
 

@@ -3,7 +3,6 @@
 import ctypes
 import platform
 import sys
-from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec, module_from_spec, spec_from_file_location
@@ -12,42 +11,32 @@ from pathlib import Path
 import numpy as np
 
 from manyshot.core.errors import InputError, first_sentence
+from manyshot.core.options import AUTO, Hardware
 from manyshot.core.terminal import SaidOnce, quietly
 from manyshot.encoders.checkpoint import Checkpoint
 from manyshot.encoders.tower import Tower
 
-AUTO, CPU = "auto", "cpu"
+CPU = "cpu"
 _WITH_QUICK_INT8 = {"AVX2", "X86_V3", "ASIMD", "NEON"}
 _ON_ONNX_RUNTIME = (AUTO, "int8", "float32")
 _NEEDED = ("torch", "transformers")
 
 
-@dataclass(frozen=True)
-class Hardware:
-    """What the user asked for. The fields are named as the options are."""
-
-    device: str = AUTO
-    precision: str = AUTO
-
-    @property
-    def rules_out_a_gpu(self) -> bool:
-        return self.device == CPU or self.precision == "int8"
-
-    def check(self, name: str, is_built_in: bool) -> None:
-        """Refuse what would work on no machine."""
-        if self.precision == "int8" and self.device not in (AUTO, CPU):
-            raise InputError(
-                f"--precision int8 runs only on a CPU, and not with --device {self.device}."
-            )
-        if self.precision == "int8" and not is_built_in:
-            raise InputError(
-                f"--precision int8 is only for the encoders of local and local:fast, not {name}."
-            )
-        if self.precision == "float16" and self.device == CPU:
-            raise InputError("--precision float16 needs a GPU; on a CPU, choose float32.")
-
-
 ANY_HARDWARE = Hardware()
+
+
+def require_possible(hardware: Hardware, name: str, is_built_in: bool) -> None:
+    """Refuse what would work on no machine."""
+    if hardware.precision == "int8" and hardware.device not in (AUTO, CPU):
+        raise InputError(
+            f"--precision int8 runs only on a CPU, and not with --device {hardware.device}."
+        )
+    if hardware.precision == "int8" and not is_built_in:
+        raise InputError(
+            f"--precision int8 is only for the encoders of local and local:fast, not {name}."
+        )
+    if hardware.precision == "float16" and hardware.device == CPU:
+        raise InputError("--precision float16 needs a GPU; on a CPU, choose float32.")
 
 
 def choose_device(hardware: Hardware, notes: SaidOnce | None = None) -> str:

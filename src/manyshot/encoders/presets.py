@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from manyshot.core.errors import InputError
+from manyshot.core.options import Hardware
 from manyshot.core.terminal import SaidOnce
 from manyshot.encoders.checkpoint import content_hash
 from manyshot.encoders.encoder import Encoder, EncoderSpec, LazyModel
-from manyshot.encoders.hardware import ANY_HARDWARE, Hardware
+from manyshot.encoders.hardware import ANY_HARDWARE
 from manyshot.store import Store
 from manyshot.store.notes import Notes
 
@@ -33,6 +34,7 @@ class ModelCache:
         """Kept, since finding its folder means hashing the weights."""
 
     def encoder(self, spec: EncoderSpec, store: Store, hardware: Hardware) -> Encoder:
+        hardware = hardware.only(Hardware)
         if (spec, hardware) not in self._models:
             self._models[spec, hardware] = LazyModel(spec, hardware, self._notes)
         return Encoder(self._models[spec, hardware], store)

@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from manyshot.core.errors import ModelError, first_sentence, needs_extra
+from manyshot.core.options import OWN_CLUSTER
 
-OWN_CLUSTER = "local"
 """As an address, a cluster that manyshot starts on this machine."""
 TESTED_VERSION = "2.61"
 """Starting a cluster patches a private method, which another version may not use alike."""

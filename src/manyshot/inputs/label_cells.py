@@ -8,11 +8,11 @@ from shlex import quote
 from typing import Any
 
 from manyshot.core.errors import InputError
+from manyshot.core.options import ReadSettings
 from manyshot.core.task import Labels
 from manyshot.inputs.classes import fold, listed_classes
 from manyshot.inputs.tables.cells import parsed_json
 from manyshot.inputs.tables.doubts import Doubt, Way, logger
-from manyshot.inputs.tables.settings import ReadSettings
 from manyshot.inputs.tables.values import Listed, as_names
 from manyshot.inputs.tables.vocabulary import heads_circumstances, heads_labels
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from manyshot.core.errors import InputError
+from manyshot.core.options import ReadSettings
 from manyshot.core.wording import abridged
 from manyshot.images.signatures import has_image_suffix
 from manyshot.inputs.classes import fold, listed_classes
@@ -14,7 +15,6 @@ from manyshot.inputs.labelled import OnlyBoxes
 from manyshot.inputs.tables.doubts import Doubt, NoLabels, Way, ways_with
 from manyshot.inputs.tables.headers import HEADINGS, is_output, is_plain, positions, squash
 from manyshot.inputs.tables.reading import Table
-from manyshot.inputs.tables.settings import ReadSettings
 from manyshot.inputs.tables.vocabulary import heads_circumstances, heads_labels, kind_of
 
 UNCERTAIN = -1

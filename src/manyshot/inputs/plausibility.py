@@ -15,6 +15,7 @@ from PIL import Image
 
 from manyshot.core.errors import InputError, UnreadableImage
 from manyshot.core.items import Item
+from manyshot.core.options import ReadSettings
 from manyshot.core.paths import is_remote
 from manyshot.core.task import Status
 from manyshot.core.wording import abridged, counted
@@ -24,7 +25,6 @@ from manyshot.inputs.classes import fold, listed_classes, loosely, split_label
 from manyshot.inputs.label_cells import is_record
 from manyshot.inputs.labelled import LabelledRow, LabelledSet
 from manyshot.inputs.tables.doubts import Doubt, NoLabels, is_trial, logger
-from manyshot.inputs.tables.settings import ReadSettings
 from manyshot.inputs.tables.vocabulary import (
     kind_of,
     mask_words_in,

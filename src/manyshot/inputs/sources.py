@@ -11,6 +11,7 @@ from typing import Any
 
 from manyshot.core.errors import InputError
 from manyshot.core.items import Item
+from manyshot.core.options import PLAINLY, ReadSettings
 from manyshot.core.paths import AnyPath, as_os_errors, as_path, is_path, is_remote
 from manyshot.core.scratch import Spool
 from manyshot.core.task import Example
@@ -24,7 +25,6 @@ from manyshot.inputs.layouts.tabular import is_dataset
 from manyshot.inputs.plausibility import checked
 from manyshot.inputs.tables.doubts import NoLabels, logger
 from manyshot.inputs.tables.headers import ROWS_TO_SEARCH
-from manyshot.inputs.tables.settings import PLAINLY, ReadSettings
 from manyshot.inputs.tables.values import as_names
 from manyshot.inputs.trials import with_advice
 

@@ -2,15 +2,16 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import chain
 
 from manyshot.core.errors import InputError, UnreadableImage
 from manyshot.core.items import Item, ItemId, Question
+from manyshot.core.options import TaskOptions
 from manyshot.core.streams import READERS, map_ahead
 from manyshot.core.task import HUMAN, Example, Labels, Status, Task
 from manyshot.images.decoding import opened
-from manyshot.inputs.classes import Classes, ClassIndex, fold, loosely, read_classes, split_label
+from manyshot.inputs.classes import ClassIndex, fold, loosely, read_classes, split_label
 from manyshot.inputs.corrections import as_corrected
 from manyshot.inputs.labelled import LabelledRow, LabelledSet
 from manyshot.inputs.listing import natural_order
@@ -20,18 +21,8 @@ NO_CLASS = "(no class)"
 """In scoring, the label of an item that fits none of the task's classes."""
 
 
-@dataclass(frozen=True)
-class TaskSettings:
-    """What the user said of the task. The labels settle the rest."""
-
-    classes: Classes | None = None
-    instruction: str = ""
-    multi_label: bool | None = None
-    allow_unknown: bool = False
-
-
 def define_task(
-    settings: TaskSettings,
+    settings: TaskOptions,
     examples: Sequence[LabelledSet],
     truth: Sequence[LabelledSet] = (),
     items: Sequence[Item] = (),

@@ -8,13 +8,13 @@ from shlex import quote
 from typing import Any, NamedTuple
 
 from manyshot.core.errors import ManyshotError
+from manyshot.core.options import ReadSettings
 from manyshot.core.wording import flag
 from manyshot.inputs.containers.tree import is_file
 from manyshot.inputs.labelled import LabelledSet
 from manyshot.inputs.plausibility import checked
 from manyshot.inputs.tables.doubts import Doubt, Way, on_trial
 from manyshot.inputs.tables.headers import ROWS_TO_SEARCH
-from manyshot.inputs.tables.settings import ReadSettings
 
 Reader = Callable[[Any, ReadSettings], LabelledSet]
 

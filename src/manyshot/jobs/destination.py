@@ -11,7 +11,8 @@ from typing import Any
 
 from manyshot.core.errors import BudgetReached, InputError, ManyshotError
 from manyshot.core.items import Item, fingerprint
-from manyshot.core.paths import AnyPath, StrPath
+from manyshot.core.options import Options
+from manyshot.core.paths import AnyPath
 from manyshot.core.progress import Progress
 from manyshot.core.replacing import file_stamp
 from manyshot.core.streams import chunks
@@ -33,28 +34,13 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class OutputSettings:
-    """What a job writes, and whether it may replace what is there."""
-
-    model: str
-    dry_run: bool
-    overwrite: bool
-    scores: bool
-    catch: Any
-    escalate_to: str | None
-    save_request: StrPath | None
-    store: StrPath | None
-    value_range: Any = None
-
-
-@dataclass(frozen=True)
 class Destination:
     """Where a job's table goes, if anywhere, and the checks that guard it."""
 
     path: AnyPath | None
     items: Sequence[Item]
     inputs: Sequence[AnyPath]
-    settings: OutputSettings
+    settings: Options
     keeps_labels: bool = True
     """Whether a person's labels are carried over from the last table, or else stop the run."""
     examples: Sequence[Example] = ()

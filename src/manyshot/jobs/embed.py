@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from manyshot.core.errors import InputError, UnreadableImage
-from manyshot.core.options import IMAGE_OPTIONS, Options
+from manyshot.core.options import FOR_EMBEDDING, Options
 from manyshot.core.progress import Progress
 from manyshot.encoders.tower import Stage
 from manyshot.images.ranges import all_on_ranges
@@ -17,13 +17,11 @@ from manyshot.labelers.factory import LabelerFactory, runs_here
 from manyshot.labelers.local.labeler import refuse_questions
 from manyshot.store import Store
 
-_OPTIONS = (*IMAGE_OPTIONS, "model", "encoder", "store", "ray", "device", "precision")
-
 
 def embed_job(images: Source, options: Options, progress: Progress) -> NDArray[np.float32]:
     if not runs_here(options.model):
         raise InputError(f"Only a local or saved model gives features, and not {options.model}.")
-    if unused := options.given(*(name for name in vars(options) if name not in _OPTIONS)):
+    if unused := options.given_outside(FOR_EMBEDDING):
         raise InputError(f"Embedding has no use for {unused[0]}.")
     fit = saved_fit(options)
     options = as_fitted(options, fit)

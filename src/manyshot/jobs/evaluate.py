@@ -18,7 +18,7 @@ from manyshot.inputs.sampling import assign_folds, bound_together
 from manyshot.inputs.sources import Source, source_files
 from manyshot.inputs.task_setup import examples_for, truth_for
 from manyshot.jobs.bursts import splits_examples, with_bursts_as_groups
-from manyshot.jobs.destination import Destination, OutputSettings
+from manyshot.jobs.destination import Destination
 from manyshot.jobs.inputs import (
     as_fitted,
     input_files,
@@ -86,7 +86,7 @@ def evaluate_job(
     options = with_a_grid(options, pool, items)
     trust = trust_settings(options, task, items, pool)
     table, folder = places_for(output, "predictions.csv")
-    inputs, settings = input_files(options, truth, examples), options.settings(OutputSettings)
+    inputs, settings = input_files(options, truth, examples), options
     # The table must hold the answers that the report scores.
     destination = Destination(table, items, inputs, settings, keeps_labels=False)
     destination.check()

@@ -6,7 +6,11 @@ from collections.abc import Sequence
 
 from manyshot.core.errors import InputError
 from manyshot.core.items import Item, fingerprint
-from manyshot.core.options import FIT_OPTIONS, TEACHING_OPTIONS, Options
+from manyshot.core.options import (
+    FOR_FITTING,
+    FOR_TEACHING,
+    Options,
+)
 from manyshot.core.paths import AnyPath
 from manyshot.core.progress import Progress
 from manyshot.core.replacing import check_name, check_replaceable
@@ -18,7 +22,7 @@ from manyshot.inputs.class_counts import say_classes
 from manyshot.inputs.grouping import require_groups
 from manyshot.inputs.sampling import take_shots
 from manyshot.inputs.sources import Source, SpooledItems
-from manyshot.inputs.task_setup import TaskSettings, define_task, examples_for
+from manyshot.inputs.task_setup import define_task, examples_for
 from manyshot.jobs.bursts import splits_examples, with_bursts_as_groups
 from manyshot.jobs.inputs import with_a_grid
 from manyshot.jobs.run import run_plan
@@ -49,13 +53,12 @@ def fit_job(
         )
     if (images is None) != (options.escalate_to is None):
         raise InputError("To teach a labeler, give both the unlabelled images and --escalate-to.")
-    usable = (*FIT_OPTIONS, *(TEACHING_OPTIONS if options.escalate_to else ()))
-    if unused := options.given(*(name for name in vars(options) if name not in usable)):
+    if unused := options.given_outside(FOR_TEACHING if options.escalate_to else FOR_FITTING):
         raise InputError(f"Fitting has no use for {unused[0]}.")
     if output:
         check_labeler_output(output, options.overwrite)
     sets = read_examples(examples, options.reading)
-    task = define_task(options.settings(TaskSettings), sets)
+    task = define_task(options, sets)
     say_classes(task, pool := examples_for(task, sets))
     require_groups(options.group_by, (example.item for example in pool))
     unlabelled = () if images is None else SpooledItems(images, options.reading)

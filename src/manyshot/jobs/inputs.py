@@ -11,9 +11,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from manyshot.core.errors import InputError
-from manyshot.core.grid_sizes import AUTO, fitting_side, grid_name
 from manyshot.core.items import Item
-from manyshot.core.options import Options
+from manyshot.core.options import (
+    AUTO,
+    Options,
+    TrustOptions,
+    grid_name,
+)
 from manyshot.core.paths import AnyPath, as_path
 from manyshot.core.task import Example, Task
 from manyshot.images.comparing import usual_edge
@@ -21,10 +25,11 @@ from manyshot.inputs.classes import read_classes
 from manyshot.inputs.grouping import require_groups
 from manyshot.inputs.labelled import LabelledSet
 from manyshot.inputs.sources import Source, source_files
-from manyshot.inputs.task_setup import TaskSettings, define_task
+from manyshot.inputs.task_setup import define_task
 from manyshot.labelers.factory import SAVED_SUFFIX, is_local, is_saved, runs_here
-from manyshot.providers.choice import ModelSettings, choose_model
-from manyshot.trust.settings import TrustSettings
+from manyshot.labelers.prompted.grids import fitting_side
+from manyshot.providers.choice import choose_model
+from manyshot.trust.settings import trust_for
 
 if TYPE_CHECKING:
     from manyshot.labelers.local.saved import LocalFit
@@ -61,7 +66,7 @@ def task_for(
 ) -> Task:
     """A saved labeler's own task, or else the one that the options and labels set."""
     if fit is None:
-        return define_task(options.settings(TaskSettings), examples, truth, items)
+        return define_task(options, examples, truth, items)
     task, name = fit.task, options.model
     # A second model still learns from examples, and may be sent collages.
     flags = (["--examples"] if examples else []) + options.given("shots", "collage")
@@ -89,7 +94,7 @@ def task_for(
 
 def trust_settings(
     options: Options, task: Task, items: Sequence[Item], examples: Sequence[Example]
-) -> TrustSettings:
+) -> TrustOptions:
     """Refuses, before anything is spent, what the run could not do."""
     require_groups(options.group_by, (example.item for example in examples), items)
     if options.label_groups and not any(item.group for item in items):
@@ -97,7 +102,7 @@ def trust_settings(
     has_checks = runs_here(options.model) or options.calibrate or options.held_out is not None
     if options.catch is not None and not has_checks:
         raise InputError("With a prompted model, --catch needs --calibrate or --held-out.")
-    return options.settings(TrustSettings).for_task(task)
+    return trust_for(task, options)
 
 
 def input_files(options: Options, *sources: Source) -> list[AnyPath]:
@@ -115,7 +120,7 @@ def with_a_grid(options: Options, examples: Sequence[Example], items: Sequence[I
         return options
     if runs_here(model := options.escalate_to or options.model):
         raise InputError("--collage auto goes by a prompted model's billing; name a grid.")
-    profile = choose_model(options.changed(model=model).settings(ModelSettings)).profile
+    profile = choose_model(options.changed(model=model)).profile
     edge = usual_edge([example.item for example in examples] or items)
     # A tile is billed whole, however little of it an image fills.
     fills_a_tile = profile.image_rule == "tiles" and 2 * edge <= profile.image_unit

@@ -17,7 +17,7 @@ from manyshot.inputs.class_counts import say_classes
 from manyshot.inputs.sources import Source, SpooledItems
 from manyshot.inputs.task_setup import examples_for
 from manyshot.jobs.bursts import splits_examples, with_bursts_as_groups
-from manyshot.jobs.destination import Destination, OutputSettings
+from manyshot.jobs.destination import Destination
 from manyshot.jobs.inputs import (
     as_fitted,
     input_files,
@@ -65,7 +65,7 @@ def label_job(
     pool, items = on_the_range(pool, options), all_on_ranges(items, options.value_range)
     trust = trust_settings(options, task, items, pool)
     options = with_a_grid(options, pool, items)
-    inputs, settings = input_files(options, images, examples), options.settings(OutputSettings)
+    inputs, settings = input_files(options, images, examples), options
     destination = Destination(output, items, inputs, settings, examples=pool)
     destination.check()
     with Store(options.store) as store:

@@ -11,12 +11,12 @@ from scipy.stats import binomtest
 
 from manyshot.core.errors import InputError
 from manyshot.core.items import Item, fingerprint
-from manyshot.core.options import Options
+from manyshot.core.options import Options, TaskOptions
 from manyshot.core.progress import Progress
 from manyshot.core.task import Example, Task
 from manyshot.inputs.sampling import take_shots
 from manyshot.inputs.sources import Source
-from manyshot.inputs.task_setup import TaskSettings, define_task, examples_for
+from manyshot.inputs.task_setup import define_task, examples_for
 from manyshot.jobs.demo import digits
 from manyshot.jobs.trials import DONE, Trial, TrialResult, TrialRunner, trials_summary
 from manyshot.jobs.value_range import on_the_range, with_a_range
@@ -64,7 +64,7 @@ def probe(examples: Source, options: Options, progress: Progress) -> dict[str, A
 def _learning_trial(source: Source, options: Options) -> tuple[Task, Trial]:
     """Under invented names, only the examples can say which class is which."""
     if sets := read_examples(source, options.reading):
-        pool = examples_for(define_task(TaskSettings(multi_label=options.multi_label), sets), sets)
+        pool = examples_for(define_task(TaskOptions(multi_label=options.multi_label), sets), sets)
         pool = on_the_range(pool, with_a_range(options, pool))
     else:
         pool = [Example(Item(image), (name,)) for image, name in digits()]

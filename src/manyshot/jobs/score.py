@@ -9,7 +9,7 @@ from typing import Any
 
 from manyshot.core.errors import InputError
 from manyshot.core.items import Item
-from manyshot.core.options import Options
+from manyshot.core.options import Options, ReadSettings
 from manyshot.core.task import Example, Prediction, Status, Task
 from manyshot.images.signatures import has_image_suffix
 from manyshot.inputs.class_counts import say_truth
@@ -18,8 +18,7 @@ from manyshot.inputs.grouping import require_groups
 from manyshot.inputs.labelled import LabelledRow, LabelledSet
 from manyshot.inputs.sources import Source, read_truth
 from manyshot.inputs.tables.searching import AmbiguousPath, path_spellings
-from manyshot.inputs.tables.settings import ReadSettings
-from manyshot.inputs.task_setup import TaskSettings, define_task, names_in, truth_for
+from manyshot.inputs.task_setup import define_task, names_in, truth_for
 from manyshot.jobs.truth import outcomes_of
 from manyshot.stats.metrics import paired_scores, scores
 
@@ -35,15 +34,15 @@ def score_job(
     prediction_column: str | None = None,
     against: str | None = None,
 ) -> dict[str, Any]:
-    settings, reading = options.settings(TaskSettings), options.reading
+    reading = options.reading
     sources = [predictions, *([against] if against else [])]
     try:
         truth_sets, tables = _read(sources, truth, reading, prediction_column)
     except AmbiguousPath:  # Scoring needs no image, so the names will do as they are written.
         as_written = replace(reading, search=False)
         truth_sets, tables = _read(sources, truth, as_written, prediction_column)
-    task = define_task(replace(settings, allow_unknown=True), [], truth_sets)
-    task = replace(task, allow_unknown=settings.allow_unknown)
+    task = define_task(replace(options, allow_unknown=True), [], truth_sets)
+    task = replace(task, allow_unknown=options.allow_unknown)
     tests = truth_for(task, truth_sets)
     require_groups(options.group_by, (test.item for test in tests))
     say_truth(task, tests)

@@ -10,17 +10,12 @@ import numpy as np
 from scipy.special import expit, logit
 
 from manyshot.core.items import Item
+from manyshot.core.options import HeldOutOptions
 from manyshot.core.progress import Progress
 from manyshot.core.summary import Estimate, Spending
 from manyshot.core.task import Example, Labels, Prediction, Status, Task
 from manyshot.inputs.sampling import apart_from, group_numbers, split_off, take_shots
-from manyshot.labelers.held_out import (
-    CheckSettings,
-    can_calibrate,
-    held_out_among,
-    is_right,
-    read_held_out,
-)
+from manyshot.labelers.held_out import can_calibrate, held_out_among, is_right, read_held_out
 from manyshot.labelers.interface import STRANGEST, Drift, Labeler, Plan, PlanWrapper, Predictions
 from manyshot.labelers.local.heads import CHECKS_TO_CALIBRATE, fit_curve
 from manyshot.labelers.running import collect
@@ -46,7 +41,7 @@ class Calibrated(Labeler):
     """Holds labelled images out of a labeler's examples, and asks it about them too."""
 
     labeler: Labeler
-    settings: CheckSettings
+    settings: HeldOutOptions
     scores: int = 0
     """How many classes' probabilities each prediction keeps."""
 

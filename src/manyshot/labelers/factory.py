@@ -7,11 +7,23 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING
 
+from manyshot.core.declarations import names_in
 from manyshot.core.errors import InputError
-from manyshot.core.grid_sizes import side_of
-from manyshot.core.options import HARDWARE_OPTIONS, Options
+from manyshot.core.options import (
+    ClassOptions,
+    CollageOptions,
+    CostOptions,
+    ExampleOptions,
+    Hardware,
+    ModelOptions,
+    Options,
+    PromptOptions,
+    ProviderOptions,
+    SendOptions,
+    TaskOptions,
+    side_of,
+)
 from manyshot.core.task import Example, Task
-from manyshot.encoders.hardware import Hardware
 from manyshot.encoders.presets import ModelCache, encoders_for, find_pinned
 from manyshot.images.decoding import Decoder
 from manyshot.inputs.sampling import take_shots
@@ -22,8 +34,7 @@ from manyshot.labelers.prompted.planning.sizing import Context, Subjects
 from manyshot.labelers.prompted.prompted_labeler import PromptedLabeler
 from manyshot.labelers.prompted.second_look import SecondLook
 from manyshot.labelers.prompted.sending.rate import TokenWindow
-from manyshot.labelers.prompted.settings import PromptSettings, SendSettings
-from manyshot.providers.choice import ModelSettings, choose_model
+from manyshot.providers.choice import choose_model
 from manyshot.providers.model import PROVIDERS
 from manyshot.store import Store
 from manyshot.store.earlier import mark_earlier_answers
@@ -38,11 +49,9 @@ ALL_SCORES = sys.maxsize
 SCORES_TO_WEIGH = 100
 """The classes that a row keeps, to be weighed by the collection's mix."""
 SAVED_SUFFIX = ".manyshot"
-PROMPTED_ONLY = (
-    "base_url", "instruction", "batch_size", "style", "reshuffle", "image_size", "detail", "effort",
-    "context", "context_size", "price", "batch_api", "concurrency", "cell_numbers", "gutter",
-    "pack_examples", "spot_checks", "ask_again",
-)  # fmt: skip
+PROMPTED_ONLY = names_in(TaskOptions, ProviderOptions, PromptOptions, SendOptions) - names_in(
+    ClassOptions, ModelOptions, ExampleOptions, CollageOptions, CostOptions
+)
 
 ArrangerMaker = Callable[[Options, Store], Arranger]
 """Makes what `--arrange` names. Arrangers belong to `papers`, so the top level hands this in."""
@@ -104,9 +113,8 @@ class LabelerFactory:
         labeler = self.one_model(options, scores)
         if _calibrates(options):
             from manyshot.labelers.calibrated import Calibrated
-            from manyshot.labelers.held_out import CheckSettings
 
-            return Calibrated(labeler, options.settings(CheckSettings), scores)
+            return Calibrated(labeler, options, scores)
         return labeler
 
     def one_model(
@@ -138,14 +146,14 @@ class LabelerFactory:
         if is_local(options.model) and (arrangement := self._arrangement(options)):
             from manyshot.labelers.local import CollageReader
 
-            hardware = options.settings(Hardware)
+            hardware = options
             return CollageReader(
                 options.model, self.store, self.models, hardware, arrangement, scores, in_order
             )
         return self.local(options, scores)
 
     def local(self, options: Options, scores: int = 0) -> "LocalLabeler":
-        from manyshot.labelers.local import LocalLabeler, LocalSettings
+        from manyshot.labelers.local import LocalLabeler
 
         if self.fit:
             return self._saved(self.fit, options, scores)
@@ -154,13 +162,10 @@ class LabelerFactory:
                 f"{options.model} is fitted already, and cannot learn from other examples; choose "
                 "the model local. A saved labeler can label, and be scored against a truth."
             )
-        encoders = encoders_for(options.model, self.store, self.models, options.settings(Hardware))
-        return LocalLabeler(
-            options.model, encoders, scores, options.settings(LocalSettings), self._decoder
-        )
+        encoders = encoders_for(options.model, self.store, self.models, options)
+        return LocalLabeler(options.model, encoders, scores, options, self._decoder)
 
     def _saved(self, fit: "LocalFit", options: Options, scores: int) -> "LocalLabeler":
-        from manyshot.labelers.local import LocalSettings
         from manyshot.labelers.local.saved import SavedLabeler
 
         named = (
@@ -168,7 +173,7 @@ class LabelerFactory:
         )
         folders = [*named, Path(options.model).expanduser().parent, Path()]
         specs = [find_pinned(one, self.store, self.models, folders) for one in fit.encoders]
-        encoders = [self.models.encoder(s, self.store, options.settings(Hardware)) for s in specs]
+        encoders = [self.models.encoder(s, self.store, options) for s in specs]
         has_a_folder = any(one.is_folder for one in fit.encoders)
         if options.given("encoder") and not (has_a_folder or options.collage):
             logger.warning(
@@ -179,16 +184,16 @@ class LabelerFactory:
             fit,
             encoders,
             scores,
-            options.settings(LocalSettings),
+            options,
             self._decoder,
         )
 
     def _prompted(self, options: Options) -> PromptedLabeler:
         mark_earlier_answers(self.store)
         return PromptedLabeler(
-            choose_model(options.settings(ModelSettings)),
-            options.settings(PromptSettings),
-            options.settings(SendSettings),
+            choose_model(options),
+            options,
+            options,
             self.store,
             self.job,
             self._arrangement(options),
@@ -198,8 +203,7 @@ class LabelerFactory:
         )
 
     def _cascade(self, options: Options, scores: int) -> Labeler:
-        from manyshot.labelers.held_out import CheckSettings
-        from manyshot.labelers.local import LocalSettings, Version1Labeler
+        from manyshot.labelers.local import Version1Labeler
         from manyshot.labelers.team import SHORTLIST, ResumableCascade, Team
 
         if options.context:
@@ -208,12 +212,12 @@ class LabelerFactory:
             first := self.local(options, scores := max(scores, SHORTLIST)),
             self._prompted(options.changed(model=options.escalate_to)),
             options.escalate_share,
-            options.settings(CheckSettings),
+            options,
             teaches=not self.fit,
         )
         if self.fit:
             return cascade
-        settings = options.settings(LocalSettings)
+        settings = options
         return ResumableCascade(
             cascade, Version1Labeler(first.name, first.encoders, scores, settings)
         )
@@ -265,7 +269,7 @@ def _warn_of_unused(options: Options) -> None:
     if not options.tune and (unused := options.given("margin", "target")):
         logger.warning("%s does nothing without --tune.", unused[0])
     encodes = runs_here(options.model) or options.arrange != "random"
-    if not encodes and (unused := options.given(*HARDWARE_OPTIONS)):
+    if not encodes and (unused := options.given(Hardware)):
         logger.warning("A prompted model has no use for %s.", ", ".join(unused))
     if runs_here(options.model) and (unused := options.given(*PROMPTED_ONLY)):
         logger.warning(

@@ -2,31 +2,19 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from manyshot.core.errors import InputError
-from manyshot.core.items import RangeOption
+from manyshot.core.options import HeldOutOptions
 from manyshot.core.task import HUMAN, Example, Prediction, Status, Task
 from manyshot.images.ranges import on_ranges
 from manyshot.inputs.sampling import apart_from, bound_together
-from manyshot.inputs.sources import Source, read_truth
-from manyshot.inputs.tables.settings import ReadSettings
+from manyshot.inputs.sources import read_truth
 from manyshot.inputs.task_setup import examples_for
 from manyshot.labelers.interface import Labeler
 from manyshot.labelers.local.heads import CHECKS_TO_CALIBRATE
 
 logger = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class CheckSettings:
-    """Where checks come from: `held_out` if given, else the examples that `shots` leaves over."""
-
-    held_out: Source
-    shots: int | None
-    seed: int
-    reading: ReadSettings
-    value_range: RangeOption = None
 
 
 def held_out_among(candidates: Sequence[Example], shown: Sequence[Example]) -> list[Example]:
@@ -35,7 +23,7 @@ def held_out_among(candidates: Sequence[Example], shown: Sequence[Example]) -> l
 
 
 def read_held_out(
-    task: Task, settings: CheckSettings, shown: Sequence[Example], labeler: Labeler | None = None
+    task: Task, settings: HeldOutOptions, shown: Sequence[Example], labeler: Labeler | None = None
 ) -> list[Example]:
     given = examples_for(task, read_truth(settings.held_out, settings.reading))
     given = [replace(e, item=on_ranges(e.item, settings.value_range)) for e in given]

@@ -4,6 +4,7 @@ import logging
 from dataclasses import replace
 
 from manyshot.core.items import ItemId
+from manyshot.core.options import ReadSettings
 from manyshot.core.paths import AnyPath
 from manyshot.core.task import Status
 from manyshot.core.wording import counted
@@ -12,7 +13,6 @@ from manyshot.inputs.labelled import LabelledRow, LabelledSet
 from manyshot.inputs.sources import Source, read_labelled, source_files
 from manyshot.inputs.tables.cells import WRITTEN_SUFFIXES
 from manyshot.inputs.tables.headers import is_output, position_of
-from manyshot.inputs.tables.settings import ReadSettings
 from manyshot.labels.row import (
     CONTENT_HASH,
     PREDICTED,

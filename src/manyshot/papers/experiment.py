@@ -15,7 +15,7 @@ from manyshot.core.wording import counted
 from manyshot.inputs.class_counts import say_classes
 from manyshot.inputs.sampling import most_shots, take_shots
 from manyshot.inputs.sources import Source, source_files
-from manyshot.inputs.task_setup import TaskSettings, define_task, examples_for, truth_for
+from manyshot.inputs.task_setup import define_task, examples_for, truth_for
 from manyshot.jobs.trials import (
     DONE,
     UNFIT,
@@ -139,7 +139,7 @@ def run_study(
     options = spec.options
     example_sets = read_examples(spec.examples, options.reading)
     truth_sets = read_true_labels(spec.truth, options.reading)
-    task = define_task(options.settings(TaskSettings), example_sets, truth_sets)
+    task = define_task(options, example_sets, truth_sets)
     pool, truth = examples_for(task, example_sets), truth_for(task, truth_sets)
     spec = replace(spec, options=with_a_range(options, pool, [test.item for test in truth]))
     pool, truth = on_the_range(pool, spec.options), on_the_range(truth, spec.options)

@@ -3,13 +3,11 @@
 import os
 import re
 import tomllib
-from collections.abc import Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from manyshot.core.errors import InputError
-from manyshot.core.paths import StrPath
+from manyshot.core.options import ProviderOptions
 from manyshot.inputs.tables.cells import read_short_text
 from manyshot.providers.endpoint import checked_url
 from manyshot.providers.model import PROVIDERS, Model
@@ -25,20 +23,7 @@ _DEEP_KEY = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class ModelSettings:
-    """Which prompted model is meant, and what the user said of it."""
-
-    model: str
-    models: StrPath | None = None
-    base_url: str | None = field(default=None, repr=False)
-    price: str | Mapping[str, float] | None = None
-    detail: str | None = None
-    effort: str | None = None
-    timeout: float = 600
-
-
-def choose_model(settings: ModelSettings) -> Model:
+def choose_model(settings: ProviderOptions) -> Model:
     """An option given directly wins over the models file, which wins over what is built in."""
     entry = _entries(Path(settings.models)).get(settings.model, {}) if settings.models else {}
     given = {name: getattr(settings, name) for name in ("base_url", "price", "detail", "effort")}

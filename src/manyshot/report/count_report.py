@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from manyshot.core.errors import InputError
+from manyshot.core.options import ReadSettings
 from manyshot.core.paths import AnyPath
 from manyshot.core.summary import Json
 from manyshot.core.wording import counted, whole
 from manyshot.inputs.tables.reading import stream_table
-from manyshot.inputs.tables.settings import ReadSettings
 from manyshot.report.content import Bar, Bars, Column, Report, ReportRow, ReportTable, Section
 
 _CLASSES_TO_DRAW, _PARTS_TO_DRAW = 12, 30

@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
+from manyshot.core.declarations import declarations_of
 from manyshot.core.options import Options
 from manyshot.core.paths import AnyPath
 from manyshot.core.wording import percent
@@ -15,10 +16,6 @@ from manyshot.report.content import Column, ReportTable, Section
 
 EFFICIENCY = Column("efficiency", "Efficiency", lambda slope: f"{100 * slope:.2f}")
 
-_NOT_OF_THE_RESULT = (
-    "classes", "store", "overwrite", "dry_run", "retry_failed", "timeout", "ray", "scores",
-    "save_request", "image_root",
-)  # fmt: skip
 
 _MODELS = ("GPT-4o", "Gemini 1.5 Pro")
 _TABLE_2 = {
@@ -67,7 +64,8 @@ def departures(options: Options, models: Sequence[str], styles: Sequence[str] = 
 def recorded_settings(options: Options, models: Sequence[str], **more: Any) -> dict[str, Any]:
     """Reports get passed around, so a server appears by its host alone."""
     unused = PROMPTED_ONLY if all(map(runs_here, models)) else ()
-    settings = {k: v for k, v in vars(options).items() if k not in (*_NOT_OF_THE_RESULT, *unused)}
+    recorded = [name for name, one in declarations_of(Options).items() if one.is_recorded]
+    settings = {name: getattr(options, name) for name in recorded if name not in unused}
     settings["held_out"] = options.held_out is not None
     if settings.get("base_url"):
         settings["base_url"] = urlsplit(settings["base_url"]).netloc.rpartition("@")[2]

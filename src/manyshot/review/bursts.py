@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from manyshot.core.items import key_or_fault
+from manyshot.core.options import ReadSettings
 from manyshot.core.progress import Progress
 from manyshot.core.task import Example, Task
 from manyshot.inputs.grouping import GROUP, grouped_items
-from manyshot.inputs.tables.settings import ReadSettings
 from manyshot.labelers.bursts import find_bursts
 from manyshot.labelers.local import LocalLabeler
 from manyshot.labels.table import LabelTable

@@ -3,9 +3,10 @@
 from dataclasses import dataclass, replace
 
 from manyshot.core.errors import InputError
+from manyshot.core.options import TaskOptions
 from manyshot.core.task import Example, Task
 from manyshot.inputs.labelled import LabelledSet
-from manyshot.inputs.task_setup import TaskSettings, define_task, examples_for, names_in
+from manyshot.inputs.task_setup import define_task, examples_for, names_in
 from manyshot.labelers.local import LocalLabeler
 from manyshot.review.session import Session
 
@@ -14,7 +15,7 @@ from manyshot.review.session import Session
 class Lesson:
     """What the labeler is to learn from, taken from the session at one moment."""
 
-    settings: TaskSettings
+    settings: TaskOptions
     sets: list[LabelledSet]
     dropped: list[str]
     """Classes that were made on the page, and have lost their last example."""
@@ -26,8 +27,7 @@ class Lesson:
         unused = {*session.history.record.made_classes} - shown - session.listed.keys()
         classes = {name: session.listed.get(name, "") for name in session.classes}
         kept = {name: text for name, text in classes.items() if name not in unused}
-        settings = session.options.settings(TaskSettings)
-        settings = replace(settings, classes=kept, multi_label=multi_label)
+        settings = replace(session.options, classes=kept, multi_label=multi_label)
         return cls(settings, sets, [name for name in classes if name in unused])
 
     def task_and_examples(self, labeler: LocalLabeler) -> tuple[Task, list[Example]]:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from manyshot.core.errors import InputError
 from manyshot.core.items import Item
+from manyshot.core.options import PLAINLY, ReadSettings
 from manyshot.core.replacing import check_name
 from manyshot.core.task import Prediction, Status
 from manyshot.core.wording import counted
@@ -12,7 +13,6 @@ from manyshot.inputs.containers.tree import is_folder
 from manyshot.inputs.sources import read_items
 from manyshot.inputs.tables.cells import check_output
 from manyshot.inputs.tables.parquet import holds_images
-from manyshot.inputs.tables.settings import PLAINLY, ReadSettings
 from manyshot.labels.predictions import PredictedRows
 from manyshot.labels.row import NO_SOURCE
 from manyshot.labels.table import LabelTable

@@ -7,6 +7,7 @@ from typing import Literal
 
 from manyshot.core.errors import InputError, ManyshotError
 from manyshot.core.items import Item
+from manyshot.core.options import TrustOptions
 from manyshot.core.replacing import file_stamp
 from manyshot.core.task import Example, Task
 from manyshot.encoders.presets import ModelCache
@@ -25,7 +26,6 @@ from manyshot.review.lesson import Lesson
 from manyshot.review.session import PAGE_SIZE, Json, Session
 from manyshot.store import Store
 from manyshot.trust.assessment import assess
-from manyshot.trust.settings import TrustSettings
 
 logger = logging.getLogger(__name__)
 
@@ -159,11 +159,11 @@ class Worker:
         }
 
 
-def _as_before(table: LabelTable, task: Task) -> TrustSettings:
+def _as_before(table: LabelTable, task: Task) -> TrustOptions:
     """What `label` was asked for, as far as it still fits the classes and the table."""
     record = table.record
     if not record or record.multi_label != task.multi_label:
-        return TrustSettings()
+        return TrustOptions()
     settings = record.settings
     catch = [name for name in settings.catch or () if name in task.classes]
     return replace(

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from manyshot.core.items import Item
+from manyshot.core.options import TrustOptions
 from manyshot.core.summary import Json
 from manyshot.core.task import Task
 from manyshot.labelers.interface import Drift
@@ -16,7 +17,7 @@ from manyshot.stats.scores import HeldOutScores, Predictions, sample_scores
 from manyshot.trust.catching import Catch, flag_rows, set_threshold
 from manyshot.trust.collection_record import CollectionRecord, confusions_of
 from manyshot.trust.pooling import Pooling, pool_groups
-from manyshot.trust.settings import ACCURACY, TrustSettings
+from manyshot.trust.settings import ACCURACY
 from manyshot.trust.weighing import Weighing
 
 logger = logging.getLogger(__name__)
@@ -34,7 +35,7 @@ def assess(
     task: Task,
     items: Sequence[Item],
     predictions: Predictions,
-    settings: TrustSettings,
+    settings: TrustOptions,
     checks: HeldOutScores | None,
     drift: Drift | None,
 ) -> Assessment:
@@ -81,7 +82,7 @@ def assess(
 
 
 def _mix(
-    task: Task, predictions: Predictions, settings: TrustSettings, checks: HeldOutScores | None
+    task: Task, predictions: Predictions, settings: TrustOptions, checks: HeldOutScores | None
 ) -> Mix:
     if settings.class_mix:
         shares = np.array([settings.class_mix[name] for name in task.classes])
@@ -112,7 +113,7 @@ def _warn_if_contradicted(task: Task, given: Floats, found: Mix) -> None:
         )
 
 
-def _about_the_mix(task: Task, mix: Mix, settings: TrustSettings, weighing: Weighing) -> Json:
+def _about_the_mix(task: Task, mix: Mix, settings: TrustOptions, weighing: Weighing) -> Json:
     found: Json = {
         "aim": settings.aim,
         "class_mix": dict(zip(task.classes, mix.shares.round(6).tolist(), strict=True)),

@@ -8,13 +8,13 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, model_validat
 
 from manyshot.core.errors import InputError
 from manyshot.core.items import RangeOption
+from manyshot.core.options import TrustOptions
 from manyshot.core.paths import AnyPath
 from manyshot.core.replacing import replacing
 from manyshot.inputs.tables.cells import read_text
 from manyshot.stats.arrays import Floats
 from manyshot.stats.mix import Basis
 from manyshot.stats.scores import HeldOutScores
-from manyshot.trust.settings import TrustSettings
 
 logger = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ class CollectionRecord(BaseModel):
     table: str
     classes: list[str]
     multi_label: bool
-    settings: TrustSettings
+    settings: TrustOptions
     labelled: int
     label_counts: dict[str, int]
     mix: list[Annotated[float, Field(gt=0)]]

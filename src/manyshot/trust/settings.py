@@ -3,43 +3,33 @@
 import math
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from typing import Any, Self
+from dataclasses import replace
+from typing import Any
 
 from manyshot.core.errors import InputError
+from manyshot.core.options import TrustOptions
 from manyshot.core.task import Task
 from manyshot.inputs.classes import ClassIndex
 
 BALANCED, ACCURACY, EQUAL = "balanced", "accuracy", "equal"
-DEFAULT_CATCH_RATE = 0.95
+DEFAULT_CATCH_RATE = TrustOptions.catch_rate
 
 _SHARE = re.compile(r"\s*([^=]+?)\s*=\s*([^,]*?)\s*(?:,|$)")
 _LEAST_SHARE = 1e-6
 _ROUNDING = 0.02
 
 
-@dataclass(frozen=True)
-class TrustSettings:
-    """The fields are named as the options are. `for_task` puts them into their plain form."""
-
-    aim: str = BALANCED
-    class_mix: Any = None
-    """In plain form, every class with its share."""
-    catch: Any = None
-    """In plain form, a list of classes."""
-    catch_rate: float = DEFAULT_CATCH_RATE
-    label_groups: bool = False
-
-    def for_task(self, task: Task) -> Self:
-        if task.multi_label and (self.class_mix is not None or self.aim != BALANCED):
-            raise InputError("--aim and --class-mix are for tasks with one label an image.")
-        if self.catch is None and self.catch_rate != DEFAULT_CATCH_RATE:
-            raise InputError("--catch-rate needs --catch, with the classes to catch.")
-        mix = None if self.class_mix is None else _read_mix(self.class_mix, task)
-        catch = None if self.catch is None else read_catch(self.catch, task.classes)
-        if catch and len(catch) == len(task.classes) and not task.multi_label:
-            raise InputError("--catch names every class, so it would flag every image.")
-        return type(self)(self.aim, mix, catch, self.catch_rate, self.label_groups)
+def trust_for(task: Task, options: TrustOptions) -> TrustOptions:
+    """The options in their plain form: a share for every class, and a list of classes to catch."""
+    if task.multi_label and (options.class_mix is not None or options.aim != BALANCED):
+        raise InputError("--aim and --class-mix are for tasks with one label an image.")
+    if options.catch is None and options.given("catch_rate"):
+        raise InputError("--catch-rate needs --catch, with the classes to catch.")
+    mix = None if options.class_mix is None else _read_mix(options.class_mix, task)
+    catch = None if options.catch is None else read_catch(options.catch, task.classes)
+    if catch and len(catch) == len(task.classes) and not task.multi_label:
+        raise InputError("--catch names every class, so it would flag every image.")
+    return replace(options.only(TrustOptions), class_mix=mix, catch=catch)
 
 
 def read_catch(given: Any, classes: Iterable[str]) -> list[str]:

@@ -5,12 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from manyshot.core.options import TrustOptions
 from manyshot.core.task import Prediction, Task
 from manyshot.stats.arrays import Floats
 from manyshot.stats.mix import Mix, reweighted
 from manyshot.stats.scores import Labelled, Predictions, best_first, labelled
 from manyshot.trust.catching import chance_of_any
-from manyshot.trust.settings import ACCURACY, TrustSettings
+from manyshot.trust.settings import ACCURACY
 
 _RUNNERS_UP = 20
 
@@ -18,7 +19,7 @@ _RUNNERS_UP = 20
 class Weighing:
     """One pass over the rows. Its attributes are totals over those that have a label."""
 
-    def __init__(self, task: Task, mix: Mix, settings: TrustSettings, can_trust: bool) -> None:
+    def __init__(self, task: Task, mix: Mix, settings: TrustOptions, can_trust: bool) -> None:
         self._task, self._mix, self._can_trust = task, mix, can_trust
         self._wants_likeliest, self._catch = settings.aim == ACCURACY, settings.catch or []
         self._columns = {name: column for column, name in enumerate(task.classes)}

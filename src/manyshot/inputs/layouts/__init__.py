@@ -5,6 +5,7 @@ from typing import Any, Protocol
 
 from manyshot.core.errors import InputError
 from manyshot.core.items import Item
+from manyshot.core.options import ReadSettings
 from manyshot.core.paths import is_path
 from manyshot.inputs.containers.tree import is_file
 from manyshot.inputs.labelled import LabelledSet
@@ -21,7 +22,6 @@ from manyshot.inputs.layouts.folders import Folder
 from manyshot.inputs.layouts.label_studio import LabelStudio
 from manyshot.inputs.layouts.single_images import Pixels, SingleImage
 from manyshot.inputs.layouts.tabular import DataFrame, HuggingFaceDataset, Shards, TableFile
-from manyshot.inputs.tables.settings import ReadSettings
 
 
 class Layout(Protocol):

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from manyshot.core.errors import InputError
 from manyshot.core.items import Item
+from manyshot.core.options import ReadSettings
 from manyshot.core.paths import AnyPath
 from manyshot.core.task import HUMAN
 from manyshot.core.wording import abridged, counted
@@ -16,7 +17,6 @@ from manyshot.inputs.listing import visible_entries
 from manyshot.inputs.plausibility import without_a_label
 from manyshot.inputs.tables.doubts import Doubt, NoLabels, logger, ways_with
 from manyshot.inputs.tables.exported import MANIFEST, Manifest
-from manyshot.inputs.tables.settings import ReadSettings
 from manyshot.inputs.tables.vocabulary import kind_of, only_files
 
 

@@ -9,6 +9,7 @@ from xml.etree import ElementTree
 
 from manyshot.core.errors import InputError
 from manyshot.core.items import Item
+from manyshot.core.options import ReadSettings
 from manyshot.core.paths import AnyPath, is_path
 from manyshot.core.task import HUMAN, Labels, Status
 from manyshot.images.signatures import has_image_suffix
@@ -18,7 +19,6 @@ from manyshot.inputs.tables.cells import parsed_json, read_lines, read_text, rea
 from manyshot.inputs.tables.doubts import NoLabels, on_trial
 from manyshot.inputs.tables.headers import HEADINGS, ROWS_TO_SEARCH, positions, squash
 from manyshot.inputs.tables.locating import Locator
-from manyshot.inputs.tables.settings import ReadSettings
 from manyshot.inputs.tables.values import as_names
 from manyshot.inputs.tables.vocabulary import kind_of
 

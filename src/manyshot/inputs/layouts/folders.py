@@ -12,6 +12,7 @@ from typing import Any
 
 from manyshot.core.errors import InputError, ManyshotError
 from manyshot.core.items import Item
+from manyshot.core.options import ReadSettings
 from manyshot.core.paths import AnyPath, is_path
 from manyshot.core.wording import abridged
 from manyshot.inputs.classes import loosely
@@ -26,7 +27,6 @@ from manyshot.inputs.tables.cells import read_text
 from manyshot.inputs.tables.doubts import Doubt, NoLabels, Way, on_trial
 from manyshot.inputs.tables.headers import squash
 from manyshot.inputs.tables.reading import stream_records, whole
-from manyshot.inputs.tables.settings import ReadSettings
 from manyshot.inputs.tables.vocabulary import heads_labels, split_in
 from manyshot.inputs.trials import Reader, Reading, finds_images, readings
 

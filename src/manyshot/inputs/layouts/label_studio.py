@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from typing import Any
 
+from manyshot.core.options import ReadSettings
 from manyshot.core.task import HUMAN, Labels
 from manyshot.core.wording import abridged
 from manyshot.images.signatures import has_image_suffix
 from manyshot.inputs.layouts.exports import Entry, Export, JsonFile
 from manyshot.inputs.tables.doubts import Doubt, logger, ways_with
 from manyshot.inputs.tables.headers import HEADINGS, position_of, positions
-from manyshot.inputs.tables.settings import ReadSettings
 from manyshot.inputs.tables.values import as_names
 
 Json = dict[str, Any]

@@ -9,9 +9,9 @@ from PIL import Image
 
 from manyshot.core.errors import InputError
 from manyshot.core.items import Item
+from manyshot.core.options import ReadSettings
 from manyshot.core.paths import is_path
 from manyshot.inputs.containers.tree import content_at
-from manyshot.inputs.tables.settings import ReadSettings
 from manyshot.inputs.tables.values import is_pixels
 
 _CHANNELS = (1, 3, 4)

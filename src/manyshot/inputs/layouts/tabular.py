@@ -9,6 +9,7 @@ from typing import Any
 
 from manyshot.core.errors import InputError
 from manyshot.core.items import Item, ItemId
+from manyshot.core.options import ReadSettings
 from manyshot.core.paths import AnyPath, as_os_errors, is_path
 from manyshot.core.task import HUMAN, Labels, Status
 from manyshot.core.wording import abridged, counted
@@ -44,7 +45,6 @@ from manyshot.inputs.tables.reading import (
     stream_table,
     whole,
 )
-from manyshot.inputs.tables.settings import ReadSettings
 from manyshot.inputs.tables.values import as_names, class_names, is_pixels, with_class_names
 from manyshot.inputs.tables.vocabulary import heads_labels, kind_of, split_in
 

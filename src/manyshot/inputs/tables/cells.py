@@ -11,12 +11,12 @@ from itertools import chain
 from typing import IO, Any, cast
 
 from manyshot.core.errors import InputError
+from manyshot.core.options import ReadSettings
 from manyshot.core.paths import AnyPath, as_os_errors
 from manyshot.core.replacing import check_file, check_not_an_input, replacing
 from manyshot.images.signatures import has_image_suffix
 from manyshot.inputs.containers.tree import open_file
 from manyshot.inputs.tables.parquet import write_parquet
-from manyshot.inputs.tables.settings import ReadSettings
 from manyshot.inputs.tables.vocabulary import kind_of
 from manyshot.inputs.tables.writing_workbooks import require_room, write_workbook
 

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from manyshot.core.errors import InputError
+from manyshot.core.options import ReadSettings
 from manyshot.core.wording import abridged
 from manyshot.images.signatures import has_image_suffix
 from manyshot.inputs.tables.cells import NumberedRows
 from manyshot.inputs.tables.doubts import Doubt, NoLabels, Way, ways_with
-from manyshot.inputs.tables.settings import ReadSettings
 
 ROWS_TO_SEARCH = 30
 OUTPUT_COLUMNS = ("label", "confidence", "calibrated", "status", "source")

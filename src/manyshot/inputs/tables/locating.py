@@ -10,11 +10,11 @@ from pathlib import Path
 
 from manyshot.core.errors import InputError
 from manyshot.core.items import ItemId, Member
+from manyshot.core.options import ReadSettings
 from manyshot.core.paths import AnyPath, as_path, is_url
 from manyshot.images.signatures import has_image_suffix
 from manyshot.inputs.containers.tree import content_at, is_file, is_folder
 from manyshot.inputs.tables.searching import ImageSearch, is_foreign
-from manyshot.inputs.tables.settings import ReadSettings
 
 # Bytes that are not UTF-8, or white space.
 _LOST_IN_A_TABLE = re.compile(r"[\ud800-\udfff\r]|\s\Z")

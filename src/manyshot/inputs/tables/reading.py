@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from manyshot.core.errors import InputError
 from manyshot.core.items import Member
+from manyshot.core.options import PLAINLY, ReadSettings
 from manyshot.core.paths import AnyPath
 from manyshot.images.signatures import has_image_suffix
 from manyshot.inputs.containers.tree import is_file
@@ -46,7 +47,6 @@ from manyshot.inputs.tables.parquet import (
     read_parquet,
 )
 from manyshot.inputs.tables.questions import with_choice_columns
-from manyshot.inputs.tables.settings import PLAINLY, ReadSettings
 from manyshot.inputs.tables.values import as_cell
 from manyshot.inputs.tables.workbook import WORKBOOK_SUFFIXES, only_sheet, read_sheets
 

@@ -17,7 +17,7 @@ from manyshot.jobs.bursts import with_bursts_as_groups
 from manyshot.jobs.tuning.settings import LARGEST_BATCH, Changes, Pricing, Setting
 from manyshot.jobs.tuning.trials import Trials
 from manyshot.labelers.factory import LabelerFactory, runs_here
-from manyshot.labelers.held_out import CheckSettings, held_out_among, read_held_out
+from manyshot.labelers.held_out import held_out_among, read_held_out
 from manyshot.labelers.interface import Plan
 from manyshot.store.notes import Notes
 
@@ -162,7 +162,7 @@ def _split(
     """The examples that the trials show, and their tests."""
     task, examples, seed = pricing.task, list(pricing.examples), options.seed
     if options.held_out is not None:
-        tests = read_held_out(task, options.settings(CheckSettings), examples)
+        tests = read_held_out(task, options, examples)
     else:
         examples = with_bursts_as_groups(task, examples, (), options, pricing.factory, progress)
         shown = take_shots(task, examples, options.shots or bool(examples), seed)

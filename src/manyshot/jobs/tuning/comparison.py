@@ -9,9 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from manyshot.core.errors import BudgetReached, DoesNotFit, InputError
-from manyshot.core.grid_sizes import side_of
 from manyshot.core.items import fingerprint
-from manyshot.core.options import Options
+from manyshot.core.options import Options, side_of
 from manyshot.core.progress import Progress, no_progress
 from manyshot.core.task import Example, Prediction, Task
 from manyshot.core.wording import flag
@@ -20,7 +19,7 @@ from manyshot.inputs.class_counts import say_classes
 from manyshot.inputs.grouping import require_groups
 from manyshot.inputs.sampling import apart_from, most_shots, split_off, take_shots
 from manyshot.inputs.sources import Source, read_items
-from manyshot.inputs.task_setup import TaskSettings, define_task, examples_for
+from manyshot.inputs.task_setup import define_task, examples_for
 from manyshot.jobs.bursts import with_bursts_as_groups
 from manyshot.jobs.trials import DONE, UNFIT, Trial, TrialResult, TrialRunner, trials_summary
 from manyshot.jobs.truth import outcomes_of
@@ -28,7 +27,7 @@ from manyshot.jobs.tuning.race import Candidate, choose, drop_losers, rounds
 from manyshot.jobs.tuning.standings import FRESH, finding, report, standings
 from manyshot.jobs.value_range import on_the_range, with_a_range
 from manyshot.labelers.factory import LabelerFactory, is_local, options_for_each
-from manyshot.labelers.held_out import CheckSettings, held_out_among, read_held_out
+from manyshot.labelers.held_out import held_out_among, read_held_out
 from manyshot.labels.examples import read_examples
 from manyshot.report.folder import check_folder, write_report
 from manyshot.stats.metrics import Outcomes
@@ -73,7 +72,7 @@ def tune(spec: TuneSpec, progress: Progress) -> dict[str, Any]:
         raise InputError("--margin must be from 0 to below 1, such as 0.05 for five points.")
     if not (sets := read_examples(spec.examples, options.reading)):
         raise InputError("Give --examples to compare settings on.")
-    task = define_task(options.settings(TaskSettings), sets)
+    task = define_task(options, sets)
     say_classes(task, examples := examples_for(task, sets))
     require_groups(options.group_by, (example.item for example in examples))
     spec = replace(spec, options=(options := with_a_range(options, examples)))
@@ -258,7 +257,7 @@ def _split(
         spare = held_out_among(examples, take_shots(task, examples, 1, seed))
         tests, _ = split_off(spare, _MOST_TESTS, seed)
     else:
-        tests = read_held_out(task, options.settings(CheckSettings), examples)
+        tests = read_held_out(task, options, examples)
         if len(tests) > 1.5 * _MOST_TESTS:
             tests, _ = split_off(tests, _MOST_TESTS, seed)
     fresh, choosing = split_off(tests, len(tests), seed)

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from manyshot.core.errors import DoesNotFit, InputError
-from manyshot.core.grid_sizes import fitting_side, grid_name, side_of
 from manyshot.core.items import Item
-from manyshot.core.options import Options
+from manyshot.core.options import Options, grid_name, side_of
 from manyshot.core.summary import Forecast
 from manyshot.core.task import Example, Task
 from manyshot.core.wording import flag
@@ -16,6 +15,7 @@ from manyshot.images.comparing import usual_edge
 from manyshot.inputs.sampling import most_shots, take_shots
 from manyshot.labelers.factory import LabelerFactory
 from manyshot.labelers.interface import Plan
+from manyshot.labelers.prompted.grids import fitting_side
 
 LARGEST_BATCH = 200
 _SMALLEST_EDGE = 48

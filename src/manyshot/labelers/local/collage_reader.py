@@ -8,11 +8,11 @@ from PIL.Image import Image, Resampling, new
 
 from manyshot.core.errors import ClassWithoutExample, InputError, UnreadableImage
 from manyshot.core.items import Item, fingerprint, key_or_fault
+from manyshot.core.options import Hardware
 from manyshot.core.progress import Progress
 from manyshot.core.streams import chunks
 from manyshot.core.task import Example, Task
 from manyshot.encoders.encoder import EncoderSpec
-from manyshot.encoders.hardware import Hardware
 from manyshot.encoders.images import Encoded
 from manyshot.encoders.presets import DINO, PRESETS, ModelCache, encoders_for
 from manyshot.images.decoding import decode

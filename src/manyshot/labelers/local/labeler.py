@@ -13,6 +13,7 @@ import numpy as np
 
 from manyshot.core.errors import ClassWithoutExample, InputError, UnreadableImage
 from manyshot.core.items import Item, key_or_fault
+from manyshot.core.options import LocalOptions
 from manyshot.core.progress import Progress
 from manyshot.core.summary import Estimate, LocalWork, Setup, Spending
 from manyshot.core.task import HUMAN, Example, Labels, Prediction, Task
@@ -44,17 +45,7 @@ _ANYTHING = ("object", "something", "image")
 _WORD_BREAK = re.compile(r"[_\s]+|(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 
 
-@dataclass(frozen=True)
-class LocalSettings:
-    """The fields are named as the options are."""
-
-    ray: str | None = None
-    """An address, or `local`: that Ray cluster encodes the images."""
-    self_train: bool = True
-    seed: int = 0
-
-
-_DEFAULTS = LocalSettings()
+_DEFAULTS = LocalOptions()
 
 
 @dataclass
@@ -80,7 +71,7 @@ class LocalLabeler(Labeler):
         name: str,
         encoders: Sequence[Encoder],
         scores: int = 0,
-        settings: LocalSettings = _DEFAULTS,
+        settings: LocalOptions = _DEFAULTS,
         decoder: Decoder | None = None,
     ) -> None:
         self._name, self.encoders, self._scores, self._settings = name, encoders, scores, settings

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from manyshot.core.errors import UnreadableImage
 from manyshot.core.items import Item, RangeOption, Ranges, fingerprint, with_bands
+from manyshot.core.options import LocalOptions
 from manyshot.core.progress import Progress
 from manyshot.core.task import Example, Task
 from manyshot.encoders.encoder import PREPROCESSING_VERSION, Encoder
@@ -18,7 +19,7 @@ from manyshot.images.decoding import Decoder
 from manyshot.images.ranges import as_ranges
 from manyshot.labelers.interface import Plan
 from manyshot.labelers.local.classifier import Classifier
-from manyshot.labelers.local.labeler import LocalLabeler, LocalPlan, LocalSettings, refuse_questions
+from manyshot.labelers.local.labeler import LocalLabeler, LocalPlan, refuse_questions
 
 
 @dataclass(frozen=True)
@@ -91,7 +92,7 @@ class SavedLabeler(LocalLabeler):
         fit: LocalFit,
         encoders: Sequence[Encoder],
         scores: int,
-        settings: LocalSettings,
+        settings: LocalOptions,
         decoder: Decoder | None = None,
     ) -> None:
         super().__init__(name, encoders, scores, settings, decoder)

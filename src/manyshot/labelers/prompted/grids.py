@@ -44,6 +44,9 @@ _MIXED_NOTE = (
     "lists the label of each numbered cell. Ignore blank cells.\n"
 )
 
+_USEFUL_CELL = 160
+"""In pixels. At about this size a frontier model read photographs as well as it did singly."""
+
 
 @dataclass(frozen=True)
 class Grid:
@@ -287,3 +290,8 @@ def _cells_at(text: str, start: int) -> Cells:
 
 _drawing = WeakValueDictionary[Grid, Callable[[tuple[Picture, ...]], Picture]]()
 """Styles that are alive together share their grids, which are slow to draw."""
+
+
+def fitting_side(edge: int, size: int) -> int:
+    """Of the finest grid `size` pixels across whose cells keep images of that edge legible."""
+    return max(2, min(size // min(edge, _USEFUL_CELL), 5))

@@ -11,6 +11,7 @@ from functools import reduce
 
 from manyshot.core.errors import InputError, ManyshotError
 from manyshot.core.items import Item, fingerprint
+from manyshot.core.options import PromptOptions, SendOptions
 from manyshot.core.progress import Progress
 from manyshot.core.prompt import Prompt
 from manyshot.core.streams import chunks
@@ -32,7 +33,6 @@ from manyshot.labelers.prompted.sending.live import LiveRun
 from manyshot.labelers.prompted.sending.rate import TokenWindow
 from manyshot.labelers.prompted.sending.retries import Query, RetryQueue
 from manyshot.labelers.prompted.sending.sender import LimitMet, Sender, ServedModel
-from manyshot.labelers.prompted.settings import PromptSettings, SendSettings
 from manyshot.labelers.prompted.spot_checks.inspector import Standing
 from manyshot.labelers.prompted.spot_checks.known import SMALLEST_JOB, Schedule, differ
 from manyshot.providers.base import PrefixCaches, Provider, Reply, Request
@@ -65,8 +65,8 @@ class Series:
 class PlanInputs:
     """What a plan takes over from its labeler."""
 
-    prompt: PromptSettings
-    sending: SendSettings
+    prompt: PromptOptions
+    sending: SendOptions
     model: Model
     store: Store
     job: str

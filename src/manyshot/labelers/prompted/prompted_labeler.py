@@ -6,6 +6,7 @@ from functools import partial
 
 from manyshot.core.errors import InputError
 from manyshot.core.items import Item, fingerprint
+from manyshot.core.options import PromptOptions, SendOptions
 from manyshot.core.task import Example, Task
 from manyshot.images.decoding import Decoder
 from manyshot.images.pictures import ENCODING_VERSION
@@ -16,7 +17,6 @@ from manyshot.labelers.prompted.plan import PlanInputs, PromptedPlan, Series
 from manyshot.labelers.prompted.planning.builder import PromptBuilder
 from manyshot.labelers.prompted.planning.sizing import Context, Material, PromptSizer, Subjects
 from manyshot.labelers.prompted.sending.rate import TokenWindow
-from manyshot.labelers.prompted.settings import PromptSettings, SendSettings
 from manyshot.labelers.prompted.styles.template import BUILT_IN
 from manyshot.providers.model import WITH_A_BATCH_API, Model
 from manyshot.store import Store
@@ -28,8 +28,8 @@ class PromptedLabeler(Labeler):
     """Shows a vision-language model the examples, and asks it about the items in batches."""
 
     model: Model
-    prompt: PromptSettings
-    sending: SendSettings
+    prompt: PromptOptions
+    sending: SendOptions
     store: Store
     job: str
     """What the budget is counted against."""

@@ -12,13 +12,14 @@ import numpy as np
 
 from manyshot.core.errors import BudgetReached, ManyshotError
 from manyshot.core.items import Item
+from manyshot.core.options import HeldOutOptions
 from manyshot.core.progress import Progress, no_progress
 from manyshot.core.prompt import Prompt
 from manyshot.core.scratch import Spool
 from manyshot.core.summary import CheckOutcome, Escalation, Estimate, Forecast, Setup, Spending
 from manyshot.core.task import Example, Prediction, Status, Task
 from manyshot.inputs.sampling import apart_from, most_shots, take_shots
-from manyshot.labelers.held_out import CheckSettings, held_out_among, read_held_out
+from manyshot.labelers.held_out import held_out_among, read_held_out
 from manyshot.labelers.interface import Drift, History, Labeler, Plan, Predictions
 from manyshot.labelers.prompted.plan import Series
 from manyshot.labelers.prompted.prompted_labeler import PromptedLabeler
@@ -50,7 +51,7 @@ class Cascade(Labeler):
     first: Labeler
     second: PromptedLabeler
     share: float
-    settings: CheckSettings
+    settings: HeldOutOptions
 
     @property
     def name(self) -> str:

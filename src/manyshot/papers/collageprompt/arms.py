@@ -11,8 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from manyshot.core.grid_sizes import side_of
-from manyshot.core.options import Options
+from manyshot.core.options import Options, side_of
 from manyshot.core.streams import chunks
 from manyshot.core.task import Example, Prediction, Status
 from manyshot.jobs.trials import Trial, TrialResult

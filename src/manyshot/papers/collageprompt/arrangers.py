@@ -18,12 +18,10 @@ import numpy as np
 from numpy.random import Generator
 
 from manyshot.core.errors import InputError, UnreadableImage
-from manyshot.core.grid_sizes import side_of
 from manyshot.core.items import Item
-from manyshot.core.options import Options
+from manyshot.core.options import Options, side_of
 from manyshot.core.progress import Progress
 from manyshot.core.wording import counted
-from manyshot.encoders.hardware import Hardware
 from manyshot.encoders.images import features_of
 from manyshot.encoders.presets import encoders_for
 from manyshot.images.decoding import Decoder, decode
@@ -63,7 +61,7 @@ class FeatureArranger:
     def __init__(self, options: Options, store: Store) -> None:
         grid = options.collage or ""
         self._side, self._seed = side_of(grid), options.seed
-        self._encoders = encoders_for(options.encoder, store, hardware=options.settings(Hardware))
+        self._encoders = encoders_for(options.encoder, store, hardware=options)
         self.key: object
         if options.predictor:
             path = Path(options.predictor)

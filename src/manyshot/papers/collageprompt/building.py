@@ -10,13 +10,11 @@ import numpy as np
 from PIL.Image import Image
 
 from manyshot.core.errors import InputError, UnreadableImage
-from manyshot.core.grid_sizes import side_of
 from manyshot.core.items import Item, fingerprint
-from manyshot.core.options import Options
+from manyshot.core.options import Options, side_of
 from manyshot.core.progress import Progress
 from manyshot.core.replacing import check_replaceable, replacing
 from manyshot.core.streams import chunks
-from manyshot.encoders.hardware import Hardware
 from manyshot.encoders.images import features_of
 from manyshot.encoders.presets import encoders_for
 from manyshot.images.decoding import decode
@@ -100,7 +98,7 @@ def train_job(
     labels = {c.image: c.label or by_name.get(c.image.name) for cells in collages for c in cells}
     paths = list(labels)
     with Store(options.store) as store:
-        encoders = encoders_for(options.encoder, store, hardware=options.settings(Hardware))
+        encoders = encoders_for(options.encoder, store, hardware=options)
         features, readable = features_of(encoders, [Item(path) for path in paths], progress)
     if len(readable) < len(paths):
         lost = paths[np.setdiff1d(np.arange(len(paths)), readable)[0]]

@@ -10,10 +10,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from manyshot.core.errors import InputError
-from manyshot.core.grid_sizes import side_of
-from manyshot.core.options import Options
+from manyshot.core.options import Options, side_of
 from manyshot.core.task import Example
-from manyshot.encoders.hardware import Hardware
 from manyshot.encoders.images import features_of
 from manyshot.encoders.presets import encoders_for
 from manyshot.inputs.sampling import take_shots
@@ -54,7 +52,7 @@ def study_collage(study: Study, scope: Scope) -> Findings:
         raise InputError(f"There are too few test images to fill two {max(scope.grids)} collages.")
     features = None
     if not runner.dry_run:  # A dry run prices random orders, which cost the same.
-        encoders = encoders_for(model.encoder, runner.store, hardware=model.settings(Hardware))
+        encoders = encoders_for(model.encoder, runner.store, hardware=model)
         features, _ = features_of(encoders, [test.item for test in tests], runner.progress)
     trials, searched = list[Trial](), list[Trial]()
     searches = Searches(tests, features, scope.search_collages)

@@ -9,19 +9,17 @@ from typing import Any
 import numpy as np
 
 from manyshot.core.errors import InputError
-from manyshot.core.grid_sizes import side_of
 from manyshot.core.items import fingerprint
-from manyshot.core.options import Options
+from manyshot.core.options import Options, side_of
 from manyshot.core.progress import Progress
 from manyshot.core.replacing import check_replaceable
 from manyshot.core.task import HUMAN, Example, Task
-from manyshot.encoders.hardware import Hardware
 from manyshot.encoders.images import features_of
 from manyshot.encoders.presets import encoders_for
 from manyshot.inputs.class_counts import say_classes
 from manyshot.inputs.sampling import assign_folds, take_shots
 from manyshot.inputs.sources import Source
-from manyshot.inputs.task_setup import TaskSettings, define_task, examples_for, truth_for
+from manyshot.inputs.task_setup import define_task, examples_for, truth_for
 from manyshot.jobs.trials import DONE, UNFIT, Trial, TrialResult, TrialRunner, trials_summary
 from manyshot.jobs.truth import warn_of_leaks
 from manyshot.jobs.value_range import on_the_range, with_a_range
@@ -63,7 +61,7 @@ def collect(
         raise InputError("Give labelled images to read, --examples to read out of fold, or both.")
     example_sets = read_examples(examples, options.reading)
     truth_sets = read_true_labels(truth, options.reading)
-    task = define_task(options.settings(TaskSettings), example_sets, truth_sets)
+    task = define_task(options, example_sets, truth_sets)
     say_classes(task, pool := examples_for(task, example_sets))
     truths = [] if truth is None else truth_for(task, truth_sets)
     options = with_a_range(options, pool, [test.item for test in truths])
@@ -77,7 +75,7 @@ def collect(
     with Store(options.store) as store:
         features = None
         if sampling.look_alikes and not options.dry_run:
-            encoders = encoders_for(options.encoder, store, hardware=options.settings(Hardware))
+            encoders = encoders_for(options.encoder, store, hardware=options)
             features, _ = features_of(encoders, [test.item for test in tests], progress)
         runner = TrialRunner(
             store, fingerprint(str(output.resolve())), progress, dry_run=options.dry_run

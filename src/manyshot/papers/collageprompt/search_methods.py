@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from manyshot.core.grid_sizes import side_of
-from manyshot.core.options import Options
+from manyshot.core.options import Options, side_of
 from manyshot.core.task import Example
 from manyshot.jobs.trials import Trial
 from manyshot.papers.collageprompt.arms import laid_out

@@ -7,9 +7,10 @@ from pathlib import Path
 
 from manyshot.core.errors import InputError
 from manyshot.core.items import Question
+from manyshot.core.options import TaskOptions
 from manyshot.inputs.sources import read_labelled
 from manyshot.inputs.tables.vocabulary import held_back, kind_of
-from manyshot.inputs.task_setup import TaskSettings, define_task, truth_for
+from manyshot.inputs.task_setup import define_task, truth_for
 from manyshot.papers.datasets.downloads import (
     WrongLayout,
     find_file,
@@ -30,7 +31,7 @@ def labelled(source: Path) -> Pool:
     splits = {folder.name.lower(): folder for folder in subfolders(source)}
     sides = _sides(splits)
     sets = read_labelled([splits[name] for name in sides] or source)
-    task = define_task(TaskSettings(), sets)
+    task = define_task(TaskOptions(), sets)
     records = []
     for one, side in zip_longest(sets, sides.values()):
         rows = truth_for(task, [one])

@@ -13,7 +13,7 @@ from manyshot.jobs.trials import Trial, TrialResult
 from manyshot.labelers.prompted.planning.request_sizes import DEFAULT_BATCH_SIZE
 from manyshot.papers.experiment import Findings, Study
 from manyshot.papers.scored_settings import BATCH, EXAMPLES, MODEL
-from manyshot.providers.choice import ModelSettings, choose_model
+from manyshot.providers.choice import choose_model
 from manyshot.report.content import Bar, Bars, Column, ReportRow, ReportTable, Section
 
 TITLE = "What does a request cost?"
@@ -108,7 +108,7 @@ def _mean(results: Sequence[TrialResult]) -> ReportRow:
     usages = [reply.usage for reply in replies if reply.usage]
     queries = sum(reply.queries for reply in replies)
     inputs = sum(usage.input_tokens for usage in usages)
-    price = choose_model(results[0].trial.options.settings(ModelSettings)).price
+    price = choose_model(results[0].trial.options).price
     tokens = inputs + sum(usage.output_tokens for usage in usages)
     is_counted = len(usages) == len(replies)
     durations = [reply.seconds or 0 for reply in replies]

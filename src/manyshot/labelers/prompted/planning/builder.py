@@ -8,15 +8,14 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from manyshot.core.errors import UnreadableImage
-from manyshot.core.grid_sizes import side_of
 from manyshot.core.items import Item, fingerprint
+from manyshot.core.options import PromptOptions, side_of
 from manyshot.core.prompt import Picture, Prompt
 from manyshot.core.streams import map_ahead
 from manyshot.core.task import Task
 from manyshot.images.decoding import Decoder
 from manyshot.images.pictures import to_picture
 from manyshot.labelers.prompted.grids import CollageStyle, Grid, MixedExamples, PackedExamples
-from manyshot.labelers.prompted.settings import PromptSettings
 from manyshot.labelers.prompted.styles.base import Demonstration, Style, Subject
 from manyshot.labelers.prompted.styles.template import TemplateStyle
 from manyshot.providers.profile import Profile
@@ -83,7 +82,7 @@ class PromptBuilder:
 
 
 def choose_style(
-    settings: PromptSettings, task: Task, image_size: int, mixed: bool = False
+    settings: PromptOptions, task: Task, image_size: int, mixed: bool = False
 ) -> Style:
     style: Style
     if settings.collage:

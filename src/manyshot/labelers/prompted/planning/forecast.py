@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from manyshot.core.options import PromptOptions
 from manyshot.core.prompt import Picture
 from manyshot.core.summary import Alternative, BatchComparison, Estimate, Forecast, Traffic, Usage
 from manyshot.labelers.prompted.planning.builder import PromptBuilder, choose_style
@@ -17,7 +18,6 @@ from manyshot.labelers.prompted.planning.request_sizes import (
     shape_of,
 )
 from manyshot.labelers.prompted.planning.tokens import TokenEstimator
-from manyshot.labelers.prompted.settings import PromptSettings
 from manyshot.labelers.prompted.spot_checks.known import Schedule
 from manyshot.labelers.prompted.styles.base import Subject
 from manyshot.providers.model import Model
@@ -120,7 +120,7 @@ class Workload:
 
 
 def estimate_of(
-    workload: Workload, sizer: RequestSizer, shots: int, settings: PromptSettings
+    workload: Workload, sizer: RequestSizer, shots: int, settings: PromptOptions
 ) -> Estimate:
     forecast, caveats = workload.forecast(), list(_caveats(workload, sizer))
     neighbours = dict(_neighbours(workload, sizer, shots, settings)) if workload.queries else {}
@@ -162,7 +162,7 @@ def _alternative(change: str, workload: Workload) -> Alternative:
 
 
 def _neighbours(
-    workload: Workload, sizer: RequestSizer, shots: int, settings: PromptSettings
+    workload: Workload, sizer: RequestSizer, shots: int, settings: PromptOptions
 ) -> Iterator[tuple[str, Workload]]:
     for fewer in (shots_below_the_tier(workload, sizer, shots), shots // 2, shots // 4):
         if fewer:
@@ -187,7 +187,7 @@ def _neighbours(
 
 
 def _plain_batching(
-    workload: Workload, builder: PromptBuilder, sample: Sequence[Subject], settings: PromptSettings
+    workload: Workload, builder: PromptBuilder, sample: Sequence[Subject], settings: PromptOptions
 ) -> Workload | None:
     """The same examples, with one query to an image."""
     style = choose_style(replace(settings, collage=None), builder.task, builder.image_size)
@@ -199,7 +199,7 @@ def _plain_batching(
 
 
 def _collage_verdict(
-    workload: Workload, builder: PromptBuilder, sample: Sequence[Subject], settings: PromptSettings
+    workload: Workload, builder: PromptBuilder, sample: Sequence[Subject], settings: PromptOptions
 ) -> str:
     def bill(work: Workload) -> float:
         forecast = work.forecast()

@@ -10,13 +10,12 @@ from contextlib import suppress
 from dataclasses import astuple, dataclass, replace
 from functools import cached_property
 from itertools import accumulate, islice
-from typing import get_args
 
 from PIL import Image
 
 from manyshot.core.errors import DoesNotFit, InputError, UnreadableImage
-from manyshot.core.grid_sizes import GridName, side_of
 from manyshot.core.items import Item, fingerprint
+from manyshot.core.options import GRIDS, PromptOptions, side_of
 from manyshot.core.streams import READERS, map_ahead
 from manyshot.core.task import Example, Labels, Task
 from manyshot.images.decoding import Decoder
@@ -27,7 +26,6 @@ from manyshot.labelers.prompted.planning.builder import PromptBuilder, choose_st
 from manyshot.labelers.prompted.planning.request_sizes import RequestSizer
 from manyshot.labelers.prompted.planning.server_limits import ServerLimits
 from manyshot.labelers.prompted.planning.tokens import TokenEstimator
-from manyshot.labelers.prompted.settings import PromptSettings
 from manyshot.labelers.prompted.styles.base import Demonstration, Subject
 from manyshot.providers.profile import Profile
 from manyshot.store import Store
@@ -35,7 +33,6 @@ from manyshot.store.notes import Notes
 
 logger = logging.getLogger(__name__)
 
-GRIDS: Sequence[str] = get_args(GridName)
 _STYLES_TO_PACK = ("compact", "json")
 _UNEVEN_RATIO = 2
 
@@ -246,7 +243,7 @@ class Material:
     examples: Sequence[Example]
     context: Context
     queries: DistinctItems
-    settings: PromptSettings
+    settings: PromptOptions
     profile: Profile
     subjects: Subjects
     decoder: Decoder
