@@ -5,9 +5,10 @@ from pathlib import Path
 import pytest
 
 import manyshot
+from manyshot.core.options import Hardware
 from manyshot.core.summary import Estimate, Spending
 from manyshot.core.task import Prediction, Status
-from manyshot.labelers.factory import LabelerFactory
+from manyshot.labelers.factory import LABELERS, LabelerKind
 from manyshot.labelers.interface import Labeler, Plan
 
 
@@ -34,7 +35,8 @@ class FirstClassPlan(Plan):
 
 @pytest.fixture(autouse=True)
 def registered(monkeypatch):
-    monkeypatch.setattr(LabelerFactory, "one_model", lambda *_, **__: FirstClass())
+    kind = LabelerKind(lambda factory, options, manner: FirstClass(), uses=[Hardware])
+    monkeypatch.setitem(LABELERS, "first", kind)
 
 
 @pytest.mark.parametrize(
@@ -56,3 +58,9 @@ def test_it_serves_the_estimator(pets):
     paths = sorted(Path("examples").glob("*/*"))
     fitted = manyshot.ManyshotClassifier("first").fit(paths, [path.parent.name for path in paths])
     assert list(fitted.predict(paths[-2:])) == ["cat", "cat"]
+
+
+def test_it_is_warned_of_the_options_that_it_does_not_use(pets, cli):
+    flags = "--model first --device cpu --seed 1 --no-self-train --batch-size 3"
+    done = cli("label", "images", "-e", "examples", *flags.split())
+    assert "The model first has no use for --no-self-train, --batch-size." in done.err

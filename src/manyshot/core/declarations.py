@@ -57,9 +57,9 @@ class Group:
         """The flags, of these groups and options, that differ from their defaults."""
         wanted = names_in(*parts)
         return [
-            flag(name)
-            for name, value in self.values().items()
-            if name in wanted and _differs(value, getattr(type(self), name))
+            declared.off if declared.off and getattr(self, name) is False else flag(name)
+            for name, declared in declarations_of(type(self)).items()
+            if name in wanted and _differs(getattr(self, name), declared.default)
         ]
 
 

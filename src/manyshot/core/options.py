@@ -661,14 +661,8 @@ class Options(
 FOR_EMBEDDING = names_in(ImageOptions, Hardware, "model", "encoder", "ray", "store")
 FOR_FITTING = names_in(InputOptions, ExampleOptions, Hardware, FileOptions, "model", "ray")
 FOR_TEACHING = FOR_FITTING | names_in(
-    TeamOptions,
-    HeldOutOptions,
-    LocalOptions,
-    TaskOptions,
-    ProviderOptions,
-    PromptOptions,
-    SendOptions,
-) - {"dry_run", "calibrate", "context", "context_size", "ask_again"}
+    TeamOptions, LocalOptions, TaskOptions, ProviderOptions, PromptOptions, SendOptions, "held_out"
+) - {"dry_run", "context", "context_size", "ask_again", "arrange", "predictor", "encoder"}
 """Fitting with `escalate_to`."""
 
 
