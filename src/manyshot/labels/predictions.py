@@ -1,5 +1,6 @@
 """A run's predictions as the rows of a table."""
 
+import logging
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -8,6 +9,7 @@ from typing import Any
 from manyshot.core.items import Item, fingerprint
 from manyshot.core.paths import AnyPath
 from manyshot.core.task import HUMAN, Example, Prediction, Status, Task
+from manyshot.core.wording import counted
 from manyshot.inputs.tables.locating import paths_from
 from manyshot.labels.people import unless_disputed
 from manyshot.labels.row import (
@@ -25,6 +27,8 @@ from manyshot.labels.row import (
 )
 from manyshot.labels.table import Sheet
 from manyshot.stats.scores import class_scores
+
+logger = logging.getLogger(__name__)
 
 _SCORE_DIGITS = 6
 
@@ -86,6 +90,7 @@ class PredictedRows:
 
     def _rows(self, folder: AnyPath | None) -> Iterator[Row]:
         cell_for, known = folder and paths_from(folder), _OwnLabels(self.examples)
+        among_examples = 0
         for item, prediction in zip(self.items, self.predictions, strict=True):
             cells = {name: item.columns.get(given, "") for name, given in self.passed.items()}
             cells[self._first_column] = cell_for(item.path) if cell_for and item.path else item.name
@@ -93,7 +98,11 @@ class PredictedRows:
             cells[CONTENT_HASH] = "" if prediction.status is Status.PENDING else content_hash(item)
             row = Row(cells | self._model_cells(item, prediction))
             own = known.label_of(item, row.content_hash)
+            among_examples += bool(own)
             yield Row.of(row.cells, own) if own else row
+        if among_examples:
+            rows = counted(among_examples, "row")
+            logger.info("Your examples are among the images, so your labels stand in %s.", rows)
 
     @property
     def _first_column(self) -> str:

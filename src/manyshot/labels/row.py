@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from manyshot.core.errors import UnreadableImage
-from manyshot.core.items import Item, ItemId
+from manyshot.core.items import Item, ItemId, Member
 from manyshot.core.paths import is_remote
 from manyshot.core.task import HUMAN, Prediction, Status
 from manyshot.inputs.classes import split_label
@@ -169,7 +169,7 @@ def as_compared(cell: Any) -> str:
 
 def content_hash(item: Item) -> str:
     """Blank for an image that cannot be read, or that would have to be downloaded again."""
-    if not is_remote(item.content):
+    if not is_remote(item.content.container if isinstance(item.content, Member) else item.content):
         with suppress(UnreadableImage):
             return f"sha256:{item.digest[:_HASH_DIGITS]}"
     return ""
