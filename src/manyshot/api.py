@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 from numpy.typing import NDArray
 
 from manyshot.core.errors import InputError
+from manyshot.core.keywords import EmbedKeywords, FitKeywords, LabelKeywords
 from manyshot.core.options import Options
 from manyshot.core.paths import AnyPath, StrPath, as_path
 from manyshot.core.progress import Progress, no_progress, progress_bars
@@ -35,7 +36,7 @@ def label(
     *,
     output: StrPath | None = None,
     progress: bool = True,
-    **options: Any,
+    **options: Unpack[LabelKeywords],
 ) -> Result:
     """Label images from examples, class names or both.
 
@@ -59,7 +60,7 @@ def evaluate(
     *,
     output: StrPath | None = None,
     progress: bool = True,
-    **options: Any,
+    **options: Unpack[LabelKeywords],
 ) -> Result:
     """Label the images of `truth` and score them; without it, cross-validate the examples.
 
@@ -96,11 +97,11 @@ class FittedLabeler:
         *,
         output: StrPath | None = None,
         progress: bool = True,
-        **options: Any,
+        **options: Unpack[LabelKeywords],
     ) -> Result:
         """As `manyshot.label` does, without examples or a `model`."""
         _refuse_another_fit(options)
-        chosen = _options(self._options.values() | options)
+        chosen = _options({**self._options.values(), **options})
         return _label(images, None, output, progress, chosen, self._fit, self._models)
 
     def save(self, path: StrPath, *, overwrite: bool = False) -> None:
@@ -132,7 +133,7 @@ def fit(
     images: Source = None,
     output: StrPath | None = None,
     progress: bool = True,
-    **options: Any,
+    **options: Unpack[FitKeywords],
 ) -> FittedLabeler:
     """Fit a local labeler to examples, class names or both. With `output`, also save it there.
 
@@ -151,17 +152,19 @@ def fit(
     return FittedLabeler(fitted, _options({"model": chosen.model, "store": chosen.store}), models)
 
 
-def load(path: StrPath, **options: Any) -> FittedLabeler:
+def load(path: StrPath, **options: Unpack[LabelKeywords]) -> FittedLabeler:
     """Open a labeler that `fit` saved. The options, such as `store`, hold for each `label`."""
     from manyshot.labelers.local.labeler_file import read_fit
 
     _refuse_another_fit(options)
     if not is_saved(str(file := as_path(path))):
         raise InputError(f"{file} is not a saved labeler, whose name ends in {SAVED_SUFFIX}.")
-    return FittedLabeler(read_fit(file), _options(options | {"model": str(file)}))
+    return FittedLabeler(read_fit(file), _options({**options, "model": str(file)}))
 
 
-def embed(images: Source, *, progress: bool = True, **options: Any) -> NDArray[np.float32]:
+def embed(
+    images: Source, *, progress: bool = True, **options: Unpack[EmbedKeywords]
+) -> NDArray[np.float32]:
     """The features of a local or saved `model`, as (images, dimensions).
 
     The rows are in the order of `label`'s. An image that cannot be read raises an `InputError`.
@@ -197,7 +200,7 @@ def _label(
     return result
 
 
-def _refuse_another_fit(options: dict[str, Any]) -> None:
+def _refuse_another_fit(options: Mapping[str, Any]) -> None:
     if given := options.keys() & {"model", "examples"}:
         raise InputError(f"This labeler is fitted already, so leave {min(given)} out.")
 
@@ -213,7 +216,7 @@ def _progress(shown: bool) -> Iterator[Progress]:
         yield report
 
 
-def _options(given: dict[str, Any]) -> Options:
+def _options(given: Mapping[str, Any]) -> Options:
     return Options.named({name: _reusable(value) for name, value in given.items()})
 
 

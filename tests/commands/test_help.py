@@ -3,11 +3,19 @@ import subprocess
 import sys
 
 import pytest
+import typer
 
-from tests.manual.test_pages import ROOT
-from tests.released.surface import commands
+from manyshot.cli.commands import app
 
-FLAGS = commands()
+
+def flags_of(command, path="manyshot"):
+    spellings = {word for one in command.params for word in (*one.opts, *one.secondary_opts)}
+    yield path, {word for word in spellings if word.startswith("-")}
+    for name, below in getattr(command, "commands", {}).items():
+        yield from flags_of(below, f"{path} {name}")
+
+
+FLAGS = dict(flags_of(typer.main.get_command(app)))
 GROUPS = [path for path in FLAGS if any(other.startswith(f"{path} ") for other in FLAGS)]
 MOST_EVERYDAY = 8
 
@@ -17,8 +25,8 @@ def usual_terminal(monkeypatch):
     monkeypatch.setenv("COLUMNS", "80")
 
 
-def help_of(cli, path):
-    done = cli(*path.split()[1:], "--help")
+def help_of(cli, path, flag="--help-all"):
+    done = cli(*path.split()[1:], flag)
     assert (done.code, done.err) == (0, "")
     return done.out
 
@@ -36,8 +44,8 @@ def test_help_shows_every_flag_with_a_few_everyday_ones_first_and_no_python_type
     assert max(map(len, page.splitlines())) < 80
     found = sections(page)
     shown = " ".join(term for terms in found.values() for term in terms)
-    flags = {spelling for spelling in FLAGS[path] if spelling.startswith("-")}
-    assert set(re.findall(r"(?<!\S)-[\w-]+", shown)) == flags | {"-h", "--help"}
+    assert set(re.findall(r"(?<!\S)-[\w-]+", shown)) == FLAGS[path]
+    assert not re.search(r"\w-$", page, re.MULTILINE), "A line breaks inside a flag."
     if path not in GROUPS:
         first, *_, last = (heading for heading in found if heading != "Arguments")
         assert (first, last) == ("Everyday options", "Other options")
@@ -53,14 +61,17 @@ def test_a_switch_has_no_value_and_other_options_name_theirs(cli):
     assert "The table to write. Default: labels.csv." in page
 
 
-def test_the_manual_groups_the_options_as_the_help_does(cli):
-    _, *parts = re.split(r"^## ", (ROOT / "docs/options.md").read_text("utf-8"), flags=re.MULTILINE)
-    written = [(p.split("\n")[0], re.findall(r"^\| `(--[\w-]+)", p, re.MULTILINE)) for p in parts]
-    shown = [
-        (heading, re.findall(r"(?:^|^-\w, )(--(?!help)[\w-]+)", "\n".join(terms), re.MULTILINE))
-        for heading, terms in sections(help_of(cli, "manyshot label")).items()
-    ]
-    assert [group for group in written if group[1]] == [group for group in shown if group[1]]
+@pytest.mark.parametrize("path", FLAGS)
+@pytest.mark.parametrize("columns", ["80", "100"])
+def test_help_fits_on_a_screen_and_says_where_the_rest_is(cli, monkeypatch, path, columns):
+    monkeypatch.setenv("COLUMNS", columns)
+    page, whole = help_of(cli, path, "--help"), help_of(cli, path)
+    assert len(page.splitlines()) <= 40
+    if page != whole:
+        short, left_out = sections(page), sections(whole)
+        assert short.pop("More") == ["--help-all"]
+        assert short == {heading: left_out.pop(heading) for heading in short}
+        assert f"Show {sum(map(len, left_out.values()))} more options" in page
 
 
 def test_the_everyday_commands_come_first(cli):
@@ -72,9 +83,9 @@ def test_the_everyday_commands_come_first(cli):
 @pytest.mark.parametrize("path", GROUPS)
 def test_with_no_command_they_are_all_listed(cli, path):
     done = cli(*path.split()[1:])
-    assert (done.code, done.out) == (2, help_of(cli, path))
+    assert (done.code, done.err) == (2, help_of(cli, path))
     below = {other.rpartition(" ")[2] for other in FLAGS if other.rpartition(" ")[0] == path}
-    assert below <= {term for terms in sections(done.out).values() for term in terms}
+    assert below <= {term for terms in sections(done.err).values() for term in terms}
 
 
 def test_help_imports_nothing_heavy():

@@ -2,9 +2,6 @@
 
 import pytest
 
-from manyshot.cli.commands import app
-from manyshot.cli.repeats import refuse_repeated_model
-
 
 @pytest.mark.parametrize(
     "command",
@@ -26,5 +23,5 @@ def test_a_command_that_takes_one_model_refuses_two(cli, command):
         "label --model a -- --model",
     ],
 )
-def test_these_are_no_mistake(words):
-    refuse_repeated_model(app, words.split())
+def test_these_are_no_mistake(cli, words):
+    assert "was given" not in cli(*words.split()).err

@@ -3,8 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from manyshot.core.options import Options
-from manyshot.core.wording import flag
+from scripts.generate_options import current_texts
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -23,10 +22,9 @@ def test_links_lead_somewhere(page):
         assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
 
 
-def test_every_option_is_a_flag_and_in_the_manual():
-    manual = (ROOT / "docs/options.md").read_text("utf-8")
-    names = Options().values()
-    assert [name for name in names if not re.search(f"`{flag(name)}[` ]", manual)] == []
+@pytest.mark.parametrize(("path", "text"), current_texts().items(), ids=["keywords", "manual"])
+def test_what_is_made_from_the_options_is_current(path, text):
+    assert path.read_text("utf-8") == text, "Run python scripts/generate_options.py"
 
 
 def test_the_files_and_names_on_the_architecture_page_exist():

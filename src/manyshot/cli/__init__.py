@@ -6,12 +6,9 @@ _EXIT_INTERRUPTED = 130
 
 
 def main(arguments: list[str] | None = None) -> None:
-    try:  # The imports are inside, since Ctrl-C may come while they load.
-        from manyshot.cli.interrupts import interruptible
+    try:  # The import is inside, since Ctrl-C may come while it loads.
+        from manyshot.cli.process import run_command
 
-        with interruptible(is_whole_program=arguments is None):
-            from manyshot.cli.running import run_command
-
-            run_command(sys.argv[1:] if arguments is None else arguments)
+        run_command(arguments)
     except KeyboardInterrupt:
         sys.exit(_EXIT_INTERRUPTED)

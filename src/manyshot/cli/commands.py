@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from manyshot.cli import collage, display, study, trust
-from manyshot.cli.count import count
+from manyshot.cli import collage, display, study, table_commands
 from manyshot.cli.dataset import dataset
 from manyshot.cli.flags import (
     LOCAL_MODEL_HELP,
@@ -36,11 +35,7 @@ if TYPE_CHECKING:
 
 _EVERYDAY_OPTIONS = ("classes", "catch", "model", "escalate_to", CostOptions)
 
-app = App(
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
+app = App()
 
 
 def _print_version(asked: bool) -> None:
@@ -200,10 +195,10 @@ def demo(options: Options, as_json: AsJson = False) -> None:
 _EVERYDAY, _MODELS = "Everyday commands", "Trying, comparing and saving models"
 _EXPERIMENTS = "Experiments"
 app.command(rich_help_panel=_EVERYDAY)(label)
-app.command(rich_help_panel=_EVERYDAY)(trust.review)
-app.command(rich_help_panel=_EVERYDAY)(trust.certify)
-app.command(rich_help_panel=_EVERYDAY)(count)
-app.command(rich_help_panel=_EVERYDAY)(trust.export)
+app.command(rich_help_panel=_EVERYDAY)(table_commands.review)
+app.command(rich_help_panel=_EVERYDAY)(table_commands.certify)
+app.command(rich_help_panel=_EVERYDAY)(table_commands.count)
+app.command(rich_help_panel=_EVERYDAY)(table_commands.export)
 app.command(rich_help_panel=_MODELS)(demo)
 app.command("eval", rich_help_panel=_MODELS)(evaluate)
 app.command(rich_help_panel=_MODELS)(score)

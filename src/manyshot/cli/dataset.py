@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from manyshot.cli import columns, display
+from manyshot.cli import display
 from manyshot.cli.flags import AsJson
 from manyshot.core.declarations import Heading
 from manyshot.core.errors import InputError
@@ -106,7 +106,7 @@ def _list_datasets(as_json: bool) -> None:
         for d in DATASETS
     ]
     lines = [
-        *columns.table([("Name", "Examples", "Test", "Where to get it"), *rows]),
+        *display.table([("Name", "Examples", "Test", "Where to get it"), *rows]),
         "Counts are per class. 'split' is the whole original test split, or else a fifth.",
         "For CollagePrompt's pets, dtd and eurosat, give their split files to coop.",
         "Usage: manyshot dataset NAME SOURCE -o DIR",

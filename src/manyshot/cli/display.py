@@ -5,14 +5,25 @@ import shlex
 import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
-from manyshot.cli.collection import collection_lines
-from manyshot.cli.columns import Summary, table
-from manyshot.cli.scores import score_lines
 from manyshot.core.terminal import printable
-from manyshot.core.wording import abridged, counted, dollars
+from manyshot.core.wording import abridged, counted, dollars, in_points, percent
 
 EXIT_WITH_FAILURES, EXIT_STOPPED = 3, 4
+
+_FAR_FROM_EQUAL = 0.25
+_STRANGEST_TO_NAME = 3
+_SOURCES = {
+    "given": "as you gave it",
+    "estimated": "as estimated from the images",
+    "estimated with the held-out images": "as estimated from the images and the held-out ones",
+}
+
+
+Summary = dict[str, Any]
+
+CLASSES_TO_LIST = 25
 
 
 def show(summary: Summary, lines: Iterable[str], as_json: bool) -> None:
@@ -129,9 +140,9 @@ def _outcome(s: Summary) -> Iterator[str]:
     yield from _escalation(s)
     if "requests" in s:
         yield from _spending(s)
-    yield from collection_lines(s)
+    yield from _collection(s)
     if "std" in s:
-        yield from score_lines(s)
+        yield from _scores(s)
     yield from (f"Wrote {s[key]}" for key in ("output", "report") if s.get(key))
     if "report" in s and s["report"] is None:
         yield "For the predictions and a report with plots, add -o DIR."
@@ -271,3 +282,157 @@ def _live_or_batch(s: Summary) -> str:
         verdict = "--batch-api is cheaper only if its cache hits, which is not promised"
     batch = dollars(best) + (f" to {dollars(worst)}" if worst > best else "")
     return f"{verdict}: {dollars(live)} live, {batch} in batch."
+
+
+def _collection(s: Summary) -> Iterator[str]:
+    if not s.get("label_counts") or not s["labelled"]:
+        return
+    yield from _counts(s)
+    if s["drift"]:
+        yield from _drift(s)
+    elif s["multi_label"] and s["calibrated"]:
+        yield "The confidences assume that each class is as common here as among the examples."
+    elif not s["multi_label"]:
+        yield from _mix(s)
+    if "groups_labelled" in s:
+        yield (
+            f"{counted(s['groups_labelled'], 'group')} got one label each; "
+            f"in {s['groups_in_conflict']:,} of them the images had disagreed."
+        )
+    if "catch" in s:
+        yield from _catch(s)
+
+
+def _counts(s: Summary) -> Iterator[str]:
+    counts = sorted(s["label_counts"].items(), key=lambda pair: -pair[1])
+    has_mix = s.get("class_mix_basis") in _SOURCES
+    rows = [
+        (name, f"{count:>8,}", f"{s['class_mix'][name]:>12.1%}" if has_mix else "")
+        for name, count in counts[:CLASSES_TO_LIST]
+    ]
+    yield from table([("Class", "Labelled", "Likely share" if has_mix else ""), *rows])
+    if len(counts) > len(rows):
+        yield f"  and {len(counts) - len(rows):,} more classes, which --json lists"
+
+
+def _drift(s: Summary) -> Iterator[str]:
+    yield "These images are unlike the examples, so the confidences may be far too high."
+    yield "The strangest are:"
+    yield from (f"  {name}" for name in s["strangest"][:_STRANGEST_TO_NAME])
+    yield "Label some images like them as examples, or measure the error with manyshot certify."
+
+
+def _mix(s: Summary) -> Iterator[str]:
+    basis, mix = s["class_mix_basis"], s["class_mix"]
+    if basis == "doubtful":
+        yield (
+            "The classes look far from equally common, but the model is too weak to be sure, so "
+            "the confidences may be wrong. Give the mix with --class-mix, or random labelled "
+            "images of this collection with --held-out."
+        )
+    elif basis not in _SOURCES:
+        counts = s["label_counts"]
+        is_skewed = _is_skewed({name: count / s["labelled"] for name, count in counts.items()})
+        if basis == "assumed" and is_skewed and s["labelled"] >= 5 * len(counts):
+            yield (
+                "These labels are far from equally common. Rare ones are then often wrong, "
+                "whatever their confidence; if you know the true mix, give it with --class-mix."
+            )
+        elif s["calibrated"]:
+            yield "The confidences take the classes to be about equally common."
+    elif _is_skewed(mix):
+        top = max(mix, key=mix.get)
+        yield f"The mix is far from equal: {top} is {mix[top]:.0%}, {_SOURCES[basis]}."
+        yield from _aims(s)
+    else:
+        yield f"The confidences are for this mix of classes, {_SOURCES[basis]}."
+
+
+def _aims(s: Summary) -> Iterator[str]:
+    if s["aim"] == "balanced":
+        yield "The labels favour no class, so fewer rare ones are lost, but at low confidence."
+    else:
+        yield "Each image has its likeliest label, so images of rare classes are more often missed."
+    if changes := s.get("other_aim_changes"):
+        other = "accuracy" if s["aim"] == "balanced" else "balanced"
+        effect = "miss" if other == "accuracy" else "find"
+        yield (
+            f"--aim {other} would change {counted(changes, 'label')}, get about "
+            f"{s['other_aim_confidence']:.0%} right, and {effect} more of the rare classes."
+        )
+
+
+def _catch(s: Summary) -> Iterator[str]:
+    names = abridged(s["catch"])
+    flagged = f"{counted(s['flagged'], 'row')} ({percent(s['flagged_share'])})"
+    if not s["catch_rate"]:
+        yield f"Flagged {flagged} as {names}; how many that misses is not known."
+    else:
+        caveat = ", if the images were like the examples" if s["drift"] else ""
+        rate = int(100 * s["catch_rate"] + 1e-9)
+        yield (
+            f"Flagged {flagged} for a person, to catch about {rate}% of "
+            f"{names}{caveat}. manyshot certify can bound the misses."
+        )
+    if s.get("to_catch"):
+        yield f"The flags caught {s['caught']:,} of the {s['to_catch']:,} in the truth."
+
+
+def _is_skewed(shares: dict[str, float]) -> bool:
+    return sum(abs(share - 1 / len(shares)) for share in shares.values()) / 2 > _FAR_FROM_EQUAL
+
+
+def _scores(s: Summary) -> Iterator[str]:
+    name, value = ("Accuracy", s["accuracy"]) if "accuracy" in s else ("Macro-F1", s["macro_f1"])
+    form = ".1%" if "accuracy" in s else ".3f"
+    groups = f", over {counted(s['groups'], 'group')}" if s["groups"] < s["items"] else ""
+    yield (
+        f"{name}: {value:{form}} (95% interval {s['low']:{form}} to {s['high']:{form}}{groups}; "
+        f"majority baseline {s['majority_baseline']:{form}})"
+    )
+    if value < s["majority_baseline"]:
+        yield "Always giving the commonest answer would score higher, so judge by class."
+    yield from _by_class(s)
+    if "against" in s:
+        yield from _comparison(s["against"], name, form)
+
+
+def _by_class(s: Summary) -> Iterator[str]:
+    def cell(key: str, name: str, width: int) -> str:
+        return f"{s[key][name]:>{width}.1%}" if name in s[key] else f"{'n/a':>{width}}"
+
+    names = sorted(s["f1"], key=s["f1"].get)
+    rows = [
+        (
+            n,
+            f"{s['support'][n]:>6,}",
+            cell("recall", n, 6),
+            cell("precision", n, 9),
+            cell("f1", n, 6),
+        )
+        for n in names[:CLASSES_TO_LIST]
+    ]
+    yield from table([("Class", "Images", "Recall", "Precision", "    F1"), *rows])
+    if len(names) > len(rows):
+        yield f"  These have the lowest F1; {len(names) - len(rows):,} more are in --json."
+
+
+def _comparison(c: Summary, name: str, form: str) -> Iterator[str]:
+    yield (
+        f"{name} of {c['predictions']}: {c['score']:{form}}. The first table alone is right on "
+        f"{c['only_first_right']:,}, and that one alone on {c['only_other_right']:,}."
+    )
+    verdict = {
+        "better": "The first is better.",
+        "worse": "The first is worse.",
+        "cannot tell": "These images cannot tell which is better.",
+    }[c["verdict"]]
+    low, high = in_points(c["low"]), in_points(c["high"])
+    yield f"Difference: {in_points(c['difference'])} points (95% interval {low} to {high})."
+    yield verdict
+
+
+def table(rows: Sequence[Sequence[str]]) -> Iterator[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        yield ("  " + "  ".join(map(str.ljust, row, widths))).rstrip()

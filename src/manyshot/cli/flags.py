@@ -1,4 +1,4 @@
-"""The flags that commands share, declared once. Their defaults are those of `Options`."""
+"""The flags of a command: those that several share, and those made from groups of options."""
 
 import inspect
 import re
@@ -46,7 +46,7 @@ Examples = Annotated[
 ]
 Models = Annotated[
     list[str] | None,
-    Option("--model", help="A model to try, named as for label. May be repeated."),
+    Option("--model", metavar="MODEL", help="A model to try, named as for label. May be repeated."),
 ]
 AsJson = Annotated[
     bool,

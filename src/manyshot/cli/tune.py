@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from manyshot.cli import columns, display
+from manyshot.cli import display
 from manyshot.cli.flags import (
     FOR_EXPERIMENTS,
     AsJson,
@@ -132,7 +132,7 @@ def _command(
     examples: Sequence[str],
     options: Options,
     models: Sequence[str],
-    choice: columns.Summary,
+    choice: display.Summary,
 ) -> str:
     from manyshot.labelers.factory import is_local, options_for_each
     from manyshot.providers.redaction import masked_url
@@ -158,7 +158,7 @@ def _command(
     return shlex.join(["manyshot", "label", *map(str, words)])
 
 
-def _comparison(s: columns.Summary) -> Iterator[str]:
+def _comparison(s: display.Summary) -> Iterator[str]:
     from manyshot.jobs.tuning.standings import table
 
     prefix = "Dry run: " if s["dry_run"] else ""
@@ -166,7 +166,7 @@ def _comparison(s: columns.Summary) -> Iterator[str]:
         f"{prefix}{s['examples']:,} examples to learn from, "
         f"{s['choosing_items']:,} to choose by, and {s['fresh_items']:,} to score the choice."
     )
-    yield from columns.table(table(s).cells())
+    yield from display.table(table(s).cells())
     if s["dry_run"]:
         yield "Tuning takes the most if no setting is dropped early:"
     yield from display.trial_totals(s)
@@ -176,7 +176,7 @@ def _comparison(s: columns.Summary) -> Iterator[str]:
         yield from (s["finding"], "", s["command"])
 
 
-def _verdicts(summary: columns.Summary) -> Iterator[str]:
+def _verdicts(summary: display.Summary) -> Iterator[str]:
     if learning := summary.get("learning"):
         verdict = {True: "yes", False: "no sign of it", None: "too few examples to tell"}
         yield (
@@ -192,4 +192,4 @@ def _verdicts(summary: columns.Summary) -> Iterator[str]:
             limit = ", the largest tried" if batches[-1]["in_place"] else ""
             yield f"Answers stay on the right image up to --batch-size {safe}{limit}."
         rows = [(str(row["batch_size"]), percent(row["right_first_time"])) for row in batches]
-        yield from columns.table([("Batch", "Plain colours right first time"), *rows])
+        yield from display.table([("Batch", "Plain colours right first time"), *rows])

@@ -260,7 +260,7 @@ class ModelOptions(Group):
         "MODEL",
         help="A free [local labeler](local.md#choosing-an-encoder), as `local`, `local:fast` or "
         "`local:<hub id or folder>`; a [saved](saving.md) `NAME.manyshot`; or a "
-        "[prompted model](providers.md), as `<provider>:<id>`.",
+        "[prompted model](providers.md) with its provider, as in `openai:<id>` or `gemini:<id>`.",
     )
     models: StrPath | None = option(
         None,
@@ -516,7 +516,7 @@ class SendOptions(CostOptions):
 
 
 @dataclass(frozen=True)
-class HeldOutOptions(InputOptions, ExampleOptions):
+class HeldOutOptions(ExampleOptions, InputOptions):
     """Which images measure a model: `held_out` if given, or the examples that `shots` leaves."""
 
     heading = Heading.TESTING
@@ -609,9 +609,9 @@ class Options(
     TuneOptions,
     SendOptions,
     PromptOptions,
-    ProviderOptions,
     LocalOptions,
     TeamOptions,
+    ProviderOptions,
     TrustOptions,
     HeldOutOptions,
     TaskOptions,

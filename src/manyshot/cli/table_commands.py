@@ -1,4 +1,4 @@
-"""The commands that follow labelling: review, certify and export."""
+"""The commands that work on a table of labels: review, certify, count and export."""
 
 import shlex
 from collections.abc import Iterator
@@ -8,19 +8,23 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from manyshot.cli import columns, display
-from manyshot.cli.columns import Summary
+from manyshot.cli import display
+from manyshot.cli.display import Summary
 from manyshot.cli.flags import LOCAL_MODEL_HELP, AsJson, Examples, with_options
 from manyshot.core.declarations import Heading
 from manyshot.core.options import (
+    FileOptions,
     Hardware,
     InputOptions,
     Options,
 )
+from manyshot.core.paths import as_path
 from manyshot.core.terminal import printable
 from manyshot.core.wording import abridged, counted, percent
 
 Predictions = Annotated[Path, Argument(help="A table of predictions, such as labels.csv.")]
+
+_ROWS_TO_LIST = 60
 
 
 @with_options(
@@ -130,6 +134,32 @@ def certify(
         raise typer.Exit(display.EXIT_STOPPED)
 
 
+@with_options(FileOptions, store="The --store that label was given, if any.")
+def count(
+    options: Options,
+    predictions: Predictions,
+    by: Annotated[
+        str | None, Option(metavar="COLUMN", help="Also count for each value of this column.")
+    ] = None,
+    output: Annotated[
+        str | None,
+        Option(
+            "--output",
+            "-o",
+            metavar="PATH",
+            help="A folder for the counts and their plots, or the name of a table.",
+        ),
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Estimate how many images truly have each class, allowing for the model's mistakes."""
+    from manyshot.jobs.count import count_job
+
+    path = as_path(output) if output else None
+    summary = count_job(predictions, by, path, options.overwrite, options.store)
+    display.show(summary, _counts(summary), as_json)
+
+
 @with_options("multi_label", "overwrite")
 def export(
     options: Options,
@@ -173,7 +203,7 @@ def export(
 def _plan(s: Summary, table: str) -> Iterator[str]:
     yield f"To certify {counted(s['labelled'], 'label')} at {_target(s)}:"
     rows = [(f"{f['draw']:>13,}", f"{f['coverage']:.0%}") for f in s["forecast"]]
-    yield from columns.table([("Rows to check", "Likely certified"), *rows])
+    yield from display.table([("Rows to check", "Likely certified"), *rows])
     if not s["has_confidences"]:
         yield "With no confidences, this supposes that the labels are well within the bound."
     elif not s["calibrated"]:
@@ -195,7 +225,7 @@ def _miss_forecast(catch: Summary, rows: int) -> Iterator[str]:
     supposing = ", even if none is" if catch["supposes_no_misses"] else ""
     yield f"The share of {names} that may be missed{supposing}:"
     bounds = [(f"{f['draw']:>13,}", f"{f['miss_bound']:.0%}") for f in catch["forecast"]]
-    yield from columns.table([("Rows to check", "Likely bound"), *bounds])
+    yield from display.table([("Rows to check", "Likely bound"), *bounds])
     yield _checks_needed(catch, rows)
 
 
@@ -210,9 +240,9 @@ def _misses(s: Summary) -> Iterator[str]:
     missed = sorted(s["misses"].items(), key=lambda pair: -pair[1]["miss_rate"])
     rows = [
         (name, f"{m['missed']:,} of {m['in_checks']:,}", f"{m['miss_bound']:.0%}")
-        for name, m in missed[: columns.CLASSES_TO_LIST]
+        for name, m in missed[: display.CLASSES_TO_LIST]
     ]
-    yield from columns.table([("True class", "Checks missed", "Share missed, at most"), *rows])
+    yield from display.table([("True class", "Checks missed", "Share missed, at most"), *rows])
     if catch := s.get("catch"):
         yield (
             f"Of {counted(catch['in_checks'], 'check')} that showed {abridged(catch['classes'])}, "
@@ -244,9 +274,9 @@ def _certificate(s: Summary, table: str) -> Iterator[str]:
             percent(c["certified"] / c["labelled"]),
             f"{c['wrong']:,} of {c['checked']:,}",
         )
-        for name, c in classes[: columns.CLASSES_TO_LIST]
+        for name, c in classes[: display.CLASSES_TO_LIST]
     ]
-    yield from columns.table([("Class", "Certified", "Coverage", "Checks wrong"), *rows])
+    yield from display.table([("Class", "Certified", "Coverage", "Checks wrong"), *rows])
     if len(classes) > len(rows):
         yield f"These are the least covered; {len(classes) - len(rows):,} more are in --json."
     if not s["per_class"]:
@@ -287,3 +317,21 @@ def _exported(s: Summary) -> Iterator[str]:
             yield f"  LABEL_STUDIO_LOCAL_FILES_DOCUMENT_ROOT={shlex.quote(s['document_root'])}"
         else:
             yield f"Serve {s['image_folder']} at that URL."
+
+
+def _counts(s: Summary) -> Iterator[str]:
+    from manyshot.report.count_report import count_tables, method_of
+
+    for found in count_tables(s):
+        headings, *cells = found.cells()
+        yield from display.table([headings, *cells[:_ROWS_TO_LIST]])
+        if len(cells) > _ROWS_TO_LIST:
+            yield f"  and {len(cells) - _ROWS_TO_LIST:,} more rows, which -o and --json give"
+        yield ""
+    yield method_of(s)
+    if s["uncounted"]:
+        rows = (f"{count:,} {status}" for status, count in s["uncounted"].items())
+        yield f"Not counted: {', '.join(rows)}."
+    yield from (f"Wrote {s[key]}" for key in ("output", "report") if key in s)
+    if "output" not in s:
+        yield "For a table and plots, add -o DIR."
