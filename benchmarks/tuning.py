@@ -12,7 +12,7 @@ from unittest.mock import patch
 import manyshot
 from benchmarks.common import distinct_images, parser, print_table, truth_of
 from benchmarks.replay import MODEL, Replay, replaying
-from manyshot.jobs.tuning.choice import tune
+from manyshot.jobs.tuning.cheaper_settings import tune
 
 ACCURACY = 0.95
 

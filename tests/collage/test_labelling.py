@@ -16,7 +16,7 @@ from tests.support import MODELS, PRICE
 def test_four_collages_go_in_a_request_and_the_last_is_part_filled(collection, provider):
     pets = collection(tests=22)
     with pets.served(provider, CollageReader(pets.labels)) as server:
-        assert pets.is_right(pets.label(collage="2x2"))
+        assert pets.is_right(pets.label(collage="2x2", spot_checks=False))
     sizes = [list(map(len, collages_of(call))) for call in server.calls if examples(call)]
     assert sorted(sizes) == [[4, 2], [4, 4, 4, 4]]
 

@@ -5,8 +5,10 @@ from statistics import mean
 
 import pytest
 
-from manyshot.jobs.tuning.race import Candidate, choose
-from manyshot.stats.metrics import compare
+from manyshot.core.items import Item
+from manyshot.core.summary import Forecast
+from manyshot.core.task import Example, Prediction, Status, Task
+from manyshot.jobs.tuning.race import Candidate, Race
 from tests.collage.support import CollageReader
 from tests.loopback import examples, queries, write_reply
 from tests.support import PRICE, read_rows
@@ -65,8 +67,8 @@ def test_losers_go_early_and_the_cheapest_of_the_best_is_a_command_that_runs(pet
     assert len(read_rows("report/candidates.csv")) == 5
 
 
-@pytest.mark.parametrize(("target", "shots"), [(0.4, None), (0.78, 1), (0.99, 3)])
-def test_a_target_takes_the_cheapest_that_meets_it(pets, cli, target, shots):
+@pytest.mark.parametrize(("target", "shots"), [(0.4, None), (0.7, 1), (0.95, 3)])
+def test_a_target_takes_the_cheapest_that_is_shown_to_meet_it(pets, cli, target, shots):
     with pets.served("openai", learner(pets)):
         summary = tune(cli, pets, "images", "--shots=0,1,3", "--target", target)
         assert cli(*shlex.split(summary["command"])[1:]).code == 0
@@ -103,7 +105,7 @@ def test_a_budget_ends_the_race_with_enough_left_to_score_the_choice(pets, cli):
 
 def test_a_missed_target_is_said_plainly(pets, cli):
     out = cli("tune", "-e", "examples", "--target", 0.99).out
-    assert "No setting met the target of 99.0%" in out
+    assert "not shown to meet the target of 99.0%" in out
     assert out.endswith("manyshot label IMAGES --examples examples --model local\n")
 
 
@@ -147,7 +149,7 @@ def test_a_clean_sheet_does_not_prove_a_macro_f1(collection, cli):
     with pets.served():
         summary = tune(cli, pets, "--no-local", "--shots=1", "--multi-label", "--target=0.99")
     assert summary["low"] < 0.9 < summary["macro_f1"] == 1
-    assert "too uncertain to prove" in summary["finding"]
+    assert "not shown to meet the target" in summary["finding"]
 
 
 def test_the_local_labeler_alone_takes_every_test_since_it_is_free(pets, cli):
@@ -186,10 +188,40 @@ def test_a_collage_wins_where_images_are_billed_by_number(collection, cli):
 def test_a_cheaper_setting_must_be_shown_to_be_nearly_as_good(
     tests, wrong, group, winner, is_undecided
 ):
-    groups = [f"g{number // group}" for number in range(tests)]
-    cheap = Candidate("cheap", (1, 1), [("b",)] * wrong + [("a",)] * (tests - wrong))
-    dear = Candidate("dear", (2, 2), [("a",)] * tests)
-    choice = choose(
-        [dear, cheap], lambda said: compare(dear.predictions, said, "ab", False, groups), None, 0.05
-    )
+    choice = choice_between(tests, wrong, group)
     assert (choice.winner.name, "cheap" in choice.undecided) == (winner, is_undecided)
+
+
+@pytest.mark.parametrize(
+    ("tests", "wrong", "target", "winner", "met_target", "is_undecided"),
+    [
+        (400, 40, 0.85, "cheap", True, False),
+        (40, 4, 0.85, "dear", True, True),  # It scores 90%, which may be luck.
+        (400, 8, 0.99, "dear", True, True),  # It is within the margin, but misses the target.
+        (400, 40, 0.99, "dear", True, False),
+        (48, 0, 0.99, "cheap", False, False),
+    ],
+)
+def test_a_target_must_be_shown_to_be_met(tests, wrong, target, winner, met_target, is_undecided):
+    choice = choice_between(tests, wrong, target=target)
+    assert (choice.winner.name, choice.met_target) == (winner, met_target)
+    assert ("cheap" in choice.undecided) == is_undecided
+
+
+def test_a_cheap_setting_that_is_clearly_behind_stays_while_it_is_within_the_margin(pets, cli):
+    with pets.served("openai", simulated(pets, lambda _, shots: 0.75 if shots == 1 else 1)):
+        summary = tune(cli, pets, "--no-local", "--shots=1,3", "--margin=0.45")
+    assert summary["choice"]["options"]["shots"] == 1
+
+
+def choice_between(tests, wrong, group=1, target=None):
+    """A dear setting that is always right, and a cheap one that gets `wrong` images wrong."""
+    truth = [
+        Example(Item(Path(f"{n}.png"), columns={"group": str(n // group)}), ("a",))
+        for n in range(tests)
+    ]
+    hit, miss = (Prediction(Status.OK, (name,)) for name in "ab")
+    cheap = Candidate("cheap", None, Forecast(dollars=1), [miss] * wrong + [hit] * (tests - wrong))
+    dear = Candidate("dear", None, Forecast(dollars=2), [hit] * tests)
+    race = Race(None, Task(("a", "b")), truth, [dear, cheap], 1000, target, margin=0.05)
+    return race.choose_among_running()

@@ -45,8 +45,12 @@ def _values(what: str) -> Any:
 @with_options(
     *FOR_EXPERIMENTS,
     "held_out",
+    "margin",
+    "target",
     without=["model", "collage", *_AXES, *_NOT_TUNED],
-    everyday=[CostOptions],
+    everyday=[CostOptions, "target"],
+    margin="How much accuracy to give up for a lower cost.",
+    target="An accuracy that is enough, such as 0.95. A setting must be shown to reach it.",
 )
 def tune(
     options: Options,
@@ -58,17 +62,6 @@ def tune(
     ] = None,
     examples: Examples = None,
     model: Models = None,
-    target: Annotated[
-        float | None, Option(metavar="SCORE", help="The accuracy that is enough, such as 0.95.")
-    ] = None,
-    margin: Annotated[
-        float,
-        Option(
-            metavar="SHARE",
-            help="How much accuracy to give up for a lower cost.",
-            rich_help_panel=Heading.COST,
-        ),
-    ] = 0.05,
     shots: Annotated[str | None, _values("Numbers of examples per class, such as 0,5,20.")] = None,
     batch_size: Annotated[
         str | None, _values("Numbers of images per request, such as 10,50.")
@@ -107,9 +100,7 @@ def tune(
         if probe:
             summary = run_probe(examples, _probe_options(options, model, axes), progress)
         else:
-            spec = TuneSpec(
-                examples, options, model or (), local, axes, target, images, output, margin
-            )
+            spec = TuneSpec(examples, options, model or (), local, axes, images, output)
             summary = run_tune(spec, progress)
     if choice := summary.get("choice"):
         summary["command"] = _command(images, examples or (), options, model or (), choice)

@@ -28,7 +28,12 @@ from manyshot.jobs.inputs import (
 )
 from manyshot.jobs.result import Result
 from manyshot.jobs.run import run_plan
-from manyshot.jobs.tuning.choice import cheapest_setting, pricing_of, tune, warn_if_it_was_tuned
+from manyshot.jobs.tuning.cheaper_settings import (
+    cheapest_setting,
+    pricing_of,
+    tune,
+    warn_if_it_was_tuned,
+)
 from manyshot.jobs.value_range import on_the_range, with_a_range
 from manyshot.labelers.factory import ArrangerMaker, LabelerFactory, examples_to_offer
 from manyshot.labelers.interface import Plan

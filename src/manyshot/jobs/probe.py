@@ -1,4 +1,4 @@
-"""Two cheap checks of a model: does it learn from examples, and do its answers stay in place?"""
+"""Two cheap tests of a model: does it learn from examples, and do its answers stay in place?"""
 
 import random
 from collections import Counter
@@ -20,7 +20,7 @@ from manyshot.inputs.task_setup import define_task, examples_for
 from manyshot.jobs.demo import digits
 from manyshot.jobs.trials import DONE, Trial, TrialResult, TrialRunner, trials_summary
 from manyshot.jobs.value_range import on_the_range, with_a_range
-from manyshot.labelers.factory import is_local
+from manyshot.labelers.factory import LabelerFactory, is_prompted
 from manyshot.labels.examples import read_examples
 from manyshot.store import Store
 
@@ -38,15 +38,14 @@ _IN_PLACE = 0.95
 
 
 def probe(examples: Source, options: Options, progress: Progress) -> dict[str, Any]:
-    if is_local(options.model):
-        raise InputError("The probe checks a prompted model; choose one with --model.")
+    if not is_prompted(options.model):
+        raise InputError("The probe tests a prompted model; choose one with --model.")
     task, trial = _learning_trial(examples, options)
     largest = options.batch_size or BATCH_SIZES[-1]
     sizes = [*(size for size in BATCH_SIZES if size < largest), largest]
     with Store(options.store) as store:
-        runner = TrialRunner(
-            store, fingerprint("probe", options.model), progress, dry_run=options.dry_run
-        )
+        factory = LabelerFactory(store, fingerprint("probe", options.model))
+        runner = TrialRunner(factory, progress, dry_run=options.dry_run)
         (learning,) = runner.run(task, [trial])
         placing = _placing(runner, options, sizes)
     summary = {"model": options.model, "items": sum(len(r.trial.tests) for r in runner.results)}

@@ -1,6 +1,6 @@
 """Trials for tuning and studies: run cheapest first, within one budget, and none of them twice."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -28,7 +28,6 @@ from manyshot.report.content import ReportRow, ReportTable, Section
 from manyshot.report.mistakes import error_sections, item_names, unanswered_sections
 from manyshot.stats.arrays import Floats
 from manyshot.stats.metrics import Outcomes
-from manyshot.store import Store
 
 _TOTALS = ("requests", "input_tokens", "cached_tokens", "output_tokens")
 DONE, UNFINISHED, UNFIT = "done", "unfinished", "does not fit"
@@ -69,6 +68,8 @@ class TrialResult:
     predictions: Sequence[Prediction] = ()
     history: History = field(default_factory=lambda: History(dollars=None))
     task: Task = field(default_factory=lambda: Task(()))
+    forecast: Callable[[int], Forecast] | None = None
+    """For so many new items, by what its replies have shown. None where `estimate` is."""
 
     @property
     def unanswered(self) -> int:
@@ -95,18 +96,17 @@ class TrialRunner:
 
     def __init__(
         self,
-        store: Store,
-        job: str,
+        factory: LabelerFactory,
         progress: Progress,
         *,
         dry_run: bool,
         paper_collages: bool = True,
+        quiet: bool = False,
     ) -> None:
-        self.dry_run, self._paper_collages = dry_run, paper_collages
+        self.dry_run, self._paper_collages, self._quiet = dry_run, paper_collages, quiet
         self.results: list[TrialResult] = []
         self.stopped_by: Stopper | None = None
-        self.store = store
-        self._factory = LabelerFactory(store, job)
+        self.store, self._factory = factory.store, factory
         self.progress = progress
         self._estimated: set[str] = set()
         self._broken: set[str] = set()
@@ -144,9 +144,17 @@ class TrialRunner:
         return self._plan(task, trial).forecast(items)
 
     def resume(self) -> None:
-        """Go on after a budget was reached, for trials that have a higher one."""
-        if isinstance(self.stopped_by, BudgetReached):
-            self.stopped_by, self._halted = None, False
+        """Forget what stopped it, for trials that have a higher budget or other settings."""
+        self.stopped_by, self._halted = None, False
+        self._broken.clear()
+
+    @property
+    def reached_budget(self) -> bool:
+        return isinstance(self.stopped_by, BudgetReached)
+
+    @property
+    def spent(self) -> Spending:
+        return sum((result.spent for result in self.results), Spending())
 
     def _estimate(self, result: TrialResult) -> TrialResult:
         try:
@@ -155,6 +163,7 @@ class TrialRunner:
             result.state, result.reason = UNFIT, str(error)
             return result
         result.estimate = estimate = plan.estimate()
+        result.forecast = plan.forecast
         if plan.recipe in self._estimated:  # An earlier trial pays for it.
             free = None if estimate.cost_usd is None else 0.0
             result.estimate = Estimate(estimate.setup, free, free)
@@ -163,14 +172,13 @@ class TrialRunner:
         return result
 
     def _measure(self, result: TrialResult) -> None:
-        plan = self._plan(
-            result.task, result.trial
-        )  # Afresh: an earlier trial may have answered it.
+        # Planned afresh, since an earlier trial may have answered it.
+        plan = self._plan(result.task, result.trial)
         run = run_plan(plan, len(result.trial.tests), self.progress, result.trial.name)
         result.spent, stopper = run.spent, run.stopped_by
         if stopper is None:
             result.state, result.reason, result.predictions = DONE, "", run.predictions
-            result.history = plan.history()
+            result.history, result.forecast = plan.history(), plan.forecast
             return
         result.reason = str(stopper) or "interrupted"
         model = result.trial.options.model
@@ -191,6 +199,7 @@ class TrialRunner:
             replicate=trial.replicate,
             in_order=trial.arranged,
             paper_collages=self._paper_collages,
+            quiet=self._quiet,
         )
         return labeler.plan(task, trial.examples, [test.item for test in trial.tests])
 
@@ -208,7 +217,7 @@ def trials_summary(runner: TrialRunner) -> dict[str, Any]:
     is_error = isinstance(stopper, ManyshotError) and not isinstance(stopper, BudgetReached)
     if stopper and is_error and not any(result.state == DONE for result in results):
         raise stopper
-    total: Estimate | Spending = sum((result.spent for result in results), Spending())
+    total: Estimate | Spending = runner.spent
     totals = {}
     if runner.dry_run:
         total = sum((result.estimate for result in results if result.estimate), Estimate())

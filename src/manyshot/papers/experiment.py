@@ -28,7 +28,7 @@ from manyshot.jobs.trials import (
 )
 from manyshot.jobs.truth import warn_of_leaks
 from manyshot.jobs.value_range import on_the_range, with_a_range
-from manyshot.labelers.factory import is_local, options_for_each
+from manyshot.labelers.factory import LabelerFactory, is_prompted, options_for_each
 from manyshot.labels.examples import read_examples, read_true_labels
 from manyshot.papers.scored_settings import closing_sections
 from manyshot.report.content import Report, Section
@@ -84,7 +84,7 @@ class Study:
         return options_for_each(self.spec.models, self.spec.options)
 
     def prompted_models(self) -> list[Options]:
-        if any(map(is_local, self.spec.models)):
+        if not all(map(is_prompted, self.spec.models)):
             raise InputError("This study is about prompts: choose a prompted model with --model.")
         return self.models
 
@@ -149,7 +149,7 @@ def run_study(
         check_folder(spec.output, options.overwrite)
     with Store(options.store) as store:
         job = fingerprint(str(spec.output.resolve()))
-        runner = TrialRunner(store, job, progress, dry_run=options.dry_run)
+        runner = TrialRunner(LabelerFactory(store, job), progress, dry_run=options.dry_run)
         findings = design(Study(spec, task, pool, truth, runner))
     summary = {"study": findings.title, "items": len(truth)} | trials_summary(runner)
     if options.dry_run:

@@ -8,11 +8,11 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from manyshot.core.errors import BudgetReached, DoesNotFit, InputError
+from manyshot.core.errors import DoesNotFit, InputError
 from manyshot.core.items import fingerprint
 from manyshot.core.options import Options, side_of
 from manyshot.core.progress import Progress, no_progress
-from manyshot.core.task import Example, Prediction, Task
+from manyshot.core.task import Example, Task
 from manyshot.core.wording import flag
 from manyshot.images.comparing import usual_edge
 from manyshot.inputs.class_counts import say_classes
@@ -21,16 +21,14 @@ from manyshot.inputs.sampling import apart_from, most_shots, split_off, take_sho
 from manyshot.inputs.sources import Source, read_items
 from manyshot.inputs.task_setup import define_task, examples_for
 from manyshot.jobs.bursts import with_bursts_as_groups
-from manyshot.jobs.trials import DONE, UNFIT, Trial, TrialResult, TrialRunner, trials_summary
-from manyshot.jobs.truth import outcomes_of
-from manyshot.jobs.tuning.race import Candidate, choose, drop_losers, rounds
+from manyshot.jobs.trials import DONE, UNFIT, Trial, TrialRunner, trials_summary
+from manyshot.jobs.tuning.race import Candidate, Race, rounds
 from manyshot.jobs.tuning.standings import FRESH, finding, report, standings
 from manyshot.jobs.value_range import on_the_range, with_a_range
-from manyshot.labelers.factory import LabelerFactory, is_local, options_for_each
+from manyshot.labelers.factory import LabelerFactory, is_local, is_prompted, options_for_each
 from manyshot.labelers.held_out import held_out_among, read_held_out
 from manyshot.labels.examples import read_examples
 from manyshot.report.folder import check_folder, write_report
-from manyshot.stats.metrics import Outcomes
 from manyshot.store import Store
 
 _FEWEST_TESTS, _MOST_TESTS = 20, 800
@@ -56,20 +54,13 @@ class TuneSpec:
     models: Sequence[str] = ()
     with_local: bool = True
     axes: Axes = field(default_factory=dict)
-    target: float | None = None
     images: Source = None
     """What is to be labelled afterwards. Only their number is used, to price a whole run."""
     output: Path | None = None
-    margin: float = 0.05
-    """How far behind the best a cheaper setting may be."""
 
 
 def tune(spec: TuneSpec, progress: Progress) -> dict[str, Any]:
     options, output = spec.options, spec.output
-    if spec.target is not None and not 0 < spec.target <= 1:
-        raise InputError("--target must be above 0 and at most 1, such as 0.95.")
-    if not 0 <= spec.margin < 1:
-        raise InputError("--margin must be from 0 to below 1, such as 0.05 for five points.")
     if not (sets := read_examples(spec.examples, options.reading)):
         raise InputError("Give --examples to compare settings on.")
     task = define_task(options, sets)
@@ -82,6 +73,7 @@ def tune(spec: TuneSpec, progress: Progress) -> dict[str, Any]:
     with Store(options.store) as store:
         contents = sorted(example.item.key for example in examples)
         job = fingerprint("tune", str(output.resolve()) if output else contents)
+        factory = LabelerFactory(store, job)
         if options.held_out is None:
             local = next(filter(is_local, models := _models(spec, examples)), None)
             examples = with_bursts_as_groups(
@@ -89,42 +81,45 @@ def tune(spec: TuneSpec, progress: Progress) -> dict[str, Any]:
                 examples,
                 (),
                 options.changed(model=local or models[0]),
-                LabelerFactory(store, job),
+                factory,
                 progress,
                 pays=not all(map(is_local, models)),
             )
-        planner = TrialRunner(store, job, no_progress, dry_run=True, paper_collages=False)
-        tuner = _Tuner(spec, task, examples, planner)
+        planner = TrialRunner(factory, no_progress, dry_run=True, paper_collages=False)
+        comparison = _Comparison(spec, task, examples, planner)
         if options.dry_run:
-            return tuner.estimate()
-        runner = TrialRunner(store, job, progress, dry_run=False, paper_collages=False)
-        summary = tuner.run(runner)
+            return comparison.estimate()
+        runner = TrialRunner(factory, progress, dry_run=False, paper_collages=False)
+        summary = comparison.run(runner)
     if output:
         written = report(summary, runner.results, spec.examples, options, output)
         summary["report"] = str(write_report(written, output, options.overwrite))
     return summary
 
 
-class _Tuner:
-    """Races the candidates in rounds, then scores the winner on fresh images."""
+class _Comparison:
+    """Races every candidate, then scores the winner on fresh images."""
 
     def __init__(
         self, spec: TuneSpec, task: Task, examples: Sequence[Example], planner: TrialRunner
     ) -> None:
         """`planner` is a runner that only estimates."""
-        self._task, self._options, self._target = task, spec.options, spec.target
-        self._planner, self._margin = planner, spec.margin
-        self._run_size = len(read_items(spec.images, spec.options.reading)) or _USUAL_RUN
-        self._pool, self._choosing, self._fresh = _split(task, examples, spec.options)
-        self._trials = {
-            Candidate(described(trial)): trial
-            for model in options_for_each(_models(spec, examples), spec.options)
-            for trial in candidates(planner, task, model, spec.axes, self._pool)
-        }
-        finals = planner.run(task, [replace(t, tests=self._fresh) for t in self._trials.values()])
-        for candidate, result in zip(self._trials, finals, strict=True):
-            candidate.verdict = result.reason if result.state == UNFIT else ""
-        if not self._running:
+        options = spec.options
+        self._budget = options.budget
+        self._pool, choosing, self._fresh = _split(task, examples, options)
+        entered = [
+            Candidate(_described(trial), trial)
+            for model in options_for_each(_models(spec, examples), options)
+            for trial in _trials(planner, task, model, spec.axes, self._pool)
+        ]
+        run_size = len(read_items(spec.images, options.reading)) or _USUAL_RUN
+        self._race = Race(
+            planner, task, choosing, entered, run_size, options.target, options.margin
+        )
+        finals = planner.run(task, [replace(one.trial, tests=self._fresh) for one in entered])
+        for candidate, result in zip(entered, finals, strict=True):
+            candidate.dropped = result.reason if result.state == UNFIT else ""
+        if not self._race.running:
             raise InputError(finals[0].reason)
         self._dearest_final = max(
             (result for result in finals if result.state != UNFIT),
@@ -133,33 +128,36 @@ class _Tuner:
 
     def estimate(self) -> dict[str, Any]:
         """The most that it can take: no candidate is dropped, and the dearest is chosen."""
-        self._planner.results = [self._dearest_final]
-        for part in rounds(len(self._choosing)):
-            self._round(self._planner, part, None)
-        self._price(self._planner)
-        return self._summary(self._planner)
+        race = self._race
+        race.runner.results = [self._dearest_final]
+        for part in rounds(len(race.tests)):
+            race.label(race.running, part, None)
+        return self._summary(race)
 
     def run(self, runner: TrialRunner) -> dict[str, Any]:
         """A setting does not win because Ctrl-C, an error or the budget kept its rivals out."""
-        self._race(runner)
-        cut_short = isinstance(runner.stopped_by, BudgetReached)
-        if cut_short and not any(e.predictions and not e.is_free for e in self._trials):
-            return self._summary(runner) | {"stopped": _TOO_LITTLE}
-        runner.resume()
-        if runner.stopped_by or not self._running:
-            return self._summary(runner)
-        chosen = choose(self._running, self._score, self._target, self._margin)
-        trial = self._trials[chosen.winner]
+        race, budget = replace(self._race, runner=runner), self._budget
+        if budget is not None:
+            # Up to half is kept for the final: twice its estimate, for a request's worst case.
+            budget -= min(budget / 2, 2 * self._dearest_final.price[0])
+        race.narrow(budget)
+        if is_cut_short := runner.reached_budget:
+            if not any(one.predictions and not one.is_free for one in race.candidates):
+                return self._summary(race) | {"stopped": _TOO_LITTLE}
+            runner.resume()
+        if runner.stopped_by or not race.running or not (chosen := race.choose_among_running()):
+            return self._summary(race)
+        trial = chosen.winner.trial
         tags = trial.tags | {"part": FRESH}
-        (final,) = runner.run(self._task, [replace(trial, tags=tags, tests=self._fresh)])
+        (final,) = runner.run(race.task, [replace(trial, tags=tags, tests=self._fresh)])
         choice = {
             "name": chosen.winner.name,
             "options": trial.tags,
             "met_target": chosen.met_target,
-            "is_best": chosen.is_best,
+            "is_best": chosen.score == chosen.best_score,
             "undecided": chosen.undecided,
         }
-        summary = self._summary(runner) | {"choice": choice, "stopped_at_budget": cut_short}
+        summary = self._summary(race) | {"choice": choice, "stopped_at_budget": is_cut_short}
         if final.state == DONE:
             low, high = final.outcomes.interval()
             summary |= {final.outcomes.metric: final.outcomes.value(), "low": low, "high": high}
@@ -171,69 +169,17 @@ class _Tuner:
             )
         return summary | {"finding": finding(summary)}
 
-    def _race(self, runner: TrialRunner) -> None:
-        """Up to half of the budget is kept for the final."""
-        budget = self._options.budget
-        if budget is not None:
-            # Twice the estimate, since a request needs room for its worst case.
-            budget -= min(budget / 2, 2 * self._dearest_final.price[0])
-        for part in rounds(len(self._choosing)):
-            running, results = self._running, self._round(runner, part, budget)
-            cut_short = isinstance(runner.stopped_by, BudgetReached)
-            for candidate, result in zip(running, results, strict=True):
-                candidate.predictions += result.predictions
-                if result.state != DONE and not (cut_short and candidate.predictions):
-                    candidate.verdict = (
-                        "not reached within the budget" if cut_short else result.reason
-                    )
-            self._price(runner)
-            if runner.stopped_by or not self._running:
-                return
-            if part.stop < len(self._choosing):
-                drop_losers(self._running, self._score, self._target)
-            if len(self._running) == 1 and not self._running[0].is_free:
-                return
-
-    def _round(self, runner: TrialRunner, part: slice, budget: float | None) -> list[TrialResult]:
-        trials = [
-            replace(
-                trial,
-                tags=trial.tags | {"part": f"{part.start + 1} to {part.stop}"},
-                options=trial.options.changed(budget=budget),
-                tests=self._choosing[part],
-            )
-            for trial in map(self._trials.__getitem__, self._running)
-        ]
-        return runner.run(self._task, trials)
-
-    def _price(self, runner: TrialRunner) -> None:
-        """After the first round, whose replies show how long the answers run."""
-        first = self._choosing[next(rounds(len(self._choosing)))]
-        for candidate in self._running:
-            if candidate.price[1] == math.inf:
-                trial = replace(self._trials[candidate], tests=first)
-                whole = runner.forecast(self._task, trial, self._run_size)
-                dollars = math.inf if whole.dollars is None else whole.dollars
-                candidate.price = dollars, whole.usage.input_tokens + whole.usage.output_tokens
-
-    def _score(self, predictions: Sequence[Prediction]) -> Outcomes:
-        return outcomes_of(self._task, self._choosing[: len(predictions)], predictions)
-
-    @property
-    def _running(self) -> list[Candidate]:
-        return [candidate for candidate in self._trials if not candidate.verdict]
-
-    def _summary(self, runner: TrialRunner) -> dict[str, Any]:
-        return trials_summary(runner) | {
-            "items": len(self._choosing) + len(self._fresh),
+    def _summary(self, race: Race) -> dict[str, Any]:
+        return trials_summary(race.runner) | {
+            "items": len(race.tests) + len(self._fresh),
             "examples": len(self._pool),
-            "choosing_items": len(self._choosing),
+            "choosing_items": len(race.tests),
             "fresh_items": len(self._fresh),
-            "run_size": self._run_size,
-            "metric": "macro_f1" if self._task.multi_label else "accuracy",
-            "target": self._target,
-            "margin": self._margin,
-            "candidates": standings(self._trials, self._score),
+            "run_size": race.run_size,
+            "metric": "macro_f1" if race.task.multi_label else "accuracy",
+            "target": race.target,
+            "margin": race.margin,
+            "candidates": standings(race),
             "choice": None,
         }
 
@@ -270,11 +216,11 @@ def _split(
     return apart_from(examples, tests), choosing, fresh
 
 
-def candidates(
+def _trials(
     runner: TrialRunner, task: Task, model: Options, asked: Axes, pool: Sequence[Example]
 ) -> list[Trial]:
     """Trials with no tests yet. Their tags are the options that they set."""
-    if is_local(model.model):
+    if not is_prompted(model.model):
         return [Trial({"model": model.model}, model, (), pool)]
     axes = {**_usual_axes(runner, task, model, pool), **asked}
     trials = []
@@ -292,7 +238,7 @@ def candidates(
     return trials
 
 
-def described(trial: Trial) -> str:
+def _described(trial: Trial) -> str:
     """As its flags, such as `openai:gpt --shots 5`."""
     model, *others = trial.tags.items()
     return " ".join([model[1], *(f"{flag(name)} {value}" for name, value in others)])

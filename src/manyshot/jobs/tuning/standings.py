@@ -1,7 +1,7 @@
 """What `tune` found, as rows, a sentence and a report."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,14 +10,13 @@ from manyshot.core.wording import counted, dollars, percent, whole
 from manyshot.inputs.sources import Source
 from manyshot.jobs.trials import (
     DONE,
-    Trial,
     TrialResult,
     errors_of,
     prediction_table,
     result_table,
     unanswered_in,
 )
-from manyshot.jobs.tuning.race import Candidate, Scorer
+from manyshot.jobs.tuning.race import Race
 from manyshot.report.content import Column, Report, ReportRow, ReportTable, Scatter, Section, Series
 from manyshot.report.protocol import departures, recorded_settings
 
@@ -29,23 +28,23 @@ FRESH = "fresh"
 _METRICS = {"accuracy": "Accuracy", "macro_f1": "Macro-F1"}
 
 
-def standings(trials: Mapping[Candidate, Trial], score: Scorer) -> list[ReportRow]:
+def standings(race: Race) -> list[ReportRow]:
     """Cheapest first. The scores are those that did the choosing, so the best of them flatters."""
     rows = []
-    for candidate in sorted(trials, key=lambda candidate: candidate.price):
+    for candidate in sorted(race.candidates, key=lambda candidate: candidate.price):
         cost, tokens = (None if amount == math.inf else amount for amount in candidate.price)
         row = {
             "name": candidate.name,
-            **trials[candidate].tags,
+            **candidate.trial.tags,
             "run_usd": cost,
             "run_tokens": tokens,
         }
         if candidate.predictions:
-            outcomes = score(candidate.predictions)
+            outcomes = race.outcomes(candidate)
             low, high = outcomes.interval()
             row |= {"items": len(outcomes.right), "score": outcomes.value()}
             row |= {"low": low, "high": high}
-        rows.append(row | {"dropped": candidate.verdict.rstrip(".")})
+        rows.append(row | {"dropped": candidate.dropped.rstrip(".")})
     return rows
 
 
@@ -73,13 +72,13 @@ def finding(s: Summary) -> str:
         name, behind = next(iter(undecided.items()))
         sentences.append(
             f"The tests cannot tell whether the cheaper {name} would do: it may be up to "
-            f"{100 * behind:.0f} points behind the best. More labelled images or a wider "
-            "--margin would settle it."
+            f"{100 * behind:.0f} points behind the best. More labelled images or "
+            f"{'a wider --margin' if target is None else 'a lower --target'} would settle it."
         )
         if others := list(undecided)[1:]:
             sentences.append(f"They cannot rule out these either: {'; '.join(others)}.")
     if target is not None and not choice["met_target"]:
-        sentences.insert(0, f"No setting met the target of {percent(target)} in the comparison.")
+        sentences.insert(0, f"The choice was not shown to meet the target of {percent(target)}.")
     if s["stopped_at_budget"]:
         sentences.insert(0, "The budget ended the comparison early.")
     if score is None:
@@ -102,7 +101,7 @@ def _why(s: Summary) -> str:
     if sum("score" in row for row in s["candidates"]) == 1:
         return "the only setting scored"
     if s["choice"]["met_target"]:
-        return "the cheapest that met the target"
+        return "the cheapest that was shown to meet the target"
     near = f"shown to be within {100 * s['margin']:g} points of"
     if s["choice"]["is_best"]:
         return f"which scored best, and no cheaper setting was {near} it"

@@ -16,7 +16,7 @@ from manyshot.encoders.images import features_of
 from manyshot.encoders.presets import encoders_for
 from manyshot.inputs.sampling import take_shots
 from manyshot.jobs.trials import Trial
-from manyshot.labelers.factory import is_local
+from manyshot.labelers.factory import is_prompted
 from manyshot.papers.collageprompt.arms import PLAIN, RANDOM, SINGLE, laid_out, placeable_tests
 from manyshot.papers.collageprompt.arrangers import SIMILAR, Method, learned, load_predictor
 from manyshot.papers.collageprompt.collage_report import TITLE, findings, left_out_sections
@@ -101,7 +101,7 @@ class _Design:
 
     def without_collages(self) -> Iterator[Trial]:
         yield Trial(self._tags("1x1", PLAIN), self.options, self.tests, self.examples)
-        if not is_local(self.options.model):
+        if is_prompted(self.options.model):
             singly = self.options.changed(batch_size=1)
             yield Trial(self._tags("1x1", SINGLE), singly, self.tests, self.examples)
 

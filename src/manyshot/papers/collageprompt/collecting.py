@@ -23,6 +23,7 @@ from manyshot.inputs.task_setup import define_task, examples_for, truth_for
 from manyshot.jobs.trials import DONE, UNFIT, Trial, TrialResult, TrialRunner, trials_summary
 from manyshot.jobs.truth import warn_of_leaks
 from manyshot.jobs.value_range import on_the_range, with_a_range
+from manyshot.labelers.factory import LabelerFactory
 from manyshot.labels.examples import read_examples, read_true_labels
 from manyshot.papers.collageprompt.arms import first_readings, laid_out, placeable_tests
 from manyshot.papers.collageprompt.arrangers import group_look_alikes
@@ -77,9 +78,8 @@ def collect(
         if sampling.look_alikes and not options.dry_run:
             encoders = encoders_for(options.encoder, store, hardware=options)
             features, _ = features_of(encoders, [test.item for test in tests], progress)
-        runner = TrialRunner(
-            store, fingerprint(str(output.resolve())), progress, dry_run=options.dry_run
-        )
+        factory = LabelerFactory(store, fingerprint(str(output.resolve())))
+        runner = TrialRunner(factory, progress, dry_run=options.dry_run)
         trials = _trials(task, tests, pool, truth is None, features, sampling, options)
         results = runner.run(task, list(trials))
     summary = {"items": len(tests)} | trials_summary(runner)
