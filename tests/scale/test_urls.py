@@ -197,6 +197,7 @@ class FailingS3(BaseHTTPRequestHandler):
             status, body = 206 if asked else 200, self.server.files[name][start : last + 1]
         self.send_response(status)
         self.send_header("Content-Length", str(len(body)))
+        self.send_header("Retry-After", "0")
         self.end_headers()
         return body
 
@@ -240,6 +241,17 @@ def test_a_dead_key_or_a_busy_server_stops_the_run_which_then_resumes(
         assert "unreadable" not in stopped.out + stopped.err
         failing.fault = lambda *_: None
         assert cli(*command).code == 0
+    assert [row["label"] for row in read_rows("labels.csv")] == pets.expected
+
+
+@pytest.mark.parametrize("status", [429, 503])
+def test_a_web_server_that_is_busy_for_a_while_is_asked_again(pets, failing, cli, status):
+    write_rows("list.csv", [["image"], *([f"{failing.url}/bucket/{n}.png"] for n in range(12))])
+    refusals = {"3.png": [(status, "Busy")] * 4}
+    failing.fault = lambda name: refusals[name].pop() if refusals.get(name) else None
+    with pets.served():
+        assert cli("label", "list.csv", "-e", "examples", *pets.flags).code == 0
+    assert refusals == {"3.png": []}
     assert [row["label"] for row in read_rows("labels.csv")] == pets.expected
 
 

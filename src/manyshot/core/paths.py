@@ -5,11 +5,12 @@ import os
 import re
 import stat
 import sys
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from http import HTTPStatus
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO, TypeAlias, TypeGuard, Union
+from typing import TYPE_CHECKING, Any, BinaryIO, TypeAlias, TypeGuard, TypeVar, Union
 from urllib.parse import unquote_to_bytes
 
 from manyshot.core.errors import InputError, ManyshotError
@@ -19,7 +20,12 @@ if TYPE_CHECKING:
 
 StrPath = str | os.PathLike[str]
 AnyPath: TypeAlias = Union[Path, "UPath"]
+Answer = TypeVar("Answer")
 
+PAUSES = (1, 2, 4, 8, 16)
+"""Seconds before each new try of a busy web server that does not say how long to wait."""
+
+_LONGEST_PAUSE = 60
 # S3's codes for a forbidden file and an archived one. Other kinds of storage give no code.
 _ONE_FILE_DENIED = ("AccessDenied", "InvalidObjectState", None)
 _SERVER_IS_BUSY = (HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.SERVICE_UNAVAILABLE)
@@ -69,29 +75,35 @@ def open_local(path: Path) -> BinaryIO:
 
 
 def open_remote(path: "UPath") -> BinaryIO:
-    """For reading parts of a large file. Its reads raise as `reaching` does."""
+    """For reading parts of a large file. Its reads raise as `reach` does."""
     return io.BufferedReader(_RemoteFile(path))
 
 
 def download(path: "UPath") -> bytes:
-    """The whole file. Raises as `reaching` does."""
-    with reaching(path):
-        return bytes(path.fs.cat_file(path.path))
+    """The whole file. Raises as `reach` does."""
+    return bytes(reach(path, lambda: path.fs.cat_file(path.path)))
 
 
-@contextmanager
-def reaching(path: "UPath") -> Iterator[None]:
-    """Raise `OSError` for a fault of this one file, and `ManyshotError` for one of its storage.
+def reach(path: "UPath", ask: Callable[[], Answer]) -> Answer:
+    """Ask a file's storage for something, and again after a pause if a web server is busy.
 
-    The first costs one row. The second must stop the run, since every later file would meet it.
+    Raises `OSError` for a fault of this one file, which costs one row, and `ManyshotError` for one
+    of its storage, which must stop the run since every later file would meet it.
     """
+    pauses = iter(PAUSES)
     with as_os_errors(path):
-        try:
-            yield
-        except Exception as error:
-            if _is_about_one_file(path, fault := _told_in_full(path, error)):
-                raise
-            raise ManyshotError(f"{path} cannot be reached: {_cause(fault)}.") from error
+        while True:
+            try:
+                return ask()
+            except Exception as error:
+                if _is_about_one_file(path, fault := _told_in_full(path, error)):
+                    raise
+                if not (busy := _busy_reply(fault)) or (pause := next(pauses, None)) is None:
+                    raise ManyshotError(
+                        f"{path} cannot be reached: {_cause(busy or fault)}."
+                    ) from error
+                asked = str((busy.headers or {}).get("Retry-After"))
+                time.sleep(min(int(asked), _LONGEST_PAUSE) if asked.isdecimal() else pause)
 
 
 @contextmanager
@@ -108,8 +120,7 @@ def as_os_errors(path: AnyPath) -> Iterator[None]:
 class _RemoteFile(io.RawIOBase):
     def __init__(self, path: "UPath") -> None:
         self._path = path
-        with reaching(path):
-            self._file: Any = path.open("rb")
+        self._file: Any = reach(path, lambda: path.open("rb"))
 
     def readable(self) -> bool:
         return True
@@ -124,8 +135,7 @@ class _RemoteFile(io.RawIOBase):
         return int(self._file.tell())
 
     def readinto(self, buffer: Any) -> int:
-        with reaching(self._path):
-            return int(self._file.readinto(buffer))
+        return int(reach(self._path, lambda: self._file.readinto(buffer)))
 
 
 def _cause(error: Exception) -> str:
@@ -146,11 +156,16 @@ def _told_in_full(path: "UPath", error: Exception) -> Exception:
 
 def _is_about_one_file(path: "UPath", error: Exception) -> bool:
     if path.protocol.startswith("http"):  # A list of web addresses has many servers, some dead.
-        statuses = (getattr(one, "status", None) for one in (error, error.__cause__))
-        return not any(status in _SERVER_IS_BUSY for status in statuses)
+        return not _busy_reply(error)
     if isinstance(error, PermissionError):
         return _s3_code(error) in _ONE_FILE_DENIED
     return isinstance(error, FileNotFoundError | IsADirectoryError | UnicodeError)
+
+
+def _busy_reply(error: Exception) -> Any:
+    """aiohttp's error, which fsspec may have wrapped. Other storage retries by itself."""
+    errors = (error, error.__cause__)
+    return next((one for one in errors if getattr(one, "status", None) in _SERVER_IS_BUSY), None)
 
 
 def _s3_code(error: Exception) -> str | None:

@@ -12,7 +12,7 @@ from typing import BinaryIO
 
 from manyshot.core.errors import InputError
 from manyshot.core.items import Member
-from manyshot.core.paths import AnyPath, as_os_errors, open_local, open_remote, reaching
+from manyshot.core.paths import AnyPath, as_os_errors, open_local, open_remote, reach
 from manyshot.inputs.containers.archives import TAR_SUFFIXES, Zip, open_tar
 from manyshot.inputs.containers.base import Container
 from manyshot.inputs.containers.parquet import unpack_images
@@ -22,7 +22,7 @@ logger = logging.getLogger(__name__)
 _ARCHIVES = (".zip", *TAR_SUFFIXES)
 _CONTAINERS = (*_ARCHIVES, ".parquet", ".arrow")
 _GOES_INSIDE = re.compile(rf"(?:{'|'.join(map(re.escape, _CONTAINERS))})[/\\]", re.IGNORECASE)
-_CLUTTER = frozenset({"__macosx", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini"})
+_CLUTTER = {"__macosx", "@eadir", "$recycle.bin", "lost+found", "thumbs.db", "desktop.ini"}
 _OPENERS: dict[str, Callable[[BinaryIO], Container]] = {
     ".zip": Zip,
     ".parquet": unpack_images,
@@ -64,8 +64,8 @@ def is_file(path: AnyPath) -> bool:
     try:
         if isinstance(path, Path):
             return path.is_file()
-        with reaching(path):  # fsspec's own test takes any failure for a missing file.
-            return bool(path.fs.info(path.path)["type"] == "file")
+        # fsspec's own test takes any failure for a missing file.
+        return bool(reach(path, lambda: path.fs.info(path.path))["type"] == "file")
     except OSError:  # Such as too long a name.
         return False
 
