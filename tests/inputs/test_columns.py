@@ -1,5 +1,6 @@
 """Which columns of a table are its images and labels, and what a label cell holds."""
 
+import pandas as pd
 import pytest
 
 from manyshot import InputError
@@ -382,3 +383,45 @@ def test_a_short_path_in_a_tree_is_asked_about(load, read):
         read(with_labels(*cells))
     assert [*read("cells.csv", multi_label=False).values()] == cells
     assert read(with_labels("cat;in", "dog;out", "cat;out"))["c.png"] == "cat+out"
+
+
+@pytest.mark.parametrize(
+    ("text", "sources"),
+    [
+        ("image,prediction\na.png,cat\nb.png,dog\n", "model model"),
+        ("image,predicted_label\na.png,cat\nb.png,dog\n", "model model"),
+        (
+            "image,class,annotation_status\na.png,cat,validated\nb.png,dog,predicted\n",
+            "human model",
+        ),
+        ("image,label,classificationMethod\na.png,cat,machine\nb.png,dog,human\n", "model human"),
+        ("image,label,prediction\na.png,cat,dog\nb.png,dog,dog\n", "human human"),
+        ("image,label,made_by\na.png,cat,machine\nb.png,dog,hand\n", "human human"),
+    ],
+)
+def test_labels_that_a_table_marks_as_predicted_are_a_models(load, text, sources):
+    assert load(text) == PETS
+    assert [row.source for row in read_labelled("t.csv")[0].rows] == sources.split()
+
+
+@pytest.mark.parametrize("orient", ["columns", "split", "records", "table"])
+def test_json_may_be_as_pandas_writes_it(load, orient):
+    frame = pd.DataFrame(PETS.items(), columns=["image", "label"])
+    assert load(frame.to_json(orient=orient), "t.json") == PETS
+    assert load(frame.to_dict("list"), "t.json") == PETS
+
+
+def test_json_may_list_each_classs_images_by_number(load, make):
+    make("7.png", "8.png", "9.png")
+    found = load({"cat": [7, 9], "dog": [8]}, "t.json")
+    assert found == {"7.png": "cat", "8.png": "dog", "9.png": "cat"}
+
+
+def test_an_image_root_is_suggested_only_if_it_has_the_image(make, read, caplog):
+    make("other/c.png", {"lists of mine/t.csv": "image,label\na.png,cat\nb.png,dog\n"})
+    read_items("lists of mine/t.csv")
+    assert "Pass --image-root" not in caplog.text
+    make("photos/a.png", "photos/b.png")
+    read_items("lists of mine/t.csv")
+    assert "Pass --image-root photos, which has that one." in caplog.text
+    assert [*read("lists of mine/t.csv", image_root="photos").values()] == ["cat", "dog"]

@@ -4,6 +4,7 @@ import re
 import shlex
 from pathlib import Path
 
+import numpy as np
 import pytest
 from fsspec.implementations.memory import MemoryFileSystem
 from PIL import Image
@@ -43,7 +44,11 @@ def mask(name, width=10):
 
 
 @pytest.mark.parametrize(
-    "name", ["?", "-", "n/a", "#N/A", "nan", "_unlabeled", "no_label", "To sort", "DeletedFiles"]
+    "name",
+    [
+        *("?", "-", "[]", "n/a", "#N/A", "nan", "_unlabeled", "no_label", "To sort"),
+        *("DeletedFiles", "Recently Deleted", "needs_review", "yet to be labelled"),
+    ],
 )
 def test_a_placeholder_is_no_class_unless_it_is_listed(labelled, read, name, caplog):
     source = labelled("cat", "dog", name)
@@ -67,6 +72,15 @@ def test_a_placeholder_is_no_class_unless_it_is_listed(labelled, read, name, cap
         "mouse mouse mouse moose cat cat cat rat",
         "healthy healthy healthy unhealthy VII VII VII VIII",
         "0 1 2 3 4 5 6 7 8 9",
+        "accepted rejected",
+        "cat cat cat cat cat cat cart cart",
+        "glass glasses",
+        "-1 1",
+        "-2 -1 0 1",
+        "_a_cat _a_dog",
+        "classified unclassified",
+        "20-29 30-39",
+        "PN-1001 PN-1002 2020-45",
     ],
 )
 def test_real_classes_pass(labelled, read, names):
@@ -78,7 +92,35 @@ def test_stray_marks_make_no_new_class(labelled, read):
     assert sorted(found.values()) == ["cat"] * 4 + ["sea lion"] * 3
 
 
-@pytest.mark.parametrize("slip", ["dgo", "dogs", "dg", "dog?"])
+def test_an_invisible_character_makes_no_new_class(labelled, read):
+    found = read(labelled("cat", "cat", "cat\u200b", "dog"))
+    assert sorted(found.values()) == ["cat", "cat", "cat", "dog"]
+
+
+def test_numbers_that_are_written_in_two_ways_stop_the_run(labelled, read):
+    with pytest.raises(InputError, match=r"both '0' and '0\.0', which look like one class"):
+        read(labelled("0", "1", "0.0", "1.0"))
+
+
+@pytest.mark.parametrize(
+    "name", ["_rejected", "(blank)", "not sure", "Unclassified", "New folder", "-1"]
+)
+def test_a_name_that_may_mean_no_label_stops_the_run(labelled, read, name):
+    source = labelled("0", "1", name)
+    with pytest.raises(InputError, match=rf"'{re.escape(name)}' may stand for images that have no"):
+        read(source)
+    assert sorted(read(source, classes=["0", "1", name]).values()) == sorted(["0", "1", name])
+
+
+@pytest.mark.parametrize("name", ["cat - Copy", "cat copy 2", "cat (1)", "Cats"])
+def test_a_second_folder_of_one_class_stops_the_run(make, read, name):
+    make("data/cat/1.png", "data/dog/2.png", f"data/{name}/3.png")
+    with pytest.raises(InputError, match="which look like one class"):
+        read("data")
+    assert len({*read("data", classes=["cat", "dog", name]).values()}) == 3
+
+
+@pytest.mark.parametrize("slip", ["dgo", "dogs", "dg", "dog?", "dog (maybe)"])
 def test_a_rare_slip_of_a_common_name_stops_the_run(make, read, slip):
     rows = [(f"{n}.png", label) for n, label in enumerate(["dog"] * 3 + ["cat", slip])]
     make(*dict(rows))
@@ -112,6 +154,9 @@ def test_what_are_plainly_not_classes_stop_the_run(labelled, read, pattern, kind
         "100CANON 101CANON",
         "Site_A Site_B",
         "2023-05-01 2023-05-02",
+        "2023-05 2023-06",
+        "May_2023 June_2023",
+        "01.05.2023 02.05.2023",
     ],
 )
 def test_batches_are_not_classes(make, read, names):
@@ -155,6 +200,42 @@ def test_masks_are_not_examples(make, read, name, caplog):
     masks = {mask(name.format(kind)): kind for kind in photos.values()}
     assert read("data") == read(table([*photos.items(), *masks.items()])) == photos
     assert "Left out 2 masks" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["data/{}/scan_z.png", "data/{}/scan.png", "data/{}/depth/7.tif", "data/depth/{}/7.png"],
+)
+def test_depth_maps_are_not_examples(make, read, name):
+    make(*(photos := {f"data/{kind}/scan.jpg": kind for kind in ("cup", "pot")}))
+    for path in (Path(name.format(kind)) for kind in photos.values()):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(np.arange(1024, dtype=np.uint16).reshape(32, 32) * 9).save(path)
+    assert read("data") == photos
+
+
+def test_grey_photographs_are_not_depth_maps(make, read):
+    make("data/mask/1.jpg", "data/no_mask/1.jpg", "data/no_mask/1_night.jpg")
+    for name in ("data/mask/1.jpg", "data/no_mask/1_night.jpg"):
+        Image.open(name).convert("L").save(name, "PNG")
+    assert len(read("data")) == 3
+
+
+def test_a_column_with_an_unknown_heading_must_not_cut_across_class_folders(make, read):
+    rows = {f"ex/{pet}/{ward}.png": ward for pet in ("cat", "dog") for ward in ("east", "west")}
+    make(*rows)
+    with pytest.raises(InputError, match=r"--label-column ward \(east, west\), or give ex \(cat"):
+        read(table(rows.items(), ("file", "ward")))
+    assert read("t.csv", label_column="ward") == rows
+    assert read(table(rows.items(), ("file", "breed"))) == rows
+    agreeing = {path: path[3] for path in rows}
+    assert read(table(agreeing.items(), ("file", "Tier"))) == agreeing
+
+
+def test_checksums_are_not_classes(make, read):
+    make(*(rows := {f"{n}.png": f"{n * 7**40:032x}" for n in range(1, 13)}))
+    with pytest.raises(InputError, match="a number for each image"):
+        read(table(rows.items(), ("file", "md5")))
 
 
 def test_black_and_white_pictures_are_not_masks(make, read):

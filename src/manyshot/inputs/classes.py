@@ -18,6 +18,7 @@ from manyshot.inputs.tables.workbook import WORKBOOK_SUFFIXES, only_sheet, read_
 
 _NAME_HEADINGS = ("name", "class", "classname", "classes", "label", "labels", "category")
 _STRAY_MARKS = re.compile(r"""^["'.,]+(?=[^\W\d])|(?<=\w\w)["'.,;:]+$""")
+_INVISIBLE = re.compile(r"[\u00ad\u200b\u200e\u200f\u2060\ufeff]")
 _BETWEEN_WORDS = re.compile(r"(?<=[^\W\d_])[-_](?=[^\W\d_])")
 
 Classes = StrPath | Iterable[str] | Mapping[str, str]
@@ -30,6 +31,7 @@ def fold(name: str) -> str:
 
 def loosely(name: str) -> str:
     """One form for `Sea lion`, `sea_lion` and `sea lion.`, but not for `A+` and `A-`."""
+    name = _INVISIBLE.sub("", name) or name
     is_a_symbol = len(name) < 3  # Otherwise, full-width letters are plain ones.
     bare = _STRAY_MARKS.sub("", fold(name if is_a_symbol else unicodedata.normalize("NFKC", name)))
     return _BETWEEN_WORDS.sub(" ", bare) if bare else name

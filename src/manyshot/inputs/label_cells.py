@@ -10,6 +10,7 @@ from typing import Any
 from manyshot.core.errors import InputError
 from manyshot.core.options import ReadSettings
 from manyshot.core.task import Labels
+from manyshot.core.wording import abridged
 from manyshot.inputs.classes import fold, listed_classes
 from manyshot.inputs.tables.cells import parsed_json
 from manyshot.inputs.tables.doubts import Doubt, Way, logger
@@ -132,7 +133,7 @@ def _separates(
     if not (sample := next(iter(composed or recurring or (joined if are_sets else ())), None)):
         return False
     doubt = f"{table} has labels such as {sample!r}"
-    flag = f"--label-separator {quote(separator)}"
+    flag = f"--label-separator {quote(separator)} ({abridged(_split(sample, separator))})"
     if not multi_label and (are_sets or separator == "|"):
         ways = [Way({"label_separator": separator}), Way({"multi_label": False})]
         raise Doubt(f"{doubt}, which could be one class or several.", ways)

@@ -13,6 +13,9 @@ from manyshot.core.wording import abridged
 from manyshot.inputs.tables.doubts import Way
 from manyshot.inputs.tables.vocabulary import chosen_splits
 
+MODEL = "model"
+"""The source of a label that another tool predicted, where it does not name its model."""
+
 
 @dataclass(frozen=True)
 class LabelledRow:

@@ -9,6 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import takewhile
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -24,17 +25,21 @@ from manyshot.images.signatures import has_image_suffix
 from manyshot.inputs.classes import fold, listed_classes, loosely, split_label
 from manyshot.inputs.label_cells import is_record
 from manyshot.inputs.labelled import LabelledRow, LabelledSet
-from manyshot.inputs.tables.doubts import Doubt, NoLabels, is_trial, logger
+from manyshot.inputs.tables.doubts import Doubt, NoLabels, is_trial, logger, ways_with
 from manyshot.inputs.tables.vocabulary import (
+    gives_no_verdict,
     kind_of,
     mask_words_in,
     names_a_batch,
     only_files,
     placeholders_among,
+    says_depth,
     split_in,
+    words_in,
 )
 
 _FRACTION = re.compile(r"-?\d*[.,]\d*[1-9]\d*")
+_NUMBER = re.compile(r"\d+|[\da-f-]{16,}")  # A checksum is one too.
 _DIGITS = 10
 """One example each of so many numbered classes is no surprise."""
 _ENOUGH_TO_REPEAT = 20
@@ -44,6 +49,9 @@ _WORDS_IN_A_SENTENCE = 5
 _IMAGES_TO_LOOK_AT = 3
 _MOST_MASK_COLOURS = 40
 _OF_MASKS, _OF_PHOTOGRAPHS = {".png", ".bmp", ".gif"}, {".jpg", ".jpeg", ".tif", ".tiff"}
+_SET_APART = re.compile(r"[_#$@~!].*[^\W\d_]{3}.*|\(.+\)|\[.+]|<.+>")
+_AS_A_COPY = re.compile(r"(.{3,}?)(s|\W*\(\d\)|[-_ ]+copy( ?\(?\d\)?)?)")
+_AS_A_GUESS = re.compile(r"\?+$|\s*\(.*\)$")
 _ONE_MORE_WORD = re.compile(r"(.+)[-_. ]([^\W\d_]+)")
 
 
@@ -64,8 +72,12 @@ def checked(found: LabelledSet, settings: ReadSettings) -> LabelledSet:
     if any(fold(name) not in listed for name in found.classes):
         _require_classes(found)
     if not listed:
+        _refuse_odd_names(found)
+        _refuse_doubles(found)
         _refuse_typos(found)
         _require_photographs(found)
+        if found.is_guessed and words_in(found.column) and not settings.label_column:
+            _require_agreement_with_folders(found)
     return found
 
 
@@ -83,7 +95,10 @@ def without_a_label(counts: Counter[str], source: str, settings: ReadSettings) -
 
 
 def masks_among(items: Sequence[Item], source: str, settings: ReadSettings) -> set[Item]:
-    """The images whose names set them apart from the photographs, and that look like masks."""
+    """The images whose names set them apart from the photographs, and whose pixels do too.
+
+    A mask is flat where they are not, and a depth map is grey where they have colour.
+    """
     marked, masks = _by_marker(items, listed_classes(settings.classes)), set[Item]()
     if not marked:
         return masks
@@ -91,15 +106,16 @@ def masks_among(items: Sequence[Item], source: str, settings: ReadSettings) -> s
     others = [item for item in items if item not in suspects]
     beside = defaultdict(list)
     for item in others:
-        beside[item.path and item.path.parent].append(item)
-    for first, *rest in marked.values():
+        beside[item.path.parts[:-1] if item.path else ()].append(item)
+    for (folder, may_be_depth, _), alike in marked.items():
         # Boards and drawings look like masks too, but then so do the images beside them.
-        photographs = beside[first.path and first.path.parent] or others
-        if _all_look_like_masks([first, *rest]) and not _all_look_like_masks(photographs):
-            masks.update([first, *rest])
+        photographs = beside[folder] or others
+        tests = [_is_flat, _is_grey] if may_be_depth else [_is_flat]
+        if any(_all_look(test, alike) and not _all_look(test, photographs) for test in tests):
+            masks.update(alike)
     if masks:
         first = next(item for item in items if item in masks)
-        some = counted(len(masks), "mask")
+        some = counted(len(masks), "depth map" if says_depth(first.name) else "mask")
         logger.warning("Left out %s among the images of %s, such as %s.", some, source, first.name)
     return masks
 
@@ -149,7 +165,7 @@ def _kind_of_filing(found: LabelledSet, names: list[str], rows: list[LabelledRow
     if len(names) == len(rows) and all(any(map(str.isdigit, name)) for name in names):
         paths = [path for row in rows if (path := row.item.path)]
         are_filed_otherwise = 1 < len({path.parent for path in paths}) < len(rows)
-        is_numbered = all(map(str.isdecimal, names)) and not found.declared
+        is_numbered = all(map(_NUMBER.fullmatch, names)) and not found.declared
         is_eponymous = [path.stem for path in paths] == names
         if (is_numbered or is_eponymous) and (len(rows) > _DIGITS or are_filed_otherwise):
             return "a number for each image"
@@ -158,6 +174,54 @@ def _kind_of_filing(found: LabelledSet, names: list[str], rows: list[LabelledRow
 
 def _most(is_so: Callable[[str], object], names: list[str]) -> bool:
     return sum(bool(is_so(name)) for name in names) > len(names) / 2
+
+
+def _require_agreement_with_folders(found: LabelledSet) -> None:
+    """A column with a heading such as `hospital` must not cut across folders such as `cat`."""
+    paths = [(row.item.path, row.names) for row in found.rows if row.item.path and row.names]
+    pairs = {(path.parent, labels) for path, labels in paths}
+    folders = list(dict.fromkeys(path.parent for path, _ in paths))
+    names = [folder.name for folder in folders]
+    are_crossed = len(pairs) > max(len(folders), len({labels for _, labels in pairs}))
+    could_be_classes = (
+        len({folder.parent for folder in folders}) == 1
+        and not any(any(map(str.isdigit, name)) for name in names)
+        and not _kind_of_filing(found, names, [])
+    )
+    if are_crossed and could_be_classes:
+        raise NoLabels(
+            f"The column {found.column!r} of {found.name} gives other labels than the folders that "
+            f"its images are in: {abridged(names)}.",
+            ways_with("label_column", [found.column]),
+        )
+
+
+def _refuse_odd_names(found: LabelledSet) -> None:
+    """One that is written unlike the rest, or that does not sound like a class."""
+    names = found.classes
+    odd = [name for name in names if _SET_APART.fullmatch(name) or gives_no_verdict(name)]
+    if "0" in names and [name for name in names if name.startswith("-")] == ["-1"]:
+        odd.append("-1")
+    if odd and len(odd) < len(names) / 2:
+        place = next(row.place for row in found.rows if odd[0] in row.names)
+        raise InputError(
+            f"{place}: {odd[0]!r} may stand for images that have no label. Take them out; or if "
+            "it is a class, list all the classes in --classes."
+        )
+
+
+def _refuse_doubles(found: LabelledSet) -> None:
+    """Folders such as `cat` and `cat (1)`, or numbers that are written both as `1` and `1.0`."""
+    forms = {loosely(name): name for name in found.classes}
+    copies = ((_AS_A_COPY.fullmatch(loosely(name)), name) for name in found.declared)
+    pairs = [(forms[copy[1]], name) for copy, name in copies if copy and copy[1] in forms]
+    if len(numbers := [(name, f"{name}.0") for name in forms if f"{name}.0" in forms]) > 1:
+        pairs += numbers
+    for first, second in pairs:
+        raise InputError(
+            f"{found.name} has both {first!r} and {second!r}, which look like one class. Give "
+            "them one name, or list all the classes in --classes."
+        )
 
 
 def _refuse_typos(found: LabelledSet) -> None:
@@ -174,8 +238,10 @@ def _refuse_typos(found: LabelledSet) -> None:
         for name in split_label(";".join(row.names)):
             if (rare := loosely(name)) in common or name.isupper():
                 continue
-            near = [meant.get(rare), *(s for s in [*_slips(rare), rare.rstrip("?")] if s in common)]
-            if other := next((n for n in near if n and counts[n] >= 3 * counts[rare]), None):
+            near = [meant.get(rare, ""), *_slips(rare), _AS_A_GUESS.sub("", rare)]
+            if counts[rare] > 1:  # With a letter of its own, as `cart` has, it was meant.
+                near = [n for n in near if {*n} - {"s"} == {*_AS_A_GUESS.sub("", rare)} - {"s"}]
+            if other := next((n for n in near if counts[n] >= 3 * counts[rare]), None):
                 raise InputError(
                     f"{row.place}: {name!r} looks like a slip for {other!r}, which has "
                     f"{counts[other]:,} images. Correct it, or list all the classes in --classes."
@@ -195,14 +261,20 @@ def _require_photographs(found: LabelledSet) -> None:
     items = _some([row.item for row in found.rows])
     ends = [item.path.parts[-3:] if item.path else () for item in items]
     are_named_so = all(any("mask" in name.lower() for name in end) for end in ends)
-    if items and are_named_so and _all_look_like_masks(items):
+    if items and are_named_so and _all_look(_is_flat, items):
         raise Doubt(
             f"The images of {found.name} are masks, such as {items[0].name}.",
             otherwise="Give the photographs; or to label masks, list the classes in --classes.",
         )
 
 
-def _by_marker(items: Sequence[Item], listed: set[str]) -> dict[tuple[str, ...], list[Item]]:
+class _Marker(NamedTuple):
+    folder: Sequence[str]
+    may_be_depth: bool
+    words: tuple[str, ...]
+
+
+def _by_marker(items: Sequence[Item], listed: set[str]) -> dict[_Marker, list[Item]]:
     """The images that may be masks, by their folder and by what suggests it.
 
     That is a word such as `mask` in the path, unless it is a `listed` class, or a name that is
@@ -217,13 +289,15 @@ def _by_marker(items: Sequence[Item], listed: set[str]) -> dict[tuple[str, ...],
     marked = defaultdict(list)
     for item, path in paths.items():
         folder, names = path.parts[:-1], [n for n in path.parts[shared:] if fold(n) not in listed]
-        marker = mask_words_in("/".join(names))
+        words, is_depth = mask_words_in("/".join(names)), says_depth("/".join(names))
+        twins = []
         if (longer := _ONE_MORE_WORD.fullmatch(path.stem)) and (*folder, longer[1]) in suffixes:
-            marker.append(longer[2])
+            twins.append(longer[2])
         if path.suffix.lower() in _OF_MASKS and suffixes[*folder, path.stem] & _OF_PHOTOGRAPHS:
-            marker.append(path.suffix)
-        if marker:
-            marked[(*folder, *marker)].append(item)
+            twins.append(path.suffix)
+        if words or twins or is_depth:
+            may_be_depth = is_depth or bool(twins and path.suffix.lower() in _OF_MASKS)
+            marked[_Marker(folder, may_be_depth, (*words, *twins))].append(item)
     return marked
 
 
@@ -232,23 +306,31 @@ def _some(items: Sequence[Item]) -> Sequence[Item]:
     return items[:: max(1, len(items) // _IMAGES_TO_LOOK_AT)][:_IMAGES_TO_LOOK_AT]
 
 
-def _all_look_like_masks(items: Sequence[Item]) -> bool:
-    return all(map(_looks_like_a_mask, _some(items)))
+def _all_look(is_so: Callable[[Image.Image], bool], items: Sequence[Item]) -> bool:
+    return all(image and is_so(image) for image in map(_thumbnail, _some(items)))
 
 
-def _looks_like_a_mask(item: Item) -> bool:
-    """Whether it is flat patches of a few colours on black or grey, or is black and white."""
+def _thumbnail(item: Item) -> Image.Image | None:
     if is_trial.get() and is_remote(item.path):  # A trial fetches no image.
-        return False
+        return None
     try:
         image = decode(item)
     except UnreadableImage:
-        return False
+        return None
     image.thumbnail((128, 128), Image.Resampling.NEAREST, reducing_gap=None)
-    pixels = np.asarray(image).astype(int)
-    is_black, is_white = pixels.max(axis=2) < 16, pixels.min(axis=2) > 239
+    return image
+
+
+def _is_grey(image: Image.Image) -> bool:
+    return not np.diff(np.asarray(image)).any()
+
+
+def _is_flat(image: Image.Image) -> bool:
+    """Whether it is patches of a few colours on black or grey, or is black and white."""
+    pixels = np.asarray(image)
+    is_black, is_white = pixels.max(axis=2) < 32, pixels.min(axis=2) > 223
     if (is_black | is_white).mean() > 0.98:  # As a JPEG, it has many more than two colours.
         return True
-    is_flat = len(pixels) > 1 and (pixels[1:] == pixels[:-1]).all(axis=2).mean() > 0.7
+    has_patches = len(pixels) > 1 and (pixels[1:] == pixels[:-1]).all(axis=2).mean() > 0.7
     has_few_colours = len(image.getcolors(_MOST_MASK_COLOURS) or ()) > 1
-    return bool(is_flat and has_few_colours and (is_black.any() or not np.diff(pixels).any()))
+    return bool(has_patches and has_few_colours and (is_black.any() or _is_grey(image)))

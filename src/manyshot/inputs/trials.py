@@ -37,10 +37,11 @@ def readings(read: Reader, source: Any, settings: ReadSettings, way: Way) -> Ite
     for tried in further:
         try:
             with on_trial():
-                found = read(tried.source or source, replace(settings, **tried.options))
+                flagged = replace(settings, **tried.options)
+                found = read(tried.source or source, flagged)
                 found = found.about(way.about) if way.about else found
                 is_chosen = found.is_chosen and not tried.options
-                found = checked(replace(found, is_chosen=False), settings)
+                found = checked(replace(found, is_chosen=False), flagged)
         except Doubt as doubt:
             flags = (one.options for one in doubt.ways[:_MOST_TRIED] if not one.source)
             if tried is way:

@@ -14,7 +14,7 @@ from manyshot.core.paths import AnyPath, is_path
 from manyshot.core.task import HUMAN, Labels, Status
 from manyshot.images.signatures import has_image_suffix
 from manyshot.inputs.containers.tree import is_file, is_folder, open_file
-from manyshot.inputs.labelled import LabelledRow, LabelledSet, OnlyBoxes, joined_splits
+from manyshot.inputs.labelled import MODEL, LabelledRow, LabelledSet, OnlyBoxes, joined_splits
 from manyshot.inputs.tables.cells import parsed_json, read_lines, read_text, reading, split_lines
 from manyshot.inputs.tables.doubts import NoLabels, on_trial
 from manyshot.inputs.tables.headers import HEADINGS, ROWS_TO_SEARCH, positions, squash
@@ -246,7 +246,7 @@ class CamtrapDp(Export):
                 rows = seen[medium["mediaID"]]
                 by_people = [row for row in rows if row.get("classificationMethod") != "machine"]
                 names = {r["scientificName"] or r["observationType"] for r in by_people or rows}
-                author = HUMAN if by_people or not rows else rows[0].get("classifiedBy") or "model"
+                author = HUMAN if by_people or not rows else rows[0].get("classifiedBy") or MODEL
                 yield Entry(medium["filePath"], tuple(sorted(names)) or None, author)
 
     def _rows(self, source: JsonFile, name: str) -> Iterator[dict[str, str]]:
@@ -268,14 +268,17 @@ class JsonMapping(Export):
         if not isinstance(content, dict) or not content:
             return False
         is_a_row = positions(content, (*HEADINGS["image"], "id", "question"))
-        return not is_a_row and all(map(_are_names, content.values()))
+        return not is_a_row and (all(map(_are_names, content.values())) or _lists_ids(content))
 
     def entries(self, source: JsonFile, settings: ReadSettings, labelled: bool) -> Iterator[Entry]:
         content = source.content
         by_image = [Entry(k, None if v is None else as_names(v)) for k, v in content.items()]
         lists = {name: images for name, images in content.items() if isinstance(images, list)}
-        by_class = [Entry(one, as_names(name)) for name, images in lists.items() for one in images]
+        by_class = [
+            Entry(str(one), as_names(name)) for name, images in lists.items() for one in images
+        ]
         sides = [by_class, by_image] if lists == content and by_class else [by_image]
+        sides = [by_class] if _lists_ids(content) else sides
         named = (side for side in sides if all(has_image_suffix(entry.image) for entry in side))
         located = (side for side in sides if _are_found(side, source.path, settings))
         if not (entries := next(named, None) or next(located, None)):
@@ -291,6 +294,14 @@ def _are_names(label: Any) -> bool:
     if isinstance(label, list):
         return all(isinstance(name, str) for name in label)
     return not isinstance(label, dict)
+
+
+def _lists_ids(content: dict[str, Any]) -> bool:
+    """Whether each key has a list of whole numbers that no other has, as a class has images."""
+    lists = [one for one in content.values() if isinstance(one, list)]
+    numbers = [number for one in lists for number in one]
+    are_whole = len(lists) == len(content) and all(isinstance(one, int) for one in numbers)
+    return are_whole and len({*numbers}) == len(numbers) and not any(map(has_image_suffix, content))
 
 
 def _are_found(entries: list[Entry], path: AnyPath, settings: ReadSettings) -> bool:

@@ -7,6 +7,7 @@ from manyshot.core.options import ReadSettings
 from manyshot.core.task import HUMAN, Labels
 from manyshot.core.wording import abridged
 from manyshot.images.signatures import has_image_suffix
+from manyshot.inputs.labelled import MODEL
 from manyshot.inputs.layouts.exports import Entry, Export, JsonFile
 from manyshot.inputs.tables.doubts import Doubt, logger, ways_with
 from manyshot.inputs.tables.headers import HEADINGS, position_of, positions
@@ -39,7 +40,7 @@ class LabelStudio(Export):
             if not (answers := by_people or _predictions(task)):
                 yield Entry(_image(task, key))
                 continue
-            model = str(task["data"].get("source") or answers[-1].get("model_version") or "model")
+            model = str(task["data"].get("source") or answers[-1].get("model_version") or MODEL)
             has_regions = any(_OF_A_REGION & {*value} for _, value in _results(answers[-1]))
             names = _choices(answers[-1], control)
             yield Entry(_image(task, key), names, HUMAN if by_people else model, has_regions)

@@ -27,7 +27,7 @@ from manyshot.inputs.label_columns import (
     has_box_columns,
     mark,
 )
-from manyshot.inputs.labelled import LabelledRow, LabelledSet, OnlyBoxes, joined_splits
+from manyshot.inputs.labelled import MODEL, LabelledRow, LabelledSet, OnlyBoxes, joined_splits
 from manyshot.inputs.layouts.exports import JsonFile
 from manyshot.inputs.layouts.single_images import as_image
 from manyshot.inputs.listing import natural_order
@@ -46,10 +46,18 @@ from manyshot.inputs.tables.reading import (
     whole,
 )
 from manyshot.inputs.tables.values import as_names, class_names, is_pixels, with_class_names
-from manyshot.inputs.tables.vocabulary import heads_labels, kind_of, split_in
+from manyshot.inputs.tables.vocabulary import (
+    heads_labels,
+    heads_predictions,
+    kind_of,
+    split_in,
+    words_in,
+)
 
 _DEEPEST_SHARD = 3
 _ROWS_AT_ONCE = 64
+# As in EcoTaxa's `object_annotation_status`, and Camtrap DP's `classificationMethod`.
+_HOW, _BY_A_MODEL = {"status", "method"}, {"predicted", "machine"}
 
 
 class _Tabular(ABC):
@@ -79,6 +87,8 @@ class TableFile(_Tabular):
         if not isinstance(source, JsonFile):
             return stream_table(source, settings)
         content = source.content if isinstance(source.content, dict) else {}
+        if (records := _of_columns(content)) and _list_images(records, settings):
+            return stream_records(str(source.path), records, settings, source.path.parent)
         nested = {
             key: value
             for key, value in content.items()
@@ -156,6 +166,21 @@ def is_dataset(source: object) -> bool:
     return isinstance(source, tuple(kinds))
 
 
+def _of_columns(content: dict[str, Any]) -> list[dict[str, Any]]:
+    """The rows of a table that is kept by column, or under a list of columns, as pandas does."""
+    with suppress(KeyError, TypeError, ValueError):
+        return [dict(zip(content["columns"], row, strict=True)) for row in content["data"]]
+    if not positions(content, HEADINGS["image"]):
+        return []
+    rows = defaultdict[object, dict[str, Any]](dict)
+    for heading, cells in content.items():
+        if not isinstance(cells, dict | list) or len(cells) != len(rows or cells):
+            return []
+        for key, cell in cells.items() if isinstance(cells, dict) else enumerate(cells):
+            rows[key][heading] = cell
+    return list(rows.values())
+
+
 def _list_images(records: list[dict[str, Any]], settings: ReadSettings) -> bool:
     first = records[0]
     is_named = position_of(settings.image_column or "", list(first)) is not None
@@ -216,6 +241,7 @@ def labelled_rows(table: Table, settings: ReadSettings) -> LabelledSet:
     has_provenance = chosen.names == "label" or not is_output(table.written)
     has_statuses = {row.get("status", "").lower() for row in table.rows} <= {"", *Status}
     found.is_own = has_provenance and has_statuses and {"status", "source"} <= {*table.columns}
+    predicted = _predicted_rows(table, chosen)
     overruled = _denied_rows(table, chosen) | _earlier_annotations(table, labels)
     for line, row, names in zip(table.lines, table.rows, labels, strict=True):
         if line in overruled:
@@ -229,11 +255,16 @@ def labelled_rows(table: Table, settings: ReadSettings) -> LabelledSet:
         if names and status is not Status.OK:
             # A failed row that a person has filled in, or else the user's own kind of status.
             source, status = HUMAN if is_output(table.written) else source, Status.OK
+        if line in predicted and source == HUMAN:
+            source = MODEL
         found.rows.append(LabelledRow(item, names, place, source, status, joined))
     if has_box_columns(table) and not is_output(table.written):
         _allow_boxes(found, settings)
     models = [row.source for row in found.rows if row.source != HUMAN]
-    if models and not is_output(table.written):
+    if predicted and not settings.is_for_predictions:
+        some = counted(len(predicted), "row")
+        logger.info("%s marks %s as predicted, which count as model-labelled.", table.name, some)
+    elif models and not predicted and not is_output(table.written):
         logger.warning(
             "%s gives %r as a source, so %d rows count as model-labelled; "
             "if people labelled them, rename that column.",
@@ -307,6 +338,15 @@ def _denied_rows(table: Table, chosen: LabelColumns) -> set[int]:
             *(counted(len(denied), "row"), table.name),
         )
     return denied
+
+
+def _predicted_rows(table: Table, chosen: LabelColumns) -> set[int]:
+    """The lines that a model labelled, by the labels' heading or by a column that says how."""
+    if chosen.names and heads_predictions(table.as_written(chosen.names)):
+        return {*table.lines}
+    hows = [c for c in table.columns if c != chosen.names and _HOW & {*words_in(c)}]
+    rows = zip(table.lines, table.rows, strict=True)
+    return {line for line, row in rows if any(row[c].lower() in _BY_A_MODEL for c in hows)}
 
 
 def _provenance(row: dict[str, Any], has_statuses: bool) -> tuple[str, Status]:

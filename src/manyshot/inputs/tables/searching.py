@@ -6,14 +6,16 @@ import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
+from itertools import islice
 from pathlib import Path, PurePosixPath
+from shlex import quote
 from urllib.parse import unquote, urlsplit
 
 from manyshot.core.paths import AnyPath, as_os_errors, is_url
 from manyshot.core.scratch import Scratch
 from manyshot.images.signatures import has_image_suffix
 from manyshot.inputs.containers.tree import content_at, entries, is_file
-from manyshot.inputs.tables.doubts import Doubt, logger, ways_with
+from manyshot.inputs.tables.doubts import Doubt, is_trial, logger, ways_with
 from manyshot.inputs.tables.exported import is_export
 from manyshot.inputs.tables.vocabulary import split_in
 
@@ -120,12 +122,27 @@ class ImageSearch:
         self._has_said[bool(found)] = True
         if found:
             logger.info("Found the images of %s by name: %s is %s.", self._table, cell, found[0])
-        else:
+        elif not is_trial.get():
+            holders = {_real(folder): folder for folder in self._holders_nearby(cell)}.values()
             logger.warning(
-                "%s lists images that match no file in %s, such as %s; "
-                "name their folder with --image-root, or their column with --image-column.",
+                "%s lists images that match no file in %s, such as %s. %s.",
                 *(self._table, self._root if self._root != Path() else "this folder", cell),
+                f"Pass --image-root {quote(str(*holders))}, which has that one"
+                if len(holders) == 1
+                else "If they are in another folder, give it to --image-root",
             )
+
+    def _holders_nearby(self, cell: str) -> Iterator[Path]:
+        """The folders in the working one, or beside the root, that hold a cell's image."""
+        if not (self._deeply and isinstance(self._root, Path)):
+            return
+        for above in dict.fromkeys([Path(), Path(os.path.normpath(self._root / os.pardir))]):
+            with suppress(OSError):
+                inner = (above / name for name, is_inner in entries(above) if is_inner)
+                for folder in (above, *islice(inner, _MOST_CANDIDATES)):
+                    search = ImageSearch(self._table, folder, deeply=False, quiet=True)
+                    if any(map(search._by_tail, path_spellings(cell))) and not is_export(folder):
+                        yield folder
 
 
 class _FileIndex:

@@ -22,14 +22,25 @@ _CIRCUMSTANCE = re.compile(
     r"|license|sample|batch|part|subset|fold|folder|shard|chunk|task|job|run|export)(s|name|id)?"
 )
 _FILING = re.compile(r"images|imgs?|jpegimages|dcim")
-_DATE = re.compile(r"(19|20)\d\d([-_.]?)[01]\d\2[0-3]\d")
+_YEAR = r"(19|20)\d\d"
+_MONTH = r"(0?[1-9]|1[0-2]|(jan|feb|ma[ry]|apr|ju[nl]|aug|sep|oct|nov|dec)[a-z]*)"
+_DATE = re.compile(
+    rf"{_YEAR}[01]\d[0-3]\d|{_YEAR}[-_. ]{_MONTH}($|[-_. ]\d)"
+    rf"|(\d\d?[-_. ])?{_MONTH}[-_. ]{_YEAR}$",
+    re.IGNORECASE,
+)
 _OF_A_CAMERA = re.compile(r"[1-9]\d\d[A-Z_]{5}")  # Such as 100CANON.
+# Work that is not done, as in `unsorted` or `needs review`, and what is thrown out.
 _NO_LABEL = re.compile(
-    r"(un|not?|to(be)?)(label(l?ed)?|sort(ed)?|annotated?|tagged|assigned|categori[sz]ed)"
-    r"|deleted|to(delete|review|do)|duplicates|thumbnails|nan|tbd"
+    r"(yet)?(un|not?(yet)?|to(be)?|needs?)"
+    r"(label|sort|annotat|tag|assign|categori[sz]|review|delet)[lg]?(ed?|ing|ion)?"
+    r"|(recently)?deleted|duplicates|thumbnails|todo|nan|tbd"
 )
 _NO_LABEL_AS_WRITTEN = re.compile(r"#?n/a|n\.a\.|<na>|__ignore__|[_#](trash|recycle)|#[a-z]+[!?]")
+# These may be classes all the same.
+_NO_VERDICT = re.compile(r"(un|not?)(sure|classified|decided)|skip(ped)?|\w*folder")
 _MASK = re.compile(r"masks?|gt|truth|groundtruth|seg|segmentations?|trimaps?|annotations|labels")
+_DEPTH = re.compile(r"depth(s|maps?)?|disparity")
 
 
 def words_in(name: object) -> list[str]:
@@ -65,12 +76,25 @@ def mask_words_in(path: str) -> list[str]:
     return list(filter(_MASK.fullmatch, words_in(path)))
 
 
+def says_depth(path: str) -> bool:
+    return any(map(_DEPTH.fullmatch, words_in(path)))
+
+
+def gives_no_verdict(name: str) -> bool:
+    """As `not sure` and `New folder` may."""
+    return _NO_VERDICT.fullmatch("".join(words_in(name))) is not None
+
+
+def heads_predictions(heading: str) -> bool:
+    return any(word == "pred" or word.startswith("predict") for word in words_in(heading))
+
+
 def placeholders_among(names: Collection[str]) -> set[str]:
     """The names that stand for no label, such as `?` or `_unlabeled`.
 
     `no_label` is a class beside `no_cap`, and so is `?` among other symbols.
     """
-    signs = {name for name in names if not name.strip("?-\u2013\u2014")}
+    signs = {name for name in names if not name.strip("?-\u2013\u2014[]")}
     worded = {name for name in names if _NO_LABEL.fullmatch("".join(_telling_words(name)))}
     written = {name for name in names if _NO_LABEL_AS_WRITTEN.fullmatch(name.lower())}
     others = {*names} - signs - worded - written
