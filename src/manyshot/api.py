@@ -84,6 +84,8 @@ class FittedLabeler:
     Its encoders are loaded when they are first needed, and then kept.
     """
 
+    __module__ = "manyshot"  # A pickle names its class by this, and the modules below may move.
+
     def __init__(self, fit: LocalFit, options: Options, models: ModelCache | None = None) -> None:
         self._fit, self._options, self._models = fit, options, models or ModelCache()
 

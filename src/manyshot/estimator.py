@@ -1,9 +1,9 @@
-"""manyshot as a scikit-learn classifier."""
+"""manyshot as a scikit-learn classifier, and what its pickles hold."""
 
 import sys
 from collections.abc import Iterable, Mapping, Sequence, Sized
 from copy import copy
-from dataclasses import replace
+from dataclasses import asdict, astuple, replace
 from importlib import import_module
 from typing import Any, Self
 
@@ -15,7 +15,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from manyshot.core.errors import InputError, ModelError, UnreadableImage
-from manyshot.core.items import Item, fingerprint, key_or_fault
+from manyshot.core.items import Item, Question, fingerprint, key_or_fault
 from manyshot.core.options import Options
 from manyshot.core.paths import StrPath
 from manyshot.core.progress import no_progress
@@ -42,20 +42,10 @@ from manyshot.trust.assessment import assess
 from manyshot.trust.settings import trust_for
 
 Images = Iterable[StrPath | Image.Image | bytes]
+State = dict[str, Any]
 
-# Version 1 held the examples' paths, and no fit. Version 2 had no range, and other keys for TIFFs.
 FORMAT_VERSION = 3
-# A pickle names this class first, and then others by the modules that they had in versions 1 and 2.
-_MOVED = {
-    "task": "core.task",
-    "items": "core.items",
-    "options": "core.options",
-    "containers": "inputs.containers",
-    "containers.tree": "inputs.containers.tree",
-}
-sys.modules.update(
-    {f"manyshot.{old}": import_module(f"manyshot.{new}") for old, new in _MOVED.items()}
-)
+"""Of the pickled state. The end of this file reads the versions before it."""
 
 
 class ManyshotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
@@ -69,6 +59,7 @@ class ManyshotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         >>> cross_val_score(ManyshotClassifier(), paths, labels)  # doctest: +SKIP
     """
 
+    __module__ = "manyshot"  # A pickle names its class by this, and the modules below may move.
     _examples: list[Example]
 
     def __init__(
@@ -124,24 +115,16 @@ class ManyshotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "classes_")
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> State:
         state = dict(super().__getstate__())
-        if "_version" in state:
-            fit, options = state["_fit"], state["_options"].values()
-            state |= {"_fit": fit and to_bytes(fit), "_options": options, "_models": None}
-        return state
+        return _packed(state) if "_version" in state else state
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: State) -> None:
         if state.get("_version", 1) > FORMAT_VERSION:
             raise InputError("This estimator was pickled by a newer manyshot; upgrade to use it.")
-        super().__setstate__(state)
-        if "_version" in state:
-            self._fit = state["_fit"] and from_bytes(state["_fit"], "The pickled estimator")
-            self._options, self._models = Options.named(state["_options"]), ModelCache()
         if state.get("_version") == 2:
-            if self._options.held_out is not None:
-                self._options = self._options.changed(held_out=_keyed_anew(self._options.held_out))
-            self._examples, self._version = _keyed_anew(self._examples), FORMAT_VERSION
+            state = _from_version_2(state)
+        super().__setstate__(_unpacked(state) if "_version" in state else state)
 
     def _chosen_options(self) -> Options:
         named = {"model": self.model, "shots": self.shots, "seed": self.seed}
@@ -185,27 +168,10 @@ class ManyshotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self._options, self._task, self._fit, self._models = options, task, fit, models
         self._version = FORMAT_VERSION
 
-    def _upgrade(self) -> None:
-        """Fit an estimator of version 1, whose examples must be on disk or in the store."""
-        options, examples = Options.named(vars(self._options)), _keyed_anew(self._examples)
-        learned = copy(self)
-        try:
-            learned._learn(options, self._task, examples, [Stage.LAST])  # All that was stored.
-            wanted = len(take_shots(self._task, examples, options.shots, options.seed))
-            if learned._fit and learned._fit.classifier.examples < wanted:
-                raise UnreadableImage("some are missing or unreadable")
-        except InputError as error:
-            raise InputError(
-                "An earlier manyshot pickled this estimator without a fit, so it needs its "
-                f"examples once more, such as {examples[0].item.name} "
-                f"({str(error).rstrip('.')}). Put them back, predict, and pickle it again."
-            ) from error
-        self.__dict__ = learned.__dict__
-
     def _answers(self, images: Images, scores: bool) -> list[Prediction]:
         check_is_fitted(self)
         if not hasattr(self, "_version"):
-            self._upgrade()
+            _fit_version_1(self)
         items = all_on_ranges(_items(images, self._options), self._options.value_range)
         with Store(self._options.store) as store:
             job = fingerprint([str(key_or_fault(item)) for item in items])
@@ -235,17 +201,6 @@ def _in_memory(examples: Iterable[Example]) -> list[Example]:
     return [replace(example, item=example.item.in_memory()) for example in examples]
 
 
-def _keyed_anew(examples: Iterable[Example]) -> list[Example]:
-    """An example whose file is gone or changed keeps its key, by which the store may know it."""
-    renewed = []
-    for example in examples:
-        item = replace(example.item)
-        is_there = not isinstance(key_or_fault(item), UnreadableImage)
-        is_same = is_there and (item.is_in_memory or item.digest == example.item.key)
-        renewed.append(replace(example, item=item) if is_same else example)
-    return renewed
-
-
 def _items(images: Images, options: Options) -> list[Item]:
     """A table of one column, as a ColumnTransformer or a split gives, counts as that column."""
     if getattr(images, "shape", ())[1:] == (1,):
@@ -256,3 +211,105 @@ def _items(images: Images, options: Options) -> list[Item]:
     if not is_one and isinstance(images, Sized) and len(images) != len(items):
         raise InputError("Each row of X must be one image, not a folder or a table.")
     return items
+
+
+def _packed(state: State) -> State:
+    """A fitted estimator's attributes as plain data, which names none of our classes."""
+    options, fit = state["_options"].values(), state["_fit"]
+    return state | {
+        "_options": options | {"held_out": _packed_examples(options["held_out"])},
+        "_task": asdict(state["_task"]),
+        "_examples": _packed_examples(state["_examples"]),
+        "_fit": fit and to_bytes(fit),
+        "_models": None,
+    }
+
+
+def _unpacked(state: State) -> State:
+    options, fit = Options.named(state["_options"]), state["_fit"]
+    return state | {
+        "_options": options.changed(held_out=_unpacked_examples(options.held_out, options)),
+        "_task": Task(**state["_task"]),
+        "_examples": _unpacked_examples(state["_examples"], options),
+        "_fit": fit and from_bytes(fit, "The pickled estimator"),
+        "_models": ModelCache(),
+    }
+
+
+def _packed_examples(examples: Iterable[Example] | None) -> list[State] | None:
+    """Their content is in memory: a file's bytes, a PIL image, or a question's text and choices."""
+    if examples is None:
+        return None
+    return [
+        {
+            "content": astuple(one.item.question) if one.item.question else one.item.content,
+            "columns": dict(one.item.columns),
+            "bands": one.item.bands,
+            "labels": one.labels,
+            "source": one.source,
+        }
+        for one in examples
+    ]
+
+
+def _unpacked_examples(packed: list[State] | None, options: Options) -> list[Example] | None:
+    if packed is None:
+        return None
+    examples = []
+    for one in packed:
+        content = Question(*one["content"]) if isinstance(one["content"], tuple) else one["content"]
+        item = Item(content, one["columns"], one["bands"])
+        examples.append(Example(item, one["labels"], one["source"]))
+    return on_the_range(examples, options)
+
+
+# The pickles of older releases. They hold our objects, and name the modules of those releases.
+# Python imports this file first, for the estimator's class, so it then finds these too.
+_MOVED = {
+    "manyshot.task": "manyshot.core.task",
+    "manyshot.items": "manyshot.core.items",
+    "manyshot.options": "manyshot.core.options",
+    "manyshot.containers": "manyshot.inputs.containers",
+    "manyshot.containers.tree": "manyshot.inputs.containers.tree",
+}
+sys.modules.update({old: import_module(new) for old, new in _MOVED.items()})
+
+
+def _from_version_2(state: State) -> State:
+    """It held the task and examples as objects, with keys that are now worked out afresh."""
+    options = state["_options"]
+    return state | {
+        "_options": options | {"held_out": _packed_examples(options["held_out"])},
+        "_task": asdict(state["_task"]),
+        "_examples": _packed_examples(state["_examples"]),
+        "_version": FORMAT_VERSION,
+    }
+
+
+def _fit_version_1(estimator: ManyshotClassifier) -> None:
+    """It held the examples' paths and no fit, so they must be on disk or in the store."""
+    options, task = Options.named(vars(estimator._options)), estimator._task
+    examples, learned = _keyed_anew(estimator._examples), copy(estimator)
+    try:
+        learned._learn(options, task, examples, [Stage.LAST])  # All that was stored.
+        wanted = len(take_shots(task, examples, options.shots, options.seed))
+        if learned._fit and learned._fit.classifier.examples < wanted:
+            raise UnreadableImage("some are missing or unreadable")
+    except InputError as error:
+        raise InputError(
+            "manyshot 0.1.0 pickled this estimator without a fit, so it needs its examples once "
+            f"more, such as {examples[0].item.name} ({str(error).rstrip('.')}). "
+            "Put them back, predict, and pickle it again."
+        ) from error
+    estimator.__dict__ = learned.__dict__
+
+
+def _keyed_anew(examples: Iterable[Example]) -> list[Example]:
+    """An example whose file is gone or changed keeps its key, by which the store may know it."""
+    renewed = []
+    for example in examples:
+        item = replace(example.item)
+        is_there = not isinstance(key_or_fault(item), UnreadableImage)
+        is_same = is_there and (item.is_in_memory or item.digest == example.item.key)
+        renewed.append(replace(example, item=item) if is_same else example)
+    return renewed

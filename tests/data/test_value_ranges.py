@@ -170,6 +170,7 @@ def test_an_estimator_of_version_2_keeps_own_ranges_and_its_tiffs_get_their_keys
     options = {"base_url": "http://127.0.0.1:1/v1", "value_range": "own"}
     estimator = manyshot.ManyshotClassifier("compatible:x", options=options)
     state = estimator.fit(files, [*"aaabbb"]).__getstate__()
+    state |= {"_task": estimator._task, "_examples": estimator._examples}
     for example in state["_examples"]:
         example.item.keyed(example.item.digest)
     options = {name: value for name, value in state["_options"].items() if name != "value_range"}

@@ -1,3 +1,4 @@
+import io
 import pickle
 import shutil
 import subprocess
@@ -12,6 +13,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV, cross_val_score
 
 import manyshot
+from manyshot.core.task import contents_of
 from manyshot.labelers.local import LocalLabeler
 from tests.loopback import examples as shown_in
 from tests.support import asked
@@ -111,6 +113,27 @@ def test_a_prompted_one_takes_its_examples_along(pets):
         shutil.rmtree(pets.examples)
         assert list(pickle.loads(pickled).predict(paths_of(pets))) == pets.expected
     assert [len(shown_in(call)) for call in asked(server)] == [9]
+
+
+@pytest.mark.parametrize("is_local", [True, False])
+def test_a_pickle_names_no_private_module(pets, tiny_models, is_local):
+    local = f"local:{tiny_models / 'clip'}"
+    options = {"held_out": "truth.csv"} | ({} if is_local else {"base_url": "http://127.0.0.1:1"})
+    fitted = manyshot.ManyshotClassifier(local if is_local else "compatible:x", options=options)
+    examples = sorted(pets.examples.glob("*/*"))
+    fitted.fit(examples, [path.parent.name for path in examples])
+    named = set()
+
+    class Watching(pickle.Unpickler):
+        def find_class(self, module, name):
+            named.add(module)
+            return super().find_class(module, name)
+
+    labeler = manyshot.fit("examples", model=local, progress=False)
+    loaded, _ = Watching(io.BytesIO(pickle.dumps((fitted, labeler)))).load()
+    assert {module for module in named if module.startswith("manyshot")} == {"manyshot"}
+    assert contents_of(loaded._options.held_out) == contents_of(fitted._options.held_out)
+    assert contents_of(loaded._examples) == contents_of(fitted._examples)
 
 
 def test_groups_mean_what_a_group_column_does(blurry):
