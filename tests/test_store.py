@@ -12,7 +12,7 @@ from manyshot.core.task import Example, Prediction, Status, Task
 from manyshot.labelers.factory import LabelerFactory
 from manyshot.store import Store
 from manyshot.store.answers import Answers
-from manyshot.store.ledger import Ledger
+from manyshot.store.job_records import Ledger
 
 
 def test_keys_never_change_between_releases():

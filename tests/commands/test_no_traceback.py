@@ -14,7 +14,7 @@ import manyshot
 from manyshot.core.errors import StoreError
 from manyshot.core.task import Prediction, Status
 from manyshot.store.answers import Answers
-from manyshot.store.notes import Notes
+from manyshot.store.batch_jobs import BatchJobTable
 from tests.support import read_rows, times_asked
 
 LABEL = ("label", "images", "-e", "examples")
@@ -165,21 +165,23 @@ def test_a_damaged_reply_is_left_out(store, change):
 
 
 @pytest.mark.parametrize("value", ["'{\"a'", "'{\"a\": 1}'", "'[\"a\"]'", "'-1'", "x'ff'"])
-def test_a_damaged_note_is_worked_out_again(pets, cli, value):
+def test_a_damaged_record_is_worked_out_again(pets, cli, value):
     with pets.served() as server:
         cli(*LABEL, *pets.flags)
-        damage(f"UPDATE notes SET value = {value}")
+        damage(f"UPDATE jobs SET record = {value}")
+        damage(f"UPDATE facts SET value = {value}")
         pets.add(pets.images / "12.png", "cat")
         finished = cli(*LABEL, *pets.flags)
-    assert (finished.code, finished.err.count("damaged note")) == (0, 1)
+    assert (finished.code, finished.err.count("damaged record")) == (0, 1)
     assert {times_asked(server, key) for key in pets.keys} == {1}
 
 
-def test_a_damaged_note_of_a_batch_job_stops_once_before_paying_again(store):
-    (jobs := Notes(store, "batch-jobs:recipe")).put("tag", {"id": "batch 1"})
+def test_a_damaged_record_of_a_batch_job_stops_once_before_paying_again(store):
+    with store.writing() as connection:
+        connection.execute("INSERT INTO batch_jobs VALUES ('tag', 'recipe', NULL, '{}')")
     with pytest.raises(StoreError, match="pays for its requests anew"):
-        jobs.all()
-    assert jobs.all() == {}
+        BatchJobTable(store).of("recipe")
+    assert BatchJobTable(store).of("recipe") == []
 
 
 @pytest.mark.parametrize(

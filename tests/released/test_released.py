@@ -13,7 +13,6 @@ import pytest
 from upath import UPath
 
 import manyshot
-from manyshot.labelers.local import Version1Labeler
 from tests.loopback.batches import File, Job
 from tests.released import surface
 from tests.released.workspace import (
@@ -91,23 +90,6 @@ def test_a_local_job_uses_the_stored_vectors_and_keeps_its_keys(name, server, cl
     rows = list(zip(cells(now["table"]), cells(then["table"]), strict=True))
     assert all(one[0] == other[0] and len(one) == len(other) for one, other in rows)
     assert sum(one[1] != other[1] for one, other in rows) <= len(rows) / 10
-
-
-@pytest.mark.parametrize(
-    "name", ["local", "local, grouped", "local, multi-label", "local, unknown"]
-)
-def test_version_1_of_the_local_method_gives_what_it_gave(name, server, cli, monkeypatch):
-    monkeypatch.setattr("manyshot.labelers.local.LocalLabeler", Version1Labeler)
-    assert_keeps(cells(run(cli, COMMANDS[name])["table"]), cells(recorded("runs")[name]["table"]))
-
-
-def test_a_new_cascade_in_an_old_store_gets_todays_method_every_time(server, cli, caplog):
-    Path("examples/cat/0.ppm").unlink()
-    assert run(cli, COMMANDS["cascade"])["code"] == 0
-    assert (paid := len(server.calls))
-    run(cli, COMMANDS["cascade"])
-    assert len(server.calls) == paid
-    assert "earlier manyshot" not in caplog.text
 
 
 @pytest.mark.parametrize("name", [name for name in COMMANDS if name not in LOCAL_COMMANDS])

@@ -2,12 +2,12 @@ import random
 from types import SimpleNamespace
 
 import pytest
+from manyshot.labelers.team.version_1 import share_worth_sending
 
 import manyshot
 from manyshot.core.items import Item
 from manyshot.core.task import Example
 from manyshot.labelers.team.second_model import batch_alike
-from manyshot.labelers.team.version_1 import share_worth_sending
 from tests.loopback import PixelReader, examples, queries, write_reply
 from tests.support import MODELS, PRICE, asked, read_rows, times_asked
 

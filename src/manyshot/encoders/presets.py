@@ -11,7 +11,7 @@ from manyshot.encoders.checkpoint import content_hash
 from manyshot.encoders.encoder import Encoder, EncoderSpec, LazyModel
 from manyshot.encoders.hardware import ANY_HARDWARE
 from manyshot.store import Store
-from manyshot.store.notes import Notes
+from manyshot.store.facts import EncoderFolder
 
 SIGLIP = "google/siglip-base-patch16-224"
 DINO = "facebook/dinov2-small"
@@ -21,7 +21,6 @@ PRESETS = {
     "local": [EncoderSpec(name, 224, built_in=True) for name in (SIGLIP, DINO)],
     "local:fast": [EncoderSpec(DINO, 112, built_in=True)],
 }
-_FOLDERS = "encoder-folders"
 
 
 class ModelCache:
@@ -70,7 +69,7 @@ def pin(encoder: Encoder, models: ModelCache) -> PinnedEncoder:
     if revision is None:
         folder = checkpoint.folder.resolve()
         name, revision = folder.name, content_hash(folder)
-        Notes(encoder.store, _FOLDERS).put(revision, str(folder))
+        EncoderFolder(path=str(folder)).save(encoder.store, revision)
     pinned = PinnedEncoder(name, revision, checkpoint.commit is None, spec.size, spec.built_in)
     models.pinned[pinned] = spec
     return pinned
@@ -91,9 +90,9 @@ def find_pinned(
 
 
 def _find_folder(pinned: PinnedEncoder, store: Store, folders: Sequence[Path]) -> Path:
-    remembered = Notes(store, _FOLDERS).get(pinned.revision)
+    remembered = EncoderFolder.read(store, pinned.revision)
     places = [*folders, *(folder / pinned.name for folder in folders)]
-    places += [Path(remembered)] if remembered else []
+    places += [Path(remembered.path)] if remembered else []
     models = [place for place in places if (place / "config.json").is_file()]
     if found := next((m for m in models if content_hash(m) == pinned.revision), None):
         return found

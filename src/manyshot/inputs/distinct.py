@@ -58,6 +58,9 @@ class DistinctItems:
     def pending(self) -> Iterator[Item]:
         return self._items_where("NOT is_known")
 
+    def item_of(self, key: str) -> Item | None:
+        return next((self._items[position].keyed(key) for position in self.positions(key)), None)
+
     def positions(self, key: str) -> list[int]:
         rows = self._scratch.read("SELECT position FROM items WHERE key = ?", key)
         return [position for (position,) in rows]

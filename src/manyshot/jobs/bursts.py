@@ -30,9 +30,9 @@ def with_bursts_as_groups(
     is_settled = any(example.item.group or example.item.question for example in examples)
     if is_settled or not examples or (options.dry_run and not pays):
         return list(examples)
-    from manyshot.labelers.bursts import find_bursts, in_bursts, remembered_bursts
+    from manyshot.labelers.bursts import find_bursts, in_bursts, recorded_bursts
 
     labeler = factory.local(options) if is_local(options.model) else None
     find = partial(find_bursts, task, examples, labeler, progress)
-    bursts = remembered_bursts(factory.store, examples, items, find) if pays else find()
+    bursts = recorded_bursts(factory.store, examples, find) if pays else find()
     return in_bursts(examples, bursts)

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from manyshot.core.errors import UnreadableImage
-from manyshot.core.items import Item, fingerprint, key_or_fault
+from manyshot.core.items import fingerprint
 from manyshot.core.progress import Progress
 from manyshot.core.streams import READERS, map_ahead
 from manyshot.core.task import Example, Task, contents_of
@@ -21,8 +21,7 @@ from manyshot.labelers.local.labeler import as_arrays, in_order
 from manyshot.stats.arrays import Floats, Indices
 from manyshot.stats.near_copies import Nearness, with_near_copies
 from manyshot.store import Store
-from manyshot.store.earlier import any_was_asked_earlier
-from manyshot.store.notes import Notes
+from manyshot.store.job_records import Job
 
 logger = logging.getLogger(__name__)
 
@@ -30,7 +29,6 @@ Bursts = list[list[str]]
 """The keys of each burst's images."""
 
 _OF_PATTERNS = Nearness(copy=0.3, telling=0.3, burst=0.45)
-_ITEMS_TO_LOOK_UP = 200
 
 
 def find_bursts(
@@ -53,24 +51,14 @@ def find_bursts(
     return sorted(sorted(keys) for keys in members.values() if len(keys) > 1)
 
 
-def remembered_bursts(
-    store: Store, examples: Sequence[Example], items: Sequence[Item], find: Callable[[], Bursts]
+def recorded_bursts(
+    store: Store, examples: Sequence[Example], find: Callable[[], Bursts]
 ) -> Bursts:
     """For a job that pays: its splits, and so its prompts, must be the same on every run."""
-    notes, keys = Notes(store, "bursts"), [example.item.key for example in examples]
-    job = fingerprint(contents_of(examples))
-    if (bursts := notes.get(job)) is not None:
-        return list(bursts)
-    others = (key for key in map(key_or_fault, items[:_ITEMS_TO_LOOK_UP]) if isinstance(key, str))
-    if (bursts := find()) and any_was_asked_earlier(store, [*keys, *others]):
-        logger.warning(
-            "Some examples are near-copies, which flatter any check. An earlier manyshot asked "
-            "about these images, so they are split as they were, and nothing is paid for twice. "
-            "--group-by or another --store would keep each burst whole."
-        )
-        bursts = []
-    notes.put(job, bursts)
-    return list(bursts)
+    job = Job(store, fingerprint(contents_of(examples)))
+    if (bursts := job.read().bursts) is None:
+        job.update(bursts=(bursts := find()))
+    return bursts
 
 
 def in_bursts(examples: Sequence[Example], bursts: Bursts) -> list[Example]:

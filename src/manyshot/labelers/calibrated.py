@@ -5,23 +5,32 @@ from __future__ import annotations
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from scipy.special import expit, logit
 
-from manyshot.core.items import Item
+from manyshot.core.items import Item, fingerprint
 from manyshot.core.options import HeldOutOptions
 from manyshot.core.progress import Progress
 from manyshot.core.summary import Estimate, Spending
-from manyshot.core.task import Example, Labels, Prediction, Status, Task
+from manyshot.core.task import Example, Labels, Prediction, Status, Task, contents_of
 from manyshot.inputs.sampling import apart_from, group_numbers, split_off, take_shots
-from manyshot.labelers.held_out import can_calibrate, held_out_among, is_right, read_held_out
+from manyshot.labelers.held_out import (
+    can_calibrate,
+    held_out_among,
+    is_right,
+    read_held_out,
+    recorded_split,
+)
 from manyshot.labelers.interface import STRANGEST, Drift, Labeler, Plan, PlanWrapper, Predictions
 from manyshot.labelers.local.heads import CHECKS_TO_CALIBRATE, fit_curve
 from manyshot.labelers.running import collect
 from manyshot.stats.arrays import Floats, Mask
 from manyshot.stats.mix import likeliest_mix
 from manyshot.stats.scores import HeldOutScores, agreeing, as_independent, best_first, own_scores
+from manyshot.store import Store
+from manyshot.store.job_records import Job
 
 logger = logging.getLogger(__name__)
 
@@ -30,9 +39,9 @@ _FEWEST_TO_HOLD_OUT, _MOST_TO_HOLD_OUT = 50, 200
 
 _HALF_A_PERCENT = 0.005
 """Keeps a stated 0 or 100, which models use freely, from counting as certainty."""
-_IMAGINED_CHECKS = 2  # Of each class, so that a lone check cannot weigh as much as a hundred.
+_IMAGINED_IMAGES = 2  # Of each class, so that a lone image cannot weigh as much as a hundred.
 _FEWEST_IMAGES = 10
-# Doubt beyond that of the checks shows drift, if it is this large and this many deviations.
+# Doubt beyond that of held-out images shows drift, if this large and this many deviations.
 _LEAST_DOUBT, _DEVIATIONS = 0.05, 3
 
 
@@ -44,6 +53,8 @@ class Calibrated(Labeler):
     settings: HeldOutOptions
     scores: int = 0
     """How many classes' probabilities each prediction keeps."""
+    store: Store | None = None
+    """For a labeler that pays, whose held-out images must be the same on every run."""
 
     @property
     def name(self) -> str:
@@ -54,8 +65,8 @@ class Calibrated(Labeler):
 
     def plan(self, task: Task, examples: Sequence[Example], items: Sequence[Item]) -> Plan:
         shown = take_shots(task, examples, self.settings.shots, self.settings.seed)
-        fewer, checks = self._hold_out(task, examples, shown)
-        if can_calibrate(checks):
+        fewer, held_out = self._hold_out(task, examples, shown)
+        if can_calibrate(held_out):
             shown = fewer
         else:
             logger.warning(
@@ -63,19 +74,30 @@ class Calibrated(Labeler):
                 "in different groups. Give more, with --held-out.",
                 CHECKS_TO_CALIBRATE,
             )
-            checks = []
-        # One plan, so that checks are asked as the items are: same prompt, cache and budget.
-        everything = [*items, *(check.item for check in checks)]
+            held_out = []
+        # One plan, so that they are asked as the items are: the same prompt, cache and budget.
+        everything = [*items, *(example.item for example in held_out)]
         plan = self.labeler.plan(task, shown, everything)
-        return _CalibratedPlan(plan, self, task, len(items), checks)
+        return _CalibratedPlan(plan, self, task, len(items), held_out)
 
     def _hold_out(
         self, task: Task, examples: Sequence[Example], shown: list[Example]
     ) -> tuple[list[Example], list[Example]]:
-        """The examples to show, and the checks."""
+        """The examples to show, and those to hold out."""
         settings = self.settings
         if settings.held_out is not None:
             return shown, read_held_out(task, settings, shown, self.labeler)
+        choose = partial(self._choose, task, examples, shown)
+        if self.store is None:
+            return choose()
+        key = fingerprint("calibrated", self.name, task.classes, contents_of(examples))
+        basis = (settings.seed, settings.shots)
+        return recorded_split(Job(self.store, key), basis, examples, examples, choose)
+
+    def _choose(
+        self, task: Task, examples: Sequence[Example], shown: list[Example]
+    ) -> tuple[list[Example], list[Example]]:
+        settings = self.settings
         if settings.shots is not None:
             spare = held_out_among(examples, shown)
             if len(spare) > 1.5 * _MOST_TO_HOLD_OUT:
@@ -84,39 +106,46 @@ class Calibrated(Labeler):
         one_of_each = take_shots(task, examples, 1, settings.seed) if shown else []
         spare = held_out_among(examples, one_of_each)
         count = min(max(len(examples) // 5, _FEWEST_TO_HOLD_OUT), _MOST_TO_HOLD_OUT)
-        checks, _ = split_off(spare, count, settings.seed)
-        return apart_from(examples, checks), checks
+        held_out, _ = split_off(spare, count, settings.seed)
+        return apart_from(examples, held_out), held_out
 
 
 class _CalibratedPlan(PlanWrapper):
-    """In the wrapped plan, the checks follow the `count` items."""
+    """In the wrapped plan, the held-out images follow the `count` items."""
 
     def __init__(
-        self, wrapped: Plan, labeler: Calibrated, task: Task, count: int, checks: Sequence[Example]
+        self,
+        wrapped: Plan,
+        labeler: Calibrated,
+        task: Task,
+        count: int,
+        held_out: Sequence[Example],
     ) -> None:
         super().__init__(wrapped)
-        self._labeler, self._task, self._count, self._checks = labeler, task, count, checks
+        self._labeler, self._task, self._count, self._held_out = labeler, task, count, held_out
         self._curve = ConfidenceCurve(task, [], [])
         self._drift: Drift | None = None
 
     def estimate(self) -> Estimate:
-        return replace(self.wrapped.estimate(), checks=len(self._checks))
+        return replace(self.wrapped.estimate(), checks=len(self._held_out))
 
     def spent(self) -> Spending:
-        return replace(self.wrapped.spent(), checks=self._curve.checks * self._curve.is_fitted)
+        return replace(self.wrapped.spent(), checks=self._curve.answered * self._curve.is_fitted)
 
     def checks(self) -> HeldOutScores | None:
         are_held_out = self._labeler.settings.held_out is not None
-        return self._curve.check_scores(are_held_out) or self.wrapped.checks()
+        return self._curve.held_out_scores(are_held_out) or self.wrapped.checks()
 
     def drift(self) -> Drift | None:
         """The items need only be like the images that the curve was fitted on."""
-        return self._drift if self._checks else self.wrapped.drift()
+        return self._drift if self._held_out else self.wrapped.drift()
 
     def run(self, progress: Progress) -> Predictions:
-        stream, total = self.wrapped.run(progress), self._count + len(self._checks)
+        stream, total = self.wrapped.run(progress), self._count + len(self._held_out)
         predictions, stopper = collect(stream, total, progress, "Labelling and checking")
-        self._curve = curve = ConfidenceCurve(self._task, self._checks, predictions[self._count :])
+        self._curve = curve = ConfidenceCurve(
+            self._task, self._held_out, predictions[self._count :]
+        )
         self._drift = curve.drift(predictions[: self._count])
         for position, prediction in enumerate(predictions[: self._count]):
             if prediction.status is not Status.PENDING:
@@ -128,22 +157,22 @@ class _CalibratedPlan(PlanWrapper):
 class ConfidenceCurve:
     """Platt scaling: a rising logistic curve from stated confidence to the chance of being right.
 
-    With one label an image, every class counts alike, whatever the checks' own mix. With too few
-    answered checks, it leaves predictions as they are.
+    With one label an image, every class counts alike, whatever the held-out mix. With too few
+    answers, it leaves predictions as they are.
     """
 
     def __init__(
-        self, task: Task, checks: Sequence[Example], answers: Sequence[Prediction]
+        self, task: Task, held_out: Sequence[Example], answers: Sequence[Prediction]
     ) -> None:
-        pairs = [(c, a) for c, a in zip(checks, answers, strict=True) if a.status is Status.OK]
-        self._task, self.checks = task, len(pairs)
-        self.is_fitted = can_calibrate([check for check, _ in pairs])
+        pairs = [(c, a) for c, a in zip(held_out, answers, strict=True) if a.status is Status.OK]
+        self._task, self.answered = task, len(pairs)
+        self.is_fitted = can_calibrate([example for example, _ in pairs])
         if not self.is_fitted:
             return
-        checks, self._answers = zip(*pairs, strict=True)
-        self._actual = self._table([check.labels for check in checks])
+        held_out, self._answers = zip(*pairs, strict=True)
+        self._actual = self._table([example.labels for example in held_out])
         self._said = self._table([answer.labels for answer in self._answers])
-        self._groups = group_numbers(checks)
+        self._groups = group_numbers(held_out)
         stated = [answer.confidence for answer in self._answers if answer.confidence is not None]
         self._usual = float(np.median(stated or [0.5]))
         importance, right = self._importance(), np.array([is_right(a, c) for c, a in pairs])
@@ -173,14 +202,14 @@ class ConfidenceCurve:
         top = best_first(self._task.classes, agreeing(own, chosen, chance), scores)
         return replace(prediction, scores=top)
 
-    def check_scores(self, are_held_out: bool) -> HeldOutScores | None:
+    def held_out_scores(self, are_held_out: bool) -> HeldOutScores | None:
         if not self.is_fitted:
             return None
         scores = self._scores(self._answers)
         return HeldOutScores(self._actual, self._said, scores, self._groups, are_held_out)
 
     def drift(self, answers: Sequence[Prediction]) -> Drift | None:
-        """Whether the model states more doubt of these than of checks in the same mix."""
+        """Whether the model states more doubt of these than of held-out images in the same mix."""
         rated = {
             position: answer
             for position, answer in enumerate(answers)
@@ -207,10 +236,10 @@ class ConfidenceCurve:
         return np.asarray(self._actual.sum(axis=0), dtype=float)
 
     def _importance(self) -> Floats:
-        """It adds up to the number of independent checks that would be as good."""
+        """It adds up to the number of independent images that would be as good."""
         weights = np.ones(len(self._actual))
         if not self._task.multi_label:
-            weights /= self._actual @ self._sizes + _IMAGINED_CHECKS
+            weights /= self._actual @ self._sizes + _IMAGINED_IMAGES
         return as_independent(weights, self._groups)
 
     def _scores(self, answers: Sequence[Prediction]) -> Floats:

@@ -194,7 +194,9 @@ class LabelerFactory:
         if _calibrates(options):
             from manyshot.labelers.calibrated import Calibrated
 
-            return Calibrated(labeler, options, scores)
+            return Calibrated(
+                labeler, options, scores, None if runs_here(options.model) else self.store
+            )
         return labeler
 
     def one_model(

@@ -1,10 +1,11 @@
-"""Checks: labelled images that a model was not shown, and what its answers to them teach."""
+"""Held-out images: labelled ones that a model is not shown, so that it can be measured on them."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from manyshot.core.errors import InputError
+from manyshot.core.items import fingerprint
 from manyshot.core.options import HeldOutOptions
 from manyshot.core.task import HUMAN, Example, Prediction, Status, Task
 from manyshot.images.ranges import on_ranges
@@ -13,6 +14,7 @@ from manyshot.inputs.sources import read_truth
 from manyshot.inputs.task_setup import examples_for
 from manyshot.labelers.interface import Labeler
 from manyshot.labelers.local.heads import CHECKS_TO_CALIBRATE
+from manyshot.store.job_records import Job, Split
 
 logger = logging.getLogger(__name__)
 
@@ -28,18 +30,47 @@ def read_held_out(
     given = examples_for(task, read_truth(settings.held_out, settings.reading))
     given = [replace(e, item=on_ranges(e.item, settings.value_range)) for e in given]
     new = [e for e in given if not (labeler and labeler.was_fitted_on(e.item))]
-    checks = held_out_among(new, shown)
+    held_out = held_out_among(new, shown)
     unfit = "model-labelled, or share their content or group with an example"
-    if not checks:
+    if not held_out:
         raise InputError(f"All the --held-out images are {unfit}.")
-    if len(checks) < len(given):
-        logger.warning("Left out %d held-out images that are %s.", len(given) - len(checks), unfit)
-    return checks
+    if len(held_out) < len(given):
+        logger.warning(
+            "Left out %d held-out images that are %s.", len(given) - len(held_out), unfit
+        )
+    return held_out
 
 
-def can_calibrate(checks: Sequence[Example]) -> bool:
-    return len(bound_together(checks)) >= CHECKS_TO_CALIBRATE
+def recorded_split(
+    job: Job,
+    settings: object,
+    examples: Sequence[Example],
+    spare: Sequence[Example],
+    choose: Callable[[], tuple[list[Example], list[Example]]],
+) -> tuple[list[Example], list[Example]]:
+    """The examples to offer a model, and those of `spare` to hold out, as the job first chose.
+
+    Another choice would be another prompt, to be paid for again.
+    """
+    facts = [
+        sorted((one.item.key, one.labels, one.source, one.item.group or "") for one in some)
+        for some in (examples, spare)
+    ]
+    basis, split = fingerprint(settings, facts), job.read().split
+    if split is None or split.basis != basis:
+        offered, held_out = ([one.item.key for one in some] for some in choose())
+        job.update(split=(split := Split(basis=basis, offered=offered, held_out=held_out)))
+    return _with_keys(examples, split.offered), _with_keys(spare, split.held_out)
 
 
-def is_right(prediction: Prediction, check: Example) -> bool:
-    return prediction.status is Status.OK and set(prediction.labels) == set(check.labels)
+def can_calibrate(held_out: Sequence[Example]) -> bool:
+    return len(bound_together(held_out)) >= CHECKS_TO_CALIBRATE
+
+
+def is_right(prediction: Prediction, example: Example) -> bool:
+    return prediction.status is Status.OK and set(prediction.labels) == set(example.labels)
+
+
+def _with_keys(examples: Sequence[Example], keys: Sequence[str]) -> list[Example]:
+    by_key = {example.item.key: example for example in examples}
+    return [by_key[key] for key in keys if key in by_key]

@@ -66,12 +66,13 @@ def label_all(
 def submit_together(plans: Sequence[Plan], progress: Progress) -> KeyboardInterrupt | None:
     """Start every plan's batch jobs, a stage at a time. Ctrl-C is returned."""
 
-    def stages(plan: Plan) -> Iterator[None]:
+    def until_an_error(stages: Iterator[None]) -> Iterator[None]:
         with suppress(ManyshotError):  # `run` will meet the error again, and report it.
-            yield from plan.submit(progress)
+            yield from stages
 
     try:
-        deque(zip_longest(*map(stages, plans)), maxlen=0)
+        submitting = [until_an_error(plan.submit(progress)) for plan in plans]
+        deque(zip_longest(*submitting), maxlen=0)
     except KeyboardInterrupt as interruption:
         return interruption
     return None

@@ -1,4 +1,4 @@
-"""The store: replies, answers, features and spending, in one SQLite file."""
+"""The store: features, answers, spending and the records of paid jobs, in one SQLite file."""
 
 from manyshot.store.database import Store
 

@@ -8,7 +8,7 @@ from pydantic import NonNegativeInt, TypeAdapter
 
 from manyshot.core.summary import Usage
 from manyshot.core.task import Prediction, Status, Task
-from manyshot.store.database import DAMAGE, Store, parse, report
+from manyshot.store.database import DAMAGE, Store, parse
 
 _TEXT, _TEXTS = TypeAdapter(str), TypeAdapter(list[str])
 _COUNTS = TypeAdapter(dict[str, NonNegativeInt], config={"strict": True})
@@ -57,7 +57,7 @@ class Answers:
                         damaged.append(key)
         if damaged:
             self.delete(damaged)
-            report(self._store, "answer", "which is asked for again")
+            self._store.report_damage("answer", "which is asked for again")
         return answers
 
     def has_an_answer(self) -> bool:
@@ -106,7 +106,7 @@ class Answers:
                 try:
                     replies.append(_as_reply(*row))
                 except DAMAGE:
-                    report(self._store, "reply", "which is left out of costs and times")
+                    self._store.report_damage("reply", "which is left out of costs and times")
         return replies
 
     def _as_prediction(

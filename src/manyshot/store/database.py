@@ -10,21 +10,22 @@ import sqlite3
 import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from importlib.resources import files
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from platformdirs import user_data_path
-from pydantic import TypeAdapter
+from pydantic import BaseModel, TypeAdapter
 
 from manyshot.core.errors import StoreError
+from manyshot.store.migrations import FORMAT, migrate
 
-SCHEMA_VERSION = 1
+logger = logging.getLogger(__name__)
+
+Shape = TypeVar("Shape", bound=BaseModel)
+
 _SECONDS_TO_WAIT_FOR_OTHER_RUNS = 120
 _BYTES_TO_SPARE = 32_000_000
 
-
-logger = logging.getLogger(__name__)
 
 DAMAGE = (ValueError, TypeError, RecursionError)
 """What reading a damaged row raises."""
@@ -42,8 +43,9 @@ class Store:
 
     def __init__(self, folder: str | os.PathLike[str] | None = None) -> None:
         self.folder = store_folder(folder)
-        self.damaged: set[str] = set()
-        """The kinds of row that were found damaged, each of which is reported once."""
+        self.recipes_in_use: set[str] = set()
+        """Those that this run asks under, and so collects the batch jobs of."""
+        self._warnings: set[str] = set()
         self._lock = threading.RLock()
         with self._named_errors():
             self.folder.mkdir(parents=True, exist_ok=True)
@@ -54,7 +56,7 @@ class Store:
                 check_same_thread=False,
             )
         try:
-            self._create_or_check_schema()
+            self._migrate()
         except StoreError:
             self.close()
             raise
@@ -85,6 +87,14 @@ class Store:
                 "free; make room, and the same command goes on from here."
             )
 
+    def warn_once(self, message: str) -> None:
+        if message not in self._warnings:
+            self._warnings.add(message)
+            logger.warning("%s", message)
+
+    def report_damage(self, kind: str, remedy: str) -> None:
+        self.warn_once(f"The store in {self.folder} has a damaged {kind}, {remedy}.")
+
     def close(self) -> None:
         with self._lock:
             self._connection.close()
@@ -95,20 +105,15 @@ class Store:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _create_or_check_schema(self) -> None:
+    def _migrate(self) -> None:
         with self.writing() as connection:
             (version,) = connection.execute("PRAGMA user_version").fetchone()
-            if version > SCHEMA_VERSION:
+            if version > FORMAT:
                 raise StoreError(
                     f"The store in {self.folder} has format {version}, from a newer manyshot; "
                     "upgrade, or choose another folder with --store."
                 )
-            if version == 0:
-                schema = files(__package__).joinpath("schema.sql").read_text("utf-8")
-                # executescript() would commit, and let two first runs race.
-                for statement in schema.split(";\n"):
-                    connection.execute(statement)
-                connection.execute(f"PRAGMA user_version = {SCHEMA_VERSION}")
+            migrate(connection, version)
 
     @contextmanager
     def _named_errors(self) -> Iterator[None]:
@@ -134,11 +139,13 @@ def parse(stored: bytes, shape: TypeAdapter[Any]) -> Any:
     return value
 
 
-def report(store: Store, kind: str, remedy: str) -> None:
-    """Once a run for each kind of row."""
-    if kind not in store.damaged:
-        store.damaged.add(kind)
-        logger.warning("The store in %s has a damaged %s, %s.", store.folder, kind, remedy)
+def load(shape: type[Shape], stored: bytes) -> Shape:
+    """Raises one of `DAMAGE`. Pydantic's own JSON would refuse names that are not UTF-8."""
+    return shape.model_validate(json.loads(stored.decode()))
+
+
+def dump(value: BaseModel) -> str:
+    return json.dumps(value.model_dump())
 
 
 @contextmanager

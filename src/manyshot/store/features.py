@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 from numpy.typing import NDArray
 
-from manyshot.store.database import Store, report
+from manyshot.store.database import Store
 
 Vector = NDArray[np.float32]
 
@@ -40,7 +40,7 @@ class Features:
             read = {key: np.frombuffer(stored[key], self._type).astype(np.float32) for key in whole}
             sound = {key: vector for key, vector in read.items() if _is_sound(vector, units)}
         if len(sound) < len(stored):
-            report(self._store, "feature", "which is computed again")
+            self._store.report_damage("feature", "which is computed again")
         return sound
 
     def save(self, vectors: Mapping[str, Vector]) -> None:

@@ -25,7 +25,7 @@ from manyshot.labelers.factory import LabelerFactory, is_prompted
 from manyshot.labelers.held_out import held_out_among, read_held_out
 from manyshot.labelers.interface import Plan
 from manyshot.labelers.prompted.grids import fitting_side
-from manyshot.store.notes import Notes
+from manyshot.store.job_records import Job, Tuned
 
 logger = logging.getLogger(__name__)
 
@@ -54,20 +54,19 @@ def tune(
     """The outcome of trials is remembered, since another would have every answer paid for again."""
     if pricing is None:
         raise InputError("--tune needs a prompted --model with no --context, or --escalate-to.")
-    notes, key = _note_of(pricing)
-    if note := notes.get(key):
-        return Tuning(note["finding"], note["changes"])
+    job = _job_of(pricing)
+    if tuned := job.read().tuning:
+        return Tuning(tuned.finding, dict(tuned.changes))
     tuning = _try(options, pricing, plan_with, progress)
     if tuning.tried:
-        notes.put(key, {"finding": tuning.finding, "changes": tuning.changes})
+        job.update(tuning=Tuned(finding=tuning.finding, changes=tuning.changes))
     if not options.dry_run:
         logger.info("%s", tuning.finding)
     return tuning
 
 
 def warn_if_it_was_tuned(pricing: Pricing) -> None:
-    notes, key = _note_of(pricing)
-    if (notes.get(key) or {}).get("changes"):
+    if (tuned := _job_of(pricing).read().tuning) and tuned.changes:
         logger.warning(
             "This job was last run with --tune. Without it, every answer is paid for again."
         )
@@ -203,11 +202,11 @@ class Pricing:
             return list(self.examples)
 
 
-def _note_of(pricing: Pricing) -> tuple[Notes, str]:
+def _job_of(pricing: Pricing) -> Job:
     shown = contents_of(pricing.examples)
     deciding = [str(getattr(pricing.options, name)) for name in _DECIDING]
     key = fingerprint(pricing.factory.job, pricing.task.classes, shown, deciding)
-    return Notes(pricing.factory.store, "tuned"), key
+    return Job(pricing.factory.store, key)
 
 
 def _try(

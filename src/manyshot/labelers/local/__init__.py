@@ -2,6 +2,5 @@
 
 from manyshot.labelers.local.collage_reader import CollageReader
 from manyshot.labelers.local.labeler import LocalLabeler
-from manyshot.labelers.local.version_1 import Version1Labeler
 
-__all__ = ["CollageReader", "LocalLabeler", "Version1Labeler"]
+__all__ = ["CollageReader", "LocalLabeler"]

@@ -12,7 +12,6 @@ from manyshot.labelers.prompted.sending.cuts import Send, TokenProbe
 from manyshot.labelers.prompted.sending.sender import LimitMet
 from manyshot.providers.model import Model
 from manyshot.store import Store
-from manyshot.store.notes import Notes
 
 logger = logging.getLogger(__name__)
 
@@ -21,15 +20,15 @@ _LARGEST_GRID = 5
 
 
 class AdaptivePrompt:
-    """Holds the fit in use, the limits known, and the probe that measures the server."""
+    """Holds the sized prompt in use, the limits known, and the probe that measures the server."""
 
-    def __init__(self, fitter: PromptSizer, model: Model, store: Store) -> None:
-        self._fitter, self._resizes = fitter, 0
-        self.fit = fitter.first()
+    def __init__(self, sizer: PromptSizer, model: Model, store: Store) -> None:
+        self._sizer, self._resizes = sizer, 0
+        self.sized = sizer.first()
         self.limits = ServerLimits(model, store)
-        self._typical = _typical_picture(self.fit)
-        style, notes = self.fit.builder.style, Notes(store, "tokens")
-        self.probe = TokenProbe(model, fitter.estimator, style, self._typical, notes)
+        self._typical = _typical_picture(self.sized)
+        style = self.sized.builder.style
+        self.probe = TokenProbe(model, sizer.estimator, style, self._typical, store)
         self._remembered = ""
 
     def apply_remembered_limits(self) -> None:
@@ -37,23 +36,23 @@ class AdaptivePrompt:
         if not self.limits.stated:
             return
         try:
-            before, self.fit = self.fit, self._fitter.within(self.limits, self.fit)
+            before, self.sized = self.sized, self._sizer.within(self.limits, self.sized)
         except DoesNotFit:
             self.limits.forget()
             return
-        if _outline(before) != _outline(self.fit):
+        if _outline(before) != _outline(self.sized):
             self._remembered = f"The server has stated a limit of {self.limits.describe()}."
 
     def mention(self) -> None:
         if self._remembered:
             logger.info("%s%s", self._remembered, self.limits.how_to_lift())
-        self._fitter.mention(self.fit)
+        self._sizer.mention(self.sized)
 
     def resize(self, met: LimitMet, send: Send) -> None:
         """Raises `DoesNotFit` if no prompt is left that the server could take."""
-        estimator, before, request = self._fitter.estimator, self.fit, met.request
+        estimator, before, request = self._sizer.estimator, self.sized, met.request
         self._resizes += 1
-        if self._typical and self._fitter.may_repack:
+        if self._typical and self._sizer.may_repack:
             with suppress(InputError):  # The image size leaves no room for such a grid.
                 grid = Grid(_LARGEST_GRID, before.builder.image_size).picture([self._typical])
                 self.probe.learn_larger(send, grid)
@@ -64,24 +63,24 @@ class AdaptivePrompt:
         try:
             if self._resizes > _MOST_RESIZES:
                 raise DoesNotFit("Smaller requests failed too; lower --shots or --image-size.")
-            self.fit = self._fitter.within(self.limits, before)
+            self.sized = self._sizer.within(self.limits, before)
         except DoesNotFit as error:
             raise DoesNotFit(f"{cause} {error}{remedy}") from met
         logger.warning(
             "%s Going on within %s, in batches of %d.%s",
-            *(cause, self.limits.describe(), self.fit.batch_size, remedy),
+            *(cause, self.limits.describe(), self.sized.batch_size, remedy),
         )
-        if _outline(before)[:2] != _outline(self.fit)[:2]:
-            self._fitter.mention(self.fit)
+        if _outline(before)[:2] != _outline(self.sized)[:2]:
+            self._sizer.mention(self.sized)
 
 
-def _outline(fit: SizedPrompt) -> tuple[object, ...]:
-    return fit.packing, fit.shots, fit.batch_size
+def _outline(sized: SizedPrompt) -> tuple[object, ...]:
+    return sized.packing, sized.shots, sized.batch_size
 
 
-def _typical_picture(fit: SizedPrompt) -> Picture | None:
+def _typical_picture(sized: SizedPrompt) -> Picture | None:
     """Of the median size, and an example if there is one."""
-    subjects = [shown.subject for shown in fit.builder.shown] or fit.sizer.sample
+    subjects = [shown.subject for shown in sized.builder.shown] or sized.sizer.sample
     pictures = [subject for subject in subjects if isinstance(subject, Picture)]
     pictures.sort(key=lambda picture: picture.width * picture.height)
     return pictures[len(pictures) // 2] if pictures else None

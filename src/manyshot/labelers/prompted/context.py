@@ -15,7 +15,7 @@ from manyshot.labelers.interface import History, Labeler, Plan, PlanWrapper, Pre
 from manyshot.labelers.prompted.planning.sizing import Context
 from manyshot.labelers.prompted.prompted_labeler import PromptedLabeler
 from manyshot.labelers.running import collect_all
-from manyshot.store.notes import Notes
+from manyshot.store.job_records import Job
 
 
 @dataclass(frozen=True)
@@ -40,14 +40,13 @@ class WithContext(Labeler):
         return replace(self.labeler, context=unlabelled).plan(task, (), items)
 
     def _choose(self, items: Sequence[Item]) -> list[Item]:
-        """Remembered for the job, or adding images would change the prompt of every answer."""
+        """Recorded for the job, or adding images would change the prompt of every answer."""
         seed = self.labeler.prompt.seed
         by_key = {item.key: item for item in DistinctItems(items, seed)}
-        notes = Notes(self.labeler.store, "context")
-        note = fingerprint(self.labeler.job, seed, self.size)
-        keys = notes.get(note)
+        job = Job(self.labeler.store, fingerprint(self.labeler.job, seed, self.size))
+        keys = job.read().context
         if not keys or not by_key.keys() >= set(keys):
-            notes.put(note, keys := list(by_key)[: self.size])
+            job.update(context=(keys := list(by_key)[: self.size]))
         return [by_key[key] for key in keys]
 
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import reduce
+from textwrap import shorten
 
 from manyshot.core.errors import InputError, ManyshotError
 from manyshot.core.items import Item, fingerprint
@@ -27,9 +28,10 @@ from manyshot.labelers.prompted.sending.budget import Budget
 from manyshot.labelers.prompted.sending.caching import CacheLease, CacheWatch, ParkedRentals
 from manyshot.labelers.prompted.sending.control import Control
 from manyshot.labelers.prompted.sending.cuts import CutDetector, Send
-from manyshot.labelers.prompted.sending.deferred import DeferredRun, Submissions
+from manyshot.labelers.prompted.sending.deferred import DeferredRun
 from manyshot.labelers.prompted.sending.handler import RequestHandler, Settled
 from manyshot.labelers.prompted.sending.live import LiveRun
+from manyshot.labelers.prompted.sending.open_jobs import OpenJobs
 from manyshot.labelers.prompted.sending.rate import TokenWindow
 from manyshot.labelers.prompted.sending.retries import Query, RetryQueue
 from manyshot.labelers.prompted.sending.sender import LimitMet, Sender, ServedModel
@@ -40,9 +42,9 @@ from manyshot.providers.model import Model, connect
 from manyshot.providers.prices import BATCH_DISCOUNT
 from manyshot.store import Store
 from manyshot.store.answers import Answers
+from manyshot.store.batch_jobs import BatchJobTable, Uploads
 from manyshot.store.database import exclusively
-from manyshot.store.earlier import was_asked_earlier
-from manyshot.store.ledger import Ledger
+from manyshot.store.job_records import Ledger
 
 logger = logging.getLogger(__name__)
 
@@ -87,17 +89,18 @@ class PromptedPlan(Plan):
     def __init__(
         self,
         inputs: PlanInputs,
-        fitter: PromptSizer,
+        sizer: PromptSizer,
         queries: DistinctItems,
         recipe_of: Callable[[str, int], str],
     ) -> None:
-        self._inputs, self._fitter, self._queries = inputs, fitter, queries
-        self._recipe_of = recipe_of
+        self._inputs, self._sizer, self._queries = inputs, sizer, queries
+        self._recipe_of, self._job = recipe_of, sizer.job
+        self._batch_jobs = BatchJobTable(inputs.store)
         self._concurrency = inputs.sending.concurrency
         self._reused: int | None = None
         self._standing = inputs.series.standing if inputs.series else Standing()
         ledger = Ledger(inputs.store, inputs.job)
-        self._budget = Budget(ledger, inputs.model.price, inputs.sending.budget, fitter.estimator)
+        self._budget = Budget(ledger, inputs.model.price, inputs.sending.budget, sizer.estimator)
         self._start()
         if not inputs.quiet:
             self._prompt.mention()
@@ -117,9 +120,6 @@ class PromptedPlan(Plan):
             known |= {key: one for key, one in old.items() if one.status.answered}
         return known
 
-    def was_asked_earlier(self) -> bool:
-        return any(was_asked_earlier(self._inputs.store, recipe) for recipe in self._recipes)
-
     def end_series(self) -> None:
         """Give up any cache that was kept for a plan to come."""
         series = self._inputs.series
@@ -131,9 +131,10 @@ class PromptedPlan(Plan):
 
     def estimate(self) -> Estimate:
         deque(self._replay(), maxlen=0)
-        fit = self._fit
-        settings = replace(self._inputs.prompt, pack_examples=fit.packing.grid)
-        estimate = estimate_of(self._workload(), fit.sizer, fit.shots, settings)
+        self._other_batch_jobs.name()
+        sized = self._sized
+        settings = replace(self._inputs.prompt, pack_examples=sized.packing.grid)
+        estimate = estimate_of(self._workload(), sized.sizer, sized.shots, settings)
         traffic = (estimate.traffic or Traffic()) + Traffic(reused=self._reused or 0)
         return replace(estimate, setup=self._setup(), traffic=traffic, budget_usd=self._budget.cap)
 
@@ -171,7 +172,7 @@ class PromptedPlan(Plan):
         replies, model = self._answers.replies(), self._inputs.model
         usages = [reply.usage for reply in replies if reply.usage]
         if model.price is None or len(usages) < len(replies):
-            return History(replies, None, self._fit.builder.style)
+            return History(replies, None, self._sized.builder.style)
         dollars = sum(
             model.price.cost(usage) * (BATCH_DISCOUNT if reply.seconds is None else 1)
             for reply, usage in zip(replies, usages, strict=True)
@@ -179,7 +180,7 @@ class PromptedPlan(Plan):
         if model.profile.caching == "resource":  # It was written once, outside any reply.
             cached = max((usage.cached_tokens for usage in usages), default=0)
             dollars += model.price.cost(Usage(cached, cache_write_tokens=cached))
-        return History(replies, dollars, self._fit.builder.style)
+        return History(replies, dollars, self._sized.builder.style)
 
     def run(self, progress: Progress) -> Predictions:
         queries = self._queries
@@ -192,17 +193,30 @@ class PromptedPlan(Plan):
                 yield from ((position, prediction) for position in queries.positions(key))
 
     def submit(self, progress: Progress) -> Iterator[None]:
-        if self._inputs.sending.batch_api:
-            deque(self._settle(progress, wait=False), maxlen=0)
-            yield
+        def stages() -> Iterator[None]:
+            if self._inputs.sending.batch_api:
+                deque(self._settle(progress, wait=False), maxlen=0)
+                yield
+
+        # At once, or a plan that is submitted sooner would take this one's jobs for a stranger's.
+        self._inputs.store.recipes_in_use.add(self.recipe)
+        return stages()
 
     @property
-    def _fit(self) -> SizedPrompt:
-        return self._prompt.fit
+    def _other_batch_jobs(self) -> OpenJobs:
+        return OpenJobs(self._job, self.recipe, self._inputs.model, self._sized.builder)
+
+    @property
+    def _has_an_open_job(self) -> bool:
+        return self._batch_jobs.has_one_for(self._job.key, self.recipe)
+
+    @property
+    def _sized(self) -> SizedPrompt:
+        return self._prompt.sized
 
     @property
     def _batch_size(self) -> int:
-        size, series = self._fit.batch_size, self._inputs.series
+        size, series = self._sized.batch_size, self._inputs.series
         return min(size, series.most_at_once or size) if series else size
 
     @property
@@ -216,47 +230,50 @@ class PromptedPlan(Plan):
         return self._answers_of(self.recipe)
 
     def _answers_of(self, recipe: str) -> Answers:
-        return Answers(self._inputs.store, recipe, self._fit.builder.task)
+        return Answers(self._inputs.store, recipe, self._sized.builder.task)
 
     def _start(self) -> None:
         """Take up the prompt as the store now has it."""
         inputs = self._inputs
-        self._prompt = AdaptivePrompt(self._fitter, inputs.model, inputs.store)
+        self._prompt = AdaptivePrompt(self._sizer, inputs.model, inputs.store)
         self._name_the_recipes()
-        has_open_jobs = Submissions(inputs.store, self.recipe).jobs.all()
-        if not (inputs.is_measurement or inputs.sending.batch_api or has_open_jobs):
+        if not (inputs.is_measurement or inputs.sending.batch_api or self._has_an_open_job):
             self._prompt.apply_remembered_limits()
             self._name_the_recipes()
-        self._served = ServedModel(inputs.model, inputs.store, lambda: self._recipes)
+        self._served = ServedModel(inputs.model, self._job, lambda: self._recipes)
 
     def _name_the_recipes(self) -> None:
-        fit = self._fit
-        keys = (self._fitter.key_of(fit.builder), *fit.earlier)
-        self._recipes = [self._recipe_of(key, fit.batch_size) for key in keys]
+        sized = self._sized
+        earlier = () if self._inputs.is_measurement else sized.earlier
+        keys = (self._sizer.key_of(sized.builder), *earlier)
+        self._recipes = [self._recipe_of(key, sized.batch_size) for key in keys]
 
     def _settle(self, progress: Progress, wait: bool) -> Settled:
         inputs = self._inputs
         yield from self._replay()
-        if not self._queries.count_pending() and not Submissions(inputs.store, self.recipe):
+        inputs.store.recipes_in_use.add(self.recipe)
+        has_leftovers = self._has_an_open_job or Uploads(inputs.store, self.recipe).handles()
+        if not (self._queries.count_pending() or has_leftovers):
             return
         with self._alone() as waited:
             if waited:
                 self._start()
             yield from self._replay(only_pending=True)
-            if Submissions(inputs.store, self.recipe).jobs.all() and not inputs.sending.batch_api:
+            if self._has_an_open_job and not inputs.sending.batch_api:
                 raise InputError(
                     "A batch job for this prompt is open, and asking live would pay twice; "
                     "add --batch-api to collect it."
                 )
-            workload, fit = self._workload(), self._fit
-            if wait and (cheaper := shots_below_the_tier(workload, fit.sizer, fit.shots)):
+            workload, sized = self._workload(), self._sized
+            if wait and (cheaper := shots_below_the_tier(workload, sized.sizer, sized.shots)):
                 logger.warning(
                     "Prompts this long pay a higher rate; --shots %d would not.", cheaper
                 )
             if not (workload.queries or inputs.sending.batch_api):
                 return
             with closing(connect(inputs.model)) as provider:
-                limits, estimator = self._prompt.limits, self._fitter.estimator
+                self._see_to_open_jobs(provider, wait)
+                limits, estimator = self._prompt.limits, self._sizer.estimator
                 sender = Sender(
                     provider, self._budget, estimator, limits, inputs.window, self._served
                 )
@@ -265,11 +282,24 @@ class PromptedPlan(Plan):
                 else:
                     yield from self._ask_and_resize(provider, sender, progress)
 
+    def _see_to_open_jobs(self, provider: Provider, wait: bool) -> None:
+        """A study asks about the same images in many ways on purpose, and is not stopped."""
+        inputs, others = self._inputs, self._other_batch_jobs
+        if not self._batch_jobs.others():
+            return
+        others.take_over_own()
+        if not inputs.is_measurement:
+            covered = {key for batch in self._batch_jobs.of(self.recipe) for key in batch.keys}
+            pending = set(self._queries.all_keys(only_pending=True)) - covered
+            api = provider.batches if inputs.sending.batch_api else None
+            others.require_no_overlap(pending, api, is_final=wait)
+        others.name()
+
     @contextmanager
     def _alone(self) -> Iterator[bool]:
         """Keep out any other run of the same job, and give whether one had to be waited for."""
-        store, prompt = self._inputs.store, self._fitter.key
-        job = reduce(fingerprint, chunks(self._queries.all_keys(), _KEYS_AT_ONCE), prompt)
+        store = self._inputs.store
+        job = reduce(fingerprint, chunks(self._queries.all_keys(), _KEYS_AT_ONCE), self._job.key)
         with ExitStack() as locks:
             waited = locks.enter_context(exclusively(store, "job", job))
             if self._inputs.sending.batch_api:  # A recipe's batch jobs are collected together.
@@ -291,11 +321,11 @@ class PromptedPlan(Plan):
             self._reused = (self._reused or 0) + count
 
     def _workload(self) -> Workload:
-        fit, inputs = self._fit, self._inputs
+        sized, inputs = self._sized, self._inputs
         series, pending = inputs.series or Series(0), self._queries.count_pending()
         return Workload(
             inputs.model,
-            fit.sizer.measure(fit.shots),
+            sized.sizer.measure(sized.shots),
             pending,
             self._batch_size,
             reusable=not inputs.prompt.reshuffle,
@@ -308,24 +338,25 @@ class PromptedPlan(Plan):
         """The spot checks for so many queries, in a job of so many rows."""
         if not self._inputs.sending.spot_checks or rows < SMALLEST_JOB or queries < 2:
             return None
-        builder = self._fit.builder
+        builder = self._sized.builder
         is_new &= queries >= min(SMALLEST_JOB, rows * _SHARE_TO_CHECK_CLOSELY)
         return Schedule(
             queries, self._batch_size, builder.style.cells, differ(builder.shown), is_new
         )
 
     def _handler(self, workload: Workload, send: Send) -> RequestHandler:
-        inputs, estimator = self._inputs, self._fitter.estimator
+        inputs, estimator = self._inputs, self._sizer.estimator
         may_resize = not (inputs.is_measurement or inputs.sending.batch_api)
         control = Control(
-            self._fit.builder, send, workload.should_cache, self._fitter.shown_items, may_resize
+            self._sized.builder, send, workload.should_cache, self._sizer.shown_items, may_resize
         )
         handler = RequestHandler(
-            self._fit.builder,
+            self._sized.builder,
             workload.should_cache,
             estimator,
             self._budget,
-            inputs.store,
+            self._job,
+            self.recipe,
             self._answers,
             control,
         )
@@ -338,14 +369,11 @@ class PromptedPlan(Plan):
     ) -> Settled:
         assert provider.batches, "the labeler refuses --batch-api for other providers"
         inputs, workload = self._inputs, self._workload()
+        handler, retry_failed = self._handler(workload, sender.ask), inputs.sending.retry_failed
         deferred = DeferredRun(
-            self._handler(workload, sender.ask),
-            provider.batches,
-            Submissions(inputs.store, self.recipe),
-            self._served,
-            inputs.sending.retry_failed,
+            handler, provider.batches, self._served, self._description(), retry_failed
         )
-        left = self._retry_queue(deferred.adopt(self._pending(progress)))
+        left = self._retry_queue(deferred.adopt(self._unanswered(handler, progress)))
         yield from (deferred.run if wait else deferred.submit)(left)
         if wait:
             CacheWatch(workload).conclude(self._budget.usage)
@@ -370,12 +398,12 @@ class PromptedPlan(Plan):
         handler, watch, lease = self._handler(workload, sender.ask), CacheWatch(workload), None
         if provider.caches and workload.should_cache and workload.uses_resource:
             lease = self._lease(provider.caches, self.recipe)
-        cuts = CutDetector(inputs.model, handler.estimator, probe, sender.limits)
+        cuts = CutDetector(inputs.model, handler.estimator, probe, sender.limits, self._job)
         run = LiveRun(
             handler, sender, cuts, lease, self._concurrency, not inputs.is_measurement, watch.see
         )
         try:
-            yield from run.run(self._retry_queue(self._pending(progress)))
+            yield from run.run(self._retry_queue(self._unanswered(handler, progress)))
         finally:
             self._concurrency = run.concurrency
         watch.conclude(self._budget.usage)
@@ -383,7 +411,21 @@ class PromptedPlan(Plan):
     def _lease(self, caches: PrefixCaches, recipe: str) -> CacheLease:
         series = self._inputs.series
         parked = series.rentals if series and series.has_one_prompt else None
-        return CacheLease(caches, self._budget, self._fitter.estimator, recipe, parked)
+        return CacheLease(caches, self._budget, self._sizer.estimator, recipe, parked)
+
+    def _description(self) -> str:
+        """Of the prompt, for a person who must tell which command a batch job is from."""
+        task = self._sized.builder.task
+        instruction = f"the instruction {shorten(task.instruction, 60)!r}"
+        return (
+            f"{self._inputs.model.name}, {len(task.classes)} classes, {self._sized.examples} "
+            f"examples and {instruction if task.instruction else 'no instruction'}"
+        )
+
+    def _unanswered(self, handler: RequestHandler, progress: Progress) -> Iterable[Query]:
+        """The pending queries, less those that a stopped run has left a reply for."""
+        covered = handler.find_unconfirmed(self._queries.item_of)
+        return (query for query in self._pending(progress) if query.item.key not in covered)
 
     def _pending(self, progress: Progress) -> Iterable[Query]:
         pending: Iterable[Item] = self._queries.pending()
@@ -401,12 +443,12 @@ class PromptedPlan(Plan):
         return RetryQueue(filter(None, batches), size)
 
     def _setup(self) -> Setup:
-        fit, asked = self._fit, self._inputs.prompt.shots
+        sized, asked = self._sized, self._inputs.prompt.shots
         return Setup(
-            examples=fit.examples,
-            shots=fit.shots if asked is None else asked,
-            batch_size=min(fit.batch_size, len(self._queries)),
-            pack_examples=fit.packing.grid,
+            examples=sized.examples,
+            shots=sized.shots if asked is None else asked,
+            batch_size=min(sized.batch_size, len(self._queries)),
+            pack_examples=sized.packing.grid,
         )
 
 

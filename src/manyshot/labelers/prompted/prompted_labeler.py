@@ -1,4 +1,4 @@
-"""The prompted labeler, and the recipe that its answers are stored under."""
+"""The prompted labeler, and the keys that its job and its answers are stored under."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -7,7 +7,7 @@ from functools import partial
 from manyshot.core.errors import InputError
 from manyshot.core.items import Item, fingerprint
 from manyshot.core.options import PromptOptions, SendOptions
-from manyshot.core.task import Example, Task
+from manyshot.core.task import HUMAN, Example, Task
 from manyshot.images.decoding import Decoder
 from manyshot.images.pictures import ENCODING_VERSION
 from manyshot.inputs.distinct import DistinctItems
@@ -17,10 +17,10 @@ from manyshot.labelers.prompted.plan import PlanInputs, PromptedPlan, Series
 from manyshot.labelers.prompted.planning.builder import PromptBuilder
 from manyshot.labelers.prompted.planning.sizing import Context, Material, PromptSizer, Subjects
 from manyshot.labelers.prompted.sending.rate import TokenWindow
-from manyshot.labelers.prompted.styles.template import BUILT_IN
+from manyshot.labelers.prompted.styles.template import BUILT_IN, TemplateStyle
 from manyshot.providers.model import WITH_A_BATCH_API, Model
 from manyshot.store import Store
-from manyshot.store.earlier import was_asked_earlier
+from manyshot.store.job_records import Job
 
 
 @dataclass
@@ -65,16 +65,6 @@ class PromptedLabeler(Labeler):
 
     def plan(self, task: Task, examples: Sequence[Example], items: Sequence[Item]) -> PromptedPlan:
         queries = DistinctItems(items, None if self.in_order else self.prompt.seed)
-        if self.prompt.collage and not self.prompt.paper_collages and was_asked_earlier(self.store):
-            # Release 3e9d757 had only the paper's reply, and its jobs are finished with that.
-            as_before = replace(self, prompt=replace(self.prompt, paper_collages=True), quiet=True)
-            if (plan := as_before._plan(task, examples, queries)).was_asked_earlier():
-                return plan
-        return self._plan(task, examples, queries)
-
-    def _plan(
-        self, task: Task, examples: Sequence[Example], queries: DistinctItems
-    ) -> PromptedPlan:
         settings, is_measurement = self.prompt, self.replicate is not None
         material = Material(
             task,
@@ -86,7 +76,8 @@ class PromptedLabeler(Labeler):
             self.subjects,
             self.decoder,
         )
-        fitter = PromptSizer(material, self._prompt_key, self.store, not is_measurement)
+        job = Job(self.store, self._job_key(task, examples, queries))
+        sizer = PromptSizer(material, self._prompt_key, job, not is_measurement)
         is_the_papers = settings.style in BUILT_IN and str(settings.style).startswith("paper")
         checks = self.sending.spot_checks and not (is_measurement or is_the_papers)
         inputs = PlanInputs(
@@ -101,7 +92,26 @@ class PromptedLabeler(Labeler):
             self.quiet,
             self.series,
         )
-        return PromptedPlan(inputs, fitter, queries, partial(self._recipe, queries))
+        return PromptedPlan(inputs, sizer, queries, partial(self._recipe, queries))
+
+    def _job_key(self, task: Task, examples: Sequence[Example], queries: DistinctItems) -> str:
+        """What the user asked for, whatever prompt a method or a profile's limits make of it."""
+        model, asked = self.model, self.prompt
+        is_built_in = asked.style in BUILT_IN or asked.collage
+        return fingerprint(
+            (task.classes, dict(task.descriptions), task.instruction),
+            (task.multi_label, task.allow_unknown),
+            sorted((one.item.key, one.labels, one.source == HUMAN) for one in examples),
+            [(item.key, labels) for item, labels in self.context],
+            str(asked.style) if is_built_in else TemplateStyle(str(asked.style), task).key,
+            (asked.shots, asked.batch_size, asked.seed, asked.reshuffle),
+            (asked.collage, asked.paper_collages, asked.cell_numbers, asked.gutter),
+            (asked.pack_examples, self.arrangement and self.arrangement.key),
+            (model.provider, model.id, model.base_url),
+            (model.profile.detail, model.profile.effort, model.profile.temperature),
+            (asked.image_size, ENCODING_VERSION),
+            self.replicate is not None and (self.replicate, list(queries.all_keys())),
+        )
 
     def _recipe(self, queries: DistinctItems, prompt_key: str, batch_size: int) -> str:
         recipe = prompt_key

@@ -22,7 +22,7 @@ from manyshot.labelers.running import label_all
 from manyshot.stats.arrays import Floats, Mask
 from manyshot.stats.scores import as_independent, best_first, own_scores
 
-# Two models often err on the same images, so until checks say more, neither counts in full.
+# Two models often err on the same images, so until tests say more, neither counts in full.
 _SHARE = 0.7
 _USUAL_CONFIDENCE, _LEAST, _MOST = 0.8, 0.05, 0.99
 _IMAGINED_IMAGES = 2
@@ -42,8 +42,6 @@ class HeldOutImage:
 
     example: Example
     first: Prediction
-    share: float
-    """Of the held-out images, how many the first model is at least as unsure of."""
 
 
 class Combination:
@@ -55,13 +53,13 @@ class Combination:
     def __init__(
         self,
         task: Task,
-        checks: Sequence[HeldOutImage],
+        held_out: Sequence[HeldOutImage],
         answers: Sequence[Prediction],
-        held: Sequence[Example],
+        spare: Sequence[Example],
     ) -> None:
-        """`held` are all the images that the checks were chosen from."""
-        pairs = [(c, a) for c, a in zip(checks, answers, strict=True) if _can_combine(c.first, a)]
-        examples, self._task = [check.example for check, _ in pairs], task
+        """`spare` are all the images that the held-out ones were chosen from."""
+        pairs = [(c, a) for c, a in zip(held_out, answers, strict=True) if _can_combine(c.first, a)]
+        examples, self._task = [image.example for image, _ in pairs], task
         self._count, self.is_calibrated = len(pairs), can_calibrate(examples)
         stated = [answer.confidence for _, answer in pairs if answer.confidence is not None]
         self._usual = float(np.median(stated or [_USUAL_CONFIDENCE]))
@@ -72,9 +70,9 @@ class Combination:
         """Of the second model alone."""
         if not pairs:
             return
-        signals = np.concatenate([self._signals(check.first, answer) for check, answer in pairs])
+        signals = np.concatenate([self._signals(image.first, answer) for image, answer in pairs])
         truth = np.concatenate([self._choices(example.labels) for example in examples])
-        importance = np.repeat(self._importance(examples, held), len(truth) // len(pairs))[:, None]
+        importance = np.repeat(self._importance(examples, spare), len(truth) // len(pairs))[:, None]
         self._weights = fit_weights(
             signals,
             truth,
@@ -83,7 +81,7 @@ class Combination:
             least=[0, 0, 0],
             importance=importance,
         )
-        self.accuracy = float(np.mean([is_right(answer, check.example) for check, answer in pairs]))
+        self.accuracy = float(np.mean([is_right(answer, image.example) for image, answer in pairs]))
         self.beats_chance = _beats_chance(examples, [answer for _, answer in pairs])
 
     def apply(self, first: Prediction, second: Prediction) -> Prediction:
@@ -129,11 +127,11 @@ class Combination:
         has = np.array([name in labels for name in self._task.classes])
         return np.column_stack([~has, has]) if self._task.multi_label else has[None]
 
-    def _importance(self, examples: Sequence[Example], held: Sequence[Example]) -> Floats:
+    def _importance(self, examples: Sequence[Example], spare: Sequence[Example]) -> Floats:
         """Every class counts alike, and the total is the effective number of groups."""
         weights = np.ones(len(examples))
         if not self._task.multi_label:
-            sizes = sum(self._choices(example.labels)[0].astype(int) for example in held)
+            sizes = sum(self._choices(example.labels)[0].astype(int) for example in spare)
             weights /= [self._choices(one.labels)[0] @ sizes + _IMAGINED_IMAGES for one in examples]
         return as_independent(weights, group_numbers(examples))
 
@@ -146,35 +144,33 @@ def out_of_fold(
     labeler: Labeler,
     task: Task,
     examples: Sequence[Example],
-    held: Sequence[Example],
+    spare: Sequence[Example],
     seed: int,
     progress: Progress,
 ) -> list[Prediction]:
-    """The labeler's answers about `held`, some of its examples, each from a fit without it."""
-    folds, predictions = assign_folds(held, _FOLDS, seed), dict[Item, Prediction]()
+    """The labeler's answers about `spare`, some of its examples, each from a fit without it."""
+    folds, predictions = assign_folds(spare, _FOLDS, seed), dict[Item, Prediction]()
     for fold in set(folds):
-        tested = [example for example, its in zip(held, folds, strict=True) if its == fold]
+        tested = [example for example, its in zip(spare, folds, strict=True) if its == fold]
         items = [example.item for example in tested]
         answers = label_all(
             labeler, task, apart_from(examples, tested), items, progress, HELD_OUT_STAGE
         )
         predictions.update(zip(items, answers, strict=True))
-    return [predictions[example.item] for example in held]
+    return [predictions[example.item] for example in spare]
 
 
 def choose_held_out(
-    held: Sequence[Example], predictions: Sequence[Prediction], share: float, group_size: float
-) -> list[HeldOutImage]:
+    spare: Sequence[Example], predictions: Sequence[Prediction], share: float, group_size: float
+) -> list[Example]:
     """An even sample of the least sure `share`, or of more where that is few. Least sure first."""
-    order = least_sure([example.item for example in held], predictions)
+    order = least_sure([example.item for example in spare], predictions)
     reach = min(max(math.ceil(share * len(order)), round(_USUAL_HELD_OUT * group_size)), len(order))
     count = min(reach, _MOST_HELD_OUT)
     if count < FEWEST_HELD_OUT:
         return []
     ranks = [number * reach // count for number in range(1, count + 1)]
-    return [
-        HeldOutImage(held[order[r - 1]], predictions[order[r - 1]], r / len(order)) for r in ranks
-    ]
+    return [spare[order[rank - 1]] for rank in ranks]
 
 
 def least_sure(items: Sequence[Item], predictions: Sequence[Prediction]) -> list[int]:

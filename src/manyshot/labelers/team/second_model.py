@@ -18,7 +18,7 @@ from manyshot.labelers.interface import Predictions
 from manyshot.labelers.prompted.plan import PromptedPlan, Series
 from manyshot.labelers.prompted.planning.request_sizes import DEFAULT_BATCH_SIZE
 from manyshot.labelers.prompted.prompted_labeler import PromptedLabeler
-from manyshot.store.notes import Notes
+from manyshot.store.job_records import Job
 
 logger = logging.getLogger(__name__)
 
@@ -34,7 +34,7 @@ UnsureItem = tuple[Item, Prediction]
 
 
 class SecondModel:
-    """The prompted half of a cascade, with its examples settled.
+    """The prompted half of a team, with its examples settled.
 
     `sample` is everything that it may be asked about, to size the prompt by.
     """
@@ -52,7 +52,7 @@ class SecondModel:
         self.classes_in_a_batch: int | None = None
         if len(task.classes) <= _MOST_CLASSES_IN_ONE_PROMPT:
             with suppress(DoesNotFit):
-                # The fit is remembered, so the checks and the images get the same prompt.
+                # The sizing is recorded, so held-out images and the others get one prompt.
                 labeler.plan(task, examples, sample)
                 return
         if labeler.sending.batch_api:
@@ -122,12 +122,12 @@ class SecondModel:
         return SHORTLIST
 
     def _batches(self, unsure: Sequence[UnsureItem], most_classes: int) -> list[Batch]:
-        """Remembered, or one more image would regroup the rest, to be paid for again."""
+        """Recorded, or one more image would regroup the rest, to be paid for again."""
         labeler = self._labeler
-        notes = Notes(labeler.store, "shortlists")
         shown = contents_of(self._examples)
-        note = fingerprint(_BATCHES_VERSION, labeler.name, self._task.classes, shown, most_classes)
-        batches = [Batch(set(classes), keys) for classes, keys in notes.get(note) or ()]
+        key = fingerprint(_BATCHES_VERSION, labeler.name, self._task.classes, shown, most_classes)
+        job = Job(labeler.store, key)
+        batches = [Batch(set(classes), keys) for classes, keys in job.read().shortlists]
         placed = {key for batch in batches for key in batch.keys}
         shortlists = {
             item.key: {*first.labels, *list(first.scores or ())[:SHORTLIST]}
@@ -136,7 +136,7 @@ class SecondModel:
         }
         size = labeler.prompt.batch_size or DEFAULT_BATCH_SIZE
         batches += batch_alike(shortlists, most_classes, size)
-        notes.put(note, [(sorted(batch.classes), batch.keys) for batch in batches])
+        job.update(shortlists=[(sorted(batch.classes), batch.keys) for batch in batches])
         return batches
 
     def _plan_among(self, classes: set[str], items: Sequence[Item]) -> PromptedPlan:

@@ -1,27 +1,45 @@
 """The two labelers as a team: their answers are combined, and each round teaches the first."""
 
+import logging
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import repeat
 
 import numpy as np
 
-from manyshot.core.items import Item, fingerprint
-from manyshot.core.progress import Progress
-from manyshot.core.summary import CheckOutcome, Escalation
+from manyshot.core.errors import BudgetReached, ManyshotError
+from manyshot.core.items import Item, fingerprint, key_or_fault
+from manyshot.core.options import HeldOutOptions
+from manyshot.core.progress import Progress, no_progress
+from manyshot.core.prompt import Prompt
+from manyshot.core.scratch import Scratch, Spool
+from manyshot.core.summary import CheckOutcome, Escalation, Estimate, Forecast, Setup, Spending
 from manyshot.core.task import Example, Prediction, Status, Task, contents_of
-from manyshot.inputs.sampling import bound_together
-from manyshot.labelers.held_out import is_right
-from manyshot.labelers.interface import Drift, Plan
+from manyshot.inputs.sampling import apart_from, bound_together, most_shots, take_shots
+from manyshot.labelers.held_out import held_out_among, is_right, read_held_out, recorded_split
+from manyshot.labelers.interface import Drift, History, Labeler, Plan, Predictions
 from manyshot.labelers.prompted.plan import Series
-from manyshot.labelers.running import collect
-from manyshot.labelers.team.combining import FEWEST_HELD_OUT, Combination
-from manyshot.labelers.team.labeler import Cascade, CascadePlan
-from manyshot.labelers.team.rounds import PastRounds
+from manyshot.labelers.prompted.prompted_labeler import PromptedLabeler
+from manyshot.labelers.prompted.spot_checks.inspector import SpotChecksFailed
+from manyshot.labelers.running import Stopper, collect, collect_all, fill, label_all
+from manyshot.labelers.team.combining import (
+    FEWEST_HELD_OUT,
+    HELD_OUT_STAGE,
+    Combination,
+    HeldOutImage,
+    choose_held_out,
+    out_of_fold,
+)
+from manyshot.labelers.team.second_model import SecondModel, UnsureItem
+from manyshot.stats.arrays import Mask
 from manyshot.stats.mix import estimate_mix, reweighted
 from manyshot.stats.scores import HeldOutScores, own_scores, sample_scores
+from manyshot.store.job_records import Job
+
+logger = logging.getLogger(__name__)
 
 ROUNDS = 5
 WORTH = 0.02
@@ -29,27 +47,117 @@ WORTH = 0.02
 MOST_TO_TEACH = 2000
 _SMALLEST_ROUND, _LARGEST_ROUND = 20, 5000
 _SURE_ENOUGH_TO_TEACH = 0.5
+_IMAGES_TO_SIZE_BY = 2000
 
 
 @dataclass(frozen=True)
-class Team(Cascade):
+class Team(Labeler):
+    """Two labelers in turn.
+
+    `first` labels everything, and `second` at most the `share` that it is least sure of.
+    """
+
+    first: Labeler
+    second: PromptedLabeler
+    share: float
+    settings: HeldOutOptions
     teaches: bool = True
     """False for a first labeler that is fitted already."""
+
+    @property
+    def name(self) -> str:
+        return self.first.name
+
+    def was_fitted_on(self, item: Item) -> bool:
+        return self.first.was_fitted_on(item)
 
     def plan(self, task: Task, examples: Sequence[Example], items: Sequence[Item]) -> Plan:
         return _TeamPlan(self, task, examples, items)
 
 
-class _TeamPlan(CascadePlan):
+class _TeamPlan(Plan):
+    """The steps for one set of items, whose predictions wait on disk.
+
+    Each step keeps its result, since `submit` takes the first ones ahead of `run`.
+    """
+
     def __init__(
         self, team: Team, task: Task, examples: Sequence[Example], items: Sequence[Item]
     ) -> None:
-        super().__init__(team, task, examples, items)
+        self._team, self._task, self._examples, self._items = team, task, examples, items
+        self._first = team.first.plan(task, examples, items)
+        self._spare = self._spare_examples()
+        self._local = Spool(repeat(Prediction(Status.PENDING), len(items)))
+        self._is_labelled = False
+        self._held_out: list[HeldOutImage] = []
+        self._second: SecondModel | None = None
+        self._escalation = Escalation(team.second.name)
         self._teaches, self._latest = team.teaches, self._first
+        key = fingerprint(team.name, team.second.name, task.classes, contents_of(examples))
+        self._job = Job(team.second.store, key)
         self._combination: Combination | None = None
         self._is_sent, self._taught = np.zeros(len(items), bool), list[Example]()
         # What the answers so far have added, against the doubt that they were asked to settle.
         self._gain = self._doubt = 0.0
+
+    def estimate(self) -> Estimate:
+        logger.info("Running the local labeler, which is free, to see what would be escalated.")
+        plans = self._possible_plans(no_progress)
+        local = Estimate(
+            self._first.spent().setup,
+            checks=len(self._held_out),
+            escalate_to=self._team.second.name,
+            escalated=self._quota,
+        )
+        total = sum((plan.estimate() for plan in plans), local)
+        return replace(total, setup=total.setup | Setup(local.setup.examples))
+
+    def spent(self) -> Spending:
+        is_tested = self._escalation.outcomes != (CheckOutcome.UNFINISHED,)
+        held_out = len(self._held_out) * is_tested
+        local = replace(self._first.spent(), checks=held_out, escalation=self._escalation)
+        total = sum((plan.spent() for plan in self._second_plans), local)
+        return replace(total, setup=total.setup | Setup(local.setup.examples))
+
+    def forecast(self, items: int) -> Forecast:
+        """If the second model passes its test."""
+        plan = next(self._possible_plans(no_progress), None)
+        asked = len(self._held_out) + math.ceil(self._team.share * items)
+        return plan.forecast(asked) if plan else Forecast()
+
+    def history(self) -> History:
+        by_recipe = {plan.recipe: plan for plan in self._second_plans}
+        return sum((plan.history() for plan in by_recipe.values()), History())
+
+    def first_prompt(self, progress: Progress) -> Prompt | None:
+        prompts = (plan.first_prompt(progress) for plan in self._possible_plans(progress))
+        return next(filter(None, prompts), None)
+
+    def submit(self, progress: Progress) -> Iterator[None]:
+        if self._team.second.sending.batch_api:
+            second = self._prepare(progress)
+            yield from second.submit(self._held_out_as_unsure, progress)
+            positions = self._planned(progress, is_tested=True)
+            yield
+            yield from second.submit(self._as_unsure(positions), progress)
+
+    def run(self, progress: Progress) -> Predictions:
+        """Whatever stops the second model, every image keeps at least its local label."""
+        stopper = self._label_locally(progress)
+        try:
+            if not stopper and self._quota:
+                self._escalate(progress)
+        except BudgetReached as reached:
+            self._escalation = replace(self._escalation, stopped_at_budget=True)
+            logger.warning("%s The other images keep their local labels.", reached)
+        except (ManyshotError, KeyboardInterrupt) as error:
+            stopper = error
+        finally:
+            if self._second:
+                self._second.close()
+        yield from (pair for pair in enumerate(self._local) if pair[1].status != Status.PENDING)
+        if stopper:
+            raise stopper
 
     def taught(self) -> list[Example]:
         return self._taught
@@ -61,14 +169,108 @@ class _TeamPlan(CascadePlan):
         """Against the examples alone, since only they calibrate."""
         return self._first.drift()
 
-    def _series(self) -> Series:
-        return Series(len(self._checks) + self._quota, self._round_size)
+    def _possible_plans(self, progress: Progress) -> Iterator[Plan]:
+        """The second model's, for the held-out images and then for all that may be escalated."""
+        second = self._prepare(progress)
+        parts = self._held_out_as_unsure, self._as_unsure(self._planned(progress))
+        return (plan for part in parts for _, plan in second.plans(part))
+
+    @property
+    def _second_plans(self) -> Sequence[Plan]:
+        return self._second.plans_run if self._second else []
+
+    @property
+    def _held_out_as_unsure(self) -> list[UnsureItem]:
+        return [(image.example.item, image.first) for image in self._held_out]
+
+    @cached_property
+    def _quota(self) -> int:
+        """The most images to send. It is known once they have their local labels."""
+        share, answered = self._team.share, sum(row.status.answered for row in self._local)
+        return max(int(round(share * answered, 6)), 1) if share and answered else 0
+
+    def _spare_examples(self) -> list[Example]:
+        """The labelled images from which the held-out ones are chosen."""
+        first, settings, examples = self._team.first, self._team.settings, self._examples
+        if settings.held_out is not None:
+            return read_held_out(self._task, settings, examples, first)
+        half = math.ceil(most_shots(examples)[0] / 2)
+        kept = take_shots(self._task, examples, settings.shots or half, settings.seed)
+        return [e for e in held_out_among(examples, kept) if not first.was_fitted_on(e.item)]
+
+    def _label_locally(self, progress: Progress) -> Stopper | None:
+        if self._is_labelled:
+            return None
+        stopper = fill(self._local, self._first.run(progress), progress, "Labelling locally")
+        self._is_labelled = stopper is None
+        return stopper
+
+    def _prepare(self, progress: Progress) -> SecondModel:
+        """What is held out does not depend on the items, so adding some keeps the prompt."""
+        if self._second:
+            return self._second
+        if stopper := self._label_locally(progress):
+            raise stopper
+        team, task = self._team, self._task
+        shown = self._split(progress)
+        if not self._held_out:
+            logger.warning(
+                "Too few human-labelled images can be held out to check that %s helps: "
+                "it takes %d. Give more, with --held-out, or ask for fewer --shots.",
+                team.second.name,
+                FEWEST_HELD_OUT,
+            )
+        none = np.zeros(len(self._items), bool)
+        first = self._as_unsure(self._least_sure(min(self._quota, _IMAGES_TO_SIZE_BY), none))
+        sample = [item for item, _ in (*self._held_out_as_unsure, *first)]
+        series = Series(len(self._held_out) + self._quota, self._round_size)
+        self._second = SecondModel(replace(team.second, series=series), task, shown, sample)
+        return self._second
+
+    def _split(self, progress: Progress) -> list[Example]:
+        """Settle the held-out images, and return the examples that the second model is offered."""
+        team, task, examples, held = self._team, self._task, self._examples, self._spare
+        settings = team.settings
+        if settings.held_out is None:
+            answers = out_of_fold(team.first, task, examples, held, settings.seed, progress)
+        else:
+            items = [example.item for example in held]
+            answers = label_all(team.first, task, examples, items, progress, HELD_OUT_STAGE)
+
+        def choose() -> tuple[list[Example], list[Example]]:
+            group_size = len(held) / max(len(bound_together(held)), 1)
+            chosen = choose_held_out(held, answers, team.share, group_size)
+            offered = take_shots(task, examples, settings.shots, settings.seed)
+            return apart_from(offered, chosen), chosen
+
+        basis = (settings.seed, settings.shots, team.share)
+        offered, chosen = recorded_split(self._job, basis, examples, held, choose)
+        firsts = dict(zip(held, answers, strict=True))
+        self._held_out = [HeldOutImage(example, firsts[example]) for example in chosen]
+        return offered
+
+    def _ask_the_held_out(self, progress: Progress) -> list[Prediction]:
+        stream = self._prepare(progress).ask(self._held_out_as_unsure, progress)
+        if not self._held_out:
+            return []
+        try:
+            answers = collect_all(
+                stream, len(self._held_out), progress, "Checking the second model"
+            )
+        except SpotChecksFailed as failure:  # So it fails this test too, and is sent nothing more.
+            logger.warning("%s", failure)
+            return [Prediction(Status.UNANSWERED)] * len(self._held_out)
+        if failed := [answer.reason for answer in answers if answer.status.failed]:
+            logger.warning(
+                "%d held-out images got no answer, one because: %s.", len(failed), failed[0]
+            )
+        return answers
 
     def _rating(self) -> Callable[[Prediction], float]:
-        """Under the collection's mix, where a rare class's labels are the likeliest to be wrong."""
+        """How sure a row is under the collection's mix, in which rare labels are oftenest wrong."""
         task, checks = self._task, self._latest.checks()
         if task.multi_label or checks is None:
-            return super()._rating()
+            return lambda row: row.confidence or 0
         mix = estimate_mix(sample_scores(self._local, task), checks)
 
         def rate(row: Prediction) -> float:
@@ -79,72 +281,105 @@ class _TeamPlan(CascadePlan):
 
         return rate
 
-    def _rows_to_a_check(self) -> float:
-        return len(self._held) / max(len(bound_together(self._held)), 1)
+    def _least_sure(self, count: int, is_taken: Mask, least_doubt: float = 0) -> list[int]:
+        """Least sure first. Equals go by content, so that the order of the items does not count."""
+        rate = self._rating()
+        rated = (round(rate(row), 6) if row.status.answered else 2 for row in self._local)
+        sure = np.fromiter(rated, float, len(self._local))
+        positions = np.flatnonzero(~is_taken & (sure <= 1 - least_doubt))
+        if 0 < count < len(positions):
+            positions = positions[sure[positions] <= np.sort(sure[positions])[count - 1]]
+        ranked = sorted(
+            positions.tolist() if count else [], key=lambda p: (sure[p], self._items[p].key)
+        )
+        return ranked[:count]
 
-    def _planned(self, progress: Progress, is_checked: bool = False) -> list[int]:
-        if is_checked and not self._check(progress):
+    def _as_unsure(self, positions: Sequence[int]) -> list[UnsureItem]:
+        return [(self._items[position], self._local[position]) for position in positions]
+
+    def _planned(self, progress: Progress, is_tested: bool = False) -> list[int]:
+        """The positions that would be sent at once: at most, or as the test allows."""
+        if is_tested and not self._passes_its_test(progress):
             return []
-        past = list(dict.fromkeys(p for positions in self._past for p in positions))[: self._quota]
+        past = list(dict.fromkeys(p for positions in self._past_rounds() for p in positions))[
+            : self._quota
+        ]
         is_taken = np.isin(np.arange(len(self._items)), past)
-        doubt = self._least_doubt() if is_checked else 0
+        doubt = self._least_doubt() if is_tested else 0
         return past + self._least_sure(self._quota - len(past), is_taken, doubt)
 
-    def _check(self, progress: Progress) -> bool:
+    def _passes_its_test(self, progress: Progress) -> bool:
         """Whether to go on to the images."""
         if self._combination is None:
-            answers = self._ask_the_checks(progress)
-            self._combination = both = Combination(self._task, self._checks, answers, self._held)
+            answers = self._ask_the_held_out(progress)
+            self._combination = both = Combination(self._task, self._held_out, answers, self._spare)
             changes = []
-            for check, answer in zip(self._checks, answers, strict=True):
-                final = both.apply(check.first, answer) if answer.status.answered else check.first
+            for image, answer in zip(self._held_out, answers, strict=True):
+                final = both.apply(image.first, answer) if answer.status.answered else image.first
                 changes.append(
-                    is_right(final, check.example) - is_right(check.first, check.example)
+                    is_right(final, image.example) - is_right(image.first, image.example)
                 )
-                self._note_gain(check.first, answer)
+                self._note_gain(image.first, answer)
             outcome = CheckOutcome.UNCHECKED
             if answers:
-                # One more doubt is imagined, since sure checks show nothing of what it can mend.
+                # One more doubt is imagined, since sure images show nothing of what it can mend.
                 self._gain, self._doubt = (
                     self._gain + max(2 * both.accuracy - 1, 0),
                     self._doubt + 1,
                 )
                 doubts = [
-                    1 - (check.first.confidence or 0) for check in self._checks[:FEWEST_HELD_OUT]
+                    1 - (image.first.confidence or 0) for image in self._held_out[:FEWEST_HELD_OUT]
                 ]
                 helps = both.beats_chance and self._gain / self._doubt * np.mean(doubts) >= WORTH
                 outcome = CheckOutcome.BETTER if helps else CheckOutcome.NOT_BETTER
-            name = self._cascade.second.name
+            name = self._team.second.name
             self._escalation = Escalation(name, (outcome,), changes.count(1), changes.count(-1))
         return self._escalation.outcomes != (CheckOutcome.NOT_BETTER,)
 
     def _escalate(self, progress: Progress) -> None:
-        if self._check(progress):
+        if self._passes_its_test(progress):
             for positions in self._rounds():
                 self._ask(positions, progress)
 
     def _rounds(self) -> Iterator[list[int]]:
-        """Those of earlier runs come first."""
-        for positions in self._past:
+        """Those in the job's record come first."""
+        for positions in self._past_rounds():
             fresh = [
                 p for p in positions if not self._is_sent[p] and self._local[p].status.answered
             ]
             if fresh := fresh[: self._room]:
                 yield fresh
         # One batch job is all there is, on every run.
-        while self._room and not (self._cascade.second.sending.batch_api and self._is_sent.any()):
+        while self._room and not (self._team.second.sending.batch_api and self._is_sent.any()):
             size = self._round_size if self._can_teach else _LARGEST_ROUND
             size = min(self._room, size) if self._round_size < self._quota else self._room
             if not (positions := self._least_sure(size, self._is_sent, self._least_doubt())):
                 self._escalation = replace(self._escalation, stopped_at_little_gain=True)
                 return
-            self._past.add(positions)
+            with self._job.editing() as record:
+                record.rounds.append(list(dict.fromkeys(self._items[p].key for p in positions)))
             yield positions
+
+    def _past_rounds(self) -> Iterator[list[int]]:
+        """The positions that the images of each recorded round have now.
+
+        Each round depends on the last, so one more image or another share would change them all.
+        """
+        if not (rounds := self._job.read().rounds):
+            return
+        places = Scratch("CREATE TABLE places (key TEXT, position INTEGER, UNIQUE (key, position))")
+        keys = enumerate(map(key_or_fault, self._items))
+        places.write(
+            "INSERT INTO places VALUES (?, ?)", ((k, n) for n, k in keys if isinstance(k, str))
+        )
+        for recorded in rounds:
+            query = "SELECT position FROM places WHERE key = ?"
+            yield [position for key in recorded for (position,) in places.read(query, key)]
 
     def _ask(self, positions: list[int], progress: Progress) -> None:
         """One round. What came before a stop is kept."""
         assert self._combination
-        second, name, taught = self._prepare(progress), self._cascade.second.name, len(self._taught)
+        second, name, taught = self._prepare(progress), self._team.second.name, len(self._taught)
         unsure, number = self._as_unsure(positions), self._escalation.rounds + 1
         stream = second.ask(unsure, progress)
         answers, stopper = collect(stream, len(unsure), progress, f"Escalating, round {number}")
@@ -173,11 +408,11 @@ class _TeamPlan(CascadePlan):
 
     def _relabel(self, progress: Progress) -> None:
         """Rows that were sent keep their answers: a head that has learned them is no witness."""
-        known = {example.item.key for example in (*self._examples, *self._held)}
+        known = {example.item.key for example in (*self._examples, *self._spare)}
         self._taught = [*{e.item.key: e for e in self._taught if e.item.key not in known}.values()]
         if self._is_sent.all():
             return
-        plan = self._cascade.first.plan(self._task, [*self._examples, *self._taught], self._items)
+        plan = self._team.first.plan(self._task, [*self._examples, *self._taught], self._items)
         with closing(plan.run(progress)) as answers:
             for done, (position, new) in enumerate(answers, 1):
                 progress("Labelling again with what was learned", done, len(self._items))
@@ -203,7 +438,7 @@ class _TeamPlan(CascadePlan):
 
     def _least_doubt(self) -> float:
         """Below this, an answer would not be worth its price. A share of 1 asks for everything."""
-        if self._cascade.share == 1 or not self._checks:
+        if self._team.share == 1 or not self._held_out:
             return 0
         return WORTH / min(max(self._gain / max(self._doubt, 1e-9), WORTH), 1)
 
@@ -218,14 +453,7 @@ class _TeamPlan(CascadePlan):
     @property
     def _round_size(self) -> int:
         """A batch job can take a day, so there is only one."""
-        if self._cascade.second.sending.batch_api:
+        if self._team.second.sending.batch_api:
             return self._quota
         size = math.ceil(min(self._quota, MOST_TO_TEACH) / ROUNDS)
         return max(size, _SMALLEST_ROUND) if self._teaches else _LARGEST_ROUND
-
-    @cached_property
-    def _past(self) -> PastRounds:
-        cascade = self._cascade
-        shown = contents_of(self._examples)
-        job = fingerprint(cascade.name, cascade.second.name, self._task.classes, shown)
-        return PastRounds(cascade.second.store, job, self._items)

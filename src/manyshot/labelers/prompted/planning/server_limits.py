@@ -12,7 +12,7 @@ from manyshot.providers.base import RequestFailed, ServerKind
 from manyshot.providers.model import Model
 from manyshot.providers.profile import Profile
 from manyshot.store import Store
-from manyshot.store.notes import Notes
+from manyshot.store.facts import ShownLimits
 
 # Accounts move up a tier, and servers are restarted with other settings.
 _SECONDS_TO_REMEMBER = 24 * 3600
@@ -58,14 +58,13 @@ class ServerLimits:
 
     def __init__(self, model: Model, store: Store) -> None:
         self._model = model
-        self._notes = Notes(store, "limits")
-        self._key = fingerprint(model.provider, model.id, model.base_url)
-        note = self._notes.get(self._key)
-        if not note or time.time() - note["time"] > _SECONDS_TO_REMEMBER:
-            note = {"stated": {}, "server": None, "cuts": False}
-        self.stated: dict[str, int] = note["stated"]
-        self.server = note["server"] and ServerKind(note["server"])
-        self.cuts: bool = note["cuts"]
+        self._store, self._key = store, fingerprint(model.provider, model.id, model.base_url)
+        shown = ShownLimits.read(store, self._key)
+        if not shown or time.time() - shown.time > _SECONDS_TO_REMEMBER:
+            shown = ShownLimits()
+        self.stated = shown.stated
+        self.server = next((kind for kind in ServerKind if kind == shown.server), None)
+        self.cuts = shown.cuts
         """Whether it has been seen to cut a prompt without an error."""
         self._in_our_counts: dict[str, int] = {}
 
@@ -146,8 +145,10 @@ class ServerLimits:
         return None
 
     def _save(self) -> None:
-        note = {"stated": self.stated, "server": self.server, "cuts": self.cuts}
-        self._notes.put(self._key, note | {"time": time.time()})
+        shown = ShownLimits(
+            stated=self.stated, server=self.server, cuts=self.cuts, time=time.time()
+        )
+        shown.save(self._store, self._key)
 
 
 def _lowest(one: Mapping[str, int], other: Mapping[str, int]) -> dict[str, int]:

@@ -7,14 +7,14 @@ import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate, islice
 
 from PIL import Image
 
 from manyshot.core.errors import DoesNotFit, InputError, UnreadableImage
-from manyshot.core.items import Item, fingerprint
+from manyshot.core.items import Item
 from manyshot.core.options import GRIDS, PromptOptions, side_of
 from manyshot.core.streams import READERS, map_ahead
 from manyshot.core.task import Example, Labels, Task
@@ -28,15 +28,20 @@ from manyshot.labelers.prompted.planning.server_limits import ServerLimits
 from manyshot.labelers.prompted.planning.tokens import TokenEstimator
 from manyshot.labelers.prompted.styles.base import Demonstration, Subject
 from manyshot.providers.profile import Profile
-from manyshot.store import Store
-from manyshot.store.notes import Notes
+from manyshot.store.job_records import Job, JobRecord, Sizing
+from manyshot.store.migrations.format_2 import key_of_a_migrated_sizing
 
 logger = logging.getLogger(__name__)
 
 _STYLES_TO_PACK = ("compact", "json")
 _UNEVEN_RATIO = 2
-
-
+_LIMITS = (
+    "max_images",
+    "max_request_bytes",
+    "context_tokens",
+    "max_prompt_tokens",
+    "tokens_per_minute",
+)
 _SAMPLE_SIZE = 100
 _QUERIES_TO_WEIGH = 2000
 
@@ -69,7 +74,7 @@ class SizedPrompt:
     shots: int
     batch_size: int
     earlier: tuple[str, ...] = ()
-    """The keys of this job's prompts from before its limits were known. Their answers stand."""
+    """The keys of this job's prompts that it has replaced. Their answers stand."""
 
     @cached_property
     def builder(self) -> PromptBuilder:
@@ -81,31 +86,26 @@ class SizedPrompt:
 
 
 class PromptSizer:
-    """Fits a job's prompt to its model's profile, and again whenever its server shows a limit.
+    """Sizes a job's prompt to its model's profile, and again whenever its server shows a limit.
 
-    Each choice is remembered, or adding heavier images would change the prompt and void every
-    answer. Where the examples do not all fit, they are packed into grids before any is dropped.
+    Each choice goes into the job's record, or adding heavier images would change the prompt. Where
+    the examples do not all fit, they are packed into grids before any is dropped.
     """
 
     def __init__(
         self,
         material: Material,
         key_of: Callable[[PromptBuilder], str],
-        store: Store,
+        job: Job,
         may_repack: bool,
     ) -> None:
-        self._material, self._settings, self.key_of = material, material.settings, key_of
-        self._fitted, self._refitted = Notes(store, "fitted"), Notes(store, "refitted")
+        self.job, self.key_of, self._settings = job, key_of, material.settings
+        self._material = material = replace(material, shown=job.read().shown)
         self.estimator = TokenEstimator(material.profile)
-        """A run's own, which learns from the server. A first fit never depends on it."""
+        """A run's own, which learns from the server. A first sizing never depends on it."""
         profile, self._as_asked = material.profile, Packing(self._settings.pack_examples)
         self._plain = material.sizer(self._as_asked, profile, TokenEstimator(profile))
-        limits = (profile.max_images, profile.max_request_bytes, profile.context_tokens)
-        others = [most for most in (profile.max_prompt_tokens, profile.tokens_per_minute) if most]
-        everything = key_of(self._plain.builder(len(self._plain.rounds)))
-        self.key = fingerprint(everything, (*limits, *others), self._settings.batch_size)
-        """Stands for the job's prompt, however it is fitted."""
-        self._refit_key = fingerprint(self.key, self._settings.shots)
+        self._limits: list[int | None] = [getattr(profile, name) for name in _LIMITS]
         self.may_repack = (
             may_repack
             and bool(material.examples)
@@ -120,61 +120,52 @@ class PromptSizer:
         return context | {example.item.key: example.item for example in self._material.examples}
 
     def first(self) -> SizedPrompt:
-        """By the profile, or as this job was last fitted. What was asked for is never trimmed."""
-        settings, profile = self._settings, self._material.profile
-        if note := self._refitted.get(self._refit_key):
-            packing = Packing(*note["packing"])
-            sizer = self._material.sizer(packing, profile, self.estimator)
-            shots = min(note["shots"], len(sizer.rounds))
-            batch_size = sizer.largest_batch(shots, note["batch_size"]) or 1
-            return SizedPrompt(sizer, packing, shots, batch_size, tuple(note["earlier"]))
-        sizer, shots = self._plain, len(self._plain.rounds)
-        if settings.shots is None and shots and (shots := self._fitted.get(self.key)) is None:
-            shots = sizer.usual_shots(settings.batch_size)
-            drops_some = shots < len(self._material.rounds) and not sizer.obstacle(shots, 1)
-            if drops_some and self.may_repack:
-                fit = self._best(profile, sizer.estimator, [False], settings.batch_size)
-                if fit.packing != self._as_asked:
-                    return self._kept(replace(fit, sizer=self._resized(fit, profile)))
-            self._fitted.put(self.key, shots)
-        batch_size = sizer.batch_for(shots, settings.shots, settings.batch_size)
-        fit = SizedPrompt(sizer, self._as_asked, shots, batch_size)
-        return replace(fit, sizer=self._resized(fit, profile))
+        """As the job's record has it, unless the profile's limits have changed since."""
+        record = self._record()
+        if record.sizing and record.sizing.limits == self._limits:
+            prompt = self._as_recorded(record.sizing)
+            is_adapted = record.sizing.batch_size is not None
+        else:
+            prompt = self._by_the_profile()
+            is_adapted = prompt.packing != self._as_asked
+        return self._kept(replace(prompt, earlier=tuple(record.prompts)), is_adapted)
 
-    def within(self, limits: ServerLimits, fit: SizedPrompt) -> SizedPrompt:
+    def within(self, limits: ServerLimits, sized: SizedPrompt) -> SizedPrompt:
         """The same prompt if it leaves room for queries, or else another. Raises `DoesNotFit`."""
         profile, asked = limits.profile, self._settings.batch_size
-        sizer = self._resized(fit, profile)
-        if not fit.shots or fit.shots <= sizer.most_shots(min(fit.batch_size, sizer.least_batch)):
+        sizer = self._resized(sized, profile)
+        if not sized.shots or sized.shots <= sizer.most_shots(
+            min(sized.batch_size, sizer.least_batch)
+        ):
             same = replace(
-                fit, sizer=sizer, batch_size=sizer.largest_batch(fit.shots, fit.batch_size)
+                sized, sizer=sizer, batch_size=sizer.largest_batch(sized.shots, sized.batch_size)
             )
             if same.batch_size:
-                return same if same.batch_size == fit.batch_size else self._kept(same)
+                return same if same.batch_size == sized.batch_size else self._kept(same)
         mixing = [False, True] if self.may_repack else [False]
         new = self._best(profile, self.estimator, mixing, None)
-        earlier = (self.key_of(fit.builder), *fit.earlier)
+        earlier = (self.key_of(sized.builder), *sized.earlier)
         batch_size = min(new.batch_size, asked or new.batch_size)
         return self._kept(replace(new, batch_size=batch_size, earlier=earlier))
 
-    def mention(self, fit: SizedPrompt) -> None:
+    def mention(self, sized: SizedPrompt) -> None:
         """Say what became of the examples."""
         offered = len(self._material.examples)
-        if fit.packing != self._as_asked:
+        if sized.packing != self._as_asked:
             kind = (
                 "numbered grids of mixed classes"
-                if fit.packing.mixed
+                if sized.packing.mixed
                 else "grids, one class to each"
             )
             logger.info(
-                "The examples are packed into %s %s, so that more fit.", fit.packing.grid, kind
+                "The examples are packed into %s %s, so that more fit.", sized.packing.grid, kind
             )
-        if self._settings.shots is None and fit.examples < offered:
+        if self._settings.shots is None and sized.examples < offered:
             logger.info(
                 "Using %d of %d examples, as many as fit: %d a class.",
-                *(fit.examples, offered, fit.shots),
+                *(sized.examples, offered, sized.shots),
             )
-        shown = (one.labels or () for one in fit.builder.shown)
+        shown = (one.labels or () for one in sized.builder.shown)
         counts = Counter(name for names in shown for name in names).most_common()
         if not counts or self._material.task.multi_label:
             return
@@ -186,34 +177,71 @@ class PromptSizer:
                 *(most, commonest, fewest, rarest, fewest),
             )
 
+    def _record(self) -> JobRecord:
+        if (record := self.job.read()).sizing:
+            return record
+        whole, asked = self.key_of(self._plain.builder(len(self._plain.rounds))), self._settings
+        key = key_of_a_migrated_sizing(whole, self._limits, asked.batch_size, asked.shots)
+        if (record := Job(self.job.store, key).read()).sizing:
+            record.sizing.limits = self._limits
+        return record
+
+    def _as_recorded(self, sizing: Sizing) -> SizedPrompt:
+        if sizing.batch_size is None:
+            return self._unpacked(min(sizing.shots, len(self._plain.rounds)))
+        packing = Packing(sizing.grid, sizing.mixed)
+        sizer = self._material.sizer(packing, self._material.profile, self.estimator)
+        shots = min(sizing.shots, len(sizer.rounds))
+        batch_size = sizer.largest_batch(shots, sizing.batch_size) or 1
+        return SizedPrompt(sizer, packing, shots, batch_size)
+
+    def _by_the_profile(self) -> SizedPrompt:
+        """What was asked for is never trimmed."""
+        settings, profile = self._settings, self._material.profile
+        sizer, shots = self._plain, len(self._plain.rounds)
+        if settings.shots is None and shots:
+            shots = sizer.usual_shots(settings.batch_size)
+            drops_some = shots < len(self._material.rounds) and not sizer.obstacle(shots, 1)
+            if drops_some and self.may_repack:
+                sized = self._best(profile, sizer.estimator, [False], settings.batch_size)
+                if sized.packing != self._as_asked:
+                    return replace(sized, sizer=self._resized(sized, profile))
+        return self._unpacked(shots)
+
+    def _unpacked(self, shots: int) -> SizedPrompt:
+        """With no packing but what was asked for."""
+        batch_size = self._plain.batch_for(shots, self._settings.shots, self._settings.batch_size)
+        sizer = self._plain.under(self._material.profile, self.estimator)
+        return SizedPrompt(sizer, self._as_asked, shots, batch_size)
+
     def _best(
         self, profile: Profile, estimator: TokenEstimator, mixing: list[bool], batch: int | None
     ) -> SizedPrompt:
         """The smallest grid that holds all the examples, or else whichever holds most."""
-        wanted, fits = len(self._material.rounds), list[SizedPrompt]()
+        wanted, candidates = len(self._material.rounds), list[SizedPrompt]()
         for mixed in mixing:
             for packing in self._packings(mixed):
                 with suppress(InputError):  # The grid, or one query beside it, has no room.
                     sizer = self._material.sizer(packing, profile, estimator)
                     shots = sizer.usual_shots(batch)
-                    fits.append(
+                    candidates.append(
                         SizedPrompt(sizer, packing, shots, sizer.batch_for(shots, None, batch))
                     )
                     if shots == wanted:
-                        return fits[-1]
-            if fits:  # Grids of mixed classes are the last resort.
+                        return candidates[-1]
+            if candidates:  # Grids of mixed classes are the last resort.
                 break
-        if not fits:
+        if not candidates:
             sizer = self._material.sizer(self._as_asked, profile, estimator)
             raise DoesNotFit(sizer.refusal(min(wanted, 1), None, batch))
-        best = max(fits, key=lambda fit: fit.shots)
+        best = max(candidates, key=lambda sized: sized.shots)
         if self._settings.shots is None:
             return best
         # What was asked for is kept even if it leaves room for only a few queries.
-        for fit in fits:
-            if len(fit.sizer.rounds) == wanted and not fit.sizer.obstacle(wanted, 1):
+        for sized in candidates:
+            if len(sized.sizer.rounds) == wanted and not sized.sizer.obstacle(wanted, 1):
                 return replace(
-                    fit, shots=wanted, batch_size=fit.sizer.batch_for(wanted, None, None)
+                    sized, shots=wanted, batch_size=sized.sizer.batch_for(wanted, None, None)
                 )
         raise DoesNotFit(
             f"--shots {self._settings.shots} passes the model's limit of "
@@ -226,13 +254,22 @@ class PromptSizer:
         larger = [Packing(grid, mixed) for grid in GRIDS if grid >= (self._as_asked.grid or "")]
         return larger if mixed else list(dict.fromkeys([self._as_asked, *larger]))
 
-    def _resized(self, fit: SizedPrompt, profile: Profile) -> RequestSizer:
-        return fit.sizer.under(profile, self.estimator)
+    def _resized(self, sized: SizedPrompt, profile: Profile) -> RequestSizer:
+        return sized.sizer.under(profile, self.estimator)
 
-    def _kept(self, fit: SizedPrompt) -> SizedPrompt:
-        note = {"packing": astuple(fit.packing), "shots": fit.shots, "earlier": fit.earlier}
-        self._refitted.put(self._refit_key, note | {"batch_size": fit.batch_size})
-        return fit
+    def _kept(self, sized: SizedPrompt, is_adapted: bool = True) -> SizedPrompt:
+        """Put it into the job's record. Unless it `is_adapted`, its batch size may still grow."""
+        key, *earlier = dict.fromkeys([self.key_of(sized.builder), *sized.earlier])
+        sizing = Sizing(
+            shots=sized.shots,
+            grid=sized.packing.grid,
+            mixed=sized.packing.mixed,
+            batch_size=sized.batch_size if is_adapted else None,
+            limits=self._limits,
+        )
+        shown = _keys_of(self._material.rounds[: sized.shots])
+        self.job.update(sizing=sizing, shown=shown, prompts=[key, *earlier])
+        return replace(sized, earlier=tuple(earlier))
 
 
 @dataclass(frozen=True)
@@ -247,10 +284,19 @@ class Material:
     profile: Profile
     subjects: Subjects
     decoder: Decoder
+    shown: Sequence[Sequence[str]] = ()
+    """The rounds that the job has shown so far, which stay its first."""
 
     @cached_property
     def rounds(self) -> list[list[Example]]:
-        return balanced_rounds(self.task, self.examples, self.settings.seed)
+        task, seed = self.task, self.settings.seed
+        dealt = balanced_rounds(task, self.examples, seed)
+        by_key = {example.item.key: example for example in self.examples}
+        keys = {key for hand in self.shown for key in hand}
+        if _keys_of(dealt[: len(self.shown)]) == list(self.shown) or not keys <= by_key.keys():
+            return dealt
+        rest = balanced_rounds(task, [e for e in self.examples if e.item.key not in keys], seed)
+        return [*([by_key[key] for key in hand] for hand in self.shown), *rest]
 
     def sizer(self, packing: Packing, profile: Profile, estimator: TokenEstimator) -> RequestSizer:
         """For prompts with that packing, under that profile's limits."""
@@ -307,3 +353,7 @@ class Material:
         subjects = self._plain.to_subjects(chosen)
         readable = [subject for subject in subjects if not isinstance(subject, UnreadableImage)]
         return readable or [encode(Image.new("RGB", (8, 8)))]
+
+
+def _keys_of(rounds: Sequence[Sequence[Example]]) -> list[list[str]]:
+    return [[example.item.key for example in hand] for hand in rounds]

@@ -9,7 +9,7 @@ from manyshot.core.summary import Usage
 from manyshot.labelers.prompted.planning.tokens import TokenEstimator, with_schema
 from manyshot.providers.base import Reply, Request, RequestFailed
 from manyshot.providers.prices import Price
-from manyshot.store.ledger import Ledger
+from manyshot.store.job_records import Ledger
 
 logger = logging.getLogger(__name__)
 

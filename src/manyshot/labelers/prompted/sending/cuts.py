@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import math
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import astuple, replace
+from dataclasses import asdict, replace
 
 from manyshot.core.errors import ModelError
 from manyshot.core.items import fingerprint
@@ -16,7 +17,9 @@ from manyshot.labelers.prompted.sending.rate import patiently
 from manyshot.labelers.prompted.styles.base import Style
 from manyshot.providers.base import Fault, Reply, Request, RequestFailed, ServerKind, StatedLimits
 from manyshot.providers.model import Model
-from manyshot.store.notes import Notes
+from manyshot.store import Store
+from manyshot.store.facts import ImageTokens
+from manyshot.store.job_records import Job, UncutPrompt
 
 _PADDING = "Read everything below with care. " * 8
 _LEAST_FOR_THE_PADDING = 16
@@ -42,10 +45,16 @@ class CutDetector:
     """
 
     def __init__(
-        self, model: Model, estimator: TokenEstimator, probe: TokenProbe, limits: ServerLimits
+        self,
+        model: Model,
+        estimator: TokenEstimator,
+        probe: TokenProbe,
+        limits: ServerLimits,
+        job: Job,
     ) -> None:
         self._model, self._estimator, self._probe, self._limits = model, estimator, probe, limits
-        self._lock = threading.Lock()
+        self._job, self._lock = job, threading.Lock()
+        self._recorded = job.read().uncut
         self._whole: list[tuple[int, int, int]] = []
 
     def check(self, send: Send, prompt: Prompt, reply: Reply) -> RequestFailed | None:
@@ -58,12 +67,32 @@ class CutDetector:
             may_cut or (self._probe.counts_are_real and self._is_doubtful(prompt, reply, read))
         ):
             return None
+        if self._passed_in_another_run(prompt, read):
+            return None
         if not self._probe.learn_exactly(send, may_cut):
             return None
         is_cut = read < self._estimator.least_tokens(prompt.parts)
         if not is_cut and (may_cut or self._is_doubtful(prompt, reply, read)):
             is_cut = not self._is_whole(send, prompt, read)
         return self._failure(prompt, read) if is_cut else None
+
+    def was_read_whole(self, send: Send, prompt: Prompt, read: int) -> bool:
+        """For a reply from a run that stopped before its test. The server may have changed."""
+        if not self._probe.learn_exactly(send, may_cut=True):
+            return False
+        least = self._estimator.least_tokens(prompt.parts)
+        return read >= least and self._is_whole(send, prompt, read, most_added=len(_PADDING))
+
+    def _passed_in_another_run(self, prompt: Prompt, read: int) -> bool:
+        """A server that has been restarted with less room reads a smaller share than it did."""
+        extent, share = _extent_of(prompt), self._share_read(prompt, read)
+        return any(
+            _is_within(extent, passed.extent) and share >= _NEARLY_ALL * passed.share_read
+            for passed in self._recorded
+        )
+
+    def _share_read(self, prompt: Prompt, read: int) -> float:
+        return read / max(self._estimator.likely_tokens(prompt.parts), 1)
 
     def _is_doubtful(self, prompt: Prompt, reply: Reply, read: int) -> bool:
         if read < self._estimator.least_tokens(prompt.parts):
@@ -74,20 +103,24 @@ class CutDetector:
             prompt.parts
         )
 
-    def _is_whole(self, send: Send, prompt: Prompt, read: int) -> bool:
+    def _is_whole(
+        self, send: Send, prompt: Prompt, read: int, most_added: float = math.inf
+    ) -> bool:
         """A prompt that is no larger in any way than one that passed needs no test."""
-        pictures = [part for part in prompt.parts if isinstance(part, Picture)]
-        text = sum(len(part) for part in prompt.parts if isinstance(part, str))
-        extent = len(pictures), sum(picture.width * picture.height for picture in pictures), text
+        extent = _extent_of(prompt)
         with self._lock:
-            if any(all(map(int.__le__, extent, passed)) for passed in self._whole):
+            if any(_is_within(extent, passed) for passed in self._whole):
                 return True
             padded = count_tokens(send, replace(prompt, prefix=(_PADDING, *prompt.prefix)))
             if not padded:
                 return not self._limits.cuts
-            if padded >= read + _LEAST_FOR_THE_PADDING:
-                self._whole.append(extent)
-            return padded >= read + _LEAST_FOR_THE_PADDING
+            if not _LEAST_FOR_THE_PADDING <= padded - read <= most_added:
+                return False
+            self._whole.append(extent)
+            with self._job.editing() as record:
+                share = self._share_read(prompt, read)
+                record.uncut.append(UncutPrompt(extent=extent, share_read=share))
+            return True
 
     def _failure(self, prompt: Prompt, read: int) -> RequestFailed:
         self._limits.cuts = True
@@ -125,7 +158,7 @@ class TokenProbe:
         estimator: TokenEstimator,
         style: Style,
         picture: Picture | None,
-        notes: Notes,
+        store: Store,
     ) -> None:
         self._estimator = estimator
         self._style = style
@@ -133,7 +166,7 @@ class TokenProbe:
         if picture and style.cells > 1:  # What the server counts is the grid.
             picture = next(part for part in self._prompt(1).parts if isinstance(part, Picture))
         self._picture = picture if model.profile.image_rule == "unknown" else None
-        self._notes = notes
+        self._store = store
         self._key = fingerprint(
             model.id, model.base_url, picture and (picture.width, picture.height)
         )
@@ -141,11 +174,11 @@ class TokenProbe:
         self._counts: dict[int, int] = {}
         self._lock = threading.Lock()
         self._exact_at = 0.0
-        if self._picture and (known := notes.get(self._key)):
-            *measured, self._exact_at = known
-            estimator.measured = MeasuredImage(*measured)
-            if larger := notes.get(f"{self._key} larger"):
-                estimator.larger = MeasuredImage(*larger)
+        if self._picture and (known := ImageTokens.read(store, self._key)):
+            self._exact_at = known.exact_at
+            estimator.measured = MeasuredImage(known.tokens, known.width, known.height)
+            if larger := ImageTokens.read(store, f"{self._key} larger"):
+                estimator.larger = MeasuredImage(larger.tokens, larger.width, larger.height)
 
     def learn(self, send: Send, exactly: bool) -> None:
         is_stale = time.time() - self._exact_at > _SECONDS_TO_TRUST_WITH_A_BUDGET
@@ -163,7 +196,7 @@ class TokenProbe:
         if small and large:
             larger = MeasuredImage(measured.tokens + large - small, picture.width, picture.height)
             self._estimator.larger = larger
-            self._notes.put(f"{self._key} larger", astuple(larger))
+            ImageTokens(**asdict(larger)).save(self._store, f"{self._key} larger")
 
     def learn_exactly(self, send: Send, may_cut: bool) -> bool:
         """Whether the server's counts say anything about a prompt.
@@ -191,7 +224,8 @@ class TokenProbe:
             tokens = two - self._text_tokens(2) - tokens
         self._estimator.measured = MeasuredImage(max(tokens, 1), picture.width, picture.height)
         exact_at = time.time() if exactly else 0.0
-        self._notes.put(self._key, [*astuple(self._estimator.measured), exact_at])
+        measured = ImageTokens(**asdict(self._estimator.measured), exact_at=exact_at)
+        measured.save(self._store, self._key)
 
     def _count(self, send: Send, copies: int) -> int:
         if copies not in self._counts:
@@ -218,3 +252,13 @@ def count_tokens(send: Send, prompt: Prompt) -> int:
             return 0  # It may be this picture that the server cannot take.
         raise
     return usage.input_tokens if usage else 0
+
+
+def _extent_of(prompt: Prompt) -> tuple[int, int, int]:
+    pictures = [part for part in prompt.parts if isinstance(part, Picture)]
+    text = sum(len(part) for part in prompt.parts if isinstance(part, str))
+    return len(pictures), sum(picture.width * picture.height for picture in pictures), text
+
+
+def _is_within(extent: tuple[int, ...], other: tuple[int, ...]) -> bool:
+    return all(map(int.__le__, extent, other))

@@ -6,16 +6,14 @@ import logging
 import math
 import secrets
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import astuple, dataclass, field, replace
 from functools import partial
 from http import HTTPStatus
-from typing import Any
 
 from manyshot.core.errors import BudgetReached, ManyshotError, ModelError
-from manyshot.core.items import Question
 from manyshot.core.prompt import Picture
 from manyshot.core.summary import Usage
 from manyshot.labelers.prompted.sending.budget import Reservation
@@ -23,12 +21,11 @@ from manyshot.labelers.prompted.sending.handler import Prepared, RequestHandler,
 from manyshot.labelers.prompted.sending.rate import patiently
 from manyshot.labelers.prompted.sending.retries import Query, RetryQueue
 from manyshot.labelers.prompted.sending.sender import Outcome, ServedModel
-from manyshot.labelers.prompted.spot_checks.known import Reading, Slot
+from manyshot.labelers.prompted.spot_checks.known import Reading
 from manyshot.providers.base import BatchJobs, Fault, NeverRan, RequestFailed
 from manyshot.providers.endpoint import HttpFailure
 from manyshot.providers.prices import BATCH_DISCOUNT
-from manyshot.store import Store
-from manyshot.store.notes import Notes
+from manyshot.store.batch_jobs import BatchJob, BatchJobTable, BatchRequest, Uploads
 
 logger = logging.getLogger(__name__)
 
@@ -45,7 +42,7 @@ class _Draft:
     """A job that is being filled."""
 
     lines: list[bytes] = field(default_factory=list)
-    requests: dict[str, Any] = field(default_factory=dict)
+    requests: dict[str, BatchRequest] = field(default_factory=dict)
     size: int = 0
     tag: str = field(default_factory=lambda: f"manyshot-{secrets.token_hex(8)}")
 
@@ -61,30 +58,30 @@ class DeferredRun:
         self,
         handler: RequestHandler,
         api: BatchJobs,
-        submissions: Submissions,
         served: ServedModel,
+        description: str,
         give_up_lost: bool,
     ) -> None:
         self._give_up_lost = give_up_lost
         self._handler = handler
         self._api = api
         self._served = served
-        self._jobs = submissions.jobs
-        self._submissions = submissions
+        self._description, self._store = description, handler.job.store
+        self._table = BatchJobTable(self._store)
+        self._uploads = Uploads(self._store, handler.recipe)
         self._submitted: dict[str, Query] = {}
         self._most_queued = math.inf
 
     def adopt(self, queries: Iterable[Query]) -> list[Query]:
         """Take over the jobs of an earlier invocation, and return the queries that none covers."""
-        for tag, job in self._jobs.all().items():
-            if job["id"] is None:
-                self._recover(tag, job)
-        is_as_planned = all(job.get("closely_checked") for job in self._jobs.all().values())
+        for job in self._open_jobs():
+            if job.id is None:
+                self._recover(job)
+        is_as_planned = all(job.closely_checked for job in self._open_jobs())
         if self._handler.inspector and not is_as_planned:
             # It was priced with fewer checks, or none, so their lack calls for no trial.
             self._handler.inspector.known.schedule.is_new = False
-        requests = (r for job in self._jobs.all().values() for r in job["requests"].values())
-        covered = {key for request in requests for key in request["keys"]}
+        covered = {key for job in self._open_jobs() for key in job.keys}
         by_key = {query.item.key: query for query in queries}
         self._submitted = {key: by_key.pop(key) for key in covered & by_key.keys()}
         return list(by_key.values())
@@ -96,11 +93,12 @@ class DeferredRun:
 
     def run(self, retries: RetryQueue) -> Settled:
         try:
-            while retries or self._jobs.all():
+            yield from self._handler.take_up_unconfirmed(retries, lambda *_: False)
+            while retries or self._open_jobs():
                 try:
                     yield from self._submit_all(retries)
                 except BudgetReached:
-                    if not self._jobs.all():
+                    if not self._open_jobs():
                         raise
                 yield from self._collect_all(retries)
                 if not retries:
@@ -109,11 +107,14 @@ class DeferredRun:
             self._handler.wind_down()
             yield from self._handler.conclude(retries)
             if not isinstance(error, KeyboardInterrupt):
-                self._submissions.delete_uploads(self._api)
+                self._delete_uploads()
             if isinstance(error, RequestFailed):
                 raise ModelError(str(error)) from error
             raise
-        self._submissions.delete_uploads(self._api)
+        self._delete_uploads()
+
+    def _open_jobs(self) -> list[BatchJob]:
+        return self._table.of(self._handler.recipe)
 
     def _submit_all(self, retries: RetryQueue) -> Settled:
         draft, handles, room = _Draft(), None, self._most_queued
@@ -122,7 +123,7 @@ class DeferredRun:
                 batch, request = prepared.queries, prepared.request
                 if handles is None:
                     shared = self._handler.builder.pictures(prepared.subjects[0])
-                    handles = self._submissions.upload(self._api, shared)
+                    handles = self._upload(shared)
                 line = self._api.line(draft.next_id, request, handles)
                 too_full = draft.size + len(line) + 1 > self._api.max_bytes
                 if too_full or len(draft.lines) == self._api.max_requests:
@@ -138,13 +139,15 @@ class DeferredRun:
                 room -= 1
             self._submit(draft)
         finally:
-            if draft.tag not in self._jobs.all():  # Never sent, so its worst case is not owed.
+            if all(job.tag != draft.tag for job in self._open_jobs()):
+                # Never sent, so its worst case is not owed.
                 self._abandon(draft.tag, draft.requests)
 
     def _add(self, draft: _Draft, line: bytes, prepared: Prepared) -> None:
         reservation = self._handler.budget.reserve(prepared.request, BATCH_DISCOUNT)
         self._handler.note_sent(prepared, deferred=True)
-        draft.requests[draft.next_id] = _noted(prepared.slots) | {"ticket": astuple(reservation)}
+        request = BatchRequest(slots=prepared.slots, ticket=astuple(reservation))
+        draft.requests[draft.next_id] = request
         draft.lines.append(line)
         draft.size += len(line) + 1
         for query in prepared.queries:
@@ -154,15 +157,22 @@ class DeferredRun:
     def _submit(self, draft: _Draft) -> None:
         if not draft.lines:
             return
-        job: dict[str, Any] = {"id": None, "since": time.time(), "requests": draft.requests}
         inspector = self._handler.inspector
-        job["closely_checked"] = bool(inspector and inspector.known.schedule.is_new)
-        self._jobs.put(draft.tag, job)
+        job = BatchJob(
+            tag=draft.tag,
+            since=time.time(),
+            recipe=self._handler.recipe,
+            job=self._handler.job.key,
+            description=self._description,
+            requests=draft.requests,
+            closely_checked=bool(inspector and inspector.known.schedule.is_new),
+        )
+        self._table.put(job)
         in_doubt = False
 
         def submit_once() -> str:
             nonlocal in_doubt
-            if in_doubt and (found := self._api.find(draft.tag, job["since"])):
+            if in_doubt and (found := self._api.find(draft.tag, job.since)):
                 return found
             try:
                 return self._api.submit(draft.lines, draft.tag)
@@ -171,47 +181,46 @@ class DeferredRun:
                 raise
 
         try:
-            job_id = patiently(submit_once)
+            job.id = patiently(submit_once)
         except (ModelError, RequestFailed):
             if not in_doubt:
                 self._abandon(draft.tag, draft.requests)
             raise
-        self._jobs.put(draft.tag, job | {"id": job_id})
+        self._table.put(job)
         logger.info(
             "Submitted batch job %s with %d requests. It can take a day: "
             "stop at any time, and run the same command later to collect it.",
-            job_id,
+            job.id,
             len(draft.lines),
         )
 
-    def _recover(self, tag: str, job: dict[str, Any]) -> None:
-        """A crash fell between noting a job and hearing its id."""
-        if job_id := patiently(lambda: self._api.find(tag, job["since"])):
-            self._jobs.put(tag, job | {"id": job_id})
+    def _recover(self, job: BatchJob) -> None:
+        """A crash fell between recording a job and hearing its id."""
+        job.id = patiently(lambda: self._api.find(job.tag, job.since))
+        if job.id:
+            self._table.put(job)
         else:
-            self._abandon(tag, job["requests"])
+            self._abandon(job.tag, job.requests)
 
-    def _abandon(self, tag: str, requests: Mapping[str, Any]) -> None:
-        with self._handler.store.writing():
+    def _abandon(self, tag: str, requests: Mapping[str, BatchRequest]) -> None:
+        with self._store.writing():
             for request in requests.values():
-                self._handler.budget.pay(Reservation(*request["ticket"]), Usage())
-            self._jobs.delete(tag)
+                self._handler.budget.pay(Reservation(*request.ticket), Usage())
+            self._table.delete(tag)
 
     def _collect_all(self, retries: RetryQueue) -> Settled:
-        pause = FIRST_POLL_SECONDS
-        queued = sum(len(job["requests"]) for job in self._jobs.all().values())
-        while True:
-            for tag, job in self._jobs.all().items():
-                outcomes = patiently(partial(self._results, job)) if job["requests"] else {}
+        queued = sum(len(job.requests) for job in self._open_jobs())
+        for pause in poll_pauses():
+            for job in self._open_jobs():
+                outcomes = patiently(partial(self._results, job)) if job.requests else {}
                 if outcomes is None:
                     continue
-                yield from self._collect(retries, tag, job, outcomes)
+                yield from self._collect(retries, job, outcomes)
                 if outcomes and all(isinstance(one, NeverRan) for one in outcomes.values()):
                     self._queue_fewer_than(queued)
-            if not self._jobs.all():
+            if not self._open_jobs():
                 return
             time.sleep(pause)
-            pause = min(pause * 1.5, _LONGEST_POLL_SECONDS)
 
     def _queue_fewer_than(self, queued: int) -> None:
         """A job runs nothing when it passes the account's limit on queued tokens."""
@@ -223,27 +232,27 @@ class DeferredRun:
         self._most_queued = queued // 2
 
     def _collect(
-        self, retries: RetryQueue, tag: str, job: dict[str, Any], outcomes: Mapping[str, Outcome]
+        self, retries: RetryQueue, job: BatchJob, outcomes: Mapping[str, Outcome]
     ) -> Settled:
         missing = outcomes.get(BatchJobs.WHOLE_JOB) or RequestFailed(
             Fault.TRANSIENT, "The batch job's results lack this request.", maybe_billed=True
         )
         recorded = []
-        with self._handler.store.writing():
-            for request_id, request in job["requests"].items():
+        with self._store.writing():
+            for request_id, request in job.requests.items():
                 outcome = outcomes.get(request_id, missing)
-                self._handler.budget.settle(Reservation(*request["ticket"]), outcome)
+                self._handler.budget.settle(Reservation(*request.ticket), outcome)
                 outcome = self._served.check(outcome)
-                reading = self._handler.record(_slots_of(request), outcome)
-                recorded.append((request["keys"], outcome, reading))
+                reading = self._handler.record(request.slots, outcome)
+                recorded.append((request.keys, outcome, reading))
             if inspector := self._handler.inspector:
                 inspector.withhold_if_doubtful([(keys, reading) for keys, _, reading in recorded])
-            self._jobs.put(tag, job | {"requests": {}})
+            self._table.put(job.model_copy(update={"requests": {}}))
         try:
-            patiently(lambda: self._api.discard(job["id"]))
+            patiently(lambda: self._api.discard(str(job.id)))
         except (ModelError, RequestFailed) as failure:
-            logger.warning("The batch job %s could not be deleted. %s", job["id"], failure)
-        self._jobs.delete(tag)
+            logger.warning("The batch job %s could not be deleted. %s", job.id, failure)
+        self._table.delete(job.tag)
         stopper: BaseException | None = None
         for keys, outcome, reading in recorded:
             try:
@@ -272,41 +281,29 @@ class DeferredRun:
             retries, batch, outcome, replace(reading, answers=answers)
         )
 
-    def _results(self, job: dict[str, Any]) -> Mapping[str, Outcome] | None:
+    def _results(self, job: BatchJob) -> Mapping[str, Outcome] | None:
         try:
-            return self._api.results(job["id"])
+            return self._api.results(str(job.id))
         except HttpFailure as failure:
             # Google answers 403 for a file that is gone.
             if failure.status not in (HTTPStatus.NOT_FOUND, HTTPStatus.FORBIDDEN):
                 raise
         # Another account's key finds nothing either, so paying again takes the user's word.
-        gone = f"The batch job {job['id']} or its results cannot be found with this key"
+        gone = f"The batch job {job.id} or its results cannot be found with this key"
         if not self._give_up_lost:
             raise ModelError(f"{gone}; --retry-failed sends its requests again.")
         lost = RequestFailed(Fault.TRANSIENT, f"{gone}.", maybe_billed=True)
-        return dict.fromkeys(job["requests"], lost)
+        return dict.fromkeys(job.requests, lost)
 
-
-class Submissions:
-    """The store's notes of one recipe's open batch jobs and uploads."""
-
-    def __init__(self, store: Store, recipe: str) -> None:
-        self.jobs = Notes(store, f"batch-jobs:{recipe}")
-        self._uploads = Notes(store, f"batch-uploads:{recipe}")
-
-    def __bool__(self) -> bool:
-        return bool(self.jobs.all() or self._uploads.all())
-
-    def upload(self, api: BatchJobs, pictures: Iterable[Picture]) -> dict[str, str]:
+    def _upload(self, pictures: Iterable[Picture]) -> dict[str, str]:
         """Handles by picture key. One that is up there, and will outlast a job, is used again."""
-        oldest = time.time() - (api.upload_seconds - _LONGEST_JOB_SECONDS)
-        noted = self._uploads.all().items()
-        handles = {note["picture"]: handle for handle, note in noted if note["time"] > oldest}
+        oldest = time.time() - (self._api.upload_seconds - _LONGEST_JOB_SECONDS)
+        handles = self._uploads.made_after(oldest)
         missing = {picture.key: picture for picture in pictures if picture.key not in handles}
 
         def upload(picture: Picture) -> str:
-            handle = patiently(lambda: api.upload(picture))
-            self._uploads.put(handle, {"picture": picture.key, "time": time.time()})
+            handle = patiently(lambda: self._api.upload(picture))
+            self._uploads.add(handle, picture.key, time.time())
             return handle
 
         if missing:
@@ -314,41 +311,24 @@ class Submissions:
         with ThreadPoolExecutor(_THREADS) as pool:
             return handles | dict(zip(missing, pool.map(upload, missing.values()), strict=True))
 
-    def delete_uploads(self, api: BatchJobs) -> None:
+    def _delete_uploads(self) -> None:
         """Unless a job still needs them."""
 
         def delete(handle: str) -> None:
-            patiently(lambda: api.delete_upload(handle))
+            patiently(lambda: self._api.delete_upload(handle))
             self._uploads.delete(handle)
 
-        if self.jobs.all():
+        if self._open_jobs():
             return
         with suppress(ModelError, RequestFailed), ThreadPoolExecutor(_THREADS) as pool:
-            list(pool.map(delete, self._uploads.all()))
-        if left := len(self._uploads.all()):
+            list(pool.map(delete, self._uploads.handles()))
+        if left := len(self._uploads.handles()):
             logger.warning("%d uploads are left with the provider; run again to delete them.", left)
 
 
-def _noted(slots: Sequence[Slot]) -> dict[str, Any]:
-    """A request as its job's note holds it. Notes from before spot checks have no `checks`."""
-    queries = [slot for slot in slots if not slot.is_check]
-    return {
-        "keys": [slot.key for slot in queries],
-        "questions": [slot.question and astuple(slot.question) for slot in queries],
-        "checks": [
-            (place, slot.key, slot.question and astuple(slot.question), slot.expected)
-            for place, slot in enumerate(slots)
-            if slot.is_check
-        ],
-    }
-
-
-def _slots_of(request: Mapping[str, Any]) -> list[Slot]:
-    def question(noted: Any) -> Question | None:
-        return Question(noted[0], tuple(noted[1])) if noted else None
-
-    slots = list(map(Slot, request["keys"], map(question, request["questions"])))
-    for place, key, asked, expected in request.get("checks", ()):
-        labels = None if expected is None else tuple(expected)
-        slots.insert(place, Slot(key, question(asked), True, labels))
-    return slots
+def poll_pauses() -> Iterator[float]:
+    """The seconds to wait between looks at a batch job, without end."""
+    pause = FIRST_POLL_SECONDS
+    while True:
+        yield pause
+        pause = min(pause * 1.5, _LONGEST_POLL_SECONDS)

@@ -1,11 +1,12 @@
 """The steps that live and deferred runs share: a batch to a request, an outcome to the store."""
 
 from collections import deque
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from manyshot.core.errors import ModelError, UnreadableImage
-from manyshot.core.items import Question
+from manyshot.core.items import Item, Question
+from manyshot.core.prompt import Prompt
 from manyshot.core.task import Labels, Prediction, Status
 from manyshot.labelers.prompted.planning.builder import PromptBuilder
 from manyshot.labelers.prompted.planning.request_sizes import TOKEN_MARGIN, limit_passed
@@ -21,13 +22,12 @@ from manyshot.labelers.prompted.spot_checks.known import (
     KnownImages,
     Reading,
     Schedule,
-    Slot,
     SpotCheck,
 )
 from manyshot.labelers.prompted.styles.base import Demonstration, Subject
 from manyshot.providers.base import Fault, Reply, Request, RequestFailed, Stop
-from manyshot.store import Store
 from manyshot.store.answers import Answers
+from manyshot.store.job_records import Job, Slot, UnconfirmedReply
 
 Settled = Generator[tuple[str, Prediction], None, None]
 """Final predictions by item key."""
@@ -55,12 +55,14 @@ class RequestHandler:
     cache: bool
     estimator: TokenEstimator
     budget: Budget
-    store: Store
+    job: Job
+    recipe: str
     answers: Answers
     control: Control
     inspector: Inspector | None = None
     _unstored: dict[str, Prediction] = field(default_factory=dict)
     """The first answers that await clearing, whose images a batch job may repeat as checks."""
+    _unconfirmed: list[tuple[UnconfirmedReply, Prepared]] = field(default_factory=list)
 
     def check_with(self, send: Send, schedule: Schedule, standing: Standing, rows: int) -> None:
         """Turn on spot checks for a run of so many rows. `send` is for their trials."""
@@ -84,7 +86,7 @@ class RequestHandler:
     ) -> Generator[tuple[str, Prediction], None, Prepared | None]:
         """Yield the queries that cannot be sent, and return the next request that can."""
         while retries:
-            self.store.require_room()
+            self.job.store.require_room()
             batch = retries.take()
             yield from self._encode(batch)
             if not (batch := [query for query in batch if query.subject is not None]):
@@ -114,31 +116,59 @@ class RequestHandler:
         """Put a reply on disk, and with it its answers, unless spot checks leave a doubt."""
         if isinstance(outcome, RequestFailed):
             return Reading()
-        read = self._read(outcome, [slot.question for slot in slots])
-        places = [place for place, slot in enumerate(slots) if not slot.is_check]
-        pairs = [
-            (slot.key, self._expected(slot), _labels(read.get(place)))
-            for place, slot in enumerate(slots)
-            if slot.is_check
-        ]
-        reading = Reading(
-            {number: read[place] for number, place in enumerate(places) if place in read},
-            [
-                SpotCheck(key, one, other)
-                for key, one, other in pairs
-                if one is not None and other is not None
-            ],
-        )
-        usage = outcome.usage if outcome.usage_is_whole else None
-        answered = {slots[p].key: read[p] for p in places if _labels(read.get(p)) is not None}
-        with self.store.writing():
-            keys = [slot.key for slot in slots]
-            self.answers.save_reply(keys, outcome.text, outcome.stop, usage, seconds)
-            if not self.inspector or self.inspector.may_store(reading):
-                self.answers.save(answered)
-            elif len(self._unstored) < _MOST_UNSTORED:
-                self._unstored |= answered
-        return reading
+        with self.job.store.writing():
+            self._save_reply(slots, outcome, seconds)
+            return self._take_in(slots, outcome)
+
+    def set_aside(self, slots: Sequence[Slot], reply: Reply, seconds: float) -> None:
+        """Keep a reply for the next run, since this one cannot pay to test it for a cut."""
+        with self.job.editing() as record:
+            self._save_reply(slots, reply, seconds)
+            if (kept := self._as_unconfirmed(slots, reply)) and reply.usage:
+                kept.untested_tokens = reply.usage.input_tokens
+                record.unconfirmed.append(kept)
+
+    def find_unconfirmed(self, item_of: Callable[[str], Item | None]) -> set[str]:
+        """Ready the replies that a stopped run left, and give the keys that they answer."""
+        examples = {one.key: one for one in self.builder.shown}
+        covered = set[str]()
+        for kept in self.job.read().unconfirmed:
+            keys = {slot.key for slot in kept.slots if not slot.is_check}
+            if kept.recipe != self.recipe or keys & covered or self.answers.load(keys):
+                self._forget(kept)
+                continue
+            asked = [
+                slot.key for slot in kept.slots if slot.key in keys or slot.key not in examples
+            ]
+            queries = {key: Query(item) for key in asked if (item := item_of(key))}
+            deque(self._encode(list(queries.values())), maxlen=0)
+            subjects = {key: query.subject for key, query in queries.items() if query.subject}
+            if subjects.keys() < set(asked):
+                continue  # It waits for a run that has these images.
+            shown = [subjects.get(slot.key) or examples[slot.key].subject for slot in kept.slots]
+            batch = [queries[slot.key] for slot in kept.slots if not slot.is_check]
+            request = Request(self.builder.prompt(shown), self.builder.output_cap(len(shown)))
+            self._unconfirmed.append((kept, Prepared(batch, kept.slots, shown, request)))
+            covered |= keys
+        return covered
+
+    def take_up_unconfirmed(
+        self, retries: RetryQueue, was_read_whole: Callable[[Prompt, int], bool]
+    ) -> Settled:
+        """Go on with those replies as if they had just arrived."""
+        for kept, prepared in self._unconfirmed:
+            tokens = kept.untested_tokens
+            is_whole = not tokens or was_read_whole(prepared.request.prompt, tokens)
+            self._forget(kept)
+            if not is_whole:
+                retries.put_back(prepared.queries)
+                continue
+            self.note_sent(prepared)
+            reply = Reply(kept.text, Stop.CUT_OFF if kept.is_cut_off else Stop.FINISHED, None)
+            reading = self._take_in(kept.slots, reply)
+            yield from self.follow_up(retries, prepared.queries, reply, reading)
+        if self._unconfirmed and not retries:
+            yield from self.conclude(retries)
 
     def follow_up(
         self, retries: RetryQueue, batch: Sequence[Query], outcome: Outcome, reading: Reading
@@ -173,6 +203,50 @@ class RequestHandler:
         """Yield the answers that were held back, or queue their queries again."""
         if self.inspector:
             yield from self.inspector.conclude(retries)
+            with self.job.editing() as record:
+                record.unconfirmed += self.inspector.unconfirmed
+            self.inspector.unconfirmed.clear()
+
+    def _save_reply(self, slots: Sequence[Slot], reply: Reply, seconds: float | None) -> None:
+        usage = reply.usage if reply.usage_is_whole else None
+        keys = [slot.key for slot in slots]
+        self.answers.save_reply(keys, reply.text, reply.stop, usage, seconds)
+
+    def _take_in(self, slots: Sequence[Slot], reply: Reply) -> Reading:
+        read = self._read(reply, [slot.question for slot in slots])
+        places = [place for place, slot in enumerate(slots) if not slot.is_check]
+        pairs = [
+            (slot.key, self._expected(slot), _labels(read.get(place)))
+            for place, slot in enumerate(slots)
+            if slot.is_check
+        ]
+        reading = Reading(
+            {number: read[place] for number, place in enumerate(places) if place in read},
+            [
+                SpotCheck(key, one, other)
+                for key, one, other in pairs
+                if one is not None and other is not None
+            ],
+            self._as_unconfirmed(slots, reply),
+        )
+        answered = {slots[p].key: read[p] for p in places if _labels(read.get(p)) is not None}
+        if not self.inspector or self.inspector.may_store(reading):
+            self.answers.save(answered)
+        elif len(self._unstored) < _MOST_UNSTORED:
+            self._unstored |= answered
+        return reading
+
+    def _as_unconfirmed(self, slots: Sequence[Slot], reply: Reply) -> UnconfirmedReply | None:
+        if reply.stop not in (Stop.FINISHED, Stop.CUT_OFF):
+            return None
+        is_cut_off = reply.stop is Stop.CUT_OFF
+        return UnconfirmedReply(
+            recipe=self.recipe, slots=list(slots), text=reply.text, is_cut_off=is_cut_off
+        )
+
+    def _forget(self, kept: UnconfirmedReply) -> None:
+        with self.job.editing() as record:
+            record.unconfirmed = [other for other in record.unconfirmed if other != kept]
 
     def _keep_to_repeat(
         self, known: KnownImages, answered: Sequence[tuple[Query, Prediction]]

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 from manyshot.core.errors import BudgetReached, ManyshotError
 from manyshot.core.summary import Usage
@@ -80,6 +81,8 @@ class LiveRun:
 
     def run(self, retries: RetryQueue) -> Settled:
         try:
+            was_read_whole = partial(self._cuts.was_read_whole, self._sender.ask)
+            yield from self._handler.take_up_unconfirmed(retries, was_read_whole)
             while retries or self._in_flight:
                 yield from self._step(retries)
                 if not (retries or self._in_flight):
@@ -151,7 +154,11 @@ class LiveRun:
             outcome = self._sender.send(flight.request, reservation)
             seconds, prepared = time.monotonic() - flight.started, flight.prepared
             if isinstance(outcome, Reply):
-                cut = self._cuts.check(self._sender.ask, flight.request.prompt, outcome)
+                try:
+                    cut = self._cuts.check(self._sender.ask, flight.request.prompt, outcome)
+                except ManyshotError:
+                    self._handler.set_aside(prepared.slots, outcome, seconds)
+                    raise
                 outcome = cut or outcome
             reading = self._handler.record(prepared.slots, outcome, seconds)
             self._landed.put((flight, outcome, reading))

@@ -17,9 +17,8 @@ from manyshot.labelers.prompted.sending.rate import TokenWindow
 from manyshot.labelers.prompted.styles.replies import conclusion
 from manyshot.providers.base import Fault, Provider, Reply, Request, RequestFailed, Stop
 from manyshot.providers.model import Model
-from manyshot.store import Store
 from manyshot.store.answers import Answers
-from manyshot.store.notes import Notes
+from manyshot.store.job_records import Job, served_for
 
 Outcome = Reply | RequestFailed
 
@@ -116,23 +115,23 @@ class Sender:
 class ServedModel:
     """Keeps a prompt's answers to one model, by the name in the server's replies."""
 
-    def __init__(self, model: Model, store: Store, recipes: Callable[[], Sequence[str]]) -> None:
+    def __init__(self, model: Model, job: Job, recipes: Callable[[], Sequence[str]]) -> None:
         """`recipes` gives those whose answers the job uses, the current one first."""
-        self._model, self._store, self._recipes = model, store, recipes
-        self._notes = Notes(store, "served")
+        self._model, self._job, self._recipes, store = model, job, recipes, job.store
         self._noted: tuple[str, str] | None = None
         self.source = ""
         """The model to credit, where that is not the one asked for."""
         # A model that gave no answer has left nothing to be mixed with.
-        answered = (recipe for recipe in recipes() if Answers(store, recipe).has_an_answer())
-        self._take_to_be(next(filter(None, map(self._notes.get, answered)), ""))
+        answered = [recipe for recipe in recipes() if Answers(store, recipe).has_an_answer()]
+        names = (served_for(store, recipe) for recipe in answered)
+        self._take_to_be(next(filter(None, names), job.read().served if answered else ""))
 
     def check(self, outcome: Reply | RequestFailed) -> Reply | RequestFailed:
         """A reply from another model than the earlier answers becomes a failure."""
         if not (isinstance(outcome, Reply) and outcome.model):
             return outcome
         name = _FOLDERS.sub("", outcome.model)
-        with self._store.reading():  # One thread at a time.
+        with self._job.store.reading():  # One thread at a time.
             if self._name and not is_same_model(self._name, name):
                 return RequestFailed(Fault.FATAL, self._changed_to(name))
             if not _snapshot(self._name):
@@ -142,8 +141,8 @@ class ServedModel:
                     "The server answers for %s with %s, so the labels are credited to that.",
                     *(self._model.name, self._name),
                 )
-            if self._noted != (noted := (self._recipes()[0], self._name)):
-                self._notes.put(*noted)
+            if self._noted != (noted := (self._name, self._recipes()[0])):
+                self._job.note_served(*noted)
                 self._noted = noted
         return outcome
 

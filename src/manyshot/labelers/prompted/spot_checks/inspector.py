@@ -20,6 +20,7 @@ from manyshot.labelers.prompted.spot_checks.diagnosis import (
 )
 from manyshot.labelers.prompted.spot_checks.known import KnownImages, Reading, SpotCheck, differ
 from manyshot.store.answers import Answers
+from manyshot.store.job_records import UnconfirmedReply
 
 logger = logging.getLogger(__name__)
 
@@ -59,6 +60,7 @@ class _Held:
 
     answered: list[tuple[Query, Prediction]]
     checks: Sequence[SpotCheck]
+    reply: UnconfirmedReply | None
 
 
 class Inspector:
@@ -74,6 +76,8 @@ class Inspector:
         self.known = known
         self.may_ask = True
         """False once the run is ending, when nothing more may be sent."""
+        self.unconfirmed: list[UnconfirmedReply] = []
+        """The replies that the run ended too soon to judge, for the next run to take up."""
         self._answers, self._ask, self._standing = answers, ask, standing
         self._alarm = min(max(math.log(rows / _ROWS_FOR_AN_ALARM), _LOWEST_ALARM), _HIGHEST_ALARM)
         self._doubt = 0.0
@@ -107,7 +111,7 @@ class Inspector:
         answered = [(batch[i], one) for i, one in reading.answers.items() if one.status.answered]
         if not (answered or reading.checks):
             return
-        self._held.append(held := _Held(answered, reading.checks))
+        self._held.append(held := _Held(answered, reading.checks, reading.reply))
         if self._most_queries is not None and len(batch) > self._most_queries:
             self._drop([held], retries)  # It was in flight when its size was found to fail.
             return
@@ -134,6 +138,8 @@ class Inspector:
             self._drop(self._held, retries)
         elif not self.may_ask:
             has_grounds = self._standing.is_vouched_for or self.known.are_examples or evidence
+            if not has_grounds:
+                self.unconfirmed += (held.reply for held in self._held if held.reply)
             self._drop(self._failed() if has_grounds else self._held, retries)
         elif self._standing.is_vouched_for or evidence >= self.known.schedule.checks_to_vouch:
             self._standing.is_vouched_for |= self.known.schedule.is_new

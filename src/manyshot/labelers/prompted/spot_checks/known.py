@@ -8,9 +8,10 @@ from dataclasses import dataclass, field, replace
 from itertools import chain, cycle, islice, zip_longest
 from typing import NamedTuple
 
-from manyshot.core.items import Question, fingerprint
+from manyshot.core.items import fingerprint
 from manyshot.core.task import Labels, Prediction
 from manyshot.labelers.prompted.styles.base import Demonstration
+from manyshot.store.job_records import UnconfirmedReply
 
 CHECK_SHARE = 0.06
 SMALLEST_JOB = 16
@@ -22,17 +23,6 @@ _OPENING_QUERIES = 200
 _FEWEST_TO_VOUCH = 8
 _REPEATS_A_LABEL = 50
 _MOST_LABELS = 20
-
-
-@dataclass(frozen=True)
-class Slot:
-    """One place in a request: a query, or a spot check."""
-
-    key: str
-    question: Question | None
-    is_check: bool = False
-    expected: Labels | None = None
-    """A check's right answer. None stands for what the model said of that image before."""
 
 
 class SpotCheck(NamedTuple):
@@ -54,6 +44,8 @@ class Reading:
     answers: dict[int, Prediction] = field(default_factory=dict)
     """By position among the queries alone."""
     checks: Sequence[SpotCheck] = ()
+    reply: UnconfirmedReply | None = None
+    """Itself, as it is kept if the run stops before it can be vouched for."""
 
 
 @dataclass

@@ -1,5 +1,8 @@
--- Format 1. A change here needs a new SCHEMA_VERSION and a migration.
+"""Format 1, of releases 3e9d757 and e4df528: features, answers, replies, the ledger, and notes."""
 
+import sqlite3
+
+_SCHEMA = """
 CREATE TABLE features (
     encoder TEXT NOT NULL,
     item TEXT NOT NULL,
@@ -36,10 +39,16 @@ CREATE TABLE ledger (
 );
 CREATE INDEX ledger_by_job ON ledger (job, dollars);
 
--- Small JSON values by topic: fitted plans, learned token counts, batch jobs and their uploads.
 CREATE TABLE notes (
     topic TEXT NOT NULL,
     key TEXT NOT NULL,
     value TEXT NOT NULL,
     PRIMARY KEY (topic, key)
 );
+"""
+
+
+def upgrade(connection: sqlite3.Connection) -> None:
+    # executescript() would commit, and let two first runs race.
+    for statement in _SCHEMA.split(";\n"):
+        connection.execute(statement)
