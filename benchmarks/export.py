@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.common import manyshot, measured, print_table
-from manyshot.inputs.tables.cells import write_table
+from manyshot.inputs.tables.writing import write_table
 from manyshot.labels.row import Answer
 
 OUTPUTS = {"table": "final.csv", "tasks": "tasks.json", "folders": "sorted", "audited": "final.csv"}

@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 from benchmarks.common import parser, print_table, truth_of
-from manyshot.inputs.tables.cells import write_table
+from manyshot.inputs.tables.writing import write_table
 from tests.review.browser import chromium, reviewing
 
 # Rows, and how many of them were reviewed before.

@@ -20,7 +20,7 @@ from manyshot.core.prompt import Picture
 from manyshot.core.task import Example, Status, Task
 from manyshot.labelers.factory import LabelerFactory
 from manyshot.labelers.running import collect
-from manyshot.providers.base import Provider, Reply, Stop
+from manyshot.providers.provider import Provider, Reply, Stop
 from manyshot.store import Store
 from tests.loopback import unsound
 

@@ -7,7 +7,7 @@ import pytest
 
 import manyshot
 from manyshot.core.items import Item, Question
-from manyshot.inputs.containers.tree import StoredMember
+from manyshot.inputs.tree import StoredMember
 from manyshot.labels.row import Row
 from manyshot.labels.table import LabelTable
 from tests.support import read_rows, speckled, write_rows

@@ -270,7 +270,7 @@ _MOVED = {
     "manyshot.items": "manyshot.core.items",
     "manyshot.options": "manyshot.core.options",
     "manyshot.containers": "manyshot.inputs.containers",
-    "manyshot.containers.tree": "manyshot.inputs.containers.tree",
+    "manyshot.containers.tree": "manyshot.inputs.tree",
 }
 sys.modules.update({old: import_module(new) for old, new in _MOVED.items()})
 

@@ -234,7 +234,7 @@ def test_a_workbook_keeps_text_as_text_and_is_copied_once_a_person_has_saved_it(
 
 
 def test_too_many_rows_for_a_workbook_are_refused_before_anything_is_paid(pets, cli, monkeypatch):
-    monkeypatch.setattr("manyshot.inputs.tables.writing_workbooks._MOST_ROWS", 12)
+    monkeypatch.setattr("manyshot.inputs.tables.writing._MOST_ROWS", 12)
     with pets.served() as server:
         finished = cli(*LABEL, "-o", "labels.xlsx", *pets.flags)
     assert (finished.code, "at most 12 rows" in finished.err, server.calls) == (2, True, [])

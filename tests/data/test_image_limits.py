@@ -13,7 +13,7 @@ from manyshot.core.errors import UnreadableImage
 from manyshot.core.items import Item
 from manyshot.images.decoding import decode
 from manyshot.images.pictures import to_picture
-from manyshot.images.pixel_limits import PixelBudget
+from manyshot.images.view import PixelBudget
 from tests.data.fixtures import dicom, png, save_dicom
 
 needs_memory_cap = pytest.mark.skipif(sys.platform != "linux", reason="Needs RLIMIT_AS.")

@@ -5,14 +5,14 @@ import pyarrow.parquet as pq
 import pytest
 
 from manyshot import InputError
-from manyshot.inputs.tables import parquet
-from manyshot.inputs.tables.cells import WRITTEN_SUFFIXES, write_table
+from manyshot.inputs.tables import values
 from manyshot.inputs.tables.reading import read_table, stream_table
+from manyshot.inputs.tables.writing import WRITTEN_SUFFIXES, write_table
 
 
 @pytest.fixture(autouse=True)
 def small_batches(monkeypatch):
-    monkeypatch.setattr(parquet, "_BATCH_ROWS", 100)
+    monkeypatch.setattr(values, "BATCH_ROWS", 100)
 
 
 @pytest.mark.parametrize("suffix", WRITTEN_SUFFIXES)

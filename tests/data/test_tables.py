@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 
 from manyshot import InputError
 from manyshot.core.options import TaskOptions
-from manyshot.inputs.classes import read_classes
+from manyshot.inputs.class_names import read_classes
 from manyshot.inputs.sources import read_items, read_labelled
-from manyshot.inputs.tables.cells import WRITTEN_SUFFIXES, write_table
 from manyshot.inputs.tables.reading import read_table
+from manyshot.inputs.tables.writing import WRITTEN_SUFFIXES, write_table
 from manyshot.inputs.task_setup import define_task, examples_for
 from tests.support import SHARED, needs_shared, speckled
 

@@ -4,7 +4,7 @@ import openpyxl
 import pytest
 
 from manyshot import InputError
-from manyshot.inputs.classes import read_classes
+from manyshot.inputs.class_names import read_classes
 from manyshot.inputs.sources import read_labelled
 from manyshot.inputs.tables.reading import read_table
 

@@ -5,7 +5,7 @@ import pytest
 
 from manyshot import InputError
 from manyshot.core.options import ReadSettings
-from manyshot.inputs.classes import read_classes
+from manyshot.inputs.class_names import read_classes
 from manyshot.inputs.sources import read_items, read_labelled
 from manyshot.inputs.tables.headers import OUTPUT_COLUMNS
 from tests.support import write_rows

@@ -19,7 +19,7 @@ from manyshot import InputError
 from manyshot.core.errors import UnreadableImage
 from manyshot.core.options import Options
 from manyshot.images.decoding import decode
-from manyshot.inputs.containers import archives
+from manyshot.inputs import containers
 from manyshot.inputs.sources import read_items
 from tests.support import read_rows, speckled
 
@@ -160,7 +160,7 @@ def test_a_tar_that_stops_at_a_header_is_refused(six_images, damage):
 
 @pytest.mark.parametrize("kind", ARCHIVES)
 def test_a_member_past_the_limit_is_one_unreadable_row(six_images, kind, monkeypatch):
-    monkeypatch.setattr(archives, "MOST_MEMBER_BYTES", 1000)
+    monkeypatch.setattr(containers, "MOST_MEMBER_BYTES", 1000)
     Path("six/0.png").write_bytes(png(0) + bytes(1000))
     large, *others = read_items(shutil.make_archive("six", kind, "six"))
     with pytest.raises(UnreadableImage, match="larger than the limit of 500 MB"):
@@ -169,7 +169,7 @@ def test_a_member_past_the_limit_is_one_unreadable_row(six_images, kind, monkeyp
 
 
 def test_a_tar_that_would_fill_the_disk_is_refused(six_images, monkeypatch):
-    monkeypatch.setattr(archives, "MOST_MEMBER_BYTES", 1000)
+    monkeypatch.setattr(containers, "MOST_MEMBER_BYTES", 1000)
     Path("six/0.png").write_bytes(bytes(2_000_000))
     with pytest.raises(InputError, match="over 200 times its size"):
         read_items(shutil.make_archive("six", "xztar", "six"))

@@ -92,7 +92,7 @@ def stand_ins(desk, monkeypatch):
 
         monkeypatch.setattr("manyshot.labelers.prompted.plan.connect", to_loopback)
         monkeypatch.setattr("manyshot.review.server.serve", review)
-        monkeypatch.setattr("manyshot.encoders.ray_session.connected", nullcontext)
+        monkeypatch.setattr("manyshot.encoders.cluster.connected", nullcontext)
         monkeypatch.setattr(
             "manyshot.encoders.cluster.encode_on_ray", lambda *job: encode_images(*job[:2])
         )

@@ -2,8 +2,8 @@ import pytest
 
 from manyshot import InputError, ModelError
 from manyshot.labelers.prompted.sending.deferred import DeferredRun
-from manyshot.providers.base import Fault, RequestFailed
 from manyshot.providers.model import connect
+from manyshot.providers.provider import Fault, RequestFailed
 from tests.loopback import queries, scripted
 from tests.support import PRICE, times_asked
 

@@ -6,8 +6,8 @@ from collections import Counter
 import pytest
 
 from manyshot import InputError
-from manyshot.providers.base import Fault
 from manyshot.providers.failures import classify, stated_limits
+from manyshot.providers.provider import Fault
 from tests.collage.support import cells_of
 from tests.loopback import PixelReader, examples, queries
 from tests.support import read_rows, times_asked

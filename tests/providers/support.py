@@ -8,9 +8,9 @@ import pytest
 from PIL import Image
 
 from manyshot.core.prompt import Picture, Prompt
-from manyshot.providers.base import Request, RequestFailed
 from manyshot.providers.model import Model, connect
 from manyshot.providers.profile import profile_for
+from manyshot.providers.provider import Request, RequestFailed
 from tests import support
 from tests.loopback import PixelReader, pixel_key, serve
 from tests.loopback.wire import listen

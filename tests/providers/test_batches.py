@@ -4,8 +4,8 @@ import time
 
 import pytest
 
-from manyshot.providers.base import BatchJobs, Fault, NeverRan, RequestFailed, Stop
 from manyshot.providers.model import WITH_A_BATCH_API
+from manyshot.providers.provider import BatchJobs, Fault, NeverRan, RequestFailed, Stop
 from tests.loopback import scripted
 from tests.providers.support import COLOURS, ask, labels, served, square
 

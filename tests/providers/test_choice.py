@@ -6,7 +6,7 @@ import pytest
 
 from manyshot.core.errors import InputError
 from manyshot.core.options import ProviderOptions
-from manyshot.providers.choice import choose_model
+from manyshot.providers.model_choice import choose_model
 
 
 def rates(model, tokens=1000):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from manyshot.providers.base import Fault, ServerKind, Stop
+from manyshot.providers.provider import Fault, ServerKind, Stop
 from tests.loopback import scripted
 from tests.loopback.wire import Response
 from tests.providers.support import (

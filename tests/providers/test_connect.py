@@ -10,9 +10,9 @@ from google.oauth2.credentials import Credentials
 
 from manyshot.core.errors import InputError
 from manyshot.core.options import ProviderOptions
-from manyshot.providers.base import Fault
-from manyshot.providers.choice import choose_model
 from manyshot.providers.model import connect
+from manyshot.providers.model_choice import choose_model
+from manyshot.providers.provider import Fault
 from tests.loopback import serve
 from tests.providers.support import (
     KEY,

@@ -10,8 +10,8 @@ from dataclasses import replace
 
 import pytest
 
-from manyshot.providers.base import Stop
 from manyshot.providers.model import connect
+from manyshot.providers.provider import Stop
 from tests.loopback import serve
 from tests.providers.support import (
     COLOURS,

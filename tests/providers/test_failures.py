@@ -8,9 +8,9 @@ from contextlib import closing
 
 import pytest
 
-from manyshot.providers.base import Fault, RequestFailed, Stop
 from manyshot.providers.failures import classify, retry_after
 from manyshot.providers.model import connect
+from manyshot.providers.provider import Fault, RequestFailed, Stop
 from tests.loopback import scripted
 from tests.loopback.wire import Response
 from tests.providers.support import KEY, ask, canned, failure_of, model_at, served

@@ -7,8 +7,8 @@ import pytest
 
 from manyshot.core.options import ProviderOptions
 from manyshot.core.prompt import Prompt
-from manyshot.providers.base import Fault
-from manyshot.providers.choice import choose_model
+from manyshot.providers.model_choice import choose_model
+from manyshot.providers.provider import Fault
 from tests.loopback.wire import Response
 from tests.providers.support import KEY, ask, canned, failure_of, served, square
 

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from manyshot.core.summary import Usage
-from manyshot.providers.base import Fault, Stop
+from manyshot.providers.provider import Fault, Stop
 from manyshot.providers.wire import fit_schema
 from tests.loopback import scripted
 from tests.loopback.calls import walk

@@ -10,8 +10,8 @@ from contextlib import closing
 import pytest
 
 from manyshot.core.errors import InputError
-from manyshot.providers.base import Fault
 from manyshot.providers.model import connect
+from manyshot.providers.provider import Fault
 from manyshot.providers.transport import MAX_REPLY_BYTES, is_loopback
 from tests.loopback.wire import Response, listen
 from tests.providers.support import ask, canned, failure_of, labels, model_at, served

@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from manyshot.providers.base import Stop
+from manyshot.providers.provider import Stop
 from tests.loopback import scripted
 from tests.loopback.faults import misreport
 from tests.loopback.wire import Response

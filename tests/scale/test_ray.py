@@ -17,8 +17,8 @@ from manyshot.cli.flags import with_ray_address
 from manyshot.core.errors import InputError, ModelError
 from manyshot.core.options import Hardware
 from manyshot.encoders import cluster
+from manyshot.encoders.cluster import TESTED_VERSION, connected
 from manyshot.encoders.presets import PRESETS, EncoderSpec, encoders_for
-from manyshot.encoders.ray_session import TESTED_VERSION, connected
 from tests.scale.workers import is_loopback, label_and_kill_a_worker, vectors_in
 from tests.support import read_rows
 
@@ -26,7 +26,7 @@ needs_ray = pytest.mark.skipif(not find_spec("ray"), reason="the ray extra is no
 
 HEAD = """
 import sys
-from manyshot.encoders.ray_session import connected
+from manyshot.encoders.cluster import connected
 with connected("local"):
     import ray
     print(ray.get_runtime_context().gcs_address, flush=True)

@@ -3,9 +3,13 @@
 Workers only read images; the store stays with the process that asked.
 """
 
+import logging
+import os
 import pickle
+import signal
+import threading
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
@@ -17,9 +21,10 @@ from manyshot.core.errors import (
     ModelError,
     UnreadableImage,
     first_sentence,
+    needs_extra,
 )
 from manyshot.core.items import Item, Member, key_or_fault
-from manyshot.core.options import AUTO, Hardware
+from manyshot.core.options import AUTO, OWN_CLUSTER, Hardware
 from manyshot.core.progress import Progress
 from manyshot.core.streams import READERS, chunks, map_ahead
 from manyshot.core.terminal import SaidOnce
@@ -47,6 +52,19 @@ _FATAL = "a Ray worker died each time that it was given this image"
 Job = tuple[Any, Item]
 """An item, after whatever else the work needs to know of it."""
 
+TESTED_VERSION = "2.61"
+"""Starting a cluster patches a private method, which another version may not use alike."""
+
+_ALWAYS = {
+    "RAY_BACKEND_LOG_LEVEL": "fatal",
+    "RAY_ENABLE_AUTO_CONNECT": "0",  # Else a late clean-up starts a new cluster, open to all.
+}
+_OWN = {
+    "RAY_USAGE_STATS_ENABLED": "0",  # Even if the program has changed it since our import.
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Keeps Ray on loopback, on any system.
+    "RAY_worker_niceness": "0",  # Else any other busy program starves the workers.
+}
+
 
 def encode_on_ray(
     encoders: Sequence[Encoder], items: Iterable[Item], progress: Progress, notes: SaidOnce
@@ -60,6 +78,68 @@ def encode_on_ray(
             progress("Reading on Ray", len(keys), len(some))
         in_order = [keys[position] for position in range(len(some))]
         yield from _encode(encoders, some, in_order, gpus, notes)
+
+
+@dataclass(frozen=True)
+class Actors:
+    """Workers that each call `make` once, and then keep what it returns to do their tasks with."""
+
+    make: Callable[[], Callable[[Sequence[Job]], Any]]
+    gpus: int
+
+
+@dataclass(frozen=True)
+class Fatal:
+    """A job whose worker died twice when it had company, and again when it had none."""
+
+    job: Job
+
+
+def map_on_ray(
+    work: Callable[[Sequence[Job]], Any] | Actors, jobs: Sequence[Job], in_a_task: int
+) -> Generator[Any, None, None]:
+    """What `work` makes of each task's jobs, in any order, and last of all any that are `Fatal`."""
+    for alone in (False, True):
+        unfinished = dict(enumerate(chunks(jobs, 1 if alone else in_a_task)))
+        with closing(_run(work, unfinished, alone)) as results:
+            yield from results
+        jobs = [job for task in unfinished.values() for job in task]
+    yield from map(Fatal, jobs)
+
+
+@contextmanager
+def connected(address: str) -> Iterator[None]:
+    """To the cluster that this program has already, the one at an address, or a new one."""
+    from unittest.mock import patch
+
+    is_own = address == OWN_CLUSTER
+    with patch.dict(os.environ, _ALWAYS | (_OWN if is_own else {})):
+        with needs_extra("ray", "--ray"):
+            import ray.data
+        if ray.is_initialized():
+            yield
+            return
+        if is_own and not ray.__version__.startswith(f"{TESTED_VERSION}."):
+            raise ModelError(
+                f"manyshot starts a cluster only with Ray {TESTED_VERSION}, and this is "
+                f"{ray.__version__}; install that, or start one yourself and pass --ray auto."
+            )
+        settings: dict[str, Any] = {"_node_ip_address": "127.0.0.1"} if is_own else {}
+        try:
+            # Even with statistics off, the dashboard's process asks cloud metadata servers,
+            # and Ray has no setting that leaves that process out.
+            with patch("ray._private.node.Node.start_api_server"), _keeping_sigterm():
+                ray.init(address, log_to_driver=False, logging_level=logging.ERROR, **settings)
+        except (OSError, RuntimeError, ValueError) as error:
+            cause = first_sentence(error)
+            raise ModelError(f"Ray at {address} cannot be used: {cause}.") from error
+        logging.getLogger("ray.data").setLevel(logging.CRITICAL)
+        context = ray.data.DataContext.get_current()
+        context.enable_progress_bars = context.print_on_execution_start = False
+        try:
+            yield
+        finally:
+            ray.shutdown()
 
 
 def _encode(
@@ -161,33 +241,6 @@ def _pixels(
         return error.detached()
 
 
-@dataclass(frozen=True)
-class Actors:
-    """Workers that each call `make` once, and then keep what it returns to do their tasks with."""
-
-    make: Callable[[], Callable[[Sequence[Job]], Any]]
-    gpus: int
-
-
-@dataclass(frozen=True)
-class Fatal:
-    """A job whose worker died twice when it had company, and again when it had none."""
-
-    job: Job
-
-
-def map_on_ray(
-    work: Callable[[Sequence[Job]], Any] | Actors, jobs: Sequence[Job], in_a_task: int
-) -> Generator[Any, None, None]:
-    """What `work` makes of each task's jobs, in any order, and last of all any that are `Fatal`."""
-    for alone in (False, True):
-        unfinished = dict(enumerate(chunks(jobs, 1 if alone else in_a_task)))
-        with closing(_run(work, unfinished, alone)) as results:
-            yield from results
-        jobs = [job for task in unfinished.values() for job in task]
-    yield from map(Fatal, jobs)
-
-
 def _run(work: Any, unfinished: dict[int, list[Job]], alone: bool) -> Generator[Any, None, None]:
     """Takes each task out of `unfinished` as its result comes."""
     import pyarrow as pa
@@ -255,3 +308,14 @@ def _do(row: dict[str, Any], work: Callable[[Sequence[Job]], Any]) -> dict[str, 
     except Exception as error:
         result = ModelError(f"A Ray worker failed: {first_sentence(error)}.")
     return {"number": row["number"], "result": pickle.dumps(result)}
+
+
+@contextmanager
+def _keeping_sigterm() -> Iterator[None]:
+    """Ray's handler exits at once, and no output would be written."""
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        yield
+    finally:
+        if handler is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, handler)

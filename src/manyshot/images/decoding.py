@@ -1,13 +1,15 @@
-"""Decoding images to what a person sees."""
+"""Decoding images to what a person sees, and rough measures to compare them by."""
 
 import io
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+import statistics
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from typing import BinaryIO
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
 from PIL.AvifImagePlugin import AvifImageFile
 from PIL.BmpImagePlugin import BmpImageFile
@@ -20,10 +22,9 @@ from manyshot.core.items import Item, Question
 from manyshot.core.terminal import SaidOnce, quietly
 from manyshot.images.depth import DEEP_GREY_MODES
 from manyshot.images.jpeg import PART_IS_MISSING, open_jpeg
-from manyshot.images.pixel_limits import PixelBudget, check_size
 from manyshot.images.png import open_png
 from manyshot.images.signatures import format_of
-from manyshot.images.view import Undecoded, View
+from manyshot.images.view import HEADER_ONLY, PixelBudget, Undecoded, View, check_size
 
 Header = Image.Image | Undecoded
 """An image that is open, and not yet decoded."""
@@ -51,6 +52,9 @@ _PILLOW_READERS: dict[str, Callable[[BinaryIO], Image.Image]] = {
 _WITHOUT_CHECKSUMS = ("AVIF", "HEIC", "JPEG2000", "WebP")
 _ZEROS = bytes(256)
 _MOST_ZEROS = 0.25
+
+_IMAGES_TO_MEASURE = 25
+_EDGE = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -199,6 +203,27 @@ def transform_for(profile: bytes | None, mode: str) -> ImageCms.ImageCmsTransfor
         return ImageCms.buildTransform(source, ImageCms.createProfile("sRGB"), mode, "RGB")
     except (OSError, TypeError, ValueError, ImageCms.PyCMSError):
         return None
+
+
+def usual_edge(items: Sequence[Item]) -> int:
+    """The median of some images' longer edges, or 0 if there is no image."""
+    edges = []
+    for item in items[:: max(len(items) // _IMAGES_TO_MEASURE, 1)]:
+        if not item.question:
+            with suppress(UnreadableImage), opened(item, HEADER_ONLY) as image:
+                edges.append(max(image.size))
+    return statistics.median_low(edges or [0])
+
+
+def pattern_of(item: Item, decoder: Decoder | None = None) -> NDArray[np.float64]:
+    """Light and dark on a coarse grid, which resizing and recompressing leave as it is.
+
+    Of length 1, or 0 for a plain image. Raises `UnreadableImage`.
+    """
+    small = decode(item, at_least=4 * _EDGE, decoder=decoder).convert("L").resize((_EDGE, _EDGE))
+    grey = np.asarray(small, dtype=float).ravel()
+    grey -= grey.mean()
+    return np.asarray(grey / max(float(np.linalg.norm(grey)), 1e-12))
 
 
 def _to_srgb(image: Image.Image, profile: bytes | None) -> Image.Image:

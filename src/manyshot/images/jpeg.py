@@ -17,8 +17,7 @@ from PIL.JpegImagePlugin import JpegImageFile
 
 from manyshot.core.errors import UnreadableImage
 from manyshot.images.depth import Samples
-from manyshot.images.pixel_limits import check_size
-from manyshot.images.view import Undecoded, View
+from manyshot.images.view import Undecoded, View, check_size
 
 END = b"\xff\xd9"
 PART_IS_MISSING = "the file is truncated or damaged, and part of the picture is missing"

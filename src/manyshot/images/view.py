@@ -1,6 +1,8 @@
-"""How one image is shown: which of its bands, and on what range of values."""
+"""How one image is shown: its bands, its range of values, and the limits on its pixels."""
 
-from collections.abc import Callable, Mapping
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -17,6 +19,16 @@ EVERY_KIND = "all"
 """Among a task's ranges, one that the user gave."""
 
 _ORDINARY_BANDS = 3
+
+MOST_PIXELS = 300_000_000
+"""Above a 200-megapixel photo, and an A3 page scanned at 1200 dpi."""
+
+LONGEST_EDGE = 1_000_000
+"""Each row takes memory of its own, so a thin strip costs far more than its pixels."""
+
+TOO_LARGE = f"larger than the limit of {MOST_PIXELS // 10**6} megapixels"
+
+_FEW_PIXELS = 2_000_000
 
 
 class Say(Protocol):
@@ -115,3 +127,37 @@ def kind_of(samples: Samples, layout: str) -> str:
 
 def own_range(samples: Samples, layout: str, ends: Range, gap: float | None) -> Range:
     return colour_range(samples, ends, gap) if layout == "colour" else ends
+
+
+def check_size(size: tuple[int, int]) -> None:
+    if size[0] * size[1] > MOST_PIXELS:
+        raise UnreadableImage(TOO_LARGE)
+    if max(size) > LONGEST_EDGE:
+        raise UnreadableImage(f"longer than the limit of {LONGEST_EDGE:,} pixels on an edge")
+    if min(size) < 1:
+        raise UnreadableImage("an image with no pixels")
+
+
+class PixelBudget:
+    """Makes threads wait, so that the large images in hand stay within one total."""
+
+    def __init__(self, total: int = MOST_PIXELS) -> None:
+        self._free = self._total = total
+        self._freed = threading.Condition()
+        self._queue = threading.Lock()  # Lest a stream of smaller images starve a huge one.
+
+    @contextmanager
+    def holding(self, pixels: int) -> Iterator[None]:
+        if pixels <= _FEW_PIXELS:
+            yield
+            return
+        pixels = min(pixels, self._total)
+        with self._queue, self._freed:
+            self._freed.wait_for(lambda: self._free >= pixels)
+            self._free -= pixels
+        try:
+            yield
+        finally:
+            with self._freed:
+                self._free += pixels
+                self._freed.notify()

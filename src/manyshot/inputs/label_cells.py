@@ -11,7 +11,7 @@ from manyshot.core.errors import InputError
 from manyshot.core.options import ReadSettings
 from manyshot.core.task import Labels
 from manyshot.core.wording import abridged
-from manyshot.inputs.classes import fold, listed_classes
+from manyshot.inputs.class_names import fold, listed_classes
 from manyshot.inputs.tables.cells import parsed_json
 from manyshot.inputs.tables.doubts import Doubt, Way, logger
 from manyshot.inputs.tables.values import Listed, as_names

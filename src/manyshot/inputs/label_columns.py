@@ -9,7 +9,7 @@ from manyshot.core.errors import InputError
 from manyshot.core.options import ReadSettings
 from manyshot.core.wording import abridged
 from manyshot.images.signatures import has_image_suffix
-from manyshot.inputs.classes import fold, listed_classes
+from manyshot.inputs.class_names import fold, listed_classes
 from manyshot.inputs.label_cells import stays_json
 from manyshot.inputs.labelled import OnlyBoxes
 from manyshot.inputs.tables.doubts import Doubt, NoLabels, Way, ways_with

@@ -22,7 +22,7 @@ from manyshot.core.task import Status
 from manyshot.core.wording import abridged, counted
 from manyshot.images.decoding import decode
 from manyshot.images.signatures import has_image_suffix
-from manyshot.inputs.classes import fold, listed_classes, loosely, split_label
+from manyshot.inputs.class_names import fold, listed_classes, loosely, split_label
 from manyshot.inputs.label_cells import is_record
 from manyshot.inputs.labelled import LabelledRow, LabelledSet
 from manyshot.inputs.tables.doubts import Doubt, NoLabels, is_trial, logger, ways_with

@@ -16,7 +16,6 @@ from manyshot.core.paths import AnyPath, as_os_errors, as_path, is_path, is_remo
 from manyshot.core.scratch import Spool
 from manyshot.core.task import Example
 from manyshot.core.wording import abridged
-from manyshot.inputs.containers.tree import content_at, is_file, is_folder
 from manyshot.inputs.grouping import group_rows, grouped_items
 from manyshot.inputs.labelled import LabelledRow, LabelledSet
 from manyshot.inputs.layouts import LAYOUTS, layout_of, read_as_written
@@ -26,7 +25,8 @@ from manyshot.inputs.plausibility import checked
 from manyshot.inputs.tables.doubts import NoLabels, logger
 from manyshot.inputs.tables.headers import ROWS_TO_SEARCH
 from manyshot.inputs.tables.values import as_names
-from manyshot.inputs.trials import with_advice
+from manyshot.inputs.tree import content_at, is_file, is_folder
+from manyshot.inputs.trial_reads import with_advice
 
 Source = Any
 """Anything in one of `LAYOUTS`, or several. With labels, also `(image, label)` pairs, a mapping

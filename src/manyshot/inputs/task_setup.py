@@ -1,4 +1,4 @@
-"""From labels as written to a task, its examples and its truth."""
+"""From labels as written to a task, its examples and its truth, and saying what they are."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -10,15 +10,19 @@ from manyshot.core.items import Item, ItemId, Question
 from manyshot.core.options import TaskOptions
 from manyshot.core.streams import READERS, map_ahead
 from manyshot.core.task import HUMAN, Example, Labels, Status, Task
+from manyshot.core.wording import counted
 from manyshot.images.decoding import opened
-from manyshot.inputs.classes import ClassIndex, fold, loosely, read_classes, split_label
-from manyshot.inputs.corrections import as_corrected
+from manyshot.inputs.class_names import ClassIndex, fold, loosely, read_classes, split_label
 from manyshot.inputs.labelled import LabelledRow, LabelledSet
 from manyshot.inputs.listing import natural_order
 from manyshot.inputs.tables.doubts import logger
 
 NO_CLASS = "(no class)"
 """In scoring, the label of an item that fits none of the task's classes."""
+
+CORRECTIONS = ".corrections.csv"
+
+_CLASSES_TO_LIST = 40
 
 
 def define_task(
@@ -109,10 +113,6 @@ def names_in(row: LabelledRow, multi_label: bool) -> Labels:
     return tuple(name for cell in row.names for name in split_label(cell))
 
 
-def _answered(sets: Iterable[LabelledSet]) -> list[LabelledRow]:
-    return [row for labelled in sets for row in labelled.rows if row.status is Status.OK]
-
-
 def has_several_labels(rows: Sequence[LabelledRow]) -> bool:
     """A `;` counts only if a name beside it recurs, since one class's name may hold a `;`."""
     distinct = {row.names: row for row in rows}.values()
@@ -123,6 +123,56 @@ def has_several_labels(rows: Sequence[LabelledRow]) -> bool:
             logger.info("%s has several labels, so the task is multi-label.", row.place)
             return True
     return False
+
+
+def as_corrected(sets: Sequence[LabelledSet]) -> list[LabelledSet]:
+    """The corrections come last, and the other sets no longer say otherwise.
+
+    A class whose examples were all corrected, as by renaming it, is no longer declared.
+    """
+    corrections = [one for one in sets if _is_corrections(one)]
+    decided = {
+        row.item.id: row
+        for one in corrections
+        for row in one.rows
+        if row.source == HUMAN
+        and row.status.answered
+        and (row.names or row.status is not Status.OK)
+    }
+    if not decided:
+        return sorted(sets, key=_is_corrections)
+
+    def corrected(row: LabelledRow) -> LabelledRow:
+        new = decided.get(row.item.id)
+        return replace(new, item=row.item) if new else row
+
+    others = []
+    for one in (one for one in sets if not _is_corrections(one)):
+        rows = list(map(corrected, one.rows))
+        emptied = _names_in(one.rows) - _names_in(rows)
+        declared = [name for name in one.declared if name not in emptied]
+        others.append(replace(one, rows=rows, declared=declared))
+    return [*others, *corrections]
+
+
+def say_classes(task: Task, examples: Sequence[Example], truth: Sequence[Example] = ()) -> None:
+    if any(one.item.question for one in (*examples[:1], *truth[:1])):
+        return
+    kind = "any number to an image" if task.multi_label else "one to an image"
+    classes = f"{counted(len(task.classes), 'class')}, {kind}"
+    logger.info(
+        "%s%s%s", classes, ", with " if examples else "", _counts(task, examples, "example")
+    )
+    if truth:
+        say_truth(task, truth)
+
+
+def say_truth(task: Task, truth: Sequence[Example]) -> None:
+    logger.info("The truth has %s", _counts(task, truth, "image"))
+
+
+def _answered(sets: Iterable[LabelledSet]) -> list[LabelledRow]:
+    return [row for labelled in sets for row in labelled.rows if row.status is Status.OK]
 
 
 def _classes_in(sets: Sequence[LabelledSet], multi_label: bool) -> tuple[str, ...]:
@@ -200,3 +250,21 @@ def _one_per_item(
             row.item, tuple(sorted(labels, key=order.__getitem__)), row.source
         )
     return merged
+
+
+def _is_corrections(labelled: LabelledSet) -> bool:
+    return labelled.name.lower().endswith(CORRECTIONS)
+
+
+def _names_in(rows: Iterable[LabelledRow]) -> set[str]:
+    return {name for row in rows for name in row.names}
+
+
+def _counts(task: Task, labelled: Sequence[Example], noun: str) -> str:
+    counts = Counter(dict.fromkeys(task.classes, 0))
+    counts.update(name for one in labelled for name in one.labels)
+    listed = [f"{name} ({count:,})" if labelled else name for name, count in counts.items()]
+    if rest := list(counts.values())[_CLASSES_TO_LIST:]:
+        each = f" with {min(rest):,} to {max(rest):,} each" if labelled else ""
+        listed[_CLASSES_TO_LIST:] = [f"and {len(rest):,} more{each}"]
+    return f"{counted(len(labelled), noun) if labelled else ''}: {', '.join(listed)}."

@@ -12,7 +12,7 @@ from manyshot.core.errors import InputError
 from manyshot.core.summary import Json
 from manyshot.core.task import HUMAN
 from manyshot.core.wording import counted
-from manyshot.inputs.classes import split_label
+from manyshot.inputs.class_names import split_label
 from manyshot.inputs.listing import natural_order
 from manyshot.labels.audit import RISK, Audit
 from manyshot.labels.certified import set_aside_if_void, write_certified

@@ -13,8 +13,8 @@ from manyshot.core.replacing import check_replaceable
 from manyshot.core.summary import Json
 from manyshot.core.wording import abridged
 from manyshot.inputs.listing import natural_order
-from manyshot.inputs.tables.cells import check_output, write_table
 from manyshot.inputs.tables.headers import position_of
+from manyshot.inputs.tables.writing import check_output, write_table
 from manyshot.labels.audit import Audit
 from manyshot.labels.checked_sample import CheckedSample
 from manyshot.labels.row import MARKS, PREDICTED, SCORE, Answer

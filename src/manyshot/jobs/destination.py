@@ -17,7 +17,7 @@ from manyshot.core.progress import Progress
 from manyshot.core.replacing import file_stamp
 from manyshot.core.streams import chunks
 from manyshot.core.task import Example, Prediction, Status, Task
-from manyshot.inputs.tables.cells import check_output
+from manyshot.inputs.tables.writing import check_output
 from manyshot.jobs.result import Interrupted, Result
 from manyshot.jobs.run import Run, pending
 from manyshot.jobs.saved_request import save_request

@@ -13,10 +13,9 @@ from manyshot.core.paths import AnyPath
 from manyshot.core.progress import Progress
 from manyshot.core.summary import Json, Spending
 from manyshot.core.task import HUMAN, Example, Prediction, Status, Task
-from manyshot.inputs.class_counts import say_classes
 from manyshot.inputs.sampling import assign_folds, bound_together
 from manyshot.inputs.sources import Source, source_files
-from manyshot.inputs.task_setup import examples_for, truth_for
+from manyshot.inputs.task_setup import examples_for, say_classes, truth_for
 from manyshot.jobs.bursts import splits_examples, with_bursts_as_groups
 from manyshot.jobs.destination import Destination
 from manyshot.jobs.inputs import (

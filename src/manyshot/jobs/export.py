@@ -8,7 +8,7 @@ from typing import Any
 
 from manyshot.core.errors import InputError
 from manyshot.core.replacing import check_file, is_empty, would_lose
-from manyshot.inputs.tables.cells import WRITTEN_SUFFIXES
+from manyshot.inputs.tables.writing import WRITTEN_SUFFIXES
 from manyshot.labels.audit import Audit
 from manyshot.labels.exports.exported_rows import ExportedRows
 from manyshot.labels.exports.sorted_folders import write_class_folders

@@ -18,11 +18,10 @@ from manyshot.core.summary import Json, Spending
 from manyshot.core.task import Example, Task
 from manyshot.encoders.presets import ModelCache
 from manyshot.images.ranges import all_on_ranges
-from manyshot.inputs.class_counts import say_classes
 from manyshot.inputs.grouping import require_groups
 from manyshot.inputs.sampling import take_shots
 from manyshot.inputs.sources import Source, SpooledItems
-from manyshot.inputs.task_setup import define_task, examples_for
+from manyshot.inputs.task_setup import define_task, examples_for, say_classes
 from manyshot.jobs.bursts import splits_examples, with_bursts_as_groups
 from manyshot.jobs.inputs import with_a_grid
 from manyshot.jobs.run import run_plan

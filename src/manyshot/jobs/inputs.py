@@ -20,15 +20,15 @@ from manyshot.core.options import (
 )
 from manyshot.core.paths import AnyPath, as_path
 from manyshot.core.task import Example, Task
-from manyshot.images.comparing import usual_edge
-from manyshot.inputs.classes import read_classes
+from manyshot.images.decoding import usual_edge
+from manyshot.inputs.class_names import read_classes
 from manyshot.inputs.grouping import require_groups
 from manyshot.inputs.labelled import LabelledSet
 from manyshot.inputs.sources import Source, source_files
 from manyshot.inputs.task_setup import define_task
 from manyshot.labelers.factory import SAVED_SUFFIX, is_local, is_saved, runs_here
 from manyshot.labelers.prompted.grids import fitting_side
-from manyshot.providers.choice import choose_model
+from manyshot.providers.model_choice import choose_model
 from manyshot.trust.settings import trust_for
 
 if TYPE_CHECKING:

@@ -13,9 +13,8 @@ from manyshot.core.paths import AnyPath
 from manyshot.core.progress import Progress
 from manyshot.encoders.presets import ModelCache
 from manyshot.images.ranges import all_on_ranges
-from manyshot.inputs.class_counts import say_classes
 from manyshot.inputs.sources import Source, SpooledItems
-from manyshot.inputs.task_setup import examples_for
+from manyshot.inputs.task_setup import examples_for, say_classes
 from manyshot.jobs.bursts import splits_examples, with_bursts_as_groups
 from manyshot.jobs.destination import Destination
 from manyshot.jobs.inputs import (

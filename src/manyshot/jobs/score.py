@@ -12,13 +12,12 @@ from manyshot.core.items import Item
 from manyshot.core.options import Options, ReadSettings
 from manyshot.core.task import Example, Prediction, Status, Task
 from manyshot.images.signatures import has_image_suffix
-from manyshot.inputs.class_counts import say_truth
-from manyshot.inputs.classes import ClassIndex
+from manyshot.inputs.class_names import ClassIndex
 from manyshot.inputs.grouping import require_groups
 from manyshot.inputs.labelled import LabelledRow, LabelledSet
 from manyshot.inputs.sources import Source, read_truth
-from manyshot.inputs.tables.searching import AmbiguousPath, path_spellings
-from manyshot.inputs.task_setup import define_task, names_in, truth_for
+from manyshot.inputs.tables.locating import AmbiguousPath, path_spellings
+from manyshot.inputs.task_setup import define_task, names_in, say_truth, truth_for
 from manyshot.jobs.truth import outcomes_of
 from manyshot.stats.metrics import paired_scores, scores
 

@@ -12,8 +12,7 @@ from manyshot.core.items import fingerprint
 from manyshot.core.progress import Progress
 from manyshot.core.streams import READERS, map_ahead
 from manyshot.core.task import Example, Task, contents_of
-from manyshot.images.comparing import pattern_of
-from manyshot.images.decoding import Decoder
+from manyshot.images.decoding import Decoder, pattern_of
 from manyshot.inputs.grouping import with_group
 from manyshot.labelers.local import LocalLabeler
 from manyshot.labelers.local.fitting import with_bursts

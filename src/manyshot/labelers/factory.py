@@ -40,8 +40,8 @@ from manyshot.labelers.prompted.planning.sizing import Context, Subjects
 from manyshot.labelers.prompted.prompted_labeler import PromptedLabeler
 from manyshot.labelers.prompted.second_look import SecondLook
 from manyshot.labelers.prompted.sending.rate import TokenWindow
-from manyshot.providers.choice import choose_model
 from manyshot.providers.model import PROVIDERS
+from manyshot.providers.model_choice import choose_model
 from manyshot.store import Store
 
 if TYPE_CHECKING:

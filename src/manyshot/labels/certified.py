@@ -9,7 +9,7 @@ from dataclasses import replace
 from manyshot.core.errors import InputError
 from manyshot.core.paths import AnyPath
 from manyshot.core.replacing import check_file, copy_aside, file_stamp
-from manyshot.inputs.tables.writing_workbooks import was_saved_elsewhere
+from manyshot.inputs.tables.writing import was_saved_elsewhere
 from manyshot.labels.audit import Audit
 from manyshot.labels.row import CERTIFIED, PREDICTED, SCORE, Row, as_compared
 from manyshot.labels.table import LabelTable

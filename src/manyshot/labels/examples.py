@@ -8,11 +8,11 @@ from manyshot.core.options import ReadSettings
 from manyshot.core.paths import AnyPath
 from manyshot.core.task import Status
 from manyshot.core.wording import counted
-from manyshot.inputs.corrections import CORRECTIONS
 from manyshot.inputs.labelled import LabelledRow, LabelledSet
 from manyshot.inputs.sources import Source, read_labelled, source_files
-from manyshot.inputs.tables.cells import WRITTEN_SUFFIXES
 from manyshot.inputs.tables.headers import is_output, position_of
+from manyshot.inputs.tables.writing import WRITTEN_SUFFIXES
+from manyshot.inputs.task_setup import CORRECTIONS
 from manyshot.labels.row import (
     CONTENT_HASH,
     PREDICTED,

@@ -16,7 +16,7 @@ from manyshot.core.replacing import copy_aside, would_lose
 from manyshot.core.scratch import Scratch, Spool
 from manyshot.core.task import HUMAN, Status
 from manyshot.core.wording import abridged, counted
-from manyshot.inputs.tables.writing_workbooks import was_saved_elsewhere
+from manyshot.inputs.tables.writing import was_saved_elsewhere
 from manyshot.labels.people import Cells
 from manyshot.labels.predictions import PredictedRows, out_of_the_way
 from manyshot.labels.row import (

@@ -11,7 +11,7 @@ from manyshot.core.errors import UnreadableImage
 from manyshot.core.items import Item, ItemId, Member
 from manyshot.core.paths import is_remote
 from manyshot.core.task import HUMAN, Prediction, Status
-from manyshot.inputs.classes import split_label
+from manyshot.inputs.class_names import split_label
 from manyshot.inputs.task_setup import NO_CLASS
 
 PREDICTED, CONTENT_HASH = "predicted", "content_hash"

@@ -17,14 +17,14 @@ from manyshot.core.scratch import Spool
 from manyshot.core.task import HUMAN, Labels, Status
 from manyshot.core.wording import counted
 from manyshot.images.ranges import on_ranges
-from manyshot.inputs.classes import split_label
+from manyshot.inputs.class_names import split_label
 from manyshot.inputs.labelled import LabelledRow, LabelledSet
-from manyshot.inputs.tables.cells import WRITTEN_SUFFIXES, write_table
 from manyshot.inputs.tables.headers import is_output
 from manyshot.inputs.tables.locating import paths_from
-from manyshot.inputs.tables.questions import read_question
 from manyshot.inputs.tables.reading import stream_verbatim
+from manyshot.inputs.tables.values import read_question
 from manyshot.inputs.tables.vocabulary import placeholders_among
+from manyshot.inputs.tables.writing import WRITTEN_SUFFIXES, write_table
 from manyshot.inputs.task_setup import NO_CLASS, has_several_labels
 from manyshot.labels.migration import WrittenCells
 from manyshot.labels.people import (

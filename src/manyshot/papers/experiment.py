@@ -12,10 +12,9 @@ from manyshot.core.options import Options
 from manyshot.core.progress import Progress
 from manyshot.core.task import Example, Task
 from manyshot.core.wording import counted
-from manyshot.inputs.class_counts import say_classes
 from manyshot.inputs.sampling import most_shots, take_shots
 from manyshot.inputs.sources import Source, source_files
-from manyshot.inputs.task_setup import define_task, examples_for, truth_for
+from manyshot.inputs.task_setup import define_task, examples_for, say_classes, truth_for
 from manyshot.jobs.trials import (
     DONE,
     UNFIT,

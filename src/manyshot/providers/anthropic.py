@@ -11,7 +11,9 @@ import httpx2
 
 from manyshot.core.prompt import Part, Picture
 from manyshot.core.summary import Usage
-from manyshot.providers.base import (
+from manyshot.providers.endpoint import CLOCK_SLACK, Endpoint, checked_url, find_key
+from manyshot.providers.model import Model
+from manyshot.providers.provider import (
     BatchJobs,
     Fault,
     NeverRan,
@@ -21,8 +23,6 @@ from manyshot.providers.base import (
     RequestFailed,
     Stop,
 )
-from manyshot.providers.endpoint import CLOCK_SLACK, Endpoint, checked_url, find_key
-from manyshot.providers.model import Model
 from manyshot.providers.transport import BoundedClient, file_transfer
 from manyshot.providers.wire import Counted, Json, count, fit_schema, has, json_line, json_records
 

@@ -11,10 +11,10 @@ import openai
 from manyshot.core.errors import InputError
 from manyshot.core.prompt import Part, Prompt
 from manyshot.core.summary import Usage
-from manyshot.providers.base import Fault, Provider, Reply, Request, ServerKind, Stop
 from manyshot.providers.endpoint import Endpoint, HttpFailure, checked_url, find_key
 from manyshot.providers.model import Model
 from manyshot.providers.profile import is_openrouter
+from manyshot.providers.provider import Fault, Provider, Reply, Request, ServerKind, Stop
 from manyshot.providers.transport import BoundedClient
 from manyshot.providers.wire import Counted, Json, count, has, prefix_key
 

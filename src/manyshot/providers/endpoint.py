@@ -11,7 +11,6 @@ from urllib.parse import urlsplit
 import httpx2
 
 from manyshot.core.errors import InputError
-from manyshot.providers.base import Fault, Reply, RequestFailed
 from manyshot.providers.failures import (
     classify,
     explanation,
@@ -21,6 +20,7 @@ from manyshot.providers.failures import (
     trimmed,
 )
 from manyshot.providers.model import Model
+from manyshot.providers.provider import Fault, Reply, RequestFailed
 from manyshot.providers.redaction import Secrets, without_credentials
 from manyshot.providers.transport import MAX_REPLY_BYTES, HugeReply
 from manyshot.providers.wire import ReplyMaker

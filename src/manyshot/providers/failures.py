@@ -10,7 +10,7 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any
 
-from manyshot.providers.base import Fault, ServerKind, StatedLimits
+from manyshot.providers.provider import Fault, ServerKind, StatedLimits
 
 _NO_CREDIT = re.compile(
     r"insufficient_quota|credit.balance|spend_limit|spending cap|usage.limit|billing_hard_limit"

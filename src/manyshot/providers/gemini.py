@@ -17,7 +17,9 @@ from google.genai.types import File, JobState
 from manyshot.core.errors import InputError
 from manyshot.core.prompt import Part, Picture
 from manyshot.core.summary import Usage
-from manyshot.providers.base import (
+from manyshot.providers.endpoint import Endpoint, HttpFailure, checked_url, find_key
+from manyshot.providers.model import Model
+from manyshot.providers.provider import (
     BatchJobs,
     CachedPrefix,
     Fault,
@@ -29,8 +31,6 @@ from manyshot.providers.base import (
     RequestFailed,
     Stop,
 )
-from manyshot.providers.endpoint import Endpoint, HttpFailure, checked_url, find_key
-from manyshot.providers.model import Model
 from manyshot.providers.transport import BoundedClient, file_transfer, tls_context
 from manyshot.providers.wire import (
     Counted,

@@ -3,9 +3,9 @@
 import pkgutil
 from dataclasses import dataclass, field
 
-from manyshot.providers.base import Provider
 from manyshot.providers.prices import Price
 from manyshot.providers.profile import Profile
+from manyshot.providers.provider import Provider
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,9 @@ import openai
 
 from manyshot.core.prompt import Part, Picture
 from manyshot.core.summary import Usage
-from manyshot.providers.base import (
+from manyshot.providers.endpoint import CLOCK_SLACK, Endpoint, checked_url, find_key
+from manyshot.providers.model import Model
+from manyshot.providers.provider import (
     BatchJobs,
     NeverRan,
     Provider,
@@ -18,8 +20,6 @@ from manyshot.providers.base import (
     RequestFailed,
     Stop,
 )
-from manyshot.providers.endpoint import CLOCK_SLACK, Endpoint, checked_url, find_key
-from manyshot.providers.model import Model
 from manyshot.providers.transport import BoundedClient, file_transfer
 from manyshot.providers.wire import (
     Counted,

@@ -15,7 +15,7 @@ from typing import Any
 
 from manyshot.core.prompt import Part
 from manyshot.core.summary import Usage
-from manyshot.providers.base import Reply, Stop
+from manyshot.providers.provider import Reply, Stop
 from manyshot.providers.redaction import Secrets
 
 logger = logging.getLogger(__name__)

@@ -14,8 +14,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from manyshot.core.errors import InputError
 from manyshot.core.paths import AnyPath
 from manyshot.core.replacing import check_writable, replacing
-from manyshot.inputs.tables.cells import WRITTEN_SUFFIXES, write_table
-from manyshot.inputs.tables.reading import TABLE_SUFFIXES
+from manyshot.inputs.tables.cells import TABLE_SUFFIXES
+from manyshot.inputs.tables.writing import WRITTEN_SUFFIXES, write_table
 from manyshot.report.content import Bars, Chart, Matrix, Plot, Report, ReportTable
 from manyshot.report.drawing import KEY, render, stand_ins, without_legend
 

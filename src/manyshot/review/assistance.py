@@ -12,7 +12,7 @@ from manyshot.core.items import Item
 from manyshot.core.progress import Progress, no_progress
 from manyshot.core.task import Example, Labels, Task
 from manyshot.encoders.images import features_of
-from manyshot.images.comparing import pattern_of
+from manyshot.images.decoding import pattern_of
 from manyshot.inputs.sampling import assign_folds
 from manyshot.labelers.bursts import find_bursts, in_bursts
 from manyshot.labelers.local import LocalLabeler

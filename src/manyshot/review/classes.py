@@ -2,7 +2,7 @@
 
 from manyshot.core.errors import InputError
 from manyshot.core.task import HUMAN
-from manyshot.inputs.classes import ClassIndex
+from manyshot.inputs.class_names import ClassIndex
 from manyshot.inputs.task_setup import NO_CLASS
 from manyshot.jobs.count import ClassCounter
 from manyshot.labels.people import REPLACES, Cells

@@ -7,12 +7,11 @@ from pathlib import Path
 from manyshot.core.errors import InputError
 from manyshot.core.options import Options
 from manyshot.core.task import Status
-from manyshot.inputs.classes import read_classes
-from manyshot.inputs.corrections import as_corrected
+from manyshot.inputs.class_names import read_classes
 from manyshot.inputs.labelled import LabelledSet
 from manyshot.inputs.sources import Source
 from manyshot.inputs.tables.locating import paths_from
-from manyshot.inputs.task_setup import NO_CLASS
+from manyshot.inputs.task_setup import NO_CLASS, as_corrected
 from manyshot.labels.examples import read_examples
 from manyshot.labels.row import Answer, Row
 from manyshot.review.renaming import Renaming

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from manyshot.inputs.classes import split_label
+from manyshot.inputs.class_names import split_label
 from manyshot.labels.row import DISPUTED, PREDICTED, SCORE, Answer, Row
 from manyshot.labels.table import LabelTable, Sheet
 from manyshot.trust.collection_record import CollectionRecord

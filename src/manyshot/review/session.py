@@ -14,7 +14,7 @@ from manyshot.core.replacing import file_stamp
 from manyshot.core.streams import Mapped
 from manyshot.core.task import HUMAN, Example
 from manyshot.core.wording import counted
-from manyshot.inputs.classes import ClassIndex
+from manyshot.inputs.class_names import ClassIndex
 from manyshot.inputs.labelled import LabelledSet
 from manyshot.inputs.listing import natural_order
 from manyshot.inputs.sources import Source

@@ -9,10 +9,10 @@ from manyshot.core.options import PLAINLY, ReadSettings
 from manyshot.core.replacing import check_name
 from manyshot.core.task import Prediction, Status
 from manyshot.core.wording import counted
-from manyshot.inputs.containers.tree import is_folder
 from manyshot.inputs.sources import read_items
-from manyshot.inputs.tables.cells import check_output
-from manyshot.inputs.tables.parquet import holds_images
+from manyshot.inputs.tables.values import holds_images
+from manyshot.inputs.tables.writing import check_output
+from manyshot.inputs.tree import is_folder
 from manyshot.labels.predictions import PredictedRows
 from manyshot.labels.row import NO_SOURCE
 from manyshot.labels.table import LabelTable

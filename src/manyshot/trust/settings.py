@@ -9,7 +9,7 @@ from typing import Any
 from manyshot.core.errors import InputError
 from manyshot.core.options import TrustOptions
 from manyshot.core.task import Task
-from manyshot.inputs.classes import ClassIndex
+from manyshot.inputs.class_names import ClassIndex
 
 BALANCED, ACCURACY, EQUAL = "balanced", "accuracy", "equal"
 DEFAULT_CATCH_RATE = TrustOptions.catch_rate

@@ -7,7 +7,6 @@ from manyshot.core.errors import InputError
 from manyshot.core.items import Item
 from manyshot.core.options import ReadSettings
 from manyshot.core.paths import is_path
-from manyshot.inputs.containers.tree import is_file
 from manyshot.inputs.labelled import LabelledSet
 from manyshot.inputs.layouts.exports import (
     CamtrapDp,
@@ -17,11 +16,12 @@ from manyshot.inputs.layouts.exports import (
     FiftyOne,
     JsonFile,
     JsonMapping,
+    LabelStudio,
 )
 from manyshot.inputs.layouts.folders import Folder
-from manyshot.inputs.layouts.label_studio import LabelStudio
 from manyshot.inputs.layouts.single_images import Pixels, SingleImage
 from manyshot.inputs.layouts.tabular import DataFrame, HuggingFaceDataset, Shards, TableFile
+from manyshot.inputs.tree import is_file
 
 
 class Layout(Protocol):

@@ -2,33 +2,34 @@
 
 import os
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from manyshot.core.errors import InputError, ManyshotError
 from manyshot.core.items import Item
 from manyshot.core.options import ReadSettings
 from manyshot.core.paths import AnyPath, is_path
-from manyshot.core.wording import abridged
-from manyshot.inputs.classes import loosely
-from manyshot.inputs.containers.tree import content_at, is_file, is_folder
-from manyshot.inputs.labelled import LabelledSet, OnlyBoxes, joined_splits
-from manyshot.inputs.layouts.class_folders import Filed, class_folders
+from manyshot.core.task import HUMAN
+from manyshot.core.wording import abridged, counted
+from manyshot.inputs.class_names import fold, listed_classes, loosely
+from manyshot.inputs.labelled import LabelledRow, LabelledSet, OnlyBoxes, joined_splits
 from manyshot.inputs.layouts.exports import JsonFile
 from manyshot.inputs.layouts.tabular import TableFile, labelled_rows
-from manyshot.inputs.listing import LABEL_SUFFIXES, find_images, visible_entries
-from manyshot.inputs.plausibility import checked, masks_among
+from manyshot.inputs.listing import LABEL_SUFFIXES, MANIFEST, Manifest, find_images, visible_entries
+from manyshot.inputs.plausibility import checked, masks_among, without_a_label
 from manyshot.inputs.tables.cells import read_text
-from manyshot.inputs.tables.doubts import Doubt, NoLabels, Way, on_trial
+from manyshot.inputs.tables.doubts import Doubt, NoLabels, Way, logger, on_trial, ways_with
 from manyshot.inputs.tables.headers import squash
 from manyshot.inputs.tables.reading import stream_records, whole
-from manyshot.inputs.tables.vocabulary import heads_labels, split_in
-from manyshot.inputs.trials import Reader, Reading, finds_images, readings
+from manyshot.inputs.tables.vocabulary import heads_labels, kind_of, only_files, split_in
+from manyshot.inputs.tree import content_at, is_file, is_folder
+from manyshot.inputs.trial_reads import Reader, Reading, finds_images, readings
 
 # What Hugging Face, Roboflow, FiftyOne, CVAT and Camtrap DP call a folder's own file of labels.
 _OWN_FILES = (
@@ -39,6 +40,12 @@ _SIDECAR_SUFFIXES = (".json", ".xml", ".txt")
 _REGION = re.compile(r'"points"|"bbox"|<bndbox|^\d+( [\d.e-]+){4}', re.MULTILINE)
 _MOST_MISSES = 20
 """After so many files in a row that label nothing, the rest are not tried."""
+
+
+class Filed(NamedTuple):
+    item: Item
+    folders: Sequence[str]
+    """Their names on the way to it, from level 1."""
 
 
 class Folder:
@@ -70,6 +77,46 @@ class Folder:
                 raise OnlyBoxes(root)
             files.raise_any_fault(settings)
         return class_folders(root, images, settings)
+
+
+def class_folders(
+    root: AnyPath, images: Sequence[Filed], settings: ReadSettings, level: int = 1
+) -> LabelledSet:
+    """Of images that share their folders above `level`. It goes on past splits and wrappers."""
+    counts = Counter(one.folders[level - 1] for one in images if len(one.folders) >= level)
+    unlabelled = without_a_label(counts, str(root), settings)
+    images = [one for one in images if unlabelled.isdisjoint(one.folders[level - 1 : level])]
+    chosen = settings.class_level or _listed_level(images, level, settings)
+    if chosen != level:
+        names = _names_at(images, level)
+        splits = [name for name in names if kind_of(name)]
+        # Among the names of other classes, a lone `train` is a vehicle.
+        are_splits = splits == names or len({*map(kind_of, splits)}) > 1
+        if are_splits and (found := _of_splits(root, images, settings, level)):
+            return found
+        if len(names) == 1 and _only_wraps(images, level, bool(chosen), settings):
+            return class_folders(root, images, settings, level + 1)
+    return _at_level(root, images, chosen or _unrivalled(root, images, level), settings)
+
+
+def ways_nearby(source: AnyPath) -> list[Way]:
+    """The tables in or beside a source, and the folder above those that hold a table's images."""
+    holders = set[Path]()
+    if not is_folder(source):
+        with suppress(ManyshotError), on_trial():
+            paths = (item.path for item in TableFile().items(source, ReadSettings()))
+            holders = {path.parent for path in paths if isinstance(path, Path) and is_file(path)}
+    about = source if is_folder(source) else source.parent
+    with suppress(ValueError):  # There may be none, or none in common.
+        about = Path(os.path.commonpath(list(holders)))
+    are_siblings = len(holders) > 1 and all(folder.parent == about for folder in holders)
+    ways = [Way(source=about)] if are_siblings else []
+    with suppress(ManyshotError):
+        places = [source, source.parent] if is_folder(source) else [source.parent]
+        for file, is_inner in chain.from_iterable(map(visible_entries, dict.fromkeys(places))):
+            if not is_inner and file != source and file.suffix.lower() in LABEL_SUFFIXES:
+                ways.append(Way(source=file, about=about))
+    return ways
 
 
 class _LabelFiles:
@@ -200,26 +247,6 @@ class _LabelFiles:
         return replace(found, origin=f"{origin} ({found.origin})")
 
 
-def ways_nearby(source: AnyPath) -> list[Way]:
-    """The tables in or beside a source, and the folder above those that hold a table's images."""
-    holders = set[Path]()
-    if not is_folder(source):
-        with suppress(ManyshotError), on_trial():
-            paths = (item.path for item in TableFile().items(source, ReadSettings()))
-            holders = {path.parent for path in paths if isinstance(path, Path) and is_file(path)}
-    about = source if is_folder(source) else source.parent
-    with suppress(ValueError):  # There may be none, or none in common.
-        about = Path(os.path.commonpath(list(holders)))
-    are_siblings = len(holders) > 1 and all(folder.parent == about for folder in holders)
-    ways = [Way(source=about)] if are_siblings else []
-    with suppress(ManyshotError):
-        places = [source, source.parent] if is_folder(source) else [source.parent]
-        for file, is_inner in chain.from_iterable(map(visible_entries, dict.fromkeys(places))):
-            if not is_inner and file != source and file.suffix.lower() in LABEL_SUFFIXES:
-                ways.append(Way(source=file, about=about))
-    return ways
-
-
 def _plausible_folders(
     root: AnyPath, images: Sequence[Filed], settings: ReadSettings
 ) -> tuple[LabelledSet | None, bool]:
@@ -271,3 +298,136 @@ def _labels_in(sidecar: AnyPath, settings: ReadSettings) -> dict[str, Any]:
     named = squash(settings.label_column or "")
     labels = {key: value for key, value in entries if heads_labels(key) or squash(key) == named}
     return labels or {key: value for key, value in entries if isinstance(value, bool)}
+
+
+def _of_splits(
+    root: AnyPath, images: Sequence[Filed], settings: ReadSettings, level: int
+) -> LabelledSet | None:
+    parts = []
+    for name in _names_at(images, level):
+        inside = [one for one in images if name in one.folders[level - 1 : level]]
+        below = _names_at(inside, level + 1)
+        # A contest's test images have no labels.
+        has_classes = not all(map(only_files, below)) or _names_at(inside, level + 2)
+        is_read = kind_of(name) and has_classes
+        found = class_folders(root, inside, settings, level + 1) if is_read else LabelledSet("")
+        parts.append((name, found))
+    if not any(found.rows for _, found in parts):
+        return None
+    return joined_splits(str(root), parts, settings.is_truth)
+
+
+def _only_wraps(
+    images: Sequence[Filed], level: int, is_deeper: bool, settings: ReadSettings
+) -> bool:
+    """Whether the one folder at a level just holds the dataset, or may be the one class."""
+    forks = (at for at in range(level + 1, _depth(images) + 1) if len(_names_at(images, at)) > 1)
+    if (fork := next(forks, None)) is None:
+        return False
+    has_loose_images = any(level <= len(one.folders) < fork for one in images)
+    has_splits = any(
+        kind_of(name) for at in range(level, fork + 1) for name in _names_at(images, at)
+    )
+    return is_deeper or has_splits or not (has_loose_images or settings.one_class_will_do)
+
+
+def _at_level(
+    root: AnyPath, images: Sequence[Filed], level: int, settings: ReadSettings
+) -> LabelledSet:
+    manifest_of, rows = cache(Manifest), []
+    for item, folders in (one for one in images if len(one.folders) >= level):
+        place = root.joinpath(*folders[:level])
+        source = manifest_of(place.parent).source_of(
+            place.name, item.path.name if item.path else ""
+        )
+        rows.append(LabelledRow(item, (place.name.strip(),), str(place), source))
+    if not rows:
+        raise NoLabels(
+            f"{root} has no images in folders at level {level}."
+            if settings.class_level
+            else f"{root} has images but no class folders, such as {root / 'cat'}."
+        )
+    loose = len(images) - len(rows)
+    if settings.is_truth and not settings.is_for_predictions:
+        rows = _by_people(root, rows)
+    if loose:
+        logger.warning("Left out %d images that lie in %s outside any class folder.", loose, root)
+    _say_if_empty(root, images, level)
+    found = LabelledSet(str(root), rows, origin=f"the names of its folders at level {level}")
+    found.declared, found.level, found.is_guessed = found.classes, level, True
+    found.is_chosen = bool(settings.class_level)
+    found.alternatives = ways_with("class_level", range(level + 1, _depth(images) + 1))
+    return found
+
+
+def _by_people(root: AnyPath, rows: list[LabelledRow]) -> list[LabelledRow]:
+    """A model would be scored against itself on the labels that it gave an export."""
+    theirs = [row for row in rows if row.source == HUMAN]
+    way_on = f"If a person has checked them all, delete the hidden file {MANIFEST} there."
+    if not theirs:
+        raise InputError(f"{root} was sorted by a model, so it is no truth. {way_on}")
+    if left_out := len(rows) - len(theirs):
+        images = counted(left_out, "image")
+        logger.warning("Left out %s of %s that a model sorted. %s", images, root, way_on)
+    return theirs
+
+
+def _say_if_empty(root: AnyPath, images: Sequence[Filed], level: int) -> None:
+    above = next(folders[: level - 1] for _, folders in images if len(folders) >= level)
+    inner = {path.name for path, is_inner in visible_entries(root.joinpath(*above)) if is_inner}
+    for name in sorted(inner - {*_names_at(images, level)}):
+        folder = root.joinpath(*above, name)
+        if not any(visible_entries(folder)):
+            logger.warning("%s is empty, so it is a class only if --classes lists it.", folder)
+            return
+
+
+def _listed_level(images: Sequence[Filed], first: int, settings: ReadSettings) -> int | None:
+    """The one whose folders have most of the names in `--classes`."""
+    listed, levels = listed_classes(settings.classes), range(first, _depth(images) + 1)
+    shared = {at: len(listed & {*map(fold, _names_at(images, at))}) for at in levels if listed}
+    return max(shared, key=shared.__getitem__) if any(shared.values()) else None
+
+
+def _unrivalled(root: AnyPath, images: Sequence[Filed], first: int) -> int:
+    """Raises a `Doubt` if a deeper level fits as well as the first."""
+    deeper = range(first + 1, _depth(images) + 1)
+    rival = next((level for level in deeper if _recurs(images, first, level)), None)
+    # With folders of its own, `train` may be a split as well as a vehicle.
+    in_a_split = [one for one in images if any(map(kind_of, one.folders[first - 1 : first]))]
+    if not rival and len(_names_at(in_a_split, first + 1)) > 1:
+        rival = first + 1
+    if rival:
+        raise Doubt(
+            f"The classes in {root} could be {abridged(_names_at(images, first))} "
+            f"or {abridged(_names_at(images, rival))}.",
+            ways_with("class_level", [first, rival]),
+            otherwise="List the classes in --classes.",
+        )
+    return first
+
+
+def _recurs(images: Sequence[Filed], first: int, level: int) -> bool:
+    """Whether most images are in folders of that level, whose names recur as species' would."""
+    deep = [folders for _, folders in images if len(folders) >= level]
+    above = defaultdict(set)
+    for folders in deep:
+        above[fold(folders[level - 1])].add(folders[first - 1])
+    if len(deep) <= len(images) / 2 or len(above) < 2 or all(map(kind_of, above)):
+        return False
+    # Beside plain words, names such as 2023 or batch2 are ways to file a class's images.
+    if all(map(_has_digit, above)) and not all(map(_has_digit, _names_at(images, first))):
+        return False
+    return any(len(parents) > 1 for parents in above.values())
+
+
+def _names_at(images: Sequence[Filed], level: int) -> list[str]:
+    return list(dict.fromkeys(folders[level - 1] for _, folders in images if len(folders) >= level))
+
+
+def _depth(images: Sequence[Filed]) -> int:
+    return max((len(folders) for _, folders in images), default=0)
+
+
+def _has_digit(name: str) -> bool:
+    return any(map(str.isdigit, name))

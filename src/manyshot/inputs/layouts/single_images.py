@@ -11,8 +11,8 @@ from manyshot.core.errors import InputError
 from manyshot.core.items import Item
 from manyshot.core.options import ReadSettings
 from manyshot.core.paths import is_path
-from manyshot.inputs.containers.tree import content_at
 from manyshot.inputs.tables.values import is_pixels
+from manyshot.inputs.tree import content_at
 
 _CHANNELS = (1, 3, 4)
 

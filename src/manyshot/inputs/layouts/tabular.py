@@ -14,7 +14,7 @@ from manyshot.core.paths import AnyPath, as_os_errors, is_path
 from manyshot.core.task import HUMAN, Labels, Status
 from manyshot.core.wording import abridged, counted
 from manyshot.images.signatures import has_image_suffix
-from manyshot.inputs.containers.tree import entries, is_folder
+from manyshot.inputs.containers import COLUMNAR_SUFFIXES
 from manyshot.inputs.label_cells import are_paths, splitter_for
 from manyshot.inputs.label_columns import (
     CROSSES,
@@ -31,12 +31,10 @@ from manyshot.inputs.labelled import MODEL, LabelledRow, LabelledSet, OnlyBoxes,
 from manyshot.inputs.layouts.exports import JsonFile
 from manyshot.inputs.layouts.single_images import as_image
 from manyshot.inputs.listing import natural_order
+from manyshot.inputs.tables.cells import TABLE_SUFFIXES
 from manyshot.inputs.tables.doubts import Doubt, NoLabels, Way, logger, ways_with
 from manyshot.inputs.tables.headers import HEADINGS, is_output, position_of, positions, squash
-from manyshot.inputs.tables.parquet import COLUMNAR_SUFFIXES, holds_images
-from manyshot.inputs.tables.questions import answer_letter, read_question
 from manyshot.inputs.tables.reading import (
-    TABLE_SUFFIXES,
     Heading,
     Records,
     Table,
@@ -45,7 +43,15 @@ from manyshot.inputs.tables.reading import (
     stream_table,
     whole,
 )
-from manyshot.inputs.tables.values import as_names, class_names, is_pixels, with_class_names
+from manyshot.inputs.tables.values import (
+    answer_letter,
+    as_names,
+    class_names,
+    holds_images,
+    is_pixels,
+    read_question,
+    with_class_names,
+)
 from manyshot.inputs.tables.vocabulary import (
     heads_labels,
     heads_predictions,
@@ -53,6 +59,7 @@ from manyshot.inputs.tables.vocabulary import (
     split_in,
     words_in,
 )
+from manyshot.inputs.tree import entries, is_folder
 
 _DEEPEST_SHARD = 3
 _ROWS_AT_ONCE = 64

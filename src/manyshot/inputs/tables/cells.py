@@ -1,4 +1,4 @@
-"""Table files as rows of text, in and out."""
+"""Text files and workbooks as rows of text."""
 
 import csv
 import io
@@ -8,17 +8,19 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import chain
-from typing import IO, Any, cast
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from manyshot.core.errors import InputError
 from manyshot.core.options import ReadSettings
 from manyshot.core.paths import AnyPath, as_os_errors
-from manyshot.core.replacing import check_file, check_not_an_input, replacing
 from manyshot.images.signatures import has_image_suffix
-from manyshot.inputs.containers.tree import open_file
-from manyshot.inputs.tables.parquet import write_parquet
+from manyshot.inputs.containers import COLUMNAR_SUFFIXES
 from manyshot.inputs.tables.vocabulary import kind_of
-from manyshot.inputs.tables.writing_workbooks import require_room, write_workbook
+from manyshot.inputs.tree import open_file
+
+if TYPE_CHECKING:
+    from python_calamine import CalamineSheet
+
 
 NumberedRow = tuple[int, list[str]]
 """The cells of a row that is not empty, with its line number."""
@@ -26,7 +28,6 @@ NumberedRows = list[NumberedRow]
 
 SEPARATORS = ",;\t|"
 JSON_SUFFIXES = (".jsonl", ".json")
-WRITTEN_SUFFIXES = (".csv", ".tsv", ".jsonl", ".parquet", ".xlsx")
 
 _OPEN_QUOTE = "a quote is opened and not closed, which would hide the rows after it; close it"
 _FENCE = "```"  # Around text pasted from a chat.
@@ -34,6 +35,12 @@ _FENCE = "```"  # Around text pasted from a chat.
 _FORMULA = r"(?:^(?='*[=+\-@\t\r])|(?<=;)(?='*[=@]))"
 _UNGUARDED, _GUARDED = re.compile(_FORMULA), re.compile(f"{_FORMULA}'")
 _NUMBER = re.compile(r"[+-]?[0-9.]+(e[+-]?[0-9]+)?")
+
+WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
+
+Content = TypeVar("Content")
+
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", *COLUMNAR_SUFFIXES, *JSON_SUFFIXES, *WORKBOOK_SUFFIXES)
 
 
 @contextmanager
@@ -97,22 +104,10 @@ def split_lines(
         raise InputError(f"{path}, line {reader.line_num - len(taken) + 1}: {cause}.") from error
 
 
-def _swallows_rows(lines: list[str], separator: str) -> bool:
-    """Whether a cell of several lines never ends, or ends only at another stray quote."""
-    try:
-        (cells,) = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
-    except csv.Error:
-        return any(line.strip() for line in lines[1:])
-    inner = (line.split(separator) for cell in cells for line in cell.split("\n")[1:])
-    image = next((at for at, cell in enumerate(cells) if has_image_suffix(cell)), 0)
-    return any(len(row) == len(cells) and has_image_suffix(row[image]) for row in inner)
-
-
 def tidy_rows(rows: Iterable[NumberedRow]) -> Iterator[NumberedRow]:
     """Without padding, guards against formulas, or rows that hold nothing."""
     for line, written in rows:
-        cells = [cell.rstrip("\0").strip() for cell in written]
-        cells = [_GUARDED.sub("", cell) if "'" in cell else cell for cell in cells]
+        cells = [unguarded(cell.rstrip("\0").strip()) for cell in written]
         if any(cells) and not (cells[0].startswith(_FENCE) and not any(cells[1:])):
             yield line, cells
 
@@ -136,48 +131,17 @@ def read_json_lines(path: AnyPath) -> Iterator[tuple[int, dict[str, Any]]]:
         yield line, record
 
 
-def check_output(path: AnyPath, inputs: Sequence[AnyPath], overwrite: bool, rows: int = 0) -> None:
-    """Refuse, before anything is spent, a path that cannot take a table or is one of the inputs."""
-    check_file(path)
-    if path.is_dir():
-        raise InputError(f"{path} is a folder; name a file, such as {path / 'labels.csv'}.")
-    if path.suffix.lower() not in WRITTEN_SUFFIXES:
-        raise InputError(f"The output {path} must end in one of {', '.join(WRITTEN_SUFFIXES)}.")
-    if path.suffix.lower() == ".xlsx":
-        require_room(rows=rows + 1)
-    if not overwrite:
-        check_not_an_input(path, inputs)
-
-
-def write_table(
-    path: AnyPath,
-    columns: Sequence[str],
-    rows: Iterable[Sequence[Any]],
-    parquet_types: Mapping[str, Any] | None = None,
-) -> None:
-    """Replace the file atomically, in the format of its extension. None is an empty cell."""
-    suffix = path.suffix.lower()
-    with replacing(path) as file:
-        if suffix == ".parquet":
-            write_parquet(file.buffer, columns, rows, parquet_types or {})
-        elif suffix == ".xlsx":
-            write_workbook(cast(IO[bytes], file.buffer), columns, rows)
-        elif suffix == ".jsonl":
-            file.writelines(json.dumps(dict(zip(columns, r, strict=True))) + "\n" for r in rows)
-        else:
-            separator = "\t" if suffix == ".tsv" else ","
-            writer = csv.writer(file, delimiter=separator, lineterminator="\n")
-            writer.writerow(map(_guard, columns))
-            writer.writerows(map(_guard, row) for row in rows)
-
-
-def _guard(value: Any) -> Any:
+def guarded(value: Any) -> Any:
     """Keep a spreadsheet from running text as a formula."""
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, str) and _UNGUARDED.search(value) and not _NUMBER.fullmatch(value):
         return _UNGUARDED.sub("'", value)
     return value
+
+
+def unguarded(cell: str) -> str:
+    return _GUARDED.sub("", cell) if "'" in cell else cell
 
 
 def parsed_json(text: str) -> Any:
@@ -203,6 +167,47 @@ def line_splitter(
 def is_name_first(settings: ReadSettings) -> bool:
     column = settings.image_column or ""
     return not column.isdecimal() or int(column) == 1
+
+
+def read_sheets(path: AnyPath) -> dict[str, NumberedRows]:
+    """The sheets that are visible and not empty, by name."""
+    from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+
+    with reading(path), open_file(path) as file:
+        try:
+            book = CalamineWorkbook.from_filelike(file)
+            sheets = {
+                sheet.name: _rows(book.get_sheet_by_name(sheet.name, load_merged_cells=True))
+                for sheet in book.sheets_metadata
+                if sheet.visible == SheetVisibleEnum.Visible
+                and sheet.typ == SheetTypeEnum.WorkSheet
+            }
+        except CalamineError as error:
+            raise InputError(
+                f"{path} cannot be read: it is not a workbook, or it is damaged or has a password."
+            ) from error
+    return {name: rows for name, rows in sheets.items() if rows}
+
+
+def only_sheet(path: AnyPath, fitting: Mapping[str, Content]) -> Content | None:
+    if len(fitting) > 1:
+        first, second, *_ = fitting
+        raise InputError(
+            f"{path} has a table on both the sheets {first!r} and {second!r}; "
+            "hide or delete all but one."
+        )
+    return next(iter(fitting.values()), None)
+
+
+def _swallows_rows(lines: list[str], separator: str) -> bool:
+    """Whether a cell of several lines never ends, or ends only at another stray quote."""
+    try:
+        (cells,) = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    except csv.Error:
+        return any(line.strip() for line in lines[1:])
+    inner = (line.split(separator) for cell in cells for line in cell.split("\n")[1:])
+    image = next((at for at, cell in enumerate(cells) if has_image_suffix(cell)), 0)
+    return any(len(row) == len(cells) and has_image_suffix(row[image]) for row in inner)
 
 
 def _split_list(
@@ -231,3 +236,19 @@ def _has_columns(top: Iterable[str]) -> bool:
         or bool(first and len(rows[first - 1]) == len(body[0]))
         or all(kind_of(cells[-1]) for cells in body)
     )
+
+
+def _rows(sheet: "CalamineSheet") -> NumberedRows:
+    grid = [list(map(_as_text, row)) for row in sheet.to_python(skip_empty_area=False)]
+    # A cell merged downwards, such as one label beside ten images, belongs to each of its rows.
+    for (top, column), (bottom, _) in sheet.merged_cell_ranges or ():
+        for row in grid[top + 1 : bottom + 1]:
+            row[column : column + 1] = grid[top][column : column + 1]
+    return list(tidy_rows(enumerate(grid, 1)))
+
+
+def _as_text(value: object) -> str:
+    """A workbook stores 7 as 7.0, and shows 15 digits."""
+    if isinstance(value, bool):
+        return str(value).upper()
+    return f"{value:.15g}" if isinstance(value, float) else str(value)

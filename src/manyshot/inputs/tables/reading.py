@@ -14,15 +14,18 @@ from manyshot.core.items import Member
 from manyshot.core.options import PLAINLY, ReadSettings
 from manyshot.core.paths import AnyPath
 from manyshot.images.signatures import has_image_suffix
-from manyshot.inputs.containers.tree import is_file
+from manyshot.inputs.containers import COLUMNAR_SUFFIXES
 from manyshot.inputs.tables.cells import (
     JSON_SUFFIXES,
     SEPARATORS,
+    WORKBOOK_SUFFIXES,
     NumberedRow,
     is_name_first,
     line_splitter,
+    only_sheet,
     read_json_lines,
     read_lines,
+    read_sheets,
     split_lines,
 )
 from manyshot.inputs.tables.doubts import ways_with
@@ -40,20 +43,18 @@ from manyshot.inputs.tables.headers import (
     with_header,
 )
 from manyshot.inputs.tables.locating import Locator
-from manyshot.inputs.tables.parquet import (
-    COLUMNAR_SUFFIXES,
+from manyshot.inputs.tables.values import (
+    as_cell,
     parquet_columns,
     parquet_types,
     read_parquet,
+    with_choice_columns,
 )
-from manyshot.inputs.tables.questions import with_choice_columns
-from manyshot.inputs.tables.values import as_cell
-from manyshot.inputs.tables.workbook import WORKBOOK_SUFFIXES, only_sheet, read_sheets
+from manyshot.inputs.tree import is_file
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".txt", *COLUMNAR_SUFFIXES, *JSON_SUFFIXES, *WORKBOOK_SUFFIXES)
 
 _LINES_TO_SEARCH = 300
 _FOLDER_NAMES = ("relativepath", "directory", "folder", "dir")

@@ -1,15 +1,24 @@
-"""Python values, from JSON, Parquet or a DataFrame, as the cells of a table."""
+"""Records from JSON, Parquet or a DataFrame, and their values as the cells of a table."""
 
 import io
 import json
 import math
-from collections.abc import Mapping
+import string
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from itertools import takewhile
 from typing import Any, Self
 
 from PIL import Image
 
-from manyshot.core.items import Member
+from manyshot.core.errors import InputError
+from manyshot.core.items import Member, Question
+from manyshot.core.paths import AnyPath, as_os_errors
 from manyshot.images.signatures import looks_like_an_image
+from manyshot.inputs.containers import Columns, image_in
+from manyshot.inputs.tree import StoredMember, open_file
+
+BATCH_ROWS = 16_384
 
 
 class Listed(str):
@@ -56,13 +65,6 @@ def is_pixels(value: Any) -> bool:
     return hasattr(value, "dtype") and getattr(value, "ndim", 0) > 1 and kind in "biuf"
 
 
-def _from_bytes(value: bytes) -> bytes | str:
-    """Some writers store text as bytes. A damaged image is still an image, and gets its row."""
-    text = value.decode(errors="replace")
-    is_text = text.isprintable() and "\ufffd" not in text
-    return text.strip() if is_text and not looks_like_an_image(io.BytesIO(value)) else value
-
-
 def class_names(features: Mapping[str, Any]) -> dict[str, list[str]]:
     """By column, the names that a Hugging Face dataset's numbers stand for."""
     found = {}
@@ -78,9 +80,95 @@ def with_class_names(record: dict[str, Any], names: Mapping[str, list[str]]) -> 
     return record | {c: _named(record[c], known) for c, known in names.items() if c in record}
 
 
+def parquet_columns(path: AnyPath) -> list[str]:
+    with _opened(path) as columns:
+        return list(columns.schema.names)
+
+
+def parquet_types(path: AnyPath) -> dict[str, Any]:
+    with _opened(path) as columns:
+        return {field.name: field.type for field in columns.schema}
+
+
+def holds_images(path: AnyPath) -> bool:
+    with _opened(path) as columns:
+        return bool(columns.of_images)
+
+
+def read_parquet(path: AnyPath) -> Iterator[dict[str, Any]]:
+    """An image that the file holds comes as a member, and a numbered class by its name."""
+    with _opened(path) as columns:
+        names = _class_names(columns.schema.metadata or {})
+        for row, record in enumerate(columns.records(BATCH_ROWS)):
+            for column in columns.of_images:
+                name, data = image_in(column, row, record[column])
+                record[column] = name if data is None else StoredMember(path, name)
+            yield with_class_names(record, names)
+
+
+def with_choice_columns(record: Mapping[Any, Any]) -> Mapping[Any, Any]:
+    """Bring a MedQA or MedMCQA record into this layout. Any other is left alone."""
+    if "question" in record and isinstance(record.get("options"), dict):
+        answer = record.get("answer_idx", record.get("label"))
+        return {"question": record["question"], **record["options"], "label": answer}
+    if "question" in record and "opa" in record:
+        if record.get("cop") == 0:
+            raise InputError("A MedMCQA record has cop 0, but the original files count it from 1.")
+        choices = {letter: record.get(f"op{letter.lower()}") for letter in "ABCD"}
+        answer = dict(enumerate("ABCD", 1)).get(record.get("cop", 0))
+        return {"question": record["question"], **choices, "label": answer}
+    return record
+
+
+def read_question(row: Mapping[str, str], place: str) -> Question:
+    cells = [row.get(letter) or row.get(letter.lower(), "") for letter in string.ascii_uppercase]
+    choices = tuple(takewhile(bool, cells))
+    if len(choices) < 2 or any(cells[len(choices) :]):
+        raise InputError(f"{place}: a question needs its choices in columns A, B and on, no gaps.")
+    return Question(row["question"], choices)
+
+
+def answer_letter(question: Question, answer: str, place: str) -> str:
+    """The letter of an answer that is written as a letter or as the choice itself."""
+    if answer.upper() in question.letters:
+        return answer.upper()
+    if answer in question.choices:
+        return question.letters[question.choices.index(answer)]
+    raise InputError(f"{place}: {answer!r} is not one of the question's choices.")
+
+
+def _from_bytes(value: bytes) -> bytes | str:
+    """Some writers store text as bytes. A damaged image is still an image, and gets its row."""
+    text = value.decode(errors="replace")
+    is_text = text.isprintable() and "\ufffd" not in text
+    return text.strip() if is_text and not looks_like_an_image(io.BytesIO(value)) else value
+
+
 def _named(value: Any, known: list[str]) -> Any:
     if isinstance(value, list):
         return [_named(one, known) for one in value]
     if not isinstance(value, int) or value >= len(known):
         return value
     return None if value < 0 else known[value]  # -1 stands for a hidden label.
+
+
+def _class_names(metadata: dict[bytes, bytes]) -> dict[str, list[str]]:
+    try:
+        return class_names(json.loads(metadata[b"huggingface"])["info"]["features"])
+    except (LookupError, TypeError, ValueError, AttributeError):
+        return {}
+
+
+@contextmanager
+def _opened(path: AnyPath) -> Iterator[Columns]:
+    import pyarrow as pa
+
+    try:
+        with as_os_errors(path), open_file(path) as file:
+            yield Columns(file)
+    except (OSError, pa.ArrowException) as error:
+        is_missing = isinstance(error, FileNotFoundError)
+        kind = "an Arrow" if path.suffix.lower() == ".arrow" else "a Parquet"
+        cause = "there is no such file" if is_missing else f"it is not {kind} file"
+        cause = getattr(error, "strerror", None) or cause
+        raise InputError(f"{path} cannot be read: {cause}.") from error

@@ -16,7 +16,7 @@ from manyshot.core.progress import Progress
 from manyshot.core.summary import Forecast, Json, Setup, Spending, Traffic
 from manyshot.core.task import Example, Task, contents_of
 from manyshot.core.wording import counted, dollars, flag, percent
-from manyshot.images.comparing import usual_edge
+from manyshot.images.decoding import usual_edge
 from manyshot.inputs.sampling import apart_from, most_shots, split_off, take_shots
 from manyshot.jobs.bursts import with_bursts_as_groups
 from manyshot.jobs.trials import Trial, TrialRunner

@@ -14,12 +14,11 @@ from manyshot.core.options import Options, side_of
 from manyshot.core.progress import Progress, no_progress
 from manyshot.core.task import Example, Task
 from manyshot.core.wording import flag
-from manyshot.images.comparing import usual_edge
-from manyshot.inputs.class_counts import say_classes
+from manyshot.images.decoding import usual_edge
 from manyshot.inputs.grouping import require_groups
 from manyshot.inputs.sampling import apart_from, most_shots, split_off, take_shots
 from manyshot.inputs.sources import Source, read_items
-from manyshot.inputs.task_setup import define_task, examples_for
+from manyshot.inputs.task_setup import define_task, examples_for, say_classes
 from manyshot.jobs.bursts import with_bursts_as_groups
 from manyshot.jobs.trials import DONE, UNFIT, Trial, TrialRunner, trials_summary
 from manyshot.jobs.tuning.race import Candidate, Race, rounds

@@ -17,7 +17,7 @@ from manyshot.core.options import LocalOptions
 from manyshot.core.progress import Progress
 from manyshot.core.summary import Estimate, LocalWork, Setup, Spending
 from manyshot.core.task import HUMAN, Example, Labels, Prediction, Task
-from manyshot.encoders import cluster, ray_session
+from manyshot.encoders import cluster
 from manyshot.encoders.encoder import Encoder, Parts
 from manyshot.encoders.images import Encoded, count_unencoded, encode_images
 from manyshot.encoders.tower import Stage
@@ -95,7 +95,7 @@ class LocalLabeler(Labeler):
 
     def session(self) -> AbstractContextManager[None]:
         """What must be open around `fit` and `predict`."""
-        return ray_session.connected(ray) if (ray := self._settings.ray) else nullcontext()
+        return cluster.connected(ray) if (ray := self._settings.ray) else nullcontext()
 
     def fit(
         self,

@@ -21,8 +21,8 @@ from manyshot.core.replacing import replacing
 from manyshot.core.task import Task
 from manyshot.encoders.encoder import PREPROCESSING_VERSION
 from manyshot.encoders.presets import PinnedEncoder
-from manyshot.inputs.containers.tree import open_file
 from manyshot.inputs.tables.cells import reading
+from manyshot.inputs.tree import open_file
 from manyshot.labelers.local.classifier import Classifier
 from manyshot.labelers.local.drift import ClassMeans
 from manyshot.labelers.local.evidence import Projection, Prototypes, Scorer

@@ -37,9 +37,9 @@ from manyshot.labelers.prompted.sending.retries import Query, RetryQueue
 from manyshot.labelers.prompted.sending.sender import LimitMet, Sender, ServedModel
 from manyshot.labelers.prompted.spot_checks.inspector import Standing
 from manyshot.labelers.prompted.spot_checks.known import SMALLEST_JOB, Schedule, differ
-from manyshot.providers.base import PrefixCaches, Provider, Reply, Request
 from manyshot.providers.model import Model, connect
 from manyshot.providers.prices import BATCH_DISCOUNT
+from manyshot.providers.provider import PrefixCaches, Provider, Reply, Request
 from manyshot.store import Store
 from manyshot.store.answers import Answers
 from manyshot.store.batch_jobs import BatchJobTable, Uploads

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import PurePosixPath
 
 from manyshot.core.scratch import Scratch
-from manyshot.inputs.classes import fold
+from manyshot.inputs.class_names import fold
 
 _MOST_BYTES = 255
 _DEVICES = r"(?:CON|PRN|AUX|NUL|CONIN\$|CONOUT\$|(?:COM|LPT)[0-9¹²³]) *(?:\.|\Z)"

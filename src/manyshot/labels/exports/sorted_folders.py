@@ -13,8 +13,8 @@ from manyshot.core.errors import InputError, UnreadableImage
 from manyshot.core.items import Item, ItemId
 from manyshot.core.replacing import filling
 from manyshot.core.scratch import Scratch
-from manyshot.inputs.tables.cells import write_table
-from manyshot.inputs.tables.exported import MANIFEST, MANIFEST_COLUMNS, MANIFEST_VERSION
+from manyshot.inputs.listing import MANIFEST, MANIFEST_COLUMNS, MANIFEST_VERSION
+from manyshot.inputs.tables.writing import write_table
 from manyshot.labels.exports.exported_rows import ExportedRows
 from manyshot.labels.exports.file_names import UniqueNames, class_folders, safe_name
 from manyshot.labels.row import Row

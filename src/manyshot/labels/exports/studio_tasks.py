@@ -20,8 +20,8 @@ from manyshot.core.wording import counted
 from manyshot.images.pictures import to_picture
 from manyshot.images.ranges import ranges_of_collection
 from manyshot.images.signatures import format_of, has_image_suffix
-from manyshot.inputs.tables.cells import write_table
-from manyshot.inputs.tables.exported import MANIFEST, MANIFEST_COLUMNS
+from manyshot.inputs.listing import MANIFEST, MANIFEST_COLUMNS
+from manyshot.inputs.tables.writing import write_table
 from manyshot.labels.exports.exported_rows import ExportedRows
 from manyshot.labels.exports.file_names import UniqueNames, safe_name
 from manyshot.labels.row import Row

@@ -20,7 +20,7 @@ from manyshot.papers.collageprompt.arrangers import placeable
 from manyshot.papers.collageprompt.effects import Shuffles, mean_among_mates
 from manyshot.papers.collageprompt.order_search import adjacency
 from manyshot.papers.scored_settings import Setting
-from manyshot.providers.base import Stop
+from manyshot.providers.provider import Stop
 from manyshot.report.content import ReportRow
 from manyshot.stats.arrays import Floats, Indices
 

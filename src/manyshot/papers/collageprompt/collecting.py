@@ -16,10 +16,9 @@ from manyshot.core.replacing import check_replaceable
 from manyshot.core.task import HUMAN, Example, Task
 from manyshot.encoders.images import features_of
 from manyshot.encoders.presets import encoders_for
-from manyshot.inputs.class_counts import say_classes
 from manyshot.inputs.sampling import assign_folds, take_shots
 from manyshot.inputs.sources import Source
-from manyshot.inputs.task_setup import define_task, examples_for, truth_for
+from manyshot.inputs.task_setup import define_task, examples_for, say_classes, truth_for
 from manyshot.jobs.trials import DONE, UNFIT, Trial, TrialResult, TrialRunner, trials_summary
 from manyshot.jobs.truth import warn_of_leaks
 from manyshot.jobs.value_range import on_the_range, with_a_range

@@ -8,7 +8,7 @@ from pathlib import Path
 from manyshot.core.errors import InputError
 from manyshot.inputs.tables.cells import read_json_lines
 from manyshot.inputs.tables.headers import squash
-from manyshot.inputs.tables.questions import answer_letter, read_question, with_choice_columns
+from manyshot.inputs.tables.values import answer_letter, read_question, with_choice_columns
 from manyshot.papers.datasets.downloads import (
     WrongLayout,
     files_in,

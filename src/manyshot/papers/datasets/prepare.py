@@ -19,9 +19,9 @@ from typing import Any
 from manyshot.core.errors import InputError
 from manyshot.core.items import Question, fingerprint
 from manyshot.core.replacing import check_writable, replacing
-from manyshot.inputs.tables.cells import write_table
 from manyshot.inputs.tables.headers import squash
 from manyshot.inputs.tables.locating import paths_from
+from manyshot.inputs.tables.writing import write_table
 from manyshot.papers.datasets.catalogue import Dataset, dataset_named
 from manyshot.papers.datasets.downloads import WrongLayout
 from manyshot.papers.datasets.general_sets import coop

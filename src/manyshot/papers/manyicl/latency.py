@@ -13,7 +13,7 @@ from manyshot.jobs.trials import Trial, TrialResult
 from manyshot.labelers.prompted.planning.request_sizes import DEFAULT_BATCH_SIZE
 from manyshot.papers.experiment import Findings, Study
 from manyshot.papers.scored_settings import BATCH, EXAMPLES, MODEL
-from manyshot.providers.choice import choose_model
+from manyshot.providers.model_choice import choose_model
 from manyshot.report.content import Bar, Bars, Column, ReportRow, ReportTable, Section
 
 TITLE = "What does a request cost?"

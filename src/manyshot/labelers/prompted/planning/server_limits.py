@@ -8,9 +8,9 @@ from typing import Any
 
 from manyshot.core.items import fingerprint
 from manyshot.labelers.prompted.planning.tokens import RequestSize
-from manyshot.providers.base import RequestFailed, ServerKind
 from manyshot.providers.model import Model
 from manyshot.providers.profile import Profile
+from manyshot.providers.provider import RequestFailed, ServerKind
 from manyshot.store import Store
 from manyshot.store.facts import ShownLimits
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from manyshot.core.errors import BudgetReached
 from manyshot.core.summary import Usage
 from manyshot.labelers.prompted.planning.tokens import TokenEstimator, with_schema
-from manyshot.providers.base import Reply, Request, RequestFailed
 from manyshot.providers.prices import Price
+from manyshot.providers.provider import Reply, Request, RequestFailed
 from manyshot.store.job_records import Ledger
 
 logger = logging.getLogger(__name__)

@@ -15,7 +15,14 @@ from manyshot.labelers.prompted.planning.forecast import Workload
 from manyshot.labelers.prompted.planning.tokens import TokenEstimator
 from manyshot.labelers.prompted.sending.budget import Budget, Reservation
 from manyshot.labelers.prompted.sending.rate import patiently
-from manyshot.providers.base import CachedPrefix, Fault, PrefixCaches, Reply, Request, RequestFailed
+from manyshot.providers.provider import (
+    CachedPrefix,
+    Fault,
+    PrefixCaches,
+    Reply,
+    Request,
+    RequestFailed,
+)
 
 logger = logging.getLogger(__name__)
 

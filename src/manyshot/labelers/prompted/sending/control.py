@@ -18,8 +18,8 @@ from manyshot.labelers.prompted.sending.rate import patiently
 from manyshot.labelers.prompted.sending.retries import Query, as_failure
 from manyshot.labelers.prompted.sending.sender import LimitMet, Outcome
 from manyshot.labelers.prompted.styles.base import Demonstration, Subject
-from manyshot.providers.base import Fault, Request, RequestFailed, StatedLimits
 from manyshot.providers.endpoint import HttpFailure
+from manyshot.providers.provider import Fault, Request, RequestFailed, StatedLimits
 
 _FAILURES_IN_NEW_WORDS = 3
 _FAILURES_IN_ANY_WORDS = 12

@@ -15,8 +15,15 @@ from manyshot.labelers.prompted.planning.server_limits import ServerLimits
 from manyshot.labelers.prompted.planning.tokens import MeasuredImage, TokenEstimator
 from manyshot.labelers.prompted.sending.rate import patiently
 from manyshot.labelers.prompted.styles.base import Style
-from manyshot.providers.base import Fault, Reply, Request, RequestFailed, ServerKind, StatedLimits
 from manyshot.providers.model import Model
+from manyshot.providers.provider import (
+    Fault,
+    Reply,
+    Request,
+    RequestFailed,
+    ServerKind,
+    StatedLimits,
+)
 from manyshot.store import Store
 from manyshot.store.facts import ImageTokens
 from manyshot.store.job_records import Job, UncutPrompt

@@ -22,9 +22,9 @@ from manyshot.labelers.prompted.sending.rate import patiently
 from manyshot.labelers.prompted.sending.retries import Query, RetryQueue
 from manyshot.labelers.prompted.sending.sender import Outcome, ServedModel
 from manyshot.labelers.prompted.spot_checks.known import Reading
-from manyshot.providers.base import BatchJobs, Fault, NeverRan, RequestFailed
 from manyshot.providers.endpoint import HttpFailure
 from manyshot.providers.prices import BATCH_DISCOUNT
+from manyshot.providers.provider import BatchJobs, Fault, NeverRan, RequestFailed
 from manyshot.store.batch_jobs import BatchJob, BatchJobTable, BatchRequest, Uploads
 
 logger = logging.getLogger(__name__)

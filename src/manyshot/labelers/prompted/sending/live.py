@@ -20,7 +20,14 @@ from manyshot.labelers.prompted.sending.rate import RateLimiter
 from manyshot.labelers.prompted.sending.retries import RetryQueue
 from manyshot.labelers.prompted.sending.sender import LimitMet, Outcome, Sender
 from manyshot.labelers.prompted.spot_checks.known import Reading
-from manyshot.providers.base import Fault, Reply, Request, RequestFailed, ServerKind, StatedLimits
+from manyshot.providers.provider import (
+    Fault,
+    Reply,
+    Request,
+    RequestFailed,
+    ServerKind,
+    StatedLimits,
+)
 
 logger = logging.getLogger(__name__)
 

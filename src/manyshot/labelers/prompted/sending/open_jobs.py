@@ -11,9 +11,9 @@ from manyshot.labelers.prompted.planning.builder import PromptBuilder
 from manyshot.labelers.prompted.sending.deferred import poll_pauses
 from manyshot.labelers.prompted.sending.rate import patiently
 from manyshot.labelers.prompted.sending.sender import Outcome, is_called
-from manyshot.providers.base import BatchJobs, Reply, Stop
 from manyshot.providers.endpoint import HttpFailure
 from manyshot.providers.model import Model
+from manyshot.providers.provider import BatchJobs, Reply, Stop
 from manyshot.store.batch_jobs import BatchJob, BatchJobTable
 from manyshot.store.job_records import Job
 

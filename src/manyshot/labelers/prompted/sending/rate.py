@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from manyshot.core.errors import ModelError
-from manyshot.providers.base import Fault, RequestFailed
+from manyshot.providers.provider import Fault, RequestFailed
 
 logger = logging.getLogger(__name__)
 

@@ -15,8 +15,8 @@ from manyshot.labelers.prompted.planning.tokens import TokenEstimator
 from manyshot.labelers.prompted.sending.budget import Budget, Reservation
 from manyshot.labelers.prompted.sending.rate import TokenWindow
 from manyshot.labelers.prompted.styles.replies import conclusion
-from manyshot.providers.base import Fault, Provider, Reply, Request, RequestFailed, Stop
 from manyshot.providers.model import Model
+from manyshot.providers.provider import Fault, Provider, Reply, Request, RequestFailed, Stop
 from manyshot.store.answers import Answers
 from manyshot.store.job_records import Job, served_for
 

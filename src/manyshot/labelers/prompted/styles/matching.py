@@ -7,7 +7,7 @@ from itertools import count
 
 from manyshot.core.items import Question
 from manyshot.core.task import Labels, Task
-from manyshot.inputs.classes import fold
+from manyshot.inputs.class_names import fold
 
 # Not + # or -, which tell apart such names as C, C++ and A-.
 _STRAY = " \t\"'`*_.,;:!?()[]{}<>\u2018\u2019\u201c\u201d\u3002"

@@ -13,14 +13,19 @@ from typing import BinaryIO
 from manyshot.core.errors import InputError
 from manyshot.core.items import Member
 from manyshot.core.paths import AnyPath, as_os_errors, open_local, open_remote, reach
-from manyshot.inputs.containers.archives import TAR_SUFFIXES, Zip, open_tar
-from manyshot.inputs.containers.base import Container
-from manyshot.inputs.containers.parquet import unpack_images
+from manyshot.inputs.containers import (
+    COLUMNAR_SUFFIXES,
+    TAR_SUFFIXES,
+    Container,
+    Zip,
+    open_tar,
+    unpack_images,
+)
 
 logger = logging.getLogger(__name__)
 
 _ARCHIVES = (".zip", *TAR_SUFFIXES)
-_CONTAINERS = (*_ARCHIVES, ".parquet", ".arrow")
+_CONTAINERS = (*_ARCHIVES, *COLUMNAR_SUFFIXES)
 _GOES_INSIDE = re.compile(rf"(?:{'|'.join(map(re.escape, _CONTAINERS))})[/\\]", re.IGNORECASE)
 _CLUTTER = {"__macosx", "@eadir", "$recycle.bin", "lost+found", "thumbs.db", "desktop.ini"}
 _OPENERS: dict[str, Callable[[BinaryIO], Container]] = {

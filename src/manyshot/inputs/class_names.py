@@ -12,9 +12,16 @@ from pathlib import Path
 from manyshot.core.errors import InputError
 from manyshot.core.paths import StrPath
 from manyshot.core.wording import abridged
-from manyshot.inputs.tables.cells import SEPARATORS, NumberedRows, read_text, split_rows
+from manyshot.inputs.tables.cells import (
+    SEPARATORS,
+    WORKBOOK_SUFFIXES,
+    NumberedRows,
+    only_sheet,
+    read_sheets,
+    read_text,
+    split_rows,
+)
 from manyshot.inputs.tables.headers import squash
-from manyshot.inputs.tables.workbook import WORKBOOK_SUFFIXES, only_sheet, read_sheets
 
 _NAME_HEADINGS = ("name", "class", "classname", "classes", "label", "labels", "category")
 _STRAY_MARKS = re.compile(r"""^["'.,]+(?=[^\W\d])|(?<=\w\w)["'.,;:]+$""")

@@ -1,23 +1,38 @@
-"""Zip and tar files. One that may have lost members is refused, so that none goes unnoticed."""
+"""Files that hold other files: zip and tar archives, and Parquet or Arrow files with images.
+
+One that may have lost members is refused, so that none goes unnoticed.
+"""
 
 import bz2
 import gzip
 import io
 import logging
 import lzma
+import posixpath
 import tarfile
 import threading
 import weakref
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cached_property, lru_cache
+from itertools import islice
+from pathlib import PureWindowsPath
 from typing import Any, BinaryIO, cast
 
 from manyshot.core.errors import ManyshotError
-from manyshot.images.signatures import has_image_suffix
-from manyshot.inputs.containers.base import Container
+from manyshot.core.scratch import Scratch
+from manyshot.images.signatures import format_of, has_image_suffix
 
 logger = logging.getLogger(__name__)
+
+_MOST_FOLDERS = 64
+# A dataset may have hundreds of shards open, so each gets a small cache.
+_SCHEMA = """
+PRAGMA cache_size = -256;
+CREATE TABLE entries (folder BLOB, name BLOB, member INTEGER, PRIMARY KEY (folder, name));
+CREATE TABLE members (member INTEGER PRIMARY KEY, note)
+"""
 
 TAR_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz")
 
@@ -38,9 +53,65 @@ _DECOMPRESSORS: dict[bytes, Callable[[BinaryIO], Any]] = {
     b"\xfd7zXZ": lzma.open,
 }
 
+COLUMNAR_SUFFIXES = (".parquet", ".arrow")
 
-class _Refusal(OSError):
-    """Says why an archive or a member is not read, for a reason other than damage."""
+_IMAGES_AT_ONCE = 16
+_ARROW_STREAM = b"\xff\xff\xff\xff"
+
+
+class Container:
+    """Members by name, such as `cat/1.jpg`, each with a note of the way to its bytes.
+
+    Here the note is the bytes themselves, which suits a file that can only be read from its start,
+    or else words that say why they are not to be had.
+    """
+
+    def __init__(self, members: Iterable[tuple[str, Any]]) -> None:
+        self._index = Scratch(_SCHEMA)
+        add_folder = lru_cache(64)(lambda folder: self._add(folder, None))
+        for number, (written, note) in enumerate(members):
+            parts = [part for part in written.replace("\\", "/").split("/") if part.strip(".")]
+            if ".." in written.replace("\\", "/").split("/") or not parts:
+                logger.warning("Left out %s, whose name leads out of its archive.", written)
+                continue
+            if len(parts) > _MOST_FOLDERS + 1:
+                raise OSError(None, f"its folders lie more than {_MOST_FOLDERS} deep")
+            for depth in range(1, len(parts)):
+                add_folder("/".join(parts[:depth]))
+            self._add("/".join(parts), number)
+            self._index.write("INSERT INTO members VALUES (?, ?)", [(number, note)])
+
+    def entries(self, folder: str) -> Iterator[tuple[str, bool]]:
+        """The names in a folder, each with whether it is a folder."""
+        query = "SELECT name, member IS NULL FROM entries WHERE folder = ?"
+        rows = self._index.read(query, _stored(folder))
+        return ((name.decode(errors="surrogatepass"), bool(inner)) for name, inner in rows)
+
+    def is_file(self, name: str) -> bool:
+        return any(member is not None for member in self._members(name))
+
+    def is_folder(self, name: str) -> bool:
+        return not name or None in self._members(name)
+
+    def read(self, name: str) -> bytes:
+        """Raises `OSError`."""
+        for member in self._members(name):
+            for (note,) in self._index.read("SELECT note FROM members WHERE member = ?", member):
+                return self._follow(note)
+        raise FileNotFoundError(None, "No such file")
+
+    def _follow(self, note: Any) -> bytes:
+        if isinstance(note, str):
+            raise OSError(None, note)
+        return bytes(note)
+
+    def _members(self, name: str) -> list[int | None]:
+        query = "SELECT member FROM entries WHERE folder = ? AND name = ?"
+        return [m for (m,) in self._index.read(query, *map(_stored, posixpath.split(name)))]
+
+    def _add(self, name: str, member: int | None) -> None:
+        row = (*map(_stored, posixpath.split(name)), member)
+        self._index.write("INSERT OR REPLACE INTO entries VALUES (?, ?, ?)", [row])
 
 
 class Zip(Container):
@@ -93,6 +164,85 @@ def open_tar(file: BinaryIO) -> Container:
             with file, decompress(file) as stream:
                 return Container(_unpacked(stream, MOST_MEMBER_BYTES + MOST_GROWTH * size))
     return PlainTar(file)
+
+
+class Columns:
+    """A Parquet file, or an Arrow stream such as `save_to_disk` writes."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        import pyarrow.parquet as pq
+
+        self._file, self._parquet = file, None
+        if file.read(len(_ARROW_STREAM)) != _ARROW_STREAM:
+            # Unbuffered, pyarrow reads a whole row group, which other writers make very large.
+            self._parquet = pq.ParquetFile(file, buffer_size=2**18, pre_buffer=False)
+        self.schema = self._parquet.schema_arrow if self._parquet else self._stream().schema
+
+    @cached_property
+    def of_images(self) -> list[str]:
+        """The columns of images' bytes, bare or in a `bytes` field beside a `path`."""
+        return [column.name for column in self.schema if self._holds_images(column)]
+
+    def records(self, at_once: int) -> Iterator[dict[str, Any]]:
+        """Fewer are held at once if they have images."""
+        return self._records(_IMAGES_AT_ONCE if self.of_images else at_once)
+
+    def _records(self, at_once: int) -> Iterator[dict[str, Any]]:
+        parquet = self._parquet
+        batches = parquet.iter_batches(at_once, use_threads=False) if parquet else self._stream()
+        return (record for batch in batches for record in batch.to_pylist())
+
+    def _stream(self) -> Any:
+        import pyarrow as pa
+
+        self._file.seek(0)
+        return pa.ipc.open_stream(self._file)
+
+    def _holds_images(self, column: Any) -> bool:
+        import pyarrow as pa
+
+        if pa.types.is_struct(column.type):
+            return bool(column.type.get_field_index("bytes") >= 0)
+        if column.type not in (pa.binary(), pa.large_binary(), pa.binary_view()):
+            return False
+        first = islice(self._records(_IMAGES_AT_ONCE), _IMAGES_AT_ONCE)
+        return any(format_of(io.BytesIO(record[column.name] or b"")) for record in first)
+
+
+def unpack_images(file: BinaryIO) -> Container:
+    """Neither format has a way to one row, so the images are copied to a temporary file."""
+    import pyarrow as pa
+
+    try:
+        with file:
+            columns = Columns(file)
+            images = (
+                image_in(column, row, record[column])
+                for row, record in enumerate(columns.records(_IMAGES_AT_ONCE))
+                for column in columns.of_images
+            )
+            return Container((name, data) for name, data in images if data is not None)
+    except pa.ArrowException as error:
+        raise OSError(None, "it is not a Parquet or Arrow file, or it is damaged") from error
+
+
+def image_in(column: str, row: int, cell: Any) -> tuple[str, bytes | None]:
+    """A cell's name as a member, with its bytes; or where it has none, its path and None."""
+    held = cell if isinstance(cell, dict) else {"bytes": cell}
+    data, path = held["bytes"], str(held.get("path") or "")
+    if data is None:
+        return path, None
+    if name := PureWindowsPath(path).name:
+        return f"{column}/{row}-{name}", data
+    return f"{column}/{row}.{(format_of(io.BytesIO(data)) or 'bin').lower()}", data
+
+
+def _stored(name: str) -> bytes:
+    return name.encode(errors="surrogatepass")
+
+
+class _Refusal(OSError):
+    """Says why an archive or a member is not read, for a reason other than damage."""
 
 
 def _check_listing(file: BinaryIO, archive: zipfile.ZipFile) -> None:

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 from manyshot.core.errors import ManyshotError
 from manyshot.core.options import ReadSettings
 from manyshot.core.wording import flag
-from manyshot.inputs.containers.tree import is_file
 from manyshot.inputs.labelled import LabelledSet
 from manyshot.inputs.plausibility import checked
 from manyshot.inputs.tables.doubts import Doubt, Way, on_trial
 from manyshot.inputs.tables.headers import ROWS_TO_SEARCH
+from manyshot.inputs.tree import is_file
 
 Reader = Callable[[Any, ReadSettings], LabelledSet]
 

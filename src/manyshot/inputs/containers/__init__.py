@@ -1,1 +1,0 @@
-"""Files that hold other files: zip and tar archives, and Parquet files with images in them."""
