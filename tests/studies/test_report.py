@@ -39,4 +39,4 @@ def test_a_report_replaces_only_its_own_files(pets, cli):
         assert (pets.root / "out/notes.txt").exists()
         assert not (pets.root / "out/confusion.png").exists()
         (pets.root / "out/settings.json").write_text("mine")
-        assert "not from an earlier report" in cli(*EVAL, *pets.flags).err
+        assert "not from a report" in cli(*EVAL, *pets.flags).err

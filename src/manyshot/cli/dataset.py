@@ -49,7 +49,9 @@ def dataset(
     overwrite: Annotated[
         bool,
         Option(
-            "--overwrite", help="Replace earlier tables that differ.", rich_help_panel=Heading.OTHER
+            "--overwrite",
+            help="Replace existing tables that differ.",
+            rich_help_panel=Heading.OTHER,
         ),
     ] = False,
     as_json: AsJson = False,

@@ -20,7 +20,7 @@ from manyshot.labels.checked_sample import CheckedSample
 from manyshot.labels.row import MARKS, PREDICTED, SCORE, Answer
 from manyshot.labels.table import LabelTable
 from manyshot.report.count_report import count_report, count_rows, require_counts
-from manyshot.report.folder import check_folder, places_for, write_report
+from manyshot.report.folder import places_for, require_report_folder, write_report
 from manyshot.stats.mix import Basis
 from manyshot.trust.collection_record import CollectionRecord
 from manyshot.trust.counting import Answers, Correction, Count, rounded
@@ -57,7 +57,7 @@ def count_job(
         check_output(written, [predictions], overwrite)
         check_replaceable(written, require_counts, overwrite)
     if folder:
-        check_folder(folder, overwrite)
+        require_report_folder(folder, overwrite)
     counter = ClassCounter(table, by and _heading(table, by))
     summary = counter.summary()
     if folder:

@@ -34,8 +34,8 @@ from manyshot.labelers.factory import ArrangerMaker, LabelerFactory, examples_to
 from manyshot.labelers.interface import Plan
 from manyshot.labelers.running import Stopper, collect, submit_together
 from manyshot.labels.examples import read_examples, read_true_labels
-from manyshot.report.evaluation import evaluation_report
-from manyshot.report.folder import check_folder, places_for, write_report
+from manyshot.report.evaluation_report import evaluation_report
+from manyshot.report.folder import places_for, require_report_folder, write_report
 from manyshot.stats.metrics import scores
 from manyshot.store import Store
 from manyshot.trust.assessment import assess
@@ -90,7 +90,7 @@ def evaluate_job(
     destination = Destination(table, items, inputs, settings, keeps_labels=False)
     destination.check()
     if folder and not options.dry_run:
-        check_folder(folder, options.overwrite)
+        require_report_folder(folder, options.overwrite)
     with Store(options.store) as store:
         factory = LabelerFactory(store, destination.job, fit=fit, make_arranger=make_arranger)
         labeler = factory.build(options)

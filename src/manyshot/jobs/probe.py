@@ -18,7 +18,7 @@ from manyshot.inputs.sampling import take_shots
 from manyshot.inputs.sources import Source
 from manyshot.inputs.task_setup import define_task, examples_for
 from manyshot.jobs.demo import digits
-from manyshot.jobs.trials import DONE, Trial, TrialResult, TrialRunner, trials_summary
+from manyshot.jobs.trial_runner import DONE, Trial, TrialResult, TrialRunner, trials_summary
 from manyshot.jobs.value_range import on_the_range, with_a_range
 from manyshot.labelers.factory import LabelerFactory, is_prompted
 from manyshot.labels.examples import read_examples
@@ -84,7 +84,7 @@ def _learning_trial(source: Source, options: Options) -> tuple[Task, Trial]:
     batch = min(_LEARNING_BATCH, options.batch_size or _LEARNING_BATCH)
     shown, tests = dealt[: shots * len(invented)], dealt[shots * len(invented) :]
     settings = options.changed(shots=shots, batch_size=batch)
-    return task, Trial({"check": "invented names"}, settings, tests, shown)
+    return task, Trial({"test": "invented names"}, settings, tests, shown)
 
 
 def _verdict(result: TrialResult) -> dict[str, Any]:
@@ -107,7 +107,7 @@ def _placing(runner: TrialRunner, options: Options, sizes: Sequence[int]) -> lis
     for size in sizes:
         tests = _swatches(max(size, _FEWEST_SWATCHES), options.seed)
         settings = options.changed(shots=0, batch_size=size)
-        tags = {"check": "colours", "batch_size": size}
+        tags = {"test": "colours", "batch_size": size}
         (result,) = runner.run(Task(tuple(_COLOURS)), [Trial(tags, settings, tests)])
         if result.state == DONE:
             # Asking again, in smaller batches, would hide the failure that is being looked for.

@@ -15,7 +15,7 @@ from manyshot.core.wording import counted
 from manyshot.inputs.sampling import most_shots, take_shots
 from manyshot.inputs.sources import Source, source_files
 from manyshot.inputs.task_setup import define_task, examples_for, say_classes, truth_for
-from manyshot.jobs.trials import (
+from manyshot.jobs.trial_runner import (
     DONE,
     UNFIT,
     Trial,
@@ -31,7 +31,7 @@ from manyshot.labelers.factory import LabelerFactory, is_prompted, options_for_e
 from manyshot.labels.examples import read_examples, read_true_labels
 from manyshot.papers.scored_settings import closing_sections
 from manyshot.report.content import Report, Section
-from manyshot.report.folder import check_folder, write_report
+from manyshot.report.folder import require_report_folder, write_report
 from manyshot.report.protocol import departures, paper_reference, recorded_settings
 from manyshot.store import Store
 
@@ -135,17 +135,10 @@ class Study:
 def run_study(
     design: Callable[[Study], Findings], spec: StudySpec, progress: Progress
 ) -> dict[str, Any]:
-    options = spec.options
-    example_sets = read_examples(spec.examples, options.reading)
-    truth_sets = read_true_labels(spec.truth, options.reading)
-    task = define_task(options, example_sets, truth_sets)
-    pool, truth = examples_for(task, example_sets), truth_for(task, truth_sets)
-    spec = replace(spec, options=with_a_range(options, pool, [test.item for test in truth]))
-    pool, truth = on_the_range(pool, spec.options), on_the_range(truth, spec.options)
-    say_classes(task, pool, truth)
-    warn_of_leaks(pool, truth)
+    task, pool, truth, options = read_inputs(spec.truth, spec.examples, spec.options)
+    spec = replace(spec, options=options)
     if not options.dry_run:
-        check_folder(spec.output, options.overwrite)
+        require_report_folder(spec.output, options.overwrite)
     with Store(options.store) as store:
         job = fingerprint(str(spec.output.resolve()))
         runner = TrialRunner(LabelerFactory(store, job), progress, dry_run=options.dry_run)
@@ -165,9 +158,26 @@ def run_study(
     }
 
 
+def read_inputs(
+    truth: Source, examples: Source, options: Options
+) -> tuple[Task, list[Example], list[Example], Options]:
+    """The task, the examples, the tests, and the options with the images' range of values."""
+    example_sets = read_examples(examples, options.reading)
+    truth_sets = read_true_labels(truth, options.reading)
+    task = define_task(options, example_sets, truth_sets)
+    pool, tests = examples_for(task, example_sets), []
+    if truth is not None and not (tests := truth_for(task, truth_sets)):
+        raise InputError("The truth has no labelled rows.")
+    options = with_a_range(options, pool, [test.item for test in tests])
+    pool, tests = on_the_range(pool, options), on_the_range(tests, options)
+    say_classes(task, pool, tests)
+    warn_of_leaks(pool, tests)
+    return task, pool, tests, options
+
+
 def _shrunk_batches(results: Sequence[TrialResult]) -> list[str]:
-    fitted = [r.spent.setup.batch_size for r in results if r.trial.options.batch_size is None]
-    if len(sizes := set(filter(None, fitted))) < 2:
+    sized = [r.spent.setup.batch_size for r in results if r.trial.options.batch_size is None]
+    if len(sizes := set(filter(None, sized))) < 2:
         return []
     return [
         f"Batches ranged from {min(sizes)} to {max(sizes)} queries, to fit the model's limits. "

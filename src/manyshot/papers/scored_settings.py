@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from manyshot.core.wording import dollars, in_points, percent, whole
-from manyshot.jobs.trials import DONE, UNFINISHED, TrialResult, errors_of, unanswered_in
-from manyshot.report.content import Column, ReportRow, ReportTable, Scatter, Section, Series
+from manyshot.jobs.trial_runner import DONE, UNFINISHED, TrialResult, errors_of, unanswered_in
+from manyshot.report.content import Column, Curves, ReportRow, ReportTable, Scatter, Section, Series
 from manyshot.report.mistakes import metric_name
 
 MODEL = Column("model", "Model", only_if_varied=True)
@@ -24,6 +24,11 @@ PAIRED = (
     Column("difference", "Difference", in_points),
     Column("low", "95% from", in_points),
     Column("high", "to", in_points),
+)
+_COSTS = (
+    Column("unanswered", "Unanswered", percent),
+    Column("tokens_per_item", "Tokens an item", whole),
+    Column("usd_per_1000", "Cost of 1,000", dollars),
 )
 _HOW_TO_RESUME = "Running the same command again goes on with what is unfinished."
 BANDS = (
@@ -69,7 +74,7 @@ class Setting:
 
     def row(self) -> ReportRow:
         items = sum(len(result.predictions) for result in self.results)
-        costs = [result.history.dollars for result in self.results]
+        cost = total_cost(result.history.dollars for result in self.results)
         usages = [reply.usage for result in self.results for reply in result.history.replies]
         tokens = sum(usage.input_tokens + usage.output_tokens for usage in usages if usage)
         return self.tags | {
@@ -79,7 +84,7 @@ class Setting:
             self.metric: self.score,
             "std": self.std,
             "unanswered": sum(result.unanswered for result in self.results) / items,
-            "usd_per_1000": None if None in costs else 1000 * sum(filter(None, costs)) / items,
+            "usd_per_1000": None if cost is None else 1000 * cost / items,
             "tokens_per_item": None if None in usages else tokens / items,
         }
 
@@ -109,27 +114,30 @@ def split_by(settings: Iterable[Setting], *tags: str) -> dict[str, list[Setting]
     return groups
 
 
+def total_cost(costs: Iterable[float | None]) -> float | None:
+    """None if any part is unknown."""
+    parts = list(costs)
+    return None if None in parts else sum(filter(None, parts))
+
+
 def find(settings: Iterable[Setting], **tags: Any) -> Setting | None:
     return next((setting for setting in settings if tags.items() <= setting.tags.items()), None)
 
 
-def series(label: str, settings: Sequence[Setting], x: Iterable[float]) -> Series:
-    return Series(label, list(x), [s.score for s in settings], [s.std for s in settings])
+def score_table(
+    name: str, settings: Sequence[Setting], rows: Sequence[ReportRow], *naming: Column
+) -> ReportTable:
+    """Columns that name each setting, then its score, any difference, and any cost."""
+    score = Column(settings[0].metric, settings[0].metric_name, percent)
+    costs = [column for column in _COSTS if any(row[column.key] for row in rows)]
+    columns = [MODEL, *naming, score, Column("std", "±", percent), *PAIRED, *costs]
+    return ReportTable(name, rows, columns)
 
 
-def score_columns(setting: Setting) -> list[Column]:
-    return [Column(setting.metric, setting.metric_name, percent), Column("std", "±", percent)]
-
-
-def cost_columns(settings: Sequence[Setting]) -> list[Column]:
-    """Only those that say something about these settings."""
-    rows = [setting.row() for setting in settings]
-    columns = [
-        Column("unanswered", "Unanswered", percent),
-        Column("tokens_per_item", "Tokens an item", whole),
-        Column("usd_per_1000", "Cost of 1,000", dollars),
-    ]
-    return [column for column in columns if any(row[column.key] for row in rows)]
+def curves(name: str, groups: Mapping[str, Sequence[Setting]], against: Column) -> Curves:
+    """A line for each group: its score against a column of its settings' rows."""
+    lines = _series(groups, against.key)
+    return Curves(name, lines, against.heading, next(iter(groups.values()))[0].metric_name)
 
 
 def closing_sections(results: Sequence[TrialResult], folder: Path) -> list[Section]:
@@ -170,11 +178,19 @@ def _cost_against_score(settings: Sequence[Setting]) -> Section:
         for tag in ("model", "grid", "prompt", "arm", "regime")
         if all(tag in s.tags for s in settings)
     ]
-    groups = split_by(settings, *tags)
-    dots = [series(label, group, (s.row()[key] for s in group)) for label, group in groups.items()]
+    dots = _series(split_by(settings, *tags), key)
     text = (
         "Each dot is a setting, and the best value lies towards the top left. The cost includes "
         "any questions that had to be asked again."
     )
     text += "" if priced else " A model has no price, so tokens stand in for dollars."
     return Section(title, text, plots=[Scatter("cost", dots, label, name)])
+
+
+def _series(groups: Mapping[str, Sequence[Setting]], key: str) -> list[Series]:
+    return [
+        Series(
+            label, [s.row()[key] for s in group], [s.score for s in group], [s.std for s in group]
+        )
+        for label, group in groups.items()
+    ]

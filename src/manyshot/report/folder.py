@@ -37,11 +37,11 @@ def places_for(output: AnyPath | None, name: str) -> tuple[AnyPath | None, Path 
     return table, output.with_name(f"{output.stem}-report") if is_table else output
 
 
-def check_folder(folder: Path, overwrite: bool) -> None:
+def require_report_folder(folder: Path, overwrite: bool) -> None:
     check_writable(folder)
     if not overwrite and (foreign := _foreign(folder, (PAGE, SETTINGS))):
         raise InputError(
-            f"{foreign[0]} is not from an earlier report; "
+            f"{foreign[0]} is not from a report of manyshot's; "
             "choose another output, or pass --overwrite."
         )
 
@@ -61,7 +61,7 @@ def write_report(report: Report, folder: Path, overwrite: bool) -> Path:
     for path in in_the_way:
         aside = path.rename(path.with_stem(f"{path.stem}-yours-{secrets.token_hex(3)}"))
         logger.warning("Renamed %s to %s, since the report needs that name.", path, aside.name)
-    for stale in _earlier_files(folder) - {*names}:
+    for stale in _files_of_the_last_report(folder) - {*names}:
         (folder / stale).unlink(missing_ok=True)
     settings = {"manyshot": version("manyshot"), **report.settings}
     with replacing(folder / SETTINGS) as file:
@@ -103,11 +103,11 @@ def _key(plots: Iterable[Plot]) -> list[ReportTable]:
 
 
 def _foreign(folder: Path, names: Iterable[str]) -> list[Path]:
-    ours = _earlier_files(folder)
+    ours = _files_of_the_last_report(folder)
     return [folder / name for name in names if name not in ours and (folder / name).exists()]
 
 
-def _earlier_files(folder: Path) -> set[str]:
+def _files_of_the_last_report(folder: Path) -> set[str]:
     try:
         settings = json.loads((folder / SETTINGS).read_bytes())
         return {Path(name).name for name in settings["files"] if settings["manyshot"]}

@@ -70,6 +70,16 @@ def item_names(folder: Path) -> Callable[[Item], str]:
     return lambda item: cell_for(item.path) if item.path else item.name
 
 
+def answer_row(name: str, test: Example, prediction: Prediction) -> ReportRow:
+    return {
+        "item": name,
+        "truth": ";".join(test.labels),
+        "label": ";".join(prediction.labels),
+        "confidence": prediction.confidence and round(prediction.confidence, 4),
+        "status": prediction.status.value,
+    }
+
+
 def class_sections(outcomes: Outcomes, of: str) -> list[Section]:
     rows = [_row(outcomes, column) for column in range(len(outcomes.classes))]
     last = _counts(rows) if outcomes.multi_label else _matrix(outcomes)
@@ -86,16 +96,7 @@ def mistake_section(
     ]
     wrong.sort(key=lambda answer: -(answer[1].confidence or 0))
     name_of = item_names(folder)
-    rows = [
-        {
-            "item": name_of(test.item),
-            "truth": ";".join(test.labels),
-            "label": ";".join(prediction.labels),
-            "confidence": prediction.confidence and round(prediction.confidence, 4),
-            "status": prediction.status.value,
-        }
-        for test, prediction in wrong
-    ]
+    rows = [answer_row(name_of(test.item), test, prediction) for test, prediction in wrong]
     cards = [_card(*answer) for answer in wrong[:_MOST_CARDS]]
     return Section(
         "Most confident mistakes",

@@ -20,14 +20,14 @@ from manyshot.inputs.sampling import apart_from, most_shots, split_off, take_sho
 from manyshot.inputs.sources import Source, read_items
 from manyshot.inputs.task_setup import define_task, examples_for, say_classes
 from manyshot.jobs.bursts import with_bursts_as_groups
-from manyshot.jobs.trials import DONE, UNFIT, Trial, TrialRunner, trials_summary
+from manyshot.jobs.trial_runner import DONE, UNFIT, Trial, TrialRunner, trials_summary
 from manyshot.jobs.tuning.race import Candidate, Race, rounds
 from manyshot.jobs.tuning.standings import FRESH, finding, report, standings
 from manyshot.jobs.value_range import on_the_range, with_a_range
 from manyshot.labelers.factory import LabelerFactory, is_local, is_prompted, options_for_each
 from manyshot.labelers.held_out import held_out_among, read_held_out
 from manyshot.labels.examples import read_examples
-from manyshot.report.folder import check_folder, write_report
+from manyshot.report.folder import require_report_folder, write_report
 from manyshot.store import Store
 
 _FEWEST_TESTS, _MOST_TESTS = 20, 800
@@ -68,7 +68,7 @@ def tune(spec: TuneSpec, progress: Progress) -> dict[str, Any]:
     spec = replace(spec, options=(options := with_a_range(options, examples)))
     examples = on_the_range(examples, options)
     if output and not options.dry_run:
-        check_folder(output, options.overwrite)
+        require_report_folder(output, options.overwrite)
     with Store(options.store) as store:
         contents = sorted(example.item.key for example in examples)
         job = fingerprint("tune", str(output.resolve()) if output else contents)
@@ -247,8 +247,8 @@ def _usual_axes(runner: TrialRunner, task: Task, model: Options, pool: Sequence[
     most = 0
     with suppress(DoesNotFit):
         # With a full batch of queries, as a real run would have.
-        fitted = runner.fitted_shots(task, Trial({}, model, pool, pool))
-        most = min(fitted, most_shots(pool)[0], _MOST_USUAL_SHOTS)
+        room = runner.shots_with_room(task, Trial({}, model, pool, pool))
+        most = min(room, most_shots(pool)[0], _MOST_USUAL_SHOTS)
     edge = usual_edge([example.item for example in pool])
     half = min(edge, model.image_size) // 2
     return {

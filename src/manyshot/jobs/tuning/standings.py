@@ -8,7 +8,7 @@ from typing import Any
 from manyshot.core.options import Options
 from manyshot.core.wording import counted, dollars, percent, whole
 from manyshot.inputs.sources import Source
-from manyshot.jobs.trials import (
+from manyshot.jobs.trial_runner import (
     DONE,
     TrialResult,
     errors_of,

@@ -34,6 +34,7 @@ from manyshot.papers.collageprompt.collage_records import (
     side_for,
     write_collage_info,
 )
+from manyshot.papers.scored_settings import total_cost
 from manyshot.store import Store
 
 INFO = "collage_info.json"
@@ -143,7 +144,7 @@ def _read_all(files: Sequence[Path], images: Sequence[Path]) -> tuple[list[Colla
     if len(outcomes := {cell.right for cells in collages for cell in cells}) == 1:
         read = "right" if True in outcomes else "wrong"
         raise InputError(f"Every cell in the records was read {read}, which teaches nothing.")
-    return collages, None if None in costs else sum(filter(None, costs))
+    return collages, total_cost(costs)
 
 
 def _arranged(images: Sequence[Path], options: Options, progress: Progress) -> dict[str, Collage]:

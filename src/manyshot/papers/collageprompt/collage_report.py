@@ -13,7 +13,7 @@ from manyshot.core.task import Example
 from manyshot.core.wording import counted, dollars, in_points, percent, seconds, whole
 from manyshot.images.decoding import decode
 from manyshot.images.pictures import encode
-from manyshot.jobs.trials import TrialResult
+from manyshot.jobs.trial_runner import TrialResult
 from manyshot.labelers.prompted.grids import Grid
 from manyshot.papers.collageprompt.arms import (
     PLAIN,

@@ -15,7 +15,7 @@ from manyshot.core.task import Example
 from manyshot.encoders.images import features_of
 from manyshot.encoders.presets import encoders_for
 from manyshot.inputs.sampling import take_shots
-from manyshot.jobs.trials import Trial
+from manyshot.jobs.trial_runner import Trial
 from manyshot.labelers.factory import is_prompted
 from manyshot.papers.collageprompt.arms import PLAIN, RANDOM, SINGLE, laid_out, placeable_tests
 from manyshot.papers.collageprompt.arrangers import SIMILAR, Method, learned, load_predictor

@@ -18,16 +18,14 @@ from manyshot.encoders.images import features_of
 from manyshot.encoders.presets import encoders_for
 from manyshot.inputs.sampling import assign_folds, take_shots
 from manyshot.inputs.sources import Source
-from manyshot.inputs.task_setup import define_task, examples_for, say_classes, truth_for
-from manyshot.jobs.trials import DONE, UNFIT, Trial, TrialResult, TrialRunner, trials_summary
-from manyshot.jobs.truth import warn_of_leaks
-from manyshot.jobs.value_range import on_the_range, with_a_range
+from manyshot.jobs.trial_runner import DONE, UNFIT, Trial, TrialResult, TrialRunner, trials_summary
 from manyshot.labelers.factory import LabelerFactory
-from manyshot.labels.examples import read_examples, read_true_labels
 from manyshot.papers.collageprompt.arms import first_readings, laid_out, placeable_tests
 from manyshot.papers.collageprompt.arrangers import group_look_alikes
 from manyshot.papers.collageprompt.collage_records import Cell, Records, read_records, write_records
 from manyshot.papers.collageprompt.order_search import Features, whole_collages
+from manyshot.papers.experiment import read_inputs
+from manyshot.papers.scored_settings import total_cost
 from manyshot.stats.arrays import Indices
 from manyshot.store import Store
 
@@ -59,17 +57,8 @@ def collect(
         raise InputError("Say which grid the records are for, as in --collage 3x3.")
     if truth is None and examples is None:
         raise InputError("Give labelled images to read, --examples to read out of fold, or both.")
-    example_sets = read_examples(examples, options.reading)
-    truth_sets = read_true_labels(truth, options.reading)
-    task = define_task(options, example_sets, truth_sets)
-    say_classes(task, pool := examples_for(task, example_sets))
-    truths = [] if truth is None else truth_for(task, truth_sets)
-    options = with_a_range(options, pool, [test.item for test in truths])
-    pool = on_the_range(pool, options)
-    if truth is None:
-        tests = placeable_tests([example for example in pool if example.source == HUMAN])
-    else:
-        warn_of_leaks(pool, tests := placeable_tests(on_the_range(truths, options)))
+    task, pool, truths, options = read_inputs(truth, examples, options)
+    tests = placeable_tests(truths or [example for example in pool if example.source == HUMAN])
     if not options.dry_run:
         check_replaceable(output, read_records, options.overwrite)
     with Store(options.store) as store:
@@ -154,5 +143,4 @@ def _records(results: Sequence[TrialResult]) -> Records:
         for result in results
         for reading in first_readings(result)
     ]
-    costs = [result.history.dollars for result in results]
-    return Records(collages, None if None in costs else sum(filter(None, costs)))
+    return Records(collages, total_cost(result.history.dollars for result in results))

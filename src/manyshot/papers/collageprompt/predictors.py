@@ -109,7 +109,7 @@ def train(
     held = held_out(training_set.collages, seed)
     features, collages = torch.tensor(training_set.features), torch.tensor(training_set.collages)
     right = torch.tensor(training_set.right).float()
-    taught, checked = (torch.from_numpy(np.flatnonzero(rows)) for rows in (~held, held))
+    taught, validating = (torch.from_numpy(np.flatnonzero(rows)) for rows in (~held, held))
     seen = np.unique(training_set.collages[~held])
 
     def loss(rows: Tensor) -> Tensor:
@@ -133,7 +133,7 @@ def train(
                 adam.step()
             network.eval()
             with torch.no_grad():
-                total = sum(float(loss(rows)) * len(rows) for rows in torch.split(checked, 512))
+                total = sum(float(loss(rows)) * len(rows) for rows in torch.split(validating, 512))
             on_epoch(epoch)
             if total < least:
                 least, best_epoch, best = total, epoch, copy.deepcopy(network)
@@ -146,7 +146,7 @@ def train(
     actual = training_set.right[held].mean(axis=1)
     return best, {
         "training_collages": len(taught),
-        "validation_collages": len(checked),
+        "validation_collages": len(validating),
         "best_epoch": best_epoch,
         "validation_error": float(np.sqrt(np.square(np.concatenate(expected) - actual).mean())),
         "constant_error": float(

@@ -12,7 +12,7 @@ import numpy as np
 
 from manyshot.core.options import Options, side_of
 from manyshot.core.task import Example
-from manyshot.jobs.trials import Trial
+from manyshot.jobs.trial_runner import Trial
 from manyshot.papers.collageprompt.arms import laid_out
 from manyshot.papers.collageprompt.order_search import (
     Evolution,

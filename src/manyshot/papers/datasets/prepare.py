@@ -46,7 +46,7 @@ def prepare(
 ) -> dict[str, Any]:
     """Write the three files into `output`, and return what dataset.json holds."""
     dataset = dataset_named(name)
-    _check_places(source, output)
+    _require_places(source, output)
     pool = _choose_classes(dataset, _read(dataset, source), classes)
     pool = pool.present().splittable(pool.classes)
     favour = None
@@ -80,12 +80,12 @@ def prepare(
     texts = {file: _table_text(pool, records, output) for file, records in tables.items()}
     texts[_MANIFEST] = json.dumps(manifest, indent=2) + "\n"
     if not overwrite:
-        _check_nothing_is_lost(output, texts)
+        _require_nothing_lost(output, texts)
     _write(output, texts, [*examples.records, *test.records])
     return manifest
 
 
-def _check_places(source: Path, output: Path) -> None:
+def _require_places(source: Path, output: Path) -> None:
     if not source.exists():
         raise InputError(f"There is no file or folder at {source}.")
     written = [output, output / "examples.csv", output / "test.csv", output / _MANIFEST]
@@ -162,7 +162,7 @@ def _row(
     return row | {"label": record.labels[0], **record.columns}
 
 
-def _check_nothing_is_lost(output: Path, texts: dict[str, str]) -> None:
+def _require_nothing_lost(output: Path, texts: dict[str, str]) -> None:
     existing = [name for name in texts if (output / name).exists()]
     changed = [name for name in existing if _text_of(output / name) != texts[name]]
     if changed and not (changed == [_MANIFEST] and existing == list(texts)):

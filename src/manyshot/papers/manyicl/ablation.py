@@ -11,23 +11,20 @@ from manyshot.core.options import Options
 from manyshot.core.task import Example
 from manyshot.core.wording import in_points, percent
 from manyshot.inputs.sampling import balanced_rounds
-from manyshot.jobs.trials import DONE, Trial, TrialResult
+from manyshot.jobs.trial_runner import DONE, Trial, TrialResult
 from manyshot.labelers.prompted.context import placeholder_labels, self_labelled
 from manyshot.labelers.prompted.planning.sizing import Context
 from manyshot.papers.experiment import Findings, Study
 from manyshot.papers.scored_settings import (
     BANDS,
     DIFFERENCES,
-    MODEL,
-    PAIRED,
     Setting,
-    cost_columns,
     find,
-    score_columns,
+    score_table,
     settings_of,
     split_by,
 )
-from manyshot.report.content import Bar, Bars, Column, ReportTable, Section
+from manyshot.report.content import Bar, Bars, Column, Section
 
 TITLE = "Why does batching help?"
 SINGLE = "single query"
@@ -99,7 +96,6 @@ def _findings(settings: Sequence[Setting], size: int, tests: int) -> Findings:
         for label, s in zip(labels, settings, strict=True)
     ]
     plot = Bars("ablation", name, bars, are_shares=True)
-    columns = [MODEL, Column("arm", "Arm"), *score_columns(settings[0]), *PAIRED]
     better = [
         f"“{label}” by {in_points(row['difference'])} points"
         for label, row in zip(labels, rows, strict=True)
@@ -121,7 +117,7 @@ def _findings(settings: Sequence[Setting], size: int, tests: int) -> Findings:
         f"labels. The last asks {size + 1} queries at once. Each is compared with the single "
         f"query. {DIFFERENCES} {BANDS}"
     )
-    table = ReportTable("summary", rows, [*columns, *cost_columns(settings)])
+    table = score_table("summary", settings, rows, Column("arm", "Arm"))
     return Findings(
         TITLE,
         f"Clearly above the single query: {'; '.join(better) or 'no arm'}.",

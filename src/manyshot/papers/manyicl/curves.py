@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from manyshot.core.options import Options
 from manyshot.core.wording import counted, in_points, percent, whole
-from manyshot.jobs.trials import DONE, UNFINISHED, UNFIT, Trial
+from manyshot.jobs.trial_runner import DONE, UNFINISHED, UNFIT, Trial
 from manyshot.labelers.factory import is_local
 from manyshot.papers.experiment import Findings, Study
 from manyshot.papers.scored_settings import (
@@ -14,22 +14,20 @@ from manyshot.papers.scored_settings import (
     BATCH,
     DIFFERENCES,
     EXAMPLES,
-    MODEL,
-    PAIRED,
     SHOTS,
     Setting,
-    cost_columns,
+    curves,
     find,
-    score_columns,
-    series,
+    score_table,
     settings_of,
     split_by,
 )
-from manyshot.report.content import Column, Curves, ReportRow, ReportTable, Section
+from manyshot.report.content import Column, ReportRow, ReportTable, Section
 from manyshot.report.protocol import EFFICIENCY
 
 _SHOTS_TITLE = "How many examples?"
 
+_ALL_EXAMPLES = Column("examples", "Examples, all classes together")
 _COLUMNS = (
     Column("model", "Model"),
     Column("zero_shot", "Zero-shot", percent),
@@ -57,10 +55,9 @@ def study_shots(study: Study, with_local: bool = True) -> Findings:
         return Findings(_SHOTS_TITLE, "", [], limit=study.ladder_limit)
     by_model, name = split_by(settings, "model"), settings[0].metric_name
     rows = [_summary(group) for group in by_model.values()]
+    each = [setting.row() for setting in settings]
     top = max(rows, key=lambda row: row["best"])
     start = "" if top["zero_shot"] is None else f", from {percent(top['zero_shot'])} with none"
-    lines = [series(model, group, (s.examples for s in group)) for model, group in by_model.items()]
-    columns = [MODEL, SHOTS, EXAMPLES, BATCH, *score_columns(settings[0]), *cost_columns(settings)]
     return Findings(
         _SHOTS_TITLE,
         f"The best score was {percent(top['best'])}, by {top['model']} with "
@@ -73,14 +70,14 @@ def study_shots(study: Study, with_local: bool = True) -> Findings:
                 "percentage points the best score adds to it. The best is picked after seeing the "
                 "test results, so it is a little too high. Efficiency is the typical gain from "
                 f"ten times as many examples. {BANDS}",
-                [Curves("shots", lines, "Examples, all classes together", name)],
+                [curves("shots", by_model, _ALL_EXAMPLES)],
                 [ReportTable("summary", rows, _COLUMNS)],
             ),
             Section(
                 "Each setting",
                 "Shots are the examples of each class. Each larger set of examples includes the "
                 "smaller ones.",
-                tables=[ReportTable("curve", [setting.row() for setting in settings], columns)],
+                tables=[score_table("curve", settings, each, SHOTS, EXAMPLES, BATCH)],
             ),
         ],
         limit=study.ladder_limit,
@@ -155,8 +152,6 @@ def study_prompts(study: Study, styles: Sequence[str]) -> Findings:
     ]
     clear = [row for row in compared if row["low"] > 0 or row["high"] < 0]
     name, groups = settings[0].metric_name, split_by(settings, "model", "prompt")
-    lines = [series(label, group, (s.examples for s in group)) for label, group in groups.items()]
-    columns = [MODEL, Column("prompt", "Prompt"), SHOTS, *score_columns(settings[0]), *PAIRED]
     return Findings(
         _PROMPTS_TITLE,
         f"In {len(clear)} of {len(compared)} comparisons with the {baseline} prompt, the 95% "
@@ -166,8 +161,8 @@ def study_prompts(study: Study, styles: Sequence[str]) -> Findings:
                 f"{name} and cost by prompt",
                 f"Each prompt is compared with the {baseline} prompt, on the same examples in a "
                 f"fixed order. Shots are the examples of each class. {DIFFERENCES} {BANDS}",
-                [Curves("prompts", lines, "Examples, all classes together", name)],
-                [ReportTable("summary", rows, [*columns, *cost_columns(settings)])],
+                [curves("prompts", groups, _ALL_EXAMPLES)],
+                [score_table("summary", settings, rows, Column("prompt", "Prompt"), SHOTS)],
             )
         ],
         ["The paper compares its three prompts only; the other curves are additions."],
@@ -216,8 +211,6 @@ def _batching_findings(
         for group in groups.values()
         for s in group
     ]
-    lines = [series(label, g, (s["batch_size"] for s in g)) for label, g in groups.items()]
-    columns = [MODEL, SHOTS, BATCH, *score_columns(settings[0])]
     lead = " ".join(
         f"{label[0].upper()}{label[1:]}: {percent(g[0].score)} in batches of {g[0]['batch_size']}, "
         f"{percent(g[-1].score)} in batches of {g[-1]['batch_size']}."
@@ -233,8 +226,8 @@ def _batching_findings(
                 "A batch is the items that one request asks about, and each size is compared with "
                 f"batches of {sizes[0]}. Zero-shot shows the model no examples, and many-shot the "
                 f"number that {how}. {DIFFERENCES} {BANDS}",
-                [Curves("batching", lines, "Queries a request", name)],
-                [ReportTable("summary", rows, [*columns, *PAIRED, *cost_columns(settings)])],
+                [curves("batching", groups, Column("batch_size", "Queries a request"))],
+                [score_table("summary", settings, rows, SHOTS, BATCH)],
             )
         ],
         settings={"batch_size": sizes},

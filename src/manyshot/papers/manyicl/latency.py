@@ -9,7 +9,7 @@ from statistics import fmean
 from manyshot.core.options import Options
 from manyshot.core.wording import dollars, percent, seconds, whole
 from manyshot.inputs.distinct import DistinctItems
-from manyshot.jobs.trials import Trial, TrialResult
+from manyshot.jobs.trial_runner import Trial, TrialResult
 from manyshot.labelers.prompted.planning.request_sizes import DEFAULT_BATCH_SIZE
 from manyshot.papers.experiment import Findings, Study
 from manyshot.papers.scored_settings import BATCH, EXAMPLES, MODEL
@@ -83,7 +83,7 @@ def _requests(study: Study, model: Options, shots: int | None) -> list[Trial]:
     full = min(model.batch_size or DEFAULT_BATCH_SIZE, len(tests))
     if shots is None:
         everything = Trial({}, model.changed(batch_size=full), tests, study.pool)
-        shots = min(study.runner.fitted_shots(study.task, everything), study.ladder[-1])
+        shots = min(study.runner.shots_with_room(study.task, everything), study.ladder[-1])
     trials = []
     for whole_test in study.trials(model, [shots]):
         for size, request in product(sorted({1, full}), range(REQUESTS)):

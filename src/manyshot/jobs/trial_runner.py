@@ -25,7 +25,7 @@ from manyshot.labelers.interface import History, Plan
 from manyshot.labelers.prompted.planning.sizing import Context
 from manyshot.labelers.running import Stopper, submit_together
 from manyshot.report.content import ReportRow, ReportTable, Section
-from manyshot.report.mistakes import error_sections, item_names, unanswered_sections
+from manyshot.report.mistakes import answer_row, error_sections, item_names, unanswered_sections
 from manyshot.stats.arrays import Floats
 from manyshot.stats.metrics import Outcomes
 
@@ -135,7 +135,7 @@ class TrialRunner:
         """List a trial that cannot be run."""
         self.results.append(TrialResult(trial, state, reason))
 
-    def fitted_shots(self, task: Task, trial: Trial) -> int:
+    def shots_with_room(self, task: Task, trial: Trial) -> int:
         """How many shots the trial's model has room for."""
         return self._plan(task, trial).spent().setup.shots or 0
 
@@ -272,14 +272,7 @@ def prediction_table(results: Sequence[TrialResult], folder: Path) -> ReportTabl
     name_of = item_names(folder)
     names = {item: name_of(item) for item in items}
     rows = [
-        result.trial.tags
-        | {
-            "item": names[test.item],
-            "truth": ";".join(test.labels),
-            "label": ";".join(prediction.labels),
-            "confidence": prediction.confidence and round(prediction.confidence, 4),
-            "status": prediction.status.value,
-        }
+        result.trial.tags | answer_row(names[test.item], test, prediction)
         for result in results
         for test, prediction in zip(result.trial.tests, result.predictions, strict=False)
     ]
