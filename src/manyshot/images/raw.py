@@ -13,7 +13,7 @@ from tifffile import COMPRESSION, PHOTOMETRIC, TiffFile, TiffPage
 
 from manyshot.core.errors import UnreadableImage, needs_extra
 from manyshot.images.jpeg import END, end_of, frame_of
-from manyshot.images.tiff import GREY, has_deep_samples, page_image, read_tiff, samples_of
+from manyshot.images.tiff_pages import GREY, has_deep_samples, page_image, read_tiff, samples_of
 from manyshot.images.view import Undecoded, View, check_size
 
 _SENSOR = (PHOTOMETRIC.CFA, PHOTOMETRIC.LINEAR_RAW)
