@@ -76,7 +76,7 @@ class ManyshotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.options = options
 
     def fit(self, X: Images, y: ArrayLike, groups: ArrayLike | None = None) -> Self:  # noqa: N803
-        """Images of one group, such as a patient, are never used to check each other."""
+        """Images of one group, such as a patient, are never used to test each other."""
         options = self._chosen_options()
         items, labels = _items(X, options), column_or_1d(y, warn=True)
         if len(items) != len(labels):
@@ -147,16 +147,15 @@ class ManyshotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     ) -> None:
         """Keep all that `predict` needs. Nothing changes unless all of it can be had."""
         fit, models = None, ModelCache()
-        # A cascade refits its first model to check the second, and collages are drawn afresh.
+        # A team refits its first model to test the second, and collages are drawn afresh.
         if runs_here(options.model) and not (options.escalate_to or options.collage):
             shown = take_shots(task, examples, options.shots, options.seed)
             with Store(options.store) as store:
                 labeler = LabelerFactory(store, "fit", models).local(options)
                 labeler.stages = stages
                 fit = LocalFit.of(labeler, task, shown, models, no_progress, options.value_range)
-            settings = options
-            checks = None if options.held_out is None else read_held_out(task, settings, shown)
-            options, examples = options.changed(shots=None, held_out=checks), []
+            held_out = None if options.held_out is None else read_held_out(task, options, shown)
+            options, examples = options.changed(shots=None, held_out=held_out), []
         if splits_examples(options):
             with Store(options.store) as store:
                 factory = LabelerFactory(store, "fit", models)

@@ -37,7 +37,7 @@ def show_summary(summary: Summary, as_json: bool) -> None:
 
 
 def show_fit(s: Summary, as_json: bool) -> None:
-    basis = "calibrated on the examples" if s["calibrated"] else "raw, not checked against labels"
+    basis = "calibrated on the examples" if s["calibrated"] else "raw, not tested against labels"
     lines = [
         f"Fitted {s['model']} to {counted(s['examples'], 'example')} in {s['seconds']:,.1f} s.",
         f"{counted(s['classes'], 'class')}: {abridged(s['class_names'])}.",
@@ -164,8 +164,8 @@ def _basis(s: Summary) -> str:
     if "escalation" in s:
         return "calibrated" if s["calibrated"] else "raw in the rows not marked calibrated"
     if not s["calibrated"]:
-        hint = "; --calibrate would check it" if "requests" in s and "checks" not in s else ""
-        return f"raw, not checked against labels{hint}"
+        hint = "; --calibrate would test it" if "requests" in s and "checks" not in s else ""
+        return f"raw, not tested against labels{hint}"
     return "calibrated on " + (
         f"{s['checks']} held-out images" if s.get("checks") else "the examples"
     )
@@ -177,19 +177,19 @@ def _escalation(s: Summary) -> Iterator[str]:
     model, outcomes = s["escalate_to"], Counter(s.get("escalation_by_fold") or [s["escalation"]])
     if s["checks"]:
         yield (
-            f"Check on the {s['checks']:,} least sure held-out images: asking {model} fixed "
+            f"Test on the {s['checks']:,} least sure held-out images: asking {model} fixed "
             f"{s['checks_fixed']:,} labels and broke {s['checks_broken']:,}."
         )
     if outcomes.keys() == {"unfinished"}:
-        yield f"The check of {model} did not finish, so nothing was escalated."
+        yield f"The test of {model} did not finish, so nothing was escalated."
         return
     if outcomes.keys() == {"not better"}:
         yield "That does not show it to be worth its price, so nothing was escalated."
         return
     if len(outcomes) > 1:
         each = ", ".join(f"{outcome} in {count}" for outcome, count in outcomes.most_common())
-        yield f"Each of the {outcomes.total()} folds has its own check: {each}."
-    caveat = ", unchecked" if outcomes.keys() == {"unchecked"} else ""
+        yield f"Each of the {outcomes.total()} folds has its own test: {each}."
+    caveat = ", untested" if outcomes.keys() == {"unchecked"} else ""
     yield (
         f"Escalated {s['escalated']:,} to {model}{caveat}, "
         f"which changed {counted(s['escalated_changed'], 'label')}."
