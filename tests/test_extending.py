@@ -47,6 +47,7 @@ def registered(monkeypatch):
         ("label images --calibrate", "calibrated on"),
         ("eval truth.csv -o report", "Accuracy: 33.3%"),
         ("eval", "cross-validated in 5 folds"),
+        ("tune --no-local", "--model first"),
     ],
 )
 def test_it_serves_every_job(collection, cli, command, printed):
