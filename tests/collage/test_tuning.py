@@ -5,6 +5,7 @@ import random
 import pytest
 
 from tests.collage.support import CollageReader, collages_of
+from tests.loopback.calls import Rejected
 from tests.support import PRICE
 
 OPTIONS = {"price": PRICE, "tune": True, "shots": 2, "output": "labels.csv"}
@@ -64,6 +65,19 @@ def test_it_is_skipped_with_a_sentence(collection, sizes, options, reason):
         tuning = pets.label(**OPTIONS | options).summary["tuning"]
     assert reason in tuning["finding"]
     assert not any(map(collages_of, server.calls))
+
+
+def test_a_setting_whose_trial_fails_is_left_out_and_the_next_is_tried(pets, caplog):
+    def without_5x5(call):
+        if "collage is a 5x5 grid" in call.text:
+            raise Rejected("unsupported", "This request is not supported.")
+        return clumsy(pets, 0)(call)
+
+    with pets.served("gemini", without_5x5), caplog.at_level("INFO", "manyshot"):
+        result = pets.label(**OPTIONS)
+    assert "is left out, since its trial failed" in caplog.text
+    assert result.summary["tuning"]["options"]["collage"] != "5x5"
+    assert pets.is_right(result)
 
 
 def test_a_dry_run_prices_it_and_sends_nothing(pets, cli):

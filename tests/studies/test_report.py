@@ -13,7 +13,7 @@ def test_eval_writes_tables_settings_plots_and_one_self_contained_page(collectio
     pets.labels[pets.keys[0]] = "=1+1"
     (pets.root / "dataset.json").write_text('{"version": 1, "dataset": "eurosat"}')
     with pets.served():
-        assert cli(*EVAL, *pets.flags).code == 0
+        assert cli(*EVAL, *pets.flags, "--classes", ",".join(pets.classes)).code == 0
     out = pets.root / "out"
     page = (out / "report.html").read_text()
     assert "<script" not in page
