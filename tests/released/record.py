@@ -1,8 +1,8 @@
-"""Make a release write one small file of every stored format, into a folder named for it.
+"""Make a release write a small store and its pickles, into a folder named for it.
 
-With that release's `src` first on `PYTHONPATH`:
+In a checkout of that release, with this file and `workspace.py` copied into it:
 
-    MANYSHOT_RELEASE=3e9d757 pytest tests/released/record.py
+    MANYSHOT_RELEASE=e4df528 pytest tests/released/record.py
 """
 
 import base64
@@ -13,18 +13,19 @@ import shutil
 from pathlib import Path
 
 import manyshot
-from tests.released import surface
+from manyshot.providers.base import Fault, RequestFailed
+from manyshot.providers.openai import OpenAI
+from tests.loopback import queries
 from tests.released.workspace import (
-    COMMANDS,
-    DRY_RUNS,
+    HALF_A_TEAM,
     LOCAL,
     OPEN_BATCH,
+    PAID_JOBS,
     make_inputs,
     openai_on_loopback,
     run,
     snapshot_in,
 )
-from tests.support import read_rows, write_rows
 
 MODELS_FILE = """version = 1
 
@@ -33,10 +34,7 @@ model = "openai:gpt-6-luna"
 price = { in = 0.2, cached = 0.02, out = 0.8 }
 max_images = 40
 """
-KEPT = (
-    "store/store.sqlite", "models.toml", "records.json", "predictor.safetensors", "*.pickle",
-    "half.*", "done.*", "report/settings.json", "split/*", "hub/*/*/*/config.json",
-)  # fmt: skip
+KEPT = ("store/store.sqlite", "models.toml", "*.pickle", "hub/*/*/*/config.json")
 
 
 def test_record(tmp_path, monkeypatch, cli, tiny_models):
@@ -46,64 +44,59 @@ def test_record(tmp_path, monkeypatch, cli, tiny_models):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
     shutil.copytree(tiny_models / "clip", snapshot_in("hub"))
     Path("models.toml").write_text(MODELS_FILE)
-    first = {"half-done audit": begin_audits, "predictor": train_a_predictor}
     with openai_on_loopback(make_inputs(), monkeypatch) as server:
         runs = {}
-        for name, command in COMMANDS.items():
-            first.get(name, lambda _: None)(cli)
-            run(cli, command)
-        for name, command in COMMANDS.items():  # Again, as the tests will: from the store.
-            runs[name] = run(cli, command)
-        dry_runs = {name: run(cli, COMMANDS[name], "--dry-run", "--seed", 9) for name in DRY_RUNS}
-        recorded = {
-            "runs": runs,
-            "dry runs": dry_runs,
-            "estimators": pickle_estimators(),
-            "open batch": leave_a_batch_open(cli, server, monkeypatch),
-            "python": surface.python_names(),
-            "options": surface.manual_options(),
-            "commands": surface.commands(),
+        for name, command in PAID_JOBS.items():
+            with monkeypatch.context() as patch:
+                if name == "limited":
+                    patch.setattr(server, "max_images", 20)
+                runs[name] = run(cli, command)
+            assert runs[name]["code"] == 0, name
+        results = {
+            "paid": {name: one["labels"] for name, one in runs.items()},
+            "spent": runs["prompted"]["summary"]["budget_used_usd"],
+            "pickles": pickle_labelers(),
+            "asked by the team": stop_a_team_halfway(cli, server, monkeypatch),
         }
-    for pattern in KEPT:
-        for path in Path().glob(pattern):
-            copy = target / "files" / (path.name if path.parts[0] == "hub" else path)
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(path, copy)
-    recorded["review"] = surface.review_routes(cli, monkeypatch, "done.csv", "--model", LOCAL)
-    for name, value in recorded.items():
-        text = json.dumps(value, indent=1).replace(f"{tmp_path}/", "")
-        (target / f"{name.replace(' ', '_')}.json").write_text(text + "\n")
+        batch = leave_a_batch_open(cli, server, monkeypatch)
+    for path in (path for pattern in KEPT for path in Path().glob(pattern)):
+        copy = target / "files" / (path.name if path.parts[0] == "hub" else path)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(path, copy)
+    for name, value in {"results": results, "open_batch": batch}.items():
+        (target / f"{name}.json").write_text(json.dumps(value, indent=1) + "\n")
 
 
-def train_a_predictor(cli):
-    run(cli, f"collage train records.json -o predictor.safetensors --encoder {LOCAL}")
-
-
-def begin_audits(cli):
-    truth = {row["image"]: row["label"] for row in read_rows("truth.csv")}
-    for stem, checked in {"half": 10, "done": 20}.items():
-        shutil.copy("local.csv", f"{stem}.csv")
-        cli("certify", f"{stem}.csv", "--max-error", 0.5, "--draw", 20)
-        drawn = [row["image"] for row in read_rows(f"{stem}.checks.csv")]
-        checks = [(image, truth[image] if n < checked else "") for n, image in enumerate(drawn)]
-        write_rows(f"{stem}.checks.csv", [("image", "label"), *checks])
-    corrections = [("images/0.ppm", "lynx", "ok"), ("images/1.ppm", "", "unknown")]
-    rows = [(*row, "human") for row in corrections]
-    write_rows("done.corrections.csv", [("image", "label", "status", "source"), *rows])
-
-
-def pickle_estimators():
+def pickle_labelers():
     examples, images = sorted(Path("examples").glob("*/*")), sorted(Path("images").iterdir())
-    estimators = {
+    pickled = {
         "local": manyshot.ManyshotClassifier(LOCAL),
         "prompted": manyshot.ManyshotClassifier("openai:gpt-6-luna", shots=2, seed=3),
     }
-    predicted = {}
-    for name, estimator in estimators.items():
-        estimator.fit(examples, [path.parent.name for path in examples])
-        predicted[name] = estimator.predict(images).tolist()
-        Path(f"{name}.pickle").write_bytes(pickle.dumps(estimator))
-    return predicted
+    predicted = {
+        name: estimator.fit(examples, [path.parent.name for path in examples]).predict(images)
+        for name, estimator in pickled.items()
+    }
+    pickled["fitted"] = manyshot.fit("examples", model=LOCAL, progress=False)
+    predicted["fitted"] = pickled["fitted"].label(images, progress=False).table.label
+    for name, labeler in pickled.items():
+        Path(f"{name}.pickle").write_bytes(pickle.dumps(labeler))
+    return {name: " ".join(labels) for name, labels in predicted.items()}
+
+
+def stop_a_team_halfway(cli, server, monkeypatch):
+    """After the held-out images and one round. Returns the images that were asked about."""
+    before, send = len(server.calls), OpenAI.send
+
+    def send_two(provider, request):
+        if len(server.calls) >= before + 2:
+            raise RequestFailed(Fault.FATAL, "The account is empty.")
+        return send(provider, request)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(OpenAI, "send", send_two)
+        assert 0 < run(cli, HALF_A_TEAM, "--overwrite")["summary"]["escalated"] < 36
+    return " ".join(pic.key[:12] for call in server.calls[before:] for _, pic in queries(call))
 
 
 def leave_a_batch_open(cli, server, monkeypatch):

@@ -12,7 +12,7 @@ from pathlib import Path
 from manyshot.providers import openai
 from tests.collage.support import CollageReader
 from tests.loopback import pixel_key, serve
-from tests.support import speckled, write_rows
+from tests.support import read_rows, speckled, write_rows
 
 TINTS = {"cat": (100, 100, 100), "dog": (108, 100, 96), "fox": (100, 108, 96)}
 ENCODER, REVISION = "tests/tiny-clip", "3e9d757" + "0" * 33
@@ -24,15 +24,11 @@ _SECOND = f"--model {LOCAL} --escalate-to openai:gpt-6-luna --price {PRICE}"
 # A budget belongs to its output's whole path, and this one is the same on every machine.
 BUDGETED = f"label images -e examples {_PAID} --budget 1 -o memory://released/labels.csv"
 OPEN_BATCH = f"label images -e examples {_PAID} --shots 1 --seed 7 --batch-api --batch-size 12"
+HALF_A_TEAM = f"label images -e examples {_SECOND} --escalate-share 1 --seed 5 -o team.csv"
+LOCAL_JOB = f"label images -e examples --model {LOCAL} -o local.csv"
 
-COMMANDS = {
-    "local": f"label images -e examples --model {LOCAL} -o local.csv",
-    "local, grouped": f"label images -e grouped.csv --model {LOCAL} -o by-group.csv",
-    "local, multi-label": f"label images -e several.csv --model {LOCAL} -o multi.csv",
-    "local, unknown": f"label images -e examples --model {LOCAL} --allow-unknown -o unknown.csv",
-    "local, by name": f"label images --classes cat,dog,fox --model {LOCAL} -o names.csv",
-    "local, in collages": f"label images -e examples --model {LOCAL} --collage 2x2 -o cells.csv",
-    "local, cross-validated": f"eval -e examples --model {LOCAL}",
+# A release's recording has those of them that a later one must not pay for again.
+PAID_JOBS = {
     "prompted": BUDGETED,
     "paper style": f"label images -e examples {_PAID} --style paper --shots 2 -o paper.csv",
     "models file": "label images -e examples --models models.toml --model lab -o lab.csv",
@@ -40,24 +36,13 @@ COMMANDS = {
     "self-labelled": f"label images --classes cat,dog,fox {_PAID} --context self-labelled "
     "--context-size 3 -o context.csv",
     "calibrated": f"label images -e examples {_PAID} --calibrate -o calibrated.csv",
-    "cascade": f"label images -e examples {_SECOND} -o cascade.csv",
-    "cascade, grouped": f"label images -e grouped.csv {_SECOND} -o cascade-by-group.csv",
+    "team": f"label images -e examples {_SECOND} -o team.csv --overwrite",
     "packed": f"label images -e examples {_PAID} --pack-examples 2x2 --shots 4 -o packed.csv",
+    "collages": f"label images -e examples {_PAID} --shots 1 --collage 2x2 -o collages.csv",
+    "limited": f"label images -e examples --model openai:gpt-6-sol --price {PRICE} -o limited.csv",
     "cross-validated": f"eval -e grouped.csv {_PAID} --shots 2",
-    "evaluated": f"eval truth.csv -e examples {_PAID} --shots 3 -o report",
     "study": f"study shots truth.csv -e examples {_PAID} --shots 0,1 --no-local -o study",
-    "tune": f"tune -e examples {_PAID} --no-local --shots 0,1 --batch-size 10 --collage none",
-    "collage records": f"collage collect truth.csv {_PAID} --collage 2x2 --shuffles 3 "
-    "-o records.json",
-    "predictor": f"label images -e examples {_PAID} --shots 1 --collage 2x2 --arrange lcp "
-    f"--predictor predictor.safetensors --encoder {LOCAL} -o lcp.csv",
-    "dataset": "dataset folder examples -o split --shots 2 --test-per-class 1",
-    "score": "score local.csv truth.csv",
-    "half-done audit": "certify half.csv",
-    "finished audit": "certify done.csv",
-    "export": "export done.csv -o trusted.csv --trusted --overwrite",
 }
-DRY_RUNS = ("local", "prompted", "calibrated", "cascade", "cross-validated", "study", "tune")
 
 
 def make_inputs():
@@ -102,10 +87,11 @@ def openai_on_loopback(labels, monkeypatch):
 
 
 def run(cli, command, *more):
-    """The exit code, the summary and the output table, if there is one on disk."""
+    """The exit code, the summary, and the labels of any table that it wrote to disk."""
     words = shlex.split(command)
     finished = cli(*words, *more, "--json")
     assert finished.out, finished.err
-    output = Path(words[words.index("-o") + 1] if "-o" in words and not more else "")
-    table = output.read_text("utf-8") if output.suffix == ".csv" and output.exists() else None
-    return {"code": finished.code, "summary": json.loads(finished.out), "table": table}
+    output = Path(words[words.index("-o") + 1] if "-o" in words else "")
+    rows = read_rows(output) if output.suffix == ".csv" and output.exists() else []
+    labels = " ".join(row["label"] for row in rows)
+    return {"code": finished.code, "summary": json.loads(finished.out), "labels": labels}

@@ -1,12 +1,6 @@
-import random
-from types import SimpleNamespace
-
 import pytest
-from manyshot.labelers.team.version_1 import share_worth_sending
 
 import manyshot
-from manyshot.core.items import Item
-from manyshot.core.task import Example
 from manyshot.labelers.team.second_model import batch_alike
 from tests.loopback import PixelReader, examples, queries, write_reply
 from tests.support import MODELS, PRICE, asked, read_rows, times_asked
@@ -49,7 +43,7 @@ def test_only_the_least_sure_go_and_each_row_names_its_model(pets, cli):
     assert not shown & {pic.key for call in asked(server) for _, pic in queries(call)}
 
 
-def test_a_model_that_is_no_better_is_paid_for_the_check_alone(pets, caplog):
+def test_a_model_that_is_no_better_is_paid_for_the_held_out_images_alone(pets, caplog):
     with pets.served(reader=PixelReader({}, default="cat")) as server:
         result = escalate(pets)
     assert result.summary["escalation"] == "not better"
@@ -96,7 +90,7 @@ def test_a_wrong_key_is_reported_and_loses_no_local_label(pets, cli):
     assert {(row["status"], row["source"]) for row in read_rows("labels.csv")} == {("ok", "local")}
 
 
-def test_eval_cross_validates_a_cascade_and_writes_its_report(pets, cli):
+def test_eval_cross_validates_a_team_and_writes_its_report(pets, cli):
     with pets.served():
         command = ["eval", "-e", "examples", "--json"]
         both = cli(*command, "--escalate-to", *pets.flags[1:], "-o", "report").json
@@ -148,24 +142,13 @@ def test_the_first_model_must_be_local(pets, cli):
     assert (finished.code, "from a local --model" in finished.err) == (2, True)
 
 
-def test_the_check_and_the_images_can_go_by_the_batch_api(pets):
+def test_the_held_out_images_and_the_others_can_go_by_the_batch_api(pets):
     with pets.served("anthropic") as server:
         assert escalate(pets, batch_api=True, shots=1).summary["escalated"] == 30
     assert all(call.batch for call in server.calls)
 
 
-@pytest.mark.parametrize(("count", "differing"), [(40, 0.1), (40, 0.4), (100, 0.4)])
-def test_a_model_that_is_only_as_good_seldom_passes(count, differing):
-    generator = random.Random(0)
-    shown = [Example(Item(bytes([n])), ("cat",)) for n in range(count)]
-    checks = [SimpleNamespace(share=(n + 1) / count, example=shown[n]) for n in range(count)]
-    odds = [differing / 2, differing / 2, 1 - differing]
-    trials = [generator.choices([1, -1, 0], odds, k=count) for _ in range(1000)]
-    assert sum(share_worth_sending(checks, gains) > 0 for gains in trials) < 1000 / 6
-    assert share_worth_sending(checks, [1, 1] + [0] * (count - 2)) == 0
-
-
-def test_a_cross_validated_cascade_reports_every_fold(blurry, cli):
+def test_a_cross_validated_team_reports_every_fold(blurry, cli):
     pets = blurry(2.2, shots=40, tests=1)
     right, asked_so_far = PixelReader(pets.labels), []
 

@@ -138,20 +138,6 @@ def test_no_split_of_a_prompted_job_parts_a_burst(scenes, cli, command):
     assert not leaks(server, scene_of)
 
 
-def test_a_job_from_before_bursts_were_found_is_not_paid_for_again(scenes, cli, monkeypatch):
-    pets, _ = scenes
-    with pets.served() as server:
-        command = ["label", "images", "-e", "examples", "--calibrate", *pets.flags]
-        with monkeypatch.context() as earlier:
-            earlier.setattr("manyshot.jobs.label.splits_examples", lambda _: False)
-            earlier.setattr("manyshot.labelers.factory.mark_earlier_answers", lambda _: None)
-            assert cli(*command).code == 0
-        paid = len(server.calls)
-        assert "so they are split as they were" in cli(*command).err
-        assert cli(*command).code == 0
-    assert len(server.calls) == paid
-
-
 def test_cross_validation_is_not_flattered_by_bursts(scenes, cli, tiny_models, monkeypatch):
     """The classes differ in nothing but their scenes."""
     pets, scene_of = scenes

@@ -48,8 +48,10 @@ class UncutPrompt(Stored):
 
     extent: tuple[int, int, int]
     """Its pictures, their pixels, and its characters."""
+    tokens: int
+    """As the server counted them."""
     share_read: float
-    """The tokens that the server counted, as a share of our estimate."""
+    """That count, as a share of our estimate."""
 
 
 @dataclass(frozen=True)

@@ -91,8 +91,10 @@ class CutDetector:
         return read >= least and self._is_whole(send, prompt, read, most_added=len(_PADDING))
 
     def _passed_in_another_run(self, prompt: Prompt, read: int) -> bool:
-        """A server that has been restarted with less room reads a smaller share than it did."""
+        """A server that has been restarted with less room reads less than it did."""
         extent, share = _extent_of(prompt), self._share_read(prompt, read)
+        if alike := [passed for passed in self._recorded if passed.extent == extent]:
+            return any(read == passed.tokens for passed in alike)
         return any(
             _is_within(extent, passed.extent) and share >= _NEARLY_ALL * passed.share_read
             for passed in self._recorded
@@ -126,11 +128,12 @@ class CutDetector:
             self._whole.append(extent)
             with self._job.editing() as record:
                 share = self._share_read(prompt, read)
-                record.uncut.append(UncutPrompt(extent=extent, share_read=share))
+                record.uncut.append(UncutPrompt(extent=extent, tokens=read, share_read=share))
             return True
 
     def _failure(self, prompt: Prompt, read: int) -> RequestFailed:
-        self._limits.cuts = True
+        self._limits.cuts, self._recorded = True, []
+        self._job.update(uncut=[])
         sent = round(self._estimator.whole(prompt).tokens)
         of_all = f" of about {sent:,}" if sent > read else ""  # Our estimate may be low.
         failure = RequestFailed(
