@@ -71,7 +71,7 @@ def test_a_resumed_job_shows_its_examples_whatever_the_method_would_choose(pets,
         pets.add(pets.images / "12.png", "cat")
         monkeypatch.setattr(f"{SIZING}.balanced_rounds", lambda *a: balanced_rounds(*a)[::-1])
         pets.label()
-    first, second = ([pic.key for _, pic in examples(call)] for call in asked(server))
+    first, second = ([pic.key for pic, _ in examples(call)] for call in asked(server))
     assert first == second
 
 

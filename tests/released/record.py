@@ -13,8 +13,8 @@ import shutil
 from pathlib import Path
 
 import manyshot
-from manyshot.providers.base import Fault, RequestFailed
 from manyshot.providers.openai import OpenAI
+from manyshot.providers.provider import Fault, RequestFailed
 from tests.loopback import queries
 from tests.released.workspace import (
     HALF_A_TEAM,
