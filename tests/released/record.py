@@ -15,7 +15,7 @@ from pathlib import Path
 import manyshot
 from manyshot.providers.openai import OpenAI
 from manyshot.providers.provider import Fault, RequestFailed
-from tests.loopback import queries
+from tests.loopback import pixel_key, queries
 from tests.released.workspace import (
     HALF_A_TEAM,
     LOCAL,
@@ -87,16 +87,21 @@ def pickle_labelers():
 def stop_a_team_halfway(cli, server, monkeypatch):
     """After the held-out images and one round. Returns the images that were asked about."""
     before, send = len(server.calls), OpenAI.send
+    images = {pixel_key(path) for path in Path("images").iterdir()}
 
-    def send_two(provider, request):
-        if len(server.calls) >= before + 2:
+    def asked():
+        return images & {pic.key for call in server.calls[before:] for _, pic in queries(call)}
+
+    def send_one_round(provider, request):
+        if asked():
             raise RequestFailed(Fault.FATAL, "The account is empty.")
         return send(provider, request)
 
     with monkeypatch.context() as patch:
-        patch.setattr(OpenAI, "send", send_two)
-        assert 0 < run(cli, HALF_A_TEAM, "--overwrite")["summary"]["escalated"] < 36
-    return " ".join(pic.key[:12] for call in server.calls[before:] for _, pic in queries(call))
+        patch.setattr(OpenAI, "send", send_one_round)
+        summary = run(cli, HALF_A_TEAM, "--overwrite")["summary"]
+    assert 0 < summary["escalated"] < len(images), str(summary)
+    return " ".join(sorted(key[:12] for key in asked()))
 
 
 def leave_a_batch_open(cli, server, monkeypatch):

@@ -134,7 +134,7 @@ def test_the_ledger_still_counts_against_the_budget(release, server, cli):
 def test_a_half_finished_team_pays_only_for_the_rest(release, server, cli):
     assert run(cli, HALF_A_TEAM)["summary"]["escalated"] == 36
     ours = {pixel_key(path)[:12] for path in images()}
-    then = ours & {*recorded(release)["asked by the team"].split()}
+    then = {*recorded(release)["asked by the team"].split()}
     now = ours & {pic.key[:12] for call in server.calls for _, pic in queries(call)}
     assert then
     assert now

@@ -30,7 +30,7 @@ def with_bursts_as_groups(
     is_settled = any(example.item.group or example.item.question for example in examples)
     if is_settled or not examples or (options.dry_run and not pays):
         return list(examples)
-    from manyshot.labelers.bursts import find_bursts, in_bursts, recorded_bursts
+    from manyshot.labelers.example_bursts import find_bursts, in_bursts, recorded_bursts
 
     labeler = factory.local(options) if is_local(options.model) else None
     find = partial(find_bursts, task, examples, labeler, progress)

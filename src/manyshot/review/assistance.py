@@ -14,7 +14,7 @@ from manyshot.core.task import Example, Labels, Task
 from manyshot.encoders.images import features_of
 from manyshot.images.decoding import pattern_of
 from manyshot.inputs.sampling import assign_folds
-from manyshot.labelers.bursts import find_bursts, in_bursts
+from manyshot.labelers.example_bursts import find_bursts, in_bursts
 from manyshot.labelers.local import LocalLabeler
 from manyshot.labelers.local.views import Array, unit
 from manyshot.labelers.running import label_all

@@ -8,7 +8,7 @@ from manyshot.core.options import ReadSettings
 from manyshot.core.progress import Progress
 from manyshot.core.task import Example, Task
 from manyshot.inputs.grouping import GROUP, grouped_items
-from manyshot.labelers.bursts import find_bursts
+from manyshot.labelers.example_bursts import find_bursts
 from manyshot.labelers.local import LocalLabeler
 from manyshot.labels.table import LabelTable
 

@@ -215,7 +215,7 @@ class _TeamPlan(Plan):
         shown = self._split(progress)
         if not self._held_out:
             logger.warning(
-                "Too few human-labelled images can be held out to check that %s helps: "
+                "Too few human-labelled images can be held out to test that %s helps: "
                 "it takes %d. Give more, with --held-out, or ask for fewer --shots.",
                 team.second.name,
                 FEWEST_HELD_OUT,
@@ -301,9 +301,8 @@ class _TeamPlan(Plan):
         """The positions that would be sent at once: at most, or as the test allows."""
         if is_tested and not self._passes_its_test(progress):
             return []
-        past = list(dict.fromkeys(p for positions in self._past_rounds() for p in positions))[
-            : self._quota
-        ]
+        recorded = dict.fromkeys(p for positions in self._past_rounds() for p in positions)
+        past = list(recorded)[: self._quota]
         is_taken = np.isin(np.arange(len(self._items)), past)
         doubt = self._least_doubt() if is_tested else 0
         return past + self._least_sure(self._quota - len(past), is_taken, doubt)
@@ -323,10 +322,8 @@ class _TeamPlan(Plan):
             outcome = CheckOutcome.UNCHECKED
             if answers:
                 # One more doubt is imagined, since sure images show nothing of what it can mend.
-                self._gain, self._doubt = (
-                    self._gain + max(2 * both.accuracy - 1, 0),
-                    self._doubt + 1,
-                )
+                self._gain += max(2 * both.accuracy - 1, 0)
+                self._doubt += 1
                 doubts = [
                     1 - (image.first.confidence or 0) for image in self._held_out[:FEWEST_HELD_OUT]
                 ]
