@@ -95,6 +95,13 @@ def open_batch(release, server):
     return server.jobs[job["id"]]
 
 
+@pytest.fixture
+def collected(open_batch, server, cli):
+    """The open batch job is out of the way, which would stop other runs on its images."""
+    assert run(cli, OPEN_BATCH)["code"] == 0
+    server.calls.clear()
+
+
 def contents():
     with closing(sqlite3.connect("store/store.sqlite")) as store:
         tables = ("features", "answers", "replies", "ledger")
@@ -123,7 +130,7 @@ def test_a_paid_job_gives_the_same_labels_and_pays_nothing(release, name, server
 
 
 @of(FIRST, SECOND)
-def test_the_ledger_still_counts_against_the_budget(release, server, cli):
+def test_the_ledger_still_counts_against_the_budget(release, collected, server, cli):
     used = recorded(release)["spent"]
     finished = run(cli, BUDGETED, "--seed", 1, "--budget", used, "--overwrite")
     assert (finished["code"], server.calls) == (4, [])
@@ -131,7 +138,7 @@ def test_the_ledger_still_counts_against_the_budget(release, server, cli):
 
 
 @of(SECOND)
-def test_a_half_finished_team_pays_only_for_the_rest(release, server, cli):
+def test_a_half_finished_team_pays_only_for_the_rest(release, collected, server, cli):
     assert run(cli, HALF_A_TEAM)["summary"]["escalated"] == 36
     ours = {pixel_key(path)[:12] for path in images()}
     then = {*recorded(release)["asked by the team"].split()}
@@ -156,11 +163,16 @@ def test_an_open_batch_job_is_collected_and_not_submitted_again(
 
 @of(FIRST, SECOND)
 @pytest.mark.parametrize(
-    "change",
-    ["--instruction 'Mind the ears.'", "--classes cat,dog,fox,owl", "--model openai:gpt-6-sol"],
+    "command",
+    [
+        f"{OPEN_BATCH} --instruction 'Mind the ears.'",
+        f"{OPEN_BATCH} --classes cat,dog,fox,owl",
+        OPEN_BATCH.replace("gpt-6-luna", "gpt-6-sol"),
+    ],
+    ids=["instruction", "classes", "model"],
 )
-def test_an_open_batch_job_is_not_taken_for_another_question(change, open_batch, server, cli):
-    finished = cli(*shlex.split(f"{OPEN_BATCH} {change}"))
+def test_an_open_batch_job_is_not_taken_for_another_question(command, open_batch, server, cli):
+    finished = cli(*shlex.split(command))
     assert (finished.code > 0, open_batch.id in finished.err) == (True, True)
     assert (len(server.jobs), server.uploads) == (1, 0)
     assert run(cli, OPEN_BATCH, "--overwrite")["code"] == 0
@@ -180,10 +192,11 @@ def test_a_pickle_predicts_as_it_did_and_again_without_its_examples(release, nam
 @pytest.mark.parametrize("name", ["local", "prompted"])
 def test_a_pickle_with_no_fit_that_lost_its_examples_says_so(name, server):
     shutil.rmtree("examples")
+    estimator = unpickled(name)
     with closing(sqlite3.connect("store/store.sqlite")) as store, store:
-        store.execute("DELETE FROM features")
+        store.execute("DELETE FROM features WHERE item = ?", [estimator._examples[0].item.key])
     with pytest.raises(manyshot.InputError, match="needs its examples once more"):
-        predicted_by(unpickled(name))
+        predicted_by(estimator)
 
 
 @of(FIRST)
@@ -194,7 +207,7 @@ def test_audits_go_on_from_where_they_were(server, cli):
 
 
 @of(FIRST)
-def test_collage_records_and_their_predictor_still_work(server, cli):
+def test_collage_records_and_their_predictor_still_work(collected, cli):
     summary = run(cli, f"collage train records.json -o again --encoder {LOCAL}")["summary"]
     collages = json.loads(Path("records.json").read_text())["collages"]
     assert summary["training_collages"] + summary["validation_collages"] == len(collages)
