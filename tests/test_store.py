@@ -27,7 +27,7 @@ def test_a_recipe_changes_only_on_purpose_since_it_finds_paid_answers(tmp_path, 
     options = Options(model="openai:gpt-6-luna", style=style)
     with Store(tmp_path) as store:
         plan = LabelerFactory(store, "job").build(options).plan(Task(("red", "blue")), examples, [])
-    assert plan.recipe.startswith(recipe)
+    assert plan.paid.recipe.startswith(recipe)
 
 
 def test_a_newer_store_is_refused_untouched(tmp_path):

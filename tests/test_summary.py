@@ -1,7 +1,4 @@
-import inspect
-
 from manyshot.core.summary import Estimate, Setup, Spending, Traffic, Usage
-from manyshot.labelers.interface import Plan, PlanWrapper
 
 
 def test_amounts_add_up_and_the_last_settings_stand():
@@ -22,8 +19,3 @@ def test_a_budget_is_held_against_all_the_folds_together():
     fold = Estimate(cost_usd=0.6, traffic=Traffic(1), budget_usd=1)
     assert not fold.notes
     assert "would stop this run" in (fold + fold).notes[0]
-
-
-def test_a_wrapper_forwards_the_whole_interface():
-    public = {name for name, _ in inspect.getmembers(Plan) if not name.startswith("_")}
-    assert public <= vars(PlanWrapper).keys()

@@ -159,7 +159,7 @@ class ManyshotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         if splits_examples(options):
             with Store(options.store) as store:
                 factory = LabelerFactory(store, "fit", models)
-                examples = with_bursts_as_groups(task, examples, (), options, factory, no_progress)
+                examples = with_bursts_as_groups(task, examples, options, factory, no_progress)
         if options.held_out is not None:
             held_out = examples_for(task, read_truth(options.held_out, options.reading))
             options = options.changed(held_out=_in_memory(on_the_range(held_out, options)))
@@ -181,7 +181,7 @@ class ManyshotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         # Otherwise an image's probabilities would depend on the rest of X.
         if self._options.given("aim", "class_mix", "held_out"):
             settings = trust_for(self._task, self._options)
-            assess(self._task, items, answers, settings, plan.checks(), None)
+            assess(self._task, items, answers, settings, plan.observed().held_out, None)
         for item, answer in zip(items, answers, strict=True):
             if answer.status is not Status.OK:
                 kind = UnreadableImage if answer.status is Status.UNREADABLE else ModelError

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from functools import partial
 
-from manyshot.core.items import Item
 from manyshot.core.options import Options
 from manyshot.core.progress import Progress
 from manyshot.core.task import Example, Task
@@ -19,7 +18,6 @@ def splits_examples(options: Options) -> bool:
 def with_bursts_as_groups(
     task: Task,
     examples: Sequence[Example],
-    items: Sequence[Item],
     options: Options,
     factory: LabelerFactory,
     progress: Progress,

@@ -98,17 +98,18 @@ def evaluate_job(
             with_bursts_as_groups, task, options=options, factory=factory, progress=progress
         )
         if truth is None:
-            tests, splits = _cross_validation(task, grouped(pool, ()), options)
+            tests, splits = _cross_validation(task, grouped(pool), options)
         else:
-            chosen = grouped(chosen, items) if splits_examples(options) else chosen
+            chosen = grouped(chosen) if splits_examples(options) else chosen
             splits = [_Split(chosen, list(range(len(tests))))]
         plans = [labeler.plan(task, s.examples, [items[i] for i in s.tested]) for s in splits]
         if options.dry_run:
             return destination.preview(task, plans, progress)
         run = _run_splits(plans, splits, progress)
     facts: Json = {"folds": len(splits)} if truth is None else {}
-    drift = None if truth is None else plans[0].drift()
-    assessment = assess(task, items, run.predictions, trust, plans[0].checks(), drift)
+    seen = plans[0].observed()
+    drift = None if truth is None else seen.drift
+    assessment = assess(task, items, run.predictions, trust, seen.held_out, drift)
     if run.stopped_by:  # Pending rows would count as wrong, and say nothing of the model.
         return destination.deliver(task, run, assessment, facts)
     outcomes = outcomes_of(task, tests, run.predictions)

@@ -101,13 +101,13 @@ def _teach(
         raise InputError("There are no images to learn from.")
     options = with_a_grid(options, examples, items)
     if splits_examples(options):
-        examples = with_bursts_as_groups(task, examples, items, options, factory, progress)
+        examples = with_bursts_as_groups(task, examples, options, factory, progress)
     plan = factory.build(options).plan(task, examples, items)
     if stopper := (run := run_plan(plan, len(items), progress, on_disk=True)).stopped_by:
         raise stopper
-    if not plan.taught():
+    if not (taught := plan.observed().taught):
         logger.warning("No answer was fit to teach with, so the labeler has only the examples.")
-    return plan.taught(), run.spent
+    return taught, run.spent
 
 
 def check_labeler_output(path: AnyPath, overwrite: bool) -> None:

@@ -78,7 +78,7 @@ def label_job(
         def plan_with(options: Options) -> Plan:
             labeler, chosen = factory.build(options), examples_to_offer(task, pool, options)
             if splits_examples(options):
-                chosen = with_bursts_as_groups(task, chosen, items, options, factory, progress)
+                chosen = with_bursts_as_groups(task, chosen, options, factory, progress)
             return labeler.plan(task, chosen, items)
 
         pricing = pricing_of(options, task, pool, items, factory)
@@ -94,5 +94,6 @@ def label_job(
             return result
         run = run_plan(plan, len(items), progress, on_disk=True)
         run = replace(run, spent=tuning.spent + run.spent) if tuning else run
-        assessment = assess(task, items, run.predictions, trust, plan.checks(), plan.drift())
+        seen = plan.observed()
+        assessment = assess(task, items, run.predictions, trust, seen.held_out, seen.drift)
         return destination.deliver(task, run, assessment, facts)

@@ -26,7 +26,7 @@ def save_request(
         raise InputError(
             f"{other} is not from a saved request; choose another folder, or pass --overwrite."
         )
-    prompt = next(filter(None, (plan.first_prompt(progress) for plan in plans)), None)
+    prompt = next(filter(None, (plan.paid.first_prompt(progress) for plan in plans)), None)
     if prompt is None:
         raise InputError(
             "There is no request to save: the model is local, or the store has every answer."

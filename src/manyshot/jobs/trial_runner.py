@@ -141,7 +141,7 @@ class TrialRunner:
 
     def forecast(self, task: Task, trial: Trial, items: int) -> Forecast:
         """What a whole run with the trial's settings would take. Caching helps it more."""
-        return self._plan(task, trial).forecast(items)
+        return self._plan(task, trial).paid.forecast(items)
 
     def resume(self) -> None:
         """Forget what stopped it, for trials that have a higher budget or other settings."""
@@ -163,12 +163,12 @@ class TrialRunner:
             result.state, result.reason = UNFIT, str(error)
             return result
         result.estimate = estimate = plan.estimate()
-        result.forecast = plan.forecast
-        if plan.recipe in self._estimated:  # An earlier trial pays for it.
+        result.forecast = plan.paid.forecast
+        if plan.paid.recipe in self._estimated:  # An earlier trial pays for it.
             free = None if estimate.cost_usd is None else 0.0
             result.estimate = Estimate(estimate.setup, free, free)
-        elif plan.recipe:
-            self._estimated.add(plan.recipe)
+        elif plan.paid.recipe:
+            self._estimated.add(plan.paid.recipe)
         return result
 
     def _measure(self, result: TrialResult) -> None:
@@ -178,7 +178,7 @@ class TrialRunner:
         result.spent, stopper = run.spent, run.stopped_by
         if stopper is None:
             result.state, result.reason, result.predictions = DONE, "", run.predictions
-            result.history, result.forecast = plan.history(), plan.forecast
+            result.history, result.forecast = plan.paid.history(), plan.paid.forecast
             return
         result.reason = str(stopper) or "interrupted"
         model = result.trial.options.model

@@ -23,7 +23,15 @@ from manyshot.labelers.held_out import (
     read_held_out,
     recorded_split,
 )
-from manyshot.labelers.interface import STRANGEST, Drift, Labeler, Plan, PlanWrapper, Predictions
+from manyshot.labelers.interface import (
+    STRANGEST,
+    Drift,
+    Labeler,
+    Observations,
+    PaidWork,
+    Plan,
+    Predictions,
+)
 from manyshot.labelers.local.heads import CHECKS_TO_CALIBRATE, fit_curve
 from manyshot.labelers.running import collect
 from manyshot.stats.arrays import Floats, Mask
@@ -110,7 +118,7 @@ class Calibrated(Labeler):
         return apart_from(examples, held_out), held_out
 
 
-class _CalibratedPlan(PlanWrapper):
+class _CalibratedPlan(Plan):
     """In the wrapped plan, the held-out images follow the `count` items."""
 
     def __init__(
@@ -121,27 +129,29 @@ class _CalibratedPlan(PlanWrapper):
         count: int,
         held_out: Sequence[Example],
     ) -> None:
-        super().__init__(wrapped)
+        self._wrapped = wrapped
         self._labeler, self._task, self._count, self._held_out = labeler, task, count, held_out
         self._curve = ConfidenceCurve(task, [], [])
         self._drift: Drift | None = None
 
     def estimate(self) -> Estimate:
-        return replace(self.wrapped.estimate(), checks=len(self._held_out))
+        return replace(self._wrapped.estimate(), checks=len(self._held_out))
 
     def spent(self) -> Spending:
-        return replace(self.wrapped.spent(), checks=self._curve.answered * self._curve.is_fitted)
+        return replace(self._wrapped.spent(), checks=self._curve.answered * self._curve.is_fitted)
 
-    def checks(self) -> HeldOutScores | None:
-        are_held_out = self._labeler.settings.held_out is not None
-        return self._curve.held_out_scores(are_held_out) or self.wrapped.checks()
-
-    def drift(self) -> Drift | None:
+    def observed(self) -> Observations:
         """The items need only be like the images that the curve was fitted on."""
-        return self._drift if self._held_out else self.wrapped.drift()
+        seen, are_given = self._wrapped.observed(), self._labeler.settings.held_out is not None
+        scores = self._curve.held_out_scores(are_given) or seen.held_out
+        return replace(seen, held_out=scores, drift=self._drift if self._held_out else seen.drift)
+
+    @property
+    def paid(self) -> PaidWork:
+        return self._wrapped.paid
 
     def run(self, progress: Progress) -> Predictions:
-        stream, total = self.wrapped.run(progress), self._count + len(self._held_out)
+        stream, total = self._wrapped.run(progress), self._count + len(self._held_out)
         predictions, stopper = collect(stream, total, progress, "Labelling and checking")
         self._curve = curve = ConfidenceCurve(
             self._task, self._held_out, predictions[self._count :]

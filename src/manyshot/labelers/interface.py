@@ -45,6 +45,18 @@ class Drift:
     """The positions of up to `STRANGEST` items, the most unlike first."""
 
 
+@dataclass(frozen=True)
+class Observations:
+    """What a run has seen, by which its predictions are judged."""
+
+    held_out: HeldOutScores | None = None
+    """Those that its confidence was calibrated on."""
+    drift: Drift | None = None
+    """None where it cannot be told."""
+    taught: Sequence[Example] = ()
+    """The items that it went on to learn from, with a model's labels."""
+
+
 class Plan(ABC):
     """A job that is ready to run, and has cost nothing yet. The defaults suit a free labeler."""
 
@@ -59,6 +71,25 @@ class Plan(ABC):
     @abstractmethod
     def spent(self) -> Spending:
         """What has been used so far."""
+
+    def observed(self) -> Observations:
+        """What `run` has seen besides its predictions."""
+        return Observations()
+
+    def checks(self) -> HeldOutScores | None:
+        return self.observed().held_out
+
+    def drift(self) -> Drift | None:
+        return self.observed().drift
+
+    @property
+    def paid(self) -> PaidWork:
+        """The part of it that asks a prompted model."""
+        return PaidWork()
+
+
+class PaidWork:
+    """What tuning, studies and batch jobs need of a plan that pays. This one pays for nothing."""
 
     @property
     def recipe(self) -> str | None:
@@ -84,58 +115,13 @@ class Plan(ABC):
         """What `run` would send first about its items, if anything. Nothing is sent."""
         return None
 
-    def checks(self) -> HeldOutScores | None:
-        """After `run`: those that its confidence was calibrated on, if any."""
-        return None
 
-    def drift(self) -> Drift | None:
-        """After `run`. None where it cannot be told."""
-        return None
-
-    def taught(self) -> Sequence[Example]:
-        """After `run`: the items that it went on to learn from, with a model's labels."""
-        return ()
-
-
-class PlanWrapper(Plan):
-    """Forwards the whole interface, so that a subclass writes only what it changes."""
-
-    def __init__(self, wrapped: Plan) -> None:
-        self.wrapped = wrapped
-
-    def estimate(self) -> Estimate:
-        return self.wrapped.estimate()
-
-    def run(self, progress: Progress) -> Predictions:
-        return self.wrapped.run(progress)
-
-    def spent(self) -> Spending:
-        return self.wrapped.spent()
+class PaidPlan(Plan, PaidWork):
+    """A plan that asks a prompted model itself."""
 
     @property
-    def recipe(self) -> str | None:
-        return self.wrapped.recipe
-
-    def submit(self, progress: Progress) -> Iterator[None]:
-        return self.wrapped.submit(progress)
-
-    def forecast(self, items: int) -> Forecast:
-        return self.wrapped.forecast(items)
-
-    def history(self) -> History:
-        return self.wrapped.history()
-
-    def first_prompt(self, progress: Progress) -> Prompt | None:
-        return self.wrapped.first_prompt(progress)
-
-    def checks(self) -> HeldOutScores | None:
-        return self.wrapped.checks()
-
-    def drift(self) -> Drift | None:
-        return self.wrapped.drift()
-
-    def taught(self) -> Sequence[Example]:
-        return self.wrapped.taught()
+    def paid(self) -> PaidWork:
+        return self
 
 
 class Labeler(ABC):
@@ -151,5 +137,5 @@ class Labeler(ABC):
         """The examples' files exist and have a known image header; the items may be anything."""
 
     def was_fitted_on(self, item: Item) -> bool:
-        """Whether it learned from this image or its group before any `plan`: no fair check."""
+        """Whether it learned from this image or its group before any `plan`: no fair test."""
         return False

@@ -71,7 +71,7 @@ def submit_together(plans: Sequence[Plan], progress: Progress) -> KeyboardInterr
             yield from stages
 
     try:
-        submitting = [until_an_error(plan.submit(progress)) for plan in plans]
+        submitting = [until_an_error(plan.paid.submit(progress)) for plan in plans]
         deque(zip_longest(*submitting), maxlen=0)
     except KeyboardInterrupt as interruption:
         return interruption

@@ -156,7 +156,7 @@ class Pricing:
         options = self.options.changed(**changes)
         labeler = self.factory.one_model(options, quiet=True)
         plan = labeler.plan(self.task, self._shown(options), self.items[:LARGEST_BATCH])
-        return Setting(changes, plan.forecast(self.count), plan)
+        return Setting(changes, plan.paid.forecast(self.count), plan)
 
     def candidate(self, setting: Setting) -> Candidate:
         options = self.options.changed(**setting.changes, batch_api=False)
@@ -319,7 +319,7 @@ def _split(
     if options.held_out is not None:
         tests = read_held_out(task, options, examples)
     else:
-        examples = with_bursts_as_groups(task, examples, (), options, pricing.factory, progress)
+        examples = with_bursts_as_groups(task, examples, options, pricing.factory, progress)
         shown = take_shots(task, examples, options.shots or bool(examples), seed)
         tests = held_out_among(examples, shown)
         if options.shots is None and tests:

@@ -78,7 +78,6 @@ def tune(spec: TuneSpec, progress: Progress) -> dict[str, Any]:
             examples = with_bursts_as_groups(
                 task,
                 examples,
-                (),
                 options.changed(model=local or models[0]),
                 factory,
                 progress,

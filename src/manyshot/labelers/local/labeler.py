@@ -23,14 +23,13 @@ from manyshot.encoders.images import Encoded, count_unencoded, encode_images
 from manyshot.encoders.tower import Stage
 from manyshot.images.decoding import Decoder
 from manyshot.inputs.sampling import group_numbers
-from manyshot.labelers.interface import Drift, Labeler, Plan, Predictions
+from manyshot.labelers.interface import Drift, Labeler, Observations, Plan, Predictions
 from manyshot.labelers.local.classifier import Classifier, head_for
 from manyshot.labelers.local.drift import DriftWatch
 from manyshot.labelers.local.fitting import Fitting
 from manyshot.labelers.local.routing import AnyHead
 from manyshot.labelers.local.self_training import sample_of
 from manyshot.labelers.local.views import NAMED, EncodedExamples, EncodedNames, View, stacked, unit
-from manyshot.stats.scores import HeldOutScores
 
 logger = logging.getLogger(__name__)
 
@@ -238,11 +237,9 @@ class LocalPlan(Plan):
             spending, local_work=LocalWork(self._classifier.unlabelled, routed[1], routed[2])
         )
 
-    def checks(self) -> HeldOutScores | None:
-        return self._classifier.checks if self._classifier else None
-
-    def drift(self) -> Drift | None:
-        return self._passage.drift
+    def observed(self) -> Observations:
+        held_out = self._classifier.checks if self._classifier else None
+        return Observations(held_out, self._passage.drift)
 
     def run(self, progress: Progress) -> Predictions:
         labeler = self._labeler

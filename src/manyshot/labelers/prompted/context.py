@@ -8,10 +8,11 @@ from manyshot.core.errors import InputError
 from manyshot.core.items import Item, fingerprint
 from manyshot.core.progress import Progress
 from manyshot.core.prompt import Prompt
-from manyshot.core.summary import Estimate, Spending
+from manyshot.core.summary import Estimate, Forecast, Spending
 from manyshot.core.task import Example, Prediction, Status, Task
 from manyshot.inputs.distinct import DistinctItems
-from manyshot.labelers.interface import History, Labeler, Plan, PlanWrapper, Predictions
+from manyshot.labelers.interface import History, Labeler, PaidPlan, Plan, Predictions
+from manyshot.labelers.prompted.plan import PromptedPlan
 from manyshot.labelers.prompted.planning.sizing import Context
 from manyshot.labelers.prompted.prompted_labeler import PromptedLabeler
 from manyshot.labelers.running import collect_all
@@ -61,8 +62,8 @@ def placeholder_labels(task: Task, items: Sequence[Item]) -> Context:
     return [(item, (name,)) for item, name in zip(items, cycle(task.classes))]
 
 
-class _SelfLabelledPlan(PlanWrapper):
-    """Labels the context one image at a time, then the items in the wrapped plan."""
+class _SelfLabelledPlan(PaidPlan):
+    """Labels the context one image at a time, and then the items."""
 
     def __init__(
         self, labeler: PromptedLabeler, task: Task, chosen: Sequence[Item], items: Sequence[Item]
@@ -75,40 +76,47 @@ class _SelfLabelledPlan(PlanWrapper):
         context = placeholder_labels(task, chosen)
         if self._has_labels:
             context = self_labelled(chosen, [known[item.key] for item in chosen])
-        super().__init__(self._plan_with(context))
+        self._main = self._plan_with(context)
 
     def estimate(self) -> Estimate:
-        return self._first.estimate() + self.wrapped.estimate()
+        return self._first.estimate() + self._main.estimate()
 
     def spent(self) -> Spending:
         first = self._first.spent()
         # The context's images are among the items, and would count as reused twice.
         once = first.traffic and replace(first.traffic, reused=0)
-        return replace(first, traffic=once) + self.wrapped.spent()
+        return replace(first, traffic=once) + self._main.spent()
+
+    @property
+    def recipe(self) -> str:
+        return self._main.recipe
+
+    def forecast(self, items: int) -> Forecast:
+        return self._main.forecast(items)
 
     def history(self) -> History:
-        return self._first.history() + self.wrapped.history()
+        return self._first.history() + self._main.history()
 
     def first_prompt(self, progress: Progress) -> Prompt | None:
-        return self._first.first_prompt(progress) or self.wrapped.first_prompt(progress)
+        return self._first.first_prompt(progress) or self._main.first_prompt(progress)
 
     def submit(self, progress: Progress) -> Iterator[None]:
         if self._labeler.sending.batch_api:
             yield from self._first.submit(progress)
             self._label_the_context(progress)
             yield
-            yield from self.wrapped.submit(progress)
+            yield from self._main.submit(progress)
 
     def run(self, progress: Progress) -> Predictions:
         self._label_the_context(progress)
-        yield from self.wrapped.run(progress)
+        yield from self._main.run(progress)
 
     def _label_the_context(self, progress: Progress) -> None:
         if not self._has_labels:
             stream = self._first.run(progress)
             answers = collect_all(stream, len(self._chosen), progress, "Labelling the context")
-            self.wrapped = self._plan_with(self_labelled(self._chosen, answers))
+            self._main = self._plan_with(self_labelled(self._chosen, answers))
             self._has_labels = True
 
-    def _plan_with(self, context: Context) -> Plan:
+    def _plan_with(self, context: Context) -> PromptedPlan:
         return replace(self._labeler, context=context).plan(self._task, (), self._items)

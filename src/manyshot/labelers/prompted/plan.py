@@ -19,7 +19,7 @@ from manyshot.core.streams import chunks
 from manyshot.core.summary import BudgetUse, Estimate, Forecast, Setup, Spending, Traffic, Usage
 from manyshot.core.task import Prediction, Status
 from manyshot.inputs.distinct import DistinctItems
-from manyshot.labelers.interface import History, Plan, Predictions
+from manyshot.labelers.interface import History, PaidPlan, Predictions
 from manyshot.labelers.prompted.adapting import AdaptivePrompt
 from manyshot.labelers.prompted.grids import Arrangement
 from manyshot.labelers.prompted.planning.forecast import Workload, estimate_of, shots_below_the_tier
@@ -80,7 +80,7 @@ class PlanInputs:
     series: Series | None
 
 
-class PromptedPlan(Plan):
+class PromptedPlan(PaidPlan):
     """Replays the answers that the store has for its recipe, and asks for the rest.
 
     `recipe_of` makes a recipe from a prompt's key and its batch size.

@@ -3,17 +3,18 @@
 import heapq
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 
 from manyshot.core.errors import BudgetReached, ManyshotError
 from manyshot.core.items import Item
 from manyshot.core.progress import Progress
+from manyshot.core.prompt import Prompt
 from manyshot.core.summary import Estimate, Forecast, Setup, Spending
 from manyshot.core.task import Example, Prediction, Task
 from manyshot.core.wording import dollars
-from manyshot.labelers.interface import History, Labeler, Plan, PlanWrapper, Predictions
+from manyshot.labelers.interface import History, Labeler, PaidPlan, Plan, Predictions
 from manyshot.labelers.prompted.plan import PromptedPlan
 from manyshot.labelers.prompted.prompted_labeler import PromptedLabeler
 
@@ -45,18 +46,18 @@ class SecondLook(Labeler):
         return _SecondLookPlan(self, task, examples, items)
 
 
-class _SecondLookPlan(PlanWrapper):
+class _SecondLookPlan(PaidPlan):
     def __init__(
         self, labeler: SecondLook, task: Task, examples: Sequence[Example], items: Sequence[Item]
     ) -> None:
-        super().__init__(labeler.collages.plan(task, examples, items))
+        self._collages = labeler.collages.plan(task, examples, items)
         self._labeler, self._task, self._examples, self._items = labeler, task, examples, items
         self._most = math.floor(labeler.share * len(items))
         self._again: PromptedPlan | None = None
         self._asked_again = 0
 
     def estimate(self) -> Estimate:
-        estimate = self.wrapped.estimate()
+        estimate = self._collages.estimate()
         if not (self._most and estimate.traffic and estimate.traffic.requests):
             return estimate
         most = dollars(self._singles(self._items[:_ITEMS_TO_PRICE_BY]).forecast(self._most).dollars)
@@ -66,18 +67,28 @@ class _SecondLookPlan(PlanWrapper):
         return replace(estimate, caveats=(*estimate.caveats, note))
 
     def spent(self) -> Spending:
-        spent = replace(self.wrapped.spent(), asked_again=self._asked_again)
+        spent = replace(self._collages.spent(), asked_again=self._asked_again)
         return spent + replace(self._again.spent(), setup=Setup()) if self._again else spent
 
     def forecast(self, items: int) -> Forecast:
         """With as large a share asked again as so far."""
-        forecast, again = self.wrapped.forecast(items), items * self._asked_again
+        forecast, again = self._collages.forecast(items), items * self._asked_again
         return (
             forecast + self._again.forecast(again // len(self._items)) if self._again else forecast
         )
 
     def history(self) -> History:
-        return self.wrapped.history() + (self._again.history() if self._again else History())
+        return self._collages.history() + (self._again.history() if self._again else History())
+
+    @property
+    def recipe(self) -> str:
+        return self._collages.recipe
+
+    def submit(self, progress: Progress) -> Iterator[None]:
+        return self._collages.submit(progress)
+
+    def first_prompt(self, progress: Progress) -> Prompt | None:
+        return self._collages.first_prompt(progress)
 
     def run(self, progress: Progress) -> Predictions:
         """Whatever stops it, a cell keeps the answer that it has."""
@@ -95,7 +106,7 @@ class _SecondLookPlan(PlanWrapper):
 
     def _hold_the_unsure(self, held: dict[int, Prediction], progress: Progress) -> Predictions:
         surest_first: list[tuple[float, str, int]] = []
-        with closing(self.wrapped.run(progress)) as answers:
+        with closing(self._collages.run(progress)) as answers:
             for position, answer in answers:
                 if answer.confidence is None or answer.confidence >= UNSURE:
                     yield position, answer

@@ -20,7 +20,14 @@ from manyshot.core.summary import CheckOutcome, Escalation, Estimate, Forecast, 
 from manyshot.core.task import Example, Prediction, Status, Task, contents_of
 from manyshot.inputs.sampling import apart_from, bound_together, most_shots, take_shots
 from manyshot.labelers.held_out import held_out_among, is_right, read_held_out, recorded_split
-from manyshot.labelers.interface import Drift, History, Labeler, Plan, Predictions
+from manyshot.labelers.interface import (
+    History,
+    Labeler,
+    Observations,
+    PaidPlan,
+    Plan,
+    Predictions,
+)
 from manyshot.labelers.prompted.plan import Series
 from manyshot.labelers.prompted.prompted_labeler import PromptedLabeler
 from manyshot.labelers.prompted.spot_checks.inspector import SpotChecksFailed
@@ -36,7 +43,7 @@ from manyshot.labelers.team.combining import (
 from manyshot.labelers.team.second_model import SecondModel, UnsureItem
 from manyshot.stats.arrays import Mask
 from manyshot.stats.mix import estimate_mix, reweighted
-from manyshot.stats.scores import HeldOutScores, own_scores, sample_scores
+from manyshot.stats.scores import own_scores, sample_scores
 from manyshot.store.job_records import Job
 
 logger = logging.getLogger(__name__)
@@ -75,7 +82,7 @@ class Team(Labeler):
         return _TeamPlan(self, task, examples, items)
 
 
-class _TeamPlan(Plan):
+class _TeamPlan(PaidPlan):
     """The steps for one set of items, whose predictions wait on disk.
 
     Each step keeps its result, since `submit` takes the first ones ahead of `run`.
@@ -159,24 +166,19 @@ class _TeamPlan(Plan):
         if stopper:
             raise stopper
 
-    def taught(self) -> list[Example]:
-        return self._taught
+    def observed(self) -> Observations:
+        """Drift is against the examples alone, since only they calibrate."""
+        held_out, drift = self._latest.observed().held_out, self._first.observed().drift
+        return Observations(held_out, drift, self._taught)
 
-    def checks(self) -> HeldOutScores | None:
-        return self._latest.checks()
-
-    def drift(self) -> Drift | None:
-        """Against the examples alone, since only they calibrate."""
-        return self._first.drift()
-
-    def _possible_plans(self, progress: Progress) -> Iterator[Plan]:
+    def _possible_plans(self, progress: Progress) -> Iterator[PaidPlan]:
         """The second model's, for the held-out images and then for all that may be escalated."""
         second = self._prepare(progress)
         parts = self._held_out_as_unsure, self._as_unsure(self._planned(progress))
         return (plan for part in parts for _, plan in second.plans(part))
 
     @property
-    def _second_plans(self) -> Sequence[Plan]:
+    def _second_plans(self) -> Sequence[PaidPlan]:
         return self._second.plans_run if self._second else []
 
     @property
@@ -268,10 +270,10 @@ class _TeamPlan(Plan):
 
     def _rating(self) -> Callable[[Prediction], float]:
         """How sure a row is under the collection's mix, in which rare labels are oftenest wrong."""
-        task, checks = self._task, self._latest.checks()
-        if task.multi_label or checks is None:
+        task, held_out = self._task, self._latest.observed().held_out
+        if task.multi_label or held_out is None:
             return lambda row: row.confidence or 0
-        mix = estimate_mix(sample_scores(self._local, task), checks)
+        mix = estimate_mix(sample_scores(self._local, task), held_out)
 
         def rate(row: Prediction) -> float:
             if row.status is not Status.OK or mix.is_equal_by_default:
