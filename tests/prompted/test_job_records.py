@@ -7,8 +7,9 @@ import pytest
 import manyshot
 from manyshot import InputError
 from manyshot.inputs.sampling import balanced_rounds
+from manyshot.labelers.prompted.sending.deferred import DeferredRun
 from tests.loopback import examples, queries
-from tests.prompted.test_batch_api import BATCH, submit_and_stop
+from tests.prompted.test_batch_api import BATCH, interrupt, submit_and_stop
 from tests.prompted.test_limits import FLAT, needs_the_instruction
 from tests.support import PRICE, asked
 
@@ -56,6 +57,18 @@ def test_an_open_job_is_collected_after_the_wording_has_changed(pets, monkeypatc
         monkeypatch.setattr(READING_VERSION, -1)
         assert pets.is_right(pets.label(**BATCH, instruction="Mind the ears."))
         assert (len(server.jobs), server.files) == (1, {})
+
+
+def test_folds_that_each_have_an_open_job_do_not_stop_each_other(collection, cli, monkeypatch):
+    pets = collection(shots=30, edge=8)
+    with pets.served("openai") as server:
+        command = ["eval", "-e", "examples", "--batch-api", "--calibrate", *pets.flags]
+        with monkeypatch.context() as patch:
+            patch.setattr(DeferredRun, "_collect_all", interrupt)
+            cli(*command)
+        jobs, finished = len(server.jobs), cli(*command)
+    assert (finished.code, "is open" in finished.err, "still open" in finished.err) == (0, 0, 0)
+    assert len(server.jobs) == jobs > 1
 
 
 def test_answers_stand_after_the_wording_has_changed(pets, monkeypatch):

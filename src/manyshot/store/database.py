@@ -57,7 +57,7 @@ class Store:
             )
         try:
             self._migrate()
-        except StoreError:
+        except BaseException:
             self.close()
             raise
 
