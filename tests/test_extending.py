@@ -48,6 +48,7 @@ def registered(monkeypatch):
         ("eval truth.csv -o report", "Accuracy: 33.3%"),
         ("eval", "cross-validated in 5 folds"),
         ("tune --no-local", "--model first"),
+        ("study shots truth.csv --shots 1,2 --no-local -o study", "Wrote study"),
     ],
 )
 def test_it_serves_every_job(collection, cli, command, printed):

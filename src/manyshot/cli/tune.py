@@ -125,12 +125,12 @@ def _command(
     models: Sequence[str],
     choice: display.Summary,
 ) -> str:
-    from manyshot.labelers.factory import is_local, options_for_each
+    from manyshot.labelers.factory import is_prompted, options_for_each
     from manyshot.providers.redaction import masked_url
 
     name = choice["options"]["model"]
     own = next(o for o in options_for_each([*models, name], options) if o.model == name)
-    carried = _OF_ANY_RUN if is_local(name) else _OF_ANY_RUN | _OF_A_PROMPTED_RUN
+    carried = _OF_ANY_RUN | _OF_A_PROMPTED_RUN if is_prompted(name) else _OF_ANY_RUN
     changed = {n: value for n, value in own.values().items() if n in carried and own.given(n)}
     if "base_url" in changed:
         changed["base_url"] = masked_url(changed["base_url"])

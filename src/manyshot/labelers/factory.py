@@ -158,9 +158,6 @@ def _prefix(model: str) -> str:
     return model.partition(":")[0]
 
 
-PROMPTED_ONLY = unused_by("local")
-
-
 @dataclass
 class LabelerFactory:
     """Makes labelers, which share a store, a budget, loaded models and encoded examples.

@@ -11,7 +11,7 @@ from manyshot.core.declarations import declarations_of
 from manyshot.core.options import Options
 from manyshot.core.paths import AnyPath
 from manyshot.core.wording import percent
-from manyshot.labelers.factory import PROMPTED_ONLY, runs_here
+from manyshot.labelers.factory import is_prompted, runs_here, unused_by
 from manyshot.report.content import Column, ReportTable, Section
 
 EFFICIENCY = Column("efficiency", "Efficiency", lambda slope: f"{100 * slope:.2f}")
@@ -41,7 +41,7 @@ def departures(options: Options, models: Sequence[str], styles: Sequence[str] = 
             "The local labeler fits a head on frozen encoders. It is a baseline beside "
             "in-context learning, not the paper's method."
         )
-    if all(map(runs_here, models)):
+    if not any(map(is_prompted, models)):
         return found
     found += [
         "The paper's models, GPT-4o and Gemini 1.5 Pro of 2024, are retired.",
@@ -63,7 +63,7 @@ def departures(options: Options, models: Sequence[str], styles: Sequence[str] = 
 
 def recorded_settings(options: Options, models: Sequence[str], **more: Any) -> dict[str, Any]:
     """Reports get passed around, so a server appears by its host alone."""
-    unused = PROMPTED_ONLY if all(map(runs_here, models)) else ()
+    unused = frozenset.intersection(*map(unused_by, models or [options.model]))
     recorded = [name for name, one in declarations_of(Options).items() if one.is_recorded]
     settings = {name: getattr(options, name) for name in recorded if name not in unused}
     settings["held_out"] = options.held_out is not None

@@ -182,7 +182,7 @@ def _summary(curve: Sequence[Setting]) -> ReportRow:
     zero, best = find(curve, shots=0), max(curve, key=lambda setting: setting.score)
     row = {"model": best["model"], "zero_shot": zero and zero.score, "best": best.score}
     row |= {"best_shots": best["shots"], "best_examples": best.examples}
-    if zero is None or len(curve) == 1:
+    if zero is None or not any(setting.examples for setting in curve):
         return row | {"gain": None, "efficiency": None}
     slope = data_efficiency([s.examples for s in curve], [s.score for s in curve], zero.score)
     return row | {"gain": best.score - zero.score, "efficiency": slope}
