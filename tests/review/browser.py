@@ -53,3 +53,37 @@ def press(page, *keys):
     for key in keys:
         page.keyboard.press(key)
     settle(page)
+
+
+@contextmanager
+def another_tab(page):
+    with page.context.browser.new_page(viewport=page.viewport_size) as other:
+        other.goto(page.url)
+        settle(other)
+        yield other
+
+
+def focus(page):
+    """Playwright has every page keep the focus, so the event has to be sent."""
+    page.evaluate("dispatchEvent(new Event('focus'))")
+    settle(page)
+
+
+class InputMethod:
+    """Types as Chromium's own input methods do. They mark the keys that they take with code 229."""
+
+    def __init__(self, page):
+        self._devtools = page.context.new_cdp_session(page)
+
+    def press(self, *keys):
+        for key in keys:
+            event = {"type": "rawKeyDown", "key": key, "windowsVirtualKeyCode": 229}
+            self._devtools.send("Input.dispatchKeyEvent", event)
+
+    def compose(self, text):
+        self.press("Process")
+        caret = {"selectionStart": len(text), "selectionEnd": len(text)}
+        self._devtools.send("Input.imeSetComposition", {"text": text, **caret})
+
+    def commit(self, text):
+        self._devtools.send("Input.insertText", {"text": text})

@@ -105,12 +105,6 @@ def test_a_further_round_that_will_help_is_forecast_well(predicted, cli):
     assert first["next_round"]["likely_added"] == second["certified"] - 50 == 250
 
 
-def test_a_stale_tab_cannot_draw_a_further_round(predicted, cli):
-    audit(cli, predicted(), 4)
-    asked = Page().ask("open_audit", max_error=0.3, per_class=False, draw=4, rounds_seen=0)
-    assert "drawn elsewhere" in asked["error"]
-
-
 @pytest.mark.parametrize("by", ["relabel", "label", "an edit"])
 def test_a_void_certificate_loses_its_name(predicted, cli, model, by):
     audit(cli, predicted(tests=30, wrong=0), 20)

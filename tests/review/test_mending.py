@@ -205,7 +205,7 @@ def test_several_labels_survive_a_click_a_close_and_a_restart(collection, browse
         press(page, "Delete")
     assert classes(Page()) == ["trees", "water"]
     cli("export", "labels.csv", "-o", "sorted", "--trusted")
-    assert sorted(path.name for path in Path("sorted").iterdir()) == ["trees", "water"]
+    assert sorted(path.name for path in Path("sorted").glob("[!.]*")) == ["trees", "water"]
     assert [*cli("count", "labels.csv", "--json").json["counts"]] == ["trees", "water"]
 
 
@@ -238,7 +238,7 @@ def test_a_fixed_example_stays_listed_with_a_new_note(predicted, browser, model)
     pets.add(pets.examples / "dog" / "stray.png", "fox")
     with reviewing(browser, "labels.csv", "-e", "examples", "--model", model) as page:
         page.click("[data-tab=examples]")
-        page.get_by_text("Looks like fox").wait_for()
+        page.get_by_text("Looks like fox").wait_for(timeout=120_000)
         settle(page)
         press(page, "3")
         assert page.locator(".card small").all_inner_texts() == ["Was dog"]

@@ -138,18 +138,25 @@ def test_relabelling_keeps_human_rows_other_columns_and_a_copy(predicted, model)
     assert page.ask("open_audit", max_error=0.3, per_class=False)["void"]
 
 
+def test_relabelling_does_not_learn_a_label_that_was_given_to_another_picture(predicted, model):
+    pets, page = predicted(), Page("examples", model=model)
+    page.ask("decide", labels={0: ["cat"], 1: ["dog"]})
+    pets.add(pets.images / "0.png", "fox")
+    assert page.work("relabel")["examples"] == 10
+    assert page.ask("cards", numbers=[0])[0]["labels"] == ["fox"]
+
+
 def test_a_later_set_of_examples_wins_as_it_does_for_label(predicted, model):
     predicted()
     write_rows("later.csv", [("image", "label"), ("examples/cat/0.png", "dog")])
     assert Page(["examples", "later.csv"], model=model).work("relabel")["examples"] == 9
 
 
-def test_relabelling_never_replaces_a_table_that_changed_or_may_be_human(predicted, model):
+def test_relabelling_never_replaces_a_table_that_may_be_human(predicted, model):
     predicted()
     page = Page("examples", model=model)
     shutil.copy("truth.csv", "labels.csv")
-    assert "has changed" in page.work("relabel")["error"]
-    assert "may be a person's" in Page("examples", model=model).work("relabel")["error"]
+    assert "may be a person's" in page.work("relabel")["error"]
     assert read_rows("labels.csv") == read_rows("truth.csv")
 
 

@@ -7,6 +7,7 @@ audit's check. Each decision says which edit it replaced, so the later of the tw
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from manyshot.core.errors import InputError
@@ -46,23 +47,28 @@ class DecisionFile:
     ) -> None:
         self.path, self._columns, self._id_of = path, list(columns), id_of
         self._rows: dict[RowId, Cells] = {}
+        self._decisions: dict[RowId, Decision] = {}
         self._stamp: object = None
 
     def read(self) -> Mapping[RowId, Cells]:
         if (now := file_stamp(self.path)) != self._stamp:
-            self._rows = {}
+            rows = {}
             if now:
                 table = read_table(self.path)
                 if not {"image", "label"} <= {*table.columns}:
                     raise InputError(f"{self.path} needs an image column and a label column.")
                 self._columns = list(dict.fromkeys([*self._columns, *table.columns]))
-                self._rows = {self._id_of(Row(row)): self._stored(row) for row in table.rows}
-            self._stamp = now
+                rows = {self._id_of(Row(row)): self._stored(row) for row in table.rows}
+            self._rows, self._decisions, self._stamp = rows, _decisions_in(rows), now
         return self._rows
 
-    def answers(self) -> dict[RowId, Answer]:
+    def decisions(self) -> Mapping[RowId, Decision]:
         """Of the rows that a person filled in, as they are spelt."""
-        return {key: answer for key, row in self.read().items() if (answer := _answer_in(row))}
+        self.read()
+        return self._decisions
+
+    def answers(self) -> dict[RowId, Answer]:
+        return {key: decision.answer for key, decision in self.decisions().items()}
 
     def change(self, changes: Mapping[RowId, Cells | None]) -> dict[RowId, Cells | None]:
         """Update rows, or with None remove them. Returns the changes that would undo this."""
@@ -77,6 +83,9 @@ class DecisionFile:
                 rows[key] = self._stored(rows.get(key, {}) | row)
         write_table(self.path, self._columns, ([*row.values()] for row in rows.values()))
         self._rows, self._stamp = rows, file_stamp(self.path)
+        for key in changes:  # Only these are parsed again, so that one decision stays cheap.
+            self._decisions.pop(key, None)
+        self._decisions |= _decisions_in({key: rows[key] for key in changes if key in rows})
         return {key: before.get(key) for key in changes}
 
     def _stored(self, row: Cells) -> Cells:
@@ -127,21 +136,32 @@ class People:
     """People's labels for a table's rows, as the files had them when this was made."""
 
     def __init__(self, table: LabelTable) -> None:
-        # In handwriting, a and A are two classes, though a model may have given only one of them.
-        letters = [
-            row["label"] for row in table.corrections.read().values() if not row["label"][1:]
-        ]
-        self._table, self.spelt = table, Spelling([*table.classes, *filter(None, letters)])
-        self.decisions = {
-            key: Decision(key, answer._replace(label=self.spelt(answer.label)), cells)
-            for file in (table.checks, table.corrections)
-            for key, cells in file.read().items()
-            if (answer := _answer_in(cells))
-        }
+        self._table = table
+        self.decisions = {**table.checks.decisions(), **table.corrections.decisions()}
         """A correction has the last word on a check."""
-        self._by_content = unless_disputed(
-            (d.content, d.answer, d) for d in self.decisions.values()
-        )
+        # In handwriting, a and A are two classes, though a model may have given only one of them.
+        corrected = (decision.answer.label for decision in table.corrections.decisions().values())
+        self.spelt = Spelling([*table.classes, *(label for label in corrected if len(label) == 1)])
+        labels = dict.fromkeys(decision.answer.label for decision in self.decisions.values())
+        if misspelt := {label for label in labels if self.spelt(label) != label}:
+            self.decisions |= {
+                key: one._replace(answer=one.answer._replace(label=self.spelt(one.answer.label)))
+                for key, one in self.decisions.items()
+                if one.answer.label in misspelt
+            }
+
+    @cached_property
+    def _by_content(self) -> dict[Content, Decision]:
+        return unless_disputed((d.content, d.answer, d) for d in self.decisions.values())
+
+    def changes_from(self, other: People) -> list[Decision]:
+        """The decisions that only one of the two has."""
+        return [
+            decision
+            for one, rest in ((self, other), (other, self))
+            for key, decision in one.decisions.items()
+            if rest.decisions.get(key) != decision
+        ]
 
     def label_of(self, row: Row) -> Answer | None:
         """A person's latest label for the row's image, or else for a copy of it."""
@@ -202,6 +222,11 @@ def as_replaced(edit: Answer | None) -> str:
 def _stands_against(decision: Decision, edit: Answer) -> bool:
     replaced = fold(decision.cells.get(REPLACES, ""))
     return same_labels(replaced, fold(as_replaced(edit))) or decision.answer.agrees_with(edit)
+
+
+def _decisions_in(rows: Mapping[RowId, Cells]) -> dict[RowId, Decision]:
+    answers = ((key, _answer_in(cells), cells) for key, cells in rows.items())
+    return {key: Decision(key, answer, cells) for key, answer, cells in answers if answer}
 
 
 def _answer_in(cells: Cells) -> Answer | None:

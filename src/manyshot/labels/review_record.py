@@ -33,10 +33,18 @@ class Step(_Stored):
     """One thing to undo."""
 
     summary: str
+    id: str = ""
+    """By which a browser tab knows its own steps. Release 0.2.0 gave none."""
     corrections: list[RowChange] = []
     checks: list[RowChange] = []
     replacement: Replacement | None = None
     renames_a_class: bool = False
+    keys_before: list[str] | None = None
+    """The digit keys, if this step gave one of them to another name."""
+
+    @property
+    def is_table_wide(self) -> bool:
+        return self.renames_a_class or self.replacement is not None
 
 
 class ReviewRecord(_Stored):
@@ -49,6 +57,8 @@ class ReviewRecord(_Stored):
     """Those that Relabel knew only from the reviewer's decisions."""
     renamed: list[tuple[str, str | None]] = []
     """In order, each class with its new name, or None if it was deleted."""
+    keys: list[str] = []
+    """The class of each digit key, from 1. It may be one that no longer exists."""
     steps: list[Step] = []
 
 

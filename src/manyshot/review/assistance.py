@@ -1,24 +1,42 @@
-"""Which images the reviewer should see: a varied first set, and examples that may be wrong."""
+"""What the local labeler can tell a reviewer.
 
+It picks a varied first set, finds examples that may be wrong, and says why an image has its label.
+"""
+
+import logging
 import random
+import threading
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
 
-from manyshot.core.errors import InputError
+from manyshot.core.errors import InputError, ManyshotError
 from manyshot.core.items import Item
+from manyshot.core.options import TaskOptions
 from manyshot.core.progress import Progress, no_progress
+from manyshot.core.summary import Json
 from manyshot.core.task import Example, Labels, Task
 from manyshot.encoders.images import features_of
+from manyshot.encoders.presets import ModelCache
 from manyshot.images.decoding import pattern_of
+from manyshot.inputs.labelled import LabelledRow, LabelledSet
 from manyshot.inputs.sampling import assign_folds
+from manyshot.inputs.task_setup import define_task, examples_for, names_in
 from manyshot.labelers.example_bursts import find_bursts, in_bursts
+from manyshot.labelers.factory import ALL_SCORES, LabelerFactory
 from manyshot.labelers.local import LocalLabeler
+from manyshot.labelers.local.classifier import Classifier
+from manyshot.labelers.local.labeler import Passage
 from manyshot.labelers.local.views import Array, unit
 from manyshot.labelers.running import label_all
+from manyshot.labels.row import CONTENT_HASH, SCORE, Row, content_hash, may_be_same_content
 from manyshot.labels.table import LabelTable
+from manyshot.review.session import Session
+from manyshot.store import Store
+
+logger = logging.getLogger(__name__)
 
 # Encoding is what takes time, so a first set is chosen from a random part of a large collection.
 _CANDIDATES = 600
@@ -27,6 +45,50 @@ _SURE_ENOUGH_TO_DOUBT = 0.5
 # Copies are close both to the encoder and pixel by pixel; look-alikes, in one way at most.
 _FEATURE_DISTANCE = 0.15
 _PATTERN_DISTANCE = 0.15
+_RUNNERS_UP, _NEAREST = 2, 3
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """What the labeler is to learn from, taken from the session at one moment."""
+
+    settings: TaskOptions
+    sets: list[LabelledSet]
+    dropped: list[str]
+    """Classes that were made on the page, and have lost their last example."""
+
+    @classmethod
+    def of(cls, session: Session) -> "Lesson":
+        sets, multi_label = session.example_sets(), session.multi_label
+        shown = {name for one in sets for row in one.rows for name in names_in(row, multi_label)}
+        unused = {*session.history.record.made_classes} - shown - session.listed.keys()
+        classes = {name: session.listed.get(name, "") for name in session.classes}
+        kept = {name: text for name, text in classes.items() if name not in unused}
+        settings = replace(session.options, classes=kept, multi_label=multi_label)
+        return cls(settings, sets, [name for name in classes if name in unused])
+
+    def task_and_examples(self, labeler: LocalLabeler) -> tuple[Task, list[Example]]:
+        sets = [replace(one, rows=list(filter(_is_unchanged, one.rows))) for one in self.sets]
+        if not (sets := [one for one in sets if one.rows]):
+            raise InputError(
+                "There are no examples yet; label a few images of each class first, "
+                "or start the review with --examples."
+            )
+        task = define_task(self.settings, sets)
+        examples = examples_for(task, sets)
+        lacking = sorted({*task.classes}.difference(*(example.labels for example in examples)))
+        if lacking and not labeler.encoders[0].checkpoint.reads_text:
+            raise InputError(
+                f"{labeler.name} needs an example of every class, and {lacking[0]!r} has none; "
+                "label one, or merge or delete that class on the Classes tab."
+            )
+        return task, examples
+
+
+def _is_unchanged(row: LabelledRow) -> bool:
+    """Whether the file is still the picture that a person gave this label."""
+    given_to = row.item.columns.get(CONTENT_HASH, "")
+    return not given_to or may_be_same_content(given_to, content_hash(Item(row.item.content)))
 
 
 def first_set(
@@ -105,3 +167,100 @@ def _features(
     if not len(readable):
         raise InputError("None of the images can be read.")
     return readable.tolist(), unit(features - features.mean(axis=0, dtype=float))
+
+
+class Explainer:
+    """Finds an image's runner-up classes, and the nearest examples of each.
+
+    It fits the local labeler in the background, once for each state of the table. The session is
+    never held while an image is encoded.
+    """
+
+    def __init__(self, session: Session, models: ModelCache) -> None:
+        self._session, self._models = session, models
+        self._table: LabelTable | None = None
+        self._state: _Fit | Json = {}
+
+    def why(self, number: int) -> Json:
+        """`classes`; or else `waiting`, with the stage of the fit; or `absent`, with the cause."""
+        session = self._session
+        with session.turn():
+            item = session.image(number)
+            if self._table is not session.table:
+                self._table, self._state = session.table, {"waiting": "Starting"}
+                job = (session.table, Lesson.of(session))
+                threading.Thread(target=self._fit, args=job, daemon=True).start()
+            if not isinstance(fit := self._state, _Fit):
+                self._table = None if "absent" in fit else self._table  # Examples may be added.
+                return fit
+        with Store(session.store) as store:
+            ranked, nearest = fit.look_at(item, self._labeler(store))
+        with session.turn():
+            if self._table is not session.table:
+                return {"waiting": "Starting"}
+            return {"classes": self._classes(number, ranked, nearest)}
+
+    def _fit(self, table: LabelTable, lesson: Lesson) -> None:
+        def show(state: _Fit | Json) -> None:
+            self._state = state if self._table is table else self._state
+
+        def report(stage: str, done: int, total: int) -> None:
+            show({"waiting": f"{stage}: {done:,} of {total:,}"})
+
+        try:
+            with Store(self._session.store) as store:
+                show(_Fit.to(lesson, self._labeler(store), report))
+        except ManyshotError as error:
+            show({"absent": str(error)})
+        except Exception as error:  # Or the page would wait for ever.
+            logger.exception("Finding similar examples failed: %r", error)
+            show({"absent": f"That failed: {error!r}."})
+
+    def _labeler(self, store: Store) -> LocalLabeler:
+        factory = LabelerFactory(store, "review", self._models)
+        return factory.local(self._session.options, ALL_SCORES)
+
+    def _classes(self, number: int, ranked: list[str], nearest: Sequence[Item]) -> list[Json]:
+        """The table's own scores come before the fit's, and only they are shown as numbers."""
+        session = self._session
+        (card,), scores = session.cards([number]), _scores(session, session.rows[number])
+        ranked = sorted(scores, key=scores.__getitem__, reverse=True) or ranked
+        others = dict.fromkeys([*card["was"], *card["disputed"], *ranked])
+        names = [*card["labels"], *[n for n in others if n not in card["labels"]][:_RUNNERS_UP]]
+        examples: dict[str, list[int]] = {name: [] for name in names}
+        for other in map(session.number_of, nearest):
+            for name in session.row_index.names(session.answer(other).label):
+                if name in examples and len(examples[name]) < _NEAREST:
+                    examples[name].append(other)
+        return [{"name": n, "score": scores.get(n), "examples": examples[n]} for n in names]
+
+
+@dataclass(frozen=True)
+class _Fit:
+    classifier: Classifier
+    items: list[Item]
+    centre: Array
+    features: Array
+    """Of those examples, by the smallest encoder, centred and of unit length."""
+
+    @classmethod
+    def to(cls, lesson: Lesson, labeler: LocalLabeler, progress: Progress) -> "_Fit":
+        task, examples = lesson.task_and_examples(labeler)
+        classifier, items = labeler.fit(task, examples, progress), [e.item for e in examples]
+        features, readable = features_of(labeler.encoders[-1:], items, no_progress)
+        centre = features.mean(axis=0)
+        return cls(classifier, [items[i] for i in readable], centre, unit(features - centre))
+
+    def look_at(self, item: Item, labeler: LocalLabeler) -> tuple[list[str], list[Item]]:
+        """The classes from likeliest to least likely, and the other examples from near to far."""
+        ((_, answer),) = labeler.predict(self.classifier, [item], no_progress, Passage())
+        if not answer.scores:
+            return [], []
+        features, _ = features_of(labeler.encoders[-1:], [item], no_progress)
+        order = np.argsort(-self.features @ (features[0] - self.centre))
+        return [*answer.scores], [self.items[i] for i in order if self.items[i].id != item.id]
+
+
+def _scores(session: Session, row: Row) -> dict[str, float]:
+    scores = ((name, row.number(name)) for name in session.table.score_columns)
+    return {name.removeprefix(SCORE): score for name, score in scores if score is not None}

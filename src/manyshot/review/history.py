@@ -1,17 +1,34 @@
-"""The steps that Undo can take back, which outlive the run."""
+"""The steps that Undo can take back, which outlive the run.
+
+A browser tab can undo its own steps, and those that were there when it opened.
+"""
 
 import hashlib
-from collections.abc import Mapping
+import secrets
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
+
+from filelock import FileLock
 
 from manyshot.core.errors import InputError
 from manyshot.core.paths import AnyPath
-from manyshot.core.replacing import copy_aside
+from manyshot.core.replacing import copy_aside, file_stamp
 from manyshot.labels.people import Cells, DecisionFile
-from manyshot.labels.review_record import Replacement, RowChange, Step, read_review, write_review
+from manyshot.labels.review_record import (
+    Replacement,
+    RowChange,
+    Step,
+    read_review,
+    review_path,
+    write_review,
+)
 from manyshot.labels.row import RowId
 from manyshot.labels.table import LabelTable, Sheet
-from manyshot.trust.collection_record import CollectionRecord, write_record
+from manyshot.trust.collection_record import (
+    CollectionRecord,
+    write_record,
+)
 
 _MOST_STEPS = 100
 
@@ -20,28 +37,82 @@ class History:
     """Keeps the review's record. Each change to it is on disk at once."""
 
     def __init__(self, table: Path) -> None:
-        self._table, self.record = table, read_review(table)
+        self._table = table
+        self._steps_of_tab: dict[str, set[str]] = {}
+        self._read()
 
-    @property
-    def last(self) -> Step | None:
-        return self.record.steps[-1] if self.record.steps else None
+    def catch_up(self) -> bool:
+        """Read what another process has recorded, and return whether there was any."""
+        if has_changed := file_stamp(review_path(self._table)) != self._stamp:
+            self._read()
+        return has_changed
 
-    def add(self, step: Step) -> None:
+    def meet(self, tab: str) -> None:
+        if tab not in self._steps_of_tab:
+            self._steps_of_tab[tab] = {step.id for step in self.record.steps}
+
+    def last_of(self, tab: str) -> Step | None:
+        own = self._steps_of_tab.get(tab, ())
+        return next((step for step in reversed(self.record.steps) if step.id in own), None)
+
+    def after(self, step: Step) -> list[Step]:
+        return self.record.steps[self._place_of(step) + 1 :]
+
+    def add(self, step: Step, tabs: Iterable[str]) -> None:
+        step.id = secrets.token_hex(8)
+        for tab in tabs:
+            self._steps_of_tab.setdefault(tab, set()).add(step.id)
         self._keep([*self.record.steps, step][-_MOST_STEPS:])
 
-    def drop_last(self) -> None:
-        self._keep(self.record.steps[:-1])
+    def drop(self, step: Step, with_earlier: bool = False) -> None:
+        earlier = [] if with_earlier else self.record.steps[: self._place_of(step)]
+        self._keep([*earlier, *self.after(step)])
 
     def clear(self) -> None:
         if self.record.steps:
             self._keep([])
 
+    def change_every_version(self, change: Callable[[AnyPath], object]) -> None:
+        """Change the table and the copies that Undo would put back, so that it still can."""
+        version: AnyPath = self._table
+        for step in reversed(self.record.steps):
+            if not (replacement := step.replacement):
+                continue
+            if not can_put_back(version, replacement):
+                break
+            change(version)
+            replacement.sha256, version = _sha256_of(version), copy_of(version, replacement)
+            self.save()
+        change(version)
+
     def save(self) -> None:
         write_review(self._table, self.record)
+        self._stamp = file_stamp(review_path(self._table))
+
+    def _read(self) -> None:
+        stamp = file_stamp(review_path(self._table))
+        self.record, self._stamp = read_review(self._table), stamp
+
+    def _place_of(self, step: Step) -> int:
+        return next(place for place, one in enumerate(self.record.steps) if one is step)
 
     def _keep(self, steps: list[Step]) -> None:
         self.record.steps = steps
         self.save()
+
+
+@contextmanager
+def writing_alone(table: Path) -> Iterator[None]:
+    """Makes other reviews of the table wait, since each file is rewritten whole."""
+    lock = FileLock(table.with_name(f".{table.stem}.review.lock"), mode=0o666)
+    try:
+        lock.acquire()
+    except OSError as error:
+        raise InputError(f"Nothing can be saved beside {table}: {error.strerror}.") from error
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 def change_rows(file: DecisionFile, rows: Mapping[RowId, Cells | None]) -> list[RowChange]:
@@ -64,8 +135,16 @@ def replace_table(table: LabelTable, sheet: Sheet, record: CollectionRecord | No
     table.replace(sheet)
     if record:
         write_record(table.path, record)
-    return Replacement(copy_name=copy.name, sha256=sha256_of(table.path))
+    return Replacement(copy_name=copy.name, sha256=_sha256_of(table.path))
 
 
-def sha256_of(path: AnyPath) -> str:
+def can_put_back(table: AnyPath, replacement: Replacement) -> bool:
+    return copy_of(table, replacement).is_file() and _sha256_of(table) == replacement.sha256
+
+
+def copy_of(table: AnyPath, replacement: Replacement) -> AnyPath:
+    return table.with_name(Path(replacement.copy_name).name)
+
+
+def _sha256_of(path: AnyPath) -> str:
     return hashlib.sha256(path.read_bytes()).hexdigest()

@@ -1,14 +1,20 @@
-"""The rows as the page lists them, filtered and counted in arrays so that size costs little."""
+"""The rows as the page lists them: filtered and counted in arrays, and grouped into bursts."""
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 from typing import Literal
 
 import numpy as np
 
-from manyshot.core.task import HUMAN, Labels
+from manyshot.core.items import key_or_fault
+from manyshot.core.options import ReadSettings
+from manyshot.core.progress import Progress
+from manyshot.core.task import HUMAN, Example, Labels, Task
+from manyshot.inputs.grouping import GROUP, grouped_items
+from manyshot.labelers.example_bursts import find_bursts
+from manyshot.labelers.local import LocalLabeler
 from manyshot.labels.row import DISPUTED, Answer, Row
-from manyshot.labels.table import names_in_cell
+from manyshot.labels.table import LabelTable, names_in_cell
 from manyshot.stats.arrays import Indices, Mask
 
 Show = Literal["open", "reviewed", "certified", "all", "examples"]
@@ -33,12 +39,18 @@ class RowIndex:
         can_wait = [not (row.is_flagged or row.text(DISPUTED)) for row in rows]
         self._order = np.lexsort(([answer.confidence or 0.0 for answer in answers], can_wait))
         self.certified = np.zeros(len(rows), dtype=bool)
-        self.show_decisions({})
-
-    def show_decisions(self, labels: Mapping[int, str]) -> None:
         self._current, self._reviewed = self._predicted.copy(), self._human.copy()
-        self._current[list(labels)] = [self._code(label) for label in labels.values()]
-        self._reviewed[list(labels)] = True
+
+    def show_decision(self, number: int, answer: Answer | None) -> None:
+        """None goes back to the label from before any decision."""
+        self._current[number] = self._code(answer.label) if answer else self._predicted[number]
+        self._reviewed[number] = answer is not None or self._human[number]
+
+    def classes_in_use(self) -> list[str]:
+        """Those that some row or example has now, in the order in which they were first met."""
+        totals = np.bincount(self._current, minlength=len(self._codes)).tolist()
+        labels = (label for label, total in zip(self._codes, totals, strict=True) if total)
+        return list(dict.fromkeys(name for label in labels for name in self.names(label)))
 
     def select(self, show: Show, name: str | None, surest_first: bool) -> Indices:
         wanted = self._shown(show)
@@ -74,3 +86,41 @@ class RowIndex:
 
     def _code(self, label: str) -> int:
         return self._codes.setdefault(label, len(self._codes))
+
+
+class Bursts:
+    """Rows that belong together, so that they can be decided at once.
+
+    `groups` has each row's group, or None where it has none.
+    """
+
+    def __init__(self, groups: Iterable[object], are_guessed: bool = False) -> None:
+        self.are_guessed = are_guessed
+        members = defaultdict(list)
+        for number, group in enumerate(groups):
+            if group:
+                members[group].append(number)
+        self._members = {n: numbers for numbers in members.values() if numbers[1:] for n in numbers}
+        self.are_known = bool(self._members)
+
+    @classmethod
+    def given(cls, table: LabelTable, settings: ReadSettings) -> "Bursts":
+        """By `--group-by`, or else by the table's own column."""
+        if not settings.group_by:
+            return cls(row.text(GROUP) for row in table.rows)
+        items = [table.item(row) for row in table.rows]
+        grouped = grouped_items(items, settings.group_by, [table.path.parent])
+        return cls(item.group for item in grouped)
+
+    @classmethod
+    def found(cls, rows: Sequence[Example], labeler: LocalLabeler, progress: Progress) -> "Bursts":
+        """Copies, and near-copies among the rows of each label, as `label` finds them."""
+        task = Task(tuple(sorted({name for row in rows for name in row.labels})) or ("",))
+        bursts = find_bursts(task, rows, labeler, progress)
+        numbers = {key: number for number, keys in enumerate(bursts, 1) for key in keys}
+        keys = (key_or_fault(row.item) for row in rows)
+        groups = (numbers.get(key, key) if isinstance(key, str) else None for key in keys)
+        return cls(groups, are_guessed=True)
+
+    def of(self, number: int) -> list[int]:
+        return self._members.get(number, [number])

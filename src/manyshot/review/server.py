@@ -27,12 +27,11 @@ from manyshot.core.errors import InputError, ManyshotError
 from manyshot.encoders.presets import ModelCache
 from manyshot.images.decoding import Decoder
 from manyshot.images.pictures import to_picture
-from manyshot.review.auditing import audit_queue, open_audit
-from manyshot.review.classes import class_counts, rename_class
-from manyshot.review.explaining import Explainer
-from manyshot.review.exporting import export
+from manyshot.review.assistance import Explainer
+from manyshot.review.mending import rename_class, undo
+from manyshot.review.page_jobs import audit_queue, class_counts, export, open_audit
 from manyshot.review.session import Session
-from manyshot.review.undoing import undo
+from manyshot.review.tabs import StaleView, View, Whole
 from manyshot.review.worker import Worker
 
 logger = logging.getLogger(__name__)
@@ -108,34 +107,7 @@ def _write_redirect(url: str) -> Path | None:
 def create_app(session: Session, token: str) -> ASGIApp:
     for suffix, kind in _MEDIA_TYPES.items():
         mimetypes.add_type(kind, suffix)
-    lock, models, decoder = threading.Lock(), ModelCache(), Decoder()
-    worker, explainer = Worker(session, lock, models), Explainer(session, lock, models)
-    on_the_session: list[Callable[..., Any]] = [
-        undo,
-        open_audit,
-        audit_queue,
-        class_counts,
-        rename_class,
-        export,
-    ]
-    methods: list[Callable[..., Any]] = [
-        session.overview, session.page, session.cards, session.burst, session.decide, session.clear,
-        session.accept, worker.start, worker.status, explainer.why,
-        *(MethodType(function, session) for function in on_the_session),
-    ]  # fmt: skip
-    actions = {method.__name__: validate_call(method) for method in methods}
-
-    def act(name: str, arguments: dict[str, Any]) -> Any:
-        with nullcontext() if name == "why" else lock:  # No decision waits for an encoder.
-            return actions[name](**arguments)
-
-    async def api(request: Request) -> Response:
-        name, arguments = request.path_params["action"], None
-        with suppress(ValueError):
-            arguments = await request.json()
-        if name not in actions or not isinstance(arguments, dict):
-            raise InputError("The page never sends such a request.")
-        return JSONResponse(await run_in_threadpool(act, name, arguments))
+    decoder = Decoder()
 
     def image(request: Request) -> Response:
         edge = _LARGE_EDGE if "large" in request.query_params else _THUMBNAIL_EDGE
@@ -143,17 +115,63 @@ def create_app(session: Session, token: str) -> ASGIApp:
         headers = {"cache-control": "private, max-age=3600"}
         return Response(picture.data, media_type=picture.media_type, headers=headers)
 
-    def explain(request: Request, error: Exception) -> Response:
-        return JSONResponse({"error": str(error)}, status_code=400)
-
     routes = [
-        Route("/api/{action}", api, methods=["POST"]),
+        Route("/api/{action}", _Actions(session).answer, methods=["POST"]),
         Route("/image/{number:int}", image),
         Mount("/", StaticFiles(packages=[("manyshot.review", "page")], html=True)),
     ]
-    handlers = {ManyshotError: explain, ValidationError: explain}
+    handlers = dict.fromkeys([ManyshotError, ValidationError], lambda _, error: _explained(error))
     app = Starlette(routes=[Mount(f"/{token}", routes=routes)], exception_handlers=handlers)
     return _guarded(app, token)
+
+
+class _Actions:
+    """What the page can ask for. The name of each function is its address, below `api/`."""
+
+    def __init__(self, session: Session) -> None:
+        models = ModelCache()
+        worker, explainer = Worker(session, models), Explainer(session, models)
+        reads: list[Callable[..., Any]] = [
+            *(session.overview, session.page, session.cards, session.burst),
+            *(worker.start, worker.status, explainer.why),
+            *(MethodType(job, session) for job in (audit_queue, class_counts)),
+        ]
+        writes: list[Callable[..., Any]] = [
+            *(session.decide, session.accept, session.clear),
+            *(MethodType(job, session) for job in (undo, rename_class, open_audit, export)),
+        ]
+        self._session, self._writes = session, {action.__name__ for action in writes}
+        self._actions = {action.__name__: validate_call(action) for action in (*reads, *writes)}
+
+    async def answer(self, request: Request) -> Response:
+        name, arguments, view = request.path_params["action"], None, View()
+        with suppress(ValueError):
+            seen = request.headers.get("revision")
+            view = View(request.headers.get("tab", ""), int(seen) if seen else None)
+            arguments = await request.json()
+        if name not in self._actions or not isinstance(arguments, dict):
+            raise InputError("The page never sends such a request.")
+        return await run_in_threadpool(self._act, name, arguments, view)
+
+    def _act(self, name: str, arguments: dict[str, Any], view: View) -> Response:
+        """The headers tell the tab which revision answered it, and whether it has to redraw."""
+        session, action = self._session, self._actions[name]
+        if name == "why":  # It takes its own turns, so that no decision waits for an encoder.
+            return JSONResponse(action(**arguments))
+        with session.turn(view, writes=name in self._writes):
+            try:
+                if name not in ("overview", "status"):  # The rest speak of rows by number.
+                    session.require_fresh(Whole.ROWS)
+                reply: Response = JSONResponse(action(**arguments))
+            except ManyshotError as error:
+                reply = _explained(error)
+            reply.headers["revision"] = str(session.revisions.latest)
+            reply.headers["behind"] = str(session.revisions.is_behind(view)).lower()
+        return reply
+
+
+def _explained(error: Exception) -> Response:
+    return JSONResponse({"error": str(error)}, 409 if isinstance(error, StaleView) else 400)
 
 
 def _guarded(app: ASGIApp, token: str) -> ASGIApp:

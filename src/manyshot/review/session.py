@@ -1,17 +1,19 @@
 """The rows of a review, and a person's decisions about them. The page knows a row by number."""
 
 import logging
+import threading
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from itertools import chain
 from pathlib import Path
-from typing import Any
 
 from manyshot.core.errors import InputError
 from manyshot.core.items import Item, ItemId
 from manyshot.core.options import Options
 from manyshot.core.replacing import file_stamp
 from manyshot.core.streams import Mapped
+from manyshot.core.summary import Json
 from manyshot.core.task import HUMAN, Example
 from manyshot.core.wording import counted
 from manyshot.inputs.class_names import ClassIndex
@@ -23,34 +25,40 @@ from manyshot.jobs.value_range import with_a_range
 from manyshot.labelers.factory import is_local
 from manyshot.labels.audit import Audit
 from manyshot.labels.certified import set_aside_if_void
-from manyshot.labels.people import Cells, Content
+from manyshot.labels.people import Cells, Content, Decision, People
 from manyshot.labels.review_record import Step
 from manyshot.labels.row import DISPUTED, Answer, Row, RowId
 from manyshot.labels.table import LabelTable
 from manyshot.providers.model import PROVIDERS
-from manyshot.review.bursts import Bursts
-from manyshot.review.given import Given
-from manyshot.review.history import History, change_rows
+from manyshot.review.history import History, change_rows, writing_alone
 from manyshot.review.renaming import Renaming
-from manyshot.review.row_index import RowIndex, Show
+from manyshot.review.row_index import Bursts, RowIndex, Show
+from manyshot.review.starting import Given
+from manyshot.review.tabs import ELSEWHERE, Revisions, Subject, View, Whole
 from manyshot.store.database import store_folder
+from manyshot.trust.collection_record import record_path
 
 logger = logging.getLogger(__name__)
 
-Json = dict[str, Any]
-
 PAGE_SIZE = 48
 _MOST_OF_A_BURST = 24
+_DIGIT_KEYS = 10
 
 
 class Session:
     """One review of one table of predictions.
 
-    The predictions come first, and the given examples take the numbers after them.
+    The predictions come first, and the given examples take the numbers after them. Whoever
+    uses it from a thread does so within a `turn`.
     """
 
     audit: Audit
     row_index: RowIndex
+    multi_label: bool
+    _ids: list[RowId]
+    _people: People
+    _decisions_stamp: tuple[object, object]
+    classes: list[str]
 
     def __init__(self, predictions: Path, examples: Source, options: Options) -> None:
         if not is_local(options.model):
@@ -58,55 +66,117 @@ class Session:
                 "The review page refits its model, so it takes a local one, such as local:fast."
             )
         self.path, self.options, self.store = predictions, options, store_folder(options.store)
-        self.table = self._open_table()
+        self.revisions, self.view, self._lock = Revisions(), View(), threading.Lock()
+        self.edition = 0
+        """Goes up whenever the rows get other numbers."""
+        self._stamps, self.table = self._open_table()
         self.table.require_images()
         self.history = History(predictions)
         self._given = Given(examples, options, Path(str(self.table.corrections.path)))
         self.bursts = Bursts.given(self.table, options.reading)
-        self._read()
+        self._read(self.table)
         self._choose_a_range()
         self._warn_of_renamed_examples()
         if options.multi_label is not None:
-            self.history.save()
+            with self.turn(writes=True):
+                self.history.record.multi_label = options.multi_label
+                self.history.save()
+
+    # Keeping up with other tabs, and with the files
+
+    @contextmanager
+    def turn(self, view: View = ELSEWHERE, writes: bool = False) -> Iterator[None]:
+        """Sole use of the session, which first reads whatever has changed on disk."""
+        with self._lock, writing_alone(self.path) if writes else nullcontext():
+            self.view = ELSEWHERE
+            self._catch_up()
+            self.view = view
+            self.history.meet(view.tab)
+            yield
+
+    def require_fresh(self, *subjects: Subject) -> None:
+        """Refuse a request whose tab has not seen the last change to one of these."""
+        self.revisions.require_fresh(self.view, subjects)
 
     def reload(self) -> None:
-        """After the table or its classes have changed. Every row keeps its number."""
-        self.table = self._open_table()
-        self._read()
+        """After the table or its classes have changed."""
+        ids, multi_label = self._ids, self.multi_label
+        labels, classes, terms = self._peoples_labels(), self.classes, self.audit.terms
+        stamps, table = self._open_table()
+        table.require_images(present=False)
+        bursts = Bursts.given(table, self.options.reading)
+        self._read(table)
+        self._stamps = stamps
+        is_renumbered = ids != self._ids or multi_label != self.multi_label
+        if is_renumbered or not self.bursts.are_guessed:
+            self.bursts = bursts
+        changed: list[Subject] = [Whole.AUDIT] if terms != self.audit.terms else []
+        if is_renumbered:
+            self.edition += 1
+            changed.append(Whole.ROWS)
+        else:
+            changed += {number for number, _ in labels ^ self._peoples_labels()}
+        self._note(changed, classes)
 
     def reload_audit(self) -> None:
-        """`manyshot certify`, or another review, may have gone on with it."""
-        self._audit_stamp = file_stamp(self.audit.path)
-        self.audit = Audit(self.table)
-        self.read_decisions()
-        self.mark_certified()
+        stamp, self.audit = file_stamp(self.audit.path), Audit(self.table)
+        self._audit_stamp = stamp
+        self._mark_certified()
+        self._note([Whole.AUDIT], self.classes)
 
-    def mark_certified(self) -> None:
-        certified = self.audit.certified()
-        self.row_index.certified[self.audit.numbers] = False if certified is None else certified
+    def read_decisions(self) -> list[int]:
+        """Apply those that are new or gone. Returns the rows that this changes, copies too."""
+        stamps, people = self._decision_stamps(), self.table.people()
+        changes, classes = people.changes_from(self._people), self.classes
+        has_new_checks = stamps[1] != self._decisions_stamp[1]
+        self._people, self._decisions_stamp = people, stamps
+        changed = self._apply(changes)
+        # The certificate is slow to work out, and a check changes it only by ending its round.
+        if has_new_checks and (self.view is ELSEWHERE or not self.audit.unchecked()):
+            self._mark_certified()
+        self._note(changed, classes)
+        return changed
 
-    def read_decisions(self) -> None:
-        people, self.decided = self.table.people(), dict[int, Answer]()
-        for key, decision in people.decisions.items():
-            for number in (*self.numbers_of(key), *self._copies.get(decision.content, ())):
-                # A correction always beats an example, whose files the page never changes.
-                row, is_example = self.rows[number], self.is_example(number)
-                if standing := decision if is_example else people.decision_on(row):
-                    self.decided[number] = standing.answer
-        self.row_index.show_decisions({n: answer.label for n, answer in self.decided.items()})
+    def show_bursts(self, bursts: Bursts) -> None:
+        self.bursts = bursts
+        self._note([], self.classes)
 
-    @property
-    def classes(self) -> list[str]:
-        examples = map(self.answer, range(len(self.table.rows), len(self.rows)))
-        labels = {answer.label for answer in chain(examples, self.decided.values())}
-        names = chain.from_iterable(map(self.row_index.names, labels))
-        return sorted({*self.listed, *self.row_index.classes, *names}, key=natural_order)
+    def _catch_up(self) -> None:
+        renamed = self.history.record.renamed
+        has_new_record = self.history.catch_up()
+        if self._table_stamps() != self._stamps or self.history.record.renamed != renamed:
+            self.reload()
+        if file_stamp(self.audit.path) != self._audit_stamp:
+            self.reload_audit()
+        if self._decision_stamps() != self._decisions_stamp:
+            self.read_decisions()
+        if has_new_record:
+            self._assign_keys()
+            self._note([], self.classes)
+
+    def _note(self, changed: Iterable[Subject], classes_before: list[str]) -> None:
+        subjects = list(changed)
+        if classes_before != self.classes:
+            subjects += [Whole.CLASSES, *{*classes_before} - {*self.classes}]
+        self.revisions.note(self.view, subjects)
+
+    def _table_stamps(self) -> tuple[object, ...]:
+        return file_stamp(self.path), file_stamp(record_path(self.path))
+
+    def _decision_stamps(self) -> tuple[object, object]:
+        return file_stamp(self.table.corrections.path), file_stamp(self.table.checks.path)
+
+    def _peoples_labels(self) -> set[tuple[int, Answer]]:
+        return {(n, self.answer(n)) for n in range(len(self.rows)) if self._is_human(n)}
+
+    # The rows
 
     def image(self, number: int) -> Item:
         return self.table.item(self._row(number))
 
     def number_of(self, item: Item) -> int:
-        return self._numbers[RowId(item.id)][-1]
+        """Of the last row about the item, which is the example if there is one."""
+        return self._last_number[item.id]
 
     def numbers_of(self, key: RowId) -> list[int]:
         return self._numbers.get(key, [])
@@ -120,7 +190,7 @@ class Session:
 
     def undecided_examples(self) -> set[ItemId]:
         numbers = range(len(self.table.rows), len(self.rows))
-        return {self.table.id_of(self.rows[n]).item for n in numbers if n not in self.decided}
+        return {self._ids[n].item for n in numbers if n not in self.decided}
 
     def example_sets(self) -> list[LabelledSet]:
         """The given examples and the human rows, with every decision applied."""
@@ -128,21 +198,52 @@ class Session:
         for size in reversed(self._given.sizes):
             parts.insert(0, list(range(end - size, end)))
             end -= size
-        rows = ((Row.of(self.rows[n].cells, self.answer(n)) for n in part) for part in parts)
+        rows = (map(self._as_decided, part) for part in parts)
         return [labelled for labelled in map(self.table.as_labelled, rows) if labelled.rows]
 
+    def new_classes(self) -> list[str]:
+        """Those that only the reviewer's decisions have, in the order in which they were made."""
+        given = {*self.listed, *self.row_index.classes, *self.row_index.example_classes}
+        return [name for name in self.row_index.classes_in_use() if name not in given]
+
+    def _as_decided(self, number: int) -> Row:
+        """With the hash of the picture that the person saw."""
+        row = self.rows[number]
+        return Row.of((self._people.applied_to(row) or row).cells, self.answer(number))
+
+    def _is_human(self, number: int) -> bool:
+        return self.answer(number).source == HUMAN
+
+    def _id_of(self, number: int) -> RowId:
+        return self.table.id_of(self._row(number))
+
+    def _file(self, number: int) -> str:
+        return self._row(number).name.encode(errors="replace").decode()
+
+    def _labels_of(self, numbers: list[int]) -> str:
+        if len(numbers) == 1:
+            return f"the label of {self._file(numbers[0])}"
+        return counted(len(numbers), "label")
+
+    def _row(self, number: int) -> Row:
+        if not 0 <= number < len(self.rows):
+            raise InputError(f"There is no row {number}.")
+        return self.rows[number]
+
+    # What the page shows
+
     def overview(self, show: Show = "open") -> Json:
-        if file_stamp(self.audit.path) != self._audit_stamp:
-            self.reload_audit()
-        counts, total, last = self.row_index.counts(show), self.row_index.total, self.history.last
+        counts, total = self.row_index.counts(show), self.row_index.total
         record, classes = self.table.record, self.classes
+        last = self.history.last_of(self.view.tab)
         return {
             "table": self.path.name,
             "corrections": self.table.corrections.path.name,
             "model": self.options.model,
             "multi_label": self.multi_label,
             "classes": [{"name": name, "count": counts[name]} for name in classes],
-            "key_order": self.key_order(classes),
+            "key_order": [n if n in classes else None for n in self.history.record.keys],
+            "edition": self.edition,
             "totals": {s: total(s) for s in ("open", "reviewed", "certified", "all", "examples")},
             "given": total("examples"),
             "predicted": len(self.audit.rows),
@@ -171,117 +272,6 @@ class Session:
         cards = self.cards([number, *others][:_MOST_OF_A_BURST])
         return {"cards": cards, "total": 1 + len(others), "is_guessed": self.bursts.are_guessed}
 
-    def decide(self, labels: dict[int, list[str]], is_check: bool = False) -> list[Json]:
-        """Record a person's labels, as one step to undo. No labels means that no class fits."""
-        index, rows = ClassIndex(self.classes), {}
-        for number, names in labels.items():
-            key, answer = self._id_of(number), Answer.of_person(self.label_cell(index, names))
-            rows[key] = self.table.correction(self.rows[self.numbers_of(key)[0]], answer)
-        step = Step(summary="the last check" if is_check else self._labels_of([*labels]))
-        if is_check:
-            if not labels.keys() <= {self.audit.numbers[i] for i in self.audit.drawn}:
-                raise InputError("Only the rows that were drawn can be checked.")
-            if not labels.keys() <= {self.audit.numbers[i] for i in self.audit.unchecked()}:
-                raise InputError("This image has been checked already, and its first check stands.")
-            checks = {key: row | {"label": row["label"] or NO_CLASS} for key, row in rows.items()}
-            step.checks = change_rows(self.table.checks, checks)
-        self._correct(step, rows)
-        if is_check and not self.audit.unchecked():
-            self.history.clear()  # The result is about to show, and the first result stands.
-        return self.cards([*labels])
-
-    def accept(self, labels: dict[int, list[str]]) -> list[Json]:
-        """As `decide`, but what a person decided since these labels were shown stands."""
-        self.read_decisions()
-        if undecided := {n: names for n, names in labels.items() if n not in self.decided}:
-            self.decide(undecided)
-        return self.cards([*labels])
-
-    def clear(self, number: int) -> list[Json]:
-        decision = self.table.people().decision_on(self._row(number))
-        key = decision.key if decision else self._id_of(number)
-        if key in self.table.corrections.read():
-            self._correct(Step(summary=f"the removal of {self._labels_of([number])}"), {key: None})
-        return self.cards([number])
-
-    def label_cell(self, index: ClassIndex, names: Sequence[str]) -> str:
-        """The cell for these names, in the known spelling of each."""
-        names = [index.find(name) or name.strip() for name in names]
-        if not all(names) or (len(names) > 1 and not self.multi_label):
-            raise InputError("An image takes one class, and a class needs a name.")
-        if self.multi_label and any(";" in name for name in names):
-            raise InputError("A class name cannot contain ';', which separates multiple labels.")
-        return ";".join(names) or ("" if self.multi_label else NO_CLASS)
-
-    def _correct(self, step: Step, rows: Mapping[RowId, Cells | None]) -> None:
-        step.corrections = change_rows(self.table.corrections, rows)
-        self.read_decisions()
-        self.history.add(step)
-
-    def _open_table(self) -> LabelTable:
-        table = LabelTable(self.path, bands=self.options.bands, store=self.store)
-        table.value_range = self.options.value_range
-        return table
-
-    def _read(self) -> None:
-        table = self.table
-        self.audit = Audit(table)
-        self._audit_stamp = file_stamp(self.audit.path)
-        set_aside_if_void(self.audit)
-        self.multi_label = self._is_multi_label()
-        renamings = [Renaming(*names, self.multi_label) for names in self.history.record.renamed]
-        self.rows = [*table.rows, *self._given.rows(renamings)]
-        self._undecided = [table.edit_of(row) or row.written for row in self.rows]
-        self.listed = self._given.classes(renamings)
-        sources = Counter(a.source for a in self._undecided[: len(table.rows)] if a.label)
-        self._paid_for = {
-            s: rows for s, rows in sources.items() if s.partition(":")[0] in PROVIDERS
-        }
-        self._numbers = defaultdict[RowId, list[int]](list)
-        self._copies = defaultdict[Content, list[int]](list)
-        for number, row in enumerate(self.rows):
-            self._numbers[table.id_of(row)].append(number)
-            if row.content_hash:
-                self._copies[table.content_of(row)].append(number)
-        self.row_index = RowIndex(self.rows, self._undecided, len(table.rows), self.multi_label)
-        self.read_decisions()
-        self.mark_certified()
-
-    def _choose_a_range(self) -> None:
-        """That of the run which wrote the table, or else the one that a run would choose."""
-        table, record = self.table, self.table.record
-        if record and self.options.value_range is None:
-            self.options = self.options.changed(value_range=record.value_range or "own")
-        examples = [Example(table.item(row), (row.written.label,)) for row in self._given.rows()]
-        self.options = with_a_range(self.options, examples, Mapped(table.item, table.rows))
-        table.value_range = self.options.value_range
-
-    def _warn_of_renamed_examples(self) -> None:
-        """Of those that no correction covers, since they were not given when it was done."""
-        given = enumerate(self._given.rows(), len(self.table.rows))
-        if renamed := [
-            r.written.label for n, r in given if r != self.rows[n] and n not in self.decided
-        ]:
-            logger.warning(
-                "An earlier review renamed or deleted the class %r, so the page does the same for "
-                "%s. Rename them in your files too, or label will bring the class back.",
-                *(renamed[0], counted(len(renamed), "example")),
-            )
-
-    def key_order(self, classes: list[str]) -> list[str]:
-        """The classes that were made on the page come last, so that none shifts a digit key."""
-        given = {*self.listed, *self.row_index.classes, *self.row_index.example_classes}
-        decided = (
-            self.row_index.names(label)
-            for label in dict.fromkeys(answer.label for answer in self.decided.values())
-        )
-        made = [*self.history.record.made_classes, *(n for n in chain(*decided) if n not in given)]
-        ranks = {name: rank for rank, name in enumerate(dict.fromkeys(made), 1)}
-        return sorted(classes, key=lambda name: ranks.get(name, 0))
-
-    def _is_human(self, number: int) -> bool:
-        return self.answer(number).source == HUMAN
-
     def _card(self, number: int, row: Row) -> Json:
         before, answer = self._undecided[number], self.answer(number)
         if number in self.decided:
@@ -305,30 +295,185 @@ class Session:
             "burst": len(self.bursts.of(number)),
         }
 
-    def _id_of(self, number: int) -> RowId:
-        return self.table.id_of(self._row(number))
+    # Decisions
 
-    def _file(self, number: int) -> str:
-        return self._row(number).name.encode(errors="replace").decode()
+    def decide(self, labels: dict[int, list[str]], is_check: bool = False) -> list[Json]:
+        """Record a person's labels, as one step to undo. No labels means that no class fits.
 
-    def _labels_of(self, numbers: list[int]) -> str:
-        if len(numbers) == 1:
-            return f"the label of {self._file(numbers[0])}"
-        return counted(len(numbers), "label")
+        Returns the cards of these rows, and then of any copies that change with them.
+        """
+        if is_check:  # It is made blind, so it rests on no label that the tab has shown.
+            self._require_unchecked(labels)
+        else:
+            self.require_fresh(*labels)
+        self.require_fresh(*chain.from_iterable(labels.values()))
+        index, rows = ClassIndex(self.classes), {}
+        for number, names in labels.items():
+            key, answer = self._id_of(number), Answer.of_person(self.label_cell(index, names))
+            rows[key] = self.table.correction(self.rows[self.numbers_of(key)[0]], answer)
+        step = Step(summary="the last check" if is_check else self._labels_of([*labels]))
+        if is_check:
+            checks = {key: row | {"label": row["label"] or NO_CLASS} for key, row in rows.items()}
+            step.checks = change_rows(self.table.checks, checks)
+        if any(len(names) != 1 for names in labels.values()):
+            self.remember_multi_label()
+        cards = self._correct(step, rows, labels)
+        if is_check and not self.audit.unchecked():
+            self.history.clear()  # The result is about to show, and the first result stands.
+        return cards
 
-    def _row(self, number: int) -> Row:
-        if not 0 <= number < len(self.rows):
-            raise InputError(f"There is no row {number}.")
-        return self.rows[number]
+    def accept(self, labels: dict[int, list[str]]) -> list[Json]:
+        """As `decide`, but a decision that this tab made after showing these labels stands."""
+        self.require_fresh(*labels)
+        undecided = {n: names for n, names in labels.items() if n not in self.decided}
+        changed = [card["number"] for card in self.decide(undecided)] if undecided else []
+        return self.cards(list(dict.fromkeys([*labels, *changed])))
 
-    def _is_multi_label(self) -> bool:
-        """The answer is remembered, since later labels may no longer show it."""
+    def clear(self, number: int) -> list[Json]:
+        self.require_fresh(number)
+        decision = self._people.decision_on(self._row(number))
+        key = decision.key if decision else self._id_of(number)
+        if key not in self.table.corrections.read():
+            return self.cards([number])
+        step = Step(summary=f"the removal of {self._labels_of([number])}")
+        return self._correct(step, {key: None}, [number])
+
+    def remember_multi_label(self) -> None:
+        """Before a step after which the table alone may no longer show it."""
+        if self.multi_label:
+            self.history.record.multi_label = True
+
+    def label_cell(self, index: ClassIndex, names: Sequence[str]) -> str:
+        """The cell for these names, in the known spelling of each."""
+        names = [index.find(name) or name.strip() for name in names]
+        if not all(names) or (len(names) > 1 and not self.multi_label):
+            raise InputError("An image takes one class, and a class needs a name.")
+        # Elsewhere, one such name would make the whole table look multi-label.
+        if any(";" in name and (self.multi_label or not index.find(name)) for name in names):
+            way = "" if self.multi_label else " To give several, start again with --multi-label."
+            raise InputError(f"A class's name cannot contain ';', which separates labels.{way}")
+        return ";".join(names) or ("" if self.multi_label else NO_CLASS)
+
+    def _require_unchecked(self, numbers: Iterable[int]) -> None:
+        audit = self.audit
+        if not {*numbers} <= {audit.numbers[i] for i in audit.drawn}:
+            raise InputError("Only the rows that were drawn can be checked.")
+        if not {*numbers} <= {audit.numbers[i] for i in audit.unchecked()}:
+            raise InputError("This image has been checked already, and its first check stands.")
+
+    def _correct(
+        self, step: Step, rows: Mapping[RowId, Cells | None], numbers: Iterable[int]
+    ) -> list[Json]:
+        step.corrections = change_rows(self.table.corrections, rows)
+        changed = self.read_decisions()
+        self.history.add(step, [self.view.tab])
+        return self.cards(list(dict.fromkeys([*numbers, *changed])))
+
+    # Reading the files
+
+    def _open_table(self) -> tuple[tuple[object, ...], LabelTable]:
+        stamps = self._table_stamps()
+        table = LabelTable(self.path, bands=self.options.bands, store=self.store)
+        table.value_range = self.options.value_range
+        return stamps, table
+
+    def _read(self, table: LabelTable) -> None:
+        # What can fail comes first, so that a damaged file leaves the session as it was.
+        stamps, audit_stamp = self._decision_stamps(), file_stamp(table.beside("audit.json"))
+        audit, people, multi_label = Audit(table), table.people(), self._is_multi_label(table)
+        set_aside_if_void(audit)
+        self.table, self.audit, self._people, self.multi_label = table, audit, people, multi_label
+        self._decisions_stamp, self._audit_stamp = stamps, audit_stamp
+        renamings = [Renaming(*names, self.multi_label) for names in self.history.record.renamed]
+        self.rows = [*table.rows, *self._given.rows(renamings)]
+        self._undecided = [table.edit_of(row) or row.written for row in self.rows]
+        self.listed = self._given.classes(renamings)
+        sources = Counter(a.source for a in self._undecided[: len(table.rows)] if a.label)
+        self._paid_for = {
+            s: rows for s, rows in sources.items() if s.partition(":")[0] in PROVIDERS
+        }
+        self._numbers = defaultdict[RowId, list[int]](list)
+        self._copies = defaultdict[Content, list[int]](list)
+        self._ids = list(map(table.id_of, self.rows))
+        self._last_number = {key.item: number for number, key in enumerate(self._ids)}
+        for number, row in enumerate(self.rows):
+            self._numbers[self._ids[number]].append(number)
+            if row.content_hash:
+                self._copies[table.content_of(row)].append(number)
+        self.row_index = RowIndex(self.rows, self._undecided, len(table.rows), self.multi_label)
+        self.decided = dict[int, Answer]()
+        self._apply(people.decisions.values())
+        self._mark_certified()
+
+    def _apply(self, decisions: Iterable[Decision]) -> list[int]:
+        """Work out anew the rows that these decisions bear on. Returns those that changed."""
+        people, changed = self._people, []
+        numbers = dict.fromkeys(
+            number
+            for decision in decisions
+            for number in (*self.numbers_of(decision.key), *self._copies.get(decision.content, ()))
+        )
+        for number in numbers:
+            if self.is_example(number):  # The page never changes its files, so a correction wins.
+                standing = people.decisions.get(self._ids[number])
+            else:
+                standing = people.decision_on(self.rows[number])
+            if (answer := standing.answer if standing else None) != self.decided.pop(number, None):
+                changed.append(number)
+                self.row_index.show_decision(number, answer)
+            if answer:
+                self.decided[number] = answer
+        index = self.row_index
+        names = {*self.listed, *index.classes, *index.classes_in_use()}
+        self.classes = sorted(names, key=natural_order)
+        self._assign_keys()
+        return changed
+
+    def _assign_keys(self) -> None:
+        """A class keeps its digit for good, and that of a merged or deleted one stays idle."""
         record = self.history.record
+        made = dict.fromkeys([*record.made_classes, *self.new_classes()])
+        ranks = {name: rank for rank, name in enumerate(made, 1)}
+        keyless = sorted(
+            (name for name in self.classes if name not in record.keys),
+            key=lambda name: ranks.get(name, 0),
+        )
+        holders, keys = {"", *self.classes, *(old for old, _ in record.renamed)}, list(record.keys)
+        for place, name in enumerate(keys):
+            if keyless and name not in holders:
+                keys[place] = keyless.pop(0)
+        record.keys = [*keys, *keyless][:_DIGIT_KEYS]
+
+    def _mark_certified(self) -> None:
+        certified = self.audit.certified()
+        self.row_index.certified[self.audit.numbers] = False if certified is None else certified
+
+    def _choose_a_range(self) -> None:
+        """That of the run which wrote the table, or else the one that a run would choose."""
+        table, record = self.table, self.table.record
+        if record and self.options.value_range is None:
+            self.options = self.options.changed(value_range=record.value_range or "own")
+        examples = [Example(table.item(row), (row.written.label,)) for row in self._given.rows()]
+        self.options = with_a_range(self.options, examples, Mapped(table.item, table.rows))
+        table.value_range = self.options.value_range
+
+    def _warn_of_renamed_examples(self) -> None:
+        """Of those that no correction covers, since they were not given when it was done."""
+        given = enumerate(self._given.rows(), len(self.table.rows))
+        if renamed := [
+            r.written.label for n, r in given if r != self.rows[n] and n not in self.decided
+        ]:
+            logger.warning(
+                "An earlier review renamed or deleted the class %r, so the page does the same for "
+                "%s. Rename them in your files too, or label will bring the class back.",
+                *(renamed[0], counted(len(renamed), "example")),
+            )
+
+    def _is_multi_label(self, table: LabelTable) -> bool:
+        """By the option, the table, or where nothing has recorded it, the examples."""
         if self.options.multi_label is not None:
-            record.multi_label = self.options.multi_label
-        elif self.table.multi_label:
-            record.multi_label = True
-        elif record.multi_label is None and not self.table.record:
-            distinct = {row.written.label: row for row in self._given.rows()}.values()
-            record.multi_label = has_several_labels(self.table.as_labelled(distinct).rows) or None
-        return bool(record.multi_label)
+            return self.options.multi_label
+        if table.multi_label or table.record or self.history.record.multi_label is not None:
+            return table.multi_label
+        distinct = {row.written.label: row for row in self._given.rows()}.values()
+        return has_several_labels(table.as_labelled(distinct).rows)

@@ -1,21 +1,31 @@
-"""Reviewing a folder of images: the table of pending rows that stands for it."""
+"""What a review starts from: a table of pending rows for a folder, and the given examples."""
 
 import logging
+import os
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from manyshot.core.errors import InputError
 from manyshot.core.items import Item
-from manyshot.core.options import PLAINLY, ReadSettings
+from manyshot.core.options import PLAINLY, Options, ReadSettings
+from manyshot.core.paths import AnyPath
 from manyshot.core.replacing import check_name
 from manyshot.core.task import Prediction, Status
 from manyshot.core.wording import counted
-from manyshot.inputs.sources import read_items
+from manyshot.inputs.class_names import read_classes
+from manyshot.inputs.labelled import LabelledSet
+from manyshot.inputs.sources import Source, read_items
+from manyshot.inputs.tables.locating import paths_from
 from manyshot.inputs.tables.values import holds_images
 from manyshot.inputs.tables.writing import check_output
+from manyshot.inputs.task_setup import NO_CLASS, as_corrected
 from manyshot.inputs.tree import is_folder
+from manyshot.labels.examples import read_examples
 from manyshot.labels.predictions import PredictedRows
-from manyshot.labels.row import NO_SOURCE
+from manyshot.labels.row import NO_SOURCE, Answer, Row
 from manyshot.labels.table import LabelTable
+from manyshot.review.history import History, writing_alone
+from manyshot.review.renaming import Renaming
 
 logger = logging.getLogger(__name__)
 
@@ -36,12 +46,69 @@ def start_table(folder: Path, output: Path, settings: ReadSettings = PLAINLY) ->
     listed = {item.id for item in read_items(output)}
     if not (new := [item for item in items if item.id not in listed]):
         return output
-    if len(new) == len(items) or not (table := LabelTable(output)).names_sources:
+    if len(new) == len(items) or not LabelTable(output).names_sources:
         raise InputError(f"{output} lists other images than {folder}; choose another with -o.")
-    table.replace(table.sheet([*table.rows, *_pending(new).sheet(output.parent).rows]))
+    added = list(_pending(new).sheet(output.parent).rows)
+
+    def add_to(version: AnyPath) -> None:
+        table = LabelTable(version)
+        table.replace(table.sheet([*table.rows, *added]))
+
+    with writing_alone(output):
+        History(output).change_every_version(add_to)
     logger.info("Added %s from %s to %s.", counted(len(new), "new image"), folder, output)
     return output
 
 
 def _pending(items: list[Item]) -> PredictedRows:
     return PredictedRows(items, [Prediction(Status.PENDING)] * len(items), NO_SOURCE)
+
+
+class Given:
+    """The examples and classes that a review was started with, under their present names.
+
+    `corrections` are the review's own, which it applies itself even if they are given too.
+    """
+
+    def __init__(self, examples: Source, options: Options, corrections: Path) -> None:
+        self._cell_for, self._seen = paths_from(corrections.parent), dict[str, str]()
+        own = os.path.realpath(corrections)
+        sets = [
+            s for s in read_examples(examples, options.reading) if os.path.realpath(s.name) != own
+        ]
+        self._sets = [list(self._rows(labelled)) for labelled in as_corrected(sets)]
+        self._classes = read_classes(options.classes) if options.classes else {}
+        self.sizes = [len(rows) for rows in self._sets]
+        """How many rows each source has. A later source overrules an earlier one."""
+
+    def rows(self, renamings: Iterable[Renaming] = ()) -> list[Row]:
+        rows = [row for some in self._sets for row in some]
+        for renaming in renamings:
+            rows = [
+                _renamed(row, renaming) if renaming.touches(row.written) else row for row in rows
+            ]
+        return rows
+
+    def classes(self, renamings: Iterable[Renaming]) -> dict[str, str]:
+        """Those of `--classes`, with their descriptions."""
+        classes = self._classes
+        for renaming in renamings:
+            classes = {new: text for old, text in classes.items() for new in renaming.names([old])}
+        return classes
+
+    def _rows(self, labelled: LabelledSet) -> Iterator[Row]:
+        for row in labelled.rows:
+            if not row.item.path:
+                raise InputError("The review page shows images, not text questions.")
+            image, label = self._cell_for(row.item.path), ";".join(row.names)
+            if row.status is Status.OK and self._seen.get(image) != (
+                said := f"{row.source} {label}"
+            ):
+                self._seen[image] = said
+                answer = Answer.of_person(label)._replace(source=row.source)
+                yield Row.of({"image": image, "group": row.item.group or ""}, answer)
+
+
+def _renamed(row: Row, renaming: Renaming) -> Row:
+    label = renaming.label(row.written.label) or ("" if renaming.multi_label else NO_CLASS)
+    return Row.of(row.cells, Answer.of_person(label)._replace(source=row.written.source))

@@ -1,7 +1,9 @@
-"""Slow work, one piece at a time, in a thread that the page asks after."""
+"""The page's slow work, Relabel above all: one piece at a time, in a thread of its own."""
 
 import logging
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Literal
 
@@ -9,6 +11,7 @@ from manyshot.core.errors import InputError, ManyshotError
 from manyshot.core.items import Item
 from manyshot.core.options import TrustOptions
 from manyshot.core.replacing import file_stamp
+from manyshot.core.summary import Json
 from manyshot.core.task import Example, Task
 from manyshot.encoders.presets import ModelCache
 from manyshot.labelers.factory import ALL_SCORES, SCORES_TO_WEIGH, LabelerFactory
@@ -20,10 +23,11 @@ from manyshot.labels.review_record import Step
 from manyshot.labels.row import FLAGGED
 from manyshot.labels.table import LabelTable
 from manyshot.review import assistance
-from manyshot.review.bursts import Bursts
+from manyshot.review.assistance import Lesson
 from manyshot.review.history import change_rows, replace_table
-from manyshot.review.lesson import Lesson
-from manyshot.review.session import PAGE_SIZE, Json, Session
+from manyshot.review.row_index import Bursts
+from manyshot.review.session import PAGE_SIZE, Session
+from manyshot.review.tabs import Whole
 from manyshot.store import Store
 from manyshot.trust.assessment import assess
 
@@ -35,24 +39,28 @@ Work = Literal["first_set", "examples", "bursts", "relabel"]
 class Worker:
     """Runs the local labeler for the page, in the background.
 
-    `lock` guards the session. It is held only to read from it and to hand results back.
+    It holds the session only to read from it and to hand results back.
     """
 
-    def __init__(self, session: Session, lock: threading.Lock, models: ModelCache) -> None:
-        self._session = session
-        self._lock = lock
-        self._models = models
+    def __init__(self, session: Session, models: ModelCache) -> None:
+        self._session, self._models = session, models
         self._status: Json = {"running": False}
+        self._followers: set[str] = set()
+        """The tabs that have asked after this work, and so can undo it."""
 
     def start(self, work: Work) -> Json:
+        if work == "relabel":
+            self._session.require_fresh(Whole.AUDIT)
         if not self._status["running"]:
             self._status = {"work": work, "running": True, "stage": "Starting"}
+            self._followers = set()
             threading.Thread(target=self._run, args=(work,), daemon=True).start()
         elif self._status["work"] != work:
             raise InputError("The model is still busy; try again when it has finished.")
-        return self._status
+        return self.status()
 
     def status(self) -> Json:
+        self._followers.add(self._session.view.tab)
         return self._status
 
     def _run(self, work: Work) -> None:
@@ -79,47 +87,57 @@ class Worker:
     def _report(self, stage: str, done: int, total: int) -> None:
         self._status = self._status | {"stage": stage, "done": done, "total": total}
 
+    @contextmanager
+    def _handing_back(self, edition: int) -> Iterator[None]:
+        with self._session.turn():
+            if self._session.edition != edition:
+                raise InputError("The table's rows changed while the model worked; try again.")
+            yield
+
     def _first_set(self, labeler: LocalLabeler) -> Json:
-        table, seed = self._session.table, self._session.options.seed
-        return {"numbers": assistance.first_set(labeler, table, PAGE_SIZE, seed, self._report)}
+        session = self._session
+        with session.turn():
+            table, edition = session.table, session.edition
+        numbers = assistance.first_set(
+            labeler, table, PAGE_SIZE, session.options.seed, self._report
+        )
+        with self._handing_back(edition):
+            return {"numbers": numbers}
 
     def _examples(self, labeler: LocalLabeler) -> Json:
         session = self._session
-        with self._lock:
-            lesson = Lesson.of(session)
+        with session.turn():
+            lesson, edition = Lesson.of(session), session.edition
         task, examples = lesson.task_and_examples(labeler)
         pairs = assistance.conflicts(labeler, examples, self._report)
         doubted = assistance.suspects(labeler, task, examples, session.options.seed, self._report)
+        findings = [
+            *((e, f"Copies disagree (pair {n})") for n, pair in enumerate(pairs, 1) for e in pair),
+            *((e, f"Looks like {', '.join(labels) or 'none'}") for e, labels in doubted),
+        ]
         notes: dict[int, str] = {}
-        for group, pair in enumerate(pairs, 1):
-            for example in pair:
-                notes.setdefault(session.number_of(example.item), f"Copies disagree (pair {group})")
-        for example, labels in doubted:
-            notes.setdefault(
-                session.number_of(example.item), f"Looks like {', '.join(labels) or 'none'}"
-            )
-        with self._lock:
+        with self._handing_back(edition):
+            for example, note in findings:
+                notes.setdefault(session.number_of(example.item), note)
             for card in session.cards([n for n in session.decided if session.is_example(n)]):
                 if card["state"] == "changed":  # So that a fix can be seen, and taken back.
                     notes.setdefault(card["number"], "")
         return {"numbers": list(notes), "notes": list(notes.values()), "examples": len(examples)}
 
     def _bursts(self, labeler: LocalLabeler) -> Json:
-        table, names = self._session.table, self._session.row_index.names
-        rows = [Example(table.item(row), names(row.answer.label)) for row in table.rows]
-        self._session.bursts = Bursts.found(rows, labeler, self._report)
+        session = self._session
+        with session.turn():
+            table, edition = session.table, session.edition
+        rows = [Example(table.item(row), table.names(row.answer.label)) for row in table.rows]
+        bursts = Bursts.found(rows, labeler, self._report)
+        with self._handing_back(edition):
+            session.show_bursts(bursts)
         return {}
 
     def _relabel(self, labeler: LocalLabeler) -> Json:
         session = self._session
-        with self._lock:
-            table, lesson = session.table, Lesson.of(session)
-            known = {
-                *session.listed,
-                *session.row_index.classes,
-                *session.row_index.example_classes,
-            }
-            made = [name for name in session.key_order(session.classes) if name not in known]
+        with session.turn():
+            table, lesson, made = session.table, Lesson.of(session), session.new_classes()
             drawn, given = file_stamp(session.audit.path), session.undecided_examples()
         task, examples = lesson.task_and_examples(labeler)
         items, settings = list(map(table.item, table.rows)), _as_before(table, task)
@@ -138,7 +156,7 @@ class Worker:
             examples=[example for example in examples if example.item.id in given],
         )
         rows = list(run.sheet(table.path.parent).rows)
-        with self._lock:
+        with session.turn(writes=True):
             if session.table is not table:
                 raise InputError("The labels or classes changed meanwhile; press Relabel again.")
             if file_stamp(session.audit.path) != drawn:
@@ -148,7 +166,7 @@ class Worker:
             step = Step(summary="the last Relabel", replacement=replacement)
             step.corrections = change_rows(table.corrections, renewal.corrections)
             session.history.record.made_classes += made
-            session.history.add(step)
+            session.history.add(step, self._followers)
             session.reload()
         pairs = zip(table.rows, renewal.sheet.rows, strict=True)
         return {

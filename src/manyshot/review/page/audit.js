@@ -1,10 +1,12 @@
 // Planning a random sample, checking it blind, and reading the certificate.
 
-import { $, ask, complain, confirm, element, inTurn, percent, refresh, row, whole } from "./common.js";
+import { $, ask, complain, confirm, element, inTurn, notSaved, percent, refresh, reported, row, view, whole } from "./common.js";
 import { picker } from "./picker.js";
 import { picture, requireLoaded } from "./seen.js";
 
 let audit;
+/** The image that is being checked, and its picker. */
+let specimen = null;
 let isSizeTyped = false;
 
 const bar = (value) => element("progress", { value });
@@ -12,8 +14,8 @@ const bar = (value) => element("progress", { value });
 const typedTerms = () => ({ max_error: Number(($("max-error").value / 100).toPrecision(10)), per_class: $("per-class").checked });
 const bound = () => `${Number((100 * audit.max_error).toPrecision(10))}%`;
 
-export async function openAudit(draw = null) {
-  audit = await ask("open_audit", { ...typedTerms(), draw, rounds_seen: audit?.rounds ?? 0 });
+export async function openAudit(draw = null, seen = view.drawn) {
+  audit = await ask("open_audit", { ...typedTerms(), draw }, seen);
   for (const stage of ["planning", "checking", "certified"]) $(stage).hidden = stage !== audit.stage;
   await refresh();
   ({ planning: showPlan, checking: showImage, certified: showCertificate })[audit.stage]();
@@ -32,28 +34,34 @@ function showPlan() {
 
 function showImage() {
   const [number, ...following] = audit.queue;
-  // A new element, so that the last image never stands in for one that is still loading.
   const image = Object.assign(picture(number, "large"), { id: "specimen" });
-  $("specimen").replaceWith(image);
   following.forEach((next) => picture(next, "large"));
   $("audit-count").textContent = `Image ${whole(audit.checked + 1)} of ${whole(audit.drawn)}`;
   $("audit-bound").textContent = `To show an error of at most ${bound()}${audit.per_class ? " in each class" : ""}.`;
   $("audit-progress").value = audit.checked / audit.drawn;
-  const done = (names) => {
-    try {
+  if (specimen?.image.src === image.src) {
+    specimen.chooser.redraw(); // What has been typed or ticked stays.
+    return specimen.chooser.focus();
+  }
+  // A new element, so that the last image never stands in for one that is still loading.
+  $("specimen").replaceWith(image);
+  const done = (names) =>
+    reported(() => {
+      const seen = view.drawn;
       if (names.length || !image.complete) requireLoaded(image);
-      inTurn(() => check(number, names));
-    } catch (error) {
-      complain(error);
-    }
-  };
-  picker($("audit-picker"), { done, isCheck: true });
+      inTurn(() => check(image, number, names, seen));
+    });
+  specimen = { image, chooser: picker($("audit-picker"), { done, takesDigits: true, isCheck: true }) };
 }
 
-async function check(number, names) {
-  if (number !== audit.queue[0]) return; // A second key, pressed before the next image showed.
+async function check(image, number, names, seen) {
+  if (image.dataset.answered) return; // A second key, pressed before the next image showed.
+  image.dataset.answered = true;
   // If another tab has checked this image, move on, and say so.
-  await ask("decide", { labels: { [number]: names }, is_check: true }).catch(complain);
+  await ask("decide", { labels: { [number]: names }, is_check: true }, seen)
+    .catch(notSaved(`the check “${names.join(", ") || "no class"}”`))
+    .catch(complain);
+  specimen = null;
   Object.assign(audit, await ask("audit_queue"));
   if (!audit.queue.length) return openAudit();
   await refresh();
@@ -100,16 +108,17 @@ function furtherRound() {
 
 $("max-error").onchange = $("per-class").onchange = () => inTurn(() => openAudit());
 $("draw-more").onclick = async () => {
+  const [size, seen] = [audit.next_draw, view.drawn];
   const text = `${furtherRound()} A round cannot be taken back, and counts only once all its images are checked.`;
-  if (await confirm({ title: "Draw a further round?", text, yes: "Draw" })) inTurn(() => openAudit(audit.next_draw));
+  if (await confirm({ title: "Draw a further round?", text, yes: "Draw" })) inTurn(() => openAudit(size, seen));
 };
 $("draw").oninput = () => (isSizeTyped = $("draw").value !== "");
 $("planning").onsubmit = async (event) => {
   event.preventDefault();
   const wantsForecast = document.activeElement === $("max-error");
   await inTurn(() => openAudit());
-  const size = Number($("draw").value);
+  const [size, seen] = [Number($("draw").value), view.drawn];
   if (wantsForecast || !size || audit.stage !== "planning" || audit.max_error !== typedTerms().max_error) return;
   const title = `Check ${whole(size)} images, for an error of at most ${bound()}?`;
-  if (await confirm({ title, text: "The size and the bound cannot be changed afterwards.", yes: "Draw" })) inTurn(() => openAudit(size));
+  if (await confirm({ title, text: "The size and the bound cannot be changed afterwards.", yes: "Draw" })) inTurn(() => openAudit(size, seen));
 };

@@ -1,6 +1,6 @@
 // Each class's counts, and renaming, merging or deleting it.
 
-import { $, announce, ask, confirm, element, inTurn, refresh, row, shared, whole } from "./common.js";
+import { $, announce, ask, confirm, element, inTurn, notSaved, refresh, row, shared, view, whole } from "./common.js";
 
 const DRIFT = {
   true: "These images are unlike the examples.",
@@ -25,27 +25,28 @@ function drawClass({ name, examples, rows, reviewed, estimate }) {
 const AFTERWARDS = "Your example files stay as they are, and Undo takes this back.";
 const voids = () => (shared.audited ? " If the model gave any image this label, the audit and its certificate become void." : "");
 
-async function rename(name) {
+function rename(name) {
   const field = element("input", { value: name, required: true, ariaLabel: "New name" });
-  const text = `The name of another class merges the two. ${AFTERWARDS}${voids()}`;
-  if (await confirm({ title: `Rename “${name}”`, text, yes: "Rename", fields: [field] })) mend(name, field.value);
+  mend(name, field, { title: `Rename “${name}”`, text: "The name of another class merges the two.", yes: "Rename" });
 }
 
-async function merge(name) {
+function merge(name) {
   const others = shared.classes.filter((other) => other.name !== name).map((other) => new Option(other.name, other.name));
   const field = element("select", { required: true, ariaLabel: "Merge into" }, new Option("Choose a class", ""), ...others);
-  const text = `Its images and examples take the other class. ${AFTERWARDS}${voids()}`;
-  if (await confirm({ title: `Merge “${name}” into`, text, yes: "Merge", fields: [field] })) mend(name, field.value);
+  mend(name, field, { title: `Merge “${name}” into`, text: "Its images and examples take the other class.", yes: "Merge" });
 }
 
-async function remove(name) {
-  const text = `Its images lose this label, and its examples no longer teach it. Examples, checked and certified images that you gave it become “No class fits”. ${AFTERWARDS}${voids()}`;
-  if (await confirm({ title: `Delete “${name}”?`, text, yes: "Delete" })) mend(name, null);
+function remove(name) {
+  const text = "Its images lose this label, and its examples no longer teach it. Examples, checked and certified images that you gave it become “No class fits”.";
+  mend(name, null, { title: `Delete “${name}”?`, text, yes: "Delete" });
 }
 
-function mend(old, renamed) {
+/** `field` holds the class's new name. Without one, it is deleted. */
+async function mend(old, field, { title, text, yes }) {
+  const seen = view.drawn;
+  if (!(await confirm({ title, text: `${text} ${AFTERWARDS}${voids()}`, yes, fields: field ? [field] : [] }))) return;
   inTurn(async () => {
-    const { summary } = await ask("rename_class", { old, new: renamed });
+    const { summary } = await ask("rename_class", { old, new: field?.value ?? null }, seen).catch(notSaved(`the change to “${old}”`));
     await openClasses();
     announce(`Saved ${summary}. Relabel to have the model learn the classes as they now are.`);
   });

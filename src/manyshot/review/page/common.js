@@ -15,27 +15,57 @@ export function element(tag, properties, ...children) {
 export const row = (...cells) => element("tr", {}, ...cells.map((cell) => element("td", {}, cell)));
 
 /** The latest overview from the server, and the rows that its counts are about. */
-export const shared = { classes: [], show: "open" };
+export const shared = { classes: [], key_order: [], show: "open" };
 
 const GONE = "Nothing more is being saved: manyshot review has stopped. Run it again, and open the address that it prints.";
+const TAB = crypto.randomUUID();
 
-export async function ask(action, body = {}) {
-  const reply = await fetch(`api/${action}`, { method: "POST", body: JSON.stringify(body) }).catch(() => null);
+/**
+ * `drawn` is the server's revision that the page shows. A write sends the one from when the person chose it,
+ * and the server refuses it if another tab or program has changed its subject since.
+ */
+export const view = { drawn: null, answered: null };
+
+export async function ask(action, body = {}, seen = view.drawn) {
+  const request = { method: "POST", body: JSON.stringify(body), headers: { tab: TAB, revision: seen ?? "" } };
+  const reply = await fetch(`api/${action}`, request).catch(() => null);
   if (!reply || reply.status === 403) throw new Error(GONE);
   if (reply.status >= 500) throw new Error("That failed; the terminal says why.");
+  view.answered = reply.headers.get("revision") ?? view.answered;
+  if (reply.headers.get("behind") === "true" && seen === view.drawn) document.dispatchEvent(new Event("behind"));
   const answer = await reply.json();
-  if (!reply.ok) throw new Error(answer.error);
+  if (!reply.ok) throw new Error(reply.status === 409 ? `${answer.error} Look again, and repeat it if you still want it.` : answer.error);
   return answer;
 }
 
-/** It stays until it is dismissed, since someone who works fast may be several images on by now. */
-export function complain(error) {
-  $("problem").firstElementChild.textContent = error.message;
+/** For the `catch` of a write, so that its failure says what was not saved. */
+export const notSaved = (what) => (error) => {
+  throw error.message === GONE ? error : new Error(`Not saved: ${what}. ${error.message}`);
+};
+
+/** Each stays until it is dismissed, since someone who works fast may be several images on by now. */
+export function complain({ message }) {
+  const list = $("problems");
+  [...list.children].find((line) => line.textContent === message)?.remove();
+  list.prepend(element("div", {}, message));
   $("problem").hidden = false;
-  $("dismiss").hidden = error.message === GONE;
+  $("dismiss").hidden = message === GONE;
   $("saved").textContent = "";
 }
-$("dismiss").onclick = () => (($("problem").hidden = true), $("grid").focus());
+
+export function reported(action) {
+  try {
+    action();
+  } catch (error) {
+    complain(error);
+  }
+}
+
+$("dismiss").onclick = () => {
+  $("problem").hidden = true;
+  $("problems").replaceChildren();
+  $("grid").focus();
+};
 
 /** Resolves to whether the person agreed. `fields` are controls to show with the question. */
 export function confirm({ title, text, yes, fields = [] }) {
@@ -53,8 +83,19 @@ export function confirm({ title, text, yes, fields = [] }) {
 let last = Promise.resolve();
 let waiting = 0;
 
-/** Run a step after all earlier ones, so that keys pressed in a hurry keep their order. */
+/** Queue what the person has asked for. What the page said of their last step may now be untrue, so it goes. */
 export function inTurn(step) {
+  forgetNews();
+  return queue(step);
+}
+
+export function forgetNews() {
+  if ($("work").lastElementChild.hidden) announce("");
+  $("saved").textContent = "";
+}
+
+/** Run a step after all earlier ones, so that keys pressed in a hurry keep their order. */
+export function queue(step) {
   waiting += 1;
   document.body.ariaBusy = "true";
   last = last
@@ -70,10 +111,10 @@ export async function refresh() {
 }
 
 /** Start slow work on the server, or only follow it. Show its progress, and return its outcome. */
-export async function work(name, start = true) {
+export async function work(name, start = true, seen = view.drawn) {
   const [words, bar] = $("work").children;
   try {
-    let status = await (start ? ask("start", { work: name }) : ask("status"));
+    let status = await (start ? ask("start", { work: name }, seen) : ask("status"));
     while (status.running) {
       const count = status.total ? `: ${whole(status.done)} of ${whole(status.total)}` : "…";
       words.textContent = status.stage + count;
@@ -107,23 +148,21 @@ export function choice(name, key, note, onclick) {
   return element("button", { className: "choice", type: "button", title: name, onclick: singly(onclick) }, ...parts);
 }
 
+/** Whether the key belongs to an input method. Safari ends a composition before it sends the Enter that ended it. */
+export const isComposing = (event) => event.isComposing || event.keyCode === 229;
+
+/** AltGr, which some systems report as Ctrl+Alt, only types another character. */
+export const isShortcut = (event) => (event.ctrlKey || event.metaKey || event.altKey) && !event.getModifierState("AltGraph");
+
+/** Whether the control that has the focus needs this key itself. A click leaves the focus on a button. */
+export const isForControl = ({ target, key }) => target.matches("input, select") || (target.matches("button") && ["Enter", " "].includes(key));
+
 const DIGITS = [..."1234567890"];
-/** The classes that the digits give. Each keeps its key for as long as it exists. */
-const keyed = [];
-document.addEventListener("overview", () => {
-  const live = new Set(shared.key_order);
-  for (const name of shared.key_order.filter((name) => !keyed.includes(name))) {
-    const free = keyed.findIndex((other) => !live.has(other));
-    keyed[free < 0 ? keyed.length : free] = name;
-  }
-});
 
 // Where a class name starts with a digit, digits must be free for typing it.
-const digitsAreKeys = () => !shared.multi_label && !shared.classes.some(({ name }) => /^\d/.test(name));
+export const digitsAreKeys = () => !shared.multi_label && shared.classes.length > 0 && !shared.classes.some(({ name }) => /^\d/.test(name));
 
-export const keyOf = (name) => (digitsAreKeys() && DIGITS[keyed.indexOf(name)]) || "";
-
-export function classOf(key) {
-  const name = keyed[DIGITS.indexOf(key)];
-  return digitsAreKeys() && shared.classes.some((known) => known.name === name) ? name : undefined;
-}
+export const isDigitKey = (key) => digitsAreKeys() && DIGITS.includes(key);
+export const keyOf = (name) => (digitsAreKeys() && DIGITS[shared.key_order.indexOf(name)]) || "";
+export const classOf = (key) => (digitsAreKeys() && shared.key_order[DIGITS.indexOf(key)]) || null;
+export const idleKey = (key) => `No class has the key ${key}. To type a name that starts with a digit, press Space first.`;

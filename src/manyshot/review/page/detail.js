@@ -1,27 +1,32 @@
 // One image at full size, or its whole burst, beside the picker.
 
-import { $, ask, element, pause, percent, shared, whole } from "./common.js";
+import { $, ask, element, isComposing, pause, percent, shared, view, whole } from "./common.js";
 import { picker } from "./picker.js";
-import { hasLoaded, picture, requireLoaded } from "./seen.js";
+import { hasLoaded, isBroken, picture, requireLoaded } from "./seen.js";
 
 let openings = 0;
 /** What to do on closing. Ticks are kept, however the dialog is closed. */
 let onClose = null;
 
-/** `decide` gets the chosen names, and `rowsFor`, which gives the numbers of the rows that may take them. */
-function open({ shown, caption, typed = "", ticked, rowsFor, decide }) {
+/**
+ * `decide` gets the chosen names; `cardsFor`, which gives the cards that take them or else throws; and the revision that was shown.
+ * While `whyNotYet` has a reason, a choice leaves the dialog open and says it.
+ */
+function open({ shown, caption, typed = "", ticked, takesDigits, whyNotYet, cardsFor, decide }) {
+  const seen = view.drawn;
   openings += 1;
   $("shown").replaceChildren(...shown);
   $("detail-caption").textContent = caption;
   $("why").replaceChildren();
   $("detail").showModal();
   const done = (names) => {
+    if (whyNotYet?.()) return chooser.warn(whyNotYet());
     onClose = null;
     close();
-    decide(names, rowsFor);
+    decide(names, cardsFor, seen);
   };
-  const chooser = picker($("detail-picker"), { typed, done, ticked: shared.multi_label ? ticked : [] });
-  onClose = () => chooser.newTicks() && done(chooser.newTicks());
+  const chooser = picker($("detail-picker"), { typed, takesDigits, done, ticked: shared.multi_label ? ticked : [] });
+  onClose = () => chooser.newTicks() && decide(chooser.newTicks(), cardsFor, seen);
   return chooser;
 }
 
@@ -30,28 +35,41 @@ function close() {
   $("detail").close();
   $("grid").focus(); // The close event comes too late for the next key.
   onClose?.();
+  onClose = null;
 }
 
 export function enlarge(card, { thumbnail, caption, typed, decide }) {
-  const rowsFor = (names) => (names.length && requireLoaded(thumbnail), [card.number]);
-  const { pick } = open({ shown: [picture(card.number, "large")], caption, typed, ticked: card.labels, rowsFor, decide });
+  const cardsFor = (names) => (names.length && requireLoaded(thumbnail), [card]);
+  const { pick } = open({ shown: [picture(card.number, "large")], caption, typed, ticked: card.labels, cardsFor, decide });
   if (card.was.length || card.confidence !== null) explain(card, pick).catch((error) => $("why").replaceChildren(element("p", {}, error.message)));
 }
 
 export function showBurst({ cards, total, is_guessed }, decide) {
   const toggle = ({ currentTarget: tile }) => {
     tile.ariaPressed = String(tile.ariaPressed !== "true");
-    $("detail-picker").querySelector("input").focus();
+    chooser.focus();
   };
   const shown = cards.map((card) =>
     element("button", { ariaPressed: "true", title: card.file, onclick: toggle }, picture(card.number), element("small", {}, card.labels.join(", "))),
   );
-  const rowsFor = () => cards.filter((_, at) => shown[at].ariaPressed === "true" && hasLoaded(shown[at].firstChild)).map((card) => card.number);
+  const chosen = () => shown.filter((tile) => tile.ariaPressed === "true");
+  // All that are chosen get the label, or none does.
+  const whyNotYet = () => {
+    const images = chosen().map((tile) => tile.firstChild);
+    const [broken, unseen] = [images.filter(isBroken).length, images.filter((image) => !hasLoaded(image)).length];
+    if (broken) return `Nothing was saved: ${broken} of these images cannot be read. Click each to leave it out, and choose again.`;
+    if (unseen) return `Nothing was saved: ${unseen} of these images had not loaded yet. Choose again once you have seen them.`;
+    return images.length ? "" : "Nothing was saved: every image is left out.";
+  };
+  const cardsFor = () => {
+    if (whyNotYet()) throw new Error(whyNotYet());
+    return chosen().map((tile) => cards[shown.indexOf(tile)]);
+  };
   const rest = total > cards.length ? ` Open the burst again for the other ${whole(total - cards.length)}.` : "";
   const what = is_guessed ? "look alike, but may show different things, so look at each" : "are of one burst";
   const caption = `These ${cards.length} images ${what}. They will all get the label that you choose. Click any to leave it out.${rest}`;
   $("shown").style.setProperty("--across", Math.ceil(Math.sqrt(cards.length)));
-  open({ shown, caption, ticked: cards[0].labels, rowsFor, decide });
+  const chooser = open({ shown, caption, ticked: cards[0].labels, takesDigits: true, whyNotYet, cardsFor, decide });
 }
 
 async function explain(card, pick) {
@@ -81,7 +99,13 @@ function drawClass({ name, score, examples }, card, pick) {
 $("close").onclick = close;
 $("detail").oncancel = (event) => (event.preventDefault(), close());
 $("detail").onkeydown = (event) => {
-  if (event.key !== " " || !event.target.matches("input:placeholder-shown")) return;
+  if (isComposing(event)) return; // Space picks among an input method's words.
+  // In a burst, Space goes before a name that starts with a digit.
+  if (event.key !== " " || !event.target.matches("input:placeholder-shown") || $("shown").querySelector("button")) return;
   event.preventDefault();
   close();
 };
+// Escape drops a composition, and leaves the dialog open.
+document.addEventListener("keydown", (event) => {
+  if (event.isComposing && event.key === "Escape") event.preventDefault();
+});

@@ -1,9 +1,9 @@
 // The page of thumbnails, and what each key does to the one under the cursor.
 
-import { $, announce, ask, choice, classOf, complain, element, inTurn, keyOf, pause, percent, refresh, shared, singly, whole, work } from "./common.js";
+import { $, announce, ask, choice, classOf, complain, digitsAreKeys, element, idleKey, inTurn, isComposing, isDigitKey, isForControl, isShortcut, keyOf, notSaved, pause, percent, refresh, reported, shared, singly, view, whole, work } from "./common.js";
 import * as detail from "./detail.js";
 import { isSecondEnter } from "./picker.js";
-import { picture, requireLoaded, watch } from "./seen.js";
+import { isBroken, picture, requireLoaded, watch } from "./seen.js";
 
 const PAGE_SIZE = 48;
 const STATUSES = { ok: "No class", unknown: "No class fits", pending: "Unlabelled" };
@@ -18,6 +18,8 @@ let listing = null;
 /** While the cards are being replaced, keys have no image to be about. */
 let turning = 0;
 let clicked = null;
+/** By row number, the labels of this page that the server did not take. */
+const unsaved = new Map();
 const eyes = watch($("grid"));
 
 export async function openGrid(rows = null) {
@@ -40,6 +42,7 @@ async function load(from) {
     const query = { show: shared.show, name: filter, surest_first: Boolean($("order").value), offset: from };
     ({ cards, offset, total } = await ask("page", query));
   }
+  unsaved.clear();
   $("grid").replaceChildren(...cards.map(drawCard));
   $("empty").hidden = cards.length > 0;
   $("range").textContent = total ? `${whole(offset + 1)}–${whole(offset + cards.length)} of ${whole(total)}` : "";
@@ -74,6 +77,7 @@ const isOpen = (card) => !isDecided(card) && canAccept(card);
 const labelOf = (card) => card.labels.join(", ") || (STATUSES[card.status] ?? card.status);
 
 function noteOn(card, index) {
+  if (unsaved.has(card.number)) return `Not saved: ${unsaved.get(card.number)}`;
   if (listing?.notes?.[offset + index]) return listing.notes[offset + index];
   if (card.state === "accepted") return "Accepted";
   if (card.state === "changed") return card.was.length ? `Was ${card.was.join(", ")}` : "Labelled";
@@ -89,7 +93,7 @@ function drawCard(card, index) {
     "div",
     {
       id: `card-${index}`,
-      className: `card ${card.state}`,
+      className: `card ${card.state}${unsaved.has(card.number) ? " unsaved" : ""}`,
       role: "option",
       title: card.file,
       // A double click that began in the dialog ends on the card behind it.
@@ -116,33 +120,53 @@ function update(changed) {
   const places = changed.map(({ number }) => cards.findIndex((card) => card.number === number));
   places.forEach((index, at) => {
     if (index < 0) return;
+    const isSame = JSON.stringify(cards[index]) === JSON.stringify(changed[at]);
     cards[index] = changed[at];
-    if (listing?.notes) listing.notes[offset + index] = ""; // It was about the label that the card had.
+    if (listing?.notes && !isSame) listing.notes[offset + index] = ""; // It was about the label that the card had.
     const [old, drawn] = [$("grid").children[index], drawCard(changed[at], index)];
     drawn.firstChild.replaceWith(old.firstChild); // It has loaded already.
     drawn.ariaSelected = old.ariaSelected;
     old.replaceWith(drawn);
   });
   $("accept-shown").disabled = !cards.some(isOpen);
-  return Math.min(...places);
+  return places;
+}
+
+/** Show what others have changed. The cards and the cursor stay where they are, since a key may be on its way. */
+export async function redrawGrid() {
+  if (!listing && (!cards.length || (filter !== null && !shared.classes.some(({ name }) => name === filter)))) return openGrid();
+  update(await ask("cards", { numbers: cards.map((card) => card.number) }));
 }
 
 /** Returns whether all the changed cards are on this page. */
 export async function showUndone(changed) {
-  if (update(changed) < 0) await load(offset);
-  const index = update(changed);
+  if (update(changed).includes(-1)) await load(offset);
+  const index = Math.min(...update(changed));
   moveTo(index);
   return index >= 0;
 }
 
-/** `action` is decide, or accept, which never overrules a decision that the card does not show yet. */
-async function send(action, labels) {
-  update(await ask(action, { labels }));
-  $("saved").textContent = `Saved in ${shared.corrections}`;
+/**
+ * Give each card the names that `namesOf` has for it. `seen` is the revision that the person chose them by.
+ * `action` is decide, or accept, which never overrules a decision that the card does not show yet.
+ */
+async function send(action, chosen, namesOf, seen) {
+  const labels = Object.fromEntries(chosen.map((card) => [card.number, namesOf(card)]));
+  const wordsFor = (card) => namesOf(card).join(", ") || "no class";
+  const what = chosen.length > 1 ? `${chosen.length} labels, such as “${wordsFor(chosen[0])}”` : `“${wordsFor(chosen[0])}”`;
+  const changed = await ask(action, { labels }, seen).catch((error) => {
+    const shown = cards.filter((card) => chosen.some(({ number, file }) => card.number === number && card.file === file));
+    shown.forEach((card) => unsaved.set(card.number, labels[card.number].join(", ") || "no class"));
+    update(shown);
+    notSaved(`${what} for ${chosen[0].file}`)(error);
+  });
+  chosen.forEach((card) => unsaved.delete(card.number));
+  update(changed);
+  $("saved").textContent = `Saved ${chosen.length > 1 ? `${chosen.length} labels ` : ""}in ${shared.corrections}`;
   await refresh();
 }
 
-const save = (action, labels) => inTurn(() => send(action, labels));
+const save = (action, chosen, namesOf, seen = view.drawn) => inTurn(() => send(action, chosen, namesOf, seen));
 
 /** Keys do nothing until the step is over, and the new page has been there for a moment. */
 export function withoutKeys(step, moment = 500) {
@@ -156,11 +180,12 @@ const turnWhenSaved = () => withoutKeys(inTurn(() => turnPage(1)), 0);
 function decide(names, action = "decide") {
   if (!cards.length) return;
   if (names.length) requireLoaded($("grid").children[cursor].firstChild);
-  decideRows(names, [cards[cursor].number], action);
+  decideCards(names, [cards[cursor]], action);
 }
 
-function decideRows(names, numbers, action = "decide") {
-  if (numbers.length) save(action, Object.fromEntries(numbers.map((number) => [number, names])));
+function decideCards(names, chosen, action, seen) {
+  save(action, chosen, () => names, seen);
+  const numbers = chosen.map((card) => card.number);
   if (!numbers.includes(cards[cursor]?.number)) return; // The page has changed behind the dialog.
   const next = cards.findIndex((card, index) => index > cursor && !numbers.includes(card.number));
   if (next >= 0) moveTo(next);
@@ -174,21 +199,26 @@ function accept() {
 /** Only what has been seen. It moves on to the first card that has not. */
 function acceptShown() {
   const open = cards.filter((card, index) => isOpen(card) && eyes.wasSeen(index));
-  if (open.length) save("accept", Object.fromEntries(open.map((card) => [card.number, card.labels])));
+  if (open.length) save("accept", open, (card) => card.labels);
   const images = [...$("grid").querySelectorAll("img")];
-  const isBroken = (index) => images[index].complete && !images[index].naturalWidth;
-  const next = cards.findIndex((card, index) => isOpen(card) && !eyes.wasSeen(index) && !isBroken(index));
+  const next = cards.findIndex((card, index) => isOpen(card) && !eyes.wasSeen(index) && !isBroken(images[index]));
   if (next < 0) return turnWhenSaved();
   moveTo(next);
   $("grid").children[next].scrollIntoView({ block: "start" });
 }
 
 function clear() {
-  const card = cards[cursor];
-  if (card) inTurn(async () => (update(await ask("clear", { number: card.number })), refresh()));
+  const [card, seen] = [cards[cursor], view.drawn];
+  if (!card) return;
+  inTurn(async () => {
+    const changed = await ask("clear", { number: card.number }, seen).catch(notSaved(`taking back the label of ${card.file}`));
+    unsaved.delete(card.number);
+    update(changed);
+    await refresh();
+  });
 }
 
-const decideInDialog = (names, rowsFor) => reported(() => decideRows(names, rowsFor(names)));
+const decideInDialog = (names, cardsFor, seen) => reported(() => decideCards(names, cardsFor(names), "decide", seen));
 
 function enlarge(typed = "") {
   const card = cards[cursor];
@@ -209,18 +239,10 @@ function openBurst() {
 function findBursts() {
   const show = async () => {
     await refresh();
-    update(await ask("cards", { numbers: cards.map((card) => card.number) }));
+    await redrawGrid();
     announce(shared.has_bursts ? "Near-copies are now marked with ×. Press = on one." : "No near-copies were found. If you know the bursts, start the review with --group-by.");
   };
   work("bursts").then(() => inTurn(show), complain);
-}
-
-function reported(action) {
-  try {
-    action();
-  } catch (error) {
-    complain(error);
-  }
 }
 
 const atOnce = (action) => turning || reported(action);
@@ -229,10 +251,10 @@ const atOnce = (action) => turning || reported(action);
 function toggle(name) {
   if (!cards.length) return;
   requireLoaded($("grid").children[cursor].firstChild);
-  const { number } = cards[cursor];
+  const [card, seen] = [cards[cursor], view.drawn];
   inTurn(async () => {
-    const [{ labels }] = await ask("cards", { numbers: [number] });
-    await send("decide", { [number]: labels.includes(name) ? labels.filter((other) => other !== name) : [...labels, name] });
+    const { labels } = cards.find(({ number }) => number === card.number) ?? card; // With the ticks that came before it.
+    await send("decide", [card], () => (labels.includes(name) ? labels.filter((other) => other !== name) : [...labels, name]), seen);
   });
 }
 
@@ -248,6 +270,7 @@ function drawClasses() {
   const all = choice("All classes", "", whole(shared.totals[shared.show]), filterBy(null));
   all.ariaCurrent = String(!listing && filter === null);
   const hint = element("p", {}, "No classes yet. Type a name to make one.");
+  $("digit-keys").hidden = !digitsAreKeys();
   $("classes").replaceChildren(...(assigns ? [] : [all]), ...(entries.length ? entries : [hint]));
 }
 
@@ -265,12 +288,14 @@ function onKey(event) {
     ",": () => inTurn(() => turnClass(-1)),
     ".": () => inTurn(() => turnClass(1)),
   }[event.key];
-  if (event.ctrlKey || event.metaKey || event.altKey) return;
-  if (isSecondEnter(event)) return;
+  if (isShortcut(event) || isSecondEnter(event)) return;
+  // An input method or an accent key needs a text field, and must be left to fill it.
+  if (isComposing(event) || event.key === "Dead") return atOnce(() => enlarge());
   if (step) moveTo(cursor + step);
   else if (action) event.repeat || atOnce(action);
   else if (classOf(event.key)) event.repeat || atOnce(() => decide([classOf(event.key)]));
-  else if (event.key.length === 1) atOnce(() => enlarge(event.key.trim()));
+  else if (isDigitKey(event.key)) complain(new Error(idleKey(event.key)));
+  else if ([...event.key].length === 1) atOnce(() => enlarge(event.key.trim()));
   else return;
   event.preventDefault();
 }
@@ -286,6 +311,5 @@ $("change").onclick = $("enlarge").onclick = () => enlarge();
 $("show").onchange = $("order").onchange = () => inTurn(() => ((shared.show = $("show").value), load(0)));
 document.addEventListener("overview", drawClasses);
 document.addEventListener("keydown", (event) => {
-  const isElsewhere = event.target.closest("button, select, input, dialog");
-  if (!$("browse").hidden && !isElsewhere) onKey(event);
+  if (!$("browse").hidden && !event.target.closest("dialog") && !document.querySelector("dialog[open]") && !isForControl(event)) onKey(event);
 });

@@ -1,13 +1,16 @@
-// The tabs, and what works on all of them: undo, relabelling and export.
+// The page's tabs, and what works on all of them: catching up, undo, relabelling and export.
 
 import { openAudit } from "./audit.js";
 import { openClasses } from "./classes.js";
-import { $, announce, ask, complain, confirm, element, inTurn, refresh, shared, whole, work } from "./common.js";
-import { openGrid, showUndone, withoutKeys } from "./grid.js";
+import { $, announce, ask, complain, confirm, element, forgetNews, inTurn, queue, refresh, shared, view, whole, work } from "./common.js";
+import { openGrid, redrawGrid, showUndone, withoutKeys } from "./grid.js";
 
 const tabs = [...document.querySelectorAll("[data-tab]")];
 let tab;
 let isRelabelling = false;
+let isCatchingUp = false;
+/** The edition of the rows that are drawn. In another, their numbers mean other images. */
+let edition;
 
 const LISTINGS = {
   first_set: () => ({
@@ -35,6 +38,20 @@ async function open(name, listing = null) {
   work(name).then((found) => inTurn(() => show(found)), complain);
 }
 
+/** Draw what other browser tabs and programs have changed. Keys pressed meanwhile still count as from the old view. */
+async function catchUp() {
+  await refresh();
+  const revision = view.answered;
+  if (shared.edition === edition) {
+    await (tab === "audit" ? openAudit() : tab === "classes" ? openClasses() : redrawGrid());
+    view.drawn = revision;
+    return;
+  }
+  [edition, view.drawn] = [shared.edition, revision];
+  await withoutKeys(open(tab), 0);
+  announce("The table's rows were changed by another program, so the page has read them again.");
+}
+
 async function undo() {
   await refresh();
   const what = shared.undoes;
@@ -50,7 +67,8 @@ async function undo() {
 }
 
 async function offerToRelabel() {
-  await inTurn(refresh);
+  await inTurn(catchUp);
+  const seen = view.drawn;
   const given = shared.given ? ` and ${whole(shared.given)} examples` : "";
   const text = [
     `${shared.model} learns from your ${whole(shared.totals.reviewed)} reviewed images${given}, and replaces the model's labels in ${shared.table}.`,
@@ -59,14 +77,14 @@ async function offerToRelabel() {
     shared.predicted && !shared.given ? "To learn from earlier examples too, start the review with --examples." : "",
     shared.audited ? "This voids the audit and its certificate." : "",
   ].join(" ");
-  if (await confirm({ title: "Relabel?", text, yes: "Relabel" })) relabel();
+  if (await confirm({ title: "Relabel?", text, yes: "Relabel" })) relabel(true, seen);
 }
 
 /** Without `start`, it follows a Relabel that was begun before this page loaded. */
-async function relabel(start = true) {
+async function relabel(start, seen) {
   try {
     $("relabel").disabled = isRelabelling = true;
-    const { changed, examples, dropped, copy } = await work("relabel", start).finally(() => (isRelabelling = false));
+    const { changed, examples, dropped, copy } = await work("relabel", start, seen).finally(() => (isRelabelling = false));
     await withoutKeys(inTurn(() => open("review")));
     const gone = dropped.map((name) => ` The class “${name}” had no example left, and is gone.`).join("");
     announce(`Relabelled from ${whole(examples)} examples: ${whole(changed)} labels changed. The last table is kept as ${copy}.${gone}`);
@@ -101,10 +119,27 @@ document.addEventListener("overview", () => {
   document.querySelector("[data-tab=audit]").disabled = !shared.predicted;
 });
 document.addEventListener("keydown", (event) => {
-  if (!(event.ctrlKey || event.metaKey) || event.key !== "z" || event.target.value || document.querySelector("dialog[open]")) return;
+  // A keyboard for another script has a letter of its own on that key.
+  const isZ = /^[a-z]$/i.test(event.key) ? event.key.toLowerCase() === "z" : event.code === "KeyZ";
+  const isTyping = event.target.matches("input") && event.target.value;
+  if (!(event.ctrlKey || event.metaKey) || event.shiftKey || event.altKey || !isZ || isTyping || document.querySelector("dialog[open]")) return;
   event.preventDefault();
   if (!event.repeat) withoutKeys(inTurn(undo), 0);
 });
+document.addEventListener("behind", () => {
+  if (isCatchingUp) return;
+  isCatchingUp = true;
+  queue(() => catchUp().finally(() => (isCatchingUp = false)));
+});
+// Any answer tells whether the page is behind.
+const askForNews = () =>
+  document.hidden ||
+  queue(async () => {
+    await ask("status");
+    if (isCatchingUp) forgetNews();
+  });
+window.addEventListener("focus", askForNews);
+document.addEventListener("visibilitychange", askForNews);
 tabs.forEach((button) => (button.onclick = () => inTurn(() => open(button.dataset.tab))));
 $("review-rest").onclick = () => inTurn(() => ((shared.show = $("show").value = "open"), open("review")));
 $("strangest").onclick = () => inTurn(() => open("review", { numbers: shared.strangest, intro: "These images are the least like the examples." }));
@@ -116,10 +151,11 @@ inTurn(async () => {
   const status = await ask("status");
   const isUnderWay = status.running && status.work === "relabel";
   await refresh();
+  [edition, view.drawn] = [shared.edition, view.answered];
   document.querySelector("[data-tab=first_set]").hidden = shared.given > 0;
   $("show").querySelector("[value=examples]").hidden = !shared.given;
-  const { queue } = await ask("audit_queue");
+  const hasChecksToDo = (await ask("audit_queue")).queue.length > 0;
   // An open audit comes first, so that its checker has not seen the model's answers.
-  await open(queue.length ? "audit" : shared.predicted || shared.given || isUnderWay ? "review" : "first_set");
+  await open(hasChecksToDo ? "audit" : shared.predicted || shared.given || isUnderWay ? "review" : "first_set");
   if (isUnderWay) relabel(false);
 });

@@ -1,15 +1,18 @@
 // Which cards a person has had the chance to look at: loaded, wholly in view, and not just in passing.
 
-import { element } from "./common.js";
+import { element, shared } from "./common.js";
 
 const GLANCE = 250; // Milliseconds.
 
 export function picture(number, size) {
   const onerror = ({ target }) => (target.alt = "This image is missing or cannot be read");
-  return element("img", { src: `image/${number}${size ? `?${size}` : ""}`, alt: "", onerror });
+  // In another edition the number is another image's, which the browser's cache must not supply.
+  const query = [size, shared.edition && `edition=${shared.edition}`].filter(Boolean).join("&");
+  return element("img", { src: `image/${number}${query && `?${query}`}`, alt: "", onerror });
 }
 
 export const hasLoaded = (image) => image.complete && image.naturalWidth > 0;
+export const isBroken = (image) => image.complete && !image.naturalWidth;
 
 export function requireLoaded(image) {
   if (hasLoaded(image)) return;
