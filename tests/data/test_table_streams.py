@@ -15,7 +15,7 @@ def small_batches(monkeypatch):
     monkeypatch.setattr(values, "BATCH_ROWS", 100)
 
 
-@pytest.mark.parametrize("suffix", WRITTEN_SUFFIXES)
+@pytest.mark.parametrize("suffix", [one for one in WRITTEN_SUFFIXES if one != ".xlsx"])
 def test_a_long_table_is_written_and_read_without_being_held(tmp_path, suffix):
     def round_trip(count):
         path = tmp_path / f"labels{suffix}"

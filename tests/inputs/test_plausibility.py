@@ -74,7 +74,11 @@ def test_a_placeholder_is_no_class_unless_it_is_listed(labelled, read, name, cap
         "0 1 2 3 4 5 6 7 8 9",
         "accepted rejected",
         "cat cat cat cat cat cat cart cart",
-        "glass glasses",
+        "glass glasses bas bass",
+        "folder scaffolder roofer",
+        "part_1001 part_1002",
+        "100RUPEE 200RUPEE",
+        " ".join([f"{group}.{sign}" for group in range(1, 5) for sign in range(1, 5)] * 2),
         "-1 1",
         "-2 -1 0 1",
         "_a_cat _a_dog",
@@ -103,7 +107,7 @@ def test_numbers_that_are_written_in_two_ways_stop_the_run(labelled, read):
 
 
 @pytest.mark.parametrize(
-    "name", ["_rejected", "(blank)", "not sure", "Unclassified", "New folder", "-1"]
+    "name", ["_rejected", "(blank)", "not sure", "Unclassified", "New folder", "NULL", "-1"]
 )
 def test_a_name_that_may_mean_no_label_stops_the_run(labelled, read, name):
     source = labelled("0", "1", name)
@@ -216,9 +220,10 @@ def test_depth_maps_are_not_examples(make, read, name):
 
 def test_grey_photographs_are_not_depth_maps(make, read):
     make("data/mask/1.jpg", "data/no_mask/1.jpg", "data/no_mask/1_night.jpg")
-    for name in ("data/mask/1.jpg", "data/no_mask/1_night.jpg"):
-        Image.open(name).convert("L").save(name, "PNG")
-    assert len(read("data")) == 3
+    make("data/depth_gauge/1.png")
+    for name in ("data/mask/1.jpg", "data/no_mask/1_night.jpg", "data/depth_gauge/1.png"):
+        Image.radial_gradient("L").save(name)
+    assert len(read("data")) == 4
 
 
 def test_a_column_with_an_unknown_heading_must_not_cut_across_class_folders(make, read):

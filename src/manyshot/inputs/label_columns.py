@@ -15,7 +15,12 @@ from manyshot.inputs.labelled import OnlyBoxes
 from manyshot.inputs.tables.doubts import Doubt, NoLabels, Way, ways_with
 from manyshot.inputs.tables.headers import HEADINGS, is_output, is_plain, positions, squash
 from manyshot.inputs.tables.reading import Table
-from manyshot.inputs.tables.vocabulary import heads_circumstances, heads_labels, kind_of
+from manyshot.inputs.tables.vocabulary import (
+    heads_circumstances,
+    heads_labels,
+    heads_predictions,
+    kind_of,
+)
 
 UNCERTAIN = -1
 TICKS = frozenset("\u2713\u2714\u2611\u2705\u221a")
@@ -104,6 +109,22 @@ def mark(cell: str) -> float | None:
         return float(_MARKS.get(bare_mark(cell), cell.replace(",", ".")))
     except ValueError:
         return None
+
+
+def with_known_ticks(table: Table) -> Table:
+    """With 1 for a tick of any other form, such as `ja`, or the letter that Wingdings draws as one.
+
+    It is known by being all that two columns or more hold, and by being on every row.
+    """
+    if "image" not in table.columns or any(map(heads_labels, table.columns)):
+        return table
+    used = {c: {row[c] for row in table.rows} - {""} for c in table.columns if c != "image"}
+    ticked = [c for c, cells in used.items() if len(cells) == 1 and mark(*cells) is None]
+    ticked = [c for c in ticked if not all(row[c] for row in table.rows)]
+    is_one_form = len(ticked) > 1 and len({cell.lower() for c in ticked for cell in used[c]}) == 1
+    if not (is_one_form and all(any(row[c] for c in ticked) for row in table.rows)):
+        return table
+    return replace(table, rows=[row | {c: "1" for c in ticked if row[c]} for row in table.rows])
 
 
 def bare_mark(cell: str) -> str:
@@ -248,6 +269,8 @@ def _undecided(table: Table, marks: list[str], others: list[str], settings: Read
     if table.written == ("1",):
         cause = f"{table.name} lists images with no label column after them."
         return NoLabels(cause, ways_with("image_column", ["2"]))
+    if not settings.is_for_predictions:  # A model's answers are the last resort.
+        others = [c for c in others if not heads_predictions(c)] or others
     headed = [c for c in others if heads_labels(c)]
     fullest_first = sorted(headed or others, key=lambda c: sum(not row[c] for row in table.rows))
     columns, kind = [[c] for c in fullest_first], Doubt if headed else NoLabels

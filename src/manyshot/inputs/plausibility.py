@@ -42,6 +42,8 @@ _FRACTION = re.compile(r"-?\d*[.,]\d*[1-9]\d*")
 _NUMBER = re.compile(r"\d+|[\da-f-]{16,}")  # A checksum is one too.
 _DIGITS = 10
 """One example each of so many numbered classes is no surprise."""
+_MOST_CODES = 40
+"""So many names such as `2.1` may be codes, if each recurs."""
 _ENOUGH_TO_REPEAT = 20
 _RARE = 2
 _LONGEST_NAME = 60
@@ -49,8 +51,8 @@ _WORDS_IN_A_SENTENCE = 5
 _IMAGES_TO_LOOK_AT = 3
 _MOST_MASK_COLOURS = 40
 _OF_MASKS, _OF_PHOTOGRAPHS = {".png", ".bmp", ".gif"}, {".jpg", ".jpeg", ".tif", ".tiff"}
-_SET_APART = re.compile(r"[_#$@~!].*[^\W\d_]{3}.*|\(.+\)|\[.+]|<.+>")
-_AS_A_COPY = re.compile(r"(.{3,}?)(s|\W*\(\d\)|[-_ ]+copy( ?\(?\d\)?)?)")
+_SET_APART = re.compile(r"[_#$@~!].*[^\W\d_]{3}.*|\(.+\)|\[.+]|<.+>|NULL|\\N")
+_AS_A_COPY = re.compile(r"(.{3,}?)((?<!s)s|\W*\(\d\)|[-_ ]+copy( ?\(?\d\)?)?)")
 _AS_A_GUESS = re.compile(r"\?+$|\s*\(.*\)$")
 _ONE_MORE_WORD = re.compile(r"(.+)[-_. ]([^\W\d_]+)")
 
@@ -148,7 +150,8 @@ def _other_kind(found: LabelledSet, names: list[str]) -> str | None:
     rows = [row for row in found.rows if row.names]
     if _most(has_image_suffix, names):
         return "the names of files"
-    if len(names) > _DIGITS and _most(_FRACTION.fullmatch, names):
+    are_many = len(names) > max(_DIGITS, min(len(rows) / 2, _MOST_CODES))
+    if are_many and _most(_FRACTION.fullmatch, names):
         return "measurements"
     hardly_recur = len(names) > max(len(rows) / 2, _ENOUGH_TO_REPEAT)
     if hardly_recur and _most(lambda name: len(name.split()) >= _WORDS_IN_A_SENTENCE, names):
@@ -240,7 +243,7 @@ def _refuse_typos(found: LabelledSet) -> None:
                 continue
             near = [meant.get(rare, ""), *_slips(rare), _AS_A_GUESS.sub("", rare)]
             if counts[rare] > 1:  # With a letter of its own, as `cart` has, it was meant.
-                near = [n for n in near if {*n} - {"s"} == {*_AS_A_GUESS.sub("", rare)} - {"s"}]
+                near = [n for n in near if {*n} - {"s"} == {*rare} - {"s", "?"}]
             if other := next((n for n in near if counts[n] >= 3 * counts[rare]), None):
                 raise InputError(
                     f"{row.place}: {name!r} looks like a slip for {other!r}, which has "

@@ -26,6 +26,7 @@ from manyshot.inputs.label_columns import (
     has_annotators,
     has_box_columns,
     mark,
+    with_known_ticks,
 )
 from manyshot.inputs.labelled import MODEL, LabelledRow, LabelledSet, OnlyBoxes, joined_splits
 from manyshot.inputs.layouts.exports import JsonFile
@@ -241,6 +242,7 @@ def row_item(table: Heading, line: int, row: dict[str, Any]) -> Item:
 
 
 def labelled_rows(table: Table, settings: ReadSettings) -> LabelledSet:
+    table = with_known_ticks(table)
     chosen = choose_label_columns(table, settings)
     found = _described(table, chosen)
     labels, joined = _names(table, chosen, settings)

@@ -29,7 +29,8 @@ _DATE = re.compile(
     rf"|(\d\d?[-_. ])?{_MONTH}[-_. ]{_YEAR}$",
     re.IGNORECASE,
 )
-_OF_A_CAMERA = re.compile(r"[1-9]\d\d[A-Z_]{5}")  # Such as 100CANON.
+_OF_A_CAMERA = re.compile(r"1\d\d[A-Z_]{5}")  # Such as 100CANON.
+_PART_NUMBER = re.compile(r"part\D*[1-9]\d\d", re.IGNORECASE)
 # Work that is not done, as in `unsorted` or `needs review`, and what is thrown out.
 _NO_LABEL = re.compile(
     r"(yet)?(un|not?(yet)?|to(be)?|needs?)"
@@ -38,9 +39,9 @@ _NO_LABEL = re.compile(
 )
 _NO_LABEL_AS_WRITTEN = re.compile(r"#?n/a|n\.a\.|<na>|__ignore__|[_#](trash|recycle)|#[a-z]+[!?]")
 # These may be classes all the same.
-_NO_VERDICT = re.compile(r"(un|not?)(sure|classified|decided)|skip(ped)?|\w*folder")
+_NO_VERDICT = re.compile(r"(un|not?)(sure|classified|decided)|skip(ped)?|(new|untitled)folder")
 _MASK = re.compile(r"masks?|gt|truth|groundtruth|seg|segmentations?|trimaps?|annotations|labels")
-_DEPTH = re.compile(r"depth(s|maps?)?|disparity")
+_DEPTH = re.compile(r"(depths?|disparity)(maps?)?$")
 
 
 def words_in(name: object) -> list[str]:
@@ -67,7 +68,7 @@ def only_files(name: str) -> bool:
 def names_a_batch(name: str) -> bool:
     """As a date does, or `haul_2` or `Site B`. `grade_2` and `site` may well be classes."""
     *words, last = re.findall(r"[^\W\d_]+|\d+", name.casefold()) or [""]
-    is_numbered = last.isdecimal() or len(last) == 1
+    is_numbered = (last.isdecimal() or len(last) == 1) and not _PART_NUMBER.match(name)
     is_a_series = any(_CIRCUMSTANCE.fullmatch(word) or word in _FILLERS for word in words)
     return bool(_DATE.match(name) or _OF_A_CAMERA.fullmatch(name) or (is_numbered and is_a_series))
 
@@ -77,7 +78,9 @@ def mask_words_in(path: str) -> list[str]:
 
 
 def says_depth(path: str) -> bool:
-    return any(map(_DEPTH.fullmatch, words_in(path)))
+    """As `depth_maps/7.png` and `7_depth.png` do, but not `depth_gauge/7.png`."""
+    names = path.rpartition(".")[0].split("/")
+    return any(_DEPTH.search("".join(_telling_words(name))) for name in names)
 
 
 def gives_no_verdict(name: str) -> bool:
