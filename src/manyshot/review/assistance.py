@@ -185,7 +185,7 @@ class Explainer:
         """`classes`; or else `waiting`, with the stage of the fit; or `absent`, with the cause."""
         session = self._session
         with session.turn():
-            item = session.image(number)
+            item, table = session.image(number), session.table
             if self._table is not session.table:
                 self._table, self._state = session.table, {"waiting": "Starting"}
                 job = (session.table, Lesson.of(session))
@@ -196,7 +196,7 @@ class Explainer:
         with Store(session.store) as store:
             ranked, nearest = fit.look_at(item, self._labeler(store))
         with session.turn():
-            if self._table is not session.table:
+            if session.table is not table:  # The rows may have other numbers now.
                 return {"waiting": "Starting"}
             return {"classes": self._classes(number, ranked, nearest)}
 
