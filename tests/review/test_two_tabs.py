@@ -105,6 +105,18 @@ def test_a_tab_catches_up_when_it_gets_the_focus_and_undoes_only_its_own(predict
     assert corrections() == {"images/1.png": "cat"}
 
 
+def test_two_commands_on_one_table_follow_each_other(predicted, browser):
+    predicted(wrong=0)
+    with reviewing(browser, "labels.csv") as one, reviewing(browser, "labels.csv") as other:
+        press(one, "2")
+        merge(other, "dog", "fox")
+        focus(one)
+        assert labels_shown(one)[:3] == ["fox", "fox", "fox"]
+        press(one, "1")
+        assert one.is_hidden("#problem")
+    assert corrections() == {"images/0.png": "fox", "images/1.png": "cat"}
+
+
 def test_keys_pressed_before_the_tab_has_caught_up_are_each_reported(predicted, browser):
     predicted(wrong=0)
     with reviewing(browser, "labels.csv") as page:

@@ -76,12 +76,6 @@ class Plan(ABC):
         """What `run` has seen besides its predictions."""
         return Observations()
 
-    def checks(self) -> HeldOutScores | None:
-        return self.observed().held_out
-
-    def drift(self) -> Drift | None:
-        return self.observed().drift
-
     @property
     def paid(self) -> PaidWork:
         """The part of it that asks a prompted model."""

@@ -25,10 +25,7 @@ from manyshot.labels.review_record import (
 )
 from manyshot.labels.row import RowId
 from manyshot.labels.table import LabelTable, Sheet
-from manyshot.trust.collection_record import (
-    CollectionRecord,
-    write_record,
-)
+from manyshot.trust.collection_record import CollectionRecord, write_record
 
 _MOST_STEPS = 100
 

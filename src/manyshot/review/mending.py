@@ -8,22 +8,14 @@ from manyshot.inputs.class_names import ClassIndex
 from manyshot.inputs.task_setup import NO_CLASS
 from manyshot.labels.audit import Audit
 from manyshot.labels.people import REPLACES, Cells, DecisionFile
-from manyshot.labels.review_record import (
-    Replacement,
-    RowChange,
-    Step,
-)
+from manyshot.labels.review_record import Replacement, RowChange, Step
 from manyshot.labels.row import Answer, Row, RowId
 from manyshot.labels.table import LabelTable
 from manyshot.review.history import can_put_back, change_rows, copy_of, replace_table
 from manyshot.review.renaming import Renaming
 from manyshot.review.session import Session
 from manyshot.review.tabs import Whole
-from manyshot.trust.collection_record import (
-    read_record,
-    record_path,
-    write_record,
-)
+from manyshot.trust.collection_record import read_record, record_path, write_record
 
 
 def rename_class(session: Session, old: str, new: str | None) -> Json:
