@@ -24,7 +24,13 @@ from manyshot.images.depth import DEEP_GREY_MODES
 from manyshot.images.jpeg import PART_IS_MISSING, open_jpeg
 from manyshot.images.png import open_png
 from manyshot.images.signatures import format_of
-from manyshot.images.view import HEADER_ONLY, PixelBudget, Undecoded, View, check_size
+from manyshot.images.view import (
+    HEADER_ONLY,
+    PixelBudget,
+    Undecoded,
+    View,
+    require_size_within_limits,
+)
 
 Header = Image.Image | Undecoded
 """An image that is open, and not yet decoded."""
@@ -160,8 +166,8 @@ def turn_to_upright(image: Image.Image) -> Image.Transpose | None:
 
 def read_header(file: BinaryIO, view: View) -> Header:
     """Readers that are slow to import, or may not be installed, are imported when needed."""
-    if (format := format_of(file)) in _WITHOUT_CHECKSUMS and view.checks_data:
-        _check_for_zeros(file)
+    if (format := format_of(file)) in _WITHOUT_CHECKSUMS and view.verifies_data:
+        _require_no_run_of_zeros(file)
     match format:
         case "JPEG":
             return open_jpeg(file, view)
@@ -256,7 +262,7 @@ def _reason(error: Exception) -> str:
     return cause if is_plain else f"damaged, or of a kind that cannot be decoded: {cause}"
 
 
-def _check_for_zeros(file: BinaryIO) -> None:
+def _require_no_run_of_zeros(file: BinaryIO) -> None:
     """These decoders make a picture of any bytes, but their encoders leave no long run of zeros."""
     data = file.read()
     file.seek(0)
@@ -272,7 +278,7 @@ def _is_animated(image: Header) -> bool:
 
 
 def _checked(header: Header, view: View) -> Header:
-    check_size(header.size)
+    require_size_within_limits(header.size)
     if not _picks_bands(header):
         view.say_if_lacking()
     return header

@@ -17,7 +17,7 @@ from PIL.JpegImagePlugin import JpegImageFile
 
 from manyshot.core.errors import UnreadableImage
 from manyshot.images.depth import Samples
-from manyshot.images.view import Undecoded, View, check_size
+from manyshot.images.view import Undecoded, View, require_size_within_limits
 
 END = b"\xff\xd9"
 PART_IS_MISSING = "the file is truncated or damaged, and part of the picture is missing"
@@ -74,7 +74,7 @@ class _Scan(NamedTuple):
 
 
 def open_jpeg(file: BinaryIO, view: View) -> Image.Image | Undecoded:
-    if not view.checks_data:
+    if not view.verifies_data:
         with suppress(SyntaxError):  # Pillow reads no header of more than 8 bits.
             return JpegImageFile(file)
     file.seek(0)
@@ -92,7 +92,7 @@ def whole(jpeg: bytes, open_ended: bool = False) -> bytes:
     """
     if (frame := frame_of(jpeg)) is None:
         return jpeg
-    check_size(frame.size)
+    require_size_within_limits(frame.size)
     scans = _scans(jpeg := jpeg.removesuffix(END[:1]))
     if not _cover_the_picture(scans, frame) or any(_is_zeroed(jpeg, one) for one in scans):
         raise UnreadableImage(PART_IS_MISSING)

@@ -20,8 +20,8 @@ _BYTES_AT_ONCE = 2**20
 
 def open_png(file: BinaryIO, view: View) -> Image.Image | Undecoded:
     kind = file.read(_DEPTH_AND_COLOUR_TYPE.stop)[_DEPTH_AND_COLOUR_TYPE]
-    if view.checks_data:
-        _check_pixel_chunks(file)
+    if view.verifies_data:
+        _require_checksums(file)
     file.seek(0)
     image = PngImageFile(file)
     if kind not in _DEEP_COLOUR:
@@ -29,7 +29,7 @@ def open_png(file: BinaryIO, view: View) -> Image.Image | Undecoded:
     return Undecoded(image.size, partial(_render, image, file, view), is_deep=True)
 
 
-def _check_pixel_chunks(file: BinaryIO) -> None:
+def _require_checksums(file: BinaryIO) -> None:
     """Zeros or wrong bits in them can unpack to a whole picture. A cut is left to the decoder."""
     file.seek(_FIRST_CHUNK)
     while (head := file.read(8))[4:].isalpha() and head[4:] != b"IEND":

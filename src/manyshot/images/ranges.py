@@ -86,7 +86,7 @@ class _Measuring(View):
 
 
 def _own_ranges(item: Item, decoder: Decoder) -> Ranges:
-    view = _Measuring(item.bands, checks_data=False)
+    view = _Measuring(item.bands, verifies_data=False)
     if not item.question:
         with suppress(UnreadableImage), opened(item, view) as header:
             if is_deep(header):

@@ -14,7 +14,7 @@ from tifffile import COMPRESSION, PHOTOMETRIC, TiffFile, TiffPage
 from manyshot.core.errors import UnreadableImage, needs_extra
 from manyshot.images.jpeg import END, end_of, frame_of
 from manyshot.images.tiff_pages import GREY, has_deep_samples, page_image, read_tiff, samples_of
-from manyshot.images.view import Undecoded, View, check_size
+from manyshot.images.view import Undecoded, View, require_size_within_limits
 
 _SENSOR = (PHOTOMETRIC.CFA, PHOTOMETRIC.LINEAR_RAW)
 _PAGES_OF_A_RAW_FILE = 8
@@ -76,7 +76,7 @@ def _developed(data: bytes) -> Undecoded | None:
             width, height = raw.sizes.width, raw.sizes.height
     except rawpy.LibRawError:
         return None
-    check_size((width, height))
+    require_size_within_limits((width, height))
 
     def render() -> Image.Image:
         with rawpy.imread(io.BytesIO(data)) as raw:

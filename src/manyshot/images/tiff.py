@@ -61,7 +61,7 @@ def open_tiff(file: BinaryIO, view: View) -> Image.Image | Undecoded:
     page = tiff.pages.first if stack.series is None else stack.series.keyframe
     if stack.series is not None and stack.has_rows_as_pages:
         return _open_array(stack.series, view)
-    _check_bytes(page.nbytes)
+    _require_bytes_within_limit(page.nbytes)
     undecoded = partial(
         Undecoded, (page.imagewidth, page.imagelength), is_deep=has_deep_samples(page)
     )
@@ -82,7 +82,7 @@ def open_tiff(file: BinaryIO, view: View) -> Image.Image | Undecoded:
 
 
 def _open_array(series: TiffPageSeries, view: View) -> Undecoded:
-    _check_bytes(series.nbytes)
+    _require_bytes_within_limit(series.nbytes)
     (height, width, count), page = series.shape, series.keyframe
     shown = [band - 1 for band in view.bands_to_show(count, "bands")]
 
@@ -119,7 +119,7 @@ def _length(series: TiffPageSeries) -> int:
     return series.size // series.keyframe.size
 
 
-def _check_bytes(count: int) -> None:
+def _require_bytes_within_limit(count: int) -> None:
     if count > _MOST_BYTES:
         raise UnreadableImage(f"with all its bands, {TOO_LARGE}")
 

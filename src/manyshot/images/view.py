@@ -57,7 +57,7 @@ class View:
     ranges: Mapping[str, Range] = field(default_factory=dict)
     """The task's, for each kind of sample, such as `whole grey` or `float colour`."""
     say: Say = lambda template, *values: None
-    checks_data: bool = True
+    verifies_data: bool = True
     """Whether to look for missing pixels on opening, which takes reading the whole file."""
 
     def bands_to_show(self, count: int, noun: str) -> Bands:
@@ -118,7 +118,7 @@ class View:
         return own
 
 
-HEADER_ONLY = View(checks_data=False)
+HEADER_ONLY = View(verifies_data=False)
 
 
 def kind_of(samples: Samples, layout: str) -> str:
@@ -129,7 +129,7 @@ def own_range(samples: Samples, layout: str, ends: Range, gap: float | None) -> 
     return colour_range(samples, ends, gap) if layout == "colour" else ends
 
 
-def check_size(size: tuple[int, int]) -> None:
+def require_size_within_limits(size: tuple[int, int]) -> None:
     if size[0] * size[1] > MOST_PIXELS:
         raise UnreadableImage(TOO_LARGE)
     if max(size) > LONGEST_EDGE:

@@ -126,7 +126,7 @@ class Zip(Container):
                 raise _Refusal(None, "its names are not UTF-8, so unpack it first") from error
             if any(one.flag_bits & _ENCRYPTED for one in self._zip.infolist()):
                 raise _Refusal(None, "it has a password, so unpack it first")
-            _check_listing(file, self._zip)
+            _require_whole_listing(file, self._zip)
         self._listed = [one for one in self._zip.infolist() if one.filename[-1:] not in "/\\"]
         super().__init__((one.filename, number) for number, one in enumerate(self._listed))
 
@@ -245,7 +245,7 @@ class _Refusal(OSError):
     """Says why an archive or a member is not read, for a reason other than damage."""
 
 
-def _check_listing(file: BinaryIO, archive: zipfile.ZipFile) -> None:
+def _require_whole_listing(file: BinaryIO, archive: zipfile.ZipFile) -> None:
     """A zip's list of members has no checksum, and a wrong bit in it can hide some."""
     file.seek(max(file.seek(0, io.SEEK_END) - _LONGEST_END_OF_ZIP, 0))
     stated = int.from_bytes(file.read().rpartition(_END_OF_ZIP)[2][6:8], "little")
@@ -280,7 +280,7 @@ def _files(stream: BinaryIO) -> Iterator[tarfile.TarInfo]:
                     raise _Refusal(None, "it holds sparse files, so unpack it first")
                 if one.isfile():
                     yield one
-        headers.check_end()
+        headers.require_end()
     if links:
         logger.warning("Left out %d links in a tar file; to use them, unpack it first.", links)
 
@@ -301,7 +301,7 @@ class _Headers:
         self._last = self._stream.read(size)
         return self._last
 
-    def check_end(self) -> None:
+    def require_end(self) -> None:
         """A whole tar ends with a few blocks of zeros. Reading them also checks a compression."""
         rest = self._stream.read(self._MOST_PADDING + 1)
         if self._last != bytes(tarfile.BLOCKSIZE) or any(rest):

@@ -57,7 +57,7 @@ _AS_A_GUESS = re.compile(r"\?+$|\s*\(.*\)$")
 _ONE_MORE_WORD = re.compile(r"(.+)[-_. ]([^\W\d_]+)")
 
 
-def checked(found: LabelledSet, settings: ReadSettings) -> LabelledSet:
+def plausible(found: LabelledSet, settings: ReadSettings) -> LabelledSet:
     """The set without its masks and placeholders. Raises `InputError` if it is no task."""
     if found.is_own or settings.is_for_predictions or any(r.item.question for r in found.rows[:1]):
         return found

@@ -21,7 +21,7 @@ from manyshot.inputs.labelled import LabelledRow, LabelledSet
 from manyshot.inputs.layouts import LAYOUTS, layout_of, read_as_written
 from manyshot.inputs.layouts.folders import ways_nearby
 from manyshot.inputs.layouts.tabular import is_dataset
-from manyshot.inputs.plausibility import checked
+from manyshot.inputs.plausibility import plausible
 from manyshot.inputs.tables.doubts import NoLabels, logger
 from manyshot.inputs.tables.headers import ROWS_TO_SEARCH
 from manyshot.inputs.tables.values import as_names
@@ -77,7 +77,7 @@ def read_labelled(source: Source, settings: ReadSettings = PLAINLY) -> list[Labe
         elif isinstance(one, tuple):
             given.rows += _pair(one[0], one[1], settings)
         else:
-            sets.append(found := _checked_labels(one, settings))
+            sets.append(found := _plausible_labels(one, settings))
             found.rows = [replace(r, item=_with_bands(r.item, settings)) for r in found.rows]
             logger.info("%s: the labels come from %s.", found.name, found.origin)
     sets += [given] if given.rows else []
@@ -95,11 +95,11 @@ def source_files(source: Source) -> list[AnyPath]:
     return [one for one in _each(source, pairs=True) if is_path(one) and one.is_file()]
 
 
-def _checked_labels(source: Any, settings: ReadSettings) -> LabelledSet:
+def _plausible_labels(source: Any, settings: ReadSettings) -> LabelledSet:
     """A source that has no labels itself may have them beside it."""
     with with_advice(read_as_written, source, settings):
         try:
-            return checked(read_as_written(source, settings), settings)
+            return plausible(read_as_written(source, settings), settings)
         except NoLabels as doubt:
             doubt.ways += ways_nearby(source) if is_path(source) else []
             raise

@@ -208,9 +208,9 @@ def _with_labels(task: Task, labelled: LabelledSet) -> list[LabelledRow]:
 
 
 def _readable(name: str, rows: Sequence[LabelledRow]) -> list[LabelledRow]:
-    checked = list(map_ahead(_fault_of, (row.item for row in rows), READERS))
-    kept = [row for row, fault in zip(rows, checked, strict=True) if fault is None]
-    faults = list(filter(None, checked))
+    read = list(map_ahead(_fault_of, (row.item for row in rows), READERS))
+    kept = [row for row, fault in zip(rows, read, strict=True) if fault is None]
+    faults = list(filter(None, read))
     if not kept:
         raise InputError(f"None of the examples in {name} can be read, such as {faults[0]}.")
     if faults:

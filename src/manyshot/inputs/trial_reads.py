@@ -11,7 +11,7 @@ from manyshot.core.errors import ManyshotError
 from manyshot.core.options import ReadSettings
 from manyshot.core.wording import flag
 from manyshot.inputs.labelled import LabelledSet
-from manyshot.inputs.plausibility import checked
+from manyshot.inputs.plausibility import plausible
 from manyshot.inputs.tables.doubts import Doubt, Way, on_trial
 from manyshot.inputs.tables.headers import ROWS_TO_SEARCH
 from manyshot.inputs.tree import is_file
@@ -41,7 +41,7 @@ def readings(read: Reader, source: Any, settings: ReadSettings, way: Way) -> Ite
                 found = read(tried.source or source, flagged)
                 found = found.about(way.about) if way.about else found
                 is_chosen = found.is_chosen and not tried.options
-                found = checked(replace(found, is_chosen=False), flagged)
+                found = plausible(replace(found, is_chosen=False), flagged)
         except Doubt as doubt:
             flags = (one.options for one in doubt.ways[:_MOST_TRIED] if not one.source)
             if tried is way:

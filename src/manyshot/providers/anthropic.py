@@ -11,7 +11,7 @@ import httpx2
 
 from manyshot.core.prompt import Part, Picture
 from manyshot.core.summary import Usage
-from manyshot.providers.endpoint import CLOCK_SLACK, Endpoint, checked_url, find_key
+from manyshot.providers.endpoint import CLOCK_SLACK, Endpoint, find_key, valid_url
 from manyshot.providers.model import Model
 from manyshot.providers.provider import (
     BatchJobs,
@@ -58,7 +58,7 @@ class Anthropic(Provider):
 
     def __init__(self, model: Model) -> None:
         key = find_key(model, "ANTHROPIC_API_KEY")
-        url = checked_url(model.base_url or _URL)
+        url = valid_url(model.base_url or _URL)
         self._model = model
         self._endpoint = Endpoint(url, key, (anthropic.APIError,))
         self._client = anthropic.Anthropic(

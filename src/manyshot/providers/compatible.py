@@ -11,7 +11,7 @@ import openai
 from manyshot.core.errors import InputError
 from manyshot.core.prompt import Part, Prompt
 from manyshot.core.summary import Usage
-from manyshot.providers.endpoint import Endpoint, HttpFailure, checked_url, find_key
+from manyshot.providers.endpoint import Endpoint, HttpFailure, find_key, valid_url
 from manyshot.providers.model import Model
 from manyshot.providers.profile import is_openrouter
 from manyshot.providers.provider import Fault, Provider, Reply, Request, ServerKind, Stop
@@ -46,7 +46,7 @@ class Compatible(Provider):
     def __init__(self, model: Model) -> None:
         if not model.base_url:
             raise InputError(f"{model.name} needs --base-url, such as http://localhost:8000/v1.")
-        url = checked_url(model.base_url)
+        url = valid_url(model.base_url)
         self._model = model
         self._openrouter = is_openrouter(url)
         variable = "OPENROUTER_API_KEY" if self._openrouter else "MANYSHOT_API_KEY"

@@ -51,7 +51,7 @@ def find_key(model: Model, *usual: str, required: bool = True) -> str:
     return ""
 
 
-def checked_url(url: str) -> str:
+def valid_url(url: str) -> str:
     try:
         parts = urlsplit(url)
         valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0

@@ -17,7 +17,7 @@ from google.genai.types import File, JobState
 from manyshot.core.errors import InputError
 from manyshot.core.prompt import Part, Picture
 from manyshot.core.summary import Usage
-from manyshot.providers.endpoint import Endpoint, HttpFailure, checked_url, find_key
+from manyshot.providers.endpoint import Endpoint, HttpFailure, find_key, valid_url
 from manyshot.providers.model import Model
 from manyshot.providers.provider import (
     BatchJobs,
@@ -35,7 +35,7 @@ from manyshot.providers.transport import BoundedClient, file_transfer, tls_conte
 from manyshot.providers.wire import (
     Counted,
     Json,
-    checked,
+    as_tokens,
     count,
     fit_schema,
     has,
@@ -81,7 +81,7 @@ class Gemini(Provider):
     def __init__(self, model: Model) -> None:
         vertex = model.provider == "vertex"
         account = _vertex_account(model) if vertex else _developer_account(model)
-        url = checked_url(model.base_url or f"https://{_HOSTS[model.provider]}")
+        url = valid_url(model.base_url or f"https://{_HOSTS[model.provider]}")
         self._model = model
         self._endpoint = _GoogleEndpoint(
             url, account.get("api_key", ""), (errors.APIError, auth_errors.GoogleAuthError)
@@ -137,7 +137,7 @@ class _Caches(PrefixCaches):
         )
         with self._endpoint.exchange():
             cache: Any = self._client.caches.create(model=self._model.id, config=config)
-            tokens = checked(cache.usage_metadata.total_token_count, "totalTokenCount")
+            tokens = as_tokens(cache.usage_metadata.total_token_count, "totalTokenCount")
             return CachedPrefix(cache.name, tokens)
 
     def extend(self, name: str, seconds: int) -> None:

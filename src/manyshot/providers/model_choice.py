@@ -9,7 +9,7 @@ from typing import Any
 from manyshot.core.errors import InputError
 from manyshot.core.options import ProviderOptions
 from manyshot.inputs.tables.cells import read_short_text
-from manyshot.providers.endpoint import checked_url
+from manyshot.providers.endpoint import valid_url
 from manyshot.providers.model import PROVIDERS, Model
 from manyshot.providers.prices import listed_price, parse_price
 from manyshot.providers.profile import profile_for
@@ -38,7 +38,7 @@ def choose_model(settings: ProviderOptions) -> Model:
     url = entry.pop("base_url", None) or os.environ.get(PROVIDERS[provider].url_variable)
     if provider == "compatible" and not url:
         raise InputError(f"{spec} needs --base-url, such as http://localhost:8000/v1.")
-    base_url = checked_url(str(url)).rstrip("/") if url else None
+    base_url = valid_url(str(url)).rstrip("/") if url else None
     rates, key_variable = entry.pop("price", None), entry.pop("api_key_env", None)
     profile = profile_for(provider, model_id, entry, base_url)
     if rates is None:

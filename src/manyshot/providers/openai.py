@@ -9,7 +9,7 @@ import openai
 
 from manyshot.core.prompt import Part, Picture
 from manyshot.core.summary import Usage
-from manyshot.providers.endpoint import CLOCK_SLACK, Endpoint, checked_url, find_key
+from manyshot.providers.endpoint import CLOCK_SLACK, Endpoint, find_key, valid_url
 from manyshot.providers.model import Model
 from manyshot.providers.provider import (
     BatchJobs,
@@ -45,7 +45,7 @@ class OpenAI(Provider):
 
     def __init__(self, model: Model) -> None:
         key = find_key(model, "OPENAI_API_KEY")
-        url = checked_url(model.base_url or _URL)
+        url = valid_url(model.base_url or _URL)
         self._model = model
         self._endpoint = Endpoint(url, key, (openai.APIError,))
         self._client = openai.OpenAI(

@@ -59,7 +59,7 @@ def json_records(lines: bytes, id_field: str) -> Iterator[tuple[str, Json]]:
 def fit_schema(
     schema: Mapping[str, Any], *, max_enum: int, unsupported: frozenset[str] = frozenset()
 ) -> Json:
-    """Leave out the constraints that a provider would reject. Answers are checked here anyway."""
+    """Leave out the constraints that a provider would reject. Answers are validated here anyway."""
 
     def fit(node: Mapping[str, Any]) -> Json:
         fitted = {key: value for key, value in node.items() if key not in unsupported}
@@ -88,10 +88,10 @@ class AbsurdCount(ValueError):
 
 def count(source: Any, name: str) -> int:
     """A token count that may be absent or null."""
-    return checked(source[name], name) if has(source, name) else 0
+    return as_tokens(source[name], name) if has(source, name) else 0
 
 
-def checked(value: Any, name: str) -> int:
+def as_tokens(value: Any, name: str) -> int:
     if isinstance(value, str) and value.isdecimal() and len(value) < 10:
         value = int(value)
     if type(value) not in (int, float) or not 0 <= value <= _MOST_TOKENS:

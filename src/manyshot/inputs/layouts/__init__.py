@@ -37,7 +37,7 @@ class Layout(Protocol):
         """Its images, as a stream, since there may be millions."""
 
     def labelled(self, source: Any, settings: ReadSettings) -> LabelledSet:
-        """Its images with their labels as written, which `plausibility.checked` then judges."""
+        """Its images with their labels as written, which `plausibility.plausible` then judges."""
 
 
 def layout_of(source: Any) -> tuple[Layout, Any]:

@@ -22,7 +22,7 @@ from manyshot.inputs.labelled import LabelledRow, LabelledSet, OnlyBoxes, joined
 from manyshot.inputs.layouts.exports import JsonFile
 from manyshot.inputs.layouts.tabular import TableFile, labelled_rows
 from manyshot.inputs.listing import LABEL_SUFFIXES, MANIFEST, Manifest, find_images, visible_entries
-from manyshot.inputs.plausibility import checked, masks_among, without_a_label
+from manyshot.inputs.plausibility import masks_among, plausible, without_a_label
 from manyshot.inputs.tables.cells import read_text
 from manyshot.inputs.tables.doubts import Doubt, NoLabels, Way, logger, on_trial, ways_with
 from manyshot.inputs.tables.headers import squash
@@ -167,7 +167,7 @@ class _LabelFiles:
                     if self._own:
                         raise
                     continue
-                checked(found.about(self._root), settings)
+                plausible(found.about(self._root), settings)
 
     def _tried(self, settings: ReadSettings) -> Iterator[tuple[AnyPath, list[Reading]]]:
         """Each file that labels some of the images, as it is or with a flag."""
@@ -253,7 +253,7 @@ def _plausible_folders(
     """The class folders if they are beyond doubt, and whether any folders could be classes."""
     try:
         with on_trial():
-            found = checked(class_folders(root, images, settings), settings)
+            found = plausible(class_folders(root, images, settings), settings)
     except Doubt as doubt:
         return None, not isinstance(doubt, NoLabels)
     are_enough = len(found.declared) > 1 or settings.one_class_will_do

@@ -251,7 +251,7 @@ def labelled_rows(table: Table, settings: ReadSettings) -> LabelledSet:
     has_statuses = {row.get("status", "").lower() for row in table.rows} <= {"", *Status}
     found.is_own = has_provenance and has_statuses and {"status", "source"} <= {*table.columns}
     predicted = _predicted_rows(table, chosen)
-    overruled = _denied_rows(table, chosen) | _earlier_annotations(table, labels)
+    overruled = _denied_rows(table, chosen) | _superseded_annotations(table, labels)
     for line, row, names in zip(table.lines, table.rows, labels, strict=True):
         if line in overruled:
             continue
@@ -318,7 +318,7 @@ def _marked(table: Table, columns: tuple[str, ...]) -> list[Labels]:
     ]
 
 
-def _earlier_annotations(table: Table, labels: list[Labels]) -> set[int]:
+def _superseded_annotations(table: Table, labels: list[Labels]) -> set[int]:
     """Their lines. Of several people's annotations of one image, the latest counts."""
     if not has_annotators(table):
         return set()

@@ -89,7 +89,7 @@ def split_lines(
             taken.append(line)
             yield line
 
-    def checked() -> Iterator[NumberedRow]:
+    def numbered_rows() -> Iterator[NumberedRow]:
         for cells in reader:
             if strict and len(taken) > 1 and _swallows_rows(taken, separator):
                 raise csv.Error
@@ -98,7 +98,7 @@ def split_lines(
 
     reader = csv.reader(remembered(), delimiter=separator, skipinitialspace=True)
     try:
-        yield from tidy_rows(checked())
+        yield from tidy_rows(numbered_rows())
     except csv.Error as error:
         cause = error if len(taken) < 2 else _OPEN_QUOTE
         raise InputError(f"{path}, line {reader.line_num - len(taken) + 1}: {cause}.") from error

@@ -28,7 +28,7 @@ class Way:
 
 
 class Doubt(InputError):
-    """Its message gives only the cause. `inputs.trials` adds those of its `ways` that work."""
+    """Its message gives only the cause. `trial_reads` adds those of its `ways` that work."""
 
     def __init__(self, cause: str, ways: Iterable[Way] = (), otherwise: str = "") -> None:
         super().__init__(cause)

@@ -165,10 +165,8 @@ def _image_position(
             )
     listing = [at for at in range(len(written)) if any(_is_image(r[at : at + 1]) for r in sample)]
     named = positions(written, HEADINGS["image"])
-    if named and (is_output(written) or named[0] in listing):
-        return named[0]
-    if found := [at for at in named if at in listing] or named:
-        return found[0]
+    if named:
+        return next((at for at in named if at in listing and not is_output(written)), named[0])
     if positions(written, ["question"]):
         return None
     ids = positions(written, _ID_NAMES)
