@@ -16,7 +16,7 @@ from manyshot.core.task import Task
 from manyshot.encoders.presets import encoders_for
 from manyshot.labelers.local import LocalLabeler
 from manyshot.labelers.local.fitting import Fitting
-from manyshot.labelers.local.labeler import encode_names
+from manyshot.labelers.local.local_labeler import encode_names
 from manyshot.labelers.local.views import EncodedExamples, stacked
 from manyshot.stats.near_copies import Nearness
 from manyshot.store import Store

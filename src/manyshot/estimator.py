@@ -27,8 +27,12 @@ from manyshot.inputs.sampling import take_shots
 from manyshot.inputs.sources import read_items, read_labelled, read_truth
 from manyshot.inputs.tables.values import as_names
 from manyshot.inputs.task_setup import define_task, examples_for
-from manyshot.jobs.bursts import splits_examples, with_bursts_as_groups
-from manyshot.jobs.value_range import on_the_range, with_a_range
+from manyshot.jobs.preparing import (
+    on_the_range,
+    splits_examples,
+    with_a_range,
+    with_bursts_as_groups,
+)
 from manyshot.labelers.factory import LabelerFactory, examples_to_offer, runs_here
 from manyshot.labelers.held_out import read_held_out
 from manyshot.labelers.local.labeler_file import from_bytes, to_bytes

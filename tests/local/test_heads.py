@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from manyshot.labelers.local.fitting import deal_folds
-from manyshot.labelers.local.labeler import captions, readable
+from manyshot.labelers.local.local_labeler import captions, readable
 from manyshot.labelers.local.novelty import Novelty
 from manyshot.labelers.local.views import NAMED
 from tests.local.worlds import World, accuracy, fit, predict

@@ -4,7 +4,7 @@ import pytest
 
 from manyshot.core.prompt import Picture
 from manyshot.core.task import Task
-from manyshot.labelers.prompted.styles.base import Demonstration
+from manyshot.labelers.prompted.styles.style import Demonstration
 from manyshot.labelers.prompted.styles.template import TemplateStyle
 from tests.support import SHARED, needs_shared
 

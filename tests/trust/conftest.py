@@ -43,7 +43,7 @@ def blurry(collection, monkeypatch):
             "encode_images": lambda _, items, decoder: (encode(item) for item in items),
             "count_unencoded": lambda *_: 0,
         }.items():
-            monkeypatch.setattr(f"manyshot.labelers.local.labeler.{name}", stand_in)
+            monkeypatch.setattr(f"manyshot.labelers.local.local_labeler.{name}", stand_in)
         return made
 
     return make

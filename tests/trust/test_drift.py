@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import manyshot
-from manyshot.labelers.local import labeler
+from manyshot.labelers.local import local_labeler as labeler
 from tests.loopback import queries, write_reply
 from tests.support import read_rows
 from tests.trust.conftest import direction

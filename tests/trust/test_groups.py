@@ -147,7 +147,7 @@ def test_cross_validation_is_not_flattered_by_bursts(scenes, cli, tiny_models, m
         for number, path in enumerate(pets.examples.glob("*/*"))
     }
     monkeypatch.setattr(
-        "manyshot.labelers.local.labeler.encode_images",
+        "manyshot.labelers.local.local_labeler.encode_images",
         lambda _, items, decoder: ([vectors[item.name]] for item in items),
     )
     finished = cli("eval", "-e", pets.examples, "--model", f"local:{tiny_models / 'vit'}", "--json")

@@ -11,7 +11,7 @@ from manyshot.core.progress import Progress
 from manyshot.core.task import Example, Task
 from manyshot.inputs.sampling import take_shots
 from manyshot.jobs.run import run_plan
-from manyshot.jobs.truth import outcomes_of
+from manyshot.jobs.score import outcomes_of
 from manyshot.labelers.factory import LabelerFactory
 from manyshot.stats.metrics import scores
 from manyshot.store import Store

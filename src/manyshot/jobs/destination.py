@@ -1,7 +1,9 @@
 """Turning a run into a result, and writing it without losing anything."""
 
+import json
 import logging
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import reduce
@@ -12,15 +14,15 @@ from typing import Any
 from manyshot.core.errors import BudgetReached, InputError, ManyshotError
 from manyshot.core.items import Item, fingerprint
 from manyshot.core.options import Options
-from manyshot.core.paths import AnyPath
+from manyshot.core.paths import AnyPath, StrPath
 from manyshot.core.progress import Progress
-from manyshot.core.replacing import file_stamp
+from manyshot.core.prompt import Picture
+from manyshot.core.replacing import check_writable, file_stamp, replacing
 from manyshot.core.streams import chunks
 from manyshot.core.task import Example, Prediction, Status, Task
 from manyshot.inputs.tables.writing import check_output
 from manyshot.jobs.result import Interrupted, Result
 from manyshot.jobs.run import Run, pending
-from manyshot.jobs.saved_request import save_request
 from manyshot.labelers.factory import source_of
 from manyshot.labelers.interface import Plan
 from manyshot.labels.predictions import PredictedRows
@@ -31,6 +33,10 @@ from manyshot.trust.assessment import Assessment
 from manyshot.trust.collection_record import write_record
 
 logger = logging.getLogger(__name__)
+
+
+TEXT, SCHEMA = "request.txt", "request-schema.json"
+_OURS = re.compile(rf"{TEXT}|{SCHEMA}|request-\d+\.(?:png|jpeg)")
 
 
 @dataclass(frozen=True)
@@ -131,6 +137,41 @@ class Destination:
             "multi_label": task.multi_label,
             "forced_choice": not (task.allow_unknown or task.multi_label or is_text),
         }
+
+
+def save_request(
+    plans: Iterable[Plan], given: StrPath, overwrite: bool, progress: Progress
+) -> Path:
+    """Returns the text's path. It names each image file at the place where the image is sent."""
+    check_writable(folder := Path(given).expanduser())
+    present = sorted(folder.iterdir()) if folder.is_dir() else []
+    if not overwrite and (other := next((p for p in present if not _OURS.fullmatch(p.name)), None)):
+        raise InputError(
+            f"{other} is not from a saved request; choose another folder, or pass --overwrite."
+        )
+    prompt = next(filter(None, (plan.paid.first_prompt(progress) for plan in plans)), None)
+    if prompt is None:
+        raise InputError(
+            "There is no request to save: the model is local, or the store has every answer."
+        )
+    for stale in (path for path in present if _OURS.fullmatch(path.name)):
+        stale.unlink()
+    pieces, count = [], 0
+    for part in prompt.parts:
+        if isinstance(part, Picture):
+            count += 1
+            name = f"request-{count:04}.{part.media_type.removeprefix('image/')}"
+            with replacing(folder / name) as file:
+                file.buffer.write(part.data)
+            pieces.append(f"[{name}]\n")
+        else:
+            pieces.append(part)
+    if prompt.schema:
+        with replacing(folder / SCHEMA) as file:
+            json.dump(prompt.schema, file, indent=2)
+    with replacing(folder / TEXT) as file:
+        file.write("".join(pieces))
+    return folder / TEXT
 
 
 def _set_aside_a_void_certificate(path: AnyPath) -> None:

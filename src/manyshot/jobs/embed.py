@@ -11,10 +11,9 @@ from manyshot.core.progress import Progress
 from manyshot.encoders.tower import Stage
 from manyshot.images.ranges import all_on_ranges
 from manyshot.inputs.sources import Source, read_items
-from manyshot.jobs.inputs import as_fitted, saved_fit
-from manyshot.jobs.value_range import with_a_range
+from manyshot.jobs.preparing import as_fitted, saved_fit, with_a_range
 from manyshot.labelers.factory import LabelerFactory, runs_here
-from manyshot.labelers.local.labeler import refuse_questions
+from manyshot.labelers.local.local_labeler import refuse_questions
 from manyshot.store import Store
 
 

@@ -16,20 +16,22 @@ from manyshot.core.task import HUMAN, Example, Prediction, Status, Task
 from manyshot.inputs.sampling import assign_folds, bound_together
 from manyshot.inputs.sources import Source, source_files
 from manyshot.inputs.task_setup import examples_for, say_classes, truth_for
-from manyshot.jobs.bursts import splits_examples, with_bursts_as_groups
 from manyshot.jobs.destination import Destination
-from manyshot.jobs.inputs import (
+from manyshot.jobs.preparing import (
     as_fitted,
     input_files,
+    on_the_range,
     saved_fit,
+    splits_examples,
     task_for,
     trust_settings,
     with_a_grid,
+    with_a_range,
+    with_bursts_as_groups,
 )
 from manyshot.jobs.result import Result
 from manyshot.jobs.run import Run
-from manyshot.jobs.truth import outcomes_of, warn_of_leaks
-from manyshot.jobs.value_range import on_the_range, with_a_range
+from manyshot.jobs.score import outcomes_of, warn_of_leaks
 from manyshot.labelers.factory import ArrangerMaker, LabelerFactory, examples_to_offer
 from manyshot.labelers.interface import Plan
 from manyshot.labelers.running import Stopper, collect, submit_together
@@ -85,9 +87,9 @@ def evaluate_job(
     options = with_a_grid(options, pool, items)
     trust = trust_settings(options, task, items, pool)
     table, folder = places_for(output, "predictions.csv")
-    inputs, settings = input_files(options, truth, examples), options
+    inputs = input_files(options, truth, examples)
     # The table must hold the answers that the report scores.
-    destination = Destination(table, items, inputs, settings, keeps_labels=False)
+    destination = Destination(table, items, inputs, options, keeps_labels=False)
     destination.check()
     if folder and not options.dry_run:
         require_report_folder(folder, options.overwrite)

@@ -22,10 +22,14 @@ from manyshot.inputs.grouping import require_groups
 from manyshot.inputs.sampling import take_shots
 from manyshot.inputs.sources import Source, SpooledItems
 from manyshot.inputs.task_setup import define_task, examples_for, say_classes
-from manyshot.jobs.bursts import splits_examples, with_bursts_as_groups
-from manyshot.jobs.inputs import with_a_grid
+from manyshot.jobs.preparing import (
+    on_the_range,
+    splits_examples,
+    with_a_grid,
+    with_a_range,
+    with_bursts_as_groups,
+)
 from manyshot.jobs.run import run_plan
-from manyshot.jobs.value_range import on_the_range, with_a_range
 from manyshot.labelers.factory import SAVED_SUFFIX, LabelerFactory, is_local
 from manyshot.labelers.local.labeler_file import read_fit, write_fit
 from manyshot.labelers.local.saved import LocalFit

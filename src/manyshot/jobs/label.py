@@ -15,15 +15,18 @@ from manyshot.encoders.presets import ModelCache
 from manyshot.images.ranges import all_on_ranges
 from manyshot.inputs.sources import Source, SpooledItems
 from manyshot.inputs.task_setup import examples_for, say_classes
-from manyshot.jobs.bursts import splits_examples, with_bursts_as_groups
 from manyshot.jobs.destination import Destination
-from manyshot.jobs.inputs import (
+from manyshot.jobs.preparing import (
     as_fitted,
     input_files,
+    on_the_range,
     saved_fit,
+    splits_examples,
     task_for,
     trust_settings,
     with_a_grid,
+    with_a_range,
+    with_bursts_as_groups,
 )
 from manyshot.jobs.result import Result
 from manyshot.jobs.run import run_plan
@@ -33,7 +36,6 @@ from manyshot.jobs.tuning.cheaper_settings import (
     tune,
     warn_if_it_was_tuned,
 )
-from manyshot.jobs.value_range import on_the_range, with_a_range
 from manyshot.labelers.factory import ArrangerMaker, LabelerFactory, examples_to_offer
 from manyshot.labelers.interface import Plan
 from manyshot.labels.examples import read_examples
@@ -69,8 +71,8 @@ def label_job(
     pool, items = on_the_range(pool, options), all_on_ranges(items, options.value_range)
     trust = trust_settings(options, task, items, pool)
     options = with_a_grid(options, pool, items)
-    inputs, settings = input_files(options, images, examples), options
-    destination = Destination(output, items, inputs, settings, examples=pool)
+    inputs = input_files(options, images, examples)
+    destination = Destination(output, items, inputs, options, examples=pool)
     destination.check()
     with Store(options.store) as store:
         factory = LabelerFactory(store, destination.job, models or ModelCache(), fit, make_arranger)

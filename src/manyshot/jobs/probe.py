@@ -18,8 +18,8 @@ from manyshot.inputs.sampling import take_shots
 from manyshot.inputs.sources import Source
 from manyshot.inputs.task_setup import define_task, examples_for
 from manyshot.jobs.demo import digits
+from manyshot.jobs.preparing import on_the_range, with_a_range
 from manyshot.jobs.trial_runner import DONE, Trial, TrialResult, TrialRunner, trials_summary
-from manyshot.jobs.value_range import on_the_range, with_a_range
 from manyshot.labelers.factory import LabelerFactory, is_prompted
 from manyshot.labels.examples import read_examples
 from manyshot.store import Store

@@ -1,25 +1,27 @@
-"""The `score` job: a table of predictions, from any tool, against the truth."""
+"""Scoring predictions against a truth: the `score` job, and steps that other jobs share."""
 
 import logging
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import product
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from manyshot.core.errors import InputError
-from manyshot.core.items import Item
+from manyshot.core.items import Item, key_or_fault
 from manyshot.core.options import Options, ReadSettings
-from manyshot.core.task import Example, Prediction, Status, Task
+from manyshot.core.task import Example, Labels, Prediction, Status, Task
 from manyshot.images.signatures import has_image_suffix
 from manyshot.inputs.class_names import ClassIndex
 from manyshot.inputs.grouping import require_groups
 from manyshot.inputs.labelled import LabelledRow, LabelledSet
 from manyshot.inputs.sources import Source, read_truth
 from manyshot.inputs.tables.locating import AmbiguousPath, path_spellings
-from manyshot.inputs.task_setup import define_task, names_in, say_truth, truth_for
-from manyshot.jobs.truth import outcomes_of
-from manyshot.stats.metrics import paired_scores, scores
+from manyshot.inputs.task_setup import NO_CLASS, define_task, names_in, say_truth, truth_for
+from manyshot.stats.metrics import Outcomes, compare, paired_scores, scores
+
+if TYPE_CHECKING:
+    from manyshot.labelers.local.saved import LocalFit
 
 logger = logging.getLogger(__name__)
 
@@ -59,6 +61,39 @@ def score_job(
         comparison = paired_scores(outcomes, outcomes_of(task, tests, other))
         summary["against"] = {"predictions": against, **comparison}
     return summary
+
+
+def outcomes_of(
+    task: Task, truth: Sequence[Example], predictions: Sequence[Prediction]
+) -> Outcomes:
+    def labels(prediction: Prediction) -> Labels | None:
+        if prediction.status is Status.UNKNOWN:
+            return () if task.multi_label else (NO_CLASS,)
+        return prediction.labels if prediction.status is Status.OK else None
+
+    has_no_class = task.allow_unknown and not task.multi_label
+    classes = (*task.classes, NO_CLASS) if has_no_class else task.classes
+    actual = [test.labels for test in truth]
+    groups = [test.item.group for test in truth]
+    return compare(actual, list(map(labels, predictions)), classes, task.multi_label, groups)
+
+
+def warn_of_leaks(
+    examples: Sequence[Example], truth: Sequence[Example], fit: "LocalFit | None" = None
+) -> None:
+    """A saved labeler's `fit` stands for the examples that it no longer has."""
+    keys = {example.item.key for example in examples}
+    groups = {example.item.group for example in examples} - {None}
+    items = [test.item for test in truth]
+    related = sum(i.group in groups or bool(fit and fit.has_seen_the_group_of(i)) for i in items)
+    if copies := [i.name for i in items if key_or_fault(i) in keys or (fit and fit.has_seen(i))]:
+        logger.warning(
+            "%d test items are also examples, such as %s, so the score is too kind.",
+            len(copies),
+            copies[0],
+        )
+    elif related:
+        logger.warning("%d test items share a group with an example, which can flatter.", related)
 
 
 def _read(

@@ -19,7 +19,7 @@ from manyshot.core.progress import Progress
 from manyshot.core.summary import Estimate, Forecast, Spending, Traffic, Usage
 from manyshot.core.task import Example, Prediction, Status, Task
 from manyshot.jobs.run import Tally, run_plan, why_stopped
-from manyshot.jobs.truth import outcomes_of
+from manyshot.jobs.score import outcomes_of
 from manyshot.labelers.factory import LabelerFactory, is_local
 from manyshot.labelers.interface import History, Plan
 from manyshot.labelers.prompted.planning.sizing import Context

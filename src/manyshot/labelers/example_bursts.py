@@ -16,7 +16,7 @@ from manyshot.images.decoding import Decoder, pattern_of
 from manyshot.inputs.grouping import with_group
 from manyshot.labelers.local import LocalLabeler
 from manyshot.labelers.local.fitting import with_bursts
-from manyshot.labelers.local.labeler import as_arrays, in_order
+from manyshot.labelers.local.local_labeler import as_arrays, in_order
 from manyshot.stats.arrays import Floats, Indices
 from manyshot.stats.near_copies import Nearness, with_near_copies
 from manyshot.store import Store

@@ -12,7 +12,7 @@ from manyshot.core.progress import Progress
 from manyshot.core.prompt import Prompt
 from manyshot.core.summary import Estimate, Forecast, Spending, if_both
 from manyshot.core.task import Example, Prediction, Task
-from manyshot.labelers.prompted.styles.base import Style
+from manyshot.labelers.prompted.styles.style import Style
 from manyshot.stats.scores import HeldOutScores
 from manyshot.store.answers import PastReply
 

@@ -15,6 +15,8 @@ from manyshot.core.wording import counted
 from manyshot.inputs.sampling import most_shots, take_shots
 from manyshot.inputs.sources import Source, source_files
 from manyshot.inputs.task_setup import define_task, examples_for, say_classes, truth_for
+from manyshot.jobs.preparing import on_the_range, with_a_range
+from manyshot.jobs.score import warn_of_leaks
 from manyshot.jobs.trial_runner import (
     DONE,
     UNFIT,
@@ -25,8 +27,6 @@ from manyshot.jobs.trial_runner import (
     result_table,
     trials_summary,
 )
-from manyshot.jobs.truth import warn_of_leaks
-from manyshot.jobs.value_range import on_the_range, with_a_range
 from manyshot.labelers.factory import LabelerFactory, is_prompted, options_for_each
 from manyshot.labels.examples import read_examples, read_true_labels
 from manyshot.papers.scored_settings import closing_sections

@@ -28,7 +28,7 @@ from manyshot.labelers.example_bursts import find_bursts, in_bursts
 from manyshot.labelers.factory import ALL_SCORES, LabelerFactory
 from manyshot.labelers.local import LocalLabeler
 from manyshot.labelers.local.classifier import Classifier
-from manyshot.labelers.local.labeler import Passage
+from manyshot.labelers.local.local_labeler import Passage
 from manyshot.labelers.local.views import Array, unit
 from manyshot.labelers.running import label_all
 from manyshot.labels.row import CONTENT_HASH, SCORE, Row, content_hash, may_be_same_content

@@ -21,7 +21,7 @@ from manyshot.inputs.labelled import LabelledSet
 from manyshot.inputs.listing import natural_order
 from manyshot.inputs.sources import Source
 from manyshot.inputs.task_setup import NO_CLASS, has_several_labels
-from manyshot.jobs.value_range import with_a_range
+from manyshot.jobs.preparing import with_a_range
 from manyshot.labelers.factory import is_local
 from manyshot.labels.audit import Audit
 from manyshot.labels.certified import set_aside_if_void

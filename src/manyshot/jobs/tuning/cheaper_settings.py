@@ -18,7 +18,7 @@ from manyshot.core.task import Example, Task, contents_of
 from manyshot.core.wording import counted, dollars, flag, percent
 from manyshot.images.decoding import usual_edge
 from manyshot.inputs.sampling import apart_from, most_shots, split_off, take_shots
-from manyshot.jobs.bursts import with_bursts_as_groups
+from manyshot.jobs.preparing import with_bursts_as_groups
 from manyshot.jobs.trial_runner import Trial, TrialRunner
 from manyshot.jobs.tuning.race import Candidate, Race
 from manyshot.labelers.factory import LabelerFactory, is_prompted

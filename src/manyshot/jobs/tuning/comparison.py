@@ -19,11 +19,10 @@ from manyshot.inputs.grouping import require_groups
 from manyshot.inputs.sampling import apart_from, most_shots, split_off, take_shots
 from manyshot.inputs.sources import Source, read_items
 from manyshot.inputs.task_setup import define_task, examples_for, say_classes
-from manyshot.jobs.bursts import with_bursts_as_groups
+from manyshot.jobs.preparing import on_the_range, with_a_range, with_bursts_as_groups
 from manyshot.jobs.trial_runner import DONE, UNFIT, Trial, TrialRunner, trials_summary
 from manyshot.jobs.tuning.race import Candidate, Race, rounds
 from manyshot.jobs.tuning.standings import FRESH, finding, report, standings
-from manyshot.jobs.value_range import on_the_range, with_a_range
 from manyshot.labelers.factory import LabelerFactory, is_local, is_prompted, options_for_each
 from manyshot.labelers.held_out import held_out_among, read_held_out
 from manyshot.labels.examples import read_examples

@@ -14,8 +14,8 @@ import numpy as np
 from manyshot.core.errors import DoesNotFit, ModelError
 from manyshot.core.summary import Forecast
 from manyshot.core.task import Example, Prediction, Task
+from manyshot.jobs.score import outcomes_of
 from manyshot.jobs.trial_runner import DONE, UNFIT, Trial, TrialResult, TrialRunner
-from manyshot.jobs.truth import outcomes_of
 from manyshot.stats.metrics import Outcomes, chance_of_gains
 
 logger = logging.getLogger(__name__)

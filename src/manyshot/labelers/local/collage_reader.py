@@ -20,7 +20,7 @@ from manyshot.inputs.distinct import DistinctItems
 from manyshot.labelers.interface import Plan, Predictions
 from manyshot.labelers.local.classifier import Classifier
 from manyshot.labelers.local.fitting import Fitting
-from manyshot.labelers.local.labeler import LocalLabeler, LocalPlan, Passage, as_arrays
+from manyshot.labelers.local.local_labeler import LocalLabeler, LocalPlan, Passage, as_arrays
 from manyshot.labelers.local.views import NAMED, EncodedExamples, View
 from manyshot.labelers.prompted.grids import Arrangement, Grid
 from manyshot.store import Store

@@ -19,7 +19,7 @@ from manyshot.images.decoding import Decoder
 from manyshot.images.ranges import as_ranges
 from manyshot.labelers.interface import Plan
 from manyshot.labelers.local.classifier import Classifier
-from manyshot.labelers.local.labeler import LocalLabeler, LocalPlan, refuse_questions
+from manyshot.labelers.local.local_labeler import LocalLabeler, LocalPlan, refuse_questions
 
 
 @dataclass(frozen=True)

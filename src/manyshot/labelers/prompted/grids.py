@@ -19,9 +19,9 @@ from manyshot.core.prompt import Part, Picture, Prompt
 from manyshot.core.streams import chunks
 from manyshot.core.task import Labels, Prediction, Task
 from manyshot.images.pictures import encode
-from manyshot.labelers.prompted.styles.base import Demonstration, Style, Subject
 from manyshot.labelers.prompted.styles.matching import Vocabulary
 from manyshot.labelers.prompted.styles.replies import ParsedAnswer, object_at, readings_of, unwrap
+from manyshot.labelers.prompted.styles.style import Demonstration, Style, Subject
 from manyshot.labelers.prompted.styles.template import TemplateStyle, agreed
 
 _BLANK, _GUTTER = "gray", "white"

@@ -14,8 +14,8 @@ import numpy as np
 from manyshot.core.options import Options, side_of
 from manyshot.core.streams import chunks
 from manyshot.core.task import Example, Prediction, Status
+from manyshot.jobs.score import outcomes_of
 from manyshot.jobs.trial_runner import Trial, TrialResult
-from manyshot.jobs.truth import outcomes_of
 from manyshot.papers.collageprompt.arrangers import placeable
 from manyshot.papers.collageprompt.effects import Shuffles, mean_among_mates
 from manyshot.papers.collageprompt.order_search import adjacency

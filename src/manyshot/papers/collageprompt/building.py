@@ -22,7 +22,7 @@ from manyshot.images.pictures import encode
 from manyshot.images.ranges import on_ranges
 from manyshot.inputs.listing import find_images
 from manyshot.inputs.sources import read_items
-from manyshot.jobs.value_range import with_a_range
+from manyshot.jobs.preparing import with_a_range
 from manyshot.labelers.prompted.grids import Grid
 from manyshot.papers.collageprompt.arrangers import FeatureArranger, placeable
 from manyshot.papers.collageprompt.collage_records import (

@@ -16,7 +16,7 @@ from manyshot.core.task import Task
 from manyshot.images.decoding import Decoder
 from manyshot.images.pictures import to_picture
 from manyshot.labelers.prompted.grids import CollageStyle, Grid, MixedExamples, PackedExamples
-from manyshot.labelers.prompted.styles.base import Demonstration, Style, Subject
+from manyshot.labelers.prompted.styles.style import Demonstration, Style, Subject
 from manyshot.labelers.prompted.styles.template import TemplateStyle
 from manyshot.providers.profile import Profile
 

@@ -19,7 +19,7 @@ from manyshot.labelers.prompted.planning.request_sizes import (
 )
 from manyshot.labelers.prompted.planning.tokens import TokenEstimator
 from manyshot.labelers.prompted.spot_checks.known import Schedule
-from manyshot.labelers.prompted.styles.base import Subject
+from manyshot.labelers.prompted.styles.style import Subject
 from manyshot.providers.model import Model
 from manyshot.providers.prices import BATCH_DISCOUNT
 

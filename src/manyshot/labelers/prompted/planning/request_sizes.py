@@ -12,7 +12,7 @@ from manyshot.core.errors import DoesNotFit
 from manyshot.labelers.prompted.planning.builder import PromptBuilder
 from manyshot.labelers.prompted.planning.server_limits import UNITS, needs
 from manyshot.labelers.prompted.planning.tokens import RequestSize, TokenEstimator, text_tokens
-from manyshot.labelers.prompted.styles.base import Demonstration, Subject
+from manyshot.labelers.prompted.styles.style import Demonstration, Subject
 from manyshot.providers.profile import Profile
 
 DEFAULT_BATCH_SIZE = 50

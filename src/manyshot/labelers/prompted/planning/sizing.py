@@ -26,7 +26,7 @@ from manyshot.labelers.prompted.planning.builder import PromptBuilder, choose_st
 from manyshot.labelers.prompted.planning.request_sizes import RequestSizer
 from manyshot.labelers.prompted.planning.server_limits import ServerLimits
 from manyshot.labelers.prompted.planning.tokens import TokenEstimator
-from manyshot.labelers.prompted.styles.base import Demonstration, Subject
+from manyshot.labelers.prompted.styles.style import Demonstration, Subject
 from manyshot.providers.profile import Profile
 from manyshot.store.job_records import Job, JobRecord, Sizing
 from manyshot.store.migrations.format_2 import key_of_a_migrated_sizing

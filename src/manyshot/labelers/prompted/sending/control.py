@@ -17,7 +17,7 @@ from manyshot.labelers.prompted.sending.cuts import Send
 from manyshot.labelers.prompted.sending.rate import patiently
 from manyshot.labelers.prompted.sending.retries import Query, as_failure
 from manyshot.labelers.prompted.sending.sender import LimitMet, Outcome
-from manyshot.labelers.prompted.styles.base import Demonstration, Subject
+from manyshot.labelers.prompted.styles.style import Demonstration, Subject
 from manyshot.providers.endpoint import HttpFailure
 from manyshot.providers.provider import Fault, Request, RequestFailed, StatedLimits
 

@@ -14,7 +14,7 @@ from manyshot.core.prompt import Picture, Prompt
 from manyshot.labelers.prompted.planning.server_limits import ServerLimits
 from manyshot.labelers.prompted.planning.tokens import MeasuredImage, TokenEstimator
 from manyshot.labelers.prompted.sending.rate import patiently
-from manyshot.labelers.prompted.styles.base import Style
+from manyshot.labelers.prompted.styles.style import Style
 from manyshot.providers.model import Model
 from manyshot.providers.provider import (
     Fault,

@@ -24,7 +24,7 @@ from manyshot.labelers.prompted.spot_checks.known import (
     Schedule,
     SpotCheck,
 )
-from manyshot.labelers.prompted.styles.base import Demonstration, Subject
+from manyshot.labelers.prompted.styles.style import Demonstration, Subject
 from manyshot.providers.provider import Fault, Reply, Request, RequestFailed, Stop
 from manyshot.store.answers import Answers
 from manyshot.store.job_records import Job, Slot, UnconfirmedReply

@@ -9,7 +9,7 @@ from itertools import islice
 from manyshot.core.errors import DoesNotFit, ModelError
 from manyshot.core.items import Item
 from manyshot.core.task import Prediction, Status
-from manyshot.labelers.prompted.styles.base import Subject
+from manyshot.labelers.prompted.styles.style import Subject
 from manyshot.providers.provider import Fault, Reply, RequestFailed, Stop
 
 # A query is given up at eight strikes: enough to halve a batch of 50 down to one, twice over.

@@ -20,7 +20,7 @@ from manyshot.labelers.prompted.spot_checks.known import (
     differ,
     sample,
 )
-from manyshot.labelers.prompted.styles.base import Demonstration
+from manyshot.labelers.prompted.styles.style import Demonstration
 
 Ask = Callable[[Sequence[Demonstration]], Sequence[Labels | None]]
 """Sends one request about these images, and gives each one's labels."""

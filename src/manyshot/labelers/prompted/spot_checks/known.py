@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from manyshot.core.items import fingerprint
 from manyshot.core.task import Labels, Prediction
-from manyshot.labelers.prompted.styles.base import Demonstration
+from manyshot.labelers.prompted.styles.style import Demonstration
 from manyshot.store.job_records import UnconfirmedReply
 
 CHECK_SHARE = 0.06

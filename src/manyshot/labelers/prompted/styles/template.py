@@ -18,7 +18,6 @@ from manyshot.core.items import Question, fingerprint
 from manyshot.core.prompt import Part, Picture, Prompt
 from manyshot.core.task import Labels, Prediction, Status, Task
 from manyshot.inputs.tables.cells import read_short_text
-from manyshot.labelers.prompted.styles.base import Demonstration, Subject
 from manyshot.labelers.prompted.styles.matching import Vocabulary
 from manyshot.labelers.prompted.styles.replies import (
     ParsedAnswer,
@@ -27,6 +26,7 @@ from manyshot.labelers.prompted.styles.replies import (
     read_lines,
     unwrap,
 )
+from manyshot.labelers.prompted.styles.style import Demonstration, Subject
 
 BUILT_IN = ("compact", "json", "paper", "paper2", "paper3")
 

@@ -1,11 +1,13 @@
-"""What `label` and `eval` read before they start."""
+"""What a job settles before it plans: the task, how images are shown, and the examples' bursts."""
 
 from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -19,14 +21,23 @@ from manyshot.core.options import (
     grid_name,
 )
 from manyshot.core.paths import AnyPath, as_path
+from manyshot.core.progress import Progress
 from manyshot.core.task import Example, Task
 from manyshot.images.decoding import usual_edge
+from manyshot.images.ranges import on_ranges, ranges_of_classes, ranges_of_collection
 from manyshot.inputs.class_names import read_classes
 from manyshot.inputs.grouping import require_groups
 from manyshot.inputs.labelled import LabelledSet
 from manyshot.inputs.sources import Source, source_files
 from manyshot.inputs.task_setup import define_task
-from manyshot.labelers.factory import SAVED_SUFFIX, is_local, is_saved, runs_here
+from manyshot.labelers.factory import (
+    SAVED_SUFFIX,
+    LabelerFactory,
+    is_local,
+    is_prompted,
+    is_saved,
+    runs_here,
+)
 from manyshot.labelers.prompted.grids import fitting_side
 from manyshot.providers.model_choice import choose_model
 from manyshot.trust.settings import trust_for
@@ -135,3 +146,55 @@ def with_a_grid(options: Options, examples: Sequence[Example], items: Sequence[I
     )
     batch = options.batch_size and max(options.batch_size // side**2, 1) * side**2
     return options.changed(collage=grid_name(side), batch_size=batch)
+
+
+def with_a_range(
+    options: Options, examples: Sequence[Example], items: Sequence[Item] = ()
+) -> Options:
+    """The examples set it, or with none the items, unless the options have one already."""
+    if options.value_range is not None:
+        return options
+    classes = defaultdict[tuple[str, ...], list[Item]](list)
+    for example in examples:
+        classes[example.labels[:1]].append(example.item)
+    ranges = ranges_of_classes([*classes.values()]) if examples else ranges_of_collection(items)
+    if not ranges:
+        return options
+    spans = ", ".join(f"{low:g} to {high:g} ({kind})" for kind, (low, high) in ranges.items())
+    logger.info(
+        "In images of more than 8 bits, black to white is %s; --value-range changes that.", spans
+    )
+    return options.changed(value_range=ranges)
+
+
+def on_the_range(examples: Iterable[Example], options: Options) -> list[Example]:
+    if options.value_range is None:
+        return list(examples)
+    return [replace(one, item=on_ranges(one.item, options.value_range)) for one in examples]
+
+
+def splits_examples(options: Options) -> bool:
+    """Whether its labeler holds some examples out. A local fit finds its own bursts."""
+    holds_out = options.escalate_to or (options.calibrate and not runs_here(options.model))
+    return bool(holds_out) and options.held_out is None
+
+
+def with_bursts_as_groups(
+    task: Task,
+    examples: Sequence[Example],
+    options: Options,
+    factory: LabelerFactory,
+    progress: Progress,
+    pays: bool = False,
+) -> list[Example]:
+    """Unless the user gave groups. `pays` is for a job that has prompted models beside its own."""
+    pays = pays or bool(options.escalate_to) or is_prompted(options.model)
+    is_settled = any(example.item.group or example.item.question for example in examples)
+    if is_settled or not examples or (options.dry_run and not pays):
+        return list(examples)
+    from manyshot.labelers.example_bursts import find_bursts, in_bursts, recorded_bursts
+
+    labeler = factory.local(options) if is_local(options.model) else None
+    find = partial(find_bursts, task, examples, labeler, progress)
+    bursts = recorded_bursts(factory.store, examples, find) if pays else find()
+    return in_bursts(examples, bursts)
