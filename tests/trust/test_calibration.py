@@ -71,7 +71,7 @@ def test_checks_are_priced_capped_and_never_in_the_prompt(collection, cli):
 def test_with_too_few_checks_none_is_paid_for_and_the_number_is_raw(pets, cli):
     with pets.served() as server:
         finished = cli("label", "images", "-e", "examples", "--calibrate", *pets.flags)
-    assert "raw, not checked" in finished.out
+    assert "raw, not tested against labels" in finished.out
     assert "Too few" in finished.err
     assert [(len(examples(c)), len(queries(c))) for c in asked(server)] == [(9, 12)]
 
