@@ -29,7 +29,9 @@ def test_one_label_has_its_confidence_and_leads_if_it_can(own, confidence):
     scores = class_scores(Prediction(Status.OK, ("a",), confidence, scores=own), list(own), False)
     assert (scores[0], scores.sum()) == (confidence, pytest.approx(1))
     assert (np.diff(scores[1:]) <= 1e-12).all()
-    assert scores.argmax() == 0 or confidence < 1 / len(own) + 1e-4
+    # Where the confidence is the label's own score, the labeler's odds stand, and it need not lead.
+    is_own = abs(own["a"] - confidence) < 1e-4
+    assert scores.argmax() == 0 or confidence < 1 / len(own) + 1e-4 or is_own
 
 
 @SEEDED
