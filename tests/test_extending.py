@@ -1,15 +1,17 @@
 """A labeler that is added as docs/architecture.md says."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 import manyshot
-from manyshot.core.options import Hardware
+from manyshot.core.options import Hardware, LocalOptions
 from manyshot.core.summary import Estimate, Spending
 from manyshot.core.task import Prediction, Status
 from manyshot.labelers.factory import LABELERS, LabelerKind
 from manyshot.labelers.interface import Labeler, Plan
+from tests.support import read_rows
 
 
 class FirstClass(Labeler):
@@ -54,6 +56,15 @@ def registered(monkeypatch):
 def test_it_serves_every_job(collection, cli, command, printed):
     collection(shots=25, edge=8)
     assert printed in cli(*command.split(), "-e", "examples", "--model", "first").out
+
+
+def test_a_study_counts_its_examples_and_tune_repeats_its_options(collection, cli, monkeypatch):
+    collection(shots=25, edge=8)
+    first = ("-e", "examples", "--model", "first", "--no-local")
+    cli("study", "shots", "truth.csv", "--shots", "1,2", "-o", "study", *first)
+    assert [float(row["examples"]) for row in read_rows("study/curve.csv")] == [0, 3, 6]
+    monkeypatch.setitem(LABELERS, "first", replace(LABELERS["first"], uses=[LocalOptions]))
+    assert "--model first --no-self-train" in cli("tune", "--no-self-train", *first).out
 
 
 def test_it_serves_the_estimator(pets):

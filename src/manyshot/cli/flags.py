@@ -21,14 +21,10 @@ from manyshot.core.errors import InputError
 from manyshot.core.options import (
     OWN_CLUSTER,
     RAY_ADDRESS,
-    FileOptions,
-    InputOptions,
-    LocalOptions,
     Options,
-    PromptOptions,
-    ProviderOptions,
-    SendOptions,
-    TaskOptions,
+    TeamOptions,
+    TrustOptions,
+    TuneOptions,
 )
 from manyshot.core.wording import flag
 
@@ -54,15 +50,10 @@ AsJson = Annotated[
 ]
 
 LOCAL_MODEL_HELP = "The local labeler to use: local, local:fast or local:<hub id or folder>."
-FOR_EXPERIMENTS = names_in(
-    TaskOptions,
-    InputOptions,
-    ProviderOptions,
-    PromptOptions,
-    SendOptions,
-    LocalOptions,
-    FileOptions,
-) - {"spot_checks", "ask_again", "ray"}
+FOR_EXPERIMENTS = names_in(Options) - names_in(
+    TrustOptions, TeamOptions, TuneOptions,
+    "calibrate", "held_out", "spot_checks", "ask_again", "scores", "save_request", "ray",
+)  # fmt: skip
 """An experiment measures each model as it is: uncalibrated and alone."""
 
 

@@ -24,17 +24,14 @@ from manyshot.core.options import (
     Hardware,
     InputOptions,
     Options,
-    PromptOptions,
-    ProviderOptions,
-    TaskOptions,
 )
 from manyshot.core.wording import flag, percent
 
 _AXES = ("shots", "batch_size", "image_size")
 _OF_ANY_RUN = names_in(InputOptions, "store")
-_OF_A_PROMPTED_RUN = names_in(
-    TaskOptions, ProviderOptions, PromptOptions, "concurrency"
-) - names_in(Hardware, "model", "collage", *_AXES)
+_ONLY_FOR_TUNING = names_in(
+    Hardware, CostOptions, "model", "collage", "batch_api", "retry_failed", *_AXES
+)
 _NOT_TUNED = ("context", "context_size", "batch_api", "arrange", "predictor", "encoder")
 
 
@@ -125,12 +122,12 @@ def _command(
     models: Sequence[str],
     choice: display.Summary,
 ) -> str:
-    from manyshot.labelers.factory import is_prompted, options_for_each
+    from manyshot.labelers.factory import kind_of, options_for_each
     from manyshot.providers.redaction import masked_url
 
     name = choice["options"]["model"]
     own = next(o for o in options_for_each([*models, name], options) if o.model == name)
-    carried = _OF_ANY_RUN | _OF_A_PROMPTED_RUN if is_prompted(name) else _OF_ANY_RUN
+    carried = _OF_ANY_RUN | (names_in(*kind_of(name).uses) - _ONLY_FOR_TUNING)
     changed = {n: value for n, value in own.values().items() if n in carried and own.given(n)}
     if "base_url" in changed:
         changed["base_url"] = masked_url(changed["base_url"])
@@ -140,7 +137,8 @@ def _command(
         words += ["--examples", path]
     for option, value in (choice["options"] | changed).items():
         if isinstance(value, bool):
-            words.append(flag(option) if value else "--single-label")
+            turned_off = "--single-label" if option == "multi_label" else flag(f"no_{option}")
+            words.append(flag(option) if value else turned_off)
         else:
             words += [
                 flag(option),

@@ -189,7 +189,7 @@ class Estimate:
 
 
 class CheckOutcome(StrEnum):
-    """What a cascade's check of its second model found. Of several, the first here stands."""
+    """What a team's test of its second model found. Of several, the first here stands."""
 
     UNFINISHED = "unfinished"
     UNCHECKED = "unchecked"
@@ -199,7 +199,7 @@ class CheckOutcome(StrEnum):
 
 @dataclass(frozen=True)
 class Escalation:
-    """What a cascade's second model did, on the checks and on the images."""
+    """What a team's second model did, on the held-out images and on the collection."""
 
     escalate_to: str
     outcomes: tuple[CheckOutcome, ...] = (CheckOutcome.UNFINISHED,)

@@ -110,9 +110,9 @@ def trust_settings(
     require_groups(options.group_by, (example.item for example in examples), items)
     if options.label_groups and not any(item.group for item in items):
         raise InputError("--label-groups needs a group column beside the images, or --group-by.")
-    has_checks = runs_here(options.model) or options.calibrate or options.held_out is not None
-    if options.catch is not None and not has_checks:
-        raise InputError("With a prompted model, --catch needs --calibrate or --held-out.")
+    is_measured = runs_here(options.model) or options.calibrate or options.held_out is not None
+    if options.catch is not None and not is_measured:
+        raise InputError(f"With {options.model}, --catch needs --calibrate or --held-out.")
     return trust_for(task, options)
 
 

@@ -70,7 +70,9 @@ class Setting:
 
     @property
     def examples(self) -> float:
-        return fmean(result.spent.setup.examples or 0 for result in self.results)
+        """As the labeler reports them, since it may take fewer than it was given."""
+        counts = ((result.spent.setup.examples, result.trial.examples) for result in self.results)
+        return fmean(len(given) if used is None else used for used, given in counts)
 
     def row(self) -> ReportRow:
         items = sum(len(result.predictions) for result in self.results)
