@@ -266,3 +266,107 @@ def test_in_an_exported_folder_only_what_a_person_labelled_or_moved_is_theirs(pe
     theirs = {row.item.path.name: row.names for row in found.rows if row.source == "human"}
     assert (theirs, len(found.rows)) == ({"0.png": ("dog",), "1.png": ("cat",)}, 12)
     assert run("eval", "sorted", "-e", "examples", "--json").json["items"] == 2
+
+
+def in_pandas(change):
+    change(pd.read_csv("labels.csv")).to_csv("labels.csv", index=False)
+
+
+def rename(*pairs):
+    for old, new in pairs:
+        Path(f"images/{old}.png").rename(f"images/{new}.png")
+
+
+@WAYS
+@pytest.mark.parametrize(
+    "renamings", [[(0, "x"), (1, 0), ("x", 1)], [(n, n + 1) for n in reversed(range(12))]]
+)
+def test_labels_and_notes_follow_pictures_that_take_one_anothers_names(
+    run, trusted, say_dog, renamings
+):
+    say_dog()
+    edit({0: {"note": "blurred"}})
+    rename(*renamings)
+    run()
+    notes = {row["image"]: row["note"] for row in read_rows("labels.csv") if row["note"]}
+    assert (trusted(), notes, copies()) == ({"1.png": "dog"}, {"images/1.png": "blurred"}, [])
+
+
+def test_two_corrected_pictures_can_swap_names(run, trusted):
+    Page().ask("decide", labels={0: ["wolf"], 1: ["hare"]})
+    rename((0, "x"), (1, 0), ("x", 1))
+    run()
+    assert trusted() == {"0.png": "hare", "1.png": "wolf"}
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda table: table.rename(columns=lambda name: name.replace("_", " ").title()),
+        lambda table: table.drop(columns=["confidence", "calibrated", "status"]),
+        lambda table: table[["image", "predicted", *table.columns[1:6]]],
+        lambda table: table.assign(content_hash=table.content_hash.str.upper()),
+        lambda table: table.assign(confidence="90%"),
+    ],
+)
+def test_an_edit_outlasts_what_a_spreadsheet_does_to_the_other_columns(run, trusted, change):
+    by_edit()
+    columns = list(read_rows("labels.csv")[0])
+    in_pandas(change)
+    assert trusted() == {"0.png": "dog"}
+    run()
+    assert (trusted(), copies(), [*read_rows("labels.csv")[0]]) == ({"0.png": "dog"}, [], columns)
+
+
+def test_a_persons_time_column_is_kept_wherever_they_put_it(run, trusted):
+    on_the_page()
+    in_pandas(lambda table: table.assign(time="noon").iloc[:, [*range(7), 8, 7]])
+    assert trusted() == {"0.png": "dog"}
+    run()
+    assert column("time") == ["noon"] * 12
+
+
+def test_a_correction_that_an_edit_overruled_never_comes_back(run, trusted):
+    on_the_page()
+    edit({0: {"label": "fox"}})
+    run()
+    in_pandas(lambda table: table[1:])
+    run()
+    assert trusted() == {}
+
+
+def test_a_class_that_was_replaced_in_every_column_is_left_in_a_copy(run):
+    Path("labels.csv").write_text(Path("labels.csv").read_text().replace("fox", "vixen"))
+    assert "names no class" in run().err
+    assert column("label", *copies()).count("vixen") == 4
+
+
+def test_several_labels_can_have_commas_between_them(run, trusted):
+    run(*LABEL, "--multi-label")
+    edit({0: {"label": "cat, Dog"}, 1: {"label": "hare, brown"}})
+    assert trusted() == {"0.png": "cat;dog", "1.png": "hare, brown"}
+
+
+@WAYS
+def test_a_label_for_a_file_that_changed_is_not_counted(pets, run, cli, say_dog):
+    say_dog()
+    pets.add(pets.images / "0.png", "fox")
+    assert counts(cli) == {"cat": 3, "dog": 4, "fox": 4}
+
+
+def test_an_edited_cell_outlasts_new_rows_in_the_input(run):
+    def label(count):
+        write_rows("list.csv", [("image", "site"), *((f"{n}.png", "north") for n in range(count))])
+        run("label", "list.csv", "-e", "examples", "-o", "out.csv")
+
+    label(2)
+    edit({0: {"site": "mine"}}, "out.csv")
+    label(3)
+    assert (column("site", "out.csv"), copies()) == (["mine", "north", "north"], [])
+
+
+def test_a_column_of_dates_is_exported_as_text(run, cli):
+    run(*LABEL, "-o", "out.parquet")
+    pd.read_parquet("out.parquet").assign(seen=pd.Timestamp("2020-01-02")).to_parquet("out.parquet")
+    assert cli("export", "out.parquet", "-o", "out.jsonl").code == 0
+    assert '"seen": "2020-01-02 00:00:00"' in Path("out.jsonl").read_text()

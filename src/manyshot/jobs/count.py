@@ -121,7 +121,10 @@ class ClassCounter:
     def _read(self) -> None:
         people, index = self._table.people(), 0
         for row in self._table.rows:
-            person, predicted = people.label_of(row), row.predicted
+            final, predicted = people.applied_to(row), row.predicted
+            person = final.written if final else None
+            if final and self._table.has_changed(final):  # An audit still covers the model's label.
+                person, predicted = None, predicted if self._sample else Answer()
             if not (person or predicted.is_ok):
                 self._uncounted[predicted.status] += 1
                 if self._uncounted[predicted.status] <= _UNCOUNTED_TO_NAME:

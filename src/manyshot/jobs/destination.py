@@ -5,7 +5,7 @@ import logging
 import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import reduce
 from operator import add
 from pathlib import Path
@@ -39,7 +39,7 @@ TEXT, SCHEMA = "request.txt", "request-schema.json"
 _OURS = re.compile(rf"{TEXT}|{SCHEMA}|request-\d+\.(?:png|jpeg)")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Destination:
     """Where a job's table goes, if anywhere, and the checks that guard it."""
 
@@ -51,6 +51,7 @@ class Destination:
     """Whether a person's labels are carried over from the last table, or else stop the run."""
     examples: Sequence[Example] = ()
     """Those whose labels hold for the items that they are among."""
+    _last: LastTable | None = field(default=None, init=False)
 
     def check(self) -> None:
         if self.path and not self.settings.dry_run:
@@ -94,7 +95,6 @@ class Destination:
         if self.path and got_nowhere and self.path.exists():
             logger.warning("No image got an answer, so %s is left as it was.", self.path)
         elif self.path:
-            # Read again, since someone may have edited it while the job ran.
             last = self._last_table(self.path, run.tally.statuses[Status.PENDING] > 0)
             sheet = write_run(rows, self.path, last, self.settings.overwrite)
             more = {"input_hashes": rows.input_hashes(), "value_range": self.settings.value_range}
@@ -116,9 +116,12 @@ class Destination:
             with suppress(InputError):
                 return LastTable.at(path, self.items, self.settings.store)
             return None
-        last = LastTable.at(path, self.items, self.settings.store)
-        last.require_replaceable(self.keeps_labels)
-        return last
+        # Someone may have edited it while the job ran.
+        if not self._last or self._last.table.is_stale:
+            last = LastTable.at(path, self.items, self.settings.store)
+            last.require_replaceable(self.keeps_labels)
+            self._last = last
+        return self._last
 
     def _rows(self, task: Task, predictions: Sequence[Prediction]) -> PredictedRows:
         settings = self.settings

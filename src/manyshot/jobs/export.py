@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -38,32 +39,32 @@ def export_job(
     chosen = (
         r for r in audit.final_rows() if not trusted or r.cells.get(CERTIFIED) is True or r.edited
     )
-    rows = ExportedRows(table, chosen, multi_label)
-    if not rows:
+    if not (first := next(chosen, None)):
         raise InputError(f"No label in {predictions} is certified or reviewed yet.")
     if trusted and audit.certified() is None:
         logger.warning("%s has no certificate now, so only people's labels count.", predictions)
-    summary = {
-        "items": len(rows),
-        "labelled": rows.labelled,
-        "human": rows.human,
-        "cost_usd": None,
-        "output": str(output),
-    }
+    rows = ExportedRows(table, chain([first], chosen), multi_label, suffix in WRITTEN_SUFFIXES)
+    more: dict[str, Any] = {}
     if suffix in WRITTEN_SUFFIXES:
         _refuse_to_replace([output], overwrite)
         table.copy_to(output, rows, more=[CERTIFIED] if audit.terms else [])
-        return summary
-    if suffix == ".json":
+    elif suffix == ".json":
         _refuse_to_replace([output, output.with_suffix(".xml")], overwrite)
         prefix = image_url.rstrip("/") + "/" if image_url else LOCAL_FILES
-        return summary | write_label_studio(rows, output, prefix, overwrite)
-    if suffix and not output.is_dir():
+        more = write_label_studio(rows, output, prefix, overwrite)
+    else:
+        _require_empty_folder(output)
+        more = {"files": write_class_folders(rows, output, copy)}
+    counts = {"items": rows.items, "labelled": rows.labelled, "human": rows.human}
+    return counts | {"cost_usd": None, "output": str(output)} | more
+
+
+def _require_empty_folder(output: Path) -> None:
+    if output.suffix and not output.is_dir():
         endings = ", ".join([*WRITTEN_SUFFIXES, ".json"])
         raise InputError(f"The output {output} must be a folder, or end in one of {endings}.")
     if output.exists() and not is_empty(output):
         raise InputError(f"{output} is not an empty folder; choose a new one.")
-    return summary | {"files": write_class_folders(rows, output, copy)}
 
 
 def _refuse_to_replace(paths: Sequence[Path], overwrite: bool) -> None:

@@ -27,7 +27,7 @@ _MOST_FOREIGN_SHARE = 0.25
 
 
 @dataclass(frozen=True)
-class WrittenCells:
+class Migration:
     """The sorted hashes of what release 0.2.0 last wrote into one table."""
 
     file: Path
@@ -35,7 +35,7 @@ class WrittenCells:
     others: Sequence[int]
 
     @classmethod
-    def load(cls, store: StrPath | None, table: AnyPath) -> Self | None:
+    def of(cls, table: AnyPath, store: StrPath | None) -> Self | None:
         file = store_folder(store) / "outputs" / fingerprint(str(table.resolve()))
         try:
             data = file.read_bytes()
@@ -48,17 +48,25 @@ class WrittenCells:
         return cls(file, hashes[:count], hashes[count:])
 
     def mark_edits(self, rows: list[Row] | Spool[Row]) -> bool:
-        """Give edited rows the source human. False if the hashes are of another run's table."""
+        """Give edited rows the source human. False if some that differ may or may not be edits."""
         known = [self._is_as_sure(row) for row in rows if _has(self.answers, row, "source")]
         if len(known) < len(rows) / 2 or known.count(False) > _MOST_FOREIGN_SHARE * len(known):
-            return False
+            return False  # The hashes are of another run's table.
+        is_certain = True
         for number in range(len(rows)):
             row = rows[number]
-            is_known = _has(self.answers, row, "source") and self._is_as_sure(row)
-            if is_known and not _has(self.answers, row, "source", "label", "status"):
+            is_known = _has(self.answers, row, "source")
+            if not is_known or _has(self.answers, row, "source", "label", "status"):
+                continue
+            if self._is_as_sure(row):
                 # An audit may have been drawn since the edit, and has it for the model's label.
                 rows[number] = row.with_cells({"source": HUMAN, PREDICTED: row.cells["label"]})
-        return True
+            else:
+                is_certain = False
+        return is_certain
+
+    def finish(self) -> None:
+        self.file.unlink(missing_ok=True)
 
     def has_column(self, column: str) -> bool:
         return _holds(self.others, [column])

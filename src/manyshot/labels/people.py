@@ -95,16 +95,23 @@ class DecisionFile:
 class Spelling:
     """Matches labels to classes. Of a class that is new, the first spelling that it meets wins."""
 
-    def __init__(self, classes: Sequence[str]) -> None:
+    def __init__(self, classes: Sequence[str], multi_label: bool = False) -> None:
+        self._multi_label = multi_label
         self._index, self._spelt = ClassIndex(classes), dict[str, str]()
         self._others = {self._key(name): name for name in reversed(classes)}
 
     def __call__(self, label: str) -> str:
         if label not in self._spelt:
             names = [label] if self._index.find(label) else split_label(label)
-            spelt = list(map(self._name, names))
+            spelt = [self._name(one) for name in names for one in self._listed_in(name)]
             self._spelt[label] = label if spelt == names else ";".join(spelt)
         return self._spelt[label]
+
+    def _listed_in(self, name: str) -> list[str]:
+        """People put commas between classes, though a comma may also be part of a name."""
+        parts = [part.strip() for part in name.split(",")]
+        is_list = self._multi_label and not self._index.find(name)
+        return parts if is_list and all(map(self._index.find, parts)) else [name]
 
     def _name(self, name: str) -> str:
         return self._index.find(name) or self._others.setdefault(self._key(name), name)
@@ -186,15 +193,16 @@ class People:
         decision = decision or self._by_content.get(table.content_of(row))
         if not decision or not (edit := table.edit_of(row)):
             return decision
-        # Release 0.2.0 recorded neither, and its corrections beat whatever its table held.
-        is_from_0_2 = not (table.has_predicted or decision.content_hash)
-        return decision if is_from_0_2 or _stands_against(decision, edit) else None
+        # Where neither file records what came first, the decision has the last word.
+        is_undated = not (table.has_predicted or decision.content_hash)
+        return decision if is_undated or _stands_against(decision, edit) else None
 
     def carried_over(self, old: Row, new: Row) -> dict[RowId, Cells | None]:
         """The correction that keeps the decision on a row true once that is rewritten, if any."""
+        table = self._table
         if not (decision := self.decision_on(old)):
-            return {}
-        table, given_to = self._table, decision.content_hash or old.content_hash
+            return {table.id_of(old): None} if new.edited and self._is_overruled(old) else {}
+        given_to = decision.content_hash or old.content_hash
         if not may_be_same_content(given_to, new.content_hash):
             return {table.id_of(old): table.correction(old, decision.answer, given_to)}
         is_overruled = new.edited and not _stands_against(decision, new.edited)
@@ -202,6 +210,14 @@ class People:
             return {}
         moved = table.correction(new, decision.answer, given_to)
         return {table.id_of(old): None} | {table.id_of(new): moved}
+
+    def _is_overruled(self, row: Row) -> bool:
+        """Whether an edit has taken a correction's place, which must then never come back."""
+        table = self._table
+        if not (self.decisions and row.edited):
+            return False
+        correction = table.corrections.decisions().get(table.id_of(row))
+        return bool(correction and may_be_same_content(correction.content_hash, row.content_hash))
 
 
 def unless_disputed(triples: Iterable[tuple[Content, Answer, Value]]) -> dict[Content, Value]:

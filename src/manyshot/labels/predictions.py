@@ -66,10 +66,10 @@ class PredictedRows:
         taken.update(MARKS if "calibrated" in given else ())
         return out_of_the_way(names, taken)
 
-    def input_hashes(self) -> dict[str, str]:
+    def input_hashes(self, items: Iterable[Item] | None = None) -> dict[str, str]:
         """A hash of each passed column, by which a later run knows that the input is as it was."""
         hashes = dict.fromkeys(self.passed, "")
-        for item in self.items if hashes else ():
+        for item in (items or self.items) if hashes else ():
             for name, given in self.passed.items():
                 hashes[name] = fingerprint(hashes[name], item.columns.get(given, ""))
         return hashes

@@ -4,9 +4,9 @@ import json
 import logging
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
-from itertools import starmap
+from itertools import compress, starmap
 from typing import Self
 
 from manyshot.core.errors import InputError
@@ -16,6 +16,7 @@ from manyshot.core.replacing import copy_aside, would_lose
 from manyshot.core.scratch import Scratch, Spool
 from manyshot.core.task import HUMAN, Status
 from manyshot.core.wording import abridged, counted
+from manyshot.inputs.class_names import split_label
 from manyshot.inputs.tables.writing import was_saved_elsewhere
 from manyshot.labels.people import Cells
 from manyshot.labels.predictions import PredictedRows, out_of_the_way
@@ -23,8 +24,10 @@ from manyshot.labels.row import (
     CONTENT_HASH,
     PREDICTED,
     SCORE,
+    STATUSES,
     Row,
     RowId,
+    RowSpool,
     as_compared,
     content_hash,
     may_be_same_content,
@@ -42,6 +45,7 @@ _PAIR_OFF = """
     USING (key, n)
 """
 _UNPAIRED_ROWS = "rows WHERE line NOT IN (SELECT line FROM pairs)"
+_LOST_ROWS = "lost WHERE line NOT IN (SELECT line FROM pairs)"
 
 
 class LastTable:
@@ -61,8 +65,10 @@ class LastTable:
             f"CREATE TABLE lost AS SELECT line FROM {_UNPAIRED_ROWS}"
             " AND key NOT IN (SELECT key FROM items)"
         )
-        if self._scratch.count("lost"):
-            self._pair_renamed(items)
+        # Each of these reads more files than the one before.
+        for pair in (self._pair_by_content, self.follow_pictures):
+            if self._scratch.count(_LOST_ROWS):
+                pair(lambda position: content_hash(items[position]))
 
     @classmethod
     def at(cls, path: AnyPath, items: Sequence[Item], store: StrPath | None) -> Self:
@@ -87,17 +93,30 @@ class LastTable:
             yield self.table.rows[line] if position == wanted else None
             position, line = next(pairs, (None, 0)) if position == wanted else (position, line)
 
+    def follow_pictures(self, hash_at: Callable[[int], str]) -> None:
+        """Where files have taken one another's names, pair rows and items by their content."""
+        pairs = self._scratch.read("SELECT position, line FROM pairs")
+        olds = self.table.rows
+        changed = Spool(
+            (position, line)
+            for position, line in pairs
+            if not may_be_same_content(hash_at(position), olds[line].content_hash)
+        )
+        self._scratch.write("DELETE FROM pairs WHERE position = ? AND line = ?", changed)
+        self._pair_by_content(hash_at)
+        self._scratch.write("INSERT OR IGNORE INTO pairs VALUES (?, ?)", changed)
+
     def require_replaceable(self, keeps_labels: bool) -> None:
         """Refuse what the new table has no place for."""
-        table, lost = self.table, "lost WHERE line NOT IN (SELECT line FROM pairs)"
-        if count := self._scratch.count(lost):
-            (line,) = next(self._scratch.read(f"SELECT line FROM {lost}"))
+        table = self.table
+        if count := self._scratch.count(_LOST_ROWS):
+            (line,) = next(self._scratch.read(f"SELECT line FROM {_LOST_ROWS}"))
             images, name = counted(count, table.first_column), table.rows[line].name
             raise would_lose(
                 table.path, f"lists {images} that this run does not cover, such as {name}"
             )
         for row in table.rows:
-            if (status := row.written.status) not in list(Status):
+            if (status := row.written.status) not in STATUSES:
                 raise would_lose(
                     table.path,
                     f"gives {row.name} the status {status!r}, which only a column of your own "
@@ -115,12 +134,21 @@ class LastTable:
             self._scratch.write(f"INSERT INTO {name} VALUES (?, ?)", keyed)
         self._scratch.write(_PAIR_OFF)
 
-    def _pair_renamed(self, items: Sequence[Item]) -> None:
-        """Pair the rows whose files are gone with new items of the same content."""
-        unpaired = "SELECT position FROM items WHERE position NOT IN (SELECT position FROM pairs)"
-        new = Spool((n, content_hash(items[n])) for (n,) in self._scratch.read(unpaired))
-        lines = self._scratch.read("SELECT line FROM lost")
-        self._pair(new, Spool((n, self.table.rows[n].content_hash) for (n,) in lines))
+    def _pair_by_content(self, hash_at: Callable[[int], str]) -> None:
+        """Pair the rows that are left over with items that are left over."""
+        left = Spool(self._left_over("position", self._length))
+        lines = Spool(self._left_over("line", len(self.table.rows)))
+        self._pair(
+            ((position, hash_at(position)) for position in left),
+            ((line, self.table.rows[line].content_hash) for line in lines),
+        )
+
+    def _left_over(self, side: str, length: int) -> Iterator[int]:
+        start = 0
+        for (paired,) in self._scratch.read(f"SELECT {side} FROM pairs ORDER BY {side}"):
+            yield from range(start, paired)
+            start = paired + 1
+        yield from range(start, length)
 
     def _id_of(self, item: Item) -> RowId:
         """An image in memory is listed by a name that is no path."""
@@ -135,9 +163,12 @@ def write_run(
     """Write a run's table with what it keeps of the last one, and return it as written."""
     new = run.sheet(path.parent)
     if not last:
-        (sheet := Sheet(new.columns, Spool(new.rows), new.score_columns)).write(path)
+        (sheet := Sheet(new.columns, RowSpool(new.rows), new.score_columns)).write(path)
         return sheet
-    renewal = Renewal(run, new.rows, last, overwrite)
+    renewal = Renewal(run, rows := RowSpool(new.rows), last, overwrite)
+    if renewal.has_changed_files:
+        last.follow_pictures(lambda position: rows[position].content_hash)
+        renewal = Renewal(run, rows, last, overwrite)
     if not overwrite and (losses := renewal.losses()):
         logger.warning("%s So %s as it was is now %s.", " ".join(losses), path, copy_aside(path))
     last.table.corrections.change(renewal.corrections)
@@ -156,13 +187,16 @@ class Renewal:
         self._people, types = last.table.people(), last.table.types
         self._added = {} if overwrite else self._added_columns()
         self._passed = [] if overwrite else [n for n in run.passed if n in last.table.columns]
+        record = last.table.record
+        self._classes = {*record.classes, *run.task.classes} if record else set()
         self._editable = self._editable_columns()
         self._kept, self._replaced = Counter[str](), Counter[str]()
+        self.has_changed_files = False
         self.corrections: dict[RowId, Cells | None] = {}
         """The changes that keep people's corrections true of the new table."""
         self.sheet = Sheet(
             [*run.own_columns, *run.passed, *self._added, *run.score_columns],
-            Spool(starmap(self._renewed, zip(rows, last.paired(), strict=True))),
+            RowSpool(starmap(self._renewed, zip(rows, last.paired(), strict=True))),
             run.score_columns,
             {new: types[old] for new, old in self._added.items() if old in types},
         )
@@ -176,21 +210,25 @@ class Renewal:
 
     def _editable_columns(self) -> list[str]:
         """The input's columns that are as they were, so that a cell that differs was edited."""
-        table, old = self._table, self._table.written_by_0_2
-        if old:
-            return [name for name in self._passed if old.has_edits(name, table.rows)]
-        before, now = table.record.input_hashes if table.record else {}, self._run.input_hashes()
-        return [name for name in self._passed if before.get(name) == now[name]]
+        if not self._passed:
+            return []
+        # The input may have gained rows, or the table lost some.
+        run = self._run
+        hashes = [run.input_hashes(), run.input_hashes(compress(run.items, self._last.paired()))]
+        return [n for n in self._passed if self._table.may_have_edits_in(n, [h[n] for h in hashes])]
 
     def _renewed(self, new: Row, old: Row | None) -> Row:
         same = old if old and may_be_same_content(old.content_hash, new.content_hash) else None
         is_unreached = new.written.status == Status.PENDING
         if same and not new.content_hash:  # The file is missing, perhaps only for now.
             new = new.with_cells({CONTENT_HASH: same.content_hash})
-        if old:
+        if old and (self._added or self._passed):
             new = new.with_cells({name: old.cells[given] for name, given in self._added.items()})
             new = self._with_edited_cells(new, old)
+        if old:
+            self.has_changed_files |= not same
             self._replaced["files"] += not same and bool(old.edited)
+            self._replaced["classes"] += not old.edited and self._names_no_class(old)
         if same and is_unreached and same.written.status != Status.PENDING:
             self._kept["unreached"] += not same.edited
             kept = (*same.written._fields, PREDICTED, *self._run.score_columns)
@@ -201,8 +239,15 @@ class Renewal:
         if not self._overwrite:
             new = self._with_edited_label(new, same)
         if old:
-            self.corrections |= self._people.carried_over(old, new)
+            for key, correction in self._people.carried_over(old, new).items():
+                # A name that one picture has left may be the one that another has taken.
+                self.corrections[key] = correction or self.corrections.get(key)
         return new
+
+    def _names_no_class(self, old: Row) -> bool:
+        """Whether no run gave this answer, as after find and replace over the whole table."""
+        label, known = old.cells[PREDICTED], self._classes
+        return bool(known) and label not in known and not known.issuperset(split_label(label))
 
     def _with_edited_label(self, new: Row, old: Row | None) -> Row:
         is_an_example = new.written.source == HUMAN and not new.is_relabelled
@@ -224,14 +269,16 @@ class Renewal:
 
     def losses(self) -> list[str]:
         """A sentence for each way in which the new table may drop a person's work."""
-        path, replaced, twice = self._table.path, self._replaced, self._last.unpaired
+        path, replaced, dropped = self._table.path, self._replaced, self._last.unpaired
         causes = {
             f"The model's label replaces a person's for {counted(replaced['files'], 'file')} "
             "that changed afterwards": replaced["files"],
             f"The input changes {counted(replaced['cells'], 'cell')}": replaced["cells"],
             f"This run changes {counted(replaced['labels'], 'label')}, and with no {PREDICTED} "
             "column nothing shows whether a person gave them": replaced["labels"],
-            f"This run drops {counted(twice, 'repeated row')}": twice,
+            f"This run replaces {counted(replaced['classes'], 'label')} whose {PREDICTED} cell "
+            "names no class, so a person may have changed both": replaced["classes"],
+            f"This run drops {counted(dropped, 'row')} of a repeated or overwritten file": dropped,
             "The new workbook has only the table's values": was_saved_elsewhere(path),
         }
         return [f"{cause}." for cause, is_so in causes.items() if is_so]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import pickle
 import re
 from collections.abc import Mapping
 from contextlib import suppress
@@ -10,6 +11,7 @@ from typing import Any, NamedTuple
 from manyshot.core.errors import UnreadableImage
 from manyshot.core.items import Item, ItemId, Member
 from manyshot.core.paths import is_remote
+from manyshot.core.scratch import Spool
 from manyshot.core.task import HUMAN, Prediction, Status
 from manyshot.inputs.class_names import split_label
 from manyshot.inputs.task_setup import NO_CLASS
@@ -22,6 +24,7 @@ PARTS = ("region", "time", "attribute")
 SCORE = "score:"
 """What a class's name follows in the heading of its scores."""
 NO_SOURCE = "none"
+STATUSES = frozenset(status.value for status in Status)
 
 CONFIDENCE_DIGITS = 4
 _HASH_DIGITS = 16
@@ -149,6 +152,16 @@ class Row(NamedTuple):
         return self.with_cells(person._asdict())
 
 
+class RowSpool(Spool[Row]):
+    """Rows on disk. Only their cells are pickled, which takes half the time."""
+
+    def _pack(self, value: Row) -> bytes:
+        return pickle.dumps(value.cells)
+
+    def _unpack(self, packed: bytes) -> Row:
+        return Row(pickle.loads(packed))
+
+
 def same_labels(one: str, other: str) -> bool:
     """Whether two cells have the same labels, in any order."""
     return one == other or {*split_label(one)} == {*split_label(other)}
@@ -157,6 +170,14 @@ def same_labels(one: str, other: str) -> bool:
 def as_number(text: str) -> float | None:
     """Some spreadsheets save a decimal comma."""
     return float(text.replace(",", ".")) if _NUMBER.fullmatch(text) else None
+
+
+def as_share(text: str) -> float | None:
+    """A number, which a spreadsheet may have saved as a percentage."""
+    if not text.endswith("%"):
+        return as_number(text)
+    percent = as_number(text[:-1].rstrip())
+    return None if percent is None else round(percent / 100, CONFIDENCE_DIGITS)
 
 
 def as_compared(cell: Any) -> str:

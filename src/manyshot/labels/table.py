@@ -2,31 +2,31 @@
 
 import logging
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
-from itertools import count, pairwise, takewhile
+from itertools import count, starmap, takewhile
 from pathlib import Path
 from typing import Any
 
 from manyshot.core.errors import InputError, ManyshotError
 from manyshot.core.items import Item, ItemId, Member, RangeOption
 from manyshot.core.paths import AnyPath, StrPath
-from manyshot.core.replacing import file_stamp
+from manyshot.core.replacing import copy_aside, file_stamp
 from manyshot.core.scratch import Spool
 from manyshot.core.task import HUMAN, Labels, Status
 from manyshot.core.wording import counted
 from manyshot.images.ranges import on_ranges
 from manyshot.inputs.class_names import split_label
 from manyshot.inputs.labelled import LabelledRow, LabelledSet
-from manyshot.inputs.tables.headers import is_output
+from manyshot.inputs.tables.headers import is_output, positions, squash
 from manyshot.inputs.tables.locating import paths_from
 from manyshot.inputs.tables.reading import stream_verbatim
 from manyshot.inputs.tables.values import read_question
 from manyshot.inputs.tables.vocabulary import placeholders_among
 from manyshot.inputs.tables.writing import WRITTEN_SUFFIXES, write_table
 from manyshot.inputs.task_setup import NO_CLASS, has_several_labels
-from manyshot.labels.migration import WrittenCells
+from manyshot.labels.migration import Migration
 from manyshot.labels.people import (
     REPLACES,
     Cells,
@@ -46,15 +46,18 @@ from manyshot.labels.row import (
     PARTS,
     PREDICTED,
     SCORE,
+    STATUSES,
     Answer,
     Row,
     RowId,
+    RowSpool,
     as_compared,
     as_number,
+    as_share,
     content_hash,
     may_be_same_content,
 )
-from manyshot.trust.collection_record import read_record
+from manyshot.trust.collection_record import read_record, write_record
 
 logger = logging.getLogger(__name__)
 
@@ -62,6 +65,7 @@ IN_MEMORY = "<image "
 """How the name of an image that has no file starts."""
 
 _UNNAMED_MODEL = "model"
+_OUR_HEADINGS = {squash(name): name for name in (PREDICTED, CONTENT_HASH)}
 _PATHS_TO_REMEMBER = 2**14
 
 
@@ -78,9 +82,10 @@ class Sheet:
     def values(self) -> Iterator[list[Any]]:
         """Scores are about the model's label, so a person's has none."""
         for row in self.rows:
-            is_human = row.cells["source"] == HUMAN
-            scores = {name: None if is_human else row.number(name) for name in self.score_columns}
-            yield list(map(row.with_cells(scores).cells.get, self.columns))
+            cells, is_human = row.cells, row.cells["source"] == HUMAN
+            if names := self.score_columns:
+                cells = {**cells, **{n: None if is_human else row.number(n) for n in names}}
+            yield list(map(cells.get, self.columns))
 
     def write(self, path: AnyPath) -> None:
         write_table(path, self.columns, self.values(), self.types)
@@ -101,7 +106,7 @@ class LabelTable:
         bands: tuple[int, ...] | None = None,
         store: StrPath | None = None,
     ) -> None:
-        """`on_disk` keeps the rows out of memory. `store` matters to a table from release 0.2.0."""
+        """`on_disk` keeps the rows out of memory. Only a migration reads the `store`."""
         if path.is_dir() or path.suffix.lower() not in WRITTEN_SUFFIXES:
             raise InputError(f"{path} is not a table of labels, such as labels.csv.")
         self.path, self.bands, self._stamp = path, bands, file_stamp(path)
@@ -110,39 +115,46 @@ class LabelTable:
         self._resolve = lru_cache(_PATHS_TO_REMEMBER)(os.path.realpath)
         self._id_of_image = lru_cache(_PATHS_TO_REMEMBER)(self._find_id)
         self._hashes: dict[str, tuple[object, str]] = {}
-        self._heading, records, types = stream_verbatim(path)
-        given = self._heading.columns
-        self.first_column = "image" if "image" in given else "question"
-        self.is_output, self.names_sources = is_output(given), "source" in given
-        self.written_by_0_2 = None if CONTENT_HASH in given else WrittenCells.load(store, path)
-        # An older table may have passed on an input's column of that name.
-        is_ours = CONTENT_HASH in given or ("source", PREDICTED) in pairwise(given)
-        self.has_predicted = self.is_output and PREDICTED in given and is_ours
-        self.has_predicted &= not self.written_by_0_2
+
+        self._heading, records, self._types = stream_verbatim(path)
+        given = [_OUR_HEADINGS.get(squash(name), name) for name in self._heading.columns]
         if "label" not in given:
             raise InputError(f"{path} needs rows with an image and a label.")
-        rows = (self._row(*record) for record in records)
-        self.rows: list[Row] | Spool[Row] = Spool(rows) if on_disk else list(rows)
-        is_migrated = self.written_by_0_2 and self.written_by_0_2.mark_edits(self.rows)
-        self.shows_edits = self.has_predicted or bool(is_migrated)
-        """Whether a label that a person changed is known for theirs, whatever its source says."""
+        self.first_column = "image" if "image" in given else "question"
+        self.is_output, self.names_sources = is_output(given), "source" in given
+        self._migration = None if CONTENT_HASH in given else Migration.of(path, store)
+        self.has_predicted = not self._migration and _has_our_predicted(given)
+        self._names = self._names_of(self._heading.columns)
+
+        self._label_pairs: dict[tuple[str, str], None] = {}
+        """Each distinct `predicted` and `label`, noted while reading, to spare another pass."""
+        rows = starmap(self._row, records)
+        self.rows: list[Row] | Spool[Row] = RowSpool(rows) if on_disk else list(rows)
         self.classes = self._respell()
-        self.own_columns = self._own_columns(given)
-        """Those that say what a row is about, and what the run made of it."""
-        self.parts = [name for name in self.own_columns if name in PARTS]
-        others = (self._renamed(name) for name in given if not self._is_left_out(name))
-        self.columns = list(dict.fromkeys([*self.own_columns, *others]))
-        ours = (*self.own_columns, *self.score_columns)
-        self.types = {name: types[name] for name in self.columns if name in types.keys() - ours}
+        self.shows_edits = self.has_predicted
+        """Whether a label that a person changed is known for theirs, whatever its source says."""
+        if self._migration:
+            self.shows_edits = self._migration.mark_edits(self.rows)
 
     # Reading
 
+    def _names_of(self, headings: Sequence[str]) -> dict[str, str]:
+        """What each column goes by. Ours are known however a spreadsheet has spelt them."""
+        names = {heading: heading for heading in headings}
+        for name in (PREDICTED, CONTENT_HASH):
+            if self.has_predicted and name not in names:
+                names |= {headings[at]: name for at in positions(headings, [squash(name)])}
+        if PREDICTED in names and not self.has_predicted:
+            names[PREDICTED] = f"input_{PREDICTED}"
+        return names
+
     def _row(self, line: int, given: Mapping[str, Any]) -> Row:
-        row = Row({self._renamed(name): cell for name, cell in given.items()})
-        label, sure = row.text("label").strip(), row.number("confidence")
-        if row.text("confidence") and (sure is None or not 0 <= sure <= 1):
+        cells = dict(zip(self._names.values(), given.values(), strict=True))
+        row = Row(cells)
+        label, sure = row.text("label").strip(), as_share(confidence := row.text("confidence"))
+        if confidence and (sure is None or not 0 <= sure <= 1):
             raise InputError(f"{self._heading.at_line(line)}: the confidence is not from 0 to 1.")
-        if not row.name.strip():
+        if not (name := row.name.strip()):
             raise InputError(f"{self._heading.at_line(line)}: the image cell is empty.")
         status = row.text("status").lower() or (Status.OK if label else Status.PENDING).value
         source = row.text("source") if self.names_sources else _UNNAMED_MODEL
@@ -150,23 +162,22 @@ class LabelTable:
         if self.has_predicted:
             predicted = row.text(PREDICTED).strip()
         else:  # No model labels a row that it failed on.
-            has_failed = status in list(Status) and status != Status.OK
+            has_failed = status in STATUSES and status != Status.OK
             predicted = "" if source == HUMAN or has_failed else label
-        answer = Answer(label, sure, row.text("calibrated").lower() == "true", status, source)
-        cells: dict[str, Any] = {self.first_column: row.name.strip(), PREDICTED: predicted}
-        if row.text(FLAGGED).lower() in ("true", "false"):
+        is_calibrated = row.text("calibrated").lower() == "true"
+        cells.update(zip(Answer._fields, (label, sure, is_calibrated, status, source), strict=True))
+        cells[self.first_column], cells[PREDICTED] = name, predicted
+        cells[CONTENT_HASH] = row.content_hash.lower()
+        if FLAGGED in cells and row.text(FLAGGED).lower() in ("true", "false"):
             cells[FLAGGED] = row.is_flagged
-        return row.with_cells(answer._asdict() | cells | {CONTENT_HASH: row.content_hash})
-
-    def _renamed(self, column: str) -> str:
-        return f"input_{column}" if column == PREDICTED and not self.has_predicted else column
+        self._label_pairs[predicted, label] = None
+        return row
 
     def _respell(self) -> list[str]:
         """Give each label its class's spelling. Returns the classes, people's own too."""
-        pairs = dict.fromkeys((row.cells[PREDICTED], row.cells["label"]) for row in self.rows)
-        predicted, labels = ({pair[side]: None for pair in pairs} for side in (0, 1))
+        predicted, labels = ({pair[side]: None for pair in self._label_pairs} for side in (0, 1))
         known = self.record.classes if self.record else _names_in(predicted)
-        spelling = Spelling(known)
+        spelling = Spelling(known, multi_label=bool(self.record and self.record.multi_label))
         spelt = {label: spelling(label) for label in predicted | labels}
         spelt |= dict.fromkeys(
             placeholders_among([*known, *filter(None, labels)]) - {*known, *predicted}, NO_CLASS
@@ -180,14 +191,39 @@ class LabelTable:
             dict.fromkeys([*known, *_names_in(one for one in spelt.values() if one != NO_CLASS)])
         )
 
-    def _own_columns(self, given: Sequence[str]) -> list[str]:
-        """A run writes them before the content hash. Further on, their names are anyone's."""
-        start = given.index(PREDICTED if self.has_predicted else "source") if self.is_output else -1
-        names = (*PARTS, *MARKS) if CONTENT_HASH in given else MARKS
-        more = list(takewhile(names.__contains__, given[start + 1 :]))
-        if self.written_by_0_2:
-            more = list(filter(self.written_by_0_2.has_column, more))
+    @cached_property
+    def columns(self) -> list[str]:
+        others = (name for given, name in self._names.items() if not self._is_left_out(given))
+        return list(dict.fromkeys([*self.own_columns, *others]))
+
+    @cached_property
+    def own_columns(self) -> list[str]:
+        """Those that say what a row is about, and what the run made of it."""
+        more = [name for name in self._after_the_answer if name in (*self.parts, *MARKS)]
         return [self.first_column, *Answer._fields, PREDICTED, *more, CONTENT_HASH]
+
+    @cached_property
+    def parts(self) -> list[str]:
+        """The columns that tell rows about one file apart. Any that need not are a person's."""
+        names = [name for name in self._after_the_answer if name in PARTS]
+        return names if names and len({row.name for row in self.rows}) < len(self.rows) else []
+
+    @cached_property
+    def _after_the_answer(self) -> list[str]:
+        """A run's further columns come before the content hash. After it, names are anyone's."""
+        if not self.is_output:
+            return []
+        given = list(self._names.values())
+        start = given.index(PREDICTED if self.has_predicted else "source") + 1
+        names = (*PARTS, *MARKS) if CONTENT_HASH in given else MARKS
+        found = takewhile(names.__contains__, given[start:])
+        return [name for name in found if not self._migration or self._migration.has_column(name)]
+
+    @cached_property
+    def types(self) -> dict[str, Any]:
+        """Of the columns that came from a Parquet file, and that no run wrote."""
+        theirs = self._types.keys() - {*self.own_columns, *self.score_columns}
+        return {name: self._types[name] for name in self.columns if name in theirs}
 
     def _is_left_out(self, column: str) -> bool:
         """A certificate is about the labels that it came with, so it is never passed on."""
@@ -195,6 +231,12 @@ class LabelTable:
             return all(as_compared(row.cells[column]) in ("true", "false") for row in self.rows)
         is_unnamed = not self._heading.as_written(column)
         return is_unnamed and not any(row.text(column) for row in self.rows)
+
+    def may_have_edits_in(self, column: str, input_hashes: Collection[str]) -> bool:
+        """Whether a cell that differs from the input's is an edit, given that column's hashes."""
+        if self._migration:
+            return self._migration.has_edits(column, self.rows)
+        return bool(self.record and self.record.input_hashes.get(column) in input_hashes)
 
     @cached_property
     def score_columns(self) -> list[str]:
@@ -224,8 +266,13 @@ class LabelTable:
         """The classes in a label's cell."""
         return names_in_cell(label, self.multi_label)
 
+    @property
+    def is_stale(self) -> bool:
+        """Whether the file has been written since it was read."""
+        return file_stamp(self.path) != self._stamp
+
     def require_unchanged(self) -> None:
-        if file_stamp(self.path) != self._stamp:
+        if self.is_stale:
             raise InputError(f"{self.path} has changed since it was read; run the command again.")
 
     # What a row is about
@@ -275,6 +322,11 @@ class LabelTable:
             self._hashes[row.name] = stamp, content_hash(item)
         return self._hashes[row.name][1]
 
+    def has_changed(self, row: Row) -> bool:
+        """Whether the row's file now holds something else than was labelled."""
+        then = row.content_hash
+        return bool(then) and not may_be_same_content(then, self.hash_now(row))
+
     def _find_id(self, image: str) -> ItemId:
         if image.startswith(IN_MEMORY):
             return ItemId(image)
@@ -304,7 +356,7 @@ class LabelTable:
         return row.edited or self.edit_of_a_copy(row)
 
     def edit_of_a_copy(self, row: Row) -> Answer | None:
-        return self._edits.get(self.content_of(row))
+        return self._edits.get(self.content_of(row)) if self._edits else None
 
     def correction(self, row: Row, answer: Answer, given_to: str = "") -> Cells:
         """The line in the corrections that gives a row a person's answer.
@@ -328,13 +380,11 @@ class LabelTable:
         for row in self.rows:
             if not (final := people.applied_to(row)):
                 yield row
-            elif not final.content_hash or may_be_same_content(
-                final.content_hash, self.hash_now(row)
-            ):
-                yield final
-            else:
+            elif self.has_changed(final):
                 changed.append(row.name)
                 yield Row.of(row.cells, Answer())
+            else:
+                yield final
         if changed:
             logger.warning(
                 "Left out a person's label for %s that changed afterwards, such as %s.",
@@ -373,8 +423,17 @@ class LabelTable:
         """Write the table anew, unless someone else has done so since it was read."""
         self.require_unchanged()
         sheet.write(self.path)
-        if self.written_by_0_2:
-            self.written_by_0_2.file.unlink(missing_ok=True)
+        if self._migration:
+            self._migration.finish()
+
+    def keep_a_copy(self) -> AnyPath:
+        """Copy the table and its record to a new name, under which its edits are still known."""
+        copy = self.path.with_name(copy_aside(self.path).name)
+        if self._migration:
+            self.sheet(self.rows).write(copy)
+        if self.record:
+            write_record(copy, self.record)
+        return copy
 
     def copy_to(self, path: Path, rows: Iterable[Row], more: Sequence[str] = ()) -> None:
         """Write rows of this table to another, with paths that start from that one's folder."""
@@ -388,6 +447,15 @@ def names_in_cell(label: str, multi_label: bool) -> Labels:
     if multi_label:
         return tuple(dict.fromkeys(split_label(label)))
     return (label,) if label else ()
+
+
+def _has_our_predicted(columns: Sequence[str]) -> bool:
+    """An input's column of that name would come later, in a table that has no content hash."""
+    if PREDICTED not in columns:
+        return False
+    return CONTENT_HASH in columns or (
+        is_output(columns) and columns.index(PREDICTED) <= columns.index("source") + 1
+    )
 
 
 def _names_in(labels: Iterable[str]) -> list[str]:

@@ -13,7 +13,7 @@ from filelock import FileLock
 
 from manyshot.core.errors import InputError
 from manyshot.core.paths import AnyPath
-from manyshot.core.replacing import copy_aside, file_stamp
+from manyshot.core.replacing import file_stamp
 from manyshot.labels.people import Cells, DecisionFile
 from manyshot.labels.review_record import (
     Replacement,
@@ -124,11 +124,7 @@ def replace_table(table: LabelTable, sheet: Sheet, record: CollectionRecord | No
     if not table.names_sources:
         raise InputError(f"{table.path} has no source column, so its labels may be a person's.")
     table.require_unchanged()
-    copy = table.path.with_name(copy_aside(table.path).name)
-    if table.written_by_0_2:  # As it is, the copy would lose which labels are a person's.
-        table.sheet(table.rows).write(copy)
-    if table.record:
-        write_record(copy, table.record)
+    copy = table.keep_a_copy()
     table.replace(sheet)
     if record:
         write_record(table.path, record)

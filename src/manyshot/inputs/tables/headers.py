@@ -14,6 +14,7 @@ from manyshot.inputs.tables.doubts import Doubt, NoLabels, Way, ways_with
 
 ROWS_TO_SEARCH = 30
 OUTPUT_COLUMNS = ("label", "confidence", "calibrated", "status", "source")
+_TELLING_COLUMNS = ("label", "source", "predicted", "contenthash")
 
 _IMAGE_NAMES = ("image", "imagepath", "imagefile", "path", "filepath", "file", "filename")
 # Each column that has a meaning, with the headings that it goes by, best first. An export to
@@ -130,8 +131,9 @@ def position_of(name: str, written: Sequence[str]) -> int | None:
 
 
 def is_output(header: Iterable[str]) -> bool:
-    """Whether the table has the columns that manyshot writes."""
-    return {*map(squash, header)} >= {*OUTPUT_COLUMNS}
+    """Whether the table has the columns that manyshot writes, or those that only it does."""
+    squashed = {*map(squash, header)}
+    return squashed >= {*OUTPUT_COLUMNS} or squashed >= {*_TELLING_COLUMNS}
 
 
 def is_plain(written: Sequence[str]) -> bool:

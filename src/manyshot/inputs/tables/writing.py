@@ -48,7 +48,8 @@ def write_table(
         elif suffix == ".xlsx":
             write_workbook(cast(IO[bytes], file.buffer), columns, rows)
         elif suffix == ".jsonl":
-            file.writelines(json.dumps(dict(zip(columns, r, strict=True))) + "\n" for r in rows)
+            encode = json.JSONEncoder(default=str).encode  # JSON has no dates or decimals.
+            file.writelines(encode(dict(zip(columns, row, strict=True))) + "\n" for row in rows)
         else:
             separator = "\t" if suffix == ".tsv" else ","
             writer = csv.writer(file, delimiter=separator, lineterminator="\n")

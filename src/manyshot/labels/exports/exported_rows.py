@@ -2,26 +2,29 @@
 
 from collections.abc import Iterable, Iterator
 
-from manyshot.core.scratch import Spool
-from manyshot.core.task import Labels
+from manyshot.core.task import Labels, Status
 from manyshot.inputs.listing import natural_order
-from manyshot.labels.row import Row
+from manyshot.labels.row import Row, RowSpool
 from manyshot.labels.table import LabelTable, names_in_cell
 
 
 class ExportedRows:
-    """Can be passed through any number of times."""
+    """Can be passed through any number of times. With `once`, each is counted as it passes."""
 
-    def __init__(self, table: LabelTable, rows: Iterable[Row], multi_label: bool | None) -> None:
+    def __init__(
+        self, table: LabelTable, rows: Iterable[Row], multi_label: bool | None, once: bool = False
+    ) -> None:
         self.table = table
-        self.multi_label = table.multi_label if multi_label is None else multi_label
-        self.labelled = self.human = 0
+        self._multi_label = multi_label
+        self.items = self.labelled = self.human = 0
         self.models: set[str] = set()
-        self._classes: set[str] = set()
-        self._rows = Spool(map(self._counted, rows))
+        self._labels: set[str] = set()
+        counted = map(self._counted, rows)
+        self._rows = counted if once else RowSpool(counted)
 
-    def __len__(self) -> int:
-        return len(self._rows)
+    @property
+    def multi_label(self) -> bool:
+        return self.table.multi_label if self._multi_label is None else self._multi_label
 
     def __iter__(self) -> Iterator[Row]:
         return iter(self._rows)
@@ -31,13 +34,16 @@ class ExportedRows:
 
     @property
     def classes(self) -> list[str]:
-        return sorted(self._classes, key=natural_order)
+        names = {name for label in self._labels for name in names_in_cell(label, self.multi_label)}
+        return sorted(names, key=natural_order)
 
     def _counted(self, row: Row) -> Row:
-        self.human += bool(row.edited)
-        self._classes.update(self.labels_of(row))
-        if row.written.is_ok:
+        cells, is_human = row.cells, bool(row.edited)
+        self.items += 1
+        self.human += is_human
+        if cells["status"] == Status.OK:
             self.labelled += 1
-            if not row.edited:
-                self.models.add(row.written.source)
+            self._labels.add(cells["label"])
+            if not is_human:
+                self.models.add(cells["source"])
         return row
