@@ -190,9 +190,11 @@ def test_an_edit_after_the_draw_leaves_the_audit_standing(pets, run, cli):
     cli("certify", "labels.csv", "--max-error", 0.5, "--draw", 12)
     shutil.copy("truth.csv", "labels.checks.csv")
     by_edit()
-    assert cli("certify", "labels.csv", "--json").json["certified"] == 11
-    first = read_rows("labels.certified.csv")[0]
-    assert (first["label"], first["source"], first["certified"]) == ("dog", "human", "false")
+    for _ in range(3):
+        assert cli("certify", "labels.csv", "--json").json["certified"] == 11
+        first = read_rows("labels.certified.csv")[0]
+        assert (first["label"], first["source"], first["certified"]) == ("dog", "human", "false")
+        run()
 
 
 def test_rows_about_parts_of_one_image_are_told_apart(pets, trusted):
@@ -228,7 +230,7 @@ def test_a_workbook_keeps_text_as_text_and_is_copied_once_a_person_has_saved_it(
         book.create_sheet("notes")["A1"] = "mine"
         book.save("labels.xlsx")
         assert cli(*command).code == cli(*command).code == 0
-    table = pd.read_excel("labels.xlsx", dtype=str)
+    table = pd.read_excel("labels.xlsx", dtype=str, engine="openpyxl")
     assert (table.label[0], table.source[0]) == ("007", "human")
     assert openpyxl.load_workbook(*copies())["notes"]["A1"].value == "mine"
 
@@ -370,3 +372,12 @@ def test_a_column_of_dates_is_exported_as_text(run, cli):
     pd.read_parquet("out.parquet").assign(seen=pd.Timestamp("2020-01-02")).to_parquet("out.parquet")
     assert cli("export", "out.parquet", "-o", "out.jsonl").code == 0
     assert '"seen": "2020-01-02 00:00:00"' in Path("out.jsonl").read_text()
+
+
+def test_a_column_of_mixed_values_is_exported_to_parquet_as_text(run, cli):
+    run(*LABEL, "-o", "out.jsonl")
+    table = pd.read_json("out.jsonl", lines=True).assign(legs=[4, "many"] * 6, age=range(12))
+    table.to_json("out.jsonl", orient="records", lines=True)
+    assert cli("export", "out.jsonl", "-o", "out.parquet").code == 0
+    exported = pd.read_parquet("out.parquet")
+    assert ([*exported.legs[:2]], [*exported.age[:2]]) == (["4", "many"], [0, 1])

@@ -51,5 +51,14 @@ def test_the_next_run_keeps_every_edit_and_then_needs_the_hashes_no_more(hashes,
         assert rows[0]["predicted"] == "cat"
 
 
+def test_another_letter_case_is_no_edit_and_a_doubtful_edit_is_left_in_a_copy(hashes, cli):
+    Path("labels.checks.csv").unlink()
+    text = Path("labels.csv").read_text().replace("4.ppm,dog", "4.ppm,DOG")
+    Path("labels.csv").write_text(text.replace("5.ppm,fox,0.9", "5.ppm,cat,0.5"))
+    assert cli(*LABEL).code == 0
+    assert read_rows("labels.csv")[4]["source"] != "human"
+    assert read_rows(max(Path().glob("*.before-*.csv")))[5]["label"] == "cat"
+
+
 def test_the_page_can_still_undo_its_last_step(hashes):
     assert [card["labels"] for card in Page().ask("undo")] == [["cat"]]

@@ -187,6 +187,7 @@ class Renewal:
         self._people, types = last.table.people(), last.table.types
         self._added = {} if overwrite else self._added_columns()
         self._passed = [] if overwrite else [n for n in run.passed if n in last.table.columns]
+        self._is_audited = last.table.beside("audit.json").exists()
         record = last.table.record
         self._classes = {*record.classes, *run.task.classes} if record else set()
         self._editable = self._editable_columns()
@@ -256,6 +257,9 @@ class Renewal:
         if not edit or (is_an_example and not (old and old.is_relabelled)):
             return new
         self._kept["labels"] += 1
+        if self._is_audited and old and old.predicted.is_ok:
+            # The audit is about the model's label and confidence, and is void without either.
+            edit = edit._replace(confidence=new.predicted.confidence)
         return new.with_label(edit)
 
     def _with_edited_cells(self, new: Row, old: Row) -> Row:

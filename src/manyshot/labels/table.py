@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from itertools import count, starmap, takewhile
 from pathlib import Path
@@ -24,7 +24,7 @@ from manyshot.inputs.tables.locating import paths_from
 from manyshot.inputs.tables.reading import stream_verbatim
 from manyshot.inputs.tables.values import read_question
 from manyshot.inputs.tables.vocabulary import placeholders_among
-from manyshot.inputs.tables.writing import WRITTEN_SUFFIXES, write_table
+from manyshot.inputs.tables.writing import WRITTEN_SUFFIXES, parquet_type, write_table
 from manyshot.inputs.task_setup import NO_CLASS, has_several_labels
 from manyshot.labels.migration import Migration
 from manyshot.labels.people import (
@@ -440,7 +440,12 @@ class LabelTable:
         if str(path.parent.resolve()) != str(self.path.parent.resolve()):
             cell_for = paths_from(path.parent)
             rows = (r.with_cells({"image": cell_for(self.item(r).path or path)}) for r in rows)
-        self.sheet(rows, more).write(path)
+        sheet = self.sheet(rows, more)
+        if (self.path.suffix.lower(), path.suffix.lower()) == (".jsonl", ".parquet"):
+            theirs = [n for n in self.columns if n not in (*self.own_columns, *self.score_columns)]
+            types = {n: parquet_type(row.cells[n] for row in self.rows) for n in theirs}
+            sheet = replace(sheet, types=types)
+        sheet.write(path)
 
 
 def names_in_cell(label: str, multi_label: bool) -> Labels:

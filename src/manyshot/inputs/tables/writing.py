@@ -66,10 +66,15 @@ def write_parquet(
 
     remaining = iter(rows)
 
+    def as_array(cells: list[Any], kind: Any) -> Any:
+        if kind is str:
+            return pa.array([cell if cell is None else str(cell) for cell in cells], pa.string())
+        return pa.array(cells, kind)
+
     def next_batch() -> Any:
         batch = list(islice(remaining, values.BATCH_ROWS))
         try:
-            arrays = [pa.array([r[i] for r in batch], types.get(c)) for i, c in enumerate(columns)]
+            arrays = [as_array([r[i] for r in batch], types.get(c)) for i, c in enumerate(columns)]
         except UnicodeEncodeError as error:
             raise InputError(f"Parquet cannot hold {error.object!r}: it is not UTF-8.") from error
         # Only columns of numbers have empty cells, and one with nothing else must keep its type.
@@ -81,6 +86,16 @@ def write_parquet(
         while batch.num_rows:
             writer.write_table(batch.cast(schema))
             batch = next_batch()
+
+
+def parquet_type(cells: Iterable[Any]) -> Any:
+    """For a column of JSON values. It is `str` if they have nothing in common but their text."""
+    import pyarrow as pa
+
+    try:
+        return pa.array(list(cells)).type
+    except (pa.ArrowException, OverflowError, UnicodeEncodeError):
+        return str
 
 
 def write_workbook(file: IO[bytes], columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
