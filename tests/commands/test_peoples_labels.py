@@ -381,3 +381,10 @@ def test_a_column_of_mixed_values_is_exported_to_parquet_as_text(run, cli):
     assert cli("export", "out.jsonl", "-o", "out.parquet").code == 0
     exported = pd.read_parquet("out.parquet")
     assert ([*exported.legs[:2]], [*exported.age[:2]]) == (["4", "many"], [0, 1])
+
+
+def test_emptying_the_predicted_column_makes_no_label_a_persons(run, trusted):
+    edit({number: {"predicted": ""} for number in range(12)})
+    assert trusted() == {}
+    run()
+    assert (trusted(), column("predicted"), copies()) == ({}, column("label"), [])

@@ -130,9 +130,9 @@ class LabelTable:
         """Each distinct `predicted` and `label`, noted while reading, to spare another pass."""
         rows = starmap(self._row, records)
         self.rows: list[Row] | Spool[Row] = RowSpool(rows) if on_disk else list(rows)
-        self.classes = self._respell()
-        self.shows_edits = self.has_predicted
+        self.shows_edits = self.has_predicted and not self._fill_if_cleared()
         """Whether a label that a person changed is known for theirs, whatever its source says."""
+        self.classes = self._respell()
         if self._migration:
             self.shows_edits = self._migration.mark_edits(self.rows)
 
@@ -172,6 +172,18 @@ class LabelTable:
             cells[FLAGGED] = row.is_flagged
         self._label_pairs[predicted, label] = None
         return row
+
+    def _fill_if_cleared(self) -> bool:
+        """Whether `predicted` was emptied, which counts as deleting it and not as edits."""
+        has_answers = self.record and any(self.record.label_counts.values())
+        if not has_answers or any(predicted for predicted, _ in self._label_pairs):
+            return False
+        for number in range(len(self.rows)):
+            answer = (row := self.rows[number]).written
+            if answer.is_ok and answer.source != HUMAN:
+                self.rows[number] = row.with_cells({PREDICTED: answer.label})
+                self._label_pairs[answer.label, answer.label] = None
+        return True
 
     def _respell(self) -> list[str]:
         """Give each label its class's spelling. Returns the classes, people's own too."""
