@@ -153,7 +153,7 @@ def _exists(place: AnyPath) -> bool:
         return os.path.lexists(place)
     try:
         with as_os_errors(place):
-            return is_file(place) or place.exists()
+            return place.exists() or is_file(place)
     except OSError as error:
         raise InputError(f"{place} cannot be reached: {error.strerror}.") from error
 
