@@ -12,7 +12,7 @@ from typing import Self
 from manyshot.core.errors import InputError
 from manyshot.core.items import Item, ItemId
 from manyshot.core.paths import AnyPath, StrPath
-from manyshot.core.replacing import copy_aside, would_lose
+from manyshot.core.replacing import copy_aside, file_stamp, would_lose
 from manyshot.core.scratch import Scratch, Spool
 from manyshot.core.task import HUMAN, Status
 from manyshot.core.wording import abridged, counted
@@ -187,7 +187,7 @@ class Renewal:
         self._people, types = last.table.people(), last.table.types
         self._added = {} if overwrite else self._added_columns()
         self._passed = [] if overwrite else [n for n in run.passed if n in last.table.columns]
-        self._is_audited = last.table.beside("audit.json").exists()
+        self._is_audited = bool(file_stamp(last.table.beside("audit.json")))
         record = last.table.record
         self._classes = {*record.classes, *run.task.classes} if record else set()
         self._editable = self._editable_columns()

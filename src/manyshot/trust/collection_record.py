@@ -10,7 +10,7 @@ from manyshot.core.errors import InputError
 from manyshot.core.items import RangeOption
 from manyshot.core.options import TrustOptions
 from manyshot.core.paths import AnyPath
-from manyshot.core.replacing import replacing
+from manyshot.core.replacing import file_stamp, replacing
 from manyshot.inputs.tables.cells import read_text
 from manyshot.stats.arrays import Floats
 from manyshot.stats.mix import Basis
@@ -103,7 +103,7 @@ def read_record(table: AnyPath) -> CollectionRecord | None:
     """None if there is none for this very table."""
     path = record_path(table)
     try:
-        record = CollectionRecord.model_validate_json(read_text(path)) if path.exists() else None
+        record = CollectionRecord.model_validate_json(read_text(path)) if file_stamp(path) else None
     except (InputError, OSError, ValueError):
         logger.warning("%s is damaged, or comes from a newer manyshot, and is not used.", path)
         return None
