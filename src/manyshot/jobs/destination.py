@@ -28,7 +28,7 @@ from manyshot.labelers.interface import Plan
 from manyshot.labels.predictions import PredictedRows
 from manyshot.labels.renewing import LastTable, write_run
 from manyshot.labels.row import DISPUTED, FLAGGED
-from manyshot.labels.table import LabelTable
+from manyshot.labels.table import LabelTable, certified_path
 from manyshot.trust.assessment import Assessment
 from manyshot.trust.collection_record import write_record
 
@@ -97,7 +97,7 @@ class Destination:
         elif self.path:
             last = self._last_table(self.path, run.tally.statuses[Status.PENDING] > 0)
             sheet = write_run(rows, self.path, last, self.settings.overwrite)
-            more = {"input_hashes": rows.input_hashes(), "value_range": self.settings.value_range}
+            more = {"input_hashes": rows.input_hashes, "value_range": self.settings.value_range}
             write_record(self.path, assessment.record.model_copy(update=more))
             _set_aside_a_void_certificate(self.path)
         summary = self._heading(task) | run.summary() | assessment.summary
@@ -179,7 +179,7 @@ def save_request(
 
 def _set_aside_a_void_certificate(path: AnyPath) -> None:
     """The audit's code is loaded only if there is a certificate, since SciPy is slow to load."""
-    if isinstance(path, Path) and file_stamp(path.with_stem(f"{path.stem}.certified")):
+    if isinstance(path, Path) and file_stamp(certified_path(path)):
         from manyshot.labels.audit import Audit
         from manyshot.labels.certified import set_aside_if_void
 

@@ -64,7 +64,7 @@ class Audit:
 
     def __init__(self, table: LabelTable) -> None:
         table.require_images(present=False)
-        self.table, self.path = table, table.beside("audit.json")
+        self.table, self.path = table, table.audit_path
         stored = self._stored_terms()
         self.is_void = stored is not None and stored.predictions != self._fingerprint
         self.terms = None if self.is_void else stored

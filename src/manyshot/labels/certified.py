@@ -12,7 +12,7 @@ from manyshot.core.replacing import check_file, copy_aside, file_stamp
 from manyshot.inputs.tables.writing import was_saved_elsewhere
 from manyshot.labels.audit import Audit
 from manyshot.labels.row import CERTIFIED, PREDICTED, SCORE, Row, as_compared
-from manyshot.labels.table import LabelTable
+from manyshot.labels.table import LabelTable, certified_path
 
 logger = logging.getLogger(__name__)
 
@@ -51,10 +51,6 @@ def set_aside_if_void(audit: Audit) -> None:
     if audit.is_void and file_stamp(path := certified_path(table.path)):
         void = path.rename(str(table.unused_name("void", path.suffix)))
         logger.warning("The labels have changed, so %s is void, and is now named %s.", path, void)
-
-
-def certified_path(table: AnyPath) -> AnyPath:
-    return table.with_name(f"{table.stem}.certified{table.suffix}")
 
 
 def _is_edited(column: str, old: Row, given: Row, final: Row) -> bool:

@@ -45,7 +45,7 @@ def _up_to_date(labelled: LabelledSet, path: AnyPath | None, settings: ReadSetti
     is_corrections = labelled.name.lower().endswith(CORRECTIONS)
     if not (is_output(columns) or is_corrections) or (chosen and columns[chosen] != "label"):
         return labelled
-    table = _corrected_table(path) if is_corrections else path
+    table = _corrected_table(path) if path and is_corrections else path
     if table and table.suffix.lower() in WRITTEN_SUFFIXES:
         latest = _peoples_rows(LabelTable(table, on_disk=True))
         rows = [_as_in(latest.get(row.item.id), row) for row in labelled.rows]
@@ -60,9 +60,9 @@ def _up_to_date(labelled: LabelledSet, path: AnyPath | None, settings: ReadSetti
     return replace(labelled, rows=[row for row in rows if id(row) not in left_out])
 
 
-def _corrected_table(corrections: AnyPath | None) -> AnyPath | None:
-    stem = corrections.name[: -len(CORRECTIONS)] if corrections else ""
-    tables = (corrections.with_name(stem + end) for end in WRITTEN_SUFFIXES if corrections)
+def _corrected_table(corrections: AnyPath) -> AnyPath | None:
+    stem = corrections.name[: -len(CORRECTIONS)]
+    tables = (corrections.with_name(stem + end) for end in WRITTEN_SUFFIXES)
     return next((table for table in tables if table.is_file()), None)
 
 

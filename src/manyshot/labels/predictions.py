@@ -66,10 +66,14 @@ class PredictedRows:
         taken.update(MARKS if "calibrated" in given else ())
         return out_of_the_way(names, taken)
 
-    def input_hashes(self, items: Iterable[Item] | None = None) -> dict[str, str]:
+    @cached_property
+    def input_hashes(self) -> dict[str, str]:
         """A hash of each passed column, by which a later run knows that the input is as it was."""
+        return self.hashes_over(self.items)
+
+    def hashes_over(self, items: Iterable[Item]) -> dict[str, str]:
         hashes = dict.fromkeys(self.passed, "")
-        for item in (items or self.items) if hashes else ():
+        for item in items if hashes else ():
             for name, given in self.passed.items():
                 hashes[name] = fingerprint(hashes[name], item.columns.get(given, ""))
         return hashes

@@ -187,7 +187,7 @@ class Renewal:
         self._people, types = last.table.people(), last.table.types
         self._added = {} if overwrite else self._added_columns()
         self._passed = [] if overwrite else [n for n in run.passed if n in last.table.columns]
-        self._is_audited = bool(file_stamp(last.table.beside("audit.json")))
+        self._is_audited = bool(file_stamp(last.table.audit_path))
         record = last.table.record
         self._classes = {*record.classes, *run.task.classes} if record else set()
         self._editable = self._editable_columns()
@@ -215,7 +215,7 @@ class Renewal:
             return []
         # The input may have gained rows, or the table lost some.
         run = self._run
-        hashes = [run.input_hashes(), run.input_hashes(compress(run.items, self._last.paired()))]
+        hashes = [run.input_hashes, run.hashes_over(compress(run.items, self._last.paired()))]
         return [n for n in self._passed if self._table.may_have_edits_in(n, [h[n] for h in hashes])]
 
     def _renewed(self, new: Row, old: Row | None) -> Row:

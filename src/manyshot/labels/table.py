@@ -424,6 +424,10 @@ class LabelTable:
     def beside(self, ending: str) -> AnyPath:
         return self.path.with_name(f"{self.path.stem}.{ending}")
 
+    @property
+    def audit_path(self) -> AnyPath:
+        return self.beside("audit.json")
+
     def unused_name(self, kind: str, suffix: str) -> AnyPath:
         return next(p for n in count(1) if not (p := self.beside(f"{kind}-{n}{suffix}")).exists())
 
@@ -458,6 +462,10 @@ class LabelTable:
             types = {n: parquet_type(row.cells[n] for row in self.rows) for n in theirs}
             sheet = replace(sheet, types=types)
         sheet.write(path)
+
+
+def certified_path(table: AnyPath) -> AnyPath:
+    return table.with_name(f"{table.stem}.certified{table.suffix}")
 
 
 def names_in_cell(label: str, multi_label: bool) -> Labels:

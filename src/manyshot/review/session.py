@@ -379,7 +379,7 @@ class Session:
 
     def _read(self, table: LabelTable) -> None:
         # What can fail comes first, so that a damaged file leaves the session as it was.
-        stamps, audit_stamp = self._decision_stamps(), file_stamp(table.beside("audit.json"))
+        stamps, audit_stamp = self._decision_stamps(), file_stamp(table.audit_path)
         audit, people, multi_label = Audit(table), table.people(), self._is_multi_label(table)
         set_aside_if_void(audit)
         self.table, self.audit, self._people, self.multi_label = table, audit, people, multi_label
