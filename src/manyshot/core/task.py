@@ -75,3 +75,5 @@ class Prediction:
     """With `--catch`, whether a person should look at it."""
     disputed: Labels | None = None
     """Where two labelers disagreed, the answer that did not win."""
+    unfamiliar: int | None = None
+    """From 1, its group of images that resemble each other and no example."""
