@@ -25,9 +25,8 @@ from manyshot.jobs.result import Interrupted, Result
 from manyshot.jobs.run import Run, pending
 from manyshot.labelers.factory import source_of
 from manyshot.labelers.interface import Plan
-from manyshot.labels.predictions import PredictedRows
+from manyshot.labels.predictions import PredictedRows, marks_for
 from manyshot.labels.renewing import LastTable, write_run
-from manyshot.labels.row import DISPUTED, FLAGGED
 from manyshot.labels.table import LabelTable, certified_path
 from manyshot.trust.assessment import Assessment
 from manyshot.trust.collection_record import write_record
@@ -125,9 +124,7 @@ class Destination:
 
     def _rows(self, task: Task, predictions: Sequence[Prediction]) -> PredictedRows:
         settings = self.settings
-        source, marks = source_of(settings.model), [FLAGGED] * (settings.catch is not None)
-        if settings.escalate_to and any(row.disputed is not None for row in predictions):
-            marks.append(DISPUTED)
+        source, marks = source_of(settings.model), marks_for(predictions, bool(settings.catch))
         return PredictedRows(
             self.items, predictions, source, task, settings.scores, marks, self.examples
         )

@@ -21,9 +21,11 @@ from manyshot.labels.row import (
     MARKS,
     PREDICTED,
     SCORE,
+    UNFAMILIAR,
     Answer,
     Row,
     content_hash,
+    out_of_the_way,
 )
 from manyshot.labels.table import Sheet
 from manyshot.stats.scores import class_scores
@@ -63,7 +65,8 @@ class PredictedRows:
         names = [n for n in given if n not in (self._first_column, CERTIFIED, CONTENT_HASH)]
         # Even without our own, an input's scores are renamed: they are about its labels.
         taken = {*self.own_columns, *(SCORE + name for name in self.task.classes)}
-        taken.update(MARKS if "calibrated" in given else ())
+        # Groups come and go from run to run, and an input's column must keep one name.
+        taken.update(MARKS if "calibrated" in given else [UNFAMILIAR])
         return out_of_the_way(names, taken)
 
     @cached_property
@@ -133,21 +136,20 @@ class _OwnLabels:
         return self._by_id.get(item.id) or self._by_content.get((hashed,))
 
 
-def out_of_the_way(names: Sequence[str], taken: Iterable[str]) -> dict[str, str]:
-    """Columns by their new names, which have `input_` before any name that is taken."""
-    renamed: dict[str, str] = {}
-    taken = set(taken)
-    for name in names:
-        new = name
-        while new in taken or new in renamed or (new != name and new in names):
-            new = f"input_{new}"
-        renamed[new] = name
-    return renamed
+def marks_for(predictions: Iterable[Prediction], with_flags: bool) -> list[str]:
+    """The columns of `MARKS` that a table of these predictions needs."""
+    needed = {FLAGGED: with_flags, DISPUTED: False, UNFAMILIAR: False}
+    for prediction in predictions:
+        needed[DISPUTED] |= prediction.disputed is not None
+        needed[UNFAMILIAR] |= prediction.unfamiliar is not None
+    return [name for name in MARKS if needed[name]]
 
 
-def _mark(prediction: Prediction, column: str) -> bool | str | None:
+def _mark(prediction: Prediction, column: str) -> bool | int | str | None:
     if column == FLAGGED:
         return prediction.flagged
+    if column == UNFAMILIAR:
+        return prediction.unfamiliar
     assert column == DISPUTED
     return "" if prediction.disputed is None else ";".join(prediction.disputed) or "(none)"
 

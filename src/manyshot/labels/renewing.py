@@ -19,7 +19,7 @@ from manyshot.core.wording import abridged, counted
 from manyshot.inputs.class_names import split_label
 from manyshot.inputs.tables.writing import was_saved_elsewhere
 from manyshot.labels.people import Cells
-from manyshot.labels.predictions import PredictedRows, out_of_the_way
+from manyshot.labels.predictions import PredictedRows
 from manyshot.labels.row import (
     CONTENT_HASH,
     PREDICTED,
@@ -31,6 +31,7 @@ from manyshot.labels.row import (
     as_compared,
     content_hash,
     may_be_same_content,
+    out_of_the_way,
 )
 from manyshot.labels.table import LabelTable, Sheet
 
@@ -207,7 +208,8 @@ class Renewal:
         run, table = self._run, self._table
         scores = {SCORE + name for name in (*table.classes, *run.task.classes)}
         ours = {*table.own_columns, *run.passed, *scores}
-        return out_of_the_way([name for name in table.columns if name not in ours], run.own_columns)
+        added = [name for name in table.columns if name not in ours]
+        return out_of_the_way(added, [*run.own_columns, *run.passed])
 
     def _editable_columns(self) -> list[str]:
         """The input's columns that are as they were, so that a cell that differs was edited."""

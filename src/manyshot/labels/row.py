@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import pickle
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -17,8 +17,9 @@ from manyshot.inputs.class_names import split_label
 from manyshot.inputs.task_setup import NO_CLASS
 
 PREDICTED, CONTENT_HASH = "predicted", "content_hash"
-FLAGGED, DISPUTED, CERTIFIED = "flagged", "disputed", "certified"
-MARKS = (FLAGGED, DISPUTED)
+FLAGGED, DISPUTED, UNFAMILIAR = "flagged", "disputed", "unfamiliar"
+MARKS = (FLAGGED, DISPUTED, UNFAMILIAR)
+CERTIFIED = "certified"
 PARTS = ("region", "time", "attribute")
 """The columns that can tell rows about one file apart."""
 SCORE = "score:"
@@ -105,6 +106,12 @@ class Row(NamedTuple):
         return self.text(FLAGGED).lower() == "true"
 
     @property
+    def unfamiliar(self) -> int | None:
+        """From 1, its group of images that resemble each other and no example."""
+        group = self.number(UNFAMILIAR) or 0.0
+        return int(group) if group >= 1 and group.is_integer() else None
+
+    @property
     def is_relabelled(self) -> bool:
         """Whether the label is another than the run gave it."""
         return not same_labels(self.cells["label"], self.cells[PREDICTED])
@@ -160,6 +167,18 @@ class RowSpool(Spool[Row]):
 
     def _unpack(self, packed: bytes) -> Row:
         return Row(pickle.loads(packed))
+
+
+def out_of_the_way(names: Sequence[str], taken: Iterable[str]) -> dict[str, str]:
+    """Columns by their new names, which have `input_` before any name that is taken."""
+    renamed: dict[str, str] = {}
+    taken = set(taken)
+    for name in names:
+        new = name
+        while new in taken or new in renamed or (new != name and new in names):
+            new = f"input_{new}"
+        renamed[new] = name
+    return renamed
 
 
 def same_labels(one: str, other: str) -> bool:

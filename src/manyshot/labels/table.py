@@ -41,12 +41,14 @@ from manyshot.labels.review_record import read_review
 from manyshot.labels.row import (
     CERTIFIED,
     CONTENT_HASH,
+    DISPUTED,
     FLAGGED,
     MARKS,
     PARTS,
     PREDICTED,
     SCORE,
     STATUSES,
+    UNFAMILIAR,
     Answer,
     Row,
     RowId,
@@ -56,6 +58,7 @@ from manyshot.labels.row import (
     as_share,
     content_hash,
     may_be_same_content,
+    out_of_the_way,
 )
 from manyshot.trust.collection_record import read_record, write_record
 
@@ -125,6 +128,10 @@ class LabelTable:
         self._migration = None if CONTENT_HASH in given else Migration.of(path, store)
         self.has_predicted = not self._migration and _has_our_predicted(given)
         self._names = self._names_of(self._heading.columns)
+        if UNFAMILIAR in self._names and UNFAMILIAR not in self._after_the_answer:
+            # It is a person's column, and must not be read as groups.
+            renamed = out_of_the_way(list(self._names), [UNFAMILIAR])
+            self._names |= {old: new for new, old in renamed.items() if new != old}
 
         self._label_pairs: dict[tuple[str, str], None] = {}
         """Each distinct `predicted` and `label`, noted while reading, to spare another pass."""
@@ -170,6 +177,8 @@ class LabelTable:
         cells[CONTENT_HASH] = row.content_hash.lower()
         if FLAGGED in cells and row.text(FLAGGED).lower() in ("true", "false"):
             cells[FLAGGED] = row.is_flagged
+        if UNFAMILIAR in cells:
+            cells[UNFAMILIAR] = row.unfamiliar
         self._label_pairs[predicted, label] = None
         return row
 
@@ -227,15 +236,17 @@ class LabelTable:
             return []
         given = list(self._names.values())
         start = given.index(PREDICTED if self.has_predicted else "source") + 1
-        names = (*PARTS, *MARKS) if CONTENT_HASH in given else MARKS
+        marks = MARKS if self.has_predicted else (FLAGGED, DISPUTED)  # Release 0.2.0 had these.
+        names = (*PARTS, *marks) if CONTENT_HASH in given else marks
         found = takewhile(names.__contains__, given[start:])
         return [name for name in found if not self._migration or self._migration.has_column(name)]
 
     @cached_property
     def types(self) -> dict[str, Any]:
         """Of the columns that came from a Parquet file, and that no run wrote."""
-        theirs = self._types.keys() - {*self.own_columns, *self.score_columns}
-        return {name: self._types[name] for name in self.columns if name in theirs}
+        types = {self._names.get(given, given): kind for given, kind in self._types.items()}
+        theirs = types.keys() - {*self.own_columns, *self.score_columns}
+        return {name: types[name] for name in self.columns if name in theirs}
 
     def _is_left_out(self, column: str) -> bool:
         """A certificate is about the labels that it came with, so it is never passed on."""
