@@ -65,7 +65,7 @@ def evaluate(
     """Label the images of `truth` and score them; without it, cross-validate the examples.
 
     Takes what `label` does, and `truth` in any form that `examples` may have. The summary gains
-    `accuracy` or `macro_f1`, `std`, `recall` and `majority_baseline`.
+    `balanced_accuracy` and `accuracy`, or `macro_f1`; and `std`, `recall` and `majority_baseline`.
     """
     with _progress(progress) as report:
         return evaluate_job(

@@ -3,9 +3,11 @@
 import logging
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+
+import numpy as np
 
 from manyshot.core.errors import InputError
 from manyshot.core.options import Options
@@ -38,7 +40,7 @@ from manyshot.labelers.running import Stopper, collect, submit_together
 from manyshot.labels.examples import read_examples, read_true_labels
 from manyshot.report.evaluation_report import evaluation_report
 from manyshot.report.folder import places_for, require_report_folder, write_report
-from manyshot.stats.metrics import scores
+from manyshot.stats.metrics import Outcomes, scores
 from manyshot.store import Store
 from manyshot.trust.assessment import assess
 
@@ -116,6 +118,7 @@ def evaluate_job(
         return destination.deliver(task, run, assessment, facts)
     outcomes = outcomes_of(task, tests, run.predictions)
     facts |= scores(outcomes, options.seed) | _caught(trust.catch, tests, run.predictions)
+    facts |= _at_given_mix(outcomes, trust.class_mix)
     result = destination.deliver(task, run, assessment, facts)
     result.summary["report"] = None
     if folder:
@@ -145,6 +148,17 @@ def _caught(
     pairs = zip(tests, predictions, strict=True)
     flags = [row.flagged for test, row in pairs if {*test.labels} & {*(classes or ())}]
     return {"to_catch": len(flags), "caught": flags.count(True)} if classes else {}
+
+
+def _at_given_mix(outcomes: Outcomes, shares: Mapping[str, float] | None) -> Json:
+    """Unless that is the equal mix, or has a class that was not tested."""
+    if outcomes.multi_label or not shares or len({*shares.values()}) == 1:
+        return {}
+    mix = np.array([shares.get(name, 0) for name in outcomes.classes])
+    if mix[~outcomes.actual.any(axis=0)].any():
+        return {}
+    accuracy, low, high = outcomes.accuracy_at(mix)
+    return {"at_class_mix": {"accuracy": accuracy, "low": low, "high": high}}
 
 
 def _cross_validation(

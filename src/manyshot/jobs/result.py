@@ -14,6 +14,8 @@ from manyshot.labels.table import Sheet
 if TYPE_CHECKING:
     from pandas import DataFrame
 
+_SCORES = ("balanced_accuracy", "accuracy", "macro_f1")
+
 
 class Result:
     """A job's outcome.
@@ -42,7 +44,7 @@ class Result:
         return pd.DataFrame(columns)
 
     def __repr__(self) -> str:
-        shown = ("model", "items", "labelled", "accuracy", "macro_f1", "cost_usd")
+        shown = ("model", "items", "labelled", *_SCORES, "cost_usd")
         facts = (f"{key}={self.summary[key]!r}" for key in shown if key in self.summary)
         return f"Result({', '.join(facts)})"
 

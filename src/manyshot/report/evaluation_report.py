@@ -9,6 +9,7 @@ from manyshot.core.paths import AnyPath
 from manyshot.core.task import Example, Prediction
 from manyshot.core.wording import counted, dollars, percent, whole
 from manyshot.report.content import Column, Report, ReportTable, Section
+from manyshot.report.headline import has_unequal_classes, score_sentences
 from manyshot.report.mistakes import (
     error_sections,
     metric_name,
@@ -30,13 +31,16 @@ def evaluation_report(
     metric, name = outcomes.metric, metric_name(outcomes)
     how = f", cross-validated in {summary['folds']} folds" if "folds" in summary else ""
     examples = f" and {counted(summary['examples'], 'example')}" if "examples" in summary else ""
-    interval = f"95% interval {percent(summary['low'])} to {percent(summary['high'])}"
-    lead = (
-        f"{name} {percent(summary[metric])} ({interval}) on "
-        f"{counted(len(truth), 'item')}, with {options.model}{examples}{how}."
-    )
+    tested = f"That is on {counted(len(truth), 'item')}, with {options.model}{examples}{how}."
+    lead = " ".join([*score_sentences(summary), tested])
+    balanced = [
+        Column("balanced_accuracy", "Balanced accuracy", percent),
+        Column("balanced_low", "95% from", percent),
+        Column("balanced_high", "to", percent),
+    ]
     columns = [
         Column("model", "Model"),
+        *(balanced if has_unequal_classes(summary) else ()),
         Column(metric, name, percent),
         Column("low", "95% from", percent),
         Column("high", "to", percent),
@@ -52,6 +56,11 @@ def evaluation_report(
         if outcomes.multi_label
         else "Accuracy is the share of the items that got the right label."
     )
+    if has_unequal_classes(summary):
+        meaning += (
+            " It favours the common classes. Balanced accuracy is the mean of that share in each "
+            "class, so every class counts alike, and one with few items widens its interval."
+        )
     text = (
         f"{meaning} The 95% interval is where the score on many more such items would probably "
         "lie. The majority baseline is the score for always giving the commonest answer."

@@ -11,12 +11,8 @@ from manyshot.core.task import Labels
 from manyshot.stats.arrays import Counts, Floats, Indices, Mask
 
 REPLICATES = 1000
-
-
-_BINS = 10
-
-
 TAIL = 0.025
+_BINS = 10
 
 
 @dataclass(frozen=True)
@@ -55,6 +51,11 @@ class Outcomes:
         unseen = 1 - tail ** (1 / size)
         value = self.value()
         return min(float(low), value * (1 - unseen)), max(float(high), value + (1 - value) * unseen)
+
+    def accuracy_at(self, mix: Floats) -> tuple[float, float, float]:
+        """Were the classes as common as in `mix`, with its interval. Untested ones are left out."""
+        weights = self.actual @ (mix / self.actual.sum(axis=0).clip(1))
+        return weighted_share(self.right, weights / weights.sum(), self.groups)
 
     def lead_over(self, other: "Outcomes", tail: float = TAIL) -> tuple[float, float]:
         """An interval for the difference, paired on the same items."""
@@ -112,6 +113,7 @@ def scores(outcomes: Outcomes, seed: int = 0) -> dict[str, Any]:
         return {name: float(part / whole) for name, part, whole in rows if whole}
 
     return {
+        **({} if outcomes.multi_label else _balanced(outcomes)),
         outcomes.metric: outcomes.value(),
         "std": float(outcomes.replicates(seed).std(ddof=1)),
         "low": low,
@@ -124,6 +126,11 @@ def scores(outcomes: Outcomes, seed: int = 0) -> dict[str, Any]:
         "f1": by_class(2 * hits, support + said),
         "support": dict(zip(outcomes.classes, support.tolist(), strict=True)),
     }
+
+
+def _balanced(outcomes: Outcomes) -> dict[str, float]:
+    value, low, high = outcomes.accuracy_at(np.ones(len(outcomes.classes)))
+    return {"balanced_accuracy": value, "balanced_low": low, "balanced_high": high}
 
 
 def paired_scores(first: Outcomes, other: Outcomes) -> dict[str, Any]:
@@ -170,6 +177,28 @@ def share_interval(share: float, size: float, tail: float = TAIL) -> tuple[float
     low = betaincinv(yes, no + 1, tail) if yes > 0 else 0
     high = betaincinv(yes + 1, no, 1 - tail) if no > 0 else 1
     return float(low), float(high)
+
+
+def weighted_share(yes: Mask, weights: Floats, groups: Indices) -> tuple[float, float, float]:
+    """The share of the weights, which add up to 1, on rows that are `yes`; then its interval.
+
+    Each limit supposes one more group, as heavy as any, that went wholly against it (after Fay and
+    Feuer, 1997). So a few heavy rows widen it even if they all agree. With equal weights and no
+    groups, it is Clopper and Pearson's.
+    """
+    sizes, parts = np.bincount(groups, weights), np.bincount(groups, weights * yes)
+
+    def lower_limit(parts: Floats) -> float:
+        if not parts.any():
+            return 0.0
+        heaviest = sizes.max()
+        mean = parts.sum() / (1 + heaviest)
+        squares = np.square(parts - mean * sizes).sum() + (mean * heaviest) ** 2
+        size = mean * (1 - mean) * (1 + heaviest) ** 2 / squares
+        return float(betaincinv(mean * size, (1 - mean) * size, TAIL))
+
+    share = float(np.average(yes, weights=weights))
+    return share, lower_limit(parts), 1 - lower_limit(np.bincount(groups, weights * ~yes))
 
 
 def gain_interval(gains: Floats, groups: Indices, tail: float = TAIL) -> tuple[float, float]:
