@@ -12,7 +12,6 @@ from itertools import chain, cycle
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
 from PIL import Image
 
 from tests.loopback import pixel_key
@@ -69,15 +68,6 @@ def distinct_images(originals, folder, count):
 def truth_of(folder):
     with (folder / "truth.csv").open(encoding="utf-8", newline="") as file:
         return {folder / row["image"]: row["label"] for row in csv.DictReader(file)}
-
-
-def skewed(truth, common, share, seed=0):
-    """All the images of the `common` class, and so few of the rest that it has this share."""
-    kept = [path for path, label in truth.items() if label == common]
-    rest = [path for path, label in truth.items() if label != common]
-    drawn = np.random.default_rng(seed).permutation(len(rest))
-    kept += [rest[number] for number in drawn[: round(len(kept) * (1 - share) / share)]]
-    return {path: truth[path] for path in sorted(kept)}
 
 
 def labels_by_pixels(folder):
