@@ -194,7 +194,7 @@ def test_a_zero_shot_eval_reports_its_score_and_what_it_was_billed(pets, cli):
     misread(pets, 3)
     with pets.served("openai") as server:
         assert cli("eval", "truth.csv", "-o", "out", "--price", PRICE, *pets.flags).code == 0
-    assert "Accuracy 75.0%" in lead()
+    assert "Accuracy: 75.0%" in lead()
     assert "and 0 examples" in lead()
     assert table("Score and cost")[0]["Cost of this run"] == dollars(server.bill)
 

@@ -186,19 +186,18 @@ def weighted_share(yes: Mask, weights: Floats, groups: Indices) -> tuple[float, 
     Feuer, 1997). So a few heavy rows widen it even if they all agree. With equal weights and no
     groups, it is Clopper and Pearson's.
     """
-    sizes, parts = np.bincount(groups, weights), np.bincount(groups, weights * yes)
+    sizes = np.bincount(groups, weights)
+    heaviest = sizes.max()
 
-    def lower_limit(parts: Floats) -> float:
-        if not parts.any():
+    def lower_limit(rows: Mask) -> float:
+        if not (parts := np.bincount(groups, weights * rows)).any():
             return 0.0
-        heaviest = sizes.max()
         mean = parts.sum() / (1 + heaviest)
         squares = np.square(parts - mean * sizes).sum() + (mean * heaviest) ** 2
         size = mean * (1 - mean) * (1 + heaviest) ** 2 / squares
         return float(betaincinv(mean * size, (1 - mean) * size, TAIL))
 
-    share = float(np.average(yes, weights=weights))
-    return share, lower_limit(parts), 1 - lower_limit(np.bincount(groups, weights * ~yes))
+    return float(np.average(yes, weights=weights)), lower_limit(yes), 1 - lower_limit(~yes)
 
 
 def gain_interval(gains: Floats, groups: Indices, tail: float = TAIL) -> tuple[float, float]:
