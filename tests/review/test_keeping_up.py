@@ -133,18 +133,13 @@ def test_the_enlarged_view_shows_the_runners_up_with_their_examples(predicted, b
     assert corrections() == {"images/0.png": "cat"}
 
 
-def test_drift_is_shown_with_the_strangest_images(collection, browser, cli, model):
+def test_drift_is_shown(collection, browser, cli, model):
     collection(shots=12)
     cli("label", "images", "-e", "examples", "--model", model)
     record = Path("labels.collection.json")
-    text = record.read_text().replace('"drift":false', '"drift":true')
-    record.write_text(text.replace('"strangest":[]', '"strangest":[5,2]'))
+    record.write_text(record.read_text().replace('"drift":false', '"drift":true'))
     with reviewing(browser, "labels.csv") as page:
         assert "unlike the examples" in page.inner_text("#drift:visible")
-        page.click("#strangest")
-        settle(page)
-        titles = page.locator(".card").evaluate_all("all => all.map(card => card.title)")
-        assert titles == ["images/5.png", "images/2.png"]
 
 
 def test_a_burst_is_decided_at_once_and_undone_at_once(predicted, browser):

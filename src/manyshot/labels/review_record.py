@@ -41,6 +41,8 @@ class Step(_Stored):
     renames_a_class: bool = False
     keys_before: list[str] | None = None
     """The digit keys, if this step gave one of them to another name."""
+    dismissed: list[str] = []
+    """What this step added to the record's."""
 
     @property
     def is_table_wide(self) -> bool:
@@ -59,6 +61,8 @@ class ReviewRecord(_Stored):
     """In order, each class with its new name, or None if it was deleted."""
     keys: list[str] = []
     """The class of each digit key, from 1. It may be one that no longer exists."""
+    dismissed: list[list[str]] = []
+    """For each unfamiliar group that is no new class, the hashes of the images that were shown."""
     steps: list[Step] = []
 
 

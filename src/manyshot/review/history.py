@@ -52,6 +52,9 @@ class History:
         own = self._steps_of_tab.get(tab, ())
         return next((step for step in reversed(self.record.steps) if step.id in own), None)
 
+    def find(self, step_id: str) -> Step | None:
+        return next((step for step in self.record.steps if step.id == step_id), None)
+
     def after(self, step: Step) -> list[Step]:
         return self.record.steps[self._place_of(step) + 1 :]
 
@@ -64,6 +67,16 @@ class History:
     def drop(self, step: Step, with_earlier: bool = False) -> None:
         earlier = [] if with_earlier else self.record.steps[: self._place_of(step)]
         self._keep([*earlier, *self.after(step)])
+
+    def take_back(self, step: Step) -> None:
+        """Drop a step, with what it changed in the record itself."""
+        if step.renames_a_class:
+            del self.record.renamed[-1:]
+        if step.keys_before is not None:
+            self.record.keys = step.keys_before
+        if step.dismissed in self.record.dismissed:
+            self.record.dismissed.remove(step.dismissed)
+        self.drop(step)
 
     def clear(self) -> None:
         if self.record.steps:

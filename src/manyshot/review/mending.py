@@ -90,7 +90,7 @@ def _summary(old: str, new: str | None, is_merge: bool) -> str:
 
 
 def undo(session: Session, only_checks: bool = False) -> list[Json]:
-    """Returns the changed cards, or none where the whole table or its classes have changed.
+    """Returns the changed cards, or none where the step was about more than single rows.
 
     `only_checks` is for the Audit tab, which could not show what else it took back.
     """
@@ -114,11 +114,10 @@ def undo(session: Session, only_checks: bool = False) -> list[Json]:
     corrections = [one for one in step.corrections if _id_of(table, one) not in decided_again]
     reverted = _revert_rows(table, table.corrections, corrections)
     reverted += _revert_rows(table, table.checks, step.checks)
-    if step.renames_a_class:
-        del history.record.renamed[-1:]
-    if step.keys_before is not None:
-        history.record.keys = step.keys_before
-    history.drop(step)
+    history.take_back(step)
+    if step.dismissed:
+        session.revisions.note(session.view, [])
+        return []
     if step.is_table_wide:
         session.reload()
         return []

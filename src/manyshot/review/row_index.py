@@ -1,4 +1,4 @@
-"""The rows as the page lists them: filtered and counted in arrays, and grouped into bursts."""
+"""The rows as the page lists them: filtered and counted in arrays, and put into groups."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -9,7 +9,7 @@ import numpy as np
 from manyshot.core.items import key_or_fault
 from manyshot.core.options import ReadSettings
 from manyshot.core.progress import Progress
-from manyshot.core.task import HUMAN, Example, Labels, Task
+from manyshot.core.task import HUMAN, Example, Labels, Status, Task
 from manyshot.inputs.grouping import GROUP, grouped_items
 from manyshot.labelers.example_bursts import find_bursts
 from manyshot.labelers.local import LocalLabeler
@@ -70,6 +70,9 @@ class RowIndex:
     def total(self, show: Show) -> int:
         return int(self._shown(show).sum())
 
+    def unreviewed(self, numbers: Indices) -> Indices:
+        return numbers[~self._reviewed[numbers]]
+
     def names(self, label: str) -> Labels:
         return names_in_cell(label, self._multi_label)
 
@@ -86,6 +89,37 @@ class RowIndex:
 
     def _code(self, label: str) -> int:
         return self._codes.setdefault(label, len(self._codes))
+
+
+class UnfamiliarGroups:
+    """The table's groups of images that resemble each other and no example."""
+
+    def __init__(self, rows: Sequence[Row]) -> None:
+        self._images = {
+            n: row.content_hash or row.name for n, row in enumerate(rows) if row.unfamiliar
+        }
+        self._group_of: dict[str, int] = {}
+        members = defaultdict(list)
+        for number in sorted(self._images, key=lambda n: _chance_of_a_known_class(rows[n])):
+            group = rows[number].unfamiliar or 0
+            self._group_of[self._images[number]] = group
+            members[group].append(number)
+        self.members = {group: np.array(members[group]) for group in sorted(members)}
+        """Each group's rows, the most typical of it first."""
+
+    def images_of(self, numbers: Iterable[int]) -> list[str]:
+        """Names for rows of a group, which hold after a run has numbered the groups anew."""
+        return [self._images[number] for number in numbers if number in self._images]
+
+    def holding_most_of(self, images: Sequence[str]) -> int | None:
+        votes = Counter(map(self._group_of.get, images))
+        return next((group for group, count in votes.items() if count > len(images) / 2), None)
+
+
+def _chance_of_a_known_class(row: Row) -> float:
+    answer = row.written
+    sure = answer.confidence or 0.0
+    return 1 - sure if answer.status == Status.UNKNOWN else sure
 
 
 class Bursts:

@@ -29,6 +29,7 @@ from manyshot.images.decoding import Decoder
 from manyshot.images.pictures import to_picture
 from manyshot.review.assistance import Explainer
 from manyshot.review.mending import rename_class, undo
+from manyshot.review.new_classes import dismiss_group, unfamiliar_group
 from manyshot.review.page_jobs import audit_queue, class_counts, export, open_audit
 from manyshot.review.session import Session
 from manyshot.review.tabs import StaleView, View, Whole
@@ -134,11 +135,12 @@ class _Actions:
         reads: list[Callable[..., Any]] = [
             *(session.overview, session.page, session.cards, session.burst),
             *(worker.start, worker.status, explainer.why),
-            *(MethodType(job, session) for job in (audit_queue, class_counts)),
+            *(MethodType(job, session) for job in (audit_queue, class_counts, unfamiliar_group)),
         ]
         writes: list[Callable[..., Any]] = [
             *(session.decide, session.accept, session.clear),
-            *(MethodType(job, session) for job in (undo, rename_class, open_audit, export)),
+            *(MethodType(job, session) for job in (undo, rename_class, dismiss_group)),
+            *(MethodType(job, session) for job in (open_audit, export)),
         ]
         self._session, self._writes = session, {action.__name__ for action in writes}
         self._actions = {action.__name__: validate_call(action) for action in (*reads, *writes)}

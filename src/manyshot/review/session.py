@@ -32,16 +32,18 @@ from manyshot.labels.table import LabelTable
 from manyshot.providers.model import PROVIDERS
 from manyshot.review.history import History, change_rows, writing_alone
 from manyshot.review.renaming import Renaming
-from manyshot.review.row_index import Bursts, RowIndex, Show
+from manyshot.review.row_index import Bursts, RowIndex, Show, UnfamiliarGroups
 from manyshot.review.starting import Given
 from manyshot.review.tabs import ELSEWHERE, Revisions, Subject, View, Whole
+from manyshot.stats.arrays import Indices
 from manyshot.store.database import store_folder
 from manyshot.trust.collection_record import record_path
 
 logger = logging.getLogger(__name__)
 
 PAGE_SIZE = 48
-_MOST_OF_A_BURST = 24
+MOST_AT_ONCE = 24
+"""How many images are shown side by side, to get one label."""
 _DIGIT_KEYS = 10
 
 
@@ -54,6 +56,7 @@ class Session:
 
     audit: Audit
     row_index: RowIndex
+    groups: UnfamiliarGroups
     multi_label: bool
     _ids: list[RowId]
     _people: People
@@ -206,6 +209,12 @@ class Session:
         given = {*self.listed, *self.row_index.classes, *self.row_index.example_classes}
         return [name for name in self.row_index.classes_in_use() if name not in given]
 
+    def open_groups(self) -> dict[int, Indices]:
+        """The unfamiliar groups that await an answer, with their rows that are still to review."""
+        dismissed = set(map(self.groups.holding_most_of, self.history.record.dismissed))
+        left = {g: self.row_index.unreviewed(rows) for g, rows in self.groups.members.items()}
+        return {g: rows for g, rows in left.items() if len(rows) > 1 and g not in dismissed}
+
     def _as_decided(self, number: int) -> Row:
         """With the hash of the picture that the person saw."""
         row = self.rows[number]
@@ -253,7 +262,7 @@ class Session:
             "undoes": last and last.summary,
             "undoes_a_check": bool(last and last.checks),
             "drift": record and record.drift,
-            "strangest": [n for n in record.strangest if not self.is_example(n)] if record else [],
+            "groups": [{"group": g, "images": len(rows)} for g, rows in self.open_groups().items()],
             "has_bursts": self.bursts.are_known,
         }
 
@@ -269,7 +278,7 @@ class Session:
     def burst(self, number: int) -> Json:
         """This row, and those of its burst that no person has labelled."""
         others = [n for n in self.bursts.of(number) if n != number and not self._is_human(n)]
-        cards = self.cards([number, *others][:_MOST_OF_A_BURST])
+        cards = self.cards([number, *others][:MOST_AT_ONCE])
         return {"cards": cards, "total": 1 + len(others), "is_guessed": self.bursts.are_guessed}
 
     def _card(self, number: int, row: Row) -> Json:
@@ -292,6 +301,7 @@ class Session:
             "state": state,
             "flagged": row.is_flagged,
             "disputed": self.row_index.names(row.text(DISPUTED)),
+            "unfamiliar": row.unfamiliar,
             "burst": len(self.bursts.of(number)),
         }
 
@@ -401,6 +411,7 @@ class Session:
             if row.content_hash:
                 self._copies[table.content_of(row)].append(number)
         self.row_index = RowIndex(self.rows, self._undecided, len(table.rows), self.multi_label)
+        self.groups = UnfamiliarGroups(table.rows)
         self.decided = dict[int, Answer]()
         self._apply(people.decisions.values())
         self._mark_certified()

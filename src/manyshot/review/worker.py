@@ -17,7 +17,7 @@ from manyshot.encoders.presets import ModelCache
 from manyshot.labelers.factory import ALL_SCORES, SCORES_TO_WEIGH, LabelerFactory
 from manyshot.labelers.local import LocalLabeler
 from manyshot.labelers.running import collect_all
-from manyshot.labels.predictions import PredictedRows
+from manyshot.labels.predictions import PredictedRows, marks_for
 from manyshot.labels.renewing import LastTable, Renewal
 from manyshot.labels.review_record import Step
 from manyshot.labels.row import FLAGGED
@@ -47,15 +47,18 @@ class Worker:
         self._status: Json = {"running": False}
         self._followers: set[str] = set()
         """The tabs that have asked after this work, and so can undo it."""
+        self._joined: Step | None = None
+        """The decision that Undo takes back together with this Relabel."""
 
-    def start(self, work: Work) -> Json:
+    def start(self, work: Work, joins_last_step: bool = False) -> Json:
         if work == "relabel":
             self._session.require_fresh(Whole.AUDIT)
         if not self._status["running"]:
             self._status = {"work": work, "running": True, "stage": "Starting"}
-            self._followers = set()
+            last = self._session.history.last_of(self._session.view.tab)
+            self._followers, self._joined = set(), last if joins_last_step else None
             threading.Thread(target=self._run, args=(work,), daemon=True).start()
-        elif self._status["work"] != work:
+        elif self._status["work"] != work or joins_last_step:
             raise InputError("The model is still busy; try again when it has finished.")
         return self.status()
 
@@ -153,7 +156,7 @@ class Worker:
             labeler.name,
             task,
             with_scores=bool(table.score_columns),
-            marks=[FLAGGED] if settings.catch else [],
+            marks=marks_for(answers, bool(settings.catch)),
             examples=[example for example in examples if example.item.id in given],
         )
         rows = list(run.sheet(table.path.parent).rows)
@@ -162,10 +165,21 @@ class Worker:
                 raise InputError("The labels or classes changed meanwhile; press Relabel again.")
             if file_stamp(session.audit.path) != drawn:
                 raise InputError("A sample was drawn meanwhile, so the labels stay as they were.")
+            joined = self._joined and session.history.find(self._joined.id)
+            if self._joined and not joined:
+                raise InputError(
+                    "The name was taken back meanwhile, so the labels stay as they were."
+                )
             renewal = Renewal(run, rows, LastTable(table, items))
             replacement = replace_table(table, renewal.sheet, record)
             step = Step(summary="the last Relabel", replacement=replacement)
             step.corrections = change_rows(table.corrections, renewal.corrections)
+            if joined and not any(
+                s.is_table_wide for s in (joined, *session.history.after(joined))
+            ):
+                step.summary = f"{joined.summary} and the Relabel that followed"
+                step.corrections += joined.corrections
+                session.history.drop(joined)
             session.history.record.made_classes += made
             session.history.add(step, self._followers)
             session.reload()

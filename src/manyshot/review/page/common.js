@@ -111,10 +111,10 @@ export async function refresh() {
 }
 
 /** Start slow work on the server, or only follow it. Show its progress, and return its outcome. */
-export async function work(name, start = true, seen = view.drawn) {
+export async function work(name, start = true, seen = view.drawn, settings = {}) {
   const [words, bar] = $("work").children;
   try {
-    let status = await (start ? ask("start", { work: name }, seen) : ask("status"));
+    let status = await (start ? ask("start", { work: name, ...settings }, seen) : ask("status"));
     while (status.running) {
       const count = status.total ? `: ${whole(status.done)} of ${whole(status.total)}` : "…";
       words.textContent = status.stage + count;

@@ -1,4 +1,4 @@
-// One image at full size, or its whole burst, beside the picker.
+// One image at full size, or several that are to get one label, beside the picker.
 
 import { $, ask, element, isComposing, pause, percent, shared, view, whole } from "./common.js";
 import { picker } from "./picker.js";
@@ -7,26 +7,31 @@ import { hasLoaded, isBroken, picture, requireLoaded } from "./seen.js";
 let openings = 0;
 /** What to do on closing. Ticks are kept, however the dialog is closed. */
 let onClose = null;
+/** Of several images side by side, the one that Space leaves out. */
+let pointedAt = null;
 
 /**
  * `decide` gets the chosen names; `cardsFor`, which gives the cards that take them or else throws; and the revision that was shown.
- * While `whyNotYet` has a reason, a choice leaves the dialog open and says it.
+ * While `whyNotYet` has a reason, a choice leaves the dialog open and says it. With `none`, it asks a question that closing leaves open.
  */
-function open({ shown, caption, typed = "", ticked, takesDigits, whyNotYet, cardsFor, decide }) {
+function open({ shown, title = "", caption, typed = "", ticked = [], takesDigits, none, whyNotYet, cardsFor, decide }) {
   const seen = view.drawn;
   openings += 1;
   $("shown").replaceChildren(...shown);
+  pointedAt = null;
+  $("detail").ariaLabel = title || "Label this image";
+  $("detail-title").textContent = title;
   $("detail-caption").textContent = caption;
   $("why").replaceChildren();
   $("detail").showModal();
   const done = (names) => {
-    if (whyNotYet?.()) return chooser.warn(whyNotYet());
+    if ((names.length || !none) && whyNotYet?.()) return chooser.warn(whyNotYet());
     onClose = null;
     close();
     decide(names, cardsFor, seen);
   };
-  const chooser = picker($("detail-picker"), { typed, takesDigits, done, ticked: shared.multi_label ? ticked : [] });
-  onClose = () => chooser.newTicks() && decide(chooser.newTicks(), cardsFor, seen);
+  const chooser = picker($("detail-picker"), { typed, takesDigits, none, done, ticked: shared.multi_label ? ticked : [] });
+  onClose = () => !none && chooser.newTicks() && decide(chooser.newTicks(), cardsFor, seen);
   return chooser;
 }
 
@@ -45,6 +50,14 @@ export function enlarge(card, { thumbnail, caption, typed, decide }) {
 }
 
 export function showBurst({ cards, total, is_guessed }, decide) {
+  const rest = total > cards.length ? ` Open the burst again for the other ${whole(total - cards.length)}.` : "";
+  const what = is_guessed ? "look alike, but may show different things, so look at each" : "are of one burst";
+  const caption = `These ${cards.length} images ${what}. They will all get the label that you choose.${rest}`;
+  showSideBySide(cards, { caption, ticked: cards[0].labels, decide });
+}
+
+/** Images that are to get one label, of which any can be left out. `question` is as for `open`. */
+export function showSideBySide(cards, question) {
   const toggle = ({ currentTarget: tile }) => {
     tile.ariaPressed = String(tile.ariaPressed !== "true");
     chooser.focus();
@@ -65,11 +78,15 @@ export function showBurst({ cards, total, is_guessed }, decide) {
     if (whyNotYet()) throw new Error(whyNotYet());
     return chosen().map((tile) => cards[shown.indexOf(tile)]);
   };
-  const rest = total > cards.length ? ` Open the burst again for the other ${whole(total - cards.length)}.` : "";
-  const what = is_guessed ? "look alike, but may show different things, so look at each" : "are of one burst";
-  const caption = `These ${cards.length} images ${what}. They will all get the label that you choose. Click any to leave it out.${rest}`;
+  const caption = `${question.caption}\nClick an image to leave it out, or reach it with ← → and press Space.`;
   $("shown").style.setProperty("--across", Math.ceil(Math.sqrt(cards.length)));
-  const chooser = open({ shown, caption, ticked: cards[0].labels, takesDigits: true, whyNotYet, cardsFor, decide });
+  const chooser = open({ ...question, shown, caption, takesDigits: true, whyNotYet, cardsFor });
+}
+
+function pointAt(tile) {
+  pointedAt?.classList.remove("pointed");
+  pointedAt = tile;
+  tile.classList.add("pointed");
 }
 
 async function explain(card, pick) {
@@ -100,10 +117,15 @@ $("close").onclick = close;
 $("detail").oncancel = (event) => (event.preventDefault(), close());
 $("detail").onkeydown = (event) => {
   if (isComposing(event)) return; // Space picks among an input method's words.
-  // In a burst, Space goes before a name that starts with a digit.
-  if (event.key !== " " || !event.target.matches("input:placeholder-shown") || $("shown").querySelector("button")) return;
+  if (!event.target.matches("input:placeholder-shown")) return;
+  const tiles = [...$("shown").querySelectorAll("button")];
+  const step = tiles.length && { ArrowLeft: -1, ArrowRight: 1 }[event.key];
+  const from = pointedAt ? tiles.indexOf(pointedAt) : Math.min(0, -step);
+  if (step) pointAt(tiles.at((from + step) % tiles.length));
+  else if (event.key === " " && pointedAt) event.repeat || pointedAt.click();
+  else if (event.key === " " && !tiles.length) close();
+  else return; // Among several images, Space otherwise goes before a name that starts with a digit.
   event.preventDefault();
-  close();
 };
 // Escape drops a composition, and leaves the dialog open.
 document.addEventListener("keydown", (event) => {

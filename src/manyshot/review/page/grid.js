@@ -22,8 +22,8 @@ let clicked = null;
 const unsaved = new Map();
 const eyes = watch($("grid"));
 
-export async function openGrid(rows = null) {
-  listing = rows;
+export async function openGrid(rows = null, onlyClass = filter) {
+  [listing, filter] = [rows, onlyClass];
   await refresh();
   if (!shared.classes.some((known) => known.name === filter)) filter = null;
   $("filters").hidden = Boolean(rows);
@@ -83,6 +83,7 @@ function noteOn(card, index) {
   if (card.state === "changed") return card.was.length ? `Was ${card.was.join(", ")}` : "Labelled";
   return [
     card.state === "certified" ? "Certified" : card.flagged && "Flagged",
+    card.unfamiliar && "Unfamiliar",
     card.confidence !== null && `${percent(card.confidence)} sure`,
     card.disputed.length && `the other model said ${card.disputed.join(", ")}`,
   ].filter(Boolean).join(", ");
@@ -150,7 +151,7 @@ export async function showUndone(changed) {
  * Give each card the names that `namesOf` has for it. `seen` is the revision that the person chose them by.
  * `action` is decide, or accept, which never overrules a decision that the card does not show yet.
  */
-async function send(action, chosen, namesOf, seen) {
+export async function send(action, chosen, namesOf, seen) {
   const labels = Object.fromEntries(chosen.map((card) => [card.number, namesOf(card)]));
   const wordsFor = (card) => namesOf(card).join(", ") || "no class";
   const what = chosen.length > 1 ? `${chosen.length} labels, such as “${wordsFor(chosen[0])}”` : `“${wordsFor(chosen[0])}”`;
@@ -164,6 +165,7 @@ async function send(action, chosen, namesOf, seen) {
   update(changed);
   $("saved").textContent = `Saved ${chosen.length > 1 ? `${chosen.length} labels ` : ""}in ${shared.corrections}`;
   await refresh();
+  return changed;
 }
 
 const save = (action, chosen, namesOf, seen = view.drawn) => inTurn(() => send(action, chosen, namesOf, seen));
@@ -260,7 +262,7 @@ function toggle(name) {
 
 function drawClasses() {
   const assigns = listing?.assigns;
-  const filterBy = (name) => () => inTurn(() => ((filter = name), openGrid()));
+  const filterBy = (name) => () => inTurn(() => openGrid(null, name));
   const assign = (name) => () => ($("grid").focus(), atOnce(() => (shared.multi_label ? toggle(name) : decide([name]))));
   const entries = shared.classes.map(({ name, count }) => {
     const entry = choice(name, keyOf(name), assigns ? "" : whole(count), assigns ? assign(name) : filterBy(name));
@@ -281,6 +283,7 @@ function onKey(event) {
     Enter: event.shiftKey ? acceptShown : accept,
     "-": () => decide([]),
     "=": openBurst,
+    "?": () => document.querySelector("#unfamiliar:not([hidden]) button")?.click(),
     Delete: clear,
     Backspace: clear,
     "[": () => inTurn(() => turnPage(-1)),

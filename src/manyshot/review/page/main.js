@@ -4,6 +4,7 @@ import { openAudit } from "./audit.js";
 import { openClasses } from "./classes.js";
 import { $, announce, ask, complain, confirm, element, forgetNews, inTurn, queue, refresh, shared, view, whole, work } from "./common.js";
 import { openGrid, redrawGrid, showUndone, withoutKeys } from "./grid.js";
+import { drawGroups } from "./groups.js";
 
 const tabs = [...document.querySelectorAll("[data-tab]")];
 let tab;
@@ -22,7 +23,7 @@ const LISTINGS = {
   }),
 };
 
-async function open(name, listing = null) {
+async function open(name, listing = null, onlyClass = undefined) {
   tab = name;
   announce("");
   tabs.forEach((button) => (button.ariaCurrent = String(button.dataset.tab === name)));
@@ -31,7 +32,7 @@ async function open(name, listing = null) {
   $("browse").hidden = ["audit", "classes"].includes(name);
   if (name === "audit") return openAudit();
   if (name === "classes") return openClasses();
-  if (name === "review") return openGrid(listing);
+  if (name === "review") return openGrid(listing, onlyClass);
   await openGrid({ numbers: [], empty: "", assigns: true });
   // Not awaited: the other tabs stay usable while the model works.
   const show = (found) => tab === name && openGrid({ ...found, ...LISTINGS[name](found), assigns: true });
@@ -66,9 +67,11 @@ async function undo() {
   announce(hasUndone ? `Took back ${what}.` : "There is nothing to undo here.");
 }
 
-async function offerToRelabel() {
+/** `named` is the class that the last step gave to some of a group. Relabel then completes that step, unasked if nothing is at stake. */
+async function offerToRelabel(named = null) {
   await inTurn(catchUp);
   const seen = view.drawn;
+  if (named && shared.given && !shared.audited && !Object.keys(shared.paid_for).length) return relabel(true, seen, named);
   const given = shared.given ? ` and ${whole(shared.given)} examples` : "";
   const text = [
     `${shared.model} learns from your ${whole(shared.totals.reviewed)} reviewed images${given}, and replaces the model's labels in ${shared.table}.`,
@@ -77,20 +80,24 @@ async function offerToRelabel() {
     shared.predicted && !shared.given ? "To learn from earlier examples too, start the review with --examples." : "",
     shared.audited ? "This voids the audit and its certificate." : "",
   ].join(" ");
-  if (await confirm({ title: "Relabel?", text, yes: "Relabel" })) relabel(true, seen);
+  if (await confirm({ title: named ? `Relabel, to find more of “${named}”?` : "Relabel?", text, yes: "Relabel" })) relabel(true, seen, named);
 }
 
 /** Without `start`, it follows a Relabel that was begun before this page loaded. */
-async function relabel(start, seen) {
+async function relabel(start, seen, named = null) {
   try {
-    $("relabel").disabled = isRelabelling = true;
-    const { changed, examples, dropped, copy } = await work("relabel", start, seen).finally(() => (isRelabelling = false));
-    await withoutKeys(inTurn(() => open("review")));
+    $("relabel").disabled = $("unfamiliar").hidden = isRelabelling = true;
+    const outcome = work("relabel", start, seen, { joins_last_step: Boolean(named) });
+    const { changed, examples, dropped, copy } = await outcome.finally(() => (isRelabelling = false));
+    if (named) shared.show = $("show").value = "open";
+    await withoutKeys(inTurn(() => open("review", null, named ?? undefined)));
+    const more = named ? `Below are the other images that the model now calls “${named}”, for you to review. ` : "";
     const gone = dropped.map((name) => ` The class “${name}” had no example left, and is gone.`).join("");
-    announce(`Relabelled from ${whole(examples)} examples: ${whole(changed)} labels changed. The last table is kept as ${copy}.${gone}`);
+    announce(`${more}Relabelled from ${whole(examples)} examples: ${whole(changed)} labels changed. The last table is kept as ${copy}.${gone}`);
   } catch (error) {
     $("relabel").disabled = false;
     complain(error);
+    queue(refresh);
   }
 }
 
@@ -115,7 +122,7 @@ document.addEventListener("overview", () => {
   $("undo").title = shared.can_undo ? `Take back ${shared.undoes}` : "";
   $("relabel").disabled = isRelabelling || (!reviewed && !shared.given);
   $("drift").hidden = !shared.drift || tab === "audit";
-  $("strangest").hidden = !shared.strangest.length;
+  drawGroups(isRelabelling || tab === "audit" ? [] : shared.groups, offerToRelabel);
   document.querySelector("[data-tab=audit]").disabled = !shared.predicted;
 });
 document.addEventListener("keydown", (event) => {
@@ -142,9 +149,8 @@ window.addEventListener("focus", askForNews);
 document.addEventListener("visibilitychange", askForNews);
 tabs.forEach((button) => (button.onclick = () => inTurn(() => open(button.dataset.tab))));
 $("review-rest").onclick = () => inTurn(() => ((shared.show = $("show").value = "open"), open("review")));
-$("strangest").onclick = () => inTurn(() => open("review", { numbers: shared.strangest, intro: "These images are the least like the examples." }));
 $("undo").onclick = () => ($("grid").focus(), withoutKeys(inTurn(undo), 0));
-$("relabel").onclick = offerToRelabel;
+$("relabel").onclick = () => offerToRelabel();
 $("export").onclick = $("export-certified").onclick = offerToExport;
 
 inTurn(async () => {

@@ -35,9 +35,9 @@ function rankOf(name, text) {
 /**
  * Fill `host` with a picker. `done` gets the chosen names; none means that no class fits.
  * `ticked` are the labels that an image has already. With `takesDigits`, a digit gives its class without Enter.
- * For `isCheck`, Enter alone never answers "none".
+ * For `isCheck`, Enter alone never answers "none". `none` is what to call that answer, where it means something else.
  */
-export function picker(host, { typed = "", ticked = [], takesDigits = false, isCheck = false, done }) {
+export function picker(host, { typed = "", ticked = [], takesDigits = false, isCheck = false, none = "", done }) {
   const names = new Set(ticked);
   const list = element("div", { className: "choices" });
   /** Holds the last option, which is no known class. It is outside the list, so it never scrolls out of sight. */
@@ -76,6 +76,7 @@ export function picker(host, { typed = "", ticked = [], takesDigits = false, isC
       return [];
     }
     if (text) return [...ranks.keys()].some((name) => folded(name) === folded(text)) ? [] : [choice(text, "", "new class", () => pick(text))];
+    if (none && !names.size) return [choice(none, shared.multi_label ? "" : "-", "", () => done([]))];
     if (shared.multi_label) return [choice(`Save: ${[...names].join(", ") || "no class"}`, "↵", "", () => done([...names]))];
     return [choice("No class fits", "-", "", () => done([]))];
   }
@@ -94,7 +95,7 @@ export function picker(host, { typed = "", ticked = [], takesDigits = false, isC
     options[placeOf(ticking)]?.scrollIntoView({ block: "nearest" });
     // A slip of the fingers must not make a class: that takes Enter twice. Nor is "plane" taken for "airplane".
     if (text) highlight(ranks.get(found[0]) < 2 ? 0 : -1);
-    else highlight(shared.multi_label && (names.size || !isCheck) ? options.length - 1 : -1);
+    else highlight(shared.multi_label && (names.size || !(isCheck || none)) ? options.length - 1 : -1);
   }
 
   const placeOf = (name) => [...list.children].findIndex((option) => option.title === name);
