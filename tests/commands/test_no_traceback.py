@@ -65,7 +65,7 @@ def test_the_longest_name_can_be_labelled_into_and_exported(pets, cli):
     with pets.served():
         assert [cli(*LABEL, "-o", name, *pets.flags).code for _ in range(2)] == [0, 0]
     assert cli("export", name, "-o", "sorted").code == 0
-    assert "too long" in cli("certify", name, "--max-error", "0.3", "--draw", "5").err
+    assert "too long" in cli("certify", name, "--max-error", "0.6", "--draw", "5").err
 
 
 @pytest.mark.skipif(os.name != "posix", reason="Needs pipes and links")

@@ -3,7 +3,7 @@ from itertools import combinations
 import numpy as np
 import pytest
 
-from manyshot.trust.bounds import certified_rows, likely_certified
+from manyshot.trust.bounds import certified_rows, fewest_checks
 
 
 def sample(size, checks, seed):
@@ -13,6 +13,7 @@ def sample(size, checks, seed):
 @pytest.mark.parametrize(("max_error", "enough"), [(0.05, 59), (0.01, 299)])
 def test_flawless_checks_take_the_textbook_number(max_error, enough):
     confidence, wrong = np.ones(100_000), np.zeros(100_000, dtype=bool)
+    assert enough - 2 < fewest_checks(100_000, max_error, 0.05) <= enough
     for checks, certifies in ((enough, True), (enough - 2, False)):
         checked = sample(100_000, checks, 0)
         assert certified_rows(confidence, checked, wrong, max_error, 0.05).all() == certifies
@@ -46,15 +47,3 @@ def test_rows_of_equal_confidence_stand_or_fall_together():
     confidence, wrong = np.repeat([0.9, 0.5], 500), np.arange(1000) >= 900
     certified = certified_rows(confidence, sample(1000, 300, 0), wrong, 0.05, 0.05)
     assert certified.tolist() == [True] * 500 + [False] * 500
-
-
-def test_the_forecast_is_near_what_calibrated_labels_get():
-    generator = np.random.default_rng(0)
-    confidence = 1 - generator.random(3000) ** 8 / 2
-    sizes = [
-        certified_rows(
-            confidence, sample(3000, 500, seed), generator.random(3000) > confidence, 0.03, 0.04
-        ).sum()
-        for seed in range(1, 31)
-    ]
-    assert likely_certified(confidence, 500, 0.03, 0.04) == pytest.approx(np.median(sizes), rel=0.1)

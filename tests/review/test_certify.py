@@ -228,7 +228,8 @@ def test_a_correction_that_overrules_a_check_is_named(pets, cli):
 def test_a_table_without_confidences_gets_a_forecast(pets, cli):
     rewrite(lambda rows: [{"image": row["image"], "label": row["label"]} for row in rows])
     plan = cli(*CERTIFY, "--max-error", "0.1", "--json").json
-    assert {"draw": plan["suggested_draw"], "coverage": 1} in plan["forecast"]
+    (suggested,) = (row for row in plan["forecast"] if row["draw"] == plan["suggested_draw"])
+    assert suggested["coverage"] > 0.6
     assert "With no confidences" in cli(*CERTIFY, "--max-error", "0.1").out
 
 
@@ -249,3 +250,16 @@ def test_certifying_again_keeps_an_added_column_and_a_copy_of_an_edited_label(pe
     assert (row["note"], list(Path().glob("*.before-*"))) == ("blurred", [])
     assert certify_after(label="mine") == row
     assert read_rows("labels.certified.before-1.csv")[0]["label"] == "mine"
+
+
+def test_several_labels_are_listed_by_class_and_not_by_combination(pets, cli):
+    labels = ("a;b", "b;c", "a;b;c")
+    rewrite(lambda rows: [row | {"label": labels[n % 3]} for n, row in enumerate(rows)])
+    cli(*DRAW, 300)
+    rows = [(row["image"], row["label"]) for row in read_rows("labels.csv")]
+    write_rows("labels.checks.csv", [("image", "label"), (rows[0][0], "a"), *rows[1:]])
+    assert cli(*CERTIFY, "--json").json["classes"] == {
+        "a": {"labelled": 200, "certified": 199, "checked": 200, "wrong": 0},
+        "b": {"labelled": 300, "certified": 299, "checked": 300, "wrong": 1},
+        "c": {"labelled": 200, "certified": 200, "checked": 200, "wrong": 0},
+    }

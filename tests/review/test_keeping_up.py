@@ -83,28 +83,6 @@ def test_the_certificate_adds_up_and_ends_in_an_export(predicted, browser, cli):
     assert len(list(Path("labels-sorted-1/cat").iterdir())) == 20
 
 
-def test_a_hopeless_further_round_is_said_to_be_so_before_it_is_drawn(predicted, browser, cli):
-    found = audit(cli, predicted(tests=90, wrong=60), 20, max_error=0.05)
-    assert found["next_round"] == {"likely_added": 0, "saves_work": False}
-    assert found["certified"] + found["human_only"] + found["for_review"] == 90
-    assert "is unlikely to certify any more" in cli("certify", "labels.csv").out
-    with reviewing(browser, "labels.csv") as page:
-        page.click("[data-tab=audit]")
-        page.click("#draw-more")
-        assert "unlikely to certify any more" in page.inner_text("#confirm[open]")
-        page.click("#confirm [value=no]")
-        settle(page)
-    assert len(read_rows("labels.checks.csv")) == 20
-
-
-def test_a_further_round_that_will_help_is_forecast_well(predicted, cli):
-    pets = predicted(tests=300, wrong=0)
-    first = audit(cli, pets, 25, max_error=0.1)
-    assert (first["certified"], first["next_round"]["saves_work"]) == (0, True)
-    second = audit(cli, pets, 25, max_error=0.1)
-    assert first["next_round"]["likely_added"] == second["certified"] - 50 == 250
-
-
 @pytest.mark.parametrize("by", ["relabel", "label", "an edit"])
 def test_a_void_certificate_loses_its_name(predicted, cli, model, by):
     audit(cli, predicted(tests=30, wrong=0), 20)
@@ -189,7 +167,7 @@ def test_an_open_page_learns_of_an_audit_from_the_command_line(predicted, cli):
 
 def test_relabel_leaves_a_sample_that_was_drawn_while_it_ran(predicted, model, monkeypatch, cli):
     def drawing_meanwhile(*arguments):
-        page.ask("open_audit", max_error=0.3, per_class=False, draw=4)
+        page.ask("open_audit", max_error=0.6, per_class=False, draw=4)
         return assess(*arguments)
 
     predicted()

@@ -81,7 +81,7 @@ def test_after_a_merge_no_confidence_is_calibrated(collection, cli, model):
 def test_mending_a_class_leaves_the_checks_as_they_were_made(predicted):
     predicted()
     page = Page()
-    (number,) = page.ask("open_audit", max_error=0.5, per_class=False, draw=1)["queue"]
+    (number,) = page.ask("open_audit", max_error=0.99, per_class=False, draw=1)["queue"]
     page.ask("decide", labels={number: ["dgo"]}, is_check=True)
     page.ask("rename_class", old="dgo", new=None)
     assert classes(page) == ["cat", "dog", "fox"]
@@ -137,7 +137,7 @@ def test_another_class_with_no_example_stops_relabel_and_says_how_to_go_on(predi
 @pytest.mark.usefixtures("misspelt")
 def test_undo_never_replaces_a_table_that_was_edited_or_audited_since(cli, model):
     record = Path("labels.review.json").read_bytes()
-    cli("certify", "labels.csv", "--max-error", "0.5", "--draw", "2")
+    cli("certify", "labels.csv", "--max-error", "0.99", "--draw", "2")
     assert "void the audit" in Page(model=model).ask("undo")["error"]
     Path("labels.review.json").write_bytes(record)
     Path("labels.csv").write_text(Path("labels.csv").read_text().replace("fox", "owl"))
@@ -148,7 +148,7 @@ def test_undo_never_replaces_a_table_that_was_edited_or_audited_since(cli, model
 def test_a_check_cannot_be_undone_once_its_round_was_finished_elsewhere(predicted):
     predicted()
     page = Page()
-    first, _ = page.ask("open_audit", max_error=0.5, per_class=False, draw=2)["queue"]
+    first, _ = page.ask("open_audit", max_error=0.99, per_class=False, draw=2)["queue"]
     page.ask("decide", labels={first: ["cat"]}, is_check=True)
     rows = [(row["image"], "cat") for row in read_rows("labels.checks.csv")]
     write_rows("labels.checks.csv", [("image", "label"), *rows])

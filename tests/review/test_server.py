@@ -191,7 +191,7 @@ def test_mislabelled_examples_and_conflicting_copies_are_listed(predicted, model
 def test_a_finished_audit_cannot_be_undone(predicted):
     predicted()
     page = Page()
-    first, second = page.ask("open_audit", max_error=0.5, per_class=False, draw=2)["queue"]
+    first, second = page.ask("open_audit", max_error=0.99, per_class=False, draw=2)["queue"]
     page.ask("decide", labels={first: ["cat"]}, is_check=True)
     page.ask("undo")
     assert page.ask("audit_queue")["checked"] == 0
@@ -204,7 +204,7 @@ def test_a_finished_audit_cannot_be_undone(predicted):
 def test_a_check_on_the_page_replaces_a_models(predicted):
     predicted()
     page = Page()
-    (number,) = page.ask("open_audit", max_error=0.5, per_class=False, draw=1)["queue"]
+    (number,) = page.ask("open_audit", max_error=0.99, per_class=False, draw=1)["queue"]
     rows = [("image", "label", "source"), (f"images/{number}.png", "cat", "some-model")]
     write_rows("labels.checks.csv", rows)
     page.ask("decide", labels={number: ["cat"]}, is_check=True)

@@ -19,6 +19,8 @@ SLOW = """() => {
 def draw(page, size=14):
     page.click("[data-tab=audit]")
     settle(page)
+    page.fill("#max-error", "50")
+    press(page, "Tab")
     page.fill("#draw", str(size))
     press(page, "Enter")
     page.click("#yes")
@@ -74,7 +76,7 @@ def test_a_double_click_checks_one_image_and_undo_there_reaches_only_checks(pred
         page.dblclick("#audit-picker .choice", delay=80)
         settle(page)
         assert page.inner_text("#audit-count") == "Image 2 of 14"
-        assert "at most 5%" in page.inner_text("#audit-bound")
+        assert "at most 50%" in page.inner_text("#audit-bound")
         page.click("[data-tab=review]")
         settle(page)
         press(page, "Enter")
@@ -110,7 +112,7 @@ def test_new_classes_can_be_typed_and_shift_no_key(predicted, browser):
 def test_a_second_tab_cannot_change_a_check(predicted):
     predicted()
     page = Page()
-    (number,) = page.ask("open_audit", max_error=0.5, per_class=False, draw=1)["queue"]
+    (number,) = page.ask("open_audit", max_error=0.99, per_class=False, draw=1)["queue"]
     page.ask("decide", labels={number: ["cat"]}, is_check=True)
     assert "stands" in page.ask("decide", labels={number: ["dog"]}, is_check=True)["error"]
     assert [row["label"] for row in read_rows("labels.checks.csv")] == ["cat"]

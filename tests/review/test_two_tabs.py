@@ -195,9 +195,9 @@ def test_undo_says_so_if_the_other_tab_has_decided_again(tabs, label):
 
 def test_a_stale_tab_can_neither_draw_nor_void_an_audit_that_it_has_not_seen(predicted, cli):
     pets, stale = predicted(), Tab()
-    audit(cli, pets, 4)
+    audit(cli, pets, 4, max_error=0.6)
     for refused in (
-        stale.ask("open_audit", max_error=0.3, per_class=False, draw=4),
+        stale.ask("open_audit", max_error=0.6, per_class=False, draw=4),
         stale.ask("start", work="relabel"),
         stale.ask("rename_class", old="cat", new="dog"),
     ):

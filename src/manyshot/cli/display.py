@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from manyshot.core.terminal import printable
-from manyshot.core.wording import abridged, counted, dollars, in_points, percent
+from manyshot.core.wording import abridged, counted, dollars, in_points, percent, useless_flags
 
 EXIT_WITH_FAILURES, EXIT_STOPPED = 3, 4
 
@@ -374,6 +374,7 @@ def _catch(s: Summary) -> Iterator[str]:
             f"Flagged {flagged} for a person, to catch about {rate}% of "
             f"{names}{caveat}. manyshot certify can bound the misses."
         )
+    yield from filter(None, [useless_flags(s["flagged"], s["items"])])
     if s.get("to_catch"):
         yield f"The flags caught {s['caught']:,} of the {s['to_catch']:,} in the truth."
 

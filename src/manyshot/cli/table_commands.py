@@ -20,7 +20,7 @@ from manyshot.core.options import (
 )
 from manyshot.core.paths import as_path
 from manyshot.core.terminal import printable
-from manyshot.core.wording import abridged, counted, percent
+from manyshot.core.wording import abridged, counted, percent, upper_limit
 
 Predictions = Annotated[Path, Argument(help="A table of predictions, such as labels.csv.")]
 
@@ -202,55 +202,51 @@ def export(
 
 def _plan(s: Summary, table: str) -> Iterator[str]:
     yield f"To certify {counted(s['labelled'], 'label')} at {_target(s)}:"
-    rows = [(f"{f['draw']:>13,}", f"{f['coverage']:.0%}") for f in s["forecast"]]
-    yield from display.table([("Rows to check", "Likely certified"), *rows])
+    rows = [
+        (f"{f['draw']:>13,}", f"{f['coverage']:>21.0%}", f"{f['low']:.0%} to {f['high']:.0%}")
+        for f in s["forecast"]
+    ]
+    yield from display.table([("Rows to check", "Certified, on average", "8 times in 10"), *rows])
+    if s["not_certifiable"]:
+        rest = counted(s["not_certifiable"], "flagged or unfamiliar row")
+        yield f"No audit certifies the {rest}, which a person must see."
+    yield from filter(None, [s["useless_flags"]])
     if not s["has_confidences"]:
         yield "With no confidences, this supposes that the labels are well within the bound."
     elif not s["calibrated"]:
         yield "The confidences are not calibrated, so this forecast is rough. The bound is not."
     if "catch" in s:
-        yield from _miss_forecast(s["catch"], s["labelled"])
+        yield from _miss_forecast(s["catch"])
     flags = f"--max-error {s['max_error']}" + (" --per-class" if s["per_class"] else "")
     if s["suggested_draw"]:
-        if not s["saves_work"]:
-            yield f"Reviewing the {counted(s['for_review'], 'open row')} is probably less work."
+        rows_left = counted(s["for_review"], "open row")
+        if s["saves_work"]:
+            yield f"Against reviewing the {rows_left}, an audit saves about {s['likely_saved']:,}."
+        else:
+            yield f"Reviewing the {rows_left} is probably less work."
         yield f"Suggested: manyshot certify {table} {flags} --draw {s['suggested_draw']}"
     else:
-        yield "No sample is likely to certify any label, so none is suggested."
+        yield "No sample short of every row is likely to certify any label, so none is suggested."
         yield "Add examples, allow more error, or review the rows."
 
 
-def _miss_forecast(catch: Summary, rows: int) -> Iterator[str]:
+def _miss_forecast(catch: Summary) -> Iterator[str]:
     names = abridged(catch["classes"])
     supposing = ", even if none is" if catch["supposes_no_misses"] else ""
     yield f"The share of {names} that may be missed{supposing}:"
-    bounds = [(f"{f['draw']:>13,}", f"{f['miss_bound']:.0%}") for f in catch["forecast"]]
+    bounds = [(f"{f['draw']:>13,}", upper_limit(f["miss_bound"])) for f in catch["forecast"]]
     yield from display.table([("Rows to check", "Likely bound"), *bounds])
-    yield _checks_needed(catch, rows)
-
-
-def _checks_needed(catch: Summary, rows: int) -> str:
-    aim = f"that {catch['rate']:.0%} are caught"
-    if catch["checks_needed"] is None:
-        return f"No sample is likely to show {aim}; it takes more examples, and label --catch."
-    return f"Showing {aim} would take about {catch['checks_needed']:,} checks of the {rows:,} rows."
+    yield catch["finding"]
 
 
 def _misses(s: Summary) -> Iterator[str]:
     missed = sorted(s["misses"].items(), key=lambda pair: -pair[1]["miss_rate"])
     rows = [
-        (name, f"{m['missed']:,} of {m['in_checks']:,}", f"{m['miss_bound']:.0%}")
+        (name, f"{m['missed']:,} of {m['in_checks']:,}", upper_limit(m["miss_bound"]))
         for name, m in missed[: display.CLASSES_TO_LIST]
     ]
     yield from display.table([("True class", "Checks missed", "Share missed, at most"), *rows])
-    if catch := s.get("catch"):
-        yield (
-            f"Of {counted(catch['in_checks'], 'check')} that showed {abridged(catch['classes'])}, "
-            f"{catch['missed']:,} had no flag. With {s['confidence']:.0%} confidence, at most "
-            f"{percent(catch['miss_bound'])} of such images are missed."
-        )
-        if not catch["is_shown"]:
-            yield _checks_needed(catch, s["labelled"])
+    yield from filter(None, [s.get("catch", {}).get("finding"), s["useless_flags"]])
 
 
 def _checking(s: Summary, table: str) -> Iterator[str]:
@@ -288,17 +284,11 @@ def _certificate(s: Summary, table: str) -> Iterator[str]:
     )
     if s["for_review"]:
         yield f"{counted(s['for_review'], 'row')} left for: manyshot review {table}"
+    if s["must_be_seen"]:
+        yield f"{s['must_be_seen']:,} of those are flagged or unfamiliar, which no audit certifies."
     if s["next_round"]:
-        yield _further_round(s["next_round"], s["next_draw"])
+        yield f"{s['next_round']['finding']} To draw it, add --draw {s['next_draw']}."
     yield f"Wrote {s['output']}"
-
-
-def _further_round(forecast: Summary, size: int) -> str:
-    start = f"A further round (--draw {size})"
-    if not forecast["likely_added"]:
-        return f"{start} is unlikely to certify any more, so review them instead."
-    advice = "" if forecast["saves_work"] else ", but reviewing them is less work"
-    return f"{start} would likely certify {forecast['likely_added']:,} more{advice}."
 
 
 def _target(s: Summary) -> str:

@@ -10,6 +10,11 @@ def percent(share: float) -> str:
     return f"{share:.1%}"
 
 
+def upper_limit(share: float) -> str:
+    """In whole percent, and rounded up so that it stays a limit."""
+    return f"{math.ceil(100 * share - 1e-9)}%"
+
+
 def in_points(difference: float) -> str:
     """A difference of two shares, in percentage points."""
     return f"{round(100 * difference, 1) or 0:+.1f}"
@@ -39,6 +44,17 @@ def counted(number: int, noun: str) -> str:
 def abridged(names: Iterable[str]) -> str:
     listed = list(names)
     return ", ".join(listed[:_NAMES_TO_LIST]) + (", ..." if len(listed) > _NAMES_TO_LIST else "")
+
+
+def useless_flags(flagged: int, rows: int) -> str | None:
+    """What to tell someone whose flags cover most of the rows. None if they do not."""
+    if 2 * flagged <= rows:
+        return None
+    return (
+        f"The flags cover {flagged / rows:.0%} of the rows, so they are of no use for saving work. "
+        "To narrow them, mend any wrong examples, add more of the classes to catch and of what "
+        "they are mistaken for, or accept more misses with a lower label --catch-rate."
+    )
 
 
 def flag(option: str) -> str:

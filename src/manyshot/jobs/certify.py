@@ -1,8 +1,12 @@
 """The `certify` job: suggest a sample, draw it, and once checked, mark what it vouches for."""
 
 import logging
+import math
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cache
+from itertools import chain
 from pathlib import Path
 from typing import Self
 
@@ -11,7 +15,7 @@ import numpy as np
 from manyshot.core.errors import InputError
 from manyshot.core.summary import Json
 from manyshot.core.task import HUMAN
-from manyshot.core.wording import counted
+from manyshot.core.wording import abridged, counted, upper_limit, useless_flags
 from manyshot.inputs.class_names import split_label
 from manyshot.inputs.listing import natural_order
 from manyshot.labels.audit import RISK, Audit
@@ -19,10 +23,14 @@ from manyshot.labels.certified import set_aside_if_void, write_certified
 from manyshot.labels.checked_sample import CheckedSample, checks_to_show, likely_miss_bound
 from manyshot.labels.row import CERTIFIED, FLAGGED, same_labels
 from manyshot.labels.table import LabelTable
-from manyshot.stats.arrays import Mask
+from manyshot.stats.arrays import Counts, Floats, Mask
 from manyshot.trust.settings import DEFAULT_CATCH_RATE, read_catch
 
 logger = logging.getLogger(__name__)
+
+# The sizes to forecast, in multiples of what would do if no label were wrong.
+_MULTIPLES = (1.2, 2, 3, 4, 6, 9)
+_RANGE = (0.1, 0.9)
 
 
 @dataclass(frozen=True)
@@ -38,12 +46,16 @@ class CertifySettings:
 
 
 def certify_job(predictions: Path, settings: CertifySettings) -> Json:
+    if settings.max_error is not None and not 0 < settings.max_error < 1:
+        raise InputError("--max-error is a share between 0 and 1, such as 0.03 for 3%.")
+    if settings.draw is not None and settings.draw < 1:
+        raise InputError("--draw must be a whole number, 1 or more.")
     audit = Audit(LabelTable(predictions))
     set_aside_if_void(audit)
     if audit.is_void and settings.max_error is None:
         raise InputError(
-            f"The labels in {predictions} changed after the sample was drawn, which voids the "
-            "certificate; start again with --max-error."
+            f"The labels or flags in {predictions} changed after the sample was drawn, which voids "
+            "the certificate; start again with --max-error."
         )
     if audit.is_void:
         logger.warning("The labels changed after the last draw, which voids its certificate.")
@@ -94,34 +106,46 @@ def _heading(audit: Audit, max_error: float, per_class: bool) -> Json:
         "max_error": max_error,
         "confidence": 1 - RISK,
         "per_class": per_class,
+        "not_certifiable": int((~audit.certifiable).sum()),
+        "useless_flags": useless_flags(
+            sum(row.is_flagged for row in audit.table.rows), len(audit.table.rows)
+        ),
     }
 
 
 def _plan(audit: Audit, max_error: float, per_class: bool) -> Json:
-    forecast, people, count = (
-        audit.forecast(max_error, per_class),
-        audit.table.people(),
-        len(audit.rows),
-    )
-    rows = list(map(audit.table_row, range(count)))
-    surest_first = np.argsort(-audit.confidence, kind="stable")
-    is_open = np.array([not people.label_of(row) for row in rows])
-    hopeful = {
-        size: size + is_open[surest_first[round(share * count) :]].sum() * (1 - size / count)
-        for size, share in forecast
-        if share and size < count
-    }
-    # The least work in all: checking the sample, then reviewing what it does not certify.
-    suggested = min(hopeful, key=hopeful.__getitem__, default=None)
+    count, people = len(audit.rows), audit.table.people()
+    is_open = np.array([not people.label_of(audit.table_row(index)) for index in range(count)])
+    needs = audit.flawless_draws(max_error, per_class)
+    flawless = len(needs) * np.median([need for need in needs if need < math.inf] or [count])
+    sizes = sorted({min(10 * math.ceil(flawless * n / 10), count) for n in _MULTIPLES})
+    trials = {size: audit.simulate(size, max_error, per_class, is_open) for size in sizes}
+    chances = {size: float(np.mean(trials[size].certified > 0)) for size in sizes}
+    # A check of an open row is also its review.
+    saved = {size: trials[size].spared.mean() - size * (~is_open).mean() for size in sizes}
+    hopeful = [size for size in sizes if size < count and chances[size] > _RANGE[0]]
+    suggested = max(hopeful, key=lambda size: (min(chances[size], 0.5), saved[size]), default=None)
     return {
         "stage": "planning",
-        "forecast": [{"draw": size, "coverage": share} for size, share in forecast],
+        "forecast": [
+            {"draw": size, "chance": chances[size]}
+            | _with_range("coverage", trials[size].certified / count)
+            for size in sizes
+        ],
+        "fewest_draw": audit.fewest_draw(max_error, per_class),
         "suggested_draw": suggested,
         "for_review": int(is_open.sum()),
-        "saves_work": bool(suggested and hopeful[suggested] < is_open.sum()),
+        "likely_saved": round(saved[suggested]) if suggested else 0,
+        "saves_work": bool(suggested and round(saved[suggested]) > 0),
         "has_confidences": bool(audit.confidence.any()),
-        "calibrated": all(row.predicted.calibrated for row in rows),
+        "calibrated": audit.is_calibrated,
     }
+
+
+def _with_range(name: str, outcomes: Counts | Floats) -> dict[str, float]:
+    """The mean, and a range that holds it and at least 8 outcomes in 10."""
+    mean, (low, high) = float(outcomes.mean()), np.quantile(outcomes, _RANGE).tolist()
+    return {name: mean, "low": min(low, mean), "high": max(high, mean)}
 
 
 def _certificate(audit: Audit) -> Json:
@@ -143,38 +167,59 @@ def _certificate(audit: Audit) -> Json:
         )
     output = write_certified(table, rows)
     certified = [i for i, number in enumerate(audit.numbers) if rows[number].cells[CERTIFIED]]
-    wrong = audit.wrong().nonzero()[0].tolist()
-    groups = {"labelled": range(len(audit.rows)), "certified": certified}
-    tallies = {
-        name: Counter(audit.rows[index].label for index in members)
-        for name, members in (groups | {"checked": list(answers), "wrong": wrong}).items()
-    }
     states = [(row.cells[CERTIFIED], bool(row.edited)) for row in rows]
     parts, is_open = Counter(states), np.array([not any(states[n]) for n in audit.numbers])
     return {
         "stage": "certified",
-        "wrong": len(wrong),
+        "wrong": int(audit.wrong().sum()),
         "certified": len(certified),
         "coverage": len(certified) / len(audit.rows),
         "for_review": parts[False, False],
+        "must_be_seen": int((is_open & ~audit.certifiable).sum()),
         "certified_and_human": parts[True, True],
         "human_only": parts[False, True],
-        "classes": {
-            label: {name: tally[label] for name, tally in tallies.items()}
-            for label in sorted(tallies["labelled"], key=natural_order)
-        },
+        "classes": _by_class(audit, certified),
         "next_draw": audit.next_draw,
-        "next_round": _next_round(audit, is_open) if audit.next_draw and is_open.any() else None,
+        "next_round": _next_round(audit, is_open),
         "output": str(output),
     }
 
 
-def _next_round(audit: Audit, is_open: Mask) -> Json:
-    """It saves work if it settles more open rows, checked or certified, than it takes checks."""
-    assert audit.terms
-    added = audit.likely_added(is_open)
-    checked = int((audit.in_sample(audit.terms.rounds + 1) & is_open).sum())
-    return {"likely_added": added, "saves_work": added + checked > audit.next_draw}
+def _by_class(audit: Audit, certified: list[int]) -> Json:
+    """A row counts for each class of its label, and as wrong for those that its check lacks."""
+    names, answers = cache(audit.table.names), audit.answers()
+    said = [names(row.label) for row in audit.rows]
+    tallies: dict[str, Iterable[Iterable[str]]] = {
+        "labelled": said,
+        "certified": [said[index] for index in certified],
+        "checked": [said[index] for index in answers],
+        "wrong": [{*said[index]} - {*names(check.label)} for index, check in answers.items()],
+    }
+    counts = {key: Counter(chain.from_iterable(labels)) for key, labels in tallies.items()}
+    return {
+        name: {key: count[name] for key, count in counts.items()}
+        for name in sorted(counts["labelled"], key=natural_order)
+    }
+
+
+def _next_round(audit: Audit, is_open: Mask) -> Json | None:
+    """None where a further round has nothing to certify, or would be refused."""
+    terms, size = audit.terms, audit.next_draw
+    if not (terms and size and (is_open & audit.certifiable).any()):
+        return None
+    if not audit.next_round_can_certify():
+        return None
+    trials = audit.simulate(len(audit.drawn) + size, terms.max_error, terms.per_class, is_open)
+    added = {key: round(rows) for key, rows in _with_range("likely_added", trials.spared).items()}
+    repeated = (audit.in_sample(terms.rounds + 1) & ~is_open).sum() - len(audit.drawn)
+    saves_work = bool(added["likely_added"] > repeated)
+    finding = f"A further round of {counted(size, 'check')} "
+    if np.mean(trials.spared > 0) <= _RANGE[0]:
+        finding += "is unlikely to certify any more, so review the rest instead."
+    else:
+        finding += "would certify about {likely_added:,} more ({low:,} to {high:,})".format(**added)
+        finding += "." if saves_work else ", but reviewing the rest is less work."
+    return added | {"saves_work": saves_work, "finding": finding}
 
 
 @dataclass(frozen=True)
@@ -213,16 +258,26 @@ class _Catching:
         """With nothing to go by, it supposes the best: that the labels are right."""
         missed, caught = self.likely or (0, int(self.flagged.sum()))
         bounds = [likely_miss_bound(self.flagged, missed, caught, size) for size in sizes]
-        return self._heading(missed, caught) | {
+        heading = self._heading(missed, caught)
+        return heading | {
             "forecast": [{"draw": n, "miss_bound": b} for n, b in zip(sizes, bounds, strict=True)],
             "supposes_no_misses": self.likely is None,
+            "finding": self._checks_needed(heading["checks_needed"]),
         }
 
     def result(self, sample: CheckedSample) -> Json:
         found = sample.misses(self.classes, self.flagged)
         estimates = found["estimated_missed"], found["estimated_caught"]
         heading = self._heading(*(estimates if found["in_checks"] else self.likely or estimates))
-        return heading | found | {"is_shown": found["miss_bound"] <= 1 - self.rate}
+        is_shown = found["miss_bound"] <= 1 - self.rate
+        finding = (
+            f"Of {counted(found['in_checks'], 'check')} that showed {abridged(self.classes)}, "
+            f"{found['missed']:,} had no flag. With {1 - RISK:.0%} confidence, at most "
+            f"{upper_limit(found['miss_bound'])} of such images are missed."
+        )
+        if not is_shown:
+            finding += " " + self._checks_needed(heading["checks_needed"])
+        return heading | found | {"is_shown": is_shown, "finding": finding}
 
     def _heading(self, missed: float, caught: float) -> Json:
         return {
@@ -231,3 +286,14 @@ class _Catching:
             "flagged": int(self.flagged.sum()),
             "checks_needed": checks_to_show(self.flagged, missed, caught, 1 - self.rate),
         }
+
+    def _checks_needed(self, checks: int | None) -> str:
+        aim = f"that {100 * self.rate:g}% are caught"
+        if checks is None:
+            return (
+                f"No sample is likely to show {aim}, since too many seem to have no flag. To catch "
+                "more, label again with --catch and a higher --catch-rate."
+            )
+        return (
+            f"Showing {aim} would take about {checks:,} checks of the {len(self.flagged):,} rows."
+        )

@@ -4,6 +4,7 @@ import hashlib
 import json
 import math
 import sys
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
@@ -11,7 +12,6 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from manyshot.core.errors import InputError
 from manyshot.core.items import fingerprint
@@ -19,19 +19,14 @@ from manyshot.core.replacing import check_name, file_stamp, replacing
 from manyshot.inputs.tables.cells import read_text
 from manyshot.labels.row import CERTIFIED, Answer, Row, same_labels
 from manyshot.labels.table import LabelTable
-from manyshot.stats.arrays import Indices, Mask
-from manyshot.trust.bounds import certified_rows, likely_certified
+from manyshot.stats.arrays import Counts, Floats, Indices, Mask
+from manyshot.trust.audit_forecast import SimulatedAudits
+from manyshot.trust.bounds import certified_rows, fewest_checks
 
 RISK = 0.05
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 # Each round takes this share of the risk that is left: 4%, 0.8%, 0.16% and so on.
 _SHARE_OF_RISK = 0.8
-# The sizes to forecast, in multiples of what would do if no label were wrong.
-_MULTIPLES = (1, 1.5, 2, 3, 5, 8)
-# For the forecast of a further round.
-_TRIALS = 21
-_LEAST_DOUBT = 1e-3
-_PRIOR_ERRORS = 0.5  # So that a sample with no error does not promise another.
 
 
 @dataclass(frozen=True)
@@ -53,6 +48,16 @@ class AuditedRow(NamedTuple):
     name: str
     label: str
     confidence: float
+    must_be_seen: bool
+    """Whether it is flagged or unfamiliar. Such a row may be drawn, but is never certified."""
+
+
+class Trials(NamedTuple):
+    """The outcomes of a simulated round, one for each trial."""
+
+    certified: Counts
+    spared: Floats
+    """The open rows that are certified without being drawn, and so need no look."""
 
 
 class Audit:
@@ -60,20 +65,29 @@ class Audit:
 
     Covers the rows that a model labelled, even if a person has since changed the label. Arrays are
     in the order of `self.rows`.
+
+    The sample is of all those rows, so that it also measures counts and misses. The bound is about
+    the certifiable ones alone, of which the checks that fall among them are a uniform sample too.
     """
 
     def __init__(self, table: LabelTable) -> None:
         table.require_images(present=False)
         self.table, self.path = table, table.audit_path
         stored = self._stored_terms()
-        self.is_void = stored is not None and stored.predictions != self._fingerprint
+        self.is_void = stored is not None and stored.predictions != self._hash(stored.version)
         self.terms = None if self.is_void else stored
         self.drawn = self._sample(self.terms, self.terms.rounds) if self.terms else []
 
     @cached_property
     def rows(self) -> list[AuditedRow]:
         return [
-            AuditedRow(number, row.name, sys.intern(said.label), said.confidence or 0.0)
+            AuditedRow(
+                number,
+                row.name,
+                sys.intern(said.label),
+                said.confidence or 0.0,
+                must_be_seen=row.is_flagged or bool(row.unfamiliar),
+            )
             for number, row in enumerate(self.table.rows)
             if (said := row.predicted).is_ok
         ]
@@ -83,24 +97,36 @@ class Audit:
         return [row.number for row in self.rows]
 
     @cached_property
-    def confidence(self) -> NDArray[np.float64]:
+    def confidence(self) -> Floats:
         return np.array([row.confidence for row in self.rows], float)
+
+    @cached_property
+    def certifiable(self) -> Mask:
+        return np.array([not row.must_be_seen for row in self.rows], bool)
 
     def table_row(self, index: int) -> Row:
         return self.table.rows[self.rows[index].number]
 
     def begin(self, size: int, max_error: float, per_class: bool, seed: int) -> None:
         """Draw the first round. An earlier audit's checks are kept, and become corrections."""
-        self._require_certifiable(max_error)
-        if size < 1:
-            raise InputError("--draw must be a whole number, 1 or more.")
+        fewest = self.fewest_draw(max_error, per_class)
+        if not self.certifiable.any():
+            raise InputError(
+                "Every label is flagged or unfamiliar, so no sample can certify one. Review the "
+                "rows, or label them again with more examples."
+            )
+        if size < fewest:
+            raise InputError(
+                f"A sample of {size:,} is too small to certify any label at {100 * max_error:g}% "
+                f"error, even if it finds no mistake. Draw {fewest:,} or more, or allow more error."
+            )
         table = self.table
         check_name(table.corrections.path)
         if table.checks.path.exists():
             decisions = table.people().decisions
             table.corrections.change({key: one.as_correction() for key, one in decisions.items()})
             table.checks.path.rename(str(table.unused_name("checks", ".csv")))
-        self._draw(AuditTerms(self._fingerprint, max_error, per_class, size, seed))
+        self._draw(AuditTerms(self._hash(FORMAT_VERSION), max_error, per_class, size, seed))
 
     def extend(self, size: int) -> None:
         """Double the sample. A size picked in the light of the checks would spoil the test."""
@@ -109,9 +135,45 @@ class Audit:
             raise InputError(f"Check the last {waiting:,} rows of {self.table.checks.path} first.")
         if not self.next_draw:
             raise InputError("Every label has been checked, so there is nothing left to draw.")
+        if not self.next_round_can_certify():
+            raise InputError(
+                "After the mistakes found so far, a further round cannot certify any label, even "
+                "if it finds no more. Review the rows instead."
+            )
         if min(size, len(self.rows) - len(self.drawn)) != self.next_draw:
             raise InputError(f"A further round doubles the sample: use --draw {self.next_draw}.")
         self._draw(replace(self.terms, rounds=self.terms.rounds + 1))
+
+    def fewest_draw(self, max_error: float, per_class: bool) -> int:
+        """The smallest first round that certifies a label, if no check finds a mistake."""
+        strata, needs = self.strata(per_class), self.flawless_draws(max_error, per_class)
+
+        def is_enough(size: int) -> bool:
+            return bool(np.greater_equal(_quotas(strata, size), needs).any())
+
+        return bisect_left(range(len(self.rows)), True, key=is_enough)
+
+    def flawless_draws(self, max_error: float, per_class: bool) -> list[float]:
+        """How many rows of each stratum to draw, for enough checks to fall where they count."""
+        if not 0 < max_error < 1:
+            raise InputError("The error to allow must be more than 0% and less than 100%.")
+        if not self.rows:
+            raise InputError(f"{self.table.path} has no labels from a model to certify.")
+        strata = self.strata(per_class)
+        risk = risk_of_round(1) / len(strata)
+        return [
+            fewest_checks(count, max_error, risk) * len(rows) / count
+            if (count := int(self.certifiable[rows].sum()))
+            else math.inf
+            for rows in strata
+        ]
+
+    def next_round_can_certify(self) -> bool:
+        """Whether any label would be certified after it, if it found no mistake."""
+        assert self.terms
+        number, so_far = self.terms.rounds + 1, self.certified()
+        at_best = self.certified_in_round(number, self.in_sample(number), self.wrong())
+        return bool(at_best.any() or (so_far is not None and so_far.any()))
 
     @property
     def next_draw(self) -> int:
@@ -188,53 +250,38 @@ class Audit:
         assert self.terms
         certified, strata = np.zeros_like(checked), self.strata(self.terms.per_class)
         risk = risk_of_round(number) / len(strata)
-        for rows in strata:
+        for rows in filter(len, (rows[self.certifiable[rows]] for rows in strata)):
             certified[rows] = certified_rows(
                 self.confidence[rows], checked[rows], wrong[rows], self.terms.max_error, risk
             )
         return certified
 
-    def forecast(self, max_error: float, per_class: bool) -> list[tuple[int, float]]:
-        """Sizes of a first round, each with the share of labels that it is likely to certify."""
-        self._require_certifiable(max_error)
-        strata = self.strata(per_class)
-        risk = risk_of_round(1) / len(strata)
-        flawless = len(strata) * math.log(risk) / math.log1p(-max_error)
-        sizes = {min(10 * math.ceil(flawless * n / 10), len(self.rows)) for n in _MULTIPLES}
+    def simulate(self, size: int, max_error: float, per_class: bool, is_open: Mask) -> Trials:
+        """What a round that brings the sample to this size may come to.
+
+        It never looks at the rows that would be drawn, since the size must not depend on them.
+        """
+        number = self.terms.rounds + 1 if self.terms else 1
+        checked = np.isin(np.arange(len(self.rows)), self.drawn)
         # With no confidences to go by, it supposes labels that are well within the bound.
         sure = self.confidence if self.confidence.any() else self.confidence + 1 - max_error / 3
-        forecast = []
-        for size in sorted(sizes):
-            likely = sum(
-                likely_certified(sure[rows], quota, max_error, risk)
-                for rows, quota in zip(strata, _quotas(strata, size), strict=True)
-            )
-            forecast.append((size, likely / len(self.rows)))
-        return forecast
+        audits = SimulatedAudits(sure, checked, self.wrong(), self.is_calibrated)
+        strata, certified, spared = self.strata(per_class), [], []
+        risk = risk_of_round(number) / len(strata)
+        for rows, quota in zip(strata, _quotas(strata, size), strict=True):
+            order = rows[self.certifiable[rows]]
+            order = order[np.argsort(-sure[order], kind="stable")]
+            others = int((~self.certifiable & ~checked)[rows].sum())
+            more = quota - int(checked[rows].sum())
+            surest, found_wrong = audits.passing(order, others, more, max_error, risk)
+            certified.append(surest - found_wrong)
+            undrawn = 1 - more / max((~checked[rows]).sum(), 1)
+            spared.append(np.append(0, is_open[order].cumsum())[surest] * undrawn)
+        return Trials(np.sum(certified, axis=0), np.sum(spared, axis=0))
 
-    def likely_added(self, is_open: Mask) -> int:
-        """The median number of open rows that the next round would certify, beside those it checks.
-
-        Each new check is made wrong at random: by its row's confidence, scaled so that the checks
-        so far would have been wrong as often as they were.
-        """
-        assert self.terms
-        number, wrong = self.terms.rounds + 1, self.wrong()
-        checked, doubt = self.in_sample(number - 1), (1 - self.confidence).clip(_LEAST_DOUBT)
-        doubt *= (wrong.sum() + _PRIOR_ERRORS) / (doubt[checked].sum() + _PRIOR_ERRORS)
-        sample, random = self.in_sample(number), np.random.default_rng(0)
-        added = []
-        for _ in range(_TRIALS):
-            imagined = np.where(checked, wrong, random.random(len(doubt)) < doubt)
-            certified = self.certified_in_round(number, sample, imagined)
-            added.append((certified & is_open & ~sample).sum())
-        return int(np.median(added))
-
-    def _require_certifiable(self, max_error: float) -> None:
-        if not 0 < max_error < 1:
-            raise InputError("--max-error is a share between 0 and 1, such as 0.03 for 3%.")
-        if not self.rows:
-            raise InputError(f"{self.table.path} has no labels from a model to certify.")
+    @cached_property
+    def is_calibrated(self) -> bool:
+        return all(self.table.rows[number].predicted.calibrated for number in self.numbers)
 
     def _draw(self, terms: AuditTerms) -> None:
         with replacing(self.path) as file:
@@ -274,9 +321,11 @@ class Audit:
             tickets.append(f"{seen[row.name]} {row.name}".encode(errors="replace"))
         return tickets
 
-    @cached_property
-    def _fingerprint(self) -> str:
-        return fingerprint(sorted((row.name, row.label, row.confidence) for row in self.rows))
+    def _hash(self, version: int) -> str:
+        """Of what must not change after the draw, since it could then depend on the checks."""
+        said = sorted((row.name, row.label, row.confidence) for row in self.rows)
+        marked = sorted(row.name for row in self.rows if row.must_be_seen)
+        return fingerprint(said, marked) if marked and version > 1 else fingerprint(said)
 
     def _stored_terms(self) -> AuditTerms | None:
         if not file_stamp(self.path):
@@ -286,7 +335,7 @@ class Audit:
             terms = AuditTerms(**json.loads(text))
         except (ValueError, TypeError):
             terms = None
-        if not terms or terms.version != FORMAT_VERSION:
+        if not terms or terms.version not in (1, FORMAT_VERSION):
             raise InputError(f"{self.path} is damaged, or comes from a newer manyshot.")
         return terms
 

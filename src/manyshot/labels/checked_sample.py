@@ -68,8 +68,10 @@ class CheckedSample:
         """Of the images that truly have any of the classes, the share that is not flagged."""
         found = self._found(classes)
         missed, caught = (
-            checked_count(self._cells(np.flatnonzero(rows), found, guess), self._risk)
-            for rows, guess in ((~flagged, 0), (flagged, 1))
+            self._within_what_is_known(
+                checked_count(self._cells(rows, found, guess), self._risk), rows, classes
+            )
+            for rows, guess in ((np.flatnonzero(~flagged), 0), (np.flatnonzero(flagged), 1))
         )
         total = missed.estimate + caught.estimate
         return {
@@ -85,6 +87,23 @@ class CheckedSample:
         """For each class that some check has, where only its own label finds it."""
         names = sorted(set[str]().union(*self._truth.values()), key=natural_order)
         return {name: self.misses([name], self.said([name])) for name in names}
+
+    def _within_what_is_known(self, count: Count, rows: Indices, classes: Collection[str]) -> Count:
+        """Reviewed rows are no fair sample, but the count cannot contradict them."""
+        labels, codes = self._peoples_labels
+        has_class = np.array([not self.names(label).isdisjoint(classes) for label in labels])
+        known = codes[rows][codes[rows] >= 0]
+        least = has_class[known].sum()
+        return Count(*np.clip(count, least, least + len(rows) - len(known)).tolist())
+
+    @cached_property
+    def _peoples_labels(self) -> tuple[list[str], Indices]:
+        """The distinct labels, and for each row which of them a person gave it, or -1."""
+        audit, people = self._audit, self._audit.table.people()
+        codes: dict[str, int] = {}
+        answers = (people.label_of(audit.table_row(index)) for index in range(len(audit.rows)))
+        given = [codes.setdefault(one.label, len(codes)) if one else -1 for one in answers]
+        return list(codes), np.array(given)
 
     def _cells(self, rows: Indices, found: Mask, guess: float) -> list[Cell]:
         strata = self._strata[rows]
@@ -107,12 +126,19 @@ class CheckedSample:
 
 def likely_miss_bound(flagged: Mask, missed: float, caught: float, checks: int) -> float:
     """What a typical uniform sample would show, if so many images were missed and caught."""
-    counts = []
-    for rows, truly in ((int((~flagged).sum()), missed), (int(flagged.sum()), caught)):
+
+    def count(rows: int, found: float) -> Count:
         checked = round(rows * checks / len(flagged))
-        found = min(round(truly * checks / len(flagged)), checked)
-        counts.append(checked_count([Cell(rows, checked, found)], risk_of_round(1)))
-    return miss_bound(*counts)
+        return checked_count([Cell(rows, checked, min(round(found), checked))], risk_of_round(1))
+
+    share, flags = checks / len(flagged), int(flagged.sum())
+    # One miss more or less moves the bound far, so rounding their number would make it jump.
+    misses, part = divmod(missed * share, 1)
+    fewer, more = (
+        miss_bound(count(len(flagged) - flags, found), count(flags, caught * share))
+        for found in (misses, misses + 1)
+    )
+    return fewer + part * (more - fewer)
 
 
 def checks_to_show(flagged: Mask, missed: float, caught: float, most: float) -> int | None:

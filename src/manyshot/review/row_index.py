@@ -36,6 +36,7 @@ class RowIndex:
             for some in (answers[:in_table], answers[in_table:])
         )
         self._human = np.array([answer.source == HUMAN for answer in answers])
+        self.flagged = np.flatnonzero([row.is_flagged for row in rows[:in_table]])
         can_wait = [not (row.is_flagged or row.text(DISPUTED)) for row in rows]
         self._order = np.lexsort(([answer.confidence or 0.0 for answer in answers], can_wait))
         self.certified = np.zeros(len(rows), dtype=bool)

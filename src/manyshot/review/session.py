@@ -15,7 +15,7 @@ from manyshot.core.replacing import file_stamp
 from manyshot.core.streams import Mapped
 from manyshot.core.summary import Json
 from manyshot.core.task import HUMAN, Example
-from manyshot.core.wording import counted
+from manyshot.core.wording import counted, useless_flags
 from manyshot.inputs.class_names import ClassIndex
 from manyshot.inputs.labelled import LabelledSet
 from manyshot.inputs.listing import natural_order
@@ -261,6 +261,9 @@ class Session:
             "can_undo": last is not None,
             "undoes": last and last.summary,
             "undoes_a_check": bool(last and last.checks),
+            "flagged": len(flagged := self.row_index.flagged),
+            "flagged_to_review": len(self.row_index.unreviewed(flagged)),
+            "useless_flags": useless_flags(len(flagged), len(self.table.rows)),
             "drift": record and record.drift,
             "groups": [{"group": g, "images": len(rows)} for g, rows in self.open_groups().items()],
             "has_bursts": self.bursts.are_known,

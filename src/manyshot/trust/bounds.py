@@ -1,5 +1,7 @@
 """Which labels a random sample vouches for: exact tests on nested sets, in a fixed sequence."""
 
+from bisect import bisect_left
+
 import numpy as np
 from scipy.stats import hypergeom
 
@@ -23,25 +25,29 @@ def certified_rows(
     claim is about these rows together, not about any part of them or about other images.
     """
     order = np.argsort(-confidence, kind="stable")
-    sizes = _sizes_to_test(confidence[order], int(checked.sum()), max_error, risk)
+    sizes = nested_sizes(confidence[order], int(checked.sum()), max_error, risk)
     checks = np.cumsum(checked[order], dtype=np.intp)[sizes - 1]
     errors = np.cumsum((checked & wrong)[order], dtype=np.intp)[sizes - 1]
+    passed = np.logical_and.accumulate(_p_values(sizes, checks, errors, max_error) <= risk)
     certified = np.zeros(len(confidence), dtype=bool)
-    certified[order[: _last_to_pass(sizes, checks, errors, max_error, risk)]] = True
+    certified[order[: sizes[passed].max(initial=0)]] = True
     return certified
 
 
-def likely_certified(confidence: Floats, checks: int, max_error: float, risk: float) -> int:
-    """How many rows a typical sample would certify, if `confidence` were the chance to be right."""
-    falling = np.sort(confidence)[::-1]
-    sizes = _sizes_to_test(falling, checks, max_error, risk)
-    inside = sizes * checks // len(falling)
-    errors = np.round(np.cumsum(1 - falling)[sizes - 1] * inside / sizes).astype(np.intp)
-    return _last_to_pass(sizes, inside, errors, max_error, risk)
+def fewest_checks(rows: int, max_error: float, risk: float) -> int:
+    """How many checks it takes to certify so many rows, if none finds a mistake."""
+
+    def passes(checks: int) -> bool:
+        return bool(_p_values(np.array([rows]), np.array([checks]), 0, max_error)[0] <= risk)
+
+    return bisect_left(range(rows), True, key=passes)
 
 
-def _sizes_to_test(falling: Floats, checks: int, max_error: float, risk: float) -> Counts:
-    """Chosen without the sample. A set too small to hold enough checks would end the sequence."""
+def nested_sizes(falling: Floats, checks: int, max_error: float, risk: float) -> Counts:
+    """The sizes of the sets to test, which are chosen without the sample.
+
+    They start where a set holds enough checks, since one that fails ends the sequence.
+    """
     total = len(falling)
     steps = np.ceil(np.arange(1, _STEPS + 1) * total / _STEPS).astype(np.intp)
     sizes = np.unique(np.searchsorted(-falling, -falling[steps - 1], side="right"))  # Ties stay.
@@ -55,14 +61,11 @@ def _sizes_to_test(falling: Floats, checks: int, max_error: float, risk: float) 
     return sizes[-1:]
 
 
-def _last_to_pass(
-    sizes: Counts, checks: Counts, errors: Counts, max_error: float, risk: float
-) -> int:
-    passed = np.logical_and.accumulate(_p_values(sizes, checks, errors, max_error) <= risk)
-    return int(sizes[passed].max(initial=0))
+def too_many(sizes: Counts, max_error: float) -> Counts:
+    """The fewest wrong labels that put a set of each size above the bound."""
+    return np.floor(sizes * max_error + 1e-9).astype(np.intp) + 1
 
 
 def _p_values(sizes: Counts, checks: Counts, errors: Counts | int, max_error: float) -> Floats:
     """The chance of finding so few errors in a set that has just too many."""
-    too_many = np.floor(sizes * max_error + 1e-9).astype(np.intp) + 1
-    return np.asarray(hypergeom.cdf(errors, sizes, too_many, checks))
+    return np.asarray(hypergeom.cdf(errors, sizes, too_many(sizes, max_error), checks))

@@ -1,6 +1,6 @@
 // Planning a random sample, checking it blind, and reading the certificate.
 
-import { $, ask, complain, confirm, element, inTurn, notSaved, percent, refresh, reported, row, view, whole } from "./common.js";
+import { $, ask, complain, confirm, element, inTurn, notSaved, refresh, reported, row, shared, view, whole } from "./common.js";
 import { picker } from "./picker.js";
 import { picture, requireLoaded } from "./seen.js";
 
@@ -10,6 +10,13 @@ let specimen = null;
 let isSizeTyped = false;
 
 const bar = (value) => element("progress", { value });
+
+const rounded = (share) => `${Math.round(100 * share)}%`;
+/** Rounded up, so that it stays a limit. */
+const upperLimit = (share) => `${Math.ceil(100 * share - 1e-9)}%`;
+
+/** A paragraph that is there only when it has something to say. */
+const say = (id, text) => Object.assign($(id), { hidden: !text, textContent: text || "" });
 
 const typedTerms = () => ({ max_error: Number(($("max-error").value / 100).toPrecision(10)), per_class: $("per-class").checked });
 const bound = () => `${Number((100 * audit.max_error).toPrecision(10))}%`;
@@ -27,9 +34,18 @@ function showPlan() {
   $("supposed").hidden = audit.has_confidences;
   if (!isSizeTyped) $("draw").value = audit.suggested_draw ?? "";
   $("hopeless").hidden = audit.suggested_draw !== null;
-  $("no-saving").hidden = audit.suggested_draw === null || audit.saves_work;
-  $("no-saving").textContent = `Reviewing the ${whole(audit.for_review)} open images is probably less work than any sample.`;
-  $("forecast").replaceChildren(...audit.forecast.map((f) => row(whole(f.draw), percent(f.coverage), bar(f.coverage))));
+  const open = `${whole(audit.for_review)} open images`;
+  say("saving", audit.saves_work && `Against reviewing the ${open}, a sample of ${whole(audit.suggested_draw)} saves about ${whole(audit.likely_saved)}.`);
+  say("no-saving", audit.suggested_draw && !audit.saves_work && `Reviewing the ${open} is probably less work than any sample.`);
+  say("not-certifiable", audit.not_certifiable && `No audit certifies the flagged or unfamiliar images (${whole(audit.not_certifiable)}), which a person must see.`);
+  const supposing = audit.catch?.supposes_no_misses ? ", even if none is" : "";
+  say("catch-forecast", audit.catch && `The last column is the share of ${audit.catch.classes.join(", ")} that may be missed${supposing}. ${audit.catch.finding}`);
+  $("likely-missed").hidden = !audit.catch;
+  const rows = audit.forecast.map((f, at) => {
+    const missed = audit.catch ? [upperLimit(audit.catch.forecast[at].miss_bound)] : [];
+    return row(whole(f.draw), rounded(f.coverage), bar(f.coverage), `${rounded(f.low)} to ${rounded(f.high)}`, ...missed);
+  });
+  $("forecast").replaceChildren(...rows);
 }
 
 function showImage() {
@@ -75,18 +91,20 @@ function showCertificate() {
     : `The sample cannot show that any set has at most ${bound()} wrong.`;
   const found = `${whole(audit.wrong)} of ${whole(audit.checked)} checks disagreed with the model.`;
   $("claim").textContent = `${claim} ${found} The rows are marked in ${audit.output}.`;
+  say("catch", audit.catch?.finding);
   const rows = Object.entries(audit.classes).map(([name, c]) =>
     row(name, `${whole(c.certified)} of ${whole(c.labelled)}`, bar(c.certified / c.labelled), `${c.wrong} of ${c.checked}`),
   );
   $("coverage").replaceChildren(...rows);
-  const misses = Object.entries(audit.misses).map(([name, m]) => row(name, `${m.missed} of ${m.in_checks}`, `${Math.ceil(100 * m.miss_bound - 1e-9)}%`));
+  const misses = Object.entries(audit.misses).map(([name, m]) => row(name, `${m.missed} of ${m.in_checks}`, upperLimit(m.miss_bound)));
   $("misses").replaceChildren(...misses);
   $("caveat").hidden = audit.per_class;
   const parts = [
     ["Certified, without your having to look", audit.certified - audit.certified_and_human],
     ["Certified, and also confirmed by you", audit.certified_and_human],
     ["Labelled by you, and not certified", audit.human_only],
-    ["Left to review", audit.for_review],
+    ...(audit.must_be_seen ? [["Flagged or unfamiliar, and still to be seen", audit.must_be_seen]] : []),
+    [audit.must_be_seen ? "Others left to review" : "Left to review", audit.for_review - audit.must_be_seen],
     ["All images", audit.items],
   ];
   $("parts").replaceChildren(...parts.map(([name, count]) => row(name, whole(count))));
@@ -94,22 +112,22 @@ function showCertificate() {
   $("review-rest").hidden = !audit.for_review;
   $("export-certified").className = audit.for_review ? "" : "primary";
   $("draw-more").textContent = `Check ${whole(audit.next_draw)} more`;
-  $("draw-more").hidden = $("further").hidden = !audit.next_round;
-  $("further").textContent = audit.next_round ? furtherRound() : "";
+  $("draw-more").hidden = !audit.next_round;
+  say("further", audit.next_round?.finding);
   $("further").className = audit.next_round?.saves_work ? "" : "warning";
 }
 
-function furtherRound() {
-  const { likely_added, saves_work } = audit.next_round;
-  const start = `A further round of ${whole(audit.next_draw)} checks`;
-  if (!likely_added) return `${start} is unlikely to certify any more. Review the rest instead.`;
-  return `${start} would likely certify ${whole(likely_added)} more labels${saves_work ? "" : ", but reviewing the rest is less work"}.`;
-}
-
-$("max-error").onchange = $("per-class").onchange = () => inTurn(() => openAudit());
+document.addEventListener("overview", () => {
+  const { flagged, flagged_to_review: left, useless_flags } = shared;
+  const progress = left ? `Flagged images still to review: ${whole(left)} of ${whole(flagged)}.` : "Every flagged image has been reviewed.";
+  // During the checks, a count that falls would tell the checker which images are flagged.
+  const isChecking = !$("audit").hidden && audit?.stage === "checking";
+  say("flags", flagged && !isChecking && [progress, useless_flags].join(" "));
+});
+$("max-error").onchange = $("per-class").onchange = () => $("max-error").reportValidity() && inTurn(() => openAudit());
 $("draw-more").onclick = async () => {
   const [size, seen] = [audit.next_draw, view.drawn];
-  const text = `${furtherRound()} A round cannot be taken back, and counts only once all its images are checked.`;
+  const text = `${audit.next_round.finding} A round cannot be taken back, and counts only once all its images are checked.`;
   if (await confirm({ title: "Draw a further round?", text, yes: "Draw" })) inTurn(() => openAudit(size, seen));
 };
 $("draw").oninput = () => (isSizeTyped = $("draw").value !== "");
@@ -119,6 +137,7 @@ $("planning").onsubmit = async (event) => {
   await inTurn(() => openAudit());
   const [size, seen] = [Number($("draw").value), view.drawn];
   if (wantsForecast || !size || audit.stage !== "planning" || audit.max_error !== typedTerms().max_error) return;
+  if (size < audit.fewest_draw) return inTurn(() => openAudit(size, seen)); // Its refusal says why.
   const title = `Check ${whole(size)} images, for an error of at most ${bound()}?`;
   if (await confirm({ title, text: "The size and the bound cannot be changed afterwards.", yes: "Draw" })) inTurn(() => openAudit(size, seen));
 };
