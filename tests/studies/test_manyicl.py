@@ -7,7 +7,7 @@ import re
 import numpy as np
 import pytest
 
-from manyshot.papers.manyicl.curves import data_efficiency
+from manyshot.papers.manyicl.shots_study import data_efficiency
 from tests.loopback import Pic, examples, queries, scripted, write_reply
 from tests.support import PRICE, read_rows
 
@@ -61,6 +61,50 @@ def test_shots_recovers_a_log_linear_gain_from_nested_sets(collection, study):
     assert [len(keys) for keys in shown] == [n for n in (0, 3, 6, 15, 30, 60) for _ in "ab"]
     assert all(any(keys < larger for larger in shown[i + 1 :]) for i, keys in enumerate(shown[:-2]))
     assert shown[4] != shown[5]
+
+
+@pytest.mark.parametrize(
+    ("scores", "tests", "answer", "enough"),
+    [
+        ((0.4, 0.6, 0.9, 0.9), 150, "2 examples of each class are enough for {}.", 2),
+        ((0.4, 0.9, 0.8, 0.9), 150, "1 example of each class is enough for {}.", 1),
+        ((0.4, 0.6, 0.9, 0.9), 20, "2 examples of each class may be enough for {}, but", 2),
+        ((0.4, 0.6, 0.7, 0.9), 150, "The score of {} is still rising at 4 examples of", None),
+        ((0.4, 0.6, 0.8, 0.85), 20, "The score of {} may still be rising at 4 examples", None),
+        ((0.9, 0.8, 0.9, 0.9), 150, "Examples do not help {}.", 0),
+    ],
+)
+def test_shots_first_says_how_many_are_enough(collection, study, scores, tests, answer, enough):
+    pets = collection(shots=4, tests=tests)
+    by_examples = dict(zip((0, 3, 6, 12), scores, strict=True))
+    with pets.served("openai", planted(pets, lambda call: by_examples[len(examples(call))])):
+        summary = study(pets, "shots", "--no-local", f"--batch-size={tests}").json
+    assert summary["finding"].startswith(answer.format("openai:gpt-6-luna"))
+    assert summary["results"][0]["enough_shots"] == enough
+
+
+def test_a_last_small_step_does_not_pass_for_a_level_curve(collection, study):
+    pets = collection(shots=6, tests=100)
+    scores = {0: 0.2, 6: 0.5, 15: 0.8, 18: 0.8}
+    with pets.served("openai", planted(pets, lambda call: scores[len(examples(call))])):
+        finding = study(pets, "shots", "--no-local", "--shots=2,5,6").json["finding"]
+    assert "is still rising at 6 examples of each class. It scored 50.0% with 2 and" in finding
+
+
+def test_a_rise_that_only_some_seeds_show_is_in_doubt(collection, study):
+    pets = collection(shots=4, tests=100)
+    draws = {}
+
+    def accuracy(call):
+        shown = frozenset(pic.key for pic, _ in examples(call))
+        if len(shown) == 6:
+            return draws.setdefault(shown, 0.9 if draws else 0.5)
+        return 0.9 if shown else 0.2
+
+    with pets.served("openai", planted(pets, accuracy)):
+        finding = study(pets, "shots", "--no-local", "--shots=2,4", "--seeds=2").json["finding"]
+    assert "may still be rising" in finding
+    assert "70.0% with 2 and 90.0% with 4" in finding
 
 
 def test_the_local_labeler_is_drawn_beside_a_prompted_model(pets, study):

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from pathlib import Path
 
 import pytest
@@ -150,7 +151,9 @@ def test_a_model_that_needs_examples_does_not_say_that_a_class_has_none(pets, cl
     (row,) = table("Not scored")
     assert "has no zero-shot score" in row["Why"]
     assert "has none" not in finished.out + finished.err + row["Why"]
-    assert "Zero-shot" not in table("Accuracy against examples")[0]
+    assert not re.search("Zero-shot|Gain|Efficiency", section("Accuracy against examples"))
+    assert "another seed" not in section("Each setting")
+    assert lead().startswith("It is not known how many examples")
 
 
 @pytest.mark.parametrize(
@@ -179,10 +182,10 @@ def test_shots_reports_the_zero_shot_score_the_gain_and_the_cost(collection, cli
     scores = {0: 0.4, 3: 0.9, 9: 0.75}
     with pets.served("openai", planted(pets, lambda c: scores[len(examples(c))])) as server:
         assert cli(*SHOTS, "--no-local", "--shots=1,3", *pets.flags).code == 0
-    assert "90.0%, by openai:gpt-6-luna with 3 examples, from 40.0% with none" in lead()
+    assert "It scored 90.0% with 1 and 75.0% with 3, a change of -15.0 points" in lead()
     slope = (50 * math.log10(4) + 35) / (math.log10(4) ** 2 + 1)
     (row,) = table("Accuracy against examples")
-    assert [*row.values()][1:] == ["40.0%", "90.0%", "3", "+50.0", f"{slope:.2f}"]
+    assert [*row.values()][1:] == ["40.0%", "90.0%", "1", "+50.0", f"{slope:.2f}"]
     billed = [1000 * call.cost / 20 for call in server.calls]
     assert [row["Cost of 1,000"] for row in table("Each setting")] == list(map(dollars, billed))
     assert [float(r["usd_per_1000"]) for r in read_rows("out/curve.csv")] == pytest.approx(billed)
@@ -213,12 +216,12 @@ def test_without_a_price_tokens_stand_in_for_the_cost(pets, cli):
     assert "Cost of 1,000" not in table("Each setting")[0]
 
 
-def test_a_local_model_is_reported_as_free_from_zero_shot_on(pets, cli, tiny_models):
+def test_a_local_model_is_reported_from_zero_shot_on_and_without_a_cost(pets, cli, tiny_models):
     assert cli(*SHOTS[:-2], "--shots=1", "--model", f"local:{tiny_models / 'clip'}").code == 0
     (row,) = table("Accuracy against examples")
     gain = float(row["Best"][:-1]) - float(row["Zero-shot"][:-1])
     assert float(row["Gain"]) == pytest.approx(gain, abs=0.11)
-    assert "was free" in section("Cost against accuracy")
+    assert "Cost against" not in Path("out/report.html").read_text(encoding="utf-8")
 
 
 def test_the_files_and_columns_that_programs_read_are_all_written(pets, cli):

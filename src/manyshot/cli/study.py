@@ -91,8 +91,8 @@ def shots(
     local: Annotated[bool, Option(help="Plot the local labeler beside prompted models.")] = True,
     as_json: AsJson = False,
 ) -> None:
-    """Measure how accuracy grows with more examples (ManyICL, Figure 2 and Table 2)."""
-    from manyshot.papers.manyicl.curves import study_shots
+    """Find how many examples are enough (ManyICL, Figure 2 and Table 2)."""
+    from manyshot.papers.manyicl.shots_study import study_shots
 
     _run(partial(study_shots, with_local=local), spec, as_json)
 

@@ -31,10 +31,6 @@ _COSTS = (
     Column("usd_per_1000", "Cost of 1,000", dollars),
 )
 _HOW_TO_RESUME = "Running the same command again goes on with what is unfinished."
-BANDS = (
-    "The ± and the plot show how far a score would typically move with other test items or "
-    "another seed (one standard deviation)."
-)
 DIFFERENCES = "A difference is in percentage points, and may be chance if its interval includes 0."
 
 
@@ -142,6 +138,14 @@ def curves(name: str, groups: Mapping[str, Sequence[Setting]], against: Column) 
     return Curves(name, lines, against.heading, next(iter(groups.values()))[0].metric_name)
 
 
+def about_bands(settings: Sequence[Setting]) -> str:
+    seeds = " or another seed" if any(len(setting.results) > 1 for setting in settings) else ""
+    return (
+        "The ± and the plot show how far a score would typically move with other test items"
+        f"{seeds} (one standard deviation)."
+    )
+
+
 def closing_sections(results: Sequence[TrialResult], folder: Path) -> list[Section]:
     """What was not scored, cost against score, and the errors of the best point."""
     sections = []
@@ -155,13 +159,14 @@ def closing_sections(results: Sequence[TrialResult], folder: Path) -> list[Secti
         )
     sections += unanswered_in(results, folder)
     if scored := [result for result in results if result.state == DONE and result.trial.is_scored]:
-        sections.append(_cost_against_score(settings_of(scored)))
+        sections += _cost_against_score(settings_of(scored))
         best = max(scored, key=lambda r: (len(r.predictions), r.outcomes.value()))
         sections += errors_of(best, f"the run that scored best ({best.trial.name})", folder)
     return sections
 
 
-def _cost_against_score(settings: Sequence[Setting]) -> Section:
+def _cost_against_score(settings: Sequence[Setting]) -> list[Section]:
+    """Nothing if every run was free."""
     name = settings[0].metric_name
     title = f"Cost against {name if name != 'Accuracy' else 'accuracy'}"
     rows = [setting.row() for setting in settings]
@@ -172,9 +177,9 @@ def _cost_against_score(settings: Sequence[Setting]) -> Section:
         else ("tokens_per_item", "Tokens an item")
     )
     if any(row[key] is None for row in rows):
-        return Section(title, "A server reported no token counts, so the cost is unknown.")
+        return [Section(title, "A server reported no token counts, so the cost is unknown.")]
     if not any(row[key] for row in rows):
-        return Section(title, "Every run was free.")
+        return []
     tags = [
         tag
         for tag in ("model", "grid", "prompt", "arm", "regime")
@@ -186,7 +191,7 @@ def _cost_against_score(settings: Sequence[Setting]) -> Section:
         "any questions that had to be asked again."
     )
     text += "" if priced else " A model has no price, so tokens stand in for dollars."
-    return Section(title, text, plots=[Scatter("cost", dots, label, name)])
+    return [Section(title, text, plots=[Scatter("cost", dots, label, name)])]
 
 
 def _series(groups: Mapping[str, Sequence[Setting]], key: str) -> list[Series]:

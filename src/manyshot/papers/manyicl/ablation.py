@@ -16,9 +16,9 @@ from manyshot.labelers.prompted.context import placeholder_labels, self_labelled
 from manyshot.labelers.prompted.planning.sizing import Context
 from manyshot.papers.experiment import Findings, Study
 from manyshot.papers.scored_settings import (
-    BANDS,
     DIFFERENCES,
     Setting,
+    about_bands,
     find,
     score_table,
     settings_of,
@@ -115,7 +115,7 @@ def _findings(settings: Sequence[Setting], size: int, tests: int) -> Findings:
         f"Three arms show {size} other images before a single query: of one class, which tells "
         "the domain; of all classes, which tells the classes; and those with the model's own "
         f"labels. The last asks {size + 1} queries at once. Each is compared with the single "
-        f"query. {DIFFERENCES} {BANDS}"
+        f"query. {DIFFERENCES} {about_bands(settings)}"
     )
     table = score_table("summary", settings, rows, Column("arm", "Arm"))
     return Findings(

@@ -1,87 +1,33 @@
-"""ManyICL's curves: the score against the examples, the size of a batch, and the prompt."""
+"""ManyICL's curves: the score against the size of a batch, and against the prompt."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 
 from manyshot.core.options import Options
-from manyshot.core.wording import counted, in_points, percent, whole
+from manyshot.core.wording import percent
 from manyshot.jobs.trial_runner import DONE, UNFINISHED, UNFIT, Trial
-from manyshot.labelers.factory import is_local
 from manyshot.papers.experiment import Findings, Study
 from manyshot.papers.scored_settings import (
-    BANDS,
     BATCH,
     DIFFERENCES,
-    EXAMPLES,
     SHOTS,
     Setting,
+    about_bands,
     curves,
     find,
     score_table,
     settings_of,
     split_by,
 )
-from manyshot.report.content import Column, ReportRow, ReportTable, Section
-from manyshot.report.protocol import EFFICIENCY
-
-_SHOTS_TITLE = "How many examples?"
+from manyshot.report.content import Column, Section
 
 _ALL_EXAMPLES = Column("examples", "Examples, all classes together")
-_COLUMNS = (
-    Column("model", "Model"),
-    Column("zero_shot", "Zero-shot", percent),
-    Column("best", "Best", percent),
-    Column("best_examples", "With examples", whole),
-    Column("gain", "Gain", in_points),
-    EFFICIENCY,
-)
 
 _BATCHING_TITLE = "How many queries a request?"
 
 _SEARCH = "choosing the shots"
 
 _PROMPTS_TITLE = "Does the prompt matter?"
-
-
-def study_shots(study: Study, with_local: bool = True) -> Findings:
-    """Figures 2 and 6 and Table 2: the score against the number of examples."""
-    models = study.models
-    is_text = bool(study.truth[0].item.question)
-    if with_local and not is_text and not any(is_local(model.model) for model in models):
-        models.append(models[0].changed(model="local"))
-    settings = settings_of(study.run([t for m in models for t in study.trials(m, study.ladder)]))
-    if not settings:
-        return Findings(_SHOTS_TITLE, "", [], limit=study.ladder_limit)
-    by_model, name = split_by(settings, "model"), settings[0].metric_name
-    rows = [_summary(group) for group in by_model.values()]
-    each = [setting.row() for setting in settings]
-    top = max(rows, key=lambda row: row["best"])
-    start = "" if top["zero_shot"] is None else f", from {percent(top['zero_shot'])} with none"
-    return Findings(
-        _SHOTS_TITLE,
-        f"The best score was {percent(top['best'])}, by {top['model']} with "
-        f"{counted(round(top['best_examples']), 'example')}{start}, "
-        f"on {counted(len(study.truth), 'test item')}. Best is picked on the test set.",
-        [
-            Section(
-                f"{name} against examples",
-                "Zero-shot is the score from the class names alone, and gain is how many "
-                "percentage points the best score adds to it. The best is picked after seeing the "
-                "test results, so it is a little too high. Efficiency is the typical gain from "
-                f"ten times as many examples. {BANDS}",
-                [curves("shots", by_model, _ALL_EXAMPLES)],
-                [ReportTable("summary", rows, _COLUMNS)],
-            ),
-            Section(
-                "Each setting",
-                "Shots are the examples of each class. Each larger set of examples includes the "
-                "smaller ones.",
-                tables=[score_table("curve", settings, each, SHOTS, EXAMPLES, BATCH)],
-            ),
-        ],
-        limit=study.ladder_limit,
-    )
 
 
 def study_batching(study: Study, sizes: Sequence[int]) -> Findings:
@@ -160,7 +106,8 @@ def study_prompts(study: Study, styles: Sequence[str]) -> Findings:
             Section(
                 f"{name} and cost by prompt",
                 f"Each prompt is compared with the {baseline} prompt, on the same examples in a "
-                f"fixed order. Shots are the examples of each class. {DIFFERENCES} {BANDS}",
+                f"fixed order. Shots are the examples of each class. {DIFFERENCES} "
+                f"{about_bands(settings)}",
                 [curves("prompts", groups, _ALL_EXAMPLES)],
                 [score_table("summary", settings, rows, Column("prompt", "Prompt"), SHOTS)],
             )
@@ -170,22 +117,6 @@ def study_prompts(study: Study, styles: Sequence[str]) -> Findings:
         {"style": styles},
         limit=study.ladder_limit,
     )
-
-
-def data_efficiency(examples: Sequence[float], scores: Sequence[float], zero_shot: float) -> float:
-    """The least-squares slope on log10(N + 1) of a line forced through the zero-shot score."""
-    x = [math.log10(count + 1) for count in examples]
-    return sum(a * (y - zero_shot) for a, y in zip(x, scores, strict=True)) / sum(a * a for a in x)
-
-
-def _summary(curve: Sequence[Setting]) -> ReportRow:
-    zero, best = find(curve, shots=0), max(curve, key=lambda setting: setting.score)
-    row = {"model": best["model"], "zero_shot": zero and zero.score, "best": best.score}
-    row |= {"best_shots": best["shots"], "best_examples": best.examples}
-    if zero is None or not any(setting.examples for setting in curve):
-        return row | {"gain": None, "efficiency": None}
-    slope = data_efficiency([s.examples for s in curve], [s.score for s in curve], zero.score)
-    return row | {"gain": best.score - zero.score, "efficiency": slope}
 
 
 def _best_shots(study: Study, model: Options) -> int | None:
@@ -225,7 +156,7 @@ def _batching_findings(
                 f"{name} against batch size",
                 "A batch is the items that one request asks about, and each size is compared with "
                 f"batches of {sizes[0]}. Zero-shot shows the model no examples, and many-shot the "
-                f"number that {how}. {DIFFERENCES} {BANDS}",
+                f"number that {how}. {DIFFERENCES} {about_bands(settings)}",
                 [curves("batching", groups, Column("batch_size", "Queries a request"))],
                 [score_table("summary", settings, rows, SHOTS, BATCH)],
             )
