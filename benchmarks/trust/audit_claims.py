@@ -40,8 +40,9 @@ def audits(trial, run, max_error, size, draws):
 
 def measure_certificates(trial):
     run, max_error = trial.first, MAX_ERROR.get(trial.sample.name, USUAL_ERROR)
-    forecasts = certify_job(run.path, CertifySettings(max_error))["forecast"]
-    forecast = min(forecasts, key=lambda row: abs(row["draw"] - CHECKED_SHARE * len(run.rows)))
+    plan = certify_job(run.path, CertifySettings(max_error))
+    size = plan["suggested_draw"] or CHECKED_SHARE * len(run.rows)
+    forecast = min(plan["forecast"], key=lambda row: abs(row["draw"] - size))
     figures = {"max_error": max_error, "draw": forecast["draw"], "forecast": forecast["coverage"]}
     try:
         for audit in audits(trial, run, max_error, forecast["draw"], DRAWS):
