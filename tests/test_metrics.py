@@ -16,6 +16,51 @@ def test_an_unanswered_item_is_wrong_and_stays_in_the_denominator():
     assert result["majority_baseline"] == 0.75
 
 
+def recalled(hits, sizes, groups=()):
+    """The scores of classes of these sizes, of each of which so many images are right."""
+    truth = [(str(name),) for name, size in enumerate(sizes) for _ in range(size)]
+    right = [row < hit for hit, size in zip(hits, sizes, strict=True) for row in range(size)]
+    said = [labels if is_right else None for labels, is_right in zip(truth, right, strict=True)]
+    return compare(truth, said, [str(name) for name in range(len(sizes))], False, groups)
+
+
+def balanced(outcomes):
+    return outcomes.accuracy_at(np.ones(len(outcomes.classes)))
+
+
+def test_balanced_accuracy_is_the_mean_recall_of_the_classes_that_were_tested():
+    result = scores(recalled([100, 1, 0], [100, 4, 0]))
+    assert result["balanced_accuracy"] == pytest.approx(0.625)
+    assert result["accuracy"] == 101 / 104
+
+
+@pytest.mark.parametrize("hits", [(0, 0), (7, 19), (20, 20)])
+def test_with_equal_classes_the_balanced_interval_is_clopper_and_pearsons(hits):
+    outcomes = recalled(hits, [20, 20])
+    assert balanced(outcomes) == pytest.approx((outcomes.value(), *outcomes.interval()))
+
+
+def test_a_small_class_or_few_groups_widen_the_balanced_interval_of_a_clean_sheet():
+    assert balanced(recalled([100, 100], [100, 100]))[1] > 0.98
+    assert balanced(recalled([100, 3], [100, 3]))[1] < 0.65
+    bursts = [None] * 100 + [f"burst {row % 3}" for row in range(100)]
+    assert balanced(recalled([100, 100], [100, 100], bursts))[1] < 0.65
+
+
+@pytest.mark.parametrize(
+    ("sizes", "recalls"),
+    [
+        ([100] * 9 + [3], [1] * 9 + [0.5]),
+        ([100] * 3 + [3] * 7, [0.98] * 3 + [0.65] * 7),
+        ([200, 2], [0.6, 0.95]),
+    ],
+)
+def test_the_balanced_interval_holds_the_truth(sizes, recalls):
+    draws = np.random.default_rng(0).binomial(sizes, recalls, (200, len(sizes)))
+    _, low, high = np.array([balanced(recalled(hits, sizes)) for hits in draws]).T
+    assert np.mean((low <= np.mean(recalls)) & (np.mean(recalls) <= high)) >= 0.95
+
+
 def test_the_bootstrap_agrees_with_the_binomial_formula():
     outcomes = compare([("a",)] * 400, [("a",)] * 300 + [("b",)] * 100, "ab", False)
     assert len(outcomes.replicates()) == 1000

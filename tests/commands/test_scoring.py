@@ -47,6 +47,42 @@ def test_without_a_truth_each_example_is_tested_once_apart_from_its_group(collec
         assert tested.isdisjoint(group_of[pic.key] for pic, _ in examples(call))
 
 
+@pytest.fixture
+def lopsided(pets):
+    """Eighteen examples of cats and three of each other class, for a model that sees only cats."""
+    for number in range(15):
+        pets.add(pets.examples / "cat" / f"more{number}.png", "cat")
+    pets.labels |= dict.fromkeys(pets.labels, "cat")
+    return pets
+
+
+def test_eval_of_unequal_examples_leads_with_the_figure_for_an_equal_mix(lopsided, cli):
+    with lopsided.served():
+        said = cli("eval", "-e", "examples", "--no-spot-checks", *lopsided.flags).out
+    first, second, third = (line for line in said.splitlines() if "%" in line and "mix" in line)
+    assert first.startswith("Balanced accuracy: 33.3%")
+    assert first.endswith("for an equal mix of the classes.")
+    assert second.startswith("Accuracy: 75.0%")
+    assert second.endswith("for the examples' mix, in which cat is 75.0%.")
+    assert third.startswith("Mean confidence")
+    assert "for the examples' mix" in third
+
+
+def test_eval_forecasts_for_a_mix_that_is_given(lopsided):
+    with lopsided.served():
+        result = manyshot.evaluate(
+            examples=lopsided.examples, class_mix="cat=0.1", spot_checks=False, **lopsided.model
+        )
+    assert result.summary["at_class_mix"]["accuracy"] == pytest.approx(0.1)
+
+
+def test_equal_classes_get_one_figure(pets, cli):
+    with pets.served():
+        said = cli("eval", "-e", "examples", *pets.flags).out
+    assert "Balanced" not in said
+    assert "majority baseline 33.3%), for an equal mix of the classes." in said
+
+
 def test_one_example_a_class_is_too_few_to_cross_validate(collection):
     with pytest.raises(InputError, match="Too few examples"):
         manyshot.evaluate(examples=collection(shots=1).examples)

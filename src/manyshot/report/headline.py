@@ -10,8 +10,7 @@ Summary = Mapping[str, Any]
 
 def score_sentences(s: Summary) -> Iterator[str]:
     """From the keys of `stats.metrics.scores`. The figure that no mix sways comes first."""
-    tested = sum(s["support"].values()) if "accuracy" in s else s["items"]
-    groups = f", over {counted(s['groups'], 'group')}" if s["groups"] < tested else ""
+    groups = f", over {counted(s['groups'], 'group')}" if s["groups"] < s["items"] else ""
     if has_unequal_classes(s):
         figure = _figure(s["balanced_accuracy"], s["balanced_low"], s["balanced_high"], groups)
         yield f"Balanced accuracy: {figure}, for an equal mix of the classes."

@@ -296,7 +296,7 @@ class _Trials:
         finding = (
             f"Tuning chose {choice.winner.name}, the cheapest setting that was shown {why}: "
             f"{percent(choice.score)} against {percent(choice.best_score)} on {choice.tests:,} "
-            f"held-out images, at {share:.0%} of the price."
+            f"held-out images in their own mix of classes, at {share:.0%} of the price."
         )
         return Tuning(finding, self._settings[choice.winner].changes, self._spent, tried)
 

@@ -27,6 +27,7 @@ from manyshot.labelers.factory import LabelerFactory, is_local, is_prompted, opt
 from manyshot.labelers.held_out import held_out_among, read_held_out
 from manyshot.labels.examples import read_examples
 from manyshot.report.folder import require_report_folder, write_report
+from manyshot.stats.metrics import scores
 from manyshot.store import Store
 
 _FEWEST_TESTS, _MOST_TESTS = 20, 800
@@ -156,9 +157,7 @@ class _Comparison:
         }
         summary = self._summary(race) | {"choice": choice, "stopped_at_budget": is_cut_short}
         if final.state == DONE:
-            low, high = final.outcomes.interval()
-            summary |= {final.outcomes.metric: final.outcomes.value(), "low": low, "high": high}
-            summary["std"] = float(final.replicates.std(ddof=1))
+            summary |= scores(final.outcomes)
             summary["largest_batch"] = max(
                 result.spent.setup.batch_size or 0
                 for result in runner.results

@@ -18,6 +18,7 @@ from manyshot.jobs.trial_runner import (
 )
 from manyshot.jobs.tuning.race import Race
 from manyshot.report.content import Column, Report, ReportRow, ReportTable, Scatter, Section, Series
+from manyshot.report.headline import has_unequal_classes, score_sentences
 from manyshot.report.protocol import departures, recorded_settings
 
 Summary = dict[str, Any]
@@ -83,13 +84,14 @@ def finding(s: Summary) -> str:
         sentences.insert(0, "The budget ended the comparison early.")
     if score is None:
         return " ".join([*sentences, "It has not been scored on fresh images."])
-    sentences.append(
-        f"{_METRICS[s['metric']]} on {counted(s['fresh_items'], 'fresh image')}, which had no part "
-        f"in the choice: {percent(score)} (95% from {percent(s['low'])} to {percent(s['high'])})."
-    )
+    fresh = counted(s["fresh_items"], "fresh image")
+    sentences.append(f"It was then scored on {fresh}, which had no part in the choice.")
+    sentences += score_sentences(s | {"items": s["fresh_items"]})
     if choice["met_target"] and s["low"] < target:
         verb = "falls short of" if score < target else "is too uncertain to prove"
         sentences.append(f"That {verb} the target of {percent(target)}.")
+    if has_unequal_classes(s):
+        sentences.append("The choice, any target and the table go by accuracy at that mix.")
     if (size := choice["options"].get("batch_size", 0)) > s["largest_batch"]:
         sentences.append(
             f"Batches of {size:,} are untested: the largest had {s['largest_batch']:,}."
