@@ -9,6 +9,7 @@ from typing import Any
 
 from manyshot.core.terminal import printable
 from manyshot.core.wording import abridged, counted, dollars, in_points, percent, useless_flags
+from manyshot.report.headline import score_sentences, tested_mix
 
 EXIT_WITH_FAILURES, EXIT_STOPPED = 3, 4
 
@@ -133,16 +134,19 @@ def _outcome(s: Summary) -> Iterator[str]:
     if s.get("forced_choice") and s["labelled"]:
         where = "manyshot fit " if s["model"].lower().endswith(".manyshot") else ""
         yield f"Every image was forced into a class; {where}--allow-unknown lets none fit."
+    if is_scored := "std" in s:
+        yield from _scores(s)
     if s.get("mean_confidence") is not None:
-        yield f"Mean confidence: {s['mean_confidence']:.1%} ({_basis(s)})."
+        mix = f", for {tested_mix(s)}" if is_scored else ""
+        if mix and s.get("class_mix_basis") == "given":
+            mix += "; each row's is weighed by the mix that you gave"
+        yield f"Mean confidence: {s['mean_confidence']:.1%} ({_basis(s)}){mix}."
     yield from [s["tuning"]["finding"]] if "tuning" in s else ()
     yield from _local_work(s)
     yield from _escalation(s)
     if "requests" in s:
         yield from _spending(s)
     yield from _collection(s)
-    if "std" in s:
-        yield from _scores(s)
     yield from (f"Wrote {s[key]}" for key in ("output", "report") if s.get(key))
     if "report" in s and s["report"] is None:
         yield "For the predictions and a report with plots, add -o DIR."
@@ -287,13 +291,8 @@ def _live_or_batch(s: Summary) -> str:
 def _collection(s: Summary) -> Iterator[str]:
     if not s.get("label_counts") or not s["labelled"]:
         return
-    yield from _counts(s)
-    if s["drift"]:
-        yield from _drift(s)
-    elif s["multi_label"] and s["calibrated"]:
-        yield "The confidences assume that each class is as common here as among the examples."
-    elif not s["multi_label"]:
-        yield from _mix(s)
+    if "folds" not in s:  # The examples are no collection, and their own mix is known.
+        yield from _classes(s)
     if "groups_labelled" in s:
         yield (
             f"{counted(s['groups_labelled'], 'group')} got one label each; "
@@ -301,6 +300,16 @@ def _collection(s: Summary) -> Iterator[str]:
         )
     if "catch" in s:
         yield from _catch(s)
+
+
+def _classes(s: Summary) -> Iterator[str]:
+    yield from _counts(s)
+    if s["drift"]:
+        yield from _drift(s)
+    elif s["multi_label"] and s["calibrated"]:
+        yield "The confidences assume that each class is as common here as among the examples."
+    elif not s["multi_label"]:
+        yield from _mix(s)
 
 
 def _counts(s: Summary) -> Iterator[str]:
@@ -386,11 +395,7 @@ def _is_skewed(shares: dict[str, float]) -> bool:
 def _scores(s: Summary) -> Iterator[str]:
     name, value = ("Accuracy", s["accuracy"]) if "accuracy" in s else ("Macro-F1", s["macro_f1"])
     form = ".1%" if "accuracy" in s else ".3f"
-    groups = f", over {counted(s['groups'], 'group')}" if s["groups"] < s["items"] else ""
-    yield (
-        f"{name}: {value:{form}} (95% interval {s['low']:{form}} to {s['high']:{form}}{groups}; "
-        f"majority baseline {s['majority_baseline']:{form}})"
-    )
+    yield from score_sentences(s)
     if value < s["majority_baseline"]:
         yield "Always giving the commonest answer would score higher, so judge by class."
     yield from _by_class(s)
