@@ -9,6 +9,7 @@ from typing import Any
 
 from manyshot.core.terminal import printable
 from manyshot.core.wording import abridged, counted, dollars, in_points, percent, useless_flags
+from manyshot.report import unfamiliar_groups
 from manyshot.report.headline import score_sentences, tested_mix
 
 EXIT_WITH_FAILURES, EXIT_STOPPED = 3, 4
@@ -147,6 +148,7 @@ def _outcome(s: Summary) -> Iterator[str]:
     if "requests" in s:
         yield from _spending(s)
     yield from _collection(s)
+    yield from _unfamiliar(s)
     yield from (f"Wrote {s[key]}" for key in ("output", "report") if s.get(key))
     if "report" in s and s["report"] is None:
         yield "For the predictions and a report with plots, add -o DIR."
@@ -322,6 +324,20 @@ def _counts(s: Summary) -> Iterator[str]:
     yield from table([("Class", "Labelled", "Likely share" if has_mix else ""), *rows])
     if len(counts) > len(rows):
         yield f"  and {len(counts) - len(rows):,} more classes, which --json lists"
+
+
+def _unfamiliar(s: Summary) -> Iterator[str]:
+    if not (groups := s.get("unfamiliar")):
+        return
+    yield unfamiliar_groups.finding(groups)
+    for group in groups:
+        yield f"  {unfamiliar_groups.description(group)}. The most typical:"
+        yield from (f"    {name}" for name in group["typical"])
+    yield unfamiliar_groups.consequence(groups)
+    yield "Add some like them to the examples, under their true class."
+    if s.get("output") and "std" not in s:
+        command = shlex.join(["manyshot", "review", s["output"], "--examples", "EXAMPLES"])
+        yield f"Or name each group in one step: {command}"
 
 
 def _drift(s: Summary) -> Iterator[str]:

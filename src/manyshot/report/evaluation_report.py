@@ -14,6 +14,7 @@ from manyshot.report.mistakes import (
     error_sections,
     metric_name,
     unanswered_sections,
+    unfamiliar_sections,
 )
 from manyshot.report.protocol import departures, paper_reference, recorded_settings
 from manyshot.stats.metrics import Outcomes
@@ -67,9 +68,11 @@ def evaluation_report(
     )
     if summary[metric] < summary["majority_baseline"]:
         text += " That would score higher here, so judge by class."
+    answers = list(zip(truth, predictions, strict=True))
     sections = [
         Section("Score and cost", text, tables=[ReportTable("results", [row], columns)]),
-        *unanswered_sections(zip(truth, predictions, strict=True), folder),
+        *unfamiliar_sections(summary.get("unfamiliar") or (), answers),
+        *unanswered_sections(answers, folder),
         *error_sections(truth, predictions, outcomes, folder),
         *paper_reference(truth_files),
     ]

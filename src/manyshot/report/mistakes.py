@@ -12,6 +12,7 @@ from manyshot.core.wording import counted, percent, whole
 from manyshot.images.pictures import to_picture
 from manyshot.inputs.tables.locating import paths_from
 from manyshot.report.content import Bar, Bars, Card, Column, Matrix, ReportRow, ReportTable, Section
+from manyshot.report.unfamiliar_groups import Group, consequence, description, finding
 from manyshot.stats.arrays import Counts
 from manyshot.stats.metrics import Outcomes
 
@@ -105,6 +106,24 @@ def mistake_section(
         cards=cards[:_CARDS_IN_VIEW],
         more_cards=cards[_CARDS_IN_VIEW:],
     )
+
+
+def unfamiliar_sections(groups: Sequence[Group], answers: Iterable[Answer]) -> list[Section]:
+    if not groups:
+        return []
+    by_name = {test.item.name: (test, answer) for test, answer in answers if answer.unfamiliar}
+    cards = [
+        Card(card.subject, [f"Group {group['group']}", *card.lines])
+        for group in groups
+        for card in (_card(*by_name[name]) for name in group["typical"])
+    ]
+    sentences = [
+        finding(groups),
+        *(f"{description(group)}." for group in groups),
+        consequence(groups),
+        "The most typical are below. Add some like them to the examples, under their true class.",
+    ]
+    return [Section("Images that resemble no example", " ".join(sentences), cards=cards)]
 
 
 def _how_many(mistakes: int, shown: int) -> str:

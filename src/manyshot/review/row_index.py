@@ -72,7 +72,7 @@ class RowIndex:
         return int(self._shown(show).sum())
 
     def unreviewed(self, numbers: Indices) -> Indices:
-        return numbers[~self._reviewed[numbers]]
+        return np.compress(~self._reviewed[numbers], numbers)
 
     def names(self, label: str) -> Labels:
         return names_in_cell(label, self._multi_label)

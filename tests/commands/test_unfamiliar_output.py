@@ -1,11 +1,11 @@
-"""The table's column for groups of images that resemble each other and no example."""
+"""What the table, the summary and a report say of groups of images that resemble no example."""
 
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
-from manyshot.jobs import label
+from manyshot.jobs import evaluate, label
 from manyshot.labels.table import LabelTable
 from tests.commands.test_rerun import column, copies, edit
 from tests.support import read_rows, write_rows
@@ -57,3 +57,37 @@ def test_a_column_that_a_person_added_is_kept_and_names_no_group(run):
     assert not any(row.unfamiliar for row in LabelTable(Path("labels.csv")).rows)
     run({1: 1})
     assert (column("unfamiliar")[:2], column("input_unfamiliar")[:2]) == (["", "1"], ["3", ""])
+
+
+@pytest.fixture
+def with_a_group(pets, monkeypatch):
+    """Any run finds that the first three images are a group."""
+    assess = label.assess
+
+    def with_groups(task, items, predictions, *more):
+        found = assess(task, items, predictions, *more)
+        for number in range(3):
+            predictions[number] = replace(predictions[number], unfamiliar=1)
+        group = {"group": 1, "images": 3, "labelled_as": {"cat": 1, "<dog>": 2}}
+        found.summary["unfamiliar"] = [group | {"typical": [items[2].name]}]
+        return found
+
+    for job in (label, evaluate):
+        monkeypatch.setattr(job, "assess", with_groups)
+    with pets.served():
+        yield pets.flags
+
+
+def test_label_says_what_was_found_and_how_to_name_it(with_a_group, cli):
+    said = cli("label", "images", "-e", "examples", *with_a_group).out
+    assert "The examples may lack a class: 3 images resemble each other and no example." in said
+    assert "Group 1: 3 images, labelled <dog> (2), cat (1). The most typical:\n    images/2" in said
+    assert "Their confidence was lowered" in said
+    assert "manyshot review labels.csv --examples" in said
+
+
+def test_evals_report_shows_the_most_typical(with_a_group, cli):
+    said = cli("eval", "truth.csv", "-e", "examples", "-o", "out", *with_a_group, "--json").json
+    section = Path(said["report"]).read_text().split("resemble no example</h2>")[1].split("<h2>")[0]
+    assert "labelled &lt;dog&gt; (2), cat (1)" in section
+    assert (section.count("<img"), "2.png" in section) == (1, True)
