@@ -8,6 +8,7 @@ import pytest
 from manyshot.core.errors import InputError
 from manyshot.review.starting import start_table
 from manyshot.trust.assessment import assess
+from tests.commands.test_rerun import edit
 from tests.review.browser import press, reviewing, settle
 from tests.review.test_server import Page, corrections
 from tests.support import read_rows, write_rows
@@ -202,3 +203,25 @@ def test_made_classes_keep_their_keys_through_a_relabel_and_a_restart(collection
     page.ask("decide", labels={2: ["fox"], 0: ["cat"], 1: ["dog"]})
     page.work("relabel")
     assert Page().ask("overview")["key_order"] == ["fox", "cat", "dog"]
+
+
+@pytest.mark.parametrize("how", ["decision", "edit"])
+def test_a_persons_label_is_not_shown_on_a_file_that_was_replaced(pets, cli, how):
+    with pets.served():
+        cli("label", "images", "-e", "examples", *pets.flags)
+    if how == "decision":
+        Page().ask("decide", labels={0: ["fox"], 1: ["fox"]})
+    else:
+        edit({0: {"label": "fox"}, 1: {"label": "fox"}})
+    shutil.copy("examples/dog/0.png", "images/0.png")
+
+    def shown(page):
+        return [(card["labels"], card["state"]) for card in page.ask("cards", numbers=[0, 1])]
+
+    page = Page()
+    assert (shown(page)[0], shown(page)[1][0]) == (([], "open"), ["fox"])
+    assert (page.listed()[0], page.ask("overview")["totals"]["reviewed"]) == (0, 1)
+    page.ask("decide", labels={0: ["dog"]})
+    assert shown(page)[0] == shown(Page())[0] == (["dog"], "changed")
+    page.ask("undo")
+    assert shown(page)[0] == ([], "open")

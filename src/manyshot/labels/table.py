@@ -67,6 +67,9 @@ logger = logging.getLogger(__name__)
 IN_MEMORY = "<image "
 """How the name of an image that has no file starts."""
 
+FileHashes = dict[str, tuple[object, str]]
+"""By an image's name, its file's stamp, and its content hash as of that stamp."""
+
 _UNNAMED_MODEL = "model"
 _OUR_HEADINGS = {squash(name): name for name in (PREDICTED, CONTENT_HASH)}
 _PATHS_TO_REMEMBER = 2**14
@@ -108,8 +111,12 @@ class LabelTable:
         on_disk: bool = False,
         bands: tuple[int, ...] | None = None,
         store: StrPath | None = None,
+        hashes: FileHashes | None = None,
     ) -> None:
-        """`on_disk` keeps the rows out of memory. Only a migration reads the `store`."""
+        """`on_disk` keeps the rows out of memory. Only a migration reads the `store`.
+
+        Whoever reads a table many times can keep its `hashes`, so that no image is read again.
+        """
         if path.is_dir() or path.suffix.lower() not in WRITTEN_SUFFIXES:
             raise InputError(f"{path} is not a table of labels, such as labels.csv.")
         self.path, self.bands, self._stamp = path, bands, file_stamp(path)
@@ -117,7 +124,7 @@ class LabelTable:
         self.value_range: RangeOption = self.record.value_range if self.record else None
         self._resolve = lru_cache(_PATHS_TO_REMEMBER)(os.path.realpath)
         self._id_of_image = lru_cache(_PATHS_TO_REMEMBER)(self._find_id)
-        self._hashes: dict[str, tuple[object, str]] = {}
+        self._hashes: FileHashes = {} if hashes is None else hashes
 
         self._heading, records, self._types = stream_verbatim(path)
         given = [_OUR_HEADINGS.get(squash(name), name) for name in self._heading.columns]

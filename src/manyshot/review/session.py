@@ -28,7 +28,7 @@ from manyshot.labels.certified import set_aside_if_void
 from manyshot.labels.people import Cells, Content, Decision, People
 from manyshot.labels.review_record import Step
 from manyshot.labels.row import DISPUTED, Answer, Row, RowId
-from manyshot.labels.table import LabelTable
+from manyshot.labels.table import FileHashes, LabelTable
 from manyshot.providers.model import PROVIDERS
 from manyshot.review.history import History, change_rows, writing_alone
 from manyshot.review.renaming import Renaming
@@ -72,6 +72,7 @@ class Session:
         self.revisions, self.view, self._lock = Revisions(), View(), threading.Lock()
         self.edition = 0
         """Goes up whenever the rows get other numbers."""
+        self._hashes: FileHashes = {}
         self._stamps, self.table = self._open_table()
         self.table.require_images()
         self.history = History(predictions)
@@ -386,7 +387,9 @@ class Session:
 
     def _open_table(self) -> tuple[tuple[object, ...], LabelTable]:
         stamps = self._table_stamps()
-        table = LabelTable(self.path, bands=self.options.bands, store=self.store)
+        table = LabelTable(
+            self.path, bands=self.options.bands, store=self.store, hashes=self._hashes
+        )
         table.value_range = self.options.value_range
         return stamps, table
 
@@ -399,7 +402,8 @@ class Session:
         self._decisions_stamp, self._audit_stamp = stamps, audit_stamp
         renamings = [Renaming(*names, self.multi_label) for names in self.history.record.renamed]
         self.rows = [*table.rows, *self._given.rows(renamings)]
-        self._undecided = [table.edit_of(row) or row.written for row in self.rows]
+        self._ids = list(map(table.id_of, self.rows))
+        self._undecided = list(map(self._before_any_decision, range(len(self.rows))))
         self.listed = self._given.classes(renamings)
         sources = Counter(a.source for a in self._undecided[: len(table.rows)] if a.label)
         self._paid_for = {
@@ -407,7 +411,6 @@ class Session:
         }
         self._numbers = defaultdict[RowId, list[int]](list)
         self._copies = defaultdict[Content, list[int]](list)
-        self._ids = list(map(table.id_of, self.rows))
         self._last_number = {key.item: number for number, key in enumerate(self._ids)}
         for number, row in enumerate(self.rows):
             self._numbers[self._ids[number]].append(number)
@@ -418,6 +421,13 @@ class Session:
         self.decided = dict[int, Answer]()
         self._apply(people.decisions.values())
         self._mark_certified()
+
+    def _before_any_decision(self, number: int) -> Answer:
+        """Pending, where a person labelled a file that has since been replaced."""
+        edit = self.table.edit_of(row := self.rows[number])
+        is_labelled = edit or self._ids[number] in self._people.decisions
+        is_replaced = is_labelled and not self.is_example(number) and self.table.has_changed(row)
+        return Answer() if is_replaced else edit or row.written
 
     def _apply(self, decisions: Iterable[Decision]) -> list[int]:
         """Work out anew the rows that these decisions bear on. Returns those that changed."""
@@ -431,7 +441,9 @@ class Session:
             if self.is_example(number):  # The page never changes its files, so a correction wins.
                 standing = people.decisions.get(self._ids[number])
             else:
-                standing = people.decision_on(self.rows[number])
+                standing = people.decision_on(row := self.rows[number])
+                if standing and self.table.has_changed(people.applied_to(row) or row):
+                    standing = None
             if (answer := standing.answer if standing else None) != self.decided.pop(number, None):
                 changed.append(number)
                 self.row_index.show_decision(number, answer)
