@@ -24,7 +24,7 @@ from manyshot.encoders.presets import ModelCache
 from manyshot.encoders.tower import Stage
 from manyshot.images.ranges import all_on_ranges
 from manyshot.inputs.sampling import take_shots
-from manyshot.inputs.sources import read_items, read_labelled, read_truth
+from manyshot.inputs.sources import read_items, read_labelled
 from manyshot.inputs.tables.values import as_names
 from manyshot.inputs.task_setup import define_task, examples_for
 from manyshot.jobs.preparing import (
@@ -32,6 +32,7 @@ from manyshot.jobs.preparing import (
     splits_examples,
     with_a_range,
     with_bursts_as_groups,
+    with_held_out,
 )
 from manyshot.labelers.factory import LabelerFactory, examples_to_offer, runs_here
 from manyshot.labelers.held_out import read_held_out
@@ -150,7 +151,7 @@ class ManyshotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         stages: Sequence[Stage] = tuple(Stage),
     ) -> None:
         """Keep all that `predict` needs. Nothing changes unless all of it can be had."""
-        fit, models = None, ModelCache()
+        fit, models, options = None, ModelCache(), with_held_out(task, options)
         # A team refits its first model to test the second, and collages are drawn afresh.
         if runs_here(options.model) and not (options.escalate_to or options.collage):
             shown = take_shots(task, examples, options.shots, options.seed)
@@ -165,8 +166,7 @@ class ManyshotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
                 factory = LabelerFactory(store, "fit", models)
                 examples = with_bursts_as_groups(task, examples, options, factory, no_progress)
         if options.held_out is not None:
-            held_out = examples_for(task, read_truth(options.held_out, options.reading))
-            options = options.changed(held_out=_in_memory(on_the_range(held_out, options)))
+            options = options.changed(held_out=_in_memory(options.held_out))
         self._examples = _in_memory(examples)
         self._options, self._task, self._fit, self._models = options, task, fit, models
         self._version = FORMAT_VERSION

@@ -88,6 +88,16 @@ def test_machine_labels_and_one_big_group_do_not_calibrate(collection, column, v
         assert pets.label(held_out=held_out).summary["calibrated"] is calibrated
 
 
+def test_a_held_out_table_counts_with_its_corrections(collection):
+    pets = collection(tests=40, edge=8)
+    with pets.served():
+        pets.label(output="held.csv")
+        rows = [(f"images/{n}.png", name) for n, name in enumerate(pets.expected)]
+        write_rows("held.corrections.csv", [("image", "label"), *rows])
+        summary = pets.label(held_out="held.csv").summary
+    assert (summary["calibrated"], summary["checks"]) == (True, 40)
+
+
 def test_held_out_images_are_not_examples_and_are_never_replaced(pets, cli):
     with pets.served():
         command = ["label", "images", "-e", "examples", *pets.flags]

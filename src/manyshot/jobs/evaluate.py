@@ -30,6 +30,7 @@ from manyshot.jobs.preparing import (
     with_a_grid,
     with_a_range,
     with_bursts_as_groups,
+    with_held_out,
 )
 from manyshot.jobs.result import Result
 from manyshot.jobs.run import Run
@@ -74,22 +75,21 @@ def evaluate_job(
     pool = examples_for(task, example_sets)
     truths = [] if truth is None else truth_for(task, truth_sets)
     options = with_a_range(options, pool, [test.item for test in truths])
-    pool = on_the_range(pool, options)
+    inputs = input_files(options, truth, examples)
+    pool, options = on_the_range(pool, options), with_held_out(task, options)
     if truth is None:
         say_classes(task, pool)
         tests = [example for example in pool if example.source == HUMAN]
     elif tests := on_the_range(truths, options):
         say_classes(task, pool, tests)
         chosen = examples_to_offer(task, pool, options)
-        held_out = examples_for(task, read_true_labels(options.held_out, options.reading))
-        warn_of_leaks([*chosen, *on_the_range(held_out, options)], tests, fit)
+        warn_of_leaks([*chosen, *(options.held_out or ())], tests, fit)
     else:
         raise InputError("The truth has no labelled rows.")
     items = [test.item for test in tests]
     options = with_a_grid(options, pool, items)
     trust = trust_settings(options, task, items, pool)
     table, folder = places_for(output, "predictions.csv")
-    inputs = input_files(options, truth, examples)
     # The table must hold the answers that the report scores.
     destination = Destination(table, items, inputs, options, keeps_labels=False)
     destination.check()

@@ -28,6 +28,7 @@ from manyshot.jobs.preparing import (
     with_a_grid,
     with_a_range,
     with_bursts_as_groups,
+    with_held_out,
 )
 from manyshot.jobs.run import run_plan
 from manyshot.labelers.factory import SAVED_SUFFIX, LabelerFactory, is_local
@@ -65,7 +66,7 @@ def fit_job(
     say_classes(task, pool := examples_for(task, sets))
     require_groups(options.group_by, (example.item for example in pool))
     unlabelled = () if images is None else SpooledItems(images, options.reading)
-    options = with_a_range(options, pool, unlabelled)
+    options = with_held_out(task, with_a_range(options, pool, unlabelled))
     pool, items = on_the_range(pool, options), all_on_ranges(unlabelled, options.value_range)
     chosen = take_shots(task, pool, options.shots, options.seed)
     with Store(options.store) as store:

@@ -27,6 +27,7 @@ from manyshot.jobs.preparing import (
     with_a_grid,
     with_a_range,
     with_bursts_as_groups,
+    with_held_out,
 )
 from manyshot.jobs.result import Result
 from manyshot.jobs.run import run_plan
@@ -72,6 +73,7 @@ def label_job(
     trust = trust_settings(options, task, items, pool)
     options = with_a_grid(options, pool, items)
     inputs = input_files(options, images, examples)
+    options = with_held_out(task, options)
     destination = Destination(output, items, inputs, options, examples=pool)
     destination.check()
     with Store(options.store) as store:

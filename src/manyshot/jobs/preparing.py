@@ -29,7 +29,7 @@ from manyshot.inputs.class_names import read_classes
 from manyshot.inputs.grouping import require_groups
 from manyshot.inputs.labelled import LabelledSet
 from manyshot.inputs.sources import Source, source_files
-from manyshot.inputs.task_setup import define_task
+from manyshot.inputs.task_setup import define_task, examples_for
 from manyshot.labelers.factory import (
     SAVED_SUFFIX,
     LabelerFactory,
@@ -39,6 +39,7 @@ from manyshot.labelers.factory import (
     runs_here,
 )
 from manyshot.labelers.prompted.grids import fitting_side
+from manyshot.labels.examples import read_true_labels
 from manyshot.providers.model_choice import choose_model
 from manyshot.trust.settings import trust_for
 
@@ -171,6 +172,14 @@ def on_the_range(examples: Iterable[Example], options: Options) -> list[Example]
     if options.value_range is None:
         return list(examples)
     return [replace(one, item=on_ranges(one.item, options.value_range)) for one in examples]
+
+
+def with_held_out(task: Task, options: Options) -> Options:
+    """Read `--held-out` into examples, as labelers take it. The range must be settled first."""
+    if options.held_out is None:
+        return options
+    given = examples_for(task, read_true_labels(options.held_out, options.reading))
+    return options.changed(held_out=on_the_range(given, options))
 
 
 def splits_examples(options: Options) -> bool:

@@ -2,16 +2,12 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 from manyshot.core.errors import InputError
 from manyshot.core.items import fingerprint
 from manyshot.core.options import HeldOutOptions
 from manyshot.core.task import HUMAN, Example, Prediction, Status, Task
-from manyshot.images.ranges import on_ranges
 from manyshot.inputs.sampling import apart_from, bound_together
-from manyshot.inputs.sources import read_truth
-from manyshot.inputs.task_setup import examples_for
 from manyshot.labelers.interface import Labeler
 from manyshot.labelers.local.heads import CHECKS_TO_CALIBRATE
 from manyshot.store.job_records import Job, Split
@@ -27,8 +23,8 @@ def held_out_among(candidates: Sequence[Example], shown: Sequence[Example]) -> l
 def read_held_out(
     task: Task, settings: HeldOutOptions, shown: Sequence[Example], labeler: Labeler | None = None
 ) -> list[Example]:
-    given = examples_for(task, read_truth(settings.held_out, settings.reading))
-    given = [replace(e, item=on_ranges(e.item, settings.value_range)) for e in given]
+    """Those of the settings' held-out examples, which the job has read, that can test a model."""
+    given: Sequence[Example] = settings.held_out
     new = [e for e in given if not (labeler and labeler.was_fitted_on(e.item))]
     held_out = held_out_among(new, shown)
     unfit = "model-labelled, or share their content or group with an example"

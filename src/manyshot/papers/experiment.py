@@ -15,7 +15,7 @@ from manyshot.core.wording import counted
 from manyshot.inputs.sampling import most_shots, take_shots
 from manyshot.inputs.sources import Source, source_files
 from manyshot.inputs.task_setup import define_task, examples_for, say_classes, truth_for
-from manyshot.jobs.preparing import on_the_range, with_a_range
+from manyshot.jobs.preparing import on_the_range, with_a_range, with_held_out
 from manyshot.jobs.score import warn_of_leaks
 from manyshot.jobs.trial_runner import (
     DONE,
@@ -172,7 +172,7 @@ def read_inputs(
     pool, tests = on_the_range(pool, options), on_the_range(tests, options)
     say_classes(task, pool, tests)
     warn_of_leaks(pool, tests)
-    return task, pool, tests, options
+    return task, pool, tests, with_held_out(task, options)
 
 
 def _shrunk_batches(results: Sequence[TrialResult]) -> list[str]:

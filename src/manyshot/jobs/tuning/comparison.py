@@ -19,7 +19,7 @@ from manyshot.inputs.grouping import require_groups
 from manyshot.inputs.sampling import apart_from, most_shots, split_off, take_shots
 from manyshot.inputs.sources import Source, read_items
 from manyshot.inputs.task_setup import define_task, examples_for, say_classes
-from manyshot.jobs.preparing import on_the_range, with_a_range, with_bursts_as_groups
+from manyshot.jobs.preparing import on_the_range, with_a_range, with_bursts_as_groups, with_held_out
 from manyshot.jobs.trial_runner import DONE, UNFIT, Trial, TrialRunner, trials_summary
 from manyshot.jobs.tuning.race import Candidate, Race, rounds
 from manyshot.jobs.tuning.standings import FRESH, finding, report, standings
@@ -65,7 +65,8 @@ def tune(spec: TuneSpec, progress: Progress) -> dict[str, Any]:
     task = define_task(options, sets)
     say_classes(task, examples := examples_for(task, sets))
     require_groups(options.group_by, (example.item for example in examples))
-    spec = replace(spec, options=(options := with_a_range(options, examples)))
+    options = with_held_out(task, with_a_range(options, examples))
+    spec = replace(spec, options=options)
     examples = on_the_range(examples, options)
     if output and not options.dry_run:
         require_report_folder(output, options.overwrite)
