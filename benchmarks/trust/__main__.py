@@ -19,6 +19,7 @@ from benchmarks.common import parser, print_table
 from benchmarks.trust import audit_claims, count_claims, label_claims
 from benchmarks.trust.samples import MULTI_LABEL, SETS, draw_sample
 from benchmarks.trust.trial import Trial
+from manyshot import InputError
 
 CLAIMS = label_claims.CLAIMS | count_claims.CLAIMS | audit_claims.CLAIMS
 
@@ -60,9 +61,11 @@ def measure(given, name, seed):
         trial = Trial(sample, Path(scratch), {"model": given.model, "store": given.store})
         for claim in claims_on(name, given):
             started = time.process_time()
-            figures[claim] = [
-                {"set": name, "seed": seed, **run} for run in CLAIMS[claim].measure(trial)
-            ]
+            try:
+                runs = CLAIMS[claim].measure(trial)
+                figures[claim] = [{"set": name, "seed": seed, **run} for run in runs]
+            except InputError as error:  # Such as a draw that could certify nothing.
+                print(f"Not scored: {claim} on {name}, seed {seed}. {error}", flush=True)
             seconds.append(f"{claim} {time.process_time() - started:.0f} s")
     print(f"CPU time of {name}, seed {seed}: {', '.join(seconds)}", file=sys.stderr, flush=True)
     return figures

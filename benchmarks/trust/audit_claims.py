@@ -16,7 +16,6 @@ from benchmarks.trust.trial import (
     scored_counts,
     tally,
 )
-from manyshot import InputError
 from manyshot.jobs.certify import CertifySettings, certify_job
 
 MAX_ERROR = {"eurosat": 0.05, "ucmerced": 0.03, "ham10000": 0.2, "coffee": 0.1, "traps": 0.05}
@@ -25,17 +24,19 @@ DRAWS = 15
 CHECKED_SHARE = 0.3
 
 
-def audits(trial, run, max_error, size, draws):
-    """Each is of a copy of the run's table. Gives that, the summary, and the certified table."""
+def audits(trial, run, max_error, size):
+    """Each is of a copy of the run's table, whose rows gain `checked` and `certified`."""
     truth = run.rows.truth.set_axis(pd.read_csv(run.path).image)
-    for seed in range(draws):
+    for seed in range(DRAWS):
         folder = shutil.copytree(run.path.parent, trial.new_folder(), dirs_exist_ok=True)
         path = folder / run.path.name
         file = certify_job(path, CertifySettings(max_error, size, seed=seed))["checks"]
         checks = pd.read_csv(file)
         checks.assign(label=checks.image.map(truth)).to_csv(file, index=False)
-        rows = run.rows.assign(checked=truth.index.isin(checks.image))
-        yield Run(path, certify_job(path, CertifySettings()), rows)
+        summary = certify_job(path, CertifySettings())
+        certified = pd.read_csv(summary["output"]).certified
+        rows = run.rows.assign(checked=truth.index.isin(checks.image), certified=certified)
+        yield Run(path, summary, rows)
 
 
 def measure_certificates(trial):
@@ -44,15 +45,13 @@ def measure_certificates(trial):
     size = plan["suggested_draw"] or CHECKED_SHARE * len(run.rows)
     forecast = min(plan["forecast"], key=lambda row: abs(row["draw"] - size))
     figures = {"max_error": max_error, "draw": forecast["draw"], "forecast": forecast["coverage"]}
-    try:
-        for audit in audits(trial, run, max_error, forecast["draw"], DRAWS):
-            rows = audit.rows.assign(certified=pd.read_csv(audit.summary["output"]).certified)
-            yield figures | {
-                "coverage": audit.summary["coverage"],
-                "broken": (~rows.right[rows.certified]).mean() > max_error,
-            }
-    except InputError:  # It refuses a draw that cannot certify anything.
-        yield figures | {"coverage": 0, "broken": False}
+    for audit in audits(trial, run, max_error, forecast["draw"]):
+        coverage, certified = audit.summary["coverage"], audit.rows.certified
+        yield figures | {
+            "coverage": coverage,
+            "in_range": forecast["low"] <= coverage <= forecast["high"],
+            "broken": (~audit.rows.right[certified]).mean() > max_error,
+        }
 
 
 def certificates_table(runs):
@@ -64,6 +63,7 @@ def certificates_table(runs):
             "Checks": f"{some.draw.mean():.0f}",
             "Forecast": percent(forecast),
             "Certified": percent(coverage),
+            "Within its 80% range": tally(some.in_range),
             "Broke the bound": tally(some.broken),
         } | mark(some.broken.mean() <= 0.05, abs(forecast - coverage) <= 0.15)
 
@@ -73,7 +73,7 @@ def measure_checked_counts(trial):
     is_wanted = run.rows.truth.isin(trial.to_catch)
     missed = 1 - run.rows.flagged[is_wanted].astype(bool).mean()
     # So loose a bound is never refused, and the counts do not depend on it.
-    for audit in audits(trial, run, 0.5, size := round(CHECKED_SHARE * len(run.rows)), DRAWS):
+    for audit in audits(trial, run, 0.5, size := round(CHECKED_SHARE * len(run.rows))):
         figures = scored_counts(audit.count()["counts"], run.rows.truth)
         figures |= {"checks": size, "bounded": missed <= audit.summary["catch"]["miss_bound"]}
         yield figures | (ppi_intervals(audit.rows, classes) if find_spec("ppi_py") else {})
