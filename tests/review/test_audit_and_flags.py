@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from manyshot.labels.audit import Audit
+from manyshot.labels.checked_sample import likely_miss_bound
 from manyshot.labels.table import LabelTable
 from tests.review.browser import press, reviewing
 from tests.review.test_keeping_up import audit
@@ -44,7 +45,8 @@ def test_a_marked_row_stays_to_be_reviewed_until_a_person_has_seen_it(pets, cli,
     page = Page()
     assert {*page.listed(), *page.listed(offset=48)} == unseen
     page.ask("decide", labels={(seen := unseen.pop()): [pets.expected[seen]]})
-    assert cli("export", "labels.csv", "-o", "trusted.csv", "--trusted").code == 0
+    exported = cli("export", "labels.csv", "-o", "trusted.csv", "--trusted")
+    assert (f"leaves out {len(unseen)} flagged rows" in exported.err) == (column == "flagged")
     assert numbers_in("trusted.csv") == {*range(300)} - unseen
 
 
@@ -78,6 +80,13 @@ def test_an_audit_of_format_1_keeps_its_sample_and_certifies_no_flagged_row(pets
     assert (found["checked"], found["certified"]) == (60, 250)
 
 
+def test_the_planned_bound_on_misses_falls_steadily_as_the_sample_grows():
+    flagged = np.arange(2000) < 300
+    bounds = [likely_miss_bound(flagged, 8, 192, size) for size in range(100, 900, 50)]
+    assert bounds == sorted(bounds, reverse=True)
+    assert likely_miss_bound(flagged, 8, 192, 2000) == pytest.approx(8 / 200)
+
+
 def test_flags_on_most_rows_are_said_to_be_of_no_use(pets, cli):
     mark(range(150))
     assert "of no use" not in cli(*CERTIFY, "--max-error", 0.2).out
@@ -105,6 +114,13 @@ def test_once_every_row_is_reviewed_the_bound_on_misses_is_their_share(pets, cli
     assert catch["miss_bound"] == pytest.approx(25 / 125)
 
 
+def test_label_says_when_its_flags_are_of_no_use(collection, model, cli):
+    collection(shots=20, tests=30)
+    label = ("label", "images", "-e", "examples", "--model", model, "--catch")
+    assert "of no use" not in cli(*label, "fox").out
+    assert "The flags cover 67% of the rows, so they are of no use" in cli(*label, "fox,dog").out
+
+
 def test_the_page_counts_the_flags_and_bounds_the_misses_as_the_terminal_does(
     collection, model, browser, cli
 ):
@@ -124,5 +140,5 @@ def test_the_page_counts_the_flags_and_bounds_the_misses_as_the_terminal_does(
         assert "of such images are missed" in said
         assert said in cli(*CERTIFY).out
         limits = page.locator("#misses td:last-child").all_inner_texts()
-    lines = cli(*CERTIFY).out.partition("Share missed, at most\n")[2].splitlines()[:3]
+    lines = cli(*CERTIFY).out.partition("Share, at most\n")[2].splitlines()[:3]
     assert sorted(limits) == sorted(line.split()[-1] for line in lines)

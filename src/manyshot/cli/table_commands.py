@@ -234,8 +234,11 @@ def _miss_forecast(catch: Summary) -> Iterator[str]:
     names = abridged(catch["classes"])
     supposing = ", even if none is" if catch["supposes_no_misses"] else ""
     yield f"The share of {names} that may be missed{supposing}:"
-    bounds = [(f"{f['draw']:>13,}", upper_limit(f["miss_bound"])) for f in catch["forecast"]]
-    yield from display.table([("Rows to check", "Likely bound"), *bounds])
+    bounds = [
+        (f"{f['draw']:>13,}", f"{upper_limit(f['miss_bound']):>12}", upper_limit(f["at_best"]))
+        for f in catch["forecast"]
+    ]
+    yield from display.table([("Rows to check", "Likely bound", "At best"), *bounds])
     yield catch["finding"]
 
 
@@ -245,7 +248,9 @@ def _misses(s: Summary) -> Iterator[str]:
         (name, f"{m['missed']:,} of {m['in_checks']:,}", upper_limit(m["miss_bound"]))
         for name, m in missed[: display.CLASSES_TO_LIST]
     ]
-    yield from display.table([("True class", "Checks missed", "Share missed, at most"), *rows])
+    yield from display.table(
+        [("True class", "Checks given another label", "Share, at most"), *rows]
+    )
     yield from filter(None, [s.get("catch", {}).get("finding"), s["useless_flags"]])
 
 

@@ -53,7 +53,7 @@ def useless_flags(flagged: int, rows: int) -> str | None:
     return (
         f"The flags cover {flagged / rows:.0%} of the rows, so they are of no use for saving work. "
         "To narrow them, mend any wrong examples, add more of the classes to catch and of what "
-        "they are mistaken for, or accept more misses with a lower label --catch-rate."
+        "they are mistaken for, or accept more misses and label with a lower --catch-rate."
     )
 
 

@@ -257,13 +257,23 @@ class _Catching:
     def forecast(self, sizes: list[int]) -> Json:
         """With nothing to go by, it supposes the best: that the labels are right."""
         missed, caught = self.likely or (0, int(self.flagged.sum()))
-        bounds = [likely_miss_bound(self.flagged, missed, caught, size) for size in sizes]
-        heading = self._heading(missed, caught)
-        return heading | {
-            "forecast": [{"draw": n, "miss_bound": b} for n, b in zip(sizes, bounds, strict=True)],
-            "supposes_no_misses": self.likely is None,
-            "finding": self._checks_needed(heading["checks_needed"]),
-        }
+        heading, best = self._heading(missed, caught), (0, missed + caught)
+        forecast = [
+            {
+                "draw": size,
+                "miss_bound": likely_miss_bound(self.flagged, missed, caught, size),
+                "at_best": likely_miss_bound(self.flagged, *best, size),
+            }
+            for size in sizes
+        ]
+        finding = self._checks_needed(heading["checks_needed"])
+        if missed and (fewest := checks_to_show(self.flagged, *best, 1 - self.rate)):
+            finding = (
+                f"The model expects {missed / (missed + caught):.0%} to have no flag. {finding} "
+                f"If none is missed, {fewest:,} checks would show it."
+            )
+        supposing = {"supposes_no_misses": self.likely is None}
+        return heading | supposing | {"forecast": forecast, "finding": finding}
 
     def result(self, sample: CheckedSample) -> Json:
         found = sample.misses(self.classes, self.flagged)
@@ -271,9 +281,9 @@ class _Catching:
         heading = self._heading(*(estimates if found["in_checks"] else self.likely or estimates))
         is_shown = found["miss_bound"] <= 1 - self.rate
         finding = (
-            f"Of {counted(found['in_checks'], 'check')} that showed {abridged(self.classes)}, "
-            f"{found['missed']:,} had no flag. With {1 - RISK:.0%} confidence, at most "
-            f"{upper_limit(found['miss_bound'])} of such images are missed."
+            f"Of {counted(found['in_checks'], 'check')} that showed a class to catch "
+            f"({abridged(self.classes)}), {found['missed']:,} had no flag. With {1 - RISK:.0%} "
+            f"confidence, at most {upper_limit(found['miss_bound'])} of such images are missed."
         )
         if not is_shown:
             finding += " " + self._checks_needed(heading["checks_needed"])
@@ -290,10 +300,7 @@ class _Catching:
     def _checks_needed(self, checks: int | None) -> str:
         aim = f"that {100 * self.rate:g}% are caught"
         if checks is None:
-            return (
-                f"No sample is likely to show {aim}, since too many seem to have no flag. To catch "
-                "more, label again with --catch and a higher --catch-rate."
-            )
+            return f"No sample is likely to show {aim}; more examples would help."
         return (
             f"Showing {aim} would take about {checks:,} checks of the {len(self.flagged):,} rows."
         )

@@ -2,19 +2,20 @@
 
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from manyshot.core.errors import InputError
 from manyshot.core.replacing import check_file, is_empty, would_lose
+from manyshot.core.wording import counted
 from manyshot.inputs.tables.writing import WRITTEN_SUFFIXES
 from manyshot.labels.audit import Audit
 from manyshot.labels.exports.exported_rows import ExportedRows
 from manyshot.labels.exports.sorted_folders import write_class_folders
 from manyshot.labels.exports.studio_tasks import LOCAL_FILES, write_label_studio
-from manyshot.labels.row import CERTIFIED
+from manyshot.labels.row import CERTIFIED, Row
 from manyshot.labels.table import LabelTable
 
 logger = logging.getLogger(__name__)
@@ -36,9 +37,7 @@ def export_job(
     kept = [predictions, table.corrections.path, table.checks.path, audit.path]
     if os.path.realpath(output) in (os.path.realpath(str(path)) for path in kept):
         raise InputError(f"{output} is an input of this export; choose another output.")
-    chosen = (
-        r for r in audit.final_rows() if not trusted or r.cells.get(CERTIFIED) is True or r.edited
-    )
+    chosen = _trusted(audit.final_rows()) if trusted else audit.final_rows()
     if not (first := next(chosen, None)):
         raise InputError(f"No label in {predictions} is certified or reviewed yet.")
     if trusted and audit.certified() is None:
@@ -57,6 +56,17 @@ def export_job(
         more = {"files": write_class_folders(rows, output, copy)}
     counts = {"items": rows.items, "labelled": rows.labelled, "human": rows.human}
     return counts | {"cost_usd": None, "output": str(output)} | more
+
+
+def _trusted(rows: Iterable[Row]) -> Iterator[Row]:
+    unseen = 0
+    for row in rows:
+        if row.edited or row.cells.get(CERTIFIED) is True:
+            yield row
+        else:
+            unseen += row.is_flagged
+    if unseen:
+        logger.warning("This leaves out %s, still to be reviewed.", counted(unseen, "flagged row"))
 
 
 def _require_empty_folder(output: Path) -> None:

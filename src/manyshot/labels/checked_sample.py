@@ -22,6 +22,7 @@ class CheckedSample:
     def __init__(self, audit: Audit, sample: Sequence[int]) -> None:
         assert audit.terms
         self._audit, answers = audit, audit.answers()
+        self._people = audit.table.people()
         self._risk = risk_of_round(audit.terms.rounds)
         self._truth = self._true_names({index: answers[index] for index in sample})
         self._checked = self._mask(self._truth)
@@ -38,7 +39,7 @@ class CheckedSample:
 
     def _true_names(self, checks: dict[int, Answer]) -> dict[int, set[str]]:
         """As checked, unless that class is gone, as by renaming it. Then the correction counts."""
-        people = self._audit.table.people()
+        people = self._people
         labels = {*self._labels[0], *(one.answer.label for one in people.decisions.values())}
         classes = set().union(*map(self.names, labels))
         return {
@@ -68,9 +69,8 @@ class CheckedSample:
         """Of the images that truly have any of the classes, the share that is not flagged."""
         found = self._found(classes)
         missed, caught = (
-            self._within_what_is_known(
-                checked_count(self._cells(rows, found, guess), self._risk), rows, classes
-            )
+            self._as_reviewed(rows, classes)
+            or checked_count(self._cells(rows, found, guess), self._risk)
             for rows, guess in ((np.flatnonzero(~flagged), 0), (np.flatnonzero(flagged), 1))
         )
         total = missed.estimate + caught.estimate
@@ -88,22 +88,14 @@ class CheckedSample:
         names = sorted(set[str]().union(*self._truth.values()), key=natural_order)
         return {name: self.misses([name], self.said([name])) for name in names}
 
-    def _within_what_is_known(self, count: Count, rows: Indices, classes: Collection[str]) -> Count:
-        """Reviewed rows are no fair sample, but the count cannot contradict them."""
-        labels, codes = self._peoples_labels
-        has_class = np.array([not self.names(label).isdisjoint(classes) for label in labels])
-        known = codes[rows][codes[rows] >= 0]
-        least = has_class[known].sum()
-        return Count(*np.clip(count, least, least + len(rows) - len(known)).tolist())
-
-    @cached_property
-    def _peoples_labels(self) -> tuple[list[str], Indices]:
-        """The distinct labels, and for each row which of them a person gave it, or -1."""
-        audit, people = self._audit, self._audit.table.people()
-        codes: dict[str, int] = {}
-        answers = (people.label_of(audit.table_row(index)) for index in range(len(audit.rows)))
-        given = [codes.setdefault(one.label, len(codes)) if one else -1 for one in answers]
-        return list(codes), np.array(given)
+    def _as_reviewed(self, rows: Indices, classes: Collection[str]) -> Count | None:
+        """The exact count, if a person has labelled all these rows. A part is no fair sample."""
+        count = 0
+        for index in rows:
+            if not (answer := self._people.label_of(self._audit.table_row(index))):
+                return None
+            count += not self.names(answer.label).isdisjoint(classes)
+        return Count(count, count, count)
 
     def _cells(self, rows: Indices, found: Mask, guess: float) -> list[Cell]:
         strata = self._strata[rows]

@@ -42,7 +42,8 @@ function showPlan() {
   say("catch-forecast", audit.catch && `The last column is the share of ${audit.catch.classes.join(", ")} that may be missed${supposing}. ${audit.catch.finding}`);
   $("likely-missed").hidden = !audit.catch;
   const rows = audit.forecast.map((f, at) => {
-    const missed = audit.catch ? [upperLimit(audit.catch.forecast[at].miss_bound)] : [];
+    const misses = audit.catch?.forecast[at];
+    const missed = misses ? [`${upperLimit(misses.miss_bound)}, at best ${upperLimit(misses.at_best)}`] : [];
     return row(whole(f.draw), rounded(f.coverage), bar(f.coverage), `${rounded(f.low)} to ${rounded(f.high)}`, ...missed);
   });
   $("forecast").replaceChildren(...rows);
@@ -119,10 +120,10 @@ function showCertificate() {
 
 document.addEventListener("overview", () => {
   const { flagged, flagged_to_review: left, useless_flags } = shared;
-  const progress = left ? `Flagged images still to review: ${whole(left)} of ${whole(flagged)}.` : "Every flagged image has been reviewed.";
+  const toDo = `Flagged images still to review: ${whole(left)} of ${whole(flagged)}. ${useless_flags ?? ""}`;
   // During the checks, a count that falls would tell the checker which images are flagged.
   const isChecking = !$("audit").hidden && audit?.stage === "checking";
-  say("flags", flagged && !isChecking && [progress, useless_flags].join(" "));
+  say("flags", flagged && !isChecking && (left ? toDo : "Every flagged image has been reviewed."));
 });
 $("max-error").onchange = $("per-class").onchange = () => $("max-error").reportValidity() && inTurn(() => openAudit());
 $("draw-more").onclick = async () => {
