@@ -41,7 +41,7 @@ def test_counts_are_corrected_without_checks(pets, cli):
     assert error(north, "estimate", {"cat": 300}) < error(north, "labelled", {"cat": 300}) / 2
     assert holds(counts)
     assert holds(north, {"cat": 300})
-    assert "assume that each class looks here as it does" in cli("count", "labels.csv").out
+    assert "assume that each class looks here much as it does" in cli("count", "labels.csv").out
 
 
 @pytest.mark.parametrize("flags", [[], ["--per-class"]])
@@ -194,8 +194,12 @@ def test_a_wrong_mix_is_remarked_on_and_not_counted(pets, cli):
     assert error(cli("count", "labels.csv", "--json").json["counts"], "estimate") < 30
 
 
-def test_the_models_own_columns_are_not_counted_by_its_confusions(pets, cli):
-    assert "comes from the model" in cli("count", "labels.csv", "--by", "flagged").out
+def test_the_models_own_columns_do_not_hide_its_mistakes(pets, cli):
+    truth, rows = truth_of(pets), read_rows("labels.csv")
+    true = Counter(truth[str(Path(r["image"]).absolute())] for r in rows if r["label"] == "dog")
+    dogs = cli("count", "labels.csv", "--by", "label", "--json").json["by"]["dog"]
+    assert holds(dogs, true)
+    assert error(dogs, "estimate", true) < error(dogs, "labelled", true) / 2
 
 
 def test_each_table_keeps_its_own_record_and_passes_on_no_flags(pets, cli):

@@ -315,7 +315,7 @@ def _exported(s: Summary) -> Iterator[str]:
 
 
 def _counts(s: Summary) -> Iterator[str]:
-    from manyshot.report.count_report import count_tables, method_of
+    from manyshot.report.count_report import count_tables, findings_of, method_of
 
     for found in count_tables(s):
         headings, *cells = found.cells()
@@ -323,6 +323,7 @@ def _counts(s: Summary) -> Iterator[str]:
         if len(cells) > _ROWS_TO_LIST:
             yield f"  and {len(cells) - _ROWS_TO_LIST:,} more rows, which -o and --json give"
         yield ""
+    yield from findings_of(s)
     yield method_of(s)
     if s["uncounted"]:
         rows = (f"{count:,} {status}" for status, count in s["uncounted"].items())

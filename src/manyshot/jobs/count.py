@@ -2,8 +2,10 @@
 
 import logging
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection
+from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,37 +13,42 @@ from manyshot.core.errors import InputError
 from manyshot.core.paths import AnyPath, StrPath
 from manyshot.core.replacing import check_replaceable
 from manyshot.core.summary import Json
+from manyshot.core.task import Labels
 from manyshot.core.wording import abridged
 from manyshot.inputs.listing import natural_order
 from manyshot.inputs.tables.headers import position_of
 from manyshot.inputs.tables.writing import check_output, write_table
+from manyshot.inputs.task_setup import NO_CLASS
 from manyshot.labels.audit import Audit
-from manyshot.labels.checked_sample import CheckedSample
 from manyshot.labels.row import MARKS, PREDICTED, SCORE, Answer
 from manyshot.labels.table import LabelTable
-from manyshot.report.count_report import count_report, count_rows, require_counts
+from manyshot.report.count_report import UNFAMILIAR_LINE, count_report, count_rows, require_counts
 from manyshot.report.folder import places_for, require_report_folder, write_report
-from manyshot.stats.mix import Basis
+from manyshot.stats.arrays import Counts, Floats, Mask
 from manyshot.trust.collection_record import CollectionRecord
-from manyshot.trust.counting import Answers, Correction, Count, rounded
+from manyshot.trust.correction import CorrectedCensus, Mistakes, strays
+from manyshot.trust.counting import Census, CheckedCensus
+from manyshot.trust.tally import NOBODY, Tally
 
 logger = logging.getLogger(__name__)
 
 _MOST_PARTS = 10_000
 _UNCOUNTED_TO_NAME = 100
+_NUMBERS = ("estimate", "low", "high", "labelled")
 
 
-@dataclass
-class _Part:
-    """The rows that share a value of the column, or all of them."""
+class _Kind(NamedTuple):
+    """A row, in the fields of a `Tally`. Its labels are numbered as whole sets of classes."""
 
-    said: Counter[str] = field(default_factory=Counter)
-    known: Counter[str] = field(default_factory=Counter)
-    """By a person's labels."""
-    answers: Answers = field(default_factory=Counter)
-    """Of the rows that no person labelled."""
-    outside_audit: Counter[str] = field(default_factory=Counter)
-    audited: list[int] = field(default_factory=list)
+    part: int
+    said: int
+    truth: int
+    sure: float | None
+    is_calibrated: bool
+    is_flagged: bool
+    is_unfamiliar: bool
+    stratum: int
+    is_checked: bool
 
 
 def count_job(
@@ -74,150 +81,186 @@ class ClassCounter:
     """By an audit's checks if there are any; else by the record; else as labelled."""
 
     def __init__(self, table: LabelTable, by: str | None = None) -> None:
-        self._table, self._by, self._record, self._audit = table, by, table.record, Audit(table)
-        if self._audit.is_void:
-            logger.warning(
-                "The labels changed after the audit's draw, so its checks are no sample."
-            )
-        sample = self._audit.finished_sample()
-        self._sample = CheckedSample(self._audit, sample) if sample else None
-        self._whole, self._parts = _Part(), defaultdict[str, _Part](_Part)
-        self._uncounted, self._is_calibrated = Counter[str](), True
+        self._table, self._by, self._record = table, by, table.record
+        self._values, self._labels = dict[str, int](), dict[Labels, int]()
+        self._uncounted = Counter[str]()
         self.uncounted_images = defaultdict[str, list[str]](list)
         """The first few of each status."""
-        self._read()
+        self._tally = self._read()
+        self._checks = int(self._tally.rows @ self._tally.is_checked)
+        self._fault = None if self._checks else self._why_not_corrected()
 
     def summary(self) -> Json:
-        whole, record = self._whole, self._record
-        names = {*(record.classes if record else ()), *whole.said, *whole.known}
-        if not names:
+        if not self._classes:
             raise InputError(f"{self._table.path} has no labels to count.")
-        classes = sorted(names, key=natural_order)
-        fault = None if self._sample else self._why_not_corrected()
-        values = sorted(self._parts, key=natural_order)
-        parts = [whole, *map(self._parts.__getitem__, values)]
-        if self._sample:
-            method, found = "checks", self._by_checks(self._sample, parts, classes)
-        elif record and not fault:
-            method, found = "confusions", self._by_confusions(record, parts, classes)
-        else:
-            method, found = "labels", [_as_labelled(part, classes) for part in parts]
-        counts = list(map(_within_what_is_known, parts, found))
+        numbers, catch = self._of_several() if self._table.multi_label else self._of_one()
+        lines = self._classes
+        if self._is_set_aside.any():
+            lines = [*lines, UNFAMILIAR_LINE]
+            tallies = [self._tally.whole(), *([self._tally] if self._by else [])]
+            numbers = np.hstack([numbers, np.vstack([*map(self._unfamiliar, tallies)])])
+
+        def counts(of_lines: Counts) -> Json:
+            found = (dict(zip(_NUMBERS, one, strict=True)) for one in of_lines.tolist())
+            return dict(zip(lines, found, strict=True))
+
+        values = sorted(self._values, key=natural_order) if self._by else []
         return {
             "predictions": str(self._table.path),
             "items": len(self._table.rows),
             "labelled": len(self._table.rows) - self._uncounted.total(),
             "uncounted": dict(self._uncounted),
             "cost_usd": None,
-            "method": method,
-            "not_corrected_because": fault,
-            "checks": self._sample.size if self._sample else 0,
+            "method": "checks" if self._checks else "labels" if self._fault else "confusions",
+            "not_corrected_because": self._fault,
+            "checks": self._checks,
             "confidence": 0.95,
-            "counts": counts[0],
+            "counts": counts(numbers[0]),
+            "catch": catch,
             "column": self._by,
-            "by": dict(zip(values, counts[1:], strict=True)),
+            "by": {value: counts(numbers[1 + self._values[value]]) for value in values},
         }
 
-    def _read(self) -> None:
-        people, index = self._table.people(), 0
-        for row in self._table.rows:
+    def _read(self) -> Tally:
+        table, kinds = self._table, Counter[_Kind]()
+        people, (strata, checked) = table.people(), _sample_of(table)
+        for number, row in enumerate(table.rows):
             final, predicted = people.applied_to(row), row.predicted
             person = final.written if final else None
-            if final and self._table.has_changed(final):  # An audit still covers the model's label.
-                person, predicted = None, predicted if self._sample else Answer()
+            if final and table.has_changed(final):  # An audit still covers the model's label.
+                person, predicted = None, predicted if checked else Answer()
             if not (person or predicted.is_ok):
                 self._uncounted[predicted.status] += 1
                 if self._uncounted[predicted.status] <= _UNCOUNTED_TO_NAME:
                     self.uncounted_images[predicted.status].append(row.name)
                 continue
-            self._is_calibrated &= bool(person) or predicted.calibrated
-            for part in (self._whole, *([self._parts[row.text(self._by)]] if self._by else [])):
-                self._add(part, predicted, person, index if predicted.is_ok else None)
-            index += predicted.is_ok
-            if len(self._parts) > _MOST_PARTS:
+            sure = None if table.multi_label else predicted.confidence
+            kind = _Kind(
+                self._values.setdefault(row.text(self._by) if self._by else "", len(self._values)),
+                self._number_of(predicted) if predicted.is_ok else NOBODY,
+                self._number_of(person) if person else NOBODY,
+                None if sure is None else _rounded(sure),
+                sure is not None and predicted.calibrated,
+                row.is_flagged,
+                row.unfamiliar is not None,
+                strata[number],
+                bool(person) and number in checked,
+            )
+            kinds[kind] += 1
+            if len(self._values) > _MOST_PARTS:
                 raise InputError(f"The column {self._by!r} has more than {_MOST_PARTS:,} values.")
+        types = (np.intp, np.intp, np.intp, float, bool, bool, bool, np.intp, bool)
+        columns = (np.array([kind[n] for kind in kinds], type_) for n, type_ in enumerate(types))
+        shape = len(self._values), len(self._labels)
+        return Tally(shape, np.array([*kinds.values()], float), *columns)
 
-    def _add(
-        self, part: _Part, predicted: Answer, person: Answer | None, index: int | None
-    ) -> None:
-        names = self._table.names((person or predicted).label)
-        part.said.update(names)
-        if person:
-            part.known.update(names)
-        else:
-            part.answers[names, rounded(predicted.confidence or 0)] += 1
-        if index is None:
-            part.outside_audit.update(names)
-        elif self._sample:
-            part.audited.append(index)
+    def _number_of(self, answer: Answer) -> int:
+        names = self._table.names(answer.label) or (() if self._table.multi_label else (NO_CLASS,))
+        return self._labels.setdefault(names, len(self._labels))
+
+    @cached_property
+    def _classes(self) -> list[str]:
+        names = {name for label in self._labels for name in label}
+        names.update(self._record.classes if self._record else ())
+        return sorted(names, key=lambda name: (name == NO_CLASS, natural_order(name)))
+
+    @cached_property
+    def _is_set_aside(self) -> Mask:
+        """Unfamiliar rows get a line of their own, unless people say what they are."""
+        return np.asarray(self._tally.is_unfamiliar & ~self._tally.is_known & (not self._checks))
 
     def _why_not_corrected(self) -> str | None:
-        record, answers = self._record, self._whole.answers
-        if not answers:
+        record, said = self._record, Counter[str]()
+        if self._tally.is_known.all():
             return "a person labelled every row"
         if not record:
             return "this table is not one that manyshot label wrote, with its record beside it"
-        if record.drift:
-            return "the images are unlike the examples"
-        if record.basis is Basis.DOUBTFUL:
-            return "the model is too weak to tell the mix of classes"
-        if not (record.confusions and self._is_calibrated):
-            return "the model was not checked on enough labelled images of these classes"
-        if self._by in (*Answer._fields, PREDICTED, *MARKS) or str(self._by).startswith(SCORE):
-            return f"the column {self._by} comes from the model, and so hides its mistakes"
-        said = Counter[str]()
-        for (names, _), rows in answers.items():
-            said.update(dict.fromkeys(names or ([] if self._table.multi_label else [""]), rows))
+        for names, rows in zip(self._labels, self._tally.whole().open()[0], strict=True):
+            said.update(dict.fromkeys(names, int(rows)))
         if said - Counter(record.label_counts):
             return "its labels are not those that the record beside it is about"
-        return None
+        if not record.confusions:
+            return "the model was not checked on labelled images of these classes"
+        return "the images are unlike the examples" if record.drift else None
 
-    def _by_checks(
-        self, sample: CheckedSample, parts: list[_Part], classes: list[str]
-    ) -> list[dict[str, Count]]:
-        """Corrections count only as limits, since reviewed rows are no fair sample."""
-        found: list[dict[str, Count]] = [{} for _ in parts]
-        rows = [np.array(part.audited, np.intp) for part in parts]
-        for name in classes:
-            among = sample.counter(name)
-            for part, some, counts in zip(parts, rows, found, strict=True):
-                counts[name] = _plus(among(some), part.outside_audit[name])
-        return found
+    def _of_one(self) -> tuple[Counts, Json | None]:
+        """With one label an image: (1 + parts, classes, numbers), and the total to catch."""
+        numbers = {name: number for number, name in enumerate(self._classes)}
+        into = np.array([numbers[name] for (name,) in self._labels], np.intp)
+        tally = self._tally.merged(into, len(numbers))
+        census = self._census(tally, lambda record: Mistakes.of_classes(record, self._classes))
+        catch = None
+        if self._to_catch:
+            wanted = np.isin(self._classes, self._to_catch)
+            catch = self._catch(tally.known()[:, wanted], census.total(wanted))
+        return self._numbers(tally, census), catch
 
-    def _by_confusions(
-        self, record: CollectionRecord, parts: list[_Part], classes: list[str]
-    ) -> list[dict[str, Count]]:
-        correction, none = Correction(record), Count(0, 0, 0)
-        corrected = ((part, correction.counts(part.answers)) for part in parts)
-        return [
-            {name: _plus(counts.get(name, none), part.known[name]) for name in classes}
-            for part, counts in corrected
-        ]
+    def _of_several(self) -> tuple[Counts, Json | None]:
+        """The same where each class is a question of its own, with a no and a yes."""
+
+        def having(names: Collection[str]) -> tuple[Tally, Census]:
+            wanted = {*names}
+            into = np.array([not wanted.isdisjoint(label) for label in self._labels], np.intp)
+            tally = self._tally.merged(into, 2).compacted()
+            return tally, self._census(tally, lambda record: Mistakes.of_any(record, names))
+
+        catch = None
+        if self._to_catch:
+            tally, census = having(self._to_catch)
+            catch = self._catch(tally.known()[:, 1], census.total(np.array([False, True])))
+        return np.stack([self._numbers(*having([c]))[:, 1] for c in self._classes], axis=1), catch
+
+    def _census(self, tally: Tally, mistakes: Callable[[CollectionRecord], Mistakes]) -> Census:
+        if self._checks:
+            return CheckedCensus(tally)
+        if self._record and not self._fault:
+            return CorrectedCensus(tally, mistakes(self._record))
+        return Census(tally)
+
+    def _numbers(self, tally: Tally, census: Census) -> Counts:
+        labelled = (tally.known() + tally.open()).astype(np.intp)
+        found = [np.column_stack([census.counts(), labelled.sum(axis=0)])[None]]
+        if by := self._by:
+            is_the_models = by in (*Answer._fields, PREDICTED, *MARKS) or by.startswith(SCORE)
+            found.append(np.dstack([census.counts_by_part(is_the_models), labelled]))
+        return np.concatenate(found)
+
+    @property
+    def _to_catch(self) -> list[str]:
+        return list(self._record.settings.catch or ()) if self._record else []
+
+    def _catch(self, known: Floats, count: Counts) -> Json:
+        numbers = dict(zip(_NUMBERS[:3], count.tolist(), strict=True))
+        return {"classes": self._to_catch, "found": int(known.sum()), **numbers}
+
+    def _unfamiliar(self, tally: Tally) -> Counts:
+        """(parts, 1, numbers). They may all be of known classes, or be most of a new one."""
+        tally = tally.merged(np.zeros(len(self._labels), np.intp), 1)
+        rows = tally.table(tally.said, self._is_set_aside)
+        most = tally.open() if self._fault else rows + np.ceil(strays(tally, np.zeros(1, bool)))
+        return np.dstack([rows, 0 * rows, most, 0 * rows]).astype(np.intp)
+
+
+def _sample_of(table: LabelTable) -> tuple[list[int], set[int]]:
+    """Each row's stratum in the audit, or 0; and the rows of the rounds that are wholly checked."""
+    audit, strata = Audit(table), np.zeros(len(table.rows), int)
+    if audit.is_void:
+        logger.warning("The labels changed after the audit's draw, so its checks are no sample.")
+    if not (audit.terms and (sample := audit.finished_sample())):
+        return strata.tolist(), set()
+    numbers = np.array(audit.numbers)
+    for stratum, rows in enumerate(audit.strata(audit.terms.per_class), 1):
+        strata[numbers[rows]] = stratum
+    return strata.tolist(), {*numbers[sample].tolist()}
+
+
+def _rounded(confidence: float) -> float:
+    """To two digits of what it lacks from 0 or 1, so that few distinct values remain."""
+    nearer = max(float(f"{min(confidence, 1 - confidence):.2g}"), 1e-5)
+    return nearer if confidence < 0.5 else 1 - nearer
 
 
 def _heading(table: LabelTable, name: str) -> str:
     if (position := position_of(name, table.columns)) is None:
         raise InputError(f"{table.path} has no column {name!r}; it has {abridged(table.columns)}.")
     return table.columns[position]
-
-
-def _as_labelled(part: _Part, classes: list[str]) -> dict[str, Count]:
-    return {name: Count(part.said[name], 0, np.inf) for name in classes}
-
-
-def _plus(count: Count, more: int) -> Count:
-    return Count(*(number + more for number in count))
-
-
-def _within_what_is_known(part: _Part, counts: dict[str, Count]) -> Json:
-    found = {}
-    for name, count in counts.items():
-        least = part.known[name]
-        estimate, low, high = np.clip(count, least, least + part.answers.total()).tolist()
-        found[name] = {
-            "estimate": round(estimate, 1),
-            "low": int(np.floor(low + 1e-9)),
-            "high": int(np.ceil(high - 1e-9)),
-            "labelled": part.said[name],
-        }
-    return found

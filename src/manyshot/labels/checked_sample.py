@@ -1,7 +1,7 @@
-"""What an audit's checks say of the true classes: their counts, and the images that are missed."""
+"""What an audit's checks say of the images that a label or a flag misses."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -52,18 +52,6 @@ class CheckedSample:
     def said(self, classes: Collection[str]) -> Mask:
         labels, codes = self._labels
         return np.array([not self.names(label).isdisjoint(classes) for label in labels])[codes]
-
-    def counter(self, name: str) -> Callable[[Indices], Count]:
-        """Counts the class among any rows that were chosen without looking at the checks."""
-        said, found = self.said([name]), self._found([name])
-
-        def among(rows: Indices) -> Count:
-            parts = ((rows[said[rows]], 1.0), (rows[~said[rows]], 0.0))
-            return checked_count(
-                c for part, guess in parts for c in self._cells(part, found, guess)
-            )
-
-        return among
 
     def misses(self, classes: Collection[str], flagged: Mask) -> Json:
         """Of the images that truly have any of the classes, the share that is not flagged."""

@@ -6,10 +6,11 @@ from manyshot.core.errors import InputError
 from manyshot.core.options import ReadSettings
 from manyshot.core.paths import AnyPath
 from manyshot.core.summary import Json
-from manyshot.core.wording import counted, whole
+from manyshot.core.wording import abridged, counted, whole
 from manyshot.inputs.tables.reading import stream_table
 from manyshot.report.content import Bar, Bars, Column, Report, ReportRow, ReportTable, Section
 
+UNFAMILIAR_LINE = "(unfamiliar)"
 _CLASSES_TO_DRAW, _PARTS_TO_DRAW = 12, 30
 _NUMBERS = [
     Column("estimate", "Estimate", whole),
@@ -29,13 +30,32 @@ def method_of(s: Json) -> str:
     if s["method"] == "confusions":
         return (
             "The counts are corrected by the model's mistakes on held-out examples. They and their"
-            " 95% intervals assume that each class looks here as it does in the examples."
+            " 95% intervals assume that each class looks here much as it does in the examples."
             " To do without that assumption, check a random sample with manyshot certify."
         )
     text = f"The counts are as labelled, since {s['not_corrected_because']}."
     if all(count["low"] == count["high"] for count in s["counts"].values()):
         return text
     return f"{text} They may be far off; check a sample with manyshot certify, and count again."
+
+
+def findings_of(s: Json) -> Iterator[str]:
+    """The total of the classes to catch, and what the line of unfamiliar images means."""
+    if catch := s["catch"]:
+        text = f"Of {abridged(catch['classes'])}: {catch['found']:,} found"
+        if more := catch["high"] - catch["found"]:
+            yield (
+                f"{text}, and up to {more:,} more. Only a person's label counts as found. In"
+                f" all, there are about {catch['estimate']:,}, and at least {catch['low']:,}."
+            )
+        else:
+            yield f"{text}, and no more."
+    if line := s["counts"].get(UNFAMILIAR_LINE):
+        yield (
+            f"{UNFAMILIAR_LINE} is {counted(line['estimate'], 'image')} that resemble each other"
+            " and no example. They may be a class that the examples lack, so no other estimate"
+            " includes them. Name them with manyshot review, and the intervals will narrow."
+        )
 
 
 def count_rows(s: Json) -> list[ReportRow]:
@@ -73,7 +93,7 @@ def count_report(s: Json, uncounted: Mapping[str, Sequence[str]]) -> Report:
         *_not_counted(s, uncounted),
     ]
     settings = {key: s[key] for key in ("method", "checks", "column")}
-    return Report("Counts", method_of(s), sections, [], settings)
+    return Report("Counts", " ".join([*findings_of(s), method_of(s)]), sections, [], settings)
 
 
 def require_counts(path: AnyPath) -> None:

@@ -1,34 +1,31 @@
-"""How many images truly have a class, from a checked sample or from the model's known mistakes."""
+"""How many images truly have a class: from the labels alone, or from a checked random sample."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import lru_cache
 from math import hypot
 from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import brentq
-from scipy.special import ndtri
 from scipy.stats import hypergeom
 
-from manyshot.core.task import Labels
-from manyshot.stats.arrays import Floats
+from manyshot.stats.arrays import Counts, Floats, Indices, Mask
 from manyshot.stats.metrics import TAIL
-from manyshot.stats.mix import (
-    IMAGINED,
-    Basis,
-    factors_for,
-    imagined_images,
-    likeliest_mix,
-    reweighted,
+from manyshot.trust.tally import (
+    Chances,
+    Expected,
+    Tally,
+    apportioned,
+    expect,
+    in_whole_numbers,
+    likeliest,
+    pull_of_the_whole,
 )
-from manyshot.trust.collection_record import CollectionRecord
 
-Answers = Counter[tuple[Labels, float]]
-"""How many rows have each set of labels and each `rounded` confidence."""
-
-
-_LEAST_CONTRAST = 0.02
+_RISK_FOR_THE_WHOLE = 0.2
+"""The share of a part's risk that goes to limits from all the checks, and not just its own."""
 
 
 class Count(NamedTuple):
@@ -79,83 +76,163 @@ def miss_bound(missed: Count, caught: Count) -> float:
     return float(brentq(excess, 0, 1)) if missed.high else 0.0
 
 
-class Correction:
-    """It assumes that, within each class, the images are like the checks."""
+class Census:
+    """The number of each class in a tally, where nothing is known of the model's mistakes.
 
-    def __init__(self, record: CollectionRecord) -> None:
-        self._record, self._confusions = record, record.confusion_tables()
-        self._mix, self._runners_up = np.array(record.mix), record.runner_up_shares()
-        self._columns = {name: column for column, name in enumerate(record.classes)}
-
-    def counts(self, answers: Answers) -> dict[str, Count]:
-        if not (total := answers.total()):
-            return dict.fromkeys(self._columns, Count(0, 0, 0))
-        estimates, reaches = (self._each if self._record.multi_label else self._one)(answers)
-        lows, highs = (estimates - reaches).clip(0), (estimates + reaches).clip(max=total)
-        counts = map(Count, estimates.tolist(), lows.tolist(), highs.tolist())
-        return dict(zip(self._columns, counts, strict=True))
-
-    def _one(self, answers: Answers) -> tuple[Floats, Floats]:
-        """The sum of the rows' probabilities, under these rows' own mix."""
-        said = np.array([self._columns[labels[0]] for labels, _ in answers])
-        sure, rows = np.array([c for _, c in answers]), np.array([*answers.values()], float)
-        scores = (1 - sure)[:, None] * self._runners_up[said]
-        scores[np.arange(len(said)), said] = sure
-        # A part leans on the whole only while it is small. A mix that was given is no measurement.
-        is_given = self._record.basis is Basis.GIVEN
-        if is_given or rows.sum() != self._record.labelled:
-            scores = reweighted(scores, 1 / self._mix)
-            checks, right = self._confusions[0].sum(), self._confusions[0].trace()
-            each = imagined_images(rows.sum(), 1 - right / checks, checks / self._record.group_size)
-            known = each if is_given else each * len(self._mix) * self._mix
-            mix = likeliest_mix(scores, rows, known)
-            scores = reweighted(
-                scores, factors_for(mix, scores, known * (1 - IMAGINED / each), rows)
-            )
-        estimates = rows @ scores
-        return estimates, self._reach(estimates, self._confusions[0])
-
-    def _each(self, answers: Answers) -> tuple[Floats, Floats]:
-        """Each class by itself, from its rates of hits and false alarms."""
-        total, said = answers.total(), Counter[str]()
-        for (labels, _), rows in answers.items():
-            said.update(dict.fromkeys(labels, rows))
-        found = []
-        for name, confusions in zip(self._columns, self._confusions, strict=True):
-            rows_by_answer = np.array([total - said[name], said[name]], float)
-            counts = total * likeliest_mix(rates_of(confusions).T, rows_by_answer, 1e-6)
-            found.append((counts[1], self._reach(counts, confusions)[1]))
-        estimates, reaches = np.array(found).T
-        return estimates, reaches
-
-    def _reach(self, counts: Floats, confusions: Floats) -> Floats:
-        return reach_of_correction(counts, confusions, self._record.group_size)
-
-
-def rounded(confidence: float) -> float:
-    """To two digits of what it lacks from 0 or 1, so that few distinct values remain."""
-    nearer = max(float(f"{min(confidence, 1 - confidence):.2g}"), 1e-5)
-    return nearer if confidence < 0.5 else 1 - nearer
-
-
-def rates_of(confusions: Floats) -> Floats:
-    """For each true class, the chance of each label, as if one more check had been doubtful."""
-    classes = len(confusions)
-    smoothed = confusions + np.where(np.eye(classes), 0.5, 0.5 / max(classes - 1, 1) ** 0.5)
-    return np.asarray(smoothed / smoothed.sum(axis=1, keepdims=True))
-
-
-def reach_of_correction(counts: Floats, confusions: Floats, group_size: float) -> Floats:
-    """How far counts that were corrected by these confusions may be off, at 95%.
-
-    That comes from the checks being few, and from the luck of which images the model gets wrong.
+    A subclass that knows more gives each row other `_chances`, and the counts closer `_limits`.
     """
-    rates, checks = rates_of(confusions), confusions.sum(axis=1) / group_size + 1
-    variance = (counts**2 / checks + counts * group_size) @ (rates * (1 - rates))
-    others = counts + 1e-9
-    false_alarms = (others @ rates - others * rates.diagonal()) / (others.sum() - others + 1e-12)
-    contrast = (rates.diagonal() - false_alarms).clip(_LEAST_CONTRAST)
-    return np.asarray(-ndtri(TAIL) * np.sqrt(variance) / contrast)
+
+    def __init__(self, tally: Tally) -> None:
+        self._tally, self._whole = tally, tally.whole()
+        self._estimated = tally.only(self._is_estimated())
+        self._of_rows = self._chances(self._estimated)
+        self._expected = self._expect_in_all(self._estimated.whole())
+        self._in_all = self._estimates(self._estimated.whole(), self._expected)[0]
+        self._totals = apportioned(self._in_all)
+
+    def counts(self) -> Counts:
+        """(classes, 3): each one's estimate, low and high."""
+        lines = np.arange(len(self._totals))
+        return self._with_limits(self._whole, self._expected, self._totals[None], lines)[0, :]
+
+    def total(self, wanted: Mask) -> Counts:
+        """The same for some classes together."""
+        totals = np.bincount(wanted, self._totals, 2)[None]
+        return self._with_limits(self._whole, self._expected, totals, wanted.astype(int))[0, 1, :]
+
+    def counts_by_part(self, are_the_models: bool = False) -> Counts:
+        """(parts, classes, 3). Parts that the model's own answers define say nothing of the mix."""
+        tally, chances, factors = self._estimated, self._of_rows, self._expected.factors
+        if are_the_models:
+            expected = expect(tally, chances, factors.repeat(tally.shape[0], 0), ~tally.is_known)
+        else:
+            mix = factors * chances.mix
+            imagined = pull_of_the_whole(tally) * mix / mix.sum()
+            expected = likeliest(tally, chances, imagined, self._in_all)
+        estimates = in_whole_numbers(
+            self._estimates(tally, expected), tally.open().sum(axis=1), self._totals
+        )
+        return self._with_limits(self._tally, expected, estimates, np.arange(tally.shape[1]))
+
+    def _with_limits(
+        self, tally: Tally, expected: Expected, estimates: Floats | Counts, lines: Indices
+    ) -> Counts:
+        """`lines` has, for each class, the column of `estimates` that it counts towards."""
+        merged = tally.merged(lines, estimates.shape[1])
+        least = merged.known()
+        most = least + merged.open().sum(axis=1, keepdims=True)
+        estimates = least + estimates
+        low, high = np.clip(self._limits(tally, expected, lines, estimates), least, most)
+        return _bounded(estimates, low, high)
+
+    def _is_estimated(self) -> Mask:
+        """Unfamiliar rows are left to a line of their own, until a person labels them."""
+        return self._tally.is_known | ~self._tally.is_unfamiliar
+
+    def _chances(self, tally: Tally) -> Chances:
+        classes = tally.shape[1]
+        return Chances(np.ones_like(tally.rows), np.zeros((1, classes, classes)), np.ones(classes))
+
+    def _expect_in_all(self, whole: Tally) -> Expected:
+        return expect(whole, self._of_rows, np.ones(whole.shape), ~whole.is_known)
+
+    def _estimates(self, tally: Tally, expected: Expected) -> Floats:
+        return expected.counts()
+
+    def _limits(
+        self, tally: Tally, expected: Expected, lines: Indices, estimates: Floats
+    ) -> Floats:
+        """(2, parts, lines): the low and the high."""
+        return np.array([np.zeros_like(estimates), np.full_like(estimates, np.inf)])
+
+
+class CheckedCensus(Census):
+    """By a random sample of checks. Its limits hold whatever the model."""
+
+    def _is_estimated(self) -> Mask:
+        return np.ones(len(self._tally.rows), bool)
+
+    def _chances(self, tally: Tally) -> Chances:
+        """The mistakes that the checks imply, less those that people have already corrected."""
+        classes = tally.shape[1]
+        by_label = replace(tally, shape=(classes, classes), part=tally.said.clip(0))
+        has_label = tally.said >= 0
+        checked = by_label.table(tally.truth, tally.is_checked) + np.eye(classes)
+        corrected = by_label.table(tally.truth, has_label & ~tally.is_checked)
+        unchecked = by_label.table(tally.said, ~tally.is_checked).diagonal()[:, None]
+        left = (unchecked * checked / checked.sum(axis=1, keepdims=True) - corrected).clip(0)
+        left += 1e-9 * checked
+        left /= left.sum(axis=1, keepdims=True)
+        sure = left.diagonal().copy()
+        others = (left - np.diag(sure)) / (1 - sure[:, None]).clip(1e-12)
+        counts = (tally.known() + tally.open() @ left).sum(axis=0)
+        return Chances(sure[tally.said], others[None], counts + 0.5)
+
+    def _limits(
+        self, tally: Tally, expected: Expected, lines: Indices, estimates: Floats
+    ) -> Floats:
+        """People's other labels are no fair sample, so they only rule out what cannot be."""
+        merged, limits = tally.merged(lines, estimates.shape[1]), np.zeros((2, *estimates.shape))
+        for line in range(merged.shape[1]):
+            limits[..., line] = _limits_of_sides(merged, merged.truth == line, merged.said == line)
+        return limits
+
+    def total(self, wanted: Mask) -> Counts:
+        """Misses are bounded among the unflagged rows alone, since the others get reviewed."""
+        whole = self._whole.merged(wanted.astype(int), 2)
+        has, is_likely = whole.truth == 1, whole.is_flagged | (whole.said == 1)
+        (low,), (high,) = _limits_of_sides(whole, has, is_likely)
+        return _bounded(whole.known()[0, 1] + self._totals @ wanted, low, high)
+
+
+def _bounded(estimates: Floats, low: Floats, high: Floats) -> Counts:
+    """Along a last axis, each estimate with limits that are whole numbers and include it."""
+    low, high = np.floor(low + 1e-6), np.ceil(high - 1e-6)
+    found = estimates, np.minimum(low, estimates), np.maximum(high, estimates)
+    return np.stack(found, axis=-1).astype(np.intp)
+
+
+def _limits_of_sides(tally: Tally, has: Mask, is_likely: Mask) -> Floats:
+    """Those of the hits and of the misses add in full, since both may be at their limits."""
+    hits, misses = (_limits_by_part(tally.only(s), has[s]) for s in (is_likely, ~is_likely))
+    return hits + misses
+
+
+def _limits_by_part(tally: Tally, has: Mask) -> Floats:
+    """(2, parts). No part can hide more than the checks allow in all of them together."""
+    least, lacking, rows = (
+        np.bincount(tally.part, tally.rows * kinds, tally.shape[0])
+        for kinds in (has, tally.is_known & ~has, 1)
+    )
+    limits, tail = np.array([least, rows - lacking], float), TAIL
+    if tally.shape[0] > 1:
+        tail *= 1 - _RISK_FOR_THE_WHOLE
+        for _, cells in _cells_by_part(tally.whole(), has):
+            _, low, high = checked_count(cells, TAIL - tail)
+            room = np.array([low - limits[1].sum(), high - limits[0].sum()])[:, None]
+            limits = (limits[::-1] + room).clip(*limits)
+    for part, cells in _cells_by_part(tally, has):
+        limits[:, part] = np.clip(checked_count(cells, tail)[1:], *limits[:, part])
+    return limits
+
+
+def _cells_by_part(tally: Tally, has: Mask) -> Iterable[tuple[int, list[Cell]]]:
+    """Of the parts that have a check. Their strata that have none make one cell."""
+    strata = int(tally.stratum.max(initial=0)) + 1
+    keys = tally.part * strata + tally.stratum
+    sampled = np.unique(keys[tally.is_checked])
+    is_sampled = np.isin(keys, sampled)
+    places = np.searchsorted(sampled, keys[is_sampled])
+    rows, checked, found = (
+        np.bincount(places, (tally.rows * kinds)[is_sampled]).astype(int).tolist()
+        for kinds in (1, tally.is_checked, tally.is_checked & has)
+    )
+    cells = defaultdict[int, list[Cell]](list)
+    for part, *numbers in zip((sampled // strata).tolist(), rows, checked, found, strict=True):
+        cells[part].append(Cell(*numbers))
+    rest = np.bincount(tally.part, tally.rows * ~is_sampled).astype(int).tolist()
+    # With a guess of its own, its limits add in full.
+    return [(part, [*some, Cell(rest[part], 0, 0, 0.5)]) for part, some in cells.items()]
 
 
 @lru_cache(2**14)
