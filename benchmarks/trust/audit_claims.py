@@ -21,7 +21,7 @@ from manyshot.jobs.certify import CertifySettings, certify_job
 MAX_ERROR = {"eurosat": 0.05, "ucmerced": 0.03, "ham10000": 0.2, "coffee": 0.1, "traps": 0.05}
 USUAL_ERROR = 0.05
 DRAWS = 15
-CHECKED_SHARE = 0.3
+CHECKED_SHARE = 0.4
 
 
 def audits(trial, run, max_error, size):
@@ -41,9 +41,8 @@ def audits(trial, run, max_error, size):
 
 def measure_certificates(trial):
     run, max_error = trial.first, MAX_ERROR.get(trial.sample.name, USUAL_ERROR)
-    plan = certify_job(run.path, CertifySettings(max_error))
-    size = plan["suggested_draw"] or CHECKED_SHARE * len(run.rows)
-    forecast = min(plan["forecast"], key=lambda row: abs(row["draw"] - size))
+    forecasts = certify_job(run.path, CertifySettings(max_error))["forecast"]
+    forecast = min(forecasts, key=lambda row: abs(row["draw"] - CHECKED_SHARE * len(run.rows)))
     figures = {"max_error": max_error, "draw": forecast["draw"], "forecast": forecast["coverage"]}
     for audit in audits(trial, run, max_error, forecast["draw"]):
         coverage, certified = audit.summary["coverage"], audit.rows.certified
