@@ -181,7 +181,11 @@ def measure_catch(trial):
     for suffix, run in {"": trial.catching, "_spoilt": spoilt}.items():
         flagged, wanted = run.rows.flagged.astype(bool), run.rows.truth.isin(trial.to_catch)
         figures |= {f"caught{suffix}": flagged[wanted].mean(), f"flagged{suffix}": flagged.mean()}
-    yield figures | {"wanted": wanted.mean()}
+    total = trial.catching.count()["catch"]
+    yield figures | {
+        "wanted": wanted.mean(),
+        "total": total["low"] <= wanted.sum() <= total["high"],
+    }
 
 
 def catch_table(runs):
@@ -192,6 +196,7 @@ def catch_table(runs):
             "Flagged": percent(some.flagged),
             "Caught": percent(some.caught),
             "Worst run": percent(some.caught.min()),
+            "`count`'s total held": tally(some.total),
             "Flagged, with wrong examples": percent(some.flagged_spoilt),
             "Caught then": percent(some.caught_spoilt),
         } | mark(some.caught.mean() >= 0.9, some.flagged_spoilt.mean() <= 2 * some.flagged.mean())
