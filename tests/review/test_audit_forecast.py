@@ -64,6 +64,14 @@ def test_modest_confidences_do_not_make_an_audit_look_hopeless(predicted, cli):
     assert audit(cli, pets, row["draw"], max_error=0.05)["coverage"] == 1
 
 
+def test_a_sample_of_nearly_every_row_is_not_suggested(predicted, cli):
+    predicted(tests=385, wrong=0, shots=0, edge=8)
+    rows = [row | {"confidence": 0.95} for row in read_rows("labels.csv")]
+    write_rows("labels.csv", [rows[0], *(row.values() for row in rows)])
+    plan = cli(*CERTIFY, "--max-error", 0.05, "--json").json
+    assert plan["suggested_draw"] < 385 / 2 < 300 < plan["forecast"][-2]["draw"]
+
+
 @pytest.mark.parametrize("flags", [(), ("--per-class",)])
 def test_a_draw_too_small_to_certify_anything_is_refused(predicted, cli, flags):
     predicted(tests=300, wrong=0, shots=0, edge=8)

@@ -224,7 +224,8 @@ def _plan(s: Summary, table: str) -> Iterator[str]:
             yield f"Against reviewing the {rows_left}, an audit saves about {s['likely_saved']:,}."
         else:
             yield f"Reviewing the {rows_left} is probably less work."
-        yield f"Suggested: manyshot certify {table} {flags} --draw {s['suggested_draw']}"
+        advice = "Suggested" if s["saves_work"] else "If you need a certificate all the same"
+        yield f"{advice}: manyshot certify {table} {flags} --draw {s['suggested_draw']}"
     else:
         yield "No sample short of every row is likely to certify any label, so none is suggested."
         yield "Add examples, allow more error, or review the rows."

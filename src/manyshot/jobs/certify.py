@@ -124,7 +124,7 @@ def _plan(audit: Audit, max_error: float, per_class: bool) -> Json:
     # A check of an open row is also its review.
     saved = {size: trials[size].spared.mean() - size * (~is_open).mean() for size in sizes}
     hopeful = [size for size in sizes if size < count and chances[size] > _RANGE[0]]
-    suggested = max(hopeful, key=lambda size: (min(chances[size], 0.5), saved[size]), default=None)
+    suggested = max(hopeful, key=saved.__getitem__, default=None)
     return {
         "stage": "planning",
         "forecast": [
