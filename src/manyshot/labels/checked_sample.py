@@ -30,10 +30,6 @@ class CheckedSample:
         for number, rows in enumerate(audit.strata(audit.terms.per_class)):
             self._strata[rows] = number
 
-    @property
-    def size(self) -> int:
-        return len(self._truth)
-
     def names(self, label: str) -> set[str]:
         return {*self._audit.table.names(label)}
 
