@@ -19,8 +19,8 @@ _IMAGINED = 0.5
 _USUAL_RECALL, _LEAST_RECALL = 0.6, 0.2
 _PULL = 4
 """How firmly noise in the held-out rates keeps the mix near the one that the run found."""
-_EVEN, _UNEVEN = 0.15, 0.65
-"""The skews between which a correction goes from not being made to being made in full."""
+_EVEN, _UNEVEN = 0.25, 0.65
+"""A class's size is usual within a factor of 1.7 of the mean, and wholly unusual beyond 4.7."""
 _CLEAR = 1.5
 """How many times its noise a squared correction must be, to be made for that reason."""
 _LOOKS, _LOOKS_IN_A_PART = 0.2, 0.4
@@ -104,20 +104,20 @@ class CorrectedCensus(Census):
         return likeliest(whole, self._of_rows, imagined[None])
 
     def _estimates(self, tally: Tally, expected: Expected) -> Floats:
-        """The labels, corrected as far as the classes are uneven or the correction is clear.
+        """Between classes of usual size, mistakes nearly cancel and a correction is mostly noise.
 
-        Among even classes, false alarms and misses nearly cancel, and a correction is mostly noise.
+        So it is made only as far as one of the two is rare or common, or it stands out clearly.
         """
         known, labels, counts = tally.known(), tally.open(), expected.counts()
-        shares = (known + labels)[:, self._has_class]
-        shares /= shares.sum(axis=1, keepdims=True).clip(1)
-        even = 1 / shares.shape[1]
-        skew = np.abs(shares - even).sum(axis=1) / 2 / max(1 - even, 0.5)
-        spread = self._spread(known + counts)
-        noise = (expected.false_alarms(spread) + expected.misses() * spread).sum(axis=1)
-        clear = 1 - _CLEAR * noise / np.square(counts - labels).sum(axis=1).clip(1e-9)
-        share = np.maximum((skew - _EVEN) / (_UNEVEN - _EVEN), clear).clip(0, 1)
-        return np.asarray(labels + share[:, None] * (counts - labels))
+        sizes = known + labels
+        usual = sizes.sum(axis=1, keepdims=True) / self._has_class.sum()
+        unevenness = np.abs(sizes - usual) / (sizes + usual).clip(1e-9)
+        even = ((_UNEVEN - unevenness) / (_UNEVEN - _EVEN)).clip(0, 1)
+        among = expected._replace(doubts=expected.doubts * even, factors=expected.factors * even)
+        correction, spread = among.misses() - among.false_alarms(), self._spread(known + counts)
+        noise = (among.false_alarms(spread) + among.misses() * spread).sum(axis=1)
+        left_out = (_CLEAR * noise / np.square(correction).sum(axis=1).clip(1e-9)).clip(max=1)
+        return np.asarray(counts - left_out[:, None] * correction).clip(0)
 
     def _limits(
         self, tally: Tally, expected: Expected, lines: Indices, estimates: Floats
