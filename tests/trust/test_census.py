@@ -211,6 +211,33 @@ def test_an_unfamiliar_group_gets_its_own_line_and_widens_the_class_that_it_look
     assert f"{size} images that resemble each other" in cli("count", "labels.csv").out
 
 
+def test_a_group_of_unknown_rows_is_not_counted_but_may_lack_some_of_its_class():
+    Run(gap=3).label([[30, 80, 80, 80]], lynxes=120)
+    unknown = {"label": "", "predicted": "", "status": "unknown"}
+    rows = [row | unknown if row["unfamiliar"] else row for row in read_rows("labels.csv")]
+    write_rows("labels.csv", [HEADER, *(row.values() for row in rows)])
+    summary = count("site")
+    assert summary["uncounted"] == {"unknown": 96}
+    assert [*summary["counts"]] == [*CLASSES]
+    assert summary["counts"]["cat"]["low"] <= 30
+
+
+@pytest.mark.parametrize("rest", ["pending", "unfamiliar"])
+def test_a_table_may_have_no_row_to_estimate(rest):
+    Run().label([[3, 3, 0, 0], [2, 0, 0, 0]])
+    cells = {"label": "", "predicted": "", "status": rest} if rest == "pending" else {rest: 1}
+    write_rows("labels.csv", [HEADER, *((r | cells).values() for r in read_rows("labels.csv"))])
+    counts = count("site")["counts"]
+    assert [counts[name]["estimate"] for name in CLASSES] == [0] * 4
+    assert counts.get("(unfamiliar)", {}).get("estimate") == (8 if rest == "unfamiliar" else None)
+
+
+def test_one_rare_class_among_even_ones_is_corrected():
+    counts = [Run(seed).label([[300, 300, 300, 3]]).by_site()[3] for seed in range(5)]
+    assert error(counts, "estimate") < error(counts, "labelled") / 3
+    assert held(counts) == 1
+
+
 def test_a_group_that_was_named_may_still_lack_some_of_its_class():
     run = Run(gap=3).label([[30, 80, 80, 80]], lynxes=120)
     run.review(lambda _, row: row.unfamiliar)

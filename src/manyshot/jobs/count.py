@@ -133,7 +133,8 @@ class ClassCounter:
                 self._uncounted[predicted.status] += 1
                 if self._uncounted[predicted.status] <= _UNCOUNTED_TO_NAME:
                     self.uncounted_images[predicted.status].append(row.name)
-                continue
+                if checked or row.unfamiliar is None:  # Else more of its class may have labels.
+                    continue
             sure = None if table.multi_label else predicted.confidence
             kind = _Kind(
                 self._values.setdefault(row.text(self._by) if self._by else "", len(self._values)),
@@ -167,11 +168,13 @@ class ClassCounter:
     @cached_property
     def _is_set_aside(self) -> Mask:
         """Unfamiliar rows get a line of their own, unless people say what they are."""
-        return np.asarray(self._tally.is_unfamiliar & ~self._tally.is_known & (not self._checks))
+        tally = self._tally
+        is_open = ~tally.is_known & (tally.said != NOBODY)
+        return np.asarray(tally.is_unfamiliar & is_open & (not self._checks))
 
     def _why_not_corrected(self) -> str | None:
         record, said = self._record, Counter[str]()
-        if self._tally.is_known.all():
+        if not self._tally.whole().open().any():
             return "a person labelled every row"
         if not record:
             return "this table is not one that manyshot label wrote, with its record beside it"

@@ -42,14 +42,16 @@ def method_of(s: Json) -> str:
 def findings_of(s: Json) -> Iterator[str]:
     """The total of the classes to catch, and what the line of unfamiliar images means."""
     if catch := s["catch"]:
-        text = f"Of {abridged(catch['classes'])}: {catch['found']:,} found"
-        if more := catch["high"] - catch["found"]:
-            yield (
-                f"{text}, and up to {more:,} more. Only a person's label counts as found. In"
-                f" all, there are about {catch['estimate']:,}, and at least {catch['low']:,}."
+        more = catch["high"] - catch["found"]
+        text = f"Of {abridged(catch['classes'])}: {catch['found']:,} found, and "
+        text += f"up to {more:,} more" if more else "no more"
+        text += " among the images that have a label." if s["uncounted"] else "."
+        if more:
+            text += (
+                " Only a person's label counts as found. In all, there are about"
+                f" {catch['estimate']:,}, and at least {catch['low']:,}."
             )
-        else:
-            yield f"{text}, and no more."
+        yield text
     if line := s["counts"].get(UNFAMILIAR_LINE):
         yield (
             f"{UNFAMILIAR_LINE} is {counted(line['estimate'], 'image')} that resemble each other"

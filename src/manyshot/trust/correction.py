@@ -21,12 +21,16 @@ _PULL = 4
 """How firmly noise in the held-out rates keeps the mix near the one that the run found."""
 _EVEN, _UNEVEN = 0.25, 0.65
 """A class's size is usual within a factor of 1.7 of the mean, and wholly unusual beyond 4.7."""
+_EVEN_IN_A_PART = 0.7
+"""A part's labels may be off by its looks, so half of any correction must stand out clearly."""
 _CLEAR = 1.5
 """How many times its noise a squared correction must be, to be made for that reason."""
 _LOOKS, _LOOKS_IN_A_PART = 0.2, 0.4
 """The standard deviation of a number of mistakes, as a share of it, for images' different looks."""
 _OUTSIDE_THE_GROUP = 0.6
 """For each image in an unfamiliar group, the most of its class that the group may lack."""
+_IN_DOUBT = 3
+"""A label may hold this many times as large a share of those images as of the model's doubt."""
 
 
 @dataclass(frozen=True)
@@ -112,7 +116,8 @@ class CorrectedCensus(Census):
         sizes = known + labels
         usual = sizes.sum(axis=1, keepdims=True) / self._has_class.sum()
         unevenness = np.abs(sizes - usual) / (sizes + usual).clip(1e-9)
-        even = ((_UNEVEN - unevenness) / (_UNEVEN - _EVEN)).clip(0, 1)
+        least = _EVEN_IN_A_PART if len(sizes) > 1 else 0
+        even = ((_UNEVEN - unevenness) / (_UNEVEN - _EVEN)).clip(least, 1)
         among = expected._replace(doubts=expected.doubts * even, factors=expected.factors * even)
         correction, spread = among.misses() - among.false_alarms(), self._spread(known + counts)
         noise = (among.false_alarms(spread) + among.misses() * spread).sum(axis=1)
@@ -140,7 +145,8 @@ class CorrectedCensus(Census):
         # With only the held-out rates to go by, each doubtful hit also stands for some misses.
         hits = summed(counts) - misses + 1
         recall = (hits / (hits + misses + more_misses)).clip(_LEAST_RECALL)
-        uncalibrated = np.average(~tally.is_calibrated, weights=tally.rows * ~tally.is_known)
+        rows = self._estimated.rows * ~self._estimated.is_known
+        uncalibrated = rows[~self._estimated.is_calibrated].sum() / rows.sum().clip(1)
         not_corrected = summed(counts) - estimates
         below = np.hypot(below / recall**uncalibrated, not_corrected.clip(max=0))
         above = np.hypot(above / recall**uncalibrated, not_corrected.clip(0))
@@ -178,6 +184,10 @@ def strays(tally: Tally, are_new: Mask) -> Floats:
     for_each_seen = tally.rows[is_unseen].sum() / tally.rows[is_seen].sum().clip(1)
     each = in_group * _OUTSIDE_THE_GROUP + (is_new & is_seen) * for_each_seen
     labels, in_all = tally.table(tally.said), tally.table(tally.said, each).sum(axis=0)
+    # Where the group's rows are `unknown`, the model's doubts must show where the rest lie.
+    doubts = tally.table(tally.said, is_unseen * np.fmax(1 - tally.sure, 1e-5)).sum(axis=0)
+    shares = (_IN_DOUBT * doubts / doubts.sum().clip(1e-9)).clip(max=1)
+    in_all += shares * _OUTSIDE_THE_GROUP * tally.rows[in_group & (tally.said == NOBODY)].sum()
     in_parts = in_all * labels / labels.sum(axis=0).clip(1)
     return np.asarray(np.minimum(in_parts, tally.table(tally.said, is_unseen)))
 

@@ -146,7 +146,9 @@ def likeliest(
         if totals is not None:
             step = ((totals + _CLOSE_ENOUGH) / (counts.sum(axis=0) + _CLOSE_ENOUGH)).clip(0.5, 2)
             tilt, gap = (tilt * step).clip(1e-3, 1e3), np.abs(totals - counts.sum(axis=0)).max()
-        if max(gap, np.abs(counts - last).max()) < _CLOSE_ENOUGH * np.sqrt(sizes.max(initial=1)):
+        if max(gap, np.abs(counts - last).max(initial=0)) < _CLOSE_ENOUGH * np.sqrt(
+            sizes.max(initial=1)
+        ):
             break
     return expected
 
