@@ -121,6 +121,15 @@ def test_label_says_when_its_flags_are_of_no_use(collection, model, cli):
     assert "The flags cover 67% of the rows, so they are of no use" in cli(*label, "fox,dog").out
 
 
+def test_the_planner_expects_no_more_misses_than_label_promised(collection, model, cli):
+    collection(shots=20, tests=30)
+    cli("label", "images", "-e", "examples", "--model", model, "--catch", "fox")
+    record = Path("labels.collection.json")
+    modest = {"likely_missed": 4, "likely_caught": 6}
+    record.write_text(json.dumps(json.loads(record.read_text()) | modest))
+    assert "The flags are expected to miss 5%." in cli(*CERTIFY, "--max-error", 0.3).out
+
+
 def test_the_page_counts_the_flags_and_bounds_the_misses_as_the_terminal_does(
     collection, model, browser, cli
 ):

@@ -230,7 +230,7 @@ class _Catching:
     rate: float
     flagged: Mask
     likely: tuple[float, float] | None = None
-    """How many of their images the model expects to be missed, and to be caught."""
+    """How many of their images are expected to be missed, and to be caught."""
 
     @classmethod
     def of(cls, audit: Audit, names: str | None, rate: float | None) -> Self | None:
@@ -248,7 +248,10 @@ class _Catching:
         classes = read_catch(names or own, known)
         if record and {*classes} == {*(own or ())} and FLAGGED in table.columns:
             flagged = np.array([table.rows[number].is_flagged for number in audit.numbers], bool)
-            likely = record.likely_missed, record.likely_caught
+            missed, total = record.likely_missed, record.likely_missed + record.likely_caught
+            if record.confusions:  # Held-out images set the flags, and they outweigh confidences.
+                missed = min(missed, total * (1 - record.settings.catch_rate))
+            likely = missed, total - missed
             return cls(classes, rate or record.settings.catch_rate, flagged, likely)
         named = {label for label in labels if {label, *split_label(label)} & {*classes}}
         flagged = np.array([row.label in named for row in audit.rows], bool)
@@ -269,7 +272,7 @@ class _Catching:
         finding = self._checks_needed(heading["checks_needed"])
         if missed and (fewest := checks_to_show(self.flagged, *best, 1 - self.rate)):
             finding = (
-                f"The model expects {missed / (missed + caught):.0%} to have no flag. {finding} "
+                f"The flags are expected to miss {missed / (missed + caught):.0%}. {finding} "
                 f"If none is missed, {fewest:,} checks would show it."
             )
         supposing = {"supposes_no_misses": self.likely is None}
@@ -300,7 +303,7 @@ class _Catching:
     def _checks_needed(self, checks: int | None) -> str:
         aim = f"that {100 * self.rate:g}% are caught"
         if checks is None:
-            return f"No sample is likely to show {aim}; more examples would help."
+            return f"No sample is likely to show {aim}; that takes flags that miss fewer."
         return (
             f"Showing {aim} would take about {checks:,} checks of the {len(self.flagged):,} rows."
         )
