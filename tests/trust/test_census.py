@@ -232,6 +232,12 @@ def test_a_table_may_have_no_row_to_estimate(rest):
     assert counts.get("(unfamiliar)", {}).get("estimate") == (8 if rest == "unfamiliar" else None)
 
 
+def test_a_count_agrees_with_the_confidences_of_a_run_that_estimated_the_mix():
+    run = Run(gap=1.3).label([[460, 10, 15, 15]])
+    expected = sum(row.scores["cat"] for row in run.rows)
+    assert count()["counts"]["cat"]["estimate"] == pytest.approx(expected, abs=3)
+
+
 def test_one_rare_class_among_even_ones_is_corrected():
     counts = [Run(seed).label([[300, 300, 300, 3]]).by_site()[3] for seed in range(5)]
     assert error(counts, "estimate") < error(counts, "labelled") / 3

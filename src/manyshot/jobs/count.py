@@ -191,7 +191,8 @@ class ClassCounter:
         numbers = {name: number for number, name in enumerate(self._classes)}
         into = np.array([numbers[name] for (name,) in self._labels], np.intp)
         tally = self._tally.merged(into, len(numbers))
-        census = self._census(tally, lambda record: Mistakes.of_classes(record, self._classes))
+        classes, rows = self._classes, int(tally.rows.sum())
+        census = self._census(tally, lambda record: Mistakes.of_classes(record, classes, rows))
         catch = None
         if self._to_catch:
             wanted = np.isin(self._classes, self._to_catch)

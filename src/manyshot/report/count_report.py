@@ -48,8 +48,8 @@ def findings_of(s: Json) -> Iterator[str]:
         text += " among the images that have a label." if s["uncounted"] else "."
         if more:
             text += (
-                " Only a person's label counts as found. In all, there are about"
-                f" {catch['estimate']:,}, and at least {catch['low']:,}."
+                " Only a person's label counts as found. Together, their estimate is"
+                f" {catch['estimate']:,} ({catch['low']:,} to {catch['high']:,})."
             )
         yield text
     if line := s["counts"].get(UNFAMILIAR_LINE):

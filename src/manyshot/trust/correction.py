@@ -1,7 +1,7 @@
 """How many images truly have a class, from the rows' confidences and the held-out mistakes."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -47,23 +47,28 @@ class Mistakes:
     is_mix_given: bool = False
     to_catch: Mask | None = None
     likely_missed: float = 0
+    is_mix_measured: bool = False
+    """Whether the run estimated it from these very rows."""
 
     @classmethod
-    def of_classes(cls, record: CollectionRecord, classes: Sequence[str]) -> Self:
-        """With one label an image."""
+    def of_classes(cls, record: CollectionRecord, classes: Sequence[str], rows: int) -> Self:
+        """With one label an image, for a table that now has so many rows with a label."""
         numbers = {name: number for number, name in enumerate(classes)}
         columns = [numbers[name] for name in record.classes]
-        (confusions, others), mix = (
-            np.zeros((2, len(numbers), len(numbers))),
-            np.zeros(len(numbers)),
-        )
-        cells = np.ix_(columns, columns)
+        confusions, others = np.zeros((2, len(classes), len(classes)))
+        cells, mix = np.ix_(columns, columns), np.zeros(len(classes))
         confusions[cells], others[cells] = record.confusion_tables()[0], record.runner_up_shares()
         mix[columns] = np.divide(record.mix, sum(record.mix))
-        catch = np.isin(classes, record.settings.catch) if record.settings.catch else None
         is_given = record.basis is Basis.GIVEN
         return cls(
-            confusions, record.group_size, others, mix, is_given, catch, record.likely_missed
+            confusions,
+            record.group_size,
+            others,
+            mix,
+            is_mix_given=is_given,
+            is_mix_measured=not is_given and len({*record.mix}) > 1 and rows >= record.labelled,
+            to_catch=np.isin(classes, record.settings.catch) if record.settings.catch else None,
+            likely_missed=record.likely_missed,
         )
 
     @classmethod
@@ -95,17 +100,24 @@ class CorrectedCensus(Census):
         shares = mistakes.mix[:, None] * self._rates
         precision = (shares.diagonal() / shares.sum(axis=0).clip(1e-12))[tally.said]
         sure = np.where(tally.is_calibrated, tally.sure, np.fmin(tally.sure, precision))
-        others = _by_flag(tally, sure, mistakes)
-        return Chances(sure, others, np.where(self._has_class, mistakes.mix, 1))
+        chances = Chances(sure, _by_flag(tally, sure, mistakes), mistakes.mix + ~self._has_class)
+        if not mistakes.is_mix_measured:
+            return chances
+        # The run's confidences stand, and only what people have found since moves the mix.
+        whole, has_label = tally.whole(), tally.said != NOBODY
+        counts = expect(whole, chances, np.ones(whole.shape), has_label).counts()
+        images = (counts + whole.table(whole.truth, ~has_label) + self._imagined(whole))[0]
+        return replace(chances, mix=np.where(self._has_class, images / images.sum(), 1))
 
-    def _expect_in_all(self, whole: Tally) -> Expected:
+    def _imagined(self, whole: Tally) -> Floats:
         """The fewer the held-out images and the weaker the model, the less the mix may move."""
         has_class = self._has_class
         noise = ((1 - self._rates.diagonal()) / self._held_out)[has_class].mean()
-        # A mix that was given is no measurement.
         start = has_class / has_class.sum() if self._mistakes.is_mix_given else self._mistakes.mix
-        imagined = _IMAGINED * has_class + _PULL * noise * whole.rows.sum() * start
-        return likeliest(whole, self._of_rows, imagined[None])
+        return np.asarray(_IMAGINED * has_class + _PULL * noise * whole.rows.sum() * start)
+
+    def _expect_in_all(self, whole: Tally) -> Expected:
+        return likeliest(whole, self._of_rows, self._imagined(whole))
 
     def _estimates(self, tally: Tally, expected: Expected) -> Floats:
         """Between classes of usual size, mistakes nearly cancel and a correction is mostly noise.
@@ -113,10 +125,11 @@ class CorrectedCensus(Census):
         So it is made only as far as one of the two is rare or common, or it stands out clearly.
         """
         known, labels, counts = tally.known(), tally.open(), expected.counts()
-        sizes = known + labels
+        is_whole = len(known) == 1
+        sizes = known + (counts if is_whole and self._mistakes.is_mix_measured else labels)
         usual = sizes.sum(axis=1, keepdims=True) / self._has_class.sum()
         unevenness = np.abs(sizes - usual) / (sizes + usual).clip(1e-9)
-        least = _EVEN_IN_A_PART if len(sizes) > 1 else 0
+        least = 0 if is_whole else _EVEN_IN_A_PART
         even = ((_UNEVEN - unevenness) / (_UNEVEN - _EVEN)).clip(least, 1)
         among = expected._replace(doubts=expected.doubts * even, factors=expected.factors * even)
         correction, spread = among.misses() - among.false_alarms(), self._spread(known + counts)
