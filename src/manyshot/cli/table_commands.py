@@ -236,10 +236,10 @@ def _miss_forecast(catch: Summary) -> Iterator[str]:
     supposing = ", even if none is" if catch["supposes_no_misses"] else ""
     yield f"The share of {names} that may be missed{supposing}:"
     bounds = [
-        (f"{f['draw']:>13,}", f"{upper_limit(f['miss_bound']):>12}", upper_limit(f["at_best"]))
+        (f"{f['draw']:>13,}", f"{upper_limit(f['miss_bound']):>12}", upper_limit(f["if_none"]))
         for f in catch["forecast"]
     ]
-    yield from display.table([("Rows to check", "Likely bound", "At best"), *bounds])
+    yield from display.table([("Rows to check", "Likely bound", "If none is missed"), *bounds])
     yield catch["finding"]
 
 

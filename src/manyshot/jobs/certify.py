@@ -265,7 +265,7 @@ class _Catching:
             {
                 "draw": size,
                 "miss_bound": likely_miss_bound(self.flagged, missed, caught, size),
-                "at_best": likely_miss_bound(self.flagged, *best, size),
+                "if_none": likely_miss_bound(self.flagged, *best, size),
             }
             for size in sizes
         ]

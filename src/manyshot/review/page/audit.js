@@ -43,7 +43,7 @@ function showPlan() {
   $("likely-missed").hidden = !audit.catch;
   const rows = audit.forecast.map((f, at) => {
     const misses = audit.catch?.forecast[at];
-    const missed = misses ? [`${upperLimit(misses.miss_bound)}, at best ${upperLimit(misses.at_best)}`] : [];
+    const missed = misses ? [`${upperLimit(misses.miss_bound)} (${upperLimit(misses.if_none)} if none)`] : [];
     return row(whole(f.draw), rounded(f.coverage), bar(f.coverage), `${rounded(f.low)} to ${rounded(f.high)}`, ...missed);
   });
   $("forecast").replaceChildren(...rows);
