@@ -18,7 +18,7 @@ from manyshot.labelers.local import LocalLabeler
 from manyshot.labelers.local.fitting import with_bursts
 from manyshot.labelers.local.local_labeler import as_arrays, in_order
 from manyshot.stats.arrays import Floats, Indices
-from manyshot.stats.near_copies import Nearness, with_near_copies
+from manyshot.stats.near_copies import with_near_copies
 from manyshot.store import Store
 from manyshot.store.job_records import Job
 
@@ -27,7 +27,6 @@ logger = logging.getLogger(__name__)
 Bursts = list[list[str]]
 """The keys of each burst's images."""
 
-_OF_PATTERNS = Nearness(copy=0.3, telling=0.3, burst=0.45)
 
 
 def find_bursts(
@@ -90,4 +89,4 @@ def _by_patterns(task: Task, examples: Sequence[Example]) -> tuple[list[Example]
         return [], np.arange(0)
     labels = np.array([[name in example.labels for name in task.classes] for example in found])
     rows, alone = np.array([*found.values()]), np.arange(len(found))
-    return list(found), with_near_copies(rows, labels, alone, _OF_PATTERNS)
+    return list(found), with_near_copies(rows, labels, alone)

@@ -1,6 +1,7 @@
 """The steps of a fit, on arrays: weigh the views, choose a route, and learn from a sample."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -15,14 +16,14 @@ from manyshot.labelers.local.novelty import Novelty
 from manyshot.labelers.local.routing import Route
 from manyshot.labelers.local.self_training import SelfTraining, is_safe, is_worth_sampling
 from manyshot.labelers.local.views import (
-    Array,
     EncodedExamples,
     EncodedNames,
     Features,
     Indices,
     View,
 )
-from manyshot.stats.near_copies import Nearness, group_sizes, rarest_labels, with_near_copies
+from manyshot.stats.arrays import Floats
+from manyshot.stats.near_copies import group_sizes, rarest_labels, with_near_copies
 
 # With more than this sent on, the small encoder alone would be a poor teacher.
 _MOST_SHARE_TO_LEARN_ALONE = 1 / 3
@@ -31,15 +32,22 @@ BURSTS_TO_TRUST = 20
 
 
 FOLDS = 5
-NEARNESS = Nearness(copy=0.5, telling=0.6, burst=0.8)
+
 _COLUMNS_TO_COMPARE = 256
 
 
 class Fitting:
     """A fit to some examples, which unlabelled images may then improve."""
 
-    def __init__(self, task: Task, examples: EncodedExamples, names: EncodedNames | None) -> None:
-        groups = with_bursts(examples)
+    def __init__(
+        self,
+        task: Task,
+        examples: EncodedExamples,
+        names: EncodedNames | None,
+        newcomers: Features | None = None,
+    ) -> None:
+        """`newcomers` are a few of the images to label, in some of the views."""
+        groups = with_bursts(examples, newcomers)
         self._near_copies = int((group_sizes(groups) > group_sizes(examples.groups)).sum())
         examples = _with_checkable_views(replace(examples, groups=groups))
         self._task, self._examples, self._names = task, examples, names
@@ -92,14 +100,15 @@ class Fitting:
         return head if isinstance(head, SingleLabelHead) and head.checks else None
 
 
-def with_bursts(examples: EncodedExamples) -> Indices:
-    """The examples' groups, with near-copies joined."""
-    if not len(examples.labels):
+def with_bursts(examples: EncodedExamples, newcomers: Features | None = None) -> Indices:
+    """The examples' groups, with near-copies joined. The smallest encoder tells them."""
+    if examples.are_grouped or not len(examples.labels):
         return examples.groups
-    sketch = np.hstack([_sketch(rows) for rows in examples.features.values()])
-    return with_near_copies(
-        sketch.astype(float, copy=False), examples.labels, examples.groups, NEARNESS
-    )
+    small = max(view.encoder for view in examples.features)
+    views = [view for view in examples.features if view.encoder == small]
+    sketch = partial(_sketch, like={view: examples.features[view] for view in views})
+    others = sketch(newcomers) if newcomers else None
+    return with_near_copies(sketch(examples.features), examples.labels, examples.groups, others)
 
 
 def deal_folds(examples: EncodedExamples) -> Indices:
@@ -126,9 +135,11 @@ def _with_checkable_views(examples: EncodedExamples) -> EncodedExamples:
     return replace(examples, features=last)
 
 
-def _sketch(rows: Array) -> Array:
-    """Some of a view's columns, scaled so that every view counts alike."""
-    some = rows[:, :: max(1, rows.shape[1] // _COLUMNS_TO_COMPARE)].astype(float)
-    return np.asarray(
-        (some - some.mean(axis=0)) / (some.std(axis=0) + 1e-9) / np.sqrt(some.shape[1])
-    )
+def _sketch(features: Features, like: Features) -> Floats:
+    """Some columns of each view, scaled so that in `like` every view counts the same."""
+    parts = []
+    for view, usual in like.items():
+        step = max(1, usual.shape[1] // _COLUMNS_TO_COMPARE)
+        spread = usual[:, ::step].std(axis=0, dtype=float) + 1e-9
+        parts.append(features[view][:, ::step] / spread / np.sqrt(len(spread)))
+    return np.hstack(parts)

@@ -40,6 +40,8 @@ class EncodedExamples:
     """Examples with the same number are never used to check each other."""
     human: Mask
     """Whose labels may calibrate."""
+    are_grouped: bool = False
+    """Whether the user gave the groups, which are then final."""
 
     @property
     def shown(self) -> Mask:
