@@ -36,6 +36,7 @@ from manyshot.jobs.preparing import (
 )
 from manyshot.labelers.factory import LabelerFactory, examples_to_offer, runs_here
 from manyshot.labelers.held_out import read_held_out
+from manyshot.labelers.interface import Observations
 from manyshot.labelers.local.labeler_file import from_bytes, to_bytes
 from manyshot.labelers.local.saved import LocalFit
 from manyshot.labelers.running import collect_all
@@ -185,7 +186,7 @@ class ManyshotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         # Otherwise an image's probabilities would depend on the rest of X.
         if self._options.given("aim", "class_mix", "held_out"):
             settings = trust_for(self._task, self._options)
-            assess(self._task, items, answers, settings, plan.observed().held_out, None)
+            assess(self._task, items, answers, settings, Observations(plan.observed().held_out))
         for item, answer in zip(items, answers, strict=True):
             if answer.status is not Status.OK:
                 kind = UnreadableImage if answer.status is Status.UNREADABLE else ModelError

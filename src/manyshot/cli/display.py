@@ -165,7 +165,7 @@ def _local_work(s: Summary) -> Iterator[str]:
 
 
 def _basis(s: Summary) -> str:
-    if s.get("drift") or s.get("class_mix_basis") == "doubtful":
+    if s.get("drift"):
         return "not calibrated for these images"
     if "escalation" in s:
         return "calibrated" if s["calibrated"] else "raw in the rows not marked calibrated"
@@ -349,16 +349,10 @@ def _drift(s: Summary) -> Iterator[str]:
 
 def _mix(s: Summary) -> Iterator[str]:
     basis, mix = s["class_mix_basis"], s["class_mix"]
-    if basis == "doubtful":
-        yield (
-            "The classes look far from equally common, but the model is too weak to be sure, so "
-            "the confidences may be wrong. Give the mix with --class-mix, or random labelled "
-            "images of this collection with --held-out."
-        )
-    elif basis not in _SOURCES:
+    if basis not in _SOURCES:
         counts = s["label_counts"]
         is_skewed = _is_skewed({name: count / s["labelled"] for name, count in counts.items()})
-        if basis == "assumed" and is_skewed and s["labelled"] >= 5 * len(counts):
+        if is_skewed and s["labelled"] >= 5 * len(counts):
             yield (
                 "These labels are far from equally common. Rare ones are then often wrong, "
                 "whatever their confidence; if you know the true mix, give it with --class-mix."

@@ -36,7 +36,7 @@ from manyshot.jobs.result import Result
 from manyshot.jobs.run import Run
 from manyshot.jobs.score import outcomes_of, warn_of_leaks
 from manyshot.labelers.factory import ArrangerMaker, LabelerFactory, examples_to_offer
-from manyshot.labelers.interface import Plan
+from manyshot.labelers.interface import Observations, Plan
 from manyshot.labelers.running import Stopper, collect, submit_together
 from manyshot.labels.examples import read_examples, read_true_labels
 from manyshot.report.evaluation_report import evaluation_report
@@ -112,8 +112,9 @@ def evaluate_job(
         run = _run_splits(plans, splits, progress)
     facts: Json = {"folds": len(splits)} if truth is None else {}
     seen = plans[0].observed()
-    drift = None if truth is None else seen.drift
-    assessment = assess(task, items, run.predictions, trust, seen.held_out, drift)
+    if truth is None:  # The images are the examples, of which each plan saw one fold.
+        seen = Observations(seen.held_out)
+    assessment = assess(task, items, run.predictions, trust, seen)
     if run.stopped_by:  # Pending rows would count as wrong, and say nothing of the model.
         return destination.deliver(task, run, assessment, facts)
     outcomes = outcomes_of(task, tests, run.predictions)

@@ -98,6 +98,5 @@ def label_job(
             return result
         run = run_plan(plan, len(items), progress, on_disk=True)
         run = replace(run, spent=tuning.spent + run.spent) if tuning else run
-        seen = plan.observed()
-        assessment = assess(task, items, run.predictions, trust, seen.held_out, seen.drift)
+        assessment = assess(task, items, run.predictions, trust, plan.observed())
         return destination.deliver(task, run, assessment, facts)

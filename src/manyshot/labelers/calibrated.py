@@ -78,8 +78,8 @@ class Calibrated(Labeler):
             shown = fewer
         else:
             logger.warning(
-                "Too few human-labelled images can be held out to calibrate on: it takes %d, "
-                "in different groups. Give more, with --held-out.",
+                "Too few human-labelled images can be held out to calibrate on: it takes %d. "
+                "Give more, with --held-out.",
                 CHECKS_TO_CALIBRATE,
             )
             held_out = []
@@ -144,7 +144,8 @@ class _CalibratedPlan(Plan):
         """The items need only be like the images that the curve was fitted on."""
         seen, are_given = self._wrapped.observed(), self._labeler.settings.held_out is not None
         scores = self._curve.held_out_scores(are_given) or seen.held_out
-        return replace(seen, held_out=scores, drift=self._drift if self._held_out else seen.drift)
+        looks = seen.looks and seen.looks.of_first(self._count)
+        return replace(seen, held_out=scores, drift=self._drift, looks=looks)
 
     @property
     def paid(self) -> PaidWork:

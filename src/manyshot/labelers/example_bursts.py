@@ -28,7 +28,6 @@ Bursts = list[list[str]]
 """The keys of each burst's images."""
 
 
-
 def find_bursts(
     task: Task, examples: Sequence[Example], labeler: LocalLabeler | None, progress: Progress
 ) -> Bursts:

@@ -7,7 +7,7 @@ from manyshot.core.errors import InputError
 from manyshot.core.items import fingerprint
 from manyshot.core.options import HeldOutOptions
 from manyshot.core.task import HUMAN, Example, Prediction, Status, Task
-from manyshot.inputs.sampling import apart_from, bound_together
+from manyshot.inputs.sampling import apart_from
 from manyshot.labelers.interface import Labeler
 from manyshot.labelers.local.heads import CHECKS_TO_CALIBRATE
 from manyshot.store.job_records import Job, Split
@@ -60,7 +60,7 @@ def recorded_split(
 
 
 def can_calibrate(held_out: Sequence[Example]) -> bool:
-    return len(bound_together(held_out)) >= CHECKS_TO_CALIBRATE
+    return len({example.item.key for example in held_out}) >= CHECKS_TO_CALIBRATE
 
 
 def is_right(prediction: Prediction, example: Example) -> bool:

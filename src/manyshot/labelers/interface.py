@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass
 from operator import add
+from typing import TYPE_CHECKING
 
 from manyshot.core.items import Item
 from manyshot.core.progress import Progress
@@ -15,6 +16,9 @@ from manyshot.core.task import Example, Prediction, Task
 from manyshot.labelers.prompted.styles.style import Style
 from manyshot.stats.scores import HeldOutScores
 from manyshot.store.answers import PastReply
+
+if TYPE_CHECKING:
+    from manyshot.labelers.local.looks import Looks
 
 Predictions = Generator[tuple[int, Prediction], None, None]
 """Each item's position with its prediction, once, in any order."""
@@ -52,9 +56,11 @@ class Observations:
     held_out: HeldOutScores | None = None
     """Those that its confidence was calibrated on."""
     drift: Drift | None = None
-    """None where it cannot be told."""
+    """By a test of its own. Without one, `looks` may tell."""
     taught: Sequence[Example] = ()
     """The items that it went on to learn from, with a model's labels."""
+    looks: Looks | None = None
+    """What the items and its examples look like to an encoder."""
 
 
 class Plan(ABC):

@@ -146,8 +146,7 @@ class Worker:
         items, settings = list(map(table.item, table.rows)), _as_before(table, task)
         plan = labeler.plan(task, examples, items)
         answers = collect_all(plan.run(self._report), len(items), self._report, "Labelling")
-        seen = plan.observed()
-        record = assess(task, items, answers, settings, seen.held_out, seen.drift).record
+        record = assess(task, items, answers, settings, plan.observed()).record
         kept = {"input_hashes": table.record.input_hashes} if table.record else {}
         record = record.model_copy(update={**kept, "value_range": table.value_range})
         run = PredictedRows(

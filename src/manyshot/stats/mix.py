@@ -17,13 +17,10 @@ logger = logging.getLogger(__name__)
 IMAGINED = 0.5
 """Images of each class that an estimate starts from, so that none is ever ruled out."""
 _MOST_STEPS, _CLOSE_ENOUGH = 500, 1e-3
-_BY_CHANCE = 0.001
+_BY_CHANCE, _MOST_BY_CHANCE = 0.001, 10
 
-FAR_FROM_EQUAL = 0.25
-"""As `skew_of` measures it."""
-_FEWEST_IMAGES = 30
-# In standard deviations. It takes less to believe in a skew that the examples have too.
-_EVIDENCE, _EVIDENCE_IF_EXPECTED = 2.5, 1.5
+_IMAGINED_IF_CHANCE = 30
+"""More of them, where the collection differs from an equal mix by no more than chance would."""
 
 
 class Basis(StrEnum):
@@ -32,11 +29,8 @@ class Basis(StrEnum):
     GIVEN = "given"
     ESTIMATED = "estimated"
     HELD_OUT = "estimated with the held-out images"
-    EQUAL = "no sign of skew"
     ASSUMED = "assumed"
     """Nothing could be estimated."""
-    DOUBTFUL = "doubtful"
-    """The images look skewed, but the model is too weak to be sure."""
 
 
 @dataclass(frozen=True)
@@ -47,41 +41,28 @@ class Mix:
     """What the scores are reweighted by: the shares, or nearly."""
 
     @classmethod
-    def equal(cls, classes: int, basis: Basis) -> "Mix":
-        return cls(equal_mix(classes), basis, equal_mix(classes))
-
-    @property
-    def is_equal_by_default(self) -> bool:
-        return self.basis in (Basis.EQUAL, Basis.ASSUMED, Basis.DOUBTFUL)
+    def assumed(cls, classes: int) -> "Mix":
+        return cls(equal_mix(classes), Basis.ASSUMED, equal_mix(classes))
 
 
 def estimate_mix(scores: Floats, checks: HeldOutScores) -> Mix:
-    """From a sample of the collection's scores. It stays equal unless the checks bear it out."""
-    classes, known = checks.actual.shape[1], checks.actual.sum(axis=0)
+    """From a sample of the collection's scores. The weaker the evidence, the nearer to equal."""
+    classes = checks.actual.shape[1]
+    if not len(scores):
+        return Mix.assumed(classes)
     error, groups = (checks.said != checks.actual).any(axis=1).mean(), len({*checks.groups})
     imagined = imagined_images(len(scores), float(error), groups)
     if checks.are_held_out and _are_from_the_collection(checks, scores):
-        mix = likeliest_mix(scores, known=known + imagined)
-        return Mix(mix, Basis.HELD_OUT, factors_for(mix, scores, imagined - IMAGINED))
-    if len(scores) < _FEWEST_IMAGES:
-        return Mix.equal(classes, Basis.ASSUMED)
-    mix, of_examples = likeliest_mix(scores, known=imagined), known / known.sum()
-    is_expected = skew_of(of_examples) > FAR_FROM_EQUAL and of_examples.argmax() == mix.argmax()
-    if evidence_for(mix, scores, checks) > (_EVIDENCE_IF_EXPECTED if is_expected else _EVIDENCE):
-        return Mix(mix, Basis.ESTIMATED, factors_for(mix, scores, imagined - IMAGINED))
-    # Chance alone makes a few images of many classes look skewed.
-    by_chance = 0.4 * np.sqrt(classes * checks.group_size / len(scores))
-    is_doubtful = skew_of(mix) > FAR_FROM_EQUAL + by_chance
-    return Mix.equal(classes, Basis.DOUBTFUL if is_doubtful else Basis.EQUAL)
+        basis, known = Basis.HELD_OUT, checks.actual.sum(axis=0)
+    else:
+        basis, known = Basis.ESTIMATED, 0
+        imagined += (len(scores) / classes + _IMAGINED_IF_CHANCE) * _by_chance(scores, checks) ** 2
+    mix = likeliest_mix(scores, known=known + imagined)
+    return Mix(mix, basis, factors_for(mix, scores, imagined - IMAGINED))
 
 
 def equal_mix(classes: int) -> Floats:
     return np.full(classes, 1 / classes)
-
-
-def skew_of(mix: Floats) -> float:
-    """The share of the images that would have to change class for the mix to be equal."""
-    return float(np.abs(mix - 1 / len(mix)).sum() / 2)
 
 
 def reweighted(scores: Floats, factors: Floats) -> Floats:
@@ -130,20 +111,22 @@ def factors_for(
     return factors
 
 
-def evidence_for(mix: Floats, scores: Floats, checks: HeldOutScores) -> float:
-    """In standard deviations, how much more the images favour the mix than an equal mix would.
+def _by_chance(scores: Floats, checks: HeldOutScores) -> float:
+    """How much chance explains of the squared distance from these mean scores to an equal mix's.
 
     On a hard task, small faults of calibration can carry an estimate far off. The checks show
     what an equal mix really looks like to this model.
     """
     sizes = checks.actual.sum(axis=0)
     weights = 1 / (checks.actual @ sizes) / np.count_nonzero(sizes)
-    favour, of_checks = np.log(scores @ mix), np.log(checks.scores @ mix)
-    within = of_checks - checks.actual @ (of_checks @ checks.actual / sizes.clip(1))
-    expected = weights @ of_checks
-    of_images = weights @ (of_checks - expected) ** 2 * checks.group_size / len(scores)
-    variance = checks.variance_of_sum(weights * within) + of_images
-    return float((favour.mean() - expected) / np.sqrt(variance + 1e-12))
+    expected = weights @ checks.scores
+    means = checks.actual.T @ checks.scores / sizes.clip(1)[:, None]
+    within = checks.scores - checks.actual @ means
+    of_checks = sum(checks.variance_of_sum(weights * column) for column in within.T)
+    of_an_image = weights @ np.square(checks.scores - expected).sum(axis=1)
+    by_chance = of_checks + of_an_image * checks.group_size / len(scores)
+    distance = np.square(scores.mean(axis=0) - expected).sum()
+    return float(min(by_chance / (distance + 1e-12), _MOST_BY_CHANCE))
 
 
 def could_be_alike(one: Counts, other: Counts) -> bool:
@@ -156,8 +139,6 @@ def could_be_alike(one: Counts, other: Counts) -> bool:
 
 def _are_from_the_collection(checks: HeldOutScores, scores: Floats) -> bool:
     """A held-out set that was balanced on purpose says nothing of the mix."""
-    if not len(scores):
-        return False
     tallies = (np.bincount(s.argmax(axis=1), minlength=s.shape[1]) for s in (checks.scores, scores))
     if not (are_alike := could_be_alike(*tallies)):
         logger.info("The held-out images have another mix of classes than the collection.")

@@ -80,7 +80,7 @@ def rarest_labels(labels: Mask) -> Indices:
 def _gaps(apart: Floats, usual: Floats, is_barred: Mask | bool = False) -> Floats:
     """From each of some images to its nearest row, in that row's usual distances. At most 2."""
     apart = np.where(is_barred, np.inf, apart)
-    return np.minimum(apart.min(axis=1) / (usual[apart.argmin(axis=1)] + 1e-12), 2)
+    return np.asarray(apart.min(axis=1) / (usual[apart.argmin(axis=1)] + 1e-12)).clip(max=2)
 
 
 def _joined(groups: Indices, trees: list[_Tree], reach: float) -> Indices:

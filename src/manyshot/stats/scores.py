@@ -41,12 +41,12 @@ def own_scores(prediction: Prediction, task: Task) -> Floats:
 
 
 def sample_scores(predictions: Sequence[Prediction], task: Task) -> Floats:
-    """Of the calibrated rows, or of a bounded sample of them."""
+    """Of the rows that may have a known class, or of a bounded sample of them."""
     count, classes = len(predictions), len(task.classes)
     size = min(count, _MOST_ROWS, _MOST_CELLS // classes)
     chosen = np.sort(np.random.default_rng(0).choice(count, size, replace=False)).tolist()
     rows = (predictions[position] for position in chosen)
-    found = [own_scores(row, task) for row in rows if row.status is Status.OK and row.calibrated]
+    found = [own_scores(r, task) for r in rows if r.status is Status.OK and not r.unfamiliar]
     return np.array(found).reshape(-1, classes)
 
 
@@ -78,6 +78,8 @@ def class_scores(
         own = np.full(len(classes), 0.25)
     if prediction.status is Status.UNKNOWN:
         return np.asarray((1 - confidence) * (own if multi_label else own / own.sum()))
+    if prediction.unfamiliar and prediction.scores:  # They leave room for a new class.
+        return own
     chosen = np.isin(classes, prediction.labels)
     if multi_label:
         return _tempered(own, chosen, confidence)
@@ -130,7 +132,7 @@ def _tempered(own: Floats, chosen: Mask, confidence: float) -> Floats:
 
 @dataclass(frozen=True)
 class HeldOutScores:
-    """Its tables are (images, classes)."""
+    """A labeler's answers about held-out images. Its tables are (images, classes)."""
 
     actual: Mask
     said: Mask
@@ -139,6 +141,8 @@ class HeldOutScores:
     groups: Indices
     are_held_out: bool = False
     """Whether the user gave them apart from the examples, and so perhaps from the collection."""
+    sketches: Floats | None = None
+    """(images, columns): what they look like to the local labeler's first encoder."""
 
     @property
     def group_size(self) -> float:

@@ -1,4 +1,4 @@
-"""The steps that follow a labeler: drift, the mix of classes, misses, groups and the aim."""
+"""The steps that follow a labeler: unfamiliar groups, drift, the mix, flags, and the aim."""
 
 import logging
 from collections.abc import Sequence
@@ -10,17 +10,21 @@ from manyshot.core.items import Item
 from manyshot.core.options import TrustOptions
 from manyshot.core.summary import Json
 from manyshot.core.task import Task
-from manyshot.labelers.interface import Drift
+from manyshot.labelers.interface import Drift, Observations
 from manyshot.stats.arrays import Floats
-from manyshot.stats.mix import FAR_FROM_EQUAL, Basis, Mix, estimate_mix
+from manyshot.stats.mix import Basis, Mix, estimate_mix
 from manyshot.stats.scores import HeldOutScores, Predictions, sample_scores
 from manyshot.trust.catching import Catch, flag_rows, set_threshold
 from manyshot.trust.collection_record import CollectionRecord, confusions_of
 from manyshot.trust.pooling import Pooling, pool_groups
 from manyshot.trust.settings import ACCURACY
+from manyshot.trust.unfamiliar import Unfamiliar
 from manyshot.trust.weighing import Weighing
 
 logger = logging.getLogger(__name__)
+
+_FAR_OFF = 0.25
+"""The share of the images that would have to change class for a given mix to be right."""
 
 
 @dataclass(frozen=True)
@@ -36,21 +40,26 @@ def assess(
     items: Sequence[Item],
     predictions: Predictions,
     settings: TrustOptions,
-    checks: HeldOutScores | None,
-    drift: Drift | None,
+    seen: Observations,
 ) -> Assessment:
     """Changes `predictions`, so that they are true of this collection or say that they may not be.
 
     `settings` are in their plain form.
     """
-    has_drifted = bool(drift and drift.is_found)
+    unfamiliar, drift = _what_is_unlike(task, predictions, seen)
+    checks, has_drifted = seen.held_out, bool(drift and drift.is_found)
+    groups = unfamiliar and unfamiliar.summary(items, predictions)
+    if unfamiliar:
+        unfamiliar.mark(task, predictions)
     mix = _mix(task, predictions, settings, None if has_drifted else checks)
     catch = settings.catch and set_threshold(task, settings.catch, settings.catch_rate, checks)
     if catch:  # Before pooling, since the checks' scores are those of single images.
         flag_rows(task, predictions, catch)
     pooling = pool_groups(task, items, predictions) if settings.label_groups else None
-    weighing = Weighing(task, mix, settings, not has_drifted and mix.basis is not Basis.DOUBTFUL)
+    weighing = Weighing(task, mix, settings, not has_drifted)
     weighing.apply(predictions)
+    if unfamiliar:
+        unfamiliar.lower_confidence(predictions)
     strangest = drift.strangest if drift and has_drifted else []
     record = CollectionRecord(
         table="",
@@ -62,7 +71,6 @@ def assess(
         mix=mix.factors.tolist(),
         basis=mix.basis,
         drift=drift.is_found if drift else None,
-        strangest=list(strangest),
         confusions=confusions_of(checks, task.multi_label) if checks else [],
         group_size=checks.group_size if checks else 1,
         runners_up=weighing.runners_up(),
@@ -73,12 +81,28 @@ def assess(
         "label_counts": dict.fromkeys(task.classes, 0) | weighing.labels,
         "drift": record.drift,
         "strangest": [items[position].name for position in strangest],
+        "unfamiliar": groups,
     }
     if not task.multi_label:
         summary |= _about_the_mix(task, mix, settings, weighing)
     if has_drifted:
         logger.warning("These images are unlike the examples, so no confidence is calibrated.")
     return Assessment(summary | _about_requests(predictions, catch, pooling), record)
+
+
+def _what_is_unlike(
+    task: Task, predictions: Predictions, seen: Observations
+) -> tuple[Unfamiliar | None, Drift | None]:
+    """Some groups of the images, or the rest as a whole, or both. None is what cannot be told."""
+    if not (looks := seen.looks):
+        return None, seen.drift
+    unfamiliar = Unfamiliar.among(task, predictions, looks)
+    positions = unfamiliar.positions if unfamiliar else np.arange(0)
+    drift = looks.drift(apart_from=positions)
+    # Where everything has changed, as with a new camera, the groups are no new classes.
+    if drift and drift.is_found and len(positions) > len(predictions) / 2:
+        unfamiliar = Unfamiliar.none()
+    return unfamiliar, seen.drift or drift
 
 
 def _mix(
@@ -91,10 +115,10 @@ def _mix(
                 task, shares, estimate_mix(sample_scores(predictions, task), checks)
             )
         return Mix(shares, Basis.GIVEN, shares)
-    mix = Mix.equal(len(task.classes), Basis.ASSUMED)
+    mix = Mix.assumed(len(task.classes))
     if checks and not task.multi_label and len(task.classes) > 1:
         mix = estimate_mix(sample_scores(predictions, task), checks)
-    if settings.aim == ACCURACY and mix.basis in (Basis.ASSUMED, Basis.DOUBTFUL):
+    if settings.aim == ACCURACY and mix.basis is Basis.ASSUMED:
         logger.warning(
             "The mix of classes is not known, so --aim accuracy changes nothing; "
             "give it with --class-mix."
@@ -104,7 +128,7 @@ def _mix(
 
 def _warn_if_contradicted(task: Task, given: Floats, found: Mix) -> None:
     gaps = np.abs(given - found.shares)
-    if found.basis not in (Basis.ASSUMED, Basis.DOUBTFUL) and gaps.sum() / 2 > FAR_FROM_EQUAL:
+    if found.basis is not Basis.ASSUMED and gaps.sum() / 2 > _FAR_OFF:
         worst = gaps.argmax()
         logger.warning(
             "--class-mix makes %s %.0f%% of the images, but they look like %.0f%%. "
@@ -119,7 +143,7 @@ def _about_the_mix(task: Task, mix: Mix, settings: TrustOptions, weighing: Weigh
         "class_mix": dict(zip(task.classes, mix.shares.round(6).tolist(), strict=True)),
         "class_mix_basis": mix.basis.value,
     }
-    if not mix.is_equal_by_default and weighing.rows:
+    if mix.basis is not Basis.ASSUMED and weighing.rows:
         found["other_aim_changes"] = weighing.changes
         found["other_aim_confidence"] = weighing.other_confidence / weighing.rows
         if settings.aim == ACCURACY:

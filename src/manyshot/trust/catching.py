@@ -51,7 +51,7 @@ def set_threshold(
 
 
 def flag_rows(task: Task, predictions: Predictions, catch: Catch) -> None:
-    """A row with no label is flagged too, since nothing rules the classes out."""
+    """So is a row with no label, or an unfamiliar one, since nothing rules the classes out."""
     wanted = np.isin(task.classes, catch.classes)
     for position, row in enumerate(predictions):
         if row.status not in (Status.OK, Status.PENDING):
@@ -60,8 +60,8 @@ def flag_rows(task: Task, predictions: Predictions, catch: Catch) -> None:
         # A prompted model's scores come in few values, and rounding must not split a tie.
         are_high = chance_of_any(some.scores, wanted, task) >= catch.threshold * (1 - 1e-6)
         for position, row, is_high in zip(some.positions, some.predictions, are_high, strict=True):
-            is_named = not {*row.labels}.isdisjoint(catch.classes)
-            predictions[position] = replace(row, flagged=bool(is_high) or is_named)
+            may_be_one = row.unfamiliar or not {*row.labels}.isdisjoint(catch.classes)
+            predictions[position] = replace(row, flagged=bool(is_high or may_be_one))
 
 
 def chance_of_any(scores: Floats, wanted: Mask, task: Task) -> Floats:

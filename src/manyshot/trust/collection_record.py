@@ -4,7 +4,7 @@ import logging
 from typing import Annotated, Literal
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, NonNegativeInt, model_validator
 
 from manyshot.core.errors import InputError
 from manyshot.core.items import RangeOption
@@ -20,6 +20,8 @@ logger = logging.getLogger(__name__)
 
 _Share = Annotated[float, Field(ge=0, le=1)]
 _Index = NonNegativeInt
+_FROM_0_2_0 = {"no sign of skew": Basis.ASSUMED, "doubtful": Basis.ASSUMED}
+"""That release's other reasons for an equal mix."""
 
 
 class CollectionRecord(BaseModel):
@@ -36,10 +38,8 @@ class CollectionRecord(BaseModel):
     label_counts: dict[str, int]
     mix: list[Annotated[float, Field(gt=0)]]
     """What the table's confidences were worked out for."""
-    basis: Basis
+    basis: Annotated[Basis, BeforeValidator(lambda name: _FROM_0_2_0.get(str(name), name))]
     drift: bool | None
-    strangest: list[int]
-    """Rows of the table, counted from 0."""
     confusions: list[tuple[_Index, _Index, _Index, NonNegativeInt]]
     """Of the checks: the table's number, the truth, the answer, and how many."""
     group_size: Annotated[float, Field(ge=1)]

@@ -8,7 +8,7 @@ import numpy as np
 from manyshot.core.options import TrustOptions
 from manyshot.core.task import Prediction, Task
 from manyshot.stats.arrays import Floats
-from manyshot.stats.mix import Mix, reweighted
+from manyshot.stats.mix import Basis, Mix, reweighted
 from manyshot.stats.scores import Labelled, Predictions, best_first, labelled
 from manyshot.trust.catching import chance_of_any
 from manyshot.trust.settings import ACCURACY
@@ -55,7 +55,7 @@ class Weighing:
     def _weighed(self, some: Labelled) -> tuple[list[Prediction], Floats]:
         rows, classes = list(some.predictions), self._task.classes
         chosen, scores = np.array([self._columns[row.labels[0]] for row in rows]), some.scores
-        if not self._mix.is_equal_by_default:
+        if self._mix.basis is not Basis.ASSUMED:
             scores = reweighted(scores, self._mix.factors)
             # A row without a confidence has no evidence to weigh.
             likeliest = np.where(

@@ -10,9 +10,9 @@ from manyshot.core.errors import UnreadableImage
 from manyshot.core.streams import chunks
 from manyshot.core.task import Prediction, Status, Task
 from manyshot.encoders.images import Encoded
-from manyshot.labelers.local.drift import ClassMeans
 from manyshot.labelers.local.evidence import Scorer
 from manyshot.labelers.local.heads import MultiLabelHead, SingleLabelHead
+from manyshot.labelers.local.looks import ClassMeans
 from manyshot.labelers.local.novelty import Novelty
 from manyshot.labelers.local.routing import AnyHead, Route
 from manyshot.labelers.local.views import NAMED, EncodedNames, Features, Signals, stacked

@@ -81,12 +81,11 @@ class CollageReader(LocalLabeler):
         columns = zip(
             *((d.features[NAMED], d.labels, d.groups, d.human) for d in deals), strict=True
         )
-        features, *others = map(np.concatenate, columns)
-        encoded = EncodedExamples({NAMED: features}, *others)
+        features, labels, groups, human = map(np.concatenate, columns)
+        encoded = EncodedExamples({NAMED: features}, labels, groups, human, deals[0].are_grouped)
         self._require_examples(encoded.lacking(task.classes))
-        # Other company shifts a cell's features, which would pass for drift.
         classifier = Fitting(task, encoded, None).classifier()
-        return replace(classifier, examples=len(examples), usual=None)
+        return replace(classifier, examples=len(examples))
 
     def predict(
         self,
@@ -99,6 +98,7 @@ class CollageReader(LocalLabeler):
         as_calibrated = self._arrangement.arranger is None
         for position, prediction in super().predict(classifier, items, progress, passage):
             yield position, replace(prediction, calibrated=prediction.calibrated and as_calibrated)
+        passage.looks = None  # That shift would pass for drift.
 
     def encode(
         self, items: Iterable[Item], views: Sequence[View], progress: Progress

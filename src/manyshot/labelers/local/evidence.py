@@ -129,16 +129,17 @@ class Evidence:
     valid: Mask
     """(rows, classes): whether the label is human, and the other folds had the class."""
     groups: Indices
-    weighs_groups: bool = True
-    """Whether a group counts once when weights are fitted. Version 1 counted every row."""
-
-    @property
-    def units(self) -> Indices:
-        return self.groups if self.weighs_groups else np.arange(len(self.groups))
+    growth: float = 1.0
+    """How many times more the scorers learned from than the prototypes that were tested."""
 
     @property
     def shown(self) -> Mask:
         return self.counts > 0
+
+    @property
+    def checked(self) -> Mask:
+        """(rows,): which were tested fairly, on a class that they have."""
+        return np.asarray((self.valid & self.labels).any(axis=1))
 
     def only(self, views: Sequence[View]) -> Self:
         scorers = tuple(scorer for scorer in self.scorers if scorer.view in views)
@@ -148,7 +149,7 @@ class Evidence:
         """With the views of `newer`, which is about the same rows, in place of its own."""
         scorers = {scorer.view: scorer for scorer in (*self.scorers, *newer.scorers)}
         signals = Signals({**self.signals.cosines, **newer.signals.cosines}, self.signals.margins)
-        return replace(self, scorers=tuple(scorers.values()), signals=signals)
+        return replace(self, scorers=tuple(scorers.values()), signals=signals, growth=1)
 
 
 class CrossValidation:
@@ -192,7 +193,20 @@ class CrossValidation:
             labels,
             valid & human[:, None],
             examples.groups[rows],
+            self._growth(),
         )
+
+    @property
+    def rows(self) -> Indices:
+        """The examples that the evidence has a row for."""
+        return self._rows
+
+    def _growth(self) -> float:
+        """A fold takes its share of a class, or a whole group where that is more."""
+        labels, groups = self._examples.labels, self._examples.groups
+        counts = [len(np.unique(groups[members])) for members in labels.T]
+        parts = np.clip(counts, 2, max(2, len(np.unique(self._folds))))
+        return float(np.exp(np.log(parts / (parts - 1)).mean()))
 
 
 def projections_for(features: Features, classes: int) -> dict[View, Projection]:

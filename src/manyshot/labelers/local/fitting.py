@@ -9,21 +9,28 @@ from manyshot.core.task import Task
 from manyshot.encoders.tower import Stage
 from manyshot.inputs.sampling import stratified_folds
 from manyshot.labelers.local.classifier import Classifier, head_for
-from manyshot.labelers.local.drift import ClassMeans
-from manyshot.labelers.local.evidence import CrossValidation, fit_prototypes, projections_for
+from manyshot.labelers.local.evidence import (
+    CrossValidation,
+    Evidence,
+    fit_prototypes,
+    projections_for,
+)
 from manyshot.labelers.local.heads import SingleLabelHead
+from manyshot.labelers.local.looks import ClassMeans, sketch_of
 from manyshot.labelers.local.novelty import Novelty
-from manyshot.labelers.local.routing import Route
+from manyshot.labelers.local.routing import AnyHead, Route
 from manyshot.labelers.local.self_training import SelfTraining, is_safe, is_worth_sampling
 from manyshot.labelers.local.views import (
     EncodedExamples,
     EncodedNames,
     Features,
     Indices,
+    Mask,
     View,
 )
 from manyshot.stats.arrays import Floats
 from manyshot.stats.near_copies import group_sizes, rarest_labels, with_near_copies
+from manyshot.stats.wrong_labels import likely_wrong
 
 # With more than this sent on, the small encoder alone would be a poor teacher.
 _MOST_SHARE_TO_LEARN_ALONE = 1 / 3
@@ -57,6 +64,12 @@ class Fitting:
             lambda features, labels: fit_prototypes(features, labels, task.multi_label),
         )
         whole = head_for(task).fit(self._evidence, list(examples.features))
+        wrong = _wrongly_labelled(whole, self._evidence, task)
+        self.wrong_labels = int(wrong.sum())
+        """How many examples still teach, but do not count as held out."""
+        if wrong.any():
+            self._evidence = replace(self._evidence, valid=self._evidence.valid & ~wrong[:, None])
+            whole = head_for(task).fit(self._evidence, whole.views)
         # A stranger may look sure to the small encoder, so telling one takes all the encoders.
         self._route = Route(whole) if task.allow_unknown else Route.cheapest(whole, self._evidence)
 
@@ -90,7 +103,9 @@ class Fitting:
         scorers = self._evidence.only(route.views).scorers
         novelty = Novelty.fit(examples, self._names) if task.allow_unknown else None
         counts = len(examples.labels), self._sampled, self._near_copies
-        checks, usual = route.checks(self._evidence), ClassMeans.fit(examples, route.first.views)
+        sketches = sketch_of(examples.features, route.first.views)[self._validation.rows]
+        checks = route.checks(self._evidence, sketches)
+        usual = ClassMeans.fit(examples, route.first.views)
         return Classifier(task, scorers, self._names, route, novelty, *counts, checks, usual)
 
     def _teacher(self) -> SingleLabelHead | None:
@@ -123,6 +138,15 @@ def deal_folds(examples: EncodedExamples) -> Indices:
     units = ([[stratum]] for stratum in strata[order].tolist())
     folds[order] = stratified_folds(units, int(np.clip(counts.max(), 2, FOLDS)))
     return np.asarray(folds[group])
+
+
+def _wrongly_labelled(head: AnyHead, evidence: Evidence, task: Task) -> Mask:
+    wrong, rows = np.zeros_like(evidence.checked), evidence.checked
+    if rows.any():
+        scores = head.probabilities(evidence.signals[rows]).astype(float)
+        labels, groups = evidence.labels[rows], evidence.groups[rows]
+        wrong[rows] = likely_wrong(scores, labels, groups, task.multi_label)
+    return wrong
 
 
 def _with_checkable_views(examples: EncodedExamples) -> EncodedExamples:

@@ -28,6 +28,8 @@ VIEW_SPREAD = 0.3
 
 
 _LEAST_WEIGHT_OF_A_LONE_NAME = 0.1
+_GAIN_FROM_GROWTH = 0.25
+"""Log odds grow about as this power of the number of examples."""
 
 
 # For the cosine, the name, the class's frequency and a constant.
@@ -48,10 +50,8 @@ class Head(ABC):
     """(classes,): which have an example."""
     checks: int = field(default=0, kw_only=True)
     """How many independent, human-labelled examples were held out."""
-
-    @property
-    def calibrated(self) -> bool:
-        return self.checks >= CHECKS_TO_CALIBRATE and bool(self.shown.all())
+    calibrated: bool = field(default=False, kw_only=True)
+    """Whether every class has an example, and enough were held out, in however few groups."""
 
     @property
     def encoders(self) -> int:
@@ -69,6 +69,10 @@ class Head(ABC):
     def answer(self, signals: Signals) -> tuple[Mask, Array, Array]:
         """What `predict` gives, and then each class's score."""
         return *self.predict(signals), self.probabilities(signals)
+
+    def _count_checks(self, groups: Indices) -> None:
+        self.checks = len(np.unique(groups))
+        self.calibrated = len(groups) >= CHECKS_TO_CALIBRATE and bool(self.shown.all())
 
     def _cosines(self, signals: Signals) -> Array:
         shares = zip(self.views, self.mix, strict=True)
@@ -101,6 +105,8 @@ class SingleLabelHead(Head):
     curve: Array | None = None
     """The weights of the confidence features."""
     usual_closest: float = 0.0
+    sharpening: float = 1.0
+    """Of the logits that the curve reads. It was fitted on prototypes that had fewer examples."""
 
     @classmethod
     def fit(cls, evidence: Evidence, views: Sequence[View]) -> Self:
@@ -156,13 +162,13 @@ class SingleLabelHead(Head):
             prior=[NAME_WEIGHT],
             spread=[NAME_WEIGHT],
             least=[0],
-            importance=_balanced(evidence.labels, evidence.units),
+            importance=_balanced(evidence.labels, evidence.groups),
         )
         self.names_alone = max(float(names_alone), _LEAST_WEIGHT_OF_A_LONE_NAME)
 
-        checked = np.asarray((evidence.valid & evidence.labels).any(axis=1))
+        checked = evidence.checked
         signals, truth = evidence.signals[checked], evidence.labels[checked][:, self.shown]
-        self.checks = len(np.unique(evidence.groups[checked]))
+        self._count_checks(evidence.groups[checked])
         prior, spread = self._view_priors(COSINE_WEIGHT)
         weights = fit_weights(
             np.stack([*signals.cosines.values(), signals.margins], axis=-1)[:, self.shown],
@@ -170,7 +176,7 @@ class SingleLabelHead(Head):
             prior=[*prior, names_alone],
             spread=[*spread, names_alone / 2 + 0.01],
             least=[0] * (len(prior) + 1),
-            importance=(importance := _balanced(truth, evidence.units[checked])),
+            importance=(importance := _balanced(truth, evidence.groups[checked])),
         )
         self.weights = np.array([self._set_mix(weights[:-1]), weights[-1]])
         if self.checks and self.shown.sum() > 1:
@@ -180,6 +186,7 @@ class SingleLabelHead(Head):
             self.typical_cosine = float(np.median(cosines[truth]) + np.median(best_wrong)) / 2
             if self.calibrated:
                 self._fit_confidence(cosines, blend, truth, importance)
+                self.sharpening = evidence.growth**_GAIN_FROM_GROWTH
 
     def _fit_confidence(self, cosines: Array, blend: Array, truth: Mask, importance: Array) -> None:
         """The softmax also answers for how it ranks the wrong classes, which makes it timid."""
@@ -195,7 +202,7 @@ class SingleLabelHead(Head):
 
     def _confidence_features(self, cosines: Array, blend: Array) -> Array:
         """Of a right label: the softmax's odds, how close the nearest class is, and a constant."""
-        top = softmax(blend, axis=1).max(axis=1)
+        top = softmax(self.sharpening * blend, axis=1).max(axis=1)
         closeness = self.weights[0] * (cosines.max(axis=1) - self.usual_closest)
         return np.stack([logit(top.clip(max=1 - 1e-9)), closeness, np.ones_like(top)], axis=1)
 
@@ -252,7 +259,7 @@ class MultiLabelHead(Head):
 
         # A class with no held-out positive would only teach the curve to say no.
         valid = evidence.valid & (evidence.valid & labels).any(axis=0)
-        self.checks = len(np.unique(evidence.groups[valid.any(axis=1)]))
+        self._count_checks(evidence.groups[valid.any(axis=1)])
         draws = np.random.default_rng(0).random(valid.shape)
         shared = self._fit_shared(evidence, valid & (draws * valid.sum() < _MOST_PAIRS_TO_POOL))
         # One class's frequency is a constant, so its weight stays as shared.

@@ -24,9 +24,9 @@ from manyshot.encoders.presets import PinnedEncoder
 from manyshot.inputs.tables.cells import reading
 from manyshot.inputs.tree import open_file
 from manyshot.labelers.local.classifier import Classifier
-from manyshot.labelers.local.drift import ClassMeans
 from manyshot.labelers.local.evidence import Projection, Prototypes, Scorer
 from manyshot.labelers.local.heads import MultiLabelHead, SingleLabelHead
+from manyshot.labelers.local.looks import ClassMeans
 from manyshot.labelers.local.novelty import Novelty
 from manyshot.labelers.local.routing import Route
 from manyshot.labelers.local.saved import LocalFit
@@ -208,6 +208,7 @@ class _Head(_Stored):
     mix: _Array
     shown: _Array
     checks: int
+    calibrated: bool
     weights: _Array
 
 
@@ -218,6 +219,7 @@ class _SingleLabelHead(_Head):
     typical_cosine: float | None
     curve: _Array | None
     usual_closest: float
+    sharpening: float
 
 
 class _MultiLabelHead(_Head):
@@ -255,12 +257,12 @@ class _Checks(_Stored):
     scores: _Array
     groups: _Array
     are_held_out: bool
+    sketches: _Array | None
 
 
 class _ClassMeans(_Stored):
     stands_for = ClassMeans
 
-    views: tuple[View, ...]
     scale: _Array
     means: _Array
     variances: _Array
@@ -318,6 +320,13 @@ def _made(value: Any) -> Any:
 def _from_version_1(labeler: Json) -> Json:
     """Each image was shown on its own range, and the first files lack three parts."""
     classifier = {"near_copies": 0, "checks": None, "usual": None} | labeler["classifier"]
+    for head in filter(None, map(classifier["route"].get, ("first", "second"))):
+        head["calibrated"] = head["checks"] >= 30 and bool(head["shown"].all())
+        head |= {"sharpening": 1} if "curve" in head else {}
+    if classifier["checks"]:
+        classifier["checks"]["sketches"] = None
+    if classifier["usual"]:
+        del classifier["usual"]["views"]  # They were always those of the first head.
     return labeler | {"classifier": classifier, "ranges": {}}
 
 

@@ -23,12 +23,12 @@ from manyshot.encoders.images import Encoded, count_unencoded, encode_images
 from manyshot.encoders.tower import Stage
 from manyshot.images.decoding import Decoder
 from manyshot.inputs.sampling import group_numbers
-from manyshot.labelers.interface import Drift, Labeler, Observations, Plan, Predictions
+from manyshot.labelers.interface import Labeler, Observations, Plan, Predictions
 from manyshot.labelers.local.classifier import Classifier, head_for
-from manyshot.labelers.local.drift import DriftWatch
 from manyshot.labelers.local.fitting import Fitting
+from manyshot.labelers.local.looks import Looks
 from manyshot.labelers.local.routing import AnyHead
-from manyshot.labelers.local.self_training import sample_of
+from manyshot.labelers.local.self_training import SAMPLE_SIZE, sample_of
 from manyshot.labelers.local.views import NAMED, EncodedExamples, EncodedNames, View, stacked, unit
 
 logger = logging.getLogger(__name__)
@@ -37,6 +37,11 @@ _NEAR_COPIES = (
     "%d examples are near-copies of others, so each burst counts once in measuring accuracy. "
     "If you know the true groups, give them with --group-by."
 )
+_WRONG_LABELS = (
+    "%d examples seem to have a wrong label, so they do not count in measuring accuracy. "
+    "manyshot review can show them."
+)
+_NEWCOMERS, _FEWEST_NEWCOMERS = 100, 10
 
 
 _CAPTIONS = ("a photo of a {}.", "this is a photo of {}.", "an image of {}.")
@@ -53,7 +58,7 @@ class Passage:
 
     routed: Counter[int] = field(default_factory=Counter)
     """The images, by how many encoders saw them."""
-    drift: Drift | None = None
+    looks: Looks | None = None
 
 
 class LocalLabeler(Labeler):
@@ -104,12 +109,20 @@ class LocalLabeler(Labeler):
         items: Sequence[Item] = (),
     ) -> Classifier:
         """It may also learn from a sample of the unlabelled `items`."""
-        fitting = Fitting(task, *self._encode_task(task, examples, progress))
+        encoded, names = self._encode_task(task, examples, progress)
+        # A few of the items show how near a new image comes to the examples.
+        small = [view for view in self.views if view.encoder == self.views[-1].encoder]
+        count = 0 if encoded.are_grouped or not examples else _NEWCOMERS
+        newcomers = self._sample(items, count, examples, small, progress)
+        is_enough = len(newcomers) >= _FEWEST_NEWCOMERS
+        fitting = Fitting(task, encoded, names, stacked(small, newcomers) if is_enough else None)
         views = fitting.views_to_sample(len(items)) if self._settings.self_train else ()
-        if views and (sample := self._sample(items, examples, views, progress)):
+        if views and (sample := self._sample(items, SAMPLE_SIZE, examples, views, progress)):
             fitting.learn_from(stacked(views, sample))
         classifier = fitting.classifier()
-        if classifier.near_copies and not any(example.item.group for example in examples):
+        if fitting.wrong_labels:
+            self._decoder.notes.say("wrong labels", _WRONG_LABELS % fitting.wrong_labels)
+        if classifier.near_copies:
             self._decoder.notes.say("near-copies", _NEAR_COPIES % classifier.near_copies)
         return classifier
 
@@ -123,11 +136,11 @@ class LocalLabeler(Labeler):
         if classifier.novelty and not classifier.novelty.can_tell:
             logger.warning("%s has too few examples to tell when no class fits.", self.name)
         route, unsure, routed = classifier.route, array("q"), passage.routed
-        watch = DriftWatch(classifier.usual) if classifier.usual else None
+        looks = Looks(route.first.views, classifier.checks, classifier.usual)
 
         def by(head: AnyHead, some: Iterable[Item]) -> Generator[Prediction, None, None]:
             with closing(self.encode(some, head.views, progress)) as encoded:
-                seen = watch.passing(encoded) if watch and head is route.first else encoded
+                seen = looks.passing(encoded) if head is route.first else encoded
                 yield from classifier.predict(head, seen, self._scores)
 
         with closing(by(route.first, items)) as answers:
@@ -137,7 +150,7 @@ class LocalLabeler(Labeler):
                 else:
                     routed[route.first.encoders] += answer.status.answered
                     yield position, answer
-        passage.drift = watch.drift() if watch else None
+        passage.looks = looks
         if route.second and unsure:
             with closing(by(route.second, (items[position] for position in unsure))) as answers:
                 for position, answer in zip(unsure, answers, strict=True):
@@ -174,12 +187,15 @@ class LocalLabeler(Labeler):
     def _sample(
         self,
         items: Sequence[Item],
+        count: int,
         examples: Sequence[Example],
         views: Sequence[View],
         progress: Progress,
     ) -> list[Parts]:
         """Without copies. One of an example would let its own label leak into its check."""
-        chosen, found = sample_of(items, self._settings.seed), {}
+        if not (count and items):
+            return []
+        chosen, found = sample_of(items, count, self._settings.seed), {}
         with closing(self.encode(chosen, views, progress)) as encoded:
             for done, parts in enumerate(encoded, 1):
                 if not isinstance(parts, UnreadableImage):
@@ -239,7 +255,7 @@ class LocalPlan(Plan):
 
     def observed(self) -> Observations:
         held_out = self._classifier.checks if self._classifier else None
-        return Observations(held_out, self._passage.drift)
+        return Observations(held_out, looks=self._passage.looks)
 
     def run(self, progress: Progress) -> Predictions:
         labeler = self._labeler
@@ -279,6 +295,7 @@ def as_arrays(
         labels=np.array(labels, dtype=bool).reshape(-1, len(task.classes)),
         groups=group_numbers(kept),
         human=np.array([example.source == HUMAN for example in kept], dtype=bool),
+        are_grouped=any(example.item.group for example in kept),
     )
 
 

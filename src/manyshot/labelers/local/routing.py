@@ -9,6 +9,7 @@ import numpy as np
 from manyshot.labelers.local.evidence import Evidence
 from manyshot.labelers.local.heads import MultiLabelHead, SingleLabelHead
 from manyshot.labelers.local.views import Array, Mask, View
+from manyshot.stats.arrays import Floats
 from manyshot.stats.scores import HeldOutScores
 
 AnyHead = SingleLabelHead | MultiLabelHead
@@ -53,20 +54,18 @@ class Route:
     def views(self) -> tuple[View, ...]:
         return (self.second or self.first).views
 
-    def checks(self, evidence: Evidence) -> HeldOutScores | None:
-        """What it makes of the held-out examples, if they are enough to calibrate on."""
-        if not self.first.calibrated:
-            return None
+    def checks(self, evidence: Evidence, sketches: Floats) -> HeldOutScores | None:
+        """What it makes of the held-out examples. `sketches` are of the evidence's rows."""
         is_one_label = isinstance(self.first, SingleLabelHead)
-        valid = evidence.valid & evidence.labels if is_one_label else evidence.valid
-        rows = np.flatnonzero(valid.any(axis=1))
+        rows = np.flatnonzero(evidence.checked if is_one_label else evidence.valid.any(axis=1))
+        if not len(rows):
+            return None
         signals = evidence.signals[rows]
         said, confidence, scores = self.first.answer(signals.only(self.first.views))
         if self.second and (sent := confidence <= self.threshold).any():
             said[sent], _, scores[sent] = self.second.answer(signals[sent].only(self.second.views))
-        return HeldOutScores(
-            evidence.labels[rows], said, scores.astype(float), evidence.groups[rows]
-        )
+        labels, groups = evidence.labels[rows], evidence.groups[rows]
+        return HeldOutScores(labels, said, scores.astype(float), groups, sketches=sketches[rows])
 
     def refitted(self, evidence: Evidence) -> Self:
         """The same views, weighed and routed again."""

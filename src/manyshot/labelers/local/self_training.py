@@ -38,13 +38,13 @@ def is_worth_sampling(examples: EncodedExamples, images: int) -> bool:
     return len(counts) > 1 and counts.min() > 0 and size >= least
 
 
-def sample_of(items: Iterable[Item], seed: int) -> list[Item]:
+def sample_of(items: Iterable[Item], count: int, seed: int) -> list[Item]:
     """By the ends of their paths, so that adding images or moving their folder changes little."""
 
     def rank(item: Item) -> str:
         return fingerprint(seed, item.path.parts[-3:] if item.path else item.name)
 
-    return heapq.nsmallest(SAMPLE_SIZE, items, key=rank)
+    return heapq.nsmallest(count, items, key=rank)
 
 
 def is_safe(probabilities: Array) -> bool:

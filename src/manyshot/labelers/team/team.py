@@ -42,7 +42,7 @@ from manyshot.labelers.team.combining import (
 )
 from manyshot.labelers.team.second_model import SecondModel, UnsureItem
 from manyshot.stats.arrays import Mask
-from manyshot.stats.mix import estimate_mix, reweighted
+from manyshot.stats.mix import Basis, estimate_mix, reweighted
 from manyshot.stats.scores import own_scores, sample_scores
 from manyshot.store.job_records import Job
 
@@ -167,9 +167,9 @@ class _TeamPlan(PaidPlan):
             raise stopper
 
     def observed(self) -> Observations:
-        """Drift is against the examples alone, since only they calibrate."""
-        held_out, drift = self._latest.observed().held_out, self._first.observed().drift
-        return Observations(held_out, drift, self._taught)
+        """The looks are beside the examples alone, since only they calibrate."""
+        held_out = self._latest.observed().held_out
+        return replace(self._first.observed(), held_out=held_out, taught=self._taught)
 
     def _possible_plans(self, progress: Progress) -> Iterator[PaidPlan]:
         """The second model's, for the held-out images and then for all that may be escalated."""
@@ -276,7 +276,7 @@ class _TeamPlan(PaidPlan):
         mix = estimate_mix(sample_scores(self._local, task), held_out)
 
         def rate(row: Prediction) -> float:
-            if row.status is not Status.OK or mix.is_equal_by_default:
+            if row.status is not Status.OK or mix.basis is Basis.ASSUMED:
                 return row.confidence or 0
             scores = reweighted(own_scores(row, task), mix.factors)
             return float(scores[task.classes.index(row.labels[0])])
