@@ -20,7 +20,7 @@ _MOST_STEPS, _CLOSE_ENOUGH = 500, 1e-3
 _BY_CHANCE, _MOST_BY_CHANCE = 0.001, 10
 
 _IMAGINED_IF_CHANCE = 30
-"""More of them, where the collection differs from an equal mix by no more than chance would."""
+"""More of them, where the collection differs from the checks by no more than chance would."""
 
 
 class Basis(StrEnum):
@@ -46,17 +46,19 @@ class Mix:
 
 
 def estimate_mix(scores: Floats, checks: HeldOutScores) -> Mix:
-    """From a sample of the collection's scores. The weaker the evidence, the nearer to equal."""
+    """From a sample of the collection's scores. It leans on the checks' own mix."""
     classes = checks.actual.shape[1]
     if not len(scores):
         return Mix.assumed(classes)
     error, groups = (checks.said != checks.actual).any(axis=1).mean(), len({*checks.groups})
     imagined = imagined_images(len(scores), float(error), groups)
+    sizes = checks.actual.sum(axis=0)
     if checks.are_held_out and _are_from_the_collection(checks, scores):
-        basis, known = Basis.HELD_OUT, checks.actual.sum(axis=0)
+        basis, known = Basis.HELD_OUT, sizes
     else:
-        basis, known = Basis.ESTIMATED, 0
-        imagined += (len(scores) / classes + _IMAGINED_IF_CHANCE) * _by_chance(scores, checks) ** 2
+        basis, shares = Basis.ESTIMATED, (sizes + IMAGINED) / (sizes + IMAGINED).sum()
+        most = len(scores) + _IMAGINED_IF_CHANCE * classes
+        known = most * _by_chance(scores, checks) ** 2 * shares
     mix = likeliest_mix(scores, known=known + imagined)
     return Mix(mix, basis, factors_for(mix, scores, imagined - IMAGINED))
 
@@ -112,21 +114,17 @@ def factors_for(
 
 
 def _by_chance(scores: Floats, checks: HeldOutScores) -> float:
-    """How much chance explains of the squared distance from these mean scores to an equal mix's.
+    """How much chance explains of the squared distance between their mean scores.
 
     On a hard task, small faults of calibration can carry an estimate far off. The checks show
-    what an equal mix really looks like to this model.
+    what their own mix really looks like to this model.
     """
-    sizes = checks.actual.sum(axis=0)
-    weights = 1 / (checks.actual @ sizes) / np.count_nonzero(sizes)
-    expected = weights @ checks.scores
-    means = checks.actual.T @ checks.scores / sizes.clip(1)[:, None]
-    within = checks.scores - checks.actual @ means
-    of_checks = sum(checks.variance_of_sum(weights * column) for column in within.T)
-    of_an_image = weights @ np.square(checks.scores - expected).sum(axis=1)
-    by_chance = of_checks + of_an_image * checks.group_size / len(scores)
-    distance = np.square(scores.mean(axis=0) - expected).sum()
-    return float(min(by_chance / (distance + 1e-12), _MOST_BY_CHANCE))
+    means = checks.actual.T @ checks.scores / checks.actual.sum(axis=0).clip(1)[:, None]
+    within = (checks.scores - checks.actual @ means) / len(checks.scores)
+    of_checks = sum(map(checks.variance_of_sum, within.T))
+    of_images = checks.scores.var(axis=0).sum() * checks.group_size / len(scores)
+    distance = np.square(scores.mean(axis=0) - checks.scores.mean(axis=0)).sum()
+    return float(min((of_checks + of_images) / (distance + 1e-12), _MOST_BY_CHANCE))
 
 
 def could_be_alike(one: Counts, other: Counts) -> bool:

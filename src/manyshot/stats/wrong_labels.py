@@ -9,7 +9,7 @@ from manyshot.stats.near_copies import group_sizes, rarest_labels
 _WRONG_SHARES = np.array([0, 0.02, 0.04, 0.07, 0.1, 0.15, 0.2, 0.3])
 _NONE_WRONG = 0.97
 """The chance of that before the evidence. It is high, since a hard image is worth keeping."""
-_POWERS = np.geomspace(0.7, 4, 10)
+_POWERS = np.geomspace(0.5, 4, 12)
 """Of the scores, which wrong labels have made too flat."""
 
 
@@ -20,7 +20,8 @@ def likely_wrong(scores: Floats, labels: Mask, groups: Indices, multi_label: boo
     of them, while a class that is hard to see has mistakes of its own, which must go on counting.
     """
     scores = scores.clip(1e-12, 1 - 1e-12)
-    frequency = (labels.sum(axis=0) + 0.5) / (len(labels) + 1)
+    weights = 1 / group_sizes(groups)
+    frequency = (weights @ labels + 0.5) / (weights.sum() + 1)
     if multi_label:
         leaning = np.where(labels, 1, -1) * logit(scores)
         if_right = [log_expit(power * leaning).sum(axis=1) for power in _POWERS]
@@ -32,7 +33,7 @@ def likely_wrong(scores: Floats, labels: Mask, groups: Indices, multi_label: boo
     # From here, arrays are (powers, shares, images).
     wrong = _WRONG_SHARES[:, None] * if_wrong
     either = wrong + (1 - _WRONG_SHARES[:, None]) * np.exp(if_right)[:, None] + 1e-300
-    fits, strata = np.log(either) / group_sizes(groups), rarest_labels(labels)
+    fits, strata = weights * np.log(either), rarest_labels(labels)
     of_others = fits.sum(axis=-1, keepdims=True) - fits @ (strata[:, None] == np.unique(strata))
     prior = np.where(_WRONG_SHARES, (1 - _NONE_WRONG) / (len(_WRONG_SHARES) - 1), _NONE_WRONG)
     belief = softmax(of_others + np.log(prior)[:, None], axis=(0, 1))

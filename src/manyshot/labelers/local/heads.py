@@ -28,7 +28,7 @@ VIEW_SPREAD = 0.3
 
 
 _LEAST_WEIGHT_OF_A_LONE_NAME = 0.1
-_GAIN_FROM_GROWTH = 0.25
+_GAIN_FROM_GROWTH = 0.35
 """Log odds grow about as this power of the number of examples."""
 
 
