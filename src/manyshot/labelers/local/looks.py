@@ -23,7 +23,7 @@ _FEWEST_IMAGES, _FEWEST_GROUPS = 10, 10
 # The squared shift must be this many times what chance gives...
 _TIMES_CHANCE = 3
 # ...and this share of the variance within a class, or any large collection would show one.
-_LEAST_SHIFT = 0.03
+_LEAST_SHIFT = 0.1
 _MOST_KINDS = 1000
 _ROWS_AT_ONCE, _MOST_TO_SAMPLE = 64, 1000
 _WEIGHT_OF_AN_INNER_STAGE = 0.5
