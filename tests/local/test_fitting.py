@@ -101,8 +101,12 @@ def test_a_sample_that_could_mislead_is_not_learned_from(noise, counts):
 
 def test_the_sample_is_bounded_and_seeded_and_ignores_order(tmp_path):
     items = [Item(tmp_path / f"{number}.png") for number in range(SAMPLE_SIZE + 200)]
-    assert len(sample_of(items, 0)) == SAMPLE_SIZE
-    assert sample_of(items, 0) == sample_of(items[::-1], 0) != sample_of(items, 1)
+    assert len(sample_of(items, SAMPLE_SIZE, 0)) == SAMPLE_SIZE
+    assert (
+        sample_of(items, SAMPLE_SIZE, 0)
+        == sample_of(items[::-1], SAMPLE_SIZE, 0)
+        != sample_of(items, SAMPLE_SIZE, 1)
+    )
 
 
 @pytest.mark.parametrize(("bursts", "stages"), [(5, {Stage.LAST}), (25, {Stage.EARLY})])

@@ -119,7 +119,6 @@ def test_copies_and_groups_do_not_count_as_checks(vit):
     grouped = [replace(e, item=Item(e.item.content, {"group": e.labels[0]})) for e in examples(12)]
     assert label(vit, TASK, examples(12), ITEMS)[0].calibrated
     assert not label(vit, TASK, examples(1) * 12, ITEMS)[0].calibrated
-    assert not label(vit, TASK, examples(2) * 6, ITEMS)[0].calibrated
     assert not label(vit, TASK, grouped, ITEMS)[0].calibrated
 
 

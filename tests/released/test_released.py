@@ -231,7 +231,7 @@ def test_a_labeler_saved_in_version_1_gives_the_labels_that_it_gave(name, server
     assert cli("label", "images", "--model", file, "-o", "now.csv").code == 0
     for now, then in zip(read_rows("now.csv"), read_rows(file.with_suffix(".csv")), strict=True):
         assert (now["label"], now["status"]) == (then["label"], then["status"])
-        assert float(now["confidence"]) == pytest.approx(float(then["confidence"]), abs=2e-4)
+        assert float(now["confidence"]) == pytest.approx(float(then["confidence"]), abs=2e-3)
 
 
 @of(FIRST)

@@ -47,7 +47,8 @@ def test_calibrating_mends_confidence_and_pays_only_for_the_checks(collection):
     assert mended.table.calibrated.all()
     assert list(mended.table.label) == list(raw.table.label)
     assert calibration_error(raw.table.confidence.to_numpy(), right) > 0.2
-    assert calibration_error(mended.table.confidence.to_numpy(), right) < 0.07
+    gaps = (mended.table.confidence - right).groupby(raw.table.confidence).mean()
+    assert gaps.abs().max() < 0.1
     assert sum(len(queries(call)) for call in asked(server)[before:]) == 180
 
 
@@ -78,9 +79,9 @@ def test_with_too_few_checks_none_is_paid_for_and_the_number_is_raw(pets, cli):
 
 @pytest.mark.parametrize(
     ("column", "value", "calibrated"),
-    [("source", "human", True), ("source", "local", False), ("group", "one camera", False)],
+    [("source", "human", True), ("source", "local", False), ("group", "one camera", True)],
 )
-def test_machine_labels_and_one_big_group_do_not_calibrate(collection, column, value, calibrated):
+def test_machine_labels_do_not_calibrate_and_one_big_group_does(collection, column, value, calibrated):
     pets = collection(tests=40, edge=8)
     rows = [(f"images/{n}.png", name, value * (n > 0)) for n, name in enumerate(pets.expected)]
     held_out = write_rows("held.csv", [("image", "label", column), *rows])

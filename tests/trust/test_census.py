@@ -13,6 +13,7 @@ from manyshot.core.items import Item
 from manyshot.core.options import TrustOptions
 from manyshot.core.task import Prediction, Status, Task
 from manyshot.jobs.count import count_job
+from manyshot.labelers.interface import Observations
 from manyshot.labels.row import Answer
 from manyshot.stats.scores import HeldOutScores
 from manyshot.trust.assessment import assess
@@ -58,7 +59,9 @@ class Run:
 
     def write(self, task, rows, checks, groups):
         items = [Item(Path(f"{number}.png")) for number in range(len(rows))]
-        record = assess(task, items, rows, TrustOptions(catch=self.catch), checks, None).record
+        record = assess(
+            task, items, rows, TrustOptions(catch=self.catch), Observations(checks)
+        ).record
         self.rows = [replace(row, unfamiliar=n) for row, n in zip(rows, groups, strict=True)]
         cells = []
         for n, row in enumerate(self.rows):

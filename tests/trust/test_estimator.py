@@ -140,7 +140,7 @@ def test_groups_mean_what_a_group_column_does(blurry):
     pets = blurry(2, tests=90)
     paths, groups = paths_of(pets), np.arange(60) // 6
     frame = pd.DataFrame({"image": paths[:60], "label": pets.expected[:60], "group": groups})
-    table = manyshot.label(paths[60:], frame, scores=True, progress=False).table
+    table = manyshot.label(paths[60:], frame, scores=True, class_mix="equal").table
     plain, grouped = (
         manyshot.ManyshotClassifier().fit(paths[:60], pets.expected[:60], groups=given)
         for given in (None, groups)

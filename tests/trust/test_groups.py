@@ -1,5 +1,6 @@
 """Groups: given by `--group-by`, found as bursts, labelled as one, and counted once."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,8 +10,10 @@ from PIL import ExifTags, Image
 import manyshot
 from manyshot.core.options import ReadSettings
 from manyshot.inputs.sources import read_items, read_labelled
-from manyshot.labelers.local.fitting import NEARNESS
+from manyshot.labelers.local.fitting import with_bursts
+from manyshot.labelers.local.views import NAMED
 from manyshot.stats.near_copies import group_sizes, with_near_copies
+from tests.local.worlds import World
 from tests.loopback import examples, pixel_key, queries
 from tests.support import asked, speckled, write_rows
 from tests.trust.support import only, truth_of
@@ -100,7 +103,40 @@ def test_bursts_are_found_and_chance_neighbours_are_not(dimensions, size):
     scenes = np.arange(count) // size
     rows = generator.normal(generator.normal(size=(count, dimensions))[scenes], 0.5)
     labels = np.arange(count)[:, None] // 60 == np.arange(2)
-    assert {*group_sizes(with_near_copies(rows, labels, np.arange(count), NEARNESS))} == {size}
+    assert {*group_sizes(with_near_copies(rows, labels, np.arange(count)))} == {size}
+
+
+@pytest.mark.parametrize(("are_new_scenes", "size"), [(True, 6), (False, 1)])
+def test_look_alikes_are_near_copies_only_if_new_images_are_further_off(are_new_scenes, size):
+    """Parts of twenty designs: a burst if the collection has other designs, and else no burst."""
+    generator = np.random.default_rng(0)
+    designs = generator.normal(size=(40, 200))
+    rows = generator.normal(designs[np.arange(120) // 6], 0.5)
+    newcomers = generator.normal(designs[np.arange(100) % 20 + 20 * are_new_scenes], 0.5)
+    groups = with_near_copies(rows, np.ones((120, 1), bool), np.arange(120), newcomers)
+    assert np.median(group_sizes(groups)) == size
+
+
+def test_groups_that_the_user_gives_are_final():
+    examples = World(2).draw(10)
+    twice = replace(examples, features={NAMED: examples.features[NAMED][::2].repeat(2, axis=0)})
+    assert {*group_sizes(with_bursts(twice))} == {2}
+    assert {*group_sizes(with_bursts(replace(twice, are_grouped=True)))} == {1}
+
+
+def test_a_few_groups_still_calibrate_catch_and_count(blurry, cli):
+    pets = blurry(1.5, shots=20, tests=150)
+    paths = sorted(pets.examples.glob("*/*"))
+    widths = []
+    for size in (1, 5):
+        rows = [(path, path.parent.name, number // size) for number, path in enumerate(paths)]
+        write_rows("grouped.csv", [("image", "label", "group"), *rows])
+        summary = cli("label", "images", "-e", "grouped.csv", "--catch", "fox", "--json").json
+        counted = cli("count", "labels.csv", "--json").json
+        assert (summary["calibrated"], counted["method"]) == (True, "confusions")
+        assert summary["catch_rate"] >= 0.8
+        widths.append(sum(one["high"] - one["low"] for one in counted["counts"].values()))
+    assert widths[0] < widths[1]
 
 
 @pytest.fixture

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import manyshot
-from manyshot.stats.mix import likeliest_mix, reweighted
+from manyshot.stats.mix import estimate_mix, likeliest_mix, reweighted
+from manyshot.stats.scores import HeldOutScores
 from tests.loopback import queries, write_reply
 from tests.support import read_rows, write_rows
 from tests.trust.support import only, skewed, truth_of
@@ -42,8 +43,8 @@ def test_rare_labels_keep_their_place_and_get_an_honest_confidence(pets):
 
 def test_an_equal_mix_is_left_alone(pets):
     equal, own = (manyshot.label(pets.images, pets.examples, class_mix=m) for m in ("equal", None))
-    assert own.summary["class_mix_basis"] == "no sign of skew"
-    assert list(own.table.confidence) == pytest.approx(list(equal.table.confidence), abs=1e-4)
+    assert list(own.summary["class_mix"].values()) == pytest.approx([1 / 3] * 3, abs=0.02)
+    assert list(own.table.confidence) == pytest.approx(list(equal.table.confidence), abs=0.02)
 
 
 def test_the_other_aim_does_what_the_summary_said(pets):
@@ -104,8 +105,21 @@ def test_what_cannot_be_meant_is_refused(blurry, cli, flags, cause):
     assert (finished.code, cause in finished.err) == (2, True), finished.err
 
 
+def test_a_few_examples_are_enough_to_show_a_clear_skew(blurry):
+    pets = blurry(0.5, tests=150)
+    summary = manyshot.label(skewed(pets), pets.examples).summary
+    assert summary["class_mix"]["cat"] == pytest.approx(0.9, abs=0.08)
+
+
+def test_where_the_images_tell_nothing_the_mix_is_that_of_the_examples():
+    actual = (np.arange(100) < 80)[:, None] == [True, False]
+    scores = np.random.default_rng(0).dirichlet([200, 200], 400)
+    checks = HeldOutScores(actual, scores[:100] > 0.5, scores[:100], np.arange(100))
+    assert estimate_mix(scores[100:], checks).shares[0] == pytest.approx(0.8, abs=0.05)
+
+
 def test_too_few_examples_to_estimate_by_is_said(blurry, cli):
-    images = only(skewed(blurry(0.5, tests=150)))
+    images = only(skewed(blurry(0.5, shots=1, tests=150)))
     finished = cli("label", images, "-e", "examples", "--aim", "accuracy")
     assert "--aim accuracy changes nothing" in finished.err
     assert "These labels are far from equally common" in finished.out

@@ -247,11 +247,15 @@ class ConfidenceCurve:
         return np.asarray(self._actual.sum(axis=0), dtype=float)
 
     def _importance(self) -> Floats:
-        """It adds up to the number of independent images that would be as good."""
+        """It adds up to the number of independent images that would be as good.
+
+        Images from very few groups still show how the model does there, so that has a floor.
+        """
         weights = np.ones(len(self._actual))
         if not self._task.multi_label:
             weights /= self._actual @ self._sizes + _IMAGINED_IMAGES
-        return as_independent(weights, self._groups)
+        weights = as_independent(weights, self._groups)
+        return np.asarray(weights * max(1, CHECKS_TO_CALIBRATE / weights.sum()))
 
     def _scores(self, answers: Sequence[Prediction]) -> Floats:
         every = len(self._task.classes)

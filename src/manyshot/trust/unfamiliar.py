@@ -32,7 +32,7 @@ _WEIGHT_OF_SCORES = 0.4
 """Beside 1 for its looks, in saying which images are neighbours."""
 _WEIGHT_OF_STRANGENESS, _ORDINARY_IMAGES = 2, 10
 """For each standard deviation of a group's mean, which counts so many ordinary images in."""
-_SAME_IMAGE = 1e-3
+_SAME_IMAGE, _FEW_LINKS = 1e-3, 0.02
 
 
 @dataclass(frozen=True)
@@ -178,21 +178,37 @@ def _best_group(points: Floats, scores: Floats, labels: Mask) -> Indices:
     if (~is_example).sum() <= _NEIGHBOURS or len(labels) < 2:
         return np.arange(0)
     alike = points @ points.T
-    regions = _regions(alike, len(labels) + _some(len(points) - len(labels), _MOST_STARTS))
+    links = _links(alike)
+    regions = _regions(alike, links, len(labels) + _some((~is_example).sum(), _MOST_STARTS))
     sizes = np.arange(1, len(points) + 1) + _ORDINARY_IMAGES
     evidence = _lack_of_examples(scores, labels, is_example)[regions].cumsum(axis=1)
     evidence += _strangeness(alike, scores, is_example)[regions].cumsum(axis=1) / sizes
     start, last = np.unravel_index(evidence.argmax(), evidence.shape)
     members = regions[start, : last + 1]
-    return np.asarray(members[~is_example[members] & (evidence.max() > EVIDENCE)])
+    ends = (evidence[start, : last + 1] > EVIDENCE) & _is_a_border(links[members][:, members])
+    members = members[: ends.argmax() + 1] if ends.any() else members[:0]
+    return np.asarray(members[~is_example[members]])
 
 
-def _regions(alike: Floats, starts: Indices) -> Indices:
-    """For each start, all the points, in the order of how likely a random walk is to reach them."""
+def _links(alike: Floats) -> Floats:
     links = np.zeros_like(alike)
     nearest = np.argpartition(-alike, _NEIGHBOURS)[:, : _NEIGHBOURS + 1]
     np.put_along_axis(links, nearest, 1, axis=1)
-    links += links.T
+    return np.asarray(links + links.T)
+
+
+def _is_a_border(links: Floats) -> Mask:
+    """For each point, whether few links pass from it and those before to those after it.
+
+    So two new classes make two groups.
+    """
+    ends = links.sum(axis=1).cumsum()
+    crossing = ends - (np.tril(links) + np.tril(links, -1)).sum(axis=1).cumsum()
+    return np.asarray(crossing <= _FEW_LINKS * np.minimum(ends, ends[-1] - ends))
+
+
+def _regions(alike: Floats, links: Floats, starts: Indices) -> Indices:
+    """For each start, all the points, in the order of how likely a random walk is to reach them."""
     step = csr_array(links / links.sum(axis=1, keepdims=True))
     reached = (np.arange(len(alike))[:, None] == starts).astype(float)
     for _ in range(_STEPS):

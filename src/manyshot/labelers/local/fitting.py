@@ -103,9 +103,11 @@ class Fitting:
         scorers = self._evidence.only(route.views).scorers
         novelty = Novelty.fit(examples, self._names) if task.allow_unknown else None
         counts = len(examples.labels), self._sampled, self._near_copies
-        sketches = sketch_of(examples.features, route.first.views)[self._validation.rows]
-        checks = route.checks(self._evidence, sketches)
-        usual = ClassMeans.fit(examples, route.first.views)
+        checks = usual = None
+        if len(examples.labels):
+            sketches = sketch_of(examples.features, route.first.views)[self._validation.rows]
+            checks = route.checks(self._evidence, sketches)
+            usual = ClassMeans.fit(examples, route.first.views)
         return Classifier(task, scorers, self._names, route, novelty, *counts, checks, usual)
 
     def _teacher(self) -> SingleLabelHead | None:

@@ -41,7 +41,7 @@ _WRONG_LABELS = (
     "%d examples seem to have a wrong label, so they do not count in measuring accuracy. "
     "manyshot review can show them."
 )
-_NEWCOMERS, _FEWEST_NEWCOMERS = 100, 10
+_NEWCOMERS, _FEWEST_NEWCOMERS = 100, 30
 
 
 _CAPTIONS = ("a photo of a {}.", "this is a photo of {}.", "an image of {}.")
@@ -112,8 +112,10 @@ class LocalLabeler(Labeler):
         encoded, names = self._encode_task(task, examples, progress)
         # A few of the items show how near a new image comes to the examples.
         small = [view for view in self.views if view.encoder == self.views[-1].encoder]
-        count = 0 if encoded.are_grouped or not examples else _NEWCOMERS
-        newcomers = self._sample(items, count, examples, small, progress)
+        may_find_bursts = examples and not encoded.are_grouped and len(items) >= _FEWEST_NEWCOMERS
+        newcomers = (
+            self._sample(items, _NEWCOMERS, examples, small, progress) if may_find_bursts else []
+        )
         is_enough = len(newcomers) >= _FEWEST_NEWCOMERS
         fitting = Fitting(task, encoded, names, stacked(small, newcomers) if is_enough else None)
         views = fitting.views_to_sample(len(items)) if self._settings.self_train else ()
@@ -193,8 +195,6 @@ class LocalLabeler(Labeler):
         progress: Progress,
     ) -> list[Parts]:
         """Without copies. One of an example would let its own label leak into its check."""
-        if not (count and items):
-            return []
         chosen, found = sample_of(items, count, self._settings.seed), {}
         with closing(self.encode(chosen, views, progress)) as encoded:
             for done, parts in enumerate(encoded, 1):
