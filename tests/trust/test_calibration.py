@@ -81,7 +81,9 @@ def test_with_too_few_checks_none_is_paid_for_and_the_number_is_raw(pets, cli):
     ("column", "value", "calibrated"),
     [("source", "human", True), ("source", "local", False), ("group", "one camera", True)],
 )
-def test_machine_labels_do_not_calibrate_and_one_big_group_does(collection, column, value, calibrated):
+def test_machine_labels_do_not_calibrate_and_one_big_group_does(
+    collection, column, value, calibrated
+):
     pets = collection(tests=40, edge=8)
     rows = [(f"images/{n}.png", name, value * (n > 0)) for n, name in enumerate(pets.expected)]
     held_out = write_rows("held.csv", [("image", "label", column), *rows])

@@ -113,7 +113,9 @@ def test_a_thousand_classes_go_by_shortlists_and_are_not_paid_for_twice(blurry):
         assert len(asked(server)) <= 30 / 5 + 2  # With one trial of spot checks.
         escalate(pets, escalate_share=0.4)
     assert result.summary["escalation"] == "unchecked"
-    assert errors(pets, result.table) < errors(pets, local)
+    is_sent = result.table.source != "local"
+    is_right = [(table.label == pets.expected)[is_sent].sum() for table in (local, result.table)]
+    assert is_right[0] < is_right[1]
     assert all(len(examples(c)) == c.text.count("\n- kind") <= 30 for c in asked(server))
     assert sorted(times_asked(server, key) for key in pets.keys) == [0] * 60 + [1] * 40
 

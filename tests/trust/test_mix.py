@@ -175,3 +175,10 @@ def test_a_persons_own_flagged_column_is_not_lost(blurry, cli):
     write_rows("labels.csv", [[*rows[0], "flagged"], *([*row.values(), "mine"] for row in rows)])
     cli("label", "images", "-e", "examples", "--catch", "fox")
     assert {row["input_flagged"] for row in read_rows("labels.csv")} == {"mine"}
+
+
+def test_a_few_checks_of_many_classes_leave_sure_rows_sure():
+    scores = 0.9 * np.eye(1000)[:100] + 1e-4
+    half_right = scores[[*range(10), *range(30, 40)]]
+    checks = HeldOutScores(scores[:20] > 0.5, half_right > 0.5, half_right, np.arange(20))
+    assert reweighted(scores, estimate_mix(scores, checks).factors).max(axis=1).min() > 0.8

@@ -16,6 +16,8 @@ logger = logging.getLogger(__name__)
 
 IMAGINED = 0.5
 """Images of each class that an estimate starts from, so that none is ever ruled out."""
+_CHECKS_FOR_A_CLASS = 10
+"""Fewer raise the doubt no further, or with many classes it would outweigh the images."""
 _MOST_STEPS, _CLOSE_ENOUGH = 500, 1e-3
 _BY_CHANCE, _MOST_BY_CHANCE = 0.001, 10
 
@@ -51,7 +53,8 @@ def estimate_mix(scores: Floats, checks: HeldOutScores) -> Mix:
     if not len(scores):
         return Mix.assumed(classes)
     error, groups = (checks.said != checks.actual).any(axis=1).mean(), len({*checks.groups})
-    imagined = imagined_images(len(scores), float(error), groups)
+    # Few checks of a weak model cannot show a class to be nearly absent.
+    doubt = float(error * len(scores) / max(groups, _CHECKS_FOR_A_CLASS * classes))
     sizes = checks.actual.sum(axis=0)
     if checks.are_held_out and _are_from_the_collection(checks, scores):
         basis, known = Basis.HELD_OUT, sizes
@@ -59,8 +62,8 @@ def estimate_mix(scores: Floats, checks: HeldOutScores) -> Mix:
         basis, shares = Basis.ESTIMATED, (sizes + IMAGINED) / (sizes + IMAGINED).sum()
         most = len(scores) + _IMAGINED_IF_CHANCE * classes
         known = most * _by_chance(scores, checks) ** 2 * shares
-    mix = likeliest_mix(scores, known=known + imagined)
-    return Mix(mix, basis, factors_for(mix, scores, imagined - IMAGINED))
+    mix = likeliest_mix(scores, known=known + IMAGINED + doubt)
+    return Mix(mix, basis, _factors_for(mix, scores, doubt))
 
 
 def equal_mix(classes: int) -> Floats:
@@ -90,23 +93,15 @@ def likeliest_mix(
     return mix
 
 
-def imagined_images(images: float, error: float, checks: float) -> float:
-    """For each class. Few checks of a weak model cannot show a class to be nearly absent."""
-    return IMAGINED * (1 + 2 * error * images / checks)
-
-
-def factors_for(
-    mix: Floats, scores: Floats, doubt: Floats | float, weights: Floats | None = None
-) -> Floats:
+def _factors_for(mix: Floats, scores: Floats, doubt: float) -> Floats:
     """What to reweight by, so that each class's probabilities also add up to its `doubt`.
 
     A weak model's flat scores would otherwise give a rare class next to no image at all.
     """
-    weights = np.ones(len(scores)) if weights is None else weights
-    wanted, factors = weights @ reweighted(scores, mix) + doubt, mix
-    wanted *= weights.sum() / wanted.sum()
+    wanted, factors = reweighted(scores, mix).sum(axis=0) + doubt, mix
+    wanted *= len(scores) / wanted.sum()
     for _ in range(_MOST_STEPS):
-        last, factors = factors, wanted / ((weights / (scores @ factors)) @ scores)
+        last, factors = factors, wanted / ((1 / (scores @ factors)) @ scores)
         factors /= factors.sum()
         if np.abs(factors / last - 1).max() < _CLOSE_ENOUGH:
             break
