@@ -81,7 +81,8 @@ def with_a_group(pets, monkeypatch):
 def test_label_says_what_was_found_and_how_to_name_it(with_a_group, cli):
     said = cli("label", "images", "-e", "examples", *with_a_group).out
     assert "The examples may lack a class: 3 images resemble each other and no example." in said
-    assert "Group 1: 3 images, labelled <dog> (2), cat (1). The most typical:\n    images/2" in said
+    assert "Group 1: 3 images, closest to <dog> (2), cat (1)." in said
+    assert f"The most typical:\n    {Path('images/2.png')}" in said
     assert "Their confidence was lowered" in said
     assert "manyshot review labels.csv --examples" in said
 
@@ -89,5 +90,5 @@ def test_label_says_what_was_found_and_how_to_name_it(with_a_group, cli):
 def test_evals_report_shows_the_most_typical(with_a_group, cli):
     said = cli("eval", "truth.csv", "-e", "examples", "-o", "out", *with_a_group, "--json").json
     section = Path(said["report"]).read_text().split("resemble no example</h2>")[1].split("<h2>")[0]
-    assert "labelled &lt;dog&gt; (2), cat (1)" in section
+    assert "closest to &lt;dog&gt; (2), cat (1)" in section
     assert (section.count("<img"), "2.png" in section) == (1, True)

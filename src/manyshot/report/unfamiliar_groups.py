@@ -23,15 +23,14 @@ def finding(groups: Sequence[Group]) -> str:
 
 
 def description(group: Group) -> str:
-    labels = Counter({name: count for name, count in group["labelled_as"].items() if name})
+    labels = Counter[str](group["labelled_as"])
     named = labels.most_common(_LABELS_TO_NAME)
-    parts = [f"{name} ({count:,})" for name, count in named]
+    parts = [f"{name or 'no class'} ({count:,})" for name, count in named]
     parts += ["others"] * (len(labels) > len(named))
-    fate = f"labelled {', '.join(parts)}" if parts else "with no label"
-    return f"Group {group['group']}: {counted(group['images'], 'image')}, {fate}"
+    guesses = f", closest to {', '.join(parts)}" if parts else ""
+    return f"Group {group['group']}: {counted(group['images'], 'image')}{guesses}"
 
 
-def consequence(groups: Sequence[Group]) -> str:
-    has_labels = any(name for group in groups for name in group["labelled_as"])
-    change = "Their confidence was lowered" if has_labels else "No class was given to them"
+def consequence(are_unknown: bool) -> str:
+    change = "They were marked unknown" if are_unknown else "Their confidence was lowered"
     return f"{change}, and the column unfamiliar has each one's group."
