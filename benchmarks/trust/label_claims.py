@@ -265,7 +265,7 @@ CLAIMS = {
     "missing": Claim(
         "A class that the examples lack is found in 95% of runs at a share of 30%, and in 70% at "
         "15%. Mean confidence is within 10 points of accuracy, and 90% of count intervals hold.",
-        MIXED_SETS,
+        ("ucmerced", *MIXED_SETS),
         measure_missing,
         missing_table,
     ),

@@ -20,12 +20,14 @@ from manyshot.stats.near_copies import with_near_copies
 from manyshot.stats.scores import HeldOutScores, Predictions, own_scores
 
 EVIDENCE = 7.0
-"""What it takes to name a group, in log odds. About one clean collection in fifty reaches it."""
-SURE_AT_MOST = 0.9
+"""What it takes to name a group, in log odds."""
+SURE_AT_MOST = 0.95
 """That a group is a new class, since it may be a kind of a known one that the examples lack."""
 
 _MOST_GROUPS, _MOST_EXAMPLES, _MOST_STARTS, _TYPICAL = 8, 1000, 300, 3
 _NEIGHBOURS, _STEPS = 5, 8
+_LEAST_SHARE = 0.4
+"""Of an image's neighbours, for it to join their group. A region is smaller than its class."""
 # Of the examples that a region is due, the shares that lie in it if it is known, and if it is new.
 _IF_KNOWN, _IF_NEW = 0.6, 0.06
 _WEIGHT_OF_SCORES = 0.4
@@ -75,9 +77,11 @@ class Unfamiliar:
             if (is_ok := np.array([row.status is Status.OK for row in rows])).any():
                 scores = np.array([own_scores(rows[n], task) for n in np.flatnonzero(is_ok)])
                 groups, shares = space.groups_of(sketches[is_ok], scores)
-                found.append([one[shares > 0.5] for one in (positions[is_ok], groups, shares)])
+                is_in = shares >= _LEAST_SHARE
+                found.append([one[is_in] for one in (positions[is_ok], groups, shares)])
         positions, groups, shares = map(np.concatenate, zip(*found, strict=True))
-        return cls(positions, np.unique(groups, return_inverse=True)[1] + 1, SURE_AT_MOST * shares)
+        numbers = np.unique(groups, return_inverse=True)[1] + 1
+        return cls(positions, numbers, SURE_AT_MOST * (1 + shares) / 2)
 
     def summary(self, items: Sequence[Item], predictions: Predictions) -> list[Json]:
         found = []
