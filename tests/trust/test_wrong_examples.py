@@ -20,9 +20,9 @@ def test_they_spoil_neither_the_flags_nor_the_confidence(blurry, caplog):
         for n, (image, name) in enumerate(right)
     ]
     clean = manyshot.label(pets.images, right, catch="fox").table
-    assert "wrong label" not in caplog.text
+    assert "seems wrong" not in caplog.text
     table = manyshot.label(pets.images, spoilt, catch="fox").table
-    assert "seem to have a wrong label" in caplog.text
+    assert "The label seems wrong on" in caplog.text
     assert table.flagged.sum() < 1.5 * clean.flagged.sum()
     assert table.flagged[np.array(pets.expected) == "fox"].mean() >= 0.9
     assert table.confidence.mean() == pytest.approx((table.label == pets.expected).mean(), abs=0.05)

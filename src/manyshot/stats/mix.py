@@ -76,17 +76,14 @@ def reweighted(scores: Floats, factors: Floats) -> Floats:
     return np.asarray(products / products.sum(axis=-1, keepdims=True))
 
 
-def likeliest_mix(
-    scores: Floats, weights: Floats | None = None, known: Floats | float = IMAGINED
-) -> Floats:
+def likeliest_mix(scores: Floats, known: Floats | float = IMAGINED) -> Floats:
     """By expectation maximisation (Saerens et al., 2002), from calibrated scores for an equal mix.
 
-    `weights` is how many images each row stands for. `known` adds images of each class.
+    `known` adds images of each class.
     """
-    weights = np.ones(len(scores)) if weights is None else weights
     mix = equal_mix(scores.shape[1])
     for _ in range(_MOST_STEPS):
-        counts = mix * ((weights / (scores @ mix)) @ scores) + known
+        counts = mix * ((1 / (scores @ mix)) @ scores) + known
         mix, last = counts / counts.sum(), mix
         if np.abs(mix / last - 1).max() < _CLOSE_ENOUGH:
             break

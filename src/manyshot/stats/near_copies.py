@@ -12,7 +12,6 @@ from scipy.cluster.hierarchy import fcluster, linkage
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial.distance import squareform
-from scipy.stats import wasserstein_distance
 
 from manyshot.stats.arrays import Floats, Indices, Mask, distances
 
@@ -21,6 +20,7 @@ _REACHES = np.linspace(0, 0.8, 17)
 _PRICE_OF_JOINING = 0.1
 """In usual distances, how much fairer a row must become to be worth joining to another."""
 _MOST_TO_COMPARE, _MOST_TO_MEASURE = 2000, 300
+_QUANTILES = np.arange(0.005, 1, 0.01)
 
 
 class _Tree(NamedTuple):
@@ -61,7 +61,8 @@ def with_near_copies(
     def unfairness(joined: Indices) -> float:
         gaps = _gaps(apart, usual, joined[probes, None] == joined)
         lost = 1 - len(np.unique(joined)) / len(joined)
-        return float(wasserstein_distance(fair, gaps) + _PRICE_OF_JOINING * lost)
+        off = np.abs(np.quantile(gaps, _QUANTILES) - np.quantile(fair, _QUANTILES)).mean()
+        return float(off + _PRICE_OF_JOINING * lost)
 
     return min((_joined(groups, trees, reach) for reach in _REACHES), key=unfairness)
 

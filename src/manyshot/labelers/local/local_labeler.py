@@ -38,8 +38,8 @@ _NEAR_COPIES = (
     "If you know the true groups, give them with --group-by."
 )
 _WRONG_LABELS = (
-    "%d examples seem to have a wrong label, so they do not count in measuring accuracy. "
-    "manyshot review can show them."
+    "The label seems wrong on %d of the examples, which are left out of the confidences. "
+    "manyshot review can find wrong examples."
 )
 _NEWCOMERS, _FEWEST_NEWCOMERS = 100, 30
 
