@@ -120,6 +120,27 @@ def test_sites_where_classes_look_different_are_counted_no_worse_than_by_their_l
     assert width(counts) < 14
 
 
+def test_a_class_that_was_never_held_out_may_be_any_number():
+    """The model has only its name, and takes every owl for a cat."""
+    run, known = Run(), np.repeat(np.arange(3), 25)
+    own, one_hot = run.scores(known), np.eye(4, dtype=bool)
+    checks = HeldOutScores(one_hot[known], one_hot[own.argmax(1)], own, np.arange(len(own)))
+    scores = run.scores(np.repeat([0, 1, 2, 0], 60))
+    run.sites = ["0"] * 240
+    rows = [answer([CLASSES[row.argmax()]], row.max(), row) for row in scores]
+    run.write(Task(CLASSES), rows, checks, [None] * 240)
+    counts = count()["counts"]
+    assert counts["owl"]["high"] == 240
+    assert counts["dog"]["high"] < 90
+
+
+def test_rows_with_no_label_are_not_put_down_to_a_person():
+    run = Run()
+    run.sites = ["0"]
+    run.write(Task(CLASSES), [Prediction(Status.UNREADABLE)], None, [None])
+    assert count()["not_corrected_because"] == "no row has a label"
+
+
 def test_small_sites_borrow_the_mix_of_the_whole():
     run = Run(gap=2)
     counts = run.label(run.random.multinomial(4, [0.94, 0.02, 0.02, 0.02], 200)).by_site()

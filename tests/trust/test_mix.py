@@ -182,3 +182,10 @@ def test_a_few_checks_of_many_classes_leave_sure_rows_sure():
     half_right = scores[[*range(10), *range(30, 40)]]
     checks = HeldOutScores(scores[:20] > 0.5, half_right > 0.5, half_right, np.arange(20))
     assert reweighted(scores, estimate_mix(scores, checks).factors).max(axis=1).min() > 0.8
+
+
+def test_the_mix_of_the_examples_does_not_contradict_a_given_one(blurry, caplog):
+    pets = blurry(0.8, shots=20)
+    summary = manyshot.evaluate(examples=pets.examples, class_mix="cat=0.9").summary
+    assert summary["class_mix_basis"] == "given"
+    assert "--class-mix makes" not in caplog.text

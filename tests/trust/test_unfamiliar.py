@@ -39,6 +39,15 @@ def test_they_are_unknown_where_that_is_allowed(zoo):
     assert ((table.status == "unknown") == is_owl).mean() > 0.95
 
 
+def test_those_that_no_class_fits_are_in_the_group_too(blurry):
+    pets = blurry(0.4, classes=CLASSES, shots=25, tests=240)
+    shutil.rmtree(pets.examples / "owl")
+    result = manyshot.label(pets.images, pets.examples, allow_unknown=True)
+    (group,) = result.summary["unfamiliar"]
+    assert ((result.table.unfamiliar == 1) == (np.array(pets.expected) == "owl")).mean() > 0.96
+    assert {*group["labelled_as"]} <= {*CLASSES[:3]}
+
+
 def test_they_are_flagged_and_counted_apart(zoo, cli):
     _, is_owl = zoo
     flagged = cli("label", "images", "-e", "examples", "--catch", "fox", "--json").json["flagged"]

@@ -175,7 +175,8 @@ class ClassCounter:
     def _why_not_corrected(self) -> str | None:
         record, said = self._record, Counter[str]()
         if not self._tally.whole().open().any():
-            return "a person labelled every row"
+            is_any_known = self._tally.is_known.any()
+            return "a person labelled every row" if is_any_known else "no row has a label"
         if not record:
             return "this table is not one that manyshot label wrote, with its record beside it"
         for names, rows in zip(self._labels, self._tally.whole().open()[0], strict=True):

@@ -114,7 +114,7 @@ def evaluate_job(
     seen = plans[0].observed()
     if truth is None:  # The images are the examples, of which each plan saw one fold.
         seen = Observations(seen.held_out)
-    assessment = assess(task, items, run.predictions, trust, seen)
+    assessment = assess(task, items, run.predictions, trust, seen, are_examples=truth is None)
     if run.stopped_by:  # Pending rows would count as wrong, and say nothing of the model.
         return destination.deliver(task, run, assessment, facts)
     outcomes = outcomes_of(task, tests, run.predictions)

@@ -41,17 +41,20 @@ def assess(
     predictions: Predictions,
     settings: TrustOptions,
     seen: Observations,
+    *,
+    are_examples: bool = False,
 ) -> Assessment:
     """Changes `predictions`, so that they are true of this collection or say that they may not be.
 
-    `settings` are in their plain form.
+    `settings` are in their plain form. Images that `are_examples` cannot contradict a given mix.
     """
     unfamiliar, drift = _what_is_unlike(task, predictions, seen)
     checks, has_drifted = seen.held_out, bool(drift and drift.is_found)
     groups = unfamiliar and unfamiliar.summary(items, predictions)
     if unfamiliar:
         unfamiliar.mark(task, predictions)
-    mix = _mix(task, predictions, settings, None if has_drifted else checks)
+    shows_the_mix = not has_drifted and not (are_examples and settings.class_mix)
+    mix = _mix(task, predictions, settings, checks if shows_the_mix else None)
     catch = settings.catch and set_threshold(task, settings.catch, settings.catch_rate, checks)
     if catch:  # Before pooling, since the checks' scores are those of single images.
         flag_rows(task, predictions, catch)

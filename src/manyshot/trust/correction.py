@@ -168,6 +168,8 @@ class CorrectedCensus(Census):
         in_groups = tally.table(tally.said, tally.is_unfamiliar & ~tally.is_known)
         below += summed(astray)
         above += summed(in_groups + ~self._has_class * astray.sum(axis=1, keepdims=True))
+        # Nothing shows how many are missed of a class that no held-out image has.
+        above[:, lines[self._has_class & ~self._mistakes.confusions.any(axis=1)]] = np.inf
         return np.round([estimates - below, estimates + above])
 
     def _spread(self, counts: Floats) -> Floats:

@@ -11,7 +11,7 @@ from scipy.special import logit
 
 from manyshot.core.items import Item
 from manyshot.core.summary import Json
-from manyshot.core.task import Status, Task
+from manyshot.core.task import Prediction, Status, Task
 from manyshot.labelers.local.looks import Looks
 from manyshot.labelers.local.views import unit
 from manyshot.stats.arrays import Floats, Indices, Mask, distances
@@ -65,7 +65,7 @@ class Unfamiliar:
         rows = [predictions[position] for position in positions.tolist()]
         space = _Space(looks.examples, looks.column_weights)
         # A copy of an example is not one more image of the collection.
-        is_new = np.array([row.status is Status.OK for row in rows]) & space.is_new(sketches)
+        is_new = _have_scores(rows) & space.is_new(sketches)
         if is_new.sum() <= _NEIGHBOURS:
             return cls.none()
         scores = np.array([own_scores(rows[n], task) for n in np.flatnonzero(is_new)])
@@ -74,7 +74,7 @@ class Unfamiliar:
         found = []
         for positions, sketches in looks.blocks():
             rows = [predictions[position] for position in positions.tolist()]
-            if (is_ok := np.array([row.status is Status.OK for row in rows])).any():
+            if (is_ok := _have_scores(rows)).any():
                 scores = np.array([own_scores(rows[n], task) for n in np.flatnonzero(is_ok)])
                 groups, shares = space.groups_of(sketches[is_ok], scores)
                 is_in = shares >= _LEAST_SHARE
@@ -88,7 +88,7 @@ class Unfamiliar:
         for group in np.unique(self.groups).tolist():
             members = self.groups == group
             positions = self.positions[members][np.argsort(-self.chances[members], kind="stable")]
-            labels = Counter(predictions[position].labels[0] for position in positions.tolist())
+            labels = Counter(_closest(predictions[position]) for position in positions.tolist())
             found.append(
                 {
                     "group": group,
@@ -170,6 +170,15 @@ class _Space:
         looks = unit((sketches - self._centres[0]) * self._scale)
         answers = _WEIGHT_OF_SCORES * unit(np.sqrt(scores) - self._centres[1])
         return np.asarray(unit(np.hstack([looks, answers])), dtype=float)
+
+
+def _have_scores(rows: Sequence[Prediction]) -> Mask:
+    """So may a row that no class fits, and those are the plainest images of a new class."""
+    return np.array([row.status is Status.OK or bool(row.scores) for row in rows])
+
+
+def _closest(row: Prediction) -> str:
+    return next(iter(row.labels or row.scores or ()))
 
 
 def _best_group(points: Floats, scores: Floats, labels: Mask) -> Indices:
