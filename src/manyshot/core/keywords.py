@@ -39,6 +39,7 @@ class FitKeywords(TypedDict, total=False):
     effort: str | None
     escalate_share: float | None
     escalate_to: str | None
+    false_alarms: float | None
     group_by: str | int | Sequence[str] | None
     gutter: int | None
     held_out: Any | None
@@ -66,6 +67,7 @@ class FitKeywords(TypedDict, total=False):
     style: StrPath | None
     timeout: float | None
     value_range: str | Sequence[float] | None
+    where: bool | None
 
 
 class LabelKeywords(FitKeywords, total=False):

@@ -325,6 +325,19 @@ class LocalOptions(SeedOptions):
         "[learn from the unlabelled images](local.md#learning-from-the-unlabelled-images).",
         off="--no-self-train",
     )
+    false_alarms: float = option(
+        0.01,
+        number("above 0 and below 1, such as 0.05", lambda share: 0 < share < 1),
+        "SHARE",
+        help="With one class or `--allow-unknown`, the share of ordinary images that may be "
+        "[`unknown`](local.md#unknown-images).",
+    )
+    where: bool = option(
+        False,
+        SWITCH,
+        help="Add a `where` column with the box of [the spot](local.md#where) that decided each "
+        "label.",
+    )
     ray: str | None = option(
         None,
         Kind("auto or a head node's HOST:PORT", _as_ray_address, "bool | str"),
@@ -659,7 +672,9 @@ class Options(
 
 # What the other jobs take, where the command line and Python share it.
 FOR_EMBEDDING = names_in(ImageOptions, Hardware, "model", "encoder", "ray", "store")
-FOR_FITTING = names_in(InputOptions, ExampleOptions, Hardware, FileOptions, "model", "ray")
+FOR_FITTING = names_in(
+    InputOptions, ExampleOptions, Hardware, FileOptions, "model", "ray", "false_alarms", "where"
+)
 FOR_TEACHING = FOR_FITTING | names_in(
     TeamOptions, LocalOptions, TaskOptions, ProviderOptions, PromptOptions, SendOptions, "held_out"
 ) - {"dry_run", "context", "context_size", "ask_again", "arrange", "predictor", "encoder"}

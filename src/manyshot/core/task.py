@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import NamedTuple
 
 from manyshot.core.items import Item
 
@@ -56,6 +57,18 @@ class Status(StrEnum):
         return not self.answered and self is not Status.PENDING
 
 
+class Box(NamedTuple):
+    """In pixels of the upright image, from its top left corner."""
+
+    x: int
+    y: int
+    width: int
+    height: int
+
+    def __str__(self) -> str:
+        return ",".join(map(str, self))
+
+
 @dataclass(frozen=True, slots=True)
 class Prediction:
     """A labeler's answer about one item, or why there is none."""
@@ -77,3 +90,7 @@ class Prediction:
     """Where two labelers disagreed, the answer that did not win."""
     unfamiliar: int | None = None
     """From 1, its group of images that resemble each other and no example."""
+    oddness: float | None = None
+    """Where no class may fit, how unlike the examples it is."""
+    where: Box | None = None
+    """With `--where`, its oddest spot."""

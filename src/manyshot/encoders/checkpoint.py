@@ -31,6 +31,8 @@ class Checkpoint:
     """Its architecture, by transformers' name for it."""
     registers_left_out: int = 0
     """Tokens after the first that are left out of the patches' mean."""
+    patch_edge: int = 0
+    """In pixels, where the model is a vision transformer and no more."""
 
     @property
     def masks_patches(self) -> bool:
@@ -134,4 +136,5 @@ def _read(name: str, folder: Path, revision: str, commit: str | None = None) -> 
     kind = str(config.get("model_type"))
     # DINOv2's registers stay in the mean, since its stored features and saved labelers have them.
     registers = config.get("num_register_tokens", 0) if kind == "dinov3_vit" else 0
-    return Checkpoint(name, folder, revision, "text_config" in config, commit, kind, registers)
+    reads_text, edge = "text_config" in config, config.get("patch_size", 0)
+    return Checkpoint(name, folder, revision, reads_text, commit, kind, registers, edge)

@@ -28,12 +28,11 @@ from manyshot.core.options import AUTO, OWN_CLUSTER, Hardware
 from manyshot.core.progress import Progress
 from manyshot.core.streams import READERS, chunks, map_ahead
 from manyshot.core.terminal import SaidOnce
-from manyshot.encoders.encoder import Encoder, EncoderSpec, LazyModel, NewVectors
+from manyshot.encoders.encoder import Encoder, EncoderSpec, LazyModel, NewVectors, Pass
 from manyshot.encoders.hardware import lacking_for
 from manyshot.encoders.images import (
     GPU_BATCH_SIZE,
     Encoded,
-    Pass,
     Pixels,
     encode_pixels,
     lacking,
@@ -41,6 +40,7 @@ from manyshot.encoders.images import (
     prepare,
     save_vectors,
 )
+from manyshot.encoders.lenses import Lens
 from manyshot.encoders.tower import Stage
 from manyshot.images.decoding import Decoder
 
@@ -157,7 +157,7 @@ def _encode(
         if (numbers := lacking(encoders, key))
     }
     models = [
-        (one.model.spec, one.model.hardware, max(one.stages), one.checkpoint.revision)
+        (one.model.spec, one.model.hardware, one.as_a_pass.reach, one.checkpoint.revision)
         for one in encoders
     ]
     faults: dict[str, UnreadableImage] = {}
@@ -213,8 +213,8 @@ def _keys_of(jobs: Sequence[Job]) -> dict[int, str | UnreadableImage]:
 class _Worker:
     """Keeps its models loaded, and encodes batches."""
 
-    def __init__(self, models: Sequence[tuple[EncoderSpec, Hardware, Stage, str]]) -> None:
-        self._passes = [(LazyModel(spec, hardware), depth) for spec, hardware, depth, _ in models]
+    def __init__(self, models: Sequence[tuple[EncoderSpec, Hardware, Stage | Lens, str]]) -> None:
+        self._passes = [Pass(LazyModel(spec, on), reach) for spec, on, reach, _ in models]
         self._revisions = [revision for *_, revision in models]
         self._decoder = Decoder()
 

@@ -2,10 +2,10 @@
 
 import re
 import threading
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +16,9 @@ from manyshot.core.streams import chunks
 from manyshot.core.terminal import SaidOnce
 from manyshot.encoders.checkpoint import Checkpoint, fetch_checkpoint, find_checkpoint
 from manyshot.encoders.hardware import CPU, choose_device, load_tower, require_possible
-from manyshot.encoders.tower import Stage, Tower
+from manyshot.encoders.lenses import CloseUp, Lens
+from manyshot.encoders.oddness_map import OddnessMap
+from manyshot.encoders.tower import Detail, Output, Patches, Stage, Tower
 from manyshot.store import Store
 from manyshot.store.features import Features, Vector
 
@@ -27,6 +29,7 @@ _PRECISIONS = ("float32", "float16", "bfloat16", "int8")
 _TEXTS_PER_BATCH = 32
 _LOGIT_SCALE = "logit scale"
 _LONGEST_USUAL_INPUT = 1024
+_MOST_BYTES_OF_PATCHES = 250_000_000
 # Tokenisers differ on these, so a store may hold the wrong vector for such a text.
 _UNUSUAL_TEXT = re.compile(r"[^ -~]|[/<>]|(.)\1\1")
 
@@ -56,7 +59,7 @@ class NewVectors:
     """Those of one stage of one encoder, by key."""
 
     encoder: int
-    stage: Stage
+    stage: Output
     precision: str
     vectors: Mapping[str, Vector]
 
@@ -70,6 +73,7 @@ class LazyModel:
         require_possible(hardware, spec.name, spec.built_in)
         self.spec, self.hardware, self._notes = spec, hardware, notes
         self._loading = threading.Lock()
+        self._patches: dict[tuple[str, tuple[int, int]], Patches] = {}
 
     def is_downloaded(self) -> bool:
         return find_checkpoint(self.spec.name, self.spec.commit) is not None
@@ -83,6 +87,16 @@ class LazyModel:
         """Any thread may ask for it."""
         with self._loading:
             return self._tower
+
+    def patches_of(self, images: Mapping[str, CloseUp], keeps: bool) -> Iterator[Patches]:
+        """A fit looks at its examples several times, so it `keeps` theirs while there is room."""
+        kept = {key: self._patches.get((key, image.grid)) for key, image in images.items()}
+        new = self.tower.encode_patches([images[k].pixels for k, p in kept.items() if p is None])
+        for key, found in kept.items():
+            patches = next(new) if found is None else found
+            if keeps and len(self._patches) * patches.nbytes < _MOST_BYTES_OF_PATCHES:
+                self._patches[key, images[key].grid] = patches
+            yield patches
 
     @property
     def is_on_a_gpu(self) -> bool:
@@ -98,21 +112,38 @@ class LazyModel:
         return load_tower(self.checkpoint, self.spec.size, self.spec.built_in, hardware)
 
 
+class Pass(NamedTuple):
+    """A model, and how far to run it on the whole image, or else the lens for its patches."""
+
+    model: LazyModel
+    reach: Stage | Lens
+
+
 @dataclass(frozen=True)
 class Encoder:
     """A model with the store's cache of its features."""
 
     model: LazyModel
     store: Store
-    stages: tuple[Stage, ...] = (Stage.LAST,)
+    stages: tuple[Output, ...] = (Stage.LAST,)
     """Those whose vectors are wanted."""
+    lens: Lens | None = None
+    """With one, they are details of the image's patches."""
 
     @property
     def checkpoint(self) -> Checkpoint:
         return self.model.checkpoint
 
-    def at(self, stages: Iterable[Stage]) -> Self:
-        return replace(self, stages=tuple(stages))
+    @property
+    def as_a_pass(self) -> Pass:
+        return Pass(self.model, self.lens or Stage(max(self.stages)))
+
+    def at(self, stages: Iterable[Output], lens: Lens | None = None) -> Self:
+        return replace(self, stages=tuple(stages), lens=lens)
+
+    def maps_name(self, bank: Lens) -> str:
+        """What `stored_map` finds the maps of a bank by."""
+        return f"{self._name} {bank.name}"
 
     def load_stages(self, keys: Iterable[str]) -> dict[str, Parts]:
         """For the images that have a stored vector of every wanted stage."""
@@ -122,20 +153,20 @@ class Encoder:
         return found
 
     def load(
-        self, keys: Iterable[str], units: int = 1, stage: Stage = Stage.LAST
+        self, keys: Iterable[str], units: int = 1, stage: Output = Stage.LAST
     ) -> dict[str, Vector]:
         """In the precision that was asked for, or else in the best one at hand."""
-        wanted, asked = set(keys), self.model.hardware.precision
+        wanted, asked = {self._stored_as(key): key for key in keys}, self.model.hardware.precision
         found: dict[str, Vector] = {}
         for precision in _PRECISIONS if asked == AUTO else [asked]:
-            if lacking := wanted - found.keys():
-                found |= self._features(precision, stage).load(lacking, units)
-        return found
+            if lacking := wanted.keys() - found.keys():
+                found |= self._features(precision, stage).load(lacking, 0 if self.lens else units)
+        return {wanted[key]: vector for key, vector in found.items()}
 
     def save(
-        self, vectors: Mapping[str, Vector], precision: str, stage: Stage = Stage.LAST
+        self, vectors: Mapping[str, Vector], precision: str, stage: Output = Stage.LAST
     ) -> None:
-        self._features(precision, stage).save(vectors)
+        self._features(precision, stage).save({self._stored_as(k): v for k, v in vectors.items()})
 
     def encode_texts(self, texts: Sequence[str]) -> NDArray[np.float32]:
         """A row for each text, in the same space as the images."""
@@ -156,9 +187,17 @@ class Encoder:
             self.save(stored, self.model.tower.precision)
         return float(stored[_LOGIT_SCALE][0])
 
-    def _features(self, precision: str, stage: Stage) -> Features:
-        recipe = f"v{PREPROCESSING_VERSION} size={self.model.spec.size} {precision}"
-        name = f"{self.checkpoint.revision} {recipe}"
+    def _stored_as(self, key: str) -> str:
+        return self.lens.key_for(key) if self.lens else key
+
+    @property
+    def _name(self) -> str:
+        return f"{self.checkpoint.revision} v{PREPROCESSING_VERSION} size={self.model.spec.size}"
+
+    def _features(self, precision: str, stage: Output) -> Features:
+        if self.lens:
+            return _details(self.store, self.maps_name(self.lens), precision, Detail(stage))
+        name = f"{self._name} {precision}"
         if self.checkpoint.registers_left_out:  # A store may hold vectors that have them in.
             name += " without registers"
         if self.checkpoint.masks_patches:  # Or vectors of a random few of the patches.
@@ -166,6 +205,19 @@ class Encoder:
         if stage is Stage.LAST:
             return Features(self.store, name)
         return Features(self.store, f"{name} {stage.name.lower()}", half=True)
+
+
+def stored_map(store: Store, maps_name: str, key: str) -> OddnessMap | None:
+    """That of an image which a run has looked at closely. No model is needed."""
+    for precision in _PRECISIONS:
+        if found := _details(store, maps_name, precision, Detail.MAP).load([key], units=0):
+            return OddnessMap.from_vector(found[key])
+    return None
+
+
+def _details(store: Store, name: str, precision: str, detail: Detail) -> Features:
+    """A map holds its image's size, which 16 bits would round."""
+    return Features(store, f"{name} {precision} {detail.name.lower()}", detail is not Detail.MAP)
 
 
 def _key_of_text(text: str) -> str:

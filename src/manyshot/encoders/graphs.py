@@ -15,8 +15,8 @@ from numpy.typing import DTypeLike, NDArray
 from onnx import TensorProto, helper, numpy_helper
 from scipy.linalg import circulant
 
-from manyshot.encoders.tower import Stage, blocks_of
-from manyshot.encoders.weights import Block, Floats, Linear, Weights
+from manyshot.encoders.tower import Stage, blocks_of, patch_blocks
+from manyshot.encoders.weights import Block, Floats, Linear, Weights, resizing
 
 RUNTIME = "com.microsoft"
 """The domain of ONNX Runtime's own, fused operators."""
@@ -172,6 +172,41 @@ def image_graph(weights: Weights, size: int, int8: bool, stage: Stage) -> bytes:
     return graph.to_bytes()
 
 
+def patch_graph(weights: Weights, int8: bool) -> bytes:
+    """From one image's `pixels` to DINOv2's `patches`, which come after its class token.
+
+    `down` and `across` are from `resizing`, and fit the patches' places to the image's shape.
+    """
+    layers, edge = Layers(graph := GraphBuilder(), weights, int8), weights.config["patch_size"]
+    first, grid = _places(weights)
+    side = math.isqrt(len(grid))
+    grid = (grid @ layers.rotation).reshape(side, side, -1).transpose(2, 0, 1)
+    places = graph("MatMul", graph.input("down", np.float32, ["rows", side]), grid)
+    places = graph("MatMul", places, graph.input("across", np.float32, [side, "columns"]))
+    places = graph("Transpose", graph("Reshape", places, [1, layers.width, -1]), perm=[0, 2, 1])
+    pixels = graph.input("pixels", np.uint8, ["rows", edge, "columns", edge, 3])
+    cut = graph("Reshape", graph("Transpose", pixels, perm=[0, 2, 4, 1, 3]), [1, -1, 3 * edge**2])
+    embedding = layers.writing(_patch_embedding(weights))
+    tokens = graph("Add", layers.exact(graph("Cast", cut, to=TensorProto.FLOAT), embedding), places)
+    tokens = graph("Concat", first[None] @ layers.rotation, tokens, axis=1)
+    read, found = patch_blocks(weights.config["num_hidden_layers"]), []
+    for number in range(max(read) + 1):
+        tokens = layers.block(tokens, weights.block(number))
+        if number in read:
+            found.append(graph("MatMul", layers.normalised(tokens), layers.rotation.T))
+    graph.output("patches", graph("Concat", *found, axis=0))
+    return graph.to_bytes()
+
+
+def nearest_graph() -> bytes:
+    """NumPy would spread this product over the cores, which are busy with other images."""
+    graph = GraphBuilder()
+    rows, known = (graph.input(n, np.float32, ["layers", n, "width"]) for n in ("rows", "known"))
+    cosines = graph("FusedMatMul", rows, known, domain=RUNTIME, transB=1)
+    graph.output("cosines", graph("ReduceMax", cosines, [-1], keepdims=0))
+    return graph.to_bytes()
+
+
 def text_graph(weights: Weights, int8: bool) -> bytes:
     """From SigLIP's token `ids`, padded to full length, to `features`."""
     layers = Layers(graph := GraphBuilder(), weights, int8)
@@ -190,40 +225,36 @@ def text_graph(weights: Weights, int8: bool) -> bytes:
     return graph.to_bytes()
 
 
-def _embedded(graph: GraphBuilder, layers: Layers, weights: Weights, size: int) -> str:
+def _patch_embedding(weights: Weights) -> Linear:
     """The pixels' normalisation is folded into the patches' weights."""
-    is_siglip = weights.checkpoint.reads_text
-    name = "patch_embedding" if is_siglip else "patch_embeddings.projection"
+    name = "patch_embedding" if weights.checkpoint.reads_text else "patch_embeddings.projection"
     weight, bias = weights.linear(f"embeddings.{name}")
-    edge = math.isqrt(len(weight) // 3)
-    across, processor = size // edge, weights.settings("preprocessor_config.json")
-    mean, deviation = (np.repeat(processor[key], edge**2) for key in ("image_mean", "image_std"))
-    bias = bias - (mean / deviation) @ weight
-    weight = weight / (255 * deviation[:, None])
+    processor, area = weights.settings("preprocessor_config.json"), len(weight) // 3
+    mean, deviation = (np.repeat(processor[key], area) for key in ("image_mean", "image_std"))
+    return Linear(weight / (255 * deviation[:, None]), bias - (mean / deviation) @ weight)
 
+
+def _places(weights: Weights) -> tuple[Floats, Floats]:
+    """DINOv2's class token, and what it adds to each patch of a square grid."""
+    first, grid = np.split(weights["embeddings.position_embeddings"][0], [1])
+    return first + weights["embeddings.cls_token"][0], grid
+
+
+def _embedded(graph: GraphBuilder, layers: Layers, weights: Weights, size: int) -> str:
+    (weight, bias), edge = _patch_embedding(weights), weights.config["patch_size"]
+    across = size // edge
     pixels = graph.input("pixels", np.uint8, ["images", size, size, 3])
     cut = graph("Reshape", pixels, [0, across, edge, across, edge, 3])
     cut = graph("Reshape", graph("Transpose", cut, perm=[0, 1, 3, 5, 2, 4]), [0, across**2, -1])
     patches = graph("Cast", cut, to=TensorProto.FLOAT)
-    if is_siglip:
+    if weights.checkpoint.reads_text:
         places = weights["embeddings.position_embedding.weight"] + bias
     else:  # The class token comes first, as a patch of zeros.
         patches = graph("Pad", patches, [0, 1, 0, 0, 0, 0])
-        first, grid = np.split(weights["embeddings.position_embeddings"][0], [1])
-        first = first + weights["embeddings.cls_token"][0]
-        places = np.vstack([first, _resized(grid, across) + bias])
+        first, grid = _places(weights)
+        mix = resizing(math.isqrt(len(grid)), across)
+        places = np.vstack([first, np.kron(mix, mix) @ grid + bias])
     return layers.exact(patches, layers.writing(Linear(weight, places)))
-
-
-def _resized(grid: Floats, across: int) -> Floats:
-    """A square grid of vectors, by the bicubic curve that DINOv2 was trained with."""
-    before = math.isqrt(len(grid))
-    centres = (np.arange(across) + 0.5) * before / across - 0.5
-    neighbours = np.floor(centres)[:, None] + np.arange(-1, 3)
-    gap = abs(neighbours - centres[:, None])
-    shares = np.where(gap < 1, (1.25 * gap - 2.25) * gap**2 + 1, -0.75 * (gap - 1) * (gap - 2) ** 2)
-    mix = (shares[..., None] * np.eye(before)[neighbours.clip(0, before - 1).astype(int)]).sum(1)
-    return np.kron(mix, mix) @ grid
 
 
 def _statistics(graph: GraphBuilder, layers: Layers, tokens: str, first_patch: int) -> list[str]:

@@ -1,9 +1,11 @@
 """Streaming images through encoders, decoding only those that lack a stored vector."""
 
+import math
+from collections import defaultdict
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from itertools import chain, islice
 from typing import Any
 
@@ -15,9 +17,11 @@ from manyshot.core.items import Item, key_or_fault
 from manyshot.core.progress import Progress
 from manyshot.core.scratch import Scratch
 from manyshot.core.streams import CORES, READERS, chunks, map_ahead
-from manyshot.encoders.encoder import Encoder, LazyModel, NewVectors, Parts
-from manyshot.encoders.tower import Stage
-from manyshot.images.decoding import Decoder, decode
+from manyshot.encoders.encoder import Encoder, NewVectors, Parts, Pass
+from manyshot.encoders.lenses import CloseUp
+from manyshot.encoders.tower import Output, Stage
+from manyshot.images.decoding import Decoder, decode, decode_with_size
+from manyshot.store.features import Vector
 
 BATCH_SIZE = 8
 """What a thread reads at a time, and a CPU encodes."""
@@ -28,11 +32,11 @@ _GPU_BATCHES_AT_ONCE = 2  # One is in each network, or on its way to the card.
 Encoded = Parts | UnreadableImage
 """An image's vectors from all the encoders in turn, or why it has none."""
 
-Pixels = Mapping[int, NDArray[Any]]
-"""An image as each encoder takes it, by the number of each that has yet to see it."""
+Pixels = Mapping[int, Any]
+"""An image as each encoder takes it, by the number of each that has yet to see it.
 
-Pass = tuple[LazyModel, Stage]
-"""A model, and how far to run it."""
+That is an array, or a `CloseUp` for a lens.
+"""
 
 
 @dataclass
@@ -138,7 +142,7 @@ def save_vectors(encoders: Sequence[Encoder], fresh: Sequence[NewVectors]) -> No
 
 
 def passes_of(encoders: Sequence[Encoder]) -> list[Pass]:
-    return [(encoder.model, max(encoder.stages)) for encoder in encoders]
+    return [encoder.as_a_pass for encoder in encoders]
 
 
 def lacking(encoders: Sequence[Encoder], key: str) -> list[int]:
@@ -148,18 +152,20 @@ def lacking(encoders: Sequence[Encoder], key: str) -> list[int]:
 
 def prepare(passes: Sequence[Pass], item: Item, numbers: Iterable[int], decoder: Decoder) -> Pixels:
     """Raises `UnreadableImage`, and then before any network is loaded."""
-    image = decode(
-        item, at_least=max(model.spec.longest_input for model, _ in passes), decoder=decoder
-    )
-    pixels, squares = {}, dict[int | None, NDArray[Any]]()
+    sides = [model.spec.longest_input for model, reach in passes if isinstance(reach, Stage)]
+    whole = cache(partial(decode, item, at_least=max(sides, default=0), decoder=decoder))
+    pixels, squares = dict[int, Any](), dict[int | None, NDArray[Any]]()
     for number in numbers:
-        model, _ = passes[number]
-        if not model.spec.built_in:
-            pixels[number] = model.tower.prepare(image)
-        elif (size := model.spec.size) in squares:  # Built-in encoders take the same bytes.
-            pixels[number] = squares[size]
+        model, reach = passes[number]
+        if not isinstance(reach, Stage):
+            edge = model.checkpoint.patch_edge
+            image, size = decode_with_size(item, edge * math.isqrt(reach.patches), decoder)
+            pixels[number] = CloseUp.of(image, size, reach.patches, edge)
+        elif model.spec.built_in and model.spec.size in squares:  # They take the same bytes.
+            pixels[number] = squares[model.spec.size]
         else:
-            pixels[number] = squares[size] = model.tower.prepare(image)
+            image = whole()
+            pixels[number] = squares[model.spec.size] = model.tower.prepare(image)
     return pixels
 
 
@@ -168,11 +174,18 @@ def encode_pixels(
 ) -> list[NewVectors]:
     """Every stage that is passed on the way is kept, in case a later fit wants it."""
     fresh = []
-    for number, (model, depth) in enumerate(passes):
-        if waiting := {key: image[number] for key, image in pixels.items() if number in image}:
-            for stage, rows in model.tower.encode_images([*waiting.values()], depth, alone).items():
-                vectors = dict(zip(waiting, rows, strict=True))
-                fresh.append(NewVectors(number, stage, model.tower.precision, vectors))
+    for number, (model, reach) in enumerate(passes):
+        waiting = {key: image[number] for key, image in pixels.items() if number in image}
+        found = defaultdict[Output, dict[str, Vector]](dict)
+        if waiting and isinstance(reach, Stage):
+            for stage, rows in model.tower.encode_images([*waiting.values()], reach, alone).items():
+                found[stage] = dict(zip(waiting, rows, strict=True))
+        elif waiting and not isinstance(reach, Stage):
+            patches = model.patches_of(waiting, reach.sees_examples)
+            for (key, image), some in zip(waiting.items(), patches, strict=True):
+                for detail, vector in reach(key, image, some, model.tower).items():
+                    found[detail][key] = vector
+        fresh += [NewVectors(number, o, model.tower.precision, v) for o, v in found.items()]
     return fresh
 
 

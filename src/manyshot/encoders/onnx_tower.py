@@ -4,10 +4,10 @@ import logging
 import os
 import string
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import onnxruntime
@@ -20,8 +20,8 @@ from manyshot.core.items import fingerprint
 from manyshot.core.replacing import replacing
 from manyshot.core.streams import CORES, chunks
 from manyshot.encoders.checkpoint import Checkpoint
-from manyshot.encoders.tower import Rows, Stage
-from manyshot.encoders.weights import Weights
+from manyshot.encoders.tower import Patches, Rows, Stage
+from manyshot.encoders.weights import Weights, resizing
 
 logger = logging.getLogger(__name__)
 
@@ -30,6 +30,8 @@ _WITHOUT_PUNCTUATION = str.maketrans("", "", string.punctuation)
 # Raise this when a graph that is built from the same weights would differ.
 GRAPH_VERSION = 1
 _ONLY_FATAL = 4
+
+_Graph = Stage | Literal["text", "patches", "nearest"]
 
 
 class OnnxTower:
@@ -42,7 +44,7 @@ class OnnxTower:
         self._checkpoint, self._size, self.precision = checkpoint, size, precision
         self._weights = Weights(checkpoint)
         self._across: int = size // self._weights.config["patch_size"]
-        self._sessions: dict[tuple[Stage | None, int], onnxruntime.InferenceSession] = {}
+        self._sessions: dict[tuple[_Graph, int], onnxruntime.InferenceSession] = {}
         self._loading = threading.Lock()
 
     def prepare(self, image: Image) -> NDArray[np.uint8]:
@@ -58,6 +60,23 @@ class OnnxTower:
             found[Stage.LAST] = _unit(found[Stage.LAST])
         return {stage: _unit(rows.reshape(len(rows), -1)) for stage, rows in found.items()}
 
+    def encode_patches(self, images: Sequence[NDArray[np.uint8]]) -> Iterator[Patches]:
+        edge = self._weights.config["patch_size"]
+        side = self._weights.config["image_size"] // edge
+        for pixels in images:
+            rows, columns = len(pixels) // edge, len(pixels[0]) // edge
+            inputs = {
+                "pixels": pixels.reshape(rows, edge, columns, edge, 3),
+                "down": resizing(side, rows).astype(np.float32),
+                "across": resizing(side, columns).T.astype(np.float32),
+            }
+            (tokens,) = self._session("patches", 1).run(None, inputs)
+            yield _unit(tokens[:, 1:]).astype(np.float16)
+
+    def nearest_cosines(self, patches: Rows, known: Rows) -> Rows:
+        (cosines,) = self._session("nearest", 1).run(None, {"rows": patches, "known": known})
+        return np.asarray(cosines)
+
     def encode_cells(self, collages: Sequence[Image], side: int) -> Rows:
         along = np.repeat(np.eye(side), self._across // side, axis=1) * side / self._across
         pooling = np.pad(np.kron(along, along), ((0, 0), (1, 0))).astype(np.float32)
@@ -66,7 +85,7 @@ class OnnxTower:
 
     def encode_texts(self, texts: Sequence[str]) -> Rows:
         ids = siglip_tokens(self._weights, texts)
-        session, step = self._session(None, CORES), max(1, _TOKENS_AT_ONCE // ids.shape[1])
+        session, step = self._session("text", CORES), max(1, _TOKENS_AT_ONCE // ids.shape[1])
         rows = [session.run(None, {"ids": np.stack(some)})[0] for some in chunks(ids, step)]
         return _unit(np.concatenate(rows))
 
@@ -88,22 +107,27 @@ class OnnxTower:
                 inputs = {"tokens": following[0]} if following else {}
         return {stage: np.concatenate(rows) for stage, rows in found.items()}
 
-    def _session(self, stage: Stage | None, threads: int) -> onnxruntime.InferenceSession:
-        """Of an image stage, or with None, of the text tower."""
+    def _session(self, graph: _Graph, threads: int) -> onnxruntime.InferenceSession:
         with self._loading:
-            if (stage, threads) not in self._sessions:
-                size = None if stage is None else self._size
-                recipe = self._checkpoint.revision, size, self.precision, stage
-                session = load_graph(recipe, lambda: self._build(stage), threads)
-                self._sessions[stage, threads] = session
-            return self._sessions[stage, threads]
+            if (graph, threads) not in self._sessions:
+                size = self._size if isinstance(graph, Stage) else None
+                recipe = self._checkpoint.revision, size, self.precision, graph
+                session = load_graph(recipe, lambda: self._build(graph), threads)
+                self._sessions[graph, threads] = session
+            return self._sessions[graph, threads]
 
-    def _build(self, stage: Stage | None) -> bytes:
-        from manyshot.encoders.graphs import image_graph, text_graph
+    def _build(self, graph: _Graph) -> bytes:
+        from manyshot.encoders import graphs
 
-        if stage is None:
-            return text_graph(Weights(self._checkpoint, "text"), self.precision == "int8")
-        return image_graph(self._weights, self._size, self.precision == "int8", stage)
+        int8 = self.precision == "int8"
+        match graph:
+            case "text":
+                return graphs.text_graph(Weights(self._checkpoint, "text"), int8)
+            case "patches":
+                return graphs.patch_graph(self._weights, int8)
+            case "nearest":
+                return graphs.nearest_graph()
+        return graphs.image_graph(self._weights, self._size, int8, graph)
 
 
 def siglip_tokens(weights: Weights, texts: Sequence[str]) -> NDArray[np.int64]:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import cached_property, partial
 from importlib.util import find_spec
-from itertools import groupby
+from itertools import chain, groupby
 from typing import Any, TypeVar
 
 import numpy as np
@@ -16,7 +16,7 @@ from PIL.Image import Image, Resampling, fromarray
 
 from manyshot.core.errors import InputError, ModelError, first_sentence, needs_extra
 from manyshot.encoders.checkpoint import Checkpoint
-from manyshot.encoders.tower import Rows, Stage, blocks_of
+from manyshot.encoders.tower import Patches, Rows, Stage, blocks_of, patch_blocks
 
 with needs_extra("local", "An encoder on PyTorch"):
     import torch
@@ -106,6 +106,14 @@ class TorchTower:
             for _, images in alike:
                 batches += self._device.in_batches(run, list(images))
             return {s: self._unit(torch.cat([found[s] for found in batches])) for s in batches[0]}
+
+    def encode_patches(self, images: Sequence[NDArray[np.uint8]]) -> Iterator[Patches]:
+        raise ModelError(f"Only a built-in encoder gives patches, and not {self._checkpoint.name}.")
+
+    def nearest_cosines(self, patches: Rows, known: Rows) -> Rows:
+        with self._running():
+            rows, others = (torch.from_numpy(one).to(self._device.name) for one in (patches, known))
+            return (rows @ others.mT).amax(dim=2).cpu().numpy()
 
     def encode_cells(self, collages: Sequence[Image], side: int) -> Rows:
         """(collages, cells, dimensions): the mean of the patch tokens in each cell."""
@@ -257,10 +265,7 @@ class StagedTower(TorchTower):
         is_siglip, network = self._checkpoint.reads_text, self._vision
         found: dict[Stage, torch.Tensor] = {}
         blocks = network.encoder.layers if is_siglip else network.encoder.layer
-        mean, deviation = self._levels
-        pixels = torch.from_numpy(np.stack(prepared)).to(self._device.name)
-        pixels = ((pixels - mean) / deviation).to(self._model.dtype)
-        tokens = network.embeddings(pixels.permute(0, 3, 1, 2)).contiguous()
+        tokens = self._embedded(prepared)
         for stage in (stage for stage in Stage if stage <= depth):
             numbers, measured = blocks_of(stage, len(blocks))
             statistics: list[torch.Tensor] = []
@@ -276,6 +281,27 @@ class StagedTower(TorchTower):
                 found[stage] = self._pooled(network.layernorm(tokens))
         return found
 
+    def encode_patches(self, images: Sequence[NDArray[np.uint8]]) -> Iterator[Patches]:
+        for _, alike in groupby(images, np.shape):
+            with self._running():
+                batches = self._device.in_batches(self._patches, list(alike))
+            yield from chain.from_iterable(batches)
+
+    def _patches(self, images: Sequence[NDArray[Any]]) -> Patches:
+        blocks, tokens, found = self._model.encoder.layer, self._embedded(images), []
+        for number in range(max(read := patch_blocks(len(blocks))) + 1):
+            tokens = blocks[number](tokens)
+            if number in read:
+                found.append(_normalised(tokens[:, 1:]))
+        patches = torch.stack(found, dim=1)
+        return self._unit(patches.flatten(0, 2)).astype(np.float16).reshape(patches.shape)
+
+    def _embedded(self, images: Sequence[NDArray[Any]]) -> Any:
+        mean, deviation = self._levels
+        pixels = torch.from_numpy(np.stack(images)).to(self._device.name)
+        pixels = ((pixels - mean) / deviation).to(self._model.dtype)
+        return self._vision.embeddings(pixels.permute(0, 3, 1, 2)).contiguous()
+
     @cached_property
     def _levels(self) -> torch.Tensor:
         """Each channel's mean, and then its deviation."""
@@ -283,9 +309,12 @@ class StagedTower(TorchTower):
         return 255 * torch.tensor(shares, dtype=torch.float32, device=self._device.name)
 
 
+def _normalised(patches: torch.Tensor) -> torch.Tensor:
+    return layer_norm(patches.float(), patches.shape[-1:], eps=_EPSILON)
+
+
 def _statistics(patches: torch.Tensor) -> list[torch.Tensor]:
-    normed = layer_norm(patches.float(), patches.shape[-1:], eps=_EPSILON)
-    deviation, mean = torch.std_mean(normed, dim=1, correction=0)
+    deviation, mean = torch.std_mean(_normalised(patches), dim=1, correction=0)
     return [mean, deviation]
 
 

@@ -1,6 +1,6 @@
 """What it takes to run an encoder, whichever library does it, and the stages that it may have."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from enum import IntEnum
 from typing import Any, Protocol
 
@@ -11,7 +11,11 @@ from PIL.Image import Image
 STATISTICS = 4
 """An inner stage's vector is the patches' mean and deviation at one layer, and then at another."""
 
+PATCH_LAYERS = 2
+
 Rows = NDArray[np.float32]
+Patches = NDArray[np.float16]
+"""(layers, patches, width): one image's, row by row, each of unit length."""
 
 
 class Stage(IntEnum):
@@ -20,6 +24,26 @@ class Stage(IntEnum):
     EARLY = 0
     MIDDLE = 1
     LAST = 2
+
+
+class Detail(IntEnum):
+    """What a lens keeps of an image's patches. The numbers go on from those of the stages."""
+
+    FINE_SPOT = 3
+    """What the oddest patches look like, at the earlier of the two layers."""
+    COARSE_SPOT = 4
+    MAP = 5
+    SAMPLE = 6
+
+
+SPOTS = (Detail.FINE_SPOT, Detail.COARSE_SPOT)
+Output = Stage | Detail
+"""One of the vectors that an encoder can give an image."""
+
+
+def patch_blocks(blocks: int) -> tuple[int, int]:
+    """Those after which patches are read. Earlier ones see only edges, and later only wholes."""
+    return blocks // 2 - 1, 3 * blocks // 4 - 1
 
 
 def blocks_of(stage: Stage, blocks: int) -> tuple[range, tuple[int, ...]]:
@@ -43,6 +67,12 @@ class Tower(Protocol):
 
         A batch that is `alone` has no others running beside it, and may take every core.
         """
+
+    def encode_patches(self, images: Sequence[NDArray[np.uint8]]) -> Iterator[Patches]:
+        """Only of the built-in DINOv2. An image is of any shape that is made of whole patches."""
+
+    def nearest_cosines(self, patches: Rows, known: Rows) -> Rows:
+        """(layers, patches): each one's highest cosine with the `known` ones of its layer."""
 
     def encode_cells(self, collages: Sequence[Image], side: int) -> Rows:
         """(collages, cells, dimensions): the mean of the patch tokens in each cell."""

@@ -55,6 +55,16 @@ class Block(NamedTuple):
     down: Linear
 
 
+def resizing(before: int, after: int) -> Floats:
+    """(after, before): it resizes a row of places, by the bicubic curve of DINOv2's training."""
+    centres = (np.arange(after) + 0.5) * before / after - 0.5
+    neighbours = np.floor(centres)[:, None] + np.arange(-1, 3)
+    gap = abs(neighbours - centres[:, None])
+    shares = np.where(gap < 1, (1.25 * gap - 2.25) * gap**2 + 1, -0.75 * (gap - 1) * (gap - 2) ** 2)
+    places = np.eye(before)[neighbours.clip(0, before - 1).astype(int)]
+    return np.asarray((shares[..., None] * places).sum(axis=1))
+
+
 @dataclass(frozen=True)
 class Weights:
     """Those of one tower, read from the file as they are asked for."""

@@ -80,12 +80,21 @@ def decode(
     With `at_least`, the image may be reduced while its shorter side stays that long. Without a
     `decoder`, nothing is said of what the file leaves out.
     """
+    return decode_with_size(item, at_least, decoder)[0]
+
+
+def decode_with_size(
+    item: Item, at_least: int | None, decoder: Decoder | None
+) -> tuple[Image.Image, tuple[int, int]]:
+    """As `decode`, with the width and height that the upright image had before it was reduced."""
     view = view_of(item, decoder)
     with opened(item, view) as header, taking_turns(header, decoder):
+        short, long = sorted(header.size)
         image = as_seen(item, header, view, at_least)
+    size = (long, short) if image.width > image.height else (short, long)
     if at_least and max(image.size) > (longest := _THINNEST * min(image.size)):
-        return image.resize((min(image.width, longest), min(image.height, longest)))
-    return image
+        image = image.resize((min(image.width, longest), min(image.height, longest)))
+    return image, size
 
 
 def view_of(item: Item, decoder: Decoder | None = None) -> View:
@@ -213,12 +222,18 @@ def transform_for(profile: bytes | None, mode: str) -> ImageCms.ImageCmsTransfor
 
 def usual_edge(items: Sequence[Item]) -> int:
     """The median of some images' longer edges, or 0 if there is no image."""
-    edges = []
-    for item in items[:: max(len(items) // _IMAGES_TO_MEASURE, 1)]:
+    sizes = sizes_of(items[:: max(len(items) // _IMAGES_TO_MEASURE, 1)])
+    return statistics.median_low([*map(max, sizes)] or [0])
+
+
+def sizes_of(items: Sequence[Item]) -> list[tuple[int, int]]:
+    """Of those that are images and can be read, by their headers alone."""
+    sizes = []
+    for item in items:
         if not item.question:
             with suppress(UnreadableImage), opened(item, HEADER_ONLY) as image:
-                edges.append(max(image.size))
-    return statistics.median_low(edges or [0])
+                sizes.append(image.size)
+    return sizes
 
 
 def pattern_of(item: Item, decoder: Decoder | None = None) -> NDArray[np.float64]:

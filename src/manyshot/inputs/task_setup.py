@@ -50,17 +50,17 @@ def define_task(
         raise InputError(f"{sets[0].name} has no labelled rows.")
     if not classes:
         raise InputError("There are no classes; give --examples, --classes or both.")
-    if len(classes) == 1 and not (multi_label or settings.allow_unknown):
+    is_alone = len(classes) == 1 and not multi_label
+    if is_alone and not (settings.allow_unknown or examples):
         raise InputError(
-            f"The only class is {classes[0]!r}; give examples of two classes or more, "
+            f"The only class is {classes[0]!r}; give examples of it, name two classes or more, "
             "or use --allow-unknown."
         )
     if multi_label and (name := next((name for name in classes if ";" in name), None)):
         raise InputError(f"The class {name!r} contains ';', which separates multiple labels.")
     descriptions = {name: text for name, text in described.items() if text}
-    return Task(
-        classes, descriptions, settings.instruction.strip(), multi_label, settings.allow_unknown
-    )
+    allow_unknown = settings.allow_unknown or is_alone
+    return Task(classes, descriptions, settings.instruction.strip(), multi_label, allow_unknown)
 
 
 def examples_for(task: Task, sets: Sequence[LabelledSet]) -> list[Example]:

@@ -113,7 +113,7 @@ def evaluate_job(
     facts: Json = {"folds": len(splits)} if truth is None else {}
     seen = plans[0].observed()
     if truth is None:  # The images are the examples, of which each plan saw one fold.
-        seen = Observations(seen.held_out)
+        seen = Observations(seen.held_out, closeness=seen.closeness)
     assessment = assess(task, items, run.predictions, trust, seen, are_examples=truth is None)
     if run.stopped_by:  # Pending rows would count as wrong, and say nothing of the model.
         return destination.deliver(task, run, assessment, facts)

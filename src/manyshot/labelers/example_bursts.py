@@ -37,9 +37,9 @@ def find_bursts(
         views = [view for view in labeler.views if view.encoder == labeler.views[-1].encoder]
         with labeler.session(), closing(labeler.encode(items, views, progress)) as encoded:
             found = dict(zip(examples, encoded, strict=True))
-        kept = in_order(e for e in examples if not isinstance(found[e], UnreadableImage))
-        vectors = map(found.__getitem__, kept)
-        groups = with_bursts(as_arrays(task, kept, views, vectors, progress))
+        readable = [one for one in examples if not isinstance(found[one], UnreadableImage)]
+        kept, arrays = as_arrays(task, readable, views, map(found.__getitem__, readable), progress)
+        groups = with_bursts(arrays)
     else:
         kept, groups = _by_patterns(task, in_order(examples))
     members: dict[int, set[str]] = {}

@@ -50,6 +50,20 @@ class Drift:
 
 
 @dataclass(frozen=True)
+class Closeness:
+    """How closely a local labeler looked, and from what oddness on it says that no class fits."""
+
+    maps: str | None = None
+    """What the store keeps the images' oddness maps under, if any were made."""
+    bank: Sequence[str] = ()
+    """The keys of the examples whose patches stand for what is ordinary."""
+    uses_spots: bool = False
+    """Whether the patches count towards the labels."""
+    false_alarms: float | None = None
+    threshold: float | None = None
+
+
+@dataclass(frozen=True)
 class Observations:
     """What a run has seen, by which its predictions are judged."""
 
@@ -61,6 +75,7 @@ class Observations:
     """The items that it went on to learn from, with a model's labels."""
     looks: Looks | None = None
     """What the items and its examples look like to an encoder."""
+    closeness: Closeness | None = None
 
 
 class Plan(ABC):

@@ -19,9 +19,11 @@ from manyshot.labels.row import (
     DISPUTED,
     FLAGGED,
     MARKS,
+    ODDNESS,
     PREDICTED,
     SCORE,
     UNFAMILIAR,
+    WHERE,
     Answer,
     Row,
     content_hash,
@@ -138,20 +140,20 @@ class _OwnLabels:
 
 def marks_for(predictions: Iterable[Prediction], with_flags: bool) -> list[str]:
     """The columns of `MARKS` that a table of these predictions needs."""
-    needed = {FLAGGED: with_flags, DISPUTED: False, UNFAMILIAR: False}
+    needed = {FLAGGED} if with_flags else set()
     for prediction in predictions:
-        needed[DISPUTED] |= prediction.disputed is not None
-        needed[UNFAMILIAR] |= prediction.unfamiliar is not None
-    return [name for name in MARKS if needed[name]]
+        needed.update(name for name in MARKS if getattr(prediction, name) is not None)
+    return [name for name in MARKS if name in needed]
 
 
-def _mark(prediction: Prediction, column: str) -> bool | int | str | None:
-    if column == FLAGGED:
-        return prediction.flagged
-    if column == UNFAMILIAR:
-        return prediction.unfamiliar
-    assert column == DISPUTED
-    return "" if prediction.disputed is None else ";".join(prediction.disputed) or "(none)"
+def _mark(prediction: Prediction, column: str) -> Any:
+    """A mark's column has the name of its field."""
+    value = getattr(prediction, column)
+    if column == DISPUTED:
+        return "" if value is None else ";".join(value) or "(none)"
+    if column == WHERE:
+        return str(value or "")
+    return round(value, CONFIDENCE_DIGITS) if column == ODDNESS and value else value
 
 
 def _scores(task: Task, item: Item, prediction: Prediction) -> list[float | None]:

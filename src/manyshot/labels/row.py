@@ -18,7 +18,8 @@ from manyshot.inputs.task_setup import NO_CLASS
 
 PREDICTED, CONTENT_HASH = "predicted", "content_hash"
 FLAGGED, DISPUTED, UNFAMILIAR = "flagged", "disputed", "unfamiliar"
-MARKS = (FLAGGED, DISPUTED, UNFAMILIAR)
+ODDNESS, WHERE = "oddness", "where"
+MARKS = (FLAGGED, DISPUTED, UNFAMILIAR, ODDNESS, WHERE)
 CERTIFIED = "certified"
 PARTS = ("region", "time", "attribute")
 """The columns that can tell rows about one file apart."""

@@ -79,13 +79,18 @@ def assess(
         runners_up=weighing.runners_up(),
         likely_caught=weighing.likely_caught,
         likely_missed=weighing.likely_missed,
+        closeness=seen.closeness,
     )
-    summary = {
+    summary: Json = {
         "label_counts": dict.fromkeys(task.classes, 0) | weighing.labels,
         "drift": record.drift,
         "strangest": [items[position].name for position in strangest],
         "unfamiliar": groups,
     }
+    if close := seen.closeness:
+        summary["looked_closely"] = close.uses_spots
+        if close.false_alarms:
+            summary |= {"false_alarms": close.false_alarms, "oddness_threshold": close.threshold}
     if not task.multi_label:
         summary |= _about_the_mix(task, mix, settings, weighing)
     if has_drifted:

@@ -12,6 +12,7 @@ from manyshot.core.options import TrustOptions
 from manyshot.core.paths import AnyPath
 from manyshot.core.replacing import file_stamp, replacing
 from manyshot.inputs.tables.cells import read_text
+from manyshot.labelers.interface import Closeness
 from manyshot.stats.arrays import Floats
 from manyshot.stats.mix import Basis
 from manyshot.stats.scores import HeldOutScores
@@ -51,6 +52,7 @@ class CollectionRecord(BaseModel):
     """What images of more than 8 bits were shown on, for the review page to do the same."""
     input_hashes: dict[str, str] = {}
     """Of each column that the table took from its input."""
+    closeness: Closeness | None = None
 
     @model_validator(mode="after")
     def _check_positions(self) -> "CollectionRecord":

@@ -1,8 +1,8 @@
 """All that a fit leaves: from features to predictions, with no images or models."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from itertools import compress, repeat
+from dataclasses import dataclass, replace
+from itertools import compress
 
 import numpy as np
 
@@ -10,12 +10,14 @@ from manyshot.core.errors import UnreadableImage
 from manyshot.core.streams import chunks
 from manyshot.core.task import Prediction, Status, Task
 from manyshot.encoders.images import Encoded
+from manyshot.encoders.lenses import Bank
+from manyshot.encoders.oddness_map import OddnessMap
 from manyshot.labelers.local.evidence import Scorer
 from manyshot.labelers.local.heads import MultiLabelHead, SingleLabelHead
 from manyshot.labelers.local.looks import ClassMeans
 from manyshot.labelers.local.novelty import Novelty
 from manyshot.labelers.local.routing import AnyHead, Route
-from manyshot.labelers.local.views import NAMED, EncodedNames, Features, Signals, stacked
+from manyshot.labelers.local.views import NAMED, EncodedNames, Features, Signals, View, stacked
 from manyshot.stats.scores import HeldOutScores, best_first
 
 _ROWS_AT_ONCE = 64
@@ -27,13 +29,12 @@ def head_for(task: Task) -> type[AnyHead]:
 
 @dataclass(frozen=True)
 class Classifier:
-    """`schema.py` says how it and its parts are saved."""
+    """`labeler_file.py` says how it and its parts are saved."""
 
     task: Task
     scorers: tuple[Scorer, ...]
     names: EncodedNames | None
     route: Route
-    novelty: Novelty | None
     examples: int
     """How many it learned from."""
     unlabelled: int = 0
@@ -42,17 +43,27 @@ class Classifier:
     """How many examples it found to have one."""
     checks: HeldOutScores | None = None
     usual: ClassMeans | None = None
+    novelty: Novelty | None = None
+    bank: Bank | None = None
+    """What the views that take a close look are measured against."""
+    spot_map: View | None = None
+    """The view that says where each image's oddest spot is, if that is wanted."""
+
+    def views_for(self, head: AnyHead) -> list[View]:
+        """Those that an image needs, to be labelled by one of the route's heads."""
+        others = *(self.novelty.needs if self.novelty else ()), *filter(None, [self.spot_map])
+        return sorted({*head.views, *others})
 
     def predict(
         self, head: AnyHead, encoded: Iterable[Encoded], scores: int = 0
     ) -> Iterator[Prediction]:
-        """By one of the route's heads, from the vectors of that head's views.
+        """From the vectors of the views for that head.
 
         Each prediction keeps the probabilities of its `scores` likeliest classes.
         """
         for rows in chunks(encoded, _ROWS_AT_ONCE):
             vectors = [row for row in rows if not isinstance(row, UnreadableImage)]
-            answers = self._answer(head, stacked(head.views, vectors), scores)
+            answers = self._answer(head, stacked(self.views_for(head), vectors), scores)
             for row in rows:
                 is_unreadable = isinstance(row, UnreadableImage)
                 yield (
@@ -69,12 +80,31 @@ class Classifier:
         return Signals(cosines, np.zeros((images, len(self.task.classes))))
 
     def _answer(self, head: AnyHead, features: Features, scores: int) -> Iterator[Prediction]:
-        signals = self.signals(features)
-        strangeness = self.novelty.probabilities(features) if self.novelty else repeat(0)
-        for row, confidence, own, strange in zip(*head.answer(signals), strangeness, strict=False):
-            top = best_first(self.task.classes, own, scores) if scores else None
-            if strange > 0.5:
-                yield Prediction(Status.UNKNOWN, confidence=float(strange), scores=top)
-            else:
-                labels = tuple(compress(self.task.classes, row))
-                yield Prediction(Status.OK, labels, float(confidence), head.calibrated, scores=top)
+        labels, confidences, own = head.answer(self.signals(features).only(head.views))
+        if self.novelty:
+            oddness, strangeness = self.novelty.judge(features, labels)
+        for number, row in enumerate(labels):
+            answer = Prediction(
+                Status.OK,
+                tuple(compress(self.task.classes, row)),
+                float(confidences[number]),
+                head.calibrated,
+                scores=best_first(self.task.classes, own[number], scores) if scores else None,
+            )
+            if self.novelty:
+                answer = self._doubted(answer, float(oddness[number]), float(strangeness[number]))
+            if self.spot_map:
+                spots = OddnessMap.from_vector(features[self.spot_map][number])
+                answer = replace(answer, where=spots.box)
+            yield answer
+
+    def _doubted(self, answer: Prediction, oddness: float, strangeness: float) -> Prediction:
+        """No held-out example is a stranger, so none shows how often a lone class is right."""
+        answer = replace(answer, oddness=oddness)
+        if strangeness > 0.5:
+            return replace(
+                answer, status=Status.UNKNOWN, labels=(), confidence=strangeness, calibrated=False
+            )
+        is_calibrated = answer.calibrated and (len(self.task.classes) > 1 or self.task.multi_label)
+        confidence = min(answer.confidence or 0, 1 - strangeness)
+        return replace(answer, confidence=confidence, calibrated=is_calibrated)

@@ -76,7 +76,7 @@ class CollageReader(LocalLabeler):
             shown = [example.item for example in examples]
             order = list(DistinctItems(shown, self._arrangement.seed + deal))
             vectors = list(self._read(shown, order, progress))
-            deals.append(as_arrays(task, examples, self.views, vectors, progress))
+            deals.append(as_arrays(task, examples, self.views, vectors, progress)[1])
             examples = [e for e, v in zip(examples, vectors, strict=True) if isinstance(v, list)]
         columns = zip(
             *((d.features[NAMED], d.labels, d.groups, d.human) for d in deals), strict=True
@@ -101,7 +101,7 @@ class CollageReader(LocalLabeler):
         passage.looks = None  # That shift would pass for drift.
 
     def encode(
-        self, items: Iterable[Item], views: Sequence[View], progress: Progress
+        self, items: Iterable[Item], views: Sequence[View], progress: Progress, lens: object = None
     ) -> Generator[Encoded, None, None]:
         order = items = list(items)
         if not self._in_order:
@@ -109,7 +109,7 @@ class CollageReader(LocalLabeler):
             order = self._arrangement.order(shuffled, progress)
         yield from self._read(items, order, progress)
 
-    def count_unencoded(self, *jobs: object) -> None:
+    def count_unencoded(self, *jobs: object, lens: object = None) -> None:
         return None
 
     def _require_examples(self, lacking: Iterable[str]) -> None:

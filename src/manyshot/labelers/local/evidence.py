@@ -8,7 +8,7 @@ import numpy as np
 from scipy.linalg import cholesky, qr, solve_triangular
 from scipy.sparse import csr_array
 
-from manyshot.encoders.tower import STATISTICS, Stage
+from manyshot.encoders.tower import STATISTICS
 from manyshot.labelers.local.views import (
     Array,
     EncodedExamples,
@@ -41,10 +41,10 @@ class Projection:
     """(the view's dimensions, fewer), orthonormal."""
 
     @classmethod
-    def fit(cls, rows: Array, stage: Stage, classes: int) -> Self:
+    def fit(cls, rows: Array, view: View, classes: int) -> Self:
         """Each statistic of an inner stage gets the same variance, or the means would drown all."""
         rows = rows[:: -(-len(rows) // _MOST_ROWS)].astype(np.float32)
-        variances = rows.var(axis=0).reshape(1 if stage is Stage.LAST else STATISTICS, -1)
+        variances = rows.var(axis=0).reshape(STATISTICS if view.is_inner else 1, -1)
         totals = len(variances) * variances.sum(axis=1) + 1e-12
         centre, scale = rows.mean(axis=0), np.repeat(totals**-0.5, variances.shape[1])
         rows, count = (rows - centre) * scale, min(max(DIMENSIONS, classes), rows.shape[1])
@@ -210,7 +210,7 @@ class CrossValidation:
 
 
 def projections_for(features: Features, classes: int) -> dict[View, Projection]:
-    return {v: Projection.fit(rows, v.stage, classes) for v, rows in features.items() if len(rows)}
+    return {v: Projection.fit(rows, v, classes) for v, rows in features.items() if len(rows)}
 
 
 def fit_prototypes(

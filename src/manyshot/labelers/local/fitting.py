@@ -1,12 +1,11 @@
 """The steps of a fit, on arrays: weigh the views, choose a route, and learn from a sample."""
 
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
 from manyshot.core.task import Task
-from manyshot.encoders.tower import Stage
 from manyshot.inputs.sampling import stratified_folds
 from manyshot.labelers.local.classifier import Classifier, head_for
 from manyshot.labelers.local.evidence import (
@@ -17,8 +16,7 @@ from manyshot.labelers.local.evidence import (
 )
 from manyshot.labelers.local.heads import SingleLabelHead
 from manyshot.labelers.local.looks import ClassMeans, sketch_of
-from manyshot.labelers.local.novelty import Novelty
-from manyshot.labelers.local.routing import AnyHead, Route
+from manyshot.labelers.local.routing import AnyHead, Route, importance_of
 from manyshot.labelers.local.self_training import SelfTraining, is_safe, is_worth_sampling
 from manyshot.labelers.local.views import (
     EncodedExamples,
@@ -55,23 +53,51 @@ class Fitting:
     ) -> None:
         """`newcomers` are a few of the images to label, in some of the views."""
         groups = with_bursts(examples, newcomers)
-        self._near_copies = int((group_sizes(groups) > group_sizes(examples.groups)).sum())
-        examples = _with_checkable_views(replace(examples, groups=groups))
+        self.near_copies = int((group_sizes(groups) > group_sizes(examples.groups)).sum())
+        examples = _with_checkable_views(replace(examples, groups=groups, are_grouped=True))
         self._task, self._examples, self._names = task, examples, names
         self._validation, self._sampled = CrossValidation(examples, names, deal_folds(examples)), 0
         self._evidence = self._validation.evidence(
             projections_for(examples.features, len(task.classes)),
             lambda features, labels: fit_prototypes(features, labels, task.multi_label),
         )
-        whole = head_for(task).fit(self._evidence, list(examples.features))
+        # With one class there is nothing to tell apart, so the smallest encoder will do.
+        views = list(examples.features)
+        if len(task.classes) == 1 and not task.multi_label and len(examples.labels):
+            views = [view for view in views if view.encoder == views[-1].encoder]
+        whole = head_for(task).fit(self._evidence, views)
         wrong = _wrongly_labelled(whole, self._evidence, task)
         self.wrong_labels = int(wrong.sum())
         """How many examples still teach, but do not count as held out."""
         if wrong.any():
             self._evidence = replace(self._evidence, valid=self._evidence.valid & ~wrong[:, None])
             whole = head_for(task).fit(self._evidence, whole.views)
-        # A stranger may look sure to the small encoder, so telling one takes all the encoders.
-        self._route = Route(whole) if task.allow_unknown else Route.cheapest(whole, self._evidence)
+        self._whole = whole
+
+    @property
+    def examples(self) -> EncodedExamples:
+        """With their bursts as groups, and the views that can be checked."""
+        return self._examples
+
+    @property
+    def task(self) -> Task:
+        return self._task
+
+    def anew(self, rows: Indices, more: Features) -> "Fitting":
+        """A fit to some of the examples, with more views of them."""
+        return Fitting(self._task, self._examples.of_rows(rows, more), self._names)
+
+    def loss(self, with_spots: bool = True) -> float | None:
+        """The Brier score on the held-out examples, with every class alike. None without any."""
+        evidence, views = self._evidence, self._whole.views
+        if not len(rows := np.flatnonzero(evidence.valid.any(axis=1))):
+            return None
+        head = self._whole
+        if not with_spots:
+            head = head_for(self._task).fit(evidence, [v for v in views if not v.is_close])
+        labels, signals = evidence.labels[rows], evidence.signals[rows].only(head.views)
+        errors = np.square(head.probabilities(signals) - labels).sum(axis=1)
+        return float(errors @ importance_of(labels))
 
     def views_to_sample(self, images: int) -> tuple[View, ...]:
         """Those that `learn_from` needs; none if so many unlabelled images would not help."""
@@ -101,14 +127,17 @@ class Fitting:
     def classifier(self) -> Classifier:
         task, examples, route = self._task, self._examples, self._route
         scorers = self._evidence.only(route.views).scorers
-        novelty = Novelty.fit(examples, self._names) if task.allow_unknown else None
-        counts = len(examples.labels), self._sampled, self._near_copies
+        counts = len(examples.labels), self._sampled, self.near_copies
         checks = usual = None
         if len(examples.labels):
             sketches = sketch_of(examples.features, route.first.views)[self._validation.rows]
             checks = route.checks(self._evidence, sketches)
             usual = ClassMeans.fit(examples, route.first.views)
-        return Classifier(task, scorers, self._names, route, novelty, *counts, checks, usual)
+        return Classifier(task, scorers, self._names, route, *counts, checks, usual)
+
+    @cached_property
+    def _route(self) -> Route:
+        return Route.cheapest(self._whole, self._evidence)
 
     def _teacher(self) -> SingleLabelHead | None:
         """Without a check, nothing tells how sure it may be."""
@@ -157,8 +186,8 @@ def _with_checkable_views(examples: EncodedExamples) -> EncodedExamples:
     has_bursts = len(examples.groups) > 2 * len(np.unique(examples.groups))
     if max(groups) > 1 and not (has_bursts and min(filter(None, groups)) < BURSTS_TO_TRUST):
         return examples
-    last = {view: rows for view, rows in examples.features.items() if view.stage is Stage.LAST}
-    return replace(examples, features=last)
+    outer = {view: rows for view, rows in examples.features.items() if not view.is_inner}
+    return replace(examples, features=outer)
 
 
 def _sketch(features: Features, like: Features) -> Floats:

@@ -9,7 +9,6 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit, log_softmax, logit, logsumexp, softmax
 
-from manyshot.encoders.tower import Stage
 from manyshot.labelers.local.evidence import Evidence
 from manyshot.labelers.local.views import Array, Indices, Mask, Signals, View
 from manyshot.stats.scores import agreeing, as_independent
@@ -22,7 +21,7 @@ NAME_WEIGHT = 0.6
 
 # As shares of the weight of all the cosines.
 INNER_PRIOR = 0.3
-"""What an inner stage gets until examples bear it out, beside 1 for a last stage."""
+"""What an inner stage gets until examples bear it out, beside 1 for any other view."""
 VIEW_SPREAD = 0.3
 """How far from its prior a view's weight is expected to be."""
 
@@ -350,7 +349,7 @@ def fit_curve(
 
 
 def _prior_shares(views: Sequence[View]) -> Array:
-    shares = np.array([1 if view.stage is Stage.LAST else INNER_PRIOR for view in views])
+    shares = np.array([INNER_PRIOR if view.is_inner else 1 for view in views])
     return np.asarray(shares / shares.sum())
 
 

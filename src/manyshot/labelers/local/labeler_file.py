@@ -20,14 +20,17 @@ from manyshot.core.paths import AnyPath
 from manyshot.core.replacing import replacing
 from manyshot.core.task import Task
 from manyshot.encoders.encoder import PREPROCESSING_VERSION
+from manyshot.encoders.lenses import Bank
+from manyshot.encoders.oddness_map import OddnessMap
 from manyshot.encoders.presets import PinnedEncoder
+from manyshot.encoders.tower import PATCH_LAYERS, Detail, Stage
 from manyshot.inputs.tables.cells import reading
 from manyshot.inputs.tree import open_file
 from manyshot.labelers.local.classifier import Classifier
 from manyshot.labelers.local.evidence import Projection, Prototypes, Scorer
 from manyshot.labelers.local.heads import MultiLabelHead, SingleLabelHead
 from manyshot.labelers.local.looks import ClassMeans
-from manyshot.labelers.local.novelty import Novelty
+from manyshot.labelers.local.novelty import Novelty, upper_tail
 from manyshot.labelers.local.routing import Route
 from manyshot.labelers.local.saved import LocalFit
 from manyshot.labelers.local.views import NAMED, EncodedNames, View
@@ -37,6 +40,7 @@ MOST_BYTES = 1_000_000_000
 """Unpacked. Some 200,000 examples would fill it, and only with `--allow-unknown`."""
 
 _MOST_DOCUMENT_BYTES = 20_000_000
+_MOST_PATCHES = 4096
 _DOCUMENT = "labeler.json"
 _ARRAY = "$array"
 
@@ -124,10 +128,18 @@ def _try_out(fit: LocalFit) -> None:
     classifier = fit.classifier
     widths = {NAMED: len(classifier.names.anything)} if classifier.names else {}
     widths |= {scorer.view: len(scorer.projection.centre) for scorer in classifier.scorers}
+    if (novelty := classifier.novelty) and novelty.views:
+        widths.setdefault(novelty.views[0], novelty.examples.shape[1])
+    a_map = OddnessMap(np.ones((1, 1), np.float32), (1, 1)).as_vector(1)
     for head in filter(None, (classifier.route.first, classifier.route.second)):
-        if max(view.encoder for view in head.views) >= len(fit.encoders):
+        views, bank = classifier.views_for(head), classifier.bank
+        if max(view.encoder for view in views) >= len(fit.encoders):
             raise LookupError("an encoder is missing")
-        vectors = [np.ones(widths[view], np.float32) for view in head.views]
+        if (bank or any(view.is_close for view in views)) and not (
+            bank and bank.samples[0, PATCH_LAYERS - 1, 0, :].size
+        ):
+            raise LookupError("the bank is missing")
+        vectors = [a_map if v.stage is Detail.MAP else np.ones(widths[v], "f4") for v in views]
         next(classifier.predict(head, [vectors], len(classifier.task.classes)))
 
 
@@ -244,9 +256,21 @@ class _Novelty(_Stored):
 
     names: _Names | None
     by_name: _Array
-    examples: _Array | None
-    limit: float
-    spread: float
+    false_alarms: float
+    views: tuple[View, ...]
+    examples: _Array
+    scales: _Array
+    held_out: _Array
+    groups: int
+    allowances: _Array
+
+
+class _Bank(_Stored):
+    stands_for = Bank
+
+    patches: Annotated[int, Field(gt=0, le=_MOST_PATCHES)]
+    members: tuple[str, ...]
+    samples: _Array
 
 
 class _Checks(_Stored):
@@ -283,6 +307,7 @@ class _Classifier(_Stored):
     near_copies: int
     checks: _Checks | None
     usual: _ClassMeans | None
+    bank: _Bank | None
 
 
 class _Labeler(_Stored):
@@ -327,7 +352,27 @@ def _from_version_1(labeler: Json) -> Json:
         classifier["checks"]["sketches"] = None
     if classifier["usual"]:
         del classifier["usual"]["views"]  # They were always those of the first head.
-    return labeler | {"classifier": classifier, "ranges": {}}
+    if novelty := classifier["novelty"]:
+        classifier["novelty"] = _novelty_of_version_1(len(labeler["encoders"]), **novelty)
+    return labeler | {"classifier": classifier | {"bank": None}, "ranges": {}}
+
+
+def _novelty_of_version_1(
+    encoders: int, names: Json | None, by_name: Any, examples: Any, limit: float, spread: float
+) -> Json:
+    """It read every encoder's last stage, and kept only its limit for 1% of false alarms."""
+    none, groups = np.zeros(0), 0 if examples is None else len(examples)
+    return {
+        "names": names,
+        "by_name": by_name,
+        "false_alarms": 0.01,
+        "views": [(number, Stage.LAST) for number in range(encoders) if groups],
+        "examples": examples if groups else none,
+        "scales": np.array([[limit - spread * upper_tail(groups, 0.01), spread]]),
+        "held_out": none,
+        "groups": groups,
+        "allowances": np.tile([0.0, 1.0], (len(by_name), 1)),
+    }
 
 
 _MIGRATIONS = {1: _from_version_1}

@@ -4,7 +4,7 @@ import logging
 import re
 from array import array
 from collections import Counter
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass, field, replace
 from itertools import chain, groupby
@@ -20,16 +20,27 @@ from manyshot.core.task import HUMAN, Example, Labels, Prediction, Task
 from manyshot.encoders import cluster
 from manyshot.encoders.encoder import Encoder, Parts
 from manyshot.encoders.images import Encoded, count_unencoded, encode_images
-from manyshot.encoders.tower import Stage
+from manyshot.encoders.lenses import Lens
+from manyshot.encoders.tower import Detail, Stage
 from manyshot.images.decoding import Decoder
 from manyshot.inputs.sampling import group_numbers
-from manyshot.labelers.interface import Labeler, Observations, Plan, Predictions
+from manyshot.labelers.interface import Closeness, Labeler, Observations, Plan, Predictions
 from manyshot.labelers.local.classifier import Classifier, head_for
+from manyshot.labelers.local.closer_look import CloserLook
 from manyshot.labelers.local.fitting import Fitting
 from manyshot.labelers.local.looks import Looks
+from manyshot.labelers.local.novelty import FEWEST_GROUPS, Novelty
 from manyshot.labelers.local.routing import AnyHead
 from manyshot.labelers.local.self_training import SAMPLE_SIZE, sample_of
-from manyshot.labelers.local.views import NAMED, EncodedExamples, EncodedNames, View, stacked, unit
+from manyshot.labelers.local.views import (
+    NAMED,
+    EncodedExamples,
+    EncodedNames,
+    Features,
+    View,
+    stacked,
+    unit,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -40,6 +51,10 @@ _NEAR_COPIES = (
 _WRONG_LABELS = (
     "The label seems wrong on %d of the examples, which are left out of the confidences. "
     "manyshot review can find wrong examples."
+)
+_NO_THRESHOLD = (
+    f"It takes {FEWEST_GROUPS} different examples to learn how odd an ordinary image can be, so no "
+    "row is unknown for its oddness. Sort by that column, or give more examples."
 )
 _NEWCOMERS, _FEWEST_NEWCOMERS = 100, 30
 
@@ -68,7 +83,9 @@ class LocalLabeler(Labeler):
     """
 
     stages: Sequence[Stage] = tuple(Stage)
-    """Those of a built-in encoder that a fit may use."""
+    """Those of a built-in encoder that a fit may use. Without all, it takes no close look."""
+    kept_bank: Sequence[str] = ()
+    """The members of a bank to use again, so that no image needs another close look."""
 
     def __init__(
         self,
@@ -109,7 +126,8 @@ class LocalLabeler(Labeler):
         items: Sequence[Item] = (),
     ) -> Classifier:
         """It may also learn from a sample of the unlabelled `items`."""
-        encoded, names = self._encode_task(task, examples, progress)
+        self._require_possible(task, examples)
+        readable, encoded, names = self._encode_task(task, examples, progress)
         # A few of the items show how near a new image comes to the examples.
         small = [view for view in self.views if view.encoder == self.views[-1].encoder]
         may_find_bursts = examples and not encoded.are_grouped and len(items) >= _FEWEST_NEWCOMERS
@@ -118,15 +136,31 @@ class LocalLabeler(Labeler):
         )
         is_enough = len(newcomers) >= _FEWEST_NEWCOMERS
         fitting = Fitting(task, encoded, names, stacked(small, newcomers) if is_enough else None)
+        if fitting.near_copies:
+            self._decoder.notes.say("near-copies", _NEAR_COPIES % fitting.near_copies)
+        near_copies, look = fitting.near_copies, self._closer_look(readable, fitting, progress)
+        bank, is_ordinary = None, np.ones(len(readable), bool)
+        maps: Features = {}
+        needs_maps = task.allow_unknown or self._settings.where
+        if look and (needs_maps or look.may_help(fitting)):
+            bank = look.bank(self.kept_bank)
+            is_ordinary = look.stood_for_by(bank)
+            fitting = look.improved(fitting, bank)
+            if task.allow_unknown:
+                maps = look.describe(bank, np.arange(len(readable)), Detail.MAP)
         views = fitting.views_to_sample(len(items)) if self._settings.self_train else ()
-        if views and (sample := self._sample(items, SAMPLE_SIZE, examples, views, progress)):
+        if views and (sample := self._sample(items, SAMPLE_SIZE, examples, views, progress, bank)):
             fitting.learn_from(stacked(views, sample))
-        classifier = fitting.classifier()
         if fitting.wrong_labels:
             self._decoder.notes.say("wrong labels", _WRONG_LABELS % fitting.wrong_labels)
-        if classifier.near_copies:
-            self._decoder.notes.say("near-copies", _NEAR_COPIES % classifier.near_copies)
-        return classifier
+        classifier = replace(fitting.classifier(), near_copies=near_copies)
+        if task.allow_unknown:
+            rate = self._settings.false_alarms
+            novelty = Novelty.fit(fitting.examples, names, rate, maps, is_ordinary)
+            classifier = replace(classifier, novelty=novelty)
+        if needs_maps or any(view.is_close for view in classifier.route.views):
+            classifier = replace(classifier, bank=bank)
+        return self._as_asked(classifier)
 
     def predict(
         self,
@@ -135,14 +169,15 @@ class LocalLabeler(Labeler):
         progress: Progress,
         passage: Passage,
     ) -> Predictions:
-        if classifier.novelty and not classifier.novelty.can_tell:
-            logger.warning("%s has too few examples to tell when no class fits.", self.name)
+        if (novelty := classifier.novelty) and novelty.views and not novelty.groups:
+            self._decoder.notes.say("no threshold", _NO_THRESHOLD)
         route, unsure, routed = classifier.route, array("q"), passage.routed
         looks = Looks(route.first.views, classifier.checks, classifier.usual)
 
         def by(head: AnyHead, some: Iterable[Item]) -> Generator[Prediction, None, None]:
-            with closing(self.encode(some, head.views, progress)) as encoded:
-                seen = looks.passing(encoded) if head is route.first else encoded
+            views = classifier.views_for(head)
+            with closing(self.encode(some, views, progress, classifier.bank)) as encoded:
+                seen = looks.passing(encoded, views) if head is route.first else encoded
                 yield from classifier.predict(head, seen, self._scores)
 
         with closing(by(route.first, items)) as answers:
@@ -160,31 +195,78 @@ class LocalLabeler(Labeler):
                     yield position, answer
 
     def encode(
-        self, items: Iterable[Item], views: Sequence[View], progress: Progress
+        self,
+        items: Iterable[Item],
+        views: Sequence[View],
+        progress: Progress,
+        lens: Lens | None = None,
     ) -> Generator[Encoded, None, None]:
-        encoders = self._encoders_of(views)
+        """The `lens` is for the views that take a close look."""
+        encoders = self._encoders_of(views, lens)
         if self._settings.ray:
             return cluster.encode_on_ray(encoders, items, progress, self._decoder.notes)
         return encode_images(encoders, items, self._decoder)
 
-    def count_unencoded(self, *jobs: tuple[Sequence[View], Iterable[Item]]) -> int | None:
-        return count_unencoded((self._encoders_of(views), items) for views, items in jobs)
+    def count_unencoded(
+        self, *jobs: tuple[Sequence[View], Iterable[Item]], lens: Lens | None = None
+    ) -> int | None:
+        return count_unencoded((self._encoders_of(views, lens), items) for views, items in jobs)
+
+    def _require_possible(self, task: Task, examples: Sequence[Example]) -> None:
+        if self._settings.where and not (examples and self._has_patches):
+            raise InputError("--where needs examples, and the model local or local:fast.")
+
+    def _as_asked(self, classifier: Classifier) -> Classifier:
+        """With the settings that take no new fit."""
+        settings, novelty = self._settings, classifier.novelty
+        if settings.given("false_alarms"):
+            if not novelty:
+                raise InputError("--false-alarms needs examples of one class, or --allow-unknown.")
+            novelty = replace(novelty, false_alarms=settings.false_alarms)
+        if settings.where and not classifier.bank:
+            raise InputError(f"{self.name} takes no close look; give --where to manyshot fit.")
+        spot_map = View(len(self.encoders) - 1, Detail.MAP) if settings.where else None
+        return replace(classifier, novelty=novelty, spot_map=spot_map)
+
+    @property
+    def _has_patches(self) -> bool:
+        small = self.encoders[-1]
+        is_whole = small.model.spec.built_in and len(self.stages) == len(Stage)
+        return is_whole and not small.checkpoint.reads_text
+
+    def _closer_look(
+        self, examples: Sequence[Example], fitting: Fitting, progress: Progress
+    ) -> CloserLook | None:
+        def encode(items: Sequence[Item], views: Sequence[View], lens: Lens) -> Iterator[Encoded]:
+            with closing(self.encode(items, views, progress, lens)) as encoded:
+                for done, parts in enumerate(encoded, 1):
+                    progress("Looking closely at the examples", done, len(items))
+                    yield parts
+
+        if not (examples and self._has_patches):
+            return None
+        small, items = self.encoders[-1], [example.item for example in examples]
+        sizes = small.model.spec.longest_input, small.checkpoint.patch_edge
+        return CloserLook(items, fitting.examples, len(self.encoders) - 1, *sizes, encode)
 
     def _encode_task(
         self, task: Task, examples: Sequence[Example], progress: Progress
-    ) -> tuple[EncodedExamples, EncodedNames | None]:
+    ) -> tuple[list[Example], EncodedExamples, EncodedNames | None]:
         shown = {label for example in examples for label in example.labels}
         self._require_examples(name for name in task.classes if name not in shown)
         vectors = self.encode([example.item for example in examples], self.views, progress)
-        encoded = as_arrays(task, examples, self.views, vectors, progress)
+        readable, encoded = as_arrays(task, examples, self.views, vectors, progress)
         # A class's only example may have been unreadable.
         self._require_examples(encoded.lacking(task.classes))
         reader = self.encoders[0]
-        return encoded, encode_names(reader, task) if reader.checkpoint.reads_text else None
+        names = encode_names(reader, task) if reader.checkpoint.reads_text else None
+        return readable, encoded, names
 
-    def _encoders_of(self, views: Sequence[View]) -> list[Encoder]:
-        by_encoder = groupby(views, lambda view: view.encoder)
-        return [self.encoders[number].at(v.stage for v in some) for number, some in by_encoder]
+    def _encoders_of(self, views: Sequence[View], lens: Lens | None) -> list[Encoder]:
+        return [
+            self.encoders[number].at((view.stage for view in some), lens if is_close else None)
+            for (number, is_close), some in groupby(views, lambda v: (v.encoder, v.is_close))
+        ]
 
     def _sample(
         self,
@@ -193,10 +275,11 @@ class LocalLabeler(Labeler):
         examples: Sequence[Example],
         views: Sequence[View],
         progress: Progress,
+        lens: Lens | None = None,
     ) -> list[Parts]:
         """Without copies. One of an example would let its own label leak into its check."""
         chosen, found = sample_of(items, count, self._settings.seed), {}
-        with closing(self.encode(chosen, views, progress)) as encoded:
+        with closing(self.encode(chosen, views, progress, lens)) as encoded:
             for done, parts in enumerate(encoded, 1):
                 if not isinstance(parts, UnreadableImage):
                     found[chosen[done - 1].key] = parts
@@ -236,9 +319,11 @@ class LocalPlan(Plan):
         start = [
             next(v for v in views if v.encoder == views[-1].encoder) if self._examples else NAMED
         ]
+        fit = self._classifier
         count = self._labeler.count_unencoded(
             (views, (example.item for example in self._examples)),
-            (self._classifier.route.first.views if self._classifier else start, self._items),
+            (fit.views_for(fit.route.first) if fit else start, self._items),
+            lens=fit.bank if fit else None,
         )
         return Estimate(self.spent().setup, images_to_encode=count)
 
@@ -254,8 +339,16 @@ class LocalPlan(Plan):
         )
 
     def observed(self) -> Observations:
-        held_out = self._classifier.checks if self._classifier else None
-        return Observations(held_out, looks=self._passage.looks)
+        if not (fit := self._classifier):
+            return Observations()
+        closeness = Closeness(
+            self._labeler.encoders[-1].maps_name(fit.bank) if fit.bank else None,
+            fit.bank.members if fit.bank else (),
+            any(view.is_close for view in fit.route.views),
+            fit.novelty.false_alarms if fit.novelty else None,
+            fit.novelty.threshold if fit.novelty else None,
+        )
+        return Observations(fit.checks, looks=self._passage.looks, closeness=closeness)
 
     def run(self, progress: Progress) -> Predictions:
         labeler = self._labeler
@@ -277,8 +370,8 @@ def as_arrays(
     views: Sequence[View],
     vectors: Iterable[Encoded],
     progress: Progress,
-) -> EncodedExamples:
-    """The examples that have a vector. The others are left out with a warning."""
+) -> tuple[list[Example], EncodedExamples]:
+    """The examples that have a vector, in the order of their rows. The others are left out with a warning."""
     readable = []
     for done, (example, encoded) in enumerate(zip(examples, vectors, strict=True), 1):
         if isinstance(encoded, UnreadableImage):
@@ -290,7 +383,7 @@ def as_arrays(
     readable.sort(key=lambda pair: _rank(pair[0]))
     kept = [example for example, _ in readable]
     labels = [[name in example.labels for name in task.classes] for example in kept]
-    return EncodedExamples(
+    return kept, EncodedExamples(
         features=stacked(views if kept else [NAMED], [parts for _, parts in readable]),
         labels=np.array(labels, dtype=bool).reshape(-1, len(task.classes)),
         groups=group_numbers(kept),
@@ -300,7 +393,6 @@ def as_arrays(
 
 
 def in_order(examples: Iterable[Example]) -> list[Example]:
-    """That of the rows of `as_arrays`."""
     return sorted(examples, key=_rank)
 
 

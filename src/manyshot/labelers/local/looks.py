@@ -12,7 +12,6 @@ from manyshot.core.errors import UnreadableImage
 from manyshot.core.scratch import Scratch
 from manyshot.core.streams import chunks
 from manyshot.encoders.images import Encoded
-from manyshot.encoders.tower import Stage
 from manyshot.labelers.interface import STRANGEST, Drift
 from manyshot.labelers.local.views import Array, EncodedExamples, Features, View, stacked
 from manyshot.stats.arrays import Floats, Indices, distances
@@ -91,15 +90,15 @@ class Looks:
     ) -> None:
         self.examples, self._views, self._usual = examples, views, usual
         self.column_weights: Floats = np.zeros(0)
-        """They make every last stage count alike, and an inner stage less."""
+        """They make every view count alike, but an inner stage less."""
         self._scratch = Scratch("CREATE TABLE looks (position INTEGER PRIMARY KEY, sketch BLOB)")
         self._count = 0
 
-    def passing(self, encoded: Iterable[Encoded]) -> Iterator[Encoded]:
-        """Takes all the items' vectors in order, and hands them on."""
+    def passing(self, encoded: Iterable[Encoded], views: Sequence[View]) -> Iterator[Encoded]:
+        """Takes all the items' vectors in order, of these views, and hands them on."""
         for some in chunks(enumerate(encoded), _ROWS_AT_ONCE):
             if found := {n: parts for n, parts in some if not isinstance(parts, UnreadableImage)}:
-                self._add(list(found), stacked(self._views, [*found.values()]))
+                self._add(list(found), stacked(views, [*found.values()]))
             self._count += len(some)
             yield from (parts for _, parts in some)
 
@@ -144,7 +143,7 @@ class Looks:
         self.column_weights = np.concatenate(
             [
                 np.full(width := part.shape[1], width**-0.5)
-                * (1 if view.stage is Stage.LAST else _WEIGHT_OF_AN_INNER_STAGE)
+                * (_WEIGHT_OF_AN_INNER_STAGE if view.is_inner else 1)
                 for view, part in parts.items()
             ]
         )

@@ -1,78 +1,154 @@
-"""Telling when an image belongs to none of the classes."""
+"""How odd an image is beside the examples, and when that means that no class fits."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 from scipy.special import expit, stdtrit
 
-from manyshot.encoders.tower import Stage
-from manyshot.labelers.local.views import Array, EncodedExamples, EncodedNames, Features, Mask
+from manyshot.encoders.oddness_map import OddnessMap
+from manyshot.encoders.tower import Detail, Stage
+from manyshot.labelers.local.views import (
+    NAMED,
+    Array,
+    EncodedExamples,
+    EncodedNames,
+    Features,
+    Mask,
+    View,
+)
+from manyshot.stats.arrays import distances
 
-_FALSE_REJECTIONS = 0.01
-_FEWEST_GROUPS = 4
+FEWEST_GROUPS = 4
 _MOST_DISTANCES_MEASURED = 1000
+_HANDICAP = 1.5
+"""In deviations, of the whole image beside its patches. It is noise where the oddity is small."""
+_USUAL = np.array([[0.7, 0.1], [-1.0, 0.1]])
+"""The centre and spread of each measure, where the examples are too few to show them."""
 # In logits: the best name may fit this much worse than a caption that says nothing.
 _LEAST_MARGIN = -3.5
+_STEEPNESS = 2.5
 # These rules were never checked against the user's own strangers.
 _MOST_CONFIDENCE = 0.9
 
 
 @dataclass(frozen=True)
 class Novelty:
-    """An image is a stranger if it is further from all examples than they are from each other.
+    """An image is a stranger if it is odder than nearly all held-out examples are.
 
+    Oddness is the larger of two measures, each in standard deviations of the ordinary examples:
+    the image's distance to the nearest example, and its oddest patches' distance to the bank.
     Classes with no example, or all classes when examples are too few, claim images by name.
     """
 
     names: EncodedNames | None
     by_name: Mask
     """(classes,): which claim images by name."""
-    examples: Array | None = None
-    """(examples, dimensions), unless they are too few to measure distances by."""
-    limit: float = 0.0
-    spread: float = 1.0
+    false_alarms: float
+    views: tuple[View, ...]
+    """Those of the whole image, and then any map of its patches. None without examples."""
+    examples: Array
+    """(examples, dimensions)."""
+    scales: Array
+    """(measures, 2): the centre and spread of each."""
+    held_out: Array
+    """The oddness of the ordinary examples, in rising order. Empty where they are too few."""
+    groups: int
+    """How many of those are independent."""
+    allowances: Array
+    """(classes, 2): the centre and spread of the oddness of each class that is not ordinary."""
 
     @classmethod
-    def fit(cls, examples: EncodedExamples, names: EncodedNames | None) -> Self:
-        if len(np.unique(examples.groups)) < _FEWEST_GROUPS:
-            return cls(names, np.ones_like(examples.shown))
-        features = _last_stages(examples.features)
-        sample = slice(None, None, math.ceil(len(features) / _MOST_DISTANCES_MEASURED))
-        related = examples.groups[sample, None] == examples.groups
-        usual = np.where(related, np.inf, _distances(features[sample], features)).min(axis=1)
-        # A one-sided prediction limit for the next image's distance.
-        spread = usual.std(ddof=1) * np.sqrt(1 + 1 / len(usual)) + 1e-6
-        limit = usual.mean() + stdtrit(len(usual) - 1, 1 - _FALSE_REJECTIONS) * spread
-        return cls(names, ~examples.shown, features, float(limit), float(spread))
+    def fit(
+        cls,
+        examples: EncodedExamples,
+        names: EncodedNames | None,
+        false_alarms: float,
+        maps: Features,
+        is_ordinary: Mask,
+    ) -> Self:
+        """`maps` are of the examples, if any, and `is_ordinary` says which the bank stands for."""
+        by_name, none = np.ones_like(examples.shown), np.zeros(0)
+        allowances = np.tile([0.0, 1.0], (len(by_name), 1))
+        if not len(examples.labels):
+            return cls(names, by_name, false_alarms, (), none, none, none, 0, allowances)
+        view = View(max(view.encoder for view in examples.features), Stage.LAST)
+        whole, views = examples.features[view], (view, *maps)
+        usual = _USUAL[: len(views)]
+        novelty = cls(names, by_name, false_alarms, views, whole, usual, none, 0, allowances)
+        rows = np.arange(0, len(whole), math.ceil(len(whole) / _MOST_DISTANCES_MEASURED))
+        ordinary, groups = is_ordinary[rows], examples.groups[rows]
+        if (count := len(np.unique(groups[ordinary]))) < FEWEST_GROUPS:
+            return novelty
+        some = {view: one[rows] for view, one in {view: whole, **maps}.items()}
+        measures = novelty._measures(some, groups[:, None] == examples.groups)
+        centre, spread = measures[ordinary].mean(axis=0), measures[ordinary].std(axis=0, ddof=1)
+        novelty = replace(novelty, scales=np.column_stack([centre, spread + 1e-6]))
+        oddness = novelty._combined(measures)
+        for number, members in enumerate(examples.labels[rows].T):
+            if members.any() and not (members & ordinary).any():
+                allowances[number] = oddness[members].mean(), oddness[members].std()
+        return replace(
+            novelty,
+            by_name=~examples.shown,
+            held_out=np.sort(oddness[ordinary]),
+            groups=count,
+            allowances=allowances.clip([0, 1]),
+        )
 
     @property
     def can_tell(self) -> bool:
-        return self.examples is not None or self.names is not None
+        return bool(self.groups) or self.names is not None
 
-    def probabilities(self, features: Features) -> Array:
-        """(images,): a rough chance that each is a stranger, above 0.5 past the limit."""
-        rows = _last_stages(features)
-        if not self.can_tell:
-            return np.zeros(len(rows))
-        logits = np.full(len(rows), np.inf)
-        if self.examples is not None:
-            logits = (_distances(rows, self.examples).min(axis=1) - self.limit) / self.spread
+    @property
+    def needs(self) -> tuple[View, ...]:
+        """The views that it reads."""
+        return (*self.views, *[NAMED] * bool(self.names and self.by_name.any()))
+
+    @property
+    def threshold(self) -> float | None:
+        """The oddness that `false_alarms` of new ordinary images exceed.
+
+        It is conformal. Where the examples are too few for that, a bell curve gives the tail.
+        """
+        if not self.groups:
+            return None
+        rank = (1 - self.false_alarms) * (self.groups + 1) / self.groups
+        if len(self.held_out) and rank <= 1:
+            return float(np.quantile(self.held_out, 1 - self.false_alarms, method="weibull"))
+        return float(max([upper_tail(self.groups, self.false_alarms), *self.held_out[-1:]]))
+
+    def judge(self, features: Features, labels: Mask) -> tuple[Array, Array]:
+        """Each image's oddness, and a rough chance that it is a stranger, above 0.5 if it is one.
+
+        An image with a label that is not ordinary, such as a defect, may be as odd as those are.
+        """
+        logits = np.full(len(labels), np.inf if self.can_tell else -np.inf)
         if self.names and self.by_name.any():
-            best_margin = self.names.margins(features)[:, self.by_name].max(axis=1)
-            logits = np.minimum(logits, _LEAST_MARGIN - best_margin)
-        probabilities: Array = np.minimum(expit(logits), _MOST_CONFIDENCE)
-        return probabilities
+            logits = _LEAST_MARGIN - self.names.margins(features)[:, self.by_name].max(axis=1)
+        oddness = self._combined(self._measures(features)) if self.views else logits
+        if (threshold := self.threshold) is not None:
+            limits = np.where(labels, self.allowances @ [1, threshold], threshold).max(axis=1)
+            logits = np.minimum(logits, _STEEPNESS * (oddness - limits))
+        return oddness, np.minimum(expit(logits), _MOST_CONFIDENCE)
+
+    def _measures(self, features: Features, is_related: Mask | bool = False) -> Array:
+        """(images, measures)."""
+        whole = np.hstack([features[v] for v in self.views if v.stage is Stage.LAST], dtype=float)
+        apart = distances(whole, self.examples.astype(float, copy=False))
+        columns = [np.where(is_related, np.inf, apart).min(axis=1)]
+        for view in self.views:
+            if view.stage is Detail.MAP:
+                columns.append(np.log([OddnessMap.from_vector(one).peak for one in features[view]]))
+        return np.column_stack(columns)
+
+    def _combined(self, measures: Array) -> Array:
+        deviations = (measures - self.scales[:, 0]) / self.scales[:, 1]
+        deviations[:, :-1] -= _HANDICAP
+        return np.asarray(deviations.max(axis=1))
 
 
-def _last_stages(features: Features) -> Array:
-    """They say what an image shows, where the inner ones say how it looks."""
-    return np.hstack([rows for v, rows in features.items() if v.stage is Stage.LAST], dtype=float)
-
-
-def _distances(features: Array, examples: Array) -> Array:
-    lengths = np.einsum("ij,ij->i", examples, examples)
-    squares = np.square(features).sum(axis=1)[:, None] + lengths - 2 * features @ examples.T
-    distances: Array = np.sqrt(squares.clip(0))
-    return distances
+def upper_tail(count: int, share: float) -> float:
+    """In deviations of so many draws from a bell curve, what that share of new ones exceed."""
+    return float(stdtrit(count - 1, 1 - share) * np.sqrt(1 + 1 / max(count, 1)))

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import product
 from typing import Self
 
 import numpy as np
@@ -17,6 +19,7 @@ AnyHead = SingleLabelHead | MultiLabelHead
 TOLERANCE = 0.002
 """The accuracy that may be given up, against running everything on every image."""
 _LARGE_COST = 2.8  # Of the first encoder, in units of the last.
+_SPOT_COST = 4  # Likewise, beside one of that encoder's stages.
 # A few checks may show no gain by chance. So this many more are imagined, on which the large
 # encoder mends this share of the small one's mistakes.
 _IMAGINED_CHECKS, _USUALLY_MENDED = 100, 0.3
@@ -40,14 +43,17 @@ class Route:
         routes = [cls(whole)]
         if whole.calibrated and len(whole.views) > 1:
             regret, small = _Regret(whole, evidence), max(view.encoder for view in whole.views)
-            of_small = [view for view in whole.views if view.encoder == small]
+            spots = [view for view in whole.views if view.is_close]
+            of_small = [view for view in whole.views if view.encoder == small and view not in spots]
             of_large = [view for view in whole.views if view.encoder != small]
             for near in _beginnings(of_small):
-                first = type(whole).fit(evidence, near)
-                for far in _beginnings(of_large):
-                    routes += cls._through(first, type(whole).fit(evidence, far + near), regret)
-                if not of_large and regret.of(first)[0].sum() <= TOLERANCE:
-                    routes.append(cls(first))
+                fit = partial(type(whole).fit, evidence)
+                firsts = [fit(near), *([fit(near + spots)] if spots else [])]
+                seconds = [*firsts[1:], *(fit(far + near + spots) for far in _beginnings(of_large))]
+                for first, second in product(firsts, seconds):
+                    routes += cls._through(first, second, regret)
+                if not seconds and regret.of(firsts[0])[0].sum() <= TOLERANCE:
+                    routes.append(cls(firsts[0]))
         return min(routes, key=lambda route: route._cost(whole.views))
 
     @property
@@ -95,7 +101,8 @@ class Route:
     def _cost(self, every_view: Sequence[View]) -> float:
         small = max(view.encoder for view in every_view)
         return sum(
-            (1 if view.encoder == small else _LARGE_COST) * (view in self.first.views or self.share)
+            (_SPOT_COST if view.is_close else 1 if view.encoder == small else _LARGE_COST)
+            * (view in self.first.views or self.share)
             for view in self.views
         )
 
@@ -112,7 +119,7 @@ class _Regret:
         signals = self._signals.only(best.views)
         self._labels, self._leaning = best.predict(signals)[0], best.probabilities(signals) - 0.5
         self._labels_each = max(1.0, labels.sum() / len(labels))
-        self._views, self.importance = best.views, _importance(labels)
+        self._views, self.importance = best.views, importance_of(labels)
 
     def of(self, head: AnyHead) -> tuple[Array, Array]:
         """Each check's part of the regret, and the head's confidence in it."""
@@ -121,7 +128,7 @@ class _Regret:
         regret /= self._labels_each
         # Likewise, a few checks cannot show that the later stages add nothing.
         encoders = {view.encoder for view in head.views}
-        skipped = sum(view.encoder in encoders for view in self._views) - len(head.views)
+        skipped = sum(view.encoder in encoders for view in self._views if view not in head.views)
         regret += (1 - _trust(head)) * skipped * _MENDED_BY_A_STAGE * (1 - confidence)
         return regret * self.importance, confidence
 
@@ -135,7 +142,7 @@ def _beginnings(views: list[View]) -> list[list[View]]:
     return [views[: count + 1] for count in range(len(views))]
 
 
-def _importance(labels: Mask) -> Array:
+def importance_of(labels: Mask) -> Array:
     """Adds up to 1. A row counts for as much as its rarest class."""
     weights = np.maximum((labels / np.maximum(labels.sum(axis=0), 1)).max(axis=1), 1 / len(labels))
     return np.asarray(weights / weights.sum())

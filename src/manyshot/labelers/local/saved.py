@@ -100,7 +100,7 @@ class SavedLabeler(LocalLabeler):
 
     def plan(self, task: Task, examples: Sequence[Example], items: Sequence[Item]) -> Plan:
         refuse_questions(items)
-        return LocalPlan(self, task, (), items, self._fit.classifier)
+        return LocalPlan(self, task, (), items, self._as_asked(self._fit.classifier))
 
     def was_fitted_on(self, item: Item) -> bool:
         return self._fit.has_seen(item) or self._fit.has_seen_the_group_of(item)

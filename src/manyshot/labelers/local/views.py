@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from manyshot.encoders.tower import Stage
+from manyshot.encoders.tower import Detail, Output, Stage
 
 Array = NDArray[np.floating[Any]]
 Mask = NDArray[np.bool_]
@@ -19,7 +19,17 @@ class View(NamedTuple):
     """One stage of one encoder, which gives each image a vector."""
 
     encoder: int
-    stage: Stage
+    stage: Output
+
+    @property
+    def is_inner(self) -> bool:
+        """Whether it describes the whole image's colour and texture."""
+        return self.stage < Stage.LAST
+
+    @property
+    def is_close(self) -> bool:
+        """Whether it takes a close look at the image's patches."""
+        return isinstance(self.stage, Detail)
 
 
 NAMED = View(0, Stage.LAST)
@@ -47,6 +57,12 @@ class EncodedExamples:
     def shown(self) -> Mask:
         """(classes,): which have an example."""
         return np.asarray(self.labels.any(axis=0))
+
+    def of_rows(self, rows: Indices, more: Features) -> "EncodedExamples":
+        """Some of them, with more views, which have only those rows."""
+        features = {**{view: one[rows] for view, one in self.features.items()}, **more}
+        parts = self.labels[rows], self.groups[rows], self.human[rows]
+        return EncodedExamples(features, *parts, self.are_grouped)
 
     def lacking(self, classes: Sequence[str]) -> list[str]:
         """The names of the classes that have no example."""

@@ -88,6 +88,7 @@ class Combination:
         """Where either found no class to fit, the second's answer stands."""
         other = first.labels if first.labels != second.labels else None
         if not _can_combine(first, second):
+            second = replace(second, oddness=first.oddness, where=first.where)
             return replace(second, calibrated=False, disputed=other)
         chances, classes = self._chances(first, second), self._task.classes
         if self._task.multi_label:
@@ -101,6 +102,8 @@ class Combination:
             self.is_calibrated and first.calibrated,
             scores=best_first(classes, scores, len(first.scores or classes)),
             disputed=second.labels if other == labels else other,
+            oddness=first.oddness,
+            where=first.where,
         )
 
     def gain(self, first: Prediction, second: Prediction) -> float:

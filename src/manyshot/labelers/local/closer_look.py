@@ -1,0 +1,195 @@
+"""Choosing the bank of ordinary patches from the examples, and describing the examples by it."""
+
+import math
+import statistics
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from manyshot.core.errors import InputError, UnreadableImage
+from manyshot.core.items import Item
+from manyshot.encoders.encoder import Parts
+from manyshot.encoders.images import Encoded
+from manyshot.encoders.lenses import Bank, Lens, Sampler
+from manyshot.encoders.oddness_map import OddnessMap
+from manyshot.encoders.tower import SPOTS, Detail
+from manyshot.images.decoding import sizes_of
+from manyshot.labelers.local.fitting import Fitting
+from manyshot.labelers.local.views import EncodedExamples, Features, Indices, Mask, View, stacked
+from manyshot.stats.near_copies import rarest_labels
+
+MEMBERS, BANK_SIZE = 32, 4096
+"""The examples that a bank draws on, and the most patches that it takes from them in all."""
+TRIAL_SIZE = 200
+"""The most examples that are looked at closely before it is known that this helps."""
+_LEAST_LOSS, _LEAST_GAIN = 0.05, 0.1
+"""Spots are tried above this Brier score, and used if they take this share of it away."""
+_MOST_ZOOM = 1.75
+"""Of a close look's side, beside the whole-image view's. Time grows faster than its square."""
+_SMALLEST_SIDE = 0.5
+"""Likewise, of images that are worth trying. Smaller ones are enlarged much for the usual view."""
+_LEAST_OVERLAP = 0.05
+"""Of a class's patches, those nearer to an ordinary class than to its own, if it is one more thing
+in the same scene. Another product or place has next to none."""
+
+Encode = Callable[[Sequence[Item], Sequence[View], Lens], Iterable[Encoded]]
+
+
+@dataclass(frozen=True)
+class CloserLook:
+    """The examples under a lens. Their rows are in the order of their keys, which is random."""
+
+    items: Sequence[Item]
+    examples: EncodedExamples
+    """With their final groups."""
+    encoder: int
+    side: int
+    """That of the encoder's whole-image view, in pixels."""
+    patch_edge: int
+    encode: Encode
+
+    def may_help(self, fitting: Fitting) -> bool:
+        """With very many classes, a bank cannot tell which of them are ordinary."""
+        can_tell = 1 < len(np.unique(self._kinds)) <= MEMBERS
+        return can_tell and (fitting.loss() or 0) > _LEAST_LOSS and self._zoom >= _SMALLEST_SIDE
+
+    def improved(self, fitting: Fitting, bank: Bank) -> Fitting:
+        """With the spots as views, if a trial on some of the examples shows that they help.
+
+        Where no class may fit and some class is not ordinary, they count however few its examples.
+        """
+        every, some = np.arange(len(self.items)), self._trial_rows
+
+        def with_spots(rows: Indices) -> Fitting:
+            return fitting.anew(rows, self.describe(bank, rows, *SPOTS))
+
+        if fitting.task.allow_unknown and not self.stood_for_by(bank).all():
+            return with_spots(every)
+        if not self.may_help(fitting):
+            return fitting
+        trial = with_spots(some)
+        if (trial.loss() or 0) >= (1 - _LEAST_GAIN) * (trial.loss(with_spots=False) or 0):
+            return fitting
+        return trial if len(some) == len(every) else with_spots(every)
+
+    @cached_property
+    def _trial_rows(self) -> Indices:
+        return np.sort(self._in_turn[:TRIAL_SIZE])
+
+    def bank(self, kept: Sequence[str] = ()) -> Bank:
+        """Of the ordinary classes. The members that are `kept` serve again, while they can."""
+        rows = [self._rows_by_key.get(key, -1) for key in kept]
+        if kept and min(rows) >= 0:
+            return self._bank_of(np.array(rows))
+        kinds = np.unique(self._kinds[self._in_turn])
+        of_all = self._bank_of(self._in_turn[: min(max(MEMBERS, 2 * len(kinds)), 2 * MEMBERS)])
+        if not 1 < len(kinds) <= MEMBERS:
+            return of_all
+        is_ordinary = np.isin(self._kinds[self._in_turn], self._ordinary_kinds(of_all))
+        return of_all if is_ordinary.all() else self._bank_of(self._in_turn[is_ordinary][:MEMBERS])
+
+    def stood_for_by(self, bank: Bank) -> Mask:
+        """(examples,): those of the classes that it was drawn from, or all if it could not tell."""
+        if len(np.unique(self._kinds)) > MEMBERS:
+            return np.ones(len(self.items), bool)
+        return np.isin(self._kinds, self._kinds[self._rows_of(bank)])
+
+    def describe(self, bank: Bank, rows: Indices, *details: Detail) -> Features:
+        """No example is compared with its own group, so each looks as a new image would."""
+        members, groups, related = self._rows_of(bank), self.examples.groups, {}
+        for row in rows.tolist():
+            ways = groups[members] == groups[row], members == row, np.zeros(len(members), bool)
+            apart = next(way for way in ways if not way.all())
+            related[self.items[row].key] = tuple(np.flatnonzero(apart).tolist())
+        views = [View(self.encoder, detail) for detail in details]
+        return stacked(views, self._encoded(rows, views, replace(bank, related=related)))
+
+    def _ordinary_kinds(self, bank: Bank) -> list[int]:
+        """The class whose examples are the least odd, and each that shows another scene."""
+        (maps,) = self.describe(bank, self._trial_rows, Detail.MAP).values()
+        peaks = np.log([OddnessMap.from_vector(one).peak for one in maps])
+        of_peaks, members = self._kinds[self._trial_rows], self._rows_of(bank)
+
+        def oddness(kind: int) -> float:
+            """A class of few examples is not taken for the plainest by luck."""
+            own = peaks[of_peaks == kind]
+            return float(own.mean() + peaks.std() / math.sqrt(len(own)))
+
+        plainest, *others = sorted(np.unique(of_peaks).tolist(), key=oddness)
+        ordinary, kinds, groups = [plainest], self._kinds[members], self.examples.groups[members]
+        patches = bank.samples[:, -1].astype(np.float32)
+        for kind in others:
+            shares = []
+            for member in np.flatnonzero(kinds == kind):
+                rivals = np.isin(kinds, [*ordinary, kind]) & (groups != groups[member])
+                if (kinds[rivals] == kind).any():
+                    nearest = (patches[rivals] @ patches[member].T).max(axis=1).argmax(axis=0)
+                    shares.append((kinds[rivals][nearest] != kind).mean())
+            if shares and np.mean(shares) < _LEAST_OVERLAP:
+                ordinary.append(kind)
+        return ordinary
+
+    def _bank_of(self, rows: Indices) -> Bank:
+        # A power of two, so that a few members more or less leave the stored samples of use.
+        sampler = Sampler(
+            self._patches, min(2 ** int(math.log2(BANK_SIZE / len(rows))), self._patches)
+        )
+        rows = np.sort(rows)
+        samples = self._encoded(rows, [View(self.encoder, Detail.SAMPLE)], sampler)
+        keys = (self.items[row].key for row in rows)
+        return Bank.of(sampler, {key: parts[0] for key, parts in zip(keys, samples, strict=True)})
+
+    def _encoded(self, rows: Indices, views: Sequence[View], lens: Lens) -> list[Parts]:
+        items, found = [self.items[row] for row in rows], []
+        for item, parts in zip(items, self.encode(items, views, lens), strict=True):
+            if isinstance(parts, UnreadableImage):  # It was read a moment ago.
+                raise InputError(f"The example {item.name} can no longer be read: {parts}.")
+            found.append(parts)
+        return found
+
+    def _rows_of(self, bank: Bank) -> Indices:
+        return np.array([self._rows_by_key[key] for key in bank.members])
+
+    @cached_property
+    def _rows_by_key(self) -> dict[str, int]:
+        return {item.key: row for row, item in enumerate(self.items)}
+
+    @cached_property
+    def _kinds(self) -> Indices:
+        """Each example's class. With several labels it is the rarest, and none is a class too."""
+        labels = self.examples.labels
+        return np.where(labels.any(axis=1), rarest_labels(labels), -1)
+
+    @cached_property
+    def _in_turn(self) -> Indices:
+        """The distinct examples that people labelled, or else all, with the classes taking turns.
+
+        Within a class, so do the user's groups. Those that a fit finds vary with the collection.
+        """
+        rows = np.array([*self._rows_by_key.values()])
+        rows = rows[human] if (human := self.examples.human[rows]).any() else rows
+        groups = np.array([self.items[row].group or self.items[row].key for row in rows])
+        rows = rows[np.argsort(_repeats(groups), kind="stable")]
+        return np.asarray(rows[np.argsort(_repeats(self._kinds[rows]), kind="stable")])
+
+    @cached_property
+    def _zoom(self) -> float:
+        """A usual example's side, beside that of the whole-image view."""
+        sizes = sizes_of([self.items[row] for row in self._in_turn[:MEMBERS]])
+        return math.sqrt(statistics.median(map(math.prod, sizes or [(1, 1)]))) / self.side
+
+    @cached_property
+    def _patches(self) -> int:
+        """Of a square whose side is the geometric mean of a usual example's and the view's."""
+        zoom = min(math.sqrt(max(self._zoom, 1)), _MOST_ZOOM)
+        return round(zoom * self.side / self.patch_edge) ** 2
+
+
+def _repeats(values: Indices) -> Indices:
+    """For each, how many before it are the same."""
+    order = np.argsort(values, kind="stable")
+    repeats = np.empty(len(values), np.intp)
+    repeats[order] = np.arange(len(values)) - np.searchsorted(values[order], values[order])
+    return repeats
