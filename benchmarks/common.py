@@ -17,6 +17,8 @@ from PIL import Image
 from tests.loopback import pixel_key
 
 DATA_HELP = "a folder of image sets, each with examples/<class>/, test/ and truth.csv"
+SOUND_CLASSES = {"pcb": "good", "tiles": "free", "coffee": "healthy", "traps": "empty"}
+"""Of each set whose subjects are small things in a picture, the class that has none."""
 
 
 def parser(description):

@@ -17,6 +17,7 @@ from threadpoolctl import threadpool_limits
 import benchmarks.trust
 from benchmarks.common import parser, print_table
 from benchmarks.trust import audit_claims, count_claims, label_claims
+from benchmarks.trust.kept_patches import keep_patches_in
 from benchmarks.trust.samples import MULTI_LABEL, SETS, draw_sample
 from benchmarks.trust.trial import Trial
 from manyshot import InputError
@@ -32,7 +33,9 @@ def arguments():
     )
     flags.add_argument("--seeds", type=int, default=3)
     flags.add_argument("--model", default="local")
-    flags.add_argument("--store", help="the folder of the store that all runs share")
+    flags.add_argument(
+        "--store", help="the folder of the store that all runs share, with 2 GB of patches"
+    )
     flags.add_argument("--workers", type=int, default=os.cpu_count())
     flags.add_argument(
         "--on-examples",
@@ -55,6 +58,8 @@ def measure(given, name, seed):
     """The figures of every claim on one sample, whose first run they share."""
     logging.disable(logging.WARNING)
     warnings.simplefilter("ignore")
+    if given.store:
+        keep_patches_in(Path(given.store) / "patches")
     sample, figures, seconds = draw_sample(given.data, name, seed, given.on_examples), {}, []
     # The workers fill the cores, and the matrices are too small to share out.
     with tempfile.TemporaryDirectory() as scratch, threadpool_limits(1):

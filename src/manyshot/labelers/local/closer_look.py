@@ -30,9 +30,8 @@ _MOST_ZOOM = 1.75
 """Of a close look's side, beside the whole-image view's. Time grows faster than its square."""
 _SMALLEST_SIDE = 0.5
 """Likewise, of images that are worth trying. Smaller ones are enlarged much for the usual view."""
-_LEAST_OVERLAP = 0.05
-"""Of a class's patches, those nearer to an ordinary class than to its own, if it is one more thing
-in the same scene. Another product or place has next to none."""
+_LEAST_OVERLAP = 0.15
+"""A class is another scene, such as another product, if no more of its patches are ordinary."""
 
 Encode = Callable[[Sequence[Item], Sequence[View], Lens], Iterable[Encoded]]
 
@@ -84,11 +83,16 @@ class CloserLook:
         if kept and min(rows) >= 0:
             return self._bank_of(np.array(rows))
         kinds = np.unique(self._kinds[self._in_turn])
-        of_all = self._bank_of(self._in_turn[: min(max(MEMBERS, 2 * len(kinds)), 2 * MEMBERS)])
+        of_all = self._bank_of(self._in_turn[: np.clip(2 * len(kinds), MEMBERS, 2 * MEMBERS)])
         if not 1 < len(kinds) <= MEMBERS:
             return of_all
-        is_ordinary = np.isin(self._kinds[self._in_turn], self._ordinary_kinds(of_all))
-        return of_all if is_ordinary.all() else self._bank_of(self._in_turn[is_ordinary][:MEMBERS])
+        # A class is ordinary unless it is another class with something more, such as a crack.
+        plainest, *others = self._least_odd_first(of_all)
+        bank = self._bank_for(ordinary := [plainest])
+        for kind in others:
+            if self._is_another_scene(kind, of_all, bank):
+                bank = self._bank_for(ordinary := [*ordinary, kind])
+        return bank
 
     def stood_for_by(self, bank: Bank) -> Mask:
         """(examples,): those of the classes that it was drawn from, or all if it could not tell."""
@@ -106,30 +110,37 @@ class CloserLook:
         views = [View(self.encoder, detail) for detail in details]
         return stacked(views, self._encoded(rows, views, replace(bank, related=related)))
 
-    def _ordinary_kinds(self, bank: Bank) -> list[int]:
-        """The class whose examples are the least odd, and each that shows another scene."""
-        (maps,) = self.describe(bank, self._trial_rows, Detail.MAP).values()
+    def _least_odd_first(self, of_all: Bank) -> list[int]:
+        (maps,) = self.describe(of_all, self._trial_rows, Detail.MAP).values()
         peaks = np.log([OddnessMap.from_vector(one).peak for one in maps])
-        of_peaks, members = self._kinds[self._trial_rows], self._rows_of(bank)
+        kinds = self._kinds[self._trial_rows]
 
         def oddness(kind: int) -> float:
             """A class of few examples is not taken for the plainest by luck."""
-            own = peaks[of_peaks == kind]
+            own = peaks[kinds == kind]
             return float(own.mean() + peaks.std() / math.sqrt(len(own)))
 
-        plainest, *others = sorted(np.unique(of_peaks).tolist(), key=oddness)
-        ordinary, kinds, groups = [plainest], self._kinds[members], self.examples.groups[members]
-        patches = bank.samples[:, -1].astype(np.float32)
-        for kind in others:
-            shares = []
-            for member in np.flatnonzero(kinds == kind):
-                rivals = np.isin(kinds, [*ordinary, kind]) & (groups != groups[member])
-                if (kinds[rivals] == kind).any():
-                    nearest = (patches[rivals] @ patches[member].T).max(axis=1).argmax(axis=0)
-                    shares.append((kinds[rivals][nearest] != kind).mean())
-            if shares and np.mean(shares) < _LEAST_OVERLAP:
-                ordinary.append(kind)
-        return ordinary
+        return sorted(np.unique(kinds).tolist(), key=oddness)
+
+    def _is_another_scene(self, kind: int, of_all: Bank, ordinary: Bank) -> bool:
+        """Whether next to all of its patches are nearer to its other examples than to the bank."""
+        members = self._rows_of(of_all)
+        is_own = self._kinds[members] == kind
+        patches, groups = (
+            of_all.samples[is_own, -1].astype("f4"),
+            self.examples.groups[members][is_own],
+        )
+        if len(np.unique(groups)) < 2:
+            return False
+        known = np.vstack([*ordinary.samples[:, -1]], dtype="f4")
+        are_known = [
+            (own @ known.T).max(axis=1) > (patches[groups != group] @ own.T).max(axis=(0, 1))
+            for own, group in zip(patches, groups, strict=True)
+        ]
+        return bool(np.mean(are_known) < _LEAST_OVERLAP)
+
+    def _bank_for(self, kinds: Sequence[int]) -> Bank:
+        return self._bank_of(self._in_turn[np.isin(self._kinds[self._in_turn], kinds)][:MEMBERS])
 
     def _bank_of(self, rows: Indices) -> Bank:
         # A power of two, so that a few members more or less leave the stored samples of use.

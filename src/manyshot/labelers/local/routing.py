@@ -46,7 +46,8 @@ class Route:
             spots = [view for view in whole.views if view.is_close]
             of_small = [view for view in whole.views if view.encoder == small and view not in spots]
             of_large = [view for view in whole.views if view.encoder != small]
-            for near in _beginnings(of_small):
+            # Beside a close look, the small encoder's later stages cost little.
+            for near in [of_small] if spots else _beginnings(of_small):
                 fit = partial(type(whole).fit, evidence)
                 firsts = [fit(near), *([fit(near + spots)] if spots else [])]
                 seconds = [*firsts[1:], *(fit(far + near + spots) for far in _beginnings(of_large))]
