@@ -32,8 +32,8 @@ class Page(TestClient):
             status = self.ask("status")
         return status
 
-    def listed(self, show="open", name=None, surest_first=False, offset=0):
-        page = self.ask("page", show=show, name=name, surest_first=surest_first, offset=offset)
+    def listed(self, show="open", name=None, order="least_sure", offset=0):
+        page = self.ask("page", show=show, name=name, order=order, offset=offset)
         return [card["number"] for card in page["cards"]]
 
 
@@ -90,7 +90,7 @@ def test_rows_come_in_pages_by_class_and_confidence(predicted):
     page = Page()
     assert page.listed() + page.listed(offset=48) == list(range(60))
     page.ask("decide", labels={58: ["CAT"]})
-    assert page.listed(name="dog", surest_first=True)[:2] == [55, 52]
+    assert page.listed(name="dog", order="surest")[:2] == [55, 52]
     assert page.listed(show="reviewed", name="cat") == [58]
 
 

@@ -50,7 +50,7 @@ def test_disputed_rows_name_the_other_answer_and_come_first_in_review(blurry, cl
     disputed = [number for number, row in enumerate(rows) if row["disputed"]]
     assert len(disputed) == summary["disputed"] > 0
     assert all(rows[n]["disputed"] in {*pets.classes} - {rows[n]["label"]} for n in disputed)
-    cards = Page().ask("page", show="open", name=None, surest_first=False, offset=0)["cards"]
+    cards = Page().ask("page", show="open", name=None, order="least_sure", offset=0)["cards"]
     assert sorted(card["number"] for card in cards[: len(disputed)]) == disputed
 
 

@@ -21,13 +21,14 @@ from manyshot.core.replacing import check_writable, file_stamp, replacing
 from manyshot.core.streams import chunks
 from manyshot.core.task import Example, Prediction, Status, Task
 from manyshot.inputs.tables.writing import check_output
-from manyshot.jobs.result import Interrupted, Result
+from manyshot.jobs.result import Interrupted, Maps, Result
 from manyshot.jobs.run import Run, pending
 from manyshot.labelers.factory import source_of
 from manyshot.labelers.interface import Plan
 from manyshot.labels.predictions import PredictedRows, marks_for
 from manyshot.labels.renewing import LastTable, write_run
 from manyshot.labels.table import LabelTable, certified_path
+from manyshot.store.database import store_folder
 from manyshot.trust.assessment import Assessment
 from manyshot.trust.collection_record import write_record
 
@@ -50,6 +51,8 @@ class Destination:
     """Whether a person's labels are carried over from the last table, or else stop the run."""
     examples: Sequence[Example] = ()
     """Those whose labels hold for the items that they are among."""
+    maps_by_row: dict[int, str | None] = field(default_factory=dict)
+    """What the store keeps each row's oddness map under, where the record cannot say."""
     _last: LastTable | None = field(default=None, init=False)
 
     def check(self) -> None:
@@ -101,7 +104,9 @@ class Destination:
             _set_aside_a_void_certificate(self.path)
         summary = self._heading(task) | run.summary() | assessment.summary
         summary |= (extra or {}) | {"output": str(self.path) if sheet else None}
-        result = Result(summary, rows, sheet)
+        close, store = assessment.record.closeness, store_folder(self.settings.store).absolute()
+        maps = Maps(store, close.maps if close else None, self.maps_by_row)
+        result = Result(summary, rows, sheet, maps)
         if isinstance(stopper, KeyboardInterrupt):
             raise Interrupted(result)
         return result

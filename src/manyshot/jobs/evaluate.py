@@ -4,7 +4,7 @@ import logging
 import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -113,7 +113,12 @@ def evaluate_job(
     facts: Json = {"folds": len(splits)} if truth is None else {}
     seen = plans[0].observed()
     if truth is None:  # The images are the examples, of which each plan saw one fold.
-        seen = Observations(seen.held_out, closeness=seen.closeness)
+        for plan, split in zip(plans, splits, strict=True):
+            close = plan.observed().closeness
+            destination.maps_by_row |= dict.fromkeys(split.tested, close.maps if close else None)
+        # Each fold has a bank of its own, so none is the table's.
+        close = seen.closeness and replace(seen.closeness, maps=None, bank=())
+        seen = Observations(seen.held_out, closeness=close)
     assessment = assess(task, items, run.predictions, trust, seen, are_examples=truth is None)
     if run.stopped_by:  # Pending rows would count as wrong, and say nothing of the model.
         return destination.deliver(task, run, assessment, facts)

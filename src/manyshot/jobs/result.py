@@ -2,19 +2,36 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from manyshot.core.items import Item
+from manyshot.core.errors import InputError
+from manyshot.core.items import Item, key_or_fault
 from manyshot.labels.predictions import PredictedRows
+from manyshot.labels.row import ODDNESS
 from manyshot.labels.table import Sheet
+from manyshot.store import Store
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
 _SCORES = ("balanced_accuracy", "accuracy", "macro_f1")
+
+
+@dataclass(frozen=True)
+class Maps:
+    """Where a run left its images' oddness maps."""
+
+    store: Path
+    name: str | None
+    by_row: Mapping[int, str | None]
+    """In place of `name`, where each fold had a bank of its own."""
 
 
 class Result:
@@ -24,10 +41,14 @@ class Result:
     """
 
     def __init__(
-        self, summary: dict[str, Any], rows: PredictedRows, written: Sheet | None = None
+        self,
+        summary: dict[str, Any],
+        rows: PredictedRows,
+        written: Sheet | None = None,
+        maps: Maps | None = None,
     ) -> None:
         self.summary = summary
-        self._rows, self._written = rows, written
+        self._rows, self._written, self._maps = rows, written, maps
 
     @cached_property
     def table(self) -> DataFrame:
@@ -39,9 +60,32 @@ class Result:
         columns: dict[str, Any] = {name: [row[n] for row in cells] for n, name in enumerate(names)}
         # Images that were given in memory stay so, which lets the table serve as examples.
         columns[names[0]] = list(map(_as_given, self._rows.items))
-        for name in ("confidence", *sheet.score_columns):
+        for name in ("confidence", *{ODDNESS} & {*self._rows.marks}, *sheet.score_columns):
             columns[name] = np.array(columns[name], dtype=float)
         return pd.DataFrame(columns)
+
+    def heat_map(self, row: int) -> NDArray[np.float32]:
+        """How unlike the ordinary examples each pixel's patch is, from 0 for the same.
+
+        `row` is a position in `table`, and the array is the upright image's (height, width).
+        """
+        from manyshot.encoders.encoder import stored_map
+        from manyshot.report.spots import spread_over
+
+        count, maps = len(self._rows.items), self._maps
+        if not isinstance(row, int | np.integer) or not -count <= row < count:
+            raise InputError(f"heat_map takes a row's position, from 0 to {count - 1}.")
+        item, answer = self._rows.items[row := int(row) % count], self._rows.predictions[row]
+        if not answer.status.answered:
+            raise InputError(f"{item.name} has no heat map, since it is {answer.status.value}.")
+        name = maps and maps.by_row.get(row, maps.name)
+        if not (maps and name) or (answer.where is None and answer.oddness is None):
+            raise InputError("This run made no heat maps; pass where=True.")
+        with Store(maps.store) as store:
+            found = isinstance(key := key_or_fault(item), str) and stored_map(store, name, key)
+        if not found:
+            raise InputError(f"{item.name} or the store has changed since the run; label it again.")
+        return spread_over(found, found.size)
 
     def __repr__(self) -> str:
         shown = ("model", "items", "labelled", *_SCORES, "cost_usd")

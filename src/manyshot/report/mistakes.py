@@ -9,9 +9,9 @@ from manyshot.core.errors import UnreadableImage
 from manyshot.core.items import Item, Question
 from manyshot.core.task import Example, Labels, Prediction, Status
 from manyshot.core.wording import counted, percent, whole
-from manyshot.images.pictures import to_picture
 from manyshot.inputs.tables.locating import paths_from
 from manyshot.report.content import Bar, Bars, Card, Column, Matrix, ReportRow, ReportTable, Section
+from manyshot.report.spots import marked_picture
 from manyshot.report.unfamiliar_groups import Group, consequence, description, finding
 from manyshot.stats.arrays import Counts
 from manyshot.stats.metrics import Outcomes
@@ -99,9 +99,10 @@ def mistake_section(
     name_of = item_names(folder)
     rows = [answer_row(name_of(test.item), test, prediction) for test, prediction in wrong]
     cards = [_card(*answer) for answer in wrong[:_MOST_CARDS]]
+    has_boxes = any(prediction.where for _, prediction in wrong)
     return Section(
         "Most confident mistakes",
-        _how_many(len(wrong), len(cards)),
+        _how_many(len(wrong), len(cards)) + " A box marks each image's oddest spot." * has_boxes,
         tables=[ReportTable("mistakes", rows, ())] if rows else [],
         cards=cards[:_CARDS_IN_VIEW],
         more_cards=cards[_CARDS_IN_VIEW:],
@@ -153,7 +154,7 @@ def _card(test: Example, prediction: Prediction) -> Card:
         return Card(content.text, lines)
     lines.append(Path(test.item.name).name)
     try:
-        return Card(to_picture(test.item, _THUMBNAIL_EDGE), lines)
+        return Card(marked_picture(test.item, _THUMBNAIL_EDGE, prediction.where), lines)
     except UnreadableImage as error:
         return Card(f"This image can no longer be read: {error}.", lines)
 

@@ -7,19 +7,22 @@ import logging
 import random
 import threading
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import product
 
 import numpy as np
 
 from manyshot.core.errors import InputError, ManyshotError
-from manyshot.core.items import Item
+from manyshot.core.items import Item, key_or_fault
 from manyshot.core.options import TaskOptions
 from manyshot.core.progress import Progress, no_progress
 from manyshot.core.summary import Json
 from manyshot.core.task import Example, Labels, Task
 from manyshot.encoders.images import features_of
 from manyshot.encoders.presets import ModelCache
+from manyshot.encoders.tower import Stage
 from manyshot.images.decoding import pattern_of
 from manyshot.inputs.labelled import LabelledRow, LabelledSet
 from manyshot.inputs.sampling import assign_folds
@@ -56,6 +59,9 @@ class Lesson:
     sets: list[LabelledSet]
     dropped: list[str]
     """Classes that were made on the page, and have lost their last example."""
+    bank: Sequence[str]
+    """The members of the table's bank."""
+    overruled: list[Item]
 
     @classmethod
     def of(cls, session: Session) -> "Lesson":
@@ -65,9 +71,18 @@ class Lesson:
         classes = {name: session.listed.get(name, "") for name in session.classes}
         kept = {name: text for name, text in classes.items() if name not in unused}
         settings = replace(session.options, classes=kept, multi_label=multi_label)
-        return cls(settings, sets, [name for name in classes if name in unused])
+        if session.has_oddness or session.closeness.false_alarms:
+            settings = replace(settings, allow_unknown=True)
+        dropped = [name for name in classes if name in unused]
+        return cls(settings, sets, dropped, session.closeness.bank, session.overruled())
 
-    def task_and_examples(self, labeler: LocalLabeler) -> tuple[Task, list[Example]]:
+    def prepare(self, labeler: LocalLabeler) -> tuple[Task, list[Example]]:
+        """Give the labeler the table's bank, so that it looks closely at no row again.
+
+        A member with a new label, such as a defect among the good examples, must leave the bank.
+        """
+        gone = {*map(key_or_fault, self.overruled)} if self.bank else set()
+        labeler.kept_bank = [key for key in self.bank if key not in gone]
         sets = [replace(one, rows=list(filter(_is_unchanged, one.rows))) for one in self.sets]
         if not (sets := [one for one in sets if one.rows]):
             raise InputError(
@@ -139,17 +154,27 @@ def suspects(
     if not any(example.item.group for example in examples):
         examples = in_bursts(examples, find_bursts(task, examples, labeler, progress))
     folds, doubts = assign_folds(examples, _FOLDS, seed), []
-    for fold in set(folds):
-        progress("Cross-validating", fold, _FOLDS)
-        held = [e for e, chosen in zip(examples, folds, strict=True) if chosen == fold]
-        rest = [e for e, chosen in zip(examples, folds, strict=True) if chosen != fold]
+    # Holding out a member would change the bank, so members are judged by the whole image alone.
+    members, from_afar = {*labeler.kept_bank}, copy(labeler)
+    from_afar.stages = [Stage.LAST]
+    trials = list(product(set(folds), (False, True) if members else (False,)))
+    for done, (fold, of_members) in enumerate(trials):
+        progress("Cross-validating", done, len(trials))
+        held, rest = list[Example](), list[Example]()
+        for example, chosen in zip(examples, folds, strict=True):
+            is_member = example.item.key in members
+            if chosen == fold and is_member == of_members:
+                held.append(example)
+            elif chosen != fold or is_member:
+                rest.append(example)
         shown = {name for example in rest for name in example.labels}
-        if len(shown) < 2:
+        if len(shown) < 2 or not held:
             continue
         known = replace(
             task, classes=tuple(n for n in task.classes if n in shown), allow_unknown=False
         )
-        answers = label_all(labeler, known, rest, [e.item for e in held], no_progress)
+        judge = from_afar if of_members else labeler
+        answers = label_all(judge, known, rest, [e.item for e in held], no_progress)
         doubts += [
             (answer.confidence or 0, example, answer.labels)
             for example, answer in zip(held, answers, strict=True)
@@ -245,7 +270,7 @@ class _Fit:
 
     @classmethod
     def to(cls, lesson: Lesson, labeler: LocalLabeler, progress: Progress) -> "_Fit":
-        task, examples = lesson.task_and_examples(labeler)
+        task, examples = lesson.prepare(labeler)
         classifier, items = labeler.fit(task, examples, progress), [e.item for e in examples]
         features, readable = features_of(labeler.encoders[-1:], items, no_progress)
         centre = features.mean(axis=0)

@@ -13,18 +13,24 @@ from manyshot.core.task import HUMAN, Example, Labels, Status, Task
 from manyshot.inputs.grouping import GROUP, grouped_items
 from manyshot.labelers.example_bursts import find_bursts
 from manyshot.labelers.local import LocalLabeler
-from manyshot.labels.row import DISPUTED, Answer, Row
+from manyshot.labels.row import DISPUTED, ODDNESS, Answer, Row
 from manyshot.labels.table import LabelTable, names_in_cell
 from manyshot.stats.arrays import Indices, Mask
 
 Show = Literal["open", "reviewed", "certified", "all", "examples"]
+Order = Literal["least_sure", "surest", "oddest"]
 
 
 class RowIndex:
     """Selects and counts rows by their state and class, flagged, disputed and least sure first."""
 
     def __init__(
-        self, rows: Sequence[Row], answers: Sequence[Answer], in_table: int, multi_label: bool
+        self,
+        rows: Sequence[Row],
+        answers: Sequence[Answer],
+        in_table: int,
+        multi_label: bool,
+        has_oddness: bool,
     ) -> None:
         """`answers` are from before any decision. The rows after `in_table` are the examples."""
         self._in_table = np.arange(len(rows)) < in_table
@@ -38,7 +44,11 @@ class RowIndex:
         self._human = np.array([answer.source == HUMAN for answer in answers])
         self.flagged = np.flatnonzero([row.is_flagged for row in rows[:in_table]])
         can_wait = [not (row.is_flagged or row.text(DISPUTED)) for row in rows]
-        self._order = np.lexsort(([answer.confidence or 0.0 for answer in answers], can_wait))
+        order = np.lexsort(([answer.confidence or 0.0 for answer in answers], can_wait))
+        self.orders: dict[Order, Indices] = {"least_sure": order, "surest": order[::-1]}
+        if has_oddness:  # A row without one comes last.
+            oddness = np.array([row.number(ODDNESS) for row in rows], dtype=float)
+            self.orders["oddest"] = np.argsort(-oddness, kind="stable")
         self.certified = np.zeros(len(rows), dtype=bool)
         self._current, self._reviewed = self._predicted.copy(), self._human.copy()
 
@@ -53,13 +63,13 @@ class RowIndex:
         labels = (label for label, total in zip(self._codes, totals, strict=True) if total)
         return list(dict.fromkeys(name for label in labels for name in self.names(label)))
 
-    def select(self, show: Show, name: str | None, surest_first: bool) -> Indices:
+    def select(self, show: Show, name: str | None, order: Order) -> Indices:
         wanted = self._shown(show)
         if name is not None:
             codes = [code for label, code in self._codes.items() if name in self.names(label)]
             wanted = wanted & np.isin(self._current, codes)
-        order = self._order[::-1] if surest_first else self._order
-        return np.compress(wanted[order], order)
+        numbers = self.orders.get(order, self.orders["least_sure"])
+        return np.compress(wanted[numbers], numbers)
 
     def counts(self, show: Show) -> Counter[str]:
         totals = np.bincount(self._current[self._shown(show)], minlength=len(self._codes))

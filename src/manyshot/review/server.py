@@ -23,10 +23,11 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from manyshot.core.errors import InputError, ManyshotError
+from manyshot.core.errors import InputError, ManyshotError, StoreError
+from manyshot.encoders.encoder import stored_map
 from manyshot.encoders.presets import ModelCache
 from manyshot.images.decoding import Decoder
-from manyshot.images.pictures import to_picture
+from manyshot.report.spots import marked_picture
 from manyshot.review.assistance import Explainer
 from manyshot.review.mending import rename_class, undo
 from manyshot.review.new_classes import dismiss_group, unfamiliar_group
@@ -34,6 +35,7 @@ from manyshot.review.page_jobs import audit_queue, class_counts, export, open_au
 from manyshot.review.session import Session
 from manyshot.review.tabs import StaleView, View, Whole
 from manyshot.review.worker import Worker
+from manyshot.store import Store
 
 logger = logging.getLogger(__name__)
 
@@ -111,9 +113,18 @@ def create_app(session: Session, token: str) -> ASGIApp:
     decoder = Decoder()
 
     def image(request: Request) -> Response:
-        edge = _LARGE_EDGE if "large" in request.query_params else _THUMBNAIL_EDGE
-        picture = to_picture(session.image(request.path_params["number"]), edge, decoder=decoder)
-        headers = {"cache-control": "private, max-age=3600"}
+        number, asked = request.path_params["number"], request.query_params
+        item, box, heat = session.image(number), None, None
+        # A box says nothing of a file that has been replaced.
+        if "where" in asked and not session.table.has_changed(session.rows[number]):
+            box = session.box(number)
+        if "heat" in asked and (maps := session.closeness.maps):
+            with suppress(StoreError), Store(session.store) as store:
+                heat = stored_map(store, maps, item.key)
+        edge = _LARGE_EDGE if "large" in asked else _THUMBNAIL_EDGE
+        picture = marked_picture(item, edge, box, heat, decoder)
+        # Relabel may change a map. A box is part of the address.
+        headers = {"cache-control": "no-store" if "heat" in asked else "private, max-age=3600"}
         return Response(picture.data, media_type=picture.media_type, headers=headers)
 
     routes = [

@@ -1,6 +1,7 @@
 """The rows of a review, and a person's decisions about them. The page knows a row by number."""
 
 import logging
+import re
 import threading
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -14,7 +15,7 @@ from manyshot.core.options import Options
 from manyshot.core.replacing import file_stamp
 from manyshot.core.streams import Mapped
 from manyshot.core.summary import Json
-from manyshot.core.task import HUMAN, Example
+from manyshot.core.task import HUMAN, Box, Example
 from manyshot.core.wording import counted, useless_flags
 from manyshot.inputs.class_names import ClassIndex
 from manyshot.inputs.labelled import LabelledSet
@@ -23,16 +24,17 @@ from manyshot.inputs.sources import Source
 from manyshot.inputs.task_setup import NO_CLASS, has_several_labels
 from manyshot.jobs.preparing import with_a_range
 from manyshot.labelers.factory import is_local
+from manyshot.labelers.interface import Closeness
 from manyshot.labels.audit import Audit
 from manyshot.labels.certified import set_aside_if_void
 from manyshot.labels.people import Cells, Content, Decision, People
 from manyshot.labels.review_record import Step
-from manyshot.labels.row import DISPUTED, Answer, Row, RowId
+from manyshot.labels.row import DISPUTED, ODDNESS, WHERE, Answer, Row, RowId
 from manyshot.labels.table import FileHashes, LabelTable
 from manyshot.providers.model import PROVIDERS
 from manyshot.review.history import History, change_rows, writing_alone
 from manyshot.review.renaming import Renaming
-from manyshot.review.row_index import Bursts, RowIndex, Show, UnfamiliarGroups
+from manyshot.review.row_index import Bursts, Order, RowIndex, Show, UnfamiliarGroups
 from manyshot.review.starting import Given
 from manyshot.review.tabs import ELSEWHERE, Revisions, Subject, View, Whole
 from manyshot.stats.arrays import Indices
@@ -45,6 +47,7 @@ PAGE_SIZE = 48
 MOST_AT_ONCE = 24
 """How many images are shown side by side, to get one label."""
 _DIGIT_KEYS = 10
+_BOX = re.compile(r"(\d{1,9}),(\d{1,9}),([1-9]\d{0,8}),([1-9]\d{0,8})")
 
 
 class Session:
@@ -178,6 +181,21 @@ class Session:
     def image(self, number: int) -> Item:
         return self.table.item(self._row(number))
 
+    def box(self, number: int) -> Box | None:
+        """That of a run's `where` column. A person's column may have the same name."""
+        cell = self._row(number).text(WHERE) if WHERE in self.table.own_columns else ""
+        return Box(*map(int, found.groups())) if (found := _BOX.fullmatch(cell)) else None
+
+    @property
+    def closeness(self) -> Closeness:
+        """Of the run that wrote the table."""
+        return (self.table.record and self.table.record.closeness) or Closeness()
+
+    @property
+    def has_oddness(self) -> bool:
+        """Whether the run that wrote the table could say that no class fits."""
+        return ODDNESS in self.table.own_columns
+
     def number_of(self, item: Item) -> int:
         """Of the last row about the item, which is the example if there is one."""
         return self._last_number[item.id]
@@ -195,6 +213,11 @@ class Session:
     def undecided_examples(self) -> set[ItemId]:
         numbers = range(len(self.table.rows), len(self.rows))
         return {self._ids[n].item for n in numbers if n not in self.decided}
+
+    def overruled(self) -> list[Item]:
+        """The rows and examples that a person has given another label than they had."""
+        decided = self.decided.items()
+        return [self.image(n) for n, one in decided if not one.agrees_with(self._undecided[n])]
 
     def example_sets(self) -> list[LabelledSet]:
         """The given examples and the human rows, with every decision applied."""
@@ -268,10 +291,13 @@ class Session:
             "drift": record and record.drift,
             "groups": [{"group": g, "images": len(rows)} for g, rows in self.open_groups().items()],
             "has_bursts": self.bursts.are_known,
+            "has_oddness": self.has_oddness,
+            "oddness_threshold": self.closeness.threshold,
+            "has_maps": bool(self.closeness.maps),
         }
 
-    def page(self, show: Show, name: str | None, surest_first: bool, offset: int) -> Json:
-        chosen = self.row_index.select(show, name, surest_first)
+    def page(self, show: Show, name: str | None, order: Order, offset: int) -> Json:
+        chosen = self.row_index.select(show, name, order)
         offset = max(0, offset if offset < len(chosen) else len(chosen) - PAGE_SIZE)
         numbers = chosen[offset : offset + PAGE_SIZE].tolist()
         return {"cards": self.cards(numbers), "offset": offset, "total": len(chosen)}
@@ -306,6 +332,8 @@ class Session:
             "flagged": row.is_flagged,
             "disputed": self.row_index.names(row.text(DISPUTED)),
             "unfamiliar": row.unfamiliar,
+            "oddness": row.number(ODDNESS) if self.has_oddness else None,
+            "where": self.box(number),
             "burst": len(self.bursts.of(number)),
         }
 
@@ -416,7 +444,9 @@ class Session:
             self._numbers[self._ids[number]].append(number)
             if row.content_hash:
                 self._copies[table.content_of(row)].append(number)
-        self.row_index = RowIndex(self.rows, self._undecided, len(table.rows), self.multi_label)
+        self.row_index = RowIndex(
+            self.rows, self._undecided, len(table.rows), self.multi_label, self.has_oddness
+        )
         self.groups = UnfamiliarGroups(table.rows)
         self.decided = dict[int, Answer]()
         self._apply(people.decisions.values())

@@ -9,7 +9,7 @@ from typing import Literal
 
 from manyshot.core.errors import InputError, ManyshotError
 from manyshot.core.items import Item
-from manyshot.core.options import TrustOptions
+from manyshot.core.options import Options, TrustOptions
 from manyshot.core.replacing import file_stamp
 from manyshot.core.summary import Json
 from manyshot.core.task import Example, Task
@@ -20,7 +20,7 @@ from manyshot.labelers.running import collect_all
 from manyshot.labels.predictions import PredictedRows, marks_for
 from manyshot.labels.renewing import LastTable, Renewal
 from manyshot.labels.review_record import Step
-from manyshot.labels.row import FLAGGED
+from manyshot.labels.row import FLAGGED, WHERE
 from manyshot.labels.table import LabelTable
 from manyshot.review import assistance
 from manyshot.review.assistance import Lesson
@@ -67,7 +67,7 @@ class Worker:
         return self._status
 
     def _run(self, work: Work) -> None:
-        options = self._session.options
+        options = _as_labelled(self._session) if work == "relabel" else self._session.options
         do = {
             "first_set": self._first_set,
             "examples": self._examples,
@@ -111,7 +111,7 @@ class Worker:
         session = self._session
         with session.turn():
             lesson, edition = Lesson.of(session), session.edition
-        task, examples = lesson.task_and_examples(labeler)
+        task, examples = lesson.prepare(labeler)
         pairs = assistance.conflicts(labeler, examples, self._report)
         doubted = assistance.suspects(labeler, task, examples, session.options.seed, self._report)
         findings = [
@@ -142,7 +142,7 @@ class Worker:
         with session.turn():
             table, lesson, made = session.table, Lesson.of(session), session.new_classes()
             drawn, given = file_stamp(session.audit.path), session.undecided_examples()
-        task, examples = lesson.task_and_examples(labeler)
+        task, examples = lesson.prepare(labeler)
         items, settings = list(map(table.item, table.rows)), _as_before(table, task)
         plan = labeler.plan(task, examples, items)
         answers = collect_all(plan.run(self._report), len(items), self._report, "Labelling")
@@ -189,6 +189,12 @@ class Worker:
             "dropped": lesson.dropped,
             "copy": replacement.copy_name,
         }
+
+
+def _as_labelled(session: Session) -> Options:
+    """With the `--where` and `--false-alarms` of the run that wrote the table."""
+    rate = session.closeness.false_alarms or session.options.false_alarms
+    return replace(session.options, where=WHERE in session.table.own_columns, false_alarms=rate)
 
 
 def _as_before(table: LabelTable, task: Task) -> TrustOptions:

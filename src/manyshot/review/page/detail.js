@@ -2,7 +2,7 @@
 
 import { $, ask, element, isComposing, pause, percent, shared, view, whole } from "./common.js";
 import { picker } from "./picker.js";
-import { hasLoaded, isBroken, picture, requireLoaded } from "./seen.js";
+import { address, boxOf, hasLoaded, isBroken, picture, requireLoaded } from "./seen.js";
 
 let openings = 0;
 /** What to do on closing. Ticks are kept, however the dialog is closed. */
@@ -19,6 +19,7 @@ function open({ shown, title = "", caption, typed = "", ticked = [], takesDigits
   openings += 1;
   $("shown").replaceChildren(...shown);
   pointedAt = null;
+  $("marks-switch").hidden = true;
   $("detail").ariaLabel = title || "Label this image";
   $("detail-title").textContent = title;
   $("detail-caption").textContent = caption;
@@ -45,7 +46,12 @@ function close() {
 
 export function enlarge(card, { thumbnail, caption, typed, decide }) {
   const cardsFor = (names) => (names.length && requireLoaded(thumbnail), [card]);
-  const { pick } = open({ shown: [picture(card.number, "large")], caption, typed, ticked: card.labels, cardsFor, decide });
+  const marks = [boxOf(card), shared.has_maps && card.state !== "example" && "heat"].filter(Boolean);
+  const extras = () => ["large", ...($("marks").checked ? marks : [])];
+  const image = picture(card.number, ...extras());
+  const { pick, focus } = open({ shown: [image], caption, typed, ticked: card.labels, cardsFor, decide });
+  $("marks-switch").hidden = !marks.length;
+  $("marks").onchange = () => ((image.src = address(card.number, ...extras())), focus());
   if (card.was.length || card.confidence !== null) explain(card, pick).catch((error) => $("why").replaceChildren(element("p", {}, error.message)));
 }
 
@@ -63,7 +69,7 @@ export function showSideBySide(cards, question) {
     chooser.focus();
   };
   const shown = cards.map((card) =>
-    element("button", { ariaPressed: "true", title: card.file, onclick: toggle }, picture(card.number), element("small", {}, card.labels.join(", "))),
+    element("button", { ariaPressed: "true", title: card.file, onclick: toggle }, picture(card.number, boxOf(card)), element("small", {}, card.labels.join(", "))),
   );
   const chosen = () => shown.filter((tile) => tile.ariaPressed === "true");
   // All that are chosen get the label, or none does.
@@ -122,6 +128,7 @@ $("detail").onkeydown = (event) => {
   const step = tiles.length && { ArrowLeft: -1, ArrowRight: 1 }[event.key];
   const from = pointedAt ? tiles.indexOf(pointedAt) : Math.min(0, -step);
   if (step) pointAt(tiles.at((from + step) % tiles.length));
+  else if (event.key === "/" && !$("marks-switch").hidden) event.repeat || $("marks").click();
   else if (event.key === " " && pointedAt) event.repeat || pointedAt.click();
   else if (event.key === " " && !tiles.length) close();
   else return; // Among several images, Space otherwise goes before a name that starts with a digit.

@@ -3,7 +3,7 @@
 import { $, announce, ask, choice, classOf, complain, digitsAreKeys, element, idleKey, inTurn, isComposing, isDigitKey, isForControl, isShortcut, keyOf, notSaved, pause, percent, refresh, reported, shared, singly, view, whole, work } from "./common.js";
 import * as detail from "./detail.js";
 import { isSecondEnter } from "./picker.js";
-import { isBroken, picture, requireLoaded, watch } from "./seen.js";
+import { boxOf, isBroken, picture, requireLoaded, watch } from "./seen.js";
 
 const PAGE_SIZE = 48;
 const STATUSES = { ok: "No class", unknown: "No class fits", pending: "Unlabelled" };
@@ -39,7 +39,7 @@ async function load(from) {
     offset = Math.max(0, from < total ? from : offset);
     cards = await ask("cards", { numbers: listing.numbers.slice(offset, offset + PAGE_SIZE) });
   } else {
-    const query = { show: shared.show, name: filter, surest_first: Boolean($("order").value), offset: from };
+    const query = { show: shared.show, name: filter, order: $("order").value, offset: from };
     ({ cards, offset, total } = await ask("page", query));
   }
   unsaved.clear();
@@ -84,7 +84,9 @@ function noteOn(card, index) {
   return [
     card.state === "certified" ? "Certified" : card.flagged && "Flagged",
     card.unfamiliar && "Unfamiliar",
-    card.confidence !== null && `${percent(card.confidence)} sure`,
+    // Beside a lone class, the confidence only repeats the oddness.
+    card.confidence !== null && !(card.oddness !== null && shared.classes.length < 2) && `${percent(card.confidence)} sure`,
+    card.oddness !== null && `oddness ${card.oddness.toFixed(1)}`,
     card.disputed.length && `the other model said ${card.disputed.join(", ")}`,
   ].filter(Boolean).join(", ");
 }
@@ -101,7 +103,7 @@ function drawCard(card, index) {
       onclick: singly(() => (moveTo(index), (clicked = card))),
       ondblclick: () => clicked === card && enlarge(),
     },
-    picture(card.number),
+    picture(card.number, boxOf(card)),
     card.burst > 1 ? element("i", { title: `One of a burst of ${card.burst}` }, `×${card.burst}`) : "",
     element("b", {}, labelOf(card)),
     element("small", {}, noteOn(card, index) || "\u00a0"),
@@ -125,7 +127,7 @@ function update(changed) {
     cards[index] = changed[at];
     if (listing?.notes && !isSame) listing.notes[offset + index] = ""; // It was about the label that the card had.
     const [old, drawn] = [$("grid").children[index], drawCard(changed[at], index)];
-    drawn.firstChild.replaceWith(old.firstChild); // It has loaded already.
+    if (drawn.firstChild.src === old.firstChild.src) drawn.firstChild.replaceWith(old.firstChild); // It has loaded already.
     drawn.ariaSelected = old.ariaSelected;
     old.replaceWith(drawn);
   });
@@ -226,7 +228,8 @@ function enlarge(typed = "") {
   const card = cards[cursor];
   if (!card) return;
   clicked = null;
-  const caption = `${[labelOf(card), noteOn(card, cursor)].filter(Boolean).join(" · ")}\n${card.file}`;
+  const limit = card.oddness !== null && shared.oddness_threshold !== null ? `\nAn ordinary image's oddness is up to ${shared.oddness_threshold.toFixed(1)}.` : "";
+  const caption = `${[labelOf(card), noteOn(card, cursor)].filter(Boolean).join(" · ")}\n${card.file}${limit}`;
   detail.enlarge(card, { thumbnail: $("grid").children[cursor].firstChild, caption, typed, decide: decideInDialog });
 }
 

@@ -121,6 +121,7 @@ document.addEventListener("overview", () => {
   $("undo").disabled = !shared.can_undo;
   $("undo").title = shared.can_undo ? `Take back ${shared.undoes}` : "";
   $("relabel").disabled = isRelabelling || (!reviewed && !shared.given);
+  $("order").querySelector("[value=oddest]").hidden = !shared.has_oddness;
   $("drift").hidden = !shared.drift || tab === "audit";
   drawGroups(isRelabelling || tab === "audit" ? [] : shared.groups, offerToRelabel);
   document.querySelector("[data-tab=audit]").disabled = !shared.predicted;
@@ -160,6 +161,7 @@ inTurn(async () => {
   [edition, view.drawn] = [shared.edition, view.answered];
   document.querySelector("[data-tab=first_set]").hidden = shared.given > 0;
   $("show").querySelector("[value=examples]").hidden = !shared.given;
+  if (shared.has_oddness && shared.classes.length < 2) $("order").value = "oddest";
   const hasChecksToDo = (await ask("audit_queue")).queue.length > 0;
   // An open audit comes first, so that its checker has not seen the model's answers.
   await open(hasChecksToDo ? "audit" : shared.predicted || shared.given || isUnderWay ? "review" : "first_set");

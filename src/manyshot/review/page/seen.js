@@ -4,11 +4,18 @@ import { element, shared } from "./common.js";
 
 const GLANCE = 250; // Milliseconds.
 
-export function picture(number, size) {
-  const onerror = ({ target }) => (target.alt = "This image is missing or cannot be read");
+/** `extras` are "large", and those that ask for a box or a heat map. */
+export function address(number, ...extras) {
   // In another edition the number is another image's, which the browser's cache must not supply.
-  const query = [size, shared.edition && `edition=${shared.edition}`].filter(Boolean).join("&");
-  return element("img", { src: `image/${number}${query && `?${query}`}`, alt: "", onerror });
+  const query = [...extras, shared.edition && `edition=${shared.edition}`].filter(Boolean).join("&");
+  return `image/${number}${query && `?${query}`}`;
+}
+
+export const boxOf = (card) => card.where && `where=${card.where}`;
+
+export function picture(number, ...extras) {
+  const onerror = ({ target }) => (target.alt = "This image is missing or cannot be read");
+  return element("img", { src: address(number, ...extras), alt: "", onerror });
 }
 
 export const hasLoaded = (image) => image.complete && image.naturalWidth > 0;
