@@ -144,11 +144,13 @@ def test_marks_lie_on_the_upright_image_at_any_size(tmp_path, scale):
     assert warmth[300, 60] > 100 > 15 > warmth[100, 140]
 
 
-def test_a_sound_images_oddest_spot_stays_faint():
+def test_a_faint_spot_glows_only_on_an_image_that_is_odd():
     distances = np.full((5, 5), 0.1, np.float32)
     distances[2, 2] = 0.18
     item, heat = Item(Image.new("RGB", (50, 50), "grey")), OddnessMap(distances, (50, 50))
-    assert 0 < np.abs(pixels_of(marked_picture(item, 100, None, heat).data) - 128).max() < 20
+    sound, odd = (marked_picture(item, 100, None, heat, is_odd=is_so) for is_so in (False, True))
+    assert np.abs(pixels_of(sound.data) - 128).max() < 20
+    assert np.abs(pixels_of(odd.data) - 128).max() > 50
 
 
 @pytest.mark.usefixtures("looks")

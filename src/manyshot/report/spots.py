@@ -11,10 +11,10 @@ from manyshot.encoders.oddness_map import OddnessMap
 from manyshot.images.decoding import Decoder, decode_with_size
 from manyshot.images.pictures import encode, to_picture
 
-_HOTTEST = 3
+_HOTTEST = 2.5
 """In multiples of the median patch's distance, unless a patch is odder. A scale that always ended
 at the image's own oddest patch would make every sound image glow."""
-_YELLOW, _RED, _MOST_OPACITY = (255, 210, 0), (235, 20, 20), 0.6
+_YELLOW, _RED, _MOST_OPACITY = (255, 210, 0), (235, 20, 20), 0.7
 _BOX_COLOUR = (0, 190, 255)
 
 
@@ -24,8 +24,12 @@ def marked_picture(
     box: Box | None,
     heat: OddnessMap | None = None,
     decoder: Decoder | None = None,
+    is_odd: bool = False,
 ) -> Picture:
-    """The upright image with those drawn on it. Raises `UnreadableImage`."""
+    """The upright image with those drawn on it. Raises `UnreadableImage`.
+
+    The map of an image that `is_odd` reaches the hottest colour, however faint its oddest patch.
+    """
     if not (box or heat):
         return to_picture(item, longest_edge, decoder=decoder)
     image, size = decode_with_size(item, longest_edge, decoder)
@@ -34,7 +38,7 @@ def marked_picture(
     width, height = (max(round(side * scale), 1) for side in size)
     image = image.resize((width, height), Image.Resampling.LANCZOS)
     if heat:
-        _tint(image, heat)
+        _tint(image, heat, 1 if is_odd else _HOTTEST)
     if box:
         _outline(image, box, scale)
     return encode(image, try_lossless=False)
@@ -45,11 +49,11 @@ def spread_over(heat: OddnessMap, size: tuple[int, int]) -> NDArray[np.float32]:
     return np.array(Image.fromarray(heat.distances).resize(size, Image.Resampling.BILINEAR))
 
 
-def _tint(image: Image.Image, heat: OddnessMap) -> None:
+def _tint(image: Image.Image, heat: OddnessMap, hottest: float) -> None:
     median = np.median(heat.distances)
-    ends = median, max(_HOTTEST * median, heat.distances.max())
+    ends = median, max(hottest * median, heat.distances.max())
     shares = np.interp(spread_over(heat, image.size), ends, [0, 1])
-    levels = Image.fromarray((255 * shares**2).astype(np.uint8))  # Squared, so that noise fades.
+    levels = Image.fromarray((255 * shares**3).astype(np.uint8))  # Cubed, so that noise fades.
     yellow, red = (Image.new("RGB", image.size, colour) for colour in (_YELLOW, _RED))
     opacity = levels.point(lambda level: level * _MOST_OPACITY)
     image.paste(Image.composite(red, yellow, levels), mask=opacity)

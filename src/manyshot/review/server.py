@@ -122,7 +122,7 @@ def create_app(session: Session, token: str) -> ASGIApp:
             with suppress(StoreError), Store(session.store) as store:
                 heat = stored_map(store, maps, item.key)
         edge = _LARGE_EDGE if "large" in asked else _THUMBNAIL_EDGE
-        picture = marked_picture(item, edge, box, heat, decoder)
+        picture = marked_picture(item, edge, box, heat, decoder, session.is_odd(number))
         # Relabel may change a map. A box is part of the address.
         headers = {"cache-control": "no-store" if "heat" in asked else "private, max-age=3600"}
         return Response(picture.data, media_type=picture.media_type, headers=headers)

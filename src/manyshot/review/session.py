@@ -186,6 +186,11 @@ class Session:
         cell = self._row(number).text(WHERE) if WHERE in self.table.own_columns else ""
         return Box(*map(int, found.groups())) if (found := _BOX.fullmatch(cell)) else None
 
+    def is_odd(self, number: int) -> bool:
+        """Whether the row is odder than an ordinary image may be."""
+        oddness, threshold = self._row(number).number(ODDNESS), self.closeness.threshold
+        return oddness is not None and threshold is not None and oddness > threshold
+
     @property
     def closeness(self) -> Closeness:
         """Of the run that wrote the table."""
