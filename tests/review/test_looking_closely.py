@@ -144,13 +144,16 @@ def test_marks_lie_on_the_upright_image_at_any_size(tmp_path, scale):
     assert warmth[300, 60] > 100 > 15 > warmth[100, 140]
 
 
-def test_a_faint_spot_glows_only_on_an_image_that_is_odd():
+@pytest.mark.parametrize(
+    ("peak", "is_odd", "is_red"),
+    [(0.18, None, False), (0.4, None, True), (0.18, True, True), (0.4, False, False)],
+)
+def test_a_map_reaches_red_only_with_cause(peak, is_odd, is_red):
     distances = np.full((5, 5), 0.1, np.float32)
-    distances[2, 2] = 0.18
+    distances[2, 2] = peak
     item, heat = Item(Image.new("RGB", (50, 50), "grey")), OddnessMap(distances, (50, 50))
-    sound, odd = (marked_picture(item, 100, None, heat, is_odd=is_so) for is_so in (False, True))
-    assert np.abs(pixels_of(sound.data) - 128).max() < 20
-    assert np.abs(pixels_of(odd.data) - 128).max() > 50
+    red, green, _ = pixels_of(marked_picture(item, 100, None, heat, is_odd=is_odd).data)[50, 50]
+    assert red - green > 100 if is_red else 0 < red - green < 35
 
 
 @pytest.mark.usefixtures("looks")

@@ -14,6 +14,7 @@ from manyshot.images.pictures import encode, to_picture
 _HOTTEST = 2.5
 """In multiples of the median patch's distance, unless a patch is odder. A scale that always ended
 at the image's own oddest patch would make every sound image glow."""
+_HOTTEST_IF_ORDINARY = 0.7
 _YELLOW, _RED, _MOST_OPACITY = (255, 210, 0), (235, 20, 20), 0.7
 _BOX_COLOUR = (0, 190, 255)
 
@@ -24,11 +25,11 @@ def marked_picture(
     box: Box | None,
     heat: OddnessMap | None = None,
     decoder: Decoder | None = None,
-    is_odd: bool = False,
+    is_odd: bool | None = None,
 ) -> Picture:
     """The upright image with those drawn on it. Raises `UnreadableImage`.
 
-    The map of an image that `is_odd` reaches the hottest colour, however faint its oddest patch.
+    Where it is known whether the image `is_odd`, its map reaches red if and only if it is.
     """
     if not (box or heat):
         return to_picture(item, longest_edge, decoder=decoder)
@@ -38,7 +39,7 @@ def marked_picture(
     width, height = (max(round(side * scale), 1) for side in size)
     image = image.resize((width, height), Image.Resampling.LANCZOS)
     if heat:
-        _tint(image, heat, 1 if is_odd else _HOTTEST)
+        _tint(image, heat, is_odd)
     if box:
         _outline(image, box, scale)
     return encode(image, try_lossless=False)
@@ -49,10 +50,11 @@ def spread_over(heat: OddnessMap, size: tuple[int, int]) -> NDArray[np.float32]:
     return np.array(Image.fromarray(heat.distances).resize(size, Image.Resampling.BILINEAR))
 
 
-def _tint(image: Image.Image, heat: OddnessMap, hottest: float) -> None:
+def _tint(image: Image.Image, heat: OddnessMap, is_odd: bool | None) -> None:
     median = np.median(heat.distances)
-    ends = median, max(hottest * median, heat.distances.max())
-    shares = np.interp(spread_over(heat, image.size), ends, [0, 1])
+    ends = median, max(heat.distances.max(), 0 if is_odd else _HOTTEST * median)
+    most = _HOTTEST_IF_ORDINARY if is_odd is False else 1
+    shares = np.interp(spread_over(heat, image.size), ends, [0, 1]).clip(max=most)
     levels = Image.fromarray((255 * shares**3).astype(np.uint8))  # Cubed, so that noise fades.
     yellow, red = (Image.new("RGB", image.size, colour) for colour in (_YELLOW, _RED))
     opacity = levels.point(lambda level: level * _MOST_OPACITY)

@@ -186,10 +186,10 @@ class Session:
         cell = self._row(number).text(WHERE) if WHERE in self.table.own_columns else ""
         return Box(*map(int, found.groups())) if (found := _BOX.fullmatch(cell)) else None
 
-    def is_odd(self, number: int) -> bool:
-        """Whether the row is odder than an ordinary image may be."""
+    def is_odd(self, number: int) -> bool | None:
+        """Whether the row is odder than an ordinary image may be, if the run could tell."""
         oddness, threshold = self._row(number).number(ODDNESS), self.closeness.threshold
-        return oddness is not None and threshold is not None and oddness > threshold
+        return None if oddness is None or threshold is None else oddness > threshold
 
     @property
     def closeness(self) -> Closeness:
