@@ -152,7 +152,7 @@ def test_a_map_reaches_red_only_with_cause(peak, is_odd, is_red):
     distances = np.full((5, 5), 0.1, np.float32)
     distances[2, 2] = peak
     item, heat = Item(Image.new("RGB", (50, 50), "grey")), OddnessMap(distances, (50, 50))
-    red, green, _ = pixels_of(marked_picture(item, 100, None, heat, is_odd=is_odd).data)[50, 50]
+    red, green, _ = pixels_of(marked_picture(item, 400, None, heat, is_odd=is_odd).data)[200, 200]
     assert red - green > 100 if is_red else 0 < red - green < 35
 
 

@@ -51,8 +51,8 @@ def spread_over(heat: OddnessMap, size: tuple[int, int]) -> NDArray[np.float32]:
 
 
 def _tint(image: Image.Image, heat: OddnessMap, is_odd: bool | None) -> None:
-    median = np.median(heat.distances)
-    ends = median, max(heat.distances.max(), 0 if is_odd else _HOTTEST * median)
+    median, peak = float(np.median(heat.distances)), float(heat.distances.max())
+    ends = median, max(peak, 0 if is_odd else _HOTTEST * median)
     most = _HOTTEST_IF_ORDINARY if is_odd is False else 1
     shares = np.interp(spread_over(heat, image.size), ends, [0, 1]).clip(max=most)
     levels = Image.fromarray((255 * shares**3).astype(np.uint8))  # Cubed, so that noise fades.
