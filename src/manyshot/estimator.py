@@ -96,6 +96,8 @@ class ManyshotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         columns = {str(name): column for column, name in enumerate(classes)}
         if odd := columns.keys() ^ set(task.classes):
             raise InputError(f"The class {min(odd)!r} must be in y and in classes, spelt one way.")
+        if task.allow_unknown:
+            raise InputError("y has only one class; to find images unlike it, use manyshot.label.")
         options = with_a_range(options, pool := examples_for(task, sets))
         self._learn(options, task, examples_to_offer(task, on_the_range(pool, options), options))
         self.classes_, self._columns = classes, columns
@@ -140,7 +142,9 @@ class ManyshotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         options = Options.named({"multi_label": False} | named | others)
         if options.multi_label or options.allow_unknown or options.dry_run:
             raise InputError("For multi_label, allow_unknown or dry_run, use manyshot.label.")
-        if unused := options.given("catch", "label_groups", "group_by", "tune"):
+        if unused := options.given(
+            "catch", "label_groups", "group_by", "tune", "where", "false_alarms"
+        ):
             raise InputError(f"The estimator has no use for {unused[0]}; use manyshot.label.")
         return options
 

@@ -64,8 +64,8 @@ def with_a_group(pets, monkeypatch):
     """Any run finds that the first three images are a group."""
     assess = label.assess
 
-    def with_groups(task, items, predictions, *more):
-        found = assess(task, items, predictions, *more)
+    def with_groups(task, items, predictions, *more, **named):
+        found = assess(task, items, predictions, *more, **named)
         for number in range(3):
             predictions[number] = replace(predictions[number], unfamiliar=1)
         group = {"group": 1, "images": 3, "labelled_as": {"cat": 1, "<dog>": 2}}

@@ -69,7 +69,8 @@ def test_a_table_reads_the_same_however_it_was_saved(load, text):
         ("image,label\n,cat\n", "line 2: the image cell is empty"),
         ("image,label\na.png,cat\na.png,dog\n", "labelled both cat and dog"),
         ("image,label\nx.png,cat\ny.png,dog\n", "None of the examples"),
-        ("image,label\na.png,cat\n", "only class"),
+        ("image,label\na.png,cat\nb.png,\n", "only class .* leaves 1 image without a label"),
+        ("image,colour\na.png,red\n", "only class .* may be no label"),
         ("image,cat,dog\na.png,1,0\nb.png,?,1\n", "line 3: the column 'cat' holds '.'"),
     ],
 )

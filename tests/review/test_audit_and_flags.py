@@ -101,7 +101,7 @@ def test_flags_on_most_rows_are_said_to_be_of_no_use(pets, cli):
 def test_with_every_row_flagged_no_sample_is_suggested_or_drawn(pets, cli):
     mark(range(300))
     assert cli(*CERTIFY, "--max-error", 0.2, "--json").json["suggested_draw"] is None
-    assert "Every label is flagged" in cli(*CERTIFY, "--max-error", 0.2, "--draw", 300).err
+    assert "Every row is flagged" in cli(*CERTIFY, "--max-error", 0.2, "--draw", 300).err
 
 
 def test_once_every_row_is_reviewed_the_bound_on_misses_is_their_share(pets, cli):

@@ -10,7 +10,7 @@ from typing import Any
 from manyshot.core.terminal import printable
 from manyshot.core.wording import abridged, counted, dollars, in_points, percent, useless_flags
 from manyshot.report import unfamiliar_groups
-from manyshot.report.headline import score_sentences, tested_mix
+from manyshot.report.headline import score_sentences, scores_one_class, tested_mix
 
 EXIT_WITH_FAILURES, EXIT_STOPPED = 3, 4
 
@@ -45,7 +45,9 @@ def show_fit(s: Summary, as_json: bool) -> None:
         f"{counted(s['classes'], 'class')}: {abridged(s['class_names'])}.",
         *_escalation(s),
         *(_spending(s) if "requests" in s else ()),
-        f"Its confidence is {basis}.",
+        *_closer_look(s),
+        *_threshold(s),
+        *([] if _has_one_class(s) else [f"Its confidence is {basis}."]),
         f"Wrote {s['output']}",
         f"Next: {shlex.join(['manyshot', 'label', 'IMAGES', '--model', s['output']])}",
     ]
@@ -137,7 +139,9 @@ def _outcome(s: Summary) -> Iterator[str]:
         yield f"Every image was forced into a class; {where}--allow-unknown lets none fit."
     if is_scored := "std" in s:
         yield from _scores(s)
-    if s.get("mean_confidence") is not None:
+    else:
+        yield from _unknown(s)
+    if s.get("mean_confidence") is not None and not _has_one_class(s):
         mix = f", for {tested_mix(s)}" if is_scored else ""
         if mix and s.get("class_mix_basis") == "given":
             mix += "; each row's is weighed by the mix that you gave"
@@ -154,7 +158,40 @@ def _outcome(s: Summary) -> Iterator[str]:
         yield "For the predictions and a report with plots, add -o DIR."
 
 
+def _has_one_class(s: Summary) -> bool:
+    return s.get("classes") == 1 and not s["multi_label"]
+
+
+def _threshold(s: Summary) -> Iterator[str]:
+    if (threshold := s.get("oddness_threshold")) is not None:
+        yield (
+            f"An image is unknown above an oddness of {threshold:.2f}, as about "
+            f"{100 * s['false_alarms']:g}% of ordinary ones are; --false-alarms sets that share."
+        )
+
+
+def _unknown(s: Summary) -> Iterator[str]:
+    if "false_alarms" not in s or not (rows := s["labelled"] + s["statuses"].get("unknown", 0)):
+        return
+    yield from _threshold(s)
+    if s["oddness_threshold"] is not None:
+        by_chance = rows * s["false_alarms"]
+        yield (
+            f"Unknown: {rows - s['labelled']:,} of {rows:,}. If all were ordinary, that rate alone "
+            f"would give about {by_chance:,.{int(by_chance < 10)}f} false alarms."
+        )
+    yield "Sort by the column oddness, highest first, to see the most unusual images."
+
+
+def _closer_look(s: Summary) -> Iterator[str]:
+    if s.get("looked_closely"):
+        yield "It looks closely, comparing each image's patches with those of the examples."
+
+
 def _local_work(s: Summary) -> Iterator[str]:
+    yield from _closer_look(s)
+    if _has_one_class(s):  # There is no second route, and nothing to learn.
+        return
     if s.get("small_encoder_only"):
         rest = f"{s['both_encoders']:,} also needed" if s["both_encoders"] else "none needed"
         yield f"The small encoder alone labelled {s['small_encoder_only']:,}; {rest} the large one."
@@ -291,9 +328,13 @@ def _live_or_batch(s: Summary) -> str:
 
 
 def _collection(s: Summary) -> Iterator[str]:
+    if _has_one_class(s) and s["drift"]:
+        yield "As a whole, these images are unlike the examples. If the camera or the light has"
+        yield "changed, there are more false alarms than asked for; add examples taken like them."
     if not s.get("label_counts") or not s["labelled"]:
         return
-    if "folds" not in s:  # The examples are no collection, and their own mix is known.
+    # The examples are no collection, and their own mix is known.
+    if "folds" not in s and not _has_one_class(s):
         yield from _classes(s)
     if "groups_labelled" in s:
         yield (
@@ -406,9 +447,10 @@ def _scores(s: Summary) -> Iterator[str]:
     name, value = ("Accuracy", s["accuracy"]) if "accuracy" in s else ("Macro-F1", s["macro_f1"])
     form = ".1%" if "accuracy" in s else ".3f"
     yield from score_sentences(s)
-    if value < s["majority_baseline"]:
-        yield "Always giving the commonest answer would score higher, so judge by class."
-    yield from _by_class(s)
+    if not scores_one_class(s):
+        if value < s["majority_baseline"]:
+            yield "Always giving the commonest answer would score higher, so judge by class."
+        yield from _by_class(s)
     if "against" in s:
         yield from _comparison(s["against"], name, form)
 

@@ -19,6 +19,7 @@ from manyshot.core.options import (
     Options,
 )
 from manyshot.core.paths import as_path
+from manyshot.core.task import NO_CLASS
 from manyshot.core.terminal import printable
 from manyshot.core.wording import abridged, counted, percent, upper_limit
 
@@ -208,7 +209,7 @@ def _plan(s: Summary, table: str) -> Iterator[str]:
     ]
     yield from display.table([("Rows to check", "Certified, on average", "8 times in 10"), *rows])
     if s["not_certifiable"]:
-        rest = counted(s["not_certifiable"], "flagged or unfamiliar row")
+        rest = counted(s["not_certifiable"], "flagged, unfamiliar or unknown row")
         yield f"No audit certifies the {rest}, which a person must see."
     yield from filter(None, [s["useless_flags"]])
     if not s["has_confidences"]:
@@ -252,7 +253,8 @@ def _misses(s: Summary) -> Iterator[str]:
     yield from display.table(
         [("True class", "Checks given another label", "Share, at most"), *rows]
     )
-    yield from filter(None, [s.get("catch", {}).get("finding"), s["useless_flags"]])
+    yield from (s[key]["finding"] for key in ("no_class", "catch") if key in s)
+    yield from filter(None, [s["useless_flags"]])
 
 
 def _checking(s: Summary, table: str) -> Iterator[str]:
@@ -281,7 +283,7 @@ def _certificate(s: Summary, table: str) -> Iterator[str]:
     yield from display.table([("Class", "Certified", "Coverage", "Checks wrong"), *rows])
     if len(classes) > len(rows):
         yield f"These are the least covered; {len(classes) - len(rows):,} more are in --json."
-    if not s["per_class"]:
+    if not s["per_class"] and len(s["classes"].keys() - {NO_CLASS}) > 1:
         yield "The bound is on all classes together, so one class may be worse (see --per-class)."
     yield from _misses(s)
     yield (
@@ -291,7 +293,8 @@ def _certificate(s: Summary, table: str) -> Iterator[str]:
     if s["for_review"]:
         yield f"{counted(s['for_review'], 'row')} left for: manyshot review {table}"
     if s["must_be_seen"]:
-        yield f"{s['must_be_seen']:,} of those are flagged or unfamiliar, which no audit certifies."
+        kinds = "flagged, unfamiliar or unknown"
+        yield f"{s['must_be_seen']:,} of those are {kinds}, which no audit certifies."
     if s["next_round"]:
         yield f"{s['next_round']['finding']} To draw it, add --draw {s['next_draw']}."
     yield f"Wrote {s['output']}"

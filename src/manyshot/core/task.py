@@ -8,6 +8,8 @@ from typing import NamedTuple
 from manyshot.core.items import Item
 
 HUMAN = "human"
+NO_CLASS = "(no class)"
+"""Where it needs a name, the label of an item that fits none of the task's classes."""
 
 Labels = tuple[str, ...]
 """One class name, or in a multi-label task any number of them, in the task's order."""

@@ -49,6 +49,8 @@ class LabelledSet:
     """The user named the place with a flag."""
     is_own: bool = False
     """It is a table that manyshot wrote."""
+    loose: int = 0
+    """How many of its images lie outside any class folder."""
     alternatives: list[Way] = field(default_factory=list)
     """Where else the labels might be."""
 
@@ -87,7 +89,8 @@ def joined_splits(
         origin += f" but not {abridged(others)}"
     declared = list(dict.fromkeys(one for part in taken for one in part.declared))
     rows = [row for part in taken for row in part.rows]
-    return replace(taken[0], name=name, rows=rows, declared=declared, origin=origin)
+    loose = sum(part.loose for part in taken)
+    return replace(taken[0], name=name, rows=rows, declared=declared, origin=origin, loose=loose)
 
 
 def _absolute(path: AnyPath) -> str:

@@ -18,7 +18,7 @@ from manyshot.core.errors import InputError, UnreadableImage
 from manyshot.core.items import Item
 from manyshot.core.options import ReadSettings
 from manyshot.core.paths import is_remote
-from manyshot.core.task import Status
+from manyshot.core.task import NO_CLASS, Status
 from manyshot.core.wording import abridged, counted
 from manyshot.images.decoding import decode
 from manyshot.images.signatures import has_image_suffix
@@ -27,6 +27,7 @@ from manyshot.inputs.label_cells import is_record
 from manyshot.inputs.labelled import LabelledRow, LabelledSet
 from manyshot.inputs.tables.doubts import Doubt, NoLabels, is_trial, logger, ways_with
 from manyshot.inputs.tables.vocabulary import (
+    can_stand_alone,
     gives_no_verdict,
     kind_of,
     mask_words_in,
@@ -83,10 +84,28 @@ def plausible(found: LabelledSet, settings: ReadSettings) -> LabelledSet:
     return found
 
 
+def require_meant_alone(found: LabelledSet) -> None:
+    """With no second class, a source must say that it has labels, and give one to every image."""
+    if found.is_own or found.is_chosen or not (names := found.classes):
+        return
+    if bare := found.loose + sum(row.status is Status.OK and not row.names for row in found.rows):
+        fault = f"it leaves {counted(bare, 'image')} without a label"
+    elif found.is_guessed and (words_in(found.column) or not can_stand_alone(names[0])):
+        fault = f"that comes from {found.origin}, and may be no label"
+    else:
+        return
+    raise InputError(
+        f"The only class in {found.name} is {names[0]!r}, and {fault}. Give examples of another "
+        "class too; or to find the images that are unlike these, pass --allow-unknown."
+    )
+
+
 def without_a_label(counts: Counter[str], source: str, settings: ReadSettings) -> set[str]:
     """Those of the names that are placeholders, and that `--classes` does not list."""
     listed = listed_classes(settings.classes)
     names = {name for name in placeholders_among(counts) if fold(name) not in listed}
+    if NO_CLASS in counts and not settings.is_truth:
+        names.add(NO_CLASS)
     if names:
         logger.warning(
             "Left out %s of %s under %s, which is no class unless --classes lists it.",
@@ -203,6 +222,7 @@ def _refuse_odd_names(found: LabelledSet) -> None:
     """One that is written unlike the rest, or that does not sound like a class."""
     names = found.classes
     odd = [name for name in names if _SET_APART.fullmatch(name) or gives_no_verdict(name)]
+    odd = [name for name in odd if name != NO_CLASS]
     if "0" in names and [name for name in names if name.startswith("-")] == ["-1"]:
         odd.append("-1")
     if odd and len(odd) < len(names) / 2:

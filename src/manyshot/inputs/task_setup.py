@@ -1,7 +1,7 @@
 """From labels as written to a task, its examples and its truth, and saying what they are."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from itertools import chain
 
@@ -9,16 +9,14 @@ from manyshot.core.errors import InputError, UnreadableImage
 from manyshot.core.items import Item, ItemId, Question
 from manyshot.core.options import TaskOptions
 from manyshot.core.streams import READERS, map_ahead
-from manyshot.core.task import HUMAN, Example, Labels, Status, Task
-from manyshot.core.wording import counted
+from manyshot.core.task import HUMAN, NO_CLASS, Example, Labels, Status, Task
+from manyshot.core.wording import abridged, counted
 from manyshot.images.decoding import opened
 from manyshot.inputs.class_names import ClassIndex, fold, loosely, read_classes, split_label
 from manyshot.inputs.labelled import LabelledRow, LabelledSet
 from manyshot.inputs.listing import natural_order
+from manyshot.inputs.plausibility import require_meant_alone
 from manyshot.inputs.tables.doubts import logger
-
-NO_CLASS = "(no class)"
-"""In scoring, the label of an item that fits none of the task's classes."""
 
 CORRECTIONS = ".corrections.csv"
 
@@ -56,6 +54,9 @@ def define_task(
             f"The only class is {classes[0]!r}; give examples of it, name two classes or more, "
             "or use --allow-unknown."
         )
+    if is_alone and not (settings.allow_unknown or described):
+        for labelled in examples:
+            require_meant_alone(labelled)
     if multi_label and (name := next((name for name in classes if ";" in name), None)):
         raise InputError(f"The class {name!r} contains ';', which separates multiple labels.")
     descriptions = {name: text for name, text in described.items() if text}
@@ -100,6 +101,7 @@ def truth_for(task: Task, sets: Sequence[LabelledSet]) -> list[Example]:
     for labelled in sets:
         rows = _with_labels(task, labelled)
         if task.allow_unknown and not task.multi_label:
+            _say_what_is_no_class(task, labelled.name, {row.names[0] for row in rows})
             rows = [r if index.find(r.names[0]) else replace(r, names=(NO_CLASS,)) for r in rows]
         truth += _one_per_item(task, index, rows).values()
     if machine := sum(example.source != HUMAN for example in truth):
@@ -163,12 +165,26 @@ def say_classes(task: Task, examples: Sequence[Example], truth: Sequence[Example
     logger.info(
         "%s%s%s", classes, ", with " if examples else "", _counts(task, examples, "example")
     )
+    if len(task.classes) == 1 and not task.multi_label:
+        logger.info("With one class, the images that are unlike it will be unknown.")
     if truth:
         say_truth(task, truth)
 
 
 def say_truth(task: Task, truth: Sequence[Example]) -> None:
     logger.info("The truth has %s", _counts(task, truth, "image"))
+
+
+def _say_what_is_no_class(task: Task, source: str, names: Collection[str]) -> None:
+    index = ClassIndex(task.classes)
+    others = sorted((name for name in names if not index.find(name)), key=natural_order)
+    if len(others) == len(names):
+        logger.warning(
+            "No image in %s is labelled %s, so all count as %s. It has %s.",
+            *(source, abridged(task.classes), NO_CLASS, abridged(others)),
+        )
+    elif {*others} - {NO_CLASS}:
+        logger.info("In %s, these labels count as %s: %s.", source, NO_CLASS, abridged(others))
 
 
 def _answered(sets: Iterable[LabelledSet]) -> list[LabelledRow]:

@@ -63,6 +63,13 @@ def is_archive(path: AnyPath) -> bool:
     return path.name.lower().endswith(_ARCHIVES) and is_file(path)
 
 
+def folder_name(folder: AnyPath) -> str:
+    """Also of `.`, and of an archive, without its extension."""
+    name = (Path(os.path.normpath(folder.absolute())) if isinstance(folder, Path) else folder).name
+    endings = (end for end in _ARCHIVES if name.lower().endswith(end))
+    return name[: len(name) - max(map(len, endings), default=0)].strip()
+
+
 def is_file(path: AnyPath) -> bool:
     if isinstance(found := content_at(path), Member):
         return _container(found.container).is_file(found.name)

@@ -14,7 +14,7 @@ import numpy as np
 
 from manyshot.core.errors import InputError
 from manyshot.core.summary import Json
-from manyshot.core.task import HUMAN
+from manyshot.core.task import HUMAN, NO_CLASS
 from manyshot.core.wording import abridged, counted, upper_limit, useless_flags
 from manyshot.inputs.class_names import split_label
 from manyshot.inputs.listing import natural_order
@@ -94,6 +94,8 @@ def certify(audit: Audit, settings: CertifySettings) -> Json:
         return summary | {"stage": "checking"}
     sample = CheckedSample(audit, audit.drawn)
     summary |= _certificate(audit) | {"misses": sample.misses_by_class()}
+    if audit.table.tells_no_class:
+        summary["no_class"] = _no_class(audit, sample)
     return summary | ({"catch": catching.result(sample)} if catching else {})
 
 
@@ -185,9 +187,21 @@ def _certificate(audit: Audit) -> Json:
     }
 
 
+def _no_class(audit: Audit, sample: CheckedSample) -> Json:
+    """How many images of no class, such as defects, may hide among the rows that got one."""
+    found, rows = sample.misses([NO_CLASS], ~audit.has_a_class), int(audit.has_a_class.sum())
+    names = sorted({row.label for row in audit.rows} - {NO_CLASS}, key=natural_order)
+    finding = (
+        f"Of the {counted(rows, 'row')} that the model labelled {abridged(names)}, at most "
+        f"{found['most_missed']:,} ({upper_limit(found['most_missed'] / rows)}) are of no class, "
+        f"with {1 - RISK:.0%} confidence. That includes the {found['missed']:,} that checks found."
+    )
+    return found | {"rows": rows, "finding": finding}
+
+
 def _by_class(audit: Audit, certified: list[int]) -> Json:
     """A row counts for each class of its label, and as wrong for those that its check lacks."""
-    names, answers = cache(audit.table.names), audit.answers()
+    names, answers = cache(audit.names), audit.answers()
     said = [names(row.label) for row in audit.rows]
     tallies: dict[str, Iterable[Iterable[str]]] = {
         "labelled": said,

@@ -4,6 +4,7 @@ import logging
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection
 from functools import cached_property
+from itertools import compress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,12 +14,11 @@ from manyshot.core.errors import InputError
 from manyshot.core.paths import AnyPath, StrPath
 from manyshot.core.replacing import check_replaceable
 from manyshot.core.summary import Json
-from manyshot.core.task import Labels
+from manyshot.core.task import NO_CLASS, Labels
 from manyshot.core.wording import abridged
 from manyshot.inputs.listing import natural_order
 from manyshot.inputs.tables.headers import position_of
 from manyshot.inputs.tables.writing import check_output, write_table
-from manyshot.inputs.task_setup import NO_CLASS
 from manyshot.labels.audit import Audit
 from manyshot.labels.row import MARKS, PREDICTED, SCORE, Answer
 from manyshot.labels.table import LabelTable
@@ -93,7 +93,7 @@ class ClassCounter:
     def summary(self) -> Json:
         if not self._classes:
             raise InputError(f"{self._table.path} has no labels to count.")
-        numbers, catch = self._of_several() if self._table.multi_label else self._of_one()
+        numbers, totals = self._of_several() if self._table.multi_label else self._of_one()
         lines = self._classes
         if self._is_set_aside.any():
             lines = [*lines, UNFAMILIAR_LINE]
@@ -116,7 +116,8 @@ class ClassCounter:
             "checks": self._checks,
             "confidence": 0.95,
             "counts": counts(numbers[0]),
-            "catch": catch,
+            "catch": totals.get("catch"),
+            "no_class": totals.get("no_class"),
             "column": self._by,
             "by": {value: counts(numbers[1 + self._values[value]]) for value in values},
         }
@@ -124,8 +125,11 @@ class ClassCounter:
     def _read(self) -> Tally:
         table, kinds = self._table, Counter[_Kind]()
         people, (strata, checked) = table.people(), _sample_of(table)
+        # Held-out examples say nothing of unknown rows, so those stay out of such a correction.
+        counts_unknown = checked or self._has_one_class
         for number, row in enumerate(table.rows):
-            final, predicted = people.applied_to(row), row.predicted
+            final = people.applied_to(row)
+            predicted = table.model_answer(row) if counts_unknown else row.predicted
             person = final.written if final else None
             if final and table.has_changed(final):  # An audit still covers the model's label.
                 person, predicted = None, predicted if checked else Answer()
@@ -143,7 +147,7 @@ class ClassCounter:
                 None if sure is None else _rounded(sure),
                 sure is not None and predicted.calibrated,
                 row.is_flagged,
-                row.unfamiliar is not None,
+                row.unfamiliar is not None and predicted.label != NO_CLASS,
                 strata[number],
                 bool(person) and number in checked,
             )
@@ -154,6 +158,11 @@ class ClassCounter:
         columns = (np.array([kind[n] for kind in kinds], type_) for n, type_ in enumerate(types))
         shape = len(self._values), len(self._labels)
         return Tally(shape, np.array([*kinds.values()], float), *columns)
+
+    @property
+    def _has_one_class(self) -> bool:
+        record = self._record
+        return bool(record and len(record.classes) == 1 and not record.multi_label)
 
     def _number_of(self, answer: Answer) -> int:
         names = self._table.names(answer.label) or (() if self._table.multi_label else (NO_CLASS,))
@@ -179,6 +188,8 @@ class ClassCounter:
             return "a person labelled every row" if is_any_known else "no row has a label"
         if not record:
             return "this table is not one that manyshot label wrote, with its record beside it"
+        if self._has_one_class:
+            return "examples of one class cannot show how many other images are missed"
         for names, rows in zip(self._labels, self._tally.whole().open()[0], strict=True):
             said.update(dict.fromkeys(names, int(rows)))
         if said - Counter(record.label_counts):
@@ -187,20 +198,24 @@ class ClassCounter:
             return "the model was not checked on labelled images of these classes"
         return "the images are unlike the examples" if record.drift else None
 
-    def _of_one(self) -> tuple[Counts, Json | None]:
-        """With one label an image: (1 + parts, classes, numbers), and the total to catch."""
+    def _of_one(self) -> tuple[Counts, Json]:
+        """With one label an image: (1 + parts, classes, numbers), and totals over some classes."""
         numbers = {name: number for number, name in enumerate(self._classes)}
         into = np.array([numbers[name] for (name,) in self._labels], np.intp)
         tally = self._tally.merged(into, len(numbers))
         classes, rows = self._classes, int(tally.rows.sum())
         census = self._census(tally, lambda record: Mistakes.of_classes(record, classes, rows))
-        catch = None
+        totals = {}
         if self._to_catch:
-            wanted = np.isin(self._classes, self._to_catch)
-            catch = self._catch(tally.known()[:, wanted], census.total(wanted))
-        return self._numbers(tally, census), catch
+            wanted = np.isin(classes, self._to_catch)
+            totals["catch"] = _total(self._to_catch, tally.known()[:, wanted], census.total(wanted))
+        if self._checks and self._record and self._table.tells_no_class:
+            wanted = ~np.isin(classes, self._record.classes)
+            others = list(compress(classes, wanted))
+            totals["no_class"] = _total(others, tally.known()[:, wanted], census.total(wanted))
+        return self._numbers(tally, census), totals
 
-    def _of_several(self) -> tuple[Counts, Json | None]:
+    def _of_several(self) -> tuple[Counts, Json]:
         """The same where each class is a question of its own, with a no and a yes."""
 
         def having(names: Collection[str]) -> tuple[Tally, Census]:
@@ -209,11 +224,12 @@ class ClassCounter:
             tally = self._tally.merged(into, 2).compacted()
             return tally, self._census(tally, lambda record: Mistakes.of_any(record, names))
 
-        catch = None
+        totals = {}
         if self._to_catch:
             tally, census = having(self._to_catch)
-            catch = self._catch(tally.known()[:, 1], census.total(np.array([False, True])))
-        return np.stack([self._numbers(*having([c]))[:, 1] for c in self._classes], axis=1), catch
+            count = census.total(np.array([False, True]))
+            totals["catch"] = _total(self._to_catch, tally.known()[:, 1], count)
+        return np.stack([self._numbers(*having([c]))[:, 1] for c in self._classes], axis=1), totals
 
     def _census(self, tally: Tally, mistakes: Callable[[CollectionRecord], Mistakes]) -> Census:
         if self._checks:
@@ -234,16 +250,17 @@ class ClassCounter:
     def _to_catch(self) -> list[str]:
         return list(self._record.settings.catch or ()) if self._record else []
 
-    def _catch(self, known: Floats, count: Counts) -> Json:
-        numbers = dict(zip(_NUMBERS[:3], count.tolist(), strict=True))
-        return {"classes": self._to_catch, "found": int(known.sum()), **numbers}
-
     def _unfamiliar(self, tally: Tally) -> Counts:
         """(parts, 1, numbers). They may all be of known classes, or be most of a new one."""
         tally = tally.merged(np.zeros(len(self._labels), np.intp), 1)
         rows = tally.table(tally.said, self._is_set_aside)
         most = tally.open() if self._fault else rows + np.ceil(strays(tally, np.zeros(1, bool)))
         return np.dstack([rows, 0 * rows, most, 0 * rows]).astype(np.intp)
+
+
+def _total(classes: list[str], known: Floats, count: Counts) -> Json:
+    numbers = dict(zip(_NUMBERS[:3], count.tolist(), strict=True))
+    return {"classes": classes, "found": int(known.sum()), **numbers}
 
 
 def _sample_of(table: LabelTable) -> tuple[list[int], set[int]]:

@@ -34,7 +34,7 @@ from manyshot.jobs.preparing import (
 )
 from manyshot.jobs.result import Result
 from manyshot.jobs.run import Run
-from manyshot.jobs.score import outcomes_of, warn_of_leaks
+from manyshot.jobs.score import detection_scores, outcomes_of, warn_of_leaks
 from manyshot.labelers.factory import ArrangerMaker, LabelerFactory, examples_to_offer
 from manyshot.labelers.interface import Observations, Plan
 from manyshot.labelers.running import Stopper, collect, submit_together
@@ -124,7 +124,7 @@ def evaluate_job(
         return destination.deliver(task, run, assessment, facts)
     outcomes = outcomes_of(task, tests, run.predictions)
     facts |= scores(outcomes, options.seed) | _caught(trust.catch, tests, run.predictions)
-    facts |= _at_given_mix(outcomes, trust.class_mix)
+    facts |= _at_given_mix(outcomes, trust.class_mix) | detection_scores(outcomes, run.predictions)
     result = destination.deliver(task, run, assessment, facts)
     result.summary["report"] = None
     if folder:

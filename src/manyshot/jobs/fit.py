@@ -33,9 +33,11 @@ from manyshot.jobs.preparing import (
 from manyshot.jobs.run import run_plan
 from manyshot.labelers.factory import SAVED_SUFFIX, LabelerFactory, is_local
 from manyshot.labelers.local.labeler_file import read_fit, write_fit
+from manyshot.labelers.local.local_labeler import LocalPlan
 from manyshot.labelers.local.saved import LocalFit
 from manyshot.labels.examples import read_examples
 from manyshot.store import Store
+from manyshot.trust.assessment import about_closeness
 
 logger = logging.getLogger(__name__)
 
@@ -78,8 +80,12 @@ def fit_job(
         fit = LocalFit.of(labeler, task, chosen, models, progress, options.value_range)
     if output:
         write_fit(output, fit)
-    head = fit.classifier.route.first
+    head, seen = (
+        fit.classifier.route.first,
+        LocalPlan(labeler, task, (), (), fit.classifier).observed(),
+    )
     return fit, spent.as_json() | {
+        **(about_closeness(seen.closeness) if seen.closeness else {}),
         "model": options.model,
         "classes": len(task.classes),
         "class_names": list(task.classes),

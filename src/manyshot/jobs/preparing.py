@@ -111,6 +111,11 @@ def trust_settings(
     require_groups(options.group_by, (example.item for example in examples), items)
     if options.label_groups and not any(item.group for item in items):
         raise InputError("--label-groups needs a group column beside the images, or --group-by.")
+    if options.collage and runs_here(options.model) and not options.escalate_to:
+        needs = options.given("where", "false_alarms", "allow_unknown")
+        if needs or task.allow_unknown:
+            what = needs[0] if needs else "A lone class"
+            raise InputError(f"{what} needs a look at each image alone; leave out --collage.")
     is_measured = runs_here(options.model) or options.calibrate or options.held_out is not None
     if options.catch is not None and not is_measured:
         raise InputError(f"With {options.model}, --catch needs --calibrate or --held-out.")

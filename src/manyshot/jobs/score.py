@@ -4,21 +4,26 @@ import logging
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import product
+from itertools import product, takewhile
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from manyshot.core.errors import InputError
 from manyshot.core.items import Item, key_or_fault
 from manyshot.core.options import Options, ReadSettings
-from manyshot.core.task import Example, Labels, Prediction, Status, Task
+from manyshot.core.summary import Json
+from manyshot.core.task import HUMAN, NO_CLASS, Example, Labels, Prediction, Status, Task
 from manyshot.images.signatures import has_image_suffix
 from manyshot.inputs.class_names import ClassIndex
 from manyshot.inputs.grouping import require_groups
 from manyshot.inputs.labelled import LabelledRow, LabelledSet
-from manyshot.inputs.sources import Source, read_truth
+from manyshot.inputs.sources import Source, read_truth, source_files
 from manyshot.inputs.tables.locating import AmbiguousPath, path_spellings
-from manyshot.inputs.task_setup import NO_CLASS, define_task, names_in, say_truth, truth_for
-from manyshot.stats.metrics import Outcomes, compare, paired_scores, scores
+from manyshot.inputs.task_setup import define_task, names_in, say_truth, truth_for
+from manyshot.labels.row import CONTENT_HASH, ODDNESS, as_number
+from manyshot.stats.metrics import Outcomes, compare, detection, paired_scores, scores
+from manyshot.trust.collection_record import read_record
 
 if TYPE_CHECKING:
     from manyshot.labelers.local.saved import LocalFit
@@ -42,6 +47,13 @@ def score_job(
     except AmbiguousPath:  # Scoring needs no image, so the names will do as they are written.
         as_written = replace(reading, search=False)
         truth_sets, tables = _read(sources, truth, as_written, prediction_column)
+    record = next(map(read_record, source_files(predictions)), None)
+    if any(_oddness_of(row) is not None for row in tables[0]) and not options.multi_label:
+        # The run knew only its own classes, and let none fit.
+        said = sorted({name for row in tables[0] if row.source != HUMAN for name in row.names})
+        classes = options.classes or (record.classes if record else said) or None
+        if not (record and record.multi_label):
+            options = replace(options, allow_unknown=True, classes=classes)
     task = define_task(replace(options, allow_unknown=True), [], truth_sets)
     task = replace(task, allow_unknown=options.allow_unknown)
     tests = truth_for(task, truth_sets)
@@ -56,7 +68,10 @@ def score_job(
         "statuses": dict(statuses),
         "cost_usd": None,
         **scores(outcomes, options.seed),
+        **detection_scores(outcomes, answers),
     }
+    if record and record.closeness and record.closeness.false_alarms:
+        summary["false_alarms"] = record.closeness.false_alarms
     for other in others:
         comparison = paired_scores(outcomes, outcomes_of(task, tests, other))
         summary["against"] = {"predictions": against, **comparison}
@@ -76,6 +91,16 @@ def outcomes_of(
     actual = [test.labels for test in truth]
     groups = [test.item.group for test in truth]
     return compare(actual, list(map(labels, predictions)), classes, task.multi_label, groups)
+
+
+def detection_scores(outcomes: Outcomes, predictions: Sequence[Prediction]) -> Json:
+    """Where no class may fit, how well that was told, among the rows that got an answer."""
+    if outcomes.multi_label or outcomes.classes[-1] != NO_CLASS:
+        return {}
+    answered = np.array([row.status.answered for row in predictions])
+    oddness = np.array([row.oddness for row in predictions], float)
+    columns = outcomes.actual[:, -1], outcomes.predicted[:, -1], oddness, outcomes.groups
+    return detection(*(column[answered] for column in columns))
 
 
 def warn_of_leaks(
@@ -149,11 +174,19 @@ def _path_end(item: Item, depth: int, is_bare: bool) -> str:
 
 
 def _prediction(task: Task, index: ClassIndex, rows: Sequence[LabelledRow]) -> Prediction:
+    oddness = _oddness_of(rows[0]) if rows else None
     answered = [row for row in rows if row.status is Status.OK and (row.names or task.multi_label)]
     if not answered:
         status = rows[0].status if rows else Status.UNANSWERED
-        return Prediction(Status.UNANSWERED if status is Status.OK else status)
+        return Prediction(Status.UNANSWERED if status is Status.OK else status, oddness=oddness)
     labels = {index.find(n) or n for row in answered for n in names_in(row, task.multi_label)}
     if len(answered) > 1 and len(labels) > 1 and not task.multi_label:
         raise InputError(f"{answered[1].place}: {answered[1].item.name} has two predictions.")
-    return Prediction(Status.OK, tuple(labels))
+    return Prediction(Status.OK, tuple(labels), oddness=oddness)
+
+
+def _oddness_of(row: LabelledRow) -> float | None:
+    """A run writes its own columns before the content hash. Others may mean anything."""
+    columns = row.item.columns
+    is_ours = CONTENT_HASH in columns and ODDNESS in takewhile(CONTENT_HASH.__ne__, columns)
+    return as_number(columns[ODDNESS]) if is_ours else None

@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ import numpy as np
 from manyshot.core.errors import InputError
 from manyshot.core.items import fingerprint
 from manyshot.core.replacing import check_name, file_stamp, replacing
+from manyshot.core.task import NO_CLASS, Labels
 from manyshot.inputs.tables.cells import read_text
 from manyshot.labels.row import CERTIFIED, Answer, Row, same_labels
 from manyshot.labels.table import LabelTable
@@ -49,7 +51,7 @@ class AuditedRow(NamedTuple):
     label: str
     confidence: float
     must_be_seen: bool
-    """Whether it is flagged or unfamiliar. Such a row may be drawn, but is never certified."""
+    """Whether it is flagged, unfamiliar or unknown. It may be drawn, but is never certified."""
 
 
 class Trials(NamedTuple):
@@ -86,10 +88,10 @@ class Audit:
                 row.name,
                 sys.intern(said.label),
                 said.confidence or 0.0,
-                must_be_seen=row.is_flagged or bool(row.unfamiliar),
+                must_be_seen=row.is_flagged or bool(row.unfamiliar) or said.label == NO_CLASS,
             )
             for number, row in enumerate(self.table.rows)
-            if (said := row.predicted).is_ok
+            if (said := self.table.model_answer(row)).is_ok
         ]
 
     @cached_property
@@ -104,6 +106,22 @@ class Audit:
     def certifiable(self) -> Mask:
         return np.array([not row.must_be_seen for row in self.rows], bool)
 
+    @cached_property
+    def has_a_class(self) -> Mask:
+        return np.array([row.label != NO_CLASS for row in self.rows], bool)
+
+    @cached_property
+    def _classes(self) -> set[str]:
+        record = self.table.record
+        return {*record.classes} if record else {row.label for row in self.rows}
+
+    def as_class(self, label: str) -> str:
+        """Where the run could say that no class fits, a label that it lacks means just that."""
+        return NO_CLASS if self.table.tells_no_class and label not in self._classes else label
+
+    def names(self, label: str) -> Labels:
+        return self.table.names(self.as_class(label))
+
     def table_row(self, index: int) -> Row:
         return self.table.rows[self.rows[index].number]
 
@@ -112,8 +130,8 @@ class Audit:
         fewest = self.fewest_draw(max_error, per_class)
         if not self.certifiable.any():
             raise InputError(
-                "Every label is flagged or unfamiliar, so no sample can certify one. Review the "
-                "rows, or label them again with more examples."
+                "Every row is flagged, unfamiliar or unknown, so no sample can certify one. Review "
+                "the rows, or label them again with more examples."
             )
         if size < fewest:
             raise InputError(
@@ -214,7 +232,7 @@ class Audit:
     def wrong(self) -> Mask:
         wrong = np.zeros(len(self.rows), dtype=bool)
         for index, answer in self.answers().items():
-            wrong[index] = not same_labels(answer.label, self.rows[index].label)
+            wrong[index] = not same_labels(self.as_class(answer.label), self.rows[index].label)
         return wrong
 
     def certified(self) -> Mask | None:
@@ -265,7 +283,7 @@ class Audit:
         checked = np.isin(np.arange(len(self.rows)), self.drawn)
         # With no confidences to go by, it supposes labels that are well within the bound.
         sure = self.confidence if self.confidence.any() else self.confidence + 1 - max_error / 3
-        audits = SimulatedAudits(sure, checked, self.wrong(), self.is_calibrated)
+        audits = SimulatedAudits(sure, checked & self.has_a_class, self.wrong(), self.is_calibrated)
         strata, certified, spared = self.strata(per_class), [], []
         risk = risk_of_round(number) / len(strata)
         for rows, quota in zip(strata, _quotas(strata, size), strict=True):
@@ -281,7 +299,8 @@ class Audit:
 
     @cached_property
     def is_calibrated(self) -> bool:
-        return all(self.table.rows[number].predicted.calibrated for number in self.numbers)
+        numbers = compress(self.numbers, self.has_a_class)
+        return all(self.table.rows[number].predicted.calibrated for number in numbers)
 
     def _draw(self, terms: AuditTerms) -> None:
         with replacing(self.path) as file:

@@ -31,7 +31,7 @@ class CheckedSample:
             self._strata[rows] = number
 
     def names(self, label: str) -> set[str]:
-        return {*self._audit.table.names(label)}
+        return {*self._audit.names(label)}
 
     def _true_names(self, checks: dict[int, Answer]) -> dict[int, set[str]]:
         """As checked, unless that class is gone, as by renaming it. Then the correction counts."""
@@ -63,6 +63,7 @@ class CheckedSample:
             "missed": int((found & ~flagged).sum()),
             "miss_rate": missed.estimate / total if found.any() else None,
             "miss_bound": miss_bound(missed, caught),
+            "most_missed": round(missed.high),
             "estimated_missed": missed.estimate,
             "estimated_caught": caught.estimate,
         }

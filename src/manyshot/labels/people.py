@@ -13,11 +13,10 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 from manyshot.core.errors import InputError
 from manyshot.core.paths import AnyPath
 from manyshot.core.replacing import file_stamp
-from manyshot.core.task import HUMAN
+from manyshot.core.task import HUMAN, NO_CLASS
 from manyshot.inputs.class_names import ClassIndex, fold, loosely, split_label
 from manyshot.inputs.tables.reading import read_table
 from manyshot.inputs.tables.writing import write_table
-from manyshot.inputs.task_setup import NO_CLASS
 from manyshot.labels.row import (
     CONTENT_HASH,
     Answer,

@@ -22,9 +22,11 @@ from manyshot.labels.people import Cells
 from manyshot.labels.predictions import PredictedRows
 from manyshot.labels.row import (
     CONTENT_HASH,
+    ODDNESS,
     PREDICTED,
     SCORE,
     STATUSES,
+    WHERE,
     Row,
     RowId,
     RowSpool,
@@ -186,8 +188,8 @@ class Renewal:
     ) -> None:
         self._run, self._last, self._table, self._overwrite = run, last, last.table, overwrite
         self._people, types = last.table.people(), last.table.types
+        self._passed = {} if overwrite else self._passed_columns()
         self._added = {} if overwrite else self._added_columns()
-        self._passed = [] if overwrite else [n for n in run.passed if n in last.table.columns]
         self._is_audited = bool(file_stamp(last.table.audit_path))
         record = last.table.record
         self._classes = {*record.classes, *run.task.classes} if record else set()
@@ -203,11 +205,20 @@ class Renewal:
             {new: types[old] for new, old in self._added.items() if old in types},
         )
 
+    def _passed_columns(self) -> dict[str, str]:
+        """What the last table calls the input's columns, which give way to a run's own."""
+        table, passed = self._table, self._run.passed
+        theirs = {*table.columns} - {*table.own_columns}
+        renamed = out_of_the_way(list(passed.values()), table.own_columns)
+        then = {given: old for old, given in renamed.items()}
+        olds = {new: new if new in theirs else then[given] for new, given in passed.items()}
+        return {new: old for new, old in olds.items() if old in theirs}
+
     def _added_columns(self) -> dict[str, str]:
         """Those that no run wrote, by their new names. Scores go with their labels."""
         run, table = self._run, self._table
         scores = {SCORE + name for name in (*table.classes, *run.task.classes)}
-        ours = {*table.own_columns, *run.passed, *scores}
+        ours = {*table.own_columns, *self._passed.values(), *scores}
         added = [name for name in table.columns if name not in ours]
         return out_of_the_way(added, [*run.own_columns, *run.passed])
 
@@ -218,7 +229,11 @@ class Renewal:
         # The input may have gained rows, or the table lost some.
         run = self._run
         hashes = [run.input_hashes, run.hashes_over(compress(run.items, self._last.paired()))]
-        return [n for n in self._passed if self._table.may_have_edits_in(n, [h[n] for h in hashes])]
+        return [
+            name
+            for name, old in self._passed.items()
+            if self._table.may_have_edits_in(old, [one[name] for one in hashes])
+        ]
 
     def _renewed(self, new: Row, old: Row | None) -> Row:
         same = old if old and may_be_same_content(old.content_hash, new.content_hash) else None
@@ -235,7 +250,8 @@ class Renewal:
         if same and is_unreached and same.written.status != Status.PENDING:
             self._kept["unreached"] += not same.edited
             kept = (*same.written._fields, PREDICTED, *self._run.score_columns)
-            new = new.with_cells({name: same.cells.get(name) for name in kept})
+            seen = {ODDNESS, WHERE} & {*self._run.marks} & {*self._table.own_columns}
+            new = new.with_cells({name: same.cells.get(name) for name in (*kept, *seen)})
         elif same and not (self._table.shows_edits or same.edited):
             is_changed = as_compared(same.written.label) != as_compared(new.written.label)
             self._replaced["labels"] += is_changed and bool(same.written.label)
@@ -265,6 +281,7 @@ class Renewal:
         return new.with_label(edit)
 
     def _with_edited_cells(self, new: Row, old: Row) -> Row:
+        old = Row({name: old.cells[then] for name, then in self._passed.items()})
         differing = [
             n for n in self._passed if as_compared(old.cells[n]) != as_compared(new.cells[n])
         ]

@@ -12,9 +12,8 @@ from manyshot.core.errors import UnreadableImage
 from manyshot.core.items import Item, ItemId, Member
 from manyshot.core.paths import is_remote
 from manyshot.core.scratch import Spool
-from manyshot.core.task import HUMAN, Prediction, Status
+from manyshot.core.task import HUMAN, NO_CLASS, Prediction, Status
 from manyshot.inputs.class_names import split_label
-from manyshot.inputs.task_setup import NO_CLASS
 
 PREDICTED, CONTENT_HASH = "predicted", "content_hash"
 FLAGGED, DISPUTED, UNFAMILIAR = "flagged", "disputed", "unfamiliar"

@@ -14,7 +14,7 @@ from manyshot.core.items import Item, ItemId, Member, RangeOption
 from manyshot.core.paths import AnyPath, StrPath
 from manyshot.core.replacing import copy_aside, file_stamp
 from manyshot.core.scratch import Spool
-from manyshot.core.task import HUMAN, Labels, Status
+from manyshot.core.task import HUMAN, NO_CLASS, Labels, Status
 from manyshot.core.wording import counted
 from manyshot.images.ranges import on_ranges
 from manyshot.inputs.class_names import split_label
@@ -25,7 +25,7 @@ from manyshot.inputs.tables.reading import stream_verbatim
 from manyshot.inputs.tables.values import read_question
 from manyshot.inputs.tables.vocabulary import placeholders_among
 from manyshot.inputs.tables.writing import WRITTEN_SUFFIXES, parquet_type, write_table
-from manyshot.inputs.task_setup import NO_CLASS, has_several_labels
+from manyshot.inputs.task_setup import has_several_labels
 from manyshot.labels.migration import Migration
 from manyshot.labels.people import (
     REPLACES,
@@ -44,6 +44,7 @@ from manyshot.labels.row import (
     DISPUTED,
     FLAGGED,
     MARKS,
+    ODDNESS,
     PARTS,
     PREDICTED,
     SCORE,
@@ -186,6 +187,8 @@ class LabelTable:
             cells[FLAGGED] = row.is_flagged
         if UNFAMILIAR in cells:
             cells[UNFAMILIAR] = row.unfamiliar
+        if ODDNESS in self._after_the_answer:
+            cells[ODDNESS] = row.number(ODDNESS)
         self._label_pairs[predicted, label] = None
         return row
 
@@ -295,6 +298,18 @@ class LabelTable:
     def names(self, label: str) -> Labels:
         """The classes in a label's cell."""
         return names_in_cell(label, self.multi_label)
+
+    @cached_property
+    def tells_no_class(self) -> bool:
+        """Whether the run measured oddness, so that `unknown` is an answer like any label."""
+        is_multi_label = self.record.multi_label if self.record else self.multi_label
+        return ODDNESS in self.own_columns and not is_multi_label
+
+    def model_answer(self, row: Row) -> Answer:
+        """As `Row.predicted`, but a row that was too odd for any class is labelled `NO_CLASS`."""
+        if self.tells_no_class and not row.cells[PREDICTED] and row.cells[ODDNESS] is not None:
+            return Answer(NO_CLASS, status=Status.OK.value)
+        return row.predicted
 
     @property
     def is_stale(self) -> bool:

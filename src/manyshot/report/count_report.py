@@ -40,7 +40,12 @@ def method_of(s: Json) -> str:
 
 
 def findings_of(s: Json) -> Iterator[str]:
-    """The total of the classes to catch, and what the line of unfamiliar images means."""
+    """Totals over several lines, and what the line of unfamiliar images means."""
+    if other := s["no_class"]:
+        yield (
+            f"About {other['estimate']:,} ({other['low']:,} to {other['high']:,}) are of no class "
+            f"that the examples have, and a person has found {other['found']:,} of them."
+        )
     if catch := s["catch"]:
         more = catch["high"] - catch["found"]
         text = f"Of {abridged(catch['classes'])}: {catch['found']:,} found, and "

@@ -9,7 +9,7 @@ from manyshot.core.paths import AnyPath
 from manyshot.core.task import Example, Prediction
 from manyshot.core.wording import counted, dollars, percent, whole
 from manyshot.report.content import Column, Report, ReportTable, Section
-from manyshot.report.headline import has_unequal_classes, score_sentences
+from manyshot.report.headline import has_unequal_classes, score_sentences, scores_one_class
 from manyshot.report.mistakes import (
     error_sections,
     metric_name,
@@ -66,11 +66,15 @@ def evaluation_report(
         f"{meaning} The 95% interval is where the score on many more such items would probably "
         "lie. The majority baseline is the score for always giving the commonest answer."
     )
-    if summary[metric] < summary["majority_baseline"]:
+    if summary[metric] < summary["majority_baseline"] and not scores_one_class(summary):
         text += " That would score higher here, so judge by class."
     answers = list(zip(truth, predictions, strict=True))
-    sections = [
+    scored = [
         Section("Score and cost", text, tables=[ReportTable("results", [row], columns)]),
+        *_detection_sections(summary),
+    ]
+    sections = [
+        *(reversed(scored) if scores_one_class(summary) else scored),
         *unfamiliar_sections(summary.get("unfamiliar") or (), answers),
         *unanswered_sections(answers, folder),
         *error_sections(truth, predictions, outcomes, folder),
@@ -83,3 +87,34 @@ def evaluation_report(
         departures(options, [options.model]),
         recorded_settings(options, [options.model], truth=truth_files, classes=outcomes.classes),
     )
+
+
+def _detection_sections(s: Mapping[str, Any]) -> list[Section]:
+    area = "auc" in s and {"share": s["auc"], "low": s["auc_low"], "high": s["auc_high"]}
+    alarms = s.get("unknown_false_alarms")
+    figures = {
+        "Area under the ROC curve": area,
+        "Caught": s.get("unknown_caught"),
+        "False alarms": alarms and alarms | {"asked": s.get("false_alarms")},
+    }
+    rows = [{"figure": name, **figure} for name, figure in figures.items() if figure]
+    columns = [
+        Column("figure", "Figure"),
+        Column("share", "Score", percent),
+        Column("low", "95% from", percent),
+        Column("high", "to", percent),
+        Column("asked", "Asked for", percent),
+        Column("unknown", "Unknown", whole),
+        Column("images", "Of images", whole),
+    ]
+    text = (
+        "An image of no class is caught if it gets the status unknown. Any other image that gets "
+        "that status is a false alarm."
+    )
+    if area:
+        text += (
+            " The area under the ROC curve is the chance that an image of no class is odder than "
+            "one that has a class, whatever the threshold. Guessing would score 50%."
+        )
+    table = ReportTable("no_class", rows, columns)
+    return [Section("Images of no class", text, tables=[table])] if rows else []

@@ -3,13 +3,44 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from manyshot.core.task import NO_CLASS
 from manyshot.core.wording import counted, percent
 
 Summary = Mapping[str, Any]
 
 
 def score_sentences(s: Summary) -> Iterator[str]:
-    """From the keys of `stats.metrics.scores`. The figure that no mix sways comes first."""
+    """From the keys of `stats.metrics.scores` and `detection`."""
+    if not scores_one_class(s):
+        yield from _accuracy(s)
+    yield from _detection(s)
+    if scores_one_class(s) and all(s["support"].values()):  # Else it repeats the line above.
+        yield from _accuracy(s)
+
+
+def scores_one_class(s: Summary) -> bool:
+    return list(s["support"])[1:] == [NO_CLASS]
+
+
+def _detection(s: Summary) -> Iterator[str]:
+    def share(found: Summary, kind: str, notes: str = "") -> str:
+        figure = _figure(found["share"], found["low"], found["high"], notes)
+        images = f"{found['unknown']:,} of {counted(found['images'], 'image')}"
+        return f"{images} {kind} got the status unknown, or {figure}."
+
+    if "auc" in s:
+        figure = _figure(s["auc"], s["auc_low"], s["auc_high"], "", ".3f")
+        yield f"Area under the ROC curve of oddness: {figure}, for no class against the rest."
+    if caught := s.get("unknown_caught"):
+        yield f"Caught: {share(caught, 'of no class')}"
+    if alarms := s.get("unknown_false_alarms"):
+        kind = f"labelled {next(iter(s['support']))}" if scores_one_class(s) else "of a class"
+        asked = f"; {100 * s['false_alarms']:g}% was asked for" if "false_alarms" in s else ""
+        yield f"False alarms: {share(alarms, kind, asked)}"
+
+
+def _accuracy(s: Summary) -> Iterator[str]:
+    """The figure that no mix sways comes first."""
     groups = f", over {counted(s['groups'], 'group')}" if s["groups"] < s["items"] else ""
     if has_unequal_classes(s):
         figure = _figure(s["balanced_accuracy"], s["balanced_low"], s["balanced_high"], groups)

@@ -3,9 +3,8 @@
 from manyshot.core.errors import InputError
 from manyshot.core.replacing import replacing
 from manyshot.core.summary import Json
-from manyshot.core.task import HUMAN
+from manyshot.core.task import HUMAN, NO_CLASS
 from manyshot.inputs.class_names import ClassIndex
-from manyshot.inputs.task_setup import NO_CLASS
 from manyshot.labels.audit import Audit
 from manyshot.labels.people import REPLACES, Cells, DecisionFile
 from manyshot.labels.review_record import Replacement, RowChange, Step

@@ -15,13 +15,13 @@ from manyshot.core.options import Options
 from manyshot.core.replacing import file_stamp
 from manyshot.core.streams import Mapped
 from manyshot.core.summary import Json
-from manyshot.core.task import HUMAN, Box, Example
+from manyshot.core.task import HUMAN, NO_CLASS, Box, Example
 from manyshot.core.wording import counted, useless_flags
 from manyshot.inputs.class_names import ClassIndex
 from manyshot.inputs.labelled import LabelledSet
 from manyshot.inputs.listing import natural_order
 from manyshot.inputs.sources import Source
-from manyshot.inputs.task_setup import NO_CLASS, has_several_labels
+from manyshot.inputs.task_setup import has_several_labels
 from manyshot.jobs.preparing import with_a_range
 from manyshot.labelers.factory import is_local
 from manyshot.labelers.interface import Closeness

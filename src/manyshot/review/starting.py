@@ -10,7 +10,7 @@ from manyshot.core.items import Item
 from manyshot.core.options import PLAINLY, Options, ReadSettings
 from manyshot.core.paths import AnyPath
 from manyshot.core.replacing import check_name
-from manyshot.core.task import Prediction, Status
+from manyshot.core.task import NO_CLASS, Prediction, Status
 from manyshot.core.wording import counted
 from manyshot.inputs.class_names import read_classes
 from manyshot.inputs.labelled import LabelledSet
@@ -18,7 +18,7 @@ from manyshot.inputs.sources import Source, read_items
 from manyshot.inputs.tables.locating import paths_from
 from manyshot.inputs.tables.values import holds_images
 from manyshot.inputs.tables.writing import check_output
-from manyshot.inputs.task_setup import NO_CLASS, as_corrected
+from manyshot.inputs.task_setup import as_corrected
 from manyshot.inputs.tree import is_folder
 from manyshot.labels.examples import read_examples
 from manyshot.labels.predictions import PredictedRows

@@ -133,6 +133,44 @@ def _balanced(outcomes: Outcomes) -> dict[str, float]:
     return {"balanced_accuracy": value, "balanced_low": low, "balanced_high": high}
 
 
+def detection(
+    is_stranger: Mask, is_unknown: Mask, oddness: Floats, groups: Indices
+) -> dict[str, Any]:
+    """How well images of no class were told from the rest. An `oddness` may be NaN."""
+    found: dict[str, Any] = {}
+    for key, rows in (("unknown_caught", is_stranger), ("unknown_false_alarms", ~is_stranger)):
+        if len(said := is_unknown[rows]):
+            low, high = share_interval(said.mean(), effective_size(said, groups[rows]))
+            counts = {"unknown": int(said.sum()), "images": len(said)}
+            found[key] = counts | {"share": float(said.mean()), "low": low, "high": high}
+    odd, usual = (rows & ~np.isnan(oddness) for rows in (is_stranger, ~is_stranger))
+    if odd.any() and usual.any():
+        auc = area_under_roc(oddness[odd], oddness[usual])
+        low, high = area_interval(auc, min(len(np.unique(groups[rows])) for rows in (odd, usual)))
+        found |= {"auc": auc, "auc_low": low, "auc_high": high}
+    return found
+
+
+def area_under_roc(positives: Floats, negatives: Floats) -> float:
+    """The chance that a positive scores above a negative, where a tie counts half."""
+    ordered = np.sort(negatives)
+    below, up_to = ordered.searchsorted(positives), ordered.searchsorted(positives, "right")
+    return float((below + up_to).mean() / (2 * len(ordered)))
+
+
+def area_interval(area: float, size: int) -> tuple[float, float]:
+    """The true areas that could give this one (Newcombe, 2006), so a perfect one has room too.
+
+    `size` is that of the smaller side. Counting more on the other would make it too narrow where
+    the few vary most, as defects do.
+    """
+    true = np.append(np.linspace(0, 1, 10_001), area)
+    shared = (size - 1) * ((1 - true) / (2 - true) + true / (1 + true))
+    variance = true * (1 - true) * (1 + shared) / size**2
+    possible = true[np.square(area - true) <= ndtri(TAIL) ** 2 * variance]
+    return float(possible.min()), float(possible.max())
+
+
 def paired_scores(first: Outcomes, other: Outcomes) -> dict[str, Any]:
     """How much better the first does on the same items."""
     low, high = first.lead_over(other)

@@ -10,7 +10,7 @@ from manyshot.core.items import Item
 from manyshot.core.options import TrustOptions
 from manyshot.core.summary import Json
 from manyshot.core.task import Task
-from manyshot.labelers.interface import Drift, Observations
+from manyshot.labelers.interface import Closeness, Drift, Observations
 from manyshot.stats.arrays import Floats
 from manyshot.stats.mix import Basis, Mix, estimate_mix
 from manyshot.stats.scores import HeldOutScores, Predictions, sample_scores
@@ -87,15 +87,21 @@ def assess(
         "strangest": [items[position].name for position in strangest],
         "unfamiliar": groups,
     }
-    if close := seen.closeness:
-        summary["looked_closely"] = close.uses_spots
-        if close.false_alarms:
-            summary |= {"false_alarms": close.false_alarms, "oddness_threshold": close.threshold}
+    if seen.closeness:
+        summary |= about_closeness(seen.closeness)
     if not task.multi_label:
         summary |= _about_the_mix(task, mix, settings, weighing)
     if has_drifted:
         logger.warning("These images are unlike the examples, so no confidence is calibrated.")
     return Assessment(summary | _about_requests(predictions, catch, pooling), record)
+
+
+def about_closeness(close: Closeness) -> Json:
+    """Patches may count towards the labels, or towards the oddness alone."""
+    found: Json = {"looked_closely": close.uses_spots or bool(close.maps and close.false_alarms)}
+    if close.false_alarms:
+        found |= {"false_alarms": close.false_alarms, "oddness_threshold": close.threshold}
+    return found
 
 
 def _what_is_unlike(

@@ -25,10 +25,16 @@ from manyshot.inputs.listing import LABEL_SUFFIXES, MANIFEST, Manifest, find_ima
 from manyshot.inputs.plausibility import masks_among, plausible, without_a_label
 from manyshot.inputs.tables.cells import read_text
 from manyshot.inputs.tables.doubts import Doubt, NoLabels, Way, logger, on_trial, ways_with
-from manyshot.inputs.tables.headers import squash
-from manyshot.inputs.tables.reading import stream_records, whole
-from manyshot.inputs.tables.vocabulary import heads_labels, kind_of, only_files, split_in
-from manyshot.inputs.tree import content_at, is_file, is_folder
+from manyshot.inputs.tables.headers import is_output, squash
+from manyshot.inputs.tables.reading import stream_records, stream_table, whole
+from manyshot.inputs.tables.vocabulary import (
+    can_stand_alone,
+    heads_labels,
+    kind_of,
+    only_files,
+    split_in,
+)
+from manyshot.inputs.tree import content_at, folder_name, is_file, is_folder
 from manyshot.inputs.trial_reads import Reader, Reading, finds_images, readings
 
 # What Hugging Face, Roboflow, FiftyOne, CVAT and Camtrap DP call a folder's own file of labels.
@@ -68,7 +74,7 @@ class Folder:
         images = [Filed(item, p.parts[depth:-1]) for item, p in paths.items() if item not in masks]
         files = _LabelFiles(root, [paths[one.item] for one in images], others, self._read_file)
         if settings.class_level or not (files.sources or files.have_regions()):
-            return class_folders(root, images, settings)
+            return self._by_folders(root, images, settings)
         folders, could_be_classes = _plausible_folders(root, images, settings)
         if found := files.labelled(folders, settings):
             return found
@@ -76,7 +82,28 @@ class Folder:
             if files.have_regions():
                 raise OnlyBoxes(root)
             files.raise_any_fault(settings)
-        return class_folders(root, images, settings)
+        return self._by_folders(root, images, settings)
+
+    def _by_folders(
+        self, root: AnyPath, images: Sequence[Filed], settings: ReadSettings
+    ) -> LabelledSet:
+        if not self._is_one_class(root, images, settings):
+            return class_folders(root, images, settings)
+        name, manifest = folder_name(root), Manifest(root.parent)
+        rows = [_row(one.item, name, root, manifest) for one in images]
+        return LabelledSet(str(root), rows, [name], origin="its own name")
+
+    def _is_one_class(self, root: AnyPath, images: Sequence[Filed], settings: ReadSettings) -> bool:
+        """A folder of examples is, if its name is a class's and nothing else labels its images."""
+        if settings.is_truth or settings.class_level or not images:
+            return False
+        if fold(name := folder_name(root)) in listed_classes(settings.classes):
+            return not _listed_level(images, 1, settings)
+        if _depth(images) or not can_stand_alone(name):
+            return False
+        ways = (way for way in ways_nearby(root)[:_MOST_MISSES] if not _is_an_output(way.source))
+        found = (one for way in ways for one in readings(self._read_file, root, settings, way))
+        return not any(len(one.found.classes) > 1 for one in found)
 
 
 def class_folders(
@@ -117,6 +144,13 @@ def ways_nearby(source: AnyPath) -> list[Way]:
             if not is_inner and file != source and file.suffix.lower() in LABEL_SUFFIXES:
                 ways.append(Way(source=file, about=about))
     return ways
+
+
+def _is_an_output(file: AnyPath | None) -> bool:
+    """By its headings alone, since it may have millions of rows."""
+    with suppress(ManyshotError), on_trial():
+        return bool(file and is_output(stream_table(file, ReadSettings())[0].written))
+    return False
 
 
 class _LabelFiles:
@@ -337,15 +371,15 @@ def _at_level(
     manifest_of, rows = cache(Manifest), []
     for item, folders in (one for one in images if len(one.folders) >= level):
         place = root.joinpath(*folders[:level])
-        source = manifest_of(place.parent).source_of(
-            place.name, item.path.name if item.path else ""
-        )
-        rows.append(LabelledRow(item, (place.name.strip(),), str(place), source))
+        rows.append(_row(item, place.name.strip(), place, manifest_of(place.parent)))
     if not rows:
         raise NoLabels(
             f"{root} has no images in folders at level {level}."
             if settings.class_level
-            else f"{root} has images but no class folders, such as {root / 'cat'}."
+            else f"{root} has images but no class folders, such as {root / 'cat'}.",
+            otherwise=""
+            if settings.is_truth or settings.class_level
+            else "If they are all of one class, name the folder after it, such as good.",
         )
     loose = len(images) - len(rows)
     if settings.is_truth and not settings.is_for_predictions:
@@ -355,9 +389,14 @@ def _at_level(
     _say_if_empty(root, images, level)
     found = LabelledSet(str(root), rows, origin=f"the names of its folders at level {level}")
     found.declared, found.level, found.is_guessed = found.classes, level, True
-    found.is_chosen = bool(settings.class_level)
+    found.is_chosen, found.loose = bool(settings.class_level), loose
     found.alternatives = ways_with("class_level", range(level + 1, _depth(images) + 1))
     return found
+
+
+def _row(item: Item, name: str, folder: AnyPath, manifest: Manifest) -> LabelledRow:
+    source = manifest.source_of(folder.name, item.path.name if item.path else "")
+    return LabelledRow(item, (name,), str(folder), source)
 
 
 def _by_people(root: AnyPath, rows: list[LabelledRow]) -> list[LabelledRow]:

@@ -22,6 +22,11 @@ _CIRCUMSTANCE = re.compile(
     r"|license|sample|batch|part|subset|fold|folder|shard|chunk|task|job|run|export)(s|name|id)?"
 )
 _FILING = re.compile(r"images|imgs?|jpegimages|dcim")
+_ANY_IMAGES = re.compile(
+    r"(image|img|photo|photograph|pic|picture|frame|scan|file|example|sample|shot|reference|ref"
+    r"|label|labell?ed|sorted|class|classe|data|dataset|set|input|source|folder|download|upload"
+    r"|raw|all|my|new|few|more|extra)s?"
+)
 _YEAR = r"(19|20)\d\d"
 _MONTH = r"(0?[1-9]|1[0-2]|(jan|feb|ma[ry]|apr|ju[nl]|aug|sep|oct|nov|dec)[a-z]*)"
 _DATE = re.compile(
@@ -71,6 +76,14 @@ def names_a_batch(name: str) -> bool:
     is_numbered = (last.isdecimal() or len(last) == 1) and not _PART_NUMBER.match(name)
     is_a_series = any(_CIRCUMSTANCE.fullmatch(word) or word in _FILLERS for word in words)
     return bool(_DATE.match(name) or _OF_A_CAMERA.fullmatch(name) or (is_numbered and is_a_series))
+
+
+def can_stand_alone(name: str) -> bool:
+    """Whether a folder's name says what its images show, with no other class to be told from."""
+    words = words_in(name)
+    fits_any = words and all(_ANY_IMAGES.fullmatch(word) or kind_of(word) for word in words)
+    is_filing = only_files(name) or names_a_batch(name) or kind_of(name)
+    return not (fits_any or is_filing or gives_no_verdict(name) or placeholders_among([name]))
 
 
 def mask_words_in(path: str) -> list[str]:

@@ -32,6 +32,10 @@ class ExportedRows:
     def labels_of(self, row: Row) -> Labels:
         return names_in_cell(row.written.label, self.multi_label) if row.written.is_ok else ()
 
+    def is_of_no_class(self, row: Row) -> bool:
+        """In a run that looked for such images, which are then what a person wants to see."""
+        return self.table.tells_no_class and row.written.status == Status.UNKNOWN
+
     @property
     def classes(self) -> list[str]:
         names = {name for label in self._labels for name in names_in_cell(label, self.multi_label)}

@@ -13,6 +13,7 @@ from manyshot.core.errors import InputError, UnreadableImage
 from manyshot.core.items import Item, ItemId
 from manyshot.core.replacing import filling
 from manyshot.core.scratch import Scratch
+from manyshot.core.task import NO_CLASS
 from manyshot.inputs.listing import MANIFEST, MANIFEST_COLUMNS, MANIFEST_VERSION
 from manyshot.inputs.tables.writing import write_table
 from manyshot.labels.exports.exported_rows import ExportedRows
@@ -25,12 +26,12 @@ logger = logging.getLogger(__name__)
 def write_class_folders(rows: ExportedRows, output: Path, copy: bool) -> int:
     """Returns the number of files. The folder appears whole, or not at all."""
     rows.table.require_images()
-    folders = class_folders(rows.classes)
+    folders = class_folders([*rows.classes, NO_CLASS])
     unlabelled, missing, first_missing = 0, 0, ""
     with filling(output) as draft:
         placer = _Placer(draft, output, copy)
         for row in rows:
-            if not (labels := rows.labels_of(row)):
+            if not (labels := (NO_CLASS,) if rows.is_of_no_class(row) else rows.labels_of(row)):
                 unlabelled += 1
             elif found := _original(Item(rows.table.locate(row))):
                 for label in labels:
