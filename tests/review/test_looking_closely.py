@@ -97,7 +97,9 @@ def test_a_member_that_turns_out_to_be_flawed_leaves_the_bank():
     page, before = Page("examples"), closeness()
     page.ask("decide", labels={12: ["scratch"]})
     page.work("relabel")
-    assert {*before.bank} - {*closeness().bank} == {Item(Path("examples/good/00.png")).key}
+    assert {*before.bank.members} - {*closeness().bank.members} == {
+        Item(Path("examples/good/00.png")).key
+    }
 
 
 @pytest.mark.usefixtures("looks")

@@ -325,12 +325,13 @@ class LocalOptions(SeedOptions):
         "[learn from the unlabelled images](local.md#learning-from-the-unlabelled-images).",
         off="--no-self-train",
     )
-    false_alarms: float = option(
-        0.01,
+    false_alarms: float | None = option(
+        None,
         number("above 0 and below 1, such as 0.05", lambda share: 0 < share < 1),
         "SHARE",
         help="With one class or `--allow-unknown`, the share of ordinary images that may be "
         "[`unknown`](local.md#unknown-images).",
+        unset="0.05 with one class, or else 0.01",
     )
     where: bool = option(
         False,

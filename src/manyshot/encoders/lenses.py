@@ -1,12 +1,13 @@
 """Looking closely: what is kept of an image's patches, which are far too many to store.
 
 A `Sampler` keeps a few of an example's patches. A `Bank` of those stands for what is ordinary, and
-keeps of any image how far each patch is from it, and what the furthest patches look like.
+keeps of any image how far each patch is from it, and what the furthest patches look like: the
+image's spot. Where some classes are not ordinary, their examples' spots guide that choice.
 """
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
 from functools import cached_property
 from typing import ClassVar, NamedTuple
 
@@ -16,13 +17,19 @@ from PIL.Image import Image, Resampling
 
 from manyshot.core.items import fingerprint
 from manyshot.encoders.oddness_map import OddnessMap
-from manyshot.encoders.tower import PATCH_LAYERS, Detail, Patches, Rows, Tower
+from manyshot.encoders.tower import Detail, Patches, Rows, Tower
 from manyshot.store.features import Vector
 
 # Raise this when a lens would keep other vectors of the same image.
 _VERSION = 1
+_LAYER_SHARES = np.array([0.4, 0.6], np.float32)
+"""In a patch's distance. The earlier layer sees finer things, and more of the lighting."""
 _PATCHES_IN_A_SPOT, _SHARPNESS = 16, 8
 """A spot is the mean of so many of the oddest patches, weighted by this power of their oddness."""
+_PULL_OF_GUIDES = 1.25
+_PEAK, _BACKGROUND, _WEIGHT_OF_BACKGROUND = 0.005, 0.92, 0.4
+"""An image's peak is the mean of this share of its patches, less a part of this quantile of them.
+So a picture that is a little unusual all over, as in other light, is less odd than one spot."""
 
 
 class CloseUp(NamedTuple):
@@ -70,24 +77,35 @@ class Sampler:
         return {Detail.SAMPLE: patches[:, np.resize(chosen, self.count)].astype(np.float32).ravel()}
 
 
-@dataclass(frozen=True, eq=False)
-class Bank:
-    """Some patches of each of a few examples, its members."""
+@dataclass(frozen=True)
+class Recipe:
+    """What a bank is made of. Examples go by their keys."""
 
     patches: int
     """How many an image is cut into."""
     members: tuple[str, ...]
-    """Their keys."""
+    """The ordinary examples that it has patches of."""
+    guides: tuple[str, ...] = ()
+    """The examples whose spots show which odd patches matter."""
+
+
+@dataclass(frozen=True, eq=False)
+class Bank:
+    """Some patches of each of a few ordinary examples, and perhaps the spots of many examples."""
+
+    recipe: Recipe
     samples: NDArray[np.float16]
     """(members, layers, patches of each, width)."""
-    related: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
-    """For each example, the members that it is not compared with: itself, and its group."""
+    spots: NDArray[np.float16] = field(default_factory=lambda: np.zeros(0, np.float16))
+    """(guides, layers, width)."""
+    are_ordinary: NDArray[np.bool_] = field(default_factory=lambda: np.zeros(0, bool))
+    """(guides,). An ordinary example's spot is something odd that does not matter."""
+    related: Mapping[str, frozenset[str]] = field(default_factory=dict)
+    """For each example, those that it is not compared with: itself, and its group."""
 
-    @classmethod
-    def of(cls, sampler: Sampler, samples: Mapping[str, Vector]) -> "Bank":
-        shape = len(samples), PATCH_LAYERS, sampler.count, -1
-        rows = np.array([*samples.values()], np.float16).reshape(shape)
-        return cls(sampler.patches, tuple(samples), rows)
+    @property
+    def patches(self) -> int:
+        return self.recipe.patches
 
     @property
     def sees_examples(self) -> bool:
@@ -95,24 +113,33 @@ class Bank:
 
     @cached_property
     def name(self) -> str:
-        recipe = fingerprint(self.patches, self.members, self.samples.shape)
-        return f"v{_VERSION} bank {recipe[:16]}"
+        made_of = fingerprint(astuple(self.recipe), self.are_ordinary.tolist())
+        return f"v{_VERSION} bank {made_of[:16]}"
 
     def key_for(self, key: str) -> str:
-        return fingerprint(key, related) if (related := self.related.get(key)) else key
+        return fingerprint(key, sorted(related)) if (related := self.related.get(key)) else key
 
     def __call__(
         self, key: str, image: CloseUp, patches: Patches, tower: Tower
     ) -> dict[Detail, Vector]:
-        related, rows = self.related.get(key), patches.astype(np.float32)
-        known = _by_layer(np.delete(self.samples, related, 0)) if related else self._known
-        distances = (1 - tower.nearest_cosines(rows, known)).clip(1e-3)
-        oddness = np.exp(np.log(distances).mean(axis=0))
-        oddest = np.argsort(-oddness, kind="stable")[:_PATCHES_IN_A_SPOT]
-        spots = (oddness[oddest] / oddness.max()) ** _SHARPNESS @ rows[:, oddest]
+        related, rows = [*self.related.get(key, ())], patches.astype(np.float32)
+        known = self._known
+        if 0 < (is_apart := np.isin(self.recipe.members, related)).sum() < len(is_apart):
+            known = _by_layer(self.samples[~is_apart])
+        logs = _LAYER_SHARES @ np.log((1 - tower.nearest_cosines(rows, known)).clip(1e-3))
+        oddest = np.sort(logs)[-max(2, round(_PEAK * len(logs))) :]
+        peak = oddest.mean() - _WEIGHT_OF_BACKGROUND * np.quantile(logs, _BACKGROUND)
+        is_fair = ~np.isin(self.recipe.guides, related)
+        sides = is_fair & ~self.are_ordinary, is_fair & self.are_ordinary
+        if all(side.any() for side in sides):
+            odd, ordinary = (_likeness(rows, self.spots[side], tower) for side in sides)
+            logs += _PULL_OF_GUIDES * (odd - ordinary)
+        chosen = np.argsort(-logs, kind="stable")[:_PATCHES_IN_A_SPOT]
+        spots = np.exp(_SHARPNESS * (logs[chosen] - logs.max())) @ rows[:, chosen]
         fine, coarse = spots / np.linalg.norm(spots, axis=1, keepdims=True)
-        found = OddnessMap(oddness.reshape(image.grid), image.size).as_vector(self.patches)
-        return {Detail.FINE_SPOT: fine, Detail.COARSE_SPOT: coarse, Detail.MAP: found}
+        found = OddnessMap(np.exp(logs).reshape(image.grid), image.size, peak)
+        spot_map = found.as_vector(self.patches)
+        return {Detail.FINE_SPOT: fine, Detail.COARSE_SPOT: coarse, Detail.MAP: spot_map}
 
     @cached_property
     def _known(self) -> Rows:
@@ -124,3 +151,9 @@ Lens = Sampler | Bank
 
 def _by_layer(samples: NDArray[np.float16]) -> Rows:
     return np.concatenate([*samples], axis=1, dtype=np.float32)
+
+
+def _likeness(rows: Rows, spots: NDArray[np.float16], tower: Tower) -> Rows:
+    """Each patch's highest cosine with one of the spots, over the layers together."""
+    joined = spots.reshape(1, len(spots), -1).astype(np.float32)
+    return np.asarray(tower.nearest_cosines(np.hstack([*rows])[None], joined)[0] / len(rows))

@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 from manyshot.core.task import Box
 from manyshot.store.features import Vector
 
-_TOP_SHARE = 0.005
 _EDGE_OF_A_SPOT = 0.7
 """How far from the median patch's oddness up to the highest a patch must be, to be in the spot."""
 _MARGIN = 0.5  # In patches. Each also sees its neighbours, so the oddest may lie beside its cause.
@@ -18,26 +17,26 @@ _MARGIN = 0.5  # In patches. Each also sees its neighbours, so the oddest may li
 @dataclass(frozen=True)
 class OddnessMap:
     distances: NDArray[np.float32]
-    """(rows, columns): from each patch to the nearest ordinary one, as 1 less their cosine."""
+    """(rows, columns): from each patch to the nearest ordinary one, as 1 less their cosine.
+
+    A bank with guides raises those of patches that look like the spots of its other classes.
+    """
     size: tuple[int, int]
     """The width and height of the upright image, all of which the patches cover."""
+    peak: float = 0
+    """How far the oddest few patches stand out, as a logarithm. No guide changes it."""
 
     @classmethod
     def from_vector(cls, vector: Vector) -> Self:
         rows, columns, width, height = vector[:4].astype(int).tolist()
-        return cls(vector[4 : 4 + rows * columns].reshape(rows, columns), (width, height))
+        distances = vector[5 : 5 + rows * columns].reshape(rows, columns)
+        return cls(distances, (width, height), float(vector[4]))
 
     def as_vector(self, most_patches: int) -> Vector:
         """Of one length, whatever the image's shape."""
         unused = np.zeros(most_patches - self.distances.size)
-        parts = self.distances.shape, self.size, self.distances.ravel(), unused
+        parts = self.distances.shape, self.size, [self.peak], self.distances.ravel(), unused
         return np.concatenate(parts, dtype=np.float32)
-
-    @property
-    def peak(self) -> float:
-        """The mean distance of the oddest few patches."""
-        count = max(2, round(_TOP_SHARE * self.distances.size))
-        return float(np.sort(self.distances, axis=None)[-count:].mean())
 
     @property
     def box(self) -> Box:

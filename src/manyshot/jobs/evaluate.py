@@ -117,7 +117,7 @@ def evaluate_job(
             close = plan.observed().closeness
             destination.maps_by_row |= dict.fromkeys(split.tested, close.maps if close else None)
         # Each fold has a bank of its own, so none is the table's.
-        close = seen.closeness and replace(seen.closeness, maps=None, bank=())
+        close = seen.closeness and replace(seen.closeness, maps=None, bank=None)
         seen = Observations(seen.held_out, closeness=close)
     assessment = assess(task, items, run.predictions, trust, seen, are_examples=truth is None)
     if run.stopped_by:  # Pending rows would count as wrong, and say nothing of the model.

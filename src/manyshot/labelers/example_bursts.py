@@ -38,8 +38,8 @@ def find_bursts(
         with labeler.session(), closing(labeler.encode(items, views, progress)) as encoded:
             found = dict(zip(examples, encoded, strict=True))
         readable = [one for one in examples if not isinstance(found[one], UnreadableImage)]
-        kept, arrays = as_arrays(task, readable, views, map(found.__getitem__, readable), progress)
-        groups = with_bursts(arrays)
+        arrays = as_arrays(task, readable, views, map(found.__getitem__, readable), progress)
+        kept, groups = arrays.sources, with_bursts(arrays)
     else:
         kept, groups = _by_patterns(task, in_order(examples))
     members: dict[int, set[str]] = {}

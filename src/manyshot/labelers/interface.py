@@ -13,6 +13,7 @@ from manyshot.core.progress import Progress
 from manyshot.core.prompt import Prompt
 from manyshot.core.summary import Estimate, Forecast, Spending, if_both
 from manyshot.core.task import Example, Prediction, Task
+from manyshot.encoders.lenses import Recipe
 from manyshot.labelers.prompted.styles.style import Style
 from manyshot.stats.scores import HeldOutScores
 from manyshot.store.answers import PastReply
@@ -55,8 +56,7 @@ class Closeness:
 
     maps: str | None = None
     """What the store keeps the images' oddness maps under, if any were made."""
-    bank: Sequence[str] = ()
-    """The keys of the examples whose patches stand for what is ordinary."""
+    bank: Recipe | None = None
     uses_spots: bool = False
     """Whether the patches count towards the labels."""
     false_alarms: float | None = None

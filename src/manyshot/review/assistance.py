@@ -7,10 +7,8 @@ import logging
 import random
 import threading
 from collections.abc import Sequence
-from copy import copy
 from dataclasses import dataclass, replace
 from functools import cache
-from itertools import product
 
 import numpy as np
 
@@ -21,19 +19,16 @@ from manyshot.core.progress import Progress, no_progress
 from manyshot.core.summary import Json
 from manyshot.core.task import Example, Labels, Task
 from manyshot.encoders.images import features_of
+from manyshot.encoders.lenses import Recipe
 from manyshot.encoders.presets import ModelCache
-from manyshot.encoders.tower import Stage
 from manyshot.images.decoding import pattern_of
 from manyshot.inputs.labelled import LabelledRow, LabelledSet
-from manyshot.inputs.sampling import assign_folds
 from manyshot.inputs.task_setup import define_task, examples_for, names_in
-from manyshot.labelers.example_bursts import find_bursts, in_bursts
 from manyshot.labelers.factory import ALL_SCORES, LabelerFactory
 from manyshot.labelers.local import LocalLabeler
 from manyshot.labelers.local.classifier import Classifier
 from manyshot.labelers.local.local_labeler import Passage
 from manyshot.labelers.local.views import Array, unit
-from manyshot.labelers.running import label_all
 from manyshot.labels.row import CONTENT_HASH, SCORE, Row, content_hash, may_be_same_content
 from manyshot.labels.table import LabelTable
 from manyshot.review.session import Session
@@ -43,7 +38,6 @@ logger = logging.getLogger(__name__)
 
 # Encoding is what takes time, so a first set is chosen from a random part of a large collection.
 _CANDIDATES = 600
-_FOLDS = 5
 _SURE_ENOUGH_TO_DOUBT = 0.5
 # Copies are close both to the encoder and pixel by pixel; look-alikes, in one way at most.
 _FEATURE_DISTANCE = 0.15
@@ -59,8 +53,8 @@ class Lesson:
     sets: list[LabelledSet]
     dropped: list[str]
     """Classes that were made on the page, and have lost their last example."""
-    bank: Sequence[str]
-    """The members of the table's bank."""
+    bank: Recipe | None
+    """The table's."""
     overruled: list[Item]
 
     @classmethod
@@ -81,8 +75,10 @@ class Lesson:
 
         A member with a new label, such as a defect among the good examples, must leave the bank.
         """
-        gone = {*map(key_or_fault, self.overruled)} if self.bank else set()
-        labeler.kept_bank = [key for key in self.bank if key not in gone]
+        if self.bank:
+            gone = {*map(key_or_fault, self.overruled)}
+            members = tuple(key for key in self.bank.members if key not in gone)
+            labeler.kept_bank = replace(self.bank, members=members)
         sets = [replace(one, rows=list(filter(_is_unchanged, one.rows))) for one in self.sets]
         if not (sets := [one for one in sets if one.rows]):
             raise InputError(
@@ -148,40 +144,15 @@ def conflicts(
 
 
 def suspects(
-    labeler: LocalLabeler, task: Task, examples: Sequence[Example], seed: int, progress: Progress
+    labeler: LocalLabeler, task: Task, examples: Sequence[Example], progress: Progress
 ) -> list[tuple[Example, Labels]]:
     """Examples that the others would label differently, with that label, the surest first."""
-    if not any(example.item.group for example in examples):
-        examples = in_bursts(examples, find_bursts(task, examples, labeler, progress))
-    folds, doubts = assign_folds(examples, _FOLDS, seed), []
-    # Holding out a member would change the bank, so members are judged by the whole image alone.
-    members, from_afar = {*labeler.kept_bank}, copy(labeler)
-    from_afar.stages = [Stage.LAST]
-    trials = list(product(set(folds), (False, True) if members else (False,)))
-    for done, (fold, of_members) in enumerate(trials):
-        progress("Cross-validating", done, len(trials))
-        held, rest = list[Example](), list[Example]()
-        for example, chosen in zip(examples, folds, strict=True):
-            is_member = example.item.key in members
-            if chosen == fold and is_member == of_members:
-                held.append(example)
-            elif chosen != fold or is_member:
-                rest.append(example)
-        shown = {name for example in rest for name in example.labels}
-        if len(shown) < 2 or not held:
-            continue
-        known = replace(
-            task, classes=tuple(n for n in task.classes if n in shown), allow_unknown=False
-        )
-        judge = from_afar if of_members else labeler
-        answers = label_all(judge, known, rest, [e.item for e in held], no_progress)
-        doubts += [
-            (answer.confidence or 0, example, answer.labels)
-            for example, answer in zip(held, answers, strict=True)
-            if answer.labels != example.labels and shown >= {*example.labels}
-        ]
-    doubts.sort(key=lambda doubt: -doubt[0])
-    return [(example, labels) for sure, example, labels in doubts if sure >= _SURE_ENOUGH_TO_DOUBT]
+    opinions = sorted(labeler.second_opinions(task, examples, progress), key=lambda one: -one[2])
+    return [
+        (example, labels)
+        for example, labels, sure in opinions
+        if labels != example.labels and sure >= _SURE_ENOUGH_TO_DOUBT
+    ]
 
 
 def _features(

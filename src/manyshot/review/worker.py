@@ -113,7 +113,7 @@ class Worker:
             lesson, edition = Lesson.of(session), session.edition
         task, examples = lesson.prepare(labeler)
         pairs = assistance.conflicts(labeler, examples, self._report)
-        doubted = assistance.suspects(labeler, task, examples, session.options.seed, self._report)
+        doubted = assistance.suspects(labeler, task, examples, self._report)
         findings = [
             *((e, f"Copies disagree (pair {n})") for n, pair in enumerate(pairs, 1) for e in pair),
             *((e, f"Looks like {', '.join(labels) or 'none'}") for e, labels in doubted),

@@ -2,6 +2,7 @@
 
 import math
 import statistics
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,9 +13,9 @@ from manyshot.core.errors import InputError, UnreadableImage
 from manyshot.core.items import Item
 from manyshot.encoders.encoder import Parts
 from manyshot.encoders.images import Encoded
-from manyshot.encoders.lenses import Bank, Lens, Sampler
+from manyshot.encoders.lenses import Bank, Lens, Recipe, Sampler
 from manyshot.encoders.oddness_map import OddnessMap
-from manyshot.encoders.tower import SPOTS, Detail
+from manyshot.encoders.tower import PATCH_LAYERS, SPOTS, Detail
 from manyshot.images.decoding import sizes_of
 from manyshot.labelers.local.fitting import Fitting
 from manyshot.labelers.local.views import EncodedExamples, Features, Indices, Mask, View, stacked
@@ -40,7 +41,6 @@ Encode = Callable[[Sequence[Item], Sequence[View], Lens], Iterable[Encoded]]
 class CloserLook:
     """The examples under a lens. Their rows are in the order of their keys, which is random."""
 
-    items: Sequence[Item]
     examples: EncodedExamples
     """With their final groups."""
     encoder: int
@@ -48,6 +48,10 @@ class CloserLook:
     """That of the encoder's whole-image view, in pixels."""
     patch_edge: int
     encode: Encode
+
+    @cached_property
+    def items(self) -> list[Item]:
+        return [example.item for example in self.examples.sources]
 
     def may_help(self, fitting: Fitting) -> bool:
         """With very many classes, a bank cannot tell which of them are ordinary."""
@@ -77,11 +81,47 @@ class CloserLook:
     def _trial_rows(self) -> Indices:
         return np.sort(self._in_turn[:TRIAL_SIZE])
 
-    def bank(self, kept: Sequence[str] = ()) -> Bank:
-        """Of the ordinary classes. The members that are `kept` serve again, while they can."""
-        rows = [self._rows_by_key.get(key, -1) for key in kept]
-        if kept and min(rows) >= 0:
-            return self._bank_of(np.array(rows))
+    def bank(self, kept: Recipe | None = None) -> Bank:
+        """Of the ordinary classes. One that is `kept` serves again, while it has members."""
+        if kept and len(members := self._rows_of(kept.members)):
+            return self._guided(self._bank_of(members, kept.patches), self._rows_of(kept.guides))
+        return self._guided(self._ordinary_bank(), self._trial_rows)
+
+    def stood_for_by(self, bank: Bank) -> Mask:
+        """(examples,): those of the classes that it was drawn from, or all if it could not tell."""
+        if len(np.unique(self._kinds)) > MEMBERS:
+            return np.ones(len(self.items), bool)
+        return np.isin(self._kinds, self._kinds[self._rows_of(bank.recipe.members)])
+
+    def maps_by(self, bank: Bank) -> tuple[Features, Mask]:
+        """Those of all the examples, and which of them are ordinary."""
+        return self.describe(bank, np.arange(len(self.items)), Detail.MAP), self.stood_for_by(bank)
+
+    def describe(
+        self, bank: Bank, rows: Indices, *details: Detail, groups: Indices | None = None
+    ) -> Features:
+        """No example is compared with its own group, so each looks as a new image would."""
+        groups = self.examples.groups if groups is None else groups
+        in_bank = defaultdict[int, set[str]](set)
+        for key in (*bank.recipe.members, *bank.recipe.guides):
+            in_bank[groups[self._rows_by_key[key]]].add(key)
+        related = {}
+        for row in rows.tolist():
+            key, group = self.items[row].key, in_bank[groups[row]]
+            is_all = group.issuperset(bank.recipe.members)
+            related[key] = frozenset({key} if is_all else {key, *group})
+        views = [View(self.encoder, detail) for detail in details]
+        return stacked(views, self._encoded(rows, views, replace(bank, related=related)))
+
+    def _guided(self, bank: Bank, guides: Indices) -> Bank:
+        are_ordinary = self.stood_for_by(bank)[guides]
+        if are_ordinary.all():
+            return bank
+        spots = self.describe(bank, guides, *SPOTS, groups=self._given_groups)
+        recipe = replace(bank.recipe, guides=self._keys_of(guides))
+        return Bank(recipe, bank.samples, np.stack([*spots.values()], 1, dtype="f2"), are_ordinary)
+
+    def _ordinary_bank(self) -> Bank:
         kinds = np.unique(self._kinds[self._in_turn])
         of_all = self._bank_of(self._in_turn[: np.clip(2 * len(kinds), MEMBERS, 2 * MEMBERS)])
         if not 1 < len(kinds) <= MEMBERS:
@@ -94,25 +134,9 @@ class CloserLook:
                 bank = self._bank_for(ordinary := [*ordinary, kind])
         return bank
 
-    def stood_for_by(self, bank: Bank) -> Mask:
-        """(examples,): those of the classes that it was drawn from, or all if it could not tell."""
-        if len(np.unique(self._kinds)) > MEMBERS:
-            return np.ones(len(self.items), bool)
-        return np.isin(self._kinds, self._kinds[self._rows_of(bank)])
-
-    def describe(self, bank: Bank, rows: Indices, *details: Detail) -> Features:
-        """No example is compared with its own group, so each looks as a new image would."""
-        members, groups, related = self._rows_of(bank), self.examples.groups, {}
-        for row in rows.tolist():
-            ways = groups[members] == groups[row], members == row, np.zeros(len(members), bool)
-            apart = next(way for way in ways if not way.all())
-            related[self.items[row].key] = tuple(np.flatnonzero(apart).tolist())
-        views = [View(self.encoder, detail) for detail in details]
-        return stacked(views, self._encoded(rows, views, replace(bank, related=related)))
-
     def _least_odd_first(self, of_all: Bank) -> list[int]:
         (maps,) = self.describe(of_all, self._trial_rows, Detail.MAP).values()
-        peaks = np.log([OddnessMap.from_vector(one).peak for one in maps])
+        peaks = np.array([OddnessMap.from_vector(one).peak for one in maps])
         kinds = self._kinds[self._trial_rows]
 
         def oddness(kind: int) -> float:
@@ -124,7 +148,7 @@ class CloserLook:
 
     def _is_another_scene(self, kind: int, of_all: Bank, ordinary: Bank) -> bool:
         """Whether next to all of its patches are nearer to its other examples than to the bank."""
-        members = self._rows_of(of_all)
+        members = self._rows_of(of_all.recipe.members)
         is_own = self._kinds[members] == kind
         patches, groups = (
             of_all.samples[is_own, -1].astype("f4"),
@@ -142,15 +166,13 @@ class CloserLook:
     def _bank_for(self, kinds: Sequence[int]) -> Bank:
         return self._bank_of(self._in_turn[np.isin(self._kinds[self._in_turn], kinds)][:MEMBERS])
 
-    def _bank_of(self, rows: Indices) -> Bank:
+    def _bank_of(self, members: Indices, patches: int | None = None) -> Bank:
+        recipe = Recipe(patches or self._patches, self._keys_of(members := np.sort(members)))
         # A power of two, so that a few members more or less leave the stored samples of use.
-        sampler = Sampler(
-            self._patches, min(2 ** int(math.log2(BANK_SIZE / len(rows))), self._patches)
-        )
-        rows = np.sort(rows)
-        samples = self._encoded(rows, [View(self.encoder, Detail.SAMPLE)], sampler)
-        keys = (self.items[row].key for row in rows)
-        return Bank.of(sampler, {key: parts[0] for key, parts in zip(keys, samples, strict=True)})
+        each = min(2 ** int(math.log2(BANK_SIZE / len(members))), recipe.patches)
+        views, sampler = [View(self.encoder, Detail.SAMPLE)], Sampler(recipe.patches, each)
+        samples = np.array(self._encoded(members, views, sampler), np.float16)
+        return Bank(recipe, samples.reshape(len(members), PATCH_LAYERS, each, -1))
 
     def _encoded(self, rows: Indices, views: Sequence[View], lens: Lens) -> list[Parts]:
         items, found = [self.items[row] for row in rows], []
@@ -160,8 +182,17 @@ class CloserLook:
             found.append(parts)
         return found
 
-    def _rows_of(self, bank: Bank) -> Indices:
-        return np.array([self._rows_by_key[key] for key in bank.members])
+    def _rows_of(self, keys: Iterable[str]) -> Indices:
+        """Of those that are examples."""
+        return np.array([self._rows_by_key[k] for k in keys if k in self._rows_by_key], np.intp)
+
+    def _keys_of(self, rows: Indices) -> tuple[str, ...]:
+        return tuple(self.items[row].key for row in rows)
+
+    @cached_property
+    def _given_groups(self) -> Indices:
+        """A bank depends on these alone, since the bursts that a fit finds vary with the items."""
+        return np.unique([item.group or item.key for item in self.items], return_inverse=True)[1]
 
     @cached_property
     def _rows_by_key(self) -> dict[str, int]:
@@ -177,12 +208,11 @@ class CloserLook:
     def _in_turn(self) -> Indices:
         """The distinct examples that people labelled, or else all, with the classes taking turns.
 
-        Within a class, so do the user's groups. Those that a fit finds vary with the collection.
+        Within a class, so do the groups.
         """
         rows = np.array([*self._rows_by_key.values()])
         rows = rows[human] if (human := self.examples.human[rows]).any() else rows
-        groups = np.array([self.items[row].group or self.items[row].key for row in rows])
-        rows = rows[np.argsort(_repeats(groups), kind="stable")]
+        rows = rows[np.argsort(_repeats(self._given_groups[rows]), kind="stable")]
         return np.asarray(rows[np.argsort(_repeats(self._kinds[rows]), kind="stable")])
 
     @cached_property

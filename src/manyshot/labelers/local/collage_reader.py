@@ -76,7 +76,7 @@ class CollageReader(LocalLabeler):
             shown = [example.item for example in examples]
             order = list(DistinctItems(shown, self._arrangement.seed + deal))
             vectors = list(self._read(shown, order, progress))
-            deals.append(as_arrays(task, examples, self.views, vectors, progress)[1])
+            deals.append(as_arrays(task, examples, self.views, vectors, progress))
             examples = [e for e, v in zip(examples, vectors, strict=True) if isinstance(v, list)]
         columns = zip(
             *((d.features[NAMED], d.labels, d.groups, d.human) for d in deals), strict=True

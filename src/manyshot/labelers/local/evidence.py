@@ -22,7 +22,7 @@ from manyshot.labelers.local.views import (
 )
 
 DIMENSIONS = 384
-_MOST_ROWS = 5000
+_MOST_ROWS, MOST_CHECKS = 5000, 2000
 
 
 SHRINKAGE = 0.3
@@ -160,7 +160,7 @@ class CrossValidation:
         examples: EncodedExamples,
         names: EncodedNames | None,
         folds: Indices,
-        most_checks: int = 2000,
+        most_checks: int = MOST_CHECKS,
     ) -> None:
         self._examples, self._names, self._folds = examples, names, folds
         self._rows = np.sort(np.lexsort((folds, ~examples.human))[:most_checks])

@@ -9,6 +9,7 @@ from manyshot.core.task import Task
 from manyshot.inputs.sampling import stratified_folds
 from manyshot.labelers.local.classifier import Classifier, head_for
 from manyshot.labelers.local.evidence import (
+    MOST_CHECKS,
     CrossValidation,
     Evidence,
     fit_prototypes,
@@ -19,6 +20,7 @@ from manyshot.labelers.local.looks import ClassMeans, sketch_of
 from manyshot.labelers.local.routing import AnyHead, Route, importance_of
 from manyshot.labelers.local.self_training import SelfTraining, is_safe, is_worth_sampling
 from manyshot.labelers.local.views import (
+    Array,
     EncodedExamples,
     EncodedNames,
     Features,
@@ -50,13 +52,15 @@ class Fitting:
         examples: EncodedExamples,
         names: EncodedNames | None,
         newcomers: Features | None = None,
+        most_checks: int = MOST_CHECKS,
     ) -> None:
         """`newcomers` are a few of the images to label, in some of the views."""
         groups = with_bursts(examples, newcomers)
         self.near_copies = int((group_sizes(groups) > group_sizes(examples.groups)).sum())
         examples = _with_checkable_views(replace(examples, groups=groups, are_grouped=True))
         self._task, self._examples, self._names = task, examples, names
-        self._validation, self._sampled = CrossValidation(examples, names, deal_folds(examples)), 0
+        self._validation = CrossValidation(examples, names, deal_folds(examples), most_checks)
+        self._most_checks, self._sampled = most_checks, 0
         self._evidence = self._validation.evidence(
             projections_for(examples.features, len(task.classes)),
             lambda features, labels: fit_prototypes(features, labels, task.multi_label),
@@ -66,6 +70,7 @@ class Fitting:
         if len(task.classes) == 1 and not task.multi_label and len(examples.labels):
             views = [view for view in views if view.encoder == views[-1].encoder]
         whole = head_for(task).fit(self._evidence, views)
+        self._tested = self._evidence.checked
         wrong = _wrongly_labelled(whole, self._evidence, task)
         self.wrong_labels = int(wrong.sum())
         """How many examples still teach, but do not count as held out."""
@@ -85,7 +90,16 @@ class Fitting:
 
     def anew(self, rows: Indices, more: Features) -> "Fitting":
         """A fit to some of the examples, with more views of them."""
-        return Fitting(self._task, self._examples.of_rows(rows, more), self._names)
+        examples = self._examples.of_rows(rows, more)
+        fitting = Fitting(self._task, examples, self._names, most_checks=self._most_checks)
+        fitting.near_copies = self.near_copies
+        return fitting
+
+    @property
+    def held_out_answers(self) -> tuple[Indices, Mask, Array]:
+        """The rows that could be tested, even if they seem wrong, their labels and confidences."""
+        signals = self._evidence.signals[self._tested].only(self._whole.views)
+        return self._validation.rows[self._tested], *self._whole.predict(signals)
 
     def loss(self, with_spots: bool = True) -> float | None:
         """The Brier score on the held-out examples, with every class alike. None without any."""

@@ -10,17 +10,25 @@ import zipfile
 from collections.abc import Callable
 from functools import cache
 from importlib.metadata import version
-from typing import Annotated, Any, BinaryIO, ClassVar
+from typing import Annotated, Any, BinaryIO, ClassVar, Self
 
 import numpy as np
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, FiniteFloat, InstanceOf
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    FiniteFloat,
+    InstanceOf,
+    model_validator,
+)
 
 from manyshot.core.errors import InputError, ManyshotError
 from manyshot.core.paths import AnyPath
 from manyshot.core.replacing import replacing
 from manyshot.core.task import Task
 from manyshot.encoders.encoder import PREPROCESSING_VERSION
-from manyshot.encoders.lenses import Bank
+from manyshot.encoders.lenses import Bank, Recipe
 from manyshot.encoders.oddness_map import OddnessMap
 from manyshot.encoders.presets import PinnedEncoder
 from manyshot.encoders.tower import PATCH_LAYERS, Detail, Stage
@@ -132,12 +140,10 @@ def _try_out(fit: LocalFit) -> None:
         widths.setdefault(novelty.views[0], novelty.examples.shape[1])
     a_map = OddnessMap(np.ones((1, 1), np.float32), (1, 1)).as_vector(1)
     for head in filter(None, (classifier.route.first, classifier.route.second)):
-        views, bank = classifier.views_for(head), classifier.bank
+        views = classifier.views_for(head)
         if max(view.encoder for view in views) >= len(fit.encoders):
             raise LookupError("an encoder is missing")
-        if (bank or any(view.is_close for view in views)) and not (
-            bank and bank.samples[0, PATCH_LAYERS - 1, 0, :].size
-        ):
+        if any(view.is_close for view in views) and not classifier.bank:
             raise LookupError("the bank is missing")
         vectors = [a_map if v.stage is Detail.MAP else np.ones(widths[v], "f4") for v in views]
         next(classifier.predict(head, [vectors], len(classifier.task.classes)))
@@ -265,12 +271,30 @@ class _Novelty(_Stored):
     allowances: _Array
 
 
-class _Bank(_Stored):
-    stands_for = Bank
+class _Recipe(_Stored):
+    stands_for = Recipe
 
     patches: Annotated[int, Field(gt=0, le=_MOST_PATCHES)]
     members: tuple[str, ...]
+    guides: tuple[str, ...]
+
+
+class _Bank(_Stored):
+    stands_for = Bank
+
+    recipe: _Recipe
     samples: _Array
+    spots: _Array
+    are_ordinary: _Array
+
+    @model_validator(mode="after")
+    def _check_shapes(self) -> Self:
+        members, layers, _, width = self.samples.shape
+        self.spots.reshape(len(self.recipe.guides), layers, width)
+        found = members, layers, self.are_ordinary.shape
+        if found != (len(self.recipe.members), PATCH_LAYERS, (len(self.recipe.guides),)):
+            raise ValueError("the bank's parts do not fit together")
+        return self
 
 
 class _Checks(_Stored):

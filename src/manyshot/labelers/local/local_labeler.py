@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass, field, replace
-from itertools import chain, groupby
+from itertools import chain, compress, groupby
 
 import numpy as np
 
@@ -20,23 +20,23 @@ from manyshot.core.task import HUMAN, Example, Labels, Prediction, Task
 from manyshot.encoders import cluster
 from manyshot.encoders.encoder import Encoder, Parts
 from manyshot.encoders.images import Encoded, count_unencoded, encode_images
-from manyshot.encoders.lenses import Lens
+from manyshot.encoders.lenses import Bank, Lens, Recipe
 from manyshot.encoders.tower import Detail, Stage
 from manyshot.images.decoding import Decoder
 from manyshot.inputs.sampling import group_numbers
 from manyshot.labelers.interface import Closeness, Labeler, Observations, Plan, Predictions
 from manyshot.labelers.local.classifier import Classifier, head_for
 from manyshot.labelers.local.closer_look import CloserLook
+from manyshot.labelers.local.evidence import MOST_CHECKS
 from manyshot.labelers.local.fitting import Fitting
 from manyshot.labelers.local.looks import Looks
-from manyshot.labelers.local.novelty import FEWEST_GROUPS, Novelty
+from manyshot.labelers.local.novelty import FEWEST_GROUPS, Novelty, usual_false_alarms
 from manyshot.labelers.local.routing import AnyHead
 from manyshot.labelers.local.self_training import SAMPLE_SIZE, sample_of
 from manyshot.labelers.local.views import (
     NAMED,
     EncodedExamples,
     EncodedNames,
-    Features,
     View,
     stacked,
     unit,
@@ -84,8 +84,8 @@ class LocalLabeler(Labeler):
 
     stages: Sequence[Stage] = tuple(Stage)
     """Those of a built-in encoder that a fit may use. Without all, it takes no close look."""
-    kept_bank: Sequence[str] = ()
-    """The members of a bank to use again, so that no image needs another close look."""
+    kept_bank: Recipe | None = None
+    """One to use again, so that no image needs another close look."""
 
     def __init__(
         self,
@@ -126,41 +126,30 @@ class LocalLabeler(Labeler):
         items: Sequence[Item] = (),
     ) -> Classifier:
         """It may also learn from a sample of the unlabelled `items`."""
-        self._require_possible(task, examples)
-        readable, encoded, names = self._encode_task(task, examples, progress)
-        # A few of the items show how near a new image comes to the examples.
-        small = [view for view in self.views if view.encoder == self.views[-1].encoder]
-        may_find_bursts = examples and not encoded.are_grouped and len(items) >= _FEWEST_NEWCOMERS
-        newcomers = (
-            self._sample(items, _NEWCOMERS, examples, small, progress) if may_find_bursts else []
-        )
-        is_enough = len(newcomers) >= _FEWEST_NEWCOMERS
-        fitting = Fitting(task, encoded, names, stacked(small, newcomers) if is_enough else None)
-        if fitting.near_copies:
-            self._decoder.notes.say("near-copies", _NEAR_COPIES % fitting.near_copies)
-        near_copies, look = fitting.near_copies, self._closer_look(readable, fitting, progress)
-        bank, is_ordinary = None, np.ones(len(readable), bool)
-        maps: Features = {}
-        needs_maps = task.allow_unknown or self._settings.where
-        if look and (needs_maps or look.may_help(fitting)):
-            bank = look.bank(self.kept_bank)
-            is_ordinary = look.stood_for_by(bank)
-            fitting = look.improved(fitting, bank)
-            if task.allow_unknown:
-                maps = look.describe(bank, np.arange(len(readable)), Detail.MAP)
+        fitting, look, bank = self._fitting(task, examples, progress, items)
         views = fitting.views_to_sample(len(items)) if self._settings.self_train else ()
         if views and (sample := self._sample(items, SAMPLE_SIZE, examples, views, progress, bank)):
             fitting.learn_from(stacked(views, sample))
         if fitting.wrong_labels:
             self._decoder.notes.say("wrong labels", _WRONG_LABELS % fitting.wrong_labels)
-        classifier = replace(fitting.classifier(), near_copies=near_copies)
+        if fitting.near_copies:
+            self._decoder.notes.say("near-copies", _NEAR_COPIES % fitting.near_copies)
+        classifier = fitting.classifier()
         if task.allow_unknown:
-            rate = self._settings.false_alarms
-            novelty = Novelty.fit(fitting.examples, names, rate, maps, is_ordinary)
+            known = fitting.examples, classifier.names, usual_false_alarms(task)
+            novelty = Novelty.fit(*known, *(look.maps_by(bank) if look and bank else ()))
             classifier = replace(classifier, novelty=novelty)
-        if needs_maps or any(view.is_close for view in classifier.route.views):
+        if self._needs_maps(task) or any(view.is_close for view in classifier.route.views):
             classifier = replace(classifier, bank=bank)
         return self._as_asked(classifier)
+
+    def second_opinions(
+        self, task: Task, examples: Sequence[Example], progress: Progress
+    ) -> Iterator[tuple[Example, Labels, float]]:
+        """The label that the other examples would give each one, and their confidence in it."""
+        fitting, _, _ = self._fitting(task, examples, progress, most_checks=len(examples))
+        for row, labels, confidence in zip(*fitting.held_out_answers, strict=True):
+            yield fitting.examples.sources[row], tuple(compress(task.classes, labels)), confidence
 
     def predict(
         self,
@@ -212,14 +201,39 @@ class LocalLabeler(Labeler):
     ) -> int | None:
         return count_unencoded((self._encoders_of(views, lens), items) for views, items in jobs)
 
-    def _require_possible(self, task: Task, examples: Sequence[Example]) -> None:
+    def _fitting(
+        self,
+        task: Task,
+        examples: Sequence[Example],
+        progress: Progress,
+        items: Sequence[Item] = (),
+        most_checks: int = MOST_CHECKS,
+    ) -> tuple[Fitting, CloserLook | None, Bank | None]:
+        """To the examples alone, with a close look where that helps or is needed."""
         if self._settings.where and not (examples and self._has_patches):
             raise InputError("--where needs examples, and the model local or local:fast.")
+        encoded, names = self._encode_task(task, examples, progress)
+        # A few of the items show how near a new image comes to the examples.
+        small = [view for view in self.views if view.encoder == self.views[-1].encoder]
+        may_find_bursts = examples and not encoded.are_grouped and len(items) >= _FEWEST_NEWCOMERS
+        sample = (
+            self._sample(items, _NEWCOMERS, examples, small, progress) if may_find_bursts else []
+        )
+        newcomers = stacked(small, sample) if len(sample) >= _FEWEST_NEWCOMERS else None
+        fitting = Fitting(task, encoded, names, newcomers, most_checks)
+        look = self._closer_look(fitting.examples, progress)
+        if not look or not (self._needs_maps(task) or look.may_help(fitting)):
+            return fitting, None, None
+        bank = look.bank(self.kept_bank)
+        return look.improved(fitting, bank), look, bank
+
+    def _needs_maps(self, task: Task) -> bool:
+        return task.allow_unknown or self._settings.where
 
     def _as_asked(self, classifier: Classifier) -> Classifier:
         """With the settings that take no new fit."""
         settings, novelty = self._settings, classifier.novelty
-        if settings.given("false_alarms"):
+        if settings.false_alarms:
             if not novelty:
                 raise InputError("--false-alarms needs examples of one class, or --allow-unknown.")
             novelty = replace(novelty, false_alarms=settings.false_alarms)
@@ -234,33 +248,31 @@ class LocalLabeler(Labeler):
         is_whole = small.model.spec.built_in and len(self.stages) == len(Stage)
         return is_whole and not small.checkpoint.reads_text
 
-    def _closer_look(
-        self, examples: Sequence[Example], fitting: Fitting, progress: Progress
-    ) -> CloserLook | None:
+    def _closer_look(self, examples: EncodedExamples, progress: Progress) -> CloserLook | None:
         def encode(items: Sequence[Item], views: Sequence[View], lens: Lens) -> Iterator[Encoded]:
             with closing(self.encode(items, views, progress, lens)) as encoded:
                 for done, parts in enumerate(encoded, 1):
                     progress("Looking closely at the examples", done, len(items))
                     yield parts
 
-        if not (examples and self._has_patches):
+        if not (examples.sources and self._has_patches):
             return None
-        small, items = self.encoders[-1], [example.item for example in examples]
+        small = self.encoders[-1]
         sizes = small.model.spec.longest_input, small.checkpoint.patch_edge
-        return CloserLook(items, fitting.examples, len(self.encoders) - 1, *sizes, encode)
+        return CloserLook(examples, len(self.encoders) - 1, *sizes, encode)
 
     def _encode_task(
         self, task: Task, examples: Sequence[Example], progress: Progress
-    ) -> tuple[list[Example], EncodedExamples, EncodedNames | None]:
+    ) -> tuple[EncodedExamples, EncodedNames | None]:
         shown = {label for example in examples for label in example.labels}
         self._require_examples(name for name in task.classes if name not in shown)
         vectors = self.encode([example.item for example in examples], self.views, progress)
-        readable, encoded = as_arrays(task, examples, self.views, vectors, progress)
+        encoded = as_arrays(task, examples, self.views, vectors, progress)
         # A class's only example may have been unreadable.
         self._require_examples(encoded.lacking(task.classes))
         reader = self.encoders[0]
         names = encode_names(reader, task) if reader.checkpoint.reads_text else None
-        return readable, encoded, names
+        return encoded, names
 
     def _encoders_of(self, views: Sequence[View], lens: Lens | None) -> list[Encoder]:
         return [
@@ -343,7 +355,7 @@ class LocalPlan(Plan):
             return Observations()
         closeness = Closeness(
             self._labeler.encoders[-1].maps_name(fit.bank) if fit.bank else None,
-            fit.bank.members if fit.bank else (),
+            fit.bank.recipe if fit.bank else None,
             any(view.is_close for view in fit.route.views),
             fit.novelty.false_alarms if fit.novelty else None,
             fit.novelty.threshold if fit.novelty else None,
@@ -370,8 +382,8 @@ def as_arrays(
     views: Sequence[View],
     vectors: Iterable[Encoded],
     progress: Progress,
-) -> tuple[list[Example], EncodedExamples]:
-    """The examples that have a vector, in the order of their rows. The others are left out with a warning."""
+) -> EncodedExamples:
+    """The examples that have a vector. The others are left out with a warning."""
     readable = []
     for done, (example, encoded) in enumerate(zip(examples, vectors, strict=True), 1):
         if isinstance(encoded, UnreadableImage):
@@ -383,12 +395,13 @@ def as_arrays(
     readable.sort(key=lambda pair: _rank(pair[0]))
     kept = [example for example, _ in readable]
     labels = [[name in example.labels for name in task.classes] for example in kept]
-    return kept, EncodedExamples(
+    return EncodedExamples(
         features=stacked(views if kept else [NAMED], [parts for _, parts in readable]),
         labels=np.array(labels, dtype=bool).reshape(-1, len(task.classes)),
         groups=group_numbers(kept),
         human=np.array([example.source == HUMAN for example in kept], dtype=bool),
         are_grouped=any(example.item.group for example in kept),
+        sources=kept,
     )
 
 

@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 from scipy.special import expit, stdtrit
 
+from manyshot.core.task import Task
 from manyshot.encoders.oddness_map import OddnessMap
 from manyshot.encoders.tower import Detail, Stage
 from manyshot.labelers.local.views import (
@@ -24,11 +25,12 @@ FEWEST_GROUPS = 4
 _MOST_DISTANCES_MEASURED = 1000
 _HANDICAP = 1.5
 """In deviations, of the whole image beside its patches. It is noise where the oddity is small."""
-_USUAL = np.array([[0.7, 0.1], [-1.0, 0.1]])
+_USUAL = np.array([[0.7, 0.1], [-0.4, 0.08]])
 """The centre and spread of each measure, where the examples are too few to show them."""
 # In logits: the best name may fit this much worse than a caption that says nothing.
 _LEAST_MARGIN = -3.5
 _STEEPNESS = 2.5
+"""Below the threshold, so that an image of usual oddness keeps its confidence."""
 # These rules were never checked against the user's own strangers.
 _MOST_CONFIDENCE = 0.9
 
@@ -65,20 +67,22 @@ class Novelty:
         examples: EncodedExamples,
         names: EncodedNames | None,
         false_alarms: float,
-        maps: Features,
-        is_ordinary: Mask,
+        maps: Features | None = None,
+        is_ordinary: Mask | None = None,
     ) -> Self:
         """`maps` are of the examples, if any, and `is_ordinary` says which the bank stands for."""
         by_name, none = np.ones_like(examples.shown), np.zeros(0)
         allowances = np.tile([0.0, 1.0], (len(by_name), 1))
         if not len(examples.labels):
             return cls(names, by_name, false_alarms, (), none, none, none, 0, allowances)
+        maps = maps or {}
         view = View(max(view.encoder for view in examples.features), Stage.LAST)
         whole, views = examples.features[view], (view, *maps)
         usual = _USUAL[: len(views)]
         novelty = cls(names, by_name, false_alarms, views, whole, usual, none, 0, allowances)
         rows = np.arange(0, len(whole), math.ceil(len(whole) / _MOST_DISTANCES_MEASURED))
-        ordinary, groups = is_ordinary[rows], examples.groups[rows]
+        groups = examples.groups[rows]
+        ordinary = np.ones(len(rows), bool) if is_ordinary is None else is_ordinary[rows]
         if (count := len(np.unique(groups[ordinary]))) < FEWEST_GROUPS:
             return novelty
         some = {view: one[rows] for view, one in {view: whole, **maps}.items()}
@@ -130,8 +134,8 @@ class Novelty:
         oddness = self._combined(self._measures(features)) if self.views else logits
         if (threshold := self.threshold) is not None:
             limits = np.where(labels, self.allowances @ [1, threshold], threshold).max(axis=1)
-            logits = np.minimum(logits, _STEEPNESS * (oddness - limits))
-        return oddness, np.minimum(expit(logits), _MOST_CONFIDENCE)
+            logits = np.minimum(logits, oddness - limits)
+        return oddness, np.minimum(expit(np.minimum(logits, _STEEPNESS * logits)), _MOST_CONFIDENCE)
 
     def _measures(self, features: Features, is_related: Mask | bool = False) -> Array:
         """(images, measures)."""
@@ -140,13 +144,18 @@ class Novelty:
         columns = [np.where(is_related, np.inf, apart).min(axis=1)]
         for view in self.views:
             if view.stage is Detail.MAP:
-                columns.append(np.log([OddnessMap.from_vector(one).peak for one in features[view]]))
+                columns.append([OddnessMap.from_vector(one).peak for one in features[view]])
         return np.column_stack(columns)
 
     def _combined(self, measures: Array) -> Array:
         deviations = (measures - self.scales[:, 0]) / self.scales[:, 1]
         deviations[:, :-1] -= _HANDICAP
         return np.asarray(deviations.max(axis=1))
+
+
+def usual_false_alarms(task: Task) -> float:
+    """With one class the strangers are what the user is after, so more alarms are worth a look."""
+    return 0.05 if len(task.classes) == 1 else 0.01
 
 
 def upper_tail(count: int, share: float) -> float:

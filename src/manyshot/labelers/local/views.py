@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from manyshot.core.task import Example
 from manyshot.encoders.tower import Detail, Output, Stage
 
 Array = NDArray[np.floating[Any]]
@@ -52,6 +53,8 @@ class EncodedExamples:
     """Whose labels may calibrate."""
     are_grouped: bool = False
     """Whether the user gave the groups, which are then final."""
+    sources: Sequence[Example] = ()
+    """What the rows were made from, where they are images."""
 
     @property
     def shown(self) -> Mask:
@@ -62,7 +65,8 @@ class EncodedExamples:
         """Some of them, with more views, which have only those rows."""
         features = {**{view: one[rows] for view, one in self.features.items()}, **more}
         parts = self.labels[rows], self.groups[rows], self.human[rows]
-        return EncodedExamples(features, *parts, self.are_grouped)
+        sources = [self.sources[row] for row in rows]
+        return EncodedExamples(features, *parts, self.are_grouped, sources)
 
     def lacking(self, classes: Sequence[str]) -> list[str]:
         """The names of the classes that have no example."""
