@@ -72,7 +72,7 @@ def test_an_inner_stage_that_only_knows_bursts_gets_no_weight():
 
 def test_a_projection_keeps_each_rows_length():
     rows = np.random.default_rng(0).normal(size=(500, 600))
-    project = Projection.fit(rows, Stage.LAST, classes=2)
+    project = Projection.fit(rows, NAMED, classes=2)
     assert project(rows).shape == (500, DIMENSIONS + 1)
     lengths = np.linalg.norm((rows - project.centre) * project.scale, axis=1)
     np.testing.assert_allclose(np.linalg.norm(project(rows), axis=1), lengths, rtol=1e-4)

@@ -91,7 +91,7 @@ def test_a_stranger_is_unknown_only_when_allowed(vit):
 
 def test_it_warns_when_it_cannot_tell_strangers(vit, caplog):
     label(vit, replace(TASK, allow_unknown=True), examples(1), ITEMS)
-    assert "too few examples" in caplog.text
+    assert "It takes 4 different examples" in caplog.text
 
 
 def test_unreadable_items_get_a_row_and_a_reason(vit, tmp_path):

@@ -294,7 +294,7 @@ def test_no_wrong_bit_gives_a_traceback_or_another_labeler(saved):
 
 def test_the_schema_stores_every_field_of_a_fit():
     models = [one for one in vars(schema).values() if hasattr(one, "stands_for")]
-    assert len(models) == 14
+    assert len(models) == 16
     for model in models:
         assert {field.name for field in fields(model.stands_for)} == {*model.model_fields}
 

@@ -99,12 +99,17 @@ class Classifier:
             yield answer
 
     def _doubted(self, answer: Prediction, oddness: float, strangeness: float) -> Prediction:
-        """No held-out example is a stranger, so none shows how often a lone class is right."""
+        """An odd spot casts doubt on a label, and a lone class has no other doubt.
+
+        No held-out example is a stranger, so none shows how often that class is right.
+        """
         answer = replace(answer, oddness=oddness)
         if strangeness > 0.5:
             return replace(
                 answer, status=Status.UNKNOWN, labels=(), confidence=strangeness, calibrated=False
             )
-        is_calibrated = answer.calibrated and (len(self.task.classes) > 1 or self.task.multi_label)
+        is_alone = len(self.task.classes) == 1 and not self.task.multi_label
+        if not (is_alone or self.bank):
+            return answer
         confidence = min(answer.confidence or 0, 1 - strangeness)
-        return replace(answer, confidence=confidence, calibrated=is_calibrated)
+        return replace(answer, confidence=confidence, calibrated=answer.calibrated and not is_alone)

@@ -109,7 +109,7 @@ class CloserLook:
         for row in rows.tolist():
             key, group = self.items[row].key, in_bank[groups[row]]
             is_all = group.issuperset(bank.recipe.members)
-            related[key] = frozenset({key} if is_all else {key, *group})
+            related[key] = frozenset(group & {key} if is_all else group)
         views = [View(self.encoder, detail) for detail in details]
         return stacked(views, self._encoded(rows, views, replace(bank, related=related)))
 
