@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
-from itertools import product
 from typing import Self
 
 import numpy as np
@@ -19,7 +17,6 @@ AnyHead = SingleLabelHead | MultiLabelHead
 TOLERANCE = 0.002
 """The accuracy that may be given up, against running everything on every image."""
 _LARGE_COST = 2.8  # Of the first encoder, in units of the last.
-_SPOT_COST = 4  # Likewise, beside one of that encoder's stages.
 # A few checks may show no gain by chance. So this many more are imagined, on which the large
 # encoder mends this share of the small one's mistakes.
 _IMAGINED_CHECKS, _USUALLY_MENDED = 100, 0.3
@@ -43,18 +40,16 @@ class Route:
         routes = [cls(whole)]
         if whole.calibrated and len(whole.views) > 1:
             regret, small = _Regret(whole, evidence), max(view.encoder for view in whole.views)
-            spots = [view for view in whole.views if view.is_close]
-            of_small = [view for view in whole.views if view.encoder == small and view not in spots]
+            of_small = [view for view in whole.views if view.encoder == small]
             of_large = [view for view in whole.views if view.encoder != small]
-            # Beside a close look, the small encoder's later stages cost little.
-            for near in [of_small] if spots else _beginnings(of_small):
-                fit = partial(type(whole).fit, evidence)
-                firsts = [fit(near), *([fit(near + spots)] if spots else [])]
-                seconds = [*firsts[1:], *(fit(far + near + spots) for far in _beginnings(of_large))]
-                for first, second in product(firsts, seconds):
-                    routes += cls._through(first, second, regret)
-                if not seconds and regret.of(firsts[0])[0].sum() <= TOLERANCE:
-                    routes.append(cls(firsts[0]))
+            # A close look is taken only where it helps, and beside it the stages cost little.
+            is_close = any(view.is_close for view in of_small)
+            for near in [of_small] if is_close else _beginnings(of_small):
+                first = type(whole).fit(evidence, near)
+                for far in _beginnings(of_large):
+                    routes += cls._through(first, type(whole).fit(evidence, far + near), regret)
+                if not of_large and regret.of(first)[0].sum() <= TOLERANCE:
+                    routes.append(cls(first))
         return min(routes, key=lambda route: route._cost(whole.views))
 
     @property
@@ -102,8 +97,7 @@ class Route:
     def _cost(self, every_view: Sequence[View]) -> float:
         small = max(view.encoder for view in every_view)
         return sum(
-            (_SPOT_COST if view.is_close else 1 if view.encoder == small else _LARGE_COST)
-            * (view in self.first.views or self.share)
+            (1 if view.encoder == small else _LARGE_COST) * (view in self.first.views or self.share)
             for view in self.views
         )
 
@@ -129,7 +123,7 @@ class _Regret:
         regret /= self._labels_each
         # Likewise, a few checks cannot show that the later stages add nothing.
         encoders = {view.encoder for view in head.views}
-        skipped = sum(view.encoder in encoders for view in self._views if view not in head.views)
+        skipped = sum(view.encoder in encoders for view in self._views) - len(head.views)
         regret += (1 - _trust(head)) * skipped * _MENDED_BY_A_STAGE * (1 - confidence)
         return regret * self.importance, confidence
 
