@@ -25,6 +25,11 @@ class Task:
     multi_label: bool = False
     allow_unknown: bool = False
 
+    @property
+    def has_one_class(self) -> bool:
+        """Whether all that is asked of an image is if it belongs to that class."""
+        return len(self.classes) == 1 and not self.multi_label
+
 
 @dataclass(frozen=True)
 class Example:

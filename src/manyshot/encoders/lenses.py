@@ -85,6 +85,7 @@ class Recipe:
     """How many an image is cut into."""
     members: tuple[str, ...]
     """The ordinary examples that it has patches of."""
+    of_each: int
     guides: tuple[str, ...] = ()
     """The examples whose spots show which odd patches matter."""
 

@@ -165,7 +165,7 @@ def say_classes(task: Task, examples: Sequence[Example], truth: Sequence[Example
     logger.info(
         "%s%s%s", classes, ", with " if examples else "", _counts(task, examples, "example")
     )
-    if len(task.classes) == 1 and not task.multi_label:
+    if task.has_one_class:
         logger.info("With one class, the images that are unlike it will be unknown.")
     if truth:
         say_truth(task, truth)

@@ -34,7 +34,7 @@ def find_bursts(
     """By the small encoder's features. Without one, by the pixels, and nothing is downloaded."""
     if labeler:
         items = [example.item for example in examples]
-        views = [view for view in labeler.views if view.encoder == labeler.views[-1].encoder]
+        views = labeler.small_views
         with labeler.session(), closing(labeler.encode(items, views, progress)) as encoded:
             found = dict(zip(examples, encoded, strict=True))
         readable = [one for one in examples if not isinstance(found[one], UnreadableImage)]

@@ -9,7 +9,7 @@ import numpy as np
 from manyshot.core.items import Item
 from manyshot.core.options import TrustOptions
 from manyshot.core.summary import Json
-from manyshot.core.task import Task
+from manyshot.core.task import Status, Task
 from manyshot.labelers.interface import Closeness, Drift, Observations
 from manyshot.stats.arrays import Floats
 from manyshot.stats.mix import Basis, Mix, estimate_mix
@@ -112,7 +112,9 @@ def _what_is_unlike(
         return None, seen.drift
     unfamiliar = Unfamiliar.among(task, predictions, looks)
     positions = unfamiliar.positions if unfamiliar else np.arange(0)
-    drift = looks.drift(apart_from=positions)
+    rows = enumerate(predictions if task.allow_unknown else ())
+    strangers = [position for position, row in rows if row.status is Status.UNKNOWN]
+    drift = looks.drift(apart_from=np.union1d(positions, strangers).astype(int))
     # Where everything has changed, as with a new camera, the groups are no new classes.
     if drift and drift.is_found and len(positions) > len(predictions) / 2:
         unfamiliar = Unfamiliar.none()

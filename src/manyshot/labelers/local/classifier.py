@@ -108,7 +108,7 @@ class Classifier:
             return replace(
                 answer, status=Status.UNKNOWN, labels=(), confidence=strangeness, calibrated=False
             )
-        is_alone = len(self.task.classes) == 1 and not self.task.multi_label
+        is_alone = self.task.has_one_class
         if not (is_alone or self.bank):
             return answer
         confidence = min(answer.confidence or 0, 1 - strangeness)

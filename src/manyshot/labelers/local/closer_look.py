@@ -83,8 +83,9 @@ class CloserLook:
 
     def bank(self, kept: Recipe | None = None) -> Bank:
         """Of the ordinary classes. One that is `kept` serves again, while it has members."""
-        if kept and len(members := self._rows_of(kept.members)):
-            return self._guided(self._bank_of(members, kept.patches), self._rows_of(kept.guides))
+        if kept and (members := self._keys_of(self._rows_of(kept.members))):
+            bank = self._sampled(Recipe(kept.patches, members, kept.of_each))
+            return self._guided(bank, self._rows_of(kept.guides))
         return self._guided(self._ordinary_bank(), self._trial_rows)
 
     def stood_for_by(self, bank: Bank) -> Mask:
@@ -123,7 +124,8 @@ class CloserLook:
 
     def _ordinary_bank(self) -> Bank:
         kinds = np.unique(self._kinds[self._in_turn])
-        of_all = self._bank_of(self._in_turn[: np.clip(2 * len(kinds), MEMBERS, 2 * MEMBERS)])
+        count = 2 * MEMBERS if self._has_time else np.clip(2 * len(kinds), MEMBERS, 2 * MEMBERS)
+        of_all = self._bank_of(self._in_turn[:count])
         if not 1 < len(kinds) <= MEMBERS:
             return of_all
         # A class is ordinary unless it is another class with something more, such as a crack.
@@ -150,13 +152,10 @@ class CloserLook:
         """Whether next to all of its patches are nearer to its other examples than to the bank."""
         members = self._rows_of(of_all.recipe.members)
         is_own = self._kinds[members] == kind
-        patches, groups = (
-            of_all.samples[is_own, -1].astype("f4"),
-            self.examples.groups[members][is_own],
-        )
+        patches, groups = of_all.samples[is_own, -1], self.examples.groups[members[is_own]]
         if len(np.unique(groups)) < 2:
             return False
-        known = np.vstack([*ordinary.samples[:, -1]], dtype="f4")
+        patches, known = patches.astype("f4"), np.vstack([*ordinary.samples[:, -1]], dtype="f4")
         are_known = [
             (own @ known.T).max(axis=1) > (patches[groups != group] @ own.T).max(axis=(0, 1))
             for own, group in zip(patches, groups, strict=True)
@@ -166,13 +165,17 @@ class CloserLook:
     def _bank_for(self, kinds: Sequence[int]) -> Bank:
         return self._bank_of(self._in_turn[np.isin(self._kinds[self._in_turn], kinds)][:MEMBERS])
 
-    def _bank_of(self, members: Indices, patches: int | None = None) -> Bank:
-        recipe = Recipe(patches or self._patches, self._keys_of(members := np.sort(members)))
+    def _bank_of(self, members: Indices) -> Bank:
         # A power of two, so that a few members more or less leave the stored samples of use.
-        each = min(2 ** int(math.log2(BANK_SIZE / len(members))), recipe.patches)
-        views, sampler = [View(self.encoder, Detail.SAMPLE)], Sampler(recipe.patches, each)
-        samples = np.array(self._encoded(members, views, sampler), np.float16)
-        return Bank(recipe, samples.reshape(len(members), PATCH_LAYERS, each, -1))
+        each = 2 ** int(math.log2(BANK_SIZE * (2 if self._has_time else 1) / len(members)))
+        keys = self._keys_of(np.sort(members))
+        return self._sampled(Recipe(self._patches, keys, min(each, self._patches)))
+
+    def _sampled(self, recipe: Recipe) -> Bank:
+        rows, views = self._rows_of(recipe.members), [View(self.encoder, Detail.SAMPLE)]
+        samples = self._encoded(rows, views, Sampler(recipe.patches, recipe.of_each))
+        shape = len(rows), PATCH_LAYERS, recipe.of_each, -1
+        return Bank(recipe, np.array(samples, np.float16).reshape(shape))
 
     def _encoded(self, rows: Indices, views: Sequence[View], lens: Lens) -> list[Parts]:
         items, found = [self.items[row] for row in rows], []
@@ -215,6 +218,11 @@ class CloserLook:
         rows = rows[np.argsort(_repeats(self._given_groups[rows]), kind="stable")]
         return np.asarray(rows[np.argsort(_repeats(self._kinds[rows]), kind="stable")])
 
+    @property
+    def _has_time(self) -> bool:
+        """With one class, no large encoder is run."""
+        return self.examples.labels.shape[1] == 1
+
     @cached_property
     def _zoom(self) -> float:
         """A usual example's side, beside that of the whole-image view."""
@@ -223,9 +231,12 @@ class CloserLook:
 
     @cached_property
     def _patches(self) -> int:
-        """Of a square whose side is the geometric mean of a usual example's and the view's."""
-        zoom = min(math.sqrt(max(self._zoom, 1)), _MOST_ZOOM)
-        return round(zoom * self.side / self.patch_edge) ** 2
+        """Of a square whose side is the geometric mean of a usual example's and the view's.
+
+        Where there is time, an example is instead enlarged by up to half, which shows faint flaws.
+        """
+        zoom = np.clip(1.5 * self._zoom if self._has_time else math.sqrt(self._zoom), 1, _MOST_ZOOM)
+        return round(float(zoom) * self.side / self.patch_edge) ** 2
 
 
 def _repeats(values: Indices) -> Indices:

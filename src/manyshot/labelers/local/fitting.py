@@ -65,11 +65,7 @@ class Fitting:
             projections_for(examples.features, len(task.classes)),
             lambda features, labels: fit_prototypes(features, labels, task.multi_label),
         )
-        # With one class there is nothing to tell apart, so the smallest encoder will do.
-        views = list(examples.features)
-        if len(task.classes) == 1 and not task.multi_label and len(examples.labels):
-            views = [view for view in views if view.encoder == views[-1].encoder]
-        whole = head_for(task).fit(self._evidence, views)
+        whole = head_for(task).fit(self._evidence, list(examples.features))
         self._tested = self._evidence.checked
         wrong = _wrongly_labelled(whole, self._evidence, task)
         self.wrong_labels = int(wrong.sum())

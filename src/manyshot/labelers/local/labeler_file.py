@@ -276,6 +276,7 @@ class _Recipe(_Stored):
 
     patches: Annotated[int, Field(gt=0, le=_MOST_PATCHES)]
     members: tuple[str, ...]
+    of_each: int
     guides: tuple[str, ...]
 
 

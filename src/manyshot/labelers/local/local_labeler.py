@@ -110,6 +110,14 @@ class LocalLabeler(Labeler):
             for stage in (self.stages if encoder.model.spec.built_in else [Stage.LAST])
         ]
 
+    @property
+    def small_views(self) -> list[View]:
+        return [view for view in self.views if view.encoder == len(self.encoders) - 1]
+
+    def views_for(self, task: Task) -> list[View]:
+        """Those of its examples. With one class there is little to tell apart."""
+        return self.small_views if task.has_one_class else self.views
+
     def plan(self, task: Task, examples: Sequence[Example], items: Sequence[Item]) -> Plan:
         refuse_questions(chain(items, (example.item for example in examples)))
         return LocalPlan(self, task, examples, items)
@@ -214,7 +222,7 @@ class LocalLabeler(Labeler):
             raise InputError("--where needs examples, and the model local or local:fast.")
         encoded, names = self._encode_task(task, examples, progress)
         # A few of the items show how near a new image comes to the examples.
-        small = [view for view in self.views if view.encoder == self.views[-1].encoder]
+        small = self.small_views
         may_find_bursts = examples and not encoded.are_grouped and len(items) >= _FEWEST_NEWCOMERS
         sample = (
             self._sample(items, _NEWCOMERS, examples, small, progress) if may_find_bursts else []
@@ -266,13 +274,14 @@ class LocalLabeler(Labeler):
     ) -> tuple[EncodedExamples, EncodedNames | None]:
         shown = {label for example in examples for label in example.labels}
         self._require_examples(name for name in task.classes if name not in shown)
-        vectors = self.encode([example.item for example in examples], self.views, progress)
-        encoded = as_arrays(task, examples, self.views, vectors, progress)
+        views = self.views_for(task)
+        vectors = self.encode([example.item for example in examples], views, progress)
+        encoded = as_arrays(task, examples, views, vectors, progress)
         # A class's only example may have been unreadable.
         self._require_examples(encoded.lacking(task.classes))
         reader = self.encoders[0]
-        names = encode_names(reader, task) if reader.checkpoint.reads_text else None
-        return encoded, names
+        reads_names = NAMED in encoded.features and reader.checkpoint.reads_text
+        return encoded, encode_names(reader, task) if reads_names else None
 
     def _encoders_of(self, views: Sequence[View], lens: Lens | None) -> list[Encoder]:
         return [
@@ -326,11 +335,9 @@ class LocalPlan(Plan):
         self._classifier, self._passage = classifier, Passage()
 
     def estimate(self) -> Estimate:
-        views = self._labeler.views
+        views = self._labeler.views_for(self._task)
         # Before a fit, only the start of the route is known.
-        start = [
-            next(v for v in views if v.encoder == views[-1].encoder) if self._examples else NAMED
-        ]
+        start = self._labeler.small_views[:1] if self._examples else [NAMED]
         fit = self._classifier
         count = self._labeler.count_unencoded(
             (views, (example.item for example in self._examples)),
@@ -344,7 +351,7 @@ class LocalPlan(Plan):
         spending = Spending(Setup(examples, head_for(self._task).class_prior))
         if not self._classifier:
             return spending
-        has_routes = self._labeler.views[-1].encoder and examples
+        has_routes = len(self._labeler.encoders) > 1 and examples and not self._task.has_one_class
         routed = self._passage.routed if has_routes else Counter()
         return replace(
             spending, local_work=LocalWork(self._classifier.unlabelled, routed[1], routed[2])

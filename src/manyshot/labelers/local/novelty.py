@@ -27,7 +27,8 @@ _HANDICAP = 1.5
 """In deviations, of the whole image beside its patches. It is noise where the oddity is small."""
 _USUAL = np.array([[0.7, 0.1], [-0.4, 0.08]])
 """The centre and spread of each measure, where the examples are too few to show them."""
-# In logits: the best name may fit this much worse than a caption that says nothing.
+# In logits: the best name may fit this much worse than a caption that says nothing. A lone name
+# is no list of all that may occur, so it must fit better.
 _LEAST_MARGIN = -3.5
 _STEEPNESS = 2.5
 """Below the threshold, so that an image of usual oddness keeps its confidence."""
@@ -130,7 +131,8 @@ class Novelty:
         """
         logits = np.full(len(labels), np.inf if self.can_tell else -np.inf)
         if self.names and self.by_name.any():
-            logits = _LEAST_MARGIN - self.names.margins(features)[:, self.by_name].max(axis=1)
+            least = _LEAST_MARGIN if len(self.by_name) > 1 else 0
+            logits = least - self.names.margins(features)[:, self.by_name].max(axis=1)
         oddness = self._combined(self._measures(features)) if self.views else logits
         if (threshold := self.threshold) is not None:
             limits = np.where(labels, self.allowances @ [1, threshold], threshold).max(axis=1)
@@ -155,7 +157,7 @@ class Novelty:
 
 def usual_false_alarms(task: Task) -> float:
     """With one class the strangers are what the user is after, so more alarms are worth a look."""
-    return 0.05 if len(task.classes) == 1 else 0.01
+    return 0.05 if task.has_one_class else 0.01
 
 
 def upper_tail(count: int, share: float) -> float:
