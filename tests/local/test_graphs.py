@@ -22,7 +22,7 @@ from manyshot.encoders.weights import Weights
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
 
-from manyshot.encoders.torch_tower import TorchTower  # noqa: E402
+from manyshot.encoders.torch_tower import StagedTower, TorchTower  # noqa: E402
 
 LEAST_AGREEMENT = {"float32": 0.9999, "int8": 0.96}
 
@@ -64,6 +64,31 @@ def check_images(name, size, precisions):
         found = encode(OnnxTower(checkpoint, size, precision), crops())
         for stage in Stage:
             assert agreement(found[stage], expected[stage]) > LEAST_AGREEMENT[precision]
+
+
+def check_patches(name):
+    """On an oblong image, for which the patches' places are resized in two ways."""
+    checkpoint, pixels = fetch_checkpoint(name), np.asarray(crops()[0].resize((126, 70)))
+    reference = StagedTower(checkpoint, 56)
+    (expected,) = (one.astype(np.float32) for one in reference.encode_patches([pixels]))
+    assert expected.shape[:2] == (2, 9 * 5)
+    nearest = (expected[:, :9] @ expected[:, 9:].transpose(0, 2, 1)).max(axis=2)
+    for precision, least in LEAST_AGREEMENT.items():
+        tower = OnnxTower(checkpoint, 56, precision)
+        (found,) = tower.encode_patches([pixels])
+        assert (found * expected).sum(axis=2).mean() > min(least, 0.999)
+    for one in (tower, reference):
+        cosines = one.nearest_cosines(expected[:, :9].copy(), expected[:, 9:].copy())
+        assert cosines == pytest.approx(nearest, abs=1e-5)
+
+
+def test_patches_are_what_transformers_computes(tiny_models):
+    check_patches(str(tiny_models / "dinov2"))
+
+
+@pytest.mark.real_model
+def test_the_real_encoders_patches_are_what_transformers_computes():
+    check_patches(DINO)
 
 
 @pytest.fixture

@@ -141,24 +141,43 @@ def test_multi_label_predicts_a_class_that_no_example_has():
     assert accuracy(classifier, world.draw(20)) > 0.8
 
 
+def are_strangers(novelty, features):
+    none = np.zeros((len(features[NAMED]), len(novelty.by_name)), bool)
+    return novelty.judge(features, none)[1] > 0.5
+
+
 def test_strangers_are_told_from_members():
     world = World(noise=0.05)
-    novelty = Novelty.fit(world.draw([0] + [20] * 7), None)
-    assert (novelty.probabilities(world.draw([100] + [0] * 7).features) > 0.5).mean() > 0.95
-    assert (novelty.probabilities(world.draw([0] + [100] * 7).features) > 0.5).mean() < 0.03
+    novelty = Novelty.fit(world.draw([0] + [20] * 7), None, 0.01)
+    assert are_strangers(novelty, world.draw([100] + [0] * 7).features).mean() > 0.95
+    assert are_strangers(novelty, world.draw([0] + [100] * 7).features).mean() < 0.03
+
+
+@pytest.mark.parametrize(("examples", "rate"), [(10, 0.05), (30, 0.1), (200, 0.02), (200, 0.3)])
+def test_false_alarms_come_at_the_rate_that_was_asked_for(examples, rate):
+    world = World(classes=1, noise=0.05)
+    fits = (Novelty.fit(world.draw(examples), None, rate) for _ in range(60))
+    alarms = [are_strangers(one, world.draw(100).features).mean() for one in fits]
+    assert np.mean(alarms) == pytest.approx(rate, rel=0.3, abs=0.01)
 
 
 def test_an_image_that_fits_a_name_is_no_stranger():
     world = World(noise=0.05)
-    novelty = Novelty.fit(world.draw([0] + [20] * 7), world.names)
-    assert (novelty.probabilities(world.draw([100] + [0] * 7).features) < 0.5).all()
+    novelty = Novelty.fit(world.draw([0] + [20] * 7), world.names, 0.01)
+    assert not are_strangers(novelty, world.draw([100] + [0] * 7).features).any()
 
 
 def test_without_examples_a_stranger_fits_no_name():
     world = World(noise=0.05)
-    novelty = Novelty.fit(world.draw(0), replace(world.names, anything=4 * np.eye(64)[-1]))
-    assert novelty.probabilities({NAMED: np.eye(64)[[-1]]}) > 0.5
-    assert (novelty.probabilities(world.draw(10).features) < 0.5).all()
+    novelty = Novelty.fit(world.draw(0), replace(world.names, anything=4 * np.eye(64)[-1]), 0.01)
+    assert are_strangers(novelty, {NAMED: np.eye(64)[[-1]]})
+    assert not are_strangers(novelty, world.draw(10).features).any()
+
+
+def test_a_lone_name_must_fit_better_than_a_caption_that_says_nothing():
+    world = World(classes=1)
+    novelty = Novelty.fit(world.draw(0), replace(world.names, anything=np.eye(64)[-1]), 0.05)
+    assert are_strangers(novelty, {NAMED: np.eye(64)[[0, -1]]}).tolist() == [False, True]
 
 
 @pytest.mark.parametrize(

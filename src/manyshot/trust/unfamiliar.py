@@ -100,7 +100,7 @@ class Unfamiliar:
         return found
 
     def mark(self, task: Task, predictions: Predictions) -> None:
-        """Where the task lets no class fit, none does. With one class, that is for oddness to say."""
+        """Where the task lets no class fit, none does. With one class, oddness says that."""
         for position, group, chance in zip(*self._columns(), strict=True):
             row = replace(predictions[position], unfamiliar=group)
             if task.allow_unknown and not task.has_one_class:
