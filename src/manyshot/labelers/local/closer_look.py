@@ -221,7 +221,7 @@ class CloserLook:
     @property
     def _has_time(self) -> bool:
         """With one class, no large encoder is run."""
-        return self.examples.labels.shape[1] == 1
+        return len(self.examples.shown) == 1
 
     @cached_property
     def _zoom(self) -> float:
