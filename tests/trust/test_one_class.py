@@ -37,7 +37,7 @@ def test_the_summary_gives_the_rate_beside_the_unknown_rows_and_nothing_of_a_mix
     assert "Sort by the column oddness" in ran.out
     assert not any(word in ran.out for word in ("mix", "calibrated", "Likely share", "forced"))
     fitted = cli("fit", *GOOD, "-o", "good.manyshot")
-    assert "as about 1% of ordinary ones are" in fitted.out
+    assert "as about 5% of ordinary ones are" in fitted.out
     assert "confidence" not in fitted.out
 
 
@@ -61,7 +61,7 @@ def test_eval_and_score_give_the_area_the_catch_and_the_false_alarms(parts, cli)
         assert scored[key] == s[key]
     ran = cli("eval", "truth.csv", *GOOD)
     assert (
-        ran.out.index("Area under") < ran.out.index("1% was asked for") < ran.out.index("Accuracy")
+        ran.out.index("Area under") < ran.out.index("5% was asked for") < ran.out.index("Accuracy")
     )
     assert "count as (no class): crack, hole" in ran.err
 
@@ -176,6 +176,26 @@ def test_a_prompted_model_may_answer_unknown_and_has_no_use_for_a_rate(pets, cli
         ran = cli("label", "images", "-e", "examples/cat", *pets.flags, "--where", "--json")
     assert not ran.json["forced_choice"]
     assert "has no use for --where" in ran.err
+
+
+def test_a_group_leaves_each_row_the_doubt_of_its_own_oddness(parts):
+    listed = only(list(truth_of(parts))[:20], group=list("ab" * 10))
+    alone, pooled = (
+        manyshot.label(listed, "examples/good", label_groups=pools).table for pools in (False, True)
+    )
+    assert pooled.confidence.equals(alone.confidence)
+
+
+def test_no_second_model_is_paid_for_a_test_that_it_cannot_pass(parts):
+    with parts.served():
+        second = {"escalate_to": parts.model["model"], "base_url": parts.model["base_url"]}
+        with pytest.raises(InputError, match="one class cannot show"):
+            manyshot.label("images", "examples/good", **second)
+        saved = manyshot.fit("examples/good")
+        result = saved.label(list(truth_of(parts))[:20], escalate_share=1, **second)
+    assert result.summary["escalated"]
+    assert result.table.confidence.max() < 1
+    assert result.table.oddness.notna().all()
 
 
 def test_the_estimator_refuses_what_only_a_table_can_hold(pets):

@@ -53,6 +53,8 @@ def _pool(task: Task, positions: list[int], predictions: Predictions) -> bool:
         labels, confidence = (task.classes[scores.argmax()],), scores.max()
     for position in positions:
         row = predictions[position]
+        if task.has_one_class:  # Its only doubt is the row's own oddness.
+            continue
         kept = len(row.scores or task.classes)
         predictions[position] = replace(
             row,

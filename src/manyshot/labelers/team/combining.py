@@ -85,9 +85,9 @@ class Combination:
         self.beats_chance = _beats_chance(examples, [answer for _, answer in pairs])
 
     def apply(self, first: Prediction, second: Prediction) -> Prediction:
-        """Where either found no class to fit, the second's answer stands."""
+        """Where either found no class to fit, or there is only one, the second's answer stands."""
         other = first.labels if first.labels != second.labels else None
-        if not _can_combine(first, second):
+        if self._task.has_one_class or not _can_combine(first, second):
             second = replace(second, oddness=first.oddness, where=first.where)
             return replace(second, calibrated=False, disputed=other)
         chances, classes = self._chances(first, second), self._task.classes

@@ -10,7 +10,7 @@ from itertools import repeat
 
 import numpy as np
 
-from manyshot.core.errors import BudgetReached, ManyshotError
+from manyshot.core.errors import BudgetReached, InputError, ManyshotError
 from manyshot.core.items import Item, fingerprint, key_or_fault
 from manyshot.core.options import HeldOutOptions
 from manyshot.core.progress import Progress, no_progress
@@ -79,6 +79,11 @@ class Team(Labeler):
         return self.first.was_fitted_on(item)
 
     def plan(self, task: Task, examples: Sequence[Example], items: Sequence[Item]) -> Plan:
+        if task.has_one_class and examples:  # Else the test would be paid for, and always fail.
+            raise InputError(
+                f"Examples of one class cannot show that {self.second.name} helps; give examples "
+                "of a second class, or leave out --escalate-to."
+            )
         return _TeamPlan(self, task, examples, items)
 
 
