@@ -13,6 +13,7 @@ from manyshot.encoders.encoder import EncoderSpec
 from manyshot.encoders.lenses import CloseUp
 from manyshot.encoders.onnx_tower import OnnxTower
 from manyshot.encoders.presets import PRESETS
+from tests.support import write_rows
 
 RED, BLUE, GREEN = (255, 0, 0), (0, 0, 255), (0, 255, 0)
 SPOT = 20
@@ -157,6 +158,11 @@ def test_a_box_is_in_pixels_of_the_upright_full_image(plates):
     assert plates.is_marked(path, ",".join(str(int(n) // 10) for n in box.split(",")))
 
 
+def test_the_map_of_a_nearly_square_image_has_its_shape(plates):
+    plates.draw("sound", 2)
+    assert manyshot.label([Image.new("RGB", (1000, 999))], "sound").heat_map(0).shape == (999, 1000)
+
+
 @pytest.mark.parametrize("size", [(640, 480), (1, 1), (5000, 3), (3, 5000)])
 def test_a_close_up_keeps_the_shape_as_far_as_its_patches_allow(size):
     close = CloseUp.of(Image.new("RGB", size), size, 100, 14)
@@ -188,6 +194,40 @@ def test_a_saved_labeler_looks_as_closely_with_no_examples_and_an_empty_store(pl
     assert saved.label(images, where=True).table[columns].equals(expected.table[columns])
     keener = saved.label(images, false_alarms=0.3).summary
     assert keener["oddness_threshold"] < expected.summary["oddness_threshold"]
+
+
+def test_a_class_that_only_a_model_labelled_may_be_the_ordinary_one(plates):
+    rows = [(path, "sound", "another model") for path in plates.draw("old", 12)]
+    rows += [(path, "rust", "human") for path in plates.draw("old", 5, RED)]
+    examples = write_rows("examples.csv", [("image", "label", "source"), *rows])
+    images = plates.draw("new", 3, BLUE)
+    assert "sound" not in {*manyshot.label(images, examples, allow_unknown=True).table.label}
+
+
+def test_examples_that_set_no_threshold_get_no_close_look(plates, looks, monkeypatch):
+    monkeypatch.setattr("manyshot.labelers.local.novelty._MOST_DISTANCES_MEASURED", 5)
+    monkeypatch.setattr("manyshot.labelers.local.closer_look.MEMBERS", 2)
+    plates.draw("sound", 30)
+    assert manyshot.label(plates.draw("new", 1), "sound").summary["oddness_threshold"]
+    assert len(looks) <= 4 + 5 + 1
+
+
+@pytest.mark.parametrize("detail", ["sample", "fine_spot", "map"])
+def test_a_stored_detail_that_is_cut_short_is_made_again(plates, detail):
+    def label():
+        return manyshot.label(images, "examples", allow_unknown=True, where=True, store="store")
+
+    plates.draw("examples/sound", 6)
+    images = plates.draw("examples/rust", 2, RED) + plates.draw("new", 2)
+    first = label()
+    with sqlite3.connect("store/store.sqlite") as connection:
+        cut = "UPDATE features SET vector = SUBSTR(vector, 1, 12) WHERE encoder LIKE ?"
+        assert connection.execute(cut, [f"% {detail}"]).rowcount
+    connection.close()
+    if detail == "map":
+        with pytest.raises(InputError, match="label it again"):
+            first.heat_map(3)
+    assert label().table.equals(first.table)
 
 
 def test_what_cannot_be_done_is_refused(plates, tiny_models):

@@ -19,7 +19,7 @@ from manyshot.encoders.onnx_tower import OnnxTower
 from manyshot.encoders.presets import PRESETS
 from manyshot.report.spots import marked_picture
 from manyshot.trust.collection_record import read_record
-from tests.review.browser import press, reviewing
+from tests.review.browser import press, reviewing, settle
 from tests.review.conftest import HEADER
 from tests.review.test_server import Page
 from tests.support import read_rows, write_rows
@@ -100,6 +100,55 @@ def test_a_member_that_turns_out_to_be_flawed_leaves_the_bank():
     assert {*before.bank.members} - {*closeness().bank.members} == {
         Item(Path("examples/good/00.png")).key
     }
+
+
+def test_the_bank_outlasts_a_new_name_and_a_label_that_came_before_it(looks):
+    page = Page("examples")
+    page.ask("decide", labels={0: ["good"], 5: ["good"]})
+    manyshot.label("images", ["examples", "labels.csv"], output="labels.csv", overwrite=True)
+    page, before = Page("examples"), closeness()
+    assert Item(Path("images/00.png")).key in before.bank.members
+    looks.clear()
+    page.ask("rename_class", old="good", new="sound")
+    assert "error" not in page.work("relabel")
+    assert (closeness().bank, closeness().ordinary) == (before.bank, ("sound",))
+    assert not looks
+
+
+@pytest.mark.usefixtures("looks")
+def test_a_class_made_beside_a_lone_one_takes_no_large_encoder(monkeypatch):
+    large = EncoderSpec("absent", 56, True)
+    monkeypatch.setitem(PRESETS, "local", [large, *PRESETS["local"]])
+    manyshot.label("images", "examples", output="labels.csv")
+    page = Page("examples")
+    page.ask("decide", labels={1: ["scratch"], 2: ["scratch"]})
+    for work in ("relabel", "relabel", "examples"):
+        assert page.work(work).get("examples") == 14
+    assert page.work("first_set")["numbers"]
+    assert read_rows("labels.csv")[3]["label"] == "scratch"
+
+
+@pytest.mark.usefixtures("looks")
+def test_the_audit_tab_bounds_the_images_of_no_class_under_the_classs_new_name(browser, cli):
+    Page().ask("rename_class", old="good", new="sound")
+    with reviewing(browser, "labels.csv") as page:
+        page.click("[data-tab=audit]")
+        assert "or unknown images (4)" in page.inner_text("#not-certifiable:visible")
+        page.fill("#max-error", "30")
+        page.fill("#draw", "12")
+        page.click("text=Draw the sample")
+        page.click("#confirm .primary")
+        for checked in range(12):
+            page.locator(f"#audit-count:text-is('Image {checked + 1} of 12')").wait_for()
+            settle(page)
+            number = int(re.search(r"image/(\d+)", page.get_attribute("#specimen", "src"))[1])
+            press(page, "-" if number in (*FLAWED, 11) else "1")
+        said = page.inner_text("#no-class:visible")
+        assert page.is_hidden("#caveat")
+    assert said.startswith("Of the 8 rows that the model labelled sound, at most 1 (13%)")
+    assert said in cli("certify", "labels.csv").out
+    counted = cli("count", "labels.csv", "--json").json
+    assert (counted["counts"]["sound"]["estimate"], counted["no_class"]["estimate"]) == (7, 5)
 
 
 @pytest.mark.usefixtures("looks")

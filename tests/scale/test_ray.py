@@ -123,6 +123,17 @@ def test_a_running_cluster_goes_on_from_a_run_without_ray_and_past_a_fatal_image
 
 
 @needs_ray
+def test_workers_look_as_closely_as_this_process(pets, program):
+    flags = ["-e", "examples/cat", "--model", "local:fast", "--where", "--ray"]
+    done = subprocess.run([sys.executable, *program(56), "label", "images", *flags], check=False)
+    assert done.returncode == 0
+    alone = manyshot.label("images", "examples/cat", model="local:fast", where=True, store="alone")
+    rows = read_rows("labels.csv")
+    assert [row["where"] for row in rows] == [*alone.table["where"]]
+    assert [float(row["oddness"]) for row in rows] == pytest.approx([*alone.table.oddness], 0.01)
+
+
+@needs_ray
 def test_only_the_tested_ray_is_installed_or_started(monkeypatch):
     project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
     major, minor = map(int, TESTED_VERSION.split("."))

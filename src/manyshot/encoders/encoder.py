@@ -3,6 +3,7 @@
 import re
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -157,10 +158,11 @@ class Encoder:
     ) -> dict[str, Vector]:
         """In the precision that was asked for, or else in the best one at hand."""
         wanted, asked = {self._stored_as(key): key for key in keys}, self.model.hardware.precision
+        units, size = self.lens.form_of(Detail(stage)) if self.lens else (units, 0)
         found: dict[str, Vector] = {}
         for precision in _PRECISIONS if asked == AUTO else [asked]:
             if lacking := wanted.keys() - found.keys():
-                found |= self._features(precision, stage).load(lacking, 0 if self.lens else units)
+                found |= self._features(precision, stage).load(lacking, units, size)
         return {wanted[key]: vector for key, vector in found.items()}
 
     def save(
@@ -211,7 +213,8 @@ def stored_map(store: Store, maps_name: str, key: str) -> OddnessMap | None:
     """That of an image which a run has looked at closely. No model is needed."""
     for precision in _PRECISIONS:
         if found := _details(store, maps_name, precision, Detail.MAP).load([key], units=0):
-            return OddnessMap.from_vector(found[key])
+            with suppress(ValueError):  # It is damaged, and the next run mends it.
+                return OddnessMap.from_vector(found[key])
     return None
 
 

@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 from manyshot.core.task import Box
 from manyshot.store.features import Vector
 
+HEADER = 5
+"""The numbers in a map's vector before its distances."""
 _EDGE_OF_A_SPOT = 0.7
 """How far from the median patch's oddness up to the highest a patch must be, to be in the spot."""
 _MARGIN = 0.5  # In patches. Each also sees its neighbours, so the oddest may lie beside its cause.
@@ -29,7 +31,7 @@ class OddnessMap:
     @classmethod
     def from_vector(cls, vector: Vector) -> Self:
         rows, columns, width, height = vector[:4].astype(int).tolist()
-        distances = vector[5 : 5 + rows * columns].reshape(rows, columns)
+        distances = vector[HEADER : HEADER + rows * columns].reshape(rows, columns)
         return cls(distances, (width, height), float(vector[4]))
 
     def as_vector(self, most_patches: int) -> Vector:

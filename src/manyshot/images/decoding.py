@@ -89,9 +89,10 @@ def decode_with_size(
     """As `decode`, with the width and height that the upright image had before it was reduced."""
     view = view_of(item, decoder)
     with opened(item, view) as header, taking_turns(header, decoder):
-        short, long = sorted(header.size)
+        width, height = header.size
         image = as_seen(item, header, view, at_least)
-    size = (long, short) if image.width > image.height else (short, long)
+    is_turned = (width - height) * (image.width - image.height) < 0
+    size = (height, width) if is_turned else (width, height)
     if at_least and max(image.size) > (longest := _THINNEST * min(image.size)):
         image = image.resize((min(image.width, longest), min(image.height, longest)))
     return image, size

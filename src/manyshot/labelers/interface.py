@@ -61,6 +61,10 @@ class Closeness:
     """Whether the patches count towards the labels."""
     false_alarms: float | None = None
     threshold: float | None = None
+    ordinary: tuple[str, ...] = ()
+    """The classes of the bank's members."""
+    small_alone: bool = False
+    """Whether the large encoder was left out, even for the examples."""
 
 
 @dataclass(frozen=True)

@@ -19,12 +19,12 @@ from manyshot.core.progress import Progress, no_progress
 from manyshot.core.summary import Json
 from manyshot.core.task import Example, Labels, Task
 from manyshot.encoders.images import features_of
-from manyshot.encoders.lenses import Recipe
 from manyshot.encoders.presets import ModelCache
 from manyshot.images.decoding import pattern_of
 from manyshot.inputs.labelled import LabelledRow, LabelledSet
 from manyshot.inputs.task_setup import define_task, examples_for, names_in
 from manyshot.labelers.factory import ALL_SCORES, LabelerFactory
+from manyshot.labelers.interface import Closeness
 from manyshot.labelers.local import LocalLabeler
 from manyshot.labelers.local.classifier import Classifier
 from manyshot.labelers.local.local_labeler import Passage
@@ -53,9 +53,8 @@ class Lesson:
     sets: list[LabelledSet]
     dropped: list[str]
     """Classes that were made on the page, and have lost their last example."""
-    bank: Recipe | None
+    closeness: Closeness
     """The table's."""
-    overruled: list[Item]
 
     @classmethod
     def of(cls, session: Session) -> "Lesson":
@@ -68,17 +67,13 @@ class Lesson:
         if session.has_oddness or session.closeness.false_alarms:
             settings = replace(settings, allow_unknown=True)
         dropped = [name for name in classes if name in unused]
-        return cls(settings, sets, dropped, session.closeness.bank, session.overruled())
+        return cls(settings, sets, dropped, session.closeness)
 
     def prepare(self, labeler: LocalLabeler) -> tuple[Task, list[Example]]:
-        """Give the labeler the table's bank, so that it looks closely at no row again.
+        """Give the labeler the table's bank and encoders, so that it looks at no row again.
 
         A member with a new label, such as a defect among the good examples, must leave the bank.
         """
-        if self.bank:
-            gone = {*map(key_or_fault, self.overruled)}
-            members = tuple(key for key in self.bank.members if key not in gone)
-            labeler.kept_bank = replace(self.bank, members=members)
         sets = [replace(one, rows=list(filter(_is_unchanged, one.rows))) for one in self.sets]
         if not (sets := [one for one in sets if one.rows]):
             raise InputError(
@@ -93,6 +88,11 @@ class Lesson:
                 f"{labeler.name} needs an example of every class, and {lacking[0]!r} has none; "
                 "label one, or merge or delete that class on the Classes tab."
             )
+        labeler.small_alone = self.closeness.small_alone and not lacking
+        if bank := self.closeness.bank:
+            ordinary = {*self.closeness.ordinary}
+            keys = {key_or_fault(one.item) for one in examples if ordinary >= {*one.labels}}
+            labeler.kept_bank = replace(bank, members=tuple(k for k in bank.members if k in keys))
         return task, examples
 
 
@@ -159,7 +159,8 @@ def _features(
     labeler: LocalLabeler, items: Sequence[Item], progress: Progress
 ) -> tuple[list[int], Array]:
     """Which items can be read, and their centred features."""
-    features, readable = features_of(labeler.encoders, items, progress, "Looking at the images")
+    encoders = labeler.encoders[-1:] if labeler.small_alone else labeler.encoders
+    features, readable = features_of(encoders, items, progress, "Looking at the images")
     if not len(readable):
         raise InputError("None of the images can be read.")
     return readable.tolist(), unit(features - features.mean(axis=0, dtype=float))

@@ -61,11 +61,12 @@ class Renaming:
         return Row.of({**row.cells, **cells}, Answer()) if is_emptied else row.with_cells(cells)
 
     def record(self, record: CollectionRecord, keeps_confidence: bool) -> CollectionRecord:
-        settings = record.settings
+        settings, close = record.settings, record.closeness
         changes = {
             "classes": self.names(record.classes),
             "label_counts": self.totals(record.label_counts),
             "mix": [*self.totals(dict(zip(record.classes, record.mix, strict=True))).values()],
+            "closeness": close and replace(close, ordinary=tuple(self.names(close.ordinary))),
             "settings": replace(
                 settings,
                 catch=self.names(settings.catch or ()) or None,

@@ -219,11 +219,6 @@ class Session:
         numbers = range(len(self.table.rows), len(self.rows))
         return {self._ids[n].item for n in numbers if n not in self.decided}
 
-    def overruled(self) -> list[Item]:
-        """The rows and examples that a person has given another label than they had."""
-        decided = self.decided.items()
-        return [self.image(n) for n, one in decided if not one.agrees_with(self._undecided[n])]
-
     def example_sets(self) -> list[LabelledSet]:
         """The given examples and the human rows, with every decision applied."""
         parts, end = [list(filter(self._is_human, range(len(self.table.rows))))], len(self.rows)

@@ -101,6 +101,7 @@ class Worker:
         session = self._session
         with session.turn():
             table, edition = session.table, session.edition
+            labeler.small_alone = session.closeness.small_alone
         numbers = assistance.first_set(
             labeler, table, PAGE_SIZE, session.options.seed, self._report
         )

@@ -23,10 +23,10 @@ class Features:
         self._store = store
         self._encoder = encoder
 
-    def load(self, keys: Iterable[str], units: int) -> dict[str, Vector]:
+    def load(self, keys: Iterable[str], units: int, size: int = 0) -> dict[str, Vector]:
         """Each is `units` vectors of length 1, end to end, or else is damaged and left out.
 
-        With no `units`, any finite numbers will do.
+        With no `units`, any finite numbers will do. A `size` is how many there must be.
         """
         query = "SELECT CAST(vector AS BLOB) FROM features WHERE encoder = ? AND item = ?"
         with self._store.reading() as connection:
@@ -38,7 +38,7 @@ class Features:
         whole = (key for key, blob in stored.items() if not len(blob) % self._type.itemsize)
         with np.errstate(all="ignore"):
             read = {key: np.frombuffer(stored[key], self._type).astype(np.float32) for key in whole}
-            sound = {key: vector for key, vector in read.items() if _is_sound(vector, units)}
+            sound = {k: v for k, v in read.items() if size in (0, len(v)) and _is_sound(v, units)}
         if len(sound) < len(stored):
             self._store.report_damage("feature", "which is computed again")
         return sound

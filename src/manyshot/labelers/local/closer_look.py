@@ -94,9 +94,9 @@ class CloserLook:
             return np.ones(len(self.items), bool)
         return np.isin(self._kinds, self._kinds[self._rows_of(bank.recipe.members)])
 
-    def maps_by(self, bank: Bank) -> tuple[Features, Mask]:
-        """Those of all the examples, and which of them are ordinary."""
-        return self.describe(bank, np.arange(len(self.items)), Detail.MAP), self.stood_for_by(bank)
+    def maps_by(self, bank: Bank, rows: Indices) -> tuple[Features, Mask]:
+        """Those of some examples, and which of them are ordinary."""
+        return self.describe(bank, rows, Detail.MAP), self.stood_for_by(bank)[rows]
 
     def describe(
         self, bank: Bank, rows: Indices, *details: Detail, groups: Indices | None = None
@@ -209,12 +209,13 @@ class CloserLook:
 
     @cached_property
     def _in_turn(self) -> Indices:
-        """The distinct examples that people labelled, or else all, with the classes taking turns.
+        """The distinct examples, with the classes taking turns, and the groups within a class.
 
-        Within a class, so do the groups.
+        Those that a model labelled serve only for a class that people gave none of.
         """
         rows = np.array([*self._rows_by_key.values()])
-        rows = rows[human] if (human := self.examples.human[rows]).any() else rows
+        kinds, human = self._kinds[rows], self.examples.human[rows]
+        rows = rows[human | ~np.isin(kinds, kinds[human])]
         rows = rows[np.argsort(_repeats(self._given_groups[rows]), kind="stable")]
         return np.asarray(rows[np.argsort(_repeats(self._kinds[rows]), kind="stable")])
 

@@ -30,7 +30,12 @@ from manyshot.labelers.local.closer_look import CloserLook
 from manyshot.labelers.local.evidence import MOST_CHECKS
 from manyshot.labelers.local.fitting import Fitting
 from manyshot.labelers.local.looks import Looks
-from manyshot.labelers.local.novelty import FEWEST_GROUPS, Novelty, usual_false_alarms
+from manyshot.labelers.local.novelty import (
+    FEWEST_GROUPS,
+    Novelty,
+    measured_rows,
+    usual_false_alarms,
+)
 from manyshot.labelers.local.routing import AnyHead
 from manyshot.labelers.local.self_training import SAMPLE_SIZE, sample_of
 from manyshot.labelers.local.views import (
@@ -86,6 +91,8 @@ class LocalLabeler(Labeler):
     """Those of a built-in encoder that a fit may use. Without all, it takes no close look."""
     kept_bank: Recipe | None = None
     """One to use again, so that no image needs another close look."""
+    small_alone = False
+    """Whether to leave the large encoder out, where every class has an example."""
 
     def __init__(
         self,
@@ -116,7 +123,7 @@ class LocalLabeler(Labeler):
 
     def views_for(self, task: Task) -> list[View]:
         """Those of its examples. With one class there is little to tell apart."""
-        return self.small_views if task.has_one_class else self.views
+        return self.small_views if task.has_one_class or self.small_alone else self.views
 
     def plan(self, task: Task, examples: Sequence[Example], items: Sequence[Item]) -> Plan:
         refuse_questions(chain(items, (example.item for example in examples)))
@@ -145,7 +152,8 @@ class LocalLabeler(Labeler):
         classifier = fitting.classifier()
         if task.allow_unknown:
             known = fitting.examples, classifier.names, usual_false_alarms(task)
-            novelty = Novelty.fit(*known, *(look.maps_by(bank) if look and bank else ()))
+            rows = measured_rows(len(fitting.examples.labels))
+            novelty = Novelty.fit(*known, *(look.maps_by(bank, rows) if look and bank else ()))
             classifier = replace(classifier, novelty=novelty)
         if self._needs_maps(task) or any(view.is_close for view in classifier.route.views):
             classifier = replace(classifier, bank=bank)
@@ -351,8 +359,7 @@ class LocalPlan(Plan):
         spending = Spending(Setup(examples, head_for(self._task).class_prior))
         if not self._classifier:
             return spending
-        has_routes = len(self._labeler.encoders) > 1 and examples and not self._task.has_one_class
-        routed = self._passage.routed if has_routes else Counter()
+        routed = self._passage.routed if examples and not self._is_small_alone else Counter()
         return replace(
             spending, local_work=LocalWork(self._classifier.unlabelled, routed[1], routed[2])
         )
@@ -360,14 +367,22 @@ class LocalPlan(Plan):
     def observed(self) -> Observations:
         if not (fit := self._classifier):
             return Observations()
+        members = {*fit.bank.recipe.members} if fit.bank else set()
+        ordinary = {n for e in self._examples if key_or_fault(e.item) in members for n in e.labels}
         closeness = Closeness(
             self._labeler.encoders[-1].maps_name(fit.bank) if fit.bank else None,
             fit.bank.recipe if fit.bank else None,
             any(view.is_close for view in fit.route.views),
             fit.novelty.false_alarms if fit.novelty else None,
             fit.novelty.threshold if fit.novelty else None,
+            self._task.classes if self._task.has_one_class else tuple(sorted(ordinary)),
+            self._is_small_alone and fit.examples > 0 and len(self._labeler.encoders) > 1,
         )
         return Observations(fit.checks, looks=self._passage.looks, closeness=closeness)
+
+    @property
+    def _is_small_alone(self) -> bool:
+        return self._labeler.views_for(self._task) == self._labeler.small_views
 
     def run(self, progress: Progress) -> Predictions:
         labeler = self._labeler

@@ -16,6 +16,7 @@ from manyshot.labelers.local.views import (
     EncodedExamples,
     EncodedNames,
     Features,
+    Indices,
     Mask,
     View,
 )
@@ -71,7 +72,7 @@ class Novelty:
         maps: Features | None = None,
         is_ordinary: Mask | None = None,
     ) -> Self:
-        """`maps` are of the examples, if any, and `is_ordinary` says which the bank stands for."""
+        """Any `maps` are of the `measured_rows`, and `is_ordinary` says which the bank is for."""
         by_name, none = np.ones_like(examples.shown), np.zeros(0)
         allowances = np.tile([0.0, 1.0], (len(by_name), 1))
         if not len(examples.labels):
@@ -81,12 +82,12 @@ class Novelty:
         whole, views = examples.features[view], (view, *maps)
         usual = _USUAL[: len(views)]
         novelty = cls(names, by_name, false_alarms, views, whole, usual, none, 0, allowances)
-        rows = np.arange(0, len(whole), math.ceil(len(whole) / _MOST_DISTANCES_MEASURED))
+        rows = measured_rows(len(whole))
         groups = examples.groups[rows]
-        ordinary = np.ones(len(rows), bool) if is_ordinary is None else is_ordinary[rows]
+        ordinary = np.ones(len(rows), bool) if is_ordinary is None else is_ordinary
         if (count := len(np.unique(groups[ordinary]))) < FEWEST_GROUPS:
             return novelty
-        some = {view: one[rows] for view, one in {view: whole, **maps}.items()}
+        some = {view: whole[rows], **maps}
         measures = novelty._measures(some, groups[:, None] == examples.groups)
         centre, spread = measures[ordinary].mean(axis=0), measures[ordinary].std(axis=0, ddof=1)
         novelty = replace(novelty, scales=np.column_stack([centre, spread + 1e-6]))
@@ -153,6 +154,11 @@ class Novelty:
         deviations = (measures - self.scales[:, 0]) / self.scales[:, 1]
         deviations[:, :-1] -= _HANDICAP
         return np.asarray(deviations.max(axis=1))
+
+
+def measured_rows(examples: int) -> Indices:
+    """Those whose oddness sets the threshold."""
+    return np.arange(0, examples, max(math.ceil(examples / _MOST_DISTANCES_MEASURED), 1))
 
 
 def usual_false_alarms(task: Task) -> float:

@@ -37,7 +37,7 @@ function showPlan() {
   const open = `${whole(audit.for_review)} open images`;
   say("saving", audit.saves_work && `Against reviewing the ${open}, a sample of ${whole(audit.suggested_draw)} saves about ${whole(audit.likely_saved)}.`);
   say("no-saving", audit.suggested_draw && !audit.saves_work && `Reviewing the ${open} is probably less work than any sample.`);
-  say("not-certifiable", audit.not_certifiable && `No audit certifies the flagged or unfamiliar images (${whole(audit.not_certifiable)}), which a person must see.`);
+  say("not-certifiable", audit.not_certifiable && `No audit certifies the flagged, unfamiliar or unknown images (${whole(audit.not_certifiable)}), which a person must see.`);
   const supposing = audit.catch?.supposes_no_misses ? ", even if none is" : "";
   say("catch-forecast", audit.catch && `The last column is the share of ${audit.catch.classes.join(", ")} that may be missed${supposing}. ${audit.catch.finding}`);
   $("likely-missed").hidden = !audit.catch;
@@ -92,6 +92,7 @@ function showCertificate() {
     : `The sample cannot show that any set has at most ${bound()} wrong.`;
   const found = `${whole(audit.wrong)} of ${whole(audit.checked)} checks disagreed with the model.`;
   $("claim").textContent = `${claim} ${found} The rows are marked in ${audit.output}.`;
+  say("no-class", audit.no_class?.finding);
   say("catch", audit.catch?.finding);
   const rows = Object.entries(audit.classes).map(([name, c]) =>
     row(name, `${whole(c.certified)} of ${whole(c.labelled)}`, bar(c.certified / c.labelled), `${c.wrong} of ${c.checked}`),
@@ -99,12 +100,12 @@ function showCertificate() {
   $("coverage").replaceChildren(...rows);
   const misses = Object.entries(audit.misses).map(([name, m]) => row(name, `${m.missed} of ${m.in_checks}`, upperLimit(m.miss_bound)));
   $("misses").replaceChildren(...misses);
-  $("caveat").hidden = audit.per_class;
+  $("caveat").hidden = audit.per_class || shared.classes.length < 2;
   const parts = [
     ["Certified, without your having to look", audit.certified - audit.certified_and_human],
     ["Certified, and also confirmed by you", audit.certified_and_human],
     ["Labelled by you, and not certified", audit.human_only],
-    ...(audit.must_be_seen ? [["Flagged or unfamiliar, and still to be seen", audit.must_be_seen]] : []),
+    ...(audit.must_be_seen ? [["Flagged, unfamiliar or unknown, and still to be seen", audit.must_be_seen]] : []),
     [audit.must_be_seen ? "Others left to review" : "Left to review", audit.for_review - audit.must_be_seen],
     ["All images", audit.items],
   ];
