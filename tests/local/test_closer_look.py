@@ -230,6 +230,20 @@ def test_a_stored_detail_that_is_cut_short_is_made_again(plates, detail):
     assert label().table.equals(first.table)
 
 
+def test_other_groups_get_nothing_that_was_stored_under_the_last_ones(plates):
+    rows = [(path, "sound") for path in plates.draw("old", 8)]
+    rows += [(path, "rust") for path in plates.draw("old", 4, RED)]
+    images = plates.draw("new", 2, RED)
+
+    def heat(size, store):
+        grouped = [(*row, number // size) for number, row in enumerate(rows)]
+        examples = write_rows("examples.csv", [("image", "label", "group"), *grouped])
+        return manyshot.label(images, examples, where=True, store=store).heat_map(0)
+
+    heat(1, "used")
+    assert np.array_equal(heat(4, "used"), heat(4, "new store"))
+
+
 def test_what_cannot_be_done_is_refused(plates, tiny_models):
     plates.draw("examples/warm", 6, tint=(200, 0, 0))
     images = plates.draw("examples/cold", 6, tint=(0, 0, 200))

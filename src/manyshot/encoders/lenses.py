@@ -6,6 +6,7 @@ image's spot. Where some classes are not ordinary, their examples' spots guide t
 """
 
 import math
+import zlib
 from collections.abc import Mapping
 from dataclasses import astuple, dataclass, field
 from functools import cached_property
@@ -118,7 +119,9 @@ class Bank:
 
     @cached_property
     def name(self) -> str:
-        made_of = fingerprint(astuple(self.recipe), self.are_ordinary.tolist())
+        # The spots also depend on the examples' groups, which the recipe does not hold.
+        spots = [zlib.crc32(self.spots.tobytes())] if self.recipe.guides else []
+        made_of = fingerprint(astuple(self.recipe), self.are_ordinary.tolist(), *spots)
         return f"v{_VERSION} bank {made_of[:16]}"
 
     def key_for(self, key: str) -> str:
