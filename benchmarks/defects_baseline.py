@@ -35,12 +35,12 @@ def rows(data, names, python):
         sound = folder / "examples" / SOUND_CLASSES[folder.name]
         with tempfile.TemporaryDirectory() as scratch:
             ours = measured("eval", folder / "truth.csv", "-e", sound, "--store", scratch)
-            theirs, seconds, megabytes = by_patchcore(python, folder, sound, Path(scratch))
+            theirs, seconds, memory = by_patchcore(python, folder, sound, Path(scratch))
         yield [
             folder.name,
             *(f"{ours.summary['auc']:.3f}", f"{theirs:.3f}"),
             f"{ours.seconds:.0f} s, {ours.seconds / seconds:.2f} of its {seconds:.0f} s",
-            f"{ours.megabytes:,.0f} MB, {ours.megabytes / megabytes:.2f} of its {megabytes:,.0f} MB",
+            f"{ours.megabytes:,.0f} MB, {ours.megabytes / memory:.2f} of its {memory:,.0f} MB",
         ]
 
 

@@ -82,6 +82,7 @@ def test_an_address_with_a_password_is_never_printed():
 
 
 def test_a_labeler_has_no_use_for_the_groups_of_the_others():
-    assert unused_by("openai:x") == unused_by("from-a-models-file") == {"self_train", "ray"}
+    local_only = {"self_train", "ray", "false_alarms", "where"}
+    assert unused_by("openai:x") == unused_by("from-a-models-file") == local_only
     assert unused_by("local") == unused_by("pets.manyshot") >= {"instruction", "batch_api"}
     assert not unused_by("local") & {"shots", "classes", "budget", "collage", "device"}

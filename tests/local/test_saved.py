@@ -296,7 +296,8 @@ def test_the_schema_stores_every_field_of_a_fit():
     models = [one for one in vars(schema).values() if hasattr(one, "stands_for")]
     assert len(models) == 16
     for model in models:
-        assert {field.name for field in fields(model.stands_for)} == {*model.model_fields}
+        names = {field.name for field in fields(model.stands_for)}
+        assert names - {"related", "spot_map"} == {*model.model_fields}  # Each run sets those.
 
 
 @pytest.mark.parametrize(

@@ -219,7 +219,7 @@ def test_an_input_methods_keys_choose_words_and_not_classes(predicted, browser, 
         method.compose("猫")
         method.press("Enter")
         method.commit("猫")
-        assert page.input_value("#detail[open] input") == "猫"
+        assert page.input_value("#detail[open] input:focus") == "猫"
         assert not Path("labels.corrections.csv").exists()
         press(page, "Enter")
     assert corrections() == {"images/0.png": "猫"}
