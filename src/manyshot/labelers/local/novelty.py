@@ -25,8 +25,11 @@ from manyshot.stats.arrays import distances
 FEWEST_GROUPS = 4
 _MOST_DISTANCES_MEASURED = 1000
 _HANDICAP = 1.5
-"""In deviations, of the whole image beside its patches. It is noise where the oddity is small."""
-_USUAL = np.array([[0.7, 0.1], [-0.4, 0.08]])
+"""In deviations, of the whole image beside its patches, if all the examples are of one class.
+
+There the oddity is small, and the whole image is noise. It shrinks with the largest class's share.
+"""
+_USUAL = np.array([[0.85, 0.1], [-0.5, 0.08]])
 """The centre and spread of each measure, where the examples are too few to show them."""
 # In logits: the best name may fit this much worse than a caption that says nothing. A lone name
 # is no list of all that may occur, so it must fit better.
@@ -41,7 +44,7 @@ _MOST_CONFIDENCE = 0.9
 class Novelty:
     """An image is a stranger if it is odder than nearly all held-out examples are.
 
-    Oddness is the larger of two measures, each in standard deviations of the ordinary examples:
+    Oddness is the larger of two measures, each in standard deviations of held-out examples:
     the image's distance to the nearest example, and its oddest patches' distance to the bank.
     Classes with no example, or all classes when examples are too few, claim images by name.
     """
@@ -57,11 +60,11 @@ class Novelty:
     scales: Array
     """(measures, 2): the centre and spread of each."""
     held_out: Array
-    """The oddness of the ordinary examples, in rising order. Empty where they are too few."""
+    """The examples' oddness beyond their allowances, rising. Empty where they are too few."""
     groups: int
     """How many of those are independent."""
     allowances: Array
-    """(classes, 2): the centre and spread of the oddness of each class that is not ordinary."""
+    """(classes, 2): the centre and spread of the patches' oddness, if it is not ordinary."""
 
     @classmethod
     def fit(
@@ -83,25 +86,23 @@ class Novelty:
         usual = _USUAL[: len(views)]
         novelty = cls(names, by_name, false_alarms, views, whole, usual, none, 0, allowances)
         rows = measured_rows(len(whole))
-        groups = examples.groups[rows]
-        ordinary = np.ones(len(rows), bool) if is_ordinary is None else is_ordinary
-        if (count := len(np.unique(groups[ordinary]))) < FEWEST_GROUPS:
+        groups, labels = examples.groups[rows], examples.labels[rows]
+        if (count := len(np.unique(groups))) < FEWEST_GROUPS:
             return novelty
-        some = {view: whole[rows], **maps}
-        measures = novelty._measures(some, groups[:, None] == examples.groups)
-        centre, spread = measures[ordinary].mean(axis=0), measures[ordinary].std(axis=0, ddof=1)
-        novelty = replace(novelty, scales=np.column_stack([centre, spread + 1e-6]))
-        oddness = novelty._combined(measures)
-        for number, members in enumerate(examples.labels[rows].T):
-            if members.any() and not (members & ordinary).any():
-                allowances[number] = oddness[members].mean(), oddness[members].std()
-        return replace(
-            novelty,
-            by_name=~examples.shown,
-            held_out=np.sort(oddness[ordinary]),
-            groups=count,
-            allowances=allowances.clip([0, 1]),
+        measures = novelty._measures(
+            {view: whole[rows], **maps}, groups[:, None] == examples.groups
         )
+        scales = np.column_stack([measures.mean(axis=0), measures.std(axis=0, ddof=1) + 1e-6])
+        if is_ordinary is not None:
+            scales[0, 0] += _HANDICAP * labels.mean(axis=0).max() * scales[0, 1]
+            peaks = measures[is_ordinary if is_ordinary.any() else slice(None), 1]
+            scales[1] = peaks.mean(), peaks.std(ddof=1) + 1e-6 if len(peaks) > 2 else scales[1, 1]
+            for number, members in enumerate(labels.T):
+                if members.any() and not (members & is_ordinary).any():
+                    own = (measures[members, 1] - scales[1, 0]) / scales[1, 1]
+                    allowances[number] = own.mean(), own.std()
+        novelty = replace(novelty, by_name=~examples.shown, scales=scales, groups=count)
+        return replace(novelty, held_out=np.sort(novelty._oddness(measures, labels)))
 
     @property
     def can_tell(self) -> bool:
@@ -126,18 +127,16 @@ class Novelty:
         return float(max([upper_tail(self.groups, self.false_alarms), *self.held_out[-1:]]))
 
     def judge(self, features: Features, labels: Mask) -> tuple[Array, Array]:
-        """Each image's oddness, and a rough chance that it is a stranger, above 0.5 if it is one.
-
-        An image with a label that is not ordinary, such as a defect, may be as odd as those are.
-        """
+        """Each image's oddness, and a rough chance that it is a stranger: above 0.5 if it is."""
         logits = np.full(len(labels), np.inf if self.can_tell else -np.inf)
         if self.names and self.by_name.any():
             least = _LEAST_MARGIN if len(self.by_name) > 1 else 0
             logits = least - self.names.margins(features)[:, self.by_name].max(axis=1)
-        oddness = self._combined(self._measures(features)) if self.views else logits
+        oddness = logits
+        if self.views:
+            oddness = self._oddness(measures := self._measures(features))
         if (threshold := self.threshold) is not None:
-            limits = np.where(labels, self.allowances @ [1, threshold], threshold).max(axis=1)
-            logits = np.minimum(logits, oddness - limits)
+            logits = np.minimum(logits, self._oddness(measures, labels) - threshold)
         return oddness, np.minimum(expit(np.minimum(logits, _STEEPNESS * logits)), _MOST_CONFIDENCE)
 
     def _measures(self, features: Features, is_related: Mask | bool = False) -> Array:
@@ -150,9 +149,12 @@ class Novelty:
                 columns.append([OddnessMap.from_vector(one).peak for one in features[view]])
         return np.column_stack(columns)
 
-    def _combined(self, measures: Array) -> Array:
+    def _oddness(self, measures: Array, labels: Mask | None = None) -> Array:
+        """With `labels`, an image of a class such as a crack may have spots as odd as those do."""
         deviations = (measures - self.scales[:, 0]) / self.scales[:, 1]
-        deviations[:, :-1] -= _HANDICAP
+        if labels is not None:
+            limits = (labels[..., None] * self.allowances).max(axis=1).clip([0, 1])
+            deviations[:, 1:] = (deviations[:, 1:] - limits[:, :1]) / limits[:, 1:]
         return np.asarray(deviations.max(axis=1))
 
 
