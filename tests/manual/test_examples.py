@@ -35,7 +35,7 @@ def examples_in(page):
 
 
 def line_for_pets(line):
-    return line.replace("MODEL", "local").replace("River", "fox")
+    return line.replace("MODEL", "local").replace("River", "fox").replace("/good", "/dog")
 
 
 @pytest.fixture
@@ -55,7 +55,7 @@ def desk(collection, tiny_models, monkeypatch):
         Path(name).write_text("\n".join(map(json.dumps, questions)))
     dino = str(tiny_models / "dinov2")
     monkeypatch.setitem(
-        PRESETS, "local", [EncoderSpec(str(tiny_models / "clip")), EncoderSpec(dino, 56)]
+        PRESETS, "local", [EncoderSpec(str(tiny_models / "clip")), EncoderSpec(dino, 56, True)]
     )
     monkeypatch.setitem(PRESETS, "local:fast", [EncoderSpec(dino, 28)])
     monkeypatch.setattr("manyshot.labelers.local.collage_reader.DINO", dino)
