@@ -12,6 +12,7 @@ from manyshot.core.errors import UnreadableImage
 from manyshot.core.scratch import Scratch
 from manyshot.core.streams import chunks
 from manyshot.encoders.images import Encoded
+from manyshot.encoders.tower import Stage
 from manyshot.labelers.interface import STRANGEST, Drift
 from manyshot.labelers.local.views import Array, EncodedExamples, Features, View, stacked
 from manyshot.stats.arrays import Floats, Indices, distances
@@ -25,7 +26,7 @@ _TIMES_CHANCE = 3
 _LEAST_SHIFT = 0.1
 _MOST_KINDS = 1000
 _ROWS_AT_ONCE, _MOST_TO_SAMPLE = 64, 1000
-_WEIGHT_OF_AN_INNER_STAGE = 0.5
+_WEIGHT_OF_ANOTHER_VIEW = 0.5
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,9 @@ class ClassMeans:
         means = np.array([rows[some].mean(axis=0) for some in members])
         squares = np.square(rows - means[kinds])
         scale = (squares.mean(axis=0) + 0.1 * rows.var(axis=0) + 1e-12) ** -0.5
+        # Drift is a change in the whole pictures. New kinds of spot are for unfamiliar groups.
+        widths = [sketch_of(examples.features, [view]).shape[1] for view in views]
+        scale *= np.repeat([not view.is_close for view in views], widths)
         groups = np.array([len(np.unique(examples.groups[some])) for some in members], float)
         if groups.max() < 2:
             return None
@@ -90,7 +94,7 @@ class Looks:
     ) -> None:
         self.examples, self._views, self._usual = examples, views, usual
         self.column_weights: Floats = np.zeros(0)
-        """They make every view count alike, but an inner stage less."""
+        """They make every last stage count alike, and an inner stage or a spot less."""
         self._scratch = Scratch("CREATE TABLE looks (position INTEGER PRIMARY KEY, sketch BLOB)")
         self._count = 0
 
@@ -143,7 +147,7 @@ class Looks:
         self.column_weights = np.concatenate(
             [
                 np.full(width := part.shape[1], width**-0.5)
-                * (_WEIGHT_OF_AN_INNER_STAGE if view.is_inner else 1)
+                * (1 if view.stage is Stage.LAST else _WEIGHT_OF_ANOTHER_VIEW)
                 for view, part in parts.items()
             ]
         )
