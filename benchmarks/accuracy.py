@@ -9,7 +9,7 @@ RUNS = [
     ("ucmerced", "truth.csv", "examples", []),
     ("ham10000", "truth.csv", "examples", []),
     ("pets", "truth.csv", "examples", []),
-    ("tiles", "truth.csv", "examples", []),
+    ("grocery", "truth.csv", "examples", []),
     ("ucmerced", "multilabel_truth.csv", "multilabel_examples.csv", []),
 ]
 

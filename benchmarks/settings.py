@@ -18,7 +18,6 @@ from manyshot.labelers.local import LocalLabeler
 from manyshot.labelers.local.fitting import Fitting
 from manyshot.labelers.local.local_labeler import encode_names
 from manyshot.labelers.local.views import EncodedExamples, stacked
-from manyshot.stats.near_copies import Nearness
 from manyshot.store import Store
 from tests.local.worlds import predict
 
@@ -52,8 +51,7 @@ FEW += [Case("ham10000", 5), Case("ham10000", 5, "tail"), Case("tiles", 3)]
 NEVER = 2.0
 # Each setting, the other values to try, and where it matters.
 SETTINGS = {
-    "head.INNER_PRIOR": ([0.01, 1.0], [Case("eurosat", 2), Case("ham10000", 5), *OBJECTS]),
-    "folds.NEARNESS": ([Nearness(0, 0, 0)], [Case("tiles", 15), *MANY[::3]]),
+    "heads.INNER_PRIOR": ([0.01, 1.0], [Case("eurosat", 2), Case("ham10000", 5), *OBJECTS]),
     "fitting.BURSTS_TO_TRUST": ([0], [Case("tiles", 15)]),
     "routing.TOLERANCE": ([0.0, 0.004], MANY),
     "self_training.LEAST_MEAN_PROBABILITY": ([0.0, NEVER], FEW),
