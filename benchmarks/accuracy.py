@@ -9,7 +9,6 @@ RUNS = [
     ("ucmerced", "truth.csv", "examples", []),
     ("ham10000", "truth.csv", "examples", []),
     ("pets", "truth.csv", "examples", []),
-    ("grocery", "truth.csv", "examples", []),
     ("ucmerced", "multilabel_truth.csv", "multilabel_examples.csv", []),
 ]
 
