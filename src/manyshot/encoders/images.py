@@ -176,11 +176,13 @@ def encode_pixels(
     fresh = []
     for number, (model, reach) in enumerate(passes):
         waiting = {key: image[number] for key, image in pixels.items() if number in image}
+        if not waiting:
+            continue
         found = defaultdict[Output, dict[str, Vector]](dict)
-        if waiting and isinstance(reach, Stage):
+        if isinstance(reach, Stage):
             for stage, rows in model.tower.encode_images([*waiting.values()], reach, alone).items():
                 found[stage] = dict(zip(waiting, rows, strict=True))
-        elif waiting and not isinstance(reach, Stage):
+        else:
             patches = model.patches_of(waiting, reach.sees_examples)
             for (key, image), some in zip(waiting.items(), patches, strict=True):
                 for detail, vector in reach(key, image, some, model.tower).items():

@@ -105,10 +105,6 @@ class Novelty:
         return replace(novelty, held_out=np.sort(novelty._oddness(measures, labels)))
 
     @property
-    def can_tell(self) -> bool:
-        return bool(self.groups) or self.names is not None
-
-    @property
     def needs(self) -> tuple[View, ...]:
         """The views that it reads."""
         return (*self.views, *[NAMED] * bool(self.names and self.by_name.any()))
@@ -128,7 +124,7 @@ class Novelty:
 
     def judge(self, features: Features, labels: Mask) -> tuple[Array, Array]:
         """Each image's oddness, and a rough chance that it is a stranger: above 0.5 if it is."""
-        logits = np.full(len(labels), np.inf if self.can_tell else -np.inf)
+        logits = np.full(len(labels), np.inf if self.groups else -np.inf)
         if self.names and self.by_name.any():
             least = _LEAST_MARGIN if len(self.by_name) > 1 else 0
             logits = least - self.names.margins(features)[:, self.by_name].max(axis=1)
