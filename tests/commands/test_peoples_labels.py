@@ -199,8 +199,9 @@ def test_an_edit_after_the_draw_leaves_the_audit_standing(pets, run, cli):
 
 def test_rows_about_parts_of_one_image_are_told_apart(pets, trusted):
     header = ("image", "label", "confidence", "calibrated", "status", "source", "predicted")
-    rows = [("images/0.png", "cat", 0.9, "true", "ok", "local", "cat", box, "") for box in "ab"]
-    write_rows("labels.csv", [(*header, "region", "content_hash"), *rows])
+    answer = ("images/0.png", "cat", 0.9, "true", "ok", "local", "cat")
+    rows = [(*answer, box, "box", "") for box in ("0,0,4,4", "2,2,4,4")]
+    write_rows("labels.csv", [(*header, "region", "item_kind", "content_hash"), *rows])
     Page().ask("decide", labels={1: ["dog"]})
     assert [row.written.label for row in LabelTable(Path("labels.csv")).final_rows()] == [
         "cat",

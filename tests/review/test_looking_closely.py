@@ -12,7 +12,7 @@ from PIL import ExifTags, Image
 import manyshot
 from manyshot.core.errors import InputError
 from manyshot.core.items import Item
-from manyshot.core.task import Box
+from manyshot.core.parts import Box
 from manyshot.encoders.encoder import EncoderSpec
 from manyshot.encoders.oddness_map import OddnessMap
 from manyshot.encoders.onnx_tower import OnnxTower

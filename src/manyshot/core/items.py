@@ -11,15 +11,19 @@ import io
 import json
 import os
 import string
+import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, Literal, NamedTuple, Self, cast
 
 from manyshot.core.errors import UnreadableImage
+from manyshot.core.parts import WHOLE, Kind, Part, is_clip
 from manyshot.core.paths import AnyPath, as_os_errors, download, is_path, is_remote, open_local
+from manyshot.core.recent import Recent
+from manyshot.core.replacing import file_stamp
 from manyshot.core.terminal import quietly
 
 if TYPE_CHECKING:
@@ -34,6 +38,7 @@ RangeOption = Literal["own"] | tuple[float, float] | Ranges | None
 _TIFF = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 # How R, pandas, databases, spreadsheets and people write a missing value.
 _NO_GROUP = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "none", "null", "unknown", "?", "-"})
+_SECONDS_TO_TRUST_A_SERVER = 600
 
 
 @dataclass(frozen=True)
@@ -84,7 +89,8 @@ class ItemId(NamedTuple):
     origin: str
     """A file's one spelling, or what stands in for it where there is no file."""
     within: tuple[str, ...] = ()
-    """The steps from there to the item, such as a member's name. A region would be one more."""
+    """The steps from there to the item, such as a member's name."""
+    part: Part = WHOLE
 
     @classmethod
     def of_file(cls, path: AnyPath, resolve: Callable[[str], str] = os.path.realpath) -> ItemId:
@@ -106,6 +112,7 @@ class Item:
     """Which bands to show, counted from 1: one in grey, or three as red, green and blue."""
     ranges: ValueRanges | None = None
     """Without them, an image of more than 8 bits is shown on its own range."""
+    part: Part = WHOLE
 
     @property
     def file(self) -> AnyPath | None:
@@ -136,6 +143,32 @@ class Item:
         return f"<image {self.key[:12]}>" if self.path is None else str(self.path)
 
     @property
+    def kind(self) -> Kind:
+        is_a_clip = self.part.is_whole and (path := self.path) and is_clip(path.name)
+        return Kind.CLIP if is_a_clip else self.part.kind
+
+    @property
+    def whole(self) -> Item:
+        """The file that it is a part of. Its parts share one reading of it, for its key."""
+        if self.part.is_whole:
+            return self
+        whole = Item(self.content, bands=self.bands, ranges=self.ranges)
+        if self.is_in_memory:
+            return whole
+
+        def read() -> Item:
+            fetched = whole.fetched()
+            return fetched.keyed(fetched.key)
+
+        shown = self.bands, self.ranges and str(self.ranges.by_kind)
+        return _WHOLES.get((whole.id, _version_of(self.content), shown), read)
+
+    @property
+    def scene(self) -> str:
+        """Equal for copies, and for the boxes or frames of one file, which no split may part."""
+        return self.key if self.part.kind in (Kind.IMAGE, Kind.TILE) else self.digest
+
+    @property
     def group(self) -> str | None:
         """What a split must keep together, such as a patient."""
         name = self.columns.get("group", "")
@@ -146,10 +179,11 @@ class Item:
         """Which item this is, however its path was spelt. The content is not read."""
         content = self.content
         if isinstance(content, Member):
-            return ItemId.of_file(content.container)._replace(within=(content.name,))
+            return ItemId(ItemId.of_file(content.container).origin, (content.name,), self.part)
         if isinstance(content, Question):
             return ItemId(f"<question {content.key}>")
-        return ItemId.of_file(content) if is_path(content) else ItemId(f"<object {id(content)}>")
+        origin = ItemId.of_file(content).origin if is_path(content) else f"<object {id(content)}>"
+        return ItemId(origin, (), self.part)
 
     @property
     def key(self) -> str:
@@ -160,7 +194,7 @@ class Item:
 
     @property
     def digest(self) -> str:
-        """A hash of the content alone, however it is shown. Raises `UnreadableImage`."""
+        """A hash of the whole file alone, however it is shown. Raises `UnreadableImage`."""
         digest: str = vars(self).get("digest") or vars(self).setdefault("digest", self._digest())
         return digest
 
@@ -176,11 +210,13 @@ class Item:
         Otherwise a file that is overwritten in mid-run would have its new picture's answer stored
         under its old content, for good.
         """
-        key = vars(self).get("key")
-        with self.open() as file:
+        key, is_whole = vars(self).get("key"), self.part.is_whole
+        with self.whole.open() as file:
             yield file
             file.seek(0)
-            if key and key != self._key_of(file, _file_digest(file)):
+            # A slide is not hashed again for each of its tiles.
+            now = key and (self._key_of(file, _file_digest(file)) if is_whole else self._hash())
+            if now != key:
                 raise UnreadableImage("it changed while this run was reading it; run again")
 
     def open(self) -> BinaryIO:
@@ -195,16 +231,15 @@ class Item:
 
     def fetched(self) -> Item:
         """The same content, which can now be hashed and decoded without another download."""
-        if not (isinstance(self.content, Member) or is_remote(self.content)):
-            return self
-        return self.in_memory()
+        is_far = isinstance(self.content, Member) or is_remote(self.content)
+        return self.in_memory() if is_far and self.part.is_whole else self
 
     def in_memory(self) -> Item:
         """The same content and columns, no longer tied to a file. Raises `UnreadableImage`."""
         if self.is_in_memory or self.question:
             return self
         with self.open() as file, _as_unreadable():
-            held = Item(file.read(), self.columns, self.bands, self.ranges)
+            held = replace(self, content=file.read())
         if "key" not in vars(self):
             self.keyed(held.key)
         return held.keyed(self.key)
@@ -212,6 +247,8 @@ class Item:
     def weight(self) -> int:
         """Roughly how large the content is, to compare with others of its kind. 0 if unreadable."""
         content = self.content
+        if self.part.region:
+            return self.part.region.area
         try:
             if is_path(content):
                 with as_os_errors(content):
@@ -229,6 +266,8 @@ class Item:
         content = self.content
         if isinstance(content, Question):
             return content.key
+        if not self.part.is_whole:
+            return self.whole.digest
         with _as_unreadable():
             if is_path(content) or isinstance(content, Member | bytes):
                 with self.open() as file:
@@ -240,6 +279,11 @@ class Item:
     def _hash(self) -> str:
         if self.question:
             return self.digest
+        if not (part := self.part).is_whole:
+            whole = self.whole.key
+            if part.fault or part.kind is Kind.NO_BOX:
+                raise UnreadableImage(part.fault or NO_BOX)
+            return fingerprint(whole, "part", part.region, part.time, part.kind is Kind.TILE)
         if self.is_in_memory and not isinstance(self.content, bytes):
             return self._key_of(cast("Image", self.content), self.digest)
         with self.open() as file, _as_unreadable():
@@ -255,6 +299,18 @@ class Item:
         if self.ranges and self.ranges.apply_to(image):
             key = fingerprint(key, "ranges", self.ranges.by_kind)
         return key
+
+
+NO_BOX = "it has no box"
+_WHOLES = Recent[Item](256, 2**28, lambda one: one.weight() if one.is_in_memory else 0)
+
+
+def _version_of(content: object) -> Hashable:
+    """Changes when a local file does. To ask a server for every part would cost too much."""
+    file = content.container if isinstance(content, Member) else content
+    if isinstance(file, Path) and (stamp := file_stamp(file)):
+        return stamp, file.stat().st_ctime_ns
+    return time.monotonic() // _SECONDS_TO_TRUST_A_SERVER
 
 
 def with_bands(key: str, bands: tuple[int, ...] | None) -> str:

@@ -39,6 +39,7 @@ class FitKeywords(TypedDict, total=False):
     effort: str | None
     escalate_share: float | None
     escalate_to: str | None
+    every: float | None
     false_alarms: float | None
     group_by: str | int | Sequence[str] | None
     gutter: int | None
@@ -49,9 +50,11 @@ class FitKeywords(TypedDict, total=False):
     instruction: str | None
     label_column: str | int | Sequence[str] | None
     label_separator: str | None
+    min_box_confidence: float | None
     model: StrPath | None
     models: StrPath | None
     multi_label: bool | None
+    overlap: float | None
     overwrite: bool | None
     pack_examples: Literal["2x2", "3x3", "4x4", "5x5"] | None
     precision: Literal["auto", "int8", "float32", "bfloat16", "float16"] | None
@@ -65,6 +68,7 @@ class FitKeywords(TypedDict, total=False):
     spot_checks: bool | None
     store: StrPath | None
     style: StrPath | None
+    tile: int | None
     timeout: float | None
     value_range: str | Sequence[float] | None
     where: bool | None

@@ -145,7 +145,37 @@ class ImageOptions(Group):
 
 
 @dataclass(frozen=True)
-class InputOptions(ImageOptions, ClassOptions):
+class PartOptions(Group):
+    """Which parts of the files are the items."""
+
+    heading = Heading.INPUTS
+
+    min_box_confidence: float = option(
+        0.2,
+        number("from 0 to 1, such as 0.2", lambda share: 0 <= share <= 1),
+        "SHARE",
+        help="Leave out the [boxes](boxes.md) that a detector gave less confidence than this.",
+    )
+    tile: int | None = option(
+        None, whole(8), "PIXELS", help="Label each image in square [tiles](tiles.md) of this size."
+    )
+    overlap: float = option(
+        0,
+        number("from 0 to 0.9, such as 0.25", lambda share: 0 <= share <= 0.9),
+        "SHARE",
+        help="How much of a tile's width it shares with the next.",
+    )
+    every: float | None = option(
+        None,
+        number("a number of seconds, 0.001 or more", lambda seconds: 0.001 <= seconds < 1e9),
+        "SECONDS",
+        help="Give a [clip](video.md) a row for each frame, at this interval.",
+        unset="one row a clip",
+    )
+
+
+@dataclass(frozen=True)
+class InputOptions(PartOptions, ImageOptions, ClassOptions):
     """How to read images with labels. The classes may settle what a source leaves open."""
 
     heading = Heading.INPUTS

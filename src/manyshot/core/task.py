@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import NamedTuple
 
 from manyshot.core.items import Item
+from manyshot.core.parts import Box
 
 HUMAN = "human"
 NO_CLASS = "(no class)"
@@ -64,18 +64,6 @@ class Status(StrEnum):
         return not self.answered and self is not Status.PENDING
 
 
-class Box(NamedTuple):
-    """In pixels of the upright image, from its top left corner."""
-
-    x: int
-    y: int
-    width: int
-    height: int
-
-    def __str__(self) -> str:
-        return ",".join(map(str, self))
-
-
 @dataclass(frozen=True, slots=True)
 class Prediction:
     """A labeler's answer about one item, or why there is none."""
@@ -101,3 +89,5 @@ class Prediction:
     """Where no class may fit, how unlike the examples it is."""
     where: Box | None = None
     """With `--where`, its oddest spot."""
+    time: float | None = None
+    """Of a clip, the seconds to the frame that decided it."""

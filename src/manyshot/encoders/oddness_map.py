@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from manyshot.core.task import Box
+from manyshot.core.parts import Box
 from manyshot.store.features import Vector
 
 HEADER = 5

@@ -4,7 +4,7 @@ import io
 import statistics
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
 from typing import BinaryIO
 
@@ -19,10 +19,13 @@ from PIL.WebPImagePlugin import WebPImageFile
 
 from manyshot.core.errors import InputError, ManyshotError, UnreadableImage, needs_extra
 from manyshot.core.items import Item, Question
+from manyshot.core.recent import Recent
+from manyshot.core.streams import READERS
 from manyshot.core.terminal import SaidOnce, quietly
 from manyshot.images.depth import DEEP_GREY_MODES
 from manyshot.images.jpeg import PART_IS_MISSING, open_jpeg
 from manyshot.images.png import open_png
+from manyshot.images.regions import shown_box
 from manyshot.images.signatures import format_of
 from manyshot.images.view import (
     HEADER_ONLY,
@@ -59,6 +62,7 @@ _WITHOUT_CHECKSUMS = ("AVIF", "HEIC", "JPEG2000", "WebP")
 _ZEROS = bytes(256)
 _MOST_ZEROS = 0.25
 
+_PIXELS_TO_KEEP = 100_000_000
 _IMAGES_TO_MEASURE = 25
 _EDGE = 16
 
@@ -70,6 +74,9 @@ class Decoder:
     notes: SaidOnce = field(default_factory=SaidOnce)
     """Which part of a kind of file is shown."""
     budget: PixelBudget = field(default_factory=PixelBudget)
+    decoded: Recent[Image.Image] = field(
+        default_factory=lambda: Recent(2 * READERS, _PIXELS_TO_KEEP, lambda i: i.width * i.height)
+    )
 
 
 def decode(
@@ -99,18 +106,51 @@ def decode_with_size(
 
 
 def view_of(item: Item, decoder: Decoder | None = None) -> View:
-    return View(
-        item.bands, item.ranges.by_kind if item.ranges else {}, partial(_say, item, decoder)
-    )
+    ranges, say = item.ranges.by_kind if item.ranges else {}, partial(_say, item, decoder)
+    return View(item.bands, ranges, say, decoded=decoder.decoded if decoder else None)
 
 
 @contextmanager
 def opened(item: Item, view: View | None = None) -> Iterator[Header]:
     """The item's image, not yet decoded. Any failure inside becomes `UnreadableImage`."""
-    content, view = item.content, view or view_of(item)
+    view = replace(view or view_of(item), time=item.part.time)
+    if not item.part.region:
+        with _opened_file(item, view) as header:
+            yield header
+        return
+    # Its data is verified if it is decoded, which is once for all its regions.
+    with _opened_file(item, replace(view, verifies_data=False)) as header:
+        box = shown_box(item.part, _upright(header))
+        crop = lambda: _whole_image(item, view).crop(box.corners)  # noqa: E731
+        yield Undecoded((box.width, box.height), crop, True, is_deep(header))
+
+
+def upright_size(item: Item) -> tuple[int, int]:
+    """Of the whole picture that an item is in, by its header. Raises `UnreadableImage`."""
+    with _opened_file(item, replace(HEADER_ONLY, time=item.part.time)) as header:
+        return _upright(header)
+
+
+def _upright(header: Header) -> tuple[int, int]:
+    is_turned = isinstance(header, Image.Image) and _orientation(header) > 4
+    return header.size[::-1] if is_turned else header.size
+
+
+def _whole_image(item: Item, view: View) -> Image.Image:
+    def decoded() -> Image.Image:
+        with _opened_file(item, view) as header:
+            return as_seen(item, header, view)
+
+    return view.decoded.get((item.whole.key, view.time), decoded) if view.decoded else decoded()
+
+
+@contextmanager
+def _opened_file(item: Item, view: View) -> Iterator[Header]:
+    content = item.content
     if isinstance(content, Question):
         raise InputError("Text questions need a prompted model, and cannot be mixed with images.")
-    source = item.fetched()  # Outside the block below, since a dead server must stop the run.
+    # Outside the block below, since a dead server must stop the run.
+    source, _ = item.fetched(), item.whole
     try:
         with quietly():
             if isinstance(content, Image.Image):

@@ -10,6 +10,7 @@ import numpy as np
 from PIL import Image
 
 from manyshot.core.errors import UnreadableImage
+from manyshot.core.recent import Recent
 from manyshot.images.depth import Range, Samples, Shades, colour_range, extremes, rescaled
 
 Bands = tuple[int, ...]
@@ -59,6 +60,10 @@ class View:
     say: Say = lambda template, *values: None
     verifies_data: bool = True
     """Whether to look for missing pixels on opening, which takes reading the whole file."""
+    time: float | None = None
+    """Of a clip, the seconds to the frame that is shown."""
+    decoded: Recent[Image.Image] | None = None
+    """Whole images, by their keys and times, which their regions are cut from."""
 
     def bands_to_show(self, count: int, noun: str) -> Bands:
         """For a file of measurements, with `count` of what it calls `noun`."""

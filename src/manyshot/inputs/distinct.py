@@ -29,9 +29,9 @@ class DistinctItems:
             logger.info("Reading %s files, for copies and earlier answers.", f"{len(items):,}")
         self._items = items
         self._scratch = scratch = Scratch(_SCHEMA)
-        read = map_ahead(lambda some: [*map(key_or_fault, some)], chunks(items, 32), READERS)
-        keys = enumerate(chain.from_iterable(read))
-        scratch.write("INSERT INTO items VALUES (?, ?, ?, ?)", (_row(*one, seed) for one in keys))
+        numbered = chunks(enumerate(items), 32)
+        read = map_ahead(lambda some: [_row(*one, seed) for one in some], numbered, READERS)
+        scratch.write("INSERT INTO items VALUES (?, ?, ?, ?)", chain.from_iterable(read))
         scratch.write("CREATE INDEX items_by_key ON items (key)")
         scratch.write(
             "INSERT INTO queries SELECT NULL, key, min(position), 0 FROM items"
@@ -75,7 +75,9 @@ class DistinctItems:
         return (self._items[position].keyed(key) for position, key in self._scratch.read(query))
 
 
-def _row(position: int, key: str | UnreadableImage, seed: int | None) -> tuple[object, ...]:
-    if isinstance(key, UnreadableImage):
+def _row(position: int, item: Item, seed: int | None) -> tuple[object, ...]:
+    """A file's boxes stay together, so that it is decoded once."""
+    if isinstance(key := key_or_fault(item), UnreadableImage):
         return position, None, None, str(key).encode(errors="replace")
-    return position, key, position if seed is None else fingerprint("query", seed, key), None
+    rank = position if seed is None else fingerprint("query", seed, item.scene) + key
+    return position, key, rank, None

@@ -90,13 +90,13 @@ def apart_from(examples: Sequence[Example], others: Sequence[Example]) -> list[E
 
 
 def bound_together(examples: Sequence[Example]) -> list[list[int]]:
-    """The positions that no split may part: those that share a `group` or their content."""
+    """The positions that no split may part: those that share a `group` or a scene."""
     from scipy.cluster.hierarchy import DisjointSet
 
     sets = DisjointSet(range(len(examples)))
     first: dict[tuple[str, str | None], int] = {}
     for position, example in enumerate(examples):
-        for bond in (("content", example.item.key), ("group", example.item.group)):
+        for bond in (("scene", example.item.scene), ("group", example.item.group)):
             if bond[1] is not None:
                 sets.merge(position, first.setdefault(bond, position))
     return [sorted(members) for members in sets.subsets()]

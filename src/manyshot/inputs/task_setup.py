@@ -240,7 +240,7 @@ def _fault_of(item: Item) -> str | None:
             with opened(item):
                 _ = item.key
     except UnreadableImage as error:
-        return f"{item.name} ({error})"
+        return f"{item.name}{item.part} ({error})"
     return None
 
 
@@ -259,8 +259,8 @@ def _one_per_item(
             labels.update(earlier.labels)
         if len(labels) > 1 and not task.multi_label:
             raise InputError(
-                f"{row.place}: {row.item.name} is labelled both {' and '.join(sorted(labels))}; "
-                "keep one, or use --multi-label."
+                f"{row.place}: {row.item.name}{row.item.part} is labelled both "
+                f"{' and '.join(sorted(labels))}; keep one, or use --multi-label."
             )
         merged[item_id] = Example(
             row.item, tuple(sorted(labels, key=order.__getitem__)), row.source

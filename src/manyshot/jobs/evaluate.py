@@ -191,7 +191,9 @@ def _cross_validation(
         tested = [position for position, chosen in enumerate(folds) if chosen == fold]
         held = {tests[position].item for position in tested}
         groups = {item.group for item in held} - {None}
+        scenes = {item.scene for item in held if not item.part.is_whole}
         rest = [e for e in pool if e.item not in held and e.item.group not in groups]
+        rest = [e for e in rest if e.item.scene not in scenes]
         try:
             splits.append(_Split(examples_to_offer(task, rest, options), tested))
         except InputError as error:

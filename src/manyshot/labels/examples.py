@@ -68,7 +68,7 @@ def _corrected_table(corrections: AnyPath) -> AnyPath | None:
 
 def _peoples_rows(table: LabelTable) -> dict[ItemId, Row]:
     people = table.people()
-    return {table.id_of(row).item: new for row in table.rows if (new := people.applied_to(row))}
+    return {table.id_of(row): new for row in table.rows if (new := people.applied_to(row))}
 
 
 def _edited(row: LabelledRow) -> Row | None:

@@ -11,6 +11,8 @@ from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from manyshot.core.errors import InputError
+from manyshot.core.items import ItemId
+from manyshot.core.parts import Part
 from manyshot.core.paths import AnyPath
 from manyshot.core.replacing import file_stamp
 from manyshot.core.task import HUMAN, NO_CLASS
@@ -21,7 +23,6 @@ from manyshot.labels.row import (
     CONTENT_HASH,
     Answer,
     Row,
-    RowId,
     as_number,
     may_be_same_content,
     same_labels,
@@ -31,8 +32,8 @@ if TYPE_CHECKING:
     from manyshot.labels.table import LabelTable
 
 Cells = dict[str, str]
-Content = tuple[str, ...]
-"""A row's content hash, and then its parts: what it shows, whatever its file is called."""
+Content = tuple[str, Part]
+"""A row's content hash, and its part: what it shows, whatever its file is called."""
 Value = TypeVar("Value")
 
 REPLACES = "replaces"
@@ -42,14 +43,14 @@ class DecisionFile:
     """A table of people's decisions. Each change is on disk at once, and keeps others' edits."""
 
     def __init__(
-        self, path: AnyPath, columns: Sequence[str], id_of: Callable[[Row], RowId]
+        self, path: AnyPath, columns: Sequence[str], id_of: Callable[[Row], ItemId]
     ) -> None:
         self.path, self._columns, self._id_of = path, list(columns), id_of
-        self._rows: dict[RowId, Cells] = {}
-        self._decisions: dict[RowId, Decision] = {}
+        self._rows: dict[ItemId, Cells] = {}
+        self._decisions: dict[ItemId, Decision] = {}
         self._stamp: object = None
 
-    def read(self) -> Mapping[RowId, Cells]:
+    def read(self) -> Mapping[ItemId, Cells]:
         if (now := file_stamp(self.path)) != self._stamp:
             rows = {}
             if now:
@@ -61,15 +62,15 @@ class DecisionFile:
             self._rows, self._decisions, self._stamp = rows, _decisions_in(rows), now
         return self._rows
 
-    def decisions(self) -> Mapping[RowId, Decision]:
+    def decisions(self) -> Mapping[ItemId, Decision]:
         """Of the rows that a person filled in, as they are spelt."""
         self.read()
         return self._decisions
 
-    def answers(self) -> dict[RowId, Answer]:
+    def answers(self) -> dict[ItemId, Answer]:
         return {key: decision.answer for key, decision in self.decisions().items()}
 
-    def change(self, changes: Mapping[RowId, Cells | None]) -> dict[RowId, Cells | None]:
+    def change(self, changes: Mapping[ItemId, Cells | None]) -> dict[ItemId, Cells | None]:
         """Update rows, or with None remove them. Returns the changes that would undo this."""
         before = self.read()
         if not changes:
@@ -121,7 +122,7 @@ class Spelling:
 
 
 class Decision(NamedTuple):
-    key: RowId
+    key: ItemId
     answer: Answer
     cells: Cells
 
@@ -131,7 +132,7 @@ class Decision(NamedTuple):
 
     @property
     def content(self) -> Content:
-        return (self.content_hash, *self.key.parts)
+        return (self.content_hash, self.key.part)
 
     def as_correction(self) -> Cells:
         answer = self.answer
@@ -196,7 +197,7 @@ class People:
         is_undated = not (table.has_predicted or decision.content_hash)
         return decision if is_undated or _stands_against(decision, edit) else None
 
-    def carried_over(self, old: Row, new: Row) -> dict[RowId, Cells | None]:
+    def carried_over(self, old: Row, new: Row) -> dict[ItemId, Cells | None]:
         """The correction that keeps the decision on a row true once that is rewritten, if any."""
         table = self._table
         if not (decision := self.decision_on(old)):
@@ -239,7 +240,7 @@ def _stands_against(decision: Decision, edit: Answer) -> bool:
     return same_labels(replaced, fold(as_replaced(edit))) or decision.answer.agrees_with(edit)
 
 
-def _decisions_in(rows: Mapping[RowId, Cells]) -> dict[RowId, Decision]:
+def _decisions_in(rows: Mapping[ItemId, Cells]) -> dict[ItemId, Decision]:
     answers = ((key, _answer_in(cells), cells) for key, cells in rows.items())
     return {key: Decision(key, answer, cells) for key, answer, cells in answers if answer}
 

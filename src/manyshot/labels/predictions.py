@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from manyshot.core.items import Item, fingerprint
+from manyshot.core.parts import KIND, PART_COLUMNS, REGION, TIME, Kind, Part
 from manyshot.core.paths import AnyPath
 from manyshot.core.task import HUMAN, Example, Prediction, Status, Task
 from manyshot.core.wording import counted
@@ -53,7 +54,20 @@ class PredictedRows:
 
     @property
     def own_columns(self) -> list[str]:
-        return [self._first_column, *Answer._fields, PREDICTED, *self.marks, CONTENT_HASH]
+        return [
+            *(self._first_column, *Answer._fields, PREDICTED),
+            *(*self.part_columns, *self.marks, CONTENT_HASH),
+        ]
+
+    @cached_property
+    def part_columns(self) -> list[str]:
+        """Those that say which part of its file a row is about, if any row is not of an image."""
+        needed = set[str]()
+        for item in self.items:
+            if (kind := item.kind) is not Kind.IMAGE:
+                needed.update(name for name, cell in item.part.cells.items() if cell)
+                needed.add(TIME if kind is Kind.CLIP else REGION if item.part.is_boxed else KIND)
+        return [name for name in PART_COLUMNS if name in needed]
 
     @property
     def score_columns(self) -> list[str]:
@@ -62,7 +76,9 @@ class PredictedRows:
     @cached_property
     def passed(self) -> dict[str, str]:
         """The input's other columns, by their names in the output."""
-        given = dict.fromkeys(name for item in self.items for name in item.columns)
+        # A blank cell for a part's column only says that the row is about the whole file.
+        cells = (one for item in self.items for one in item.columns.items())
+        given = dict.fromkeys(name for name, cell in cells if cell or name not in self.part_columns)
         # A certificate is about the labels that it came with, so it never passes through.
         names = [n for n in given if n not in (self._first_column, CERTIFIED, CONTENT_HASH)]
         # Even without our own, an input's scores are renamed: they are about its labels.
@@ -92,6 +108,10 @@ class PredictedRows:
         """The cells that depend on the model's answer."""
         answer = Answer.of_model(prediction, self.source)
         cells = answer._asdict() | {PREDICTED: answer.label}
+        if self.part_columns:
+            part = item.part if prediction.time is None else Part(time=prediction.time)
+            said = part.cells | {KIND: item.kind.value}
+            cells |= {name: said[name] for name in self.part_columns}
         cells |= {name: _mark(prediction, name) for name in self.marks}
         if self.with_scores:
             cells |= zip(self.score_columns, _scores(self.task, item, prediction), strict=True)
@@ -128,14 +148,14 @@ class _OwnLabels:
             for example in examples
             if example.source == HUMAN
         ]
-        hashed = [((content_hash(item),), answer, answer) for item, answer in pairs]
-        self._by_content, self._hashes = unless_disputed(hashed), {h for (h,), _, _ in hashed}
+        hashed = [((content_hash(item), item.part), answer, answer) for item, answer in pairs]
+        self._by_content, self._hashes = unless_disputed(hashed), {h for (h, _), _, _ in hashed}
         self._by_id = {item.id: answer for item, answer in pairs}
 
     def label_of(self, item: Item, hashed: str) -> Answer | None:
         if not self._by_id or (hashed and hashed not in self._hashes):
             return None
-        return self._by_id.get(item.id) or self._by_content.get((hashed,))
+        return self._by_id.get(item.id) or self._by_content.get((hashed, item.part))
 
 
 def marks_for(predictions: Iterable[Prediction], with_flags: bool) -> list[str]:

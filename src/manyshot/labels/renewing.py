@@ -28,7 +28,6 @@ from manyshot.labels.row import (
     STATUSES,
     WHERE,
     Row,
-    RowId,
     RowSpool,
     as_compared,
     content_hash,
@@ -55,7 +54,7 @@ class LastTable:
     """The table that a run is about to replace, with its rows paired to the run's items."""
 
     def __init__(self, table: LabelTable, items: Sequence[Item]) -> None:
-        self.table = table
+        self.table, self._items = table, items
         self._resolve = lru_cache(1024)(os.path.realpath)
         self._scratch = Scratch(
             "CREATE TABLE items (position INTEGER PRIMARY KEY, key TEXT);"
@@ -133,17 +132,17 @@ class LastTable:
     ) -> None:
         for name, keys in (("items", items), ("rows", rows)):
             self._scratch.write(f"DELETE FROM {name}")
-            keyed = ((number, json.dumps(key)) for number, key in keys if key)
+            keyed = ((number, json.dumps(key, default=str)) for number, key in keys if key)
             self._scratch.write(f"INSERT INTO {name} VALUES (?, ?)", keyed)
         self._scratch.write(_PAIR_OFF)
 
     def _pair_by_content(self, hash_at: Callable[[int], str]) -> None:
         """Pair the rows that are left over with items that are left over."""
         left = Spool(self._left_over("position", self._length))
-        lines = Spool(self._left_over("line", len(self.table.rows)))
+        lines = Spool(self._left_over("line", len(rows := self.table.rows)))
         self._pair(
-            ((position, hash_at(position)) for position in left),
-            ((line, self.table.rows[line].content_hash) for line in lines),
+            ((n, (h := hash_at(n)) and (h, self._items[n].part)) for n in left),
+            ((n, rows[n].content_hash and self.table.content_of(rows[n])) for n in lines),
         )
 
     def _left_over(self, side: str, length: int) -> Iterator[int]:
@@ -153,11 +152,13 @@ class LastTable:
             start = paired + 1
         yield from range(start, length)
 
-    def _id_of(self, item: Item) -> RowId:
+    def _id_of(self, item: Item) -> ItemId:
         """An image in memory is listed by a name that is no path."""
         if item.is_in_memory:
-            return RowId(ItemId(item.name))
-        return RowId(ItemId.of_file(item.file, self._resolve) if item.file else item.id)
+            return ItemId(item.name, part=item.part)
+        if not item.file:
+            return item.id
+        return ItemId.of_file(item.file, self._resolve)._replace(part=item.part)
 
 
 def write_run(
@@ -196,7 +197,7 @@ class Renewal:
         self._editable = self._editable_columns()
         self._kept, self._replaced = Counter[str](), Counter[str]()
         self.has_changed_files = False
-        self.corrections: dict[RowId, Cells | None] = {}
+        self.corrections: dict[ItemId, Cells | None] = {}
         """The changes that keep people's corrections true of the new table."""
         self.sheet = Sheet(
             [*run.own_columns, *run.passed, *self._added, *run.score_columns],

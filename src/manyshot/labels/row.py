@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from manyshot.core.errors import UnreadableImage
-from manyshot.core.items import Item, ItemId, Member
+from manyshot.core.items import Item, Member
 from manyshot.core.paths import is_remote
 from manyshot.core.scratch import Spool
 from manyshot.core.task import HUMAN, NO_CLASS, Prediction, Status
@@ -20,8 +20,6 @@ FLAGGED, DISPUTED, UNFAMILIAR = "flagged", "disputed", "unfamiliar"
 ODDNESS, WHERE = "oddness", "where"
 MARKS = (FLAGGED, DISPUTED, UNFAMILIAR, ODDNESS, WHERE)
 CERTIFIED = "certified"
-PARTS = ("region", "time", "attribute")
-"""The columns that can tell rows about one file apart."""
 SCORE = "score:"
 """What a class's name follows in the heading of its scores."""
 NO_SOURCE = "none"
@@ -30,14 +28,6 @@ STATUSES = frozenset(status.value for status in Status)
 CONFIDENCE_DIGITS = 4
 _HASH_DIGITS = 16
 _NUMBER = re.compile(r"[+-]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][+-]?\d+)?")
-
-
-class RowId(NamedTuple):
-    """Equal for two rows that ask the same thing of the same item, however its path is spelt."""
-
-    item: ItemId
-    parts: tuple[str, ...] = ()
-    """Its cells in those of `PARTS` that the table has."""
 
 
 class Answer(NamedTuple):

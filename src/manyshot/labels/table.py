@@ -11,6 +11,7 @@ from typing import Any
 
 from manyshot.core.errors import InputError, ManyshotError
 from manyshot.core.items import Item, ItemId, Member, RangeOption
+from manyshot.core.parts import KIND, PART_COLUMNS, WHOLE, Part
 from manyshot.core.paths import AnyPath, StrPath
 from manyshot.core.replacing import copy_aside, file_stamp
 from manyshot.core.scratch import Spool
@@ -45,14 +46,12 @@ from manyshot.labels.row import (
     FLAGGED,
     MARKS,
     ODDNESS,
-    PARTS,
     PREDICTED,
     SCORE,
     STATUSES,
     UNFAMILIAR,
     Answer,
     Row,
-    RowId,
     RowSpool,
     as_compared,
     as_number,
@@ -230,14 +229,13 @@ class LabelTable:
     @cached_property
     def own_columns(self) -> list[str]:
         """Those that say what a row is about, and what the run made of it."""
-        more = [name for name in self._after_the_answer if name in (*self.parts, *MARKS)]
+        more = self._after_the_answer
         return [self.first_column, *Answer._fields, PREDICTED, *more, CONTENT_HASH]
 
     @cached_property
     def parts(self) -> list[str]:
-        """The columns that tell rows about one file apart. Any that need not are a person's."""
-        names = [name for name in self._after_the_answer if name in PARTS]
-        return names if names and len({row.name for row in self.rows}) < len(self.rows) else []
+        """The columns that say which part of its file a row is about."""
+        return [name for name in self._after_the_answer if name in PART_COLUMNS]
 
     @cached_property
     def _after_the_answer(self) -> list[str]:
@@ -247,7 +245,7 @@ class LabelTable:
         given = list(self._names.values())
         start = given.index(PREDICTED if self.has_predicted else "source") + 1
         marks = MARKS if self.has_predicted else (FLAGGED, DISPUTED)  # Release 0.2.0 had these.
-        names = (*PARTS, *marks) if CONTENT_HASH in given else marks
+        names = (*PART_COLUMNS, *marks) if {CONTENT_HASH, KIND} <= {*given} else marks
         found = takewhile(names.__contains__, given[start:])
         return [name for name in found if not self._migration or self._migration.has_column(name)]
 
@@ -337,22 +335,27 @@ class LabelTable:
 
     def item(self, row: Row) -> Item:
         columns = {name: row.text(name) for name in row.cells}
-        return on_ranges(Item(self.locate(row), columns, self.bands), self.value_range)
+        item = Item(self.locate(row), columns, self.bands, part=self.part_of(row))
+        return on_ranges(item, self.value_range)
 
-    def id_of(self, row: Row) -> RowId:
+    def part_of(self, row: Row) -> Part:
         """Of a row of this table, or of one beside it."""
-        parts = tuple(as_compared(row.cells.get(name)) for name in self.parts)
+        cells = {name: row.cells.get(name) for name in self.parts}
+        return Part.in_cells(cells, row.name) if cells else WHOLE
+
+    def id_of(self, row: Row) -> ItemId:
+        """Of a row of this table, or of one beside it."""
         if "image" in row.cells:
-            return RowId(self._id_of_image(row.name), parts)
+            return self._id_of_image(row.name)._replace(part=self.part_of(row))
         cells = {name: row.text(name).strip() for name in row.cells}
-        return RowId(Item(read_question(cells, str(self.path))).id, parts)
+        return Item(read_question(cells, str(self.path))).id
 
     def identity(self, row: Row) -> Cells:
         """The cells by which a file beside the table names the row."""
         return {name: row.text(name) for name in ("image", *self.parts)}
 
     def content_of(self, row: Row) -> Content:
-        return (row.content_hash, *(as_compared(row.cells.get(name)) for name in self.parts))
+        return row.content_hash, self.part_of(row)
 
     def hash_now(self, row: Row) -> str:
         """The content hash of what the row's file holds at this moment."""

@@ -5,8 +5,8 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
 from manyshot.core.items import Item
+from manyshot.core.parts import Box
 from manyshot.core.prompt import Picture
-from manyshot.core.task import Box
 from manyshot.encoders.oddness_map import OddnessMap
 from manyshot.images.decoding import Decoder, decode_with_size
 from manyshot.images.pictures import encode, to_picture

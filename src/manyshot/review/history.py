@@ -12,6 +12,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from manyshot.core.errors import InputError
+from manyshot.core.items import ItemId
 from manyshot.core.paths import AnyPath
 from manyshot.core.replacing import file_stamp
 from manyshot.labels.people import Cells, DecisionFile
@@ -23,7 +24,6 @@ from manyshot.labels.review_record import (
     review_path,
     write_review,
 )
-from manyshot.labels.row import RowId
 from manyshot.labels.table import LabelTable, Sheet
 from manyshot.trust.collection_record import CollectionRecord, write_record
 
@@ -125,7 +125,7 @@ def writing_alone(table: Path) -> Iterator[None]:
         lock.release()
 
 
-def change_rows(file: DecisionFile, rows: Mapping[RowId, Cells | None]) -> list[RowChange]:
+def change_rows(file: DecisionFile, rows: Mapping[ItemId, Cells | None]) -> list[RowChange]:
     """Update rows, or with None remove them, and return what a `Step` needs to undo that."""
     before, after = file.change(rows), file.read()
     pairs = ((row, after.get(key)) for key, row in before.items())

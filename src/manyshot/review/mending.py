@@ -1,6 +1,7 @@
 """Mending mistakes: renaming, merging or deleting a class, and taking back the last step."""
 
 from manyshot.core.errors import InputError
+from manyshot.core.items import ItemId
 from manyshot.core.replacing import replacing
 from manyshot.core.summary import Json
 from manyshot.core.task import HUMAN, NO_CLASS
@@ -8,7 +9,7 @@ from manyshot.inputs.class_names import ClassIndex
 from manyshot.labels.audit import Audit
 from manyshot.labels.people import REPLACES, Cells, DecisionFile
 from manyshot.labels.review_record import Replacement, RowChange, Step
-from manyshot.labels.row import Answer, Row, RowId
+from manyshot.labels.row import Answer, Row
 from manyshot.labels.table import LabelTable
 from manyshot.review.history import can_put_back, change_rows, copy_of, replace_table
 from manyshot.review.renaming import Renaming
@@ -52,14 +53,14 @@ def rename_class(session: Session, old: str, new: str | None) -> Json:
     return {"summary": step.summary}
 
 
-def _corrections(session: Session, renaming: Renaming) -> dict[RowId, Cells | None]:
+def _corrections(session: Session, renaming: Renaming) -> dict[ItemId, Cells | None]:
     """The user's examples and an audit's checks are never changed, so corrections overrule them."""
     table, people = session.table, session.table.people()
     examples = {table.id_of(row): row.written for row in session.rows[len(table.rows) :]}
     certified = (session.rows[number] for number in session.row_index.certified.nonzero()[0])
     # Taking a correction away would leave these with a trusted label that a person rejected.
     beneath = {*examples, *table.checks.answers(), *map(table.id_of, certified)}
-    changes: dict[RowId, Cells | None] = {}
+    changes: dict[ItemId, Cells | None] = {}
     for row in (session.rows[n] for n in session.decided if not session.is_example(n)):
         changes |= people.carried_over(row, renaming.row(row))
     answers = {key: answer for key, answer in examples.items() if answer.source == HUMAN}
@@ -140,7 +141,7 @@ def _obstacle(audit: Audit, step: Step) -> str | None:
     return None
 
 
-def _revert_rows(table: LabelTable, file: DecisionFile, changes: list[RowChange]) -> list[RowId]:
+def _revert_rows(table: LabelTable, file: DecisionFile, changes: list[RowChange]) -> list[ItemId]:
     """Returns the rows that it put back. One that was changed since stays as it was left."""
 
     def answer(row: Cells | None) -> tuple[str, str] | None:
@@ -165,6 +166,6 @@ def _restore_table(table: LabelTable, replacement: Replacement) -> None:
     copy.path.unlink()
 
 
-def _id_of(table: LabelTable, change: RowChange) -> RowId:
+def _id_of(table: LabelTable, change: RowChange) -> ItemId:
     _, before, after = change
     return table.id_of(Row(before or after or {}))

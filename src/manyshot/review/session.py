@@ -12,10 +12,11 @@ from pathlib import Path
 from manyshot.core.errors import InputError
 from manyshot.core.items import Item, ItemId
 from manyshot.core.options import Options
+from manyshot.core.parts import Box
 from manyshot.core.replacing import file_stamp
 from manyshot.core.streams import Mapped
 from manyshot.core.summary import Json
-from manyshot.core.task import HUMAN, NO_CLASS, Box, Example
+from manyshot.core.task import HUMAN, NO_CLASS, Example
 from manyshot.core.wording import counted, useless_flags
 from manyshot.inputs.class_names import ClassIndex
 from manyshot.inputs.labelled import LabelledSet
@@ -29,7 +30,7 @@ from manyshot.labels.audit import Audit
 from manyshot.labels.certified import set_aside_if_void
 from manyshot.labels.people import Cells, Content, Decision, People
 from manyshot.labels.review_record import Step
-from manyshot.labels.row import DISPUTED, ODDNESS, WHERE, Answer, Row, RowId
+from manyshot.labels.row import DISPUTED, ODDNESS, WHERE, Answer, Row
 from manyshot.labels.table import FileHashes, LabelTable
 from manyshot.providers.model import PROVIDERS
 from manyshot.review.history import History, change_rows, writing_alone
@@ -61,7 +62,7 @@ class Session:
     row_index: RowIndex
     groups: UnfamiliarGroups
     multi_label: bool
-    _ids: list[RowId]
+    _ids: list[ItemId]
     _people: People
     _decisions_stamp: tuple[object, object]
     classes: list[str]
@@ -205,7 +206,7 @@ class Session:
         """Of the last row about the item, which is the example if there is one."""
         return self._last_number[item.id]
 
-    def numbers_of(self, key: RowId) -> list[int]:
+    def numbers_of(self, key: ItemId) -> list[int]:
         return self._numbers.get(key, [])
 
     def is_example(self, number: int) -> bool:
@@ -217,7 +218,7 @@ class Session:
 
     def undecided_examples(self) -> set[ItemId]:
         numbers = range(len(self.table.rows), len(self.rows))
-        return {self._ids[n].item for n in numbers if n not in self.decided}
+        return {self._ids[n] for n in numbers if n not in self.decided}
 
     def example_sets(self) -> list[LabelledSet]:
         """The given examples and the human rows, with every decision applied."""
@@ -247,7 +248,7 @@ class Session:
     def _is_human(self, number: int) -> bool:
         return self.answer(number).source == HUMAN
 
-    def _id_of(self, number: int) -> RowId:
+    def _id_of(self, number: int) -> ItemId:
         return self.table.id_of(self._row(number))
 
     def _file(self, number: int) -> str:
@@ -404,7 +405,7 @@ class Session:
             raise InputError("This image has been checked already, and its first check stands.")
 
     def _correct(
-        self, step: Step, rows: Mapping[RowId, Cells | None], numbers: Iterable[int]
+        self, step: Step, rows: Mapping[ItemId, Cells | None], numbers: Iterable[int]
     ) -> list[Json]:
         step.corrections = change_rows(self.table.corrections, rows)
         changed = self.read_decisions()
@@ -437,9 +438,9 @@ class Session:
         self._paid_for = {
             s: rows for s, rows in sources.items() if s.partition(":")[0] in PROVIDERS
         }
-        self._numbers = defaultdict[RowId, list[int]](list)
+        self._numbers = defaultdict[ItemId, list[int]](list)
         self._copies = defaultdict[Content, list[int]](list)
-        self._last_number = {key.item: number for number, key in enumerate(self._ids)}
+        self._last_number = {key: number for number, key in enumerate(self._ids)}
         for number, row in enumerate(self.rows):
             self._numbers[self._ids[number]].append(number)
             if row.content_hash:

@@ -151,7 +151,8 @@ class Worker:
         kept = {"input_hashes": table.record.input_hashes} if table.record else {}
         record = record.model_copy(update={**kept, "value_range": table.value_range})
         run = PredictedRows(
-            [Item(item.content) for item in items],  # Their columns stay as the table has them.
+            # Their columns stay as the table has them.
+            [Item(item.content, part=item.part) for item in items],
             answers,
             labeler.name,
             task,

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from manyshot.core.items import Item
+from manyshot.core.items import NO_BOX, Item
 from manyshot.core.options import TrustOptions
 from manyshot.core.summary import Json
-from manyshot.core.task import Status, Task
+from manyshot.core.task import Prediction, Status, Task
 from manyshot.labelers.interface import Closeness, Drift, Observations
 from manyshot.stats.arrays import Floats
 from manyshot.stats.mix import Basis, Mix, estimate_mix
@@ -63,6 +63,7 @@ def assess(
     weighing.apply(predictions)
     if unfamiliar:
         unfamiliar.lower_confidence(predictions)
+    _mark_boxless(predictions)
     strangest = drift.strangest if drift and has_drifted else []
     record = CollectionRecord(
         table="",
@@ -94,6 +95,13 @@ def assess(
     if has_drifted:
         logger.warning("These images are unlike the examples, so no confidence is calibrated.")
     return Assessment(summary | _about_requests(predictions, catch, pooling), record)
+
+
+def _mark_boxless(predictions: Predictions) -> None:
+    """An image with no box has nothing to name, which is an answer and no fault."""
+    boxless = [n for n, row in enumerate(predictions) if row.reason == NO_BOX]
+    for position in boxless:
+        predictions[position] = Prediction(Status.UNKNOWN)
 
 
 def about_closeness(close: Closeness) -> Json:

@@ -25,6 +25,20 @@ _FROM_0_2_0 = {"no sign of skew": Basis.ASSUMED, "doubtful": Basis.ASSUMED}
 """That release's other reasons for an equal mix."""
 
 
+class Finding(BaseModel):
+    """How finds compared with the boxes of example images that the finder had not learned from."""
+
+    model_config = ConfigDict(defer_build=True, frozen=True)
+
+    boxes: dict[str, NonNegativeInt]
+    """By class."""
+    found: dict[str, NonNegativeInt]
+    """Those of them that were found, under whatever name."""
+    false: NonNegativeInt
+    """The finds that were of no box."""
+    images: NonNegativeInt
+
+
 class CollectionRecord(BaseModel):
     """Its fields are the format of `labels.collection.json`. Classes go by their positions."""
 
@@ -53,6 +67,9 @@ class CollectionRecord(BaseModel):
     input_hashes: dict[str, str] = {}
     """Of each column that the table took from its input."""
     closeness: Closeness | None = None
+    sources: list[str] = []
+    """The files and folders that listed its boxes, from the table's folder, for an export."""
+    finding: Finding | None = None
 
     @model_validator(mode="after")
     def _check_positions(self) -> "CollectionRecord":

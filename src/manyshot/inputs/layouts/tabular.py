@@ -10,6 +10,7 @@ from typing import Any
 from manyshot.core.errors import InputError
 from manyshot.core.items import Item, ItemId
 from manyshot.core.options import ReadSettings
+from manyshot.core.parts import KIND, PART_COLUMNS, Part
 from manyshot.core.paths import AnyPath, as_os_errors, is_path
 from manyshot.core.task import HUMAN, Labels, Status
 from manyshot.core.wording import abridged, counted
@@ -231,14 +232,17 @@ def row_item(table: Heading, line: int, row: dict[str, Any]) -> Item:
         return Item(read_question(row, table.at_line(line)), row)
     image = row["image"]
     columns = {name: str(value) for name, value in row.items() if name != "image"}
+    part = Part.in_cells(columns, image if isinstance(image, str) else "")
+    named = PART_COLUMNS if KIND in columns else [name for name, cell in part.cells.items() if cell]
+    columns = {name: cell for name, cell in columns.items() if name not in named}
     if not isinstance(image, str):
-        return Item(as_image(image) if is_pixels(image) else image, columns)
+        return Item(as_image(image) if is_pixels(image) else image, columns, part=part)
     if not image and squash(table.as_written("image")) == "manyshotimage":
         image = row.get("input_image")
     if not image:
         raise InputError(f"{table.at_line(line)}: the image cell is empty.")
     within = row[table.folder_column] if table.folder_column else ""
-    return Item(table.locator.locate(str(image), within), columns)
+    return Item(table.locator.locate(str(image), within), columns, part=part)
 
 
 def labelled_rows(table: Table, settings: ReadSettings) -> LabelledSet:

@@ -195,7 +195,7 @@ class CloserLook:
     @cached_property
     def _given_groups(self) -> Indices:
         """A bank depends on these alone, since the bursts that a fit finds vary with the items."""
-        return np.unique([item.group or item.key for item in self.items], return_inverse=True)[1]
+        return np.unique([item.group or item.scene for item in self.items], return_inverse=True)[1]
 
     @cached_property
     def _rows_by_key(self) -> dict[str, int]:

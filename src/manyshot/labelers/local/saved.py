@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from manyshot.core.errors import UnreadableImage
 from manyshot.core.items import Item, RangeOption, Ranges, fingerprint, with_bands
 from manyshot.core.options import LocalOptions
+from manyshot.core.parts import Kind
 from manyshot.core.progress import Progress
 from manyshot.core.task import Example, Task
 from manyshot.encoders.encoder import PREPROCESSING_VERSION, Encoder
@@ -107,7 +108,7 @@ class SavedLabeler(LocalLabeler):
 
 
 def _content_of(item: Item) -> str:
-    return with_bands(item.digest, item.bands)
+    return with_bands(item.key if item.kind is Kind.TILE else item.digest, item.bands)
 
 
 def _short(key: str) -> int:

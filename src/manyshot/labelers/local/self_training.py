@@ -42,7 +42,8 @@ def sample_of(items: Iterable[Item], count: int, seed: int) -> list[Item]:
     """By the ends of their paths, so that adding images or moving their folder changes little."""
 
     def rank(item: Item) -> str:
-        return fingerprint(seed, item.path.parts[-3:] if item.path else item.name)
+        name = item.path.parts[-3:] if item.path else item.name
+        return fingerprint(seed, name, *filter(None, [str(item.part)]))
 
     return heapq.nsmallest(count, items, key=rank)
 
