@@ -10,7 +10,6 @@ from manyshot.inputs.sources import read_items, read_labelled
 from tests.support import speckled
 
 PETS = {"images/a.png": "cat", "images/b.png": "dog"}
-BOX = {"from_name": "box", "value": {"x": 1, "rectanglelabels": ["cat"]}}
 DETECTIONS = {
     "detection_categories": {"1": "animal"},
     "images": [
@@ -120,24 +119,6 @@ def test_an_attribute_of_cvats_tags_may_be_the_label(make, read):
     tag = '<tag label="pet"><attribute name="kind">{}</attribute></tag>'
     make({"a.xml": cvat(tag.format("cat"), tag.format("dog"))})
     assert read("a.xml", label_column="kind") == PETS
-
-
-@pytest.mark.parametrize(
-    ("name", "content"),
-    [
-        ("a.json", [task("a", {"result": [BOX]})]),
-        ("a.json", [{"image": "a.png", "label": [BOX["value"]]}]),
-        ("a.xml", cvat('<box label="cat"/>')),
-        ("a.xml", "<annotation><object><name>cat</name></object></annotation>"),
-        ("a.json", {"labels": {"a": [{"label": "cat", "bounding_box": [0, 0, 1, 1]}]}}),
-        ("a.json", coco(bbox=[0, 0, 1, 1])),
-        ("a.json", DETECTIONS),
-    ],
-)
-def test_a_file_with_only_boxes_says_so(make, read, name, content):
-    make({name: content})
-    with pytest.raises(InputError, match="boxes or other regions, which are not supported yet"):
-        read(name)
 
 
 @pytest.mark.parametrize(

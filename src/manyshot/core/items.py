@@ -302,6 +302,7 @@ class Item:
 
 
 NO_BOX = "it has no box"
+NO_ANIMAL = "the detector took it for a person or a vehicle"
 _WHOLES = Recent[Item](256, 2**28, lambda one: one.weight() if one.is_in_memory else 0)
 
 

@@ -28,6 +28,7 @@ class FitKeywords(TypedDict, total=False):
     base_url: str | None
     batch_api: bool | None
     batch_size: int | None
+    boxes: bool | None
     budget: float | None
     cell_numbers: bool | None
     class_level: int | None

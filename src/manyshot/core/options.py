@@ -150,6 +150,13 @@ class PartOptions(Group):
 
     heading = Heading.INPUTS
 
+    boxes: bool | None = option(
+        None,
+        SWITCH,
+        help="Whether a source that has [boxes](boxes.md) gives those, or its whole images.",
+        unset="its boxes, unless it also labels whole images",
+        off="--no-boxes",
+    )
     min_box_confidence: float = option(
         0.2,
         number("from 0 to 1, such as 0.2", lambda share: 0 <= share <= 1),

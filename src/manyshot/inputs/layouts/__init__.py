@@ -8,8 +8,8 @@ from manyshot.core.items import Item
 from manyshot.core.options import ReadSettings
 from manyshot.core.paths import is_path
 from manyshot.inputs.labelled import LabelledSet
+from manyshot.inputs.layouts.camera_traps import CamtrapDp, MegaDetector
 from manyshot.inputs.layouts.exports import (
-    CamtrapDp,
     Coco,
     CoopSplits,
     Cvat,
@@ -66,6 +66,7 @@ LAYOUTS: list[Layout] = [
     LabelStudio(),
     FiftyOne(),
     Coco(),
+    MegaDetector(),
     CamtrapDp(),
     CoopSplits(),
     JsonMapping(),

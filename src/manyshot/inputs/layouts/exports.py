@@ -1,21 +1,39 @@
 """Other tools' files. The reader of each only lists its images with their labels."""
 
+import re
 from abc import ABC, abstractmethod
-from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 from xml.etree import ElementTree
+from xml.etree.ElementTree import Element
 
 from manyshot.core.errors import InputError
 from manyshot.core.items import Item
 from manyshot.core.options import ReadSettings
+from manyshot.core.parts import Part
 from manyshot.core.paths import AnyPath, is_path
 from manyshot.core.task import HUMAN, Labels, Status
-from manyshot.core.wording import abridged
+from manyshot.core.wording import abridged, counted
 from manyshot.images.signatures import has_image_suffix
-from manyshot.inputs.labelled import MODEL, LabelledRow, LabelledSet, OnlyBoxes, joined_splits
-from manyshot.inputs.tables.cells import parsed_json, read_lines, read_text, reading, split_lines
+from manyshot.inputs.boxes import (
+    CATEGORY,
+    Drawn,
+    Edges,
+    Entry,
+    as_boxes,
+    as_whole,
+    bounds,
+    box_items,
+    box_rows,
+    number,
+    parts_of,
+    rotated,
+    sized,
+)
+from manyshot.inputs.labelled import MODEL, LabelledRow, LabelledSet, joined_splits
+from manyshot.inputs.tables.cells import parsed_json, read_text, reading
 from manyshot.inputs.tables.doubts import Doubt, NoLabels, logger, on_trial, ways_with
 from manyshot.inputs.tables.headers import HEADINGS, ROWS_TO_SEARCH, position_of, positions, squash
 from manyshot.inputs.tables.locating import Locator
@@ -45,22 +63,11 @@ class JsonFile:
         return all(isinstance(content.get(key), kind) for key, kind in kinds.items())
 
 
-class Entry(NamedTuple):
-    """An image as an export names it."""
-
-    image: str
-    names: Labels | None = None
-    """None if nobody has labelled it, which is not the same as having no class."""
-    source: str = HUMAN
-    has_regions: bool = False
-    split: str = ""
-
-
 class Export(ABC):
     """A layout that is one file from another tool."""
 
     kind: str
-    """Such as `CVAT tags`."""
+    """Such as `CVAT annotations`."""
     is_guessed = False
     """The format does not itself call them labels."""
 
@@ -71,31 +78,45 @@ class Export(ABC):
     def entries(self, source: Any, settings: ReadSettings, labelled: bool) -> Iterator[Entry]:
         """May raise what a file of the wrong shape causes, such as `KeyError`."""
 
+    def boxed(self, entries: Sequence[Entry], settings: ReadSettings) -> Sequence[Entry] | None:
+        """None if the file's items are its whole images."""
+        return as_boxes(entries, settings)
+
     def items(self, source: Any, settings: ReadSettings) -> Iterator[Item]:
-        return (item for _, item in self._located(source, settings, labelled=False))
+        path, entries = _path(source), self._listed(source, settings, labelled=False)
+        if boxed := self.boxed(entries, settings):
+            return box_items(str(path), located(path, boxed, settings), settings)
+        return (item for _, item in located(path, entries, settings))
 
     def labelled(self, source: Any, settings: ReadSettings) -> LabelledSet:
-        name, has_regions = str(_path(source)), False
-        splits: dict[str, list[LabelledRow]] = {}
-        for entry, item in self._located(source, settings, labelled=True):
-            status = Status.PENDING if entry.names is None else Status.OK
-            place = f"{name}, at {entry.image}"
-            row = LabelledRow(item, entry.names or (), place, entry.source, status)
-            splits.setdefault(entry.split, []).append(row)
-            has_regions |= entry.has_regions
-        origin = f"its {self.kind}{', without its boxes' if has_regions else ''}"
-        parts = [
-            (split, LabelledSet(name, rows, origin=origin, is_guessed=self.is_guessed))
-            for split, rows in (splits or {"": []}).items()
-        ]
-        found = joined_splits(name, parts, settings.is_truth)
-        if has_regions and not found.classes:
-            raise OnlyBoxes(name)
-        return found
+        path, entries = _path(source), self._listed(source, settings, labelled=True)
+        if boxed := self.boxed(entries, settings):
+            found = box_rows(str(path), located(path, boxed, settings), settings)
+            return by_splits(
+                LabelledSet(str(path), origin=f"the boxes in its {self.kind}"), found, settings
+            )
+        about = LabelledSet(str(path), origin=f"its {self.kind}", is_guessed=self.is_guessed)
+        if any(box.edges for entry in entries for box in entry.boxes or ()):
+            about.origin += ", without its boxes (--boxes reads those)"
+        if not any(entry.names for entry in entries):
+            entries = [as_whole(entry, settings) for entry in entries]
+        rows = (
+            (entry, [LabelledRow(item, entry.names or (), place, entry.source, status)])
+            for entry, item in located(path, entries, settings)
+            for place in [f"{path}, at {entry.image}"]
+            for status in [Status.PENDING if entry.names is None else Status.OK]
+        )
+        return by_splits(about, rows, settings)
 
-    def _located(
-        self, source: Any, settings: ReadSettings, labelled: bool
-    ) -> Iterator[tuple[Entry, Item]]:
+    def annotations(
+        self, source: Any, settings: ReadSettings
+    ) -> Iterator[tuple[Item, list[tuple[Any, Part]]]]:
+        """Each image in the file's order, with the file's own record and the part of each box."""
+        for entry, item in located(_path(source), self._listed(source, settings, False), settings):
+            records = (box.record for box in entry.boxes or ())
+            yield item, list(zip(records, parts_of(entry, item), strict=True))
+
+    def _listed(self, source: Any, settings: ReadSettings, labelled: bool) -> list[Entry]:
         path = _path(source)
         try:
             entries = list(self.entries(source, settings, labelled))
@@ -107,16 +128,31 @@ class Export(ABC):
             ) from error
         if not all(isinstance(entry.image, str) and entry.image for entry in entries):
             raise InputError(f"{path} has an entry that names no image.")
-        sample = [entry.image for entry in entries[:ROWS_TO_SEARCH]]
-        locator = Locator(str(path), path.parent, sample, settings)
-        return ((entry, Item(locator.locate(entry.image))) for entry in entries)
+        return entries
+
+
+def located(
+    path: AnyPath, entries: Sequence[Entry], settings: ReadSettings
+) -> Iterator[tuple[Entry, Item]]:
+    """Each entry of a file with its whole image."""
+    sample = [entry.image for entry in entries[:ROWS_TO_SEARCH]]
+    locator = Locator(str(path), path.parent, sample, settings)
+    return ((entry, Item(locator.locate(entry.image), dict(entry.columns))) for entry in entries)
+
+
+def by_splits(
+    about: LabelledSet, rows: Iterable[tuple[Entry, list[LabelledRow]]], settings: ReadSettings
+) -> LabelledSet:
+    """The set, with the rows of those splits that are its truth, or its examples."""
+    splits = defaultdict[str, list[LabelledRow]](list)
+    for entry, some in rows:
+        splits[entry.split] += some
+    parts = [(split, replace(about, rows=some)) for split, some in splits.items()]
+    return joined_splits(about.name, parts or [("", about)], settings.is_truth)
 
 
 class Coco(Export):
-    """Annotations of whole images, as camera-trap and iNaturalist datasets have.
-
-    Where only some annotations have a box, all of them say what their image shows.
-    """
+    """Boxes, or annotations of whole images, as camera-trap and iNaturalist datasets have."""
 
     kind = "COCO annotations"
 
@@ -127,16 +163,37 @@ class Coco(Export):
         return any(isinstance(one, dict) and {"id", "file_name"} <= one.keys() for one in first)
 
     def entries(self, source: JsonFile, settings: ReadSettings, labelled: bool) -> Iterator[Entry]:
-        content, names = source.content, defaultdict(list)
-        annotations = (labelled and content.get("annotations")) or []
-        categories = {one["id"]: one["name"] for one in content.get("categories", ())}
-        boxes = [bool(one.get("bbox") or one.get("segmentation")) for one in annotations]
-        classed = (one for one in annotations if "category_id" in one)  # Others are captions.
-        for annotation in () if all(boxes) else classed:
-            names[annotation["image_id"]].append(categories[annotation["category_id"]])
+        content, boxes = source.content, defaultdict(list)
+        categories = {str(one["id"]): one["name"] for one in content.get("categories") or ()}
+        for one in content.get("annotations") or ():
+            if one.keys() & {"category_id", "bbox"}:  # Others are captions.
+                boxes[str(one.get("image_id"))].append(self._drawn(one, categories))
+        uses = Counter(str(image["id"]) for image in content["images"])
+        if shared := next((key for key in boxes if uses[key] > 1), None):
+            raise ValueError(f"two images have the id {shared}")
+        if strays := sum(len(some) for key, some in boxes.items() if key not in uses):
+            some = counted(strays, "annotation")
+            logger.warning("Left out %s of %s whose images it does not list.", some, source.path)
         for image in content["images"]:
-            found = as_names([*dict.fromkeys(names[image["id"]])])
-            yield Entry(image["file_name"], found or None, has_regions=any(boxes))
+            size = image.get("width"), image.get("height")
+            yield Entry(image["file_name"], boxes=boxes[str(image["id"])], size=size)
+
+    def _drawn(self, annotation: Json, categories: Json) -> Drawn:
+        box, outline = annotation.get("bbox"), annotation.get("segmentation")
+        edges = sized(box) if box else bounds(outline) if outline else None
+        category = str(annotation.get("category_id"))
+        drawn = Drawn(edges, as_names(categories.get(category)), record=annotation)
+        if category not in categories and "category_id" in annotation:
+            if not edges:
+                raise ValueError(f"it has no category {category}")
+            return drawn._replace(fault=f"its category {category} is not listed")
+        if annotation.get("iscrowd") in (1, "1"):  # Of many things, so no example of one.
+            return drawn._replace(
+                names=(), columns={CATEGORY: "".join(drawn.names), "iscrowd": "1"}
+            )
+        if (score := annotation.get("score")) is not None and edges:
+            return drawn._replace(source=MODEL, confidence=number(score))
+        return drawn
 
 
 class CoopSplits(Export):
@@ -176,85 +233,67 @@ class FiftyOne(Export):
             label = label["label"] if isinstance(label, dict) else label
             return classes[label] if classes and isinstance(label, int) else label
 
+        def drawn(label: Json) -> Drawn:
+            box = Drawn(sized(label["bounding_box"]), as_names(name_of(label)), in_shares=True)
+            if (confidence := label.get("confidence")) is None:
+                return box
+            return box._replace(source=MODEL, confidence=number(confidence))
+
         for image, target in source.content["labels"].items():
             labels = target if isinstance(target, list) else [target]
             if any(isinstance(label, dict) and "bounding_box" in label for label in labels):
-                yield Entry(image, has_regions=True)
+                yield Entry(image, boxes=list(map(drawn, labels)))
+            elif target is None:
+                yield Entry(image)
             else:
-                yield Entry(image, None if target is None else as_names([*map(name_of, labels)]))
+                yield Entry(image, as_names([*map(name_of, labels)]), boxes=())
 
 
 class Cvat(Export):
-    """CVAT for images: XML with an `image` for each, whose `tag`s are its labels.
+    """CVAT for images: XML with an `image` for each, which holds its tags and shapes.
 
-    `--label-column` may name an attribute of the tags, whose values are then the labels.
+    `--label-column` may name an attribute of those, whose values are then the labels.
     """
 
-    kind = "CVAT tags"
+    kind = "CVAT annotations"
 
     def accepts(self, source: object) -> bool:
         return is_path(source) and source.suffix.lower() == ".xml" and is_file(source)
 
     def entries(self, path: AnyPath, settings: ReadSettings, labelled: bool) -> Iterator[Entry]:
-        try:
-            with reading(path), open_file(path) as file:
-                root = ElementTree.parse(file).getroot()
-        except ElementTree.ParseError as error:
-            raise InputError(f"{path} is not well-formed XML: {error}.") from error
-        if not (images := root.findall("image")):
-            if root.find("track") is not None or root.find("object") is not None:
-                raise OnlyBoxes(path)
+        if not (images := read_xml(path).findall("image")):
             raise InputError(f"{path} lists no images; in CVAT, export as CVAT for images.")
         wanted = squash(settings.label_column or "")
-        attributes = {
-            one for one in root.iterfind("image/tag/attribute") if squash(one.get("name")) == wanted
-        }
+        every = (one for image in images for one in image.iterfind("*/attribute"))
+        attributes = {one for one in every if squash(one.get("name")) == wanted}
+
+        def names_of(mark: Element) -> Labels:
+            values = [one.text for one in mark if one in attributes]
+            return as_names(values if attributes else mark.get("label"))
+
         # A project keeps each subset's images in a folder, and names may recur in them.
         subsets = {image.get("subset", "") for image in images} - {""}
         filed = {s for s in subsets if len(subsets) > 1 or is_folder(path.parent / "images" / s)}
         for image in images:
-            tags, subset = image.findall("tag"), image.get("subset", "")
-            values = [one.text for tag in tags for one in tag if one in attributes]
-            names = as_names(values if attributes else [tag.get("label") for tag in tags])
+            subset, size = image.get("subset", ""), (image.get("width"), image.get("height"))
+            names = tuple(name for tag in image.iterfind("tag") for name in names_of(tag))
+            boxes = [Drawn(self._edges(one), names_of(one)) for one in image if one.tag != "tag"]
             name = (f"images/{subset}/" if subset in filed else "") + image.attrib["name"]
-            yield Entry(name, names or None, has_regions=len(image) > len(tags), split=subset)
+            yield Entry(name, names or None, split=subset, boxes=boxes, size=size)
 
+    def _edges(self, shape: Element) -> Edges:
+        def read(*names: str) -> list[float]:
+            return [number(shape.get(name)) for name in names]
 
-class CamtrapDp(Export):
-    """A package whose `media` lists the files, and whose `observations` say what they show."""
-
-    kind = "Camtrap DP observations"
-
-    def accepts(self, source: object) -> bool:
-        if not (isinstance(source, JsonFile) and source.is_object_with(resources=list)):
-            return False
-        names = [one.get("name") for one in source.content["resources"] if isinstance(one, dict)]
-        return "media" in names and "observations" in names
-
-    def entries(self, source: JsonFile, settings: ReadSettings, labelled: bool) -> Iterator[Entry]:
-        seen = defaultdict(list)
-        for row in self._rows(source, "observations") if labelled else ():
-            if row["mediaID"] and row["observationType"] != "unclassified":
-                seen[row["mediaID"]].append(row)
-        if labelled and not seen:
-            raise InputError(
-                f"The observations of {source.path} are about whole events, and do not say what "
-                "each image shows; export them for each media file."
-            )
-        for medium in self._rows(source, "media"):
-            if medium["fileMediatype"].startswith("image/"):
-                rows = seen[medium["mediaID"]]
-                by_people = [row for row in rows if row.get("classificationMethod") != "machine"]
-                names = {r["scientificName"] or r["observationType"] for r in by_people or rows}
-                author = HUMAN if by_people or not rows else rows[0].get("classifiedBy") or MODEL
-                yield Entry(medium["filePath"], tuple(sorted(names)) or None, author)
-
-    def _rows(self, source: JsonFile, name: str) -> Iterator[dict[str, str]]:
-        (resource,) = (one for one in source.content["resources"] if one["name"] == name)
-        path = source.path.parent / resource["path"]
-        rows = (cells for _, cells in split_lines(read_lines(path), ",", path))
-        header = next(rows, [])
-        return (dict(zip(header, cells, strict=True)) for cells in rows)
+        if shape.tag == "mask":
+            return sized(read("left", "top", "width", "height"))
+        if "points" in shape.attrib:
+            return bounds(re.split("[,;]", shape.attrib["points"]))
+        x, y, across, down = read("cx", "cy", "rx", "ry")
+        ellipse = x - across, y - down, x + across, y + down
+        edges = bounds(ellipse if shape.tag == "ellipse" else read("xtl", "ytl", "xbr", "ybr"))
+        centre = (complex(*edges[:2]) + complex(*edges[2:])) / 2
+        return rotated(edges, number(shape.get("rotation", 0)), centre)
 
 
 class JsonMapping(Export):
@@ -292,7 +331,7 @@ class JsonMapping(Export):
 class LabelStudio(Export):
     """An annotation is a person's label. A task with none has its prediction, as a model's."""
 
-    kind = "Label Studio choices"
+    kind = "Label Studio annotations"
 
     def accepts(self, source: object) -> bool:
         tasks = source.content if isinstance(source, JsonFile) else None
@@ -301,10 +340,7 @@ class LabelStudio(Export):
 
     def entries(self, source: JsonFile, settings: ReadSettings, labelled: bool) -> Iterator[Entry]:
         key = _image_key(source, settings.image_column)
-        if not labelled:
-            yield from (Entry(_image(task, key)) for task in source.content)
-            return
-        control, disputed = _control(source, settings), 0
+        control, disputed = _control(source, settings) if labelled else None, 0
         for task in source.content:
             by_people = _annotations(task)
             disputed += len({frozenset(_choices(one, control)) for one in by_people}) > 1
@@ -312,15 +348,58 @@ class LabelStudio(Export):
                 yield Entry(_image(task, key))
                 continue
             model = str(task["data"].get("source") or answers[-1].get("model_version") or MODEL)
-            has_regions = any(_OF_A_REGION & {*value} for _, value in _results(answers[-1]))
+            author, results = HUMAN if by_people else model, answers[-1]["result"] or []
+            first: Json = next((one for one in results if "original_width" in one), {})
+            size = first.get("original_width"), first.get("original_height")
+            boxes = _regions(results, size, author)
             names = _choices(answers[-1], control)
-            yield Entry(_image(task, key), names, HUMAN if by_people else model, has_regions)
-        if disputed:
+            yield Entry(_image(task, key), names, author, boxes=boxes, size=size)
+        if disputed and labelled:
             logger.warning(
                 "%s has %d tasks whose annotations disagree; each takes the one marked as ground "
                 "truth, or else the latest.",
                 *(source.path, disputed),
             )
+
+
+def read_xml(path: AnyPath) -> Element:
+    try:
+        with reading(path), open_file(path) as file:
+            return ElementTree.parse(file).getroot()
+    except (ElementTree.ParseError, LookupError, ValueError) as error:  # Those of its encoding.
+        raise InputError(f"{path} is not well-formed XML: {error}.") from error
+
+
+def studio_box(value: Json, size: tuple[Any, Any]) -> Drawn:
+    """Of one of Label Studio's regions, which are in percent, and turn about their x and y."""
+    names = as_names([one for key, one in value.items() if key.endswith("labels")])
+    x, y, across, down = (number(value.get(key)) / 100 for key in ("x", "y", "radiusX", "radiusY"))
+    if "points" in value:
+        edges = bounds(value["points"], per=100)
+    elif "radiusX" in value:
+        edges = x - across, y - down, x + across, y + down
+    else:
+        edges = sized(map(value.get, ("x", "y", "width", "height")), per=100)
+    if not value.get("rotation"):
+        return Drawn(edges, names, in_shares=True)
+    width, height = map(number, size)
+    in_pixels = bounds(edge * side for edge, side in zip(edges, (width, height) * 2, strict=True))
+    pivot = complex(x * width, y * height)
+    return Drawn(rotated(in_pixels, number(value["rotation"]), pivot), names)
+
+
+def _regions(results: list[Json], size: tuple[Any, Any], source: str) -> list[Drawn]:
+    """A region's outline, its labels and its choices may be results that share an id."""
+    merged = defaultdict[object, Json](dict)
+    for position, result in enumerate(results):
+        if _OF_A_REGION & {*result.get("value", ())}:
+            merged[result.get("id", position)] |= {"score": result.get("score"), **result["value"]}
+    boxes = []
+    for value in merged.values():
+        box, score = studio_box(value, size), None if source == HUMAN else value["score"]
+        names = box.names or as_names(value.get("choices"))
+        boxes.append(box._replace(names=names, source=source, confidence=score and number(score)))
+    return boxes
 
 
 def _path(source: Any) -> AnyPath:
@@ -408,7 +487,7 @@ def _results(answer: Json) -> list[tuple[str, Json]]:
 
 
 def _choices(answer: Json, control: str | None) -> Labels:
-    values = (value for name, value in _results(answer) if name == control)
+    values = (value for name, value in _results(answer) if control in (name, None))
     return tuple(name for value in values for name in _chosen(value))
 
 
