@@ -24,9 +24,10 @@ from manyshot.core.streams import READERS
 from manyshot.core.terminal import SaidOnce, quietly
 from manyshot.images.depth import DEEP_GREY_MODES
 from manyshot.images.jpeg import PART_IS_MISSING, open_jpeg
+from manyshot.images.motion import open_clip
 from manyshot.images.png import open_png
 from manyshot.images.regions import shown_box
-from manyshot.images.signatures import format_of
+from manyshot.images.signatures import container_of, format_of
 from manyshot.images.view import (
     HEADER_ONLY,
     PixelBudget,
@@ -157,7 +158,9 @@ def _opened_file(item: Item, view: View) -> Iterator[Header]:
                 yield _checked(content, view)
             else:
                 with source.open_unchanged() as file:
-                    yield _checked(read_header(file, view), view)
+                    is_video = container_of(file)
+                    header = open_clip(item, view.time) if is_video else read_header(file, view)
+                    yield _checked(header, view)
     except UnidentifiedImageError as error:
         raise UnreadableImage("not an image in a known format") from error
     except Image.DecompressionBombError as error:

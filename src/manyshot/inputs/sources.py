@@ -16,6 +16,7 @@ from manyshot.core.paths import AnyPath, as_os_errors, as_path, is_path, is_remo
 from manyshot.core.scratch import Spool
 from manyshot.core.task import Example
 from manyshot.core.wording import abridged
+from manyshot.inputs.frames import frame_by_frame
 from manyshot.inputs.grouping import group_rows, grouped_items
 from manyshot.inputs.labelled import LabelledRow, LabelledSet
 from manyshot.inputs.layouts import LAYOUTS, layout_of, read_as_written
@@ -58,6 +59,11 @@ def stream_items(source: Source, settings: ReadSettings = PLAINLY) -> Iterator[I
     if settings.group_by:
         items = SpooledItems(source, replace(settings, group_by=None))
         yield from grouped_items(items, settings.group_by, _roots(source, settings))
+        return
+    if settings.every:
+        yield from frame_by_frame(
+            stream_items(source, replace(settings, every=None)), settings.every
+        )
         return
     for one in _each(source):
         layout, parsed = layout_of(one)
@@ -159,5 +165,5 @@ def _exists(place: AnyPath) -> bool:
 
 
 def _pair(images: Source, label: Any, settings: ReadSettings) -> list[LabelledRow]:
-    items = read_items(images, replace(settings, group_by=None))
+    items = read_items(images, replace(settings, group_by=None, every=None))
     return [LabelledRow(item, as_names(label), item.name) for item in items]

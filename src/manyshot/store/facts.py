@@ -58,3 +58,10 @@ class EncoderFolder(Fact):
 
     kind = "encoder-folders"
     path: str
+
+
+class KeptFrames(Fact):
+    """The times of the frames that stand for a clip, by the hash of its content."""
+
+    kind = "frames"
+    times: list[float] = Field(min_length=1)

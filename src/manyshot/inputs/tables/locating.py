@@ -15,6 +15,7 @@ from urllib.parse import unquote, urlsplit
 from manyshot.core.errors import InputError
 from manyshot.core.items import ItemId, Member
 from manyshot.core.options import ReadSettings
+from manyshot.core.parts import is_clip
 from manyshot.core.paths import AnyPath, as_os_errors, as_path, is_url
 from manyshot.core.scratch import Scratch
 from manyshot.images.signatures import has_image_suffix
@@ -323,6 +324,7 @@ class _FileIndex:
                 f"{query} LIMIT {_MOST_CANDIDATES}", start, start + b"\xff", suffix
             )
             if found := [self._root / path.decode(errors="surrogatepass") for (path,) in rows]:
+                found = [path for path in found if not is_clip(path.name)] or found  # Live photos.
                 return [path for path in found if parts[-1] in (path.name, path.stem)] or found
         return []
 
