@@ -2,13 +2,16 @@
 
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 from PIL import ExifTags, Image
 
 import manyshot
+from manyshot.core.items import fingerprint
 from manyshot.core.options import ReadSettings
+from manyshot.inputs import capture, grouping
 from manyshot.inputs.sources import read_items, read_labelled
 from manyshot.labelers.local.fitting import with_bursts
 from manyshot.labelers.local.views import NAMED
@@ -17,6 +20,8 @@ from tests.local.worlds import World
 from tests.loopback import examples, pixel_key, queries
 from tests.support import asked, speckled, write_rows
 from tests.trust.support import only, truth_of
+
+TEN = "2024-05-01 10:00:00"
 
 
 def save(path, time=None, camera="A"):
@@ -72,6 +77,52 @@ def test_a_gap_in_one_cameras_time(gap, first):
     save("labelled/cat/f.jpg")
     assert together(labelled("labelled", gap)) == [*first, "e"]
     assert "bc" in together(read_items("labelled", ReadSettings(group_by=gap)))
+
+
+def test_a_sequence_keeps_its_site_and_time_and_never_joins_two_sites():
+    for path in ("north/1/a", "north/1/b", "south/c"):
+        save(f"cameras/{path}.jpg", "10:00:00")
+    for source in ("cameras", ["cameras/north", "cameras/south"]):
+        items = read_items(source, ReadSettings(group_by="60s"))
+        assert together(items) == ["ab", "c"]
+        assert [list(item.columns.items())[1:] for item in items[1:]] == [
+            [("timestamp", TEN), ("folder_1", "north"), ("folder_2", "north/1")],
+            [("timestamp", TEN), ("folder_1", "south")],
+        ]
+    assert not read_items("cameras")[0].columns
+
+
+def test_sites_whose_cameras_share_a_short_code_stay_apart(monkeypatch):
+    monkeypatch.setattr(grouping, "fingerprint", lambda *all_: "abcdef" + fingerprint(*all_))
+    for path, time in {"n/a": "10:00:00", "s/b": "10:00:09", "n/c": "10:00:18"}.items():
+        save(f"cameras/{path}.jpg", time)
+    assert together(read_items("cameras", ReadSettings(group_by="10s"))) == ["a", "b", "c"]
+
+
+def test_a_tables_times_and_sites_come_before_those_of_its_files():
+    times = {
+        "a": ("2021-03-04T23:59:50+01:00", "north"),
+        "b": ("2021:03:05 00:00:10", "north"),
+        "c": ("2021-03-05 00:00", "south"),
+        "d": ("04/03/2021 23:59:55", "north"),
+        "e": ("1614898795", "north"),
+    }
+    for name in times:
+        save(f"media/{name}.jpg", "10:00:00")
+    rows = [(f"media/{name}.jpg", *cells) for name, cells in times.items()]
+    write_rows("media.csv", [("image", "Timestamp", "deploymentID"), *rows])
+    items = read_items("media.csv", ReadSettings(group_by="60s"))
+    assert together(items) == ["ab", "c", "de"]
+    assert list(items[0].columns) == ["Timestamp", "deploymentID", "group", "folder_1"]
+
+
+def test_a_file_is_read_once_for_the_time_of_all_its_boxes(monkeypatch):
+    save("a.jpg", "10:00:00")
+    write_rows("boxes.csv", [("image", "region"), *(("a.jpg", f"{x},0,5,5") for x in range(50))])
+    monkeypatch.setattr(capture, "opened", opened := Mock(wraps=capture.opened))
+    items = read_items("boxes.csv", ReadSettings(group_by="60s"))
+    assert [item.columns["timestamp"] for item in items] == [TEN] * 50
+    assert opened.call_count == 1
 
 
 def test_a_column_is_the_group_and_the_users_own_is_kept(blurry):
