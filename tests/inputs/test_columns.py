@@ -298,16 +298,6 @@ def test_a_class_file_with_an_open_quote_is_refused(make):
         read_classes("classes.csv")
 
 
-def test_boxes_stand_for_their_image_only_if_they_agree(load, caplog):
-    text = "filename,class,xmin,ymin,xmax,ymax\na.png,cat,0,0,1,1\nb.png,dog,0,0,1,1\n"
-    assert load(text) == PETS
-    assert "boxes, which are not supported yet" in caplog.text
-    with pytest.raises(InputError, match="boxes or other regions, which are not supported yet"):
-        load(text + "b.png,cat,2,2,3,3\n")
-    with pytest.raises(InputError, match="boxes or other regions"):
-        load('image,label\na.png,"[{""x"": 1, ""rectanglelabels"": [""cat""]}]"\n')
-
-
 def test_the_task_is_said_before_any_work(pets, cli):
     write_rows("t.csv", [("File", "breed"), *((f"images/{n}.png", "abb"[n]) for n in range(3))])
     with pets.served() as server:

@@ -4,10 +4,6 @@ import pytest
 
 from manyshot import InputError
 
-BOXES = {
-    "images": [{"id": 1, "file_name": "a.png"}],
-    "annotations": [{"image_id": 1, "bbox": [0, 0, 1, 1]}],
-}
 PETS = {"data/a.png": "cat", "data/b.png": "dog"}
 
 
@@ -161,22 +157,6 @@ def test_each_image_may_have_its_label_in_a_json_file(make, read, record, beside
     assert read("data") == PETS
     make({beside.format("c"): "{"})
     with pytest.raises(InputError, match=r"c(\.png)?\.json is not valid JSON"):
-        read("data")
-
-
-@pytest.mark.parametrize(
-    "files",
-    [
-        ["data/train/a.png", {"data/train/_annotations.coco.json": BOXES}],
-        ["data/train/images/a.png", {"data/train/labels/a.txt": "0 .5 .5 .1 .1"}],
-        ["data/images/train/a.png", "data/images/val/a.png", {"data/labels/a.txt": "0 1 1 1 1"}],
-        ["data/a.png", {"data/a.json": {"flags": {}, "shapes": [{"points": []}]}}],
-        ["data/JPEGImages/a.png", {"data/Annotations/a.xml": "<bndbox/>"}],
-    ],
-)
-def test_a_detection_dataset_is_named_as_one(make, read, files):
-    make(*files)
-    with pytest.raises(InputError, match="boxes or other regions, which are not supported yet"):
         read("data")
 
 

@@ -157,17 +157,19 @@ def _are_lists(cells: Collection[str]) -> bool:
 def _names_in_list(cell: str) -> Labels:
     """As JSON, Python or NumPy print one, or as Label Studio's choices or taxonomy."""
     if isinstance(cell, Listed):
-        return names_in_json([_parsed(name) if is_record(name) else name for name in cell.names])
+        return names_in_json(
+            [parsed_cell(name) if is_record(name) else name for name in cell.names]
+        )
     if not cell or cell[0] + cell[-1] not in _BRACKETS:
         return as_names(cell)
     if is_record(cell) or isinstance(parsed_json(cell), list):
-        return names_in_json(_parsed(cell))
+        return names_in_json(parsed_cell(cell))
     if re.fullmatch(r"[\d\s.]*", inner := cell[1:-1]):
         return tuple(inner.split())
-    return as_names([_parsed(e) if _QUOTED.fullmatch(e) else e for e in _ENTRY.findall(inner)])
+    return as_names([parsed_cell(e) if _QUOTED.fullmatch(e) else e for e in _ENTRY.findall(inner)])
 
 
-def _parsed(text: str) -> object:
+def parsed_cell(text: str) -> object:
     """As JSON or as Python. Text that is neither, or could be nested too deeply, stays as it is."""
     if text.count("[") + text.count("{") > _MOST_BRACKETS:
         return text

@@ -11,7 +11,6 @@ from manyshot.core.wording import abridged
 from manyshot.images.signatures import has_image_suffix
 from manyshot.inputs.class_names import fold, listed_classes
 from manyshot.inputs.label_cells import stays_json
-from manyshot.inputs.labelled import OnlyBoxes
 from manyshot.inputs.tables.doubts import Doubt, NoLabels, Way, ways_with
 from manyshot.inputs.tables.headers import HEADINGS, is_output, is_plain, positions, squash
 from manyshot.inputs.tables.reading import Table
@@ -36,11 +35,15 @@ _BOOKKEEPING = re.compile(
 )
 # These too, unless they hold only marks: a date is also a fruit, and text a part of a page.
 _REMARKS = re.compile(r"notes?|comments?|caption|text|description|url|date|time|timestamp")
-_BOX_HEADINGS = (
-    {"xmin", "ymin", "xmax", "ymax"}, {"x1", "y1", "x2", "y2"}, {"x", "y", "width", "height"},
-    {"x", "y", "w", "h"}, {"bbox"}, {"bboxx", "bboxy"}, {"regionshapeattributes"},
+# Each with whether it is two corners, or else a corner and a size.
+BOX_HEADINGS = (
+    (("xmin", "ymin", "xmax", "ymax"), True), (("x1", "y1", "x2", "y2"), True),
+    (("bboxx", "bboxy", "bboxwidth", "bboxheight"), False), (("x", "y", "w", "h"), False),
+    (("x", "y", "width", "height"), False), (("bbox",), False), (("bbox",), True),
 )  # fmt: skip
-_REGION_IN_JSON = re.compile(r'"(?:\w+labels|bbox|bounding_box|points)"\s*:')
+_REGION_IN_JSON = re.compile(
+    r"""["'](?:\w+labels|bbox|bounding_box|points|all_points_x)["']\s*:|"name":\s*"rect\""""
+)
 _RANKS = ("genus", "species")
 _MANY_CLASSES = 5
 _ENOUGH_TO_REPEAT = 20
@@ -54,6 +57,8 @@ class LabelColumns:
     marks: tuple[str, ...] = ()
     is_named: bool = False
     """By the flag."""
+    has_regions: bool = False
+    """The cells of `names` are boxes as JSON, each with its own name."""
 
 
 def choose_label_columns(table: Table, settings: ReadSettings) -> LabelColumns:
@@ -61,6 +66,8 @@ def choose_label_columns(table: Table, settings: ReadSettings) -> LabelColumns:
     if settings.label_column and (named := _named(table, settings.label_column, settings)):
         return replace(named, is_named=True)
     filled = [c for c in table.columns if c != "image" and any(row[c] for row in table.rows)]
+    of_boxes = [some for some, _ in BOX_HEADINGS if {*some} <= {*map(squash, filled)}]
+    filled = [c for c in filled if not any(squash(c) in some for some in of_boxes)]
     regions = [c for c in filled if _holds_regions(table, c)]
     _refuse_hidden_class(table, filled)
     if "label" in table.columns and "label" not in regions:
@@ -76,8 +83,8 @@ def choose_label_columns(table: Table, settings: ReadSettings) -> LabelColumns:
     marks = [c for c in candidates if _holds_marks(table, c, settings)]
     others = [c for c in candidates if c not in marks]
     rivals = _rivals(table, marks, others)
-    if (regions and not (marks or rivals)) or has_box_columns(table):
-        raise OnlyBoxes(table.name)
+    if regions and not (marks or rivals):
+        return LabelColumns(regions[0], has_regions=True)
     if settings.only_if_headed:
         rivals = others = [c for c in rivals if heads_labels(c)]
         marks_every_row = all(any(mark(row[c]) == 1 for c in marks) for row in table.rows)
@@ -131,11 +138,8 @@ def bare_mark(cell: str) -> str:
     return cell.lower().rstrip("\ufe0f")  # That asks for a symbol in colour.
 
 
-def has_box_columns(table: Table) -> bool:
-    """Tools write such columns even where nobody drew a box."""
-    headed = [c for c in table.columns if any(squash(c) in some for some in _BOX_HEADINGS)]
-    filled = {squash(c) for c in headed if any(row[c] not in ("", "{}") for row in table.rows)}
-    return any(needed <= filled for needed in _BOX_HEADINGS)
+def holds_regions(cell: str) -> bool:
+    return cell.startswith(("[", "{")) and _REGION_IN_JSON.search(cell) is not None
 
 
 def has_annotators(table: Table) -> bool:
@@ -161,7 +165,7 @@ def _named(table: Table, given: str, settings: ReadSettings) -> LabelColumns | N
             _require_marks(table, column, settings)
         return LabelColumns(marks=columns)
     if _holds_regions(table, columns[0]):
-        raise OnlyBoxes(table.name)
+        return LabelColumns(columns[0], has_regions=True)
     if settings.multi_label and columns != ("label",) and not _odd_rows(table, columns[0]):
         return LabelColumns(marks=columns)
     return LabelColumns(columns[0])
@@ -181,8 +185,7 @@ def _by_classes(table: Table, candidates: list[str], listed: set[str]) -> LabelC
 
 
 def _holds_regions(table: Table, column: str) -> bool:
-    cells = (row[column] for row in table.rows)
-    return any(cell.startswith(("[", "{")) and _REGION_IN_JSON.search(cell) for cell in cells)
+    return any(holds_regions(row[column]) for row in table.rows)
 
 
 def _is_bookkeeping(table: Table, column: str, columns: int) -> bool:

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from manyshot.core.errors import InputError
 from manyshot.core.items import Item
 from manyshot.core.paths import AnyPath
 from manyshot.core.task import HUMAN, Status
@@ -63,14 +62,6 @@ class LabelledSet:
         start = _absolute(folder)
         rows = [r for r in self.rows if r.item.path and _absolute(r.item.path).startswith(start)]
         return replace(self, rows=rows)
-
-
-class OnlyBoxes(InputError):
-    def __init__(self, source: object) -> None:
-        super().__init__(
-            f"{source} labels boxes or other regions, which are not supported yet; "
-            "give labels for whole images, or crop the boxes into class folders."
-        )
 
 
 def joined_splits(

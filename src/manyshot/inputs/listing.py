@@ -46,7 +46,7 @@ def find_images(folder: Folder, tables: list[Folder] | None = None) -> Iterator[
             yield from _walk(export, [])
 
     for path in files():
-        if _is_image(path):
+        if is_image(path):
             found = True
             yield path
         else:
@@ -58,6 +58,11 @@ def find_images(folder: Folder, tables: list[Folder] | None = None) -> Iterator[
         raise InputError(f"There are no images in {folder}{kinds and f'; it holds {kinds}'}.")
     if others.total() > len(tables or ()):
         logger.info("Passed over files in %s that are not images: %s.", folder, kinds)
+
+
+def find_files(folder: Folder) -> Iterator[Folder]:
+    """Every file below a folder, in natural order, but for those that `export` made in it."""
+    return _walk(folder, [])
 
 
 def visible_entries(folder: Folder) -> Iterator[tuple[Folder, bool]]:
@@ -119,7 +124,7 @@ def _walk(
             yield entry
 
 
-def _is_image(path: AnyPath) -> bool:
+def is_image(path: AnyPath) -> bool:
     """By its extension, or else by its first bytes."""
     if has_image_suffix(path.name):
         return True

@@ -8,6 +8,7 @@ from manyshot.core.items import Item
 from manyshot.core.options import ReadSettings
 from manyshot.core.paths import is_path
 from manyshot.inputs.labelled import LabelledSet
+from manyshot.inputs.layouts.box_folders import YoloConfig
 from manyshot.inputs.layouts.camera_traps import CamtrapDp, MegaDetector
 from manyshot.inputs.layouts.exports import (
     Coco,
@@ -19,6 +20,7 @@ from manyshot.inputs.layouts.exports import (
     LabelStudio,
 )
 from manyshot.inputs.layouts.folders import Folder
+from manyshot.inputs.layouts.sidecars import Sidecar
 from manyshot.inputs.layouts.single_images import Pixels, SingleImage
 from manyshot.inputs.layouts.tabular import DataFrame, HuggingFaceDataset, Shards, TableFile
 from manyshot.inputs.tree import is_file
@@ -58,6 +60,11 @@ def read_as_written(source: Any, settings: ReadSettings) -> LabelledSet:
     return layout.labelled(parsed, settings)
 
 
+def items_in(source: Any, settings: ReadSettings) -> Iterator[Item]:
+    layout, parsed = layout_of(source)
+    return layout.items(parsed, settings)
+
+
 # In the order of asking. `TableFile` takes any JSON, and `SingleImage` any file.
 LAYOUTS: list[Layout] = [
     DataFrame(),
@@ -69,10 +76,12 @@ LAYOUTS: list[Layout] = [
     MegaDetector(),
     CamtrapDp(),
     CoopSplits(),
+    Sidecar(),
     JsonMapping(),
     Cvat(),
+    YoloConfig(),
     TableFile(),
     Shards(),
-    Folder(read_as_written),
+    Folder(read_as_written, items_in),
     SingleImage(),
 ]

@@ -78,7 +78,11 @@ class MegaDetector(Export):
             best = str(max(guesses, key=lambda guess: number(guess[1]))[0])
             names = as_names((content.get("classification_categories") or {}).get(best, best))
             source, columns["box_classification"] = info.get("classifier"), "".join(names)
-        fault = NO_ANIMAL if category in _NOT_ANIMALS and fold(category) not in listed else ""
+        fault = (
+            NO_ANIMAL
+            if category in _NOT_ANIMALS and not (names or fold(category) in listed)
+            else ""
+        )
         time = None
         if (frame := detection.get("frame_number")) is not None:
             if (rate := number(image.get("frame_rate"))) > 0 <= number(frame):

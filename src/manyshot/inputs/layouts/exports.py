@@ -100,13 +100,7 @@ class Export(ABC):
             about.origin += ", without its boxes (--boxes reads those)"
         if not any(entry.names for entry in entries):
             entries = [as_whole(entry, settings) for entry in entries]
-        rows = (
-            (entry, [LabelledRow(item, entry.names or (), place, entry.source, status)])
-            for entry, item in located(path, entries, settings)
-            for place in [f"{path}, at {entry.image}"]
-            for status in [Status.PENDING if entry.names is None else Status.OK]
-        )
-        return by_splits(about, rows, settings)
+        return by_splits(about, whole_rows(str(path), located(path, entries, settings)), settings)
 
     def annotations(
         self, source: Any, settings: ReadSettings
@@ -138,6 +132,15 @@ def located(
     sample = [entry.image for entry in entries[:ROWS_TO_SEARCH]]
     locator = Locator(str(path), path.parent, sample, settings)
     return ((entry, Item(locator.locate(entry.image), dict(entry.columns))) for entry in entries)
+
+
+def whole_rows(
+    name: str, found: Iterable[tuple[Entry, Item]]
+) -> Iterator[tuple[Entry, list[LabelledRow]]]:
+    for entry, item in found:
+        status = Status.PENDING if entry.names is None else Status.OK
+        place = f"{name}, at {entry.image}"
+        yield entry, [LabelledRow(item, entry.names or (), place, entry.source, status)]
 
 
 def by_splits(

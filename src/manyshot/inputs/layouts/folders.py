@@ -1,31 +1,39 @@
 """A folder or an archive, whose labels are its folders' names or are in files among its images."""
 
 import os
-import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from manyshot.core.errors import InputError, ManyshotError
 from manyshot.core.items import Item
 from manyshot.core.options import ReadSettings
+from manyshot.core.parts import WHOLE, Kind, Part
 from manyshot.core.paths import AnyPath, is_path
 from manyshot.core.task import HUMAN
 from manyshot.core.wording import abridged, counted
 from manyshot.inputs.class_names import fold, listed_classes, loosely
-from manyshot.inputs.labelled import LabelledRow, LabelledSet, OnlyBoxes, joined_splits
+from manyshot.inputs.labelled import LabelledRow, LabelledSet, joined_splits
+from manyshot.inputs.layouts.box_folders import BoxFolder, is_own_file, survey
 from manyshot.inputs.layouts.exports import JsonFile
 from manyshot.inputs.layouts.tabular import TableFile, labelled_rows
-from manyshot.inputs.listing import LABEL_SUFFIXES, MANIFEST, Manifest, find_images, visible_entries
+from manyshot.inputs.listing import (
+    LABEL_SUFFIXES,
+    MANIFEST,
+    Manifest,
+    find_files,
+    find_images,
+    is_image,
+    visible_entries,
+)
 from manyshot.inputs.plausibility import masks_among, plausible, without_a_label
-from manyshot.inputs.tables.cells import read_text
 from manyshot.inputs.tables.doubts import Doubt, NoLabels, Way, logger, on_trial, ways_with
-from manyshot.inputs.tables.headers import is_output, squash
+from manyshot.inputs.tables.headers import ROWS_TO_SEARCH, is_output, squash
 from manyshot.inputs.tables.reading import stream_records, stream_table, whole
 from manyshot.inputs.tables.vocabulary import (
     can_stand_alone,
@@ -43,7 +51,6 @@ _OWN_FILES = (
     "annotations.xml", "datapackage.json",
 )  # fmt: skip
 _SIDECAR_SUFFIXES = (".json", ".xml", ".txt")
-_REGION = re.compile(r'"points"|"bbox"|<bndbox|^\d+( [\d.e-]+){4}', re.MULTILINE)
 _MOST_MISSES = 20
 """After so many files in a row that label nothing, the rest are not tried."""
 
@@ -57,31 +64,88 @@ class Filed(NamedTuple):
 class Folder:
     """Searched recursively, on this machine or at a URL."""
 
-    def __init__(self, read_file: Reader) -> None:
-        self._read_file = read_file
+    def __init__(
+        self, read_file: Reader, list_file: Callable[[AnyPath, ReadSettings], Iterator[Item]]
+    ) -> None:
+        self._read_file, self._list_file = read_file, list_file
 
     def accepts(self, source: object) -> bool:
         return is_path(source) and is_folder(source)
 
     def items(self, folder: AnyPath, settings: ReadSettings) -> Iterator[Item]:
-        return map(Item, map(content_at, find_images(folder)))
+        images = map(Item, map(content_at, find_images(folder)))
+        if settings.boxes is False:
+            return images
+        files = list(survey(folder))
+        if own := [file for file in filter(is_own_file, files) if self._adds_to(file, settings)]:
+            return self._with_unlisted(folder, own, settings)
+        dataset = BoxFolder.among(folder, files) or (settings.boxes and _any_boxes(folder))
+        return (dataset and dataset.items(settings)) or images
 
     def labelled(self, root: AnyPath, settings: ReadSettings) -> LabelledSet:
+        if settings.class_level:
+            return self._by_files_or_folders(root, None, settings)
+        dataset = BoxFolder.among(root, survey(root))
+        if settings.boxes:
+            dataset = dataset or _any_boxes(root)
+        if dataset and (settings.boxes or len(dataset.places) > 1):
+            return dataset.labelled(settings)
+        try:
+            return self._by_files_or_folders(root, dataset, settings)
+        except NoLabels:
+            if dataset := BoxFolder.beside(root):
+                return dataset.labelled(settings)
+            raise
+
+    def _adds_to(self, file: AnyPath, settings: ReadSettings) -> bool:
+        """Whether a folder's own file gives its images boxes, or is a package with their data."""
+        try:
+            with on_trial():
+                first = list(islice(self._list_file(file, settings), ROWS_TO_SEARCH))
+        except InputError as error:
+            if not isinstance(error, Doubt):
+                logger.warning("Passed over %s. %s", file.name, error)
+            return False
+        are_found = finds_images(LabelledSet("", [LabelledRow(item, (), "") for item in first]))
+        return are_found and (first[0].part.is_boxed or "mediaID" in first[0].columns)
+
+    def _with_unlisted(
+        self, folder: AnyPath, files: list[AnyPath], settings: ReadSettings
+    ) -> Iterator[Item]:
+        """The first file to list an image speaks for it. An image that none lists keeps a row."""
+        speakers, unlisted = dict[tuple[object, ...], AnyPath](), WHOLE
+        for file in files:
+            for item in self._list_file(file, settings):
+                if speakers.setdefault(item.id[:2], file) is file:
+                    unlisted = Part(Kind.NO_BOX) if item.part.is_boxed else unlisted
+                    yield item
+        images = (Item(content_at(f), part=unlisted) for f in find_files(folder) if is_image(f))
+        yield from (item for item in images if item.id[:2] not in speakers)
+
+    def _by_files_or_folders(
+        self, root: AnyPath, dataset: BoxFolder | None, settings: ReadSettings
+    ) -> LabelledSet:
+        """Labels of whole images come first, but a `dataset` of boxes has no class folders."""
         others = list[AnyPath]()
         paths = {Item(content_at(path)): path for path in find_images(root, others)}
         masks = masks_among(list(paths), str(root), settings)
         depth = len(root.parts)
         images = [Filed(item, p.parts[depth:-1]) for item, p in paths.items() if item not in masks]
         files = _LabelFiles(root, [paths[one.item] for one in images], others, self._read_file)
-        if settings.class_level or not (files.sources or files.have_regions()):
+        if settings.class_level or not (files.sources or files.sidecars):
             return self._by_folders(root, images, settings)
-        folders, could_be_classes = _plausible_folders(root, images, settings)
-        if found := files.labelled(folders, settings):
+        folders, could_be_classes = (
+            (None, False) if dataset else _plausible_folders(root, images, settings)
+        )
+        if found := files.labelled(None if settings.boxes else folders, settings):
             return found
+        boxes = dataset or BoxFolder.among(root, files.sidecars)
         if not could_be_classes:
-            if files.have_regions():
-                raise OnlyBoxes(root)
+            if boxes:
+                return boxes.labelled(settings)
             files.raise_any_fault(settings)
+        elif boxes:
+            logger.info("Passed over the boxes in %s; --boxes reads them.", root)
         return self._by_folders(root, images, settings)
 
     def _by_folders(
@@ -164,17 +228,12 @@ class _LabelFiles:
         self, root: AnyPath, images: list[AnyPath], others: list[AnyPath], read_file: Reader
     ) -> None:
         self._root, self._read_file = root, read_file
-        self._sidecars = _sidecars(images, others)
-        tables = sorted((f for f in others if f not in self._sidecars), key=lambda f: len(f.parts))
+        self.sidecars = _sidecars(images, others)
+        tables = sorted((f for f in others if f not in self.sidecars), key=lambda f: len(f.parts))
         own = [file for file in tables if file.name.lower() in _OWN_FILES]
         self._own = [file for file in own if len(file.parts) == len(own[0].parts)]
-        has_json = any(file.suffix.lower() == ".json" for file in self._sidecars)
+        has_json = any(file.suffix.lower() == ".json" for file in self.sidecars)
         self.sources = self._own or ([root] if has_json else []) + tables
-
-    def have_regions(self) -> bool:
-        with suppress(InputError):
-            return any(_REGION.search(read_text(f)) for f in list(self._sidecars)[:_MOST_MISSES])
-        return False
 
     def labelled(self, folders: LabelledSet | None, settings: ReadSettings) -> LabelledSet | None:
         """None if they have no labels, or none but those of the class `folders`."""
@@ -225,7 +284,7 @@ class _LabelFiles:
             return self._read_file(file, settings)
         records = [
             {"image": "/".join(image.parts[len(file.parts) :]), **_labels_in(sidecar, settings)}
-            for sidecar, image in self._sidecars.items()
+            for sidecar, image in self.sidecars.items()
             if sidecar.suffix.lower() == ".json"
         ]
         name = f"the JSON files in {file}"
@@ -279,6 +338,12 @@ class _LabelFiles:
             str(self._root), [(splits[f], parts[f]) for f in parts], settings.is_truth
         )
         return replace(found, origin=f"{origin} ({found.origin})")
+
+
+def _any_boxes(root: AnyPath) -> BoxFolder | None:
+    """Wherever in the folder its sidecars are, or beside it."""
+    files = (file for file in find_files(root) if file.suffix.lower() in _SIDECAR_SUFFIXES)
+    return BoxFolder.among(root, islice(files, 1000)) or BoxFolder.beside(root)
 
 
 def _plausible_folders(

@@ -8,13 +8,14 @@ from contextlib import suppress
 from typing import Any
 
 from manyshot.core.errors import InputError
-from manyshot.core.items import Item, ItemId
+from manyshot.core.items import Item
 from manyshot.core.options import ReadSettings
 from manyshot.core.parts import KIND, PART_COLUMNS, Part
 from manyshot.core.paths import AnyPath, as_os_errors, is_path
 from manyshot.core.task import HUMAN, Labels, Status
 from manyshot.core.wording import abridged, counted
 from manyshot.images.signatures import has_image_suffix
+from manyshot.inputs.boxes import box_rows
 from manyshot.inputs.containers import COLUMNAR_SUFFIXES
 from manyshot.inputs.label_cells import are_paths, splitter_for
 from manyshot.inputs.label_columns import (
@@ -25,11 +26,11 @@ from manyshot.inputs.label_columns import (
     bare_mark,
     choose_label_columns,
     has_annotators,
-    has_box_columns,
     mark,
     with_known_ticks,
 )
-from manyshot.inputs.labelled import MODEL, LabelledRow, LabelledSet, OnlyBoxes, joined_splits
+from manyshot.inputs.labelled import MODEL, LabelledRow, LabelledSet, joined_splits
+from manyshot.inputs.layouts.box_columns import boxed_entries, boxed_items
 from manyshot.inputs.layouts.exports import JsonFile
 from manyshot.inputs.layouts.single_images import as_image
 from manyshot.inputs.listing import natural_order
@@ -75,7 +76,8 @@ class _Tabular(ABC):
 
     def items(self, source: Any, settings: ReadSettings) -> Iterator[Item]:
         heading, records = self.stream(source, settings)
-        return (row_item(heading, line, row) for line, row in records)
+        items = (row_item(heading, line, row) for line, row in records)
+        return items if is_output(heading.written) else boxed_items(heading.name, items, settings)
 
     def labelled(self, source: Any, settings: ReadSettings) -> LabelledSet:
         heading, records = self.stream(source, settings)
@@ -271,8 +273,10 @@ def labelled_rows(table: Table, settings: ReadSettings) -> LabelledSet:
         if line in predicted and source == HUMAN:
             source = MODEL
         found.rows.append(LabelledRow(item, names, place, source, status, joined))
-    if has_box_columns(table) and not is_output(table.written):
-        _allow_boxes(found, settings)
+    if not is_output(table.written) and (boxed := boxed_entries(table.name, found.rows, settings)):
+        found.rows = [row for _, rows in box_rows(table.name, boxed, settings) for row in rows]
+        found.origin = f"the boxes with {found.origin}"
+        found.is_guessed &= not chosen.has_regions
     models = [row.source for row in found.rows if row.source != HUMAN]
     if predicted and not settings.is_for_predictions:
         some = counted(len(predicted), "row")
@@ -295,7 +299,7 @@ def _names(table: Table, chosen: LabelColumns, settings: ReadSettings) -> tuple[
                 *(table.name, counted(unsure, "cell")),
             )
         return _marked(table, chosen.marks), False
-    cells = [row[chosen.names] for row in table.rows]
+    cells = ["" if chosen.has_regions else row[chosen.names] for row in table.rows]
     is_ours = (is_output(table.written) and chosen.names == "label") or "image" not in table.columns
     if is_ours and settings.multi_label is None:
         with suppress(Doubt):  # In an output, what could be several labels is.
@@ -368,19 +372,6 @@ def _provenance(row: dict[str, Any], has_statuses: bool) -> tuple[str, Status]:
     source = row.get("source", "")
     status = Status((has_statuses and row.get("status", "").lower()) or Status.OK)
     return HUMAN if source.lower() in ("", HUMAN) else source, status
-
-
-def _allow_boxes(found: LabelledSet, settings: ReadSettings) -> None:
-    """The class of a box can stand for its image only if the image has no other, or may have."""
-    classes = defaultdict[ItemId, set[str]](set)
-    for row in found.rows:
-        classes[row.item.id].update(row.names)
-    if not settings.multi_label and any(len(names) > 1 for names in classes.values()):
-        raise OnlyBoxes(found.name)
-    logger.warning(
-        "%s has boxes, which are not supported yet, so each label stands for its whole image.",
-        found.name,
-    )
 
 
 def _described(table: Table, chosen: LabelColumns) -> LabelledSet:

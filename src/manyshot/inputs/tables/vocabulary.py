@@ -22,6 +22,9 @@ _CIRCUMSTANCE = re.compile(
     r"|license|sample|batch|part|subset|fold|folder|shard|chunk|task|job|run|export)(s|name|id)?"
 )
 _FILING = re.compile(r"images|imgs?|jpegimages|dcim")
+_OF_A_DATASET = re.compile(
+    r"(?<![a-z])((jpeg)?images?|imgs?|labels?|annotations?|annots?|anno?|xmls?|txts?|obj|data)(?![a-z])"
+)
 _ANY_IMAGES = re.compile(
     r"(image|img|photo|photograph|pic|picture|frame|scan|file|example|sample|shot|reference|ref"
     r"|label|labell?ed|sorted|class|classe|data|dataset|set|input|source|folder|download|upload"
@@ -68,6 +71,11 @@ def heads_circumstances(heading: str) -> bool:
 def only_files(name: str) -> bool:
     """Whether a folder's name, such as `images`, says no more than that it holds images."""
     return _FILING.fullmatch(name.lower()) is not None
+
+
+def without_filing(name: str) -> str:
+    """What the names of twin folders share, such as `train_images` and `train_labels`."""
+    return _OF_A_DATASET.sub("", name.casefold()).strip("-_ .")
 
 
 def names_a_batch(name: str) -> bool:
