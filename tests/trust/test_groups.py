@@ -16,6 +16,7 @@ from manyshot.inputs.sources import read_items, read_labelled
 from manyshot.labelers.local.fitting import with_bursts
 from manyshot.labelers.local.views import NAMED
 from manyshot.stats.near_copies import group_sizes, with_near_copies
+from tests.clips import numbered, write_clip
 from tests.local.worlds import World
 from tests.loopback import examples, pixel_key, queries
 from tests.support import asked, speckled, write_rows
@@ -114,6 +115,18 @@ def test_a_tables_times_and_sites_come_before_those_of_its_files():
     items = read_items("media.csv", ReadSettings(group_by="60s"))
     assert together(items) == ["ab", "c", "de"]
     assert list(items[0].columns) == ["Timestamp", "deploymentID", "group", "folder_1"]
+
+
+def test_a_clip_joins_the_sequence_of_the_camera_beside_it():
+    def tag(container, stream):
+        container.metadata["creation_time"] = "2024-05-01T10:00:05"
+
+    save("cameras/north/a.jpg", "10:00:00")
+    for path in ("north/b", "south/c"):
+        write_clip(Path(f"cameras/{path}.mp4"), numbered(3), change=tag)
+    items = read_items("cameras", ReadSettings(group_by="60s"))
+    assert together(items) == ["ab", "c"]
+    assert items[1].columns["timestamp"] == "2024-05-01 10:00:05"
 
 
 def test_a_file_is_read_once_for_the_time_of_all_its_boxes(monkeypatch):

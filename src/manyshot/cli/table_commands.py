@@ -140,7 +140,28 @@ def count(
     options: Options,
     predictions: Predictions,
     by: Annotated[
-        str | None, Option(metavar="COLUMN", help="Also count for each value of this column.")
+        str | None,
+        Option(
+            metavar="COLUMN",
+            help="Also count for each value of this column, or for each folder:N, image, group, "
+            "year, month, day or hour.",
+        ),
+    ] = None,
+    groups: Annotated[
+        bool,
+        Option(
+            "--groups",
+            "--events",
+            help="Count each group of the table, such as a sequence of frames, just once.",
+        ),
+    ] = False,
+    group_by: Annotated[
+        str | None,
+        Option(
+            metavar="HOW",
+            help="As --groups, for the groups of another column, of folder:N, or of a gap in "
+            "capture time such as 60s.",
+        ),
     ] = None,
     output: Annotated[
         str | None,
@@ -153,11 +174,12 @@ def count(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Estimate how many images truly have each class, allowing for the model's mistakes."""
+    """Estimate how many images, things or groups truly have each class."""
     from manyshot.jobs.count import count_job
 
     path = as_path(output) if output else None
-    summary = count_job(predictions, by, path, options.overwrite, options.store)
+    group_by = group_by or ("group" if groups else None)
+    summary = count_job(predictions, by, path, options.overwrite, options.store, group_by)
     display.show(summary, _counts(summary), as_json)
 
 
@@ -321,11 +343,10 @@ def _exported(s: Summary) -> Iterator[str]:
 def _counts(s: Summary) -> Iterator[str]:
     from manyshot.report.count_report import count_tables, findings_of, method_of
 
-    for found in count_tables(s):
-        headings, *cells = found.cells()
-        yield from display.table([headings, *cells[:_ROWS_TO_LIST]])
-        if len(cells) > _ROWS_TO_LIST:
-            yield f"  and {len(cells) - _ROWS_TO_LIST:,} more rows, which -o and --json give"
+    for found in count_tables(s, _ROWS_TO_LIST):
+        yield from display.table(found.cells()[: 1 + _ROWS_TO_LIST])
+        if len(found.rows) > _ROWS_TO_LIST:
+            yield f"  and {len(found.rows) - _ROWS_TO_LIST:,} more rows, which -o and --json give"
         yield ""
     yield from findings_of(s)
     yield method_of(s)

@@ -36,9 +36,12 @@ def dollars(amount: float | None) -> str:
     return f"${amount:,.{places}f}"
 
 
+def plural(noun: str) -> str:
+    return f"{noun}es" if noun.endswith(("s", "x")) else f"{noun}s"
+
+
 def counted(number: int, noun: str) -> str:
-    plural = f"{noun}es" if noun.endswith(("s", "x")) else f"{noun}s"
-    return f"{number:,} {noun if number == 1 else plural}"
+    return f"{number:,} {noun if number == 1 else plural(noun)}"
 
 
 def abridged(names: Iterable[str]) -> str:

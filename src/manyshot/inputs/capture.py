@@ -10,9 +10,11 @@ from PIL import ExifTags, Image
 
 from manyshot.core.errors import UnreadableImage
 from manyshot.core.items import Item
+from manyshot.core.parts import Kind
 from manyshot.core.recent import Recent
 from manyshot.core.streams import READERS, map_ahead
 from manyshot.images.decoding import opened
+from manyshot.images.video import creation_time
 from manyshot.images.view import HEADER_ONLY
 from manyshot.inputs.tables.headers import squash
 
@@ -49,6 +51,8 @@ def captures(items: Iterable[Item]) -> Iterator[Capture]:
 
 
 def _in_file(item: Item) -> Capture:
+    if item.kind is Kind.CLIP:
+        return Capture(creation_time(item))
     with suppress(UnreadableImage), opened(item, HEADER_ONLY) as image:
         if isinstance(image, Image.Image):
             exif, tags = image.getexif(), ExifTags.Base

@@ -1,54 +1,41 @@
-"""The `count` job: how many images truly have each class, overall and by a column."""
+"""The `count` job: how many images, things or groups truly have each class, overall and by site."""
 
-import logging
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Collection
 from functools import cached_property
 from itertools import compress
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
 from manyshot.core.errors import InputError
+from manyshot.core.parts import TIME
 from manyshot.core.paths import AnyPath, StrPath
 from manyshot.core.replacing import check_replaceable
 from manyshot.core.summary import Json
-from manyshot.core.task import NO_CLASS, Labels
-from manyshot.core.wording import abridged
+from manyshot.core.task import NO_CLASS
+from manyshot.inputs.class_names import means_nothing
+from manyshot.inputs.grouping import GROUP
 from manyshot.inputs.listing import natural_order
-from manyshot.inputs.tables.headers import position_of
 from manyshot.inputs.tables.writing import check_output, write_table
-from manyshot.labels.audit import Audit
 from manyshot.labels.row import MARKS, PREDICTED, SCORE, Answer
+from manyshot.labels.row_values import row_values
 from manyshot.labels.table import LabelTable
-from manyshot.report.count_report import UNFAMILIAR_LINE, count_report, count_rows, require_counts
+from manyshot.labels.tallying import TalliedTable
+from manyshot.report.count_report import count_report, count_rows, require_counts
 from manyshot.report.folder import places_for, require_report_folder, write_report
 from manyshot.stats.arrays import Counts, Floats, Mask
 from manyshot.trust.collection_record import CollectionRecord
 from manyshot.trust.correction import CorrectedCensus, Mistakes, strays
 from manyshot.trust.counting import Census, CheckedCensus
-from manyshot.trust.tally import NOBODY, Tally
+from manyshot.trust.events import NOTHING, Lines
+from manyshot.trust.finds import FoundCensus, mistakes_of_finds, with_misses
+from manyshot.trust.tally import NOBODY, UNFAMILIAR_LINE, Tally
 
-logger = logging.getLogger(__name__)
+_NUMBERS = ("estimate", "low", "high", "labelled", "things")
 
-_MOST_PARTS = 10_000
-_UNCOUNTED_TO_NAME = 100
-_NUMBERS = ("estimate", "low", "high", "labelled")
-
-
-class _Kind(NamedTuple):
-    """A row, in the fields of a `Tally`. Its labels are numbered as whole sets of classes."""
-
-    part: int
-    said: int
-    truth: int
-    sure: float | None
-    is_calibrated: bool
-    is_flagged: bool
-    is_unfamiliar: bool
-    stratum: int
-    is_checked: bool
+_Counted = tuple[list[str], Counts, Json]
+"""The lines; their (1 + parts, lines, numbers), with the whole first; and totals over several."""
 
 
 def count_job(
@@ -57,7 +44,9 @@ def count_job(
     output: AnyPath | None,
     overwrite: bool,
     store: StrPath | None = None,
+    group_by: str | None = None,
 ) -> Json:
+    """With `group_by`, such as `group` for the table's own column, each group counts once."""
     table = LabelTable(predictions, on_disk=True, store=store)
     written, folder = places_for(output, "counts.csv")
     if written:
@@ -65,10 +54,10 @@ def count_job(
         check_replaceable(written, require_counts, overwrite)
     if folder:
         require_report_folder(folder, overwrite)
-    counter = ClassCounter(table, by and _heading(table, by))
+    counter = ClassCounter(table, by, group_by)
     summary = counter.summary()
     if folder:
-        report = count_report(summary, counter.uncounted_images)
+        report = count_report(summary, counter.read.uncounted_images)
         summary["report"] = str(write_report(report, folder, overwrite))
     if written:
         rows = count_rows(summary)
@@ -80,98 +69,115 @@ def count_job(
 class ClassCounter:
     """By an audit's checks if there are any; else by the record; else as labelled."""
 
-    def __init__(self, table: LabelTable, by: str | None = None) -> None:
-        self._table, self._by, self._record = table, by, table.record
-        self._values, self._labels = dict[str, int](), dict[Labels, int]()
-        self._uncounted = Counter[str]()
-        self.uncounted_images = defaultdict[str, list[str]](list)
-        """The first few of each status."""
-        self._tally = self._read()
-        self._checks = int(self._tally.rows @ self._tally.is_checked)
+    def __init__(
+        self, table: LabelTable, by: str | None = None, group_by: str | None = None
+    ) -> None:
+        self._table, self._record = table, table.record
+        values = row_values(table, by) if by else None
+        self._by = values.heading if values else None
+        self._counts_groups = bool(group_by)
+        is_scene = self._by == GROUP or (self._by == "image" and TIME in table.parts)
+        if not group_by and is_scene and any(table.part_of(row).is_boxed for row in table.rows):
+            group_by = self._by  # One animal in ten frames is not ten animals.
+        self._groups = row_values(table, group_by) if group_by else None
+        self.read = TalliedTable(table, values, self._groups)
+        self._tally, self._labels = self.read.tally, self.read.labels
+        self._checks = 0 if group_by else int(self._tally.rows @ self._tally.is_checked)
         self._fault = None if self._checks else self._why_not_corrected()
 
     def summary(self) -> Json:
         if not self._classes:
             raise InputError(f"{self._table.path} has no labels to count.")
-        numbers, totals = self._of_several() if self._table.multi_label else self._of_one()
+        read, rows = self.read, len(self._table.rows)
+        lines, numbers, totals = self._of_groups() if self._groups else self._of_rows()
+
+        def counts(of_lines: Counts) -> Json:
+            found = (dict(zip(_NUMBERS, one, strict=False)) for one in of_lines.tolist())
+            return dict(zip(lines, found, strict=True))
+
+        values = sorted(read.values, key=natural_order) if self._by else []
+        corrected = "confidences" if self._groups else "confusions"
+        return {
+            "predictions": str(self._table.path),
+            "items": rows,
+            "labelled": rows - read.uncounted.total() - read.boxless,
+            "uncounted": dict(read.uncounted),
+            "no_box": read.boxless,
+            "cost_usd": None,
+            "rows_are": read.noun,
+            "unit": GROUP if self._counts_groups else read.noun,
+            "group_by": self._groups and self._groups.heading,
+            "groups": len(read.events) if self._groups else None,
+            "has_groups": GROUP in self._table.columns,
+            "method": "checks" if self._checks else "labels" if self._fault else corrected,
+            "not_corrected_because": self._fault,
+            "allows_for_misses": self._allows_for_misses,
+            "checks": self._checks,
+            "confidence": 0.95,
+            "counts": counts(numbers[0]),
+            **{name: totals.get(name) for name in ("catch", "no_class", "false_finds")},
+            "column": self._by,
+            "by": {value: counts(numbers[1 + read.values[value]]) for value in values},
+        }
+
+    def _of_rows(self) -> _Counted:
         lines = self._classes
+        numbers, totals = self._of_several() if self._table.multi_label else self._of_one()
+        if self._are_finds and NO_CLASS in lines:
+            totals["false_finds"] = dict(zip(_NUMBERS, numbers[0, -1, :3].tolist(), strict=False))
+            lines, numbers = lines[:-1], numbers[:, :-1]
+        drawn, labels = np.zeros((1 + len(self.read.values), len(lines)), int), [*self._labels]
+        for (part, label), count in (+self.read.drawn).items():
+            drawn[np.ix_([0, 1 + part], np.isin(lines, labels[label]))] += count
+        numbers = self._with_misses(lines, numbers, drawn[: len(numbers)])
         if self._is_set_aside.any():
             lines = [*lines, UNFAMILIAR_LINE]
             tallies = [self._tally.whole(), *([self._tally] if self._by else [])]
             numbers = np.hstack([numbers, np.vstack([*map(self._unfamiliar, tallies)])])
+        return lines, numbers, totals
 
-        def counts(of_lines: Counts) -> Json:
-            found = (dict(zip(_NUMBERS, one, strict=True)) for one in of_lines.tolist())
-            return dict(zip(lines, found, strict=True))
+    def _of_groups(self) -> _Counted:
+        names, record = [*self._classes, UNFAMILIAR_LINE, NOTHING], self._record
+        usual = record.classes if record and self.read.has_one_class and not self._are_finds else []
+        usual = [*usual, NOTHING, *([] if self._table.tells_no_class else [NO_CLASS])]
+        are_background = np.array([name in usual or means_nothing(name) for name in names])
+        lines = Lines(names, are_background, None if self._fault else record)
+        groups, things = self.read.events.counts(lines, self.read.values)
+        numbers = groups if self._counts_groups else things
+        if self._allows_for_misses:  # A miss in one frame may be seen in the next, or may not.
+            highs = self._with_misses(names, numbers, 0 * numbers[..., 0])[..., 2]
+            most = groups[..., :1].sum(axis=1) if self._counts_groups else highs
+            numbers[..., 2] = np.where(are_background, numbers[..., 2], np.minimum(highs, most))
+        if self._counts_groups and self.read.noun in ("box", "thing"):
+            numbers = np.dstack([numbers, things[..., 0] * ~are_background])
+        is_kept = np.isin(names, [name for name in self._classes if name != NO_CLASS])
+        is_kept |= numbers[0, :, 3] > 0
+        is_kept[-1] &= self._counts_groups
+        return list(compress(names, is_kept)), numbers[:, is_kept], {}
 
-        values = sorted(self._values, key=natural_order) if self._by else []
-        return {
-            "predictions": str(self._table.path),
-            "items": len(self._table.rows),
-            "labelled": len(self._table.rows) - self._uncounted.total(),
-            "uncounted": dict(self._uncounted),
-            "cost_usd": None,
-            "method": "checks" if self._checks else "labels" if self._fault else "confusions",
-            "not_corrected_because": self._fault,
-            "checks": self._checks,
-            "confidence": 0.95,
-            "counts": counts(numbers[0]),
-            "catch": totals.get("catch"),
-            "no_class": totals.get("no_class"),
-            "column": self._by,
-            "by": {value: counts(numbers[1 + self._values[value]]) for value in values},
-        }
-
-    def _read(self) -> Tally:
-        table, kinds = self._table, Counter[_Kind]()
-        people, (strata, checked) = table.people(), _sample_of(table)
-        # Held-out examples say nothing of unknown rows, so those stay out of such a correction.
-        counts_unknown = checked or self._has_one_class
-        for number, row in enumerate(table.rows):
-            final = people.applied_to(row)
-            predicted = table.model_answer(row) if counts_unknown else row.predicted
-            person = final.written if final else None
-            if final and table.has_changed(final):  # An audit still covers the model's label.
-                person, predicted = None, predicted if checked else Answer()
-            if not (person or predicted.is_ok):
-                self._uncounted[predicted.status] += 1
-                if self._uncounted[predicted.status] <= _UNCOUNTED_TO_NAME:
-                    self.uncounted_images[predicted.status].append(row.name)
-                if checked or row.unfamiliar is None:  # Else more of its class may have labels.
-                    continue
-            sure = None if table.multi_label else predicted.confidence
-            kind = _Kind(
-                self._values.setdefault(row.text(self._by) if self._by else "", len(self._values)),
-                self._number_of(predicted) if predicted.is_ok else NOBODY,
-                self._number_of(person) if person else NOBODY,
-                None if sure is None else _rounded(sure),
-                sure is not None and predicted.calibrated,
-                row.is_flagged,
-                row.unfamiliar is not None and predicted.label != NO_CLASS,
-                strata[number],
-                bool(person) and number in checked,
-            )
-            kinds[kind] += 1
-            if len(self._values) > _MOST_PARTS:
-                raise InputError(f"The column {self._by!r} has more than {_MOST_PARTS:,} values.")
-        types = (np.intp, np.intp, np.intp, float, bool, bool, bool, np.intp, bool)
-        columns = (np.array([kind[n] for kind in kinds], type_) for n, type_ in enumerate(types))
-        shape = len(self._values), len(self._labels)
-        return Tally(shape, np.array([*kinds.values()], float), *columns)
+    def _with_misses(self, lines: list[str], numbers: Counts, drawn: Counts) -> Counts:
+        total, finding = numbers + drawn[..., None], self.read.finding
+        for line, name in enumerate(lines):
+            if finding and self._allows_for_misses:
+                total[:, line, :3] = with_misses(
+                    numbers[:, line, :3], drawn[:, line], finding, name
+                )
+        return total
 
     @property
-    def _has_one_class(self) -> bool:
-        record = self._record
-        return bool(record and len(record.classes) == 1 and not record.multi_label)
+    def _are_finds(self) -> bool:
+        return self.read.noun == "thing"
 
-    def _number_of(self, answer: Answer) -> int:
-        names = self._table.names(answer.label) or (() if self._table.multi_label else (NO_CLASS,))
-        return self._labels.setdefault(names, len(self._labels))
+    @property
+    def _allows_for_misses(self) -> bool:
+        """Not where the false finds cannot be allowed for too."""
+        return bool(self.read.finding) and not (self._fault and self._tally.open().any())
 
     @cached_property
     def _classes(self) -> list[str]:
         names = {name for label in self._labels for name in label}
         names.update(self._record.classes if self._record else ())
+        names.update([NO_CLASS] if self.read.finding else ())
         return sorted(names, key=lambda name: (name == NO_CLASS, natural_order(name)))
 
     @cached_property
@@ -184,17 +190,19 @@ class ClassCounter:
     def _why_not_corrected(self) -> str | None:
         record, said = self._record, Counter[str]()
         if not self._tally.whole().open().any():
-            is_any_known = self._tally.is_known.any()
+            is_any_known = self._tally.is_known.any() or self.read.drawn
             return "a person labelled every row" if is_any_known else "no row has a label"
         if not record:
             return "this table is not one that manyshot label wrote, with its record beside it"
-        if self._has_one_class:
+        if self._are_finds and not record.finding:
+            return "no example image was held out, to show how many finds are false or missing"
+        if self.read.has_one_class and not record.finding:
             return "examples of one class cannot show how many other images are missed"
         for names, rows in zip(self._labels, self._tally.whole().open()[0], strict=True):
             said.update(dict.fromkeys(names, int(rows)))
         if said - Counter(record.label_counts):
             return "its labels are not those that the record beside it is about"
-        if not record.confusions:
+        if not (record.confusions or record.finding):
             return "the model was not checked on labelled images of these classes"
         return "the images are unlike the examples" if record.drift else None
 
@@ -204,7 +212,10 @@ class ClassCounter:
         into = np.array([numbers[name] for (name,) in self._labels], np.intp)
         tally = self._tally.merged(into, len(numbers))
         classes, rows = self._classes, int(tally.rows.sum())
-        census = self._census(tally, lambda record: Mistakes.of_classes(record, classes, rows))
+        if self._record and self._record.finding and not (self._checks or self._fault):
+            census: Census = FoundCensus(tally, mistakes_of_finds(self._record, classes))
+        else:
+            census = self._census(tally, lambda record: Mistakes.of_classes(record, classes, rows))
         totals = {}
         if self._to_catch:
             wanted = np.isin(classes, self._to_catch)
@@ -261,28 +272,3 @@ class ClassCounter:
 def _total(classes: list[str], known: Floats, count: Counts) -> Json:
     numbers = dict(zip(_NUMBERS[:3], count.tolist(), strict=True))
     return {"classes": classes, "found": int(known.sum()), **numbers}
-
-
-def _sample_of(table: LabelTable) -> tuple[list[int], set[int]]:
-    """Each row's stratum in the audit, or 0; and the rows of the rounds that are wholly checked."""
-    audit, strata = Audit(table), np.zeros(len(table.rows), int)
-    if audit.is_void:
-        logger.warning("The labels changed after the audit's draw, so its checks are no sample.")
-    if not (audit.terms and (sample := audit.finished_sample())):
-        return strata.tolist(), set()
-    numbers = np.array(audit.numbers)
-    for stratum, rows in enumerate(audit.strata(audit.terms.per_class), 1):
-        strata[numbers[rows]] = stratum
-    return strata.tolist(), {*numbers[sample].tolist()}
-
-
-def _rounded(confidence: float) -> float:
-    """To two digits of what it lacks from 0 or 1, so that few distinct values remain."""
-    nearer = max(float(f"{min(confidence, 1 - confidence):.2g}"), 1e-5)
-    return nearer if confidence < 0.5 else 1 - nearer
-
-
-def _heading(table: LabelTable, name: str) -> str:
-    if (position := position_of(name, table.columns)) is None:
-        raise InputError(f"{table.path} has no column {name!r}; it has {abridged(table.columns)}.")
-    return table.columns[position]

@@ -6,22 +6,33 @@ from manyshot.core.errors import InputError
 from manyshot.core.options import ReadSettings
 from manyshot.core.paths import AnyPath
 from manyshot.core.summary import Json
-from manyshot.core.wording import abridged, counted, whole
+from manyshot.core.wording import abridged, counted, plural, whole
 from manyshot.inputs.tables.reading import stream_table
 from manyshot.report.content import Bar, Bars, Column, Report, ReportRow, ReportTable, Section
+from manyshot.trust.tally import UNFAMILIAR_LINE
 
-UNFAMILIAR_LINE = "(unfamiliar)"
-_CLASSES_TO_DRAW, _PARTS_TO_DRAW = 12, 30
+_CLASSES_TO_DRAW, _PARTS_TO_DRAW, _ROWS_ON_THE_PAGE = 12, 30, 2000
 _NUMBERS = [
     Column("estimate", "Estimate", whole),
     Column("low", "From", whole),
     Column("high", "To", whole),
     Column("labelled", "With this label", whole),
+    Column("things", "Things in them", whole),
 ]
 
 
 def method_of(s: Json) -> str:
     """What the counts rest on."""
+    return " ".join(filter(None, [_correction(s), _misses(s)]))
+
+
+def _correction(s: Json) -> str:
+    if s["method"] == "confidences":
+        return (
+            "The estimates are the labels' own, less stray frames, and are not corrected. Their"
+            " 95% intervals come from the confidences, and assume that each class looks here much"
+            " as it does in the examples. Reviewing the doubtful frames narrows them."
+        )
     if s["method"] == "checks":
         return (
             f"The counts are corrected by checks of {counted(s['checks'], 'random row')}."
@@ -34,13 +45,49 @@ def method_of(s: Json) -> str:
             " To do without that assumption, check a random sample with manyshot certify."
         )
     text = f"The counts are as labelled, since {s['not_corrected_because']}."
+    if s["allows_for_misses"]:
+        return f"The finds are as labelled, since {s['not_corrected_because']}."
     if all(count["low"] == count["high"] for count in s["counts"].values()):
         return text
+    if s["group_by"]:
+        return f"{text} They may be far off, so From and To rest on people's labels alone."
     return f"{text} They may be far off; check a sample with manyshot certify, and count again."
 
 
+def _misses(s: Json) -> str:
+    if not s["allows_for_misses"]:
+        is_boxed = s["rows_are"] in ("box", "thing")
+        return "Anything that has no box is in none of these numbers." if is_boxed else ""
+    return (
+        f"The {'intervals' if s['group_by'] else 'counts'} also allow for things that were never"
+        " found, at the rate that they were missed in held-out examples."
+        + (" No check of the finds can measure that." if s["checks"] else "")
+    )
+
+
+def _unit_of(s: Json) -> str:
+    """What is counted, where that needs saying."""
+    if s["group_by"]:
+        groups = counted(s["groups"], "group")
+        most = "the most of a class in one frame of each group"
+        if s["unit"] != "group":
+            return f"These are {plural(s['unit'])} in {groups}, counted as {most}."
+        has_things = any("things" in count for count in s["counts"].values())
+        text = f"These are groups that show each class, of {groups} in all."
+        return f"{text} The things in them are {most}." if has_things else text
+    text = "" if s["unit"] == "image" else f"These are {plural(s['unit'])}, not images."
+    hint = " To count each group once, add --groups." if s["has_groups"] else ""
+    return (text + hint).strip()
+
+
 def findings_of(s: Json) -> Iterator[str]:
-    """Totals over several lines, and what the line of unfamiliar images means."""
+    """What is counted, totals over several lines, and what the line of unfamiliar rows means."""
+    yield from filter(None, [_unit_of(s)])
+    if (false := s["false_finds"]) and s["method"] != "labels":
+        yield (
+            f"About {false['estimate']:,} ({false['low']:,} to {false['high']:,}) of the finds are"
+            " false, and are left out."
+        )
     if other := s["no_class"]:
         yield (
             f"About {other['estimate']:,} ({other['low']:,} to {other['high']:,}) are of no class "
@@ -50,7 +97,8 @@ def findings_of(s: Json) -> Iterator[str]:
         more = catch["high"] - catch["found"]
         text = f"Of {abridged(catch['classes'])}: {catch['found']:,} found, and "
         text += f"up to {more:,} more" if more else "no more"
-        text += " among the images that have a label." if s["uncounted"] else "."
+        rows = "finds" if s["unit"] == "thing" else f"{plural(s['unit'])} that have a label"
+        text += f" among the {rows}." if s["uncounted"] or s["unit"] == "thing" else "."
         if more:
             text += (
                 " Only a person's label counts as found. Together, their estimate is"
@@ -59,7 +107,7 @@ def findings_of(s: Json) -> Iterator[str]:
         yield text
     if line := s["counts"].get(UNFAMILIAR_LINE):
         yield (
-            f"{UNFAMILIAR_LINE} is {counted(line['estimate'], 'image')} that resemble each other"
+            f"{UNFAMILIAR_LINE} is {counted(line['estimate'], s['unit'])} that resemble each other"
             " and no example. They may be a class that the examples lack, so no other estimate"
             " includes them. Name them with manyshot review, and the intervals will narrow."
         )
@@ -73,13 +121,12 @@ def count_rows(s: Json) -> list[ReportRow]:
     return [{heading: value} | row for value, counts in s["by"].items() for row in _rows(counts)]
 
 
-def count_tables(s: Json) -> list[ReportTable]:
+def count_tables(s: Json, most_rows: int = _ROWS_ON_THE_PAGE) -> list[ReportTable]:
     columns = [Column("class", "Class"), *_NUMBERS]
     tables = [ReportTable("totals", _rows(s["counts"]), columns)]
     if s["column"]:
-        tables.append(
-            ReportTable("by_value", count_rows(s), [Column(_heading(s), s["column"]), *columns])
-        )
+        columns = [Column(_heading(s), s["column"]), *columns]
+        tables.append(ReportTable("by_value", count_rows(s), columns, most_rows))
     return tables
 
 
@@ -88,18 +135,19 @@ def count_report(s: Json, uncounted: Mapping[str, Sequence[str]]) -> Report:
     totals, *by_value = count_tables(s)
     largest = sorted(s["counts"], key=lambda name: -s["counts"][name]["estimate"])
     bars = [_bar(name, s["counts"][name]) for name in largest[:_PARTS_TO_DRAW]]
+    units = plural(s["unit"])
     text = (
-        "The estimate is how many images truly have the class, and a black line is its 95% "
+        f"The estimate is how many {units} truly have the class, and a black line is its 95% "
         "interval. “With this label” is how many got that label."
     )
     if len(bars) < len(largest):
         text += f" The plot has the {len(bars)} largest of {len(largest):,} classes."
     sections = [
-        Section("All the images", text, [Bars("counts", "Images", bars)], [totals]),
+        Section(f"All the {units}", text, [Bars("counts", units.capitalize(), bars)], [totals]),
         *(_by_value(s, largest, table) for table in by_value),
         *_not_counted(s, uncounted),
     ]
-    settings = {key: s[key] for key in ("method", "checks", "column")}
+    settings = {key: s[key] for key in ("method", "checks", "column", "unit", "group_by")}
     return Report("Counts", " ".join([*findings_of(s), method_of(s)]), sections, [], settings)
 
 
@@ -142,7 +190,7 @@ def _not_counted(s: Json, uncounted: Mapping[str, Sequence[str]]) -> Iterator[Se
     if not rows:
         return
     kinds = ", ".join(f"{count:,} {status}" for status, count in s["uncounted"].items())
-    text = f"Images with no label are in none of the counts: {kinds}."
+    text = f"Rows with no label are in none of the counts: {kinds}."
     if len(rows) < sum(s["uncounted"].values()):
         text += f" Here are {len(rows):,}; the status column of {s['predictions']} marks them all."
     columns = [Column("image", "Image"), Column("status", "Status")]

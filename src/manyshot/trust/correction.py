@@ -25,7 +25,7 @@ _EVEN_IN_A_PART = 0.7
 """A part's labels may be off by its looks, so half of any correction must stand out clearly."""
 _CLEAR = 1.5
 """How many times its noise a squared correction must be, to be made for that reason."""
-_LOOKS, _LOOKS_IN_A_PART = 0.2, 0.4
+LOOKS, LOOKS_IN_A_PART = 0.2, 0.4
 """The standard deviation of a number of mistakes, as a share of it, for images' different looks."""
 _OUTSIDE_THE_GROUP = 0.6
 """For each image in an unfamiliar group, the most of its class that the group may lack."""
@@ -146,11 +146,11 @@ class CorrectedCensus(Census):
             return found
 
         counts = tally.known() + expected.counts()
-        spread, looks = self._spread(counts), _LOOKS if len(counts) == 1 else _LOOKS_IN_A_PART
+        spread, looks = self._spread(counts), LOOKS if len(counts) == 1 else LOOKS_IN_A_PART
         crossing = expected._replace(others=expected.others * (lines[:, None] != lines))
         alarms, misses = summed(crossing.false_alarms()), summed(crossing.misses())
-        fewer_alarms, more_alarms = _reach(alarms, summed(crossing.false_alarms(spread)), looks)
-        fewer_misses, more_misses = _reach(misses, summed(crossing.misses() * spread), looks)
+        fewer_alarms, more_alarms = reach(alarms, summed(crossing.false_alarms(spread)), looks)
+        fewer_misses, more_misses = reach(misses, summed(crossing.misses() * spread), looks)
         surprise = summed(self._surprise(tally, expected.factors))
         below = np.hypot(more_alarms, np.minimum(fewer_misses + surprise.clip(0), misses))
         above = np.hypot(more_misses, np.minimum(fewer_alarms - surprise.clip(max=0), alarms))
@@ -223,8 +223,8 @@ def _by_flag(tally: Tally, sure: Floats, mistakes: Mistakes) -> Floats:
     return np.asarray(others * factors)
 
 
-def _reach(mistakes: Floats, variance: Floats, looks: float) -> Floats:
+def reach(mistakes: Floats, variance: Floats, looks: float) -> Floats:
     """How many fewer and more mistakes there may be. Their square root is nearly normal."""
     root = np.sqrt(mistakes)
-    reach = -ndtri(TAIL) * np.sqrt(variance / mistakes.clip(1e-30) + looks**2 * mistakes) / 2
-    return np.array([mistakes - (root - reach).clip(0) ** 2, (root + reach) ** 2 - mistakes])
+    step = -ndtri(TAIL) * np.sqrt(variance / mistakes.clip(1e-30) + looks**2 * mistakes) / 2
+    return np.array([mistakes - (root - step).clip(0) ** 2, (root + step) ** 2 - mistakes])

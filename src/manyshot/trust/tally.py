@@ -12,6 +12,7 @@ from manyshot.stats.arrays import Counts, Floats, Indices, Mask
 
 NOBODY = -1
 """In place of a class, where the model or a person gave no label."""
+UNFAMILIAR_LINE = "(unfamiliar)"
 
 _MOST_STEPS, _CLOSE_ENOUGH, _TINY = 100, 0.01, 1e-9
 
