@@ -270,6 +270,17 @@ def test_intervals_hold_for_the_most_things_in_one_frame():
     assert error(whole) < error(whole, "labelled")
 
 
+def test_the_events_of_a_camera_trap_package_are_its_groups():
+    write(boxes("a.jpg", "deer", "deer", eventID="1") + boxes("b.jpg", "deer", eventID="1"))
+    assert numbers(count(group_by="group")["counts"]) == {"deer": 1}
+    assert by_value(count("eventid")) == {"1": {"deer": 2}}
+
+
+def test_a_group_with_several_labels_to_a_frame_shows_each():
+    write(sequence("one", "deer;fox", "deer;fox", "hare") + sequence("two", "deer", "fox;deer"))
+    assert numbers(count(group_by="group")["counts"]) == {"deer": 2, "fox": 1}
+
+
 def test_a_thing_in_many_frames_of_a_clip_is_one_thing():
     write([one for time in range(5) for one in boxes("a.mp4", "deer", "deer", time=time)])
     assert by_value(count("image")) == {"a.mp4": {"deer": 2}}

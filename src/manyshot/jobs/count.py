@@ -19,7 +19,7 @@ from manyshot.inputs.grouping import GROUP
 from manyshot.inputs.listing import natural_order
 from manyshot.inputs.tables.writing import check_output, write_table
 from manyshot.labels.row import MARKS, PREDICTED, SCORE, Answer
-from manyshot.labels.row_values import row_values
+from manyshot.labels.row_values import GROUPS, row_values
 from manyshot.labels.table import LabelTable
 from manyshot.labels.tallying import TalliedTable
 from manyshot.report.count_report import count_report, count_rows, require_counts
@@ -76,7 +76,7 @@ class ClassCounter:
         values = row_values(table, by) if by else None
         self._by = values.heading if values else None
         self._counts_groups = bool(group_by)
-        is_scene = self._by == GROUP or (self._by == "image" and TIME in table.parts)
+        is_scene = self._by in GROUPS or (self._by == "image" and TIME in table.parts)
         if not group_by and is_scene and any(table.part_of(row).is_boxed for row in table.rows):
             group_by = self._by  # One animal in ten frames is not ten animals.
         self._groups = row_values(table, group_by) if group_by else None
@@ -108,7 +108,7 @@ class ClassCounter:
             "unit": GROUP if self._counts_groups else read.noun,
             "group_by": self._groups and self._groups.heading,
             "groups": len(read.events) if self._groups else None,
-            "has_groups": GROUP in self._table.columns,
+            "has_groups": any(name in self._table.columns for name in GROUPS),
             "method": "checks" if self._checks else "labels" if self._fault else corrected,
             "not_corrected_because": self._fault,
             "allows_for_misses": self._allows_for_misses,
@@ -128,7 +128,7 @@ class ClassCounter:
             lines, numbers = lines[:-1], numbers[:, :-1]
         drawn, labels = np.zeros((1 + len(self.read.values), len(lines)), int), [*self._labels]
         for (part, label), count in (+self.read.drawn).items():
-            drawn[np.ix_([0, 1 + part], np.isin(lines, labels[label]))] += count
+            drawn[[0, 1 + part]] += count * np.isin(lines, labels[label])
         numbers = self._with_misses(lines, numbers, drawn[: len(numbers)])
         if self._is_set_aside.any():
             lines = [*lines, UNFAMILIAR_LINE]

@@ -14,6 +14,8 @@ from manyshot.inputs.tables.headers import position_of
 from manyshot.labels.row import Row
 from manyshot.labels.table import LabelTable
 
+GROUPS = (GROUP, "eventID")
+"""The columns that name a table's own groups. The second is Camtrap DP's."""
 _PERIODS = {"year": "%Y", "month": "%Y-%m", "day": "%Y-%m-%d", "date": "%Y-%m-%d", "hour": "%H"}
 
 
@@ -29,7 +31,7 @@ def row_values(table: LabelTable, name: str) -> RowValues:
     word, items = name.strip().lower(), Mapped(table.item, table.rows)
     folder = FOLDER.fullmatch(word)
     level = int(folder[1] or 0) if folder else 0
-    for heading in (name, folder_heading(level)) if level else (name,):
+    for heading in (name, folder_heading(level)) if level else GROUPS if word == GROUP else [name]:
         if (position := position_of(heading, table.columns)) is not None:
             column = table.columns[position]
             return RowValues(column, lambda _, row: row.text(column))  # noqa: B023
