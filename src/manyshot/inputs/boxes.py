@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, starmap
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -36,6 +36,9 @@ NOT_NUMBERS: Edges = (math.nan,) * 4
 _NO_COLUMNS: Mapping[str, str] = MappingProxyType({})
 _SLACK = 0.02
 _IMAGES_AT_ONCE = 16
+_FAULTY = "%s has boxes that cannot be read for %s."
+_RESIZED = "%s states another size for %s, so their boxes are scaled to fit."
+_MISFIT = "%s states a size that does not fit for %s, so their boxes are taken as they are."
 _T = Image.Transpose
 # Whether each turn mirrors the stored image across and down, before any swap of its axes.
 _MIRRORS = {
@@ -142,38 +145,37 @@ def box_rows(
     name: str, located: Iterable[tuple[Entry, Item]], settings: ReadSettings
 ) -> Iterator[tuple[Entry, list[LabelledRow]]]:
     """A row for each box of each image, or one for an image that has none."""
-    counts, said, is_tried = Counter[str](), dict[str, str](), is_trial.get()
+    counts, first, is_tried = Counter[str](), dict[str, str](), is_trial.get()
 
-    def measured(some: list[tuple[Entry, Item]]) -> list[tuple[Entry, Item, "_Picture"]]:
-        # A trial fetches no image, and one with no box needs no size.
-        return [
-            (entry, item, _Picture.of(item, entry, skip=not kept or is_far))
-            for entry, item in some
-            for kept in [any(is_kept(box, settings) for box in entry.boxes or ())]
-            for is_far in [is_tried and is_remote(item.path)]
-        ]
-
-    read = map_ahead(measured, chunks(located, _IMAGES_AT_ONCE), READERS)
-    for entry, item, picture in chain.from_iterable(read):
+    def measured(entry: Entry, item: Item) -> tuple[Entry, Item, list[Drawn], "_Picture"]:
         kept = [box for box in entry.boxes or () if is_kept(box, settings)]
+        # An image with no box needs no size, and a trial fetches none.
+        is_read = bool(kept) and not (is_tried and is_remote(item.path))
+        return entry, item, kept, _Picture.of(item, entry, is_read)
+
+    some = chunks(located, _IMAGES_AT_ONCE)
+    read = map_ahead(lambda chunk: list(starmap(measured, chunk)), some, READERS)
+    for entry, item, kept, picture in chain.from_iterable(read):
         placed = _distinct([(box, picture.part_of(box)) for box in kept])
-        faults = [part.fault for box, part in placed if part.fault and not part.region]
-        counts.update(
-            unsure=len(entry.boxes or ()) - len(kept),
-            repeated=len(kept) - len(placed),
-            faulty=bool(faults),
-            misfit=picture.is_misfit,
-        )
-        if faults:
-            said.setdefault("faulty", f"{entry.image} ({faults[0]})")
-        if picture.is_misfit:
-            said.setdefault("misfit", entry.image)
+        counts.update(unsure=len(entry.boxes or ()) - len(kept), repeated=len(kept) - len(placed))
+        fault = next((part.fault for _, part in placed if not part.region), "")
+        for remark, cause in ((picture.remark, ""), (fault and _FAULTY, f" ({fault})")):
+            counts[remark] += 1
+            first.setdefault(remark, entry.image + cause)
         place = f"{name}, at {entry.image}"
         rows = [_row(item, place, box, part) for box, part in placed]
         status = Status.PENDING if entry.boxes is None else Status.UNKNOWN
         nothing = replace(item, part=Part(Kind.NO_BOX))
         yield entry, rows or [LabelledRow(nothing, (), place, entry.source, status)]
-    _say(name, counts, said, settings)
+    if counts["unsure"]:
+        logger.info(
+            "Left out %s of %s with a confidence below %g, which --min-box-confidence sets.",
+            *(counted(counts["unsure"], "box"), name, settings.min_box_confidence),
+        )
+    if counts["repeated"]:
+        logger.info("Left out %s of %s.", counted(counts["repeated"], "repeated box"), name)
+    for remark in filter(None, first):
+        logger.warning(remark, name, f"{counted(counts[remark], 'image')}, such as {first[remark]}")
 
 
 def box_items(
@@ -205,17 +207,17 @@ class _Picture(NamedTuple):
     turn: Image.Transpose | None = None
     """If the boxes are of the image as it is stored, on its side."""
     in_shares: bool = False
-    is_misfit: bool = False
+    remark: str = ""
     fault: str = ""
 
     @classmethod
-    def of(cls, item: Item, entry: Entry, skip: bool = False) -> "_Picture":
+    def of(cls, item: Item, entry: Entry, is_read: bool = True) -> "_Picture":
         width, height = map(number, entry.size)
         stated = (width, height) if 0 < width < math.inf and 0 < height < math.inf else None
         ends = [box.edges[2:] for box in entry.boxes or () if box.edges and sum(box.edges[2:]) > 0]
         # Nobody means a box within the first pixel.
         in_shares = bool(ends) and all(max(end) <= 1 + _SLACK for end in ends)
-        if skip:
+        if not is_read:
             return cls(stated, in_shares=in_shares)
         try:
             size = upright_size(item)
@@ -232,8 +234,8 @@ class _Picture(NamedTuple):
             sum(x <= w + 1 and y <= h + 1 for x, y in ends) for w, h in (stated, size)
         )
         if not is_on_side and held + is_alike > held_here:
-            return cls(size, stated, in_shares=in_shares)
-        return cls(size, in_shares=in_shares, is_misfit=not in_shares)
+            return cls(size, stated, in_shares=in_shares, remark="" if in_shares else _RESIZED)
+        return cls(size, in_shares=in_shares, remark="" if in_shares else _MISFIT)
 
     def part_of(self, box: Drawn) -> Part:
         region, fault = None, box.fault or "its box is missing, or is not numbers"
@@ -289,24 +291,3 @@ def _row(image: Item, place: str, box: Drawn, part: Part) -> LabelledRow:
     item = replace(image, columns={**image.columns, **said, **box.columns}, part=part)
     status = Status.OK if box.names and part.region else Status.PENDING
     return LabelledRow(item, box.names if part.region else (), place, box.source, status)
-
-
-def _say(name: str, counts: Counter[str], first: dict[str, str], settings: ReadSettings) -> None:
-    if counts["unsure"]:
-        logger.info(
-            "Left out %s of %s with a confidence below %g, which --min-box-confidence sets.",
-            *(counted(counts["unsure"], "box"), name, settings.min_box_confidence),
-        )
-    if counts["repeated"]:
-        logger.info("Left out %s of %s.", counted(counts["repeated"], "repeated box"), name)
-    if counts["faulty"]:
-        some = counted(counts["faulty"], "image")
-        logger.warning(
-            "%s has boxes that cannot be read for %s, such as %s.", name, some, first["faulty"]
-        )
-    if counts["misfit"]:
-        logger.warning(
-            "%s states a size that does not fit for %s, such as %s, so their boxes are taken for "
-            "pixels of the images as they are.",
-            *(name, counted(counts["misfit"], "image"), first["misfit"]),
-        )

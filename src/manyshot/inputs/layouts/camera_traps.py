@@ -1,8 +1,9 @@
 """What camera-trap tools write: MegaDetector's results, and Camtrap DP packages."""
 
+import math
+from bisect import bisect_right, insort
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
@@ -118,12 +119,12 @@ class CamtrapDp(Export):
 
     def entries(self, source: JsonFile, settings: ReadSettings, labelled: bool) -> Iterator[Entry]:
         places = {row["deploymentID"]: row for row in _rows(source, "deployments")}
-        seen, events = defaultdict(list), defaultdict[str, dict[str, Json]](dict)
+        seen, events = defaultdict(list), defaultdict[str, list[Json]](list)
         for row in _rows(source, "observations"):
             if row.get("mediaID"):
                 seen[row["mediaID"]].append(row)
-            elif row.get("eventID"):
-                events[row["deploymentID"]][row["eventID"]] = row
+            elif row.get("eventID") and not math.isnan(_start(row)):
+                insort(events[row["deploymentID"]], row, key=_start)
         if labelled and not any(map(_name, (row for rows in seen.values() for row in rows))):
             raise InputError(
                 f"The observations of {source.path} are about whole events, and do not say what "
@@ -132,8 +133,8 @@ class CamtrapDp(Export):
         for medium in _rows(source, "media"):
             if medium["fileMediatype"].startswith(("image/", "video/")):
                 rows, deployment = seen[medium["mediaID"]], medium.get("deploymentID", "")
-                during = (e for e in events[deployment].values() if _is_during(medium, e))
-                event = next((row for row in rows if row.get("eventID")), None) or next(during, {})
+                named = (row for row in rows if row.get("eventID"))
+                event = next(named, None) or _event_of(medium, events[deployment])
                 known = {**event, **places.get(deployment, {}), **medium}
                 columns = {name: known[name] for name in _PASSED_ON if known.get(name)}
                 boxes = [self._drawn(row) for row in rows if _name(row) or row.get("bboxX")]
@@ -161,12 +162,26 @@ def _name(row: Json) -> tuple[str, ...]:
     return () if kind == "unclassified" else as_names(row.get("scientificName") or kind)
 
 
-def _is_during(medium: Json, event: Json) -> bool:
-    with suppress(KeyError, TypeError, ValueError):
-        times = event["eventStart"], medium["timestamp"], event["eventEnd"]
-        start, time, end = map(datetime.fromisoformat, times)
-        return start <= time <= end
-    return False
+def _event_of(medium: Json, events: list[Json]) -> Json:
+    """Of a deployment's events in the order of their starts, the one that it was taken in."""
+    time = _seconds(medium.get("timestamp"))
+    started = bisect_right(events, time, key=_start)
+    return (
+        events[started - 1]
+        if started and time <= _seconds(events[started - 1].get("eventEnd"))
+        else {}
+    )
+
+
+def _start(event: Json) -> float:
+    return _seconds(event.get("eventStart"))
+
+
+def _seconds(time: Any) -> float:
+    try:
+        return datetime.fromisoformat(time).timestamp()
+    except (TypeError, ValueError, OverflowError):
+        return math.nan
 
 
 def _rows(source: JsonFile, name: str) -> Iterator[dict[str, Any]]:

@@ -28,7 +28,8 @@ YAML = (".yaml", ".yml")
 
 _LONGEST_YAML = 1_000_000
 _HEAD_BYTES = 4096
-_MARK = re.compile(r'<annotation[\s>]|"shapes"|"imageData"')
+_OF_VOC = re.compile(r"<annotation[\s>].*<(size|object)>", re.DOTALL)
+_OF_LABELME = re.compile(r'"shapes"|"imageData"')
 
 
 class YoloClasses(NamedTuple):
@@ -77,7 +78,7 @@ def read_sidecar(path: AnyPath, classes: YoloClasses) -> Entry:
 
 
 def has_boxes(path: AnyPath) -> bool:
-    """Whether a file is a sidecar with a sound box, and no label for its whole image."""
+    """Whether a file bears the marks of a sidecar of boxes, and labels no whole image."""
     try:
         with reading(path), open_file(path) as file:
             head = file.read(_HEAD_BYTES).decode("utf-8-sig", errors="replace")
@@ -89,7 +90,9 @@ def has_boxes(path: AnyPath) -> bool:
             _yolo(words, "", YoloClasses()) for words in lines if number(words[0]).is_integer()
         )
         return any(box.edges and all(-1 <= edge <= 2 for edge in box.edges) for box in boxes)
-    entry = read_sidecar(path, YoloClasses()) if _MARK.search(head) else Entry("")
+    if path.suffix.lower() == ".xml":
+        return _OF_VOC.search(head) is not None
+    entry = read_sidecar(path, YoloClasses()) if _OF_LABELME.search(head) else Entry("")
     return not entry.names and any(box.edges and sum(box.edges) > 0 for box in entry.boxes or ())
 
 
