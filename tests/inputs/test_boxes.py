@@ -180,6 +180,11 @@ FOLDERS = {
     "darknet": (".", {"d/obj.names": "cat\ndog\n"} | each("d/{}.txt", yolo), ["d"]),
     "sites": ("images/north", YAML | each("d/labels/north/{}.txt", yolo), ["d"]),
     "voc": ("v/JPEGImages", each("d/v/Annotations/{}.xml", voc), ["d", "d/v/Annotations"]),
+    "voc and copies": (
+        "images",
+        each("d/annotations/{}.xml", voc) | {f"d/{n}.csv": FILES["corners.csv"] for n in "xy"},
+        ["d"],
+    ),
     "voc beside": (".", each("d/{}.xml", voc), ["d"]),
     "labelme": (".", each("d/{}.json", labelme), ["d"]),
     "roboflow": ("train", {"d/train/_annotations.coco.json": coco()}, ["d", "d/train"]),
@@ -244,7 +249,7 @@ def test_yolo_splits_may_repeat_a_name_and_lack_a_file(make, layout):
     for source in ("d", "d/data.yaml"):
         assert rows(source) == examples
         assert rows(source, read_truth) == [("a", "no box", ""), ("b", "0,0,7,9", "007")]
-    assert rows(at("images", "train")) == examples
+    assert rows(at("images", "train")) == rows(at("labels", "train")) == examples
     assert read_labelled("d")[0].rows[2].status is Status.UNKNOWN
     assert items(at("images", "val")) == [("a", "image"), ("b", "image")]
 

@@ -201,12 +201,15 @@ class _Index:
         self, stored: bytes, beside: bytes | None, has_twin: bool, is_done: bool, listed: str | None
     ) -> tuple[Entry, Item] | None:
         dataset, (image, steps) = self._dataset, self._path(stored)
-        folders = "/".join(steps[:-1])
         if beside:
             sidecar = self._path(beside)[0]
             entry = read_sidecar(sidecar, dataset.classes or self._classes_at(sidecar.parent))
-        elif (has_twin and mask_words_in(folders)) or not stored.startswith(b"0/"):
-            return None  # A mask, or the image of some other folder's sidecars.
+        elif has_twin and mask_words_in("/".join(steps[:-1])):
+            return None
+        elif without_filing(image.parents[len(steps) - 1].name) != without_filing(
+            dataset.root.name
+        ):
+            return None  # Its sidecar may be in the folder of another split.
         else:
             # YOLO needs no file for an image with no box, but some images are just not its own.
             is_its_own = is_done or "images" in steps

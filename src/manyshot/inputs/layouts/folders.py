@@ -3,7 +3,7 @@
 import os
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import cache
 from itertools import chain, islice
@@ -127,7 +127,8 @@ class Folder:
     ) -> LabelledSet:
         """Labels of whole images come first, but a `dataset` of boxes has no class folders."""
         others = list[AnyPath]()
-        paths = {Item(content_at(path)): path for path in find_images(root, others)}
+        with on_trial() if dataset else nullcontext():  # Its other files are not passed over.
+            paths = {Item(content_at(path)): path for path in find_images(root, others)}
         masks = masks_among(list(paths), str(root), settings)
         depth = len(root.parts)
         images = [Filed(item, p.parts[depth:-1]) for item, p in paths.items() if item not in masks]
@@ -137,7 +138,7 @@ class Folder:
         folders, could_be_classes = (
             (None, False) if dataset else _plausible_folders(root, images, settings)
         )
-        if found := files.labelled(None if settings.boxes else folders, settings):
+        if found := files.labelled(None if settings.boxes else folders, bool(dataset), settings):
             return found
         boxes = dataset or BoxFolder.among(root, files.sidecars)
         if not could_be_classes:
@@ -235,11 +236,15 @@ class _LabelFiles:
         has_json = any(file.suffix.lower() == ".json" for file in self.sidecars)
         self.sources = self._own or ([root] if has_json else []) + tables
 
-    def labelled(self, folders: LabelledSet | None, settings: ReadSettings) -> LabelledSet | None:
+    def labelled(
+        self, folders: LabelledSet | None, has_boxes: bool, settings: ReadSettings
+    ) -> LabelledSet | None:
         """None if they have no labels, or none but those of the class `folders`."""
         # Beside class folders, any other table must say that it has labels.
         settings = replace(settings, only_if_headed=bool(folders and not self._own))
         said = dict(self._tried(settings))
+        if has_boxes or (folders and not self._own):  # Such files often repeat the sidecars.
+            said = {f: r for f, r in said.items() if not r[0].found.rows[0].item.part.is_boxed}
         is_chosen = any(r[0].is_chosen for r in said.values())
         if folders and not is_chosen and not self._outrank(folders, said):
             self._require_agreement(folders, said)
