@@ -1,6 +1,7 @@
 """A cache of the values that were used last, for any number of threads."""
 
 import threading
+from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
@@ -20,27 +21,37 @@ class Recent(Generic[Value]):
 
     def __init__(self, count: int, weight: int, weigh: Callable[[Value], int]) -> None:
         self._count, self._room, self._weigh = count, weight, weigh
-        self._entries: dict[Hashable, _Entry[Value]] = {}
+        self._entries = OrderedDict[Hashable, _Entry[Value]]()
+        self._weight = 0
         self._lock = threading.Lock()
 
-    def get(self, key: Hashable, make: Callable[[], Value]) -> Value:
-        """Threads that want the same value wait for the one that makes it."""
+    def get(self, key: Hashable, make: Callable[[], Value], room: int | None = None) -> Value:
+        """Threads that want the same value wait for the one that makes it.
+
+        `room` stands in for the weight that may be held, if this value is new.
+        """
         with self._lock:
-            entry = self._entries[key] = self._entries.pop(key, _Entry())
+            entry = self._entries.get(key) or self._entries.setdefault(key, _Entry())
+            self._entries.move_to_end(key)
         with entry.making:
             if entry.made is None:
+                weight = 0
                 try:
-                    entry.made = (make(),)
-                    entry.weight = self._weigh(entry.made[0])
+                    weight = self._weigh(value := make())
+                    entry.made = (value,)
                 finally:
-                    self._trim(entry)
+                    self._admit(key, entry, weight, room or self._room)
             return entry.made[0]
 
-    def _trim(self, latest: _Entry[Value]) -> None:
+    def clear(self) -> None:
         with self._lock:
-            weight = sum(entry.weight for entry in self._entries.values())
-            for key, entry in list(self._entries.items()):
-                if len(self._entries) <= self._count and weight <= self._room:
-                    break
-                if entry is not latest:
-                    weight -= self._entries.pop(key).weight
+            self._entries.clear()
+            self._weight = 0
+
+    def _admit(self, key: Hashable, latest: _Entry[Value], weight: int, room: int) -> None:
+        entries = self._entries
+        with self._lock:
+            self._weight += weight - entries.pop(key, latest).weight
+            latest.weight, entries[key] = weight, latest
+            while len(entries) > 1 and (len(entries) > self._count or self._weight > room):
+                self._weight -= entries.popitem(last=False)[1].weight

@@ -1,12 +1,13 @@
 """Decoding images to what a person sees, and rough measures to compare them by."""
 
 import io
+import math
 import statistics
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
-from typing import BinaryIO
+from typing import BinaryIO, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,17 +16,20 @@ from PIL.AvifImagePlugin import AvifImageFile
 from PIL.BmpImagePlugin import BmpImageFile
 from PIL.GifImagePlugin import GifImageFile
 from PIL.Jpeg2KImagePlugin import Jpeg2KImageFile
+from PIL.PngImagePlugin import PngImageFile
 from PIL.WebPImagePlugin import WebPImageFile
 
 from manyshot.core.errors import InputError, ManyshotError, UnreadableImage, needs_extra
-from manyshot.core.items import Item, Question
+from manyshot.core.items import CHANGED, Item, Question
+from manyshot.core.parts import Box, Kind, Part
 from manyshot.core.recent import Recent
 from manyshot.core.streams import READERS
 from manyshot.core.terminal import SaidOnce, quietly
+from manyshot.images.canvas import SEGMENTS, Canvas, DecodedCanvas, Outline
 from manyshot.images.depth import DEEP_GREY_MODES
 from manyshot.images.jpeg import PART_IS_MISSING, open_jpeg
 from manyshot.images.motion import open_clip
-from manyshot.images.png import open_png
+from manyshot.images.png import open_png, png_orientation
 from manyshot.images.regions import shown_box
 from manyshot.images.signatures import container_of, format_of
 from manyshot.images.view import (
@@ -33,11 +37,17 @@ from manyshot.images.view import (
     PixelBudget,
     Undecoded,
     View,
+    orientation_in,
     require_size_within_limits,
 )
 
 Header = Image.Image | Undecoded
 """An image that is open, and not yet decoded."""
+
+Notes = list[tuple[str, tuple[object, ...]]]
+"""What was to be said of a file when it was opened, for each run that comes to use it."""
+
+Made = TypeVar("Made")
 
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -63,9 +73,20 @@ _WITHOUT_CHECKSUMS = ("AVIF", "HEIC", "JPEG2000", "WebP")
 _ZEROS = bytes(256)
 _MOST_ZEROS = 0.25
 
+_LOSSY = ("AVIF", "HEIF", "JPEG", "JPEG2000", "WEBP")
 _PIXELS_TO_KEEP = 100_000_000
+_PIXELS_TO_INDEX = 10**10  # A TIFF's list of its tiles grows with them.
 _IMAGES_TO_MEASURE = 25
 _EDGE = 16
+
+# They are the whole process's, so that no caller can fail to share them.
+_OUTLINES = Recent[tuple[Outline, Notes] | UnreadableImage](
+    8 * READERS, _PIXELS_TO_INDEX, lambda one: math.prod(one[0].size) if isinstance(one, tuple) else 0
+)
+_PICTURES = Recent[Image.Image | UnreadableImage](
+    2 * READERS, _PIXELS_TO_KEEP, lambda one: math.prod(getattr(one, "size", [0]))
+)
+_TURNS_FOR_PICTURES = PixelBudget()
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,9 +96,6 @@ class Decoder:
     notes: SaidOnce = field(default_factory=SaidOnce)
     """Which part of a kind of file is shown."""
     budget: PixelBudget = field(default_factory=PixelBudget)
-    decoded: Recent[Image.Image] = field(
-        default_factory=lambda: Recent(2 * READERS, _PIXELS_TO_KEEP, lambda i: i.width * i.height)
-    )
 
 
 def decode(
@@ -99,7 +117,7 @@ def decode_with_size(
     with opened(item, view) as header, taking_turns(header, decoder):
         width, height = header.size
         image = as_seen(item, header, view, at_least)
-    is_turned = (width - height) * (image.width - image.height) < 0
+    is_turned = not item.part.region and (width - height) * (image.width - image.height) < 0
     size = (height, width) if is_turned else (width, height)
     if at_least and max(image.size) > (longest := _THINNEST * min(image.size)):
         image = image.resize((min(image.width, longest), min(image.height, longest)))
@@ -108,59 +126,170 @@ def decode_with_size(
 
 def view_of(item: Item, decoder: Decoder | None = None) -> View:
     ranges, say = item.ranges.by_kind if item.ranges else {}, partial(_say, item, decoder)
-    return View(item.bands, ranges, say, decoded=decoder.decoded if decoder else None)
+    return View(item.bands, ranges, say, time=item.part.time)
 
 
 @contextmanager
 def opened(item: Item, view: View | None = None) -> Iterator[Header]:
-    """The item's image, not yet decoded. Any failure inside becomes `UnreadableImage`."""
+    """The item's image or region, not yet decoded. Any failure inside becomes `UnreadableImage`."""
     view = replace(view or view_of(item), time=item.part.time)
     if not item.part.region:
         with _opened_file(item, view) as header:
             yield header
         return
-    # Its data is verified if it is decoded, which is once for all its regions.
-    with _opened_file(item, replace(view, verifies_data=False)) as header:
-        box = shown_box(item.part, _upright(header))
-        crop = lambda: _whole_image(item, view).crop(box.corners)  # noqa: E731
-        yield Undecoded((box.width, box.height), crop, True, is_deep(header))
+    with _on_canvas(item, view) as (canvas, file):
+        box = shown_box(item.part, canvas.size)
+        cut = partial(canvas.cut, file, box, view)
+        yield Undecoded(
+            box[2:], partial(cut, None), canvas.picks_bands, canvas.is_deep, render_reduced=cut
+        )
 
 
 def upright_size(item: Item) -> tuple[int, int]:
-    """Of the whole picture that an item is in, by its header. Raises `UnreadableImage`."""
-    with _opened_file(item, replace(HEADER_ONLY, time=item.part.time)) as header:
-        return _upright(header)
+    """Of the whole picture that an item is in, by its header. Raises `UnreadableImage`.
+
+    Regions are in its pixels, which for a pyramid are those of the full-size level.
+    """
+    if item.part.region:
+        return _outline_of(item, HEADER_ONLY).size
+    return _read_outline(item, replace(HEADER_ONLY, time=item.part.time)).size
 
 
-def _upright(header: Header) -> tuple[int, int]:
-    is_turned = isinstance(header, Image.Image) and _orientation(header) > 4
-    return header.size[::-1] if is_turned else header.size
+def shown_region(item: Item) -> Box:
+    """What `decode` gives of the whole picture: a tile, or a box with its context."""
+    return shown_box(item.part, upright_size(item))
 
 
-def _whole_image(item: Item, view: View) -> Image.Image:
-    def decoded() -> Image.Image:
-        with _opened_file(item, view) as header:
-            return as_seen(item, header, view)
+def overview(item: Item, longest_edge: int, decoder: Decoder | None = None) -> Image.Image:
+    """The whole picture that an item is in, however large, and with any damaged tiles as gaps."""
+    width, height = upright_size(item)
+    whole = replace(item, part=Part(Kind.TILE, Box(0, 0, width, height), item.part.time))
+    view = replace(view_of(whole, decoder), skips_damage=True)
+    at_least = math.ceil(longest_edge * min(width, height) / max(width, height))
+    with opened(whole, view) as header:
+        image = as_seen(whole, header, view, at_least)
+    image.thumbnail((longest_edge, longest_edge))
+    return image
 
-    return view.decoded.get((item.whole.key, view.time), decoded) if view.decoded else decoded()
+
+def is_blank(item: Item) -> bool:
+    """Whether its region has nothing in it to label. Raises `UnreadableImage`."""
+    with _on_canvas(item, HEADER_ONLY) as (canvas, file):
+        return canvas.is_blank(file, shown_box(item.part, canvas.size))
+
+
+def shade_all(item: Item, view: View) -> None:
+    """Have a view find its ranges for the whole picture that an item's region is in."""
+    with _on_canvas(item, view) as (canvas, file):
+        canvas.shade_all(file, replace(view, time=item.part.time))
+
+
+def forget_pictures() -> None:
+    """Give back the memory of the pictures that regions were cut from."""
+    for cache in (_OUTLINES, _PICTURES, SEGMENTS):
+        cache.clear()
+
+
+@contextmanager
+def _on_canvas(item: Item, view: View) -> Iterator[tuple[Canvas, BinaryIO]]:
+    if not isinstance(canvas := _outline_of(item, view), Canvas):
+        picture = partial(_shared, _PICTURES, item, partial(_picture, item))
+        canvas = DecodedCanvas(**vars(canvas), picture=picture, render=partial(_whole, item))
+    with _reading(item) as file:
+        yield canvas, file
+
+
+def _outline_of(item: Item, view: View) -> Outline:
+    def read() -> tuple[Outline, Notes]:
+        notes: Notes = []
+        noting = replace(view_of(item), say=lambda text, *values: notes.append((text, values)))
+        return _read_outline(item, noting), notes
+
+    outline, notes = _shared(_OUTLINES, item, read)
+    for template, values in notes:
+        view.say(template, *values)
+    return outline
+
+
+def _read_outline(item: Item, view: View) -> Outline:
+    with _reading(item) as file:
+        if format_of(file) == "TIFF":
+            from manyshot.images.tiff_canvas import tiff_canvas
+
+            if canvas := tiff_canvas(file, view):
+                if not canvas.picks_bands:
+                    view.say_if_lacking()
+                return canvas
+        header = _header(item, file, view)
+        size = header.size[::-1] if _is_turned(header) else header.size
+        is_lossy = getattr(header, "format", None) in _LOSSY
+        return Outline(size, is_deep(header), _picks_bands(header), is_lossy)
+
+
+def _picture(item: Item) -> Image.Image:
+    """Upright. Its colours are left to each region, since to convert them all takes a copy."""
+    image = _whole(item, view_of(item))
+    turn, profile = turn_to_upright(image), image.info.get("icc_profile")
+    image = _averageable(image)
+    if turn is not None:
+        image = image.transpose(turn)
+    if image is item.content:
+        image = image.copy()
+    image.info = {"icc_profile": profile}
+    return image
+
+
+def _whole(item: Item, view: View) -> Image.Image:
+    with _opened_file(item, view) as header, _TURNS_FOR_PICTURES.holding(math.prod(header.size)):
+        return rendered(header, view)
+
+
+def _shared(
+    cache: Recent[Made | UnreadableImage], item: Item, make: Callable[[], Made]
+) -> Made:
+    """Made once for all the regions of a picture. So is the failure to make it."""
+    key = item.whole.key
+
+    def attempt() -> Made | UnreadableImage:
+        made: Made | UnreadableImage
+        try:
+            made = make()
+        except UnreadableImage as error:
+            made = error.detached()
+        if item.whole.key != key:
+            raise UnreadableImage(CHANGED)
+        return made
+
+    if isinstance(made := cache.get((key, item.part.time), attempt), UnreadableImage):
+        raise made.detached()
+    return made
 
 
 @contextmanager
 def _opened_file(item: Item, view: View) -> Iterator[Header]:
-    content = item.content
-    if isinstance(content, Question):
+    with _reading(item) as file:
+        yield _header(item, file, view)
+
+
+def _header(item: Item, file: BinaryIO, view: View) -> Header:
+    header = item.content if isinstance(item.content, Image.Image) else read_header(file, view)
+    require_size_within_limits(header.size)
+    if not _picks_bands(header):
+        view.say_if_lacking()
+    return header
+
+
+@contextmanager
+def _reading(item: Item) -> Iterator[BinaryIO]:
+    """The item's file, or an empty one for a PIL image."""
+    if isinstance(item.content, Question):
         raise InputError("Text questions need a prompted model, and cannot be mixed with images.")
     # Outside the block below, since a dead server must stop the run.
     source, _ = item.fetched(), item.whole
+    is_decoded = isinstance(item.content, Image.Image)
     try:
-        with quietly():
-            if isinstance(content, Image.Image):
-                yield _checked(content, view)
-            else:
-                with source.open_unchanged() as file:
-                    is_video = container_of(file)
-                    header = open_clip(item, view.time) if is_video else read_header(file, view)
-                    yield _checked(header, view)
+        with quietly(), io.BytesIO() if is_decoded else source.open_unchanged() as file:
+            yield file
     except UnidentifiedImageError as error:
         raise UnreadableImage("not an image in a known format") from error
     except Image.DecompressionBombError as error:
@@ -169,6 +298,14 @@ def _opened_file(item: Item, view: View) -> Iterator[Header]:
         raise UnreadableImage("too large for the memory that is free") from error
     except Exception as error:  # Decoders raise nearly every built-in type.
         raise UnreadableImage(_reason(error)) from error
+
+
+def _is_turned(header: Header) -> bool:
+    if isinstance(header, Undecoded):
+        return header.is_turned
+    if isinstance(header, PngImageFile) and header.fp:
+        return png_orientation(cast(BinaryIO, header.fp)) > 4
+    return orientation_in(header) > 4
 
 
 def taking_turns(header: Header, decoder: Decoder | None) -> AbstractContextManager[None]:
@@ -180,10 +317,9 @@ def as_seen(item: Item, header: Header, view: View, at_least: int | None = None)
     """Decode what `opened` gave. An image that is the caller's own is left as it is."""
     if at_least and isinstance(header, Image.Image) and header is not item.content:
         header.draft(None, (at_least, at_least))  # Only a JPEG takes this up.
-    image = rendered(header, view)
+    image = rendered(header, view, at_least)
     turn, profile = turn_to_upright(image), image.info.get("icc_profile")
-    if image.mode in ("1", "P", "PA") or "transparency" in image.info:
-        image = image.convert(_mode_that_averages(image))
+    image = _averageable(image)
     if at_least and (factor := min(image.size) // at_least) > 1:
         image = image.reduce(factor)
     image = _to_srgb(image, profile if isinstance(profile, bytes) else None)
@@ -197,15 +333,19 @@ def as_seen(item: Item, header: Header, view: View, at_least: int | None = None)
     return image
 
 
-def rendered(header: Header, view: View) -> Image.Image:
+def rendered(header: Header, view: View, at_least: int | None = None) -> Image.Image:
     """In 8 bits, but not yet upright or in sRGB."""
-    image = header.render() if isinstance(header, Undecoded) else header
+    if isinstance(header, Image.Image):
+        image = header
+    else:
+        reduced = header.render_reduced
+        image = reduced(at_least) if reduced and at_least else header.render()
     image.load()
     if image.mode not in DEEP_GREY_MODES:
         return image
     photometric = getattr(image, "tag_v2", {}).get(ExifTags.Base.PhotometricInterpretation)
     grey = Image.fromarray(view.grey(np.asarray(image), inverted=photometric == _WHITE_IS_ZERO))
-    grey.getexif()[ExifTags.Base.Orientation] = _orientation(image)
+    grey.getexif()[ExifTags.Base.Orientation] = orientation_in(image)
     return grey
 
 
@@ -214,7 +354,7 @@ def is_deep(header: Header) -> bool:
 
 
 def turn_to_upright(image: Image.Image) -> Image.Transpose | None:
-    return _TURNS.get(_orientation(image))
+    return _TURNS.get(orientation_in(image))
 
 
 def read_header(file: BinaryIO, view: View) -> Header:
@@ -306,13 +446,6 @@ def _say(item: Item, decoder: Decoder | None, template: str, *values: object) ->
         decoder.notes.say(template, f"{item.name} {template % values}")
 
 
-def _orientation(image: Image.Image) -> int:
-    try:
-        return int(image.getexif().get(ExifTags.Base.Orientation, 1))
-    except Exception:  # Damaged EXIF is no reason to refuse sound pixels.
-        return 1
-
-
 def _reason(error: Exception) -> str:
     cause = getattr(error, "strerror", None) or " ".join(str(error).split()).rstrip(".")
     if cause.startswith("image file is truncated"):
@@ -336,18 +469,13 @@ def _is_animated(image: Header) -> bool:
         return False
 
 
-def _checked(header: Header, view: View) -> Header:
-    require_size_within_limits(header.size)
-    if not _picks_bands(header):
-        view.say_if_lacking()
-    return header
-
-
 def _picks_bands(header: Header) -> bool:
     return isinstance(header, Undecoded) and header.picks_bands
 
 
-def _mode_that_averages(image: Image.Image) -> str:
+def _averageable(image: Image.Image) -> Image.Image:
+    if image.mode not in ("1", "P", "PA") and "transparency" not in image.info:
+        return image
     if image.has_transparency_data:
-        return "RGBA"
-    return "L" if image.mode == "1" else "RGB"
+        return image.convert("RGBA")
+    return image.convert("L" if image.mode == "1" else "RGB")

@@ -20,7 +20,7 @@ DEEP_GREY_MODES = ("I", "F", "I;16", "I;16L", "I;16B", "I;16N")
 _STRIP_SAMPLES = 4_000_000
 _STRAY_SHARE = 1e-4
 _FEW_SAMPLES = 100
-_NO_DATA = 1e30  # Maps mark their gaps with the most extreme float.
+_NO_DATA = np.float32(1e30)  # Maps mark their gaps with the most extreme float.
 
 
 def in_strips(
@@ -73,6 +73,11 @@ def colour_range(samples: Samples, ends: Range, gap: float | None = None) -> Ran
     return ends if low < 0 and _are_decibels(samples, low, gap) else (0, max(high, 1))
 
 
+def is_missing(samples: Samples, gap: float | None) -> NDArray[np.bool_]:
+    missing = np.zeros(samples.shape, bool) if gap is None else samples == gap
+    return missing | ~(np.abs(samples) < _NO_DATA) if samples.dtype.kind == "f" else missing
+
+
 def _are_decibels(samples: Samples, low: float, gap: float | None) -> bool:
     """Whether most values are negative, apart from the lowest, which may be an undeclared gap."""
     below = above = 0
@@ -86,7 +91,7 @@ def _measured(samples: Samples, gap: float | None) -> Iterator[Samples]:
     for rows in _strips(samples):
         values = samples[rows]
         if values.dtype.kind == "f":
-            values = values[np.abs(values) < np.float32(_NO_DATA)]
+            values = values[np.abs(values) < _NO_DATA]
         yield values if gap is None else values[values != gap]
 
 

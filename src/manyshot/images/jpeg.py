@@ -17,7 +17,7 @@ from PIL.JpegImagePlugin import JpegImageFile
 
 from manyshot.core.errors import UnreadableImage
 from manyshot.images.depth import Samples
-from manyshot.images.view import Undecoded, View, require_size_within_limits
+from manyshot.images.view import Undecoded, View, orientation_in, require_size_within_limits
 
 END = b"\xff\xd9"
 PART_IS_MISSING = "the file is truncated or damaged, and part of the picture is missing"
@@ -81,7 +81,8 @@ def open_jpeg(file: BinaryIO, view: View) -> Image.Image | Undecoded:
     jpeg = file.read()
     if (frame := frame_of(jpeg)) is None or frame.bits == 8:
         return JpegImageFile(io.BytesIO(whole(jpeg, open_ended=True)))
-    return Undecoded(frame.size, partial(_render_deep, jpeg, view), is_deep=True)
+    render, is_turned = partial(_render_deep, jpeg, view), orientation_in({"exif": _exif(jpeg)}) > 4
+    return Undecoded(frame.size, render, is_deep=True, is_turned=is_turned)
 
 
 def whole(jpeg: bytes, open_ended: bool = False) -> bytes:
@@ -226,6 +227,10 @@ def _deep_samples(jpeg: bytes) -> Samples:
 def _render_deep(jpeg: bytes, view: View) -> Image.Image:
     samples = _deep_samples(whole(jpeg))
     image = Image.fromarray(view.grey(samples) if samples.ndim == 2 else view.colour(samples))
-    bodies = (jpeg[segment.start + 4 : segment.stop] for segment in segments(jpeg))
-    image.info["exif"] = next((body for body in bodies if body.startswith(_EXIF)), b"")
+    image.info["exif"] = _exif(jpeg)
     return image
+
+
+def _exif(jpeg: bytes) -> bytes:
+    bodies = (jpeg[segment.start + 4 : segment.stop] for segment in segments(jpeg))
+    return next((body for body in bodies if body.startswith(_EXIF)), b"")

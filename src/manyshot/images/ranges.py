@@ -9,7 +9,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 from typing import BinaryIO
 
@@ -18,11 +18,13 @@ from PIL import Image
 
 from manyshot.core.errors import UnreadableImage
 from manyshot.core.items import Item, RangeOption, Ranges, ValueRanges, fingerprint
+from manyshot.core.parts import Part
+from manyshot.core.recent import Recent
 from manyshot.core.streams import READERS, Mapped, map_ahead
 from manyshot.core.terminal import quietly
-from manyshot.images.decoding import Decoder, is_deep, opened, read_header, rendered, taking_turns
-from manyshot.images.depth import Range, Samples, usual_extremes
-from manyshot.images.view import EVERY_KIND, HEADER_ONLY, View, kind_of, own_range
+from manyshot.images.decoding import Decoder, is_deep, opened, read_header, rendered, shade_all, taking_turns
+from manyshot.images.depth import Range
+from manyshot.images.view import EVERY_KIND, HEADER_ONLY, Measuring
 
 IMAGES_TO_MEASURE = 96
 _FEWEST_OF_A_CLASS = 3
@@ -73,23 +75,14 @@ class _TaskRanges(ValueRanges):
             return True
 
 
-@dataclass(frozen=True)
-class _Measuring(View):
-    """A view that notes the range which each kind of sample calls for."""
-
-    found: Ranges = field(default_factory=dict)
-
-    def range_of(self, samples: Samples, layout: str, gap: float | None = None) -> Range:
-        own = own_range(samples, layout, usual_extremes(samples, gap), gap)
-        self.found[kind_of(samples, layout)] = own
-        return own
-
-
 def _own_ranges(item: Item, decoder: Decoder) -> Ranges:
-    view = _Measuring(item.bands, verifies_data=False)
+    """A region's are those of its whole picture, so that all the regions of a file share them."""
+    view = Measuring(item.bands, verifies_data=False)
     if not item.question:
         with suppress(UnreadableImage), opened(item, view) as header:
-            if is_deep(header):
+            if is_deep(header) and item.part.region:
+                shade_all(item, view)
+            elif is_deep(header):
                 with taking_turns(header, decoder):
                     rendered(header, view)
     return view.found
@@ -97,7 +90,12 @@ def _own_ranges(item: Item, decoder: Decoder) -> Ranges:
 
 def _measured(classes: Iterable[Iterable[Item]]) -> Ranges:
     numbered = [(number, item) for number, items in enumerate(classes) for item in items]
-    measure = partial(_own_ranges, decoder=Decoder())
+    decoder, known = Decoder(), Recent[Ranges](len(numbered), 1, lambda _: 0)
+
+    def measure(item: Item) -> Ranges:
+        picture = item.id._replace(part=Part(time=item.part.time))
+        return known.get(picture, partial(_own_ranges, item, decoder))
+
     each = map_ahead(measure, (item for _, item in numbered), READERS)
     found = defaultdict[str, dict[int, list[Range]]](dict)
     for (number, _), ranges in zip(numbered, each, strict=True):
@@ -135,4 +133,4 @@ def _by_content(item: Item) -> str:
 
 def _by_name(item: Item) -> str:
     """The content would have to be read, for every image."""
-    return fingerprint(item.path.name) if item.path else _by_content(item)
+    return fingerprint(item.path.name, *filter(None, [str(item.part)])) if item.path else _by_content(item)

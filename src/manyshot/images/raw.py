@@ -13,7 +13,7 @@ from tifffile import COMPRESSION, PHOTOMETRIC, TiffFile, TiffPage
 
 from manyshot.core.errors import UnreadableImage, needs_extra
 from manyshot.images.jpeg import END, end_of, frame_of
-from manyshot.images.tiff_pages import GREY, has_deep_samples, page_image, read_tiff, samples_of
+from manyshot.images.tiff_pages import GREY, has_deep_samples, orientation_of, page_image, read_tiff, samples_of
 from manyshot.images.view import Undecoded, View, require_size_within_limits
 
 _SENSOR = (PHOTOMETRIC.CFA, PHOTOMETRIC.LINEAR_RAW)
@@ -73,7 +73,7 @@ def _developed(data: bytes) -> Undecoded | None:
         import rawpy
     try:
         with rawpy.imread(io.BytesIO(data)) as raw:
-            width, height = raw.sizes.width, raw.sizes.height
+            width, height, flip = raw.sizes.width, raw.sizes.height, raw.sizes.flip
     except rawpy.LibRawError:
         return None
     require_size_within_limits((width, height))
@@ -82,7 +82,7 @@ def _developed(data: bytes) -> Undecoded | None:
         with rawpy.imread(io.BytesIO(data)) as raw:
             return Image.fromarray(raw.postprocess(half_size=True, use_camera_wb=True).squeeze())
 
-    return Undecoded((width // 2, height // 2), render)
+    return Undecoded(((width + 1) // 2, (height + 1) // 2), render, is_turned=flip > 3)
 
 
 def _area(picture: Image.Image | Undecoded) -> int:
@@ -111,7 +111,7 @@ def _finished_pages(pages: Sequence[TiffPage], view: View) -> Iterator[Undecoded
         if is_finished and page.size and page.compression != COMPRESSION.OJPEG:
             render = partial(page_image, page, partial(samples_of, page), view)
             yield Undecoded(
-                (page.imagewidth, page.imagelength), render, is_deep=has_deep_samples(page)
+                (page.imagewidth, page.imagelength), render, is_deep=has_deep_samples(page), is_turned=orientation_of(page) > 4
             )
 
 

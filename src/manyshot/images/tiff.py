@@ -1,7 +1,7 @@
 """Choosing what a TIFF shows: its bands, channels, slice, page and level of detail."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate
@@ -10,7 +10,7 @@ from typing import BinaryIO
 
 import numpy as np
 from PIL import Image
-from tifffile import PHOTOMETRIC, TiffFile, TiffPage, TiffPageSeries
+from tifffile import PHOTOMETRIC, TiffFile, TiffFrame, TiffPage, TiffPageSeries
 
 from manyshot.core.errors import UnreadableImage
 from manyshot.images.depth import Samples
@@ -21,13 +21,14 @@ from manyshot.images.tiff_pages import (
     bands_image,
     count_bands,
     has_deep_samples,
+    orientation_of,
     page_image,
     read_tiff,
     samples_of,
 )
 from manyshot.images.view import MOST_PIXELS, TOO_LARGE, Bands, Say, Undecoded, View
 
-_MOST_BYTES = 8 * MOST_PIXELS  # Those of 16-bit RGBA, however many bands there are.
+MOST_BYTES = 8 * MOST_PIXELS  # Those of 16-bit RGBA, however many bands there are.
 _MOST_BANDS_AS_COLUMNS = 24
 
 
@@ -52,33 +53,65 @@ class Stack:
         rows, columns, bands = self.series.shape
         return bands > 1 and 2 * bands < min(rows, columns) and bands <= _MOST_BANDS_AS_COLUMNS
 
+    def page_in(self, tiff: TiffFile) -> TiffPage:
+        """One with the layout and the tags of them all."""
+        return tiff.pages.first if self.series is None else self.series.keyframe
+
+    def page_at(self, number: int, first: TiffPage) -> tuple[TiffPage | TiffFrame, int]:
+        """With how many bytes further on its samples lie, since ImageJ may list only the first."""
+        series = self.series
+        if series is None or number == 0:
+            return first, 0
+        if series.is_truncated and series.dataoffset is not None:
+            return first, number * first.nbytes
+        if (page := series[number]) is None:
+            raise UnreadableImage("a damaged TIFF file, which lacks some of its pages")
+        return page, 0
+
+
+@dataclass(frozen=True)
+class Shown:
+    """Which of a stack's samples make the picture."""
+
+    pages: Sequence[int]
+    bands: Sequence[int] | None = None
+    """Of each page, counted from 0. None for an ordinary picture."""
+    are_channels: bool = False
+
+    def image(self, read: Callable[[], Samples], page: TiffPage, view: View) -> Image.Image:
+        if self.bands is None:
+            return page_image(page, read, view)
+        return bands_image(read(), page, view, self.are_channels)
+
 
 def open_tiff(file: BinaryIO, view: View) -> Image.Image | Undecoded:
     tiff = read_tiff(file)
     if is_camera_raw(tiff):
         return open_raw(file, tiff, view)
-    stack = _small_enough(_stack_in(tiff), view.say)
-    page = tiff.pages.first if stack.series is None else stack.series.keyframe
+    stack = _small_enough(stack_in(tiff), view.say)
+    page = stack.page_in(tiff)
     if stack.series is not None and stack.has_rows_as_pages:
         return _open_array(stack.series, view)
     _require_bytes_within_limit(page.nbytes)
-    undecoded = partial(
-        Undecoded, (page.imagewidth, page.imagelength), is_deep=has_deep_samples(page)
+    shown = shown_of(stack, page, view)
+    return Undecoded(
+        (page.imagewidth, page.imagelength),
+        partial(shown.image, partial(_all_samples, stack, page, shown), page, view),
+        *(shown.bands is not None, has_deep_samples(page), orientation_of(page) > 4),
     )
+
+
+def shown_of(stack: Stack, page: TiffPage, view: View) -> Shown:
     if view.bands and page.samplesperpixel == len(stack.channels) == 1 and stack.length > 1:
         # Bands are often saved as pages, with nothing to say so.
-        pages = [band - 1 for band in view.bands_to_show(stack.length, "pages")]
-        return undecoded(partial(_pages_image, stack, page, pages, view, False), True)
+        return Shown([band - 1 for band in view.bands_to_show(stack.length, "pages")], [0])
     _say_what_is_left_out(stack, view.say)
     if len(stack.channels) > 1:
         bands = view.bands_to_show(len(stack.channels), "channels")
-        pages = [stack.channels[band - 1] for band in bands]
-        return undecoded(partial(_pages_image, stack, page, pages, view, True), True)
-    read = partial(_samples, stack, page, stack.channels[0])
+        return Shown([stack.channels[band - 1] for band in bands], [0], True)
     if bands_of_page := _bands_of(page, view):
-        columns, are_channels = [band - 1 for band in bands_of_page], count_bands(page) == 2
-        return undecoded(lambda: bands_image(read()[..., columns], page, view, are_channels), True)
-    return undecoded(partial(page_image, page, read, view))
+        return Shown(stack.channels, [band - 1 for band in bands_of_page], count_bands(page) == 2)
+    return Shown(stack.channels)
 
 
 def _open_array(series: TiffPageSeries, view: View) -> Undecoded:
@@ -89,10 +122,10 @@ def _open_array(series: TiffPageSeries, view: View) -> Undecoded:
     def render() -> Image.Image:
         return bands_image(series.asarray(maxworkers=1)[..., shown], page, view, count == 2)
 
-    return Undecoded((width, height), render, True, has_deep_samples(page))
+    return Undecoded((width, height), render, True, has_deep_samples(page), orientation_of(page) > 4)
 
 
-def _stack_in(tiff: TiffFile) -> Stack:
+def stack_in(tiff: TiffFile) -> Stack:
     try:
         series, *others = tiff.series
         pictures = [s for s in others if not (s.keyframe.is_reduced or s.keyframe.is_mask)]
@@ -120,7 +153,7 @@ def _length(series: TiffPageSeries) -> int:
 
 
 def _require_bytes_within_limit(count: int) -> None:
-    if count > _MOST_BYTES:
+    if count > MOST_BYTES:
         raise UnreadableImage(f"with all its bands, {TOO_LARGE}")
 
 
@@ -167,21 +200,15 @@ def _small_enough(stack: Stack, say: Say) -> Stack:
     return stack
 
 
-def _pages_image(
-    stack: Stack, page: TiffPage, numbers: Sequence[int], view: View, are_channels: bool
-) -> Image.Image:
-    samples = np.concatenate([_samples(stack, page, number) for number in numbers], axis=-1)
-    return bands_image(samples, page, view, are_channels)
+def _all_samples(stack: Stack, first: TiffPage, shown: Shown) -> Samples:
+    each = (_samples(first, *stack.page_at(number, first)) for number in shown.pages)
+    if shown.bands is None:
+        return next(each)
+    return np.concatenate([samples[..., shown.bands] for samples in each], axis=-1)
 
 
-def _samples(stack: Stack, first: TiffPage, number: int) -> Samples:
-    series = stack.series
-    if series is None or number == 0:
-        return samples_of(first)
-    if series.is_truncated and series.dataoffset is not None:  # ImageJ lists only the first page.
-        kind, offset = first.parent.byteorder + series.dtype.char, series.dataoffset
-        flat = first.parent.filehandle.read_array(kind, first.size, offset + number * first.nbytes)
-        return samples_of(first, flat)
-    if (page := series[number]) is None:
-        raise UnreadableImage("a damaged TIFF file, which lacks some of its pages")
-    return samples_of(first, page.asarray(maxworkers=1))
+def _samples(first: TiffPage, page: TiffPage | TiffFrame, shift: int) -> Samples:
+    if not shift:
+        return samples_of(first, page.asarray(maxworkers=1))
+    kind, offset = first.parent.byteorder + np.dtype(first.dtype).char, first.dataoffsets[0] + shift
+    return samples_of(first, first.parent.filehandle.read_array(kind, first.size, offset))

@@ -46,8 +46,12 @@ class _Stream(io.RawIOBase):
 
 
 def read_tiff(file: BinaryIO) -> TiffFile:
+    # Only its name tells that a slide has offsets of 64 bits, behind the header of a plain TIFF.
+    is_long = file.seek(0, io.SEEK_END) >= 2**32
+    is_ndpi = is_long and str(getattr(file, "name", "")).lower().endswith(".ndpi")
     file.seek(0)
-    tiff = TiffFile(cast(BinaryIO, _Stream(file)), is_mmstack=False)
+    flags: dict[str, Any] = {"is_ndpi": True} if is_ndpi else {}
+    tiff = TiffFile(cast(BinaryIO, _Stream(file)), is_mmstack=False, **flags)
     if not tiff.pages:
         raise UnreadableImage("a damaged TIFF file")
     return tiff
@@ -73,12 +77,12 @@ def count_bands(page: TiffPage) -> int:
 
 
 def no_data_value(page: TiffPage) -> float | None:
-    """What marks a GeoTIFF's gaps. It means nothing for 8 bits, which are shown as they are."""
+    """What marks a GeoTIFF's gaps."""
     try:
         value = float(page.tags.valueof("GDAL_NODATA", "nan").replace(",", "."))
     except (AttributeError, ValueError):
         return None
-    if (kind := page.dtype) is None or kind == np.uint8 or math.isnan(value):
+    if (kind := page.dtype) is None or math.isnan(value):
         return None
     can_occur = kind.kind not in "iu" or np.iinfo(kind).min <= value <= np.iinfo(kind).max
     return value if can_occur else None
@@ -97,10 +101,10 @@ def samples_of(page: TiffPage, stored: Samples | None = None) -> Samples:
 
 def page_image(page: TiffPage, read: Callable[[], Samples], view: View) -> Image.Image:
     """An ordinary picture, with its transparency and colour profile."""
-    if _needs_libtiff(page):
+    if needs_libtiff(page):
         image = _by_libtiff(page)
     else:
-        image = _oriented(_with_alpha(_colours(samples := read(), page, view), samples, page), page)
+        image = oriented(_with_alpha(_colours(samples := read(), page, view), samples, page), page)
     image.info["icc_profile"] = page.iccprofile if _fits_its_profile(page) else None
     return image
 
@@ -109,7 +113,7 @@ def bands_image(
     samples: Samples, page: TiffPage, view: View, are_channels: bool = False
 ) -> Image.Image:
     """One band in grey, or three in colour. Channels, unlike colours, share no scale."""
-    return _oriented(Image.fromarray(_shades(samples, page, view, are_channels)), page)
+    return oriented(Image.fromarray(_shades(samples, page, view, are_channels)), page)
 
 
 def _shades(samples: Samples, page: TiffPage, view: View, are_channels: bool = False) -> Shades:
@@ -129,7 +133,7 @@ def _shades(samples: Samples, page: TiffPage, view: View, are_channels: bool = F
 
 
 def _colours(samples: Samples, page: TiffPage, view: View) -> Image.Image:
-    size = page.imagewidth, page.imagelength
+    size = samples.shape[1], samples.shape[0]
     if page.photometric == PHOTOMETRIC.PALETTE and page.colormap is not None:
         palette = (page.colormap.T >> 8).astype(np.uint8)
         indices = samples[..., 0]
@@ -163,7 +167,7 @@ def _fits_its_profile(page: TiffPage) -> bool:
     return count_bands(page) > 1 or page.dtype == np.uint8
 
 
-def _needs_libtiff(page: TiffPage) -> bool:
+def needs_libtiff(page: TiffPage) -> bool:
     if page.compression in _LEFT_TO_LIBTIFF:
         return True
     if page.photometric == PHOTOMETRIC.YCBCR:  # A JPEG's decoder gives red, green and blue.
@@ -181,15 +185,15 @@ def _by_libtiff(page: TiffPage) -> Image.Image:
     page.parent.filehandle.seek(0)
     rgba = tiff_decode(page.parent.filehandle.read(), index=page.index, asrgb=True)
     image = Image.fromarray(rgba).convert("RGB")
-    image.getexif()[ExifTags.Base.Orientation] = _AFTER_LIBTIFF.get(_orientation(page), 1)
+    image.getexif()[ExifTags.Base.Orientation] = _AFTER_LIBTIFF.get(orientation_of(page), 1)
     return image
 
 
-def _oriented(image: Image.Image, page: TiffPage) -> Image.Image:
-    image.getexif()[ExifTags.Base.Orientation] = _orientation(page)
+def oriented(image: Image.Image, page: TiffPage) -> Image.Image:
+    image.getexif()[ExifTags.Base.Orientation] = orientation_of(page)
     return image
 
 
-def _orientation(page: TiffPage) -> int:
+def orientation_of(page: TiffPage) -> int:
     found = page.tags.valueof("Orientation") or page.parent.pages.first.tags.valueof("Orientation")
-    return int(found) if isinstance(found, int) else 1
+    return int(found) if isinstance(found, int) and found <= 8 else 1

@@ -4,14 +4,13 @@ import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
-from PIL import Image
+from PIL import ExifTags, Image
 
 from manyshot.core.errors import UnreadableImage
-from manyshot.core.recent import Recent
-from manyshot.images.depth import Range, Samples, Shades, colour_range, extremes, rescaled
+from manyshot.images.depth import Range, Samples, Shades, colour_range, extremes, rescaled, usual_extremes
 
 Bands = tuple[int, ...]
 """Counted from 1: one for grey, or three for red, green and blue."""
@@ -48,6 +47,10 @@ class Undecoded:
     """Whether `render` itself gives the bands that were chosen."""
     is_deep: bool = False
     """Whether `render` needs a range, to bring more than 8 bits down to 8."""
+    is_turned: bool = False
+    """Whether its width is the height of the upright picture."""
+    render_reduced: Callable[[int], Image.Image] | None = None
+    """A cheaper way, for when the shorter side need only be so long."""
 
 
 @dataclass(frozen=True)
@@ -62,8 +65,10 @@ class View:
     """Whether to look for missing pixels on opening, which takes reading the whole file."""
     time: float | None = None
     """Of a clip, the seconds to the frame that is shown."""
-    decoded: Recent[Image.Image] | None = None
-    """Whole images, by their keys and times, which their regions are cut from."""
+    own_ranges: Callable[[], Mapping[str, Range]] | None = None
+    """The whole picture's, where the samples are only a window of it."""
+    skips_damage: bool = False
+    """Whether a window shows damaged tiles and strips as gaps, and is not refused for them."""
 
     def bands_to_show(self, count: int, noun: str) -> Bands:
         """For a file of measurements, with `count` of what it calls `noun`."""
@@ -115,7 +120,10 @@ class View:
         """The task's range for samples of this kind, or else their own."""
         if shared := self.ranges.get(kind_of(samples, layout)) or self.ranges.get(EVERY_KIND):
             return shared
-        own = own_range(samples, layout, extremes(samples, gap), gap)
+        if self.own_ranges:
+            own = self.own_ranges()[kind_of(samples, layout)]
+        else:
+            own = own_range(samples, layout, extremes(samples, gap), gap)
         # Whole numbers and floats are taken for one unit, unless just one of them is fractions.
         for kind, other in self.ranges.items():
             if kind.endswith(layout) and (other[1] <= 1) == (own[1] <= 1):
@@ -123,7 +131,32 @@ class View:
         return own
 
 
+@dataclass(frozen=True)
+class Measuring(View):
+    """A view that notes the range which each kind of sample calls for."""
+
+    keeps_strays: bool = False
+    found: dict[str, Range] = field(default_factory=dict)
+
+    def range_of(self, samples: Samples, layout: str, gap: float | None = None) -> Range:
+        ends = (extremes if self.keeps_strays else usual_extremes)(samples, gap)
+        own = self.found[kind_of(samples, layout)] = own_range(samples, layout, ends, gap)
+        return own
+
+
 HEADER_ONLY = View(verifies_data=False)
+
+
+def orientation_in(source: Image.Image | dict[Any, Any]) -> int:
+    """As EXIF numbers them, of an image or of its `info`. From 5 up, the sides are swapped."""
+    image = source if isinstance(source, Image.Image) else Image.Image()
+    if isinstance(source, dict):
+        image.info = source
+    try:
+        orientation = int(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except Exception:  # Damaged EXIF is no reason to refuse sound pixels.
+        return 1
+    return orientation if 1 <= orientation <= 8 else 1
 
 
 def kind_of(samples: Samples, layout: str) -> str:
@@ -134,8 +167,8 @@ def own_range(samples: Samples, layout: str, ends: Range, gap: float | None) -> 
     return colour_range(samples, ends, gap) if layout == "colour" else ends
 
 
-def require_size_within_limits(size: tuple[int, int]) -> None:
-    if size[0] * size[1] > MOST_PIXELS:
+def require_size_within_limits(size: tuple[int, int], by_window: bool = False) -> None:
+    if size[0] * size[1] > MOST_PIXELS and not by_window:
         raise UnreadableImage(TOO_LARGE)
     if max(size) > LONGEST_EDGE:
         raise UnreadableImage(f"longer than the limit of {LONGEST_EDGE:,} pixels on an edge")
