@@ -17,6 +17,7 @@ from manyshot.core.paths import AnyPath, StrPath, as_path
 from manyshot.core.progress import Progress, no_progress, progress_bars
 from manyshot.core.terminal import logging_to_stderr
 from manyshot.encoders.presets import ModelCache
+from manyshot.images.decoding import forget_pictures
 from manyshot.inputs.layouts.single_images import is_open_file
 from manyshot.inputs.layouts.tabular import is_frame
 from manyshot.inputs.sources import Source
@@ -67,7 +68,7 @@ def evaluate(
     Takes what `label` does, and `truth` in any form that `examples` may have. The summary gains
     `balanced_accuracy` and `accuracy`, or `macro_f1`; and `std`, `recall` and `majority_baseline`.
     """
-    with _progress(progress) as report:
+    with _running(progress) as report:
         return evaluate_job(
             _reusable(truth),
             _reusable(examples),
@@ -147,7 +148,7 @@ def fit(
     from manyshot.jobs.fit import fit_job
 
     chosen, models = _options(options), ModelCache()
-    with _progress(progress) as report:
+    with _running(progress) as report:
         fitted, _ = fit_job(
             _reusable(examples), _path(output), chosen, report, models, _reusable(images)
         )
@@ -173,7 +174,7 @@ def embed(
     """
     from manyshot.jobs.embed import embed_job
 
-    with _progress(progress) as report:
+    with _running(progress) as report:
         return embed_job(_reusable(images), _options(options), report)
 
 
@@ -186,7 +187,7 @@ def _label(
     fit: LocalFit | None = None,
     models: ModelCache | None = None,
 ) -> Result:
-    with _progress(progress) as report:
+    with _running(progress) as report:
         result = label_job(
             _reusable(images),
             _reusable(examples),
@@ -205,6 +206,15 @@ def _label(
 def _refuse_another_fit(options: Mapping[str, Any]) -> None:
     if given := options.keys() & {"model", "examples"}:
         raise InputError(f"This labeler is fitted already, so leave {min(given)} out.")
+
+
+@contextmanager
+def _running(shows_progress: bool) -> Iterator[Progress]:
+    try:
+        with _progress(shows_progress) as report:
+            yield report
+    finally:
+        forget_pictures()
 
 
 @contextmanager

@@ -154,6 +154,9 @@ def _outcome(s: Summary) -> Iterator[str]:
     yield from _collection(s)
     yield from _unfamiliar(s)
     yield from (f"Wrote {s[key]}" for key in ("output", "report") if s.get(key))
+    if maps := s.get("maps"):
+        more = f", and {len(maps) - 1} more beside it" if maps[1:] else ""
+        yield f"Wrote the map {maps[0]}{more}"
     if "report" in s and s["report"] is None:
         yield "For the predictions and a report with plots, add -o DIR."
 

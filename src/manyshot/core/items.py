@@ -10,6 +10,7 @@ import hashlib
 import io
 import json
 import os
+import secrets
 import string
 import time
 from abc import ABC, abstractmethod
@@ -113,6 +114,8 @@ class Item:
     ranges: ValueRanges | None = None
     """Without them, an image of more than 8 bits is shown on its own range."""
     part: Part = WHOLE
+    snapshot: str = ""
+    """Stands for a PIL image as it was when it was cut up, so that its parts share one hash."""
 
     @property
     def file(self) -> AnyPath | None:
@@ -153,15 +156,20 @@ class Item:
         if self.part.is_whole:
             return self
         whole = Item(self.content, bands=self.bands, ranges=self.ranges)
-        if self.is_in_memory:
-            return whole
+        if self.is_in_memory and not (self.snapshot or isinstance(self.content, bytes)):
+            return cast(Item, vars(self).setdefault("whole", whole))  # Its owner may change it.
 
         def read() -> Item:
             fetched = whole.fetched()
             return fetched.keyed(fetched.key)
 
         shown = self.bands, self.ranges and str(self.ranges.by_kind)
-        return _WHOLES.get((whole.id, _version_of(self.content), shown), read)
+        version = self.snapshot if self.is_in_memory else _version_of(self.content)
+        return _WHOLES.get((whole.id, version, shown), read)
+
+    def as_it_is_now(self) -> Item:
+        """For cutting into many parts."""
+        return replace(self, snapshot=secrets.token_hex(8)) if self.is_in_memory else self
 
     @property
     def scene(self) -> str:
@@ -217,7 +225,7 @@ class Item:
             # A slide is not hashed again for each of its tiles.
             now = key and (self._key_of(file, _file_digest(file)) if is_whole else self._hash())
             if now != key:
-                raise UnreadableImage("it changed while this run was reading it; run again")
+                raise UnreadableImage(CHANGED)
 
     def open(self) -> BinaryIO:
         """The image file, of an item that is no PIL image or question. Raises `UnreadableImage`."""
@@ -301,6 +309,8 @@ class Item:
         return key
 
 
+CHANGED = "it changed while this run was reading it; run again"
+ALL_BLANK = "all its tiles are blank"
 NO_BOX = "it has no box"
 NO_ANIMAL = "the detector took it for a person or a vehicle"
 _WHOLES = Recent[Item](256, 2**28, lambda one: one.weight() if one.is_in_memory else 0)

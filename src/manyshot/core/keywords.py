@@ -16,9 +16,11 @@ class EmbedKeywords(TypedDict, total=False):
     image_column: str | int | Sequence[str] | None
     image_root: StrPath | None
     model: StrPath | None
+    overlap: float | None
     precision: Literal["auto", "int8", "float32", "bfloat16", "float16"] | None
     ray: bool | str | None
     store: StrPath | None
+    tile: int | None
     value_range: str | Sequence[float] | None
 
 

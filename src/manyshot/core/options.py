@@ -690,6 +690,8 @@ class Options(
         return self.given(*names_in(Options) - usable)
 
     def _require_agreement(self) -> None:
+        if self.overlap and not self.tile:
+            raise InputError("--overlap is for --tile.")
         if self.arrange == "lcp" and not self.predictor:
             raise InputError("--arrange lcp needs a --predictor, from manyshot collage train.")
         if self.predictor and self.arrange != "lcp":
@@ -709,7 +711,9 @@ class Options(
 
 
 # What the other jobs take, where the command line and Python share it.
-FOR_EMBEDDING = names_in(ImageOptions, Hardware, "model", "encoder", "ray", "store")
+FOR_EMBEDDING = names_in(
+    ImageOptions, Hardware, "tile", "overlap", "model", "encoder", "ray", "store"
+)
 FOR_FITTING = names_in(
     InputOptions, ExampleOptions, Hardware, FileOptions, "model", "ray", "false_alarms", "where"
 )

@@ -54,6 +54,9 @@ class Box(NamedTuple):
     def area(self) -> int:
         return max(self.width, 0) * max(self.height, 0)
 
+    def moved(self, right: int, down: int) -> Box:
+        return self._replace(x=self.x + right, y=self.y + down)
+
     def within(self, other: Box) -> Box:
         """What the two share, which has no area if they lie apart."""
         left, top, right, bottom = zip(self.corners, other.corners, strict=True)

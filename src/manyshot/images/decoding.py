@@ -81,7 +81,9 @@ _EDGE = 16
 
 # They are the whole process's, so that no caller can fail to share them.
 _OUTLINES = Recent[tuple[Outline, Notes] | UnreadableImage](
-    8 * READERS, _PIXELS_TO_INDEX, lambda one: math.prod(one[0].size) if isinstance(one, tuple) else 0
+    8 * READERS,
+    _PIXELS_TO_INDEX,
+    lambda one: math.prod(one[0].size) if isinstance(one, tuple) else 0,
 )
 _PICTURES = Recent[Image.Image | UnreadableImage](
     2 * READERS, _PIXELS_TO_KEEP, lambda one: math.prod(getattr(one, "size", [0]))
@@ -244,9 +246,7 @@ def _whole(item: Item, view: View) -> Image.Image:
         return rendered(header, view)
 
 
-def _shared(
-    cache: Recent[Made | UnreadableImage], item: Item, make: Callable[[], Made]
-) -> Made:
+def _shared(cache: Recent[Made | UnreadableImage], item: Item, make: Callable[[], Made]) -> Made:
     """Made once for all the regions of a picture. So is the failure to make it."""
     key = item.whole.key
 
@@ -255,6 +255,8 @@ def _shared(
         try:
             made = make()
         except UnreadableImage as error:
+            if str(error) == CHANGED:  # That is this item's fault, and not the new picture's.
+                raise
             made = error.detached()
         if item.whole.key != key:
             raise UnreadableImage(CHANGED)
@@ -272,7 +274,11 @@ def _opened_file(item: Item, view: View) -> Iterator[Header]:
 
 
 def _header(item: Item, file: BinaryIO, view: View) -> Header:
-    header = item.content if isinstance(item.content, Image.Image) else read_header(file, view)
+    header: Header
+    if isinstance(item.content, Image.Image):
+        header = item.content
+    else:
+        header = open_clip(item, view.time) if container_of(file) else read_header(file, view)
     require_size_within_limits(header.size)
     if not _picks_bands(header):
         view.say_if_lacking()

@@ -22,7 +22,15 @@ from manyshot.core.parts import Part
 from manyshot.core.recent import Recent
 from manyshot.core.streams import READERS, Mapped, map_ahead
 from manyshot.core.terminal import quietly
-from manyshot.images.decoding import Decoder, is_deep, opened, read_header, rendered, shade_all, taking_turns
+from manyshot.images.decoding import (
+    Decoder,
+    is_deep,
+    opened,
+    read_header,
+    rendered,
+    shade_all,
+    taking_turns,
+)
 from manyshot.images.depth import Range
 from manyshot.images.view import EVERY_KIND, HEADER_ONLY, Measuring
 
@@ -133,4 +141,8 @@ def _by_content(item: Item) -> str:
 
 def _by_name(item: Item) -> str:
     """The content would have to be read, for every image."""
-    return fingerprint(item.path.name, *filter(None, [str(item.part)])) if item.path else _by_content(item)
+    return (
+        fingerprint(item.path.name, *filter(None, [str(item.part)]))
+        if item.path
+        else _by_content(item)
+    )

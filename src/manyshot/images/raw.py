@@ -13,7 +13,14 @@ from tifffile import COMPRESSION, PHOTOMETRIC, TiffFile, TiffPage
 
 from manyshot.core.errors import UnreadableImage, needs_extra
 from manyshot.images.jpeg import END, end_of, frame_of
-from manyshot.images.tiff_pages import GREY, has_deep_samples, orientation_of, page_image, read_tiff, samples_of
+from manyshot.images.tiff_pages import (
+    GREY,
+    has_deep_samples,
+    orientation_of,
+    page_image,
+    read_tiff,
+    samples_of,
+)
 from manyshot.images.view import Undecoded, View, require_size_within_limits
 
 _SENSOR = (PHOTOMETRIC.CFA, PHOTOMETRIC.LINEAR_RAW)
@@ -111,7 +118,10 @@ def _finished_pages(pages: Sequence[TiffPage], view: View) -> Iterator[Undecoded
         if is_finished and page.size and page.compression != COMPRESSION.OJPEG:
             render = partial(page_image, page, partial(samples_of, page), view)
             yield Undecoded(
-                (page.imagewidth, page.imagelength), render, is_deep=has_deep_samples(page), is_turned=orientation_of(page) > 4
+                (page.imagewidth, page.imagelength),
+                render,
+                is_deep=has_deep_samples(page),
+                is_turned=orientation_of(page) > 4,
             )
 
 

@@ -11,6 +11,7 @@ _IMAGE_SUFFIXES = frozenset({
     ".apng", ".avif", ".bmp", ".dcm", ".dicom", ".gif", ".heic", ".heif", ".hif", ".j2k", ".jfif",
     ".jp2", ".jpe", ".jpeg", ".jpg", ".jxl", ".mpo", ".pbm", ".pgm", ".png", ".pnm", ".ppm", ".tga",
     ".tif", ".tiff", ".webp",
+    ".btf", ".ndpi", ".svs", ".tf2", ".tf8",
     ".arw", ".cr2", ".cr3", ".dng", ".nef", ".orf", ".pef", ".raf", ".rw2", ".srw",
 })  # fmt: skip
 _HEAD_BYTES = 256

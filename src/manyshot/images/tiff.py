@@ -122,7 +122,9 @@ def _open_array(series: TiffPageSeries, view: View) -> Undecoded:
     def render() -> Image.Image:
         return bands_image(series.asarray(maxworkers=1)[..., shown], page, view, count == 2)
 
-    return Undecoded((width, height), render, True, has_deep_samples(page), orientation_of(page) > 4)
+    return Undecoded(
+        (width, height), render, True, has_deep_samples(page), orientation_of(page) > 4
+    )
 
 
 def stack_in(tiff: TiffFile) -> Stack:

@@ -124,11 +124,15 @@ def tiff_canvas(file: BinaryIO, view: View) -> TiffCanvas | None:
         if math.prod(size) > MOST_PIXELS:
             raise UnreadableImage(f"{TOO_LARGE}, and not readable by window; save it in tiles")
         return None
-    levels = [full, *_smaller_levels(stack, page, shown)]
     canvas = TiffCanvas(
-        size[::-1] if orientation > 4 else size,
-        *(has_deep_samples(page), shown.bands is not None, page.compression in _LOSSY),
-        *(page, shown, levels, orientation),
+        size=size[::-1] if orientation > 4 else size,
+        is_deep=has_deep_samples(page),
+        picks_bands=shown.bands is not None,
+        is_lossy=page.compression in _LOSSY,
+        page=page,
+        shown=shown,
+        levels=[full, *_smaller_levels(stack, page, shown)],
+        orientation=orientation,
         is_slide=shown.bands is None and _is_slide(tiff, page),
     )
     # tifffile reads a tag when it is first asked for, and later the file will be closed.
@@ -142,7 +146,9 @@ def _level(stack: Stack, page: TiffPage, shown: Shown) -> Level | None:
     bands = shown.bands or range(min(page.samplesperpixel, _FIRST_BANDS))
     level = Level(page, [stack.page_at(number, page) for number in shown.pages], bands)
     pixels = math.prod(level.segment)
-    is_within = pixels <= MOST_PIXELS and pixels * page.shaped[-1] * page.dtype.itemsize <= MOST_BYTES
+    is_within = (
+        pixels <= MOST_PIXELS and pixels * page.shaped[-1] * page.dtype.itemsize <= MOST_BYTES
+    )
     return level if is_within else None
 
 

@@ -80,7 +80,8 @@ class Level:
             if not (offset and count):
                 return None
             data = _bytes_at(file, offset + shift, count)
-            segment = self._decode(data, number, jpegtables=tables, jpegheader=key.jpegheader)[0][0]
+            slices, *_ = self._decode(data, number, jpegtables=tables, jpegheader=key.jpegheader)
+            segment = np.asarray(slices)[0]
         is_all = self._has_planes or self._bands == [*range(segment.shape[-1])]
         return segment if is_all else segment.take(self._bands, axis=-1)
 
@@ -90,7 +91,9 @@ class Level:
         kind = np.dtype(key.dtype).newbyteorder(key.parent.byteorder)
         row_bytes, rows = width * bands * kind.itemsize, min(_ROWS_OF_PLAIN_DATA, height - top)
         start += (plane * slices * height + top) * row_bytes
-        return np.frombuffer(_bytes_at(file, start, rows * row_bytes), kind).reshape(rows, width, -1)
+        return np.frombuffer(_bytes_at(file, start, rows * row_bytes), kind).reshape(
+            rows, width, -1
+        )
 
 
 def _bytes_at(file: BinaryIO, offset: int, count: int) -> bytes:
@@ -105,5 +108,7 @@ def _spans(start: int, length: int, step: int) -> list[tuple[int, slice, slice]]
     spans = []
     for edge in range(start - start % step, start + length, step):
         low, high = max(edge, start), min(edge + step, start + length)
-        spans.append((edge // step, slice(low - edge, high - edge), slice(low - start, high - start)))
+        spans.append(
+            (edge // step, slice(low - edge, high - edge), slice(low - start, high - start))
+        )
     return spans

@@ -10,7 +10,15 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from manyshot.core.errors import UnreadableImage
-from manyshot.images.depth import Range, Samples, Shades, colour_range, extremes, rescaled, usual_extremes
+from manyshot.images.depth import (
+    Range,
+    Samples,
+    Shades,
+    colour_range,
+    extremes,
+    rescaled,
+    usual_extremes,
+)
 
 Bands = tuple[int, ...]
 """Counted from 1: one for grey, or three for red, green and blue."""

@@ -76,8 +76,10 @@ class DistinctItems:
 
 
 def _row(position: int, item: Item, seed: int | None) -> tuple[object, ...]:
-    """A file's boxes stay together, so that it is decoded once."""
+    """A file's regions stay together, from the top down, so that it is decoded once."""
     if isinstance(key := key_or_fault(item), UnreadableImage):
         return position, None, None, str(key).encode(errors="replace")
-    rank = position if seed is None else fingerprint("query", seed, item.scene) + key
+    region = item.part.region
+    scene, height = (item.digest, f"{max(region.y, 0):012}") if region else (item.scene, "")
+    rank = position if seed is None else fingerprint("query", seed, scene) + height + key
     return position, key, rank, None

@@ -29,6 +29,8 @@ MANIFEST = ".manyshot-export.csv"
 MANIFEST_COLUMNS = ("image", "source", "version")
 """Each file's path from the folder, percent-encoded, and who gave it that class."""
 MANIFEST_VERSION = 1
+MAPS_RECORD = ".manyshot-maps"
+"""In a folder of the maps that `--tile` drew, which are no images to label."""
 
 
 def find_images(folder: Folder, tables: list[Folder] | None = None) -> Iterator[Folder]:
@@ -76,7 +78,9 @@ def visible_entries(folder: Folder) -> Iterator[tuple[Folder, bool]]:
     except OSError as error:
         raise InputError(f"The folder {folder} cannot be read: {error.strerror}.") from error
     for name, is_inner in scratch.read("SELECT name, is_folder FROM entries ORDER BY rank"):
-        yield folder / os.fsdecode(name), bool(is_inner)
+        path = folder / os.fsdecode(name)
+        if not (is_inner and path.suffix == ".maps" and is_file(path / MAPS_RECORD)):
+            yield path, bool(is_inner)
 
 
 def natural_order(name: str) -> bytes:

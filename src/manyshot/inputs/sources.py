@@ -26,6 +26,7 @@ from manyshot.inputs.plausibility import plausible
 from manyshot.inputs.tables.doubts import NoLabels, logger
 from manyshot.inputs.tables.headers import ROWS_TO_SEARCH
 from manyshot.inputs.tables.values import as_names
+from manyshot.inputs.tiles import as_tile, tile_by_tile
 from manyshot.inputs.tree import content_at, is_file, is_folder
 from manyshot.inputs.trial_reads import with_advice
 
@@ -56,6 +57,10 @@ def read_items(source: Source, settings: ReadSettings = PLAINLY) -> list[Item]:
 
 
 def stream_items(source: Source, settings: ReadSettings = PLAINLY) -> Iterator[Item]:
+    if settings.tile:
+        wholes = stream_items(source, replace(settings, tile=None))
+        yield from tile_by_tile(wholes, settings.tile, settings.overlap)
+        return
     if settings.group_by:
         items = SpooledItems(source, replace(settings, group_by=None))
         yield from grouped_items(items, settings.group_by, _roots(source, settings))
@@ -89,6 +94,8 @@ def read_labelled(source: Source, settings: ReadSettings = PLAINLY) -> list[Labe
     sets += [given] if given.rows else []
     if settings.group_by:
         group_rows(sets, settings.group_by, _roots(source, settings))
+    for labelled in sets if settings.tile else ():
+        labelled.rows = [replace(row, item=as_tile(row.item)) for row in labelled.rows]
     return sets
 
 
@@ -165,5 +172,5 @@ def _exists(place: AnyPath) -> bool:
 
 
 def _pair(images: Source, label: Any, settings: ReadSettings) -> list[LabelledRow]:
-    items = read_items(images, replace(settings, group_by=None, every=None))
+    items = read_items(images, replace(settings, group_by=None, every=None, tile=None))
     return [LabelledRow(item, as_names(label), item.name) for item in items]

@@ -28,6 +28,7 @@ from manyshot.labelers.interface import Plan
 from manyshot.labels.predictions import PredictedRows, marks_for
 from manyshot.labels.renewing import LastTable, write_run
 from manyshot.labels.table import LabelTable, certified_path
+from manyshot.report.tile_maps import write_maps
 from manyshot.store.database import store_folder
 from manyshot.trust.assessment import Assessment
 from manyshot.trust.collection_record import write_record
@@ -104,6 +105,8 @@ class Destination:
             _set_aside_a_void_certificate(self.path)
         summary = self._heading(task) | run.summary() | assessment.summary
         summary |= (extra or {}) | {"output": str(self.path) if sheet else None}
+        if sheet and self.settings.tile and isinstance(self.path, Path) and not stopper:
+            summary["maps"] = [*map(str, write_maps(self.path, self.items, sheet.rows))]
         close, store = assessment.record.closeness, store_folder(self.settings.store).absolute()
         maps = Maps(store, close.maps if close else None, self.maps_by_row)
         result = Result(summary, rows, sheet, maps)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import io
 import re
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -46,8 +46,12 @@ Spell = Callable[[str], str]
 
 
 def stand_ins(plot: Plot) -> dict[str, str]:
-    """The labels that the PNG cannot spell out, with what it shows in their place."""
-    unfit = dict.fromkeys(label for label in plot.labels if not _FIT_FOR_A_PNG.fullmatch(label))
+    return stand_ins_for(plot.labels)
+
+
+def stand_ins_for(labels: Iterable[str]) -> dict[str, str]:
+    """The labels that a PNG cannot spell out, with what it shows in their place."""
+    unfit = dict.fromkeys(label for label in labels if not _FIT_FOR_A_PNG.fullmatch(label))
     return {label: f"[{number}]" for number, label in enumerate(unfit, 1)}
 
 

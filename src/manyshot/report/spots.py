@@ -8,7 +8,7 @@ from manyshot.core.items import Item
 from manyshot.core.parts import Box
 from manyshot.core.prompt import Picture
 from manyshot.encoders.oddness_map import OddnessMap
-from manyshot.images.decoding import Decoder, decode_with_size
+from manyshot.images.decoding import Decoder, decode_with_size, shown_region
 from manyshot.images.pictures import encode, to_picture
 
 _HOTTEST = 2.5
@@ -27,8 +27,9 @@ def marked_picture(
     decoder: Decoder | None = None,
     is_odd: bool | None = None,
 ) -> Picture:
-    """The upright image with those drawn on it. Raises `UnreadableImage`.
+    """The upright image or region with those drawn on it. Raises `UnreadableImage`.
 
+    `box` is in pixels of the whole image.
     Where it is known whether the image `is_odd`, its map reaches red if and only if it is.
     """
     if not (box or heat):
@@ -41,6 +42,9 @@ def marked_picture(
     if heat:
         _tint(image, heat, is_odd)
     if box:
+        if item.part.region:
+            left, top, _, _ = shown_region(item)
+            box = box.moved(-left, -top)
         _outline(image, box, scale)
     return encode(image, try_lossless=False)
 

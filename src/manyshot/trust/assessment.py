@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from manyshot.core.items import NO_ANIMAL, NO_BOX, Item
+from manyshot.core.items import ALL_BLANK, NO_ANIMAL, NO_BOX, Item
 from manyshot.core.options import TrustOptions
 from manyshot.core.summary import Json
 from manyshot.core.task import Prediction, Status, Task
@@ -98,8 +98,10 @@ def assess(
 
 
 def _mark_boxless(predictions: Predictions) -> None:
-    """No box, or a box of no animal, has nothing to name, which is an answer and no fault."""
-    boxless = [n for n, row in enumerate(predictions) if row.reason in (NO_BOX, NO_ANIMAL)]
+    """A blank, no box, or a box of no animal has nothing to name, which is no fault."""
+    boxless = [
+        n for n, row in enumerate(predictions) if row.reason in (NO_BOX, NO_ANIMAL, ALL_BLANK)
+    ]
     for position in boxless:
         predictions[position] = Prediction(Status.UNKNOWN)
 

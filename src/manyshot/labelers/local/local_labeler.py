@@ -16,13 +16,13 @@ from manyshot.core.items import Item, key_or_fault
 from manyshot.core.options import LocalOptions
 from manyshot.core.progress import Progress
 from manyshot.core.summary import Estimate, LocalWork, Setup, Spending
-from manyshot.core.task import HUMAN, Example, Labels, Prediction, Task
+from manyshot.core.task import HUMAN, Example, Labels, Prediction, Status, Task
 from manyshot.encoders import cluster
 from manyshot.encoders.encoder import Encoder, Parts
 from manyshot.encoders.images import Encoded, count_unencoded, encode_images
 from manyshot.encoders.lenses import Bank, Lens, Recipe
 from manyshot.encoders.tower import Detail, Stage
-from manyshot.images.decoding import Decoder
+from manyshot.images.decoding import Decoder, shown_region
 from manyshot.inputs.sampling import group_numbers
 from manyshot.labelers.interface import Closeness, Labeler, Observations, Plan, Predictions
 from manyshot.labelers.local.classifier import Classifier, head_for
@@ -191,13 +191,13 @@ class LocalLabeler(Labeler):
                     unsure.append(position)
                 else:
                     routed[route.first.encoders] += answer.status.answered
-                    yield position, answer
+                    yield position, _in_whole_image(answer, items, position)
         passage.looks = looks
         if route.second and unsure:
             with closing(by(route.second, (items[position] for position in unsure))) as answers:
                 for position, answer in zip(unsure, answers, strict=True):
                     routed[route.second.encoders] += answer.status.answered
-                    yield position, answer
+                    yield position, _in_whole_image(answer, items, position)
 
     def encode(
         self,
@@ -391,6 +391,17 @@ class LocalPlan(Plan):
                 self._classifier = labeler.fit(self._task, self._examples, progress, self._items)
             self._passage = Passage()
             yield from labeler.predict(self._classifier, self._items, progress, self._passage)
+
+
+def _in_whole_image(answer: Prediction, items: Sequence[Item], position: int) -> Prediction:
+    """A spot is found in pixels of the region that was shown."""
+    if not answer.where or not (item := items[position]).part.region:
+        return answer
+    try:
+        left, top, _, _ = shown_region(item)
+    except UnreadableImage as error:
+        return Prediction(Status.UNREADABLE, reason=str(error))
+    return replace(answer, where=answer.where.moved(left, top))
 
 
 def refuse_questions(items: Iterable[Item]) -> None:

@@ -39,13 +39,17 @@ def is_worth_sampling(examples: EncodedExamples, images: int) -> bool:
 
 
 def sample_of(items: Iterable[Item], count: int, seed: int) -> list[Item]:
-    """By the ends of their paths, so that adding images or moving their folder changes little."""
+    """By the ends of their paths, so that adding images or moving their folder changes little.
+
+    They stay in their order, in which a file's regions are the cheapest to decode.
+    """
 
     def rank(item: Item) -> str:
         name = item.path.parts[-3:] if item.path else item.name
         return fingerprint(seed, name, *filter(None, [str(item.part)]))
 
-    return heapq.nsmallest(count, items, key=rank)
+    chosen = heapq.nsmallest(count, enumerate(items), key=lambda pair: rank(pair[1]))
+    return [item for _, item in sorted(chosen, key=lambda pair: pair[0])]
 
 
 def is_safe(probabilities: Array) -> bool:
