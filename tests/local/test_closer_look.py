@@ -1,5 +1,6 @@
 """Small things in a picture, with a tiny encoder that tells colours apart."""
 
+import io
 import sqlite3
 from pathlib import Path
 
@@ -9,10 +10,13 @@ from PIL import ExifTags, Image
 
 import manyshot
 from manyshot.core.errors import InputError
+from manyshot.core.items import Item
+from manyshot.core.parts import Box, Kind, Part
 from manyshot.encoders.encoder import EncoderSpec
 from manyshot.encoders.lenses import CloseUp
 from manyshot.encoders.onnx_tower import OnnxTower
 from manyshot.encoders.presets import PRESETS
+from manyshot.report.spots import marked_picture
 from tests.support import write_rows
 
 RED, BLUE, GREEN = (255, 0, 0), (0, 0, 255), (0, 255, 0)
@@ -156,6 +160,26 @@ def test_a_box_is_in_pixels_of_the_upright_full_image(plates):
     large.save("turned.jpg", exif=exif)
     (box,) = manyshot.label("turned.jpg", "sound", where=True).table["where"]
     assert plates.is_marked(path, ",".join(str(int(n) // 10) for n in box.split(",")))
+
+
+@pytest.mark.parametrize(
+    ("region", "kind"), [("240,180,240,180", "tile"), ("260,190,200,160", "box")]
+)
+def test_a_spot_in_a_region_is_in_pixels_of_the_whole_image(plates, region, kind):
+    plates.draw("sound", 10)
+    (path,) = plates.draw("new", 1, RED)
+    plate = Image.open(path)
+    (large := plate.crop((0, 0, 9, 9)).resize((480, 360))).paste(plate, (240, 180))
+    large.save("large.tif")
+    Path("rows.csv").write_text(f'image,region,item_kind\nlarge.tif,"{region}",{kind}\n')
+    (box,) = manyshot.label("rows.csv", "sound", where=True).table["where"]
+    assert plates.is_marked(path, str(Box.parse(box).moved(-240, -180)))
+    item = Item(Path("large.tif"), part=Part(Kind(kind), Box.parse(region)))
+    marked = Image.open(io.BytesIO(marked_picture(item, 300, Box.parse(box)).data))
+    outline = np.argwhere(np.abs(np.asarray(marked, int) - (0, 190, 255)).sum(axis=2) < 150)
+    spot = np.argwhere(np.abs(np.asarray(marked, int) - RED).sum(axis=2) < 150).mean(axis=0)
+    assert (outline.min(axis=0) < spot).all()
+    assert (spot < outline.max(axis=0)).all()
 
 
 def test_the_map_of_a_nearly_square_image_has_its_shape(plates):
