@@ -388,9 +388,12 @@ def test_fewer_held_out_boxes_leave_more_room_for_misses():
 def test_groups_of_finds_leave_room_for_misses_but_not_beyond_the_groups():
     finds(group="")
     assert count(group_by="group")["counts"]["deer"]["high"] == 80
+    assert count("image")["counts"]["deer"]["estimate"] == 100
     things = count("group")["counts"]["deer"]
     assert things["estimate"] == 80
     assert things["high"] > 100
+    simulate_finds(0)
+    assert {one["high"] for one in count(group_by="site")["counts"].values()} == {4}
 
 
 def test_without_held_out_boxes_the_finds_are_said_to_be_only_that(cli):

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from manyshot.core.errors import InputError
-from manyshot.core.parts import TIME
+from manyshot.core.parts import REGION
 from manyshot.core.paths import AnyPath, StrPath
 from manyshot.core.replacing import check_replaceable
 from manyshot.core.summary import Json
@@ -76,8 +76,7 @@ class ClassCounter:
         values = row_values(table, by) if by else None
         self._by = values.heading if values else None
         self._counts_groups = bool(group_by)
-        is_scene = self._by in GROUPS or (self._by == "image" and TIME in table.parts)
-        if not group_by and is_scene and any(table.part_of(row).is_boxed for row in table.rows):
+        if not group_by and self._by and _has_boxes_in_frames(table, self._by):
             group_by = self._by  # One animal in ten frames is not ten animals.
         self._groups = row_values(table, group_by) if group_by else None
         self.read = TalliedTable(table, values, self._groups)
@@ -142,11 +141,11 @@ class ClassCounter:
         usual = [*usual, NOTHING, *([] if self._table.tells_no_class else [NO_CLASS])]
         are_background = np.array([name in usual or means_nothing(name) for name in names])
         lines = Lines(names, are_background, None if self._fault else record)
-        groups, things = self.read.events.counts(lines, self.read.values)
+        groups, things, sizes = self.read.events.counts(lines, self.read.values)
         numbers = groups if self._counts_groups else things
         if self._allows_for_misses:  # A miss in one frame may be seen in the next, or may not.
             highs = self._with_misses(names, numbers, 0 * numbers[..., 0])[..., 2]
-            most = groups[..., :1].sum(axis=1) if self._counts_groups else highs
+            most = sizes[:, None] if self._counts_groups else highs
             numbers[..., 2] = np.where(are_background, numbers[..., 2], np.minimum(highs, most))
         if self._counts_groups and self.read.noun in ("box", "thing"):
             numbers = np.dstack([numbers, things[..., 0] * ~are_background])
@@ -267,6 +266,14 @@ class ClassCounter:
         rows = tally.table(tally.said, self._is_set_aside)
         most = tally.open() if self._fault else rows + np.ceil(strays(tally, np.zeros(1, bool)))
         return np.dstack([rows, 0 * rows, most, 0 * rows]).astype(np.intp)
+
+
+def _has_boxes_in_frames(table: LabelTable, by: str) -> bool:
+    """Whether a value of the column is several views of the same things: a group, or a clip."""
+    if by not in (*GROUPS, "image") or REGION not in table.columns:
+        return False
+    parts = map(table.part_of, table.rows)
+    return any(part.is_boxed and (by in GROUPS or part.time is not None) for part in parts)
 
 
 def _total(classes: list[str], known: Floats, count: Counts) -> Json:

@@ -70,11 +70,11 @@ class Events:
     def __len__(self) -> int:
         return self._scratch.count("(SELECT DISTINCT event FROM rows)")
 
-    def counts(self, lines: Lines, parts: Mapping[str, int]) -> tuple[Counts, Counts]:
-        """The groups, and the things in them. Each is (1 + parts, lines, 4), with the whole first.
+    def counts(self, lines: Lines, parts: Mapping[str, int]) -> tuple[Counts, Counts, Floats]:
+        """The groups of each line, their things, and all the groups: in the whole, then by part.
 
-        The numbers are an estimate, a low, a high, and what any frame's labels would make it. The
-        estimate is not corrected, and its limits never suppose that mistakes cancel.
+        The first two are (1 + parts, lines, 4): an estimate, a low, a high, and what any frame's
+        labels would make it. No estimate is corrected, and no limit supposes that mistakes cancel.
         """
         sums = np.zeros((len(parts), 2, len(_Numbers._fields), len(lines.numbers)))
         sizes = np.zeros(len(parts))
@@ -88,7 +88,7 @@ class Events:
         sums, sizes = np.concatenate([sums.sum(axis=0)[None], sums]), np.append(sizes.sum(), sizes)
         spread = None if lines.runners_up is None else 1 + sizes[:, None] / max(lines.held_out, 1)
         groups, things = (_Numbers(*side) for side in sums.transpose(1, 2, 0, 3))
-        return _with_limits(groups, spread), _with_limits(things, spread)
+        return _with_limits(groups, spread), _with_limits(things, spread), sizes
 
 
 class _Numbers(NamedTuple):
