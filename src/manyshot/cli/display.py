@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from manyshot.cli.finds_display import score_rows, search_lines
 from manyshot.core.terminal import printable
 from manyshot.core.wording import abridged, counted, dollars, in_points, percent, useless_flags
 from manyshot.report import unfamiliar_groups
@@ -43,6 +44,7 @@ def show_fit(s: Summary, as_json: bool) -> None:
     lines = [
         f"Fitted {s['model']} to {counted(s['examples'], 'example')} in {s['seconds']:,.1f} s.",
         f"{counted(s['classes'], 'class')}: {abridged(s['class_names'])}.",
+        *search_lines(s),
         *_escalation(s),
         *(_spending(s) if "requests" in s else ()),
         *_closer_look(s),
@@ -127,16 +129,20 @@ def _priced(s: Summary) -> str:
 
 
 def _outcome(s: Summary) -> Iterator[str]:
+    yield from search_lines(s)
     headline = f"Labelled {s['labelled']:,} of {s['items']:,}"
     if "model" in s:
         headline += f" with {s['model']} in {s['seconds']:,.1f} s ({_setting(s)})"
     yield headline + "."
-    if others := [f"{n:,} {status}" for status, n in s["statuses"].items() if status != "ok"]:
+    statuses, empty = Counter[str](s["statuses"]), s.get("nothing_to_label", 0)
+    statuses += Counter({"unknown": -empty, "with nothing to label": empty})
+    if others := [f"{n:,} {status}" for status, n in statuses.items() if status != "ok"]:
         yield f"Not labelled: {', '.join(others)}."
     yield from _failures(s)
     if s.get("forced_choice") and s["labelled"]:
         where = "manyshot fit " if s["model"].lower().endswith(".manyshot") else ""
         yield f"Every image was forced into a class; {where}--allow-unknown lets none fit."
+    yield from table(score_rows(s)) if "average_precision" in s else ()
     if is_scored := "std" in s:
         yield from _scores(s)
     else:
@@ -283,6 +289,7 @@ def _spending(s: Summary) -> Iterator[str]:
 
 
 def _estimate(s: Summary) -> Iterator[str]:
+    yield from search_lines(s)
     yield f"Dry run: {counted(s['items'], 'item')} with {s['model']} ({_setting(s)})."
     if "requests" not in s:
         to_encode = s["images_to_encode"]

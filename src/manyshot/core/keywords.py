@@ -44,6 +44,7 @@ class FitKeywords(TypedDict, total=False):
     escalate_to: str | None
     every: float | None
     false_alarms: float | None
+    find: bool | None
     group_by: str | int | Sequence[str] | None
     gutter: int | None
     held_out: Any | None

@@ -93,6 +93,20 @@ class TaskOptions(ClassOptions):
 
 
 @dataclass(frozen=True)
+class FindOptions(Group):
+    heading = Heading.INPUTS
+
+    find: bool | None = option(
+        None,
+        SWITCH,
+        help="Whether to [look for things](boxes.md#finding-things) like those in the examples' "
+        "boxes.",
+        unset="if the images have no boxes",
+        off="--no-find",
+    )
+
+
+@dataclass(frozen=True)
 class ExampleOptions(SeedOptions):
     heading = Heading.CLASSES
 
@@ -157,11 +171,12 @@ class PartOptions(Group):
         unset="its boxes, unless it also labels whole images",
         off="--no-boxes",
     )
-    min_box_confidence: float = option(
-        0.2,
+    min_box_confidence: float | None = option(
+        None,
         number("from 0 to 1, such as 0.2", lambda share: 0 <= share <= 1),
         "SHARE",
-        help="Leave out the [boxes](boxes.md) that a detector gave less confidence than this.",
+        help="Leave out the [boxes](boxes.md) that are less likely than this to hold anything.",
+        unset="0.2 for a detector's boxes, and 0.5 for finds",
     )
     tile: int | None = option(
         None, whole(8), "PIXELS", help="Label each image in square [tiles](tiles.md) of this size."
@@ -664,6 +679,7 @@ class Options(
     TeamOptions,
     ProviderOptions,
     TrustOptions,
+    FindOptions,
     HeldOutOptions,
     TaskOptions,
 ):
@@ -715,7 +731,15 @@ FOR_EMBEDDING = names_in(
     ImageOptions, Hardware, "tile", "overlap", "model", "encoder", "ray", "store"
 )
 FOR_FITTING = names_in(
-    InputOptions, ExampleOptions, Hardware, FileOptions, "model", "ray", "false_alarms", "where"
+    InputOptions,
+    ExampleOptions,
+    Hardware,
+    FileOptions,
+    FindOptions,
+    "model",
+    "ray",
+    "false_alarms",
+    "where",
 )
 FOR_TEACHING = FOR_FITTING | names_in(
     TeamOptions, LocalOptions, TaskOptions, ProviderOptions, PromptOptions, SendOptions, "held_out"

@@ -144,7 +144,7 @@ class Encoder:
 
     def maps_name(self, bank: Lens) -> str:
         """What `stored_map` finds the maps of a bank by."""
-        return f"{self._name} {bank.name}"
+        return f"{self.name} {bank.name}"
 
     def load_stages(self, keys: Iterable[str]) -> dict[str, Parts]:
         """For the images that have a stored vector of every wanted stage."""
@@ -193,13 +193,13 @@ class Encoder:
         return self.lens.key_for(key) if self.lens else key
 
     @property
-    def _name(self) -> str:
+    def name(self) -> str:
         return f"{self.checkpoint.revision} v{PREPROCESSING_VERSION} size={self.model.spec.size}"
 
     def _features(self, precision: str, stage: Output) -> Features:
         if self.lens:
             return _details(self.store, self.maps_name(self.lens), precision, Detail(stage))
-        name = f"{self._name} {precision}"
+        name = f"{self.name} {precision}"
         if self.checkpoint.registers_left_out:  # A store may hold vectors that have them in.
             name += " without registers"
         if self.checkpoint.masks_patches:  # Or vectors of a random few of the patches.

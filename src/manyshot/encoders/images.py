@@ -18,9 +18,9 @@ from manyshot.core.progress import Progress
 from manyshot.core.scratch import Scratch
 from manyshot.core.streams import CORES, READERS, chunks, map_ahead
 from manyshot.encoders.encoder import Encoder, NewVectors, Parts, Pass
-from manyshot.encoders.lenses import CloseUp
+from manyshot.encoders.lenses import CloseUp, Lens, Spotter
 from manyshot.encoders.tower import Output, Stage
-from manyshot.images.decoding import Decoder, decode, decode_with_size
+from manyshot.images.decoding import Decoder, decode, decode_with_size, upright_size
 from manyshot.store.features import Vector
 
 BATCH_SIZE = 8
@@ -158,15 +158,24 @@ def prepare(passes: Sequence[Pass], item: Item, numbers: Iterable[int], decoder:
     for number in numbers:
         model, reach = passes[number]
         if not isinstance(reach, Stage):
-            edge = model.checkpoint.patch_edge
-            image, size = decode_with_size(item, edge * math.isqrt(reach.patches), decoder)
-            pixels[number] = CloseUp.of(image, size, reach.patches, edge)
+            pixels[number] = close_up(item, reach, model.checkpoint.patch_edge, decoder)
         elif model.spec.built_in and model.spec.size in squares:  # They take the same bytes.
             pixels[number] = squares[model.spec.size]
         else:
             image = whole()
             pixels[number] = squares[model.spec.size] = model.tower.prepare(image)
     return pixels
+
+
+def close_up(item: Item, lens: Lens, edge: int, decoder: Decoder) -> CloseUp:
+    """Raises `UnreadableImage`."""
+    if isinstance(lens, Spotter):
+        region = item.part.region
+        patches = lens.patches_in(region[2:] if region else upright_size(item))
+    else:
+        patches = lens.patches
+    image, size = decode_with_size(item, edge * math.isqrt(patches), decoder)
+    return CloseUp.of(image, size, patches, edge)
 
 
 def encode_pixels(

@@ -2,7 +2,8 @@
 
 A `Sampler` keeps a few of an example's patches. A `Bank` of those stands for what is ordinary, and
 keeps of any image how far each patch is from it, and what the furthest patches look like: the
-image's spot. Where some classes are not ordinary, their examples' spots guide that choice.
+image's spot. Where some classes are not ordinary, their examples' spots guide that choice. A
+`Spotter` was taught by boxes, and keeps where the things are.
 """
 
 import math
@@ -23,6 +24,8 @@ from manyshot.store.features import Vector
 
 # Raise this when a lens would keep other vectors of the same image.
 _VERSION = 1
+FEWEST_PATCHES = 24 * 24
+"""That a `Spotter` cuts an image into."""
 _LAYER_SHARES = np.array([0.4, 0.6], np.float32)
 """In a patch's distance. The earlier layer sees finer things, and more of the lighting."""
 _PATCHES_IN_A_SPOT, _SHARPNESS = 16, 8
@@ -157,7 +160,52 @@ class Bank:
         return _by_layer(self.samples)
 
 
-Lens = Sampler | Bank
+@dataclass(frozen=True, eq=False)
+class Spotter:
+    """Keeps a map of how likely each patch is to be in the middle of a thing."""
+
+    patch: float
+    """A patch's side in the image's own pixels, or 0 to cut any image into the fewest."""
+    weights: NDArray[np.float32]
+    """For each of the nine patches around one, and then a bias."""
+    sees_examples: ClassVar = False
+
+    @cached_property
+    def name(self) -> str:
+        return f"v{_VERSION} spotter {fingerprint(self.patch, self.weights.tolist())[:16]}"
+
+    def patches_in(self, size: tuple[int, int]) -> int:
+        columns, rows = (round(side / self.patch) if self.patch else 0 for side in size)
+        return max(columns * rows, FEWEST_PATCHES)
+
+    def key_for(self, key: str) -> str:
+        return key
+
+    def form_of(self, detail: Detail) -> tuple[int, int]:
+        return 0, 0
+
+    def __call__(
+        self, key: str, image: CloseUp, patches: Patches, tower: Tower
+    ) -> dict[Detail, Vector]:
+        grid = side_by_side(patches, image.grid).astype(np.float32)
+        votes = np.einsum("rcw,nw->rcn", grid, self.weights[:-1].reshape(9, -1))
+        odds = sum(one[..., n] for n, one in enumerate(neighbourhoods(votes))) + self.weights[-1]
+        found = OddnessMap(np.exp(-np.logaddexp(0, -odds)), image.size)
+        return {Detail.MAP: found.as_vector(odds.size)}
+
+
+Lens = Sampler | Bank | Spotter
+
+
+def side_by_side(patches: Patches, grid: tuple[int, int]) -> NDArray[np.float16]:
+    """(rows, columns, width of all the layers)."""
+    return patches.transpose(1, 0, 2).reshape(*grid, -1)
+
+
+def neighbourhoods(grid: Rows) -> list[Rows]:
+    """The grid moved nine ways, row by row, so that each patch meets itself and its neighbours."""
+    padded, (rows, columns) = np.pad(grid, ((1, 1), (1, 1), (0, 0)), "edge"), grid.shape[:2]
+    return [padded[y : y + rows, x : x + columns] for y in range(3) for x in range(3)]
 
 
 def _by_layer(samples: NDArray[np.float16]) -> Rows:

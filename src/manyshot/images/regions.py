@@ -3,8 +3,11 @@
 from manyshot.core.errors import UnreadableImage
 from manyshot.core.parts import Box, Kind, Part
 
-CONTEXT = 0.2
-"""A box is shown as a square that is this much wider than its longer side."""
+CONTEXT = 0.03
+"""The share of a box's width and height that is shown beyond each of its edges.
+
+Encoders name a thing better when it fills their view, even if that stretches it.
+"""
 
 
 def shown_box(part: Part, size: tuple[int, int]) -> Box:
@@ -18,6 +21,6 @@ def shown_box(part: Part, size: tuple[int, int]) -> Box:
         raise UnreadableImage(f"its box lies outside the image, which is {size[0]} by {size[1]}")
     if part.kind is Kind.TILE:
         return box
-    reach = (1 + CONTEXT) * max(box.width, box.height) / 2
-    x, y = box.x + box.width / 2, box.y + box.height / 2
-    return Box.between(x - reach, y - reach, x + reach, y + reach).within(whole)
+    left, top, right, bottom = box.corners
+    across, down = CONTEXT * box.width, CONTEXT * box.height
+    return Box.between(left - across, top - down, right + across, bottom + down).within(whole)

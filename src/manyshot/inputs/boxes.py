@@ -170,7 +170,7 @@ def box_rows(
     if counts["unsure"]:
         logger.info(
             "Left out %s of %s with a confidence below %g, which --min-box-confidence sets.",
-            *(counted(counts["unsure"], "box"), name, settings.min_box_confidence),
+            *(counted(counts["unsure"], "box"), name, _least(settings)),
         )
     if counts["repeated"]:
         logger.info("Left out %s of %s.", counted(counts["repeated"], "repeated box"), name)
@@ -271,8 +271,13 @@ def _turn(item: Item) -> Image.Transpose | None:
     return turn if turn in _MIRRORS else None
 
 
+def _least(settings: ReadSettings) -> float:
+    """By default, MegaDetector's usual threshold."""
+    return 0.2 if settings.min_box_confidence is None else settings.min_box_confidence
+
+
 def is_kept(box: Drawn, settings: ReadSettings) -> bool:
-    return not (box.confidence is not None and box.confidence < settings.min_box_confidence)
+    return not (box.confidence is not None and box.confidence < _least(settings))
 
 
 def _distinct(placed: list[tuple[Drawn, Part]]) -> list[tuple[Drawn, Part]]:

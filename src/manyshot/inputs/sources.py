@@ -105,7 +105,11 @@ def read_truth(source: Source, settings: ReadSettings) -> list[LabelledSet]:
 
 
 def source_files(source: Source) -> list[AnyPath]:
-    return [one for one in _each(source, pairs=True) if is_path(one) and one.is_file()]
+    return [path for path in source_paths(source) if path.is_file()]
+
+
+def source_paths(source: Source) -> list[AnyPath]:
+    return [one for one in _each(source, pairs=True) if is_path(one)]
 
 
 def _plausible_labels(source: Any, settings: ReadSettings) -> LabelledSet:
@@ -127,7 +131,7 @@ def _first_items(source: Any, settings: ReadSettings) -> LabelledSet:
 
 def _roots(source: Source, settings: ReadSettings) -> list[AnyPath]:
     """The folders that were given, and those of the tables."""
-    places = (one for one in _each(source, pairs=True) if is_path(one))
+    places = source_paths(source)
     roots = [as_path(settings.image_root)] if settings.image_root else []
     roots += (place if is_folder(place) else place.parent for place in places)
     return list(dict.fromkeys(roots))

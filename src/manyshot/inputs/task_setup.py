@@ -165,7 +165,7 @@ def say_classes(task: Task, examples: Sequence[Example], truth: Sequence[Example
     logger.info(
         "%s%s%s", classes, ", with " if examples else "", _counts(task, examples, "example")
     )
-    if task.has_one_class:
+    if task.has_one_class and task.allow_unknown:
         logger.info("With one class, the images that are unlike it will be unknown.")
     if truth:
         say_truth(task, truth)

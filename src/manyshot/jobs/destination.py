@@ -12,14 +12,14 @@ from pathlib import Path
 from typing import Any
 
 from manyshot.core.errors import BudgetReached, InputError, ManyshotError
-from manyshot.core.items import Item, fingerprint
+from manyshot.core.items import Item, ItemId, fingerprint
 from manyshot.core.options import Options
 from manyshot.core.paths import AnyPath, StrPath
 from manyshot.core.progress import Progress
 from manyshot.core.prompt import Picture
 from manyshot.core.replacing import check_writable, file_stamp, replacing
 from manyshot.core.streams import chunks
-from manyshot.core.task import Example, Prediction, Status, Task
+from manyshot.core.task import HUMAN, Example, Prediction, Status, Task
 from manyshot.inputs.tables.writing import check_output
 from manyshot.jobs.result import Interrupted, Maps, Result
 from manyshot.jobs.run import Run, pending
@@ -54,11 +54,24 @@ class Destination:
     """Those whose labels hold for the items that they are among."""
     maps_by_row: dict[int, str | None] = field(default_factory=dict)
     """What the store keeps each row's oddness map under, where the record cannot say."""
+    notes: dict[str, Any] = field(default_factory=dict)
+    """Fields of the table's record that only the job knows."""
     _last: LastTable | None = field(default=None, init=False)
 
     def check(self) -> None:
         if self.path and not self.settings.dry_run:
             self._last_table(self.path)
+
+    def peoples_items(self) -> list[ItemId]:
+        """For a run that chooses its rows: a person's boxes, and their rows of the last table."""
+        found = [e.item.id for e in self.examples if e.source == HUMAN and e.item.part.region]
+        if self.path and not self.settings.dry_run:
+            check_output(self.path, self.inputs, self.settings.overwrite)
+        if self.path and not self.settings.overwrite:
+            with suppress(InputError):  # `check` will say what is wrong with it.
+                table = LabelTable(self.path, on_disk=True, store=self.settings.store)
+                found[:0] = map(table.id_of, filter(table.people().label_of, table.rows))
+        return found
 
     @property
     def job(self) -> str:
@@ -101,7 +114,7 @@ class Destination:
             last = self._last_table(self.path, run.tally.statuses[Status.PENDING] > 0)
             sheet = write_run(rows, self.path, last, self.settings.overwrite)
             more = {"input_hashes": rows.input_hashes, "value_range": self.settings.value_range}
-            write_record(self.path, assessment.record.model_copy(update=more))
+            write_record(self.path, assessment.record.model_copy(update=more | self.notes))
             _set_aside_a_void_certificate(self.path)
         summary = self._heading(task) | run.summary() | assessment.summary
         summary |= (extra or {}) | {"output": str(self.path) if sheet else None}
@@ -143,7 +156,9 @@ class Destination:
             "model": self.settings.model,
             "classes": len(task.classes),
             "multi_label": task.multi_label,
-            "forced_choice": not (task.allow_unknown or task.multi_label or is_text),
+            "forced_choice": not (
+                task.allow_unknown or task.multi_label or task.has_one_class or is_text
+            ),
         }
 
 

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -17,8 +18,11 @@ from manyshot.core.summary import Json, Spending
 from manyshot.core.task import HUMAN, Example, Prediction, Status, Task
 from manyshot.inputs.sampling import assign_folds, bound_together
 from manyshot.inputs.sources import Source, source_files
+from manyshot.inputs.tables.writing import check_output
 from manyshot.inputs.task_setup import examples_for, say_classes, truth_for
 from manyshot.jobs.destination import Destination
+from manyshot.jobs.finding import wants_finding
+from manyshot.jobs.label import label_job
 from manyshot.jobs.preparing import (
     as_fitted,
     input_files,
@@ -35,7 +39,9 @@ from manyshot.jobs.preparing import (
 from manyshot.jobs.result import Result
 from manyshot.jobs.run import Run
 from manyshot.jobs.score import detection_scores, outcomes_of, warn_of_leaks
+from manyshot.jobs.score_finds import Boxed, as_boxed, find_scores
 from manyshot.labelers.factory import ArrangerMaker, LabelerFactory, examples_to_offer
+from manyshot.labelers.finding.scenes import image_of, is_a_thing
 from manyshot.labelers.interface import Observations, Plan
 from manyshot.labelers.running import Stopper, collect, submit_together
 from manyshot.labels.examples import read_examples, read_true_labels
@@ -44,6 +50,9 @@ from manyshot.report.folder import places_for, require_report_folder, write_repo
 from manyshot.stats.metrics import Outcomes, scores
 from manyshot.store import Store
 from manyshot.trust.assessment import assess
+
+if TYPE_CHECKING:
+    from manyshot.labelers.local.saved import LocalFit
 
 logger = logging.getLogger(__name__)
 
@@ -68,6 +77,19 @@ def evaluate_job(
     make_arranger: ArrangerMaker | None = None,
 ) -> Result:
     _refuse_what_cannot_be_scored(truth, examples, options, fit := saved_fit(options))
+    evaluate = _evaluate_finds if options.find else _evaluate_labels
+    return evaluate(truth, examples, output, options, progress, fit, make_arranger)
+
+
+def _evaluate_labels(
+    truth: Source,
+    examples: Source,
+    output: AnyPath | None,
+    options: Options,
+    progress: Progress,
+    fit: "LocalFit | None",
+    make_arranger: ArrangerMaker | None,
+) -> Result:
     options = as_fitted(options, fit)
     example_sets = read_examples(examples, options.reading)
     truth_sets = read_true_labels(truth, options.reading)
@@ -87,6 +109,7 @@ def evaluate_job(
     else:
         raise InputError("The truth has no labelled rows.")
     items = [test.item for test in tests]
+    _say_if_finds_could_be_scored(truths, wants_finding(options, pool, (), fit))
     options = with_a_grid(options, pool, items)
     trust = trust_settings(options, task, items, pool)
     table, folder = places_for(output, "predictions.csv")
@@ -134,6 +157,41 @@ def evaluate_job(
         )
         result.summary["report"] = str(write_report(report, folder, options.overwrite))
     return result
+
+
+def _evaluate_finds(
+    truth: Source,
+    examples: Source,
+    output: AnyPath | None,
+    options: Options,
+    progress: Progress,
+    fit: "LocalFit | None",
+    make_arranger: ArrangerMaker | None,
+) -> Result:
+    """Search the truth's images as `label` would, and compare the finds with its boxes."""
+    rows = [row for one in read_true_labels(truth, options.reading) for row in one.rows]
+    if not any(row.item.part.region for row in rows):
+        raise InputError("With --find, eval needs a truth that has boxes.")
+    images = {(image := image_of(row.item)).id: replace(image, columns={}) for row in rows}
+    table, _ = places_for(output, "predictions.csv")
+    if table:
+        check_output(table, source_files(truth), options.overwrite)
+    searched = [*images.values()]
+    result = label_job(
+        searched, examples, table, options, progress, fit, None, make_arranger, False
+    )
+    if not (options.dry_run or result.summary["stopped"]):
+        answers = zip(result.rows.items, result.rows.predictions, strict=True)
+        finds = [Boxed(item, one.labels, one.confidence or 0) for item, one in answers]
+        result.summary |= find_scores(finds, as_boxed(result.rows.task, rows))
+    return result
+
+
+def _say_if_finds_could_be_scored(truth: Sequence[Example], can_find: bool) -> None:
+    if can_find and any(map(is_a_thing, truth)):
+        logger.info("This scores the naming of the truth's boxes. To score finding, add --find.")
+    elif can_find and any(one.item.part.is_whole for one in truth):
+        logger.warning("The examples are boxes, but the truth labels whole images.")
 
 
 def _refuse_what_cannot_be_scored(

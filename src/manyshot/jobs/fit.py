@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 
 from manyshot.core.errors import InputError
 from manyshot.core.items import Item, fingerprint
@@ -22,6 +23,7 @@ from manyshot.inputs.grouping import require_groups
 from manyshot.inputs.sampling import take_shots
 from manyshot.inputs.sources import Source, SpooledItems
 from manyshot.inputs.task_setup import define_task, examples_for, say_classes
+from manyshot.jobs.finding import Search, about_the_trial, of_things, trial_record, wants_finding
 from manyshot.jobs.preparing import (
     on_the_range,
     splits_examples,
@@ -32,6 +34,7 @@ from manyshot.jobs.preparing import (
 )
 from manyshot.jobs.run import run_plan
 from manyshot.labelers.factory import SAVED_SUFFIX, LabelerFactory, is_local
+from manyshot.labelers.finding.scenes import is_a_thing
 from manyshot.labelers.local.labeler_file import read_fit, write_fit
 from manyshot.labelers.local.local_labeler import LocalPlan
 from manyshot.labelers.local.saved import LocalFit
@@ -65,7 +68,10 @@ def fit_job(
         check_labeler_output(output, options.overwrite)
     sets = read_examples(examples, options.reading)
     task = define_task(options, sets)
-    say_classes(task, pool := examples_for(task, sets))
+    pool = examples_for(task, sets)
+    if finds := wants_finding(options, pool, (), None) and images is None:
+        task = of_things(task, pool, options)
+    say_classes(task, [one for one in pool if {*one.labels} <= {*task.classes}])
     require_groups(options.group_by, (example.item for example in pool))
     unlabelled = () if images is None else SpooledItems(images, options.reading)
     options = with_held_out(task, with_a_range(options, pool, unlabelled))
@@ -77,7 +83,13 @@ def fit_job(
         if images is not None:
             taught, spent = _teach(task, pool, items, options, factory, progress)
             chosen = [*pool, *taught]
+        finder = None
+        if finds and (labeler.has_patches or options.find):
+            finder, as_found = Search(labeler, progress).learn(task, chosen, sets)
+            # It may be asked to name given boxes as well as its own finds.
+            chosen = [*{e.item.id: e for e in (*filter(is_a_thing, chosen), *as_found)}.values()]
         fit = LocalFit.of(labeler, task, chosen, models, progress, options.value_range)
+        fit = replace(fit, finder=finder)
     if output:
         write_fit(output, fit)
     head, seen = (
@@ -86,6 +98,7 @@ def fit_job(
     )
     return fit, spent.as_json() | {
         **(about_closeness(seen.closeness) if seen.closeness else {}),
+        **({"finding": about_the_trial(trial_record(finder, task))} if finder else {}),
         "model": options.model,
         "classes": len(task.classes),
         "class_names": list(task.classes),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -13,9 +13,11 @@ from manyshot.core.paths import AnyPath
 from manyshot.core.progress import Progress
 from manyshot.encoders.presets import ModelCache
 from manyshot.images.ranges import all_on_ranges
-from manyshot.inputs.sources import Source, SpooledItems
+from manyshot.inputs.sources import Source, SpooledItems, source_paths
+from manyshot.inputs.tables.locating import paths_from
 from manyshot.inputs.task_setup import examples_for, say_classes
 from manyshot.jobs.destination import Destination
+from manyshot.jobs.finding import find_for, of_things, wants_finding
 from manyshot.jobs.preparing import (
     as_fitted,
     input_files,
@@ -32,12 +34,14 @@ from manyshot.jobs.preparing import (
 from manyshot.jobs.result import Result
 from manyshot.jobs.run import run_plan
 from manyshot.jobs.tuning.cheaper_settings import (
+    Pricing,
+    Tuning,
     cheapest_setting,
     pricing_of,
     tune,
     warn_if_it_was_tuned,
 )
-from manyshot.labelers.factory import ArrangerMaker, LabelerFactory, examples_to_offer
+from manyshot.labelers.factory import ArrangerMaker, LabelerFactory, examples_to_offer, runs_here
 from manyshot.labelers.interface import Plan
 from manyshot.labels.examples import read_examples
 from manyshot.store import Store
@@ -56,8 +60,12 @@ def label_job(
     fit: LocalFit | None = None,
     models: ModelCache | None = None,
     make_arranger: ArrangerMaker | None = None,
+    keeps_labels: bool = True,
 ) -> Result:
-    """`fit` and `models` are those of a saved labeler that is loaded already."""
+    """`fit` and `models` are those of a saved labeler that is loaded already.
+
+    Unless it `keeps_labels`, every row is the model's, as an evaluation needs.
+    """
     fit = fit or saved_fit(options)
     options = as_fitted(options, fit)
     items: Sequence[Item] = SpooledItems(images, options.reading)
@@ -66,18 +74,30 @@ def label_job(
     sets = read_examples(examples, options.reading)
     task = task_for(options, fit, sets, items=items)
     pool = examples_for(task, sets)
+    if finds := wants_finding(options, pool, items, fit):
+        task = task if fit else of_things(task, pool, options)
     if pool or not fit:
-        say_classes(task, pool)
+        say_classes(task, [one for one in pool if {*one.labels} <= {*task.classes}])
     options = with_a_range(options, pool, items)
     pool, items = on_the_range(pool, options), all_on_ranges(items, options.value_range)
     trust = trust_settings(options, task, items, pool)
-    options = with_a_grid(options, pool, items)
     inputs = input_files(options, images, examples)
     options = with_held_out(task, options)
-    destination = Destination(output, items, inputs, options, examples=pool)
-    destination.check()
+    destination = Destination(
+        output, items, inputs, options, keeps_labels, pool if keeps_labels else ()
+    )
+    kept = destination.peoples_items() if finds and keeps_labels else []
     with Store(options.store) as store:
         factory = LabelerFactory(store, destination.job, models or ModelCache(), fit, make_arranger)
+        found = None
+        is_free = runs_here(options.model) and not options.escalate_to
+        if finds and not (
+            options.dry_run and is_free
+        ):  # Only its finds can tell a paid job's cost.
+            found, pool = find_for(task, pool, sets, items, kept, options, factory, progress)
+            items = destination.items = found.items
+        options = with_a_grid(options, pool, items)
+        destination.check()
 
         def plan_with(options: Options) -> Plan:
             labeler, chosen = factory.build(options), examples_to_offer(task, pool, options)
@@ -86,11 +106,10 @@ def label_job(
             return labeler.plan(task, chosen, items)
 
         pricing = pricing_of(options, task, pool, items, factory)
-        tuning = tune(options, pricing, plan_with, progress) if options.tune else None
-        if pricing and not tuning:
-            warn_if_it_was_tuned(pricing)
+        tuning = _tuned(options, pricing, plan_with, progress)
         plan = plan_with(options.changed(**tuning.changes) if tuning else options)
         facts = tuning.as_json() if tuning else {}
+        facts |= {"finding": found.as_json()} if found else {}
         if options.dry_run:
             result = destination.preview(task, [plan], progress)
             is_open = pricing and result.summary.get("requests") and not (tuning and tuning.changes)
@@ -99,4 +118,22 @@ def label_job(
         run = run_plan(plan, len(items), progress, on_disk=True)
         run = replace(run, spent=tuning.spent + run.spent) if tuning else run
         assessment = assess(task, items, run.predictions, trust, plan.observed())
+        if found:
+            found.weigh(run.predictions)
+            destination.notes["finding"] = found.record
+        elif output and any(item.part.is_boxed for item in items):
+            destination.notes["sources"] = [*map(paths_from(output.parent), source_paths(images))]
         return destination.deliver(task, run, assessment, facts)
+
+
+def _tuned(
+    options: Options,
+    pricing: Pricing | None,
+    plan_with: Callable[[Options], Plan],
+    progress: Progress,
+) -> Tuning | None:
+    if options.tune:
+        return tune(options, pricing, plan_with, progress)
+    if pricing:
+        warn_if_it_was_tuned(pricing)
+    return None

@@ -48,19 +48,19 @@ class Result:
         maps: Maps | None = None,
     ) -> None:
         self.summary = summary
-        self._rows, self._written, self._maps = rows, written, maps
+        self.rows, self._written, self._maps = rows, written, maps
 
     @cached_property
     def table(self) -> DataFrame:
         import pandas as pd
 
-        sheet = self._written or self._rows.sheet()
+        sheet = self._written or self.rows.sheet()
         # Columns are finished first, since changing a frame takes longer than making one.
         cells, names = list(sheet.values()), sheet.columns
         columns: dict[str, Any] = {name: [row[n] for row in cells] for n, name in enumerate(names)}
         # Images that were given in memory stay so, which lets the table serve as examples.
-        columns[names[0]] = list(map(_as_given, self._rows.items))
-        for name in ("confidence", *{ODDNESS} & {*self._rows.marks}, *sheet.score_columns):
+        columns[names[0]] = list(map(_as_given, self.rows.items))
+        for name in ("confidence", *{ODDNESS} & {*self.rows.marks}, *sheet.score_columns):
             columns[name] = np.array(columns[name], dtype=float)
         return pd.DataFrame(columns)
 
@@ -72,10 +72,10 @@ class Result:
         from manyshot.encoders.encoder import stored_map
         from manyshot.report.spots import spread_over
 
-        count, maps = len(self._rows.items), self._maps
+        count, maps = len(self.rows.items), self._maps
         if not isinstance(row, int | np.integer) or not -count <= row < count:
             raise InputError(f"heat_map takes a row's position, from 0 to {count - 1}.")
-        item, answer = self._rows.items[row := int(row) % count], self._rows.predictions[row]
+        item, answer = self.rows.items[row := int(row) % count], self.rows.predictions[row]
         if not answer.status.answered:
             raise InputError(f"{item.name} has no heat map, since it is {answer.status.value}.")
         name = maps and maps.by_row.get(row, maps.name)

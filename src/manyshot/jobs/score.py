@@ -12,6 +12,7 @@ import numpy as np
 from manyshot.core.errors import InputError
 from manyshot.core.items import Item, key_or_fault
 from manyshot.core.options import Options, ReadSettings
+from manyshot.core.parts import Kind
 from manyshot.core.summary import Json
 from manyshot.core.task import HUMAN, NO_CLASS, Example, Labels, Prediction, Status, Task
 from manyshot.images.signatures import has_image_suffix
@@ -21,6 +22,7 @@ from manyshot.inputs.labelled import LabelledRow, LabelledSet
 from manyshot.inputs.sources import Source, read_truth, source_files
 from manyshot.inputs.tables.locating import AmbiguousPath, path_spellings
 from manyshot.inputs.task_setup import define_task, names_in, say_truth, truth_for
+from manyshot.jobs.score_finds import as_boxed, find_scores
 from manyshot.labels.row import CONTENT_HASH, ODDNESS, as_number
 from manyshot.stats.metrics import Outcomes, compare, detection, paired_scores, scores
 from manyshot.trust.collection_record import read_record
@@ -56,6 +58,10 @@ def score_job(
             options = replace(options, allow_unknown=True, classes=classes)
     task = define_task(replace(options, allow_unknown=True), [], truth_sets)
     task = replace(task, allow_unknown=options.allow_unknown)
+    if _are_finds(tables[0], true := [row for one in truth_sets for row in one.rows]):
+        if against:
+            raise InputError("--against compares labels of the same rows, and finds differ.")
+        return _score_finds(task, tables[0], true)
     tests = truth_for(task, truth_sets)
     require_groups(options.group_by, (test.item for test in tests))
     say_truth(task, tests)
@@ -76,6 +82,22 @@ def score_job(
         comparison = paired_scores(outcomes, outcomes_of(task, tests, other))
         summary["against"] = {"predictions": against, **comparison}
     return summary
+
+
+def _are_finds(rows: Sequence[LabelledRow], truth: Sequence[LabelledRow]) -> bool:
+    """Whether both have boxes, and most of the rows' are not the truth's own."""
+    true = {row.item.part for row in truth if row.item.part.kind in (Kind.BOX, Kind.FIND)}
+    parts = [row.item.part for row in rows if row.item.part.is_boxed]
+    return bool(true and parts) and (
+        any(part.kind is Kind.FIND for part in parts)
+        or 2 * len(true & {*parts}) < min(len(true), len({*parts}))
+    )
+
+
+def _score_finds(task: Task, rows: Sequence[LabelledRow], truth: Sequence[LabelledRow]) -> Json:
+    statuses = Counter(row.status.value for row in rows)
+    counts = {"items": len(rows), "labelled": statuses[Status.OK], "statuses": dict(statuses)}
+    return counts | {"cost_usd": None} | find_scores(as_boxed(task, rows), as_boxed(task, truth))
 
 
 def outcomes_of(

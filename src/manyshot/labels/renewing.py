@@ -5,7 +5,7 @@ import logging
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import compress, starmap
 from typing import Self
 
@@ -67,10 +67,32 @@ class LastTable:
             f"CREATE TABLE lost AS SELECT line FROM {_UNPAIRED_ROWS}"
             " AND key NOT IN (SELECT key FROM items)"
         )
+        self._let_parts_go()
         # Each of these reads more files than the one before.
         for pair in (self._pair_by_content, self.follow_pictures):
             if self._scratch.count(_LOST_ROWS):
                 pair(lambda position: content_hash(items[position]))
+
+    def _let_parts_go(self) -> None:
+        """A file's rows may come and go, as finds do, unless a person has labelled them."""
+        table, self._gone = self.table, 0
+        if not self._scratch.count(_LOST_ROWS):
+            return
+        self._scratch.write("CREATE TABLE files (key TEXT PRIMARY KEY)")
+        files = (json.dumps(self._id_of(item)[:2]) for item in self._items)
+        self._scratch.write("INSERT OR IGNORE INTO files VALUES (?)", zip(files))
+        people, query = table.people(), "SELECT 1 FROM files WHERE key = ?"
+        for (line,) in Spool(self._scratch.read(f"SELECT line FROM {_LOST_ROWS}")):
+            file = json.dumps(table.id_of(row := table.rows[line])[:2])
+            if [*self._scratch.read(query, file)] and not people.label_of(row):
+                self._scratch.write("DELETE FROM lost WHERE line = ?", [(line,)])
+                self._gone += not any(map(row.text, self._peoples_columns))
+
+    @cached_property
+    def _peoples_columns(self) -> set[str]:
+        table = self.table
+        passed = table.record.input_hashes if table.record else ()
+        return {*table.columns} - {*table.own_columns, *table.score_columns, *passed}
 
     @classmethod
     def at(cls, path: AnyPath, items: Sequence[Item], store: StrPath | None) -> Self:
@@ -85,7 +107,7 @@ class LastTable:
 
     @property
     def unpaired(self) -> int:
-        return len(self.table.rows) - self._scratch.count("pairs")
+        return len(self.table.rows) - self._scratch.count("pairs") - self._gone
 
     def paired(self) -> Iterator[Row | None]:
         """For each item its row, if it had one."""
@@ -113,7 +135,9 @@ class LastTable:
         table = self.table
         if count := self._scratch.count(_LOST_ROWS):
             (line,) = next(self._scratch.read(f"SELECT line FROM {_LOST_ROWS}"))
-            images, name = counted(count, table.first_column), table.rows[line].name
+            row = table.rows[line]
+            noun = "row" if table.parts else table.first_column
+            images, name = counted(count, noun), f"{row.name}{table.part_of(row)}"
             raise would_lose(
                 table.path, f"lists {images} that this run does not cover, such as {name}"
             )
@@ -302,7 +326,7 @@ class Renewal:
             "column nothing shows whether a person gave them": replaced["labels"],
             f"This run replaces {counted(replaced['classes'], 'label')} whose {PREDICTED} cell "
             "names no class, so a person may have changed both": replaced["classes"],
-            f"This run drops {counted(dropped, 'row')} of a repeated or overwritten file": dropped,
+            f"This run drops {counted(dropped, 'row')} of a repeated or changed file": dropped,
             "The new workbook has only the table's values": was_saved_elsewhere(path),
         }
         return [f"{cause}." for cause, is_so in causes.items() if is_so]

@@ -63,7 +63,7 @@ def assess(
     weighing.apply(predictions)
     if unfamiliar:
         unfamiliar.lower_confidence(predictions)
-    _mark_boxless(predictions)
+    boxless = _mark_boxless(predictions)
     strangest = drift.strangest if drift and has_drifted else []
     record = CollectionRecord(
         table="",
@@ -87,6 +87,7 @@ def assess(
         "drift": record.drift,
         "strangest": [items[position].name for position in strangest],
         "unfamiliar": groups,
+        **({"nothing_to_label": boxless} if boxless else {}),
     }
     if seen.closeness:
         summary |= about_closeness(seen.closeness)
@@ -97,13 +98,14 @@ def assess(
     return Assessment(summary | _about_requests(predictions, catch, pooling), record)
 
 
-def _mark_boxless(predictions: Predictions) -> None:
+def _mark_boxless(predictions: Predictions) -> int:
     """A blank, no box, or a box of no animal has nothing to name, which is no fault."""
     boxless = [
         n for n, row in enumerate(predictions) if row.reason in (NO_BOX, NO_ANIMAL, ALL_BLANK)
     ]
     for position in boxless:
         predictions[position] = Prediction(Status.UNKNOWN)
+    return len(boxless)
 
 
 def about_closeness(close: Closeness) -> Json:

@@ -18,15 +18,21 @@ _CHANNELS = (1, 3, 4)
 
 
 class SingleImage:
-    """A file by its path or already open, its bytes, or a PIL image."""
+    """A file by its path or already open, its bytes, a PIL image, or an item that a job made."""
 
     def accepts(self, source: object) -> bool:
         is_bytes = isinstance(source, bytes | bytearray | memoryview)
         return (
-            is_path(source) or is_bytes or isinstance(source, Image.Image) or is_open_file(source)
+            is_path(source)
+            or is_bytes
+            or isinstance(source, Image.Image | Item)
+            or is_open_file(source)
         )
 
     def items(self, source: Any, settings: ReadSettings) -> Iterator[Item]:
+        if isinstance(source, Item):
+            yield source
+            return
         if isinstance(source, io.TextIOBase):
             raise InputError("An image file must be opened in binary mode, with 'rb'.")
         if is_open_file(source):

@@ -34,6 +34,7 @@ from manyshot.encoders.presets import PinnedEncoder
 from manyshot.encoders.tower import PATCH_LAYERS, Detail, Stage
 from manyshot.inputs.tables.cells import reading
 from manyshot.inputs.tree import open_file
+from manyshot.labelers.finding.finder import Finder
 from manyshot.labelers.local.classifier import Classifier
 from manyshot.labelers.local.evidence import Projection, Prototypes, Scorer
 from manyshot.labelers.local.heads import MultiLabelHead, SingleLabelHead
@@ -346,6 +347,7 @@ class _Labeler(_Stored):
     group_hashes: _Array
     bands: tuple[int, ...] | None
     ranges: dict[str, tuple[FiniteFloat, FiniteFloat]] | None
+    finder: Finder | None
 
 
 def as_stored(fit: LocalFit) -> Json:
@@ -379,7 +381,7 @@ def _from_version_1(labeler: Json) -> Json:
         del classifier["usual"]["views"]  # They were always those of the first head.
     if novelty := classifier["novelty"]:
         classifier["novelty"] = _novelty_of_version_1(len(labeler["encoders"]), **novelty)
-    return labeler | {"classifier": classifier | {"bank": None}, "ranges": {}}
+    return labeler | {"classifier": classifier | {"bank": None}, "ranges": {}, "finder": None}
 
 
 def _novelty_of_version_1(

@@ -103,7 +103,7 @@ class LocalLabeler(Labeler):
         decoder: Decoder | None = None,
     ) -> None:
         self._name, self.encoders, self._scores, self._settings = name, encoders, scores, settings
-        self._decoder = decoder or Decoder()
+        self.decoder = decoder or Decoder()
 
     @property
     def name(self) -> str:
@@ -146,9 +146,9 @@ class LocalLabeler(Labeler):
         if views and (sample := self._sample(items, SAMPLE_SIZE, examples, views, progress, bank)):
             fitting.learn_from(stacked(views, sample))
         if fitting.wrong_labels:
-            self._decoder.notes.say("wrong labels", _WRONG_LABELS % fitting.wrong_labels)
+            self.decoder.notes.say("wrong labels", _WRONG_LABELS % fitting.wrong_labels)
         if fitting.near_copies:
-            self._decoder.notes.say("near-copies", _NEAR_COPIES % fitting.near_copies)
+            self.decoder.notes.say("near-copies", _NEAR_COPIES % fitting.near_copies)
         classifier = fitting.classifier()
         if task.allow_unknown:
             known = fitting.examples, classifier.names, usual_false_alarms(task)
@@ -175,7 +175,7 @@ class LocalLabeler(Labeler):
         passage: Passage,
     ) -> Predictions:
         if (novelty := classifier.novelty) and novelty.views and not novelty.groups:
-            self._decoder.notes.say("no threshold", _NO_THRESHOLD)
+            self.decoder.notes.say("no threshold", _NO_THRESHOLD)
         route, unsure, routed = classifier.route, array("q"), passage.routed
         looks = Looks(route.first.views, classifier.checks, classifier.usual)
 
@@ -209,8 +209,8 @@ class LocalLabeler(Labeler):
         """The `lens` is for the views that take a close look."""
         encoders = self._encoders_of(views, lens)
         if self._settings.ray:
-            return cluster.encode_on_ray(encoders, items, progress, self._decoder.notes)
-        return encode_images(encoders, items, self._decoder)
+            return cluster.encode_on_ray(encoders, items, progress, self.decoder.notes)
+        return encode_images(encoders, items, self.decoder)
 
     def count_unencoded(
         self, *jobs: tuple[Sequence[View], Iterable[Item]], lens: Lens | None = None
@@ -226,7 +226,7 @@ class LocalLabeler(Labeler):
         most_checks: int = MOST_CHECKS,
     ) -> tuple[Fitting, CloserLook | None, Bank | None]:
         """To the examples alone, with a close look where that helps or is needed."""
-        if self._settings.where and not (examples and self._has_patches):
+        if self._settings.where and not (examples and self.has_patches):
             raise InputError("--where needs examples, and the model local or local:fast.")
         encoded, names = self._encode_task(task, examples, progress)
         # A few of the items show how near a new image comes to the examples.
@@ -259,7 +259,7 @@ class LocalLabeler(Labeler):
         return replace(classifier, novelty=novelty, spot_map=spot_map)
 
     @property
-    def _has_patches(self) -> bool:
+    def has_patches(self) -> bool:
         small = self.encoders[-1]
         is_whole = small.model.spec.built_in and len(self.stages) == len(Stage)
         return is_whole and not small.checkpoint.reads_text
@@ -271,7 +271,7 @@ class LocalLabeler(Labeler):
                     progress("Looking closely at the examples", done, len(items))
                     yield parts
 
-        if not (examples.sources and self._has_patches):
+        if not (examples.sources and self.has_patches):
             return None
         small = self.encoders[-1]
         sizes = small.model.spec.longest_input, small.checkpoint.patch_edge

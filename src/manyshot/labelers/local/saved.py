@@ -18,6 +18,7 @@ from manyshot.encoders.encoder import PREPROCESSING_VERSION, Encoder
 from manyshot.encoders.presets import PRESETS, ModelCache, PinnedEncoder, pin
 from manyshot.images.decoding import Decoder
 from manyshot.images.ranges import as_ranges
+from manyshot.labelers.finding.finder import Finder
 from manyshot.labelers.interface import Plan
 from manyshot.labelers.local.classifier import Classifier
 from manyshot.labelers.local.local_labeler import LocalLabeler, LocalPlan, refuse_questions
@@ -40,6 +41,8 @@ class LocalFit:
     """Those that the examples were shown in."""
     ranges: Ranges | None = None
     """Likewise. None if there was no example to set them, so that each run must."""
+    finder: Finder | None = None
+    """Where the examples were boxes."""
 
     @classmethod
     def of(

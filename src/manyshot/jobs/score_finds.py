@@ -1,0 +1,112 @@
+"""Scoring finds against true boxes: precision, recall and average precision."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from manyshot.core.errors import InputError
+from manyshot.core.items import Item, ItemId
+from manyshot.core.parts import Box
+from manyshot.core.summary import Json
+from manyshot.core.task import Labels, Task
+from manyshot.inputs.class_names import ClassIndex
+from manyshot.inputs.labelled import LabelledRow
+from manyshot.inputs.listing import natural_order
+from manyshot.inputs.task_setup import names_in
+from manyshot.labelers.finding.scenes import image_of
+from manyshot.labels.row import as_share
+from manyshot.stats.boxes import SAME_THING, as_rows, average_precision, matches
+
+USUAL_OVERLAP = 0.5
+"""The intersection over union at which detectors are usually compared."""
+_ANY = ""
+
+
+class Boxed(NamedTuple):
+    """A row of the finds or of the truth. One with no box or no label only lists its image."""
+
+    item: Item
+    labels: Labels
+    confidence: float = 1
+
+
+_Boxes = Mapping[tuple[ItemId, str], Sequence[tuple[Box, float]]]
+"""By image and class, each with its confidence."""
+
+
+def find_scores(finds: Sequence[Boxed], truth: Sequence[Boxed]) -> Json:
+    """Over the truth's images. A find is right if it has the name of a box that it fits."""
+    images = {image_of(one.item).id for one in truth}
+    if images.isdisjoint(image_of(one.item).id for one in finds):
+        raise InputError(
+            f"No find is in an image of the truth, such as {truth[0].item.name}; "
+            "paths count from each table's own folder."
+        )
+    finds = [one for one in finds if image_of(one.item).id in images]
+    if not (true := _by_image(truth)):
+        raise InputError("The truth has no labelled boxes, so finds cannot be scored.")
+    found, unnamed = _by_image(finds), (_by_image(some, _ANY) for some in (finds, truth))
+    return {
+        "searched": len(images),
+        **_scores(found, true, USUAL_OVERLAP),
+        "loosely": _scores(found, true, SAME_THING),
+        "under_any_name": _scores(next(unnamed), next(unnamed), SAME_THING) | {"by_class": None},
+    }
+
+
+def as_boxed(task: Task, rows: Iterable[LabelledRow]) -> list[Boxed]:
+    """With the names spelt as the task's classes are."""
+    index = ClassIndex(task.classes)
+    return [
+        Boxed(
+            row.item,
+            tuple(index.find(name) or name for name in names_in(row, task.multi_label)),
+            as_share(row.item.columns.get("confidence", "")) or 1,
+        )
+        for row in rows
+    ]
+
+
+def _by_image(rows: Iterable[Boxed], name: str | None = None) -> _Boxes:
+    boxes = defaultdict(list)
+    for item, labels, confidence in rows:
+        for label in labels if name is None else [name][: len(labels)]:
+            if (box := item.part.region) and box.area:
+                boxes[image_of(item).id, label].append((box, confidence))
+    return boxes
+
+
+def _scores(finds: _Boxes, truth: _Boxes, overlap: float) -> Json:
+    things, judged = Counter[str](), defaultdict[str, list[tuple[bool, float]]](list)
+    for (_, name), boxes in truth.items():
+        things[name] += len(boxes)
+    for key, some in finds.items():
+        found, true = (as_rows(box for box, _ in one) for one in (some, truth.get(key, ())))
+        confidences = np.array([confidence for _, confidence in some])
+        are_right = matches(found, confidences, true, overlap) >= 0
+        judged[key[1]] += zip(are_right.tolist(), confidences.tolist(), strict=True)
+    by_class = {}
+    for name in sorted({*things, *judged}, key=natural_order):
+        are_right, confidences = np.reshape(judged[name], (-1, 2)).T
+        area = average_precision(are_right > 0, confidences, things[name]) if things[name] else None
+        by_class[name] = _figures(things[name], len(are_right), int(are_right.sum()), area)
+    count, right = (sum(one[key] for one in by_class.values()) for key in ("finds", "right"))
+    mean = float(np.mean([by_class[name]["average_precision"] for name in things]))
+    return {
+        "overlap": overlap,
+        **_figures(things.total(), count, right, mean),
+        "by_class": by_class,
+    }
+
+
+def _figures(boxes: int, finds: int, right: int, area: float | None) -> Json:
+    return {
+        "boxes": boxes,
+        "finds": finds,
+        "right": right,
+        "precision": right / finds if finds else None,
+        "recall": right / boxes if boxes else None,
+        "average_precision": area,
+    }
