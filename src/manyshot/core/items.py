@@ -40,6 +40,8 @@ _TIFF = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 # How R, pandas, databases, spreadsheets and people write a missing value.
 _NO_GROUP = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "none", "null", "unknown", "?", "-"})
 _SECONDS_TO_TRUST_A_SERVER = 600
+# Raise this when a region or a frame would be shown as other pixels.
+_PARTS_VERSION = 1
 
 
 @dataclass(frozen=True)
@@ -291,7 +293,9 @@ class Item:
             whole = self.whole.key
             if part.fault or part.kind is Kind.NO_BOX:
                 raise UnreadableImage(part.fault or NO_BOX)
-            return fingerprint(whole, "part", part.region, part.time, part.kind is Kind.TILE)
+            return fingerprint(
+                whole, _PARTS_VERSION, part.region, part.time, part.kind is Kind.TILE
+            )
         if self.is_in_memory and not isinstance(self.content, bytes):
             return self._key_of(cast("Image", self.content), self.digest)
         with self.open() as file, _as_unreadable():
