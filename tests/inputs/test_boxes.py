@@ -12,7 +12,6 @@ from manyshot import InputError
 from manyshot.core.items import NO_ANIMAL
 from manyshot.core.options import ReadSettings
 from manyshot.core.task import Status
-from manyshot.inputs.layouts import layout_of
 from manyshot.inputs.sources import read_items, read_labelled, read_truth
 
 CLASSES = ["cat", "dog"]
@@ -433,12 +432,3 @@ def test_a_package_passes_on_where_and_when_with_its_clips(make):
         "mediaID": "a",
     }
     assert ("eventID" in second.columns, clip.kind) == (False, "clip")
-
-
-def test_each_annotation_has_its_part_even_if_it_gets_no_row(make):
-    pictures("a.jpg")
-    make({"md.json": detections([detection("cat", 5, 5, 9, 9, conf=0.01)])})
-    layout, parsed = layout_of(Path("md.json"))
-    ((image, ((record, part),)),) = layout.annotations(parsed, ReadSettings())
-    assert record is parsed.content["images"][0]["detections"][0]
-    assert (image.name, str(part.region)) == ("a.jpg", "5,5,9,9")

@@ -26,6 +26,7 @@ from manyshot.core.wording import abridged, counted, percent, upper_limit
 Predictions = Annotated[Path, Argument(help="A table of predictions, such as labels.csv.")]
 
 _ROWS_TO_LIST = 60
+_EXPORTED = ("files", "file"), ("labels", "label"), ("items", "row")
 
 
 @with_options(
@@ -194,26 +195,35 @@ def export(
             "-o",
             metavar="PATH",
             help="A .csv, .tsv, .jsonl, .parquet or .xlsx table, a .json file for Label Studio, "
-            "or a new folder for class folders.",
+            "a .geojson file, or a new folder for class folders.",
         ),
     ],
+    format: Annotated[
+        str | None,
+        Option(
+            metavar="NAME",
+            help="coco or megadetector for a .json file; yolo or camtrap-dp for a folder; geojson, "
+            "label-studio, table or folders. By default, the output's name decides.",
+        ),
+    ] = None,
     trusted: Annotated[
         bool, Option("--trusted", help="Export only labels that are certified, or from a person.")
     ] = False,
     copy: Annotated[
-        bool, Option("--copy", help="Fill class folders with copies, not links.")
+        bool, Option("--copy", help="Fill a folder with copies of the images, not links.")
     ] = False,
     image_url: Annotated[
         str | None, Option(metavar="URL", help="For Label Studio: where the images are served.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Write the labels, with their corrections, as a table, class folders or Label Studio tasks."""
+    """Write the labels, with corrections, as a table, class folders or another tool's file."""
     from manyshot.jobs.export import export_job
 
     summary = export_job(
         predictions,
         output,
+        format=format,
         trusted=trusted,
         copy=copy,
         image_url=image_url,
@@ -328,7 +338,8 @@ def _target(s: Summary) -> str:
 
 
 def _exported(s: Summary) -> Iterator[str]:
-    what = counted(s["files"], "file") if "files" in s else counted(s["items"], "row")
+    key, noun = next(pair for pair in _EXPORTED if pair[0] in s)
+    what = counted(s[key], noun)
     yield f"Wrote {what} to {s['output']} ({s['human']:,} labelled by a person)."
     if "interface" in s:
         yield f"In Label Studio, paste {s['interface']} as the labeling interface, then import."

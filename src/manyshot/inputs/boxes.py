@@ -31,6 +31,8 @@ Size = tuple[float, float]
 
 CATEGORY, CONFIDENCE = "box_category", "box_confidence"
 """The columns that pass on what a source said of a box."""
+LABELLED_BY = "labelled_by"
+"""The key under which an export says who gave a box its label, where a format has none."""
 
 NOT_NUMBERS: Edges = (math.nan,) * 4
 _NO_COLUMNS: Mapping[str, str] = MappingProxyType({})

@@ -20,6 +20,7 @@ from manyshot.inputs.layouts.exports import (
     LabelStudio,
 )
 from manyshot.inputs.layouts.folders import Folder
+from manyshot.inputs.layouts.geojson import GEOJSON, GeoJson
 from manyshot.inputs.layouts.sidecars import Sidecar
 from manyshot.inputs.layouts.single_images import Pixels, SingleImage
 from manyshot.inputs.layouts.tabular import DataFrame, HuggingFaceDataset, Shards, TableFile
@@ -44,7 +45,7 @@ class Layout(Protocol):
 
 def layout_of(source: Any) -> tuple[Layout, Any]:
     """The layout that reads a source, and the source as that takes it."""
-    if is_path(source) and source.suffix.lower() == ".json" and is_file(source):
+    if is_path(source) and source.suffix.lower() in (".json", GEOJSON) and is_file(source):
         source = JsonFile.read(source)
     for layout in LAYOUTS:
         if layout.accepts(source):
@@ -70,6 +71,7 @@ LAYOUTS: list[Layout] = [
     DataFrame(),
     HuggingFaceDataset(),
     Pixels(),
+    GeoJson(),
     LabelStudio(),
     FiftyOne(),
     Coco(),

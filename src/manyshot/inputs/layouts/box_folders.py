@@ -15,6 +15,7 @@ from manyshot.core.options import ReadSettings
 from manyshot.core.paths import AnyPath, as_os_errors, is_path
 from manyshot.core.scratch import Scratch
 from manyshot.core.streams import READERS, chunks, map_ahead
+from manyshot.core.task import HUMAN
 from manyshot.core.wording import counted
 from manyshot.images.signatures import has_image_suffix
 from manyshot.inputs.boxes import Entry, as_whole, box_items, box_rows
@@ -28,7 +29,7 @@ from manyshot.inputs.layouts.sidecars import (
     read_sidecar,
     read_yaml,
 )
-from manyshot.inputs.listing import find_files, is_image
+from manyshot.inputs.listing import Manifest, find_files, is_image
 from manyshot.inputs.tables.cells import read_lines
 from manyshot.inputs.tables.doubts import logger
 from manyshot.inputs.tables.values import as_names
@@ -170,6 +171,16 @@ class YoloConfig:
         return chain.from_iterable(_Index(part).located() for part in parts)
 
 
+def yolo_entries(source: AnyPath) -> Iterable[tuple[Entry, Item]]:
+    """Those of a `data.yaml` or a YOLO dataset's folder, and none of any other source."""
+    if (config := YoloConfig()).accepts(source):
+        return config._located(source)
+    dataset = is_folder(source) and (
+        BoxFolder.among(source, survey(source)) or BoxFolder.beside(source)
+    )
+    return _Index(dataset).located() if dataset and dataset.suffix == ".txt" else ()
+
+
 class _Index:
     """Each image with its sidecar, on disk, since there may be millions."""
 
@@ -182,6 +193,7 @@ class _Index:
             raise InputError(f"There are no images in or beside {dataset.root} for its boxes.")
         self.paired = self._scratch.count("pairs WHERE sidecar NOT NULL")
         self.are_few = self.paired < _FEW * images
+        self._manifest_in = lru_cache(_MOST_TRIED)(Manifest)
         self._classes_at = lru_cache(_GLANCE)(self._classes_above)
 
     def located(self) -> Iterator[tuple[Entry, Item]]:
@@ -215,6 +227,12 @@ class _Index:
             is_its_own = is_done or "images" in steps
             is_empty = dataset.suffix == ".txt" and is_its_own and not self.are_few
             entry = Entry("", boxes=() if is_empty else None)
+        # YOLO has no place for who gave a label, so an export says it in its manifest.
+        whole = image.absolute()
+        manifest = self._manifest_in(whole.parent.parent.parent)
+        if (author := manifest.source_of("images", "/".join(whole.parts[-2:]))) != HUMAN:
+            boxes = [box._replace(source=author) for box in entry.boxes or ()]
+            entry = entry._replace(source=author, boxes=boxes)
         split = dataset.split or split_in(steps[:-1]) or listed or ""
         return entry._replace(image="/".join(steps), split=split), Item(content_at(image))
 

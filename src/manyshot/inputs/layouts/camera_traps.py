@@ -1,6 +1,7 @@
 """What camera-trap tools write: MegaDetector's results, and Camtrap DP packages."""
 
 import math
+import re
 from bisect import bisect_right, insort
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -12,7 +13,17 @@ from manyshot.core.items import NO_ANIMAL
 from manyshot.core.options import ReadSettings
 from manyshot.core.task import HUMAN
 from manyshot.core.wording import counted
-from manyshot.inputs.boxes import CATEGORY, Drawn, Entry, as_boxes, bounds, is_kept, number, sized
+from manyshot.inputs.boxes import (
+    CATEGORY,
+    LABELLED_BY,
+    Drawn,
+    Entry,
+    as_boxes,
+    bounds,
+    is_kept,
+    number,
+    sized,
+)
 from manyshot.inputs.class_names import fold, listed_classes
 from manyshot.inputs.labelled import MODEL
 from manyshot.inputs.layouts.exports import Export, Json, JsonFile
@@ -20,9 +31,11 @@ from manyshot.inputs.tables.cells import read_lines, split_lines
 from manyshot.inputs.tables.doubts import NoLabels, logger
 from manyshot.inputs.tables.values import as_names
 
-_CATEGORIES = {"1": "animal", "2": "person", "3": "vehicle"}
+CATEGORIES = {"1": "animal", "2": "person", "3": "vehicle"}
 _NOT_ANIMALS = ("person", "vehicle")
-_BOX_COLUMNS = ("bboxX", "bboxY", "bboxWidth", "bboxHeight")
+BOX_COLUMNS = ("bboxX", "bboxY", "bboxWidth", "bboxHeight")
+REVIEWER, TIME_TAG = "a reviewer in manyshot", "seconds:"
+"""How an export names a person, whose label overrules only its own box's, and a clip's frame."""
 _PASSED_ON = ("deploymentID", "locationID", "locationName", "eventID", "timestamp", "mediaID")
 
 
@@ -72,8 +85,9 @@ class MegaDetector(Export):
 
     def _drawn(self, detection: Json, image: Json, content: Json, listed: set[str]) -> Drawn:
         written, info = str(detection.get("category", "")), content.get("info") or {}
-        category = str((content.get("detection_categories") or _CATEGORIES).get(written, written))
-        names = () if category in _CATEGORIES.values() else as_names(category)
+        category = str((content.get("detection_categories") or CATEGORIES).get(written, written))
+        is_a_label = category not in CATEGORIES.values() or LABELLED_BY in detection
+        names = as_names(category) if is_a_label else ()
         source, columns = info.get("detector"), {CATEGORY: category}
         if guesses := detection.get("classifications"):
             best = str(max(guesses, key=lambda guess: number(guess[1]))[0])
@@ -97,7 +111,7 @@ class MegaDetector(Export):
             edges,
             names,
             in_shares,
-            str(source or MODEL),
+            str(detection.get(LABELLED_BY) or source or MODEL),
             confidence,
             columns,
             time,
@@ -118,9 +132,9 @@ class CamtrapDp(Export):
         return "media" in names and "observations" in names
 
     def entries(self, source: JsonFile, settings: ReadSettings, labelled: bool) -> Iterator[Entry]:
-        places = {row["deploymentID"]: row for row in _rows(source, "deployments")}
+        places = {row["deploymentID"]: row for row in resource_rows(source, "deployments")}
         seen, events = defaultdict(list), defaultdict[str, list[Json]](list)
-        for row in _rows(source, "observations"):
+        for row in resource_rows(source, "observations"):
             if row.get("mediaID"):
                 seen[row["mediaID"]].append(row)
             elif row.get("eventID") and not math.isnan(_start(row)):
@@ -130,16 +144,18 @@ class CamtrapDp(Export):
                 f"The observations of {source.path} are about whole events, and do not say what "
                 "each image shows; export them for each media file."
             )
-        for medium in _rows(source, "media"):
+        for medium in resource_rows(source, "media"):
             if medium["fileMediatype"].startswith(("image/", "video/")):
                 rows, deployment = seen[medium["mediaID"]], medium.get("deploymentID", "")
                 named = (row for row in rows if row.get("eventID"))
                 event = next(named, None) or _event_of(medium, events[deployment])
                 known = {**event, **places.get(deployment, {}), **medium}
                 columns = {name: known[name] for name in _PASSED_ON if known.get(name)}
-                boxes = [self._drawn(row) for row in rows if _name(row) or row.get("bboxX")]
+                boxes = [self.drawn(row) for row in rows if _name(row) or row.get("bboxX")]
                 # A person who named what is there overrules any model, even one that drew a box.
-                boxes = [box for box in boxes if box.source == HUMAN and box.names] or boxes
+                people = [box for box in boxes if box.source == HUMAN and box.names]
+                if any(box.record.get("classifiedBy") != REVIEWER for box in people):
+                    boxes = people
                 yield Entry(medium["filePath"], boxes=boxes or None, columns=columns)
 
     def boxed(self, entries: Sequence[Entry], settings: ReadSettings) -> Sequence[Entry] | None:
@@ -150,11 +166,13 @@ class CamtrapDp(Export):
         ]
         return as_boxes(emptied, settings)
 
-    def _drawn(self, row: Json) -> Drawn:
-        box = [row.get(column) for column in _BOX_COLUMNS]
+    def drawn(self, row: Json) -> Drawn:
+        box = [row.get(column) for column in BOX_COLUMNS]
         is_a_models = row.get("classificationMethod") == "machine"
         source = row.get("classifiedBy") or MODEL if is_a_models else HUMAN
-        return Drawn(sized(box) if any(box) else None, _name(row), True, source, record=row)
+        tagged = re.search(rf"{TIME_TAG}(\d+\.?\d*)", row.get("observationTags", ""))
+        edges, time = sized(box) if any(box) else None, float(tagged[1]) if tagged else None
+        return Drawn(edges, _name(row), True, source, time=time, record=row)
 
 
 def _name(row: Json) -> tuple[str, ...]:
@@ -184,7 +202,7 @@ def _seconds(time: Any) -> float:
         return math.nan
 
 
-def _rows(source: JsonFile, name: str) -> Iterator[dict[str, Any]]:
+def resource_rows(source: JsonFile, name: str) -> Iterator[dict[str, Any]]:
     for resource in (one for one in source.content["resources"] if one["name"] == name):
         path = source.path.parent / resource["path"]
         rows = (cells for _, cells in split_lines(read_lines(path), ",", path))

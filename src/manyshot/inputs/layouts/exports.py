@@ -12,13 +12,13 @@ from xml.etree.ElementTree import Element
 from manyshot.core.errors import InputError
 from manyshot.core.items import Item
 from manyshot.core.options import ReadSettings
-from manyshot.core.parts import Part
 from manyshot.core.paths import AnyPath, is_path
 from manyshot.core.task import HUMAN, Labels, Status
 from manyshot.core.wording import abridged, counted
 from manyshot.images.signatures import has_image_suffix
 from manyshot.inputs.boxes import (
     CATEGORY,
+    LABELLED_BY,
     Drawn,
     Edges,
     Entry,
@@ -28,7 +28,6 @@ from manyshot.inputs.boxes import (
     box_items,
     box_rows,
     number,
-    parts_of,
     rotated,
     sized,
 )
@@ -42,6 +41,9 @@ from manyshot.inputs.tables.vocabulary import kind_of
 from manyshot.inputs.tree import is_file, is_folder, open_file
 
 Json = dict[str, Any]
+
+IMAGE_ROOT = "image_root"
+"""The key in an export's `info` for the folder that its names count from, if not its own."""
 
 _OF_A_REGION = {"x", "points", "rle"}
 
@@ -83,13 +85,15 @@ class Export(ABC):
         return as_boxes(entries, settings)
 
     def items(self, source: Any, settings: ReadSettings) -> Iterator[Item]:
-        path, entries = _path(source), self._listed(source, settings, labelled=False)
+        settings = _with_stated_root(source, settings)
+        path, entries = _path(source), self.listed(source, settings, labelled=False)
         if boxed := self.boxed(entries, settings):
             return box_items(str(path), located(path, boxed, settings), settings)
         return (item for _, item in located(path, entries, settings))
 
     def labelled(self, source: Any, settings: ReadSettings) -> LabelledSet:
-        path, entries = _path(source), self._listed(source, settings, labelled=True)
+        settings = _with_stated_root(source, settings)
+        path, entries = _path(source), self.listed(source, settings, labelled=True)
         if boxed := self.boxed(entries, settings):
             found = box_rows(str(path), located(path, boxed, settings), settings)
             return by_splits(
@@ -102,15 +106,7 @@ class Export(ABC):
             entries = [as_whole(entry, settings) for entry in entries]
         return by_splits(about, whole_rows(str(path), located(path, entries, settings)), settings)
 
-    def annotations(
-        self, source: Any, settings: ReadSettings
-    ) -> Iterator[tuple[Item, list[tuple[Any, Part]]]]:
-        """Each image in the file's order, with the file's own record and the part of each box."""
-        for entry, item in located(_path(source), self._listed(source, settings, False), settings):
-            records = (box.record for box in entry.boxes or ())
-            yield item, list(zip(records, parts_of(entry, item), strict=True))
-
-    def _listed(self, source: Any, settings: ReadSettings, labelled: bool) -> list[Entry]:
+    def listed(self, source: Any, settings: ReadSettings, labelled: bool) -> list[Entry]:
         path = _path(source)
         try:
             entries = list(self.entries(source, settings, labelled))
@@ -194,6 +190,8 @@ class Coco(Export):
             return drawn._replace(
                 names=(), columns={CATEGORY: "".join(drawn.names), "iscrowd": "1"}
             )
+        if author := annotation.get(LABELLED_BY):  # Its score is then the label's, not the box's.
+            return drawn._replace(source=str(author))
         if (score := annotation.get("score")) is not None and edges:
             return drawn._replace(source=MODEL, confidence=number(score))
         return drawn
@@ -342,7 +340,7 @@ class LabelStudio(Export):
         return isinstance(first, dict) and isinstance(first.get("data"), dict) and _is_task(first)
 
     def entries(self, source: JsonFile, settings: ReadSettings, labelled: bool) -> Iterator[Entry]:
-        key = _image_key(source, settings.image_column)
+        key = image_key(source, settings.image_column)
         control, disputed = _control(source, settings) if labelled else None, 0
         for task in source.content:
             by_people = _annotations(task)
@@ -396,13 +394,24 @@ def _regions(results: list[Json], size: tuple[Any, Any], source: str) -> list[Dr
     merged = defaultdict[object, Json](dict)
     for position, result in enumerate(results):
         if _OF_A_REGION & {*result.get("value", ())}:
-            merged[result.get("id", position)] |= {"score": result.get("score"), **result["value"]}
+            beside = {key: result.get(key) for key in ("score", LABELLED_BY)}
+            merged[result.get("id", position)] |= beside | result["value"]
     boxes = []
     for value in merged.values():
-        box, score = studio_box(value, size), None if source == HUMAN else value["score"]
+        author = source if source == HUMAN else value[LABELLED_BY]
+        box, score = studio_box(value, size), None if author else value["score"]
         names = box.names or as_names(value.get("choices"))
-        boxes.append(box._replace(names=names, source=source, confidence=score and number(score)))
+        box = box._replace(names=names, confidence=score and number(score))
+        boxes.append(box._replace(source=str(author or source)))
     return boxes
+
+
+def _with_stated_root(source: Any, settings: ReadSettings) -> ReadSettings:
+    has_info = isinstance(source, JsonFile) and source.is_object_with(info=dict)
+    stated = has_info and not settings.image_root and source.content["info"].get(IMAGE_ROOT)
+    if isinstance(stated, str) and is_folder(root := source.path.parent / stated):
+        return replace(settings, image_root=str(root))
+    return settings
 
 
 def _path(source: Any) -> AnyPath:
@@ -444,7 +453,7 @@ def _image(task: Json, key: str) -> Any:
     return data.get("manyshot_image") or data["image" if key == "manyshot_image" else key]
 
 
-def _image_key(source: JsonFile, named: str | None) -> str:
+def image_key(source: JsonFile, named: str | None) -> str:
     data = source.content[0]["data"]
     keys = list(data)
     if named and (found := position_of(named, keys)) is not None:

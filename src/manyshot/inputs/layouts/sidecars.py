@@ -35,7 +35,7 @@ _OF_LABELME = re.compile(r'"shapes"|"imageData"')
 class YoloClasses(NamedTuple):
     """What a YOLO dataset's numbers stand for. With no file of names, each is a class."""
 
-    file: str = ""
+    path: AnyPath | None = None
     names: Mapping[str, Any] = {}
     has_keypoints: bool = False
 
@@ -47,7 +47,12 @@ class YoloClasses(NamedTuple):
         numbered = (
             {str(n): one for n, one in enumerate(names)} if isinstance(names, list) else names
         )
-        return cls(file.name, numbered if isinstance(numbered, dict) else {}, "kpt_shape" in config)
+        return cls(file, numbered if isinstance(numbered, dict) else {}, "kpt_shape" in config)
+
+
+class YoloLine(NamedTuple):
+    words: list[str]
+    classes: YoloClasses
 
 
 def read_yaml(file: AnyPath) -> dict[str, Any]:
@@ -129,10 +134,10 @@ def _yolo(words: list[str], place: str, classes: YoloClasses) -> Drawn:
     )
     key = str(int(index)) if (index := number(words[0])).is_integer() else words[0]
     names = as_names(classes.names.get(key) if classes.names and not math.isnan(index) else key)
-    fault = "" if names else f"{place} has the class {key}, which {classes.file} does not name"
-    return Drawn(
-        edges, names, True, HUMAN if confidence is None else MODEL, confidence, fault=fault
-    )
+    listing = classes.path and classes.path.name
+    fault = "" if names else f"{place} has the class {key}, which {listing} does not name"
+    source, line = HUMAN if confidence is None else MODEL, YoloLine(words, classes)
+    return Drawn(edges, names, True, source, confidence, fault=fault, record=line)
 
 
 def _voc(root: Element) -> Entry:

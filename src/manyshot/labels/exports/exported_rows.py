@@ -1,33 +1,82 @@
 """The rows of an export, which wait on disk, and what must be known of them all beforehand."""
 
-from collections.abc import Iterable, Iterator
+import logging
+from collections.abc import Iterator
+from itertools import chain
+from pathlib import Path
+from typing import Any, NamedTuple
 
+from manyshot.core.errors import InputError
+from manyshot.core.replacing import would_lose
 from manyshot.core.task import Labels, Status
+from manyshot.core.wording import counted
 from manyshot.inputs.listing import natural_order
-from manyshot.labels.row import Row, RowSpool
-from manyshot.labels.table import LabelTable, names_in_cell
+from manyshot.labels.audit import Audit
+from manyshot.labels.row import CERTIFIED, Row, RowSpool
+from manyshot.labels.table import names_in_cell
+
+logger = logging.getLogger(__name__)
+
+Facts = dict[str, Any]
+"""What a format adds to the export's summary."""
+
+
+class Target(NamedTuple):
+    """Where an export goes, and the options that some formats take."""
+
+    path: Path
+    copy: bool = False
+    image_url: str | None = None
+    overwrite: bool = False
+
+    def require_free(self, file: Path) -> None:
+        if file.is_dir():
+            raise InputError(f"{file} is a folder; choose another output.")
+        if file.exists() and not self.overwrite:
+            raise would_lose(file, "exists")
+
+
+class Mishaps:
+    """Counts what went wrong in one way, for a single warning."""
+
+    def __init__(self) -> None:
+        self.count, self.first = 0, ""
+
+    def add(self, what: str) -> None:
+        self.count, self.first = self.count + 1, self.first or what
+
+    def warn(self, template: str, noun: str) -> None:
+        """The template takes how many there were, and the first."""
+        if self.count:
+            logger.warning(template, counted(self.count, noun), self.first)
 
 
 class ExportedRows:
     """Can be passed through any number of times. With `once`, each is counted as it passes."""
 
     def __init__(
-        self, table: LabelTable, rows: Iterable[Row], multi_label: bool | None, once: bool = False
+        self, audit: Audit, multi_label: bool | None, trusted: bool = False, once: bool = False
     ) -> None:
-        self.table = table
-        self._multi_label = multi_label
-        self.items = self.labelled = self.human = 0
+        self.table, self.is_audited = audit.table, bool(audit.terms)
+        self._multi_label, self.is_trusted = multi_label, trusted
+        self.items = self.labelled = self.human = self.unseen_flags = 0
         self.models: set[str] = set()
         self._labels: set[str] = set()
-        counted = map(self._counted, rows)
-        self._rows = counted if once else RowSpool(counted)
+        rows = map(self._counted, audit.final_rows())
+        # Up to the first that is exported, so that `items` shows at once whether any is.
+        start = RowSpool(self._through_the_first(rows))
+        self.every_row = chain(start, rows) if once else RowSpool(chain(start, rows))
+        """With those that are withheld, which still show that their image is not empty."""
 
     @property
     def multi_label(self) -> bool:
         return self.table.multi_label if self._multi_label is None else self._multi_label
 
     def __iter__(self) -> Iterator[Row]:
-        return iter(self._rows)
+        return (row for row in self.every_row if not self.withholds(row))
+
+    def withholds(self, row: Row) -> bool:
+        return self.is_trusted and not (row.edited or row.cells.get(CERTIFIED) is True)
 
     def labels_of(self, row: Row) -> Labels:
         return names_in_cell(row.written.label, self.multi_label) if row.written.is_ok else ()
@@ -41,7 +90,14 @@ class ExportedRows:
         names = {name for label in self._labels for name in names_in_cell(label, self.multi_label)}
         return sorted(names, key=natural_order)
 
+    def _through_the_first(self, rows: Iterator[Row]) -> Iterator[Row]:
+        while not self.items and (row := next(rows, None)):
+            yield row
+
     def _counted(self, row: Row) -> Row:
+        if self.withholds(row):
+            self.unseen_flags += row.is_flagged
+            return row
         cells, is_human = row.cells, bool(row.edited)
         self.items += 1
         self.human += is_human
