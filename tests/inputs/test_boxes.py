@@ -13,6 +13,7 @@ from manyshot.core.items import NO_ANIMAL
 from manyshot.core.options import ReadSettings
 from manyshot.core.task import Status
 from manyshot.inputs.sources import read_items, read_labelled, read_truth
+from tests.support import read_rows
 
 CLASSES = ["cat", "dog"]
 BOXES = {
@@ -318,6 +319,7 @@ def test_bad_boxes_get_a_row_and_cost_nothing_else(make, read, caplog):
     assert "Left out 1 annotation of t.json whose images it does not list" in caplog.text
     assert rows("t.json")[-2] == ("c", "9,9,50,50", "")
     assert [*read("t.json")] == ["a.jpg", "b.jpg"]
+    assert "t.json has 2 boxes with no label, or of a crowd" in caplog.text
     assert "Left out 3 unreadable examples" in caplog.text
 
 
@@ -355,6 +357,18 @@ def test_a_detectors_categories_are_columns_and_no_labels(make):
     assert items("md.json", boxes=False) == [(n, "image") for n in "abc"]
     with pytest.raises(InputError, match="says where the animals are, but not of what classes"):
         read_labelled("md.json")
+
+
+def test_people_and_images_with_no_box_are_unknown(pets, cli, tmp_path, tiny_models):
+    pictures(tmp_path / "a.jpg", tmp_path / "b.jpg")
+    seen = [{"category": n, "conf": 0.9, "bbox": shares(50 * int(n), 5, 20, 20)} for n in "12"]
+    (tmp_path / "md.json").write_text(json.dumps(detections(seen, [])))
+    output = tmp_path / "out.csv"
+    model = f"local:{tiny_models / 'dinov2'}"
+    assert cli("label", "md.json", "-e", "examples", "--model", model, "-o", output).code == 0
+    assert [(row["status"], row["box_category"]) for row in read_rows(output)] == [
+        ("ok", "animal"), ("unknown", "person"), ("unknown", ""),
+    ]  # fmt: skip
 
 
 def test_a_detection_in_a_clip_has_the_time_of_its_frame(make):

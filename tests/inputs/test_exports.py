@@ -126,6 +126,7 @@ def test_an_attribute_of_cvats_tags_may_be_the_label(make, read):
     [
         ("a.xml", "<annotations><image", "not well-formed XML"),
         ("a.xml", "<annotations><image/></annotations>", "a part is missing or damaged: 'name'"),
+        ("a.json", '{"images": [{"id": 1', "not valid JSON, and may be cut short: .* column 21"),
         ("a.json", {"train": [["a.png"]]}, "begins like CoOp splits"),
         ("a.json", {"classes": ["cat"], "labels": {"a": 4}}, "begins like FiftyOne labels"),
         ("a.json", {"rows": [{"x": 1}]}, "JSON with rows, in a layout that manyshot does not know"),

@@ -146,6 +146,8 @@ def by_splits(
     splits = defaultdict[str, list[LabelledRow]](list)
     for entry, some in rows:
         splits[entry.split] += some
+    if bare := sum(not r.names for some in splits.values() for r in some if r.item.part.region):
+        logger.warning("%s has %s with no label, or of a crowd.", about.name, counted(bare, "box"))
     parts = [(split, replace(about, rows=some)) for split, some in splits.items()]
     return joined_splits(about.name, parts or [("", about)], settings.is_truth)
 

@@ -127,6 +127,8 @@ def read_json_lines(path: AnyPath) -> Iterator[tuple[int, dict[str, Any]]]:
         return
     for line, text in lines_again:
         if not isinstance(record := parsed_json(text), dict):
+            if line == first[0] and path.suffix.lower() == ".json":
+                _require_json(path)
             raise InputError(f"{path}, line {line}: expected one JSON object on each line.")
         yield line, record
 
@@ -197,6 +199,13 @@ def only_sheet(path: AnyPath, fitting: Mapping[str, Content]) -> Content | None:
             "hide or delete all but one."
         )
     return next(iter(fitting.values()), None)
+
+
+def _require_json(path: AnyPath) -> None:
+    try:
+        json.loads(read_text(path))
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not valid JSON, and may be cut short: {error}.") from error
 
 
 def _swallows_rows(lines: list[str], separator: str) -> bool:
