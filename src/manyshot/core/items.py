@@ -103,6 +103,11 @@ class ItemId(NamedTuple):
         folder, name = os.path.split(path)
         return cls(os.path.join(resolve(folder), name))  # noqa: PTH118 (speed)
 
+    @property
+    def whole(self) -> ItemId:
+        """Equal for all the parts of one file."""
+        return self._replace(part=WHOLE)
+
 
 @dataclass(frozen=True, eq=False)
 class Item:

@@ -29,9 +29,17 @@ Bursts = list[list[str]]
 
 
 def find_bursts(
-    task: Task, examples: Sequence[Example], labeler: LocalLabeler | None, progress: Progress
+    task: Task,
+    examples: Sequence[Example],
+    labeler: LocalLabeler | None,
+    progress: Progress,
+    *,
+    by_looks_alone: bool = False,
 ) -> Bursts:
-    """By the small encoder's features. Without one, by the pixels, and nothing is downloaded."""
+    """By the small encoder's features. Without one, by the pixels, and nothing is downloaded.
+
+    `by_looks_alone` leaves apart what only a split would keep together, such as a file's boxes.
+    """
     if labeler:
         items = [example.item for example in examples]
         views = labeler.small_views
@@ -39,6 +47,8 @@ def find_bursts(
             found = dict(zip(examples, encoded, strict=True))
         readable = [one for one in examples if not isinstance(found[one], UnreadableImage)]
         arrays = as_arrays(task, readable, views, map(found.__getitem__, readable), progress)
+        if by_looks_alone:
+            arrays = replace(arrays, groups=np.arange(len(arrays.groups)))
         kept, groups = arrays.sources, with_bursts(arrays)
     else:
         kept, groups = _by_patterns(task, in_order(examples))

@@ -48,6 +48,7 @@ class AuditedRow(NamedTuple):
     number: int
     """Its place in the table."""
     name: str
+    """Its image, with any region or time."""
     label: str
     confidence: float
     must_be_seen: bool
@@ -85,7 +86,7 @@ class Audit:
         return [
             AuditedRow(
                 number,
-                row.name,
+                f"{row.name}{self.table.part_of(row)}",
                 sys.intern(said.label),
                 said.confidence or 0.0,
                 must_be_seen=row.is_flagged or bool(row.unfamiliar) or said.label == NO_CLASS,

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from manyshot.core.errors import InputError
 from manyshot.core.items import ItemId
-from manyshot.core.parts import Part
+from manyshot.core.parts import PART_COLUMNS, Part
 from manyshot.core.paths import AnyPath
 from manyshot.core.replacing import file_stamp
 from manyshot.core.task import HUMAN, NO_CLASS
@@ -76,6 +76,13 @@ class DecisionFile:
         if not changes:
             return {}
         rows = dict(before)
+        filled = (
+            name for name in PART_COLUMNS for row in changes.values() if row and row.get(name)
+        )
+        # Without a column for its region, a decision would be read as about the whole image.
+        if new := [name for name in dict.fromkeys(filled) if name not in self._columns]:
+            self._columns += new
+            rows = {key: self._stored(row) for key, row in rows.items()}
         for key, row in changes.items():
             if row is None:
                 rows.pop(key, None)

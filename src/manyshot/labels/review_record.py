@@ -1,7 +1,7 @@
 """`labels.review.json`: what the review page remembers from one run to the next."""
 
 import json
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
@@ -29,6 +29,13 @@ class Replacement(_Stored):
     """Of the table that took its place."""
 
 
+class RowSwap(_Stored):
+    """A row of the table that took another's place, as their cells. None is no row."""
+
+    before: dict[str, Any] | None
+    after: dict[str, Any] | None
+
+
 class Step(_Stored):
     """One thing to undo."""
 
@@ -38,6 +45,8 @@ class Step(_Stored):
     corrections: list[RowChange] = []
     checks: list[RowChange] = []
     replacement: Replacement | None = None
+    swap: RowSwap | None = None
+    """Where a box was drawn or removed."""
     renames_a_class: bool = False
     keys_before: list[str] | None = None
     """The digit keys, if this step gave one of them to another name."""

@@ -234,7 +234,7 @@ class LabelTable:
 
     @cached_property
     def parts(self) -> list[str]:
-        """The columns that say which part of its file a row is about."""
+        """The columns in which a run said which part of its file a row is about."""
         return [name for name in self._after_the_answer if name in PART_COLUMNS]
 
     @cached_property
@@ -339,9 +339,9 @@ class LabelTable:
         return on_ranges(item, self.value_range)
 
     def part_of(self, row: Row) -> Part:
-        """Of a row of this table, or of one beside it."""
-        cells = {name: row.cells.get(name) for name in self.parts}
-        return Part.in_cells(cells, row.name) if cells else WHOLE
+        """Of a row of this table, or of one beside it, which may have columns that this lacks."""
+        is_plain = row.cells.keys().isdisjoint(PART_COLUMNS)
+        return WHOLE if is_plain else Part.in_cells(row.cells, row.name)
 
     def id_of(self, row: Row) -> ItemId:
         """Of a row of this table, or of one beside it."""
@@ -352,7 +352,9 @@ class LabelTable:
 
     def identity(self, row: Row) -> Cells:
         """The cells by which a file beside the table names the row."""
-        return {name: row.text(name) for name in ("image", *self.parts)}
+        cells = {name: row.text(name) for name in ("image", *self.parts)}
+        part = self.part_of(row)
+        return cells if part.is_whole else cells | {n: c for n, c in part.cells.items() if c}
 
     def content_of(self, row: Row) -> Content:
         return row.content_hash, self.part_of(row)
@@ -470,6 +472,24 @@ class LabelTable:
     def sheet(self, rows: Iterable[Row], more: Sequence[str] = ()) -> Sheet:
         """Other rows, under this table's columns and any `more`."""
         return Sheet([*dict.fromkeys([*self.columns, *more])], rows, self.score_columns, self.types)
+
+    def widened(self, parts: Collection[str]) -> Sheet:
+        """The table with these of `PART_COLUMNS` too. A person's of the same name is renamed."""
+        if not (new := [name for name in parts if name not in self.parts]):
+            return self.sheet(self.rows)
+        own = [name for name in self.own_columns if name not in self.parts]
+        after = own.index(PREDICTED) + 1
+        own[after:after] = [name for name in PART_COLUMNS if name in (*self.parts, *new)]
+        theirs = out_of_the_way([n for n in self.columns if n not in self.own_columns], new)
+
+        def widen(row: Row) -> Row:
+            item = self.item(row)
+            said = item.part.cells | {KIND: item.kind.value}
+            moved = {name: row.cells[old] for name, old in theirs.items()}
+            return row.with_cells(moved | {name: said[name] for name in new})
+
+        types = {name: self.types[old] for name, old in theirs.items() if old in self.types}
+        return Sheet([*own, *theirs], map(widen, self.rows), self.score_columns, types)
 
     def replace(self, sheet: Sheet) -> None:
         """Write the table anew, unless someone else has done so since it was read."""

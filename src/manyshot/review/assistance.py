@@ -8,7 +8,7 @@ import random
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from manyshot.core.summary import Json
 from manyshot.core.task import Example, Labels, Task
 from manyshot.encoders.images import features_of
 from manyshot.encoders.presets import ModelCache
-from manyshot.images.decoding import pattern_of
+from manyshot.images.decoding import Decoder, pattern_of
 from manyshot.inputs.labelled import LabelledRow, LabelledSet
 from manyshot.inputs.task_setup import define_task, examples_for, names_in
 from manyshot.labelers.factory import ALL_SCORES, LabelerFactory
@@ -99,7 +99,7 @@ class Lesson:
 def _is_unchanged(row: LabelledRow) -> bool:
     """Whether the file is still the picture that a person gave this label."""
     given_to = row.item.columns.get(CONTENT_HASH, "")
-    return not given_to or may_be_same_content(given_to, content_hash(Item(row.item.content)))
+    return not given_to or may_be_same_content(given_to, content_hash(row.item))
 
 
 def first_set(
@@ -134,7 +134,7 @@ def conflicts(
     pairs = [
         (examples[readable[a]], examples[readable[b]]) for a, b in zip(*close, strict=True) if a < b
     ]
-    pattern = cache(pattern_of)
+    pattern = cache(partial(pattern_of, decoder=Decoder()))
     return [
         (one, other)
         for one, other in pairs

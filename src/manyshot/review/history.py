@@ -95,6 +95,16 @@ class History:
             self.save()
         change(version)
 
+    @contextmanager
+    def amending_the_table(self) -> Iterator[None]:
+        """For a step that Undo takes back first, and that so leaves a copy fit to be put back."""
+        last = next((s.replacement for s in reversed(self.record.steps) if s.replacement), None)
+        is_intact = last and can_put_back(self._table, last)
+        yield
+        if last and is_intact:
+            last.sha256 = _sha256_of(self._table)
+            self.save()
+
     def save(self) -> None:
         write_review(self._table, self.record)
         self._stamp = file_stamp(review_path(self._table))
@@ -134,14 +144,18 @@ def change_rows(file: DecisionFile, rows: Mapping[ItemId, Cells | None]) -> list
 
 def replace_table(table: LabelTable, sheet: Sheet, record: CollectionRecord | None) -> Replacement:
     """Write the table and its record anew, with a copy from which they can be put back."""
-    if not table.names_sources:
-        raise InputError(f"{table.path} has no source column, so its labels may be a person's.")
-    table.require_unchanged()
+    require_rewritable(table)
     copy = table.keep_a_copy()
     table.replace(sheet)
     if record:
         write_record(table.path, record)
     return Replacement(copy_name=copy.name, sha256=_sha256_of(table.path))
+
+
+def require_rewritable(table: LabelTable) -> None:
+    if not table.names_sources:
+        raise InputError(f"{table.path} has no source column, so its labels may be a person's.")
+    table.require_unchanged()
 
 
 def can_put_back(table: AnyPath, replacement: Replacement) -> bool:

@@ -6,11 +6,11 @@ from manyshot.core.replacing import replacing
 from manyshot.core.summary import Json
 from manyshot.core.task import HUMAN, NO_CLASS
 from manyshot.inputs.class_names import ClassIndex
-from manyshot.labels.audit import Audit
 from manyshot.labels.people import REPLACES, Cells, DecisionFile
 from manyshot.labels.review_record import Replacement, RowChange, Step
 from manyshot.labels.row import Answer, Row
 from manyshot.labels.table import LabelTable
+from manyshot.review.drawing import can_swap_back, rows_after_undoing, swap_back
 from manyshot.review.history import can_put_back, change_rows, copy_of, replace_table
 from manyshot.review.renaming import Renaming
 from manyshot.review.session import Session
@@ -99,17 +99,19 @@ def undo(session: Session, only_checks: bool = False) -> list[Json]:
     if not step or (only_checks and not step.checks):
         return []
     refusal, later = f"Undo cannot take back {step.summary}", history.after(step)
-    if blocking := [one for one in later if one.is_table_wide or step.is_table_wide]:
+    if blocking := [one for one in later if _rests_on(table, one, step)]:
         raise InputError(
             f"{refusal}: {blocking[-1].summary} came after it, in another tab. "
             "Undo there first, or reload this page to undo both."
         )
-    if obstacle := _obstacle(session.audit, step):
+    if obstacle := _obstacle(session, step):
         # The steps before such a one were taken in a state that cannot come back.
-        history.drop(step, with_earlier=step.renames_a_class or bool(step.checks))
+        history.drop(step, with_earlier=bool(step.renames_a_class or step.checks or step.swap))
         raise InputError(f"{refusal}: {obstacle}.")
     if step.replacement:
         _restore_table(table, step.replacement)
+    if step.swap:
+        swap_back(session, step.swap)
     decided_again = {_id_of(table, change) for one in later for change in one.corrections}
     corrections = [one for one in step.corrections if _id_of(table, one) not in decided_again]
     reverted = _revert_rows(table, table.corrections, corrections)
@@ -121,14 +123,27 @@ def undo(session: Session, only_checks: bool = False) -> list[Json]:
     if step.is_table_wide:
         session.reload()
         return []
+    if step.swap:
+        session.reload()
+        return session.cards(rows_after_undoing(session, step.swap))
     if not reverted:
         raise InputError(f"{refusal}: it has been changed since, in another tab or program.")
     numbers = [number for key in reverted for number in session.numbers_of(key)]
     return session.cards(list(dict.fromkeys([*numbers, *session.read_decisions()])))
 
 
-def _obstacle(audit: Audit, step: Step) -> str | None:
-    table = audit.table
+def _rests_on(table: LabelTable, later: Step, step: Step) -> bool:
+    def files(one: Step) -> set[ItemId]:
+        return {_id_of(table, change).whole for change in one.corrections}
+
+    is_about_its_boxes = bool(step.swap and files(step) & files(later))
+    return later.is_table_wide or step.is_table_wide or is_about_its_boxes
+
+
+def _obstacle(session: Session, step: Step) -> str | None:
+    audit, table = session.audit, session.table
+    if step.swap and not can_swap_back(session, step.swap):
+        return "the boxes of that image have changed since"
     if step.checks:
         closed = {table.id_of(audit.table_row(index)) for index in audit.finished_sample()}
         if not audit.terms or any(_id_of(table, change) in closed for change in step.checks):
@@ -154,7 +169,8 @@ def _revert_rows(table: LabelTable, file: DecisionFile, changes: list[RowChange]
 
 def _restore_table(table: LabelTable, replacement: Replacement) -> None:
     copy = LabelTable(copy_of(table.path, replacement))
-    if list(map(copy.id_of, copy.rows)) != list(map(table.id_of, table.rows)):
+    then, now = ({one.id_of(row).whole for row in one.rows} for one in (copy, table))
+    if then != now:  # A Relabel that looks for things changes an image's rows.
         raise InputError(f"{copy.path} no longer lists the same images, so it is not put back.")
     with replacing(table.path) as file:
         file.buffer.write(copy.path.read_bytes())

@@ -34,9 +34,11 @@ def audit_queue(session: Session) -> Json:
     """Numbers alone: the checker sees no label, confidence or file name."""
     audit = session.audit
     waiting = audit.unchecked()
+    queue = [audit.numbers[index] for index in waiting[:_ROWS_TO_PRELOAD]]
     return {
         "checked": len(audit.drawn) - len(waiting),
-        "queue": [audit.numbers[index] for index in waiting[:_ROWS_TO_PRELOAD]],
+        "queue": queue,
+        "regions": [number for number in queue if session.part(number).region],
     }
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from manyshot.core.items import key_or_fault
 from manyshot.core.options import ReadSettings
+from manyshot.core.parts import Kind
 from manyshot.core.progress import Progress
 from manyshot.core.task import HUMAN, Example, Labels, Status, Task
 from manyshot.inputs.grouping import GROUP, grouped_items
@@ -31,6 +32,7 @@ class RowIndex:
         in_table: int,
         multi_label: bool,
         has_oddness: bool,
+        boxless: Mask,
     ) -> None:
         """`answers` are from before any decision. The rows after `in_table` are the examples."""
         self._in_table = np.arange(len(rows)) < in_table
@@ -49,6 +51,8 @@ class RowIndex:
         if has_oddness:  # A row without one comes last.
             oddness = np.array([row.number(ODDNESS) for row in rows], dtype=float)
             self.orders["oddest"] = np.argsort(-oddness, kind="stable")
+        for name, numbers in self.orders.items():  # Or empty images would bury the boxes.
+            self.orders[name] = numbers[np.argsort(boxless[numbers], kind="stable")]
         self.certified = np.zeros(len(rows), dtype=bool)
         self._current, self._reviewed = self._predicted.copy(), self._human.copy()
 
@@ -105,9 +109,12 @@ class RowIndex:
 class UnfamiliarGroups:
     """The table's groups of images that resemble each other and no example."""
 
-    def __init__(self, rows: Sequence[Row]) -> None:
+    def __init__(self, table: LabelTable) -> None:
+        rows = table.rows
         self._images = {
-            n: row.content_hash or row.name for n, row in enumerate(rows) if row.unfamiliar
+            number: f"{row.content_hash or row.name}{table.part_of(row)}"
+            for number, row in enumerate(rows)
+            if row.unfamiliar
         }
         self._group_of: dict[str, int] = {}
         members = defaultdict(list)
@@ -151,17 +158,21 @@ class Bursts:
     @classmethod
     def given(cls, table: LabelTable, settings: ReadSettings) -> "Bursts":
         """By `--group-by`, or else by the table's own column."""
-        if not settings.group_by:
-            return cls(row.text(GROUP) for row in table.rows)
-        items = [table.item(row) for row in table.rows]
-        grouped = grouped_items(items, settings.group_by, [table.path.parent])
-        return cls(item.group for item in grouped)
+        groups: Iterable[str | None] = (row.text(GROUP) for row in table.rows)
+        if settings.group_by:
+            items = [table.item(row) for row in table.rows]
+            groups = (
+                one.group for one in grouped_items(items, settings.group_by, [table.path.parent])
+            )
+        # An image with no box has nothing to take its burst's label.
+        pairs = zip(table.rows, groups, strict=True)
+        return cls(table.part_of(row).kind is not Kind.NO_BOX and group for row, group in pairs)
 
     @classmethod
     def found(cls, rows: Sequence[Example], labeler: LocalLabeler, progress: Progress) -> "Bursts":
         """Copies, and near-copies among the rows of each label, as `label` finds them."""
         task = Task(tuple(sorted({name for row in rows for name in row.labels})) or ("",))
-        bursts = find_bursts(task, rows, labeler, progress)
+        bursts = find_bursts(task, rows, labeler, progress, by_looks_alone=True)
         numbers = {key: number for number, keys in enumerate(bursts, 1) for key in keys}
         keys = (key_or_fault(row.item) for row in rows)
         groups = (numbers.get(key, key) if isinstance(key, str) else None for key in keys)

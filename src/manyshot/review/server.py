@@ -23,19 +23,18 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from manyshot.core.errors import InputError, ManyshotError, StoreError
-from manyshot.encoders.encoder import stored_map
+from manyshot.core.errors import InputError, ManyshotError
 from manyshot.encoders.presets import ModelCache
-from manyshot.images.decoding import Decoder
-from manyshot.report.spots import marked_picture
 from manyshot.review.assistance import Explainer
+from manyshot.review.drawing import draw_box, remove_box
 from manyshot.review.mending import rename_class, undo
 from manyshot.review.new_classes import dismiss_group, unfamiliar_group
 from manyshot.review.page_jobs import audit_queue, class_counts, export, open_audit
+from manyshot.review.pictures import Asked, Pictures
+from manyshot.review.scenes import scene
 from manyshot.review.session import Session
 from manyshot.review.tabs import StaleView, View, Whole
 from manyshot.review.worker import Worker
-from manyshot.store import Store
 
 logger = logging.getLogger(__name__)
 
@@ -44,7 +43,6 @@ _REDIRECT = (
     '<!doctype html><meta http-equiv="refresh" content="0; url={0}"><a href="{0}">Review</a>'
 )
 _SECONDS_TO_START_A_BROWSER = 120
-_THUMBNAIL_EDGE, _LARGE_EDGE = 320, 1600
 # Some Windows registries call a script plain text, which a browser then refuses to run.
 _MEDIA_TYPES = {
     ".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"
@@ -110,21 +108,13 @@ def _write_redirect(url: str) -> Path | None:
 def create_app(session: Session, token: str) -> ASGIApp:
     for suffix, kind in _MEDIA_TYPES.items():
         mimetypes.add_type(kind, suffix)
-    decoder = Decoder()
+    pictures = Pictures(session)
 
     def image(request: Request) -> Response:
-        number, asked = request.path_params["number"], request.query_params
-        item, box, heat = session.image(number), None, None
-        # A box says nothing of a file that has been replaced.
-        if "where" in asked and not session.table.has_changed(session.rows[number]):
-            box = session.box(number)
-        if "heat" in asked and (maps := session.closeness.maps):
-            with suppress(StoreError), Store(session.store) as store:
-                heat = stored_map(store, maps, item.key)
-        edge = _LARGE_EDGE if "large" in asked else _THUMBNAIL_EDGE
-        picture = marked_picture(item, edge, box, heat, decoder, session.is_odd(number))
+        asked = Asked.model_validate({**request.query_params})
+        picture = pictures.picture(request.path_params["number"], asked)
         # Relabel may change a map. A box is part of the address.
-        headers = {"cache-control": "no-store" if "heat" in asked else "private, max-age=3600"}
+        headers = {"cache-control": "private, max-age=3600" if asked.heat is None else "no-store"}
         return Response(picture.data, media_type=picture.media_type, headers=headers)
 
     routes = [
@@ -144,14 +134,15 @@ class _Actions:
         models = ModelCache()
         worker, explainer = Worker(session, models), Explainer(session, models)
         reads: list[Callable[..., Any]] = [
-            *(session.overview, session.page, session.cards, session.burst),
+            *(session.overview, session.page, session.cards, session.burst, session.renumbered),
             *(worker.start, worker.status, explainer.why),
             *(MethodType(job, session) for job in (audit_queue, class_counts, unfamiliar_group)),
+            MethodType(scene, session),
         ]
         writes: list[Callable[..., Any]] = [
             *(session.decide, session.accept, session.clear),
             *(MethodType(job, session) for job in (undo, rename_class, dismiss_group)),
-            *(MethodType(job, session) for job in (open_audit, export)),
+            *(MethodType(job, session) for job in (draw_box, remove_box, open_audit, export)),
         ]
         self._session, self._writes = session, {action.__name__ for action in writes}
         self._actions = {action.__name__: validate_call(action) for action in (*reads, *writes)}
@@ -169,11 +160,15 @@ class _Actions:
     def _act(self, name: str, arguments: dict[str, Any], view: View) -> Response:
         """The headers tell the tab which revision answered it, and whether it has to redraw."""
         session, action = self._session, self._actions[name]
-        if name == "why":  # It takes its own turns, so that no decision waits for an encoder.
+        if name in ("why", "scene"):  # They take their own turns, lest a decision wait for them.
             return JSONResponse(action(**arguments))
         with session.turn(view, writes=name in self._writes):
             try:
-                if name not in ("overview", "status"):  # The rest speak of rows by number.
+                if name not in (
+                    "overview",
+                    "status",
+                    "renumbered",
+                ):  # The rest go by rows' numbers.
                     session.require_fresh(Whole.ROWS)
                 reply: Response = JSONResponse(action(**arguments))
             except ManyshotError as error:

@@ -9,10 +9,12 @@ from contextlib import contextmanager, nullcontext
 from itertools import chain
 from pathlib import Path
 
+import numpy as np
+
 from manyshot.core.errors import InputError
 from manyshot.core.items import Item, ItemId
 from manyshot.core.options import Options
-from manyshot.core.parts import Box
+from manyshot.core.parts import TIME, Box, Kind, Part, is_clip
 from manyshot.core.replacing import file_stamp
 from manyshot.core.streams import Mapped
 from manyshot.core.summary import Json
@@ -76,6 +78,8 @@ class Session:
         self.revisions, self.view, self._lock = Revisions(), View(), threading.Lock()
         self.edition = 0
         """Goes up whenever the rows get other numbers."""
+        self._ids_before: list[ItemId] = []
+        """Of the last edition's rows."""
         self._hashes: FileHashes = {}
         self._stamps, self.table = self._open_table()
         self.table.require_images()
@@ -120,11 +124,30 @@ class Session:
             self.bursts = bursts
         changed: list[Subject] = [Whole.AUDIT] if terms != self.audit.terms else []
         if is_renumbered:
-            self.edition += 1
-            changed.append(Whole.ROWS)
+            self.edition, self._ids_before = self.edition + 1, ids
+            # Even the tab that did it may have further requests on their way, by the old numbers.
+            self.revisions.note(ELSEWHERE, [Whole.ROWS])
         else:
             changed += {number for number, _ in labels ^ self._peoples_labels()}
         self._note(changed, classes)
+
+    def renumbered(self, edition: int, numbers: list[int]) -> Json | None:
+        """The present numbers of rows of this edition or the last. None for an older edition.
+
+        A row that is gone has that of a row which its file has gained, if there is one.
+        """
+        if edition not in (self.edition, self.edition - 1):
+            return None
+        ids = self._ids if edition == self.edition else self._ids_before
+        known, places = set(ids), list[int | None]()
+        for number in numbers:
+            if not 0 <= number < len(ids):
+                raise InputError(f"There is no row {number}.")
+            was_example, key = number >= len(ids) - sum(self._given.sizes), ids[number]
+            same = [n for n in self.numbers_of(key) if self.is_example(n) == was_example]
+            gained = (n for n in self._files.get(key.whole, ()) if self._ids[n] not in known)
+            places.append(min(same, key=lambda n: abs(n - number)) if same else next(gained, None))
+        return {"edition": self.edition, "numbers": places}
 
     def reload_audit(self) -> None:
         stamp, self.audit = file_stamp(self.audit.path), Audit(self.table)
@@ -181,6 +204,30 @@ class Session:
 
     def image(self, number: int) -> Item:
         return self.table.item(self._row(number))
+
+    def part(self, number: int) -> Part:
+        return self._id_of(number).part
+
+    def kind(self, number: int) -> Kind:
+        part = self.part(number)
+        return Kind.CLIP if part.is_whole and is_clip(self.rows[number].name) else part.kind
+
+    def time(self, number: int) -> float | None:
+        """Of the frame that the row is about, or that decided the label of its clip."""
+        is_a_clip = self.kind(number) is Kind.CLIP
+        return self.rows[number].number(TIME) if is_a_clip else self.part(number).time
+
+    def rows_of_file(self, number: int) -> list[int]:
+        """Those about the same file as this one, among the table's rows or among the examples."""
+        return self.rows_of(self._id_of(number).whole, self.is_example(number))
+
+    def rows_of(self, file: ItemId, are_examples: bool = False) -> list[int]:
+        return [n for n in self._files.get(file, ()) if self.is_example(n) == are_examples]
+
+    def is_drawn(self, number: int) -> bool:
+        """Whether it is a box that the table itself has from a person."""
+        is_box = self.kind(number) is Kind.BOX and not self.is_example(number)
+        return is_box and self.rows[number].written.source == HUMAN
 
     def box(self, number: int) -> Box | None:
         """That of a run's `where` column. A person's column may have the same name."""
@@ -249,14 +296,15 @@ class Session:
         return self.answer(number).source == HUMAN
 
     def _id_of(self, number: int) -> ItemId:
-        return self.table.id_of(self._row(number))
+        self._row(number)
+        return self._ids[number]
 
-    def _file(self, number: int) -> str:
-        return self._row(number).name.encode(errors="replace").decode()
+    def name(self, number: int) -> str:
+        return f"{self._row(number).name}{self.part(number)}".encode(errors="replace").decode()
 
     def _labels_of(self, numbers: list[int]) -> str:
         if len(numbers) == 1:
-            return f"the label of {self._file(numbers[0])}"
+            return f"the label of {self.name(numbers[0])}"
         return counted(len(numbers), "label")
 
     def _row(self, number: int) -> Row:
@@ -295,6 +343,7 @@ class Session:
             "has_oddness": self.has_oddness,
             "oddness_threshold": self.closeness.threshold,
             "has_maps": bool(self.closeness.maps),
+            "has_boxes": bool(self.kinds & {Kind.BOX, Kind.FIND}),
         }
 
     def page(self, show: Show, name: str | None, order: Order, offset: int) -> Json:
@@ -313,7 +362,8 @@ class Session:
         return {"cards": cards, "total": 1 + len(others), "is_guessed": self.bursts.are_guessed}
 
     def _card(self, number: int, row: Row) -> Json:
-        before, answer = self._undecided[number], self.answer(number)
+        before, answer, kind = self._undecided[number], self.answer(number), self.kind(number)
+        beside = self.rows_of_file(number) if self.part(number).is_whole else []
         if number in self.decided:
             state = "accepted" if answer.agrees_with(before) else "changed"
         elif self.is_example(number):
@@ -324,7 +374,14 @@ class Session:
             state = "certified" if self.row_index.certified[number] else "open"
         return {
             "number": number,
-            "file": self._file(number),
+            "file": self.name(number),
+            "file_number": self._files[self._ids[number].whole][0],
+            "kind": kind,
+            "region": self.part(number).region,
+            "time": self.time(number),
+            "is_example": self.is_example(number),
+            "is_drawn": self.is_drawn(number),
+            "boxes": sum(self.kind(n) is Kind.BOX for n in beside),
             "labels": self.row_index.names(answer.label),
             "status": answer.status,
             "was": self.row_index.names(before.label),
@@ -352,6 +409,10 @@ class Session:
         self.require_fresh(*chain.from_iterable(labels.values()))
         index, rows = ClassIndex(self.classes), {}
         for number, names in labels.items():
+            if names and self.kind(number) is Kind.NO_BOX:
+                raise InputError(
+                    "This image has no box. Enlarge it, and draw one around the thing."
+                )
             key, answer = self._id_of(number), Answer.of_person(self.label_cell(index, names))
             rows[key] = self.table.correction(self.rows[self.numbers_of(key)[0]], answer)
         step = Step(summary="the last check" if is_check else self._labels_of([*labels]))
@@ -440,15 +501,20 @@ class Session:
         }
         self._numbers = defaultdict[ItemId, list[int]](list)
         self._copies = defaultdict[Content, list[int]](list)
+        self._files = defaultdict[ItemId, list[int]](list)
         self._last_number = {key: number for number, key in enumerate(self._ids)}
         for number, row in enumerate(self.rows):
             self._numbers[self._ids[number]].append(number)
+            self._files[self._ids[number].whole].append(number)
             if row.content_hash:
                 self._copies[table.content_of(row)].append(number)
+        kinds = list(map(self.kind, range(len(self.rows))))
+        self.kinds = {*kinds[: len(table.rows)]}
+        boxless = np.array([kind is Kind.NO_BOX for kind in kinds])
         self.row_index = RowIndex(
-            self.rows, self._undecided, len(table.rows), self.multi_label, self.has_oddness
+            self.rows, self._undecided, len(table.rows), self.multi_label, self.has_oddness, boxless
         )
-        self.groups = UnfamiliarGroups(table.rows)
+        self.groups = UnfamiliarGroups(table)
         self.decided = dict[int, Answer]()
         self._apply(people.decisions.values())
         self._mark_certified()

@@ -3,11 +3,13 @@
 import logging
 import os
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from manyshot.core.errors import InputError
 from manyshot.core.items import Item
 from manyshot.core.options import PLAINLY, Options, ReadSettings
+from manyshot.core.parts import Part
 from manyshot.core.paths import AnyPath
 from manyshot.core.replacing import check_name
 from manyshot.core.task import NO_CLASS, Prediction, Status
@@ -17,7 +19,7 @@ from manyshot.inputs.labelled import LabelledSet
 from manyshot.inputs.sources import Source, read_items
 from manyshot.inputs.tables.locating import paths_from
 from manyshot.inputs.tables.values import holds_images
-from manyshot.inputs.tables.writing import check_output
+from manyshot.inputs.tables.writing import WRITTEN_SUFFIXES, check_output
 from manyshot.inputs.task_setup import as_corrected
 from manyshot.inputs.tree import is_folder
 from manyshot.labels.examples import read_examples
@@ -31,8 +33,11 @@ logger = logging.getLogger(__name__)
 
 
 def is_unlabelled(path: Path) -> bool:
-    """Whether this holds the images themselves, and is no table of predictions."""
-    return is_folder(path) or (path.suffix.lower() == ".parquet" and holds_images(path))
+    """Whether this holds the images or their boxes, and is no table of predictions."""
+    suffix = path.suffix.lower()
+    if is_folder(path) or suffix not in WRITTEN_SUFFIXES:
+        return True
+    return suffix == ".parquet" and holds_images(path)
 
 
 def start_table(folder: Path, output: Path, settings: ReadSettings = PLAINLY) -> Path:
@@ -43,20 +48,23 @@ def start_table(folder: Path, output: Path, settings: ReadSettings = PLAINLY) ->
         check_output(output, [], overwrite=False)
         _pending(items).sheet(output.parent).write(output)
         return output
-    listed = {item.id for item in read_items(output)}
-    if not (new := [item for item in items if item.id not in listed]):
+    listed = {item.id.whole for item in read_items(output)}
+    if not (new := [item for item in items if item.id.whole not in listed]):
         return output
     if len(new) == len(items) or not LabelTable(output).names_sources:
         raise InputError(f"{output} lists other images than {folder}; choose another with -o.")
-    added = list(_pending(new).sheet(output.parent).rows)
+    pending = _pending(new)
+    added = list(pending.sheet(output.parent).rows)
 
     def add_to(version: AnyPath) -> None:
         table = LabelTable(version)
-        table.replace(table.sheet([*table.rows, *added]))
+        sheet = table.widened(pending.part_columns)
+        table.replace(replace(sheet, rows=[*sheet.rows, *added]))
 
     with writing_alone(output):
         History(output).change_every_version(add_to)
-    logger.info("Added %s from %s to %s.", counted(len(new), "new image"), folder, output)
+    images = counted(len({item.id.whole for item in new}), "new image")
+    logger.info("Added %s from %s to %s.", images, folder, output)
     return output
 
 
@@ -71,7 +79,7 @@ class Given:
     """
 
     def __init__(self, examples: Source, options: Options, corrections: Path) -> None:
-        self._cell_for, self._seen = paths_from(corrections.parent), dict[str, str]()
+        self._cell_for, self._seen = paths_from(corrections.parent), dict[tuple[str, Part], str]()
         own = os.path.realpath(corrections)
         sets = [
             s for s in read_examples(examples, options.reading) if os.path.realpath(s.name) != own
@@ -101,12 +109,12 @@ class Given:
             if not row.item.path:
                 raise InputError("The review page shows images, not text questions.")
             image, label = self._cell_for(row.item.path), ";".join(row.names)
-            if row.status is Status.OK and self._seen.get(image) != (
-                said := f"{row.source} {label}"
-            ):
-                self._seen[image] = said
+            part, said = row.item.part, f"{row.source} {label}"
+            if row.status is Status.OK and self._seen.get((image, part)) != said:
+                self._seen[image, part] = said
+                cells = {"image": image, "group": row.item.group or ""}
                 answer = Answer.of_person(label)._replace(source=row.source)
-                yield Row.of({"image": image, "group": row.item.group or ""}, answer)
+                yield Row.of(cells if part.is_whole else cells | part.cells, answer)
 
 
 def _renamed(row: Row, renaming: Renaming) -> Row:

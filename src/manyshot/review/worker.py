@@ -187,6 +187,7 @@ class Worker:
         pairs = zip(table.rows, renewal.sheet.rows, strict=True)
         return {
             "changed": sum(old.answer.label != new.answer.label for old, new in pairs),
+            "finds": None,
             "examples": len(examples),
             "dropped": lesson.dropped,
             "copy": replacement.copy_name,

@@ -2,7 +2,8 @@
 
 import { $, ask, complain, confirm, element, inTurn, notSaved, refresh, reported, row, shared, view, whole } from "./common.js";
 import { picker } from "./picker.js";
-import { picture, requireLoaded } from "./seen.js";
+import { sceneOf } from "./scene.js";
+import { address, picture, requireLoaded } from "./seen.js";
 
 let audit;
 /** The image that is being checked, and its picker. */
@@ -51,24 +52,30 @@ function showPlan() {
 
 function showImage() {
   const [number, ...following] = audit.queue;
-  const image = Object.assign(picture(number, "large"), { id: "specimen" });
   following.forEach((next) => picture(next, "large"));
   $("audit-count").textContent = `Image ${whole(audit.checked + 1)} of ${whole(audit.drawn)}`;
   $("audit-bound").textContent = `To show an error of at most ${bound()}${audit.per_class ? " in each class" : ""}.`;
   $("audit-progress").value = audit.checked / audit.drawn;
-  if (specimen?.image.src === image.src) {
+  if (specimen?.address === address(number)) {
     specimen.chooser.redraw(); // What has been typed or ticked stays.
     return specimen.chooser.focus();
   }
   // A new element, so that the last image never stands in for one that is still loading.
-  $("specimen").replaceWith(image);
+  const scene = sceneOf(number, { isBlind: true });
+  const image = Object.assign(scene.image, { id: "specimen" });
+  $("checking").firstElementChild.replaceWith(scene.host);
+  const isRegion = audit.regions.includes(number);
+  $("audit-question").textContent = isRegion ? "What is in the blue box?" : "What is this?";
+  $("audit-crop").replaceChildren(isRegion ? picture(number) : "");
+  scene.read().catch((error) => isRegion && complain(error));
   const done = (names) =>
     reported(() => {
       const seen = view.drawn;
       if (names.length || !image.complete) requireLoaded(image);
+      if (names.length && isRegion) requireLoaded($("audit-crop").firstChild);
       inTurn(() => check(image, number, names, seen));
     });
-  specimen = { image, chooser: picker($("audit-picker"), { done, takesDigits: true, isCheck: true }) };
+  specimen = { address: address(number), scene, chooser: picker($("audit-picker"), { done, takesDigits: true, isCheck: true }) };
 }
 
 async function check(image, number, names, seen) {
@@ -124,8 +131,13 @@ document.addEventListener("overview", () => {
   const toDo = `Flagged images still to review: ${whole(left)} of ${whole(flagged)}. ${useless_flags ?? ""}`;
   // During the checks, a count that falls would tell the checker which images are flagged.
   const isChecking = !$("audit").hidden && audit?.stage === "checking";
+  $("only-found").hidden = !shared.has_boxes;
   say("flags", flagged && !isChecking && (left ? toDo : "Every flagged image has been reviewed."));
 });
+$("checking").onkeydown = (event) => {
+  const step = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
+  if (step && event.target.matches("input:placeholder-shown")) specimen?.scene.step(step);
+};
 $("max-error").onchange = $("per-class").onchange = () => $("max-error").reportValidity() && inTurn(() => openAudit());
 $("draw-more").onclick = async () => {
   const [size, seen] = [audit.next_draw, view.drawn];

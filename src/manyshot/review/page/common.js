@@ -23,8 +23,9 @@ const TAB = crypto.randomUUID();
 /**
  * `drawn` is the server's revision that the page shows. A write sends the one from when the person chose it,
  * and the server refuses it if another tab or program has changed its subject since.
+ * `edition` is that of the rows that are drawn. In another, their numbers mean other images.
  */
-export const view = { drawn: null, answered: null };
+export const view = { drawn: null, answered: null, edition: null };
 
 export async function ask(action, body = {}, seen = view.drawn) {
   const request = { method: "POST", body: JSON.stringify(body), headers: { tab: TAB, revision: seen ?? "" } };
@@ -153,6 +154,12 @@ export const isComposing = (event) => event.isComposing || event.keyCode === 229
 
 /** AltGr, which some systems report as Ctrl+Alt, only types another character. */
 export const isShortcut = (event) => (event.ctrlKey || event.metaKey || event.altKey) && !event.getModifierState("AltGraph");
+
+export function isUndo(event) {
+  // A keyboard for another script has a letter of its own on that key.
+  const isZ = /^[a-z]$/i.test(event.key) ? event.key.toLowerCase() === "z" : event.code === "KeyZ";
+  return isZ && (event.ctrlKey || event.metaKey) && !event.shiftKey && !event.altKey;
+}
 
 /** Whether the control that has the focus needs this key itself. A click leaves the focus on a button. */
 export const isForControl = ({ target, key }) => target.matches("input, select") || (target.matches("button") && ["Enter", " "].includes(key));

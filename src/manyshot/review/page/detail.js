@@ -1,25 +1,34 @@
 // One image at full size, or several that are to get one label, beside the picker.
 
-import { $, ask, element, isComposing, pause, percent, shared, view, whole } from "./common.js";
+import { boxEditor, refusalFor } from "./boxes.js";
+import { $, ask, element, isComposing, isUndo, pause, percent, shared, view, whole } from "./common.js";
 import { picker } from "./picker.js";
-import { address, boxOf, hasLoaded, isBroken, picture, requireLoaded } from "./seen.js";
+import { sceneOf } from "./scene.js";
+import { boxOf, hasLoaded, isBroken, picture, requireLoaded, thumbnailOf } from "./seen.js";
 
 let openings = 0;
 /** What to do on closing. Ticks are kept, however the dialog is closed. */
 let onClose = null;
 /** Of several images side by side, the one that Space leaves out. */
 let pointedAt = null;
+/** Of one enlarged image. */
+let [scene, editor] = [null, null];
 
 /**
  * `decide` gets the chosen names; `cardsFor`, which gives the cards that take them or else throws; and the revision that was shown.
  * While `whyNotYet` has a reason, a choice leaves the dialog open and says it. With `none`, it asks a question that closing leaves open.
+ * `refusal` is what to call the answer that no class fits.
  */
-function open({ shown, title = "", caption, typed = "", ticked = [], takesDigits, none, whyNotYet, cardsFor, decide }) {
+function open({ shown, title = "", caption, typed = "", ticked = [], takesDigits, none, refusal, whyNotYet, cardsFor, decide }) {
   const seen = view.drawn;
   openings += 1;
   $("shown").replaceChildren(...shown);
-  pointedAt = null;
-  $("marks-switch").hidden = true;
+  pointedAt = scene = editor = null;
+  $("marks-switch").hidden = $("box-panel").hidden = $("remove-own").hidden = true;
+  $("own-panel").hidden = $("why").hidden = false;
+  $("shown").classList.remove("drawable");
+  $("box-note").textContent = "";
+  $("crop").replaceChildren();
   $("detail").ariaLabel = title || "Label this image";
   $("detail-title").textContent = title;
   $("detail-caption").textContent = caption;
@@ -31,7 +40,7 @@ function open({ shown, title = "", caption, typed = "", ticked = [], takesDigits
     close();
     decide(names, cardsFor, seen);
   };
-  const chooser = picker($("detail-picker"), { typed, takesDigits, none, done, ticked: shared.multi_label ? ticked : [] });
+  const chooser = picker($("detail-picker"), { typed, takesDigits, none: none ?? refusal, done, ticked: shared.multi_label ? ticked : [] });
   onClose = () => !none && chooser.newTicks() && decide(chooser.newTicks(), cardsFor, seen);
   return chooser;
 }
@@ -44,15 +53,36 @@ function close() {
   onClose = null;
 }
 
-export function enlarge(card, { thumbnail, caption, typed, decide }) {
-  const cardsFor = (names) => (names.length && requireLoaded(thumbnail), [card]);
-  const marks = [boxOf(card), shared.has_maps && card.state !== "example" && "heat"].filter(Boolean);
-  const extras = () => ["large", ...($("marks").checked ? marks : [])];
-  const image = picture(card.number, ...extras());
-  const { pick, focus } = open({ shown: [image], caption, typed, ticked: card.labels, cardsFor, decide });
-  $("marks-switch").hidden = !marks.length;
-  $("marks").onchange = () => ((image.src = address(card.number, ...extras())), focus());
-  if (card.was.length || card.confidence !== null) explain(card, pick).catch((error) => $("why").replaceChildren(element("p", {}, error.message)));
+/** `captionOf` describes a card. `step` saves a change to the image's boxes, and resolves to the card as it then is. */
+export function enlarge(card, { thumbnail, captionOf, typed, decide, step }) {
+  const own = { card, seen: view.drawn };
+  const cardsFor = (names) => (names.length && requireLoaded(thumbnail), [own.card]);
+  const hasMap = shared.has_maps && card.state !== "example" && card.kind !== "no box";
+  const marks = () => ($("marks").checked ? [boxOf(card), hasMap && "heat"] : []);
+  const canDraw = !card.is_example;
+  const enlarged = sceneOf(card.number, {
+    marks: card.region ? undefined : marks,
+    decidingTime: card.kind === "clip" ? card.time : null,
+    onSelect: canDraw ? (box) => boxes.select(box) : null,
+  });
+  const { pick, focus } = open({
+    ...{ shown: [enlarged.host], caption: "", typed, ticked: card.labels, refusal: refusalFor(card), cardsFor },
+    decide: (names) => decide(names, cardsFor, own.seen),
+  });
+  const opening = openings;
+  const describe = () => {
+    $("detail-caption").textContent = captionOf(own.card);
+    $("crop").replaceChildren(own.card.region ? picture(own.card.number, ...marks()) : "");
+    $("remove-own").hidden = !own.card.is_drawn;
+  };
+  const boxes = canDraw && boxEditor(own, enlarged, { step, focus, isOpen: () => opening === openings, onChanged: () => (own.card ? describe() : close()) });
+  [scene, editor] = [enlarged, boxes];
+  describe();
+  enlarged.read().catch((error) => opening === openings && ($("box-note").textContent = `It cannot be shown: ${error.message}`));
+  $("marks-switch").hidden = !(card.where || hasMap);
+  $("marks").onchange = () => (card.region ? describe() : enlarged.reload(), focus());
+  $("why").hidden = !(card.was.length || card.confidence !== null);
+  if (!$("why").hidden) explain(own, pick).catch((error) => $("why").replaceChildren(element("p", {}, error.message)));
 }
 
 export function showBurst({ cards, total, is_guessed }, decide) {
@@ -69,7 +99,7 @@ export function showSideBySide(cards, question) {
     chooser.focus();
   };
   const shown = cards.map((card) =>
-    element("button", { ariaPressed: "true", title: card.file, onclick: toggle }, picture(card.number, boxOf(card)), element("small", {}, card.labels.join(", "))),
+    element("button", { ariaPressed: "true", title: card.file, onclick: toggle }, thumbnailOf(card, cards), element("small", {}, card.labels.join(", "))),
   );
   const chosen = () => shown.filter((tile) => tile.ariaPressed === "true");
   // All that are chosen get the label, or none does.
@@ -95,10 +125,11 @@ function pointAt(tile) {
   tile.classList.add("pointed");
 }
 
-async function explain(card, pick) {
+async function explain(own, pick) {
   const opening = openings;
   await pause(300); // Someone who types a class at once has no use for it.
   while (opening === openings) {
+    const { card } = own;
     const { classes, waiting, absent } = await ask("why", { number: card.number });
     if (opening !== openings) return;
     if (classes) return $("why").replaceChildren(...classes.map((known) => drawClass(known, card, pick)));
@@ -128,6 +159,10 @@ $("detail").onkeydown = (event) => {
   const step = tiles.length && { ArrowLeft: -1, ArrowRight: 1 }[event.key];
   const from = pointedAt ? tiles.indexOf(pointedAt) : Math.min(0, -step);
   if (step) pointAt(tiles.at((from + step) % tiles.length));
+  else if (scene && ["ArrowLeft", "ArrowRight"].includes(event.key)) scene.step(event.key === "ArrowLeft" ? -1 : 1);
+  else if (editor && event.key === "Delete") event.repeat || editor.remove();
+  else if (editor && isUndo(event)) event.repeat || editor.undo();
+  else if (!$("box-panel").hidden) return;
   else if (event.key === "/" && !$("marks-switch").hidden) event.repeat || $("marks").click();
   else if (event.key === " " && pointedAt) event.repeat || pointedAt.click();
   else if (event.key === " " && !tiles.length) close();
@@ -137,4 +172,6 @@ $("detail").onkeydown = (event) => {
 // Escape drops a composition, and leaves the dialog open.
 document.addEventListener("keydown", (event) => {
   if (event.isComposing && event.key === "Escape") event.preventDefault();
+  // So it does a box. Browsers let `cancel` be prevented only once in a row.
+  else if (event.key === "Escape" && $("detail").open && !$("box-panel").hidden) event.preventDefault(), scene.select(null);
 });

@@ -3,10 +3,9 @@
 import { $, announce, ask, choice, classOf, complain, digitsAreKeys, element, idleKey, inTurn, isComposing, isDigitKey, isForControl, isShortcut, keyOf, notSaved, pause, percent, refresh, reported, shared, singly, view, whole, work } from "./common.js";
 import * as detail from "./detail.js";
 import { isSecondEnter } from "./picker.js";
-import { boxOf, isBroken, picture, requireLoaded, watch } from "./seen.js";
+import { hasLoaded, isBroken, labelOf, requireLoaded, thumbnailOf, watch } from "./seen.js";
 
 const PAGE_SIZE = 48;
-const STATUSES = { ok: "No class", unknown: "No class fits", pending: "Unlabelled" };
 
 let cards = [];
 let cursor = 0;
@@ -43,7 +42,7 @@ async function load(from) {
     ({ cards, offset, total } = await ask("page", query));
   }
   unsaved.clear();
-  $("grid").replaceChildren(...cards.map(drawCard));
+  $("grid").replaceChildren(...cards.map((card, index) => drawCard(card, index)));
   $("empty").hidden = cards.length > 0;
   $("range").textContent = total ? `${whole(offset + 1)}–${whole(offset + cards.length)} of ${whole(total)}` : "";
   $("previous").disabled = offset === 0;
@@ -74,16 +73,17 @@ function turnClass(step) {
 const isDecided = (card) => ["accepted", "changed"].includes(card.state);
 const canAccept = (card) => ["ok", "unknown"].includes(card.status);
 const isOpen = (card) => !isDecided(card) && canAccept(card);
-const labelOf = (card) => card.labels.join(", ") || (STATUSES[card.status] ?? card.status);
 
 function noteOn(card, index) {
   if (unsaved.has(card.number)) return `Not saved: ${unsaved.get(card.number)}`;
   if (listing?.notes?.[offset + index]) return listing.notes[offset + index];
-  if (card.state === "accepted") return "Accepted";
+  if (card.boxes) return card.boxes > 1 ? `${card.boxes} boxes` : "1 box";
+  if (card.state === "accepted") return card.is_drawn ? "Your box" : "Accepted";
   if (card.state === "changed") return card.was.length ? `Was ${card.was.join(", ")}` : "Labelled";
   return [
     card.state === "certified" ? "Certified" : card.flagged && "Flagged",
     card.unfamiliar && "Unfamiliar",
+    card.time !== null && `at ${card.time} s`,
     // Beside a lone class, the confidence only repeats the oddness.
     card.confidence !== null && !(card.oddness !== null && shared.classes.length < 2) && `${percent(card.confidence)} sure`,
     card.oddness !== null && `oddness ${card.oddness.toFixed(1)}`,
@@ -91,7 +91,13 @@ function noteOn(card, index) {
   ].filter(Boolean).join(", ");
 }
 
-function drawCard(card, index) {
+/** `image` is the one that the card had, which need not load again. */
+function drawCard(card, index, image) {
+  const reject = (event) => {
+    event.stopPropagation();
+    $("grid").focus();
+    if (event.detail < 2) atOnce(() => save("decide", [card], () => []));
+  };
   return element(
     "div",
     {
@@ -103,7 +109,8 @@ function drawCard(card, index) {
       onclick: singly(() => (moveTo(index), (clicked = card))),
       ondblclick: () => clicked === card && enlarge(),
     },
-    picture(card.number, boxOf(card)),
+    image || thumbnailOf(card, cards),
+    card.kind === "find" && !isDecided(card) ? element("button", { className: "reject", title: "Reject", ariaLabel: "Reject", tabIndex: -1, onclick: reject }, "×") : "",
     card.burst > 1 ? element("i", { title: `One of a burst of ${card.burst}` }, `×${card.burst}`) : "",
     element("b", {}, labelOf(card)),
     element("small", {}, noteOn(card, index) || "\u00a0"),
@@ -116,6 +123,7 @@ function moveTo(index) {
   $("grid").children[cursor]?.scrollIntoView({ block: "nearest" });
   $("grid").setAttribute("aria-activedescendant", `card-${cursor}`);
   $("accept-shown").disabled = !cards.some(isOpen);
+  $("none").lastChild.textContent = cards[cursor]?.kind === "find" ? "Reject" : "No class";
 }
 
 /** Redraw what the server says has changed, and return the first one's place on this page. */
@@ -123,11 +131,12 @@ function update(changed) {
   const places = changed.map(({ number }) => cards.findIndex((card) => card.number === number));
   places.forEach((index, at) => {
     if (index < 0) return;
+    const isAsShown = ["file", "where", "time"].every((name) => String(cards[index][name]) === String(changed[at][name]));
     const isSame = JSON.stringify(cards[index]) === JSON.stringify(changed[at]);
     cards[index] = changed[at];
     if (listing?.notes && !isSame) listing.notes[offset + index] = ""; // It was about the label that the card had.
-    const [old, drawn] = [$("grid").children[index], drawCard(changed[at], index)];
-    if (drawn.firstChild.src === old.firstChild.src) drawn.firstChild.replaceWith(old.firstChild); // It has loaded already.
+    const old = $("grid").children[index];
+    const drawn = drawCard(changed[at], index, isAsShown && old.firstChild);
     drawn.ariaSelected = old.ariaSelected;
     old.replaceWith(drawn);
   });
@@ -139,6 +148,35 @@ function update(changed) {
 export async function redrawGrid() {
   if (!listing && (!cards.length || (filter !== null && !shared.classes.some(({ name }) => name === filter)))) return openGrid();
   update(await ask("cards", { numbers: cards.map((card) => card.number) }));
+}
+
+/** After this tab has drawn or removed a box, keep the same cards under their new numbers. Resolves to those of `others`. */
+export async function followRows(...others) {
+  const olds = [...others, ...cards.map(({ number }) => number), ...(listing?.numbers ?? [])];
+  const news = await ask("renumbered", { edition: view.edition, numbers: olds });
+  if (!news) return others.map(() => null); // Another program has changed them too, so the page is about to catch up.
+  view.drawn = view.answered;
+  const numberOf = new Map(olds.map((old, at) => [old, news.numbers[at]]));
+  const stays = (number) => numberOf.get(number) !== null;
+  const images = new Map(cards.map((card, at) => [card.file, $("grid").children[at].firstChild]).filter(([, image]) => hasLoaded(image)));
+  const place = cards.slice(0, cursor).filter(({ number }) => stays(number)).length;
+  view.edition = shared.edition = news.edition;
+  if (listing) listing = { ...listing, notes: listing.notes?.filter((_, at) => stays(listing.numbers[at])), numbers: listing.numbers.filter(stays).map((old) => numberOf.get(old)) };
+  cards = await ask("cards", { numbers: cards.map(({ number }) => numberOf.get(number)).filter((number) => number !== null) });
+  unsaved.clear();
+  $("grid").replaceChildren(...cards.map((card, at) => drawCard(card, at, images.get(card.file))));
+  moveTo(place);
+  eyes.restart();
+  await refresh();
+  return others.map((old) => numberOf.get(old));
+}
+
+/** Save a change to an image's boxes. Resolves to `card` as it then is, if it is still there. */
+async function changeBoxes(card, action, body, seen) {
+  await ask(action, body, seen);
+  const [number] = await followRows(card.number);
+  $("saved").textContent = `Saved in ${shared.table}`;
+  return number === null ? null : (await ask("cards", { numbers: [number] }))[0];
 }
 
 /** Returns whether all the changed cards are on this page. */
@@ -175,7 +213,7 @@ const save = (action, chosen, namesOf, seen = view.drawn) => inTurn(() => send(a
 /** Keys do nothing until the step is over, and the new page has been there for a moment. */
 export function withoutKeys(step, moment = 500) {
   turning += 1;
-  return step.then(() => pause(moment)).finally(() => (turning -= 1));
+  return step.then((outcome) => pause(moment).then(() => outcome)).finally(() => (turning -= 1));
 }
 
 const turnWhenSaved = () => withoutKeys(inTurn(() => turnPage(1)), 0);
@@ -214,6 +252,7 @@ function acceptShown() {
 function clear() {
   const [card, seen] = [cards[cursor], view.drawn];
   if (!card) return;
+  if (card.is_drawn) return withoutKeys(inTurn(() => changeBoxes(card, "remove_box", { number: card.number }, seen).catch(notSaved(`removing ${card.file}`))), 0);
   inTurn(async () => {
     const changed = await ask("clear", { number: card.number }, seen).catch(notSaved(`taking back the label of ${card.file}`));
     unsaved.delete(card.number);
@@ -228,9 +267,13 @@ function enlarge(typed = "") {
   const card = cards[cursor];
   if (!card) return;
   clicked = null;
+  const step = (...change) => withoutKeys(changeBoxes(...change), 0);
+  detail.enlarge(card, { thumbnail: $("grid").children[cursor].firstChild, captionOf, typed, decide: decideInDialog, step });
+}
+
+function captionOf(card) {
   const limit = card.oddness !== null && shared.oddness_threshold !== null ? `\nAn ordinary image's oddness is up to ${shared.oddness_threshold.toFixed(1)}.` : "";
-  const caption = `${[labelOf(card), noteOn(card, cursor)].filter(Boolean).join(" · ")}\n${card.file}${limit}`;
-  detail.enlarge(card, { thumbnail: $("grid").children[cursor].firstChild, caption, typed, decide: decideInDialog });
+  return `${[labelOf(card), noteOn(card, cursor)].filter(Boolean).join(" · ")}\n${card.file}${limit}`;
 }
 
 function openBurst() {

@@ -2,20 +2,18 @@
 
 import { openAudit } from "./audit.js";
 import { openClasses } from "./classes.js";
-import { $, announce, ask, complain, confirm, element, forgetNews, inTurn, queue, refresh, shared, view, whole, work } from "./common.js";
-import { openGrid, redrawGrid, showUndone, withoutKeys } from "./grid.js";
+import { $, announce, ask, complain, confirm, element, forgetNews, inTurn, isUndo, queue, refresh, shared, view, whole, work } from "./common.js";
+import { followRows, openGrid, redrawGrid, showUndone, withoutKeys } from "./grid.js";
 import { drawGroups } from "./groups.js";
 
 const tabs = [...document.querySelectorAll("[data-tab]")];
 let tab;
 let isRelabelling = false;
 let isCatchingUp = false;
-/** The edition of the rows that are drawn. In another, their numbers mean other images. */
-let edition;
 
 const LISTINGS = {
   first_set: () => ({
-    intro: "A varied set to start from. Type each image's class, then press Relabel to label the rest.",
+    intro: "A varied set to start from. Type each image's class, or enlarge it and draw a box around each thing to find. Then press Relabel to label the rest.",
   }),
   examples: (found) => ({
     intro: `Of ${whole(found.examples)} examples, these may be mislabelled, or were fixed by you. Changes are saved as corrections; your files stay as they are.`,
@@ -43,14 +41,21 @@ async function open(name, listing = null, onlyClass = undefined) {
 async function catchUp() {
   await refresh();
   const revision = view.answered;
-  if (shared.edition === edition) {
+  if (shared.edition === view.edition) {
     await (tab === "audit" ? openAudit() : tab === "classes" ? openClasses() : redrawGrid());
     view.drawn = revision;
     return;
   }
-  [edition, view.drawn] = [shared.edition, revision];
-  await withoutKeys(open(tab), 0);
-  announce("The table's rows were changed by another program, so the page has read them again.");
+  if (isRelabelling) return; // It is about to show its own rows.
+  await withoutKeys(openAnew(tab), 0);
+  announce("The table's rows were changed by another tab or program, so the page has read them again.");
+}
+
+/** As `open`, after the rows may have got other numbers. */
+async function openAnew(...place) {
+  await refresh();
+  [view.edition, view.drawn] = [shared.edition, view.answered];
+  await open(...place);
 }
 
 async function undo() {
@@ -58,6 +63,7 @@ async function undo() {
   const what = shared.undoes;
   if (shared.undoes_a_check && tab !== "audit") await open("audit"); // Elsewhere the model's answer would show.
   const changed = await ask("undo", { only_checks: tab === "audit" }).finally(refresh);
+  if (shared.edition !== view.edition) await (changed.length && !$("browse").hidden ? followRows() : openAnew($("browse").hidden ? tab : "review"));
   const hasUndone = what && (changed.length || tab !== "audit");
   if (tab === "audit" || (tab === "classes" && !changed.length)) await open(tab);
   else if (!changed.length) hasUndone && (await open("review"));
@@ -87,15 +93,15 @@ async function offerToRelabel(named = null) {
 async function relabel(start, seen, named = null) {
   try {
     $("relabel").disabled = $("unfamiliar").hidden = isRelabelling = true;
-    const outcome = work("relabel", start, seen, { joins_last_step: Boolean(named) });
-    const { changed, examples, dropped, copy } = await outcome.finally(() => (isRelabelling = false));
+    const { changed, finds, examples, dropped, copy } = await work("relabel", start, seen, { joins_last_step: Boolean(named) });
     if (named) shared.show = $("show").value = "open";
-    await withoutKeys(inTurn(() => open("review", null, named ?? undefined)));
+    await withoutKeys(inTurn(() => ((isRelabelling = false), openAnew("review", null, named ?? undefined))));
     const more = named ? `Below are the other images that the model now calls “${named}”, for you to review. ` : "";
     const gone = dropped.map((name) => ` The class “${name}” had no example left, and is gone.`).join("");
-    announce(`${more}Relabelled from ${whole(examples)} examples: ${whole(changed)} labels changed. The last table is kept as ${copy}.${gone}`);
+    const outcome = finds === null ? `${whole(changed)} labels changed` : `${whole(finds)} finds to review`;
+    announce(`${more}Relabelled from ${whole(examples)} examples: ${outcome}. The last table is kept as ${copy}.${gone}`);
   } catch (error) {
-    $("relabel").disabled = false;
+    $("relabel").disabled = isRelabelling = false;
     complain(error);
     queue(refresh);
   }
@@ -127,10 +133,8 @@ document.addEventListener("overview", () => {
   document.querySelector("[data-tab=audit]").disabled = !shared.predicted;
 });
 document.addEventListener("keydown", (event) => {
-  // A keyboard for another script has a letter of its own on that key.
-  const isZ = /^[a-z]$/i.test(event.key) ? event.key.toLowerCase() === "z" : event.code === "KeyZ";
   const isTyping = event.target.matches("input") && event.target.value;
-  if (!(event.ctrlKey || event.metaKey) || event.shiftKey || event.altKey || !isZ || isTyping || document.querySelector("dialog[open]")) return;
+  if (!isUndo(event) || isTyping || document.querySelector("dialog[open]")) return;
   event.preventDefault();
   if (!event.repeat) withoutKeys(inTurn(undo), 0);
 });
@@ -158,7 +162,7 @@ inTurn(async () => {
   const status = await ask("status");
   const isUnderWay = status.running && status.work === "relabel";
   await refresh();
-  [edition, view.drawn] = [shared.edition, view.answered];
+  [view.edition, view.drawn] = [shared.edition, view.answered];
   document.querySelector("[data-tab=first_set]").hidden = shared.given > 0;
   $("show").querySelector("[value=examples]").hidden = !shared.given;
   if (shared.has_oddness && shared.classes.length < 2) $("order").value = "oddest";

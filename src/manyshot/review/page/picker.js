@@ -143,7 +143,7 @@ export function picker(host, { typed = "", ticked = [], takesDigits = false, isC
   return { pick, warn, focus, redraw: draw, newTicks: () => (isAsBefore() ? null : [...names]) };
 }
 
-const inputInView = () => (document.querySelector("dialog[open]") ?? document.querySelector("main:not([hidden])"))?.querySelector(".picker input");
+const inputInView = () => (document.querySelector("dialog[open]") ?? document.querySelector("main:not([hidden])"))?.querySelector(":not([hidden]) > .picker input");
 
 // Keys go to the picker that is in view, wherever the focus is. An input method needs it back before the first key.
 document.addEventListener("click", () => hasMouse() && getSelection().type !== "Range" && inputInView()?.focus({ preventScroll: true }));

@@ -4,7 +4,7 @@ import { element, shared } from "./common.js";
 
 const GLANCE = 250; // Milliseconds.
 
-/** `extras` are "large", and those that ask for a box or a heat map. */
+/** `extras` are "large", and the other parts of a query that review/pictures.py lists. */
 export function address(number, ...extras) {
   // In another edition the number is another image's, which the browser's cache must not supply.
   const query = [...extras, shared.edition && `edition=${shared.edition}`].filter(Boolean).join("&");
@@ -12,6 +12,20 @@ export function address(number, ...extras) {
 }
 
 export const boxOf = (card) => card.where && `where=${card.where}`;
+
+/** A file is decoded once for all its regions that are among these cards. */
+export function thumbnailOf(card, cards) {
+  const ofItsFile = cards.filter((other) => other.region && other.file_number === card.file_number).map(({ number }) => number);
+  return picture(card.number, boxOf(card), card.region && ofItsFile.length > 1 && `among=${ofItsFile}`);
+}
+
+const STATUSES = { ok: "No class", unknown: "No class fits", pending: "Unlabelled" };
+
+export function labelOf({ labels, kind, status, state }) {
+  if (labels.length) return labels.join(", ");
+  if (kind === "no box" && status !== "unreadable") return "No box";
+  return kind === "find" && status === "unknown" && state !== "open" ? "Rejected" : (STATUSES[status] ?? status);
+}
 
 export function picture(number, ...extras) {
   const onerror = ({ target }) => (target.alt = "This image is missing or cannot be read");
