@@ -28,7 +28,7 @@ OUTPUTS = {
     "megadetector": "out/boxes.json",
     "camtrap-dp": "out/package",
     "geojson": "out/boxes.geojson",
-    "label-studio": "boxes.json",
+    "label-studio": "out/tasks.json",
 }
 FOX, DEER, LOW = "10,20,30,40", "101,7,55,33", "150,60,20,20"
 
@@ -172,9 +172,9 @@ def test_a_format_that_does_not_fit_is_refused(cli, arguments, cause):
 @pytest.mark.parametrize("format", [name for name in OUTPUTS if name != "yolo"])
 def test_labels_of_whole_images_read_back(export, format):
     table(*(row(f"photos/north/{n}.jpg", c, kind="image") for n, c in ["ax", "by"]))
-    export(format)
+    export(format, output=(output := Path(OUTPUTS[format]).name))
     whole = "0,0,200,100" if format == "megadetector" else ""
-    assert read_back(OUTPUTS[format]) == {
+    assert read_back(output) == {
         ("a.jpg", whole, "x"): "local",
         ("b.jpg", whole, "y"): "local",
     }
@@ -350,7 +350,7 @@ def test_clips_and_frames_go_where_a_format_has_a_place(export, cli):
     assert "needs a time, which is blank for 2 files" in export("camtrap-dp").err
     seen = read_rows("out/package/observations.csv")
     assert [(r["observationType"], r["observationTags"]) for r in seen] == [
-        ("animal", "seconds:1.5"),
+        ("animal", ""),
         ("blank", "seconds:0"),
         ("animal", "seconds:1.2"),
     ]
@@ -358,6 +358,15 @@ def test_clips_and_frames_go_where_a_format_has_a_place(export, cli):
     assert Path("sorted/fox/one.mp4").is_symlink()
     assert number_in(Image.open("sorted/deer/two_1.2s.png")) == 12
     assert "whole clips or frames" in cli("export", "labels.csv", "-o", "tasks.json").err
+
+
+@pytest.mark.parametrize("format", ["megadetector", "camtrap-dp"])
+def test_a_box_in_a_frame_keeps_its_time(export, format):
+    write_clip(Path("photos/one.mp4"), numbered(30))
+    table(row("photos/one.mp4", "fox", FOX, time="1.2"))
+    export(format)
+    (found,) = read_as_written(Path(OUTPUTS[format]), ReadSettings()).rows
+    assert (str(found.item.part), found.names) == (f" at 1.2 s in {FOX}", ("fox",))
 
 
 def test_a_new_camtrap_package_says_where_and_when(reviewed, export):
@@ -520,12 +529,12 @@ def test_qupaths_own_shapes_are_read_and_keep_their_outlines(export):
 
 def test_label_studio_marks_a_task_done_only_if_a_person_gave_every_label(reviewed, export):
     export("label-studio")
-    tasks = load("boxes.json")
+    tasks = load("out/tasks.json")
     assert [[*task][1:] for task in tasks] == [["predictions"]] * 2 + [["annotations"]] * 2
     first, second = tasks[0]["predictions"][0]["result"]
     box = {"x": 5, "y": 20, "width": 15, "height": 40, "rotation": 0, "rectanglelabels": ["fox"]}
     assert (first["value"], first["original_width"], second["score"]) == (box, 200, 0.15)
-    control = ElementTree.parse("boxes.xml").find("RectangleLabels")
+    control = ElementTree.parse("out/tasks.xml").find("RectangleLabels")
     assert control.get("name") == first["from_name"]
     assert [label.get("value") for label in control] == ["deer", "fox", "no"]
 
@@ -536,7 +545,7 @@ def test_label_studios_own_tasks_gain_an_answer_under_their_projects_names(expor
     data = {"photo": "/data/local-files/?d=photos/north/a.jpg", "site": "N"}
     save("given.json", [{"id": 12, "data": data, "predictions": [{"result": [result]}]}])
     table(row("photos/north/a.jpg", "fox", FOX), sources=["given.json"])
-    export("label-studio")
+    export("label-studio", output="boxes.json")
     (task,) = load("boxes.json")
     assert (task["id"], task["data"], task["predictions"][0]["result"]) == (12, data, [result])
     assert (
@@ -556,7 +565,8 @@ def test_class_folders_hold_crops_and_tables_keep_their_parts(reviewed, cli):
         "deer/a_101_7_55_33.png",
         "no/c_120_10_77_31.png",
     }
-    assert 40 <= min(crops["fox/a_10_20_30_40.png"]) < 100
+    width, height = crops["fox/a_10_20_30_40.png"]
+    assert (30 <= width < 60, 40 <= height < 60) == (True, True)
     cli("export", "labels.csv", "-o", "out/final.csv")
     parts = [
         [(r["region"], r["item_kind"]) for r in read_rows(n)]

@@ -26,7 +26,7 @@ from manyshot.core.wording import abridged, counted, percent, upper_limit
 Predictions = Annotated[Path, Argument(help="A table of predictions, such as labels.csv.")]
 
 _ROWS_TO_LIST = 60
-_EXPORTED = ("files", "file"), ("labels", "label"), ("items", "row")
+_EXPORTED = ("files", "file"), ("tasks", "task"), ("labels", "label"), ("items", "row")
 
 
 @with_options(

@@ -44,7 +44,7 @@ class GeoJson(Export):
             images = list(located(source.path, [Entry(name) for name in features], settings))
         for entry, item in images:
             some = features[entry.image]
-            ground = _ground(source, file, item) if not all(map(_is_qupaths, some)) else None
+            ground = _ground(source, file, item) if not all(map(is_qupaths, some)) else None
             yield entry._replace(boxes=[_drawn(one, ground, settings) for one in some])
 
 
@@ -65,7 +65,7 @@ def _ground(source: JsonFile, file: Json, image: Item) -> Georeference | None:
     return ground
 
 
-def _is_qupaths(feature: Json) -> bool:
+def is_qupaths(feature: Json) -> bool:
     return bool(
         (feature.get("properties") or {}).keys() & {"objectType", "object_type", "isLocked"}
     )

@@ -15,11 +15,16 @@ from manyshot.core.items import Item
 from manyshot.core.parts import TIME, WHOLE, Box, Kind, Part, is_clip
 from manyshot.core.paths import AnyPath
 from manyshot.core.scratch import Scratch
-from manyshot.core.task import HUMAN, Labels, Status
+from manyshot.core.task import HUMAN, Labels
 from manyshot.core.wording import counted
 from manyshot.images.decoding import upright_size
 from manyshot.inputs.boxes import CATEGORY, CONFIDENCE
-from manyshot.labels.exports.exported_rows import ExportedRows, Facts, Mishaps
+from manyshot.labels.exports.exported_rows import (
+    ExportedRows,
+    Facts,
+    Mishaps,
+    says_nothing_is_there,
+)
 from manyshot.labels.row import NO_SOURCE, Row
 
 logger = logging.getLogger(__name__)
@@ -167,10 +172,9 @@ class AnnotatedImages:
         answer, box, is_withheld = row.written, part.region, self._rows.withholds(row)
         is_sound = not (part.fault or (box and not box.within(Box(0, 0, width, height)).area))
         source = NO_SOURCE if answer.source == HUMAN and not row.edited else answer.source
-        is_empty = part.kind is Kind.NO_BOX or (part.is_boxed and source == HUMAN)
         if answer.is_ok and is_sound and not is_withheld:
             says = Says.LABEL
-        elif answer.status == Status.UNKNOWN and is_empty and not is_withheld:
+        elif says_nothing_is_there(row, part) and not is_withheld:
             says = Says.NOTHING_THERE
         else:
             says = Says.BOX_ONLY if part.kind is Kind.BOX and is_sound else Says.NOTHING

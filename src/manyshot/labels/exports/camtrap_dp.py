@@ -13,7 +13,7 @@ from typing import Any
 
 from manyshot.core.errors import InputError, UnreadableImage
 from manyshot.core.items import Item
-from manyshot.core.parts import WHOLE, Part, as_seconds, is_clip
+from manyshot.core.parts import WHOLE, Kind, Part, as_seconds, is_clip
 from manyshot.core.paths import is_remote, is_url
 from manyshot.core.replacing import filling
 from manyshot.core.scratch import Scratch
@@ -156,7 +156,8 @@ class _Observations:
         held = by_part(Entry("", boxes=list(map(CamtrapDp().drawn, given))), image.item)
         added = 0
         for shape in image.decided():
-            added += self._replace(held[shape.part], shape, _about(image, medium, shape.part))
+            part = WHOLE if shape.part.kind is Kind.CLIP else shape.part
+            added += self._replace(held[part], shape, _about(image, medium, part))
         for shape in image.shapes(Says.BOX_ONLY):
             if not held[shape.part]:
                 is_detected = shape.category in CATEGORIES.values()

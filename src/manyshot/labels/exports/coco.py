@@ -22,7 +22,7 @@ def write_coco(rows: ExportedRows, target: Target) -> Facts:
     had = {one["id"]: one["name"] for one in categories}
     ids = numbered(rows.classes, had)
     categories += [{"id": ids[name], "name": name} for name in ids if ids[name] not in had]
-    name_of = original.naming(file.setdefault("info", {}), target.path)
+    name_of = original.naming(file, target.path)
     image_id = unused_ids(one["id"] for one in file["images"])
     annotation_ids = map(unused_ids(one.get("id") for one in given), count(1))
 

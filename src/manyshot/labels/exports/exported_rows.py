@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from manyshot.core.errors import InputError
+from manyshot.core.parts import Kind, Part
 from manyshot.core.replacing import would_lose
 from manyshot.core.task import Labels, Status
 from manyshot.core.wording import counted
@@ -34,6 +35,12 @@ class Target(NamedTuple):
             raise InputError(f"{file} is a folder; choose another output.")
         if file.exists() and not self.overwrite:
             raise would_lose(file, "exists")
+
+
+def says_nothing_is_there(row: Row, part: Part) -> bool:
+    """As an image with no box does, and a box that a person rejected."""
+    is_vouched = part.kind is Kind.NO_BOX or (part.is_boxed and bool(row.edited))
+    return is_vouched and row.written.status == Status.UNKNOWN
 
 
 class Mishaps:

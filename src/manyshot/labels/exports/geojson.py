@@ -4,13 +4,13 @@ import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 
-from manyshot.core.errors import InputError
+from manyshot.core.errors import InputError, UnreadableImage
 from manyshot.core.parts import Box, Kind
 from manyshot.core.paths import AnyPath
 from manyshot.core.replacing import filling
 from manyshot.images.georeference import Georeference, georeference_of
 from manyshot.inputs.boxes import LABELLED_BY
-from manyshot.inputs.layouts.geojson import CRS, GEOJSON, GeoJson
+from manyshot.inputs.layouts.geojson import CRS, GEOJSON, GeoJson, is_qupaths
 from manyshot.inputs.tables.locating import paths_from
 from manyshot.labels.exports.annotated import STILLS, Annotated, AnnotatedImages, Shape
 from manyshot.labels.exports.documents import Json, write_json
@@ -27,7 +27,7 @@ def write_geojson(rows: ExportedRows, target: Target) -> Facts:
     """One file, or in a folder, a file for each image."""
     images = AnnotatedImages(rows, "GeoJSON", STILLS, sized=True)
     sources = [Original(GeoJson(), one, images) for one in sources_in(rows.table, GeoJson)]
-    systems = {_system(georeference_of(image.item)) for image in images}
+    systems = {_system(_ground(image, _own(image, sources))) for image in images}
     if _UNNAMED in systems:
         logger.warning("A GeoTIFF has no EPSG code, so give the export its CRS in your GIS.")
     if target.path.suffix.lower() in (GEOJSON, ".json"):
@@ -62,7 +62,7 @@ def _collection(
     content = (own := _own(first, originals)) and own.source and own.source.content
     if isinstance(content, dict) and content["type"] == file["type"]:
         file |= content
-    if (ground := georeference_of(first.item)) and ground.epsg:
+    if (ground := _ground(first, own)) and ground.epsg:
         file["crs"] = {"type": "name", "properties": {"name": f"{CRS}{ground.epsg}"}}
     features = (_features(image, name_of(image.path), _own(image, originals)) for image in known())
     listed = (name_of(image.path) for image in known())
@@ -73,8 +73,18 @@ def _own(image: Annotated, originals: Sequence[Original]) -> Original | None:
     return next((one for one in originals if one.position(image) is not None), None)
 
 
+def _ground(image: Annotated, original: Original | None) -> Georeference | None:
+    """None for pixels, which QuPath's own shapes are in even on a GeoTIFF."""
+    if original and (features := original.all_records(image)) and all(map(is_qupaths, features)):
+        return None
+    try:
+        return georeference_of(image.item)
+    except UnreadableImage as error:
+        raise InputError(f"{image.path} cannot be read: {error}.") from error
+
+
 def _features(image: Annotated, name: str, original: Original | None) -> Iterator[Json]:
-    ground, rejected = georeference_of(image.item), set[int]()
+    ground, rejected = _ground(image, original), set[int]()
     records = original.records(image) if original else {}
     for shape in image.decided():
         held = records.get(shape.part, [])

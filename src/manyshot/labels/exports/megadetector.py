@@ -29,7 +29,7 @@ def write_megadetector(rows: ExportedRows, target: Target) -> Facts:
     info = file["info"] = file.get("info") or {"format_version": _VERSION}
     if rows.models:
         info["classifier"] = " + ".join(sorted(rows.models))
-    name_of, detections = original.naming(info, target.path), _Detections(file, rows.classes)
+    name_of, detections = original.naming(file, target.path), _Detections(file, rows.classes)
 
     def new_images() -> Iterator[Json]:
         """Changes the file's own as it goes."""
@@ -93,7 +93,7 @@ class _Detections:
         entry["detections"] = found
         entry.pop("failure", None)
         if "max_detection_conf" in entry:
-            entry["max_detection_conf"] = max((one["conf"] for one in found), default=0.0)
+            entry["max_detection_conf"] = max((one.get("conf", 0) for one in found), default=0.0)
 
     def _convert(self, image: Annotated, records: Mapping[Part, list[Json]]) -> None:
         """Microsoft's form has corners in pixels, and names its categories."""

@@ -100,8 +100,8 @@ class Original:
         boxes = [box for entry in entries for box in entry.boxes or ()]
         return entries[0]._replace(boxes=boxes) if entries else Entry("")
 
-    def naming(self, info: Json, output: Path) -> Callable[[AnyPath], str]:
-        """How the output is to name a new image. Notes in `info` where names count from.
+    def naming(self, file: Json, output: Path) -> Callable[[AnyPath], str]:
+        """How the output is to name a new image. Notes in its `info` where names count from.
 
         The file's own names are kept wherever the output is, since other tools match by them.
         """
@@ -109,11 +109,12 @@ class Original:
         if not root:
             common = common_folder(image.path for image in self._images) or folder
             root = folder if common.is_relative_to(folder) else common
-        info.pop(IMAGE_ROOT, None)
-        if root != folder:
-            info[IMAGE_ROOT] = (
-                os.path.relpath(root, folder) if isinstance(root, Path) else str(root)
-            )
+        if isinstance(info := file.setdefault("info", {}), dict):
+            info.pop(IMAGE_ROOT, None)
+            if isinstance(root, Path) and root != folder:
+                info[IMAGE_ROOT] = Path(
+                    os.path.relpath(root.resolve(), folder.resolve())
+                ).as_posix()
         return paths_from(root)
 
     def _match(self, folder: AnyPath) -> None:

@@ -3,11 +3,16 @@
 import logging
 
 from manyshot.core.errors import UnreadableImage
-from manyshot.core.parts import Kind
 from manyshot.core.replacing import filling
 from manyshot.core.scratch import Scratch
 from manyshot.core.task import NO_CLASS
-from manyshot.labels.exports.exported_rows import ExportedRows, Facts, Mishaps, Target
+from manyshot.labels.exports.exported_rows import (
+    ExportedRows,
+    Facts,
+    Mishaps,
+    Target,
+    says_nothing_is_there,
+)
 from manyshot.labels.exports.file_names import class_folders, safe_name
 from manyshot.labels.exports.placing import Placer
 
@@ -22,7 +27,7 @@ def write_class_folders(rows: ExportedRows, target: Target) -> Facts:
     placed = Scratch("CREATE TABLE placed (pair TEXT PRIMARY KEY)")
     with filling(target.path) as draft, Placer(draft, target) as placer:
         for row in rows:
-            if (item := rows.table.item(row)).kind is Kind.NO_BOX and not rows.labels_of(row):
+            if says_nothing_is_there(row, (item := rows.table.item(row)).part):
                 continue
             labels = (NO_CLASS,) if rows.is_of_no_class(row) else rows.labels_of(row)
             unlabelled += not labels

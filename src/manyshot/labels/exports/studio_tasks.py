@@ -41,7 +41,7 @@ LOCAL_FILES = "/data/local-files/?d="
 """Label Studio's address for a file below its document root."""
 
 _ORIGINAL = "manyshot_image"
-"""In a task's data, the image that a file of this export stands for. Readers take it first."""
+"""In a task's data, the path of its image, which may not be what it shows. Readers take it."""
 
 _BROWSER_FORMATS = ("AVIF", "BMP", "GIF", "JPEG", "PNG", "WebP")
 _BROWSER_SUFFIXES = (
@@ -109,7 +109,7 @@ def write_label_studio(rows: ExportedRows, target: Target) -> Facts:
             path = own_folder / files.add(image.item) if files and is_own else image.path
             url = url_of(path) if isinstance(path, Path) else str(path)
             data = {names.key: url, "source": image.source}
-            if files:
+            if files or images.kinds != {Kind.IMAGE}:
                 path = image.path
                 data[_ORIGINAL] = str(absolute(path) if isinstance(path, Path) else path)
             yield _answered({"data": data}, image, names, version)
@@ -134,6 +134,7 @@ def write_label_studio(rows: ExportedRows, target: Target) -> Facts:
         tasks.flush()  # A full disk then stops the export before any of its files appears.
     images.unreadable.warn("Left out %s that cannot be read, such as %s.", "image")
     return {
+        "tasks": len(original.entries) + len(needs_a_file),
         "interface": str(interface),
         "image_folder": str(folder),
         "document_root": str(root) if prefix == LOCAL_FILES else None,
