@@ -243,6 +243,18 @@ def test_coco_keeps_all_that_the_labels_do_not_change(export, cli, place):
     assert "no longer there" in export("coco", "--overwrite").err
 
 
+def test_label_records_the_file_of_whole_images_that_an_export_starts_from(collection, cli):
+    pets = collection(tests=3)
+    images = [{"id": f"pet-{n}", "file_name": f"images/{n}.png"} for n in range(3)]
+    save("given.json", {"images": images})
+    with pets.served():
+        cli("label", "given.json", "-e", "examples", "-o", "labels.csv", *pets.flags)
+    cli("export", "labels.csv", "-o", "coco.json", "--format", "coco")
+    written = load("coco.json")
+    assert written["images"] == images
+    assert [one["image_id"] for one in written["annotations"]] == ["pet-0", "pet-1", "pet-2"]
+
+
 def test_yolo_has_what_ultralytics_asks_for(export):
     picture("photos/north/a.png")
     Image.new("L", (200, 100)).save("photos/e.gif")

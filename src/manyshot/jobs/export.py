@@ -31,13 +31,8 @@ def export_job(
     check_file(output)
     table = LabelTable(predictions, on_disk=True)
     audit, chosen = Audit(table), format_for(output, format)
-    kept = [
-        predictions,
-        table.corrections.path,
-        table.checks.path,
-        audit.path,
-        *files_behind(table),
-    ]
+    kept = [predictions, table.corrections.path, table.checks.path, audit.path]
+    kept += files_behind(table) if output.suffix.lower().endswith("json") else ()
     if os.path.realpath(output) in (os.path.realpath(str(path)) for path in kept):
         raise InputError(f"{output} is an input of this export; choose another output.")
     target = Target(output, copy, image_url, overwrite)

@@ -121,8 +121,11 @@ def label_job(
         if found:
             found.weigh(run.predictions)
             destination.notes["finding"] = found.record
-        elif output and any(item.part.is_boxed for item in items):
-            destination.notes["sources"] = [*map(paths_from(output.parent), source_paths(images))]
+        elif output:
+            # An export starts from a source of boxes, a package, or another tool's JSON.
+            is_rich = any(item.part.is_boxed or "mediaID" in item.columns for item in items)
+            sources = (one for one in source_paths(images) if is_rich or one.suffix == ".json")
+            destination.notes["sources"] = [*map(paths_from(output.parent), sources)]
         return destination.deliver(task, run, assessment, facts)
 
 

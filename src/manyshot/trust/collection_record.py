@@ -68,7 +68,7 @@ class CollectionRecord(BaseModel):
     """Of each column that the table took from its input."""
     closeness: Closeness | None = None
     sources: list[str] = []
-    """The files and folders that listed its boxes, from the table's folder, for an export."""
+    """The files and folders that an export can start from, as paths from the table's folder."""
     finding: Finding | None = None
 
     @model_validator(mode="after")
