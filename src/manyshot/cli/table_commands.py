@@ -32,6 +32,7 @@ _EXPORTED = ("files", "file"), ("tasks", "task"), ("labels", "label"), ("items",
 @with_options(
     InputOptions,
     Hardware,
+    "find",
     "model",
     "seed",
     "store",

@@ -18,6 +18,7 @@ from manyshot.core.scratch import Spool
 from manyshot.core.task import HUMAN, NO_CLASS, Labels, Status
 from manyshot.core.wording import counted
 from manyshot.images.ranges import on_ranges
+from manyshot.inputs.boxes import CATEGORY, CONFIDENCE
 from manyshot.inputs.class_names import split_label
 from manyshot.inputs.labelled import LabelledRow, LabelledSet
 from manyshot.inputs.tables.headers import is_output, positions, squash
@@ -255,6 +256,19 @@ class LabelTable:
         types = {self._names.get(given, given): kind for given, kind in self._types.items()}
         theirs = types.keys() - {*self.own_columns, *self.score_columns}
         return {name: types[name] for name in self.columns if name in theirs}
+
+    @cached_property
+    def columns_about_files(self) -> list[str]:
+        """The user's columns that never differ among the rows of an image, such as its site."""
+        ours, firsts = (
+            {*self.own_columns, *self.score_columns, CATEGORY, CONFIDENCE},
+            dict[str, Row](),
+        )
+        names = [name for name in self.columns if name not in ours]
+        for row in self.rows if names else ():
+            first = firsts.setdefault(row.name, row)
+            names = [name for name in names if row.text(name) == first.text(name)]
+        return names
 
     def _is_left_out(self, column: str) -> bool:
         """A certificate is about the labels that it came with, so it is never passed on."""

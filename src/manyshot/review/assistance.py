@@ -31,6 +31,7 @@ from manyshot.labelers.local.local_labeler import Passage
 from manyshot.labelers.local.views import Array, unit
 from manyshot.labels.row import CONTENT_HASH, SCORE, Row, content_hash, may_be_same_content
 from manyshot.labels.table import LabelTable
+from manyshot.review.scenes import at_time
 from manyshot.review.session import Session
 from manyshot.store import Store
 
@@ -67,7 +68,9 @@ class Lesson:
         if session.has_oddness or session.closeness.false_alarms:
             settings = replace(settings, allow_unknown=True)
         dropped = [name for name in classes if name in unused]
-        return cls(settings, sets, dropped, session.closeness)
+        # Finds are named by other crops than the examples', and those come and go.
+        closeness = Closeness() if session.looks_for_things else session.closeness
+        return cls(settings, sets, dropped, closeness)
 
     def prepare(self, labeler: LocalLabeler) -> tuple[Task, list[Example]]:
         """Give the labeler the table's bank and encoders, so that it looks at no row again.
@@ -182,7 +185,7 @@ class Explainer:
         """`classes`; or else `waiting`, with the stage of the fit; or `absent`, with the cause."""
         session = self._session
         with session.turn():
-            item, table = session.image(number), session.table
+            item, table = at_time(session.image(number), session.time(number)), session.table
             if self._table is not session.table:
                 self._table, self._state = session.table, {"waiting": "Starting"}
                 job = (session.table, Lesson.of(session))

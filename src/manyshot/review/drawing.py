@@ -4,7 +4,7 @@ A drawn box is a person's row of the table, so every command sees it. Its label 
 corrections too, from which `label` can learn. An image has a `no box` row only while it has no box.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Annotated, Any
 
@@ -15,13 +15,11 @@ from manyshot.core.items import ItemId
 from manyshot.core.parts import Box, Kind, Part
 from manyshot.core.task import Status
 from manyshot.images.decoding import upright_size
-from manyshot.inputs.boxes import CATEGORY, CONFIDENCE
 from manyshot.inputs.class_names import ClassIndex
 from manyshot.inputs.tables.writing import was_saved_elsewhere
 from manyshot.labels.people import Cells
 from manyshot.labels.review_record import RowSwap, Step
-from manyshot.labels.row import CONTENT_HASH, PREDICTED, Answer, Row
-from manyshot.labels.table import LabelTable, Sheet
+from manyshot.labels.row import CONTENT_HASH, PREDICTED, Answer, Row, out_of_the_way
 from manyshot.review.history import change_rows, require_rewritable
 from manyshot.review.session import Session
 
@@ -108,33 +106,22 @@ def _swap(session: Session, old: Row | None, new: Row | None) -> None:
     """The new row takes the old one's place, or else follows the others of its image."""
     table = session.table
     require_rewritable(table)
-    sheet = table.widened(_said(table.part_of(new)) if new else ())
+    sheet = table.widened(parts := _said(table.part_of(new)) if new else {})
     rows, replaced = list(sheet.rows), _numbers_of(session, old)[:1] if old else []
     beside = session.rows_of(table.id_of(new).whole) if new else []
     if new and not beside:
         raise InputError(f"{table.path} no longer lists {_file(new)}.")
     added = []
     if new:
-        of_its_file = {
-            name: rows[beside[0]].cells[name] for name in _about_files(table, sheet, rows)
-        }
-        added = [Row(of_its_file | dict(new.cells))]
+        names = out_of_the_way(table.columns_about_files, parts)
+        sibling = table.rows[beside[0]]
+        added = [Row({**{name: sibling.cells[old] for name, old in names.items()}, **new.cells})]
     start = replaced[0] if replaced else beside[-1] + 1
     rows[start : start + len(replaced)] = added
     if was_saved_elsewhere(table.path):  # Only its values can be written.
         table.keep_a_copy()
     with session.history.amending_the_table():
         table.replace(replace(sheet, rows=rows))
-
-
-def _about_files(table: LabelTable, sheet: Sheet, rows: Sequence[Row]) -> set[str]:
-    """The user's columns that never differ within an image, such as its site."""
-    names = {*sheet.columns} - {*table.own_columns, *sheet.score_columns, CATEGORY, CONFIDENCE}
-    firsts: dict[str, Row] = {}
-    for row in rows if names else ():
-        first = firsts.setdefault(row.name, row)
-        names = {name for name in names if row.text(name) == first.text(name)}
-    return names
 
 
 def _said(part: Part) -> Cells:

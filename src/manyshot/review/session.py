@@ -84,7 +84,7 @@ class Session:
         self._stamps, self.table = self._open_table()
         self.table.require_images()
         self.history = History(predictions)
-        self._given = Given(examples, options, Path(str(self.table.corrections.path)))
+        self.given = Given(examples, options, Path(str(self.table.corrections.path)))
         self.bursts = Bursts.given(self.table, options.reading)
         self._read(self.table)
         self._choose_a_range()
@@ -143,7 +143,7 @@ class Session:
         for number in numbers:
             if not 0 <= number < len(ids):
                 raise InputError(f"There is no row {number}.")
-            was_example, key = number >= len(ids) - sum(self._given.sizes), ids[number]
+            was_example, key = number >= len(ids) - sum(self.given.sizes), ids[number]
             same = [n for n in self.numbers_of(key) if self.is_example(n) == was_example]
             gained = (n for n in self._files.get(key.whole, ()) if self._ids[n] not in known)
             places.append(min(same, key=lambda n: abs(n - number)) if same else next(gained, None))
@@ -270,11 +270,21 @@ class Session:
     def example_sets(self) -> list[LabelledSet]:
         """The given examples and the human rows, with every decision applied."""
         parts, end = [list(filter(self._is_human, range(len(self.table.rows))))], len(self.rows)
-        for size in reversed(self._given.sizes):
+        for size in reversed(self.given.sizes):
             parts.insert(0, list(range(end - size, end)))
             end -= size
         rows = (map(self._as_decided, part) for part in parts)
         return [labelled for labelled in map(self.table.as_labelled, rows) if labelled.rows]
+
+    def _looks_for_things(self, kinds: Sequence[Kind]) -> bool:
+        if self.options.find is not None:
+            return self.options.find
+        if Kind.FIND in self.kinds or (self.table.record and self.table.record.finding):
+            return True
+        boxes = [number for number, kind in enumerate(kinds) if kind in (Kind.BOX, Kind.FIND)]
+        are_given = any(not (self.is_example(n) or self.is_drawn(n)) for n in boxes)
+        has_pictures = self.kinds & {Kind.IMAGE, Kind.CLIP, Kind.FRAME}
+        return bool(boxes and has_pictures and not are_given and Kind.TILE not in self.kinds)
 
     def new_classes(self) -> list[str]:
         """Those that only the reviewer's decisions have, in the order in which they were made."""
@@ -343,6 +353,7 @@ class Session:
             "has_oddness": self.has_oddness,
             "oddness_threshold": self.closeness.threshold,
             "has_maps": bool(self.closeness.maps),
+            "looks_for_things": self.looks_for_things,
             "has_boxes": bool(self.kinds & {Kind.BOX, Kind.FIND}),
         }
 
@@ -491,10 +502,10 @@ class Session:
         self.table, self.audit, self._people, self.multi_label = table, audit, people, multi_label
         self._decisions_stamp, self._audit_stamp = stamps, audit_stamp
         renamings = [Renaming(*names, self.multi_label) for names in self.history.record.renamed]
-        self.rows = [*table.rows, *self._given.rows(renamings)]
+        self.rows = [*table.rows, *self.given.rows(renamings)]
         self._ids = list(map(table.id_of, self.rows))
         self._undecided = list(map(self._before_any_decision, range(len(self.rows))))
-        self.listed = self._given.classes(renamings)
+        self.listed = self.given.classes(renamings)
         sources = Counter(a.source for a in self._undecided[: len(table.rows)] if a.label)
         self._paid_for = {
             s: rows for s, rows in sources.items() if s.partition(":")[0] in PROVIDERS
@@ -510,6 +521,8 @@ class Session:
                 self._copies[table.content_of(row)].append(number)
         kinds = list(map(self.kind, range(len(self.rows))))
         self.kinds = {*kinds[: len(table.rows)]}
+        self.looks_for_things = self._looks_for_things(kinds)
+        """Whether Relabel does, where otherwise it labels the same rows again."""
         boxless = np.array([kind is Kind.NO_BOX for kind in kinds])
         self.row_index = RowIndex(
             self.rows, self._undecided, len(table.rows), self.multi_label, self.has_oddness, boxless
@@ -576,13 +589,13 @@ class Session:
         table, record = self.table, self.table.record
         if record and self.options.value_range is None:
             self.options = self.options.changed(value_range=record.value_range or "own")
-        examples = [Example(table.item(row), (row.written.label,)) for row in self._given.rows()]
+        examples = [Example(table.item(row), (row.written.label,)) for row in self.given.rows()]
         self.options = with_a_range(self.options, examples, Mapped(table.item, table.rows))
         table.value_range = self.options.value_range
 
     def _warn_of_renamed_examples(self) -> None:
         """Of those that no correction covers, since they were not given when it was done."""
-        given = enumerate(self._given.rows(), len(self.table.rows))
+        given = enumerate(self.given.rows(), len(self.table.rows))
         if renamed := [
             r.written.label for n, r in given if r != self.rows[n] and n not in self.decided
         ]:
@@ -598,5 +611,5 @@ class Session:
             return self.options.multi_label
         if table.multi_label or table.record or self.history.record.multi_label is not None:
             return table.multi_label
-        distinct = {row.written.label: row for row in self._given.rows()}.values()
+        distinct = {row.written.label: row for row in self.given.rows()}.values()
         return has_several_labels(table.as_labelled(distinct).rows)

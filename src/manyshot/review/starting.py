@@ -84,7 +84,12 @@ class Given:
         sets = [
             s for s in read_examples(examples, options.reading) if os.path.realpath(s.name) != own
         ]
-        self._sets = [list(self._rows(labelled)) for labelled in as_corrected(sets)]
+        sets = as_corrected(sets)
+        self._sets = [list(self._rows(labelled)) for labelled in sets]
+        self.unlabelled = [
+            row for one in sets for row in one.rows if row.item.part.is_boxed and not row.names
+        ]
+        """Empty images and rejected finds, which are not shown, but which teach a finder."""
         self._classes = read_classes(options.classes) if options.classes else {}
         self.sizes = [len(rows) for rows in self._sets]
         """How many rows each source has. A later source overrules an earlier one."""

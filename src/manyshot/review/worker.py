@@ -10,6 +10,7 @@ from typing import Literal
 from manyshot.core.errors import InputError, ManyshotError
 from manyshot.core.items import Item
 from manyshot.core.options import Options, TrustOptions
+from manyshot.core.parts import Kind
 from manyshot.core.replacing import file_stamp
 from manyshot.core.summary import Json
 from manyshot.core.task import Example, Task
@@ -25,11 +26,13 @@ from manyshot.labels.table import LabelTable
 from manyshot.review import assistance
 from manyshot.review.assistance import Lesson
 from manyshot.review.history import change_rows, replace_table
+from manyshot.review.refinding import Refinding
 from manyshot.review.row_index import Bursts
 from manyshot.review.session import PAGE_SIZE, Session
 from manyshot.review.tabs import Whole
 from manyshot.store import Store
 from manyshot.trust.assessment import assess
+from manyshot.trust.collection_record import CollectionRecord
 
 logger = logging.getLogger(__name__)
 
@@ -143,13 +146,24 @@ class Worker:
         with session.turn():
             table, lesson, made = session.table, Lesson.of(session), session.new_classes()
             drawn, given = file_stamp(session.audit.path), session.undecided_examples()
+            refinding = Refinding(session) if session.looks_for_things else None
         task, examples = lesson.prepare(labeler)
-        items, settings = list(map(table.item, table.rows)), _as_before(table, task)
+        own, found = [example for example in examples if example.item.id in given], None
+        if refinding:
+            factory = LabelerFactory(labeler.encoders[0].store, "review", self._models)
+            found, examples = refinding.search(task, examples, lesson.sets, factory, self._report)
+            task = found.task
+        items = list(found.items if found else map(table.item, table.rows))
+        settings = _as_before(table, task)
         plan = labeler.plan(task, examples, items)
         answers = collect_all(plan.run(self._report), len(items), self._report, "Labelling")
         record = assess(task, items, answers, settings, plan.observed()).record
-        kept = {"input_hashes": table.record.input_hashes} if table.record else {}
-        record = record.model_copy(update={**kept, "value_range": table.value_range})
+        if refinding and found:
+            found.weigh(answers)
+            refinding.withhold_rejected(items, answers)
+        kept = table.record.model_dump(include={"input_hashes", "sources"}) if table.record else {}
+        kept |= {"value_range": table.value_range, "finding": found and found.record}
+        record = record.model_copy(update=kept)
         run = PredictedRows(
             # Their columns stay as the table has them.
             [Item(item.content, part=item.part) for item in items],
@@ -158,40 +172,46 @@ class Worker:
             task,
             with_scores=bool(table.score_columns),
             marks=marks_for(answers, bool(settings.catch)),
-            examples=[example for example in examples if example.item.id in given],
+            examples=own,
         )
-        rows = list(run.sheet(table.path.parent).rows)
+        rows = refinding.rows_of(run) if refinding else list(run.sheet(table.path.parent).rows)
         with session.turn(writes=True):
             if session.table is not table:
                 raise InputError("The labels or classes changed meanwhile; press Relabel again.")
             if file_stamp(session.audit.path) != drawn:
                 raise InputError("A sample was drawn meanwhile, so the labels stay as they were.")
-            joined = self._joined and session.history.find(self._joined.id)
-            if self._joined and not joined:
-                raise InputError(
-                    "The name was taken back meanwhile, so the labels stay as they were."
-                )
-            renewal = Renewal(run, rows, LastTable(table, items))
-            replacement = replace_table(table, renewal.sheet, record)
-            step = Step(summary="the last Relabel", replacement=replacement)
-            step.corrections = change_rows(table.corrections, renewal.corrections)
-            if joined and not any(
-                s.is_table_wide for s in (joined, *session.history.after(joined))
-            ):
-                step.summary = f"{joined.summary} and the Relabel that followed"
-                step.corrections += joined.corrections
-                session.history.drop(joined)
-            session.history.record.made_classes += made
-            session.history.add(step, self._followers)
-            session.reload()
-        pairs = zip(table.rows, renewal.sheet.rows, strict=True)
+            if refinding and (completed := refinding.with_latecomers(run)) is not run:
+                run, rows = completed, refinding.rows_of(completed)
+            renewal = Renewal(run, rows, LastTable(table, run.items))
+            copy = self._replace_labels(renewal, record, made)
+            to_review = session.row_index.select("open", None, "least_sure")
+            finds = sum(session.kind(number) is Kind.FIND for number in to_review)
+        pairs = () if found else zip(table.rows, renewal.sheet.rows, strict=True)
         return {
             "changed": sum(old.answer.label != new.answer.label for old, new in pairs),
-            "finds": None,
+            "finds": finds if found else None,
             "examples": len(examples),
             "dropped": lesson.dropped,
-            "copy": replacement.copy_name,
+            "copy": copy,
         }
+
+    def _replace_labels(self, renewal: Renewal, record: CollectionRecord, made: list[str]) -> str:
+        """As one step to undo. Returns the name of the last table's copy."""
+        session, table = self._session, self._session.table
+        joined = self._joined and session.history.find(self._joined.id)
+        if self._joined and not joined:
+            raise InputError("The name was taken back meanwhile, so the labels stay as they were.")
+        replacement = replace_table(table, renewal.sheet, record)
+        step = Step(summary="the last Relabel", replacement=replacement)
+        step.corrections = change_rows(table.corrections, renewal.corrections)
+        if joined and not any(s.is_table_wide for s in (joined, *session.history.after(joined))):
+            step.summary = f"{joined.summary} and the Relabel that followed"
+            step.corrections += joined.corrections
+            session.history.drop(joined)
+        session.history.record.made_classes += made
+        session.history.add(step, self._followers)
+        session.reload()
+        return replacement.copy_name
 
 
 def _as_labelled(session: Session) -> Options:

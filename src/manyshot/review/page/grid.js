@@ -3,7 +3,7 @@
 import { $, announce, ask, choice, classOf, complain, digitsAreKeys, element, idleKey, inTurn, isComposing, isDigitKey, isForControl, isShortcut, keyOf, notSaved, pause, percent, refresh, reported, shared, singly, view, whole, work } from "./common.js";
 import * as detail from "./detail.js";
 import { isSecondEnter } from "./picker.js";
-import { hasLoaded, isBroken, labelOf, requireLoaded, thumbnailOf, watch } from "./seen.js";
+import { boxesOf, hasLoaded, isBroken, labelOf, requireLoaded, thumbnailOf, watch } from "./seen.js";
 
 const PAGE_SIZE = 48;
 
@@ -77,8 +77,8 @@ const isOpen = (card) => !isDecided(card) && canAccept(card);
 function noteOn(card, index) {
   if (unsaved.has(card.number)) return `Not saved: ${unsaved.get(card.number)}`;
   if (listing?.notes?.[offset + index]) return listing.notes[offset + index];
-  if (card.boxes) return card.boxes > 1 ? `${card.boxes} boxes` : "1 box";
-  if (card.state === "accepted") return card.is_drawn ? "Your box" : "Accepted";
+  if (card.boxes && card.status !== "pending") return boxesOf(card);
+  if (card.state === "accepted") return card.is_drawn ? "Your box" : labelOf(card) === "Rejected" ? "" : "Accepted";
   if (card.state === "changed") return card.was.length ? `Was ${card.was.join(", ")}` : "Labelled";
   return [
     card.state === "certified" ? "Certified" : card.flagged && "Flagged",

@@ -80,7 +80,9 @@ async function offerToRelabel(named = null) {
   if (named && shared.given && !shared.audited && !Object.keys(shared.paid_for).length) return relabel(true, seen, named);
   const given = shared.given ? ` and ${whole(shared.given)} examples` : "";
   const text = [
-    `${shared.model} learns from your ${whole(shared.totals.reviewed)} reviewed images${given}, and replaces the model's labels in ${shared.table}.`,
+    shared.looks_for_things
+      ? `${shared.model} learns from your ${whole(shared.totals.reviewed)} reviewed rows${given}, and looks for such things in every image. Its finds replace the rows of ${shared.table} that you have not reviewed.`
+      : `${shared.model} learns from your ${whole(shared.totals.reviewed)} reviewed images${given}, and replaces the model's labels in ${shared.table}.`,
     ...Object.entries(shared.paid_for).map(([model, rows]) => `That includes ${whole(rows)} labels from ${model}, which may be better.`),
     "The table as it is now is kept in a copy, and Undo puts it back.",
     shared.predicted && !shared.given ? "To learn from earlier examples too, start the review with --examples." : "",

@@ -21,8 +21,11 @@ export function thumbnailOf(card, cards) {
 
 const STATUSES = { ok: "No class", unknown: "No class fits", pending: "Unlabelled" };
 
-export function labelOf({ labels, kind, status, state }) {
+export const boxesOf = ({ boxes }) => (boxes > 1 ? `${boxes} boxes` : "1 box");
+
+export function labelOf({ labels, kind, status, state, boxes }) {
   if (labels.length) return labels.join(", ");
+  if (boxes && status === "pending") return boxesOf({ boxes });
   if (kind === "no box" && status !== "unreadable") return "No box";
   return kind === "find" && status === "unknown" && state !== "open" ? "Rejected" : (STATUSES[status] ?? status);
 }

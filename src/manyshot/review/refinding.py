@@ -1,0 +1,114 @@
+"""A Relabel that looks for things: the table's finds give way to new ones, and people's stay."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+from manyshot.core.errors import InputError
+from manyshot.core.items import Item, ItemId
+from manyshot.core.parts import Kind, Part
+from manyshot.core.progress import Progress
+from manyshot.core.task import HUMAN, Example, Prediction, Status, Task
+from manyshot.inputs.labelled import LabelledRow, LabelledSet
+from manyshot.jobs.finding import Found, find_for, of_things
+from manyshot.labelers.factory import LabelerFactory
+from manyshot.labelers.finding.scenes import is_a_thing
+from manyshot.labels.predictions import PredictedRows
+from manyshot.labels.row import Row, out_of_the_way
+from manyshot.review.session import Session
+from manyshot.stats.boxes import as_rows, repeats
+
+_NO_ANSWER = Prediction(Status.UNKNOWN)
+
+
+class Refinding:
+    """Made within a turn of the session. The search then needs none."""
+
+    def __init__(self, session: Session) -> None:
+        self._session, self._table, self._options = session, session.table, session.options
+        self._kept = _peoples_items(session)
+        files = {key.whole for key in self._kept}
+        numbers = [n for file in files for n in session.rows_of(file)]
+        numbers += [n for n in session.decided if session.is_example(n)]
+        # From these the finder knows which regions are background, and which nobody has judged.
+        self._beside = [*session.given.unlabelled, *(_as_labelled(session, n) for n in numbers)]
+
+    def search(
+        self,
+        task: Task,
+        examples: Sequence[Example],
+        sets: Sequence[LabelledSet],
+        factory: LabelerFactory,
+        progress: Progress,
+    ) -> tuple[Found, list[Example]]:
+        """With the examples to name the finds by."""
+        if not any(map(is_a_thing, examples)):
+            raise InputError(
+                "There is nothing to look for yet; accept or draw a few boxes first, "
+                "or start the review with --examples."
+            )
+        boxes = (one.item.id for one in examples if one.source == HUMAN and one.item.part.region)
+        items, kept = list(map(self._table.item, self._table.rows)), [*self._kept, *boxes]
+        task = of_things(task, examples, replace(self._options, allow_unknown=False))
+        sets = [*sets, LabelledSet("", self._beside)]
+        return find_for(task, examples, sets, items, kept, self._options, factory, progress)
+
+    def withhold_rejected(self, items: Sequence[Item], answers: list[Prediction]) -> None:
+        """The model no longer claims those, so an audit must not hold them against it."""
+        rejected = {
+            row.item.id
+            for row in self._beside
+            if row.source == HUMAN and row.status is Status.UNKNOWN
+        }
+        for position, item in enumerate(items):
+            if item.id in rejected:
+                answers[position] = _NO_ANSWER
+
+    def with_latecomers(self, run: PredictedRows) -> PredictedRows:
+        """Within a turn: with the rows that people have labelled since, in place of any repeats."""
+        found = {item.id: (item, one) for item, one in zip(run.items, run.predictions, strict=True)}
+        kept, late = _peoples_items(self._session), defaultdict[ItemId, list[Part]](list)
+        for key, item in kept.items():
+            if key not in found:
+                late[key.whole].append(key.part)
+                found[key] = Item(item.content, part=key.part), _NO_ANSWER
+        if not late and len(found) == len(run.items):
+            return run
+        order = {file: n for n, file in enumerate(dict.fromkeys(key.whole for key in found))}
+        keys = (k for k in found if k in kept or not _gives_way(k.part, late.get(k.whole, [])))
+        pairs = [found[key] for key in sorted(keys, key=lambda key: order[key.whole])]
+        return replace(run, items=[p[0] for p in pairs], predictions=[p[1] for p in pairs])
+
+    def rows_of(self, run: PredictedRows) -> list[Row]:
+        """Each has what the user's columns say of its image, which a new find has from no row."""
+        table = self._table
+        names = out_of_the_way(table.columns_about_files, run.own_columns)
+        olds = {table.id_of(row).whole: row for row in table.rows}
+        return [
+            row.with_cells({new: olds[item.id.whole].cells[old] for new, old in names.items()})
+            for item, row in zip(run.items, run.sheet(table.path.parent).rows, strict=True)
+        ]
+
+
+def _peoples_items(session: Session) -> dict[ItemId, Item]:
+    """The rows that a person labelled, and any box that is no find."""
+    numbers = range(len(session.table.rows))
+    kept = (n for n in numbers if session.answer(n).source == HUMAN or session.kind(n) is Kind.BOX)
+    return {item.id: item for item in (_as_labelled(session, n).item for n in kept)}
+
+
+def _as_labelled(session: Session, number: int) -> LabelledRow:
+    """An image in which a person sees no class is one with no box."""
+    item, answer = session.image(number), session.answer(number)
+    is_nothing = answer.source == HUMAN and answer.status == Status.UNKNOWN
+    if is_nothing and item.kind in (Kind.IMAGE, Kind.FRAME):
+        item = replace(item, part=Part(Kind.NO_BOX, time=item.part.time))
+    status = Status.UNKNOWN if is_nothing else Status.PENDING
+    return LabelledRow(item, (), item.name, answer.source, status)
+
+
+def _gives_way(part: Part, theirs: Sequence[Part]) -> bool:
+    boxes = [one.region for one in theirs if one.region and one.time == part.time]
+    if boxes and part.region:
+        return bool(repeats(as_rows([part.region]), as_rows(boxes)).any())
+    return bool(boxes) and not part.fault
