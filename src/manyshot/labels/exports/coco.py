@@ -40,7 +40,7 @@ def write_coco(rows: ExportedRows, target: Target) -> Facts:
             position, records = original.position(image), original.records(image)
             owner = image_id(image.number) if position is None else file["images"][position]["id"]
             for shape in image.decided():
-                held = records[shape.part]
+                held = records.get(shape.part, [])
                 for annotation, label in zip_longest(held, shape.labels):
                     if label is None:
                         dropped.add(id(annotation))
