@@ -27,6 +27,7 @@ Predictions = Annotated[Path, Argument(help="A table of predictions, such as lab
 
 _ROWS_TO_LIST = 60
 _EXPORTED = ("files", "file"), ("tasks", "task"), ("labels", "label"), ("items", "row")
+_ONLY_BOXES = "A certificate covers the labels of the boxes that were found, not what was missed."
 
 
 @with_options(
@@ -132,7 +133,8 @@ def certify(
         predictions, CertifySettings(max_error, draw, per_class, seed, catch, catch_rate)
     )
     lines = {"planning": _plan, "checking": _checking, "certified": _certificate}[summary["stage"]]
-    display.show(summary, lines(summary, shlex.quote(str(predictions))), as_json)
+    limit = [_ONLY_BOXES] * summary["covers_only_boxes"]
+    display.show(summary, [*lines(summary, shlex.quote(str(predictions))), *limit], as_json)
     if summary["stage"] == "checking" and draw is None:
         raise typer.Exit(display.EXIT_STOPPED)
 

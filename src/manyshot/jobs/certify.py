@@ -108,6 +108,7 @@ def _heading(audit: Audit, max_error: float, per_class: bool) -> Json:
         "max_error": max_error,
         "confidence": 1 - RISK,
         "per_class": per_class,
+        "covers_only_boxes": any(audit.table.part_of(row).is_boxed for row in audit.table.rows),
         "not_certifiable": int((~audit.certifiable).sum()),
         "useless_flags": useless_flags(
             sum(row.is_flagged for row in audit.table.rows), len(audit.table.rows)

@@ -3,7 +3,7 @@
 import logging
 from dataclasses import replace
 
-from manyshot.core.items import ItemId
+from manyshot.core.items import Item, ItemId
 from manyshot.core.options import ReadSettings
 from manyshot.core.paths import AnyPath
 from manyshot.core.task import Status
@@ -47,8 +47,9 @@ def _up_to_date(labelled: LabelledSet, path: AnyPath | None, settings: ReadSetti
         return labelled
     table = _corrected_table(path) if path and is_corrections else path
     if table and table.suffix.lower() in WRITTEN_SUFFIXES:
-        latest = _peoples_rows(LabelTable(table, on_disk=True))
+        latest = _peoples_rows(labels := LabelTable(table, on_disk=True))
         rows = [_as_in(latest.get(row.item.id), row) for row in labelled.rows]
+        rows += _other_boxes(labels, rows) if is_corrections else []
     else:
         rows = [_as_in(_edited(row), row) for row in labelled.rows]
     if changed := [row for row in rows if _has_changed(row)]:
@@ -69,6 +70,17 @@ def _corrected_table(corrections: AnyPath) -> AnyPath | None:
 def _peoples_rows(table: LabelTable) -> dict[ItemId, Row]:
     people = table.people()
     return {table.id_of(row): new for row in table.rows if (new := people.applied_to(row))}
+
+
+def _other_boxes(table: LabelTable, rows: list[LabelledRow]) -> list[LabelledRow]:
+    """The table's other boxes in the rows' images, lest a finder take them for background."""
+    listed = {row.item.id for row in rows if row.item.part.is_boxed}
+    files, others = {one[:2] for one in listed}, []
+    for row in table.rows if listed else ():
+        if (one := table.id_of(row))[:2] in files and one.part.region and one not in listed:
+            item = Item(table.locate(row), part=one.part)
+            others.append(LabelledRow(item, (), row.name, status=Status.PENDING))
+    return others
 
 
 def _edited(row: LabelledRow) -> Row | None:

@@ -29,7 +29,7 @@ from manyshot.labelers.finding.finder import (
     without_repeats,
 )
 from manyshot.labelers.finding.outlines import Outliner
-from manyshot.labelers.finding.patch_head import Lesson, fit_patch_head
+from manyshot.labelers.finding.patch_head import Lesson, apart_from, fit_patch_head
 from manyshot.labelers.finding.scenes import Scale, Scene, Window
 from manyshot.stats.arrays import Floats, Indices, Mask
 from manyshot.stats.boxes import SAME_THING, as_rows, matches, overlaps, repeats
@@ -197,7 +197,8 @@ def _fit_verifier(crops: Sequence[_Crops]) -> tuple[Weights, list[Floats]]:
     verdicts = np.zeros(len(rows))
     for fold in np.unique(folds):
         held = folds == fold
-        verdicts[held] = logits(rows[held] * spread + centre, learned(is_clear & ~held))
+        others = is_clear & apart_from(held, fits > SAME_THING)
+        verdicts[held] = logits(rows[held] * spread + centre, learned(others))
     by_scene = np.split(verdicts, np.cumsum([len(one.fits) for one in crops])[:-1])
     return learned(is_clear), [v[: len(c.outlines)] for v, c in zip(by_scene, crops, strict=True)]
 
