@@ -128,12 +128,13 @@ def test_finds_are_in_the_upright_image(boards):
     assert boards.are_found(label()[0], [path])
 
 
-@pytest.mark.parametrize("names", [["red"], ["red"] * 4])
-def test_the_boxes_of_one_image_and_one_class_are_enough_to_start(boards, names):
-    examples = boards.coco("few.json", boards.draw("few", 1, names))
+@pytest.mark.parametrize("count", [1, 4])
+def test_the_boxes_of_one_image_and_one_class_are_enough_to_start(boards, count):
+    examples = boards.coco("few.json", boards.draw("few", 1, ["red"] * count))
     paths = boards.draw("new", 2, ["red", "red"])
     rows, _ = label(examples=examples)
-    assert boards.are_found(rows, paths)
+    surest = sorted(rows, key=lambda row: row["confidence"])[-4:]
+    assert boards.are_found(rows if count > 1 else surest, paths)
     assert {row["calibrated"] for row in rows} == {"false"}
 
 

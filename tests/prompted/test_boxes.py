@@ -45,8 +45,11 @@ def test_boxes_in_collages_stop_at_a_budget_and_go_on_without_paying_twice(sheet
 
 
 def test_a_file_is_decoded_once_for_all_its_boxes(sheets, cli, monkeypatch):
-    sizes, seen = [], decoding.as_seen
-    monkeypatch.setattr(decoding, "as_seen", lambda *job: sizes.append(job[1].size) or seen(*job))
+    sizes, render = [], decoding.rendered
+    monkeypatch.setattr(
+        decoding, "rendered", lambda *job: sizes.append(job[0].size) or render(*job)
+    )
+    decoding.forget_pictures()
     with sheets.served("openai"):
         assert cli("label", "boxes.csv", "-e", "examples", *sheets.flags).code == 0
     assert [row["label"] for row in read_rows("labels.csv")] == sheets.expected

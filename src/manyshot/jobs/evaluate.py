@@ -45,6 +45,7 @@ from manyshot.labelers.finding.scenes import image_of, is_a_thing
 from manyshot.labelers.interface import Observations, Plan
 from manyshot.labelers.running import Stopper, collect, submit_together
 from manyshot.labels.examples import read_examples, read_true_labels
+from manyshot.labels.row import CONFIDENCE_DIGITS
 from manyshot.report.evaluation_report import evaluation_report
 from manyshot.report.folder import places_for, require_report_folder, write_report
 from manyshot.stats.metrics import Outcomes, scores
@@ -182,7 +183,10 @@ def _evaluate_finds(
     )
     if not (options.dry_run or result.summary["stopped"]):
         answers = zip(result.rows.items, result.rows.predictions, strict=True)
-        finds = [Boxed(item, one.labels, one.confidence or 0) for item, one in answers]
+        finds = [
+            Boxed(item, one.labels, round(one.confidence or 0, CONFIDENCE_DIGITS))
+            for item, one in answers
+        ]
         result.summary |= find_scores(finds, as_boxed(result.rows.task, rows))
     return result
 
