@@ -58,16 +58,17 @@ class Destination:
     """Fields of the table's record that only the job knows."""
     _last: LastTable | None = field(default=None, init=False)
 
-    def check(self) -> None:
+    def check(self, is_final: bool = True) -> None:
+        """Until its items are final, only the path is checked."""
         if self.path and not self.settings.dry_run:
-            self._last_table(self.path)
+            check_output(self.path, self.inputs, self.settings.overwrite)
+            if is_final:
+                self._last_table(self.path)
 
     def peoples_items(self) -> list[ItemId]:
         """For a run that chooses its rows: a person's boxes, and their rows of the last table."""
         found = [e.item.id for e in self.examples if e.source == HUMAN and e.item.part.region]
-        if self.path and not self.settings.dry_run:
-            check_output(self.path, self.inputs, self.settings.overwrite)
-        if self.path and not self.settings.overwrite:
+        if self.path and self.keeps_labels and not self.settings.overwrite:
             with suppress(InputError):  # `check` will say what is wrong with it.
                 table = LabelTable(self.path, on_disk=True, store=self.settings.store)
                 found[:0] = map(table.id_of, filter(table.people().label_of, table.rows))

@@ -11,6 +11,7 @@ from manyshot.core.items import Item
 from manyshot.core.options import Options
 from manyshot.core.paths import AnyPath
 from manyshot.core.progress import Progress
+from manyshot.core.summary import Json
 from manyshot.encoders.presets import ModelCache
 from manyshot.images.ranges import all_on_ranges
 from manyshot.inputs.sources import Source, SpooledItems, source_paths
@@ -83,21 +84,18 @@ def label_job(
     trust = trust_settings(options, task, items, pool)
     inputs = input_files(options, images, examples)
     options = with_held_out(task, options)
-    destination = Destination(
-        output, items, inputs, options, keeps_labels, pool if keeps_labels else ()
-    )
-    kept = destination.peoples_items() if finds and keeps_labels else []
+    own = pool if keeps_labels else []
+    destination = Destination(output, items, inputs, options, keeps_labels, own)
+    destination.check(is_final=not finds)
     with Store(options.store) as store:
         factory = LabelerFactory(store, destination.job, models or ModelCache(), fit, make_arranger)
-        found = None
-        is_free = runs_here(options.model) and not options.escalate_to
-        if finds and not (
-            options.dry_run and is_free
-        ):  # Only its finds can tell a paid job's cost.
+        found, pays = None, options.escalate_to or not runs_here(options.model)
+        if finds and (pays or not options.dry_run):  # Only the finds can tell a paid job's cost.
+            kept = destination.peoples_items()
             found, pool = find_for(task, pool, sets, items, kept, options, factory, progress)
             items = destination.items = found.items
+            destination.check()
         options = with_a_grid(options, pool, items)
-        destination.check()
 
         def plan_with(options: Options) -> Plan:
             labeler, chosen = factory.build(options), examples_to_offer(task, pool, options)
@@ -120,12 +118,7 @@ def label_job(
         assessment = assess(task, items, run.predictions, trust, plan.observed())
         if found:
             found.weigh(run.predictions)
-            destination.notes["finding"] = found.record
-        elif output:
-            # An export starts from a source of boxes, a package, or another tool's JSON.
-            is_rich = any(item.part.is_boxed or "mediaID" in item.columns for item in items)
-            sources = (one for one in source_paths(images) if is_rich or one.suffix == ".json")
-            destination.notes["sources"] = [*map(paths_from(output.parent), sources)]
+        destination.notes = {"finding": found.record} if found else _sources(images, items, output)
         return destination.deliver(task, run, assessment, facts)
 
 
@@ -140,3 +133,10 @@ def _tuned(
     if pricing:
         warn_if_it_was_tuned(pricing)
     return None
+
+
+def _sources(images: Source, items: Sequence[Item], output: AnyPath | None) -> Json:
+    """What an export starts from: a source of boxes, a package, or another tool's JSON."""
+    is_rich = any(item.part.is_boxed or "mediaID" in item.columns for item in items)
+    paths = (path for path in source_paths(images) if is_rich or path.suffix == ".json")
+    return {"sources": [*map(paths_from(output.parent), paths)]} if output else {}
