@@ -1,6 +1,7 @@
 """`--tile`: which tiles there are, which are skipped, and their map."""
 
 import io
+import json
 import logging
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from manyshot.core.options import ReadSettings
 from manyshot.core.parts import Kind
 from manyshot.encoders.encoder import EncoderSpec
 from manyshot.encoders.presets import PRESETS
+from manyshot.images import decoding
 from manyshot.inputs.distinct import DistinctItems
 from manyshot.inputs.sources import read_items, read_labelled
 from manyshot.report import tile_maps
@@ -149,6 +151,21 @@ def test_a_prompted_model_sees_the_same_pixels_and_is_paid_once(mosaic):
             calls = len(server.calls)
             assert mosaic.is_right(manyshot.label("big", "examples", tile=32, **mosaic.model))
         assert len(server.calls) == calls
+
+
+def test_collages_and_a_report_decode_a_png_once(mosaic, monkeypatch):
+    Image.open("big/mosaic.tif").save("mosaic.png")
+    rows = [("mosaic.png", f"{n % 4 * 32},{n // 4 * 32},32,32", "cat") for n in range(12)]
+    write_rows("regions.csv", [("image", "region", "label"), *rows])
+    decoded, real = [], decoding._picture
+    monkeypatch.setattr(decoding, "_picture", lambda item: decoded.append(item) or real(item))
+    with mosaic.served(reader=lambda _: json.dumps({"1": dict.fromkeys(range(4), "dog")})):
+        settings = {"collage": "2x2", "batch_size": 4, "spot_checks": 0, **mosaic.model}
+        result = manyshot.evaluate(
+            "regions.csv", classes=["cat", "dog"], tile=32, output="report", **settings
+        )
+    assert (set(result.table.label), len(decoded)) == ({"dog"}, 1)
+    assert "data:image" in Path(result.summary["report"]).read_text("utf-8")
 
 
 def test_labelled_regions_are_tiles_and_labelled_images_stay_whole(mosaic):

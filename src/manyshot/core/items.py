@@ -153,6 +153,11 @@ class Item:
         return f"<image {self.key[:12]}>" if self.path is None else str(self.path)
 
     @property
+    def full_name(self) -> str:
+        """With the region and time, where no column gives them."""
+        return f"{self.name}{self.part}"
+
+    @property
     def kind(self) -> Kind:
         is_a_clip = self.part.is_whole and (path := self.path) and is_clip(path.name)
         return Kind.CLIP if is_a_clip else self.part.kind

@@ -34,7 +34,6 @@ from manyshot.images.view import MOST_PIXELS, TOO_LARGE, Measuring, View, requir
 
 _PIXELS_AT_ONCE = 4_000_000
 _EDGE_TO_TELL_GLASS = 128
-_FIRST_BANDS = 4  # An ordinary picture's colours and transparency are among them.
 _COLOUR = {PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR}
 _LOSSY = {kind for kind in COMPRESSION if re.search("JPEG|JP2|WEBP|LERC", kind.name)}
 
@@ -143,7 +142,8 @@ def tiff_canvas(file: BinaryIO, view: View) -> TiffCanvas | None:
 def _level(stack: Stack, page: TiffPage, shown: Shown) -> Level | None:
     if needs_libtiff(page) or page.dtype is None:
         return None
-    bands = shown.bands or range(min(page.samplesperpixel, _FIRST_BANDS))
+    has_a_fourth = alpha_band(page) or page.photometric == PHOTOMETRIC.SEPARATED
+    bands = shown.bands or range(min(page.samplesperpixel, 4 if has_a_fourth else 3))
     level = Level(page, [stack.page_at(number, page) for number in shown.pages], bands)
     pixels = math.prod(level.segment)
     is_within = (

@@ -1,6 +1,7 @@
 """Reading a window of a TIFF's samples, from only the tiles or strips that it touches."""
 
 import math
+import mmap
 from collections.abc import Sequence
 from functools import partial
 from typing import BinaryIO
@@ -16,7 +17,8 @@ from manyshot.images.jpeg import PART_IS_MISSING
 
 _ROWS_OF_PLAIN_DATA = 16
 """Uncompressed rows are read as strips of this height, however the file divides them."""
-_LEAST_ROOM, _MOST_ROOM = 2**24, 320 * 2**20
+_FEW_BYTES = 2**15
+_LEAST_ROOM, _MOST_ROOM = 2**24, 2**28
 
 Page = tuple[TiffPage | TiffFrame, int]
 """With how many bytes further on its samples lie, where a file lists only its first page."""
@@ -64,7 +66,9 @@ class Level:
     def _room(self, rows_in_use: int, pixel_bytes: int) -> int:
         """Windows come row by row, and threads are at work on two rows at once."""
         width, height = self.segment
-        rows = 3 * height if self._key.is_tiled else 2 * (rows_in_use + height)
+        rows = 2 * (rows_in_use + height)
+        if self._key.is_tiled:  # At worst, one is then decoded for each of two rows of windows.
+            rows = height * 5 // 4 if rows_in_use < height else 0
         wanted = min(rows * self.size[0] * pixel_bytes, _MOST_ROOM)
         return max(wanted, 2 * width * height * pixel_bytes, _LEAST_ROOM)
 
@@ -83,7 +87,7 @@ class Level:
             slices, *_ = self._decode(data, number, jpegtables=tables, jpegheader=key.jpegheader)
             segment = np.asarray(slices)[0]
         is_all = self._has_planes or self._bands == [*range(segment.shape[-1])]
-        return segment if is_all else segment.take(self._bands, axis=-1)
+        return _off_the_heap(segment if is_all else segment.take(self._bands, axis=-1))
 
     def _plain_rows(self, file: BinaryIO, start: int, plane: int, number: int) -> Samples:
         key, top = self._key, number * _ROWS_OF_PLAIN_DATA
@@ -94,6 +98,16 @@ class Level:
         return np.frombuffer(_bytes_at(file, start, rows * row_bytes), kind).reshape(
             rows, width, -1
         )
+
+
+def _off_the_heap(segment: Samples) -> Samples:
+    """Each thread's heap would keep what the cache drops, which triples the memory in use."""
+    if segment.nbytes < _FEW_BYTES:
+        return segment
+    memory = mmap.mmap(-1, segment.nbytes, access=mmap.ACCESS_COPY)
+    kept = np.frombuffer(memory, segment.dtype).reshape(segment.shape)
+    kept[:] = segment
+    return kept
 
 
 def _bytes_at(file: BinaryIO, offset: int, count: int) -> bytes:

@@ -35,7 +35,7 @@ def embed_job(images: Source, options: Options, progress: Progress) -> NDArray[n
         with labeler.session(), closing(labeler.encode(items, views, progress)) as encoded:
             for item, row in zip(items, encoded, strict=True):
                 if isinstance(row, UnreadableImage):
-                    raise UnreadableImage(f"{item.name} is unreadable: {row}.")
+                    raise UnreadableImage(f"{item.full_name} is unreadable: {row}.")
                 rows.append(np.concatenate(row))
                 progress("Encoding", len(rows), len(items))
     return np.array(rows, dtype=np.float32)

@@ -110,6 +110,8 @@ def _evaluate_labels(
     else:
         raise InputError("The truth has no labelled rows.")
     items = [test.item for test in tests]
+    if options.tile and not any(item.part.region for item in items):
+        logger.warning("--tile cuts no image that has a label, so these are scored whole.")
     _say_if_finds_could_be_scored(truths, wants_finding(options, pool, (), fit))
     options = with_a_grid(options, pool, items)
     trust = trust_settings(options, task, items, pool)

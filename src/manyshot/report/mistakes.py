@@ -112,7 +112,7 @@ def mistake_section(
 def unfamiliar_sections(groups: Sequence[Group], answers: Iterable[Answer]) -> list[Section]:
     if not groups:
         return []
-    by_name = {test.item.name: (test, answer) for test, answer in answers if answer.unfamiliar}
+    by_name = {test.item.full_name: (test, answer) for test, answer in answers if answer.unfamiliar}
     cards = [
         Card(card.subject, [f"Group {group['group']}", *card.lines])
         for group in groups

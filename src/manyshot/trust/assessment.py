@@ -85,7 +85,7 @@ def assess(
     summary: Json = {
         "label_counts": dict.fromkeys(task.classes, 0) | weighing.labels,
         "drift": record.drift,
-        "strangest": [items[position].name for position in strangest],
+        "strangest": [items[position].full_name for position in strangest],
         "unfamiliar": groups,
         **({"nothing_to_label": boxless} if boxless else {}),
     }

@@ -94,7 +94,9 @@ class Unfamiliar:
                     "group": group,
                     "images": len(positions),
                     "labelled_as": dict(labels.most_common()),
-                    "typical": [items[position].name for position in positions[:_TYPICAL].tolist()],
+                    "typical": [
+                        items[position].full_name for position in positions[:_TYPICAL].tolist()
+                    ],
                 }
             )
         return found
