@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from manyshot.core.errors import InputError
+from manyshot.core.items import Item
 from manyshot.core.options import Options
 from manyshot.core.paths import AnyPath
 from manyshot.core.progress import Progress
@@ -110,8 +111,7 @@ def _evaluate_labels(
     else:
         raise InputError("The truth has no labelled rows.")
     items = [test.item for test in tests]
-    if options.tile and not any(item.part.region for item in items):
-        logger.warning("--tile cuts no image that has a label, so these are scored whole.")
+    _warn_if_not_tiles(items, options)
     _say_if_finds_could_be_scored(truths, wants_finding(options, pool, (), fit))
     options = with_a_grid(options, pool, items)
     trust = trust_settings(options, task, items, pool)
@@ -209,6 +209,11 @@ def _refuse_what_cannot_be_scored(
         raise InputError("Give a truth to score against, --examples to cross-validate, or both.")
     if options.tune:
         raise InputError("--tune is for label; give eval the flags that it chose.")
+
+
+def _warn_if_not_tiles(items: Sequence[Item], options: Options) -> None:
+    if options.tile and not any(item.part.region for item in items):
+        logger.warning("--tile cuts no image that has a label, so these are scored whole.")
 
 
 def _caught(
