@@ -68,6 +68,7 @@ def test_a_group_is_cut_out_of_the_whole():
         "catch": ["fox"],
         "catch_rate": 0.95,
         "label_groups": False,
+        "background": None,
     }
 
 

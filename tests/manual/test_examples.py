@@ -16,6 +16,7 @@ from manyshot.encoders.encoder import EncoderSpec
 from manyshot.encoders.images import encode_images
 from manyshot.encoders.presets import PRESETS
 from manyshot.providers.model import connect
+from tests.clips import numbered, write_clip
 from tests.loopback import PixelReader, serve
 from tests.manual.test_pages import PAGES
 from tests.support import read_rows, write_rows
@@ -45,6 +46,7 @@ def desk(collection, tiny_models, monkeypatch):
     for name in ("photos", "more-photos"):
         shutil.copytree(pets.images, name)
     shutil.copytree(pets.examples, "labelled")
+    write_clip(Path("clips/0.mp4"), numbered(20))
     pets.add(pets.root / "labelled/cat/stray.png", "dog")  # A predictor needs some mistakes.
     for name, count in {"medqa_train.jsonl": 40, "medqa_test.jsonl": 4}.items():
         options = dict(zip("ABCD", "wxyz", strict=True))

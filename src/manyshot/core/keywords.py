@@ -82,6 +82,7 @@ class LabelKeywords(FitKeywords, total=False):
     aim: Literal["balanced", "accuracy"] | None
     arrange: Literal["random", "similar", "lcp"] | None
     ask_again: float | None
+    background: str | None
     calibrate: bool | None
     catch: str | int | Iterable[Any] | None
     catch_rate: float | None

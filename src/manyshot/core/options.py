@@ -300,6 +300,13 @@ class TrustOptions(Group):
     label_groups: bool = option(
         False, SWITCH, help="Give all the images of a group the same label."
     )
+    background: str | None = option(
+        None,
+        text("a class's name", ".+"),
+        "NAME",
+        help="The class that means that [nothing is in a clip](video.md#the-background-class).",
+        unset="one with a name such as `empty`",
+    )
 
 
 @dataclass(frozen=True)

@@ -38,17 +38,15 @@ def changing_times(clip: Item) -> Iterator[tuple[float, str]]:
             yield time, ""
 
 
-def standing_out(clip: Item, times: Sequence[float]) -> float:
-    """The time whose frame is least like the clip's usual one, of some that are spread evenly."""
-    glances = {}
-    for time in times[:: len(times) // (_MOST_COMPARED + 1) + 1]:
-        with suppress(UnreadableImage):
-            glances[time] = _glance(clip, time)
-    if not glances:
-        return times[0]
-    stack = np.array([*glances.values()])
-    gaps = np.square(stack - np.median(stack, axis=0)).sum(axis=(1, 2, 3))
-    return [*glances][int(gaps.argmax())]
+def standing_out(clip: Item, among: Sequence[float] = ()) -> float:
+    """The time whose frame is least like the usual one. By default, of a few spread evenly."""
+    times = sampled_times(clip)
+    times = times[:: len(times) // (_MOST_COMPARED + 1) + 1]
+    if not (spread := dict(_glances(clip, times))):
+        return (among or times)[0]
+    usual = np.median([*spread.values()], axis=0)
+    glances = _glances(clip, among) if among else spread.items()
+    return max(glances, key=lambda one: np.square(one[1] - usual).sum())[0]
 
 
 def open_clip(item: Item, time: float | None) -> Undecoded:
@@ -57,9 +55,13 @@ def open_clip(item: Item, time: float | None) -> Undecoded:
         frame = clip.frame(time or 0)
     if time is not None:
         return Undecoded(frame.size, frame.upright)
-    return Undecoded(
-        frame.size, lambda: open_clip(item, standing_out(item, sampled_times(item))).render()
-    )
+    return Undecoded(frame.size, lambda: open_clip(item, standing_out(item)).render())
+
+
+def _glances(clip: Item, times: Sequence[float]) -> Iterator[tuple[float, Glance]]:
+    for time in times:
+        with suppress(UnreadableImage):
+            yield time, _glance(clip, time)
 
 
 def _glance(clip: Item, time: float) -> Glance:

@@ -65,7 +65,7 @@ class Index:
     """The seconds that its header promises beyond those."""
 
     @classmethod
-    def read(cls, file: BinaryIO) -> Index:
+    def read(cls, file: Any) -> Index:
         with _open(file) as container:
             stream = _stream(container)
             scan = _Scan(container, stream)
@@ -146,10 +146,10 @@ class Clip:
 
     @property
     def index(self) -> Index:
-        return _INDEXES.get(self.digest, partial(Index.read, self.file))
+        return _INDEXES.get(self.digest, partial(Index.read, _Lent(self.file)))
 
     def tags(self) -> dict[str, str]:
-        with _open(self.file) as container:
+        with _open(_Lent(self.file)) as container:
             return {**_stream(container).metadata, **container.metadata}
 
     def frame(self, time: float) -> Frame:
@@ -167,11 +167,12 @@ class Clip:
         raise UnreadableImage(f"the clip is damaged at {as_seconds(time)} s")
 
 
+@dataclass
 class _Lent:
     """What FFmpeg reads from. A cursor outlives each file that it is lent, and keeps none open."""
 
-    file: BinaryIO
-    position = 0
+    file: Any = None
+    position: int = 0
 
     def read(self, count: int) -> bytes:
         self.file.seek(self.position)
@@ -215,7 +216,7 @@ class _Cursor:
         self._asked = stamp
         found = next((one for one in chain(self._latest, self._frames) if one[0] >= stamp), None)
         self._latest = [found] if found else []
-        del self._lent.file
+        self._lent.file = None
         if not found or any(key <= spoilt <= found[0] for spoilt in self._spoilt):
             return None
         frame = found[1]

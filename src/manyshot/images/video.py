@@ -23,7 +23,7 @@ _FIRST_YEAR = 1971
 
 
 def frame_at(clip: Item, time: float) -> Item:
-    return replace(clip, part=Part(Kind.FRAME, time=time))
+    return replace(clip, part=Part(Kind.FRAME, time=float(time)))
 
 
 def sampled_times(clip: Item, every: float | None = None) -> list[float]:

@@ -27,7 +27,7 @@ def frames_of(item: Item, store: Store | None = None) -> list[Item]:
             return [frame_at(item, time) for time in kept.times]
         found = dict(changing_times(item))
     except UnreadableImage as error:
-        found = {0: str(error)}
+        found = {0.0: str(error)}
     if store and not any(found.values()):
         KeptFrames(times=[*found]).save(store, digest)
     return [replace(item, part=Part(Kind.FRAME, None, *one)) for one in found.items()]

@@ -88,6 +88,7 @@ def fit_job(
             finder, as_found = Search(labeler, progress).learn(task, chosen, sets)
             # It may be asked to name given boxes as well as its own finds.
             chosen = [*{e.item.id: e for e in (*filter(is_a_thing, chosen), *as_found)}.values()]
+        chosen = factory.by_frames(labeler, options).stills(task, chosen, progress)
         fit = LocalFit.of(labeler, task, chosen, models, progress, options.value_range)
         fit = replace(fit, finder=finder)
     if output:

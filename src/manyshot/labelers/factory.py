@@ -9,6 +9,7 @@ import logging
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING
 
@@ -33,6 +34,7 @@ from manyshot.core.task import Example, Task
 from manyshot.encoders.presets import ModelCache, encoders_for, find_pinned
 from manyshot.images.decoding import Decoder
 from manyshot.inputs.sampling import take_shots
+from manyshot.labelers.clips import ByFrames
 from manyshot.labelers.interface import Labeler
 from manyshot.labelers.prompted.context import WithContext
 from manyshot.labelers.prompted.grids import Arrangement, Arranger
@@ -178,6 +180,15 @@ class LabelerFactory:
 
     def build(self, options: Options) -> Labeler:
         """All that the options ask for: a model, and any calibration or second model."""
+        return self.by_frames(self._of_stills(options), options)
+
+    def by_frames(self, labeler: Labeler, options: Options) -> ByFrames:
+        """A dry run encodes no frame, unless a prompt depends on which are chosen."""
+        encodes = runs_here(options.model) and (options.escalate_to or not options.dry_run)
+        local = partial(self.local, options) if encodes else None
+        return ByFrames(labeler, self.store, options.background, local)
+
+    def _of_stills(self, options: Options) -> Labeler:
         scores = ALL_SCORES if options.scores else SCORES_TO_WEIGH
         is_free = runs_here(options.model)
         if options.ray and (not is_free or options.collage):
@@ -187,7 +198,7 @@ class LabelerFactory:
                 raise InputError("--escalate-to goes from a local --model to a prompted one.")
             return self._team(options, scores)
         _warn_of_unused(options)
-        labeler = self.one_model(options, scores)
+        labeler = kind_of(options.model).make(self, options, Manner(scores))
         if _calibrates(options):
             from manyshot.labelers.calibrated import Calibrated
 
@@ -209,7 +220,7 @@ class LabelerFactory:
     ) -> Labeler:
         """The options' model alone and uncalibrated. The keywords are those of `Manner`."""
         manner = Manner(scores, context, replicate, in_order, quiet, paper_collages)
-        return kind_of(options.model).make(self, options, manner)
+        return self.by_frames(kind_of(options.model).make(self, options, manner), options)
 
     def local(self, options: Options, scores: int = 0) -> LocalLabeler:
         from manyshot.labelers.local import LocalLabeler

@@ -21,6 +21,7 @@ from manyshot.core.task import Example, Labels, Task
 from manyshot.encoders.images import features_of
 from manyshot.encoders.presets import ModelCache
 from manyshot.images.decoding import Decoder, pattern_of
+from manyshot.inputs.frames import frames_of
 from manyshot.inputs.labelled import LabelledRow, LabelledSet
 from manyshot.inputs.task_setup import define_task, examples_for, names_in
 from manyshot.labelers.factory import ALL_SCORES, LabelerFactory
@@ -94,7 +95,11 @@ class Lesson:
         labeler.small_alone = self.closeness.small_alone and not lacking
         if bank := self.closeness.bank:
             ordinary = {*self.closeness.ordinary}
-            keys = {key_or_fault(one.item) for one in examples if ordinary >= {*one.labels}}
+            items, store = (
+                [e.item for e in examples if ordinary >= {*e.labels}],
+                labeler.encoders[0].store,
+            )
+            keys = {key_or_fault(frame) for item in items for frame in frames_of(item, store)}
             labeler.kept_bank = replace(bank, members=tuple(k for k in bank.members if k in keys))
         return task, examples
 

@@ -15,6 +15,7 @@ from manyshot.core.replacing import file_stamp
 from manyshot.core.summary import Json
 from manyshot.core.task import Example, Task
 from manyshot.encoders.presets import ModelCache
+from manyshot.labelers.clips import ByFrames
 from manyshot.labelers.factory import ALL_SCORES, SCORES_TO_WEIGH, LabelerFactory
 from manyshot.labelers.local import LocalLabeler
 from manyshot.labelers.running import collect_all
@@ -149,13 +150,16 @@ class Worker:
             refinding = Refinding(session) if session.looks_for_things else None
         task, examples = lesson.prepare(labeler)
         own, found = [example for example in examples if example.item.id in given], None
+        store = labeler.encoders[0].store
         if refinding:
-            factory = LabelerFactory(labeler.encoders[0].store, "review", self._models)
+            factory = LabelerFactory(store, "review", self._models)
             found, examples = refinding.search(task, examples, lesson.sets, factory, self._report)
             task = found.task
         items = list(found.items if found else map(table.item, table.rows))
         settings = _as_before(table, task)
-        plan = labeler.plan(task, examples, items)
+        plan = ByFrames(labeler, store, settings.background, lambda: labeler).plan(
+            task, examples, items
+        )
         answers = collect_all(plan.run(self._report), len(items), self._report, "Labelling")
         record = assess(task, items, answers, settings, plan.observed()).record
         if refinding and found:
@@ -230,5 +234,6 @@ def _as_before(table: LabelTable, task: Task) -> TrustOptions:
     return replace(
         settings,
         class_mix=settings.class_mix if {*record.classes} == {*task.classes} else None,
+        background=settings.background if settings.background in task.classes else None,
         catch=catch if catch and FLAGGED in table.columns else None,
     )

@@ -29,7 +29,10 @@ def trust_for(task: Task, options: TrustOptions) -> TrustOptions:
     catch = None if options.catch is None else read_catch(options.catch, task.classes)
     if catch and len(catch) == len(task.classes) and not task.multi_label:
         raise InputError("--catch names every class, so it would flag every image.")
-    return replace(options.only(TrustOptions), class_mix=mix, catch=catch)
+    empty = options.background and ClassIndex(task.classes).require(
+        options.background, "--background"
+    )
+    return replace(options.only(TrustOptions), class_mix=mix, catch=catch, background=empty)
 
 
 def read_catch(given: Any, classes: Iterable[str]) -> list[str]:

@@ -112,6 +112,15 @@ class Looks:
         self._scratch.write("DELETE FROM looks WHERE position >= ?", [(count,)])
         return self
 
+    def of(self, positions: Indices) -> Self:
+        """Those of the items at these positions, numbered anew."""
+        some = type(self)(self._views, self.examples, self._usual)
+        some.column_weights, some._count = self.column_weights, len(positions)
+        query, pairs = "SELECT ?, sketch FROM looks WHERE position = ?", enumerate(positions)
+        rows = (row for new, old in pairs for row in self._scratch.read(query, new, int(old)))
+        some._scratch.write("INSERT INTO looks VALUES (?, ?)", rows)
+        return some
+
     def sample(self) -> tuple[Indices, Floats]:
         """The positions and sketches of a bounded, seeded sample."""
         size = min(self._count, _MOST_TO_SAMPLE)
