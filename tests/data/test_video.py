@@ -140,6 +140,16 @@ def test_damage_in_the_middle_is_noticed(clip, name):
     assert any(frame.part.fault for frame in frames_of(Item(path)))
 
 
+@pytest.mark.parametrize("name", ["mjpeg.avi", "wmv.asf", "h264.MOV"])
+def test_a_wrong_byte_in_a_header_raises_and_prints_nothing(clip, capfd, name):
+    data, faults = (path := clip(name, PICTURES[:2]).content).read_bytes(), set()
+    for at in range(13, 400, 4):
+        path.write_bytes(data[:at] + b"\x7f" + data[at + 1 :])
+        faults.update(frame.part.fault for frame in frames_of(Item(path)))
+    assert faults > {""}
+    assert not capfd.readouterr().err
+
+
 def test_a_first_frame_with_no_picture_has_the_next_stand_in(clip):
     data = (path := clip("mjpeg.avi").content).read_bytes()
     start, end = data.index(b"\xff\xd8\xff"), data.index(b"\xff\xd9")

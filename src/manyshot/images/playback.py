@@ -176,7 +176,7 @@ class _Lent:
 
     def read(self, count: int) -> bytes:
         self.file.seek(self.position)
-        data = self.file.read(count)
+        data: bytes = self.file.read(count)
         self.position += len(data)
         return data
 
@@ -186,7 +186,7 @@ class _Lent:
             self.position = self.file.seek(offset, whence)
         except (OSError, ValueError):  # A damaged index may point anywhere.
             return -1
-        return self.position
+        return self.tell()
 
     def tell(self) -> int:
         return self.position
