@@ -31,7 +31,7 @@ export function boxEditor(own, scene, { step, focus, isOpen, onChanged }) {
     try {
       own.card = await step(own.card, ...request).catch(notSaved(what));
     } catch (error) {
-      say(error.message, true);
+      say(error.message.replace("Look again", "Close this view, look again"), true);
       throw error;
     }
     [own.seen, steps] = [view.drawn, steps + count];

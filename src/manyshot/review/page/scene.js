@@ -71,14 +71,16 @@ export function sceneOf(number, { marks = () => [], decidingTime = null, isBlind
   function draw() {
     if (!scene || !overlay.clientWidth) return;
     const size = 13 * Math.max(shown.window[2] / overlay.clientWidth, shown.window[3] / overlay.clientHeight);
-    const outline = ([x, y, width, height], className, text = "") => {
-      const label = shape("text", { x, y: y - shown.window[1] > 1.4 * size ? y - size / 3 : y + height + size, "font-size": size, "stroke-width": size / 4 }, text);
+    const outline = ([x, y, width, height], className, text = "", isTile = false) => {
+      const beside = y - shown.window[1] > 1.4 * size ? y - size / 3 : y + height + size;
+      const place = isTile ? { x: x + size / 3, y: y + 1.2 * size } : { x, y: beside }; // Beside a tile is another.
+      const label = shape("text", { ...place, "font-size": size, "stroke-width": size / 4 }, text);
       return shape("g", { class: className }, shape("rect", { x, y, width, height, class: "rim" }), shape("rect", { x, y, width, height }), label);
     };
     const area = ({ region }) => region[2] * region[3];
     const others = scene.boxes.filter((box) => box.time === shown.time).sort((a, b) => area(b) - area(a)).map((box) => {
       const state = box.number === selected?.number ? "chosen" : box.status === "unknown" ? "rejected" : box.state;
-      return Object.assign(outline(box.region, `other ${state}`, labelOf(box)), { card: box });
+      return Object.assign(outline(box.region, `other ${state}`, labelOf(box), box.kind === "tile"), { card: box });
     });
     const own = scene.region ? [outline(scene.region, selected ? "other" : "chosen")] : [];
     const sketch = drag?.region ?? (selected && !selected.file && selected.time === shown.time && selected.region);
