@@ -1,7 +1,7 @@
 // An enlarged image with its boxes. The wheel zooms, a drag draws a box, and a clip has a slider for its frames.
 
 import { ask, element } from "./common.js";
-import { address, hasLoaded, labelOf, picture } from "./seen.js";
+import { address, frameAt, hasLoaded, labelOf, picture } from "./seen.js";
 
 const SHORTEST_DRAG = 5; // Pixels of the screen.
 const NARROWEST = 32; // Pixels of the image.
@@ -22,7 +22,7 @@ const isSame = (one, other) => String(one) === String(other);
  * With `onSelect` boxes can be drawn. It gets another box's card, or `{ region, time }` for a new box, or null to go back to the row itself.
  */
 export function sceneOf(number, { marks = () => [], decidingTime = null, isBlind = false, onSelect = null } = {}) {
-  const image = picture(number, "large", ...marks());
+  const image = picture(number, "large", ...marks(), frameAt(decidingTime));
   const overlay = shape("svg", { "aria-hidden": true });
   const slider = element("input", { type: "range", min: 0, ariaLabel: "Frame", oninput: () => showFrame(slider.valueAsNumber) });
   const words = element("small", {});
@@ -41,7 +41,7 @@ export function sceneOf(number, { marks = () => [], decidingTime = null, isBlind
     if (!isSame(scene.reach, shown?.reach)) {
       const isNew = !shown;
       shown = wanted = { reach: scene.reach, window: scene.reach, time: scene.time };
-      if (!isNew) load();
+      if (!isNew || scene.frames.length) load();
     }
     player.hidden = scene.frames.length < 2;
     slider.max = scene.frames.length - 1;
@@ -53,8 +53,10 @@ export function sceneOf(number, { marks = () => [], decidingTime = null, isBlind
     const turn = (loading = loading.then(async () => {
       if (turn !== loading) return;
       const next = wanted;
-      const extras = next ? [!isSame(next.window, next.reach) && `window=${next.window}`, next.time !== scene.time && `time=${next.time}`].filter(Boolean) : [];
-      image.src = address(number, "large", ...(extras.length ? extras : marks()));
+      const isZoomed = next && !isSame(next.window, next.reach);
+      const hasMarks = !isZoomed && next?.time === scene?.time;
+      const frame = frameAt(scene?.frames.length ? next.time : decidingTime);
+      image.src = address(number, "large", ...(hasMarks ? marks() : []), isZoomed && `window=${next.window}`, frame);
       await image.decode().catch(() => {});
       shown = next ?? shown;
       draw();

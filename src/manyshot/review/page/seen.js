@@ -13,10 +13,13 @@ export function address(number, ...extras) {
 
 export const boxOf = (card) => card.where && `where=${card.where}`;
 
+/** Relabel may choose another frame, which the browser's cache must not hide. */
+export const frameAt = (time) => time !== null && `time=${time}`;
+
 /** A file is decoded once for all its regions that are among these cards. */
 export function thumbnailOf(card, cards) {
   const ofItsFile = cards.filter((other) => other.region && other.file_number === card.file_number).map(({ number }) => number);
-  return picture(card.number, boxOf(card), card.region && ofItsFile.length > 1 && `among=${ofItsFile}`);
+  return picture(card.number, boxOf(card), frameAt(card.kind === "clip" ? card.time : null), card.region && ofItsFile.length > 1 && `among=${ofItsFile}`);
 }
 
 const STATUSES = { ok: "No class", unknown: "No class fits", pending: "Unlabelled" };
