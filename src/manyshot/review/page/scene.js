@@ -106,7 +106,7 @@ export function sceneOf(number, { marks = () => [], decidingTime = null, isBlind
     onSelect(box);
   }
 
-  overlay.onwheel = (event) => {
+  host.onwheel = (event) => {
     if (!scene) return;
     event.preventDefault();
     const [point, { reach }] = [pointOf(event), scene];
