@@ -20,7 +20,7 @@ def test_every_spelling_of_a_file_has_one_id_and_a_copy_only_its_key(pets):
     table = LabelTable(Path("truth.csv"))
     cells = [*map(str, paths), "0.png", "images\\0.png", (pets.images / "0.png").as_uri()]
     (one,) = {Item(Path(path)).id for path in paths} | {
-        table.id_of(Row({"image": cell})).item for cell in cells
+        table.id_of(Row({"image": cell})) for cell in cells
     }
     assert Item(Path("copy.png")).id != one
     assert Item(Path("copy.png")).key == Item(Path(paths[0])).key

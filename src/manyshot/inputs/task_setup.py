@@ -160,7 +160,8 @@ def as_corrected(sets: Sequence[LabelledSet]) -> list[LabelledSet]:
 def say_classes(task: Task, examples: Sequence[Example], truth: Sequence[Example] = ()) -> None:
     if any(one.item.question for one in (*examples[:1], *truth[:1])):
         return
-    kind = "any number to an image" if task.multi_label else "one to an image"
+    each = "a box" if any(one.item.part.is_boxed for one in examples[:1]) else "an image"
+    kind = f"any number to {each}" if task.multi_label else f"one to {each}"
     classes = f"{counted(len(task.classes), 'class')}, {kind}"
     logger.info(
         "%s%s%s", classes, ", with " if examples else "", _counts(task, examples, "example")
@@ -172,7 +173,8 @@ def say_classes(task: Task, examples: Sequence[Example], truth: Sequence[Example
 
 
 def say_truth(task: Task, truth: Sequence[Example]) -> None:
-    logger.info("The truth has %s", _counts(task, truth, "image"))
+    noun = "box" if any(one.item.part.is_boxed for one in truth[:1]) else "image"
+    logger.info("The truth has %s", _counts(task, truth, noun))
 
 
 def _say_what_is_no_class(task: Task, source: str, names: Collection[str]) -> None:

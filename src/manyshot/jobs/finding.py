@@ -19,7 +19,7 @@ from manyshot.core.progress import Progress
 from manyshot.core.scratch import Spool
 from manyshot.core.streams import READERS, Mapped, map_ahead
 from manyshot.core.summary import Json
-from manyshot.core.task import Example, Task
+from manyshot.core.task import Example, Prediction, Status, Task
 from manyshot.encoders.images import Encoded
 from manyshot.encoders.lenses import Lens
 from manyshot.encoders.tower import Output
@@ -88,7 +88,11 @@ class Found:
     def weigh(self, predictions: Predictions) -> None:
         """A label is right only if its find is a thing. Call this after `assess`."""
         for position, chance in enumerate(self.chances):
-            if chance < 1 and (row := predictions[position]).labels:
+            if not (row := predictions[position]).labels:
+                continue
+            if not chance:
+                predictions[position] = Prediction(Status.UNKNOWN)
+            else:
                 is_alone = self.task.has_one_class
                 sure = 1 if is_alone or row.confidence is None else row.confidence
                 calibrated = self.finder.is_calibrated and (row.calibrated or is_alone)
@@ -167,6 +171,8 @@ class Search:
         theirs = defaultdict[ItemId, list[Part]](list)
         for one in dict.fromkeys(kept):
             theirs[one._replace(part=Part(time=one.part.time))].append(one.part)
+        if any(item.is_in_memory for item in items):
+            items = list(map(Item.as_it_is_now, items))
         places = Spool(self._pictures(items))
         images, chances = _as_items(items, places), array("d")
 
@@ -228,11 +234,14 @@ def _parts_of(
     """In reading order. An image that was not wholly searched also keeps an unreadable row."""
     time = one.image.part.time
     kept = theirs.get(one.image.id, [])
-    taken = as_rows(part.region for part in kept if part.region)
-    parts = dict.fromkeys(kept, 1.0)
-    for box, chance in one.finds:
-        if chance >= least and not repeats(as_rows([box]), taken).any():
-            parts[Part(Kind.FIND, box, time)] = chance
+    boxed = [part for part in kept if part.region]
+    taken = as_rows(part.region or () for part in boxed)
+    # The model claims no more of an earlier find than it would if it found it now.
+    parts = {part: float(part.kind is Kind.BOX) for part in kept}
+    for box, chance in (find for find in one.finds if find.chance >= least):
+        same = list(compress(boxed, repeats(as_rows([box]), taken)[0]))
+        for part in same or [Part(Kind.FIND, box, time)]:
+            parts[part] = max(chance, parts.get(part, 0))
     if (fault := one.image.part.fault or one.fault) or not parts:
         parts.setdefault(Part(Kind.NO_BOX, None, time, fault), 1)
     return dict(sorted(parts.items(), key=lambda pair: (pair[0].region or (0, 0))[1::-1]))

@@ -53,17 +53,6 @@ class Refinding:
         sets = [*sets, LabelledSet("", self._beside)]
         return find_for(task, examples, sets, items, kept, self._options, factory, progress)
 
-    def withhold_rejected(self, items: Sequence[Item], answers: list[Prediction]) -> None:
-        """The model no longer claims those, so an audit must not hold them against it."""
-        rejected = {
-            row.item.id
-            for row in self._beside
-            if row.source == HUMAN and row.status is Status.UNKNOWN
-        }
-        for position, item in enumerate(items):
-            if item.id in rejected:
-                answers[position] = _NO_ANSWER
-
     def with_latecomers(self, run: PredictedRows) -> PredictedRows:
         """Within a turn: with the rows that people have labelled since, in place of any repeats."""
         found = {item.id: (item, one) for item, one in zip(run.items, run.predictions, strict=True)}

@@ -162,9 +162,8 @@ class Worker:
         )
         answers = collect_all(plan.run(self._report), len(items), self._report, "Labelling")
         record = assess(task, items, answers, settings, plan.observed()).record
-        if refinding and found:
+        if found:
             found.weigh(answers)
-            refinding.withhold_rejected(items, answers)
         kept = table.record.model_dump(include={"input_hashes", "sources"}) if table.record else {}
         kept |= {"value_range": table.value_range, "finding": found and found.record}
         record = record.model_copy(update=kept)

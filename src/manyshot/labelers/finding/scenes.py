@@ -53,7 +53,7 @@ def scenes_in(examples: Sequence[Example], rows: Iterable[LabelledRow]) -> list[
     boxed = {name for one in things for name in one.labels}
     empty = [e.item for e in examples if e.source == HUMAN and boxed.isdisjoint(e.labels)]
     others = defaultdict[ItemId, dict[Box, bool]](dict)
-    for row in (row for row in rows if row.item.part.is_boxed and not row.item.part.fault):
+    for row in (r for r in rows if r.item.kind is not Kind.TILE and not r.item.part.fault):
         if is_nothing := row.source == HUMAN and row.status is Status.UNKNOWN:
             empty.append(row.item)
         if box := row.item.part.region:
