@@ -144,6 +144,14 @@ def test_a_sequence_counts_once_and_a_stray_frame_not_at_all(frames, shown, has_
     assert summary["method"] == ("confidences" if has_record else "labels")
 
 
+def test_the_background_class_can_be_named(cli):
+    write(sequence("one", "deer", "deer", *["grass"] * 8))
+    assert numbers(count(group_by="group")["counts"]) == {"grass": 1}
+    summary = cli("count", LABELS, "--groups", "--background", "Grass", "--json").json
+    assert numbers(summary["counts"]) == {"deer": 1}
+    assert "--background" in cli("count", LABELS, "--groups", "--background", "sky").err
+
+
 def test_a_persons_label_in_one_frame_settles_a_class():
     write(sequence("one", *["deer"] * 9, ("fox", 0.4)), 20 * np.eye(4))
     assert count(group_by="group")["counts"]["fox"]["estimate"] == 0

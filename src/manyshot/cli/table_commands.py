@@ -139,7 +139,12 @@ def certify(
         raise typer.Exit(display.EXIT_STOPPED)
 
 
-@with_options(FileOptions, store="The --store that label was given, if any.")
+@with_options(
+    FileOptions,
+    "background",
+    store="The --store that label was given, if any.",
+    background="The class that means that nothing is there, where groups are counted.",
+)
 def count(
     options: Options,
     predictions: Predictions,
@@ -183,7 +188,9 @@ def count(
 
     path = as_path(output) if output else None
     group_by = group_by or ("group" if groups else None)
-    summary = count_job(predictions, by, path, options.overwrite, options.store, group_by)
+    summary = count_job(
+        predictions, by, path, options.overwrite, options.store, group_by, options.background
+    )
     display.show(summary, _counts(summary), as_json)
 
 

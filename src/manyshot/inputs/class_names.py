@@ -31,13 +31,6 @@ _BETWEEN_WORDS = re.compile(r"(?<=[^\W\d_])[-_](?=[^\W\d_])")
 Classes = StrPath | Iterable[str] | Mapping[str, str]
 Pairs = list[tuple[str, str]]
 
-_NOTHING = frozenset(
-    {
-        "background", "blank", "empty", "false trigger", "free", "good", "healthy", "negative",
-        "none", "normal", "nothing", "ok",
-    }
-)  # fmt: skip
-
 
 def fold(name: str) -> str:
     return " ".join(unicodedata.normalize("NFC", name).casefold().split())
@@ -49,11 +42,6 @@ def loosely(name: str) -> str:
     is_a_symbol = len(name) < 3  # Otherwise, full-width letters are plain ones.
     bare = _STRAY_MARKS.sub("", fold(name if is_a_symbol else unicodedata.normalize("NFKC", name)))
     return _BETWEEN_WORDS.sub(" ", bare) if bare else name
-
-
-def means_nothing(name: str) -> bool:
-    """Whether a class is the absence of whatever is looked for, as `empty` or `no defect` is."""
-    return loosely(name) in _NOTHING or loosely(name).startswith("no ")
 
 
 def split_label(label: str) -> list[str]:

@@ -13,11 +13,11 @@ from manyshot.core.parts import REGION
 from manyshot.core.paths import AnyPath, StrPath
 from manyshot.core.replacing import check_replaceable
 from manyshot.core.summary import Json
-from manyshot.core.task import NO_CLASS
-from manyshot.inputs.class_names import means_nothing
+from manyshot.core.task import NO_CLASS, Task
 from manyshot.inputs.grouping import GROUP
 from manyshot.inputs.listing import natural_order
 from manyshot.inputs.tables.writing import check_output, write_table
+from manyshot.labelers.background import named_background
 from manyshot.labels.row import MARKS, PREDICTED, SCORE, Answer
 from manyshot.labels.row_values import GROUPS, row_values
 from manyshot.labels.table import LabelTable
@@ -45,6 +45,7 @@ def count_job(
     overwrite: bool,
     store: StrPath | None = None,
     group_by: str | None = None,
+    background: str | None = None,
 ) -> Json:
     """With `group_by`, such as `group` for the table's own column, each group counts once."""
     table = LabelTable(predictions, on_disk=True, store=store)
@@ -54,7 +55,7 @@ def count_job(
         check_replaceable(written, require_counts, overwrite)
     if folder:
         require_report_folder(folder, overwrite)
-    counter = ClassCounter(table, by, group_by)
+    counter = ClassCounter(table, by, group_by, background)
     summary = counter.summary()
     if folder:
         report = count_report(summary, counter.read.uncounted_images)
@@ -70,12 +71,16 @@ class ClassCounter:
     """By an audit's checks if there are any; else by the record; else as labelled."""
 
     def __init__(
-        self, table: LabelTable, by: str | None = None, group_by: str | None = None
+        self,
+        table: LabelTable,
+        by: str | None = None,
+        group_by: str | None = None,
+        background: str | None = None,
     ) -> None:
         self._table, self._record = table, table.record
         values = row_values(table, by) if by else None
         self._by = values.heading if values else None
-        self._counts_groups = bool(group_by)
+        self._counts_groups, self._named_background = bool(group_by), background
         if not group_by and self._by and _has_boxes_in_frames(table, self._by):
             group_by = self._by  # One animal in ten frames is not ten animals.
         self._groups = row_values(table, group_by) if group_by else None
@@ -137,9 +142,8 @@ class ClassCounter:
 
     def _of_groups(self) -> _Counted:
         names, record = [*self._classes, UNFAMILIAR_LINE, NOTHING], self._record
-        usual = record.classes if record and self.read.has_one_class and not self._are_finds else []
-        usual = [*usual, NOTHING, *([] if self._table.tells_no_class else [NO_CLASS])]
-        are_background = np.array([name in usual or means_nothing(name) for name in names])
+        usual = [self._background(), NOTHING, None if self._table.tells_no_class else NO_CLASS]
+        are_background = np.array([name in usual for name in names])
         lines = Lines(names, are_background, None if self._fault else record)
         groups, things, sizes = self.read.events.counts(lines, self.read.values)
         numbers = groups if self._counts_groups else things
@@ -147,12 +151,20 @@ class ClassCounter:
             highs = self._with_misses(names, numbers, 0 * numbers[..., 0])[..., 2]
             most = sizes[:, None] if self._counts_groups else highs
             numbers[..., 2] = np.where(are_background, numbers[..., 2], np.minimum(highs, most))
-        if self._counts_groups and self.read.noun in ("box", "thing"):
+        if self._counts_groups and self._are_boxes:
             numbers = np.dstack([numbers, things[..., 0] * ~are_background])
         is_kept = np.isin(names, [name for name in self._classes if name != NO_CLASS])
         is_kept |= numbers[0, :, 3] > 0
         is_kept[-1] &= self._counts_groups
         return list(compress(names, is_kept)), numbers[:, is_kept], {}
+
+    def _background(self) -> str | None:
+        """As for a clip's frames. But boxes or rows that all have one label are what is sought."""
+        record = self._record
+        given = self._named_background or (record.settings.background if record else None)
+        if record and self.read.has_one_class and not given:
+            return None if self._are_boxes else record.classes[0]
+        return named_background(Task(tuple(self._classes), multi_label=True), given)
 
     def _with_misses(self, lines: list[str], numbers: Counts, drawn: Counts) -> Counts:
         total, finding = numbers + drawn[..., None], self.read.finding
@@ -162,6 +174,10 @@ class ClassCounter:
                     numbers[:, line, :3], drawn[:, line], finding, name
                 )
         return total
+
+    @property
+    def _are_boxes(self) -> bool:
+        return self.read.noun in ("box", "thing")
 
     @property
     def _are_finds(self) -> bool:
