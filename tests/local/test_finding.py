@@ -128,13 +128,12 @@ def test_finds_are_in_the_upright_image(boards):
     assert boards.are_found(label()[0], [path])
 
 
-@pytest.mark.parametrize("count", [1, 4])
-def test_the_boxes_of_one_image_and_one_class_are_enough_to_start(boards, count):
-    examples = boards.coco("few.json", boards.draw("few", 1, ["red"] * count))
+def test_a_few_boxes_in_one_image_are_enough_to_start_but_one_is_not(boards):
     paths = boards.draw("new", 2, ["red", "red"])
-    rows, _ = label(examples=examples)
-    surest = sorted(rows, key=lambda row: row["confidence"])[-4:]
-    assert boards.are_found(rows if count > 1 else surest, paths)
+    with pytest.raises(InputError, match="One box is too few"):
+        label(examples=boards.coco("one.json", boards.draw("one", 1, ["red"])))
+    rows, _ = label(examples=boards.coco("few.json", boards.draw("few", 1, ["red"] * 4)))
+    assert boards.are_found(rows, paths)
     assert {row["calibrated"] for row in rows} == {"false"}
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import manyshot
+from tests.support import write_rows
 from tests.trust.support import skewed, truth_of
 
 CLASSES = ["cat", "dog", "fox", "owl"]
@@ -91,3 +92,12 @@ def test_no_mix_of_known_classes_raises_a_group(blurry, common):
     result = manyshot.label(skewed(pets, common) if common else pets.images, pets.examples)
     assert result.summary["unfamiliar"] == []
     assert "unfamiliar" not in result.table
+
+
+def test_examples_in_groups_of_several_classes_all_count(zoo):
+    pets, is_owl = zoo
+    rows = [(path, path.parent.name, path.stem) for path in sorted(pets.examples.glob("*/*"))]
+    examples = write_rows("grouped.csv", [("image", "label", "group"), *rows])
+    result = manyshot.label(pets.images, examples)
+    assert len(result.summary["unfamiliar"]) == 1
+    assert ((result.table.unfamiliar == 1) == is_owl).mean() > 0.96

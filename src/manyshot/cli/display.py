@@ -384,7 +384,9 @@ def _unfamiliar(s: Summary) -> Iterator[str]:
     for group in groups:
         yield f"  {unfamiliar_groups.description(group)}. The most typical:"
         yield from (f"    {name}" for name in group["typical"])
-    yield unfamiliar_groups.consequence(are_unknown="unknown" in s["statuses"])
+    yield unfamiliar_groups.consequence(
+        are_unknown=not s.get("forced_choice") and not _has_one_class(s)
+    )
     yield "Add some like them to the examples, under their true class."
     if s.get("output") and "std" not in s:
         command = shlex.join(["manyshot", "review", s["output"], "--examples", "EXAMPLES"])

@@ -17,6 +17,8 @@ def search_lines(s: Json) -> Iterator[str]:
         f"In example images that it had not learned from, the finder found {tried['found']:,} of "
         f"{counted(tried['boxes'], 'box')}, with {counted(tried['false'], 'false find')}."
     )
+    if 2 * tried["found"] < tried["boxes"]:
+        yield "So it misses most things. Box more of them, and every one in each example image."
 
 
 def score_rows(s: Json) -> list[list[str]]:

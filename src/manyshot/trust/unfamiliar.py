@@ -146,7 +146,9 @@ class _Space:
             np.arange(len(scores)),
             self._sketches[_some(len(self._sketches), _MOST_STARTS)] * self._scale,
         )
-        known, new = (np.unique(one, return_index=True)[1] for one in (examples.groups, bursts))
+        # A group of several classes, as an image's boxes are, has a point for each.
+        kinds = examples.groups * classes + examples.actual.argmax(axis=1)
+        known, new = (np.unique(one, return_index=True)[1] for one in (kinds, bursts))
         known = known[_some(len(known), _MOST_EXAMPLES)]
         sketches = np.vstack([self._sketches[known], sketches[new]])
         scores = np.vstack([examples.scores[known], scores[new]])

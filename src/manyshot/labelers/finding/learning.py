@@ -29,7 +29,7 @@ from manyshot.labelers.finding.finder import (
     without_repeats,
 )
 from manyshot.labelers.finding.outlines import Outliner
-from manyshot.labelers.finding.patch_head import Lesson, apart_from, fit_patch_head
+from manyshot.labelers.finding.patch_head import Lesson, fit_patch_head
 from manyshot.labelers.finding.scenes import Scale, Scene, Window
 from manyshot.stats.arrays import Floats, Indices, Mask
 from manyshot.stats.boxes import SAME_THING, as_rows, matches, overlaps, repeats
@@ -75,6 +75,8 @@ def learn(
     decoder: Decoder,
     progress: Progress,
 ) -> KeptFinder:
+    if sum(len(scene.things) for scene in scenes) < 2:
+        raise InputError("One box is too few to learn what to look for; give ten or more.")
     scale = Scale.of(scenes)
     lens = Spotter(scale.patch, np.zeros(0, np.float32))
     chosen, folds = _windows_to_learn_from(scenes, scale, lens), _Folds(scenes)
@@ -197,8 +199,7 @@ def _fit_verifier(crops: Sequence[_Crops]) -> tuple[Weights, list[Floats]]:
     verdicts = np.zeros(len(rows))
     for fold in np.unique(folds):
         held = folds == fold
-        others = is_clear & apart_from(held, fits > SAME_THING)
-        verdicts[held] = logits(rows[held] * spread + centre, learned(others))
+        verdicts[held] = logits(rows[held] * spread + centre, learned(is_clear & ~held))
     by_scene = np.split(verdicts, np.cumsum([len(one.fits) for one in crops])[:-1])
     return learned(is_clear), [v[: len(c.outlines)] for v, c in zip(by_scene, crops, strict=True)]
 

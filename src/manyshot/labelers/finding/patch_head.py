@@ -73,19 +73,13 @@ def fit_patch_head(lessons: Sequence[Lesson]) -> tuple[Weights, list[Floats]]:
     folds = np.concatenate([np.tile(one.folds, len(one.patches)) for one in lessons])
     held_out = np.zeros(len(rows))
     for fold in np.unique(folds):
-        others = is_known & apart_from(folds == fold, targets > _ON_A_THING)
-        held_out[folds == fold] = logits(rows[folds == fold], learned(others))
+        held_out[folds == fold] = logits(rows[folds == fold], learned(is_known & (folds != fold)))
     # The penalty flattens a map, and by more for some tasks than for others.
     slope, bias = fit_standardised(held_out[is_known, None], targets[is_known], 1)
     maps = np.split(expit(slope * held_out + bias), ends)
     weights = slope * _on_patches(learned(is_known), centre, axes)
     weights[-1] += bias
     return weights, [m.reshape(one.patches.shape[:2]) for m, one in zip(maps, lessons, strict=True)]
-
-
-def apart_from(held: Mask, are_things: Mask) -> Mask:
-    """The rows outside a fold, or all if it has the only thing, which can then not be held out."""
-    return ~held if are_things[~held].sum() > 0.1 * are_things.sum() else np.ones_like(held)
 
 
 def _axes(patches: NDArray[Any]) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
