@@ -10,13 +10,14 @@ from scipy.special import softmax
 from manyshot.core.options import TrustOptions
 from manyshot.jobs.count import count_job
 from manyshot.stats.mix import Basis
-from manyshot.trust.collection_record import CollectionRecord, Finding, write_record
+from manyshot.trust.collection_record import CollectionRecord, Finding, read_record, write_record
 from tests.support import read_rows, write_rows
 from tests.trust.test_groups import save
 
 CLASSES = ["deer", "empty", "fox", "hare"]
 ANSWER = ("label", "confidence", "calibrated", "status", "source", "predicted")
 LABELS = Path("labels.csv")
+ERRING = 24 * np.eye(4) + np.roll(np.eye(4), 1, axis=0)
 
 
 @pytest.fixture(autouse=True)
@@ -194,7 +195,7 @@ def simulate_sequences(seed, alike, length, gap=3.0, events=200):
         for e in range(events)
         for f, one in enumerate(scores[e])
     ]
-    write(rows, 24 * np.eye(4) + np.roll(np.eye(4), 1, axis=0))
+    write(rows, ERRING)
     return Counter((str(e % 4), CLASSES[n]) for e, n in enumerate(of_event))
 
 
@@ -391,6 +392,15 @@ def test_drawn_boxes_are_among_the_misses_and_not_on_top_of_them():
 
 def test_fewer_held_out_boxes_leave_more_room_for_misses():
     assert finds(held_out=10)["high"] > finds(held_out=100)["high"] > finds(held_out=1000)["high"]
+
+
+def test_the_boxes_of_one_image_are_not_taken_for_a_burst_of_one_thing():
+    def deer(per_image):
+        write([row(f"{n // per_image}.jpg", "deer", 0.8, "box", n) for n in range(240)], ERRING)
+        write_record(LABELS, read_record(LABELS).model_copy(update={"group_size": 8}))
+        return count()["counts"]["deer"]
+
+    assert deer(8)["low"] > deer(1)["low"] + 10
 
 
 def test_groups_of_finds_leave_room_for_misses_but_not_beyond_the_groups():

@@ -29,7 +29,7 @@ from manyshot.trust.collection_record import CollectionRecord
 from manyshot.trust.correction import CorrectedCensus, Mistakes, strays
 from manyshot.trust.counting import Census, CheckedCensus
 from manyshot.trust.events import NOTHING, Lines
-from manyshot.trust.finds import FoundCensus, mistakes_of_finds, with_misses
+from manyshot.trust.finds import FoundCensus, among_boxes, mistakes_of_finds, with_misses
 from manyshot.trust.tally import NOBODY, UNFAMILIAR_LINE, Tally
 
 _NUMBERS = ("estimate", "low", "high", "labelled", "things")
@@ -85,6 +85,8 @@ class ClassCounter:
             group_by = self._by  # One animal in ten frames is not ten animals.
         self._groups = row_values(table, group_by) if group_by else None
         self.read = TalliedTable(table, values, self._groups)
+        if self._record and self._are_boxes:
+            self._record = among_boxes(self._record, self.read.boxes_per_image())
         self._tally, self._labels = self.read.tally, self.read.labels
         self._checks = 0 if group_by else int(self._tally.rows @ self._tally.is_checked)
         self._fault = None if self._checks else self._why_not_corrected()

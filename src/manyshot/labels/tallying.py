@@ -2,6 +2,7 @@
 
 import logging
 from collections import Counter, defaultdict
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -63,6 +64,12 @@ class TalliedTable:
         if self.finding or Kind.FIND in kinds:
             return "thing"
         return kinds.pop().value if len(kinds) == 1 else "row"
+
+    def boxes_per_image(self) -> float:
+        """In the images that have any. An image's rows lie together, as a run writes them."""
+        names = (row.name for row in self._table.rows if self._table.part_of(row).region)
+        sizes = Counter(sum(1 for _ in rows) for _, rows in groupby(names))
+        return float(np.average([*sizes], weights=[*sizes.values()])) if sizes else 1.0
 
     def _read(self) -> Tally:
         table, by, kinds = self._table, self._by, Counter[_Kind]()

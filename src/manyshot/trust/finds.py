@@ -14,7 +14,13 @@ from manyshot.trust.correction import LOOKS, LOOKS_IN_A_PART, CorrectedCensus, M
 from manyshot.trust.tally import Chances, Expected, Tally, expect
 
 _ALIKE = 0.2
-"""The correlation between the misses of things that are in one image."""
+"""The correlation between the mistakes on things that are in one image."""
+
+
+def among_boxes(record: CollectionRecord, per_image: float) -> CollectionRecord:
+    """A split keeps an image's boxes together, but they are less alike than a burst's frames."""
+    size = max(record.group_size / per_image, 1) * _repeats(per_image)
+    return record.model_copy(update={"group_size": min(size, record.group_size)})
 
 
 def mistakes_of_finds(record: CollectionRecord, classes: Sequence[str]) -> Mistakes:
@@ -60,7 +66,7 @@ def with_misses(found: Counts, drawn: Counts, finding: Finding, name: str) -> Co
     """
     estimate, low, high = found.T
     boxes, hits = finding.boxes.get(name, 0), finding.found.get(name, 0)
-    repeats = 1 + _ALIKE * max(boxes / max(finding.images, 1) - 1, 0)
+    repeats = _repeats(boxes / max(finding.images, 1))
     usual = (sum(finding.found.values()) + 0.5) / (sum(finding.boxes.values()) + 1)
     # Two imagined boxes, which are found as often as those of all the classes.
     caught, lost = hits + 2 * usual, max(boxes - hits, 0) + 2 * (1 - usual)
@@ -77,6 +83,11 @@ def with_misses(found: Counts, drawn: Counts, finding: Finding, name: str) -> Co
     total = estimate + np.maximum(missed, drawn)
     lows = np.maximum(estimate + missed - below, low + drawn)
     return np.column_stack([total, lows, total + above]).round().astype(np.intp)
+
+
+def _repeats(per_image: float) -> float:
+    """How many boxes tell as much as one that is alone in its image."""
+    return 1 + _ALIKE * max(per_image - 1, 0)
 
 
 def _limits(found: Counts, odds: float, higher_odds: float, noise: float) -> Floats:
