@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from PIL import ExifTags, Image
 
 import manyshot
 from manyshot.encoders.encoder import EncoderSpec
@@ -36,7 +37,9 @@ def examples_in(page):
 
 
 def line_for_pets(line):
-    return line.replace("MODEL", "local").replace("River", "fox").replace("/good", "/dog")
+    for name, ours in {"MODEL": "local", "River": "fox", "/good": "/dog", "grass": "dog"}.items():
+        line = line.replace(name, ours)
+    return line
 
 
 @pytest.fixture
@@ -45,6 +48,11 @@ def desk(collection, tiny_models, monkeypatch):
     pets = collection(shots=20, tests=36)
     for name in ("photos", "more-photos"):
         shutil.copytree(pets.images, name)
+    Path("cameras/ridge").mkdir(parents=True)
+    for minute, path in enumerate(sorted(pets.images.iterdir())):
+        exif = Image.Exif()
+        exif[ExifTags.Base.DateTime] = f"2020:05:01 10:{minute:02}:00"
+        Image.open(path).save(Path("cameras/ridge", path.name), exif=exif)
     shutil.copytree(pets.examples, "labelled")
     write_clip(Path("clips/0.mp4"), numbered(20))
     pets.add(pets.root / "labelled/cat/stray.png", "dog")  # A predictor needs some mistakes.

@@ -29,7 +29,7 @@ def test_what_is_made_from_the_options_is_current(path, text):
 
 def test_the_files_and_names_on_the_architecture_page_exist():
     page, source = (ROOT / "docs/architecture.md").read_text("utf-8"), ROOT / "src/manyshot"
-    folders = (ROOT, source, source / "labelers/prompted", ROOT / "tests/released")
+    folders = (ROOT, source, *source.glob("labelers/*/"), ROOT / "tests/released")
     for path in re.findall(r"`([\w/]+\.(?:py|toml)|\w+/[\w/]+)`", page):
         assert any((folder / path).exists() for folder in folders), path
     code = "".join(path.read_text("utf-8") for path in source.rglob("*.py"))

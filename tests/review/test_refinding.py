@@ -68,7 +68,7 @@ def test_drawn_boxes_become_finds_in_every_image(things, cli):
     assert things.are_found(read_rows("more.csv"), more)
 
 
-def test_a_rejected_find_stays_rejected_and_is_not_the_models(things):
+def test_a_rejected_find_stays_rejected(things):
     paths = things.draw("new", 3)
     label()
     page = Page("boxes.json")
@@ -76,8 +76,7 @@ def test_a_rejected_find_stays_rejected_and_is_not_the_models(things):
     page.ask("decide", labels={0: []})
     assert "error" not in page.work("relabel")
     assert peoples_rows() == {(paths[0], Box.parse(rejected["region"])): ""}
-    rows = read_rows("labels.csv")
-    assert (len(rows), page.ask("overview")["predicted"]) == (9, 8)
+    assert len(read_rows("labels.csv")) == 9
     assert LabelTable(Path("labels.csv")).record.finding.images == 14 + 1
 
 

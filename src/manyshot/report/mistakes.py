@@ -121,7 +121,7 @@ def unfamiliar_sections(groups: Sequence[Group], answers: Iterable[Answer]) -> l
     sentences = [
         finding(groups),
         *(f"{description(group)}." for group in groups),
-        consequence(any(answer.status is Status.UNKNOWN for _, answer in by_name.values())),
+        consequence(any(a.unfamiliar and not a.labels for _, a in by_name.values())),
         "The most typical are below. Add some like them to the examples, under their true class.",
     ]
     return [Section("Images that resemble no example", " ".join(sentences), cards=cards)]
