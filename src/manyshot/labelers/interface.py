@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from operator import add
 from typing import TYPE_CHECKING
@@ -154,6 +154,15 @@ class Labeler(ABC):
     @abstractmethod
     def plan(self, task: Task, examples: Sequence[Example], items: Sequence[Item]) -> Plan:
         """The examples' files exist and have a known image header; the items may be anything."""
+
+    def plan_together(
+        self, asked: Mapping[str, tuple[Task, Sequence[Example]]], items: Sequence[Item]
+    ) -> dict[str, Plan]:
+        """A plan for each attribute of the same items, to be run in this order.
+
+        The plans may share their work. Their estimates add up to the whole, as do their spendings.
+        """
+        return {name: self.plan(task, examples, items) for name, (task, examples) in asked.items()}
 
     def was_fitted_on(self, item: Item) -> bool:
         """Whether it learned from this image or its group before any `plan`: no fair test."""
