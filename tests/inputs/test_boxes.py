@@ -254,6 +254,42 @@ def test_yolo_splits_may_repeat_a_name_and_lack_a_file(make, layout):
     assert items(at("images", "val")) == [("a", "image"), ("b", "image")]
 
 
+@pytest.mark.parametrize(
+    "ways",
+    [
+        "train: autosplit_train.txt\nval: autosplit_val.txt",
+        "train: autosplit_train.txt\nval: images/2",
+    ],
+)
+def test_yolo_splits_may_be_lists(make, ways):
+    pictures("d/images/1/a.jpg", "d/images/2/b.jpg")
+    make({"d/labels/1/a.txt": yolo(BOXES["a"]), "d/labels/2/b.txt": yolo(BOXES["b"])})
+    make({"d/autosplit_train.txt": "./images/1/a.jpg", "d/autosplit_val.txt": "./images/2/b.jpg"})
+    make({"d/data.yaml": f"{ways}\nnames: [cat, dog]"})
+    assert (rows("d/data.yaml"), rows("d/data.yaml", read_truth)) == (ROWS[:2], ROWS[2:3])
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        "<polygon><x1>10</x1><y1>20</y1><x2>50</x2><y2>25</y2><x3>30</x3><y3>40</y3></polygon>",
+        "<polygon><pt><x>10</x><y>40</y></pt><pt><x>50</x><y>20</y></pt></polygon>",
+        "<robndbox><cx>30</cx><cy>30</cy><w>20</w><h>40</h><angle>1.5708</angle></robndbox>",
+    ],
+)
+def test_a_voc_object_may_have_another_shape(make, shape):
+    pictures("d/a.jpg")
+    things = (f"<object><name>cat</name>{one}</object>" for one in (shape, "<deleted>1</deleted>"))
+    make({"d/a.xml": f"<annotation>{''.join(things)}</annotation>"})
+    assert rows("d") == [("a", "10,20,40,20", "cat")]
+
+
+def test_the_folder_of_label_studios_coco_export_gives_its_boxes(make):
+    pictures(*(f"d/images/{name}.jpg" for name in BOXES))
+    make({"d/result.json": coco(folder="images\\")})
+    assert items("d") == [row[:2] for row in ROWS]
+
+
 def test_yolo_has_outlines_confidences_and_keypoints(make, caplog):
     caplog.set_level("INFO")
     pictures("d/a.jpg")

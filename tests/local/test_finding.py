@@ -157,6 +157,7 @@ def test_a_persons_rows_outlast_another_finder_and_the_other_finds_are_replaced(
         "labels.csv",
         "labels.corrections.csv",
     }
+    assert label(min_box_confidence=1)[1]["finding"]["finds"] == 0
 
 
 def test_rejected_finds_teach_and_finds_that_nobody_saw_do_not(boards):
@@ -194,6 +195,53 @@ def test_eval_and_score_count_misses_wrong_names_and_false_finds(boards, cli):
     assert found["under_any_name"]["recall"] == pytest.approx(5 / 6)
     assert cli("score", "out.csv", "truth.json", "--json").json["loosely"] == found["loosely"]
     assert "Average precision" in cli("score", "out.csv", "truth.json").out
+
+
+def test_what_nobody_has_labelled_in_a_truth_makes_no_find_false(boards, cli):
+    crowded, unseen, unsearched = boards.draw("new", 3)
+    label([crowded, unseen])
+    (right, rejected, crowd), (missed, *_) = boards.things[crowded], boards.things[unsearched]
+    rows = [(crowded, right, "red", "ok"), (crowded, rejected, "", "unknown")]
+    rows += [(crowded, crowd, "", "pending"), (unsearched, missed, "red", "ok")]
+    rows = [(image, str(box), *rest, "human", "box") for image, box, *rest in rows]
+    header = "image", "region", "label", "status", "source", "item_kind"
+    write_rows("truth.csv", [header, *rows, (unseen, "", "", "pending", "human", "no box")])
+    scored = cli("score", "labels.csv", "truth.csv", "--json")
+    assert [scored.json[key] for key in ("searched", "boxes", "finds", "right")] == [2, 2, 2, 1]
+    assert "no row for 1 image of the truth" in scored.err
+
+
+def test_eval_warns_of_a_truth_in_the_examples_images(boards, cli):
+    manyshot.fit("boxes.json", output="a.manyshot", progress=False)
+    boards.coco("truth.json", ["taught/0.png", *boards.draw("new", 1)])
+    for source in (("-e", "boxes.json"), ("--model", "a.manyshot")):
+        assert "1 test items are also examples" in cli("eval", "truth.json", "--find", *source).err
+
+
+def test_an_image_in_memory_has_one_name_and_may_have_no_find(boards):
+    images = [Image.open(path) for path in boards.draw("new", 1) + boards.draw("new", 1, ())]
+    for _ in range(2):
+        rows, _ = label(images)
+    assert [row["item_kind"] for row in rows] == ["find"] * 3 + ["no box"]
+    assert len({row["image"] for row in rows}) == 2
+
+
+def test_a_fitted_finder_learns_from_every_box_whatever_the_shots(boards, cli):
+    fitted = cli("fit", "-e", "boxes.json", "--shots", 2, "-o", "a.manyshot", "--json").json
+    assert fitted["finding"]["on_the_examples"]["boxes"] == 36
+    assert fitted["examples"] <= 8
+
+
+def test_finds_that_nobody_confirmed_are_not_silently_used_for_whole_images(boards):
+    boards.draw("new", 2)
+    label()
+    with pytest.raises(InputError, match="finds that nobody has confirmed"):
+        manyshot.label("new", "labels.csv", progress=False)
+
+
+def test_an_image_with_no_find_is_no_false_alarm(boards, cli):
+    boards.draw("new", 1), boards.draw("new", 2, ())
+    assert " of 3. If all" in cli("label", "new", "-e", "boxes.json", "--allow-unknown").out
 
 
 def test_average_precision_takes_the_best_precision_at_each_recall():

@@ -1,5 +1,6 @@
 """Relabel looks for things again, and keeps what people have drawn, accepted or rejected."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -66,6 +67,21 @@ def test_drawn_boxes_become_finds_in_every_image(things, cli):
     more = things.draw("more", 1)
     assert cli("label", "more", "-e", "mine-labels.corrections.csv", "-o", "more.csv").code == 0
     assert things.are_found(read_rows("more.csv"), more)
+
+
+def test_an_export_starts_from_the_file_that_a_review_started_from(things, cli):
+    given = json.loads(Path(things.coco("given.json", things.draw("new", 2))).read_text())
+    Path("given.json").write_text(json.dumps(given | {"licenses": ["mine"]}))
+    start_table(Path("given.json"), Path("labels.csv"))
+    page = Page("boxes.json")
+    page.ask("decide", labels={0: ["blue"], 1: []})
+    export = "export", "labels.csv", "--format", "coco", "--overwrite", "--json", "-o"
+    for _ in range(2):
+        assert "is an input" in cli(*export, "given.json").err
+        assert cli(*export, "out.json").json["human"] == 1
+        written = json.loads(Path("out.json").read_text())
+        assert (written["licenses"], len(written["annotations"])) == (["mine"], 5)
+        assert "error" not in page.work("relabel")
 
 
 def test_a_rejected_find_stays_rejected(things):

@@ -180,7 +180,9 @@ def _threshold(s: Summary) -> Iterator[str]:
 
 
 def _unknown(s: Summary) -> Iterator[str]:
-    if "false_alarms" not in s or not (rows := s["labelled"] + s["statuses"].get("unknown", 0)):
+    if "false_alarms" not in s:
+        return
+    if not (rows := s["labelled"] + s["statuses"].get("unknown", 0) - s.get("nothing_to_label", 0)):
         return
     yield from _threshold(s)
     if s["oddness_threshold"] is not None:

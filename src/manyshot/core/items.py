@@ -150,7 +150,7 @@ class Item:
         """What a person is shown."""
         if self.question:
             return self.question.text
-        return f"<image {self.key[:12]}>" if self.path is None else str(self.path)
+        return f"<image {self.whole.key[:12]}>" if self.path is None else str(self.path)
 
     @property
     def full_name(self) -> str:

@@ -107,7 +107,7 @@ def _evaluate_labels(
     elif tests := on_the_range(truths, options):
         say_classes(task, pool, tests)
         chosen = examples_to_offer(task, pool, options)
-        warn_of_leaks([*chosen, *(options.held_out or ())], tests, fit)
+        warn_of_leaks([*chosen, *(options.held_out or ())], [test.item for test in tests], fit)
     else:
         raise InputError("The truth has no labelled rows.")
     items = [test.item for test in tests]

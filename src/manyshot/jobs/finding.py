@@ -49,6 +49,12 @@ def wants_finding(
     can_find = bool(fit.finder) if fit else any(map(is_a_thing, examples))
     if options.find and not can_find:
         raise InputError("--find needs examples with boxes, or a labeler that was fitted on some.")
+    has_finds = any(one.item.kind is Kind.FIND for one in examples)
+    if has_finds and not can_find and options.find is None and any(i.part.is_whole for i in items):
+        raise InputError(
+            "The examples are finds that nobody has confirmed, so they cannot teach what to look "
+            "for. Accept some with manyshot review, or pass --no-find if the images are crops."
+        )
     if options.find is not None or not can_find:
         return bool(options.find)
     return not any(item.part.is_boxed or item.part.region for item in items)
@@ -105,7 +111,7 @@ class Found:
         return trial_record(self.finder, self.task, self.least)
 
     def as_json(self) -> Json:
-        finds = sum(item.part.kind is Kind.FIND for item in self.items)
+        finds = sum(item.part.kind is Kind.FIND for item in compress(self.items, self.chances))
         return {"images": self.images, "finds": finds} | about_the_trial(self.record)
 
 

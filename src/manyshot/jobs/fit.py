@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from manyshot.core.errors import InputError
 from manyshot.core.items import Item, fingerprint
@@ -76,7 +77,8 @@ def fit_job(
     unlabelled = () if images is None else SpooledItems(images, options.reading)
     options = with_held_out(task, with_a_range(options, pool, unlabelled))
     pool, items = on_the_range(pool, options), all_on_ranges(unlabelled, options.value_range)
-    chosen = take_shots(task, pool, options.shots, options.seed)
+    shots = partial(take_shots, task, shots=options.shots, seed=options.seed)
+    chosen = shots([one for one in pool if not finds or {*one.labels} <= {*task.classes}])
     with Store(options.store) as store:
         factory = LabelerFactory(store, fingerprint(output and str(output.resolve())), models)
         labeler, spent = factory.local(options), Spending()
@@ -85,9 +87,10 @@ def fit_job(
             chosen = [*pool, *taught]
         finder = None
         if finds and (labeler.has_patches or options.find):
-            finder, as_found = Search(labeler, progress).learn(task, chosen, sets)
+            finder, as_found = Search(labeler, progress).learn(task, pool, sets)
             # It may be asked to name given boxes as well as its own finds.
-            chosen = [*{e.item.id: e for e in (*filter(is_a_thing, chosen), *as_found)}.values()]
+            both = *filter(is_a_thing, chosen), *shots(as_found)
+            chosen = [*{one.item.id: one for one in both}.values()]
         chosen = factory.by_frames(labeler, options).stills(task, chosen, progress)
         fit = LocalFit.of(labeler, task, chosen, models, progress, options.value_range)
         fit = replace(fit, finder=finder)

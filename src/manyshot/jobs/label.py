@@ -11,11 +11,9 @@ from manyshot.core.items import Item
 from manyshot.core.options import Options
 from manyshot.core.paths import AnyPath
 from manyshot.core.progress import Progress
-from manyshot.core.summary import Json
 from manyshot.encoders.presets import ModelCache
 from manyshot.images.ranges import all_on_ranges
-from manyshot.inputs.sources import Source, SpooledItems, source_paths
-from manyshot.inputs.tables.locating import paths_from
+from manyshot.inputs.sources import Source, SpooledItems
 from manyshot.inputs.task_setup import examples_for, say_classes
 from manyshot.jobs.destination import Destination
 from manyshot.jobs.finding import find_for, of_things, wants_finding
@@ -34,6 +32,7 @@ from manyshot.jobs.preparing import (
 )
 from manyshot.jobs.result import Result
 from manyshot.jobs.run import run_plan
+from manyshot.jobs.score import warn_of_leaks
 from manyshot.jobs.tuning.cheaper_settings import (
     Pricing,
     Tuning,
@@ -45,6 +44,7 @@ from manyshot.jobs.tuning.cheaper_settings import (
 from manyshot.labelers.factory import ArrangerMaker, LabelerFactory, examples_to_offer, runs_here
 from manyshot.labelers.interface import Plan
 from manyshot.labels.examples import read_examples
+from manyshot.labels.exports.original import names_of_inputs
 from manyshot.store import Store
 from manyshot.trust.assessment import assess
 
@@ -84,6 +84,8 @@ def label_job(
     trust = trust_settings(options, task, items, pool)
     inputs = input_files(options, images, examples)
     options = with_held_out(task, options)
+    if not keeps_labels:
+        warn_of_leaks(pool, items, fit)
     own = pool if keeps_labels else []
     destination = Destination(output, items, inputs, options, keeps_labels, own)
     destination.check(is_final=not finds)
@@ -118,7 +120,8 @@ def label_job(
         assessment = assess(task, items, run.predictions, trust, plan.observed())
         if found:
             found.weigh(run.predictions)
-        destination.notes = {"finding": found.record} if found else _sources(images, items, output)
+        sources = names_of_inputs(images, items, output) if output and not found else []
+        destination.notes = {"finding": found and found.record, "sources": sources}
         return destination.deliver(task, run, assessment, facts)
 
 
@@ -133,10 +136,3 @@ def _tuned(
     if pricing:
         warn_if_it_was_tuned(pricing)
     return None
-
-
-def _sources(images: Source, items: Sequence[Item], output: AnyPath | None) -> Json:
-    """What an export starts from: a source of boxes, a package, or another tool's JSON."""
-    is_rich = any(item.part.is_boxed or "mediaID" in item.columns for item in items)
-    paths = (path for path in source_paths(images) if is_rich or path.suffix == ".json")
-    return {"sources": [*map(paths_from(output.parent), paths)]} if output else {}

@@ -126,14 +126,17 @@ def detection_scores(outcomes: Outcomes, predictions: Sequence[Prediction]) -> J
 
 
 def warn_of_leaks(
-    examples: Sequence[Example], truth: Sequence[Example], fit: "LocalFit | None" = None
+    examples: Sequence[Example], items: Sequence[Item], fit: "LocalFit | None" = None
 ) -> None:
     """A saved labeler's `fit` stands for the examples that it no longer has."""
-    keys = {example.item.key for example in examples}
+
+    def picture(item: Item) -> object:
+        return key_or_fault(item if item.kind is Kind.TILE else item.whole)
+
+    keys = {picture(example.item) for example in examples}
     groups = {example.item.group for example in examples} - {None}
-    items = [test.item for test in truth]
     related = sum(i.group in groups or bool(fit and fit.has_seen_the_group_of(i)) for i in items)
-    if copies := [i.name for i in items if key_or_fault(i) in keys or (fit and fit.has_seen(i))]:
+    if copies := [i.name for i in items if picture(i) in keys or (fit and fit.has_seen(i))]:
         logger.warning(
             "%d test items are also examples, such as %s, so the score is too kind.",
             len(copies),

@@ -1,5 +1,6 @@
 """Scoring finds against true boxes: precision, recall and average precision."""
 
+import logging
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
@@ -11,6 +12,7 @@ from manyshot.core.items import Item, ItemId
 from manyshot.core.parts import Box
 from manyshot.core.summary import Json
 from manyshot.core.task import Labels, Task
+from manyshot.core.wording import counted
 from manyshot.inputs.class_names import ClassIndex
 from manyshot.inputs.labelled import LabelledRow
 from manyshot.inputs.listing import natural_order
@@ -18,6 +20,8 @@ from manyshot.inputs.task_setup import names_in
 from manyshot.labelers.finding.scenes import image_of
 from manyshot.labels.row import as_share
 from manyshot.stats.boxes import SAME_THING, as_rows, average_precision, matches
+
+logger = logging.getLogger(__name__)
 
 USUAL_OVERLAP = 0.5
 """The intersection over union at which detectors are usually compared."""
@@ -30,6 +34,8 @@ class Boxed(NamedTuple):
     item: Item
     labels: Labels
     confidence: float = 1
+    is_known: bool = True
+    """False for a crowd, and for a box or an image that nobody has labelled."""
 
 
 _Boxes = Mapping[tuple[ItemId, str], Sequence[tuple[Box, float]]]
@@ -38,15 +44,20 @@ _Boxes = Mapping[tuple[ItemId, str], Sequence[tuple[Box, float]]]
 
 def find_scores(finds: Sequence[Boxed], truth: Sequence[Boxed]) -> Json:
     """Over the truth's images. A find is right if it has the name of a box that it fits."""
-    images = {image_of(one.item).id for one in truth}
-    if images.isdisjoint(image_of(one.item).id for one in finds):
+    images = {image_of(one.item).id for one in truth if one.is_known or one.item.part.region}
+    if not (true := _by_image(truth)):
+        raise InputError("The truth has no labelled boxes, so finds cannot be scored.")
+    if (missing := images - {image_of(one.item).id for one in finds}) == images:
         raise InputError(
             f"No find is in an image of the truth, such as {truth[0].item.name}; "
             "paths count from each table's own folder."
         )
-    finds = [one for one in finds if image_of(one.item).id in images]
-    if not (true := _by_image(truth)):
-        raise InputError("The truth has no labelled boxes, so finds cannot be scored.")
+    if missing:
+        some = counted(len(missing), "image")
+        logger.warning(
+            "The finds have no row for %s of the truth, whose boxes count as missed.", some
+        )
+    finds = _judged([one for one in finds if image_of(one.item).id in images], truth)
     found, unnamed = _by_image(finds), (_by_image(some, _ANY) for some in (finds, truth))
     return {
         "searched": len(images),
@@ -64,14 +75,29 @@ def as_boxed(task: Task, rows: Iterable[LabelledRow]) -> list[Boxed]:
             row.item,
             tuple(index.find(name) or name for name in names_in(row, task.multi_label)),
             as_share(row.item.columns.get("confidence", "")) or 1,
+            row.status.answered,
         )
         for row in rows
     ]
 
 
+def _judged(finds: Sequence[Boxed], truth: Sequence[Boxed]) -> list[Boxed]:
+    """A find within a box that has no label is neither right nor false, unless another fits it."""
+    true = _by_image(truth, _ANY)
+    unknown = _by_image(one._replace(labels=(_ANY,)) for one in truth if not one.is_known)
+
+    def is_judged(item: Item) -> bool:
+        if not (box := item.part.region) or (key := (image_of(item).id, _ANY)) not in unknown:
+            return True
+        fits = any(box.overlap(one) >= SAME_THING for one, _ in true.get(key, ()))
+        return fits or all(2 * box.within(one).area <= box.area for one, _ in unknown[key])
+
+    return [one for one in finds if is_judged(one.item)]
+
+
 def _by_image(rows: Iterable[Boxed], name: str | None = None) -> _Boxes:
     boxes = defaultdict(list)
-    for item, labels, confidence in rows:
+    for item, labels, confidence, _ in rows:
         for label in labels if name is None else [name][: len(labels)]:
             if (box := item.part.region) and box.area:
                 boxes[image_of(item).id, label].append((box, confidence))

@@ -326,7 +326,8 @@ class Renewal:
             "column nothing shows whether a person gave them": replaced["labels"],
             f"This run replaces {counted(replaced['classes'], 'label')} whose {PREDICTED} cell "
             "names no class, so a person may have changed both": replaced["classes"],
-            f"This run drops {counted(dropped, 'row')} of a repeated or changed file": dropped,
+            f"This run drops {counted(dropped, 'row')} of a repeated or changed file, "
+            "or of a find that is gone": dropped,
             "The new workbook has only the table's values": was_saved_elsewhere(path),
         }
         return [f"{cause}." for cause, is_so in causes.items() if is_so]

@@ -72,6 +72,8 @@ class ReviewRecord(_Stored):
     """The class of each digit key, from 1. It may be one that no longer exists."""
     dismissed: list[list[str]] = []
     """For each unfamiliar group that is no new class, the hashes of the images that were shown."""
+    sources: list[str] = []
+    """As in a collection's record, which a table that a review started does not have at first."""
     steps: list[Step] = []
 
 

@@ -171,7 +171,7 @@ def read_inputs(
     options = with_a_range(options, pool, [test.item for test in tests])
     pool, tests = on_the_range(pool, options), on_the_range(tests, options)
     say_classes(task, pool, tests)
-    warn_of_leaks(pool, tests)
+    warn_of_leaks(pool, [test.item for test in tests])
     return task, pool, tests, with_held_out(task, options)
 
 

@@ -23,7 +23,9 @@ from manyshot.inputs.tables.writing import WRITTEN_SUFFIXES, check_output
 from manyshot.inputs.task_setup import as_corrected
 from manyshot.inputs.tree import is_folder
 from manyshot.labels.examples import read_examples
+from manyshot.labels.exports.original import names_of_inputs
 from manyshot.labels.predictions import PredictedRows
+from manyshot.labels.review_record import read_review, write_review
 from manyshot.labels.row import NO_SOURCE, Answer, Row
 from manyshot.labels.table import LabelTable
 from manyshot.review.history import History, writing_alone
@@ -47,6 +49,8 @@ def start_table(folder: Path, output: Path, settings: ReadSettings = PLAINLY) ->
     if not output.exists():
         check_output(output, [], overwrite=False)
         _pending(items).sheet(output.parent).write(output)
+        if sources := names_of_inputs(folder, items, output):
+            write_review(output, read_review(output).model_copy(update={"sources": sources}))
         return output
     listed = {item.id.whole for item in read_items(output)}
     if not (new := [item for item in items if item.id.whole not in listed]):

@@ -164,7 +164,9 @@ class Worker:
         record = assess(task, items, answers, settings, plan.observed()).record
         if found:
             found.weigh(answers)
-        kept = table.record.model_dump(include={"input_hashes", "sources"}) if table.record else {}
+        kept = (table.record or session.history.record).model_dump(
+            include={"input_hashes", "sources"}
+        )
         kept |= {"value_range": table.value_range, "finding": found and found.record}
         record = record.model_copy(update=kept)
         run = PredictedRows(

@@ -39,7 +39,7 @@ from manyshot.inputs.tree import content_at, entries, is_file, is_folder
 # What tools call a whole folder's file of boxes, and YOLO's list of classes.
 _OWN_FILES = (
     "_annotations.coco.json", "_annotations.csv", "annotations.json", "annotations.xml",
-    "labels.json", "datapackage.json",
+    "labels.json", "result.json", "datapackage.json",
 )  # fmt: skip
 _CLASS_FILES = ("data.yaml", "classes.txt", "obj.names", "_darknet.labels")
 _OF_COCO = re.compile(r"instances.*\.json|.*coco\.json")
@@ -167,7 +167,8 @@ class YoloConfig:
             for folder, split in splits.items()
             if folder
         ]
-        parts = parts or [BoxFolder(bases[-1], ".txt", [bases[-1]], classes)]
+        if not parts or (config.get("train") and all(part.split != "train" for part in parts)):
+            parts = [BoxFolder(bases[-1], ".txt", [bases[-1]], classes)]
         return chain.from_iterable(_Index(part).located() for part in parts)
 
 

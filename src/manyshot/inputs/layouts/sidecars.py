@@ -13,7 +13,7 @@ from manyshot.core.options import ReadSettings
 from manyshot.core.paths import AnyPath, is_path
 from manyshot.core.task import HUMAN
 from manyshot.images.signatures import has_image_suffix
-from manyshot.inputs.boxes import NOT_NUMBERS, Drawn, Entry, bounds, number
+from manyshot.inputs.boxes import NOT_NUMBERS, Drawn, Edges, Entry, bounds, number, rotated, sized
 from manyshot.inputs.labelled import MODEL
 from manyshot.inputs.layouts.exports import Export, JsonFile, read_xml
 from manyshot.inputs.tables.cells import read_lines, read_short_text, reading
@@ -147,13 +147,26 @@ def _voc(root: Element) -> Entry:
     first = "PASCAL VOC" in root.findtext("source/annotation", "").upper()
     boxes = []
     for thing in root.iterfind("object"):  # Its parts, such as a hand, are not things.
-        corners = (thing.findtext(f"bndbox/{edge}") for edge in ("xmin", "ymin", "xmax", "ymax"))
-        left, top, right, bottom = bounds(corners)
+        if number(thing.findtext("deleted")) == 1:
+            continue
+        left, top, right, bottom = _edges_of(thing)
         names = as_names(thing.findtext("name"))
         columns = {"difficult": "1"} if number(thing.findtext("difficult")) == 1 else {}
         boxes.append(Drawn((left - first, top - first, right, bottom), names, columns=columns))
     size = root.findtext("size/width"), root.findtext("size/height")
     return Entry(root.findtext("filename", "").strip(), boxes=boxes, size=size)
+
+
+def _edges_of(thing: Element) -> Edges:
+    """Tools name a corner `xmin`, `x1` or `x_left_top`. roLabelImg turns a box about its middle."""
+    shapes = [shape for tag in ("bndbox", "robndbox", "polygon") for shape in thing.iterfind(tag)]
+    if not shapes:
+        return NOT_NUMBERS
+    x, y, w, h, angle = (number(shapes[0].findtext(tag)) for tag in ("cx", "cy", "w", "h", "angle"))
+    if not math.isnan(angle + x):
+        return rotated(sized((x - w / 2, y - h / 2, w, h)), math.degrees(angle), complex(x, y))
+    xs, ys = ([one.text for one in shapes[0].iter() if one.tag.startswith(axis)] for axis in "xy")
+    return bounds(zip(xs, ys, strict=True)) if len(xs) == len(ys) > 1 else NOT_NUMBERS
 
 
 def _labelme(content: Any) -> Entry:

@@ -11,7 +11,7 @@ _SPLITS = {
     "val": ("val", "valid", "validation", "dev", "eval"),
     "test": ("test", "testing"),
 }
-_FILLERS = ("set", "data", "images", "img", "seg", "split", "files")
+_FILLERS = ("set", "data", "images", "img", "seg", "split", "autosplit", "files")
 _LABEL = re.compile(
     r"(label|class(es|ification)?|categor(y|ies)|species|breed|diagnosis|dx|disease|defect"
     r"|finding|grade|target|tag|flags|choice)(s|name|id)?"

@@ -163,7 +163,8 @@ class AnnotatedImages:
         """Call it once they are written."""
         self.unreadable.warn("Left out %s that cannot be read, such as %s.", "image")
         self._unlabelled.warn("There is no label to write for %s, such as %s.", "row")
-        return {"labels": self._scratch.count(f"shapes WHERE says = {Says.LABEL.value}")}
+        are_human = Counter(shape.is_human for image in self for shape in image.shapes())
+        return {"labels": are_human.total(), "human": are_human[True]}
 
     def _add(self, row: Row, part: Part) -> None:
         number, width, height = self._image_of(row, self._sized or bool(part.region))

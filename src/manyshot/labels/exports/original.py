@@ -3,7 +3,7 @@
 import logging
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import zip_longest
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -17,11 +17,13 @@ from manyshot.inputs.boxes import Entry, parts_of
 from manyshot.inputs.layouts import layout_of
 from manyshot.inputs.layouts.box_folders import is_own_file, survey
 from manyshot.inputs.layouts.exports import IMAGE_ROOT, Export, JsonFile
+from manyshot.inputs.sources import Source, source_paths
 from manyshot.inputs.tables.doubts import on_trial
 from manyshot.inputs.tables.locating import path_spellings, paths_from
 from manyshot.inputs.tree import is_file, is_folder
 from manyshot.labels.exports.annotated import Annotated, AnnotatedImages, absolute, common_folder
 from manyshot.labels.exports.documents import Json
+from manyshot.labels.review_record import read_review
 from manyshot.labels.table import LabelTable
 
 logger = logging.getLogger(__name__)
@@ -29,8 +31,15 @@ logger = logging.getLogger(__name__)
 _Tail = tuple[str, ...]
 
 
+def names_of_inputs(images: Source, items: Iterable[Item], table: AnyPath) -> list[str]:
+    """What an export starts from: a source of boxes, a package, or another tool's JSON."""
+    is_rich = any(item.part.is_boxed or "mediaID" in item.columns for item in items)
+    paths = (path for path in source_paths(images) if is_rich or path.suffix == ".json")
+    return [*map(paths_from(table.parent), paths)]
+
+
 def inputs_of(table: LabelTable) -> list[AnyPath]:
-    names = table.record.sources if table.record else []
+    names = (table.record or read_review(table.path)).sources
     return [as_path(name) if is_url(name) else table.path.parent / name for name in names]
 
 
