@@ -3,6 +3,7 @@
 import io
 import json
 import logging
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,7 @@ from manyshot.core.parts import Kind
 from manyshot.encoders.encoder import EncoderSpec
 from manyshot.encoders.presets import PRESETS
 from manyshot.images import decoding
+from manyshot.images.depth import rescaled
 from manyshot.inputs.distinct import DistinctItems
 from manyshot.inputs.sources import read_items, read_labelled
 from manyshot.report import tile_maps
@@ -62,6 +64,30 @@ def test_the_last_tile_ends_at_the_edge_and_a_small_image_is_one_tile():
 def with_a_cell():
     (tile := GLASS.copy())[8:12, 8:12] = 190, 150, 200
     return tile
+
+
+def smudged(rows):
+    (tile := GLASS.copy())[8 : 8 + rows, 8:12] = 215, 205, 220
+    return tile
+
+
+def test_glass_may_have_a_faint_mark_but_no_more():
+    def slide(second):
+        whole = np.tile(GLASS, (4, 8, 1))
+        whole[:32, :32], whole[:32, 128:160] = with_a_cell(), second
+        return tiff(whole, photometric="rgb", tile=(32, 32))
+
+    faint_tissue = np.tile(smudged(4)[8:12, 8:12], (8, 8, 1))
+    assert [len(regions(slide(one), 128)) for one in (smudged(8), faint_tissue)] == [1, 2]
+
+
+def test_shading_a_deep_tile_takes_less_memory_than_twice_its_samples():
+    samples = np.ones((1024, 1024, 3), "u2")
+    tracemalloc.start()
+    rescaled(samples, 0, 4095)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2 * samples.nbytes
 
 
 def no_data(value):

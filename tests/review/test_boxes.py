@@ -312,6 +312,20 @@ def test_the_arrows_step_through_a_clip(clip, browser):
         assert page.get_attribute("#shown img", "src").endswith("time=1.5")
 
 
+def test_a_tiles_label_stays_within_the_tile(photos, browser):
+    name = "a class whose name is far too long for a tile of this size"
+    tiles = [row("photos/0.png", name, 0.5, Box(x, 0, 40, 40), "tile") for x in (0, 40, 80)]
+    write_rows("labels.csv", [HEADER.split(","), *tiles])
+    with reviewing(browser, "labels.csv") as page:
+        press(page, " ")
+        page.locator("#shown g.other").first.wait_for()
+        frames = "all => all.map((one) => [one.getAttribute('x'), getComputedStyle(one).overflow])"
+        assert page.locator("#shown g.other svg").evaluate_all(frames) == [
+            ["40", "hidden"],
+            ["80", "hidden"],
+        ]
+
+
 def on_screen(page, x, y):
     script = "(svg, [x, y]) => new DOMPoint(x, y).matrixTransform(svg.getScreenCTM()).toJSON()"
     page.wait_for_function("() => document.querySelector('#shown svg').viewBox.baseVal.width")

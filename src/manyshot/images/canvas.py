@@ -16,6 +16,8 @@ from manyshot.images.view import View
 _NEARLY = 5
 """How far from black or white a lossy codec may leave them."""
 _DARKEST_GLASS, _SPREAD_OF_GLASS, _GRAIN = 200, 16, 4
+_SMUDGED = 1
+"""The percentage of bare glass that may have faint marks."""
 
 
 SEGMENTS = Recent[Samples | None](2**16, 0, lambda one: 0 if one is None else one.nbytes)
@@ -88,8 +90,10 @@ def is_flat(samples: Samples, gap: float | None, is_lossy: bool) -> bool:
 
 
 def is_glass(samples: Samples) -> bool:
-    """Whether 8-bit colour is an even near-white, but for a sensor's noise."""
+    """Whether 8-bit colour is an even near-white, but for a sensor's noise and faint marks."""
     if samples[0, 0].min() < _DARKEST_GLASS - _SPREAD_OF_GLASS:
         return False
     smooth = np.asarray(Image.fromarray(samples).reduce(_GRAIN))
-    return bool(smooth.min() >= _DARKEST_GLASS and np.ptp(smooth) <= _SPREAD_OF_GLASS)
+    if (darkest := smooth.min(axis=2)).min() < _DARKEST_GLASS:
+        return False
+    return bool(smooth.max() - np.percentile(darkest, _SMUDGED) <= _SPREAD_OF_GLASS)

@@ -17,7 +17,9 @@ Range = tuple[float, float]
 
 DEEP_GREY_MODES = ("I", "F", "I;16", "I;16L", "I;16B", "I;16N")
 
-_STRIP_SAMPLES = 4_000_000
+_STRIP_SAMPLES = 2**17
+"""Each reading thread holds several copies of a strip, in floats of 8 bytes."""
+_SAMPLES_TO_RANK = 4_000_000
 _STRAY_SHARE = 1e-4
 _FEW_SAMPLES = 100
 _NO_DATA = np.float32(1e30)  # Maps mark their gaps with the most extreme float.
@@ -51,7 +53,7 @@ def extremes(samples: Samples, gap: float | None = None) -> Range:
 
 def usual_extremes(samples: Samples, gap: float | None = None) -> Range:
     """Without the few furthest samples, such as dead pixels, or those at a type's very ends."""
-    step = math.ceil(math.sqrt(samples.size / _STRIP_SAMPLES))
+    step = math.ceil(math.sqrt(samples.size / _SAMPLES_TO_RANK))
     values = np.concatenate([some.ravel() for some in _measured(samples[::step, ::step], gap)])
     if samples.dtype.kind in "iu":
         ends = np.iinfo(samples.dtype)

@@ -75,8 +75,9 @@ export function sceneOf(number, { marks = () => [], decidingTime = null, isBlind
     const size = 13 * Math.max(shown.window[2] / overlay.clientWidth, shown.window[3] / overlay.clientHeight);
     const outline = ([x, y, width, height], className, text = "", isTile = false) => {
       const beside = y - shown.window[1] > 1.4 * size ? y - size / 3 : y + height + size;
-      const place = isTile ? { x: x + size / 3, y: y + 1.2 * size } : { x, y: beside }; // Beside a tile is another.
-      const label = shape("text", { ...place, "font-size": size, "stroke-width": size / 4 }, text);
+      const words = (place) => shape("text", { ...place, "font-size": size, "stroke-width": size / 4 }, text);
+      // Beside a tile is another, so its label is cut off at its edge.
+      const label = isTile ? shape("svg", { x, y, width, height }, words({ x: size / 3, y: 1.2 * size })) : words({ x, y: beside });
       return shape("g", { class: className }, shape("rect", { x, y, width, height, class: "rim" }), shape("rect", { x, y, width, height }), label);
     };
     const area = ({ region }) => region[2] * region[3];
