@@ -8,10 +8,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from manyshot.core.errors import UnreadableImage
+from manyshot.core.errors import ManyshotError, UnreadableImage, needs_extra
 from manyshot.core.items import Item
 from manyshot.core.options import ReadSettings
 from manyshot.core.parts import Box, Kind, Part
+from manyshot.core.streams import map_ahead
 from manyshot.images import playback
 from manyshot.images.decoding import decode, upright_size
 from manyshot.images.video import creation_time, frame_at, sampled_times
@@ -199,6 +200,26 @@ def test_without_pyav_a_clip_names_the_extra(clip, monkeypatch):
     assert "pip install '.[video]'" in frames_of(item)[0].part.fault
     with pytest.raises(UnreadableImage, match=r"\[video\]"):
         decode(item)
+
+
+def test_threads_that_lack_an_extra_all_say_so(tmp_path, monkeypatch):
+    (tmp_path / "slow_reader.py").write_text("import time\ntime.sleep(0.02)\nimport absent_codec")
+    monkeypatch.syspath_prepend(tmp_path)
+
+    def read(_):
+        with pytest.raises(ManyshotError, match="absent_codec"), needs_extra("video", "Video"):
+            from slow_reader import Clip  # noqa: F401
+
+    assert len([*map_ahead(read, range(8), 8)]) == 8
+
+
+def test_side_files_are_not_labelled(clip, tmp_path):
+    clip("a.MP4", PICTURES[:2])
+    sides = {"a.THM": "JPEG", "b.tif.ovr": "TIFF", "b.tif.msk": "TIFF"}
+    for name, format in {"b.tif": "TIFF", "c.odd": "JPEG", **sides}.items():
+        PICTURES[0].save(tmp_path / name, format)
+    items = read_items(tmp_path, ReadSettings())
+    assert [item.path.name for item in items] == ["a.MP4", "b.tif", "c.odd"]
 
 
 @pytest.mark.parametrize(

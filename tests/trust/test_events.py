@@ -178,6 +178,7 @@ def test_sites_may_share_a_name_for_a_group_and_midnight_divides_none():
     assert by_value(count("site", "group")) == {"north": {"deer": 1}, "south": {"deer": 3}}
     write(rows[:2])
     assert by_value(count("day", "group")) == {"2024-05-01": {"deer": 1}, "2024-05-02": {}}
+    assert by_value(count("hour", "group")) == {"23": {"deer": 1}, "00": {}}
 
 
 def simulate_sequences(seed, alike, length, gap=3.0, events=200):

@@ -129,6 +129,20 @@ def test_a_clip_joins_the_sequence_of_the_camera_beside_it():
     assert items[1].columns["timestamp"] == "2024-05-01 10:00:05"
 
 
+@pytest.mark.parametrize("every", [None, 4])
+def test_a_pause_begins_where_a_clip_ends(every):
+    def tag(container, stream):
+        container.metadata["creation_time"] = "2024-05-01T10:00:00"
+
+    save("cameras/b.jpg", "10:00:01")
+    save("cameras/c.jpg", "10:00:12")
+    save("cameras/d.jpg", "10:00:16")
+    write_clip(Path("cameras/a.mp4"), numbered(100), change=tag)
+    items = read_items("cameras", ReadSettings(group_by="3s", every=every))
+    assert together(items) == ["abc", "d"]
+    assert len(items) == (6 if every else 4)
+
+
 def test_a_file_is_read_once_for_the_time_of_all_its_boxes(monkeypatch):
     save("a.jpg", "10:00:00")
     write_rows("boxes.csv", [("image", "region"), *(("a.jpg", f"{x},0,5,5") for x in range(50))])

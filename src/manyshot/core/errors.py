@@ -1,6 +1,7 @@
 """Errors, split by who can mend them. Each message is one plain sentence naming the cause."""
 
 import re
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -41,11 +42,16 @@ class BudgetReached(ManyshotError):
     """The next request could take the spend past the budget."""
 
 
+_IMPORTING = threading.RLock()
+"""While one thread's import fails, another's would be given the half-made module."""
+
+
 @contextmanager
 def needs_extra(extra: str, purpose: str) -> Iterator[None]:
     """Wrap the imports of an optional dependency, to name its install command."""
     try:
-        yield
+        with _IMPORTING:
+            yield
     except ModuleNotFoundError as error:
         raise ManyshotError(
             f"{purpose} needs {error.name}: in manyshot's source folder, "

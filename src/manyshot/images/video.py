@@ -43,6 +43,14 @@ def sampled_times(clip: Item, every: float | None = None) -> list[float]:
     return [*times, index.seconds] if index.missing else times
 
 
+def length_of(item: Item) -> float:
+    """The seconds of the clip that an item is or is in. A photo has none, nor a ruined clip."""
+    if item.kind is Kind.CLIP or item.part.time is not None:
+        with suppress(UnreadableImage), playing(item) as played:
+            return played.index.seconds + played.index.missing
+    return 0
+
+
 def creation_time(clip: Item) -> datetime | None:
     """When it began, on the clock that its tags give, with no time zone. None if none says."""
     with suppress(UnreadableImage), playing(clip) as played:

@@ -12,6 +12,7 @@ from manyshot.core.paths import AnyPath
 from manyshot.core.scratch import Scratch
 from manyshot.core.task import Labels
 from manyshot.core.wording import counted
+from manyshot.images.video import length_of
 from manyshot.inputs.capture import TIMESTAMP, captures
 from manyshot.inputs.labelled import LabelledSet
 from manyshot.inputs.tables.headers import squash
@@ -26,14 +27,14 @@ _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 _MOMENTS = """
     SELECT coalesce(max(iif(pause <= ?, NULL, time)) OVER earlier || ' camera ' || code, ''), time
     FROM (
-        SELECT *, substr(camera, 1, 6) code, strftime('%s', time)
-            - lag(strftime('%s', time)) OVER (PARTITION BY camera ORDER BY time) pause
-        FROM (
-            SELECT position, time, coalesce(camera, min(camera) OVER (PARTITION BY place), place)
-                camera FROM shots
+        SELECT *, substr(camera, 1, 6) code, start - max(start + length) OVER (
+            PARTITION BY camera ORDER BY time ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING
+        ) pause FROM (
+            SELECT n, time, strftime('%s', time) start, length,
+                coalesce(camera, min(camera) OVER (PARTITION BY place), place) camera FROM shots
         )
     )
-    WINDOW earlier AS (PARTITION BY camera ORDER BY time) ORDER BY position
+    WINDOW earlier AS (PARTITION BY camera ORDER BY time) ORDER BY n
 """
 
 _Group = tuple[str, Mapping[str, str]]
@@ -136,15 +137,16 @@ def _levels(item: Item, roots: Sequence[AnyPath]) -> dict[str, str]:
 
 def _moments(items: Sequence[Item], gap: float, by_folder: bool) -> Iterator[_Group]:
     """One camera's images stay in a group until it pauses for longer than the gap."""
-    scratch = Scratch("CREATE TABLE shots (position INTEGER PRIMARY KEY, place, camera, time)")
+    scratch = Scratch("CREATE TABLE shots (n INTEGER PRIMARY KEY, place, camera, time, length)")
 
-    def shots() -> Iterator[tuple[str, str | None, str | None]]:
+    def shots() -> Iterator[tuple[str, str | None, str | None, float]]:
         for item, (time, camera, place) in zip(items, captures(items), strict=True):
             where = [str(item.path.parent) if by_folder and item.path else "", *place]
             named = fingerprint(camera, *where) if camera else None
-            yield fingerprint(*where), named, str(time) if time else None
+            length = length_of(item) if time else 0
+            yield fingerprint(*where), named, str(time) if time else None, length
 
-    scratch.write("INSERT INTO shots VALUES (NULL, ?, ?, ?)", shots())
+    scratch.write("INSERT INTO shots VALUES (NULL, ?, ?, ?, ?)", shots())
     yield from ((name, {TIMESTAMP: time or ""}) for name, time in scratch.read(_MOMENTS, gap))
 
 

@@ -23,6 +23,8 @@ Folder = TypeVar("Folder", Path, AnyPath)
 
 LABEL_SUFFIXES = (*TABLE_SUFFIXES, ".xml")
 
+_SIDE_FILES = (".thm", ".scr", ".ovr", ".msk")
+"""A camera's thumbnails of its clips, and GDAL's overviews and masks. They begin as images do."""
 _DIGITS = re.compile(rb"[0-9]{1,18}")
 
 MANIFEST = ".manyshot-export.csv"
@@ -132,6 +134,8 @@ def is_image(path: AnyPath) -> bool:
     """By its extension, or else by its first bytes."""
     if has_image_suffix(path.name):
         return True
+    if path.suffix.lower() in _SIDE_FILES:
+        return False
     try:
         with as_os_errors(path), open_file(path) as file:
             return looks_like_an_image(file)

@@ -16,14 +16,16 @@ from manyshot.labels.table import LabelTable
 
 GROUPS = (GROUP, "eventID")
 """The columns that name a table's own groups. The second is Camtrap DP's."""
-_PERIODS = {"year": "%Y", "month": "%Y-%m", "day": "%Y-%m-%d", "date": "%Y-%m-%d", "hour": "%H"}
+_PERIODS = {"year": (0, 4), "month": (0, 7), "day": (0, 10), "date": (0, 10), "hour": (11, 13)}
+"""Where each lies in a time such as `2024-05-01 21:14:05`."""
 
 
 class RowValues(NamedTuple):
     heading: str
     of: Callable[[int, Row], str]
     """The value of a row, given with its number."""
-    is_a_period: bool = False
+    time_of: Callable[[int, Row], str] | None = None
+    """The row's capture time, if the values are periods."""
 
 
 def row_values(table: LabelTable, name: str) -> RowValues:
@@ -36,8 +38,9 @@ def row_values(table: LabelTable, name: str) -> RowValues:
             column = table.columns[position]
             return RowValues(column, lambda _, row: row.text(column))  # noqa: B023
     if word in _PERIODS:
-        times = (one.time.strftime(_PERIODS[word]) if one.time else "" for one in captures(items))
-        return _worked_out(table, word, times, "a capture time")._replace(is_a_period=True)
+        times = (str(one.time or "") for one in captures(items))
+        time_of, period = _worked_out(table, word, times, "a capture time").of, _PERIODS[word]
+        return RowValues(word, lambda *row: time_of(*row)[slice(*period)], time_of)
     if GAP.fullmatch(word):
         groups = (item.group or "" for item in grouped_items(items, word, ()))
         return _worked_out(table, word, groups, "a capture time")

@@ -140,7 +140,9 @@ class TalliedTable:
         """Two sites may use one name for a group, but midnight does not cut a group in two."""
         assert self._groups
         group = Item(b"", {GROUP: self._groups.of(number, row)}).group
-        place = "" if self._by and self._by.is_a_period else sighting.value
+        place = sighting.value
+        if self._by and self._by.time_of:
+            place, sighting = "", sighting._replace(time=self._by.time_of(number, row))
         self.events.add(
             (place, group, None if group else row.name), (row.name, part.time), sighting
         )

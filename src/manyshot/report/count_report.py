@@ -75,7 +75,7 @@ def _unit_of(s: Json) -> str:
         has_things = any("things" in count for count in s["counts"].values())
         text = f"These are groups that show each class, of {groups} in all."
         return f"{text} The things in them are {most}." if has_things else text
-    text = "" if s["unit"] == "image" else f"These are {plural(s['unit'])}, not images."
+    text = "" if s["unit"] in ("image", "row") else f"These are {plural(s['unit'])}, not images."
     hint = " To count each group once, add --groups." if s["has_groups"] else ""
     return (text + hint).strip()
 

@@ -31,6 +31,8 @@ class Sighting(NamedTuple):
     sure: float | None
     is_calibrated: bool = False
     is_known: bool = False
+    time: str = ""
+    """A group that spans several periods belongs to the one in which it began."""
 
 
 class Lines:
@@ -83,8 +85,9 @@ class Events:
             group = _Group(lines)
             for _, frame in groupby(own, itemgetter(1)):
                 group.add(pickle.loads(sighting) for _, _, sighting in frame)
-            sums[parts[min(group.values)]] += group.numbers()
-            sizes[parts[min(group.values)]] += 1
+            part = parts[min(group.values)[-1]]
+            sums[part] += group.numbers()
+            sizes[part] += 1
         sums, sizes = np.concatenate([sums.sum(axis=0)[None], sums]), np.append(sizes.sum(), sizes)
         spread = None if lines.runners_up is None else 1 + sizes[:, None] / max(lines.held_out, 1)
         groups, things = (_Numbers(*side) for side in sums.transpose(1, 2, 0, 3))
@@ -106,7 +109,7 @@ class _Group:
     """The frames of one group. Each array has an entry a line."""
 
     def __init__(self, lines: Lines) -> None:
-        self._lines, self._frames, self.values = lines, 0, set[str]()
+        self._lines, self._frames, self.values = lines, 0, set[tuple[bool, str, str]]()
         self._seen_in, self._evidence, self._doubts, self._hidden, self._false_at_peak = np.zeros(
             (5, len(lines.numbers))
         )
@@ -117,8 +120,8 @@ class _Group:
         numbers, runners_up = self._lines.numbers, self._lines.runners_up
         found = np.zeros((7, len(numbers)))
         labelled, confirmed, possible, hidden, false, surest, trusted = found
-        for value, names, sure, is_calibrated, is_known in frame:
-            self.values.add(value)
+        for value, names, sure, is_calibrated, is_known, time in frame:
+            self.values.add((not time, time, value))
             own = [numbers[name] for name in names or (NOTHING,)]
             trust = sure = 1.0 if is_known else 0.5 if sure is None else sure
             if is_known:
