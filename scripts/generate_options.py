@@ -12,7 +12,7 @@ import typer
 
 from manyshot.cli.commands import app
 from manyshot.core.declarations import Heading, declarations_of, names_in
-from manyshot.core.options import FOR_EMBEDDING, FOR_TEACHING, Options
+from manyshot.core.options import FOR_EMBEDDING, FOR_SEARCHING, FOR_TEACHING, Options
 
 ROOT = Path(__file__).parents[1]
 KEYWORDS, MANUAL = ROOT / "src/manyshot/core/keywords.py", ROOT / "docs/options.md"
@@ -40,6 +40,7 @@ def current_texts() -> dict[Path, str]:
 def _keywords() -> str:
     classes = [
         _typed_dict("EmbedKeywords", "TypedDict", FOR_EMBEDDING),
+        _typed_dict("SearchKeywords", "TypedDict", FOR_SEARCHING),
         _typed_dict("FitKeywords", "TypedDict", FOR_TEACHING),
         _typed_dict("LabelKeywords", "FitKeywords", names_in(Options) - FOR_TEACHING),
     ]

@@ -21,7 +21,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from manyshot.api import FittedLabeler, embed, evaluate, fit, label, load
+    from manyshot.api import FittedLabeler, embed, evaluate, fit, label, load, search
     from manyshot.core.errors import InputError, ManyshotError, ModelError
     from manyshot.estimator import ManyshotClassifier
     from manyshot.jobs.result import Result
@@ -38,6 +38,7 @@ __all__ = [
     "fit",
     "label",
     "load",
+    "search",
 ]
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any, Unpack
 
@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from manyshot.core.errors import InputError
-from manyshot.core.keywords import EmbedKeywords, FitKeywords, LabelKeywords
+from manyshot.core.keywords import EmbedKeywords, FitKeywords, LabelKeywords, SearchKeywords
 from manyshot.core.options import Options
 from manyshot.core.paths import AnyPath, StrPath, as_path
 from manyshot.core.progress import Progress, no_progress, progress_bars
@@ -28,6 +28,7 @@ from manyshot.labelers.factory import SAVED_SUFFIX, is_saved
 from manyshot.papers import make_arranger
 
 if TYPE_CHECKING:
+    from manyshot.jobs.search import Ranking
     from manyshot.labelers.local.saved import LocalFit
 
 
@@ -176,6 +177,29 @@ def embed(
 
     with _running(progress) as report:
         return embed_job(_reusable(images), _options(options), report)
+
+
+def search(
+    images: Source,
+    text: str | Iterable[str] = (),
+    like: Source = None,
+    *,
+    top: int | None = None,
+    output: StrPath | None = None,
+    progress: bool = True,
+    **options: Unpack[SearchKeywords],
+) -> Ranking:
+    """Rank images by words, by the images in `like`, or by both. `top` keeps only so many.
+
+    >>> search("photos", "a river", top=50).table  # doctest: +SKIP
+    """
+    from manyshot.jobs.search import search_job
+
+    texts, chosen = [text] if isinstance(text, str) else list(text), _options(options)
+    with _running(progress) as report:
+        return search_job(
+            _reusable(images), texts, _reusable(like), _path(output), chosen, report, top
+        )
 
 
 def _label(

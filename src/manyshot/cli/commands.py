@@ -19,6 +19,7 @@ from manyshot.cli.help import App
 from manyshot.cli.tune import tune
 from manyshot.core.declarations import Heading
 from manyshot.core.options import (
+    FOR_SEARCHING,
     FOR_TEACHING,
     CostOptions,
     Hardware,
@@ -27,6 +28,7 @@ from manyshot.core.options import (
     ProviderOptions,
 )
 from manyshot.core.paths import as_path
+from manyshot.core.wording import counted
 from manyshot.papers import make_arranger
 
 if TYPE_CHECKING:
@@ -72,6 +74,36 @@ def label(
 
     path = as_path(output)
     _run(partial(label_job, images, examples, path, options, make_arranger=make_arranger), as_json)
+
+
+@with_options(*FOR_SEARCHING, everyday=["model"], model=LOCAL_MODEL_HELP)
+def search(
+    options: Options,
+    images: Annotated[
+        list[str], Argument(help="The images to search: folders, archives, files, tables or URLs.")
+    ],
+    text: Annotated[
+        list[str] | None, Option(metavar="WORDS", help="What to look for. May be repeated.")
+    ] = None,
+    like: Annotated[
+        list[str] | None,
+        Option(metavar="IMAGE", help="An image of it, or a folder of some. May be repeated."),
+    ] = None,
+    output: Annotated[
+        str, Option("--output", "-o", metavar="PATH", help="The table to write.")
+    ] = "search.csv",
+    top: Annotated[int | None, Option(metavar="N", help="Write only the best N rows.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Rank images by words, by example images, or by both."""
+    from manyshot.core.progress import progress_bars
+    from manyshot.jobs.search import search_job
+
+    with progress_bars() as progress:
+        found = search_job(images, text or (), like, as_path(output), options, progress, top)
+    lines = [f"{best['score']:6.1f}  {best['image']}" for best in found.summary["best"]]
+    wrote = f"Wrote {counted(found.summary['rows'], 'row')} to {output}, best first."
+    display.show(found.summary, [" Score  Image", *lines, wrote], as_json)
 
 
 @with_options(*FOR_TEACHING, everyday=["model"], model=LOCAL_MODEL_HELP)
@@ -195,6 +227,7 @@ def demo(options: Options, as_json: AsJson = False) -> None:
 _EVERYDAY, _MODELS = "Everyday commands", "Trying, comparing and saving models"
 _EXPERIMENTS = "Experiments"
 app.command(rich_help_panel=_EVERYDAY)(label)
+app.command(rich_help_panel=_EVERYDAY)(search)
 app.command(rich_help_panel=_EVERYDAY)(table_commands.review)
 app.command(rich_help_panel=_EVERYDAY)(table_commands.certify)
 app.command(rich_help_panel=_EVERYDAY)(table_commands.count)

@@ -24,6 +24,23 @@ class EmbedKeywords(TypedDict, total=False):
     value_range: str | Sequence[float] | None
 
 
+class SearchKeywords(TypedDict, total=False):
+    bands: str | int | Iterable[int] | None
+    boxes: bool | None
+    device: str | None
+    every: float | None
+    image_column: str | int | Sequence[str] | None
+    image_root: StrPath | None
+    min_box_confidence: float | None
+    model: StrPath | None
+    overlap: float | None
+    precision: Literal["auto", "int8", "float32", "bfloat16", "float16"] | None
+    ray: bool | str | None
+    store: StrPath | None
+    tile: int | None
+    value_range: str | Sequence[float] | None
+
+
 class FitKeywords(TypedDict, total=False):
     allow_unknown: bool | None
     bands: str | int | Iterable[int] | None

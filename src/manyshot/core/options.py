@@ -737,6 +737,7 @@ class Options(
 FOR_EMBEDDING = names_in(
     ImageOptions, Hardware, "tile", "overlap", "model", "encoder", "ray", "store"
 )
+FOR_SEARCHING = names_in(PartOptions, ImageOptions, Hardware, "model", "ray", "store")
 FOR_FITTING = names_in(
     InputOptions,
     ExampleOptions,

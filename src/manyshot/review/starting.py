@@ -18,6 +18,7 @@ from manyshot.inputs.class_names import read_classes
 from manyshot.inputs.labelled import LabelledSet
 from manyshot.inputs.sources import Source, read_items
 from manyshot.inputs.tables.locating import paths_from
+from manyshot.inputs.tables.reading import stream_verbatim
 from manyshot.inputs.tables.values import holds_images
 from manyshot.inputs.tables.writing import WRITTEN_SUFFIXES, check_output
 from manyshot.inputs.task_setup import as_corrected
@@ -39,7 +40,10 @@ def is_unlabelled(path: Path) -> bool:
     suffix = path.suffix.lower()
     if is_folder(path) or suffix not in WRITTEN_SUFFIXES:
         return True
-    return suffix == ".parquet" and holds_images(path)
+    if suffix == ".parquet" and holds_images(path):
+        return True
+    columns = stream_verbatim(path)[0].columns
+    return "image" in columns and "label" not in columns
 
 
 def start_table(folder: Path, output: Path, settings: ReadSettings = PLAINLY) -> Path:
