@@ -482,3 +482,17 @@ def test_a_package_passes_on_where_and_when_with_its_clips(make):
         "mediaID": "a",
     }
     assert ("eventID" in second.columns, clip.kind) == (False, "clip")
+
+
+def test_create_ml_gives_each_box_by_its_middle():
+    def drawn(label, x, y, width, height):
+        middle = {"x": x + width / 2, "y": y + height / 2}
+        return {"label": label, "coordinates": {**middle, "width": width, "height": height}}
+
+    pictures(*(f"set/{name}.jpg" for name in BOXES))
+    listed = [
+        {"image": f"{name}.jpg", "annotations": [drawn(*box) for box in boxes]}
+        for name, boxes in BOXES.items()
+    ]
+    Path("set/_annotations.createml.json").write_text(json.dumps(listed))
+    assert rows("set/_annotations.createml.json") == rows("set") == ROWS

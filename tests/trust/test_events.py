@@ -415,6 +415,14 @@ def test_groups_of_finds_leave_room_for_misses_but_not_beyond_the_groups():
     assert {one["high"] for one in count(group_by="site")["counts"].values()} == {4}
 
 
+def test_a_finder_that_missed_nearly_everything_is_not_scaled_up():
+    finding = Finding(boxes={"deer": 36}, found={}, false=0, images=12)
+    write([row("a.jpg", "deer", 0.9, "find")], np.zeros((1, 1)), ["deer"], finding)
+    summary = count()
+    assert (summary["counts"]["deer"]["estimate"], summary["allows_for_misses"]) == (1, False)
+    assert "the finder missed" in summary["not_corrected_because"]
+
+
 def test_without_held_out_boxes_the_finds_are_said_to_be_only_that(cli):
     assert finds(held_out=0) == {"estimate": 80, "low": 0, "high": 80, "labelled": 80}
     said = " ".join(cli("count", LABELS).out.split())

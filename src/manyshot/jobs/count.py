@@ -188,7 +188,8 @@ class ClassCounter:
     @property
     def _allows_for_misses(self) -> bool:
         """Not where the false finds cannot be allowed for too."""
-        return bool(self.read.finding) and not (self._fault and self._tally.open().any())
+        can_tell = self.read.finding and self.read.finding.tells_misses
+        return bool(can_tell) and not (self._fault and self._tally.open().any())
 
     @cached_property
     def _classes(self) -> list[str]:
@@ -213,6 +214,8 @@ class ClassCounter:
             return "this table is not one that manyshot label wrote, with its record beside it"
         if self._are_finds and not record.finding:
             return "no example image was held out, to show how many finds are false or missing"
+        if record.finding and not record.finding.tells_misses:
+            return "the finder missed over three in four of the examples' boxes"
         if self.read.has_one_class and not record.finding:
             return "examples of one class cannot show how many other images are missed"
         for names, rows in zip(self._labels, self._tally.whole().open()[0], strict=True):

@@ -38,6 +38,11 @@ class Finding(BaseModel):
     """The finds that were of no box."""
     images: NonNegativeInt
 
+    @property
+    def tells_misses(self) -> bool:
+        """Where hardly any was found, the finds say next to nothing of how many there are."""
+        return 4 * sum(self.found.values()) >= sum(self.boxes.values())
+
 
 class CollectionRecord(BaseModel):
     """Its fields are the format of `labels.collection.json`. Classes go by their positions."""

@@ -13,6 +13,7 @@ from manyshot.inputs.layouts.camera_traps import CamtrapDp, MegaDetector
 from manyshot.inputs.layouts.exports import (
     Coco,
     CoopSplits,
+    CreateMl,
     Cvat,
     FiftyOne,
     JsonFile,
@@ -74,6 +75,7 @@ LAYOUTS: list[Layout] = [
     GeoJson(),
     LabelStudio(),
     FiftyOne(),
+    CreateMl(),
     Coco(),
     MegaDetector(),
     CamtrapDp(),

@@ -38,7 +38,8 @@ from manyshot.inputs.tree import content_at, entries, is_file, is_folder
 
 # What tools call a whole folder's file of boxes, and YOLO's list of classes.
 _OWN_FILES = (
-    "_annotations.coco.json", "_annotations.csv", "annotations.json", "annotations.xml",
+    "_annotations.coco.json", "_annotations.csv", "_annotations.createml.json",
+    "annotations.json", "annotations.xml",
     "labels.json", "result.json", "datapackage.json",
 )  # fmt: skip
 _CLASS_FILES = ("data.yaml", "classes.txt", "obj.names", "_darknet.labels")

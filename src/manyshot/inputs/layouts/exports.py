@@ -4,6 +4,7 @@ import re
 from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 from xml.etree import ElementTree
@@ -41,6 +42,8 @@ from manyshot.inputs.tables.vocabulary import kind_of
 from manyshot.inputs.tree import is_file, is_folder, open_file
 
 Json = dict[str, Any]
+
+_MIDDLE_AND_SIZE = "x", "y", "width", "height"
 
 IMAGE_ROOT = "image_root"
 """The key in an export's `info` for the folder that its names count from, if not its own."""
@@ -250,6 +253,30 @@ class FiftyOne(Export):
                 yield Entry(image)
             else:
                 yield Entry(image, as_names([*map(name_of, labels)]), boxes=())
+
+
+class CreateMl(Export):
+    """A list of images, whose boxes go by their middles."""
+
+    kind = "Create ML annotations"
+
+    def accepts(self, source: object) -> bool:
+        listed: Any = source.content if isinstance(source, JsonFile) else None
+        with suppress(LookupError, TypeError):
+            marks = (one for image in listed[:ROWS_TO_SEARCH] for one in image["annotations"])
+            return any(isinstance(one["coordinates"], dict) for one in marks)
+        return False
+
+    def entries(self, source: JsonFile, settings: ReadSettings, labelled: bool) -> Iterator[Entry]:
+        def drawn(one: Json) -> Drawn:
+            x, y, width, height = (number(one["coordinates"].get(key)) for key in _MIDDLE_AND_SIZE)
+            return Drawn(
+                sized((x - width / 2, y - height / 2, width, height)), as_names(one["label"])
+            )
+
+        for image in source.content:
+            name = image.get("image") or image["imagefilename"]
+            yield Entry(name, boxes=list(map(drawn, image["annotations"])))
 
 
 class Cvat(Export):
