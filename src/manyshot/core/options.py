@@ -81,7 +81,7 @@ class ClassOptions(Group):
         off="--single-label",
     )
     allow_unknown: bool = option(
-        False, SWITCH, help='Let ["no class fits"](local.md#unknown-images) be an answer.'
+        False, SWITCH, help='Let ["no class fits"](labelling.md#unknown-images) be an answer.'
     )
 
 
@@ -317,15 +317,15 @@ class ModelOptions(Group):
         "local",
         NAME_OR_PATH,
         "MODEL",
-        help="A free [local labeler](local.md#choosing-an-encoder), as `local`, `local:fast` or "
-        "`local:<hub id or folder>`; a [saved](saving.md) `NAME.manyshot`; or a "
+        help="A free [local labeler](labelling.md#choosing-an-encoder), as `local`, `local:fast` "
+        "or `local:<hub id or folder>`; a [saved](saving.md) `NAME.manyshot`; or a "
         "[prompted model](providers.md) with its provider, as in `openai:<id>` or `gemini:<id>`.",
     )
     models: StrPath | None = option(
         None,
         PATH,
         "FILE",
-        help="A [TOML file](formats.md#the-models-file) of your models' addresses, prices and "
+        help="A [TOML file](providers.md#the-models-file) of your models' addresses, prices and "
         "limits.",
     )
 
@@ -339,7 +339,7 @@ class TeamOptions(Group):
         text(),
         "MODEL",
         help="A prompted model to ask about the images that the local labeler is "
-        "[unsure of](team.md).",
+        "[unsure of](cost.md#the-team).",
     )
     escalate_share: float = option(
         0.25,
@@ -359,13 +359,13 @@ class Hardware(Group):
         AUTO,
         text("auto, cpu, mps, cuda or one card, such as cuda:1", "auto|cpu|mps|cuda(:[0-9]+)?"),
         "DEVICE",
-        help="[Where to run](hardware.md#devices): `cpu`, `cuda`, `cuda:N` or `mps`.",
+        help="[Where to run](scale.md#hardware): `cpu`, `cuda`, `cuda:N` or `mps`.",
     )
     precision: str = option(
         AUTO,
         one_of(AUTO, "int8", "float32", "bfloat16", "float16"),
         "TYPE",
-        help="[The arithmetic](hardware.md#precision): `int8`, `float32`, `bfloat16` or `float16`.",
+        help="[The arithmetic](scale.md#hardware): `int8`, `float32`, `bfloat16` or `float16`.",
     )
 
     @property
@@ -381,7 +381,7 @@ class LocalOptions(SeedOptions):
         True,
         SWITCH,
         help="With few examples, also "
-        "[learn from the unlabelled images](local.md#learning-from-the-unlabelled-images).",
+        "[learn from the unlabelled images](method.md#learning-from-the-unlabelled-images).",
         off="--no-self-train",
     )
     false_alarms: float | None = option(
@@ -389,14 +389,14 @@ class LocalOptions(SeedOptions):
         number("above 0 and below 1, such as 0.05", lambda share: 0 < share < 1),
         "SHARE",
         help="With one class or `--allow-unknown`, the share of ordinary images that may be "
-        "[`unknown`](local.md#unknown-images).",
+        "[`unknown`](labelling.md#unknown-images).",
         unset="0.05 with one class, or else 0.01",
     )
     where: bool = option(
         False,
         SWITCH,
-        help="Add a `where` column with the box of [the spot](local.md#where) that decided each "
-        "label.",
+        help="Add a `where` column with the box of [the spot](labelling.md#unknown-images) that "
+        "decided each label.",
     )
     ray: str | None = option(
         None,
@@ -463,13 +463,13 @@ class CollageOptions(Hardware, SeedOptions):
         None,
         one_of(*GRIDS, AUTO),
         "GRID",
-        help="Put the images into [grids](collages.md), from `2x2` to `5x5`, or `auto`.",
+        help="Put the images into [grids](cost.md#collages), from `2x2` to `5x5`, or `auto`.",
     )
     arrange: str = option(
         "random",
         one_of("random", "similar", "lcp"),
         "HOW",
-        help="How to [place the images](collages.md#arranging): `random`, `similar` or `lcp`.",
+        help="How to [place the images](papers.md#collageprompt): `random`, `similar` or `lcp`.",
     )
     predictor: StrPath | None = option(
         None, PATH, "FILE", help="For `--arrange lcp`, a file from `manyshot collage train`."
@@ -496,7 +496,7 @@ class GridOptions(CollageOptions):
         one_of(*GRIDS),
         "GRID",
         help="Show each class's examples in grids, such as `5x5`, so that more fit in a prompt.",
-        unset="[only if they do not fit](limits.md#fitting-the-prompt)",
+        unset="[only if they do not fit](prompting.md#fitting-the-prompt)",
     )
     ask_again: float = option(
         0.2,
@@ -541,7 +541,7 @@ class PromptOptions(GridOptions, ExampleOptions):
         one_of("unlabelled", "self-labelled"),
         "KIND",
         help="With no examples, first show some of your other images, "
-        "[`unlabelled` or `self-labelled`](prompting.md#with-no-examples).",
+        "[`unlabelled` or `self-labelled`](prompting.md#what-is-sent).",
     )
     context_size: int = option(49, whole(1), "N", help="How many images `--context` shows.")
 
@@ -582,8 +582,8 @@ class SendOptions(CostOptions):
     spot_checks: bool = option(
         True,
         SWITCH,
-        help="Mix a few [images with known labels](spot-checks.md) into the requests, to catch "
-        "faulty replies.",
+        help="Mix a few [images with known labels](prompting.md#spot-checks) into the requests, "
+        "to catch faulty replies.",
         off="--no-spot-checks",
     )
 
@@ -598,7 +598,7 @@ class HeldOutOptions(ExampleOptions, InputOptions):
         False,
         SWITCH,
         help="Keep some examples out of the prompt and test the model on them, so that its "
-        "[confidence is a probability](choosing.md#calibration).",
+        "[confidence is a probability](prompting.md#calibration).",
     )
     held_out: Any = option(
         None,
@@ -615,7 +615,7 @@ class TuneOptions(Group):
     tune: bool = option(
         False,
         SWITCH,
-        help="[Try cheaper ways to prompt](choosing.md#tuning-a-job) on your examples, and label "
+        help="[Try cheaper ways to prompt](cost.md#tuning-a-job) on your examples, and label "
         "with the cheapest that is accurate enough.",
     )
     margin: float = option(
@@ -663,7 +663,7 @@ class OutputOptions(FileOptions):
         False,
         SWITCH,
         help="Add a `score:<class>` column with "
-        "[each class's probability](labelling.md#scores-and-features).",
+        "[each class's probability](labelling.md#confidence-and-scores).",
         is_recorded=False,
     )
     save_request: StrPath | None = option(

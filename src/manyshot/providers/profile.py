@@ -26,6 +26,7 @@ class Profile:
     """
 
     max_images: int | None = None
+    """In one request."""
     max_request_bytes: int | None = None
     max_image_bytes: int | None = None
     max_image_edge: int | None = None
@@ -39,6 +40,7 @@ class Profile:
     """Whether cached tokens count towards that limit."""
 
     image_rule: Literal["patches", "tiles", "flat", "unknown"] = "unknown"
+    """How an image is billed: by small or large squares, or the same for any size."""
     image_unit: int = 32
     """The edge of a patch or tile, in pixels."""
     tokens_per_unit: float = 1.2
@@ -50,8 +52,10 @@ class Profile:
     """It also shrinks an image to this many patches."""
 
     caching: Literal["automatic", "breakpoint", "resource", "none"] = "automatic"
+    """`breakpoint` marks the examples in each request, and `resource` rents a cache for them."""
     min_cached_tokens: int = 1024
     max_cache_bytes: int | None = None
+    """With `min_cached_tokens`, the most and the least that a cache can hold."""
     write_premium: float = 1.0
     """A cache write's price over plain input, where `--price` does not say."""
     batch_caching: bool = False
