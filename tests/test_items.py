@@ -43,8 +43,9 @@ def test_members_questions_and_objects_have_ids_of_their_own():
         image.copy(),
         b"bytes",
     ]
-    contents += [Question("Why?", ("a", "b")), Question("Why?", ("b", "a"))]
-    assert len({Item(content).id for content in contents * 2}) == len(contents)
+    questions = [None, Question("Why?", ("a", "b")), Question("Why?", ("b", "a"))]
+    items = [Item(one, question=question) for one in [*contents, None] for question in questions]
+    assert len({item.id for item in items * 2}) == len(items)
     assert Item(StoredMember(zipped, "1")).id == Item(StoredMember(zipped.absolute(), "1")).id
 
 

@@ -245,12 +245,13 @@ def _unpacked(state: State) -> State:
 
 
 def _packed_examples(examples: Iterable[Example] | None) -> list[State] | None:
-    """Their content is in memory: a file's bytes, a PIL image, or a question's text and choices."""
+    """Their content is in memory: a file's bytes or a PIL image."""
     if examples is None:
         return None
     return [
         {
-            "content": astuple(one.item.question) if one.item.question else one.item.content,
+            "content": one.item.content,
+            "question": one.item.question and astuple(one.item.question),
             "columns": dict(one.item.columns),
             "bands": one.item.bands,
             "labels": one.labels,
@@ -265,8 +266,11 @@ def _unpacked_examples(packed: list[State] | None, options: Options) -> list[Exa
         return None
     examples = []
     for one in packed:
-        content = Question(*one["content"]) if isinstance(one["content"], tuple) else one["content"]
-        item = Item(content, one["columns"], one["bands"])
+        content, asked = one["content"], one.get("question")
+        if isinstance(content, tuple | Question):  # As releases up to 0.2.0 held a question.
+            content, asked = None, content
+        question = Question(*asked) if isinstance(asked, tuple) else asked
+        item = Item(content, one["columns"], one["bands"], question=question)
         examples.append(Example(item, one["labels"], one["source"]))
     return on_the_range(examples, options)
 

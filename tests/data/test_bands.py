@@ -42,7 +42,7 @@ def test_each_choice_of_bands_has_its_own_key(tmp_path, in_memory):
 
 def test_bands_mean_nothing_to_a_question():
     question = Question("Why?", ("a", "b"))
-    assert Item(question, bands=(1,)).key == Item(question).key
+    assert Item(None, bands=(1,), question=question).key == question.key
 
 
 def test_an_item_that_was_pickled_before_there_were_bands_is_read():

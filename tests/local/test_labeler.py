@@ -207,4 +207,6 @@ def test_a_blank_model_name_is_refused(store):
 
 def test_text_questions_are_refused(store):
     with pytest.raises(InputError, match="prompted model"):
-        local_labeler("local", store).plan(TASK, [], [Item(Question("Why?", ("a", "b")))])
+        local_labeler("local", store).plan(
+            TASK, [], [Item(None, question=Question("Why?", ("a", "b")))]
+        )

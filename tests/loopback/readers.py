@@ -7,24 +7,40 @@ from .calls import Pic, walk
 
 
 class PixelReader:
-    """Answers by looking up each query's pixel key. An image it does not know gets `default`."""
+    """Answers by looking up each query's pixel key. An image it does not know gets `default`.
+
+    An image's entry may be a dict: of each attribute's label, or of each question's answer.
+    """
 
     def __init__(self, labels, confidence=90, default=()):
         self.labels, self.confidence, self.default = labels, confidence, default
 
     def __call__(self, call):
         answers = [
-            (number, self.labels.get(pic.key, self.default), self.confidence)
+            (number, label, self.confidence)
             for number, pic in queries(call)
+            for label in _answers(call, number, self.labels.get(pic.key, self.default))
         ]
         return write_reply(call, answers)
+
+
+def _answers(call, number, known):
+    if not isinstance(known, dict):
+        return [known]
+    if asked := re.search(rf"^Question {number}: (.*)\n((?:[A-Z]\. .*\n)+)", call.text, re.M):
+        letters = {line[3:]: line[0] for line in asked[2].splitlines()}
+        return [letters[known[asked[1].strip()]]]
+    if attributes := re.findall(r'^Attribute "(.*)" takes', call.text, re.M):
+        return [f"{name}={_as_text(known[name])}" for name in attributes if name in known]
+    listed = re.findall(r"^- (.*)", call.text, re.M)
+    return [label for label in known.values() if label in listed][:1]
 
 
 def queries(call):
     """List the (id, Pic) of each image to be labelled."""
     images = _in_context(call)
     paper = _is_paper(call)
-    heading = re.compile(r"Question (\d+):\s*\Z" if paper else r"Image (\d+):\s*\Z")
+    heading = re.compile(r"Question (\d+):\s*\Z" if paper else r"(?:Image|Question) (\d+):\s*\Z")
     found = [(heading.search(before), pic) for before, pic, _ in images]
     if paper and not any(match for match, _ in found):
         found = [(_paper_field(after), pic) for _, pic, after in images]

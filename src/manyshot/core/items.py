@@ -46,7 +46,7 @@ _PARTS_VERSION = 1
 
 @dataclass(frozen=True)
 class Question:
-    """A multiple-choice question in text. Its label is the letter of a choice."""
+    """A multiple-choice question. Its label is the letter of a choice."""
 
     text: str
     choices: tuple[str, ...]
@@ -58,6 +58,10 @@ class Question:
     @property
     def key(self) -> str:
         return fingerprint(self.text, self.choices)
+
+    def key_with(self, image: str | None) -> str:
+        """When it is asked about the image that has this hash, if any."""
+        return fingerprint(image, self.key) if image else self.key
 
 
 @dataclass(frozen=True)
@@ -87,12 +91,12 @@ class ValueRanges(ABC):
 
 
 class ItemId(NamedTuple):
-    """Equal for two items when they are the same file, member, question or object in memory."""
+    """Equal for two items when they are the same file, member or object, and are asked the same."""
 
     origin: str
     """A file's one spelling, or what stands in for it where there is no file."""
     within: tuple[str, ...] = ()
-    """The steps from there to the item, such as a member's name."""
+    """The steps from there to the item, such as a member's name and a question's key."""
     part: Part = WHOLE
 
     @classmethod
@@ -108,13 +112,16 @@ class ItemId(NamedTuple):
         """Equal for all the parts of one file."""
         return self._replace(part=WHOLE)
 
+    def asked(self, question: Question | None) -> ItemId:
+        return self._replace(within=(*self.within, question.key)) if question else self
+
 
 @dataclass(frozen=True, eq=False)
 class Item:
     """Something to label, with the other columns of the table that listed it."""
 
-    content: AnyPath | Member | bytes | Image | Question
-    """`bytes` are those of an image file."""
+    content: AnyPath | Member | bytes | Image | None
+    """`bytes` are those of an image file. Only a question can do without an image."""
     columns: Mapping[str, str] = field(default_factory=dict)
     bands: tuple[int, ...] | None = None
     """Which bands to show, counted from 1: one in grey, or three as red, green and blue."""
@@ -123,6 +130,8 @@ class Item:
     part: Part = WHOLE
     snapshot: str = ""
     """Stands for a PIL image as it was when it was cut up, so that its parts share one hash."""
+    question: Question | None = None
+    """What it is asked, in place of which class it is."""
 
     @property
     def file(self) -> AnyPath | None:
@@ -137,25 +146,37 @@ class Item:
         return self.file
 
     @property
-    def question(self) -> Question | None:
-        return self.content if isinstance(self.content, Question) else None
+    def image(self) -> Item | None:
+        """Itself without its question, unless nothing would be left."""
+        if self.content is None:
+            return None
+        return replace(self, question=None) if self.question else self
 
     @property
     def is_in_memory(self) -> bool:
         """Whether the caller gave the image itself, so that no name leads back to it."""
-        return self.file is None and not isinstance(self.content, Member | Question)
+        return self.file is None and not isinstance(self.content, Member | None)
 
     @property
     def name(self) -> str:
         """What a person is shown."""
-        if self.question:
-            return self.question.text
-        return f"<image {self.whole.key[:12]}>" if self.path is None else str(self.path)
+        if self.is_in_memory:
+            return f"<image {(self.image or self).key[:12]}>"
+        return self.question.text if self.question and not self.path else str(self.path)
+
+    @property
+    def detail(self) -> str:
+        """What tells it from the other items of that name."""
+        return (
+            f"{self.part} ({self.question.text})"
+            if self.question and self.image
+            else str(self.part)
+        )
 
     @property
     def full_name(self) -> str:
-        """With the region and time, where no column gives them."""
-        return f"{self.name}{self.part}"
+        """With the region, time and question, where no column gives them."""
+        return self.name + self.detail
 
     @property
     def kind(self) -> Kind:
@@ -185,8 +206,9 @@ class Item:
 
     @property
     def scene(self) -> str:
-        """Equal for copies, and for the boxes or frames of one file, which no split may part."""
-        return self.key if self.part.kind in (Kind.IMAGE, Kind.TILE) else self.digest
+        """Equal for copies, and for a file's boxes, frames or questions. No split parts them."""
+        image = self.image or self
+        return image.key if self.part.kind in (Kind.IMAGE, Kind.TILE) else image.digest
 
     @property
     def group(self) -> str | None:
@@ -199,11 +221,12 @@ class Item:
         """Which item this is, however its path was spelt. The content is not read."""
         content = self.content
         if isinstance(content, Member):
-            return ItemId(ItemId.of_file(content.container).origin, (content.name,), self.part)
-        if isinstance(content, Question):
-            return ItemId(f"<question {content.key}>")
-        origin = ItemId.of_file(content).origin if is_path(content) else f"<object {id(content)}>"
-        return ItemId(origin, (), self.part)
+            file = ItemId(ItemId.of_file(content.container).origin, (content.name,))
+        elif is_path(content):
+            file = ItemId.of_file(content)
+        else:
+            file = ItemId("" if content is None else f"<object {id(content)}>")
+        return file._replace(part=self.part).asked(self.question)
 
     @property
     def key(self) -> str:
@@ -214,7 +237,7 @@ class Item:
 
     @property
     def digest(self) -> str:
-        """A hash of the whole file alone, however it is shown. Raises `UnreadableImage`."""
+        """A hash of the whole file and any question, however shown. Raises `UnreadableImage`."""
         digest: str = vars(self).get("digest") or vars(self).setdefault("digest", self._digest())
         return digest
 
@@ -230,7 +253,7 @@ class Item:
         Otherwise a file that is overwritten in mid-run would have its new picture's answer stored
         under its old content, for good.
         """
-        key, is_whole = vars(self).get("key"), self.part.is_whole
+        key, is_whole = vars(self).get("key"), self.part.is_whole and not self.question
         with self.whole.open() as file:
             yield file
             file.seek(0)
@@ -240,7 +263,7 @@ class Item:
                 raise UnreadableImage(CHANGED)
 
     def open(self) -> BinaryIO:
-        """The image file, of an item that is no PIL image or question. Raises `UnreadableImage`."""
+        """The image file, of an item that has one. Raises `UnreadableImage`."""
         content = self.content
         with _as_unreadable():
             if isinstance(content, Path):
@@ -256,7 +279,7 @@ class Item:
 
     def in_memory(self) -> Item:
         """The same content and columns, no longer tied to a file. Raises `UnreadableImage`."""
-        if self.is_in_memory or self.question:
+        if not self.path:
             return self
         with self.open() as file, _as_unreadable():
             held = replace(self, content=file.read())
@@ -277,15 +300,15 @@ class Item:
                 return len(content.read() if isinstance(content, Member) else content)
         except OSError:
             return 0
-        if isinstance(content, Question):
-            return len(content.text)
+        if content is None:
+            return len(self.name)
         image = cast("Image", content)
         return image.width * image.height
 
     def _digest(self) -> str:
         content = self.content
-        if isinstance(content, Question):
-            return content.key
+        if self.question:
+            return self.question.key_with(self.image.digest if self.image else None)
         if not self.part.is_whole:
             return self.whole.digest
         with _as_unreadable():
@@ -298,7 +321,7 @@ class Item:
 
     def _hash(self) -> str:
         if self.question:
-            return self.digest
+            return self.question.key_with(self.image.key if self.image else None)
         if not (part := self.part).is_whole:
             whole = self.whole.key
             if part.fault or part.kind is Kind.NO_BOX:

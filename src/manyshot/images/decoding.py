@@ -20,7 +20,7 @@ from PIL.PngImagePlugin import PngImageFile
 from PIL.WebPImagePlugin import WebPImageFile
 
 from manyshot.core.errors import InputError, ManyshotError, UnreadableImage, needs_extra
-from manyshot.core.items import CHANGED, Item, Question
+from manyshot.core.items import CHANGED, Item
 from manyshot.core.parts import Box, Kind, Part
 from manyshot.core.recent import Recent
 from manyshot.core.streams import READERS
@@ -288,8 +288,8 @@ def _header(item: Item, file: BinaryIO, view: View) -> Header:
 @contextmanager
 def _reading(item: Item) -> Iterator[BinaryIO]:
     """The item's file, or an empty one for a PIL image."""
-    if isinstance(item.content, Question):
-        raise InputError("Text questions need a prompted model, and cannot be mixed with images.")
+    if not item.image:
+        raise InputError("Text questions need a prompted model.")
     # Outside the block below, since a dead server must stop the run.
     source, _ = item.fetched(), item.whole
     is_decoded = isinstance(item.content, Image.Image)
@@ -420,7 +420,7 @@ def sizes_of(items: Sequence[Item]) -> list[tuple[int, int]]:
     """Of those that are images and can be read, by their headers alone."""
     sizes = []
     for item in items:
-        if not item.question:
+        if item.image:
             with suppress(UnreadableImage), opened(item, HEADER_ONLY) as image:
                 sizes.append(image.size)
     return sizes

@@ -49,7 +49,7 @@ def as_ranges(option: RangeOption) -> Ranges:
 
 def on_ranges(item: Item, option: RangeOption) -> Item:
     ranges = as_ranges(option)
-    return replace(item, ranges=_TaskRanges(ranges)) if ranges and not item.question else item
+    return replace(item, ranges=_TaskRanges(ranges)) if ranges else item
 
 
 def all_on_ranges(items: Sequence[Item], option: RangeOption) -> Sequence[Item]:
@@ -86,7 +86,7 @@ class _TaskRanges(ValueRanges):
 def _own_ranges(item: Item, decoder: Decoder) -> Ranges:
     """A region's are those of its whole picture, so that all the regions of a file share them."""
     view = Measuring(item.bands, verifies_data=False)
-    if not item.question:
+    if item.image:
         with suppress(UnreadableImage), opened(item, view) as header:
             if is_deep(header) and item.part.region:
                 shade_all(item, view)

@@ -14,6 +14,7 @@ from manyshot.inputs.label_cells import stays_json
 from manyshot.inputs.tables.doubts import Doubt, NoLabels, Way, ways_with
 from manyshot.inputs.tables.headers import HEADINGS, is_output, is_plain, positions, squash
 from manyshot.inputs.tables.reading import Table
+from manyshot.inputs.tables.values import question_columns
 from manyshot.inputs.tables.vocabulary import (
     heads_circumstances,
     heads_labels,
@@ -65,7 +66,12 @@ def choose_label_columns(table: Table, settings: ReadSettings) -> LabelColumns:
     """Those that the flag names, else the one that is headed so, else the only ones that fit."""
     if settings.label_column and (named := _named(table, settings.label_column, settings)):
         return replace(named, is_named=True)
-    filled = [c for c in table.columns if c != "image" and any(row[c] for row in table.rows)]
+    asked = question_columns(table.columns)
+    if asked and "label" not in table.columns and (answer := table.column_named("answer")):
+        return LabelColumns(answer)
+    filled = [
+        c for c in table.columns if c not in ("image", *asked) and any(row[c] for row in table.rows)
+    ]
     of_boxes = [some for some, _ in BOX_HEADINGS if {*some} <= {*map(squash, filled)}]
     filled = [c for c in filled if not any(squash(c) in some for some in of_boxes)]
     regions = [c for c in filled if _holds_regions(table, c)]

@@ -154,7 +154,7 @@ def _each(source: Source, pairs: bool = False, nested: bool = False) -> Iterator
 
 
 def _with_bands(item: Item, settings: ReadSettings) -> Item:
-    return replace(item, bands=settings.bands) if settings.bands and not item.question else item
+    return replace(item, bands=settings.bands) if settings.bands else item
 
 
 def _is_single(source: object) -> bool:

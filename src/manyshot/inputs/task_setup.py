@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import chain
 
 from manyshot.core.errors import InputError, UnreadableImage
-from manyshot.core.items import Item, ItemId, Question
+from manyshot.core.items import Item, ItemId
 from manyshot.core.options import TaskOptions
 from manyshot.core.streams import READERS, map_ahead
 from manyshot.core.task import HUMAN, NO_CLASS, Example, Labels, Status, Task
@@ -37,10 +37,13 @@ def define_task(
     if multi_label is None:
         unlisted = [r for r in rows if len(r.names) > 1 or not described.keys() >= {*r.names}]
         multi_label = has_several_labels(unlisted)
-    contents = (item.content for item in chain(items, (row.item for row in rows)))
-    if questions := [content for content in contents if isinstance(content, Question)]:
+    asked = (item.question for item in chain(items, (row.item for row in rows)))
+    if questions := list(filter(None, asked)):
         if len(questions) < len(items) + len(rows) or described or multi_label:
-            raise InputError("Text questions cannot go with images, --classes or --multi-label.")
+            raise InputError(
+                "Questions with choices cannot go with images that have none, --classes or "
+                "--multi-label. To label a table's images by class, rename its question column."
+            )
         classes = max((question.letters for question in questions), key=len)
     else:
         classes = tuple(described) or _classes_in(examples or truth, multi_label)
@@ -238,11 +241,11 @@ def _readable(name: str, rows: Sequence[LabelledRow]) -> list[LabelledRow]:
 
 def _fault_of(item: Item) -> str | None:
     try:
-        if not item.question:
+        if item.image:
             with opened(item):
                 _ = item.key
     except UnreadableImage as error:
-        return f"{item.name}{item.part} ({error})"
+        return f"{item.full_name} ({error})"
     return None
 
 
@@ -261,7 +264,7 @@ def _one_per_item(
             labels.update(earlier.labels)
         if len(labels) > 1 and not task.multi_label:
             raise InputError(
-                f"{row.place}: {row.item.name}{row.item.part} is labelled both "
+                f"{row.place}: {row.item.full_name} is labelled both "
                 f"{' and '.join(sorted(labels))}; keep one, or use --multi-label."
             )
         merged[item_id] = Example(

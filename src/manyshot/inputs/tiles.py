@@ -65,7 +65,9 @@ def as_tile(item: Item) -> Item:
 
 
 def _grid_of(item: Item, edge: int, step: int) -> _Grid:
-    if item.kind not in (Kind.IMAGE, Kind.FRAME) or item.question or item.part.fault:
+    if item.question:
+        raise InputError("A question is about a whole image; leave out --tile.")
+    if item.kind not in (Kind.IMAGE, Kind.FRAME) or item.part.fault:
         return _Grid(as_tile(item))
     item = item.as_it_is_now()
     try:

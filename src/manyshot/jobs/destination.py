@@ -152,13 +152,15 @@ class Destination:
         )
 
     def _heading(self, task: Task) -> dict[str, Any]:
-        is_text = self.items[0].question
         return {
             "model": self.settings.model,
             "classes": len(task.classes),
             "multi_label": task.multi_label,
             "forced_choice": not (
-                task.allow_unknown or task.multi_label or task.has_one_class or is_text
+                task.allow_unknown
+                or task.multi_label
+                or task.has_one_class
+                or self.items[0].question
             ),
         }
 

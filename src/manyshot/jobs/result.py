@@ -59,7 +59,8 @@ class Result:
         cells, names = list(sheet.values()), sheet.columns
         columns: dict[str, Any] = {name: [row[n] for row in cells] for n, name in enumerate(names)}
         # Images that were given in memory stay so, which lets the table serve as examples.
-        columns[names[0]] = list(map(_as_given, self.rows.items))
+        listed = zip(self.rows.items, columns[names[0]], strict=True)
+        columns[names[0]] = [_as_given(item) if item.image else cell for item, cell in listed]
         for name in ("confidence", *{ODDNESS} & {*self.rows.marks}, *sheet.score_columns):
             columns[name] = np.array(columns[name], dtype=float)
         return pd.DataFrame(columns)

@@ -111,8 +111,12 @@ def outcomes_of(
     has_no_class = task.allow_unknown and not task.multi_label
     classes = (*task.classes, NO_CLASS) if has_no_class else task.classes
     actual = [test.labels for test in truth]
-    groups = [t.item.group or (t.item.name if t.item.part.is_boxed else None) for t in truth]
+    groups = [t.item.group or (t.item.name if _shares_an_image(t.item) else None) for t in truth]
     return compare(actual, list(map(labels, predictions)), classes, task.multi_label, groups)
+
+
+def _shares_an_image(item: Item) -> bool:
+    return item.part.is_boxed or bool(item.question and item.image)
 
 
 def detection_scores(outcomes: Outcomes, predictions: Sequence[Prediction]) -> Json:
@@ -195,7 +199,7 @@ def _path_end(item: Item, depth: int, is_bare: bool) -> str:
     """`is_bare` drops the extension, which one of the tables may leave out."""
     spellings = path_spellings(item.name)
     end = "/".join(spellings[-1][-depth:]) if spellings else item.name
-    return (end.rpartition(".")[0] if is_bare and has_image_suffix(end) else end) + str(item.part)
+    return (end.rpartition(".")[0] if is_bare and has_image_suffix(end) else end) + item.detail
 
 
 def _prediction(task: Task, index: ClassIndex, rows: Sequence[LabelledRow]) -> Prediction:

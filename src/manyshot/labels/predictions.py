@@ -123,6 +123,8 @@ class PredictedRows:
         for item, prediction in zip(self.items, self.predictions, strict=True):
             cells = {name: item.columns.get(given, "") for name, given in self.passed.items()}
             cells[self._first_column] = cell_for(item.path) if cell_for and item.path else item.name
+            if not item.image and self._first_column == "image":
+                cells["image"] = ""
             # A run that was stopped must not go on to read every file.
             cells[CONTENT_HASH] = "" if prediction.status is Status.PENDING else content_hash(item)
             row = Row(cells | self._model_cells(item, prediction))
@@ -133,10 +135,9 @@ class PredictedRows:
             rows = counted(among_examples, "row")
             logger.info("Your examples are among the images, so your labels stand in %s.", rows)
 
-    @property
+    @cached_property
     def _first_column(self) -> str:
-        is_text = any(item.question for item in self.items[:1])
-        return "question" if is_text else "image"
+        return "question" if self.items and not any(i.image for i in self.items) else "image"
 
 
 class _OwnLabels:

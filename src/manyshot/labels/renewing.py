@@ -136,7 +136,7 @@ class LastTable:
         if count := self._scratch.count(_LOST_ROWS):
             (line,) = next(self._scratch.read(f"SELECT line FROM {_LOST_ROWS}"))
             row = table.rows[line]
-            noun = "row" if table.parts else table.first_column
+            noun = "question" if table.questions else "row" if table.parts else "image"
             images, name = counted(count, noun), f"{row.name}{table.part_of(row)}"
             raise would_lose(
                 table.path, f"lists {images} that this run does not cover, such as {name}"
@@ -179,10 +179,12 @@ class LastTable:
     def _id_of(self, item: Item) -> ItemId:
         """An image in memory is listed by a name that is no path."""
         if item.is_in_memory:
-            return ItemId(item.name, part=item.part)
+            return ItemId(item.name, part=item.part).asked(item.question)
         if not item.file:
             return item.id
-        return ItemId.of_file(item.file, self._resolve)._replace(part=item.part)
+        return (
+            ItemId.of_file(item.file, self._resolve)._replace(part=item.part).asked(item.question)
+        )
 
 
 def write_run(

@@ -85,7 +85,7 @@ class Row(NamedTuple):
     @property
     def name(self) -> str:
         """The image's path, or the question."""
-        return self.text("image" if "image" in self.cells else "question")
+        return self.text("image") or self.text("question")
 
     @property
     def content_hash(self) -> str:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from manyshot.core.errors import InputError, ManyshotError
-from manyshot.core.items import Item, ItemId, Member, RangeOption
+from manyshot.core.items import Item, ItemId, Member, Question, RangeOption
 from manyshot.core.parts import KIND, PART_COLUMNS, WHOLE, Part
 from manyshot.core.paths import AnyPath, StrPath
 from manyshot.core.replacing import copy_aside, file_stamp
@@ -24,7 +24,7 @@ from manyshot.inputs.labelled import LabelledRow, LabelledSet
 from manyshot.inputs.tables.headers import is_output, positions, squash
 from manyshot.inputs.tables.locating import paths_from
 from manyshot.inputs.tables.reading import stream_verbatim
-from manyshot.inputs.tables.values import read_question
+from manyshot.inputs.tables.values import question_columns, read_question
 from manyshot.inputs.tables.vocabulary import placeholders_among
 from manyshot.inputs.tables.writing import WRITTEN_SUFFIXES, parquet_type, write_table
 from manyshot.inputs.task_setup import has_several_labels
@@ -132,6 +132,8 @@ class LabelTable:
         if "label" not in given:
             raise InputError(f"{path} needs rows with an image and a label.")
         self.first_column = "image" if "image" in given else "question"
+        self.questions = question_columns(given)
+        """The columns of each row's own question, if the rows have them."""
         self.is_output, self.names_sources = is_output(given), "source" in given
         self._migration = None if CONTENT_HASH in given else Migration.of(path, store)
         self.has_predicted = not self._migration and _has_our_predicted(given)
@@ -169,7 +171,8 @@ class LabelTable:
         label, sure = row.text("label").strip(), as_share(confidence := row.text("confidence"))
         if confidence and (sure is None or not 0 <= sure <= 1):
             raise InputError(f"{self._heading.at_line(line)}: the confidence is not from 0 to 1.")
-        if not (name := row.name.strip()):
+        name = row.text(self.first_column).strip()
+        if not (name or self.questions):
             raise InputError(f"{self._heading.at_line(line)}: the image cell is empty.")
         status = row.text("status").lower() or (Status.OK if label else Status.PENDING).value
         source = row.text("source") if self.names_sources else _UNNAMED_MODEL
@@ -336,7 +339,9 @@ class LabelTable:
 
     def require_images(self, present: bool = True) -> None:
         """Refuse a table of questions, or with `present`, one of images that are all missing."""
-        if self.first_column != "image" or not self.rows:
+        if self.questions:
+            raise InputError(f"{self.path} answers questions, and this needs images with classes.")
+        if not self.rows:
             raise InputError(f"{self.path} needs rows with an image and a label.")
         if present and not any(_is_there(self.locate(row)) for row in self.rows):
             raise InputError(
@@ -349,7 +354,8 @@ class LabelTable:
 
     def item(self, row: Row) -> Item:
         columns = {name: row.text(name) for name in row.cells}
-        item = Item(self.locate(row), columns, self.bands, part=self.part_of(row))
+        image, question = self.locate(row) if row.text("image") else None, self._question_of(row)
+        item = Item(image, columns, self.bands, part=self.part_of(row), question=question)
         return on_ranges(item, self.value_range)
 
     def part_of(self, row: Row) -> Part:
@@ -359,14 +365,17 @@ class LabelTable:
 
     def id_of(self, row: Row) -> ItemId:
         """Of a row of this table, or of one beside it."""
-        if "image" in row.cells:
-            return self._id_of_image(row.name)._replace(part=self.part_of(row))
-        cells = {name: row.text(name).strip() for name in row.cells}
-        return Item(read_question(cells, str(self.path))).id
+        file = self._id_of_image(row.name) if row.text("image") else Item(None).id
+        return file._replace(part=self.part_of(row)).asked(self._question_of(row))
+
+    def _question_of(self, row: Row) -> Question | None:
+        if not (self.questions and (names := question_columns(row.cells))):
+            return None
+        return read_question({name: row.text(name).strip() for name in names}, str(self.path))
 
     def identity(self, row: Row) -> Cells:
         """The cells by which a file beside the table names the row."""
-        cells = {name: row.text(name) for name in ("image", *self.parts)}
+        cells = {name: row.text(name) for name in ("image", *self.parts, *self.questions)}
         part = self.part_of(row)
         return cells if part.is_whole else cells | {n: c for n, c in part.cells.items() if c}
 
@@ -375,16 +384,17 @@ class LabelTable:
 
     def hash_now(self, row: Row) -> str:
         """The content hash of what the row's file holds at this moment."""
-        if self.first_column != "image" or row.name.startswith(IN_MEMORY):
+        if not row.text("image") or row.name.startswith(IN_MEMORY):
             return ""
         try:
-            item = Item(self.locate(row))
+            item = Item(self.locate(row), question=self._question_of(row))
         except ManyshotError:
             return ""
         stamp = file_stamp(item.file) if isinstance(item.file, Path) else None
-        if row.name not in self._hashes or self._hashes[row.name][0] != stamp:
-            self._hashes[row.name] = stamp, content_hash(item)
-        return self._hashes[row.name][1]
+        name = row.name + (item.question.key if item.question else "")
+        if name not in self._hashes or self._hashes[name][0] != stamp:
+            self._hashes[name] = stamp, content_hash(item)
+        return self._hashes[name][1]
 
     def has_changed(self, row: Row) -> bool:
         """Whether the row's file now holds something else than was labelled."""

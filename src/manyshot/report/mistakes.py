@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from manyshot.core.errors import UnreadableImage
-from manyshot.core.items import Item, Question
+from manyshot.core.items import Item
 from manyshot.core.task import Example, Labels, Prediction, Status
 from manyshot.core.wording import counted, percent, whole
 from manyshot.inputs.tables.locating import paths_from
@@ -68,7 +68,12 @@ def metric_name(outcomes: Outcomes) -> str:
 def item_names(folder: Path) -> Callable[[Item], str]:
     """For a table in `folder`, from which the paths lead to the files."""
     cell_for = paths_from(folder)
-    return lambda item: cell_for(item.path) if item.path else item.name
+
+    def name_of(item: Item) -> str:
+        name = cell_for(item.path) if item.path else item.name
+        return name + item.detail if item.question else name
+
+    return name_of
 
 
 def answer_row(name: str, test: Example, prediction: Prediction) -> ReportRow:
@@ -139,20 +144,20 @@ def _how_many(mistakes: int, shown: int) -> str:
 
 
 def _card(test: Example, prediction: Prediction) -> Card:
-    content = test.item.content
+    question = test.item.question
 
     def spell(labels: Labels) -> str:
-        if isinstance(content, Question):
-            choices = dict(zip(content.letters, content.choices, strict=True))
+        if question:
+            choices = dict(zip(question.letters, question.choices, strict=True))
             return ", ".join(f"{letter}. {choices[letter]}" for letter in labels)
         return ", ".join(labels) or "none"
 
     answer = "unknown" if prediction.status is Status.UNKNOWN else spell(prediction.labels)
     sure = "" if prediction.confidence is None else f" ({prediction.confidence:.0%})"
     lines = [f"Said {answer}{sure}", f"Truth: {spell(test.labels)}"]
-    if isinstance(content, Question):
-        return Card(content.text, lines)
-    lines.append(Path(test.item.name).name)
+    if not test.item.image:
+        return Card(test.item.name, lines)
+    lines = [*([question.text] if question else []), *lines, Path(test.item.name).name]
     try:
         return Card(marked_picture(test.item, _THUMBNAIL_EDGE, prediction.where), lines)
     except UnreadableImage as error:

@@ -119,8 +119,8 @@ class Given:
 
     def _rows(self, labelled: LabelledSet) -> Iterator[Row]:
         for row in labelled.rows:
-            if not row.item.path:
-                raise InputError("The review page shows images, not text questions.")
+            if row.item.question or not row.item.path:
+                raise InputError("The review page shows images, not questions.")
             image, label = self._cell_for(row.item.path), ";".join(row.names)
             part, said = row.item.part, f"{row.source} {label}"
             if row.status is Status.OK and self._seen.get((image, part)) != said:

@@ -52,6 +52,7 @@ from manyshot.inputs.tables.values import (
     class_names,
     holds_images,
     is_pixels,
+    question_columns,
     read_question,
     with_class_names,
 )
@@ -230,21 +231,23 @@ def _of_one_configuration(folder: AnyPath) -> list[AnyPath]:
 
 
 def row_item(table: Heading, line: int, row: dict[str, Any]) -> Item:
-    if "image" not in row:
-        return Item(read_question(row, table.at_line(line)), row)
-    image = row["image"]
+    image = row.get("image", "")
     columns = {name: str(value) for name, value in row.items() if name != "image"}
+    question = read_question(columns, table.at_line(line)) if question_columns(row) else None
+    if question and isinstance(image, str) and not image:
+        return Item(None, columns, question=question)
     part = Part.in_cells(columns, image if isinstance(image, str) else "")
     named = PART_COLUMNS if KIND in columns else [name for name, cell in part.cells.items() if cell]
     columns = {name: cell for name, cell in columns.items() if name not in named}
     if not isinstance(image, str):
-        return Item(as_image(image) if is_pixels(image) else image, columns, part=part)
+        content = as_image(image) if is_pixels(image) else image
+        return Item(content, columns, part=part, question=question)
     if not image and squash(table.as_written("image")) == "manyshotimage":
         image = row.get("input_image")
     if not image:
         raise InputError(f"{table.at_line(line)}: the image cell is empty.")
     within = row[table.folder_column] if table.folder_column else ""
-    return Item(table.locator.locate(str(image), within), columns, part=part)
+    return Item(table.locator.locate(str(image), within), columns, part=part, question=question)
 
 
 def labelled_rows(table: Table, settings: ReadSettings) -> LabelledSet:
@@ -300,7 +303,9 @@ def _names(table: Table, chosen: LabelColumns, settings: ReadSettings) -> tuple[
             )
         return _marked(table, chosen.marks), False
     cells = ["" if chosen.has_regions else row[chosen.names] for row in table.rows]
-    is_ours = (is_output(table.written) and chosen.names == "label") or "image" not in table.columns
+    if question_columns(table.columns):
+        return [(str(cell),) if cell else () for cell in cells], True
+    is_ours = is_output(table.written) and chosen.names == "label"
     if is_ours and settings.multi_label is None:
         with suppress(Doubt):  # In an output, what could be several labels is.
             if are_paths(table.name, {*cells} - {""}):

@@ -4,7 +4,7 @@ import io
 import json
 import math
 import string
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import takewhile
 from typing import Any, Self
@@ -16,6 +16,7 @@ from manyshot.core.items import Member, Question
 from manyshot.core.paths import AnyPath, as_os_errors
 from manyshot.images.signatures import looks_like_an_image
 from manyshot.inputs.containers import Columns, image_in
+from manyshot.inputs.tables.headers import HEADINGS, squash
 from manyshot.inputs.tree import StoredMember, open_file
 
 BATCH_ROWS = 16_384
@@ -110,7 +111,8 @@ def with_choice_columns(record: Mapping[Any, Any]) -> Mapping[Any, Any]:
     """Bring a MedQA or MedMCQA record into this layout. Any other is left alone."""
     if "question" in record and isinstance(record.get("options"), dict):
         answer = record.get("answer_idx", record.get("label"))
-        return {"question": record["question"], **record["options"], "label": answer}
+        image = {key: record[key] for key in record if squash(key) in HEADINGS["image"]}
+        return {**image, "question": record["question"], **record["options"], "label": answer}
     if "question" in record and "opa" in record:
         if record.get("cop") == 0:
             raise InputError("A MedMCQA record has cop 0, but the original files count it from 1.")
@@ -118,6 +120,15 @@ def with_choice_columns(record: Mapping[Any, Any]) -> Mapping[Any, Any]:
         answer = dict(enumerate("ABCD", 1)).get(record.get("cop", 0))
         return {"question": record["question"], **choices, "label": answer}
     return record
+
+
+def question_columns(columns: Collection[str]) -> list[str]:
+    """The question's and its choices'. Beside images, a question without choices is only a note."""
+    if "question" not in columns:
+        return []
+    choices = [name for name in columns if len(name) == 1 and name in string.ascii_letters]
+    is_asked = "image" not in columns or {"A", "B"} <= {*map(str.upper, choices)}
+    return ["question", *choices] if is_asked else []
 
 
 def read_question(row: Mapping[str, str], place: str) -> Question:

@@ -182,9 +182,8 @@ class _Comparison:
 
 
 def _models(spec: TuneSpec, examples: Sequence[Example]) -> list[str]:
-    is_text = bool(examples[0].item.question)
     models = list(spec.models)
-    if spec.with_local and not is_text and not any(map(is_local, models)):
+    if spec.with_local and not examples[0].item.question and not any(map(is_local, models)):
         models.insert(0, "local")
     if not models:
         raise InputError("Name a model to compare, with --model.")

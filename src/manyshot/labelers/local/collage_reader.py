@@ -58,7 +58,7 @@ class CollageReader(LocalLabeler):
 
     def plan(self, task: Task, examples: Sequence[Example], items: Sequence[Item]) -> Plan:
         if any(item.question for item in items):
-            raise InputError("Text questions cannot be put into grids.")
+            raise InputError("Questions cannot be put into grids.")
         shown = {label for example in examples for label in example.labels}
         self._require_examples(name for name in task.classes if name not in shown)
         return LocalPlan(self, task, examples, list(items))

@@ -406,7 +406,7 @@ def _in_whole_image(answer: Prediction, items: Sequence[Item], position: int) ->
 
 def refuse_questions(items: Iterable[Item]) -> None:
     if any(item.question for item in items):
-        raise InputError("Text questions need a prompted model.")
+        raise InputError("Questions with choices need a prompted model; name one with --model.")
 
 
 def as_arrays(

@@ -21,7 +21,7 @@ from manyshot.core.task import Labels, Prediction, Task
 from manyshot.images.pictures import encode
 from manyshot.labelers.prompted.styles.matching import Vocabulary
 from manyshot.labelers.prompted.styles.replies import ParsedAnswer, object_at, readings_of, unwrap
-from manyshot.labelers.prompted.styles.style import Demonstration, Style, Subject
+from manyshot.labelers.prompted.styles.style import Demonstration, Posed, Style, Subject
 from manyshot.labelers.prompted.styles.template import TemplateStyle, agreed
 
 _BLANK, _GUTTER = "gray", "white"
@@ -254,8 +254,8 @@ def _number(tile: Image.Image, cell: int) -> None:
 
 
 def only_pictures(subjects: Sequence[Subject]) -> list[Picture]:
-    if any(isinstance(subject, Question) for subject in subjects):
-        raise InputError("Text questions cannot be put into grids.")
+    if any(isinstance(subject, Posed) for subject in subjects):
+        raise InputError("Questions cannot be put into grids.")
     return [subject for subject in subjects if isinstance(subject, Picture)]
 
 

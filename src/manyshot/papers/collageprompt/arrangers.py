@@ -118,7 +118,7 @@ def load_predictor(path: Path, grids: Sequence[str], encoder: str, store: Store)
 def placeable(items: Sequence[Item], seed: int) -> list[Item]:
     """Those that can fill a cell, shuffled."""
     if any(item.question for item in items):
-        raise InputError("Text questions cannot be put into grids.")
+        raise InputError("Questions cannot be put into grids.")
     kept, decoder = [], Decoder()
     for item in DistinctItems(items, seed):
         with suppress(UnreadableImage):

@@ -39,7 +39,9 @@ def labelled(source: Path) -> Pool:
         row_sides = _sides(set(names))
         fallback = "examples" if row_sides else side
         for row, name in zip(rows, names, strict=True):
-            content = row.item.content
+            if row.item.question and row.item.image:
+                raise InputError("Questions about images cannot be split here; use label or eval.")
+            content = row.item.question or row.item.content
             if not isinstance(content, Path | Question):
                 raise InputError(
                     f"{row.item.name} is not on this machine; download the images first."

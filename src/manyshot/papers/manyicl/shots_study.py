@@ -50,8 +50,8 @@ _MEANINGS = {
 
 def study_shots(study: Study, with_local: bool = True) -> Findings:
     models = study.models
-    is_text = bool(study.truth[0].item.question)
-    if with_local and not is_text and not any(is_local(model.model) for model in models):
+    has_questions = bool(study.truth[0].item.question)
+    if with_local and not has_questions and not any(is_local(model.model) for model in models):
         models.append(models[0].changed(model="local"))
     settings = settings_of(study.run([t for m in models for t in study.trials(m, study.ladder)]))
     if not settings:

@@ -16,7 +16,7 @@ from manyshot.core.task import Task
 from manyshot.images.decoding import Decoder
 from manyshot.images.pictures import to_picture
 from manyshot.labelers.prompted.grids import CollageStyle, Grid, MixedExamples, PackedExamples
-from manyshot.labelers.prompted.styles.style import Demonstration, Style, Subject
+from manyshot.labelers.prompted.styles.style import Demonstration, Posed, Style, Subject
 from manyshot.labelers.prompted.styles.template import TemplateStyle
 from manyshot.providers.profile import Profile
 
@@ -66,10 +66,14 @@ class PromptBuilder:
         return min(room, self.profile.max_output_tokens or room)
 
     def _to_subject(self, item: Item) -> Subject | UnreadableImage:
-        if item.question:
-            return item.question
+        most_bytes = self.profile.max_image_bytes
         try:
-            return to_picture(item, self.image_size, self.profile.max_image_bytes, self.decoder)
+            if not item.question:
+                return to_picture(item, self.image_size, most_bytes, self.decoder)
+            picture = (
+                to_picture(item, self.image_size, most_bytes, self.decoder) if item.image else None
+            )
+            return Posed(item.question, picture)
         except UnreadableImage as error:
             return error.detached()
 

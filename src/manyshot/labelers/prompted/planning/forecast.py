@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from manyshot.core.options import PromptOptions
-from manyshot.core.prompt import Picture
 from manyshot.core.summary import Alternative, BatchComparison, Estimate, Forecast, Traffic, Usage
 from manyshot.labelers.prompted.planning.builder import PromptBuilder, choose_style
 from manyshot.labelers.prompted.planning.request_sizes import (
@@ -19,7 +18,7 @@ from manyshot.labelers.prompted.planning.request_sizes import (
 )
 from manyshot.labelers.prompted.planning.tokens import TokenEstimator
 from manyshot.labelers.prompted.spot_checks.known import Schedule
-from manyshot.labelers.prompted.styles.style import Subject
+from manyshot.labelers.prompted.styles.style import Posed, Subject, picture_of
 from manyshot.providers.model import Model
 from manyshot.providers.prices import BATCH_DISCOUNT
 
@@ -173,7 +172,8 @@ def _neighbours(
         if plain:
             yield "no --collage", plain
     subjects = [*(shown.subject for shown in builder.shown), *sizer.sample]
-    edge = max((max(s.width, s.height) for s in subjects if isinstance(s, Picture)), default=0) // 2
+    pictures = filter(None, map(picture_of, subjects))
+    edge = max((max(one.width, one.height) for one in pictures), default=0) // 2
     in_grids = settings.collage or settings.pack_examples
     # One measurement of a server cannot tell how its count varies with size.
     if edge >= _SMALLEST_SIZE_TO_SUGGEST and not (sizer.estimator.measured or in_grids):
@@ -220,11 +220,12 @@ def _collage_verdict(
 
 
 def _shrunk(subject: Subject, edge: int) -> Subject:
-    if not isinstance(subject, Picture) or max(subject.width, subject.height) <= edge:
+    if not (picture := picture_of(subject)) or max(picture.width, picture.height) <= edge:
         return subject
-    scale = edge / max(subject.width, subject.height)
-    width, height = (max(round(side * scale), 1) for side in (subject.width, subject.height))
-    return replace(subject, width=width, height=height)
+    scale = edge / max(picture.width, picture.height)
+    width, height = (max(round(side * scale), 1) for side in (picture.width, picture.height))
+    picture = replace(picture, width=width, height=height)
+    return replace(subject, picture=picture) if isinstance(subject, Posed) else picture
 
 
 def _caveats(workload: Workload, sizer: RequestSizer) -> Iterator[str]:

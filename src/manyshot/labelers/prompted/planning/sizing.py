@@ -26,7 +26,7 @@ from manyshot.labelers.prompted.planning.builder import PromptBuilder, choose_st
 from manyshot.labelers.prompted.planning.request_sizes import RequestSizer
 from manyshot.labelers.prompted.planning.server_limits import ServerLimits
 from manyshot.labelers.prompted.planning.tokens import TokenEstimator
-from manyshot.labelers.prompted.styles.style import Demonstration, Subject
+from manyshot.labelers.prompted.styles.style import Demonstration, Posed, Subject
 from manyshot.providers.profile import Profile
 from manyshot.store.job_records import Job, JobRecord, Sizing
 from manyshot.store.migrations.format_2 import key_of_a_migrated_sizing
@@ -323,9 +323,8 @@ class Material:
 
     def _rounds_that_could_fit(self, most: float) -> list[list[Demonstration]]:
         """With the first that cannot."""
-        rounds = self.rounds
-        if self.examples and not self.examples[0].item.question:
-            rounds = rounds[: 1 + sum(total <= most for total in accumulate(map(len, rounds)))]
+        images = (sum(bool(example.item.image) for example in hand) for hand in self.rounds)
+        rounds = self.rounds[: 1 + sum(total <= most for total in accumulate(images))]
         subjects = iter(self._as_subjects([example.item for hand in rounds for example in hand]))
         return [
             [Demonstration(s, e.labels, e.item.key) for e in hand if (s := next(subjects))]
@@ -352,7 +351,9 @@ class Material:
         chosen = [by_weight[(2 * i + 1) * len(by_weight) // (2 * count)] for i in range(count)]
         subjects = self._plain.to_subjects(chosen)
         readable = [subject for subject in subjects if not isinstance(subject, UnreadableImage)]
-        return readable or [encode(Image.new("RGB", (8, 8)))]
+        blank = encode(Image.new("RGB", (8, 8)))
+        question = next((example.item.question for example in self.examples), None)
+        return readable or [Posed(question, blank) if question else blank]
 
 
 def _keys_of(rounds: Sequence[Sequence[Example]]) -> list[list[str]]:

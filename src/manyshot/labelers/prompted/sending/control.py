@@ -17,7 +17,7 @@ from manyshot.labelers.prompted.sending.cuts import Send
 from manyshot.labelers.prompted.sending.rate import patiently
 from manyshot.labelers.prompted.sending.retries import Query, as_failure
 from manyshot.labelers.prompted.sending.sender import LimitMet, Outcome
-from manyshot.labelers.prompted.styles.style import Demonstration, Subject
+from manyshot.labelers.prompted.styles.style import Demonstration, Posed, Subject, picture_of
 from manyshot.providers.endpoint import HttpFailure
 from manyshot.providers.provider import Fault, Request, RequestFailed, StatedLimits
 
@@ -113,8 +113,8 @@ class Control:
             ) from None
 
     def _accusation(self, example: Demonstration, failure: RequestFailed, query: Subject) -> str:
-        name = self.examples[example.key].name
-        if isinstance(picture := example.subject, Picture):
+        name = self.examples[example.key].full_name
+        if picture := picture_of(example.subject):
             name += f" ({picture.width} by {picture.height} pixels as sent)"
         others = tuple(one for one in self.builder.shown if one is not example)
         more = " The others fail without it too." if self._failure(others, query) else ""
@@ -174,10 +174,10 @@ def _wording(failure: RequestFailed) -> str:
 
 
 def _edge(subject: Subject) -> int:
-    return min(subject.width, subject.height) if isinstance(subject, Picture) else 0
+    return min(picture.width, picture.height) if (picture := picture_of(subject)) else 0
 
 
 def _blank_like(item: Item) -> Subject:
-    if item.question:
-        return Question("Which of these is a colour?", ("Red", "Seven"))
-    return encode(Image.new("RGB", (_BLANK_EDGE, _BLANK_EDGE), "gray"))
+    picture = encode(Image.new("RGB", (_BLANK_EDGE, _BLANK_EDGE), "gray"))
+    question = Question("Which of these is a colour?", ("Red", "Seven"))
+    return Posed(question, picture if item.image else None) if item.question else picture

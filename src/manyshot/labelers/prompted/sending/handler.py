@@ -24,7 +24,7 @@ from manyshot.labelers.prompted.spot_checks.known import (
     Schedule,
     SpotCheck,
 )
-from manyshot.labelers.prompted.styles.style import Demonstration, Subject
+from manyshot.labelers.prompted.styles.style import Demonstration, Posed, Subject
 from manyshot.providers.provider import Fault, Reply, Request, RequestFailed, Stop
 from manyshot.store.answers import Answers
 from manyshot.store.job_records import Job, Slot, UnconfirmedReply
@@ -331,7 +331,7 @@ def _as_known(query: Query, labels: Labels | None) -> Demonstration:
 
 
 def _question(subject: Subject) -> Question | None:
-    return subject if isinstance(subject, Question) else None
+    return subject.question if isinstance(subject, Posed) else None
 
 
 def _labels(answer: Prediction | None) -> Labels | None:

@@ -8,8 +8,25 @@ from manyshot.core.items import Question
 from manyshot.core.prompt import Picture, Prompt
 from manyshot.core.task import Labels, Prediction
 
-Subject = Picture | Question
+
+@dataclass(frozen=True)
+class Posed:
+    """A question, with the picture that it is about, if any."""
+
+    question: Question
+    picture: Picture | None = None
+
+    @property
+    def key(self) -> str:
+        return self.question.key_with(self.picture.key if self.picture else None)
+
+
+Subject = Picture | Posed
 """An item in the form in which a model is shown it."""
+
+
+def picture_of(subject: Subject) -> Picture | None:
+    return subject.picture if isinstance(subject, Posed) else subject
 
 
 @dataclass(frozen=True)
@@ -39,7 +56,7 @@ class Style(Protocol):
     def read(
         self, text: str, questions: Sequence[Question | None], cut_off: bool
     ) -> dict[int, Prediction]:
-        """Answers by position among the queries; `questions` has None for each image.
+        """Answers by position among the queries; `questions` has None for each plain image.
 
         A missing answer is left out, and one that names no class is `UNANSWERED`.
         """

@@ -26,7 +26,7 @@ from manyshot.labelers.prompted.styles.replies import (
     read_lines,
     unwrap,
 )
-from manyshot.labelers.prompted.styles.style import Demonstration, Subject
+from manyshot.labelers.prompted.styles.style import Demonstration, Posed, Subject, picture_of
 
 BUILT_IN = ("compact", "json", "paper", "paper2", "paper3")
 
@@ -75,7 +75,7 @@ class TemplateStyle:
             "multi_label": self._task.multi_label,
             "unknown": self._vocabulary.unknown if self._task.allow_unknown else "",
             "none": self._vocabulary.none,
-            "is_text": any(isinstance(query, Question) for query in queries),
+            "is_text": any(isinstance(query, Posed) for query in queries),
             "context": [marks.fields(s.subject) for s in shown if s.labels is None],
             "examples": [marks.fields(s, label=self._vocabulary.spell(x)) for s, x in labelled],
             "queries": [marks.fields(query, id=i) for i, query in enumerate(queries, 1)],
@@ -153,11 +153,16 @@ class _Marks:
         self.pictures: list[Picture] = []
 
     def fields(self, subject: Subject, **more: object) -> dict[str, object]:
-        if isinstance(subject, Question):
-            choices = dict(zip(subject.letters, subject.choices, strict=True))
-            return {"question": subject.text, "choices": choices, **more}
-        self.pictures.append(subject)
-        return {"image": f"{self._mark}{len(self.pictures) - 1}{self._mark}", **more}
+        image = ""
+        if picture := picture_of(subject):
+            image = f"{self._mark}{len(self.pictures)}{self._mark}"
+            self.pictures.append(picture)
+        if not isinstance(subject, Posed):
+            return {"image": image, **more}
+        # A question starts with its image, so that any template for questions shows that too.
+        asked = subject.question
+        choices = dict(zip(asked.letters, asked.choices, strict=True))
+        return {"image": "", "question": image + asked.text, "choices": choices, **more}
 
     def parts(self, text: str) -> tuple[Part, ...]:
         pieces = text.replace(self.end_of_prefix, "").split(self._mark)
