@@ -159,7 +159,7 @@ def test_trusted_keeps_peoples_boxes_and_the_images_that_they_emptied(reviewed, 
         (("-o", "x.json", "--format", "voc"), "choose from table, folders"),
         (("-o", "x.json", "--format", "yolo"), "must be a folder."),
         (("-o", "x", "--format", "coco"), "must end in .json."),
-        (("-o", "x", "--format", "yolo"), "no place for labels of whole images"),
+        (("-o", "x", "--format", "yolo"), "cannot fill 2 sets"),
     ],
 )
 def test_a_format_that_does_not_fit_is_refused(cli, arguments, cause):

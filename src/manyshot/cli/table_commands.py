@@ -19,6 +19,7 @@ from manyshot.core.options import (
     Options,
 )
 from manyshot.core.paths import as_path
+from manyshot.core.progress import progress_bars
 from manyshot.core.task import NO_CLASS
 from manyshot.core.terminal import printable
 from manyshot.core.wording import abridged, counted, percent, upper_limit
@@ -26,7 +27,7 @@ from manyshot.core.wording import abridged, counted, percent, upper_limit
 Predictions = Annotated[Path, Argument(help="A table of predictions, such as labels.csv.")]
 
 _ROWS_TO_LIST = 60
-_EXPORTED = ("files", "file"), ("tasks", "task"), ("labels", "label"), ("items", "row")
+_EXPORTED = ("files", "images", "sidecars", "tasks", "labels", "items")
 _ONLY_BOXES = "A certificate covers the labels of the boxes that were found, not what was missed."
 
 
@@ -194,7 +195,7 @@ def count(
     display.show(summary, _counts(summary), as_json)
 
 
-@with_options("multi_label", "overwrite")
+@with_options("multi_label", "seed", "overwrite")
 def export(
     options: Options,
     predictions: Predictions,
@@ -205,15 +206,24 @@ def export(
             "-o",
             metavar="PATH",
             help="A .csv, .tsv, .jsonl, .parquet or .xlsx table, a .json file for Label Studio, "
-            "a .geojson file, or a new folder for class folders.",
+            "a .geojson file, a new folder for a dataset, or for xmp, the images' folder.",
         ),
     ],
     format: Annotated[
         str | None,
         Option(
             metavar="NAME",
-            help="coco or megadetector for a .json file; yolo or camtrap-dp for a folder; geojson, "
-            "label-studio, table or folders. By default, the output's name decides.",
+            help="huggingface, fiftyone, yolo, camtrap-dp or xmp for a folder; coco or "
+            "megadetector for a .json file; geojson, label-studio, table or folders. By default, "
+            "the output's name decides.",
+        ),
+    ] = None,
+    split: Annotated[
+        str | None,
+        Option(
+            metavar="SHARES",
+            help="Make training, validation and test sets, such as 0.8,0.1,0.1. Groups and "
+            "near-copies stay together.",
         ),
     ] = None,
     trusted: Annotated[
@@ -230,16 +240,20 @@ def export(
     """Write the labels, with corrections, as a table, class folders or another tool's file."""
     from manyshot.jobs.export import export_job
 
-    summary = export_job(
-        predictions,
-        output,
-        format=format,
-        trusted=trusted,
-        copy=copy,
-        image_url=image_url,
-        multi_label=options.multi_label,
-        overwrite=options.overwrite,
-    )
+    with progress_bars() as progress:
+        summary = export_job(
+            predictions,
+            output,
+            format=format,
+            split=split,
+            seed=options.seed,
+            trusted=trusted,
+            copy=copy,
+            image_url=image_url,
+            multi_label=options.multi_label,
+            overwrite=options.overwrite,
+            progress=progress,
+        )
     display.show(summary, _exported(summary), as_json)
 
 
@@ -348,9 +362,15 @@ def _target(s: Summary) -> str:
 
 
 def _exported(s: Summary) -> Iterator[str]:
-    key, noun = next(pair for pair in _EXPORTED if pair[0] in s)
-    what = counted(s[key], noun)
+    key = next(key for key in _EXPORTED if key in s)
+    what = counted(s[key], "row" if key == "items" else key.removesuffix("s"))
     yield f"Wrote {what} to {s['output']} ({s['human']:,} labelled by a person)."
+    for name, size in s.get("splits", {}).items():
+        yield f"  {name}: {size:,} labelled, {s['model_labelled'][name]:.0%} only by a model"
+    if s.get("model_labelled", {}).get("test"):
+        yield "A score on this test set partly measures agreement with that model, not the truth."
+    if "dataset_type" in s:
+        yield f"In FiftyOne, load it as a {s['dataset_type']}."
     if "interface" in s:
         yield f"In Label Studio, paste {s['interface']} as the labeling interface, then import."
         if s["document_root"]:

@@ -78,6 +78,7 @@ _PIXELS_TO_KEEP = 100_000_000
 _PIXELS_TO_INDEX = 10**10  # A TIFF's list of its tiles grows with them.
 _IMAGES_TO_MEASURE = 25
 _EDGE = 16
+PATTERN_LENGTH = _EDGE**2
 
 # They are the whole process's, so that no caller can fail to share them.
 _OUTLINES = Recent[tuple[Outline, Notes] | UnreadableImage](

@@ -6,13 +6,14 @@ from typing import BinaryIO
 
 from manyshot.core.parts import is_clip
 
+RAW_SUFFIXES = (".arw", ".cr2", ".cr3", ".dng", ".nef", ".orf", ".pef", ".raf", ".rw2", ".srw")
 # Formats that cannot be decoded are listed too, so that such a file gets a row and not silence.
 _IMAGE_SUFFIXES = frozenset({
     ".apng", ".avif", ".bmp", ".dcm", ".dicom", ".gif", ".heic", ".heif", ".hif", ".j2k", ".jfif",
     ".jp2", ".jpe", ".jpeg", ".jpg", ".jxl", ".mpo", ".pbm", ".pgm", ".png", ".pnm", ".ppm", ".tga",
     ".tif", ".tiff", ".webp",
     ".btf", ".ndpi", ".svs", ".tf2", ".tf8",
-    ".arw", ".cr2", ".cr3", ".dng", ".nef", ".orf", ".pef", ".raf", ".rw2", ".srw",
+    *RAW_SUFFIXES,
 })  # fmt: skip
 _HEAD_BYTES = 256
 _DICOM_WITHOUT_PREAMBLE = (

@@ -2,19 +2,26 @@
 
 import logging
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from manyshot.core.errors import InputError
+from manyshot.core.progress import Progress, no_progress
 from manyshot.core.replacing import check_file, is_empty
 from manyshot.core.wording import counted
 from manyshot.labels.audit import Audit
+from manyshot.labels.exports.coco import path_for
 from manyshot.labels.exports.exported_rows import ExportedRows, Target
-from manyshot.labels.exports.formats import FOLDER, format_for, suffix_of
+from manyshot.labels.exports.formats import FOLDER, FORMATS, format_for, suffix_of
 from manyshot.labels.exports.original import files_behind
+from manyshot.labels.exports.splits import divide, shares_in
 from manyshot.labels.table import LabelTable
 
 logger = logging.getLogger(__name__)
+
+_FOR_A_CLASSIFIER = {"train": 0.8, "val": 0.2}
+"""Ultralytics cannot train one with no validation set, and its own split parts near-copies."""
 
 
 def export_job(
@@ -22,30 +29,43 @@ def export_job(
     output: Path,
     *,
     format: str | None = None,
+    split: str | Sequence[float] | None = None,
+    seed: int = 0,
     trusted: bool = False,
     copy: bool = False,
     image_url: str | None = None,
     multi_label: bool | None = None,
     overwrite: bool = False,
+    progress: Progress = no_progress,
 ) -> dict[str, Any]:
     check_file(output)
     table = LabelTable(predictions, on_disk=True)
     audit, chosen = Audit(table), format_for(output, format)
+    shares = {} if split is None else shares_in(split)
+    if shares and not chosen.has_splits:
+        names = ", ".join(name for name, one in FORMATS.items() if one.has_splits)
+        raise InputError(f"This format has no place for --split; those that have are {names}.")
     kept = [predictions, table.corrections.path, table.checks.path, audit.path]
     kept += files_behind(table) if output.suffix.lower().endswith("json") else ()
-    if os.path.realpath(output) in (os.path.realpath(str(path)) for path in kept):
-        raise InputError(f"{output} is an input of this export; choose another output.")
     target = Target(output, copy, image_url, overwrite)
-    if suffix_of(output) != FOLDER:
-        target.require_free(output)
-    elif output.exists() and not is_empty(output):
-        raise InputError(f"{output} is not an empty folder; choose a new one.")
-    rows = ExportedRows(audit, multi_label, trusted, chosen.needs_one_pass)
+    for file in [path_for(output, name) for name in shares if chosen is FORMATS["coco"]] or [
+        output
+    ]:
+        if os.path.realpath(file) in (os.path.realpath(str(path)) for path in kept):
+            raise InputError(f"{file} is an input of this export; choose another output.")
+        if suffix_of(file) != FOLDER:
+            target.require_free(file)
+        elif file.exists() and not is_empty(file) and chosen is not FORMATS["xmp"]:
+            raise InputError(f"{file} is not an empty folder; choose a new one.")
+    rows = ExportedRows(audit, multi_label, trusted, chosen.needs_one_pass and not shares)
     if not rows.items:
         raise InputError(f"No label in {predictions} is certified or reviewed yet.")
     if trusted and audit.certified() is None:
         logger.warning("%s has no certificate now, so only people's labels count.", predictions)
-    more = chosen.write(rows, target)
+    if chosen is FORMATS["yolo"] and not (shares or rows.has_boxes or rows.multi_label):
+        shares = _FOR_A_CLASSIFIER
+    more = divide(rows, shares, seed, progress) if shares else {}
+    more |= chosen.write(rows, target)
     if rows.unseen_flags:
         unseen = counted(rows.unseen_flags, "flagged row")
         logger.warning("This leaves out %s, still to be reviewed.", unseen)

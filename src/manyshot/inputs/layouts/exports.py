@@ -230,19 +230,22 @@ class FiftyOne(Export):
     def accepts(self, source: object) -> bool:
         if not (isinstance(source, JsonFile) and source.is_object_with(labels=dict)):
             return False
-        return bool(source.content.keys() <= {"classes", "labels"})
+        return bool(source.content.keys() <= {"classes", "labels", LABELLED_BY})
 
     def entries(self, source: JsonFile, settings: ReadSettings, labelled: bool) -> Iterator[Entry]:
-        classes = source.content.get("classes")
+        classes, of_negatives = source.content.get("classes"), source.content.get(LABELLED_BY, {})
 
         def name_of(label: Any) -> Any:
             label = label["label"] if isinstance(label, dict) else label
             return classes[label] if classes and isinstance(label, int) else label
 
+        def author(label: Any) -> Any:
+            return isinstance(label, dict) and (label.get("attributes") or {}).get(LABELLED_BY)
+
         def drawn(label: Json) -> Drawn:
             box = Drawn(sized(label["bounding_box"]), as_names(name_of(label)), in_shares=True)
-            if (confidence := label.get("confidence")) is None:
-                return box
+            if author(label) or (confidence := label.get("confidence")) is None:
+                return box._replace(source=str(author(label) or HUMAN))
             return box._replace(source=MODEL, confidence=number(confidence))
 
         for image, target in source.content["labels"].items():
@@ -252,7 +255,9 @@ class FiftyOne(Export):
             elif target is None:
                 yield Entry(image)
             else:
-                yield Entry(image, as_names([*map(name_of, labels)]), boxes=())
+                authors = [*map(author, labels)] or [of_negatives.get(image)]
+                by = next((str(one) for one in authors if one and one != HUMAN), HUMAN)
+                yield Entry(image, as_names([*map(name_of, labels)]), by, boxes=())
 
 
 class CreateMl(Export):

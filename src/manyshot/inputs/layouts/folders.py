@@ -301,6 +301,7 @@ class _LabelFiles:
             return False
         labels = {loosely(name) for found in said.values() for name in found[0].found.classes}
         is_beside = len(self._own[0].parts) >= len(self._root.parts) + folders.level
+        is_beside &= len(folders.declared) > 1 or can_stand_alone(folders.declared[0])
         return not is_beside or not labels.isdisjoint(map(loosely, folders.declared))
 
     def _require_agreement(self, folders: LabelledSet, said: dict[AnyPath, list[Reading]]) -> None:

@@ -78,6 +78,7 @@ class Annotated(NamedTuple):
     item: Item
     size: tuple[int, int]
     """0 by 0 where nothing needs it."""
+    split: str
     scratch: Scratch
 
     @property
@@ -156,8 +157,9 @@ class AnnotatedImages:
 
     def __iter__(self) -> Iterator[Annotated]:
         query = "SELECT rowid, row, width, height FROM images WHERE width != ? ORDER BY rowid"
-        for number, row, width, height in self._scratch.read(query, _UNREADABLE):
-            yield Annotated(number, self._whole(pickle.loads(row)), (width, height), self._scratch)
+        for number, packed, width, height in self._scratch.read(query, _UNREADABLE):
+            split = self._rows.split_of(row := pickle.loads(packed))
+            yield Annotated(number, self._whole(row), (width, height), split, self._scratch)
 
     def summary(self) -> Facts:
         """Call it once they are written."""

@@ -31,7 +31,7 @@ from manyshot.labels.exports.documents import Json, write_json
 from manyshot.labels.exports.exported_rows import ExportedRows, Facts, Mishaps, Target
 from manyshot.labels.exports.file_names import safe_name
 from manyshot.labels.exports.original import Original, source_in
-from manyshot.labels.exports.placing import Placer
+from manyshot.labels.exports.placing import Placer, file_for
 
 logger = logging.getLogger(__name__)
 
@@ -97,7 +97,7 @@ class _NewMedia:
         file = str(path)
         if not is_remote(item.content):
             folder = f"media/{safe_name(place.replace('/', '-'))}"
-            file = self._placer.add(folder, self._placer.file_for(item), image.source)
+            file = self._placer.add(folder, file_for(item), image.source)
         time = with_zone(cells.get(TIMESTAMP, ""))
         if not time:
             (self._without_zone if capture.time else self._undated).add(str(path))
@@ -156,7 +156,7 @@ def _bring_along(source: JsonFile, media: Table, draft: Path, placer: Placer) ->
                 copy.writelines(table)
     for name in (row["filePath"] for row in media.given if _is_inside(row["filePath"])):
         with suppress(UnreadableImage):
-            file = placer.file_for(Item(content_at(folder / name)))
+            file = file_for(Item(content_at(folder / name)))
             path = PurePosixPath(name)
             placer.add(str(path.parent), file._replace(name=path.name), "")
 

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator
+from functools import cached_property
 from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,6 +18,8 @@ from manyshot.labels.row import CERTIFIED, Row, RowSpool
 from manyshot.labels.table import names_in_cell
 
 logger = logging.getLogger(__name__)
+
+SPLITS = ("train", "val", "test")
 
 Facts = dict[str, Any]
 """What a format adds to the export's summary."""
@@ -68,6 +71,8 @@ class ExportedRows:
         self._multi_label, self.is_trusted = multi_label, trusted
         self.items = self.labelled = self.human = self.unseen_flags = 0
         self.models: set[str] = set()
+        self.splits: list[str] = []
+        self.split_of_file: dict[Any, str] = {}
         self._labels: set[str] = set()
         rows = map(self._counted, audit.final_rows())
         # Up to the first that is exported, so that `items` shows at once whether any is.
@@ -87,6 +92,14 @@ class ExportedRows:
 
     def labels_of(self, row: Row) -> Labels:
         return names_in_cell(row.written.label, self.multi_label) if row.written.is_ok else ()
+
+    def split_of(self, row: Row) -> str:
+        """Blank if the export has no splits."""
+        return self.split_of_file[self.table.id_of(row)[:2]] if self.splits else ""
+
+    @cached_property
+    def has_boxes(self) -> bool:
+        return any(self.table.part_of(row).is_boxed for row in self.every_row)
 
     def is_of_no_class(self, row: Row) -> bool:
         """In a run that looked for such images, which are then what a person wants to see."""

@@ -9,14 +9,18 @@ from manyshot.inputs.tables.writing import WRITTEN_SUFFIXES
 from manyshot.labels.exports.camtrap_dp import write_camtrap_dp
 from manyshot.labels.exports.coco import write_coco
 from manyshot.labels.exports.exported_rows import ExportedRows, Facts, Target
+from manyshot.labels.exports.fiftyone import write_fiftyone
 from manyshot.labels.exports.geojson import write_geojson
+from manyshot.labels.exports.huggingface import write_huggingface
 from manyshot.labels.exports.megadetector import write_megadetector
 from manyshot.labels.exports.sorted_folders import write_class_folders
 from manyshot.labels.exports.studio_tasks import write_label_studio
+from manyshot.labels.exports.xmp import write_xmp
 from manyshot.labels.exports.yolo import write_yolo
-from manyshot.labels.row import CERTIFIED
+from manyshot.labels.row import CERTIFIED, Row, out_of_the_way
 
 FOLDER = ""
+SPLIT = "split"
 
 
 class Format(NamedTuple):
@@ -24,20 +28,30 @@ class Format(NamedTuple):
     suffixes: tuple[str, ...]
     """Those that its output may have. `FOLDER` stands for a folder."""
     needs_one_pass: bool = False
+    has_splits: bool = False
 
 
 def _write_table(rows: ExportedRows, target: Target) -> Facts:
-    rows.table.copy_to(target.path, rows, more=[CERTIFIED] if rows.is_audited else [])
+    theirs = out_of_the_way([name for name in rows.table.columns if name == SPLIT], [SPLIT])
+
+    def with_split(row: Row) -> Row:
+        return row.with_cells(dict.fromkeys(theirs, row.text(SPLIT)) | {SPLIT: rows.split_of(row)})
+
+    more = [CERTIFIED] * rows.is_audited + [SPLIT, *theirs] * bool(rows.splits)
+    rows.table.copy_to(target.path, map(with_split, rows) if rows.splits else rows, more)
     return {}
 
 
 # With no name given, an output is in the first format that takes its suffix.
 FORMATS = {
-    "table": Format(_write_table, WRITTEN_SUFFIXES, needs_one_pass=True),
-    "folders": Format(write_class_folders, (FOLDER,)),
+    "table": Format(_write_table, WRITTEN_SUFFIXES, needs_one_pass=True, has_splits=True),
+    "folders": Format(write_class_folders, (FOLDER,), has_splits=True),
     "label-studio": Format(write_label_studio, (".json",)),
-    "coco": Format(write_coco, (".json",)),
-    "yolo": Format(write_yolo, (FOLDER,)),
+    "coco": Format(write_coco, (".json",), has_splits=True),
+    "yolo": Format(write_yolo, (FOLDER,), has_splits=True),
+    "huggingface": Format(write_huggingface, (FOLDER,), has_splits=True),
+    "fiftyone": Format(write_fiftyone, (FOLDER,), has_splits=True),
+    "xmp": Format(write_xmp, (FOLDER,)),
     "megadetector": Format(write_megadetector, (".json",)),
     "camtrap-dp": Format(write_camtrap_dp, (FOLDER,)),
     "geojson": Format(write_geojson, (".geojson", ".json", FOLDER)),

@@ -1,4 +1,4 @@
-"""A YOLO dataset as Ultralytics reads it: `images`, `labels` and `data.yaml`."""
+"""A YOLO dataset as Ultralytics reads it: `images`, `labels` and `data.yaml`, or class folders."""
 
 import pickle
 from collections.abc import Iterator, Mapping
@@ -7,10 +7,11 @@ from typing import Any
 
 import yaml
 
-from manyshot.core.errors import UnreadableImage
+from manyshot.core.errors import InputError, UnreadableImage
 from manyshot.core.replacing import filling
 from manyshot.core.scratch import Scratch
 from manyshot.core.task import HUMAN
+from manyshot.images.decoding import Decoder
 from manyshot.inputs.boxes import Entry
 from manyshot.inputs.layouts.box_folders import yolo_entries
 from manyshot.inputs.layouts.sidecars import YAML, YoloClasses, YoloLine
@@ -18,42 +19,48 @@ from manyshot.inputs.tables.cells import read_text
 from manyshot.inputs.tables.doubts import on_trial
 from manyshot.inputs.tables.vocabulary import kind_of
 from manyshot.labels.exports.annotated import BOXES, Annotated, AnnotatedImages, Shape
-from manyshot.labels.exports.exported_rows import ExportedRows, Facts, Target
-from manyshot.labels.exports.file_names import UniqueNames
+from manyshot.labels.exports.exported_rows import SPLITS, ExportedRows, Facts, Target
 from manyshot.labels.exports.numbering import numbered
 from manyshot.labels.exports.original import by_part, inputs_of
-from manyshot.labels.exports.placing import Placer
+from manyshot.labels.exports.placing import Placer, file_for
+from manyshot.labels.exports.sorted_folders import write_class_folders
 
-_SUFFIXES = (".avif", ".bmp", ".jp2", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
-"""Of the files that Ultralytics opens. It gets a picture of any other."""
-_SPLITS = ("train", "val", "test")
-_OF_ITS_PLACE = ("path", "download", "names", "nc", "minival", *_SPLITS)
+_OF_ITS_PLACE = ("path", "download", "names", "nc", "minival", *SPLITS)
 
 
 def write_yolo(rows: ExportedRows, target: Target) -> Facts:
+    if rows.has_boxes:
+        return _write_boxes(rows, target)
+    if rows.multi_label:
+        raise InputError(
+            "YOLO's classification takes one label for each image; "
+            "export several as huggingface, fiftyone or a table."
+        )
+    return write_class_folders(rows, target, for_training=True)
+
+
+def _write_boxes(rows: ExportedRows, target: Target) -> Facts:
     images, original = AnnotatedImages(rows, "YOLO", BOXES, sized=True), _Dataset(rows)
     had = {int(key): name for key, name in original.classes.names.items() if key.isdecimal()}
-    ids, stems, splits = numbered(rows.classes, had, first=0), UniqueNames(), set[str]()
+    ids, decoder, splits = numbered(rows.classes, had, first=0), Decoder(), set[str]()
     with filling(target.path) as draft, Placer(draft, target) as placer:
         for image in images:
             entry = original.entry_of(image)
             if entry.boxes is None and not image.is_known:
                 continue
             try:
-                file = placer.file_for(image.item, image.path.suffix.lower() not in _SUFFIXES)
+                file = file_for(image.item, decoder, common=True)
             except UnreadableImage as error:
                 images.unreadable.add(f"{image.path}: {error}")
                 continue
-            splits.add(split := next((s for s in _SPLITS if s == kind_of(entry.split)), "train"))
-            # Its labels are found by its stem, so a.jpg and a.png cannot both keep theirs.
-            stem = stems.take(split, (name := PurePosixPath(file.name)).stem, has_suffix=False)
+            splits.add(split := image.split or kind_of(entry.split) or "train")
             theirs = () if image.is_finished else (box.source for box in entry.boxes or ())
             source = next((one for one in (image.source, *theirs) if one != HUMAN), HUMAN)
-            placer.add(f"images/{split}", file._replace(name=stem + name.suffix), source)
+            stem = PurePosixPath(placer.add(f"images/{split}", file, source, by_stem=True)).stem
             (folder := draft / "labels" / split).mkdir(parents=True, exist_ok=True)
             lines = _lines(image, entry, ids, original)
             (folder / f"{stem}.txt").write_text("".join(f"{' '.join(one)}\n" for one in lines))
-        places = {split: f"images/{split}" for split in _SPLITS if split in splits}
+        places = {split: f"images/{split}" for split in SPLITS if split in splits}
         # Ultralytics needs both, and it needs a name for every number below the highest.
         places = dict.fromkeys(("train", "val"), next(iter(places.values()), "images")) | places
         names = {key: name for name, key in ids.items()} | had
