@@ -461,6 +461,11 @@ def _scores(s: Summary) -> Iterator[str]:
     name, value = ("Accuracy", s["accuracy"]) if "accuracy" in s else ("Macro-F1", s["macro_f1"])
     form = ".1%" if "accuracy" in s else ".3f"
     yield from score_sentences(s)
+    if "levels" in s:
+        from manyshot.report.levels import level_sections
+
+        for section in level_sections(s):
+            yield from (*table(section.tables[0].cells()), *filter(None, [section.text]))
     if not scores_one_class(s):
         if value < s["majority_baseline"]:
             yield "Always giving the commonest answer would score higher, so judge by class."

@@ -50,7 +50,7 @@ class FitKeywords(TypedDict, total=False):
     boxes: bool | None
     budget: float | None
     cell_numbers: bool | None
-    class_level: int | None
+    class_level: int | Literal["all"] | None
     classes: StrPath | Iterable[Any] | None
     collage: Literal["2x2", "3x3", "4x4", "5x5", "auto"] | None
     concurrency: int | None

@@ -35,6 +35,7 @@ from manyshot.core.items import RangeOption
 from manyshot.core.paths import StrPath
 
 AUTO = "auto"
+ALL_LEVELS = "all"
 GRIDS = ("2x2", "3x3", "4x4", "5x5")
 OWN_CLUSTER = "local"
 """The Ray address that stands for a cluster of this machine alone."""
@@ -45,6 +46,12 @@ def _as_ray_address(value: Any) -> Any:
     if isinstance(value, bool):
         return OWN_CLUSTER if value else None
     return text(pattern=RAY_ADDRESS).convert(value)
+
+
+def _as_class_level(value: Any) -> Any:
+    if isinstance(value, str):
+        return value if value == ALL_LEVELS else whole(1).convert(int(value))
+    return whole(1).convert(value)
 
 
 @dataclass(frozen=True)
@@ -83,6 +90,26 @@ class ClassOptions(Group):
     allow_unknown: bool = option(
         False, SWITCH, help='Let ["no class fits"](labelling.md#unknown-images) be an answer.'
     )
+    class_level: int | str | None = option(
+        None,
+        Kind("a whole number, 1 or more, or all", _as_class_level, "int | Literal['all']"),
+        "N|all",
+        help="Which level of nested folders names the classes, from 1. With `all`, the folders, "
+        "or labels such as `Fruit/Apple`, are a [tree](class-trees.md).",
+        unset="the first below any splits",
+    )
+
+    @property
+    def wants_a_tree(self) -> bool:
+        return self.class_level == ALL_LEVELS
+
+    @property
+    def folder_level(self) -> int | None:
+        return self.class_level if isinstance(self.class_level, int) else None
+
+    def following(self, is_tree: bool) -> Self:
+        """What goes on from a tree, as a saved labeler or a review does, needs no flag."""
+        return replace(self, class_level=self.class_level or ALL_LEVELS) if is_tree else self
 
 
 @dataclass(frozen=True)
@@ -215,13 +242,6 @@ class InputOptions(PartOptions, ImageOptions, ClassOptions):
         "TEXT",
         help="What stands between several labels in one cell.",
         unset="as your labels show",
-    )
-    class_level: int | None = option(
-        None,
-        whole(1),
-        "N",
-        help="Which level of nested folders names the classes, from 1.",
-        unset="the first below any splits",
     )
     group_by: str | None = option(
         None,

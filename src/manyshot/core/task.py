@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from manyshot.core.class_tree import branches_of
 from manyshot.core.items import Item
 from manyshot.core.parts import Box
 
@@ -24,6 +25,13 @@ class Task:
     instruction: str = ""
     multi_label: bool = False
     allow_unknown: bool = False
+    is_tree: bool = False
+    """Whether the classes are paths, as in `core/class_tree.py`."""
+
+    @property
+    def branches(self) -> list[str]:
+        """A tree's inner classes. A person may give one as a label, but no model does."""
+        return branches_of(self.classes) if self.is_tree else []
 
     @property
     def has_one_class(self) -> bool:

@@ -9,6 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Set
 from pathlib import Path
 
+from manyshot.core.class_tree import SEPARATOR, branches_of, steps_of
 from manyshot.core.errors import InputError
 from manyshot.core.paths import StrPath
 from manyshot.core.wording import abridged
@@ -50,27 +51,55 @@ def split_label(label: str) -> list[str]:
 
 
 class ClassIndex:
-    """Finds a class by its exact name or, where that is unambiguous, by another spelling."""
+    """Finds a class by its exact name or, where that is unambiguous, by another spelling.
 
-    def __init__(self, classes: Iterable[str]) -> None:
+    In a tree it also finds branches, and the end of a path will do for the whole.
+    """
+
+    def __init__(self, classes: Iterable[str], is_tree: bool = False) -> None:
         self._exact = dict.fromkeys(classes)
-        self._alike = defaultdict(list)
+        self._alike, self._by_end = defaultdict(list), defaultdict(list)
+        if is_tree:
+            self._exact |= dict.fromkeys(branches_of(self._exact))
         for name in self._exact:
             self._alike[loosely(name)].append(name)
+            steps = _loose_steps(name) if is_tree else ()
+            for start in range(len(steps)):
+                self._by_end[steps[start:]].append(name)
 
-    def find(self, name: str) -> str | None:
+    def candidates(self, name: str) -> list[str]:
         if name in self._exact:
-            return name
+            return [name]
         alike = self._alike.get(loosely(name), [])
         alike = [other for other in alike if fold(other) == fold(name)] or alike
-        return alike[0] if len(alike) == 1 else None
+        return alike or self._by_end.get(_loose_steps(name), [])
+
+    def find(self, name: str) -> str | None:
+        return found[0] if len(found := self.candidates(name)) == 1 else None
 
     def require(self, name: str, place: str) -> str:
         if (found := self.find(name)) is not None:
             return found
+        if self._by_end and (several := self.candidates(name)):
+            raise InputError(f"{place}: {name!r} could be {abridged(several)}; give its path.")
         near = difflib.get_close_matches(name, self._exact, n=1)
         hint = f"did you mean {near[0]!r}?" if near else f"the classes are {abridged(self._exact)}."
         raise InputError(f"{place}: unknown class {name!r}; {hint}")
+
+
+def _loose_steps(path: str) -> tuple[str, ...]:
+    return tuple(map(loosely, steps_of(path)))
+
+
+def as_leaves(classes: Mapping[str, str]) -> dict[str, str]:
+    """Paths with their descriptions, without the branches, each of which gets one spelling."""
+    spelt, paths = dict[tuple[str, ...], str](), dict[str, str]()
+    for name, description in classes.items():
+        *above, own = steps_of(name)
+        steps = _loose_steps(name)
+        above = [spelt.setdefault(steps[:n], step) for n, step in enumerate(above, 1)]
+        paths.setdefault(SEPARATOR.join([*above, own]), description)
+    return {path: text for path, text in paths.items() if _loose_steps(path) not in spelt}
 
 
 def read_classes(given: Classes) -> dict[str, str]:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TypeVar
 from urllib.parse import unquote_to_bytes
 
+from manyshot.core.class_tree import lineage
 from manyshot.core.errors import InputError
 from manyshot.core.paths import AnyPath, as_os_errors
 from manyshot.core.scratch import Scratch
@@ -104,13 +105,18 @@ class Manifest:
         for row in csv.DictReader(
             read_lines(folder / MANIFEST) if is_file(folder / MANIFEST) else ()
         ):
-            holder, _, name = os.fsdecode(unquote_to_bytes(row.get("image") or "")).partition("/")
+            holder, _, name = os.fsdecode(unquote_to_bytes(row.get("image") or "")).rpartition("/")
             self._sources[holder, name] = row.get("source") or HUMAN
         self._renamed = [f for f in {f for f, _ in self._sources} if not is_folder(folder / f)]
 
+    def __bool__(self) -> bool:
+        return bool(self._sources)
+
     def source_of(self, holder: str, name: str) -> str:
         """Moving a file to another class is a person's label, but renaming a class is not."""
-        found = (self._sources.get((folder, name)) for folder in (holder, *self._renamed))
+        holder, _, name = f"{holder}/{name}".rpartition("/")
+        holders = (*lineage(holder)[::-1], *self._renamed)
+        found = (self._sources.get((folder, name)) for folder in holders)
         return next(filter(None, found), HUMAN)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from itertools import chain
 
+from manyshot.core.class_tree import SEPARATOR
 from manyshot.core.errors import InputError, UnreadableImage
 from manyshot.core.items import Item, ItemId
 from manyshot.core.options import TaskOptions
@@ -12,7 +13,14 @@ from manyshot.core.streams import READERS, map_ahead
 from manyshot.core.task import HUMAN, NO_CLASS, Example, Labels, Status, Task
 from manyshot.core.wording import abridged, counted
 from manyshot.images.decoding import opened
-from manyshot.inputs.class_names import ClassIndex, fold, loosely, read_classes, split_label
+from manyshot.inputs.class_names import (
+    ClassIndex,
+    as_leaves,
+    fold,
+    loosely,
+    read_classes,
+    split_label,
+)
 from manyshot.inputs.labelled import LabelledRow, LabelledSet
 from manyshot.inputs.listing import natural_order
 from manyshot.inputs.plausibility import require_meant_alone
@@ -51,20 +59,23 @@ def define_task(
         raise InputError(f"{sets[0].name} has no labelled rows.")
     if not classes:
         raise InputError("There are no classes; give --examples, --classes or both.")
+    if is_tree := _is_tree(classes, settings, multi_label):
+        described = as_leaves({name: described.get(name, "") for name in classes})
+        classes = tuple(described)
     is_alone = len(classes) == 1 and not multi_label
     if is_alone and not (settings.allow_unknown or examples):
         raise InputError(
             f"The only class is {classes[0]!r}; give examples of it, name two classes or more, "
             "or use --allow-unknown."
         )
-    if is_alone and not (settings.allow_unknown or described):
-        for labelled in examples:
-            require_meant_alone(labelled)
+    for labelled in examples if is_alone and not (settings.allow_unknown or described) else ():
+        require_meant_alone(labelled)
     if multi_label and (name := next((name for name in classes if ";" in name), None)):
         raise InputError(f"The class {name!r} contains ';', which separates multiple labels.")
     descriptions = {name: text for name, text in described.items() if text}
     allow_unknown = settings.allow_unknown or is_alone
-    return Task(classes, descriptions, settings.instruction.strip(), multi_label, allow_unknown)
+    instruction = settings.instruction.strip()
+    return Task(classes, descriptions, instruction, multi_label, allow_unknown, is_tree)
 
 
 def examples_for(task: Task, sets: Sequence[LabelledSet]) -> list[Example]:
@@ -72,7 +83,7 @@ def examples_for(task: Task, sets: Sequence[LabelledSet]) -> list[Example]:
 
     Corrections have the last word, and one that says that no class fits takes its example out.
     """
-    index = ClassIndex(task.classes)
+    index = ClassIndex(task.classes, task.is_tree)
     latest: dict[ItemId, Example] = {}
     for labelled in as_corrected(sets):
         unfit = [r for r in labelled.rows if r.status is Status.UNKNOWN and r.source == HUMAN]
@@ -84,6 +95,7 @@ def examples_for(task: Task, sets: Sequence[LabelledSet]) -> list[Example]:
         for item_id, example in _one_per_item(task, index, rows).items():
             if example.source == HUMAN or item_id not in latest or latest[item_id].source != HUMAN:
                 latest[item_id] = example
+    _leave_out_branches(task, latest)
     by_people = defaultdict(set)
     for example in latest.values():
         if example.source == HUMAN:
@@ -99,13 +111,15 @@ def examples_for(task: Task, sets: Sequence[LabelledSet]) -> list[Example]:
 
 def truth_for(task: Task, sets: Sequence[LabelledSet]) -> list[Example]:
     """Every labelled row, readable or not. With `allow_unknown`, other classes are `NO_CLASS`."""
-    index = ClassIndex([*task.classes, NO_CLASS] if task.allow_unknown else task.classes)
+    index = ClassIndex([*task.classes, *[NO_CLASS] * task.allow_unknown], task.is_tree)
     truth: list[Example] = []
     for labelled in sets:
         rows = _with_labels(task, labelled)
         if task.allow_unknown and not task.multi_label:
             _say_what_is_no_class(task, labelled.name, {row.names[0] for row in rows})
-            rows = [r if index.find(r.names[0]) else replace(r, names=(NO_CLASS,)) for r in rows]
+            rows = [
+                r if index.candidates(r.names[0]) else replace(r, names=(NO_CLASS,)) for r in rows
+            ]
         truth += _one_per_item(task, index, rows).values()
     if machine := sum(example.source != HUMAN for example in truth):
         logger.warning("%d rows of the truth are model-labelled, by their source column.", machine)
@@ -180,8 +194,28 @@ def say_truth(task: Task, truth: Sequence[Example]) -> None:
     logger.info("The truth has %s", _counts(task, truth, noun))
 
 
+def _is_tree(classes: Sequence[str], settings: TaskOptions, multi_label: bool) -> bool:
+    paths = [name for name in classes if SEPARATOR in name]
+    if not settings.wants_a_tree and not multi_label and len(paths) > len(classes) / 2:
+        logger.info("If classes such as %s are a tree, pass --class-level all.", paths[0])
+    if settings.wants_a_tree and paths and multi_label:
+        raise InputError("A class tree gives an image one label, so it cannot be multi-label.")
+    return settings.wants_a_tree and bool(paths)
+
+
+def _leave_out_branches(task: Task, examples: dict[ItemId, Example]) -> None:
+    """Such an image may be of any leaf below, so as a class it would compete with them all."""
+    branches = {(name,) for name in task.branches}
+    if vague := [examples.pop(key) for key, e in [*examples.items()] if e.labels in branches]:
+        logger.warning(
+            "Learned nothing from %s with a label such as %s, which has classes below it. "
+            "To make a class of them, label them %s/other.",
+            *(counted(len(vague), "example"), *vague[0].labels * 2),
+        )
+
+
 def _say_what_is_no_class(task: Task, source: str, names: Collection[str]) -> None:
-    index = ClassIndex(task.classes)
+    index = ClassIndex(task.classes, task.is_tree)
     others = sorted((name for name in names if not index.find(name)), key=natural_order)
     if len(others) == len(names):
         logger.warning(
@@ -254,7 +288,9 @@ def _one_per_item(
 ) -> dict[ItemId, Example]:
     """Rows about one item add up in a multi-label task, and must agree in any other."""
     merged: dict[ItemId, Example] = {}
-    order = {name: position for position, name in enumerate((*task.classes, NO_CLASS))}
+    order = {
+        name: position for position, name in enumerate((*task.classes, *task.branches, NO_CLASS))
+    }
     for row in sorted(rows, key=lambda row: row.source != HUMAN):
         labels = {index.require(name, row.place) for name in names_in(row, task.multi_label)}
         item_id = row.item.id

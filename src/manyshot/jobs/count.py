@@ -2,12 +2,13 @@
 
 from collections import Counter
 from collections.abc import Callable, Collection
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import compress
 from pathlib import Path
 
 import numpy as np
 
+from manyshot.core.class_tree import at_level, depth_of
 from manyshot.core.errors import InputError
 from manyshot.core.parts import REGION
 from manyshot.core.paths import AnyPath, StrPath
@@ -18,13 +19,13 @@ from manyshot.inputs.grouping import GROUP
 from manyshot.inputs.listing import natural_order
 from manyshot.inputs.tables.writing import check_output, write_table
 from manyshot.labelers.background import named_background
-from manyshot.labels.row import MARKS, PREDICTED, SCORE, Answer
+from manyshot.labels.row import MARKS, PREDICTED, SCORE, SURE_LABEL, Answer
 from manyshot.labels.row_values import GROUPS, row_values
 from manyshot.labels.table import LabelTable
 from manyshot.labels.tallying import TalliedTable
 from manyshot.report.count_report import count_report, count_rows, require_counts
 from manyshot.report.folder import places_for, require_report_folder, write_report
-from manyshot.stats.arrays import Counts, Floats, Mask
+from manyshot.stats.arrays import Counts, Floats, Indices, Mask
 from manyshot.trust.collection_record import CollectionRecord
 from manyshot.trust.correction import CorrectedCensus, Mistakes, strays
 from manyshot.trust.counting import Census, CheckedCensus
@@ -34,6 +35,8 @@ from manyshot.trust.tally import NOBODY, UNFAMILIAR_LINE, Tally
 
 _NUMBERS = ("estimate", "low", "high", "labelled", "things")
 
+_LineOf = Callable[[str], str]
+"""The name under which a class is counted."""
 _Counted = tuple[list[str], Counts, Json]
 """The lines; their (1 + parts, lines, numbers), with the whole first; and totals over several."""
 
@@ -95,13 +98,9 @@ class ClassCounter:
         if not self._classes:
             raise InputError(f"{self._table.path} has no labels to count.")
         read, rows = self.read, len(self._table.rows)
-        lines, numbers, totals = self._of_groups() if self._groups else self._of_rows()
-
-        def counts(of_lines: Counts) -> Json:
-            found = (dict(zip(_NUMBERS, one, strict=False)) for one in of_lines.tolist())
-            return dict(zip(lines, found, strict=True))
-
-        values = sorted(read.values, key=natural_order) if self._by else []
+        depth = depth_of(self._classes) if self._table.is_tree else 0
+        levels = [{"level": n, **self._at_level(n)[0]} for n in range(1, depth)]
+        counts, totals = self._at_level(None)
         corrected = "confidences" if self._groups else "confusions"
         return {
             "predictions": str(self._table.path),
@@ -120,42 +119,59 @@ class ClassCounter:
             "allows_for_misses": self._allows_for_misses,
             "checks": self._checks,
             "confidence": 0.95,
-            "counts": counts(numbers[0]),
+            "counts": counts["counts"],
             **{name: totals.get(name) for name in ("catch", "no_class", "false_finds")},
             "column": self._by,
-            "by": {value: counts(numbers[1 + read.values[value]]) for value in values},
+            "by": counts["by"],
+            **({"levels": [*levels, {"level": depth, **counts}]} if depth else {}),
         }
 
-    def _of_rows(self) -> _Counted:
-        lines = self._classes
-        numbers, totals = self._of_several() if self._table.multi_label else self._of_one()
+    def _at_level(self, level: int | None) -> tuple[Json, Json]:
+        """The counts with a tree cut off at this level, and the totals over several lines."""
+        line_of: _LineOf = partial(at_level, level=level)
+        lines, numbers, totals = (self._of_groups if self._groups else self._of_rows)(line_of)
+
+        def counts(of_lines: Counts) -> Json:
+            found = (dict(zip(_NUMBERS, one, strict=False)) for one in of_lines.tolist())
+            return dict(zip(lines, found, strict=True))
+
+        values = sorted(self.read.values, key=natural_order) if self._by else []
+        by = {value: counts(numbers[1 + self.read.values[value]]) for value in values}
+        return {"counts": counts(numbers[0]), "by": by}, totals
+
+    def _of_rows(self, line_of: _LineOf) -> _Counted:
+        places = dict[str, int]()
+        into = np.array([places.setdefault(line_of(c), len(places)) for c in self._classes])
+        lines = [*places]
+        numbers, totals = self._of_several() if self._table.multi_label else self._of_one(into)
         if self._are_finds and NO_CLASS in lines:
             totals["false_finds"] = dict(zip(_NUMBERS, numbers[0, -1, :3].tolist(), strict=False))
             lines, numbers = lines[:-1], numbers[:, :-1]
         drawn, labels = np.zeros((1 + len(self.read.values), len(lines)), int), [*self._labels]
         for (part, label), count in (+self.read.drawn).items():
-            drawn[[0, 1 + part]] += count * np.isin(lines, labels[label])
-        numbers = self._with_misses(lines, numbers, drawn[: len(numbers)])
+            drawn[[0, 1 + part]] += count * np.isin(lines, [*map(line_of, labels[label])])
+        numbers = self._with_misses(lines, numbers, drawn[: len(numbers)], line_of)
         if self._is_set_aside.any():
             lines = [*lines, UNFAMILIAR_LINE]
             tallies = [self._tally.whole(), *([self._tally] if self._by else [])]
             numbers = np.hstack([numbers, np.vstack([*map(self._unfamiliar, tallies)])])
         return lines, numbers, totals
 
-    def _of_groups(self) -> _Counted:
-        names, record = [*self._classes, UNFAMILIAR_LINE, NOTHING], self._record
+    def _of_groups(self, line_of: _LineOf) -> _Counted:
+        classes = dict.fromkeys(map(line_of, self._classes))
+        names, record = [*classes, UNFAMILIAR_LINE, NOTHING], self._record
         usual = [self._background(), NOTHING, None if self._table.tells_no_class else NO_CLASS]
         are_background = np.array([name in usual for name in names])
-        lines = Lines(names, are_background, None if self._fault else record)
+        lines = Lines(names, are_background, None if self._fault else record, line_of)
         groups, things, sizes = self.read.events.counts(lines, self.read.values)
         numbers = groups if self._counts_groups else things
         if self._allows_for_misses:  # A miss in one frame may be seen in the next, or may not.
-            highs = self._with_misses(names, numbers, 0 * numbers[..., 0])[..., 2]
+            highs = self._with_misses(names, numbers, 0 * numbers[..., 0], line_of)[..., 2]
             most = sizes[:, None] if self._counts_groups else highs
             numbers[..., 2] = np.where(are_background, numbers[..., 2], np.minimum(highs, most))
         if self._counts_groups and self._are_boxes:
             numbers = np.dstack([numbers, things[..., 0] * ~are_background])
-        is_kept = np.isin(names, [name for name in self._classes if name != NO_CLASS])
+        is_kept = np.isin(names, [name for name in classes if name != NO_CLASS])
         is_kept |= numbers[0, :, 3] > 0
         is_kept[-1] &= self._counts_groups
         return list(compress(names, is_kept)), numbers[:, is_kept], {}
@@ -168,8 +184,11 @@ class ClassCounter:
             return None if self._are_boxes else record.classes[0]
         return named_background(Task(tuple(self._classes), multi_label=True), given)
 
-    def _with_misses(self, lines: list[str], numbers: Counts, drawn: Counts) -> Counts:
-        total, finding = numbers + drawn[..., None], self.read.finding
+    def _with_misses(
+        self, lines: list[str], numbers: Counts, drawn: Counts, line_of: _LineOf
+    ) -> Counts:
+        total = numbers + drawn[..., None]
+        finding = self.read.finding and self.read.finding.merged(line_of)
         for line, name in enumerate(lines):
             if finding and self._allows_for_misses:
                 total[:, line, :3] = with_misses(
@@ -226,8 +245,8 @@ class ClassCounter:
             return "the model was not checked on labelled images of these classes"
         return "the images are unlike the examples" if record.drift else None
 
-    def _of_one(self) -> tuple[Counts, Json]:
-        """With one label an image: (1 + parts, classes, numbers), and totals over some classes."""
+    def _of_one(self, lines: Indices) -> tuple[Counts, Json]:
+        """With one label an image: (1 + parts, lines, numbers), and totals over some classes."""
         numbers = {name: number for number, name in enumerate(self._classes)}
         into = np.array([numbers[name] for (name,) in self._labels], np.intp)
         tally = self._tally.merged(into, len(numbers))
@@ -244,7 +263,7 @@ class ClassCounter:
             wanted = ~np.isin(classes, self._record.classes)
             others = list(compress(classes, wanted))
             totals["no_class"] = _total(others, tally.known()[:, wanted], census.total(wanted))
-        return self._numbers(tally, census), totals
+        return self._numbers(tally, census, lines), totals
 
     def _of_several(self) -> tuple[Counts, Json]:
         """The same where each class is a question of its own, with a no and a yes."""
@@ -269,12 +288,15 @@ class ClassCounter:
             return CorrectedCensus(tally, mistakes(self._record))
         return Census(tally)
 
-    def _numbers(self, tally: Tally, census: Census) -> Counts:
-        labelled = (tally.known() + tally.open()).astype(np.intp)
-        found = [np.column_stack([census.counts(), labelled.sum(axis=0)])[None]]
+    def _numbers(self, tally: Tally, census: Census, lines: Indices | None = None) -> Counts:
+        merged = tally if lines is None else tally.merged(lines, lines.max() + 1)
+        labelled = (merged.known() + merged.open()).astype(np.intp)
+        found = [np.column_stack([census.counts(lines), labelled.sum(axis=0)])[None]]
         if by := self._by:
-            is_the_models = by in (*Answer._fields, PREDICTED, *MARKS) or by.startswith(SCORE)
-            found.append(np.dstack([census.counts_by_part(is_the_models), labelled]))
+            is_the_models = by in (*Answer._fields, PREDICTED, SURE_LABEL, *MARKS) or by.startswith(
+                SCORE
+            )
+            found.append(np.dstack([census.counts_by_part(is_the_models, lines), labelled]))
         return np.concatenate(found)
 
     @property

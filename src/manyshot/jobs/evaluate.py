@@ -39,13 +39,14 @@ from manyshot.jobs.preparing import (
 )
 from manyshot.jobs.result import Result
 from manyshot.jobs.run import Run
-from manyshot.jobs.score import detection_scores, outcomes_of, warn_of_leaks
+from manyshot.jobs.score import detection_scores, outcomes_of, tree_scores, warn_of_leaks
 from manyshot.jobs.score_finds import Boxed, as_boxed, find_scores
 from manyshot.labelers.factory import ArrangerMaker, LabelerFactory, examples_to_offer
 from manyshot.labelers.finding.scenes import image_of, is_a_thing
 from manyshot.labelers.interface import Observations, Plan
 from manyshot.labelers.running import Stopper, collect, submit_together
 from manyshot.labels.examples import read_examples, read_true_labels
+from manyshot.labels.predictions import sure_label
 from manyshot.labels.row import CONFIDENCE_DIGITS
 from manyshot.report.evaluation_report import evaluation_report
 from manyshot.report.folder import places_for, require_report_folder, write_report
@@ -151,6 +152,7 @@ def _evaluate_labels(
     outcomes = outcomes_of(task, tests, run.predictions)
     facts |= scores(outcomes, options.seed) | _caught(trust.catch, tests, run.predictions)
     facts |= _at_given_mix(outcomes, trust.class_mix) | detection_scores(outcomes, run.predictions)
+    facts |= tree_scores(task, tests, run.predictions, map(sure_label, run.predictions))
     result = destination.deliver(task, run, assessment, facts)
     result.summary["report"] = None
     if folder:

@@ -12,6 +12,7 @@ from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from manyshot.core.class_tree import depth_of
 from manyshot.core.errors import InputError
 from manyshot.core.items import Item
 from manyshot.core.options import (
@@ -25,7 +26,7 @@ from manyshot.core.progress import Progress
 from manyshot.core.task import Example, Task
 from manyshot.images.decoding import usual_edge
 from manyshot.images.ranges import on_ranges, ranges_of_classes, ranges_of_collection
-from manyshot.inputs.class_names import read_classes
+from manyshot.inputs.class_names import as_leaves, read_classes
 from manyshot.inputs.grouping import require_groups
 from manyshot.inputs.labelled import LabelledSet
 from manyshot.inputs.sources import Source, source_files
@@ -66,6 +67,7 @@ def as_fitted(options: Options, fit: LocalFit | None) -> Options:
     if fit is None:
         return options
     value_range = fit.ranges if options.value_range is None else options.value_range
+    options = options.following(fit.task.is_tree)
     return options.changed(bands=options.bands or fit.bands, value_range=value_range)
 
 
@@ -87,7 +89,11 @@ def task_for(
             f"{name} is fitted already, so it has no use for {flags[0]}; leave it out."
         )
     classes = {} if options.classes is None else read_classes(options.classes)
+    classes = as_leaves(classes) if task.is_tree else classes
     differing = {
+        "--class-level all": options.wants_a_tree
+        and not task.is_tree
+        and depth_of(task.classes) > 1,
         "--classes": bool(classes) and classes.keys() != {*task.classes},
         "--multi-label": options.multi_label is True and not task.multi_label,
         "--single-label": options.multi_label is False and task.multi_label,

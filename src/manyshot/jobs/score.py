@@ -2,13 +2,14 @@
 
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import product, takewhile
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from manyshot.core.class_tree import SEPARATOR, lineage
 from manyshot.core.errors import InputError
 from manyshot.core.items import Item, key_or_fault
 from manyshot.core.options import Options, ReadSettings
@@ -23,7 +24,8 @@ from manyshot.inputs.sources import Source, read_truth, source_files
 from manyshot.inputs.tables.locating import AmbiguousPath, path_spellings
 from manyshot.inputs.task_setup import define_task, names_in, say_truth, truth_for
 from manyshot.jobs.score_finds import as_boxed, find_scores
-from manyshot.labels.row import CONTENT_HASH, ODDNESS, as_number
+from manyshot.jobs.score_levels import level_scores, sure_scores
+from manyshot.labels.row import CONTENT_HASH, ODDNESS, PREDICTED, SURE_LABEL, as_number
 from manyshot.stats.metrics import Outcomes, compare, detection, paired_scores, scores
 from manyshot.trust.collection_record import read_record
 
@@ -42,6 +44,8 @@ def score_job(
     prediction_column: str | None = None,
     against: str | None = None,
 ) -> dict[str, Any]:
+    record = next(map(read_record, source_files(predictions)), None)
+    options = options.following(bool(record and record.is_tree))
     reading = options.reading
     sources = [predictions, *([against] if against else [])]
     try:
@@ -49,13 +53,15 @@ def score_job(
     except AmbiguousPath:  # Scoring needs no image, so the names will do as they are written.
         as_written = replace(reading, search=False)
         truth_sets, tables = _read(sources, truth, as_written, prediction_column)
-    record = next(map(read_record, source_files(predictions)), None)
     if any(_oddness_of(row) is not None for row in tables[0]) and not options.multi_label:
         # The run knew only its own classes, and let none fit.
         said = sorted({name for row in tables[0] if row.source != HUMAN for name in row.names})
         classes = options.classes or (record.classes if record else said) or None
         if not (record and record.multi_label):
             options = replace(options, allow_unknown=True, classes=classes)
+    if options.wants_a_tree and options.classes is None:
+        known = record.classes if record else [name for row in tables[0] for name in row.names]
+        options = replace(options, classes=_tree_classes(known, truth_sets))
     task = define_task(replace(options, allow_unknown=True), [], truth_sets)
     task = replace(task, allow_unknown=options.allow_unknown)
     if _are_finds(tables[0], true := [row for one in truth_sets for row in one.rows]):
@@ -66,7 +72,8 @@ def score_job(
     require_groups(options.group_by, (test.item for test in tests))
     say_truth(task, tests)
     names = [f" in {source}" if against else "" for source in sources]
-    answers, *others = (_answers(task, tests, *pair) for pair in zip(tables, names, strict=True))
+    matches = [_match(tests, rows) for rows in tables]
+    answers, *others = (_answers(task, tests, *pair) for pair in zip(matches, names, strict=True))
     statuses, outcomes = Counter(a.status.value for a in answers), outcomes_of(task, tests, answers)
     summary = {
         "items": len(tests),
@@ -76,12 +83,31 @@ def score_job(
         **scores(outcomes, options.seed),
         **detection_scores(outcomes, answers),
     }
+    sure = [_sure_label(rows[0]) if rows else "" for rows in matches[0]]
+    summary |= tree_scores(task, tests, answers, sure if any(sure) else None)
     if record and record.closeness and record.closeness.false_alarms:
         summary["false_alarms"] = record.closeness.false_alarms
     for other in others:
         comparison = paired_scores(outcomes, outcomes_of(task, tests, other))
         summary["against"] = {"predictions": against, **comparison}
     return summary
+
+
+def _tree_classes(predicted: Sequence[str], truth: Sequence[LabelledSet]) -> list[str]:
+    """Either side may have the paths, where the other gives only their ends."""
+    names = dict.fromkeys([*predicted, *(name for one in truth for name in one.classes)])
+    index = ClassIndex((name for name in names if SEPARATOR in name), is_tree=True)
+    has_paths = any(SEPARATOR in name for name in predicted)
+    whole = {*predicted} if has_paths else ()
+    return [n for n in names if n in whole or index.candidates(n) in ([], [n])]
+
+
+def _sure_label(row: LabelledRow) -> str:
+    """A person's label is its own, though the cell beside it may still be the model's."""
+    columns = row.item.columns
+    label = columns.get("label", "")
+    is_edited = SURE_LABEL in columns and label != columns.get(PREDICTED, label)
+    return label if is_edited else columns.get(SURE_LABEL, "")
 
 
 def _are_finds(rows: Sequence[LabelledRow], truth: Sequence[LabelledRow]) -> bool:
@@ -103,16 +129,38 @@ def _score_finds(task: Task, rows: Sequence[LabelledRow], truth: Sequence[Labell
 def outcomes_of(
     task: Task, truth: Sequence[Example], predictions: Sequence[Prediction]
 ) -> Outcomes:
-    def labels(prediction: Prediction) -> Labels | None:
-        if prediction.status is Status.UNKNOWN:
-            return () if task.multi_label else (NO_CLASS,)
-        return prediction.labels if prediction.status is Status.OK else None
-
+    """An answer below a truth that stops at a branch is right, as far as that can tell."""
+    actual, said = [test.labels for test in truth], [_said(task, one) for one in predictions]
+    branches = sorted({*task.branches} & {name for labels in actual for name in labels})
+    if branches:
+        pairs = zip(actual, said, strict=True)
+        said = [true if one and true[0] in lineage(one[0]) else one for true, one in pairs]
     has_no_class = task.allow_unknown and not task.multi_label
-    classes = (*task.classes, NO_CLASS) if has_no_class else task.classes
-    actual = [test.labels for test in truth]
-    groups = [t.item.group or (t.item.name if _shares_an_image(t.item) else None) for t in truth]
-    return compare(actual, list(map(labels, predictions)), classes, task.multi_label, groups)
+    classes = (*task.classes, *branches, *[NO_CLASS] * has_no_class)
+    return compare(actual, said, classes, task.multi_label, _groups(truth))
+
+
+def tree_scores(
+    task: Task,
+    truth: Sequence[Example],
+    predictions: Sequence[Prediction],
+    sure: Iterable[str] | None,
+) -> Json:
+    if not task.is_tree:
+        return {}
+    said = [labels[0] if (labels := _said(task, one)) else None for one in predictions]
+    found: Json = {"levels": level_scores(task, truth, said, _groups(truth))}
+    return found | ({SURE_LABEL: sure_scores(task, truth, [*sure])} if sure else {})
+
+
+def _said(task: Task, prediction: Prediction) -> Labels | None:
+    if prediction.status is Status.UNKNOWN:
+        return () if task.multi_label else (NO_CLASS,)
+    return prediction.labels if prediction.status is Status.OK else None
+
+
+def _groups(truth: Sequence[Example]) -> list[str | None]:
+    return [t.item.group or (t.item.name if _shares_an_image(t.item) else None) for t in truth]
 
 
 def _shares_an_image(item: Item) -> bool:
@@ -161,9 +209,8 @@ def _read(
 
 
 def _answers(
-    task: Task, tests: Sequence[Example], rows: Sequence[LabelledRow], where: str
+    task: Task, tests: Sequence[Example], matches: list[list[LabelledRow]], where: str
 ) -> list[Prediction]:
-    matches = _match(tests, rows)
     if not any(matches):
         raise InputError(
             f"No prediction is about an image of the truth, such as {tests[0].item.name}; "
@@ -171,9 +218,11 @@ def _answers(
         )
     if missing := matches.count([]):
         logger.warning("%d images have no prediction%s, and count as wrong.", missing, where)
-    index = ClassIndex(task.classes)
+    index = ClassIndex(task.classes, task.is_tree)
     answers = [_prediction(task, index, found) for found in matches]
-    off_list = sorted({name for answer in answers for name in answer.labels} - {*task.classes})
+    off_list = sorted(
+        {name for answer in answers for name in answer.labels} - {*task.classes, *task.branches}
+    )
     if off_list:
         logger.warning("Predicted but not in the truth: %s.", ", ".join(off_list[:10]))
     return answers

@@ -69,7 +69,7 @@ def find_scores(finds: Sequence[Boxed], truth: Sequence[Boxed]) -> Json:
 
 def as_boxed(task: Task, rows: Iterable[LabelledRow]) -> list[Boxed]:
     """With the names spelt as the task's classes are."""
-    index = ClassIndex(task.classes)
+    index = ClassIndex(task.classes, task.is_tree)
     return [
         Boxed(
             row.item,

@@ -102,9 +102,11 @@ class DecisionFile:
 class Spelling:
     """Matches labels to classes. Of a class that is new, the first spelling that it meets wins."""
 
-    def __init__(self, classes: Sequence[str], multi_label: bool = False) -> None:
+    def __init__(
+        self, classes: Sequence[str], multi_label: bool = False, is_tree: bool = False
+    ) -> None:
         self._multi_label = multi_label
-        self._index, self._spelt = ClassIndex(classes), dict[str, str]()
+        self._index, self._spelt = ClassIndex(classes, is_tree), dict[str, str]()
         self._others = {self._key(name): name for name in reversed(classes)}
 
     def __call__(self, label: str) -> str:
@@ -155,7 +157,8 @@ class People:
         """A correction has the last word on a check."""
         # In handwriting, a and A are two classes, though a model may have given only one of them.
         corrected = (decision.answer.label for decision in table.corrections.decisions().values())
-        self.spelt = Spelling([*table.classes, *(label for label in corrected if len(label) == 1)])
+        letters = (label for label in corrected if len(label) == 1)
+        self.spelt = Spelling([*table.classes, *letters], is_tree=table.is_tree)
         labels = dict.fromkeys(decision.answer.label for decision in self.decisions.values())
         if misspelt := {label for label in labels if self.spelt(label) != label}:
             self.decisions |= {

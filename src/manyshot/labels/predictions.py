@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+from manyshot.core.class_tree import sure_class
 from manyshot.core.items import Item, fingerprint
 from manyshot.core.parts import KIND, PART_COLUMNS, REGION, TIME, Kind, Part
 from manyshot.core.paths import AnyPath
@@ -23,6 +24,7 @@ from manyshot.labels.row import (
     ODDNESS,
     PREDICTED,
     SCORE,
+    SURE_LABEL,
     UNFAMILIAR,
     WHERE,
     Answer,
@@ -56,7 +58,7 @@ class PredictedRows:
     def own_columns(self) -> list[str]:
         return [
             *(self._first_column, *Answer._fields, PREDICTED),
-            *(*self.part_columns, *self.marks, CONTENT_HASH),
+            *(*self.part_columns, *self.marks, *[SURE_LABEL] * self.task.is_tree, CONTENT_HASH),
         ]
 
     @cached_property
@@ -82,7 +84,7 @@ class PredictedRows:
         # A certificate is about the labels that it came with, so it never passes through.
         names = [n for n in given if n not in (self._first_column, CERTIFIED, CONTENT_HASH)]
         # Even without our own, an input's scores are renamed: they are about its labels.
-        taken = {*self.own_columns, *(SCORE + name for name in self.task.classes)}
+        taken = {*self.own_columns, SURE_LABEL, *(SCORE + name for name in self.task.classes)}
         # Groups come and go from run to run, and an input's column must keep one name.
         taken.update(MARKS if "calibrated" in given else [UNFAMILIAR])
         return out_of_the_way(names, taken)
@@ -113,6 +115,8 @@ class PredictedRows:
             said = part.cells | {KIND: item.kind.value}
             cells |= {name: said[name] for name in self.part_columns}
         cells |= {name: _mark(prediction, name) for name in self.marks}
+        if self.task.is_tree:
+            cells[SURE_LABEL] = sure_label(prediction)
         if self.with_scores:
             cells |= zip(self.score_columns, _scores(self.task, item, prediction), strict=True)
         return cells
@@ -165,6 +169,14 @@ def marks_for(predictions: Iterable[Prediction], with_flags: bool) -> list[str]:
     for prediction in predictions:
         needed.update(name for name in MARKS if getattr(prediction, name) is not None)
     return [name for name in MARKS if name in needed]
+
+
+def sure_label(prediction: Prediction) -> str:
+    """Of a row in a class tree. It agrees with the confidence as a table has it."""
+    if not prediction.labels or prediction.confidence is None:
+        return ""
+    confidence = round(prediction.confidence, CONFIDENCE_DIGITS)
+    return sure_class(prediction.labels[0], confidence, prediction.scores or {})
 
 
 def _mark(prediction: Prediction, column: str) -> Any:

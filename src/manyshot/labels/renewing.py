@@ -26,6 +26,7 @@ from manyshot.labels.row import (
     PREDICTED,
     SCORE,
     STATUSES,
+    SURE_LABEL,
     WHERE,
     Row,
     RowSpool,
@@ -277,7 +278,9 @@ class Renewal:
         if same and is_unreached and same.written.status != Status.PENDING:
             self._kept["unreached"] += not same.edited
             kept = (*same.written._fields, PREDICTED, *self._run.score_columns)
-            seen = {ODDNESS, WHERE} & {*self._run.marks} & {*self._table.own_columns}
+            seen = (
+                {ODDNESS, WHERE, SURE_LABEL} & {*self._run.own_columns} & {*self._table.own_columns}
+            )
             new = new.with_cells({name: same.cells.get(name) for name in (*kept, *seen)})
         elif same and not (self._table.shows_edits or same.edited):
             is_changed = as_compared(same.written.label) != as_compared(new.written.label)

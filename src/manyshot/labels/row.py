@@ -19,7 +19,7 @@ PREDICTED, CONTENT_HASH = "predicted", "content_hash"
 FLAGGED, DISPUTED, UNFAMILIAR = "flagged", "disputed", "unfamiliar"
 ODDNESS, WHERE = "oddness", "where"
 MARKS = (FLAGGED, DISPUTED, UNFAMILIAR, ODDNESS, WHERE)
-CERTIFIED = "certified"
+CERTIFIED, SURE_LABEL = "certified", "sure_label"
 SCORE = "score:"
 """What a class's name follows in the heading of its scores."""
 NO_SOURCE = "none"
@@ -80,7 +80,8 @@ class Row(NamedTuple):
     @classmethod
     def of(cls, cells: Mapping[str, Any], answer: Answer) -> Row:
         """A row with these cells, and with a run's own answer."""
-        return cls({CONTENT_HASH: "", **cells, **answer._asdict(), PREDICTED: answer.label})
+        row = cls({CONTENT_HASH: "", **cells, **answer._asdict(), PREDICTED: answer.label})
+        return row.with_label(answer) if answer.source == HUMAN or not answer.label else row
 
     @property
     def name(self) -> str:
@@ -146,7 +147,8 @@ class Row(NamedTuple):
 
     def with_label(self, person: Answer) -> Row:
         """With a person's answer in place of the model's, of which only `predicted` stays."""
-        return self.with_cells(person._asdict())
+        sure = {SURE_LABEL: person.label} if SURE_LABEL in self.cells else {}
+        return self.with_cells(person._asdict() | sure)
 
 
 class RowSpool(Spool[Row]):

@@ -50,6 +50,7 @@ from manyshot.labels.row import (
     PREDICTED,
     SCORE,
     STATUSES,
+    SURE_LABEL,
     UNFAMILIAR,
     Answer,
     Row,
@@ -211,7 +212,7 @@ class LabelTable:
         """Give each label its class's spelling. Returns the classes, people's own too."""
         predicted, labels = ({pair[side]: None for pair in self._label_pairs} for side in (0, 1))
         known = self.record.classes if self.record else _names_in(predicted)
-        spelling = Spelling(known, multi_label=bool(self.record and self.record.multi_label))
+        spelling = Spelling(known, bool(self.record and self.record.multi_label), self.is_tree)
         spelt = {label: spelling(label) for label in predicted | labels}
         spelt |= dict.fromkeys(
             placeholders_among([*known, *filter(None, labels)]) - {*known, *predicted}, NO_CLASS
@@ -248,7 +249,8 @@ class LabelTable:
             return []
         given = list(self._names.values())
         start = given.index(PREDICTED if self.has_predicted else "source") + 1
-        marks = MARKS if self.has_predicted else (FLAGGED, DISPUTED)  # Release 0.2.0 had these.
+        # Release 0.2.0 had only the two.
+        marks = (*MARKS, SURE_LABEL) if self.has_predicted else (FLAGGED, DISPUTED)
         names = (*PART_COLUMNS, *marks) if {CONTENT_HASH, KIND} <= {*given} else marks
         found = takewhile(names.__contains__, given[start:])
         return [name for name in found if not self._migration or self._migration.has_column(name)]
@@ -309,6 +311,11 @@ class LabelTable:
             return in_review
         firsts = {} if self.record else {row.cells["label"]: row for row in self.rows}
         return has_several_labels(self.as_labelled(firsts.values()).rows)
+
+    @property
+    def is_tree(self) -> bool:
+        """Whether its classes are paths. Without a record, its columns tell."""
+        return self.record.is_tree if self.record else SURE_LABEL in self.own_columns
 
     def names(self, label: str) -> Labels:
         """The classes in a label's cell."""

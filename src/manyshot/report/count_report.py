@@ -114,7 +114,11 @@ def findings_of(s: Json) -> Iterator[str]:
 
 
 def count_rows(s: Json) -> list[ReportRow]:
-    """With a column, those of its values."""
+    """With a column, those of its values. Of a tree, each level's rows count everything once."""
+    if "levels" in s:
+        flat = {key: value for key, value in s.items() if key != "levels"}
+        levels = ((one["level"], count_rows(flat | one)) for one in s["levels"])
+        return [{"level": level} | row for level, rows in levels for row in rows]
     if not s["column"]:
         return _rows(s["counts"])
     heading = _heading(s)
@@ -122,8 +126,12 @@ def count_rows(s: Json) -> list[ReportRow]:
 
 
 def count_tables(s: Json, most_rows: int = _ROWS_ON_THE_PAGE) -> list[ReportTable]:
-    columns = [Column("class", "Class"), *_NUMBERS]
-    tables = [ReportTable("totals", _rows(s["counts"]), columns)]
+    columns = [
+        *[Column("level", "Level", whole)] * ("levels" in s),
+        Column("class", "Class"),
+        *_NUMBERS,
+    ]
+    tables = [ReportTable("totals", count_rows(s | {"column": None}), columns)]
     if s["column"]:
         columns = [Column(_heading(s), s["column"]), *columns]
         tables.append(ReportTable("by_value", count_rows(s), columns, most_rows))
@@ -159,6 +167,7 @@ def require_counts(path: AnyPath) -> None:
 
 def _heading(s: Json) -> str:
     is_taken = s["column"] in ("class", *(column.key for column in _NUMBERS))
+    is_taken |= s["column"] == "level" and ("level" in s or "levels" in s)
     return f"input_{s['column']}" if is_taken else str(s["column"])
 
 

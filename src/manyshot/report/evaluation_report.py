@@ -10,6 +10,7 @@ from manyshot.core.task import Example, Prediction
 from manyshot.core.wording import counted, dollars, percent, whole
 from manyshot.report.content import Column, Report, ReportTable, Section
 from manyshot.report.headline import has_unequal_classes, score_sentences, scores_one_class
+from manyshot.report.levels import level_sections
 from manyshot.report.mistakes import (
     error_sections,
     metric_name,
@@ -72,6 +73,7 @@ def evaluation_report(
     scored = [
         Section("Score and cost", text, tables=[ReportTable("results", [row], columns)]),
         *_detection_sections(summary),
+        *level_sections(summary),
     ]
     sections = [
         *(reversed(scored) if scores_one_class(summary) else scored),

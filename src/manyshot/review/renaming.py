@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from manyshot.inputs.class_names import split_label
-from manyshot.labels.row import DISPUTED, PREDICTED, SCORE, Answer, Row
+from manyshot.labels.row import DISPUTED, PREDICTED, SCORE, SURE_LABEL, Answer, Row
 from manyshot.labels.table import LabelTable, Sheet
 from manyshot.trust.collection_record import CollectionRecord
 
@@ -53,7 +53,9 @@ class Renaming:
         # After a merge, the label alone might no longer show that it is a person's.
         row = before.with_label(before.edited) if before.edited else before
         cells = {
-            c: self.label(row.text(c)) for c in ("label", PREDICTED, DISPUTED) if c in row.cells
+            c: self.label(row.text(c))
+            for c in ("label", PREDICTED, DISPUTED, SURE_LABEL)
+            if c in row.cells
         }
         if cells.get(DISPUTED) == cells["label"]:
             cells[DISPUTED] = ""

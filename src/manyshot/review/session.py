@@ -83,8 +83,9 @@ class Session:
         self._hashes: FileHashes = {}
         self._stamps, self.table = self._open_table()
         self.table.require_images()
+        self.options = options = options.following(self.table.is_tree)
         self.history = History(predictions)
-        self.given = Given(examples, options, Path(str(self.table.corrections.path)))
+        self.given = Given(examples, options, self.table)
         self.bursts = Bursts.given(self.table, options.reading)
         self._read(self.table)
         self._choose_a_range()
@@ -418,7 +419,7 @@ class Session:
         else:
             self.require_fresh(*labels)
         self.require_fresh(*chain.from_iterable(labels.values()))
-        index, rows = ClassIndex(self.classes), {}
+        index, rows = ClassIndex(self.classes, self.table.is_tree), {}
         for number, names in labels.items():
             if names and self.kind(number) is Kind.NO_BOX:
                 raise InputError(

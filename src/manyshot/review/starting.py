@@ -14,7 +14,7 @@ from manyshot.core.paths import AnyPath
 from manyshot.core.replacing import check_name
 from manyshot.core.task import NO_CLASS, Prediction, Status
 from manyshot.core.wording import counted
-from manyshot.inputs.class_names import read_classes
+from manyshot.inputs.class_names import ClassIndex, read_classes
 from manyshot.inputs.labelled import LabelledSet
 from manyshot.inputs.sources import Source, read_items
 from manyshot.inputs.tables.locating import paths_from
@@ -83,10 +83,12 @@ def _pending(items: list[Item]) -> PredictedRows:
 class Given:
     """The examples and classes that a review was started with, under their present names.
 
-    `corrections` are the review's own, which it applies itself even if they are given too.
+    The review applies the table's own corrections itself, even if they are given too.
     """
 
-    def __init__(self, examples: Source, options: Options, corrections: Path) -> None:
+    def __init__(self, examples: Source, options: Options, table: LabelTable) -> None:
+        corrections = Path(str(table.corrections.path))
+        self._paths = ClassIndex(table.classes if table.is_tree else (), is_tree=True)
         self._cell_for, self._seen = paths_from(corrections.parent), dict[tuple[str, Part], str]()
         own = os.path.realpath(corrections)
         sets = [
@@ -122,6 +124,7 @@ class Given:
             if row.item.question or not row.item.path:
                 raise InputError("The review page shows images, not questions.")
             image, label = self._cell_for(row.item.path), ";".join(row.names)
+            label = self._paths.find(label) or label
             part, said = row.item.part, f"{row.source} {label}"
             if row.status is Status.OK and self._seen.get((image, part)) != said:
                 self._seen[image, part] = said

@@ -1,6 +1,8 @@
 """What `label` leaves beside its table, for `count`, `certify` and `review` to go on from."""
 
 import logging
+from collections import Counter
+from collections.abc import Callable
 from typing import Annotated, Literal
 
 import numpy as np
@@ -43,6 +45,13 @@ class Finding(BaseModel):
         """Where hardly any was found, the finds say next to nothing of how many there are."""
         return 4 * sum(self.found.values()) >= sum(self.boxes.values())
 
+    def merged(self, line_of: Callable[[str], str]) -> "Finding":
+        boxes, found = Counter[str](), Counter[str]()
+        for name, count in self.boxes.items():
+            boxes[line_of(name)] += count
+            found[line_of(name)] += self.found.get(name, 0)
+        return self.model_copy(update={"boxes": boxes, "found": found})
+
 
 class CollectionRecord(BaseModel):
     """Its fields are the format of `labels.collection.json`. Classes go by their positions."""
@@ -53,6 +62,7 @@ class CollectionRecord(BaseModel):
     table: str
     classes: list[str]
     multi_label: bool
+    is_tree: bool = False
     settings: TrustOptions
     labelled: int
     label_counts: dict[str, int]

@@ -90,17 +90,18 @@ class Census:
         self._in_all = self._estimates(self._estimated.whole(), self._expected)[0]
         self._totals = apportioned(self._in_all)
 
-    def counts(self) -> Counts:
-        """(classes, 3): each one's estimate, low and high."""
-        lines = np.arange(len(self._totals))
-        return self._with_limits(self._whole, self._expected, self._totals[None], lines)[0, :]
+    def counts(self, lines: Indices | None = None) -> Counts:
+        """(classes, 3): each one's estimate, low and high. `lines` numbers them, to merge some."""
+        lines = np.arange(len(self._totals)) if lines is None else lines
+        totals = _summed(self._totals[None], lines)
+        return self._with_limits(self._whole, self._expected, totals, lines)[0, :]
 
     def total(self, wanted: Mask) -> Counts:
         """The same for some classes together."""
         totals = np.bincount(wanted, self._totals, 2)[None]
         return self._with_limits(self._whole, self._expected, totals, wanted.astype(int))[0, 1, :]
 
-    def counts_by_part(self, are_the_models: bool = False) -> Counts:
+    def counts_by_part(self, are_the_models: bool = False, lines: Indices | None = None) -> Counts:
         """(parts, classes, 3). Parts that the model's own answers define say nothing of the mix."""
         tally, chances, factors = self._estimated, self._of_rows, self._expected.factors
         if are_the_models:
@@ -112,7 +113,8 @@ class Census:
         estimates = in_whole_numbers(
             self._estimates(tally, expected), tally.open().sum(axis=1), self._totals
         )
-        return self._with_limits(self._tally, expected, estimates, np.arange(tally.shape[1]))
+        lines = np.arange(tally.shape[1]) if lines is None else lines
+        return self._with_limits(self._tally, expected, _summed(estimates, lines), lines)
 
     def _with_limits(
         self, tally: Tally, expected: Expected, estimates: Floats | Counts, lines: Indices
@@ -183,6 +185,12 @@ class CheckedCensus(Census):
         has, is_likely = whole.truth == 1, whole.is_flagged | (whole.said == 1)
         (low,), (high,) = _limits_of_sides(whole, has, is_likely)
         return _bounded(whole.known()[0, 1] + self._totals @ wanted, low, high)
+
+
+def _summed(table: Floats | Counts, lines: Indices) -> Floats:
+    found = np.zeros((len(table), lines.max() + 1))
+    np.add.at(found.T, lines, table.T)
+    return found
 
 
 def _bounded(estimates: Floats, low: Floats, high: Floats) -> Counts:

@@ -1,7 +1,7 @@
 """Counting each group of frames once: the classes that it shows, and the most things in a frame."""
 
 import pickle
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import groupby
 from operator import itemgetter
 from typing import NamedTuple
@@ -39,8 +39,14 @@ class Lines:
     """The classes that are counted, and what a run's record says of its mistakes among them."""
 
     def __init__(
-        self, names: Sequence[str], are_background: Mask, record: CollectionRecord | None
+        self,
+        names: Sequence[str],
+        are_background: Mask,
+        record: CollectionRecord | None,
+        line_of: Callable[[str], str] = str,
     ) -> None:
+        """`line_of` gives the name under which a class is counted."""
+        self.line_of = line_of
         self.numbers = {name: number for number, name in enumerate(names)}
         self.are_background = are_background
         """Such a class, as `empty`, counts only for a group that shows no other."""
@@ -48,11 +54,13 @@ class Lines:
         """(label, class): each class's share of a label's mistakes."""
         self.held_out = 1.0
         if record:
-            known = [self.numbers[name] for name in record.classes]
+            known = [self.numbers[line_of(name)] for name in record.classes]
             self.runners_up = np.zeros((len(names),) * 2)
-            self.runners_up[:, known] = 1 / len(known)
+            self.runners_up[:, known] = 1 / len({*known})
             if not record.multi_label:
-                self.runners_up[np.ix_(known, known)] = record.runner_up_shares()
+                members = np.eye(len(names))[known]
+                merged = members.T @ record.runner_up_shares() @ members
+                self.runners_up[known] = merged[known] / members.sum(axis=0)[known, None]
             held_out = record.confusion_tables()[0].sum() / record.group_size
             self.held_out = max(
                 held_out, sum(record.finding.found.values()) if record.finding else 1
@@ -122,7 +130,7 @@ class _Group:
         labelled, confirmed, possible, hidden, false, surest, trusted = found
         for value, names, sure, is_calibrated, is_known, time in frame:
             self.values.add((not time, time, value))
-            own = [numbers[name] for name in names or (NOTHING,)]
+            own = [numbers[self._lines.line_of(name)] for name in names or (NOTHING,)]
             trust = sure = 1.0 if is_known else 0.5 if sure is None else sure
             if is_known:
                 confirmed[own] += 1

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.stats import nbinom
 
 from manyshot.core.task import NO_CLASS
-from manyshot.stats.arrays import Counts, Floats
+from manyshot.stats.arrays import Counts, Floats, Indices
 from manyshot.stats.metrics import TAIL
 from manyshot.trust.collection_record import CollectionRecord, Finding
 from manyshot.trust.correction import LOOKS, LOOKS_IN_A_PART, CorrectedCensus, Mistakes
@@ -42,8 +42,8 @@ def mistakes_of_finds(record: CollectionRecord, classes: Sequence[str]) -> Mista
 class FoundCensus(CorrectedCensus):
     """The finds that are real. Their confidences stand as they are, whatever the mix."""
 
-    def counts_by_part(self, are_the_models: bool = False) -> Counts:
-        return super().counts_by_part(are_the_models=True)
+    def counts_by_part(self, are_the_models: bool = False, lines: Indices | None = None) -> Counts:
+        return super().counts_by_part(True, lines)
 
     def _chances(self, tally: Tally) -> Chances:
         confusions = self._mistakes.confusions

@@ -6,13 +6,14 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import cache
-from itertools import chain, islice
+from itertools import chain, islice, takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from manyshot.core.class_tree import SEPARATOR, depth_of
 from manyshot.core.errors import InputError, ManyshotError
 from manyshot.core.items import Item
-from manyshot.core.options import ReadSettings
+from manyshot.core.options import ALL_LEVELS, ReadSettings
 from manyshot.core.parts import WHOLE, Kind, Part
 from manyshot.core.paths import AnyPath, is_path
 from manyshot.core.task import HUMAN
@@ -40,6 +41,7 @@ from manyshot.inputs.tables.vocabulary import (
     heads_labels,
     kind_of,
     only_files,
+    placeholders_among,
     split_in,
 )
 from manyshot.inputs.tree import content_at, folder_name, is_file, is_folder
@@ -83,7 +85,7 @@ class Folder:
         return (dataset and dataset.items(settings)) or images
 
     def labelled(self, root: AnyPath, settings: ReadSettings) -> LabelledSet:
-        if settings.class_level:
+        if settings.folder_level:
             return self._by_files_or_folders(root, None, settings)
         dataset = BoxFolder.among(root, survey(root))
         if settings.boxes:
@@ -133,11 +135,14 @@ class Folder:
         depth = len(root.parts)
         images = [Filed(item, p.parts[depth:-1]) for item, p in paths.items() if item not in masks]
         files = _LabelFiles(root, [paths[one.item] for one in images], others, self._read_file)
-        if settings.class_level or not (files.sources or files.sidecars):
+        if settings.folder_level or not (files.sources or files.sidecars):
             return self._by_folders(root, images, settings)
         folders, could_be_classes = (
             (None, False) if dataset else _plausible_folders(root, images, settings)
         )
+        is_tree = settings.wants_a_tree and folders and depth_of(folders.declared) > 1
+        if is_tree and not settings.label_column:
+            return self._by_folders(root, images, settings)
         if found := files.labelled(None if settings.boxes else folders, bool(dataset), settings):
             return found
         boxes = dataset or BoxFolder.among(root, files.sidecars)
@@ -155,12 +160,15 @@ class Folder:
         if not self._is_one_class(root, images, settings):
             return class_folders(root, images, settings)
         name, manifest = folder_name(root), Manifest(root.parent)
-        rows = [_row(one.item, name, root, manifest) for one in images]
+        rows = [
+            LabelledRow(item, (name,), str(root), manifest.source_of(root.name, _file_name(item)))
+            for item, _ in images
+        ]
         return LabelledSet(str(root), rows, [name], origin="its own name")
 
     def _is_one_class(self, root: AnyPath, images: Sequence[Filed], settings: ReadSettings) -> bool:
         """A folder of examples is, if its name is a class's and nothing else labels its images."""
-        if settings.is_truth or settings.class_level or not images:
+        if settings.is_truth or settings.folder_level or not images:
             return False
         if fold(name := folder_name(root)) in listed_classes(settings.classes):
             return not _listed_level(images, 1, settings)
@@ -178,7 +186,8 @@ def class_folders(
     counts = Counter(one.folders[level - 1] for one in images if len(one.folders) >= level)
     unlabelled = without_a_label(counts, str(root), settings)
     images = [one for one in images if unlabelled.isdisjoint(one.folders[level - 1 : level])]
-    chosen = settings.class_level or _listed_level(images, level, settings)
+    listed = None if settings.wants_a_tree else _listed_level(images, level, settings)
+    chosen = settings.folder_level or listed
     if chosen != level:
         names = _names_at(images, level)
         splits = [name for name in names if kind_of(name)]
@@ -188,6 +197,8 @@ def class_folders(
             return found
         if len(names) == 1 and _only_wraps(images, level, bool(chosen), settings):
             return class_folders(root, images, settings, level + 1)
+    if settings.wants_a_tree:
+        chosen = level
     return _at_level(root, images, chosen or _unrivalled(root, images, level), settings)
 
 
@@ -440,16 +451,24 @@ def _at_level(
     root: AnyPath, images: Sequence[Filed], level: int, settings: ReadSettings
 ) -> LabelledSet:
     manifest_of, rows = cache(Manifest), []
-    for item, folders in (one for one in images if len(one.folders) >= level):
-        place = root.joinpath(*folders[:level])
-        rows.append(_row(item, place.name.strip(), place, manifest_of(place.parent)))
+    filed = [one for one in images if len(one.folders) >= level]
+    below = {name for _, folders in filed for name in folders[level:]}
+    unsorted = set() if settings.classes else placeholders_among(below)
+    for item, folders in filed:
+        inner = folders[level:] if settings.wants_a_tree else ()
+        steps = [*folders[:level], *takewhile(lambda name: name not in unsorted, inner)]
+        name = SEPARATOR.join(step.strip() for step in steps[level - 1 :])
+        # An export's manifest is at the top of its tree, whichever level is read.
+        manifests = ((manifest_of(root.joinpath(*folders[:n])), n) for n in range(level))
+        said = (m.source_of("/".join(folders[n:]), _file_name(item)) for m, n in manifests if m)
+        rows.append(LabelledRow(item, (name,), str(root.joinpath(*steps)), next(said, HUMAN)))
     if not rows:
         raise NoLabels(
             f"{root} has no images in folders at level {level}."
-            if settings.class_level
+            if settings.folder_level
             else f"{root} has images but no class folders, such as {root / 'cat'}.",
             otherwise=""
-            if settings.is_truth or settings.class_level
+            if settings.is_truth or settings.folder_level
             else "If they are all of one class, name the folder after it, such as good.",
         )
     loose = len(images) - len(rows)
@@ -458,16 +477,18 @@ def _at_level(
     if loose:
         logger.warning("Left out %d images that lie in %s outside any class folder.", loose, root)
     _say_if_empty(root, images, level)
-    found = LabelledSet(str(root), rows, origin=f"the names of its folders at level {level}")
+    if below and not settings.class_level:
+        logger.info("%s has deeper folders; --class-level all reads them as a tree.", root)
+    levels = "from level" if settings.wants_a_tree else "at level"
+    found = LabelledSet(str(root), rows, origin=f"the names of its folders {levels} {level}")
     found.declared, found.level, found.is_guessed = found.classes, level, True
-    found.is_chosen, found.loose = bool(settings.class_level), loose
+    found.is_chosen, found.loose = bool(settings.folder_level), loose
     found.alternatives = ways_with("class_level", range(level + 1, _depth(images) + 1))
     return found
 
 
-def _row(item: Item, name: str, folder: AnyPath, manifest: Manifest) -> LabelledRow:
-    source = manifest.source_of(folder.name, item.path.name if item.path else "")
-    return LabelledRow(item, (name,), str(folder), source)
+def _file_name(item: Item) -> str:
+    return item.path.name if item.path else ""
 
 
 def _by_people(root: AnyPath, rows: list[LabelledRow]) -> list[LabelledRow]:
@@ -511,7 +532,7 @@ def _unrivalled(root: AnyPath, images: Sequence[Filed], first: int) -> int:
         raise Doubt(
             f"The classes in {root} could be {abridged(_names_at(images, first))} "
             f"or {abridged(_names_at(images, rival))}.",
-            ways_with("class_level", [first, rival]),
+            ways_with("class_level", [first, rival, ALL_LEVELS]),
             otherwise="List the classes in --classes.",
         )
     return first

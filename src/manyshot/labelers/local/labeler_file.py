@@ -189,6 +189,7 @@ class _Task(_Stored):
     instruction: str
     multi_label: bool
     allow_unknown: bool
+    is_tree: bool = False
 
 
 class _Projection(_Stored):

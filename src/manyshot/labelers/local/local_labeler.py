@@ -11,6 +11,7 @@ from itertools import chain, compress, groupby
 
 import numpy as np
 
+from manyshot.core.class_tree import steps_of
 from manyshot.core.errors import ClassWithoutExample, InputError, UnreadableImage
 from manyshot.core.items import Item, key_or_fault
 from manyshot.core.options import LocalOptions
@@ -447,9 +448,9 @@ def readable(name: str) -> str:
     return " ".join(_WORD_BREAK.sub(" ", name).lower().split())
 
 
-def captions(name: str, description: str = "") -> list[str]:
+def captions(name: str, description: str = "", is_path: bool = False) -> list[str]:
     """Sentences whose mean vector stands for the class. A description makes up half of them."""
-    words = readable(name)
+    words = ", a type of ".join(map(readable, steps_of(name)[:-3:-1] if is_path else [name]))
     named = [caption.format(words) for caption in _CAPTIONS]
     if not description.strip():
         return named
@@ -457,7 +458,7 @@ def captions(name: str, description: str = "") -> list[str]:
 
 
 def encode_names(encoder: Encoder, task: Task) -> EncodedNames:
-    texts = [captions(name, task.descriptions.get(name, "")) for name in task.classes]
+    texts = [captions(c, task.descriptions.get(c, ""), task.is_tree) for c in task.classes]
     texts.append([caption.format(word) for word in _ANYTHING for caption in _CAPTIONS])
     rows = encoder.encode_texts([sentence for sentences in texts for sentence in sentences])
     starts = np.cumsum([0, *map(len, texts[:-1])])

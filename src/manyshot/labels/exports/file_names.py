@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from pathlib import PurePosixPath
 
+from manyshot.core.class_tree import lineage
 from manyshot.core.scratch import Scratch
 from manyshot.inputs.class_names import fold
 
@@ -23,11 +24,16 @@ def safe_name(name: str) -> str:
     return _UNSAFE.sub(lambda match: "".join(f"%{byte:02X}" for byte in match[0].encode()), name)
 
 
-def class_folders(classes: Sequence[str]) -> dict[str, str]:
+def class_folders(classes: Sequence[str], nested: bool = False) -> dict[str, str]:
     """A class that needs no number gets its name first, lest `Cat` take it from `cat-2`."""
-    names, firsts = UniqueNames(), {fold(name): name for name in reversed(classes)}
-    ordered = sorted(classes, key=lambda name: firsts[fold(name)] != name)
-    return {name: names.take("", safe_name(name), has_suffix=False) for name in ordered}
+    paths = [path for name in classes for path in lineage(name)] if nested else classes
+    names, firsts = UniqueNames(), {fold(name): name for name in reversed(paths)}
+    folders = dict[str, str]()
+    for path in sorted(dict.fromkeys(paths), key=lambda p: (p.count("/"), firsts[fold(p)] != p)):
+        above, _, own = path.rpartition("/") if nested else ("", "", path)
+        holder = f"{folders[above]}/" if above else ""
+        folders[path] = holder + names.take(holder, safe_name(own) or "%2F", has_suffix=False)
+    return {name: folders[name] for name in classes}
 
 
 class UniqueNames:
