@@ -10,7 +10,7 @@ from manyshot.core.errors import InputError
 from manyshot.inputs.class_names import ClassIndex, as_leaves
 from manyshot.labelers.local.local_labeler import captions
 from manyshot.labels.exports.file_names import class_folders
-from manyshot.labels.table import LabelTable
+from tests.review.test_server import Page
 from tests.support import read_rows, write_rows
 from tests.trust import conftest
 
@@ -173,15 +173,13 @@ def test_a_saved_tree_needs_no_flag(collection, tiny_models):
     assert len(found["levels"]) == 3
 
 
-def test_relabel_keeps_the_tree(shop, labelled):
-    from manyshot.core.options import Options
-    from manyshot.review.assistance import Lesson
-    from manyshot.review.session import Session
-
+def test_relabel_keeps_the_tree_and_makes_no_class_of_a_branch(shop, labelled):
     edit(r0="Apple")
-    lesson = Lesson.of(Session(Path("labels.csv"), "examples", Options()))
-    assert LabelTable(Path("labels.csv")).is_tree
-    assert lesson.settings.wants_a_tree
+    Page("examples", model="local:fast").work("relabel")
+    rows = read_rows("labels.csv")
+    assert (rows[0]["sure_label"], rows[0]["source"]) == ("Fruit/Apple", "human")
+    assert {row["predicted"] for row in rows} == {*CLASSES}
+    assert {"Fruit/Apple", LEEK} <= {row["sure_label"] for row in rows[1:]}
 
 
 def test_the_text_encoder_reads_a_leaf_with_its_parent():
