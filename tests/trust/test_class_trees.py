@@ -7,8 +7,12 @@ import pytest
 import manyshot
 from manyshot.core.class_tree import sure_class
 from manyshot.core.errors import InputError
+from manyshot.core.options import ReadSettings
+from manyshot.core.task import Task
 from manyshot.inputs.class_names import ClassIndex, as_leaves
+from manyshot.inputs.sources import read_labelled
 from manyshot.labelers.local.local_labeler import captions
+from manyshot.labelers.prompted.styles.matching import Vocabulary
 from manyshot.labels.exports.file_names import class_folders
 from tests.review.test_server import Page
 from tests.support import read_rows, write_rows
@@ -185,6 +189,21 @@ def test_relabel_keeps_the_tree_and_makes_no_class_of_a_branch(shop, labelled):
 def test_the_text_encoder_reads_a_leaf_with_its_parent():
     assert captions("Fruit/Apple/RedStar", is_path=True)[0].endswith("red star, a type of apple.")
     assert captions("AC/DC")[0].endswith("ac/dc.")
+
+
+def test_a_prompted_model_may_name_only_the_leaf_but_not_a_branch():
+    match = Vocabulary(Task(CLASSES, is_tree=True)).match
+    assert [*map(match, [GALA, "gala.", "Apple"])] == [(GALA,), (GALA,), None]
+
+
+@pytest.mark.parametrize("level", ["all", 1, 2])
+def test_exported_folders_are_nested_and_still_known_for_the_models(shop, labelled, cli, level):
+    assert not cli("export", "labels.csv", "-o", "sorted").err
+    (found,) = read_labelled("sorted", ReadSettings(class_level=level))
+    assert {row.source for row in found.rows} == {"local"}
+    if level == "all":
+        filed = {row.item.path.name: row.names[0] for row in found.rows}
+        assert filed == {f"{n}.png": label for n, label in enumerate(labelled.table.label)}
 
 
 def test_nested_folders_stay_inside_and_apart():

@@ -15,7 +15,8 @@ logger = logging.getLogger(__name__)
 
 def write_class_folders(rows: ExportedRows, target: Target, for_training: bool = False) -> Facts:
     """The folder appears whole, or not at all. Each split is an export with its own manifest."""
-    folders = class_folders([*rows.classes, NO_CLASS])
+    nested = rows.table.is_tree and not for_training  # A loader reads only one level.
+    folders = class_folders([*rows.classes, NO_CLASS], nested)
     with filling(target.path) as draft, ExitStack() as stack:
         placers = {
             split: stack.enter_context(Placer(draft, target, split)) for split in {"", *rows.splits}
@@ -27,7 +28,8 @@ def write_class_folders(rows: ExportedRows, target: Target, for_training: bool =
         for split in rows.splits if for_training else ():
             for name in rows.classes:
                 (draft / split / folders[name]).mkdir(parents=True, exist_ok=True)
-    if moved := [name for name, folder in folders.items() if folder != safe_name(name)]:
+    plain = {n: "/".join(map(safe_name, n.split("/") if nested else [n])) for n in folders}
+    if moved := [name for name, folder in folders.items() if folder != plain[name]]:
         logger.warning(
             "%d classes have names too long, or too alike, for some file systems; "
             "the folder of %r is %s.",

@@ -7,11 +7,12 @@ from itertools import count
 
 from manyshot.core.items import Question
 from manyshot.core.task import Labels, Task
-from manyshot.inputs.class_names import fold
+from manyshot.inputs.class_names import ClassIndex, fold
 
 # Not + # or -, which tell apart such names as C, C++ and A-.
 _STRAY = " \t\"'`*_.,;:!?()[]{}<>\u2018\u2019\u201c\u201d\u3002"
 _JOINER = re.compile(r"(?<=\w)[\s_-]+(?=\w)")
+_LONGEST_PATH = 1000
 _DECORATION = " \t\"'`*."
 
 
@@ -58,6 +59,7 @@ class Vocabulary:
         self._beyond_classes = [self.unknown] if task.allow_unknown else []
         self.words = [*task.classes, *self._beyond_classes]
         self._matcher = Matcher([*self.words, self.none] if task.multi_label else self.words)
+        self._paths = ClassIndex(task.classes if task.is_tree else (), is_tree=True)
 
     def spell(self, labels: Labels) -> str:
         return ";".join(labels) or self.none
@@ -80,9 +82,14 @@ class Vocabulary:
         pieces = text.split(";" if ";" in text else ",")
         return [piece for piece in pieces if piece.strip()] or [text]
 
+    def _leaf(self, text: str) -> str | None:
+        """Of a tree, a model may give only the end of a path."""
+        found = self._paths.find(_plain(text[:_LONGEST_PATH]))
+        return found if found in self._task.classes else None
+
     def _find(self, text: str, question: Question | None) -> str | None:
         if question is None:
-            return self._matcher.find(text)
+            return self._matcher.find(text) or self._leaf(text)
         choices = list(zip(question.letters, question.choices, strict=True))
         forms = {choice: x for x, choice in choices if question.choices.count(choice) == 1}
         forms |= {f"{x}{mark} {choice}": x for x, choice in choices for mark in ".):"}
