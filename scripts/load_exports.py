@@ -83,7 +83,17 @@ def main():
             listed = ((name, row.written.label) for name, row in copies.items())
             write_table(photos / "labels.csv", ["image", "label"], listed)
             export_job(photos / "labels.csv", photos, format="xmp")
-            command = given.exiftool, "-json", "-sep", ";", "-validate", "-all", "-ext", "xmp", photos
+            command = (
+                given.exiftool,
+                "-json",
+                "-sep",
+                ";",
+                "-validate",
+                "-all",
+                "-ext",
+                "xmp",
+                photos,
+            )
             for tags in json.loads(subprocess.check_output(command)):
                 label = copies[Path(tags["FileName"]).stem].written.label
                 assert (tags["Validate"], str(tags["TagsList"])) == ("OK", label), tags
