@@ -4,6 +4,8 @@ from xml.etree import ElementTree
 import pytest
 from PIL import Image
 
+from manyshot.core.options import ReadSettings
+from manyshot.inputs.layouts import read_as_written
 from tests.support import write_rows
 
 LIGHTROOM = """<?xpacket begin="\ufeff" id="W5M0MpCehiHzreSzNTczkc9d"?>
@@ -109,6 +111,18 @@ def test_a_sidecar_that_cannot_be_parsed_is_left_alone(export, content):
     assert "Left alone 1 sidecar" in done.err
     assert files()["a.jpg.xmp"].decode() == content
     assert listed("b.jpg.xmp") == ["dog"]
+
+
+@pytest.mark.parametrize("column", [None, "xmp"])
+def test_the_labels_read_back_unless_a_keyword_was_taken_off(export, column):
+    export(("a.jpg", "Fruit/Apple"), ("b.nef", "Nut", "human"), ("c.jpg", "Nut"))
+    edited = Path("photos/c.jpg.xmp")
+    edited.write_text(edited.read_text().replace(">Nut<", ">Bolt<", 5).replace("Bolt", "Nut", 2))
+    rows = read_as_written(Path("photos"), ReadSettings(label_column=column)).rows
+    assert [(one.item.path.name, one.names, one.source) for one in rows] == [
+        ("a.jpg", ("Fruit/Apple",), "local"),
+        ("b.nef", ("Nut",), "human"),
+    ]
 
 
 def test_the_output_must_hold_the_images(export):

@@ -22,6 +22,7 @@ from manyshot.inputs.class_names import fold, listed_classes, loosely
 from manyshot.inputs.labelled import LabelledRow, LabelledSet, joined_splits
 from manyshot.inputs.layouts.box_folders import BoxFolder, is_own_file, survey
 from manyshot.inputs.layouts.exports import JsonFile
+from manyshot.inputs.layouts.keywords import XMP, keywords_in
 from manyshot.inputs.layouts.tabular import TableFile, labelled_rows
 from manyshot.inputs.listing import (
     LABEL_SUFFIXES,
@@ -85,6 +86,8 @@ class Folder:
         return (dataset and dataset.items(settings)) or images
 
     def labelled(self, root: AnyPath, settings: ReadSettings) -> LabelledSet:
+        if settings.label_column == XMP and (found := keywords_in(root)).rows:
+            return found
         if settings.folder_level:
             return self._by_files_or_folders(root, None, settings)
         dataset = BoxFolder.among(root, survey(root))
@@ -97,6 +100,8 @@ class Folder:
         except NoLabels:
             if dataset := BoxFolder.beside(root):
                 return dataset.labelled(settings)
+            if (found := keywords_in(root)).rows:
+                return found
             raise
 
     def _adds_to(self, file: AnyPath, settings: ReadSettings) -> bool:

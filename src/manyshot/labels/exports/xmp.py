@@ -14,9 +14,9 @@ from manyshot.core.replacing import replacing
 from manyshot.core.scratch import Scratch
 from manyshot.core.task import HUMAN
 from manyshot.images.signatures import RAW_SUFFIXES
+from manyshot.inputs.xmp_packet import Packet
 from manyshot.labels.exports.annotated import common_folder
 from manyshot.labels.exports.exported_rows import ExportedRows, Facts, Mishaps, Target
-from manyshot.labels.exports.xmp_packet import Packet
 
 _Said = tuple[Path, tuple[str, ...], str]
 """A row's image, its labels, and who gave them, which is blank if it has no answer."""

@@ -1,4 +1,4 @@
-"""Changing the keywords in an XMP packet, and nothing else in it."""
+"""The keywords in an XMP packet, which can be changed with nothing else in it."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -52,14 +52,20 @@ class Packet:
 
     def label(self, labels: Sequence[str], source: str, theirs: dict[str, list[str]]) -> None:
         """Beside each list is a record of what was added to it, for the next export to replace."""
-        paths = [[level.strip() for level in one.split("/") if level.strip()] for one in labels]
         for name, kept in theirs.items():
-            added = [value for value in _spelt(paths, name) if value not in kept]
+            added = [value for value in _spelt(_paths(labels), name) if value not in kept]
             if added or self._array(_record_of(name)) or not self._array(name):
                 self._set(name, kept + added)
                 self._set(_record_of(name), added)
         self._set("manyshot:labels", labels)
         self._set("manyshot:labelledBy", [source] if source else [])
+
+    def labelled(self) -> tuple[tuple[str, ...], str] | None:
+        """An export's labels and who gave them, unless one has since been taken off the image."""
+        labels = self._values("manyshot:labels")
+        is_intact = {*_spelt(_paths(labels), _FLAT)} <= {*self._values(_FLAT)}
+        sources = self._values("manyshot:labelledBy")
+        return (tuple(labels), sources[0]) if sources and is_intact else None
 
     @property
     def is_labelled(self) -> bool:
@@ -107,6 +113,10 @@ class Packet:
             for prefix in dict.fromkeys([name.partition(":")[0], "rdf"]):
                 element.setAttribute(f"xmlns:{prefix}", _NAMESPACES[prefix])
         return parent.appendChild(element)
+
+
+def _paths(labels: Sequence[str]) -> list[list[str]]:
+    return [[level.strip() for level in one.split("/") if level.strip()] for one in labels]
 
 
 def _spelt(paths: Sequence[Sequence[str]], name: str) -> list[str]:
