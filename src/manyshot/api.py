@@ -248,7 +248,10 @@ def _progress(shown: bool) -> Iterator[Progress]:
         yield no_progress
         return
     is_heard = logging.getLogger("manyshot").hasHandlers()
-    with nullcontext() if is_heard else logging_to_stderr(), progress_bars() as report:
+    with (
+        nullcontext() if is_heard else logging_to_stderr(),
+        progress_bars(or_lines=False) as report,
+    ):
         yield report
 
 

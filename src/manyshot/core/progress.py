@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 
 from rich.console import Console
 from rich.progress import (
@@ -34,9 +35,10 @@ class _Rate(ProgressColumn):
 
 
 @contextmanager
-def progress_bars() -> Iterator[Progress]:
-    """Where nothing can be redrawn, as in a log file, a line now and then takes their place."""
+def progress_bars(or_lines: bool = True) -> Iterator[Progress]:
+    """Where nothing can be redrawn, as in a log file, a line now and then may take their place."""
     console = Console(stderr=True)
+    can_redraw = bool(find_spec("ipywidgets")) if console.is_jupyter else console.is_terminal
     bars = Bars(
         TextColumn("{task.description}", markup=False),
         BarColumn(),
@@ -55,14 +57,14 @@ def progress_bars() -> Iterator[Progress]:
         if stage not in tasks:
             tasks[stage] = bars.add_task(stage, total=total)
         bars.update(tasks[stage], completed=done, total=total, visible=done < total)
-        if not console.is_terminal and time.monotonic() - logged > _SECONDS_BETWEEN_LOG_LINES:
+        if or_lines and not can_redraw and time.monotonic() - logged > _SECONDS_BETWEEN_LOG_LINES:
             logged = time.monotonic()
             console.print(bars.make_tasks_table(t for t in bars.tasks if t.id == tasks[stage]))
 
-    if console.is_terminal:
+    if can_redraw:
         bars.start()
     try:
         yield report
     finally:
-        if console.is_terminal:
+        if can_redraw:
             bars.stop()

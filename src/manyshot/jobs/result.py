@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from html import escape
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,8 +14,10 @@ from numpy.typing import NDArray
 
 from manyshot.core.errors import InputError
 from manyshot.core.items import Item, key_or_fault
+from manyshot.core.paths import AnyPath, as_path
+from manyshot.core.task import HUMAN
 from manyshot.labels.predictions import PredictedRows
-from manyshot.labels.row import ODDNESS
+from manyshot.labels.row import ODDNESS, SURE_LABEL
 from manyshot.labels.table import Sheet
 from manyshot.store import Store
 
@@ -22,6 +25,7 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 _SCORES = ("balanced_accuracy", "accuracy", "macro_f1")
+_MOST_ROWS = 60
 
 
 @dataclass(frozen=True)
@@ -47,7 +51,7 @@ class Result:
         written: Sheet | None = None,
         maps: Maps | None = None,
     ) -> None:
-        self.summary = summary
+        self.summary, self._folder = summary, Path().absolute()
         self.rows, self._written, self._maps = rows, written, maps
 
     @cached_property
@@ -64,6 +68,12 @@ class Result:
         for name in ("confidence", *{ODDNESS} & {*self.rows.marks}, *sheet.score_columns):
             columns[name] = np.array(columns[name], dtype=float)
         return pd.DataFrame(columns)
+
+    @property
+    def path(self) -> AnyPath | None:
+        """Where the table was written, whatever the working folder is by now."""
+        path = as_path(output) if (output := self.summary.get("output")) else None
+        return self._folder / path if isinstance(path, Path) else path
 
     def heat_map(self, row: int) -> NDArray[np.float32]:
         """How unlike the ordinary examples each pixel's patch is, from 0 for the same.
@@ -89,9 +99,43 @@ class Result:
         return spread_over(found, found.size)
 
     def __repr__(self) -> str:
-        shown = ("model", "items", "labelled", *_SCORES, "cost_usd")
-        facts = (f"{key}={self.summary[key]!r}" for key in shown if key in self.summary)
-        return f"Result({', '.join(facts)})"
+        return _described("Result", self.summary)
+
+    def _repr_html_(self) -> str:
+        from manyshot.report.notebook import grid
+
+        return grid(repr(self), self.rows.items, self._captions())
+
+    def _captions(self) -> Iterator[list[str]]:
+        for row in (self._written or self.rows.sheet()).rows:
+            label, confidence, _, status, source = row.answer
+            sure = HUMAN if source == HUMAN else confidence is not None and f"{confidence:.0%}"
+            said = label or ("no label" if row.answer.is_ok else status)
+            above = row.text(SURE_LABEL) not in ("", label) and f"surely {row.text(SURE_LABEL)}"
+            yield [f"{said} ({sure})" if sure else said, above or ""]
+
+
+class Outcome:
+    """What `count`, `score`, `certify` and `export` return. `summary` is what `--json` prints."""
+
+    def __init__(self, summary: dict[str, Any], rows: Sequence[Mapping[str, Any]] = ()) -> None:
+        self.summary, self._rows = summary, rows
+
+    @cached_property
+    def table(self) -> DataFrame:
+        """The table that the command prints. It is empty where there is none."""
+        import pandas as pd
+
+        return pd.DataFrame(self._rows)
+
+    def __repr__(self) -> str:
+        return _described("Outcome", self.summary)
+
+    def _repr_html_(self) -> str:
+        table = self.table.to_html(index=False, max_rows=_MOST_ROWS) if self._rows else ""
+        return (
+            f'<div class="tex2jax_ignore mathjax_ignore"><p>{escape(repr(self))}</p>{table}</div>'
+        )
 
 
 class Interrupted(KeyboardInterrupt):
@@ -100,6 +144,11 @@ class Interrupted(KeyboardInterrupt):
     def __init__(self, result: Result) -> None:
         super().__init__()
         self.result = result
+
+
+def _described(kind: str, summary: Mapping[str, Any]) -> str:
+    shown = ("model", "stage", "items", "labelled", *_SCORES, "certified", "method", "cost_usd")
+    return f"{kind}({', '.join(f'{key}={summary[key]!r}' for key in shown if key in summary)})"
 
 
 def _as_given(item: Item) -> object:

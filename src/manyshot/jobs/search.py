@@ -77,6 +77,11 @@ class Ranking:
     def __repr__(self) -> str:
         return f"Ranking(items={self.summary['items']}, rows={len(self.items)})"
 
+    def _repr_html_(self) -> str:
+        from manyshot.report.notebook import grid
+
+        return grid(repr(self), self.items, ([f"{score:.3f}"] for score in self._scores))
+
 
 class _Columns:
     """As in a table of labels, so that an input's `label` becomes `input_label`."""
