@@ -12,7 +12,15 @@ import typer
 
 from manyshot.cli.commands import app
 from manyshot.core.declarations import Heading, declarations_of, names_in
-from manyshot.core.options import FOR_EMBEDDING, FOR_SEARCHING, FOR_TEACHING, Options
+from manyshot.core.options import (
+    FOR_COUNTING,
+    FOR_EMBEDDING,
+    FOR_EXPORTING,
+    FOR_SCORING,
+    FOR_SEARCHING,
+    FOR_TEACHING,
+    Options,
+)
 
 ROOT = Path(__file__).parents[1]
 KEYWORDS, MANUAL = ROOT / "src/manyshot/core/keywords.py", ROOT / "docs/options.md"
@@ -39,6 +47,9 @@ def current_texts() -> dict[Path, str]:
 
 def _keywords() -> str:
     classes = [
+        _typed_dict("CountKeywords", "TypedDict", FOR_COUNTING),
+        _typed_dict("ExportKeywords", "TypedDict", FOR_EXPORTING),
+        _typed_dict("ScoreKeywords", "TypedDict", FOR_SCORING),
         _typed_dict("EmbedKeywords", "TypedDict", FOR_EMBEDDING),
         _typed_dict("SearchKeywords", "TypedDict", FOR_SEARCHING),
         _typed_dict("FitKeywords", "TypedDict", FOR_TEACHING),

@@ -21,10 +21,22 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from manyshot.api import FittedLabeler, embed, evaluate, fit, label, load, search
+    from manyshot.api import (
+        FittedLabeler,
+        certify,
+        count,
+        embed,
+        evaluate,
+        export,
+        fit,
+        label,
+        load,
+        score,
+        search,
+    )
     from manyshot.core.errors import InputError, ManyshotError, ModelError
     from manyshot.estimator import ManyshotClassifier
-    from manyshot.jobs.result import Result
+    from manyshot.jobs.result import Outcome, Result
 
 __all__ = [
     "FittedLabeler",
@@ -32,12 +44,17 @@ __all__ = [
     "ManyshotClassifier",
     "ManyshotError",
     "ModelError",
+    "Outcome",
     "Result",
+    "certify",
+    "count",
     "embed",
     "evaluate",
+    "export",
     "fit",
     "label",
     "load",
+    "score",
     "search",
 ]
 

@@ -3,17 +3,27 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterable, Iterator, Mapping
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 from numpy.typing import NDArray
 
 from manyshot.core.errors import InputError
-from manyshot.core.keywords import EmbedKeywords, FitKeywords, LabelKeywords, SearchKeywords
+from manyshot.core.keywords import (
+    CountKeywords,
+    EmbedKeywords,
+    ExportKeywords,
+    FitKeywords,
+    LabelKeywords,
+    ScoreKeywords,
+    SearchKeywords,
+)
 from manyshot.core.options import Options
-from manyshot.core.paths import AnyPath, StrPath, as_path
+from manyshot.core.paths import AnyPath, StrPath, as_path, is_remote
 from manyshot.core.progress import Progress, no_progress, progress_bars
 from manyshot.core.terminal import logging_to_stderr
 from manyshot.encoders.presets import ModelCache
@@ -23,7 +33,7 @@ from manyshot.inputs.layouts.tabular import is_frame
 from manyshot.inputs.sources import Source
 from manyshot.jobs.evaluate import evaluate_job
 from manyshot.jobs.label import label_job
-from manyshot.jobs.result import Result
+from manyshot.jobs.result import Outcome, Result
 from manyshot.labelers.factory import SAVED_SUFFIX, is_saved
 from manyshot.papers import make_arranger
 
@@ -202,6 +212,134 @@ def search(
         )
 
 
+def count(
+    predictions: StrPath | Result,
+    *,
+    by: str | None = None,
+    groups: bool = False,
+    group_by: str | None = None,
+    output: StrPath | None = None,
+    progress: bool = True,
+    **options: Unpack[CountKeywords],
+) -> Outcome:
+    """Estimate how many images, things or groups truly have each class.
+
+    The `table` has a row for each class, or with `by`, for each class and value of that column.
+
+    >>> count("labels.csv", by="site").table  # doctest: +SKIP
+    """
+    from manyshot.jobs.count import count_job
+    from manyshot.report.count_report import count_rows
+
+    chosen = _options(options, CountKeywords)
+    group_by = group_by or ("group" if groups else None)
+    settings = chosen.overwrite, chosen.store, group_by, chosen.background
+    with _running(progress):
+        summary = count_job(_written(predictions), by, _path(output), *settings)
+    return Outcome(summary, count_rows(summary))
+
+
+def score(
+    predictions: Source | Result,
+    truth: Source,
+    *,
+    prediction_column: str | None = None,
+    against: Source | Result = None,
+    progress: bool = True,
+    **options: Unpack[ScoreKeywords],
+) -> Outcome:
+    """Compare predictions with the right labels. Both may have any form that examples may.
+
+    The `table` has each class's `support`, `recall`, `precision` and `f1`.
+    """
+    from manyshot.jobs.score import score_job
+
+    first, other = (
+        (one.path or one.table) if isinstance(one, Result) else _reusable(one)
+        for one in (predictions, against)
+    )
+    chosen, keys = _options(options, ScoreKeywords), ("support", "recall", "precision", "f1")
+    with _running(progress):
+        summary = score_job(first, _reusable(truth), chosen, prediction_column, other)
+    names = summary.get("f1", ())
+    return Outcome(summary, [{"class": n} | {k: summary[k].get(n) for k in keys} for n in names])
+
+
+def certify(
+    predictions: StrPath | Result,
+    *,
+    max_error: float | None = None,
+    draw: int | None = None,
+    per_class: bool = False,
+    catch: str | Sequence[str] | None = None,
+    catch_rate: float | None = None,
+    seed: int = 0,
+    progress: bool = True,
+) -> Outcome:
+    """Take an audit's next step, which `summary["stage"]` names.
+
+    While `planning`, the `table` has the forecast. While `checking`, a person must label the rows
+    of the file `summary["checks"]`. Once `certified`, the `table` has each class's coverage.
+    """
+    from manyshot.jobs.certify import CertifySettings, certify_job
+
+    settings = CertifySettings(max_error, draw, per_class, seed, catch, catch_rate)
+    with _running(progress):
+        summary = certify_job(_written(predictions), settings)
+    classes = [{"class": name, **one} for name, one in summary.get("classes", {}).items()]
+    return Outcome(summary, summary.get("forecast") or classes)
+
+
+def export(
+    predictions: StrPath | Result,
+    output: StrPath,
+    *,
+    format: str | None = None,
+    split: str | Sequence[float] | None = None,
+    trusted: bool = False,
+    copy: bool = False,
+    image_url: str | None = None,
+    progress: bool = True,
+    **options: Unpack[ExportKeywords],
+) -> Outcome:
+    """Write the labels, with people's corrections, as a table, a dataset or another tool's file.
+
+    >>> export("labels.csv", "dataset", format="huggingface", split=[0.8, 0.2])  # doctest: +SKIP
+    """
+    from manyshot.jobs.export import export_job
+
+    chosen = _options(options, ExportKeywords)
+    with _running(progress) as report:
+        summary = export_job(
+            _written(predictions),
+            _local(output),
+            format=format,
+            split=split,
+            seed=chosen.seed,
+            trusted=trusted,
+            copy=copy,
+            image_url=image_url,
+            multi_label=chosen.multi_label,
+            overwrite=chosen.overwrite,
+            progress=report,
+        )
+    return Outcome(summary)
+
+
+def _written(predictions: StrPath | Result) -> Path:
+    """People's labels and the run's record lie beside the table, so it must be a file."""
+    path = predictions.path if isinstance(predictions, Result) else predictions
+    if not (isinstance(path, str | os.PathLike) or is_remote(path)):
+        raise InputError('Give the path of a table, or a result with one, as output="labels.csv".')
+    return _local(path)
+
+
+def _local(given: Any) -> Path:
+    if not isinstance(path := as_path(given), Path):
+        raise InputError(f"{given} must be on this machine.")
+    return path
+
+
 def _label(
     images: Source,
     examples: Source,
@@ -255,8 +393,11 @@ def _progress(shown: bool) -> Iterator[Progress]:
         yield report
 
 
-def _options(given: Mapping[str, Any]) -> Options:
-    return Options.named({name: _reusable(value) for name, value in given.items()})
+def _options(given: Mapping[str, Any], keywords: type = LabelKeywords) -> Options:
+    options = Options.named({name: _reusable(value) for name, value in given.items()})
+    if unused := keywords is not LabelKeywords and given.keys() - keywords.__annotations__.keys():
+        raise TypeError(f"This function has no use for the option {min(unused)!r}.")
+    return options
 
 
 def _reusable(source: Source) -> Source:

@@ -19,11 +19,11 @@ from manyshot.cli.help import App
 from manyshot.cli.tune import tune
 from manyshot.core.declarations import Heading
 from manyshot.core.options import (
+    FOR_SCORING,
     FOR_SEARCHING,
     FOR_TEACHING,
     CostOptions,
     Hardware,
-    InputOptions,
     Options,
     ProviderOptions,
 )
@@ -170,9 +170,7 @@ def evaluate(
 
 
 @with_options(
-    InputOptions,
-    "seed",
-    without=["bands", "value_range"],
+    *FOR_SCORING,
     classes="Class names, as in cat,dog, or a file that lists them.",
 )
 def score(

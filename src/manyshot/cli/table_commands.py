@@ -13,7 +13,8 @@ from manyshot.cli.display import Summary
 from manyshot.cli.flags import LOCAL_MODEL_HELP, AsJson, Examples, with_options
 from manyshot.core.declarations import Heading
 from manyshot.core.options import (
-    FileOptions,
+    FOR_COUNTING,
+    FOR_EXPORTING,
     Hardware,
     InputOptions,
     Options,
@@ -141,8 +142,7 @@ def certify(
 
 
 @with_options(
-    FileOptions,
-    "background",
+    *FOR_COUNTING,
     store="The --store that label was given, if any.",
     background="The class that means that nothing is there, where groups are counted.",
 )
@@ -195,7 +195,7 @@ def count(
     display.show(summary, _counts(summary), as_json)
 
 
-@with_options("multi_label", "seed", "overwrite")
+@with_options(*FOR_EXPORTING)
 def export(
     options: Options,
     predictions: Predictions,

@@ -9,6 +9,36 @@ from typing import Any, Literal, TypedDict
 from manyshot.core.paths import StrPath
 
 
+class CountKeywords(TypedDict, total=False):
+    background: str | None
+    overwrite: bool | None
+    store: StrPath | None
+
+
+class ExportKeywords(TypedDict, total=False):
+    multi_label: bool | None
+    overwrite: bool | None
+    seed: int | None
+
+
+class ScoreKeywords(TypedDict, total=False):
+    allow_unknown: bool | None
+    boxes: bool | None
+    class_level: int | Literal["all"] | None
+    classes: StrPath | Iterable[Any] | None
+    every: float | None
+    group_by: str | int | Sequence[str] | None
+    image_column: str | int | Sequence[str] | None
+    image_root: StrPath | None
+    label_column: str | int | Sequence[str] | None
+    label_separator: str | None
+    min_box_confidence: float | None
+    multi_label: bool | None
+    overlap: float | None
+    seed: int | None
+    tile: int | None
+
+
 class EmbedKeywords(TypedDict, total=False):
     bands: str | int | Iterable[int] | None
     device: str | None

@@ -3,7 +3,7 @@
 import logging
 import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import chain
@@ -41,14 +41,14 @@ class CertifySettings:
     draw: int | None = None
     per_class: bool = False
     seed: int = 0
-    catch: str | None = None
+    catch: str | Sequence[str] | None = None
     catch_rate: float | None = None
 
 
 def certify_job(predictions: Path, settings: CertifySettings) -> Json:
     if settings.max_error is not None and not 0 < settings.max_error < 1:
         raise InputError("--max-error is a share between 0 and 1, such as 0.03 for 3%.")
-    if settings.draw is not None and settings.draw < 1:
+    if settings.draw is not None and (settings.draw < 1 or settings.draw % 1):
         raise InputError("--draw must be a whole number, 1 or more.")
     audit = Audit(LabelTable(predictions))
     set_aside_if_void(audit)
@@ -248,7 +248,7 @@ class _Catching:
     """How many of their images are expected to be missed, and to be caught."""
 
     @classmethod
-    def of(cls, audit: Audit, names: str | None, rate: float | None) -> Self | None:
+    def of(cls, audit: Audit, names: str | Sequence[str] | None, rate: float | None) -> Self | None:
         """By default, what `label --catch` flagged. Other classes are found by their labels."""
         table, record = audit.table, audit.table.record
         own = record.settings.catch if record else None

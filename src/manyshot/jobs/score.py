@@ -14,6 +14,7 @@ from manyshot.core.errors import InputError
 from manyshot.core.items import Item, key_or_fault
 from manyshot.core.options import Options, ReadSettings
 from manyshot.core.parts import Kind
+from manyshot.core.paths import is_path
 from manyshot.core.summary import Json
 from manyshot.core.task import HUMAN, NO_CLASS, Example, Labels, Prediction, Status, Task
 from manyshot.images.signatures import has_image_suffix
@@ -42,12 +43,12 @@ def score_job(
     truth: Source,
     options: Options,
     prediction_column: str | None = None,
-    against: str | None = None,
+    against: Source = None,
 ) -> dict[str, Any]:
     record = next(map(read_record, source_files(predictions)), None)
     options = options.following(bool(record and record.is_tree))
     reading = options.reading
-    sources = [predictions, *([against] if against else [])]
+    sources = [predictions, *([] if against is None else [against])]
     try:
         truth_sets, tables = _read(sources, truth, reading, prediction_column)
     except AmbiguousPath:  # Scoring needs no image, so the names will do as they are written.
@@ -65,13 +66,13 @@ def score_job(
     task = define_task(replace(options, allow_unknown=True), [], truth_sets)
     task = replace(task, allow_unknown=options.allow_unknown)
     if _are_finds(tables[0], true := [row for one in truth_sets for row in one.rows]):
-        if against:
+        if against is not None:
             raise InputError("--against compares labels of the same rows, and finds differ.")
         return _score_finds(task, tables[0], true)
     tests = truth_for(task, truth_sets)
     require_groups(options.group_by, (test.item for test in tests))
     say_truth(task, tests)
-    names = [f" in {source}" if against else "" for source in sources]
+    names = [f" in {_name_of(source)}" if sources[1:] else "" for source in sources]
     matches = [_match(tests, rows) for rows in tables]
     answers, *others = (_answers(task, tests, *pair) for pair in zip(matches, names, strict=True))
     statuses, outcomes = Counter(a.status.value for a in answers), outcomes_of(task, tests, answers)
@@ -89,8 +90,12 @@ def score_job(
         summary["false_alarms"] = record.closeness.false_alarms
     for other in others:
         comparison = paired_scores(outcomes, outcomes_of(task, tests, other))
-        summary["against"] = {"predictions": against, **comparison}
+        summary["against"] = {"predictions": _name_of(against), **comparison}
     return summary
+
+
+def _name_of(source: Source) -> str:
+    return str(source) if isinstance(source, str) or is_path(source) else "a table in memory"
 
 
 def _tree_classes(predicted: Sequence[str], truth: Sequence[LabelledSet]) -> list[str]:
