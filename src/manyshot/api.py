@@ -304,7 +304,7 @@ def export(
 ) -> Outcome:
     """Write the labels, with people's corrections, as a table, a dataset or another tool's file.
 
-    >>> export("labels.csv", "dataset", format="huggingface", split=[0.8, 0.2])  # doctest: +SKIP
+    >>> export("labels.csv", "set", format="yolo", split=[0.8, 0.1, 0.1])  # doctest: +SKIP
     """
     from manyshot.jobs.export import export_job
 
