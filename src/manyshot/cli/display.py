@@ -4,7 +4,8 @@ import json
 import shlex
 import sys
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain
 from typing import Any
 
 from manyshot.cli.finds_display import score_rows, search_lines
@@ -36,7 +37,24 @@ def show(summary: Summary, lines: Iterable[str], as_json: bool) -> None:
 
 
 def show_summary(summary: Summary, as_json: bool) -> None:
-    show(summary, _estimate(summary) if summary.get("dry_run") else _outcome(summary), as_json)
+    describe = _estimate if summary.get("dry_run") else _outcome
+    lines = chain(each_attribute(summary, describe), _of_all_attributes(summary))
+    show(summary, lines, as_json)
+
+
+def each_attribute(s: Summary, describe: Callable[[Summary], Iterable[str]]) -> Iterator[str]:
+    """Under its name. A summary with no attributes is described as it is."""
+    if "attributes" not in s:
+        yield from describe(s)
+    for name, own in s.get("attributes", {}).items():
+        yield from (f"{name}:", *(f"  {line}".rstrip() for line in describe(own)), "")
+
+
+def _of_all_attributes(s: Summary) -> Iterator[str]:
+    if "attributes" in s and "requests" in s:
+        yield f"In all: {_tokens(s)}{_priced(s)}"
+    if "attributes" in s and s.get("output"):
+        yield f"Wrote {s['output']}, with a column for each attribute."
 
 
 def show_fit(s: Summary, as_json: bool) -> None:

@@ -53,6 +53,7 @@ LOCAL_MODEL_HELP = "The local labeler to use: local, local:fast or local:<hub id
 FOR_EXPERIMENTS = names_in(Options) - names_in(
     TrustOptions, TeamOptions, TuneOptions,
     "calibrate", "held_out", "spot_checks", "ask_again", "scores", "save_request", "ray",
+    "attribute",
 )  # fmt: skip
 """An experiment measures each model as it is: uncalibrated and alone."""
 

@@ -28,6 +28,7 @@ from manyshot.core.wording import abridged, counted, percent, upper_limit
 Predictions = Annotated[Path, Argument(help="A table of predictions, such as labels.csv.")]
 
 _ROWS_TO_LIST = 60
+_WHICH_ATTRIBUTE = "Which attribute, if label was given several."
 _EXPORTED = ("files", "images", "sidecars", "tasks", "labels", "items")
 _ONLY_BOXES = "A certificate covers the labels of the boxes that were found, not what was missed."
 
@@ -69,22 +70,32 @@ def review(
     ] = True,
 ) -> None:
     """Accept, correct and audit labels on a local web page."""
+    from manyshot.labels.attributes import AttributeTables, one_table
     from manyshot.review.server import serve
     from manyshot.review.session import Session
     from manyshot.review.starting import is_unlabelled, start_table
 
+    tables = AttributeTables(predictions)
     if is_unlabelled(predictions):
         predictions = start_table(predictions, output, options.reading)
+    predictions, attribute = one_table(predictions, options.attribute)
+    options = options.changed(attribute=attribute)
     session = Session(predictions, examples, options)
 
     def announce(url: str) -> None:
         saved = f"Each decision is saved at once in {session.table.corrections.path}. Ctrl-C stops."
         print(printable(f"Review at {url}\n{saved}"), flush=True)
 
-    serve(session, port, announce, browser)
+    try:
+        serve(session, port, announce, browser)
+    finally:
+        if tables.names:  # The joined table shows what the review has changed.
+            AttributeTables.up_to_date(tables.path).rewrite()
 
 
+@with_options("attribute", everyday=["attribute"], attribute=_WHICH_ATTRIBUTE)
 def certify(
+    options: Options,
     predictions: Predictions,
     max_error: Annotated[
         float | None,
@@ -130,7 +141,9 @@ def certify(
 ) -> None:
     """Mark the labels whose error is within a bound, from a person's check of a random sample."""
     from manyshot.jobs.certify import CertifySettings, certify_job
+    from manyshot.labels.attributes import one_table
 
+    predictions, _ = one_table(predictions, options.attribute)
     summary = certify_job(
         predictions, CertifySettings(max_error, draw, per_class, seed, catch, catch_rate)
     )
@@ -143,6 +156,7 @@ def certify(
 
 @with_options(
     *FOR_COUNTING,
+    attribute="Which attribute to count, if label was given several. Default: each in turn.",
     store="The --store that label was given, if any.",
     background="The class that means that nothing is there, where groups are counted.",
 )
@@ -185,17 +199,19 @@ def count(
     as_json: AsJson = False,
 ) -> None:
     """Estimate how many images, things or groups truly have each class."""
-    from manyshot.jobs.count import count_job
+    from manyshot.jobs.count import count_attributes
 
     path = as_path(output) if output else None
     group_by = group_by or ("group" if groups else None)
-    summary = count_job(
-        predictions, by, path, options.overwrite, options.store, group_by, options.background
-    )
-    display.show(summary, _counts(summary), as_json)
+    settings = options.overwrite, options.store, group_by, options.background
+    summary = count_attributes(predictions, options.attribute, by, path, *settings)
+    display.show(summary, display.each_attribute(summary, _counts), as_json)
 
 
-@with_options(*FOR_EXPORTING)
+@with_options(
+    *FOR_EXPORTING,
+    attribute="Which attribute, if label was given several. A table takes them all by default.",
+)
 def export(
     options: Options,
     predictions: Predictions,
@@ -247,6 +263,7 @@ def export(
             format=format,
             split=split,
             seed=options.seed,
+            attribute=options.attribute,
             trusted=trusted,
             copy=copy,
             image_url=image_url,

@@ -73,6 +73,7 @@ class SearchKeywords(TypedDict, total=False):
 
 class FitKeywords(TypedDict, total=False):
     allow_unknown: bool | None
+    attribute: str | Iterable[Any] | None
     bands: str | int | Iterable[int] | None
     base_url: str | None
     batch_api: bool | None

@@ -31,6 +31,7 @@ from manyshot.core.declarations import (
     whole,
 )
 from manyshot.core.errors import InputError
+from manyshot.core.grades import Attribute, read_attributes
 from manyshot.core.items import RangeOption
 from manyshot.core.paths import StrPath
 
@@ -90,6 +91,19 @@ class ClassOptions(Group):
     allow_unknown: bool = option(
         False, SWITCH, help='Let ["no class fits"](labelling.md#unknown-images) be an answer.'
     )
+    attribute: tuple[Attribute, ...] = option(
+        (),
+        Kind(
+            "different columns, such as severity or severity=low,high",
+            read_attributes,
+            "str | Iterable[Any]",
+            list[str],
+        ),
+        "COLUMN",
+        help="A column of the examples to answer, as one of [several questions](attributes.md) "
+        "about each image. May be repeated. `COLUMN=low,high` also lists its grades.",
+        unset="one label an image",
+    )
     class_level: int | str | None = option(
         None,
         Kind("a whole number, 1 or more, or all", _as_class_level, "int | Literal['all']"),
@@ -98,6 +112,12 @@ class ClassOptions(Group):
         "or labels such as `Fruit/Apple`, are a [tree](class-trees.md).",
         unset="the first below any splits",
     )
+
+    @property
+    def one_attribute(self) -> Attribute | None:
+        if self.attribute[1:]:
+            raise InputError("This takes one --attribute at a time; label and eval take several.")
+        return next(iter(self.attribute), None)
 
     @property
     def wants_a_tree(self) -> bool:
@@ -278,7 +298,7 @@ class ReadSettings(InputOptions):
 
     @property
     def is_for_predictions(self) -> bool:
-        return self.label_flag != PLAINLY.label_flag
+        return self.label_flag == "--prediction-column"
 
 
 PLAINLY = ReadSettings()

@@ -27,6 +27,8 @@ class Task:
     allow_unknown: bool = False
     is_tree: bool = False
     """Whether the classes are paths, as in `core/class_tree.py`."""
+    ordered: bool = False
+    """Whether the classes are grades, from the lowest."""
 
     @property
     def branches(self) -> list[str]:

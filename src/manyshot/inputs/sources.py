@@ -70,7 +70,7 @@ def stream_items(source: Source, settings: ReadSettings = PLAINLY) -> Iterator[I
             stream_items(source, replace(settings, every=None)), settings.every
         )
         return
-    for one in _each(source):
+    for one in each_source(source):
         layout, parsed = layout_of(one)
         with with_advice(_first_items, one, replace(settings, allow_unknown=True)):
             yield from (_with_bands(item, settings) for item in layout.items(parsed, settings))
@@ -79,7 +79,7 @@ def stream_items(source: Source, settings: ReadSettings = PLAINLY) -> Iterator[I
 def read_labelled(source: Source, settings: ReadSettings = PLAINLY) -> list[LabelledSet]:
     """Says, for each file or folder, where in it the labels were found."""
     sets, given = [], LabelledSet("the given examples")
-    for one in _each(source, pairs=True):
+    for one in each_source(source, pairs=True):
         if isinstance(one, Example):
             given.rows.append(LabelledRow(one.item, one.labels, one.item.name, one.source))
         elif isinstance(one, Mapping):
@@ -109,7 +109,7 @@ def source_files(source: Source) -> list[AnyPath]:
 
 
 def source_paths(source: Source) -> list[AnyPath]:
-    return [one for one in _each(source, pairs=True) if is_path(one)]
+    return [one for one in each_source(source, pairs=True) if is_path(one)]
 
 
 def _plausible_labels(source: Any, settings: ReadSettings) -> LabelledSet:
@@ -137,7 +137,7 @@ def _roots(source: Source, settings: ReadSettings) -> list[AnyPath]:
     return list(dict.fromkeys(roots))
 
 
-def _each(source: Source, pairs: bool = False, nested: bool = False) -> Iterator[Any]:
+def each_source(source: Source, pairs: bool = False, nested: bool = False) -> Iterator[Any]:
     if isinstance(source, str | os.PathLike) or is_remote(source):
         if source == "" or not _exists(place := as_path(source)):
             raise InputError(f"There is no file or folder at {source or repr('')}.")
@@ -148,7 +148,7 @@ def _each(source: Source, pairs: bool = False, nested: bool = False) -> Iterator
         yield tuple(source)
     elif isinstance(source, Iterable) and not _is_single(source):
         for one in source:
-            yield from _each(one, pairs, nested=True)
+            yield from each_source(one, pairs, nested=True)
     elif source is not None:
         yield source
 

@@ -7,6 +7,7 @@ from itertools import chain
 
 from manyshot.core.class_tree import SEPARATOR
 from manyshot.core.errors import InputError, UnreadableImage
+from manyshot.core.grades import as_grades
 from manyshot.core.items import Item, ItemId
 from manyshot.core.options import TaskOptions
 from manyshot.core.streams import READERS, map_ahead
@@ -38,7 +39,9 @@ def define_task(
     items: Sequence[Item] = (),
 ) -> Task:
     """The classes are those given, else the examples' labels, else the truth's."""
-    described = {} if settings.classes is None else read_classes(settings.classes)
+    grades = attribute.grades if (attribute := settings.one_attribute) else ()
+    listed = (grades or None) if settings.classes is None else settings.classes
+    described = {} if listed is None else read_classes(listed)
     examples = as_corrected(examples)
     rows = _answered([*examples, *truth])
     multi_label = settings.multi_label
@@ -75,7 +78,9 @@ def define_task(
     descriptions = {name: text for name, text in described.items() if text}
     allow_unknown = settings.allow_unknown or is_alone
     instruction = settings.instruction.strip()
-    return Task(classes, descriptions, instruction, multi_label, allow_unknown, is_tree)
+    task = Task(classes, descriptions, instruction, multi_label, allow_unknown, is_tree)
+    in_order = classes if grades else as_grades(classes) if attribute else None
+    return replace(task, classes=in_order, ordered=True) if in_order and not multi_label else task
 
 
 def examples_for(task: Task, sets: Sequence[LabelledSet]) -> list[Example]:
@@ -179,7 +184,8 @@ def say_classes(task: Task, examples: Sequence[Example], truth: Sequence[Example
         return
     each = "a box" if any(one.item.part.is_boxed for one in examples[:1]) else "an image"
     kind = f"any number to {each}" if task.multi_label else f"one to {each}"
-    classes = f"{counted(len(task.classes), 'class')}, {kind}"
+    noun, order = ("grade", " from the lowest") if task.ordered else ("class", "")
+    classes = f"{counted(len(task.classes), noun)}{order}, {kind}"
     logger.info(
         "%s%s%s", classes, ", with " if examples else "", _counts(task, examples, "example")
     )

@@ -1,15 +1,17 @@
 """The `count` job: how many images, things or groups truly have each class, overall and by site."""
 
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from functools import cached_property, partial
 from itertools import compress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from manyshot.core.class_tree import at_level, depth_of
 from manyshot.core.errors import InputError
+from manyshot.core.grades import Attribute
 from manyshot.core.parts import REGION
 from manyshot.core.paths import AnyPath, StrPath
 from manyshot.core.replacing import check_replaceable
@@ -19,6 +21,7 @@ from manyshot.inputs.grouping import GROUP
 from manyshot.inputs.listing import natural_order
 from manyshot.inputs.tables.writing import check_output, write_table
 from manyshot.labelers.background import named_background
+from manyshot.labels.attributes import place_for, tables_for
 from manyshot.labels.row import MARKS, PREDICTED, SCORE, SURE_LABEL, Answer
 from manyshot.labels.row_values import GROUPS, row_values
 from manyshot.labels.table import LabelTable
@@ -39,6 +42,23 @@ _LineOf = Callable[[str], str]
 """The name under which a class is counted."""
 _Counted = tuple[list[str], Counts, Json]
 """The lines; their (1 + parts, lines, numbers), with the whole first; and totals over several."""
+
+
+def count_attributes(
+    predictions: Path,
+    attributes: Sequence[Attribute],
+    by: str | None,
+    output: AnyPath | None,
+    *settings: Any,
+) -> Json:
+    """`count_job` for each of a table's attributes, or for the table itself if it has none."""
+    each = {
+        name: count_job(
+            table, by, place_for(name, output) if output and name else output, *settings
+        )
+        for name, table in tables_for(predictions, attributes).items()
+    }
+    return each.get("") or {"attributes": each}
 
 
 def count_job(
@@ -215,7 +235,8 @@ class ClassCounter:
         names = {name for label in self._labels for name in label}
         names.update(self._record.classes if self._record else ())
         names.update([NO_CLASS] if self.read.finding else ())
-        return sorted(names, key=lambda name: (name == NO_CLASS, natural_order(name)))
+        in_order = sorted(names, key=lambda name: (name == NO_CLASS, natural_order(name)))
+        return sorted(in_order, key=self._record.rank) if self._record else in_order
 
     @cached_property
     def _is_set_aside(self) -> Mask:

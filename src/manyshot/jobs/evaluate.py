@@ -21,6 +21,8 @@ from manyshot.inputs.sampling import assign_folds, bound_together
 from manyshot.inputs.sources import Source, source_files
 from manyshot.inputs.tables.writing import check_output
 from manyshot.inputs.task_setup import examples_for, say_classes, truth_for
+from manyshot.jobs.asking import Ask, Steps, run_alone
+from manyshot.jobs.attributes import run_attributes
 from manyshot.jobs.destination import Destination
 from manyshot.jobs.finding import wants_finding
 from manyshot.jobs.label import label_job
@@ -45,12 +47,13 @@ from manyshot.labelers.factory import ArrangerMaker, LabelerFactory, examples_to
 from manyshot.labelers.finding.scenes import image_of, is_a_thing
 from manyshot.labelers.interface import Observations, Plan
 from manyshot.labelers.running import Stopper, collect, submit_together
+from manyshot.labels.attributes import place_for
 from manyshot.labels.examples import read_examples, read_true_labels
 from manyshot.labels.predictions import sure_label
 from manyshot.labels.row import CONFIDENCE_DIGITS
 from manyshot.report.evaluation_report import evaluation_report
 from manyshot.report.folder import places_for, require_report_folder, write_report
-from manyshot.stats.metrics import Outcomes, scores
+from manyshot.stats.metrics import Outcomes, grade_scores, scores
 from manyshot.store import Store
 from manyshot.trust.assessment import assess
 
@@ -80,8 +83,16 @@ def evaluate_job(
     make_arranger: ArrangerMaker | None = None,
 ) -> Result:
     _refuse_what_cannot_be_scored(truth, examples, options, fit := saved_fit(options))
-    evaluate = _evaluate_finds if options.find else _evaluate_labels
-    return evaluate(truth, examples, output, options, progress, fit, make_arranger)
+
+    def steps_for(name: str, own: Options) -> Steps:
+        place = place_for(name, output) if output and name else output
+        return _evaluate_labels(truth, examples, place, own, progress, fit, make_arranger)
+
+    if options.attribute:
+        return run_attributes(steps_for, options)
+    if options.find:
+        return _evaluate_finds(truth, examples, output, options, progress, fit, make_arranger)
+    return run_alone(steps_for("", options))
 
 
 def _evaluate_labels(
@@ -92,7 +103,7 @@ def _evaluate_labels(
     progress: Progress,
     fit: "LocalFit | None",
     make_arranger: ArrangerMaker | None,
-) -> Result:
+) -> Steps:
     options = as_fitted(options, fit)
     example_sets = read_examples(examples, options.reading)
     truth_sets = read_true_labels(truth, options.reading)
@@ -124,7 +135,6 @@ def _evaluate_labels(
         require_report_folder(folder, options.overwrite)
     with Store(options.store) as store:
         factory = LabelerFactory(store, destination.job, fit=fit, make_arranger=make_arranger)
-        labeler = factory.build(options)
         grouped = partial(
             with_bursts_as_groups, task, options=options, factory=factory, progress=progress
         )
@@ -133,7 +143,8 @@ def _evaluate_labels(
         else:
             chosen = grouped(chosen) if splits_examples(options) else chosen
             splits = [_Split(chosen, list(range(len(tests))))]
-        plans = [labeler.plan(task, s.examples, [items[i] for i in s.tested]) for s in splits]
+        folds = [(split.examples, [items[i] for i in split.tested]) for split in splits]
+        plans = yield Ask(factory, options, task, folds)
         if options.dry_run:
             return destination.preview(task, plans, progress)
         run = _run_splits(plans, splits, progress)
@@ -152,6 +163,7 @@ def _evaluate_labels(
     outcomes = outcomes_of(task, tests, run.predictions)
     facts |= scores(outcomes, options.seed) | _caught(trust.catch, tests, run.predictions)
     facts |= _at_given_mix(outcomes, trust.class_mix) | detection_scores(outcomes, run.predictions)
+    facts |= grade_scores(outcomes, len(task.classes)) if task.ordered else {}
     facts |= tree_scores(task, tests, run.predictions, map(sure_label, run.predictions))
     result = destination.deliver(task, run, assessment, facts)
     result.summary["report"] = None

@@ -3,13 +3,18 @@
 import logging
 import os
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from manyshot.core.errors import InputError
+from manyshot.core.grades import Attribute
+from manyshot.core.paths import AnyPath
 from manyshot.core.progress import Progress, no_progress
 from manyshot.core.replacing import check_file, is_empty
 from manyshot.core.wording import counted
+from manyshot.jobs.export_attributes import export_attributes
+from manyshot.labels.attributes import one_table, tables_for
 from manyshot.labels.audit import Audit
 from manyshot.labels.exports.coco import path_for
 from manyshot.labels.exports.exported_rows import ExportedRows, Target
@@ -29,6 +34,7 @@ def export_job(
     output: Path,
     *,
     format: str | None = None,
+    attribute: Sequence[Attribute] = (),
     split: str | Sequence[float] | None = None,
     seed: int = 0,
     trusted: bool = False,
@@ -39,24 +45,21 @@ def export_job(
     progress: Progress = no_progress,
 ) -> dict[str, Any]:
     check_file(output)
-    table = LabelTable(predictions, on_disk=True)
-    audit, chosen = Audit(table), format_for(output, format)
-    shares = {} if split is None else shares_in(split)
+    shares, chosen = {} if split is None else shares_in(split), format_for(output, format)
+    target, several = Target(output, copy, image_url, overwrite), tables_for(predictions, attribute)
+    if "" not in several and chosen is FORMATS["table"]:
+        divider = partial(divide, shares=shares, seed=seed, progress=progress) if shares else None
+        return export_attributes(predictions, several, target, trusted, divider)
+    predictions, _ = one_table(predictions, attribute)
+    audit = Audit(table := LabelTable(predictions, on_disk=True))
     if shares and not chosen.has_splits:
         names = ", ".join(name for name, one in FORMATS.items() if one.has_splits)
         raise InputError(f"This format has no place for --split; those that have are {names}.")
     kept = [predictions, table.corrections.path, table.checks.path, audit.path]
     kept += files_behind(table) if output.suffix.lower().endswith("json") else ()
-    target = Target(output, copy, image_url, overwrite)
-    for file in [path_for(output, name) for name in shares if chosen is FORMATS["coco"]] or [
-        output
-    ]:
-        if os.path.realpath(file) in (os.path.realpath(str(path)) for path in kept):
-            raise InputError(f"{file} is an input of this export; choose another output.")
-        if suffix_of(file) != FOLDER:
-            target.require_free(file)
-        elif file.exists() and not is_empty(file) and chosen is not FORMATS["xmp"]:
-            raise InputError(f"{file} is not an empty folder; choose a new one.")
+    of_splits = [path_for(output, name) for name in shares if chosen is FORMATS["coco"]]
+    for file in of_splits or [output]:
+        _require_room(file, kept, target, may_be_full=chosen is FORMATS["xmp"])
     rows = ExportedRows(audit, multi_label, trusted, chosen.needs_one_pass and not shares)
     if not rows.items:
         raise InputError(f"No label in {predictions} is certified or reviewed yet.")
@@ -71,3 +74,12 @@ def export_job(
         logger.warning("This leaves out %s, still to be reviewed.", unseen)
     counts = {"items": rows.items, "labelled": rows.labelled, "human": rows.human}
     return counts | {"cost_usd": None, "output": str(output)} | more
+
+
+def _require_room(file: Path, kept: Sequence[AnyPath], target: Target, may_be_full: bool) -> None:
+    if os.path.realpath(file) in (os.path.realpath(str(path)) for path in kept):
+        raise InputError(f"{file} is an input of this export; choose another output.")
+    if suffix_of(file) != FOLDER:
+        target.require_free(file)
+    elif file.exists() and not is_empty(file) and not may_be_full:
+        raise InputError(f"{file} is not an empty folder; choose a new one.")

@@ -57,7 +57,10 @@ def wants_finding(
         )
     if options.find is not None or not can_find:
         return bool(options.find)
-    return not any(item.part.is_boxed or item.part.region for item in items)
+    are_whole = not any(item.part.is_boxed or item.part.region for item in items)
+    if are_whole and items and options.attribute:
+        raise InputError("--attribute cannot look for things, so give images that have boxes.")
+    return are_whole
 
 
 def of_things(task: Task, examples: Sequence[Example], options: Options) -> Task:

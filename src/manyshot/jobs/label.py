@@ -15,6 +15,8 @@ from manyshot.encoders.presets import ModelCache
 from manyshot.images.ranges import all_on_ranges
 from manyshot.inputs.sources import Source, SpooledItems
 from manyshot.inputs.task_setup import examples_for, say_classes
+from manyshot.jobs.asking import Ask, Steps, run_alone
+from manyshot.jobs.attributes import label_attributes
 from manyshot.jobs.destination import Destination
 from manyshot.jobs.finding import find_for, of_things, wants_finding
 from manyshot.jobs.preparing import (
@@ -67,6 +69,27 @@ def label_job(
 
     Unless it `keeps_labels`, every row is the model's, as an evaluation needs.
     """
+
+    def steps_for(table: AnyPath | None, own: Options) -> Steps:
+        given = images, examples, table, own, progress
+        return _label(*given, fit, models, make_arranger, keeps_labels)
+
+    if not options.attribute:
+        return run_alone(steps_for(output, options))
+    return label_attributes(steps_for, output, input_files(options, images, examples), options)
+
+
+def _label(
+    images: Source,
+    examples: Source,
+    output: AnyPath | None,
+    options: Options,
+    progress: Progress,
+    fit: LocalFit | None,
+    models: ModelCache | None,
+    make_arranger: ArrangerMaker | None,
+    keeps_labels: bool,
+) -> Steps:
     fit = fit or saved_fit(options)
     options = as_fitted(options, fit)
     items: Sequence[Item] = SpooledItems(images, options.reading)
@@ -99,15 +122,15 @@ def label_job(
             destination.check()
         options = with_a_grid(options, pool, items)
 
-        def plan_with(options: Options) -> Plan:
-            labeler, chosen = factory.build(options), examples_to_offer(task, pool, options)
+        def ask_with(options: Options) -> Ask:
+            chosen = examples_to_offer(task, pool, options)
             if splits_examples(options):
                 chosen = with_bursts_as_groups(task, chosen, options, factory, progress)
-            return labeler.plan(task, chosen, items)
+            return Ask(factory, options, task, [(chosen, items)])
 
-        pricing = pricing_of(options, task, pool, items, factory)
-        tuning = _tuned(options, pricing, plan_with, progress)
-        plan = plan_with(options.changed(**tuning.changes) if tuning else options)
+        pricing = None if options.attribute else pricing_of(options, task, pool, items, factory)
+        tuning = _tuned(options, pricing, lambda tried: ask_with(tried).plans()[0], progress)
+        (plan,) = yield ask_with(options.changed(**tuning.changes) if tuning else options)
         facts = tuning.as_json() if tuning else {}
         facts |= {"finding": found.as_json()} if found else {}
         if options.dry_run:

@@ -54,11 +54,15 @@ class Result:
         self.summary, self._folder = summary, Path().absolute()
         self.rows, self._written, self._maps = rows, written, maps
 
+    @property
+    def sheet(self) -> Sheet:
+        return self._written or self.rows.sheet()
+
     @cached_property
     def table(self) -> DataFrame:
         import pandas as pd
 
-        sheet = self._written or self.rows.sheet()
+        sheet = self.sheet
         # Columns are finished first, since changing a frame takes longer than making one.
         cells, names = list(sheet.values()), sheet.columns
         columns: dict[str, Any] = {name: [row[n] for row in cells] for n, name in enumerate(names)}

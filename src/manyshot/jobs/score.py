@@ -1,10 +1,12 @@
 """Scoring predictions against a truth: the `score` job, and steps that other jobs share."""
 
 import logging
+import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import product, takewhile
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -26,8 +28,10 @@ from manyshot.inputs.tables.locating import AmbiguousPath, path_spellings
 from manyshot.inputs.task_setup import define_task, names_in, say_truth, truth_for
 from manyshot.jobs.score_finds import as_boxed, find_scores
 from manyshot.jobs.score_levels import level_scores, sure_scores
+from manyshot.labels.attributes import one_table
+from manyshot.labels.examples import read_true_labels
 from manyshot.labels.row import CONTENT_HASH, ODDNESS, PREDICTED, SURE_LABEL, as_number
-from manyshot.stats.metrics import Outcomes, compare, detection, paired_scores, scores
+from manyshot.stats.metrics import Outcomes, compare, detection, grade_scores, paired_scores, scores
 from manyshot.trust.collection_record import read_record
 
 if TYPE_CHECKING:
@@ -45,6 +49,10 @@ def score_job(
     prediction_column: str | None = None,
     against: Source = None,
 ) -> dict[str, Any]:
+    if isinstance(predictions, str | Path) and os.path.isfile(predictions):  # noqa: PTH113
+        predictions, attribute = one_table(Path(predictions), options.attribute)
+        options = replace(options, attribute=attribute)
+        against = against and str(one_table(Path(against), attribute)[0]) if attribute else against
     record = next(map(read_record, source_files(predictions)), None)
     options = options.following(bool(record and record.is_tree))
     reading = options.reading
@@ -83,6 +91,7 @@ def score_job(
         "cost_usd": None,
         **scores(outcomes, options.seed),
         **detection_scores(outcomes, answers),
+        **(grade_scores(outcomes, len(task.classes)) if task.ordered else {}),
     }
     sure = [_sure_label(rows[0]) if rows else "" for rows in matches[0]]
     summary |= tree_scores(task, tests, answers, sure if any(sure) else None)
@@ -207,7 +216,7 @@ def _read(
     sources: Sequence[Source], truth: Source, reading: ReadSettings, column: str | None
 ) -> tuple[list[LabelledSet], list[list[LabelledRow]]]:
     """The truth's column is never taken from the predictions, which may have a copy of it."""
-    truth_sets = read_truth(truth, reading)
+    truth_sets = (read_true_labels if reading.attribute else read_truth)(truth, reading)
     own = replace(reading, label_column=column, label_flag="--prediction-column", group_by=None)
     tables = (read_truth(source, own) for source in sources)
     return truth_sets, [[row for labelled in sets for row in labelled.rows] for sets in tables]

@@ -6,7 +6,7 @@ import logging
 import math
 from array import array
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -65,6 +65,14 @@ class ByFrames(Labeler):
         if any(item.kind is Kind.CLIP for item in chain((e.item for e in examples), items)):
             return _ClipPlan(self, task, examples, items)
         return self.labeler.plan(task, examples, items)
+
+    def plan_together(
+        self, asked: Mapping[str, tuple[Task, Sequence[Example]]], items: Sequence[Item]
+    ) -> dict[str, Plan]:
+        shown = (example.item for _, examples in asked.values() for example in examples)
+        if any(item.kind is Kind.CLIP for item in chain(shown, items)):
+            return super().plan_together(asked, items)
+        return self.labeler.plan_together(asked, items)
 
     def stills(self, task: Task, examples: Sequence[Example], progress: Progress) -> list[Example]:
         if not any(example.item.kind is Kind.CLIP for example in examples):

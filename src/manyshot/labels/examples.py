@@ -3,16 +3,18 @@
 import logging
 from dataclasses import replace
 
+from manyshot.core.errors import InputError
 from manyshot.core.items import Item, ItemId
 from manyshot.core.options import ReadSettings
-from manyshot.core.paths import AnyPath
+from manyshot.core.paths import AnyPath, is_path
 from manyshot.core.task import Status
 from manyshot.core.wording import counted
 from manyshot.inputs.labelled import LabelledRow, LabelledSet
-from manyshot.inputs.sources import Source, read_labelled, source_files
-from manyshot.inputs.tables.headers import is_output, position_of
+from manyshot.inputs.sources import Source, each_source, read_labelled, source_files
+from manyshot.inputs.tables.headers import is_output, position_of, squash
 from manyshot.inputs.tables.writing import WRITTEN_SUFFIXES
 from manyshot.inputs.task_setup import CORRECTIONS
+from manyshot.labels.attributes import AttributeTables, attribute_of
 from manyshot.labels.row import (
     CONTENT_HASH,
     PREDICTED,
@@ -29,6 +31,8 @@ logger = logging.getLogger(__name__)
 
 def read_examples(source: Source, settings: ReadSettings) -> list[LabelledSet]:
     """As `read_labelled`, with the edits and corrections that `LabelTable` finds."""
+    if attribute := settings.one_attribute:
+        return _of_attribute(source, replace(settings, attribute=()), attribute.name)
     files = {str(path): path for path in source_files(source)}
     sets = read_labelled(source, settings)
     return [_up_to_date(one, files.get(one.name), settings) if one.rows else one for one in sets]
@@ -37,6 +41,36 @@ def read_examples(source: Source, settings: ReadSettings) -> list[LabelledSet]:
 def read_true_labels(source: Source, settings: ReadSettings) -> list[LabelledSet]:
     """As `read_examples`, but of a dataset with splits it takes the one that is held back."""
     return read_examples(source, replace(settings, is_truth=True))
+
+
+def _of_attribute(source: Source, settings: ReadSettings, name: str) -> list[LabelledSet]:
+    """A blank cell is no answer. Of an earlier run's files, only this attribute's count."""
+    if settings.label_column:
+        raise InputError("--attribute names the column of labels, so leave out --label-column.")
+    own, theirs = [], []
+    for one in each_source(source, pairs=True):
+        if is_path(one) and (tables := AttributeTables.up_to_date(one)).names:
+            own += [tables.path_of(name)] if tables.path_of(name).exists() else []
+        elif is_path(one) and (attribute := attribute_of(_table_behind(one))):
+            own += [one] if squash(attribute) == squash(name) else []
+        else:
+            theirs.append(one)
+    sets = read_examples(theirs, replace(settings, label_column=name, label_flag="--attribute"))
+    for labelled in sets:
+        if not labelled.is_chosen or labelled.level:
+            raise InputError(f"{labelled.name} has no column {name!r} for --attribute.")
+        # An export says which labels were a model's.
+        labelled.rows = [
+            replace(row, source=row.item.columns.get(f"{name}_source") or row.source)
+            for row in labelled.rows
+            if row.names
+        ]
+    filled = [labelled for labelled in sets if labelled.rows] or sets
+    return [*filled, *read_examples(own, settings)]
+
+
+def _table_behind(path: AnyPath) -> AnyPath:
+    return (path.name.lower().endswith(CORRECTIONS) and _corrected_table(path)) or path
 
 
 def _up_to_date(labelled: LabelledSet, path: AnyPath | None, settings: ReadSettings) -> LabelledSet:

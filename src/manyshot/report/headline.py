@@ -13,6 +13,9 @@ def score_sentences(s: Summary) -> Iterator[str]:
     """From the keys of `stats.metrics.scores` and `detection`."""
     if not scores_one_class(s):
         yield from _accuracy(s)
+    if "grades" in s:
+        kappa = "n/a" if s["weighted_kappa"] is None else f"{s['weighted_kappa']:.3f}"
+        yield f"Within one grade: {s['within_one_grade']:.1%}. Quadratic weighted kappa: {kappa}."
     yield from _detection(s)
     if scores_one_class(s) and all(s["support"].values()):  # Else it repeats the line above.
         yield from _accuracy(s)

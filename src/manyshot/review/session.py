@@ -563,6 +563,8 @@ class Session:
         index = self.row_index
         names = {*self.listed, *index.classes, *index.classes_in_use()}
         self.classes = sorted(names, key=natural_order)
+        if record := self.table.record:
+            self.classes.sort(key=record.rank)
         self._assign_keys()
         return changed
 

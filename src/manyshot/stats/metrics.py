@@ -128,6 +128,24 @@ def scores(outcomes: Outcomes, seed: int = 0) -> dict[str, Any]:
     }
 
 
+def grade_scores(outcomes: Outcomes, grades: int) -> dict[str, Any]:
+    """Where the first so many classes are ordered. No answer is as far off as any could be."""
+    actual, said = (marks[:, :grades] for marks in (outcomes.actual, outcomes.predicted))
+    if not (graded := actual.any(axis=1)).any():
+        return {}
+    true, said = actual[graded].argmax(axis=1), said[graded]
+    furthest = np.where(2 * true < grades, grades - 1, 0)
+    given = np.where(is_given := said.any(axis=1), said.argmax(axis=1), furthest)
+    by_chance = true.var() + given.var() + (true.mean() - given.mean()) ** 2
+    return {
+        "grades": list(outcomes.classes[:grades]),
+        "within_one_grade": float((is_given & (abs(true - given) <= 1)).mean()),
+        "weighted_kappa": float(1 - np.square(true - given).mean() / by_chance)
+        if by_chance
+        else None,
+    }
+
+
 def _balanced(outcomes: Outcomes) -> dict[str, float]:
     value, low, high = outcomes.accuracy_at(np.ones(len(outcomes.classes)))
     return {"balanced_accuracy": value, "balanced_low": low, "balanced_high": high}

@@ -69,6 +69,7 @@ def assess(
         table="",
         classes=list(task.classes),
         multi_label=task.multi_label,
+        ordered=task.ordered,
         is_tree=task.is_tree,
         settings=settings,
         labelled=weighing.rows,

@@ -85,6 +85,8 @@ class CollectionRecord(BaseModel):
     sources: list[str] = []
     """The files and folders that an export can start from, as paths from the table's folder."""
     finding: Finding | None = None
+    ordered: bool = False
+    """Whether the classes are grades, from the lowest."""
 
     @model_validator(mode="after")
     def _check_positions(self) -> "CollectionRecord":
@@ -97,6 +99,11 @@ class CollectionRecord(BaseModel):
         except IndexError as error:
             raise ValueError(error) from error
         return self
+
+    def rank(self, name: str) -> int:
+        """To sort by: a grade's place, with any other class after them all."""
+        grades = self.classes if self.ordered else []
+        return grades.index(name) if name in grades else len(grades)
 
     def confusion_tables(self) -> Floats:
         """One of (truth, answer) for all the classes; with several labels, a 2 by 2 for each."""

@@ -104,7 +104,8 @@ class CloserLook:
         """No example is compared with its own group, so each looks as a new image would."""
         groups = self.examples.groups if groups is None else groups
         in_bank = defaultdict[int, set[str]](set)
-        for key in (*bank.recipe.members, *bank.recipe.guides):
+        # Another attribute's bank may hold images that are no examples of this one.
+        for key in self._rows_by_key.keys() & {*bank.recipe.members, *bank.recipe.guides}:
             in_bank[groups[self._rows_by_key[key]]].add(key)
         related = {}
         for row in rows.tolist():

@@ -14,6 +14,7 @@ from manyshot.core.streams import chunks
 from manyshot.core.task import Example, Task
 from manyshot.encoders.encoder import EncoderSpec
 from manyshot.encoders.images import Encoded
+from manyshot.encoders.lenses import Bank
 from manyshot.encoders.presets import DINO, PRESETS, ModelCache, encoders_for
 from manyshot.images.decoding import decode
 from manyshot.inputs.distinct import DistinctItems
@@ -69,6 +70,7 @@ class CollageReader(LocalLabeler):
         examples: Sequence[Example],
         progress: Progress,
         items: Sequence[Item] = (),
+        bank: Bank | None = None,
     ) -> Classifier:
         """Company colours a cell's features, so few examples are each seen in several collages."""
         deals = []
@@ -93,6 +95,7 @@ class CollageReader(LocalLabeler):
         items: Sequence[Item],
         progress: Progress,
         passage: Passage,
+        later: Sequence[Classifier] = (),
     ) -> Predictions:
         # The head was calibrated on random collages, and other company shifts its features.
         as_calibrated = self._arrangement.arranger is None

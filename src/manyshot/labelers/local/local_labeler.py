@@ -4,7 +4,7 @@ import logging
 import re
 from array import array
 from collections import Counter
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass, field, replace
 from itertools import chain, compress, groupby
@@ -130,6 +130,15 @@ class LocalLabeler(Labeler):
         refuse_questions(chain(items, (example.item for example in examples)))
         return LocalPlan(self, task, examples, items)
 
+    def plan_together(
+        self, asked: Mapping[str, tuple[Task, Sequence[Example]]], items: Sequence[Item]
+    ) -> dict[str, Plan]:
+        plans = super().plan_together(asked, items)
+        together = [plan for plan in plans.values() if isinstance(plan, LocalPlan)]
+        for plan in together:
+            plan.together = together
+        return plans
+
     def session(self) -> AbstractContextManager[None]:
         """What must be open around `fit` and `predict`."""
         return cluster.connected(ray) if (ray := self._settings.ray) else nullcontext()
@@ -140,9 +149,13 @@ class LocalLabeler(Labeler):
         examples: Sequence[Example],
         progress: Progress,
         items: Sequence[Item] = (),
+        bank: Bank | None = None,
     ) -> Classifier:
-        """It may also learn from a sample of the unlabelled `items`."""
-        fitting, look, bank = self._fitting(task, examples, progress, items)
+        """It may also learn from a sample of the unlabelled `items`.
+
+        Any close look is by the `bank` of another attribute, if one is given.
+        """
+        fitting, look, bank = self._fitting(task, examples, progress, items, shared=bank)
         views = fitting.views_to_sample(len(items)) if self._settings.self_train else ()
         if views and (sample := self._sample(items, SAMPLE_SIZE, examples, views, progress, bank)):
             fitting.learn_from(stacked(views, sample))
@@ -174,7 +187,9 @@ class LocalLabeler(Labeler):
         items: Sequence[Item],
         progress: Progress,
         passage: Passage,
+        later: Sequence[Classifier] = (),
     ) -> Predictions:
+        """The store also gets what the `later` classifiers will want from the same encoders."""
         if (novelty := classifier.novelty) and novelty.views and not novelty.groups:
             self.decoder.notes.say("no threshold", _NO_THRESHOLD)
         route, unsure, routed = classifier.route, array("q"), passage.routed
@@ -182,8 +197,10 @@ class LocalLabeler(Labeler):
 
         def by(head: AnyHead, some: Iterable[Item]) -> Generator[Prediction, None, None]:
             views = classifier.views_for(head)
-            with closing(self.encode(some, views, progress, classifier.bank)) as encoded:
-                seen = looks.passing(encoded, views) if head is route.first else encoded
+            wanted = sorted({*views, *_wanted_beside(views, classifier.bank, later)})
+            with closing(self.encode(some, wanted, progress, classifier.bank)) as encoded:
+                own = (_only(views, wanted, parts) for parts in encoded)
+                seen = looks.passing(own, views) if head is route.first else own
                 yield from classifier.predict(head, seen, self._scores)
 
         with closing(by(route.first, items)) as answers:
@@ -225,6 +242,7 @@ class LocalLabeler(Labeler):
         progress: Progress,
         items: Sequence[Item] = (),
         most_checks: int = MOST_CHECKS,
+        shared: Bank | None = None,
     ) -> tuple[Fitting, CloserLook | None, Bank | None]:
         """To the examples alone, with a close look where that helps or is needed."""
         if self._settings.where and not (examples and self.has_patches):
@@ -241,7 +259,8 @@ class LocalLabeler(Labeler):
         look = self._closer_look(fitting.examples, progress)
         if not look or not (self._needs_maps(task) or look.may_help(fitting)):
             return fitting, None, None
-        bank = look.bank(self.kept_bank)
+        # Where no class may fit, the bank must be of the task's own ordinary classes.
+        bank = shared if shared and not task.allow_unknown else look.bank(self.kept_bank)
         return look.improved(fitting, bank), look, bank
 
     def _needs_maps(self, task: Task) -> bool:
@@ -342,6 +361,8 @@ class LocalPlan(Plan):
     ) -> None:
         self._labeler, self._task, self._examples, self._items = labeler, task, examples, items
         self._classifier, self._passage = classifier, Passage()
+        self.together = [self]
+        """The plans for all the attributes, in order. The first to run fits them all."""
 
     def estimate(self) -> Estimate:
         views = self._labeler.views_for(self._task)
@@ -386,12 +407,35 @@ class LocalPlan(Plan):
         return self._labeler.views_for(self._task) == self._labeler.small_views
 
     def run(self, progress: Progress) -> Predictions:
-        labeler = self._labeler
+        labeler, fits = self._labeler, list[Classifier]()
         with labeler.session():
-            if not self._classifier:
-                self._classifier = labeler.fit(self._task, self._examples, progress, self._items)
+            for plan in self.together:
+                bank = next((fit.bank for fit in fits if fit.bank), None)
+                plan._classifier = plan._classifier or labeler.fit(
+                    plan._task, plan._examples, progress, plan._items, bank
+                )
+                fits.append(plan._classifier)
+            own, *later = fits[self.together.index(self) :]
             self._passage = Passage()
-            yield from labeler.predict(self._classifier, self._items, progress, self._passage)
+            yield from labeler.predict(own, self._items, progress, self._passage, later)
+
+
+def _wanted_beside(
+    views: Sequence[View], bank: Bank | None, later: Sequence[Classifier]
+) -> Iterator[View]:
+    """Those that every image will need, and any deeper ones of an encoder that is run anyway."""
+    encoders = {view.encoder for view in views}
+    for other in later:
+        deeper = (view for view in other.route.views if view.encoder in encoders)
+        for view in (*other.views_for(other.route.first), *deeper):
+            if not view.is_close or other.bank is bank:
+                yield view
+
+
+def _only(views: Sequence[View], among: Sequence[View], parts: Encoded) -> Encoded:
+    if isinstance(parts, UnreadableImage):
+        return parts
+    return [part for view, part in zip(among, parts, strict=True) if view in views]
 
 
 def _in_whole_image(answer: Prediction, items: Sequence[Item], position: int) -> Prediction:

@@ -1,0 +1,259 @@
+"""Several questions about each image, from `label` to `export`."""
+
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import cohen_kappa_score
+
+import manyshot
+from manyshot.core.errors import InputError
+from manyshot.core.grades import as_grades
+from manyshot.core.items import Item
+from manyshot.encoders.encoder import EncoderSpec
+from manyshot.encoders.lenses import Bank
+from manyshot.encoders.onnx_tower import OnnxTower
+from manyshot.encoders.presets import PRESETS
+from manyshot.encoders.tower import SPOTS
+from manyshot.labelers.local.closer_look import CloserLook
+from manyshot.labelers.local.local_labeler import LocalLabeler
+from manyshot.stats.metrics import compare, grade_scores
+from tests.support import read_rows, speckled
+
+COLOURS = {"red": (110, 0, 0), "blue": (0, 0, 110)}
+GREEN = {"none": 0, "low": 70, "high": 140}
+BOTH = ("--attribute", "colour", "--attribute", "green")
+LABEL = ("label", "images.csv", "-e", "examples.csv", *BOTH)
+
+
+def write_rows(path, rows):
+    pd.DataFrame(rows).to_csv(path, index=False)
+
+
+def draw(folder, count):
+    Path(folder).mkdir()
+    rows = []
+    for number in range(count):
+        colour, green = [*COLOURS][number % 2], [*GREEN][number % 3]
+        tint = np.add(COLOURS[colour], (0, GREEN[green], 0))
+        speckled(image := f"{folder}/{number}.png", tint=tuple(tint)).save(image)
+        rows.append({"image": image, "colour": colour, "green": green})
+    return rows
+
+
+@pytest.fixture(autouse=True)
+def truth(tiny_models, tmp_path, monkeypatch):
+    """Each attribute of the examples is only partly filled."""
+    monkeypatch.setitem(PRESETS, "local", [EncoderSpec(str(tiny_models / "dinov2"), 28, True)])
+    monkeypatch.chdir(tmp_path)
+    examples, truth = draw("examples", 24), draw("images", 6)
+    examples[0]["colour"] = examples[1]["green"] = examples[2]["green"] = ""
+    write_rows("examples.csv", examples)
+    write_rows("truth.csv", truth)
+    write_rows("images.csv", [{"image": row["image"], "plot": "A"} for row in truth])
+    return truth
+
+
+def column(path, name):
+    return [row[name] for row in read_rows(path)]
+
+
+def edit(path, number, **cells):
+    rows = [dict.fromkeys(cells, "") | row for row in read_rows(path)]
+    rows[number] |= cells
+    write_rows(path, rows)
+
+
+def test_one_run_gives_the_answers_of_separate_runs(cli):
+    summary = cli(*LABEL, "--json").json
+    assert {n: s["examples"] for n, s in summary["attributes"].items()} == {
+        "colour": 23,
+        "green": 22,
+    }
+    for name in ("colour", "green"):
+        cli(
+            "label", "images.csv", "-e", "examples.csv", "--label-column", name, "-o", f"{name}.csv"
+        )
+        assert column("labels.csv", name) == column(f"{name}.csv", "label")
+        together, alone = (
+            column("labels.csv", f"{name}_confidence"),
+            column(f"{name}.csv", "confidence"),
+        )
+        assert [*map(float, together)] == pytest.approx([*map(float, alone)], abs=0.02)
+    assert column("labels.csv", "plot") == ["A"] * 6
+
+
+def test_an_image_is_encoded_and_looked_at_closely_once(cli, monkeypatch):
+    monkeypatch.setattr(CloserLook, "may_help", lambda *_: True)
+    monkeypatch.setattr(
+        CloserLook,
+        "improved",
+        lambda look, fit, bank: fit.anew(
+            rows := np.arange(len(look.items)), look.describe(bank, rows, *SPOTS)
+        ),
+    )
+    write_rows("images.csv", [{"image": row["image"]} for row in draw("more", 5)])
+    wholes, close_ups = [], Counter()
+    encode, look = OnnxTower.encode_images, Bank.__call__
+    monkeypatch.setattr(
+        OnnxTower,
+        "encode_images",
+        lambda t, some, *more: wholes.extend(some) or encode(t, some, *more),
+    )
+    monkeypatch.setattr(
+        Bank, "__call__", lambda bank, key, *more: close_ups.update([key]) or look(bank, key, *more)
+    )
+    each = cli(*LABEL, "--json").json["attributes"]
+    assert all(one["looked_closely"] for one in each.values())
+    assert len(wholes) == 24 + 5
+    assert [close_ups[Item(path).key] for path in Path("more").iterdir()] == [1] * 5
+
+
+def test_edits_of_the_joined_table_are_kept_and_exported(cli):
+    cli(*LABEL)
+    wrong = next(name for name in GREEN if name != column("labels.csv", "green")[0])
+    edit("labels.csv", 0, green=wrong, plot="B", note="torn")
+    write_rows("labels.csv", read_rows("labels.csv")[::-1])
+    cli(*LABEL)
+    cli("export", "labels.csv", "-o", "out/all.csv")
+    for path, image in (("labels.csv", "images/0.png"), ("out/all.csv", "../images/0.png")):
+        row = read_rows(path)[0]
+        assert [row[n] for n in ("image", "green", "plot", "note")] == [image, wrong, "B", "torn"]
+        assert (row["green_source"], row["colour_source"]) == ("human", "local")
+    cli("export", "labels.csv", "-o", "sure.csv", "--trusted")
+    assert [(row["green"], row["colour"]) for row in read_rows("sure.csv")] == [(wrong, "")]
+
+
+def test_an_export_has_splits_and_other_formats_take_one_attribute(cli):
+    cli(*LABEL)
+    cli("export", "labels.csv", "-o", "out.csv", "--split", "1,0,0")
+    assert column("out.csv", "split") == ["train"] * 6
+    assert "one attribute" in cli("export", "labels.csv", "-o", "sorted").err
+    cli("export", "labels.csv", "-o", "sorted", "--attribute", "colour")
+    assert {path.name for path in Path("sorted").iterdir()} == {*column("labels.csv", "colour")}
+
+
+def test_a_joined_table_that_is_out_of_date_overrules_nothing(cli):
+    cli(*LABEL)
+    edit("labels-colour.csv", 0, label="purple")
+    cli("export", "labels.csv", "-o", "out.csv")
+    assert column("out.csv", "colour")[0] == "purple"
+
+
+def test_a_run_with_one_attribute_keeps_the_others(cli):
+    cli(*LABEL)
+    before = column("labels.csv", "colour")
+    cli(*LABEL[:4], "--attribute", "green", "--catch", "high")
+    assert column("labels.csv", "colour") == before
+    assert "green_flagged" in read_rows("labels.csv")[0]
+
+
+def test_corrections_and_outputs_teach_only_their_own_attribute(cli):
+    cli(*LABEL)
+    edit("labels.csv", 0, colour="purple")
+    cli("export", "labels.csv", "-o", "out.csv")
+    for more in ("labels-colour.corrections.csv", "labels.csv", "out.csv"):
+        result = manyshot.label("images", ["examples.csv", more], attribute=["colour", "green"])
+        assert [one.summary["classes"] for one in result.attributes.values()] == [3, 3]
+        assert result.table.colour_source.tolist() == ["human", *["local"] * 5]
+        assert "human" not in result.table.green_source.tolist()
+
+
+def test_eval_score_count_and_certify_go_by_attribute(cli):
+    cli(*LABEL)
+    each = cli("eval", "truth.csv", "-e", "examples.csv", *BOTH, "--json").json["attributes"]
+    assert each["green"]["grades"] == [*GREEN]
+    assert "grades" not in each["colour"]
+    scored = cli("score", "labels.csv", "truth.csv", "--attribute", "green", "--json").json
+    for key in ("accuracy", "within_one_grade", "weighted_kappa"):
+        assert scored[key] == each["green"][key]
+    counts = cli("count", "labels.csv", "--json").json["attributes"]
+    assert [[*one["counts"]] for one in counts.values()] == [["blue", "red"], [*GREEN]]
+    audit = "certify", "labels.csv", "--max-error", "0.3", "--draw", "3"
+    assert "choose colour or green with --attribute" in cli(*audit).err
+    assert cli(*audit, "--attribute", "green").err == ""
+    assert [path.name for path in Path().glob("*checks.csv")] == ["labels-green.checks.csv"]
+
+
+def test_each_attribute_is_cross_validated_on_its_own_examples():
+    result = manyshot.evaluate(examples="examples.csv", attribute=["colour", "green"])
+    assert [one.summary["items"] for one in result.attributes.values()] == [23, 22]
+    assert len(result.table) == 24
+
+
+def test_a_review_has_one_attribute_with_its_listed_grades_as_keys(cli, monkeypatch):
+    seen = []
+    monkeypatch.setattr("manyshot.review.server.serve", lambda session, *_: seen.append(session))
+    cli(*LABEL[:6], "--attribute", "green=high,low,none")
+    cli("review", "labels.csv", "-e", "examples.csv", "--attribute", "green")
+    assert seen[0].history.record.keys == ["high", "low", "none"]
+    assert len(seen[0].rows) == 6 + 22
+
+
+def test_numbered_grades_with_gaps_in_a_frame():
+    frame = pd.read_csv("examples.csv")
+    frame["green"] = frame.green.map({"none": 0, "low": 2, "high": 10})
+    task = manyshot.label("images", frame, attribute="green").rows.task
+    assert (task.classes, task.ordered) == (("0", "2", "10"), True)
+
+
+def test_a_stop_keeps_the_attributes_that_are_done(cli, monkeypatch):
+    predict = LocalLabeler.predict
+
+    def until_the_last(labeler, classifier, *others):
+        if classifier.task.ordered:
+            raise KeyboardInterrupt
+        return predict(labeler, classifier, *others)
+
+    monkeypatch.setattr(LocalLabeler, "predict", until_the_last)
+    assert cli(*LABEL, "--json").json["stopped"]
+    assert all(column("labels.csv", "colour"))
+    assert column("labels.csv", "green_status") == ["pending"] * 6
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"attribute": ["colour", "size"]}, "no column 'size'"),
+        ({"attribute": ["colour", "Colour"]}, "different columns"),
+        ({"attribute": {"green": ["none", "low"]}}, "high"),
+        ({"attribute": ["colour", "green"], "catch": "red"}, "about one attribute"),
+        ({"attribute": "colour", "output": "truth.csv"}, "not an earlier output"),
+        ({"attribute": "colour", "examples": {"red": "images"}}, "no column 'colour'"),
+    ],
+)
+def test_what_cannot_work_is_refused_before_anything_is_written(options, cause):
+    files = {*Path().iterdir()}
+    with pytest.raises(InputError, match=cause):
+        manyshot.label("images", **{"examples": "examples.csv", "output": "out.csv"} | options)
+    assert {*Path().iterdir()} == files
+
+
+@pytest.mark.parametrize(
+    "grades",
+    [
+        ("none", "very low", "low", "High", "very_high"),
+        ("mild", "moderate", "severe"),
+        ("-1", "0.5", "2", "10"),
+        ("stage-1", "stage-2", "stage-10"),
+    ],
+)
+def test_the_order_of_grades_is_known(grades):
+    assert as_grades(sorted(grades, reverse=True)) == grades
+
+
+@pytest.mark.parametrize("classes", [("low", "high", "rust"), ("a1", "b2", "c3"), ("0", "1")])
+def test_other_classes_have_no_order(classes):
+    assert as_grades(classes) is None
+
+
+def test_weighted_kappa_is_scikit_learns():
+    true, said = np.random.default_rng(0).integers(0, 4, (2, 50))
+    outcomes = compare(*([(str(n),) for n in one] for one in (true, said)), "0123", False)
+    found = grade_scores(outcomes, 4)
+    assert found["weighted_kappa"] == pytest.approx(
+        cohen_kappa_score(true, said, weights="quadratic")
+    )
+    assert found["within_one_grade"] == np.mean(abs(true - said) <= 1)
