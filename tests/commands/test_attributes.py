@@ -171,7 +171,7 @@ def test_eval_score_count_and_certify_go_by_attribute(cli):
         assert scored[key] == each["green"][key]
     counts = cli("count", "labels.csv", "--json").json["attributes"]
     assert [[*one["counts"]] for one in counts.values()] == [["blue", "red"], [*GREEN]]
-    audit = "certify", "labels.csv", "--max-error", "0.3", "--draw", "3"
+    audit = "certify", "labels.csv", "--max-error", "0.3", "--draw", "5"
     assert "choose colour or green with --attribute" in cli(*audit).err
     assert cli(*audit, "--attribute", "green").err == ""
     assert [path.name for path in Path().glob("*checks.csv")] == ["labels-green.checks.csv"]
@@ -257,3 +257,18 @@ def test_weighted_kappa_is_scikit_learns():
         cohen_kappa_score(true, said, weights="quadratic")
     )
     assert found["within_one_grade"] == np.mean(abs(true - said) <= 1)
+
+
+def test_a_prompted_models_bill_is_the_sum_of_the_attributes(pets):
+    frame = pd.DataFrame(
+        {"image": str(path), "kind": path.parent.name, "twin": path.parent.name}
+        for path in sorted(Path(pets.examples).glob("*/*"))
+    )
+    with pets.served() as server:
+        options = {"attribute": ["kind", "twin"], "price": "in=1,out=2", **pets.model}
+        planned = manyshot.label(pets.images, frame, dry_run=True, **options).summary
+        assert not server.requests
+        summary = manyshot.label(pets.images, frame, **options).summary
+    assert planned["requests"] == summary["requests"] == len(server.requests)
+    costs = [one["cost_usd"] for one in summary["attributes"].values()]
+    assert summary["cost_usd"] == pytest.approx(sum(costs)) != 0

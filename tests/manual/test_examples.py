@@ -70,6 +70,11 @@ def desk(collection, tiny_models, monkeypatch):
     monkeypatch.setitem(PRESETS, "local:fast", [EncoderSpec(dino, 28)])
     monkeypatch.setattr("manyshot.labelers.local.collage_reader.DINO", dino)
     shutil.copy(pets.truth, "known.csv")
+    grades = {"cat": "none", "dog": "low", "fox": "high"}
+    graded = (
+        (one, name, grades[name]) for name in grades for one in Path("labelled", name).iterdir()
+    )
+    write_rows("graded.csv", [("image", "stress", "severity"), *graded])
     manyshot.label("photos", "labelled", output="labels.csv", progress=False)
     write_rows("labels.corrections.csv", [("image", "label"), ("photos/0.png", "cat")])
     return pets

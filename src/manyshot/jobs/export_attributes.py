@@ -10,7 +10,7 @@ from manyshot.inputs.tables.writing import write_table
 from manyshot.labels.attributes import Joined
 from manyshot.labels.audit import Audit
 from manyshot.labels.exports.exported_rows import ExportedRows, Facts, Target
-from manyshot.labels.exports.splits import SPLIT
+from manyshot.labels.exports.formats import SPLIT
 from manyshot.labels.row import CERTIFIED, Row, out_of_the_way
 from manyshot.labels.table import LabelTable
 
