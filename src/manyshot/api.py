@@ -228,15 +228,19 @@ def count(
 
     >>> count("labels.csv", by="site").table  # doctest: +SKIP
     """
-    from manyshot.jobs.count import count_job
+    from manyshot.jobs.count import count_attributes
     from manyshot.report.count_report import count_rows
 
     chosen = _options(options, CountKeywords)
     group_by = group_by or ("group" if groups else None)
     settings = chosen.overwrite, chosen.store, group_by, chosen.background
     with _running(progress):
-        summary = count_job(_written(predictions), by, _path(output), *settings)
-    return Outcome(summary, count_rows(summary))
+        summary = count_attributes(
+            _written(predictions), chosen.attribute, by, _path(output), *settings
+        )
+    each = summary.get("attributes", {}).items()
+    rows = [{"attribute": name} | row for name, one in each for row in count_rows(one)]
+    return Outcome(summary, rows or count_rows(summary))
 
 
 def score(
@@ -268,6 +272,7 @@ def score(
 def certify(
     predictions: StrPath | Result,
     *,
+    attribute: str | None = None,
     max_error: float | None = None,
     draw: int | None = None,
     per_class: bool = False,
@@ -282,10 +287,12 @@ def certify(
     of the file `summary["checks"]`. Once `certified`, the `table` has each class's coverage.
     """
     from manyshot.jobs.certify import CertifySettings, certify_job
+    from manyshot.labels.attributes import one_table
 
     settings = CertifySettings(max_error, draw, per_class, seed, catch, catch_rate)
     with _running(progress):
-        summary = certify_job(_written(predictions), settings)
+        table, _ = one_table(_written(predictions), _options({"attribute": attribute}).attribute)
+        summary = certify_job(table, settings)
     classes = [{"class": name, **one} for name, one in summary.get("classes", {}).items()]
     return Outcome(summary, summary.get("forecast") or classes)
 
@@ -314,6 +321,7 @@ def export(
             _written(predictions),
             _local(output),
             format=format,
+            attribute=chosen.attribute,
             split=split,
             seed=chosen.seed,
             trusted=trusted,

@@ -20,7 +20,7 @@ from manyshot.encoders.tower import SPOTS
 from manyshot.labelers.local.closer_look import CloserLook
 from manyshot.labelers.local.local_labeler import LocalLabeler
 from manyshot.stats.metrics import compare, grade_scores
-from tests.support import read_rows, speckled
+from tests.support import asked, read_rows, speckled
 
 COLOURS = {"red": (110, 0, 0), "blue": (0, 0, 110)}
 GREEN = {"none": 0, "low": 70, "high": 140}
@@ -132,7 +132,7 @@ def test_an_export_has_splits_and_other_formats_take_one_attribute(cli):
     assert column("out.csv", "split") == ["train"] * 6
     assert "one attribute" in cli("export", "labels.csv", "-o", "sorted").err
     cli("export", "labels.csv", "-o", "sorted", "--attribute", "colour")
-    assert {path.name for path in Path("sorted").iterdir()} == {*column("labels.csv", "colour")}
+    assert {path.name for path in Path("sorted").glob("*/")} == {*column("labels.csv", "colour")}
 
 
 def test_a_joined_table_that_is_out_of_date_overrules_nothing(cli):
@@ -175,6 +175,15 @@ def test_eval_score_count_and_certify_go_by_attribute(cli):
     assert "choose colour or green with --attribute" in cli(*audit).err
     assert cli(*audit, "--attribute", "green").err == ""
     assert [path.name for path in Path().glob("*checks.csv")] == ["labels-green.checks.csv"]
+
+
+def test_python_goes_on_from_a_result():
+    result = manyshot.label("images", "examples.csv", attribute=BOTH[1::2], output="labels.csv")
+    assert manyshot.count(result).table.attribute.tolist() == ["colour"] * 2 + ["green"] * 3
+    assert manyshot.score(result, "truth.csv", attribute="green").summary["grades"] == [*GREEN]
+    assert manyshot.certify(result, attribute="green", max_error=0.3).summary["stage"] == "planning"
+    manyshot.export(result, "out.parquet", attribute="green")
+    assert pd.read_parquet("out.parquet").green.tolist() == result.table.green.tolist()
 
 
 def test_each_attribute_is_cross_validated_on_its_own_examples():
@@ -267,8 +276,8 @@ def test_a_prompted_models_bill_is_the_sum_of_the_attributes(pets):
     with pets.served() as server:
         options = {"attribute": ["kind", "twin"], "price": "in=1,out=2", **pets.model}
         planned = manyshot.label(pets.images, frame, dry_run=True, **options).summary
-        assert not server.requests
+        assert not asked(server)
         summary = manyshot.label(pets.images, frame, **options).summary
-    assert planned["requests"] == summary["requests"] == len(server.requests)
+    assert planned["requests"] == summary["requests"] == len(asked(server))
     costs = [one["cost_usd"] for one in summary["attributes"].values()]
     assert summary["cost_usd"] == pytest.approx(sum(costs)) != 0

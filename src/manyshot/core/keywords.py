@@ -10,12 +10,14 @@ from manyshot.core.paths import StrPath
 
 
 class CountKeywords(TypedDict, total=False):
+    attribute: str | Iterable[Any] | None
     background: str | None
     overwrite: bool | None
     store: StrPath | None
 
 
 class ExportKeywords(TypedDict, total=False):
+    attribute: str | Iterable[Any] | None
     multi_label: bool | None
     overwrite: bool | None
     seed: int | None
@@ -23,6 +25,7 @@ class ExportKeywords(TypedDict, total=False):
 
 class ScoreKeywords(TypedDict, total=False):
     allow_unknown: bool | None
+    attribute: str | Iterable[Any] | None
     boxes: bool | None
     class_level: int | Literal["all"] | None
     classes: StrPath | Iterable[Any] | None

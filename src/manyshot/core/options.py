@@ -778,8 +778,8 @@ FOR_EMBEDDING = names_in(
     ImageOptions, Hardware, "tile", "overlap", "model", "encoder", "ray", "store"
 )
 FOR_SEARCHING = names_in(PartOptions, ImageOptions, Hardware, "model", "ray", "store")
-FOR_COUNTING = names_in(FileOptions, "background")
-FOR_EXPORTING = names_in("multi_label", "seed", "overwrite")
+FOR_COUNTING = names_in(FileOptions, "background", "attribute")
+FOR_EXPORTING = names_in("multi_label", "attribute", "seed", "overwrite")
 FOR_SCORING = names_in(InputOptions, "seed") - {"bands", "value_range"}
 FOR_FITTING = names_in(
     InputOptions,

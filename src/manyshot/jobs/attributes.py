@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import cached_property, reduce
+from html import escape
 from operator import add
 from typing import TYPE_CHECKING
 
@@ -42,6 +43,10 @@ class Results(Result):
 
         joined = Joined.of({name: result.sheet for name, result in self.attributes.items()})
         return pd.DataFrame([row.cells for row in joined.rows], columns=joined.columns)
+
+    def _repr_html_(self) -> str:
+        each = self.attributes.items()
+        return "".join(f"<h4>{escape(name)}</h4>{one._repr_html_()}" for name, one in each)
 
 
 def label_attributes(
