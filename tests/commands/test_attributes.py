@@ -273,6 +273,7 @@ def test_a_prompted_models_bill_is_the_sum_of_the_attributes(pets):
         {"image": str(path), "kind": path.parent.name, "twin": path.parent.name}
         for path in sorted(Path(pets.examples).glob("*/*"))
     )
+    frame.loc[0, "twin"] = ""
     with pets.served() as server:
         options = {"attribute": ["kind", "twin"], "price": "in=1,out=2", **pets.model}
         planned = manyshot.label(pets.images, frame, dry_run=True, **options).summary
