@@ -113,6 +113,19 @@ def test_a_notebook_gets_a_bounded_grid_in_which_names_are_text(pets):
     assert {"script", "b"}.isdisjoint([*page.tags, *counts.tags])
 
 
+def test_several_attributes_show_and_count_together_and_one_may_be_a_tree(pets):
+    paths = {"cat": "tame/cat", "dog": "tame/dog", "fox": "wild/fox"}
+    rows = [(p, paths[p.parent.name], p.parent.name == "dog") for p in pets.examples.glob("*/*")]
+    write_rows("known.csv", [("image", "kind", "barks"), *rows])
+    asked = {"attribute": ["kind", "barks"], "class_level": "all", "output": "labels.csv"}
+    result = manyshot.label("images", "known.csv", progress=False, **asked)
+    shown = {text.partition(" (")[0] for text in Page(result._repr_html_()).text}
+    assert {"kind", "tame/cat", "barks", "True"} <= shown
+    table = manyshot.count(result).table
+    assert table[table["class"] == "tame"].estimate.tolist() == [40]
+    assert {*table.attribute} == {"kind", "barks"}
+
+
 def test_off_a_terminal_only_the_command_line_logs_its_progress(pets, cli, capsys, monkeypatch):
     monkeypatch.setattr(progress, "_SECONDS_BETWEEN_LOG_LINES", -1)
     assert "30/60" in cli("label", "images", "-e", "examples").err

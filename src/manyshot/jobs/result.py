@@ -111,7 +111,7 @@ class Result:
         return grid(repr(self), self.rows.items, self._captions())
 
     def _captions(self) -> Iterator[list[str]]:
-        for row in (self._written or self.rows.sheet()).rows:
+        for row in self.sheet.rows:
             label, confidence, _, status, source = row.answer
             sure = HUMAN if source == HUMAN else confidence is not None and f"{confidence:.0%}"
             said = label or ("no label" if row.answer.is_ok else status)
