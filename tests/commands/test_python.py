@@ -39,7 +39,7 @@ def test_a_function_takes_what_its_command_does(name):
     assert (parameters.keys() | keywords) - {"progress"} == flags.keys()
     for key, parameter in parameters.items():
         if key != "progress" and not flags[key].required:
-            assert parameter.default == flags[key].default, key
+            assert parameter.default == (None if flags[key].multiple else flags[key].default), key
 
 
 def test_count_gives_the_commands_summary_and_a_table(result, cli, monkeypatch):
