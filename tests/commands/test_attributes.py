@@ -1,5 +1,6 @@
 """Several questions about each image, from `label` to `export`."""
 
+import json
 from collections import Counter
 from pathlib import Path
 
@@ -133,6 +134,33 @@ def test_an_export_has_splits_and_other_formats_take_one_attribute(cli):
     assert "one attribute" in cli("export", "labels.csv", "-o", "sorted").err
     cli("export", "labels.csv", "-o", "sorted", "--attribute", "colour")
     assert {path.name for path in Path("sorted").glob("*/")} == {*column("labels.csv", "colour")}
+
+
+def test_datasets_and_sidecars_take_every_attribute(cli, tmp_path):
+    import datasets
+
+    cli(*LABEL)
+    edit("labels.csv", 0, colour="purple")
+    green = column("labels.csv", "green")
+    for output, format in {"hf": "huggingface", "fo": "fiftyone", "images": "xmp"}.items():
+        assert cli("export", "labels.csv", "-o", output, "--format", format).code == 0
+    loaded = datasets.load_dataset("hf", cache_dir=str(tmp_path / "cache"))["train"]
+    assert loaded.features["green"].names == [grade for grade in GREEN if grade in green]
+    assert loaded.features["green"].int2str(list(loaded["green"])) == green
+    assert [loaded[0][n] for n in ("colour_source", "green_source", "plot")] == [
+        "human",
+        "local",
+        "A",
+    ]
+    first = json.loads(Path("fo/labels.json").read_text())["labels"]["0"]
+    assert [(one["label"], one["attributes"]["labelled_by"]) for one in first] == [
+        ("colour/purple", "human"),
+        (f"green/{green[0]}", "local"),
+    ]
+    sidecar = Path("images/0.png.xmp").read_text()
+    assert all(word in sidecar for word in ("colour|purple", f"green|{green[0]}", ">local<"))
+    result = manyshot.label("images", ["examples.csv", "hf"], attribute=["colour", "green"])
+    assert result.table.colour_source.tolist() == ["human", *["local"] * 5]
 
 
 def test_a_joined_table_that_is_out_of_date_overrules_nothing(cli):

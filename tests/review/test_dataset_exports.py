@@ -57,7 +57,7 @@ def splits_in(name):
 
 
 def everything_in(folder):
-    settings = ReadSettings(), ReadSettings(is_truth=True, label_flag="--truth-column")
+    settings = ReadSettings(), ReadSettings(is_truth=True, label_flag="--prediction-column")
     found = [read_as_written(Path(folder), one).rows for one in settings]
     return Counter((one.names, one.source) for some in found for one in some)
 

@@ -16,6 +16,7 @@ from manyshot.core.wording import counted
 from manyshot.jobs.export_attributes import export_attributes
 from manyshot.labels.attributes import one_table, tables_for
 from manyshot.labels.audit import Audit
+from manyshot.labels.exports.attribute_rows import AttributeRows
 from manyshot.labels.exports.coco import path_for
 from manyshot.labels.exports.exported_rows import ExportedRows, Target
 from manyshot.labels.exports.formats import FOLDER, FORMATS, format_for, suffix_of
@@ -50,7 +51,10 @@ def export_job(
     if "" not in several and chosen is FORMATS["table"]:
         divider = partial(divide, shares=shares, seed=seed, progress=progress) if shares else None
         return export_attributes(predictions, several, target, trusted, divider)
-    predictions, _ = one_table(predictions, attribute)
+    are_joined = "" not in several and chosen.has_attributes
+    predictions = (
+        next(iter(several.values())) if are_joined else one_table(predictions, attribute)[0]
+    )
     audit = Audit(table := LabelTable(predictions, on_disk=True))
     if shares and not chosen.has_splits:
         names = ", ".join(name for name, one in FORMATS.items() if one.has_splits)
@@ -60,7 +64,12 @@ def export_job(
     of_splits = [path_for(output, name) for name in shares if chosen is FORMATS["coco"]]
     for file in of_splits or [output]:
         _require_room(file, kept, target, may_be_full=chosen is FORMATS["xmp"])
-    rows = ExportedRows(audit, multi_label, trusted, chosen.needs_one_pass and not shares)
+    if are_joined:
+        audits = {name: Audit(LabelTable(path, on_disk=True)) for name, path in several.items()}
+        each = {name: ExportedRows(one, None, trusted) for name, one in audits.items()}
+        rows: ExportedRows = AttributeRows(each)
+    else:
+        rows = ExportedRows(audit, multi_label, trusted, chosen.needs_one_pass and not shares)
     if not rows.items:
         raise InputError(f"No label in {predictions} is certified or reviewed yet.")
     if trusted and audit.certified() is None:

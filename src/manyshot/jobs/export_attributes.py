@@ -9,6 +9,7 @@ from manyshot.inputs.tables.locating import paths_from
 from manyshot.inputs.tables.writing import write_table
 from manyshot.labels.attributes import Joined
 from manyshot.labels.audit import Audit
+from manyshot.labels.exports.attribute_rows import AttributeRows
 from manyshot.labels.exports.exported_rows import ExportedRows, Facts, Target
 from manyshot.labels.exports.formats import SPLIT
 from manyshot.labels.row import CERTIFIED, Row, out_of_the_way
@@ -22,7 +23,7 @@ def export_attributes(
     trusted: bool,
     divide: Callable[[ExportedRows], Facts] | None,
 ) -> Json:
-    """With `trusted`, any other label is left blank. Splits are even in the first attribute."""
+    """With `trusted`, any other label is left blank."""
     tables = {name: LabelTable(path, on_disk=True) for name, path in paths.items()}
     own = (
         file
@@ -32,20 +33,18 @@ def export_attributes(
     if target.path.resolve() in {file.resolve() for file in (predictions, *own)}:
         raise InputError(f"{target.path} is an input of this export; choose another output.")
     target.require_free(target.path)
-    each = {
-        name: ExportedRows(Audit(one), None, trusted, not divide) for name, one in tables.items()
-    }
+    each = {name: ExportedRows(Audit(one), None, trusted) for name, one in tables.items()}
     joined = Joined.of(
         {name: one.table.sheet(one, [CERTIFIED] * one.is_audited) for name, one in each.items()}
     )
     if not joined.rows:
         raise InputError(f"No label in {predictions} is certified or reviewed yet.")
-    first, cell_for = next(iter(each.values())), paths_from(target.path.parent)
-    facts, table = divide(first) if divide else {}, first.table
+    together, cell_for = AttributeRows(each), paths_from(target.path.parent)
+    facts, table = divide(together) if divide else {}, together.table
     is_beside = predictions.parent.resolve() == target.path.parent.resolve()
 
     def values(row: Row) -> list[object]:
-        split = [first.split_of_file.get(table.id_of(row)[:2])] if divide else []
+        split = [together.split_of(row)] if divide else []
         image = row.name if is_beside else cell_for(table.item(row).path or target.path)
         return [*row.with_cells({"image": image}).cells.values(), *split]
 

@@ -59,7 +59,7 @@ class Joined:
     @classmethod
     def of(cls, sheets: Mapping[str, Sheet]) -> Self:
         """The sheets are a run's, so the user's columns are those after the content hash."""
-        lines, failing = _Lines(), set[str]()
+        lines, failing = Lines(), set[str]()
         for name, sheet in sheets.items():
             lines.add(name, sheet.rows)
         for rows in lines:
@@ -162,7 +162,7 @@ class AttributeTables:
 
     def _edits(self) -> dict[str, dict[str, dict[str, str]]]:
         """By attribute and row, the cells that differ from what was written."""
-        lines, edits = _Lines(), defaultdict[str, dict[str, dict[str, str]]](dict)
+        lines, edits = Lines(), defaultdict[str, dict[str, dict[str, str]]](dict)
         with self._written.open(encoding="utf-8") as file:
             lines.add("then", (Row(json.loads(line)) for line in islice(file, 1, None)))
         lines.add("now", (Row(cells) for _, cells in stream_verbatim(self.path)[1]))
@@ -180,7 +180,7 @@ class AttributeTables:
         return edits
 
 
-class _Lines:
+class Lines:
     """Several tables' rows, on disk, lined up by what they are about."""
 
     def __init__(self) -> None:

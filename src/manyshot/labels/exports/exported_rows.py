@@ -1,7 +1,7 @@
 """The rows of an export, which wait on disk, and what must be known of them all beforehand."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
@@ -93,6 +93,15 @@ class ExportedRows:
     def labels_of(self, row: Row) -> Labels:
         return names_in_cell(row.written.label, self.multi_label) if row.written.is_ok else ()
 
+    @property
+    def attributes(self) -> Mapping[str, "ExportedRows"]:
+        """An ordinary table has one, with no name."""
+        return {"": self}
+
+    def answers_in(self, row: Row) -> Mapping[str, Row]:
+        """By attribute."""
+        return {"": row}
+
     def split_of(self, row: Row) -> str:
         """Blank if the export has no splits."""
         return self.split_of_file[self.table.id_of(row)[:2]] if self.splits else ""
@@ -108,7 +117,8 @@ class ExportedRows:
     @property
     def classes(self) -> list[str]:
         names = {name for label in self._labels for name in names_in_cell(label, self.multi_label)}
-        return sorted(names, key=natural_order)
+        grades = record.classes if (record := self.table.record) and record.ordered else []
+        return [n for n in grades if n in names] + sorted(names - {*grades}, key=natural_order)
 
     def _through_the_first(self, rows: Iterator[Row]) -> Iterator[Row]:
         while not self.items and (row := next(rows, None)):

@@ -10,11 +10,12 @@ from manyshot.core.replacing import filling
 from manyshot.core.scratch import Scratch
 from manyshot.images.decoding import Decoder
 from manyshot.inputs.boxes import LABELLED_BY
-from manyshot.labels.exports.annotated import BOXES, AnnotatedImages
+from manyshot.labels.exports.annotated import BOXES, AnnotatedImages, Shape
 from manyshot.labels.exports.documents import Json
 from manyshot.labels.exports.exported_rows import ExportedRows, Facts, Target
 from manyshot.labels.exports.placing import File, Placer, file_for
 from manyshot.labels.exports.samples import samples
+from manyshot.labels.row import Answer
 
 # A negative has no label on which to say who gave it.
 _OBJECTS = {
@@ -47,18 +48,20 @@ def write_fiftyone(rows: ExportedRows, target: Target) -> Facts:
 
 
 def _classes(rows: ExportedRows) -> Iterator[_Labelled]:
-    for file, names, split, row in samples(rows):
-        answer = row.written
-        labels = [_label(name, answer.confidence, answer.source) for name in names]
-        yield split, file, answer.source, labels if rows.multi_label else labels[0]
+    for file, _, split, row in samples(rows):
+        labels = [
+            _label(f"{attribute}/{name}" if attribute else name, one.written)
+            for attribute, one in rows.answers_in(row).items()
+            for name in rows.attributes[attribute].labels_of(one)
+        ]
+        yield split, file, row.written.source, labels if rows.multi_label else labels[0]
 
 
 def _detections(rows: ExportedRows) -> Iterator[_Labelled]:
     images, decoder = AnnotatedImages(rows, "FiftyOne", BOXES, sized=True), Decoder()
     for image in (image for image in images if image.is_known):
         boxes = [
-            _label(name, one.confidence, one.source)
-            | {"bounding_box": image.shares(one.part.region)}
+            _label(name, one) | {"bounding_box": image.shares(one.part.region)}
             for one in image.shapes()
             for name in one.labels
         ]
@@ -69,5 +72,5 @@ def _detections(rows: ExportedRows) -> Iterator[_Labelled]:
     images.summary()
 
 
-def _label(name: str, confidence: float | None, source: str) -> Json:
-    return {"label": name, "confidence": confidence, "attributes": {LABELLED_BY: source}}
+def _label(name: str, said: Answer | Shape) -> Json:
+    return {"label": name, "confidence": said.confidence, "attributes": {LABELLED_BY: said.source}}

@@ -29,6 +29,7 @@ class Format(NamedTuple):
     """Those that its output may have. `FOLDER` stands for a folder."""
     needs_one_pass: bool = False
     has_splits: bool = False
+    has_attributes: bool = False
 
 
 def _write_table(rows: ExportedRows, target: Target) -> Facts:
@@ -49,9 +50,9 @@ FORMATS = {
     "label-studio": Format(write_label_studio, (".json",)),
     "coco": Format(write_coco, (".json",), has_splits=True),
     "yolo": Format(write_yolo, (FOLDER,), has_splits=True),
-    "huggingface": Format(write_huggingface, (FOLDER,), has_splits=True),
-    "fiftyone": Format(write_fiftyone, (FOLDER,), has_splits=True),
-    "xmp": Format(write_xmp, (FOLDER,)),
+    "huggingface": Format(write_huggingface, (FOLDER,), has_splits=True, has_attributes=True),
+    "fiftyone": Format(write_fiftyone, (FOLDER,), has_splits=True, has_attributes=True),
+    "xmp": Format(write_xmp, (FOLDER,), has_attributes=True),
     "megadetector": Format(write_megadetector, (".json",)),
     "camtrap-dp": Format(write_camtrap_dp, (FOLDER,)),
     "geojson": Format(write_geojson, (".geojson", ".json", FOLDER)),

@@ -104,9 +104,7 @@ def _described(rows: ExportedRows) -> Facts:
         classes[split].update(rows.labels_of(row))
     for split, found in classes.items():
         if lacking := abridged(name for name in rows.classes if name not in found):
-            logger.warning(
-                "The %s set has no %s: too few of their images are independent.", split, lacking
-            )
+            logger.warning("The %s set has no %s, for lack of independent images.", split, lacking)
     return {
         "splits": {split: labelled[split] for split in rows.splits},
         "model_labelled": {
