@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
@@ -19,7 +20,7 @@ from manyshot.core.summary import Json, Spending
 from manyshot.inputs.tables.writing import check_output
 from manyshot.jobs.asking import Ask, Steps, finish
 from manyshot.jobs.result import Interrupted, Result
-from manyshot.labelers.factory import is_saved
+from manyshot.labelers.factory import is_prompted, is_saved
 from manyshot.labelers.interface import Plan
 from manyshot.labels.attributes import AttributeTables, Joined
 from manyshot.store import Store
@@ -27,7 +28,9 @@ from manyshot.store import Store
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-_FOR_ONE_ATTRIBUTE = ("classes", "catch", "class_mix", "background", "save_request")
+logger = logging.getLogger(__name__)
+
+_FOR_ONE_ATTRIBUTE = ("classes", "catch", "class_mix", "background")
 
 
 class Results(Result):
@@ -83,14 +86,14 @@ def run_attributes(steps_for: Callable[[str, Options], Steps], options: Options)
     _refuse_what_attributes_cannot_share(options)
     started, results, is_interrupted = time.monotonic(), dict[str, Result](), False
     with ExitStack() as stack:
-        jobs = {
-            one.name: stack.enter_context(
-                closing(steps_for(one.name, replace(options, attribute=(one,))))
-            )
-            for one in options.attribute
-        }
+        jobs, own = dict[str, Steps](), options
+        for one in options.attribute:
+            steps = steps_for(one.name, replace(own, attribute=(one,)))
+            jobs[one.name] = stack.enter_context(closing(steps))
+            own = replace(own, save_request=None)  # Only the run's first request is saved.
         asks = {name: next(steps) for name, steps in jobs.items()}
         plans = _plan(asks, stack.enter_context(Store(options.store)))
+        _warn_if_paid_apart([some[0] for some in plans.values()], options)
         for name, steps in jobs.items():
             try:
                 results[name] = finish(steps, plans[name])
@@ -112,6 +115,8 @@ def run_attributes(steps_for: Callable[[str, Options], Steps], options: Options)
         "seconds": round(time.monotonic() - started, 2),
         "attributes": each,
     }
+    if options.save_request:
+        summary["saved_request"] = next(iter(each.values()))["saved_request"]
     if is_interrupted:
         raise Interrupted(Results(summary, results))
     return Results(summary, results)
@@ -126,6 +131,15 @@ def _plan(asks: Mapping[str, Ask], store: Store) -> dict[str, list[Plan]]:
     asked = {name: (ask.task, ask.folds[0][0]) for name, ask in asks.items()}
     plans = factory.build(first.options).plan_together(asked, first.folds[0][1])
     return {name: [plan] for name, plan in plans.items()}
+
+
+def _warn_if_paid_apart(plans: Sequence[Plan], options: Options) -> None:
+    if plans[1:] and is_prompted(options.escalate_to or options.model):
+        recipes = {plan.paid.recipe for plan in plans}
+        if len(recipes) > 1 or None in recipes:
+            logger.warning(
+                "In this run the attributes cannot share requests, so each is paid for apart."
+            )
 
 
 def _go_together(one: Ask, other: Ask) -> bool:

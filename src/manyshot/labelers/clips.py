@@ -9,7 +9,7 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain, repeat
 from typing import TYPE_CHECKING
 
@@ -62,17 +62,26 @@ class ByFrames(Labeler):
         return self.labeler.was_fitted_on(item)
 
     def plan(self, task: Task, examples: Sequence[Example], items: Sequence[Item]) -> Plan:
-        if any(item.kind is Kind.CLIP for item in chain((e.item for e in examples), items)):
-            return _ClipPlan(self, task, examples, items)
-        return self.labeler.plan(task, examples, items)
+        return self.plan_together({"": (task, examples)}, items)[""]
 
     def plan_together(
         self, asked: Mapping[str, tuple[Task, Sequence[Example]]], items: Sequence[Item]
     ) -> dict[str, Plan]:
         shown = (example.item for _, examples in asked.values() for example in examples)
-        if any(item.kind is Kind.CLIP for item in chain(shown, items)):
-            return super().plan_together(asked, items)
-        return self.labeler.plan_together(asked, items)
+        if not any(item.kind is Kind.CLIP for item in chain(shown, items)):
+            return self.labeler.plan_together(asked, items)
+        plans: dict[str, Plan] = {}
+
+        def plan_frames(name: str, frames: Sequence[Item], progress: Progress) -> Plan:
+            if not plans:  # Every attribute has the same frames.
+                stills = {n: (t, self.stills(t, some, progress)) for n, (t, some) in asked.items()}
+                plans.update(self.labeler.plan_together(stills, frames))
+            return plans[name]
+
+        return {
+            name: _ClipPlan(self, task, items, partial(plan_frames, name))
+            for name, (task, _) in asked.items()
+        }
 
     def stills(self, task: Task, examples: Sequence[Example], progress: Progress) -> list[Example]:
         if not any(example.item.kind is Kind.CLIP for example in examples):
@@ -88,9 +97,14 @@ class _ClipPlan(PaidPlan):
     """
 
     def __init__(
-        self, labeler: ByFrames, task: Task, examples: Sequence[Example], items: Sequence[Item]
+        self,
+        labeler: ByFrames,
+        task: Task,
+        items: Sequence[Item],
+        plan_frames: Callable[[Sequence[Item], Progress], Plan],
     ) -> None:
-        self._labeler, self._task, self._examples, self._items = labeler, task, examples, items
+        self._labeler, self._task, self._items = labeler, task, items
+        self._plan_frames = plan_frames
         self._plan: Plan | None = None
         self._starts = array("q", [0])
         """Where each item's frames begin, and where the last one's end."""
@@ -153,10 +167,9 @@ class _ClipPlan(PaidPlan):
 
     def _wrapped(self, progress: Progress = no_progress) -> Plan:
         if self._plan is None:
-            stills = self._labeler.stills(self._task, self._examples, progress)
             self._parts = Spool(self._sample(progress))
             frames = Mapped(self._frame, range(len(self._parts)))
-            self._plan = self._labeler.labeler.plan(self._task, stills, frames)
+            self._plan = self._plan_frames(frames, progress)
         return self._plan
 
     def _sample(self, progress: Progress) -> Iterator[Part | None]:

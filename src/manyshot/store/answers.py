@@ -3,14 +3,16 @@
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
+from typing import Annotated
 
-from pydantic import NonNegativeInt, TypeAdapter
+from pydantic import Field, NonNegativeInt, TypeAdapter
 
 from manyshot.core.summary import Usage
 from manyshot.core.task import Prediction, Status, Task
 from manyshot.store.database import DAMAGE, Store, parse
 
 _TEXT, _TEXTS = TypeAdapter(str), TypeAdapter(list[str])
+_LABELS = TypeAdapter(list[str] | dict[str, Annotated[float, Field(ge=0, le=1)] | None])
 _COUNTS = TypeAdapter(dict[str, NonNegativeInt], config={"strict": True})
 
 
@@ -68,7 +70,7 @@ class Answers:
     def save(self, predictions: Mapping[str, Prediction]) -> None:
         """A failure never replaces an answer, which another run may have saved meanwhile."""
         rows = [
-            (self._recipe, key, p.status.value, json.dumps(p.labels), p.confidence, p.reason)
+            (self._recipe, key, p.status.value, _labels_of(p), p.confidence, p.reason)
             for key, p in predictions.items()
         ]
         with self._store.writing() as connection:
@@ -112,8 +114,10 @@ class Answers:
     def _as_prediction(
         self, status: bytes, labels: bytes, reason: bytes, sure: float | None
     ) -> Prediction:
-        names, why = tuple(parse(labels, _TEXTS)), reason.decode(errors="replace")
-        answer = Prediction(Status(status.decode()), names, sure, reason=why)
+        names, why = parse(labels, _LABELS), reason.decode(errors="replace")
+        rated = names.items() if isinstance(names, dict) else ()
+        scores = {name: score for name, score in rated if score is not None} or None
+        answer = Prediction(Status(status.decode()), tuple(names), sure, reason=why, scores=scores)
         if answer.status is Status.PENDING or not 0 <= (sure or 0) <= 1 or not self._fits(answer):
             raise ValueError(answer)
         return answer
@@ -125,6 +129,12 @@ class Answers:
             self._classes.issuperset(answer.labels)
             and (self._task.multi_label or len(answer.labels) == 1)
         )
+
+
+def _labels_of(answer: Prediction) -> str:
+    """An answer about several attributes has a confidence for each label."""
+    labels, scores = answer.labels, answer.scores
+    return json.dumps({name: scores.get(name) for name in labels} if scores else labels)
 
 
 def _as_reply(

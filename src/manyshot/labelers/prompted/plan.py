@@ -341,7 +341,7 @@ class PromptedPlan(PaidPlan):
         builder = self._sized.builder
         is_new &= queries >= min(SMALLEST_JOB, rows * _SHARE_TO_CHECK_CLOSELY)
         return Schedule(
-            queries, self._batch_size, builder.style.cells, differ(builder.shown), is_new
+            queries, self._batch_size, builder.style.cells, differ(builder.known), is_new
         )
 
     def _handler(self, workload: Workload, send: Send) -> RequestHandler:

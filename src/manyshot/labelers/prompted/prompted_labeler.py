@@ -1,6 +1,6 @@
 """The prompted labeler, and the keys that its job and its answers are stored under."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -11,13 +11,14 @@ from manyshot.core.task import HUMAN, Example, Task
 from manyshot.images.decoding import Decoder
 from manyshot.images.pictures import ENCODING_VERSION
 from manyshot.inputs.distinct import DistinctItems
-from manyshot.labelers.interface import Labeler
+from manyshot.labelers.interface import Labeler, Plan
 from manyshot.labelers.prompted.grids import Arrangement
 from manyshot.labelers.prompted.plan import PlanInputs, PromptedPlan, Series
 from manyshot.labelers.prompted.planning.builder import PromptBuilder
 from manyshot.labelers.prompted.planning.sizing import Context, Material, PromptSizer, Subjects
 from manyshot.labelers.prompted.sending.rate import TokenWindow
 from manyshot.labelers.prompted.styles.template import BUILT_IN, TemplateStyle
+from manyshot.labelers.prompted.together import plan_jointly
 from manyshot.providers.model import WITH_A_BATCH_API, Model
 from manyshot.store import Store
 from manyshot.store.job_records import Job
@@ -93,6 +94,14 @@ class PromptedLabeler(Labeler):
             self.series,
         )
         return PromptedPlan(inputs, sizer, queries, partial(self._recipe, queries))
+
+    def plan_together(
+        self, asked: Mapping[str, tuple[Task, Sequence[Example]]], items: Sequence[Item]
+    ) -> dict[str, Plan]:
+        has_a_wording = self.prompt.style in ("compact", "json") and not self.prompt.collage
+        if len(asked) > 1 and has_a_wording and not any(item.question for item in items[:1]):
+            return plan_jointly(self, asked, items)
+        return super().plan_together(asked, items)
 
     def _job_key(self, task: Task, examples: Sequence[Example], queries: DistinctItems) -> str:
         """What the user asked for, whatever prompt a method or a profile's limits make of it."""

@@ -4,7 +4,7 @@ import math
 import os
 import random
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from manyshot.core.errors import UnreadableImage
@@ -16,6 +16,7 @@ from manyshot.core.task import Task
 from manyshot.images.decoding import Decoder
 from manyshot.images.pictures import to_picture
 from manyshot.labelers.prompted.grids import CollageStyle, Grid, MixedExamples, PackedExamples
+from manyshot.labelers.prompted.styles.joint import JointStyle, JointTask, as_checked
 from manyshot.labelers.prompted.styles.style import Demonstration, Posed, Style, Subject
 from manyshot.labelers.prompted.styles.template import TemplateStyle
 from manyshot.providers.profile import Profile
@@ -40,6 +41,11 @@ class PromptBuilder:
     reshuffle: bool = False
     shown: tuple[Demonstration, ...] = ()
     decoder: Decoder | None = None
+
+    @cached_property
+    def known(self) -> list[Demonstration]:
+        """What is shown, with the labels that a spot check compares."""
+        return [replace(one, labels=as_checked(self.task, one.labels)) for one in self.shown]
 
     def prompt(self, queries: Sequence[Subject]) -> Prompt:
         shown = list(self.shown)
@@ -92,6 +98,8 @@ def choose_style(
     if settings.collage:
         grid = Grid(side_of(settings.collage), image_size, settings.gutter, settings.cell_numbers)
         style = CollageStyle(grid, task, settings.paper_collages)
+    elif isinstance(task, JointTask):
+        style = JointStyle(os.fspath(settings.style), task)
     else:
         style = TemplateStyle(os.fspath(settings.style), task)
     if settings.pack_examples and mixed:

@@ -24,6 +24,7 @@ from manyshot.labelers.prompted.spot_checks.known import (
     Schedule,
     SpotCheck,
 )
+from manyshot.labelers.prompted.styles.joint import as_checked
 from manyshot.labelers.prompted.styles.style import Demonstration, Posed, Subject
 from manyshot.providers.provider import Fault, Reply, Request, RequestFailed, Stop
 from manyshot.store.answers import Answers
@@ -67,7 +68,7 @@ class RequestHandler:
     def check_with(self, send: Send, schedule: Schedule, standing: Standing, rows: int) -> None:
         """Turn on spot checks for a run of so many rows. `send` is for their trials."""
         builder = self.builder
-        known = KnownImages(builder.shown, schedule, builder.seed)
+        known = KnownImages(builder.known, schedule, builder.seed)
 
         def ask(images: Sequence[Demonstration]) -> list[Labels | None]:
             subjects = [image.subject for image in images]
@@ -77,9 +78,9 @@ class RequestHandler:
             except RequestFailed as failure:
                 raise ModelError(f"A trial of spot checks failed. {failure}") from None
             read = self._read(reply, list(map(_question, subjects)))
-            return [_labels(read.get(position)) for position in range(len(images))]
+            return [self._checked(read.get(position)) for position in range(len(images))]
 
-        self.inspector = Inspector(known, self.answers, ask, standing, rows)
+        self.inspector = Inspector(known, self.answers, ask, standing, rows, self._checked)
 
     def next_request(
         self, retries: RetryQueue
@@ -216,7 +217,7 @@ class RequestHandler:
         read = self._read(reply, [slot.question for slot in slots])
         places = [place for place, slot in enumerate(slots) if not slot.is_check]
         pairs = [
-            (slot.key, self._expected(slot), _labels(read.get(place)))
+            (slot.key, self._expected(slot), self._checked(read.get(place)))
             for place, slot in enumerate(slots)
             if slot.is_check
         ]
@@ -229,7 +230,7 @@ class RequestHandler:
             ],
             self._as_unconfirmed(slots, reply),
         )
-        answered = {slots[p].key: read[p] for p in places if _labels(read.get(p)) is not None}
+        answered = {slots[p].key: read[p] for p in places if p in read and read[p].status.answered}
         if not self.inspector or self.inspector.may_store(reading):
             self.answers.save(answered)
         elif len(self._unstored) < _MOST_UNSTORED:
@@ -252,7 +253,7 @@ class RequestHandler:
         self, known: KnownImages, answered: Sequence[tuple[Query, Prediction]]
     ) -> None:
         for query, answer in answered:
-            if known.wants(labels := _labels(answer)):
+            if (labels := self._checked(answer)) is not None and known.wants(labels):
                 deque(self._encode([query]), maxlen=0)  # A batch job's images were let go.
                 known.add_repeats([_as_known(query, labels)] if query.subject else [])
 
@@ -308,7 +309,11 @@ class RequestHandler:
         if check.expected is not None:
             return check.expected
         key = check.key
-        return _labels(self._unstored.get(key) or self.answers.load([key]).get(key))
+        return self._checked(self._unstored.get(key) or self.answers.load([key]).get(key))
+
+    def _checked(self, answer: Prediction | None) -> Labels | None:
+        labels = tuple(sorted(answer.labels)) if answer and answer.status.answered else None
+        return as_checked(self.builder.task, labels)
 
     def _read(self, reply: Reply, questions: Sequence[Question | None]) -> dict[int, Prediction]:
         if reply.stop not in (Stop.FINISHED, Stop.CUT_OFF):
@@ -332,7 +337,3 @@ def _as_known(query: Query, labels: Labels | None) -> Demonstration:
 
 def _question(subject: Subject) -> Question | None:
     return subject.question if isinstance(subject, Posed) else None
-
-
-def _labels(answer: Prediction | None) -> Labels | None:
-    return tuple(sorted(answer.labels)) if answer and answer.status.answered else None

@@ -3,11 +3,11 @@
 import logging
 import math
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from manyshot.core.errors import ModelError
-from manyshot.core.task import Prediction
+from manyshot.core.task import Labels, Prediction
 from manyshot.labelers.prompted.sending.retries import Query, RetryQueue
 from manyshot.labelers.prompted.spot_checks.diagnosis import (
     USUAL_HIT_RATE,
@@ -71,9 +71,16 @@ class Inspector:
     """
 
     def __init__(
-        self, known: KnownImages, answers: Answers, ask: Ask, standing: Standing, rows: int
+        self,
+        known: KnownImages,
+        answers: Answers,
+        ask: Ask,
+        standing: Standing,
+        rows: int,
+        checked: Callable[[Prediction], Labels | None],
     ) -> None:
-        self.known = known
+        """`checked` gives what a spot check compares, of an answer."""
+        self.known, self._checked = known, checked
         self.may_ask = True
         """False once the run is ending, when nothing more may be sent."""
         self.unconfirmed: list[UnconfirmedReply] = []
@@ -181,7 +188,7 @@ class Inspector:
     def _hold_a_trial(self, retries: RetryQueue) -> Released:
         answered = [pair for held in self._held for pair in held.answered]
         self._answers.delete(query.item.key for query, _ in answered)  # In case it never ends.
-        given = {answer.labels for _, answer in answered}
+        given = {labels for _, one in answered if (labels := self._checked(one)) is not None}
         found = diagnose(self._ask, self.known, self._size, self._latest, given)
         cause = f"The model failed on images whose answers are known: {found.symptom}."
         if found.size is None:

@@ -46,13 +46,14 @@ class TemplateStyle:
 
     cells = 1
 
-    def __init__(self, style: str, task: Task) -> None:
-        """`style` is a built-in name, or the path of a template."""
+    def __init__(self, style: str, task: Task, source: str = "") -> None:
+        """`style` is a built-in name, or the path of a template. A `source` rewords it."""
         self._name = style if style in BUILT_IN else "template"
         self._origin = style
         self._task = task
         self._vocabulary = Vocabulary(task)
-        source = _source_of(style)
+        source = source or _source_of(style)
+        self._more: dict[str, Any] = {}
         self._uses_fields = "confidence score" in source.lower()
         self.key = fingerprint(self._name, source, _READING_VERSION)
         if task.instruction and "instruction" not in source:
@@ -77,12 +78,12 @@ class TemplateStyle:
             "none": self._vocabulary.none,
             "is_text": any(isinstance(query, Posed) for query in queries),
             "context": [marks.fields(s.subject) for s in shown if s.labels is None],
-            "examples": [marks.fields(s, label=self._vocabulary.spell(x)) for s, x in labelled],
+            "examples": [marks.fields(s, label=self._spell(x)) for s, x in labelled],
             "queries": [marks.fields(query, id=i) for i, query in enumerate(queries, 1)],
             "end_of_prefix": marks.end_of_prefix,
         }
         try:
-            text = self._template.render(variables)
+            text = self._template.render(variables | self._more)
         except Exception as error:  # A user's template can raise whatever its expressions do.
             raise InputError(f"The template {self._origin} failed: {error}.") from error
         prefix, _, suffix = text.rpartition(marks.end_of_prefix)
@@ -111,7 +112,7 @@ class TemplateStyle:
         if not parsed and len(questions) == 1 and not cut_off:
             bare = self.judge([ParsedAnswer(1, text), ParsedAnswer(1, said)], questions[0])
             return {0: bare} if bare.status.answered else {}
-        kept = {position: agreed(answers) for position, answers in by_position.items()}
+        kept = {position: self._merged(answers) for position, answers in by_position.items()}
         return {position: answer for position, answer in kept.items() if answer is not None}
 
     def sample_answer(self, labels: Labels) -> str:
@@ -134,12 +135,20 @@ class TemplateStyle:
         words = str(readings[0].label).strip()[:80]
         return Prediction(Status.UNANSWERED, reason=f"the answer {words!r} is not a class")
 
+    def _merged(self, answers: Sequence[Prediction]) -> Prediction | None:
+        return agreed(answers)
+
+    def _spell(self, labels: Labels) -> str:
+        return self._vocabulary.spell(labels)
+
+    def _label_schema(self) -> dict[str, Any]:
+        label = {"type": "string", "enum": self._vocabulary.words}
+        return {"type": "array", "items": label} if self._task.multi_label else label
+
     def _schema(self) -> dict[str, Any] | None:
         if self._name != "json":
             return None
-        label: dict[str, Any] = {"type": "string", "enum": self._vocabulary.words}
-        if self._task.multi_label:
-            label = {"type": "array", "items": label}
+        label = self._label_schema()
         answer = _object(id={"type": "integer"}, label=label, confidence={"type": "integer"})
         return _object(answers={"type": "array", "minItems": 1, "items": answer})
 
@@ -177,10 +186,14 @@ class _Marks:
         return tuple(parts)
 
 
+def built_in(name: str) -> str:
+    """Stored answers are keyed by a template's source, so any edit has them paid for again."""
+    return files(__package__).joinpath(f"templates/{name}.jinja").read_text("utf-8")
+
+
 def _source_of(style: str) -> str:
     if style in BUILT_IN:
-        name = "paper" if style.startswith("paper") else "compact"
-        return files(__package__).joinpath(f"templates/{name}.jinja").read_text("utf-8")
+        return built_in("paper" if style.startswith("paper") else "compact")
     if not Path(style).is_file():
         raise InputError(f"The style {style!r} is neither a file nor one of {', '.join(BUILT_IN)}.")
     return read_short_text(Path(style), _MOST_CHARACTERS, "a template")
