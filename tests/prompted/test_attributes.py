@@ -41,7 +41,9 @@ def is_right(pets, result):
 
 
 @pytest.mark.parametrize(
-    "options", [{}, {"style": "json"}, {"batch_api": True}, {"pack_examples": "2x2"}], ids=str
+    "options",
+    [{}, {"style": "json"}, {"batch_api": True}, {"pack_examples": "2x2"}, {"shots": 1}],
+    ids=str,
 )
 def test_each_image_and_example_is_paid_for_once(pets, options):
     with pets.served("openai") as server:
