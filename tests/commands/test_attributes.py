@@ -163,6 +163,29 @@ def test_datasets_and_sidecars_take_every_attribute(cli, tmp_path):
     assert result.table.colour_source.tolist() == ["human", *["local"] * 5]
 
 
+def test_boxes_have_a_row_each_and_an_attribute_may_have_several_labels(cli):
+    examples = [row | {"tags": f"{row['green']};any"} for row in read_rows("examples.csv")[3:]]
+    write_rows("examples.csv", examples)
+    boxes = [{"image": "images/0.png", "region": region} for region in ("0,0,16,16", "8,8,20,20")]
+    write_rows("images.csv", boxes)
+    command = *LABEL[:6], "--attribute", "tags", "-o", "boxes.xlsx"
+    assert "tags:\n  Dry run: 2 items" in cli(*command, "--dry-run").out
+    each = cli(*command, "--json").json["attributes"]
+    assert [one["multi_label"] for one in each.values()] == [False, True]
+    frame = pd.read_excel("boxes.xlsx", engine="openpyxl")
+    frame.loc[1, "tags"] = "low;any"
+    frame.to_excel("boxes.xlsx", index=False)
+    cli("export", "boxes.xlsx", "-o", "out.csv")
+    assert column("out.csv", "region") == [box["region"] for box in boxes]
+    assert column("out.csv", "tags_source") == ["local", "human"]
+
+
+def test_each_attribute_has_its_own_report(cli):
+    cli("eval", "truth.csv", "-e", "examples.csv", *BOTH, "-o", "tested")
+    assert "Within one grade" in Path("tested/green/report.html").read_text()
+    assert "Within one grade" not in Path("tested/colour/report.html").read_text()
+
+
 def test_a_joined_table_that_is_out_of_date_overrules_nothing(cli):
     cli(*LABEL)
     edit("labels-colour.csv", 0, label="purple")
@@ -302,11 +325,12 @@ def test_a_prompted_models_bill_is_the_sum_of_the_attributes(pets):
         for path in sorted(Path(pets.examples).glob("*/*"))
     )
     frame.loc[0, "twin"] = ""
+    pets.labels = {key: {"kind": name, "twin": name} for key, name in pets.labels.items()}
     with pets.served() as server:
         options = {"attribute": ["kind", "twin"], "price": "in=1,out=2", **pets.model}
         planned = manyshot.label(pets.images, frame, dry_run=True, **options).summary
         assert not asked(server)
         summary = manyshot.label(pets.images, frame, **options).summary
-    assert planned["requests"] == summary["requests"] == len(asked(server))
+    assert (planned["requests"], summary["requests"]) == (len(asked(server)), len(server.calls))
     costs = [one["cost_usd"] for one in summary["attributes"].values()]
     assert summary["cost_usd"] == pytest.approx(sum(costs)) != 0
