@@ -186,6 +186,13 @@ def test_each_attribute_has_its_own_report(cli):
     assert "Within one grade" not in Path("tested/colour/report.html").read_text()
 
 
+def test_a_users_file_with_the_name_of_an_attributes_table_is_left_alone(cli):
+    Path("labels-green.csv").write_text(theirs := "image,label\nimages/0.png,low\n")
+    assert "holds human labels" in cli(*LABEL).err
+    assert Path("labels-green.csv").read_text() == theirs
+    assert not Path("labels.csv").exists()
+
+
 def test_a_joined_table_that_is_out_of_date_overrules_nothing(cli):
     cli(*LABEL)
     edit("labels-colour.csv", 0, label="purple")

@@ -70,14 +70,15 @@ def label_attributes(
             raise would_lose(output, "exists and is not an earlier output with attributes")
     if len({*map(tables.path_of, names)}) < len(names):
         raise InputError("The attributes' names must differ in more than their punctuation.")
+    stamps = {name: file_stamp(tables.path_of(name)) for name in names}
     try:
         result = run_attributes(lambda name, own: steps_for(tables.path_of(name), own), options)
     finally:
-        if not options.dry_run:
+        if written := [n for n in names if file_stamp(tables.path_of(n)) != stamps[n]]:
             if tables.names:  # Someone may have edited it while the job ran.
                 tables = AttributeTables.up_to_date(output)
-            tables.rewrite(names)
-    result.summary["output"] = str(output) if tables.names and not options.dry_run else None
+            tables.rewrite(written)
+    result.summary["output"] = str(output) if written else None
     return result
 
 
