@@ -77,7 +77,7 @@ def test_help_fits_on_a_screen_and_says_where_the_rest_is(cli, monkeypatch, path
 def test_the_everyday_commands_come_first(cli):
     heading, names = next(iter(sections(help_of(cli, "manyshot")).items()))
     assert heading == "Everyday commands"
-    assert names == ["label", "review", "certify", "count", "export"]
+    assert names == ["label", "search", "review", "certify", "count", "export"]
 
 
 @pytest.mark.parametrize("path", GROUPS)

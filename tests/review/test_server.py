@@ -25,8 +25,8 @@ class Page(TestClient):
     def ask(self, action, **arguments):
         return self.post(f"api/{action}", json=arguments).json()
 
-    def work(self, name):
-        status = self.ask("start", work=name)
+    def work(self, name, **settings):
+        status = self.ask("start", work=name, **settings)
         while status["running"]:
             time.sleep(0.02)
             status = self.ask("status")

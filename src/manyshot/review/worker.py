@@ -2,9 +2,10 @@
 
 import logging
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Literal
 
 from manyshot.core.errors import InputError, ManyshotError
@@ -28,7 +29,9 @@ from manyshot.review import assistance
 from manyshot.review.assistance import Lesson
 from manyshot.review.history import change_rows, replace_table
 from manyshot.review.refinding import Refinding
+from manyshot.review.rounds import Round
 from manyshot.review.row_index import Bursts
+from manyshot.review.searching import Searcher
 from manyshot.review.session import PAGE_SIZE, Session
 from manyshot.review.tabs import Whole
 from manyshot.store import Store
@@ -37,7 +40,7 @@ from manyshot.trust.collection_record import CollectionRecord
 
 logger = logging.getLogger(__name__)
 
-Work = Literal["first_set", "examples", "bursts", "relabel"]
+Work = Literal["first_set", "examples", "bursts", "search", "relabel"]
 
 
 class Worker:
@@ -47,22 +50,33 @@ class Worker:
     """
 
     def __init__(self, session: Session, models: ModelCache) -> None:
-        self._session, self._models = session, models
+        self._session, self._models, self._searcher = session, models, Searcher(session)
         self._status: Json = {"running": False}
         self._followers: set[str] = set()
         """The tabs that have asked after this work, and so can undo it."""
         self._joined: Step | None = None
         """The decision that Undo takes back together with this Relabel."""
 
-    def start(self, work: Work, joins_last_step: bool = False) -> Json:
+    def start(
+        self, work: Work, joins_last_step: bool = False, text: str = "", like: tuple[int, ...] = ()
+    ) -> Json:
+        """`text` and the rows in `like` are what a search looks for."""
+        images = list(map(self._session.image, like))
+        do: dict[Work, Callable[[LocalLabeler], Json]] = {
+            "first_set": self._first_set,
+            "examples": self._examples,
+            "bursts": self._bursts,
+            "search": partial(self._searcher.search, text, images, self._report),
+            "relabel": self._relabel,
+        }
         if work == "relabel":
             self._session.require_fresh(Whole.AUDIT)
         if not self._status["running"]:
             self._status = {"work": work, "running": True, "stage": "Starting"}
             last = self._session.history.last_of(self._session.view.tab)
             self._followers, self._joined = set(), last if joins_last_step else None
-            threading.Thread(target=self._run, args=(work,), daemon=True).start()
-        elif self._status["work"] != work or joins_last_step:
+            threading.Thread(target=self._run, args=(work, do[work]), daemon=True).start()
+        elif self._status["work"] != work or joins_last_step or work == "search":
             raise InputError("The model is still busy; try again when it has finished.")
         return self.status()
 
@@ -70,20 +84,12 @@ class Worker:
         self._followers.add(self._session.view.tab)
         return self._status
 
-    def _run(self, work: Work) -> None:
+    def _run(self, work: Work, do: Callable[[LocalLabeler], Json]) -> None:
         options = _as_labelled(self._session) if work == "relabel" else self._session.options
-        do = {
-            "first_set": self._first_set,
-            "examples": self._examples,
-            "bursts": self._bursts,
-            "relabel": self._relabel,
-        }
         scores = ALL_SCORES if self._session.table.score_columns else SCORES_TO_WEIGH
         try:
             with Store(options.store) as store:
-                outcome = do[work](
-                    LabelerFactory(store, "review", self._models).local(options, scores)
-                )
+                outcome = do(LabelerFactory(store, "review", self._models).local(options, scores))
         except ManyshotError as error:
             outcome = {"error": str(error)}
         except Exception as error:  # Or the page would wait for ever.
@@ -168,7 +174,7 @@ class Worker:
             include={"input_hashes", "sources"}
         )
         kept |= {"value_range": table.value_range, "finding": found and found.record}
-        record = record.model_copy(update=kept)
+        record = record.model_copy(update=kept | {"relabelled_from": len(examples)})
         run = PredictedRows(
             # Their columns stay as the table has them.
             [Item(item.content, part=item.part) for item in items],
@@ -191,6 +197,9 @@ class Worker:
             copy = self._replace_labels(renewal, record, made)
             to_review = session.row_index.select("open", None, "least_sure")
             finds = sum(session.kind(number) is Kind.FIND for number in to_review)
+            left = [session.rows[number] for number in to_review]
+        before = [] if found else [table.rows[number].written for number in to_review]
+        known = (table.record and table.record.relabelled_from) or len(own)
         pairs = () if found else zip(table.rows, renewal.sheet.rows, strict=True)
         return {
             "changed": sum(old.answer.label != new.answer.label for old, new in pairs),
@@ -198,6 +207,7 @@ class Worker:
             "examples": len(examples),
             "dropped": lesson.dropped,
             "copy": copy,
+            "verdict": Round(left, before, len(examples) - known, bool(record.drift)).verdict(),
         }
 
     def _replace_labels(self, renewal: Renewal, record: CollectionRecord, made: list[str]) -> str:

@@ -87,6 +87,8 @@ class CollectionRecord(BaseModel):
     finding: Finding | None = None
     ordered: bool = False
     """Whether the classes are grades, from the lowest."""
+    relabelled_from: NonNegativeInt | None = None
+    """How many examples the review page had, if its Relabel wrote the table."""
 
     @model_validator(mode="after")
     def _check_positions(self) -> "CollectionRecord":

@@ -111,8 +111,23 @@ export async function refresh() {
   document.dispatchEvent(new Event("overview"));
 }
 
+let working = Promise.resolve();
+
 /** Start slow work on the server, or only follow it. Show its progress, and return its outcome. */
-export async function work(name, start = true, seen = view.drawn, settings = {}) {
+export function work(...job) {
+  const outcome = follow(...job);
+  working = Promise.allSettled([working, outcome]);
+  return outcome;
+}
+
+/** As `work`, once what this tab has started is done. */
+export function workNext(...job) {
+  const outcome = working.then(() => follow(...job));
+  working = Promise.allSettled([outcome]);
+  return outcome;
+}
+
+async function follow(name, start = true, seen = view.drawn, settings = {}) {
   const [words, bar] = $("work").children;
   try {
     let status = await (start ? ask("start", { work: name, ...settings }, seen) : ask("status"));

@@ -19,6 +19,8 @@ let turning = 0;
 let clicked = null;
 /** By row number, the labels of this page that the server did not take. */
 const unsaved = new Map();
+/** The numbers of this page's cards that are to get one label. */
+const selected = new Set();
 const eyes = watch($("grid"));
 
 export async function openGrid(rows = null, onlyClass = filter) {
@@ -42,6 +44,7 @@ async function load(from) {
     ({ cards, offset, total } = await ask("page", query));
   }
   unsaved.clear();
+  select(selected, false);
   $("grid").replaceChildren(...cards.map((card, index) => drawCard(card, index)));
   $("empty").hidden = cards.length > 0;
   $("range").textContent = total ? `${whole(offset + 1)}–${whole(offset + cards.length)} of ${whole(total)}` : "";
@@ -98,6 +101,15 @@ function drawCard(card, index, image) {
     $("grid").focus();
     if (event.detail < 2) atOnce(() => save("decide", [card], () => []));
   };
+  const onclick = (event) => {
+    const toggles = event.ctrlKey || event.metaKey || event.target.matches(".select");
+    if (event.shiftKey) selectUpTo(index);
+    else if (toggles) select([card.number], !selected.has(card.number));
+    else if (event.detail > 1) return; // A double click that began in the dialog ends on the card behind it.
+    clicked = event.shiftKey || toggles ? null : card;
+    moveTo(index);
+    $("grid").focus();
+  };
   return element(
     "div",
     {
@@ -105,17 +117,33 @@ function drawCard(card, index, image) {
       className: `card ${card.state}${unsaved.has(card.number) ? " unsaved" : ""}`,
       role: "option",
       title: card.file,
-      // A double click that began in the dialog ends on the card behind it.
-      onclick: singly(() => (moveTo(index), (clicked = card))),
+      ariaChecked: String(selected.has(card.number)),
+      onclick,
       ondblclick: () => clicked === card && enlarge(),
     },
     image || thumbnailOf(card, cards),
+    element("button", { className: "select", title: "Select", ariaLabel: "Select", tabIndex: -1 }),
     card.kind === "find" && !isDecided(card) ? element("button", { className: "reject", title: "Reject", ariaLabel: "Reject", tabIndex: -1, onclick: reject }, "×") : "",
     card.burst > 1 ? element("i", { title: `One of a burst of ${card.burst}` }, `×${card.burst}`) : "",
     element("b", {}, labelOf(card)),
     element("small", {}, noteOn(card, index) || "\u00a0"),
   );
 }
+
+function select(numbers, isOn) {
+  [...numbers].forEach((number) => (isOn ? selected.add(number) : selected.delete(number)));
+  [...$("grid").children].forEach((card, at) => (card.ariaChecked = String(selected.has(cards[at]?.number))));
+  $("label-selected").textContent = `Label ${selected.size} selected`;
+  $("label-selected").hidden = !selected.size;
+  $("accept-shown").hidden = selected.size > 0;
+}
+
+function selectUpTo(index) {
+  select(cards.slice(Math.max(0, Math.min(cursor, index)), Math.max(cursor, index) + 1).map(({ number }) => number), true);
+}
+
+/** The selected cards, or else the one under the cursor. */
+export const chosenCards = () => cards.filter((card, at) => (selected.size ? selected.has(card.number) : at === cursor));
 
 function moveTo(index) {
   cursor = Math.max(0, Math.min(index, cards.length - 1));
@@ -164,6 +192,7 @@ export async function followRows(...others) {
   if (listing) listing = { ...listing, notes: listing.notes?.filter((_, at) => stays(listing.numbers[at])), numbers: listing.numbers.filter(stays).map((old) => numberOf.get(old)) };
   cards = await ask("cards", { numbers: cards.map(({ number }) => numberOf.get(number)).filter((number) => number !== null) });
   unsaved.clear();
+  select(selected, false);
   $("grid").replaceChildren(...cards.map((card, at) => drawCard(card, at, images.get(card.file))));
   moveTo(place);
   eyes.restart();
@@ -221,13 +250,14 @@ const turnWhenSaved = () => withoutKeys(inTurn(() => turnPage(1)), 0);
 /** The card is fixed, and the cursor moves, as the key goes down. Only the saving waits its turn. */
 function decide(names, action = "decide") {
   if (!cards.length) return;
-  if (names.length) requireLoaded($("grid").children[cursor].firstChild);
-  decideCards(names, [cards[cursor]], action);
+  if (names.length) chosenCards().forEach((card) => requireLoaded($("grid").children[cards.indexOf(card)].firstChild));
+  decideCards(names, chosenCards(), action);
 }
 
 function decideCards(names, chosen, action, seen) {
   save(action, chosen, () => names, seen);
   const numbers = chosen.map((card) => card.number);
+  select(selected, false);
   if (!numbers.includes(cards[cursor]?.number)) return; // The page has changed behind the dialog.
   const next = cards.findIndex((card, index) => index > cursor && !numbers.includes(card.number));
   if (next >= 0) moveTo(next);
@@ -235,7 +265,7 @@ function decideCards(names, chosen, action, seen) {
 }
 
 function accept() {
-  if (cards.length) return canAccept(cards[cursor]) ? decide(cards[cursor].labels, "accept") : enlarge();
+  if (cards.length) return canAccept(cards[cursor]) && !selected.size ? decide(cards[cursor].labels, "accept") : change();
 }
 
 /** Only what has been seen. It moves on to the first card that has not. */
@@ -262,6 +292,11 @@ function clear() {
 }
 
 const decideInDialog = (names, cardsFor, seen) => reported(() => decideCards(names, cardsFor(names), "decide", seen));
+
+function change(typed = "") {
+  if (!selected.size) return enlarge(typed);
+  detail.showSideBySide(chosenCards(), { caption: "The selected images will all get the label that you choose.", typed, decide: decideInDialog });
+}
 
 function enlarge(typed = "") {
   const card = cards[cursor];
@@ -297,6 +332,7 @@ const atOnce = (action) => turning || reported(action);
 
 /** The cursor stays, so that further labels can follow. */
 function toggle(name) {
+  if (selected.size) return change(name);
   if (!cards.length) return;
   requireLoaded($("grid").children[cursor].firstChild);
   const [card, seen] = [cards[cursor], view.drawn];
@@ -329,6 +365,9 @@ function onKey(event) {
     Enter: event.shiftKey ? acceptShown : accept,
     "-": () => decide([]),
     "=": openBurst,
+    "+": () => $("more-like").click(),
+    "/": () => ($("words").focus(), $("words").select()),
+    " ": () => enlarge(),
     "?": () => document.querySelector("#unfamiliar:not([hidden]) button")?.click(),
     Delete: clear,
     Backspace: clear,
@@ -337,14 +376,17 @@ function onKey(event) {
     ",": () => inTurn(() => turnClass(-1)),
     ".": () => inTurn(() => turnClass(1)),
   }[event.key];
+  if ((event.ctrlKey || event.metaKey) && event.key === "a") return event.preventDefault(), select(cards.map(({ number }) => number), true);
+  if (event.key === "Escape") return select(selected, false);
   if (isShortcut(event) || isSecondEnter(event)) return;
   // An input method or an accent key needs a text field, and must be left to fill it.
-  if (isComposing(event) || event.key === "Dead") return atOnce(() => enlarge());
+  if (isComposing(event) || event.key === "Dead") return atOnce(() => change());
+  if (step && event.shiftKey) selectUpTo(cursor + step);
   if (step) moveTo(cursor + step);
   else if (action) event.repeat || atOnce(action);
   else if (classOf(event.key)) event.repeat || atOnce(() => decide([classOf(event.key)]));
   else if (isDigitKey(event.key)) complain(new Error(idleKey(event.key)));
-  else if ([...event.key].length === 1) atOnce(() => enlarge(event.key.trim()));
+  else if ([...event.key].length === 1) atOnce(() => change(event.key.trim()));
   else return;
   event.preventDefault();
 }
@@ -356,7 +398,8 @@ onClick("burst", openBurst);
 onClick("accept-shown", acceptShown);
 $("previous").onclick = () => inTurn(() => turnPage(-1));
 $("next").onclick = () => inTurn(() => turnPage(1));
-$("change").onclick = $("enlarge").onclick = () => enlarge();
+$("change").onclick = $("label-selected").onclick = () => change();
+$("enlarge").onclick = () => enlarge();
 $("show").onchange = $("order").onchange = () => inTurn(() => ((shared.show = $("show").value), load(0)));
 document.addEventListener("overview", drawClasses);
 document.addEventListener("keydown", (event) => {

@@ -5,6 +5,7 @@ import { openClasses } from "./classes.js";
 import { $, announce, ask, complain, confirm, element, forgetNews, inTurn, isUndo, queue, refresh, shared, view, whole, work } from "./common.js";
 import { followRows, openGrid, redrawGrid, showUndone, withoutKeys } from "./grid.js";
 import { drawGroups } from "./groups.js";
+import { offerSearch } from "./search.js";
 
 const tabs = [...document.querySelectorAll("[data-tab]")];
 let tab;
@@ -13,7 +14,7 @@ let isCatchingUp = false;
 
 const LISTINGS = {
   first_set: () => ({
-    intro: "A varied set to start from. Type each image's class, or enlarge it and draw a box around each thing to find. Then press Relabel to label the rest.",
+    intro: "A varied set to start from. Type each image's class, or enlarge it and draw a box around each thing to find. Search for a class that is not here. Then press Relabel to label the rest.",
   }),
   examples: (found) => ({
     intro: `Of ${whole(found.examples)} examples, these may be mislabelled, or were fixed by you. Changes are saved as corrections; your files stay as they are.`,
@@ -95,13 +96,13 @@ async function offerToRelabel(named = null) {
 async function relabel(start, seen, named = null) {
   try {
     $("relabel").disabled = $("unfamiliar").hidden = isRelabelling = true;
-    const { changed, finds, examples, dropped, copy } = await work("relabel", start, seen, { joins_last_step: Boolean(named) });
+    const { changed, finds, examples, dropped, copy, verdict } = await work("relabel", start, seen, { joins_last_step: Boolean(named) });
     if (named) shared.show = $("show").value = "open";
     await withoutKeys(inTurn(() => ((isRelabelling = false), openAnew("review", null, named ?? undefined))));
     const more = named ? `Below are the other images that the model now calls “${named}”, for you to review. ` : "";
     const gone = dropped.map((name) => ` The class “${name}” had no example left, and is gone.`).join("");
     const outcome = finds === null ? `${whole(changed)} labels changed` : `${whole(finds)} finds to review`;
-    announce(`${more}Relabelled from ${whole(examples)} examples: ${outcome}. The last table is kept as ${copy}.${gone}`);
+    announce(`${more}Relabelled from ${whole(examples)} examples: ${outcome}. The last table is kept as ${copy}.${gone}\n${verdict}`.trim());
   } catch (error) {
     $("relabel").disabled = isRelabelling = false;
     complain(error);
@@ -157,6 +158,7 @@ document.addEventListener("visibilitychange", askForNews);
 tabs.forEach((button) => (button.onclick = () => inTurn(() => open(button.dataset.tab))));
 $("review-rest").onclick = () => inTurn(() => ((shared.show = $("show").value = "open"), open("review")));
 $("undo").onclick = () => ($("grid").focus(), withoutKeys(inTurn(undo), 0));
+offerSearch((listing) => $("browse").hidden || withoutKeys(open("review", listing), 0));
 $("relabel").onclick = () => offerToRelabel();
 $("export").onclick = $("export-certified").onclick = offerToExport;
 
