@@ -86,7 +86,7 @@ def changing(count):
         (Round(rows(9, calibrated=False), [], 48, False), "too few examples"),
         (
             Round(rows(1000), changing(30), 24, False),
-            "changed 30 other labels, so another round is w",
+            "changed 30 of those labels, so another round is w",
         ),
         (Round(rows(1000), changing(11), 24, False), "unlikely to add much"),
         (Round(rows(1000), changing(9), 10, False), "unlikely to add much"),

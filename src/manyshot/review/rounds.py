@@ -52,9 +52,7 @@ class Round(NamedTuple):
         if not changes or self.new_examples < _FEWEST_NEW_EXAMPLES:
             return "Review the least sure, and press Relabel to see whether that still helps."
         changed = sum(changes)
-        effect = (
-            f"Your {self.new_examples:,} new examples changed {counted(changed, 'other label')}"
-        )
+        effect = f"Your {self.new_examples:,} new examples changed {changed:,} of those labels"
         if changed >= max(
             _CHANGES_FOR_AN_EXAMPLE * self.new_examples, _SHARE_CHANGED * len(changes)
         ):
@@ -75,4 +73,4 @@ def _accuracy(answers: Sequence[Answer], strange: int) -> str:
         text += f", but {fmean(its):.0%} for “{worst or 'no class'}” ({len(its):,} of them)"
     if strange:
         text += f", and cannot tell for {counted(strange, 'unfamiliar image')}"
-    return f"{text}. Your examples are no random sample, so only an audit can confirm that."
+    return f"{text}. Your examples are not a random sample, so only an audit can confirm that."

@@ -137,7 +137,7 @@ async function follow(name, start = true, seen = view.drawn, settings = {}) {
       if (status.total) bar.value = status.done / status.total;
       else bar.removeAttribute("value");
       $("work").hidden = bar.hidden = false;
-      await pause(250);
+      await pause(name === "search" && !status.total ? 40 : 250);
       status = await ask("status");
     }
     if (status.error) throw new Error(status.error);
