@@ -127,6 +127,48 @@ def test_edits_of_the_joined_table_are_kept_and_exported(cli):
     assert [(row["green"], row["colour"]) for row in read_rows("sure.csv")] == [(wrong, "")]
 
 
+def test_edits_outlive_a_change_of_headings_and_reach_every_table(cli):
+    cli(*LABEL)
+    edit("labels.csv", 0, green="LOW", plot="B", label="mine")
+    frame = pd.DataFrame(read_rows("labels.csv")).rename(columns=str.title)
+    frame.to_csv("labels.csv", sep=";", index=False)
+    cli("count", "labels-green.csv")
+    assert [read_rows("labels.csv")[0][n] for n in ("green", "green_source")] == ["low", "human"]
+    assert not Path("labels-colour.corrections.csv").exists()
+    for path in ("labels.csv", "labels-colour.csv", "labels-green.csv"):
+        assert [read_rows(path)[0][name] for name in ("plot", "input_Label")] == ["B", "mine"]
+
+
+def test_an_old_copy_saved_over_the_joined_table_makes_no_corrections(cli):
+    cli(*LABEL)
+    left_open = read_rows("labels.csv")
+    edit("labels.csv", 0, colour="purple")
+    cli("count", "labels.csv")
+    left_open[1] |= {"green": "of an earlier run", "green_confidence": "0.01"}
+    left_open[2] |= {"green": "typed"}
+    write_rows("labels.csv", left_open)
+    assert "Did not take 2 labels" in cli("export", "labels.csv", "-o", "out.csv").err
+    assert column("out.csv", "colour")[0] == "purple"
+    assert column("labels-green.corrections.csv", "label") == ["typed"]
+    assert read_rows("labels.before-1.csv") == left_open
+    assert cli("export", "labels.csv", "-o", "again.csv", "--json").json["human"] == 2
+
+
+def test_a_part_that_is_missing_or_unreadable_is_named_and_no_edit_is_lost(cli):
+    cli(*LABEL)
+    edit("labels.csv", 0, green="typed")
+    Path("labels-green.csv").unlink()
+    assert "labels-green.csv, a part of" in cli("export", "labels.csv", "-o", "out.csv").err
+    cli(*LABEL)
+    assert column("labels.before-1.csv", "green")[0] == "typed"
+    written = Path("labels.csv.attributes.jsonl")
+    for text in (written.read_text().replace('"version": 1', '"version": 2'), "", "[]"):
+        written.write_text(text)
+        assert "comes from a newer manyshot" in cli("count", "labels.csv").err
+    written.unlink()
+    assert "If it joins attributes" in cli("count", "labels.csv").err
+
+
 def test_an_export_has_splits_and_other_formats_take_one_attribute(cli):
     cli(*LABEL)
     cli("export", "labels.csv", "-o", "out.csv", "--split", "1,0,0")
@@ -253,10 +295,25 @@ def test_each_attribute_is_cross_validated_on_its_own_examples():
 def test_a_review_has_one_attribute_with_its_listed_grades_as_keys(cli, monkeypatch):
     seen = []
     monkeypatch.setattr("manyshot.review.server.serve", lambda session, *_: seen.append(session))
-    cli(*LABEL[:6], "--attribute", "green=high,low,none")
-    cli("review", "labels.csv", "-e", "examples.csv", "--attribute", "green")
+    cli(*LABEL[:6], "--attribute", "green=high,low,none", "-o", "leaves.csv")
+    cli("review", "leaves.csv", "-e", "examples.csv", "--attribute", "green")
     assert seen[0].history.record.keys == ["high", "low", "none"]
     assert len(seen[0].rows) == 6 + 22
+    assert [seen[0].overview()[key] for key in ("table", "attribute")] == [
+        "leaves-green.csv",
+        "green",
+    ]
+
+
+def test_rs_missing_value_is_no_answer_unless_it_is_listed(cli):
+    edit("examples.csv", 1, green="NA")
+    for more, count in (((), 3), (("--classes", "NA,none,low,high"), 4)):
+        summary = cli(*LABEL[:4], "--attribute", "green", *more, "--json").json["attributes"][
+            "green"
+        ]
+        assert (summary["classes"], summary["examples"]) == (count, 19 + count)
+    edit("labels.csv", 0, green="NA")
+    assert cli("export", "labels.csv", "-o", "out.csv", "--json").json["human"] == 0
 
 
 def test_numbered_grades_with_gaps_in_a_frame():
@@ -341,3 +398,13 @@ def test_a_prompted_models_bill_is_the_sum_of_the_attributes(pets):
     assert (planned["requests"], summary["requests"]) == (len(asked(server)), len(server.calls))
     costs = [one["cost_usd"] for one in summary["attributes"].values()]
     assert summary["cost_usd"] == pytest.approx(sum(costs)) != 0
+
+
+@pytest.mark.parametrize("name", ["Label", "class", "Status", "question"])
+def test_an_attribute_may_have_a_heading_that_means_something_else(cli, name):
+    write_rows("examples.csv", pd.read_csv("examples.csv").rename(columns={"colour": name}))
+    assert cli(*LABEL[:4], "--attribute", name, "--attribute", "green", "--tile", "16").code == 0
+    edit("labels.csv", 1, **{name: "purple"})
+    assert cli("export", "labels.csv", "-o", "out.csv", "--json").json["human"] == 1
+    assert column("out.csv", name)[1] == "purple"
+    assert [*read_rows("out.csv")[0]] == [*read_rows("labels.csv")[0]]

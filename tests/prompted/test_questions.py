@@ -51,7 +51,8 @@ def test_each_question_about_an_image_is_answered_scored_and_paid_once(pets, qui
 
 
 def test_an_edit_stays_with_its_own_question(pets, quiz, cli):
-    cli("label", "quiz.csv", *pets.flags)
+    ran = cli("label", "quiz.csv", *pets.flags)
+    assert "class" not in (ran.out + ran.err).lower()
     rows = read_rows("labels.csv")
     rows[0]["label"] = "C"
     write_rows("labels.csv", [rows[0], *(row.values() for row in reversed(rows))])

@@ -14,6 +14,7 @@ from manyshot.inputs.sources import read_labelled
 from manyshot.labelers.local.local_labeler import captions
 from manyshot.labelers.prompted.styles.matching import Vocabulary
 from manyshot.labels.exports.file_names import class_folders
+from manyshot.labels.people import Spelling
 from tests.review.test_server import Page
 from tests.support import read_rows, write_rows
 from tests.trust import conftest
@@ -209,3 +210,19 @@ def test_exported_folders_are_nested_and_still_known_for_the_models(shop, labell
 def test_nested_folders_stay_inside_and_apart():
     folders = class_folders(["a/../b", "A/x", "a/x"], nested=True)
     assert folders == {"a/../b": "a/%2E%2E/b", "A/x": "A-2/x", "a/x": "a/x"}
+
+
+def test_flags_take_a_leafs_name_but_no_branch(shop):
+    flags = {"catch": "gala", "class_mix": "Fuji=0.4", "output": "labels.csv"}
+    result = manyshot.label("images", "examples", **flags, **TREE)
+    assert (result.summary["catch"], result.summary["class_mix"][FUJI]) == ([GALA], 0.4)
+    assert manyshot.certify(result, max_error=0.2, catch="Pear").summary["stage"] == "planning"
+    with pytest.raises(InputError, match="unknown class 'Apple'"):
+        manyshot.label("images", "examples", catch="Apple", **TREE)
+
+
+def test_a_typed_leaf_joins_its_branch_and_an_ambiguous_one_is_pointed_out(caplog):
+    spelt = Spelling([*CLASSES, "Fruit/other", "Fruit/Apple/other"], is_tree=True)
+    assert [*map(spelt, ["fruit / Kiwi", "Apple/Cox"])] == ["Fruit/Kiwi", "Fruit/Apple/Cox"]
+    assert (caplog.text, spelt("other")) == ("", "other")
+    assert "could be Fruit/other, Fruit/Apple/other" in caplog.text

@@ -278,7 +278,7 @@ def _escalation(s: Summary) -> Iterator[str]:
 
 
 def _setting(s: Summary) -> str:
-    facts = [counted(s["classes"], "class")]
+    facts = ["multiple choice" if "questions" in s else counted(s["classes"], "class")]
     if "examples" in s:
         facts.append(counted(s["examples"], "example"))
     if "batch_size" in s:
@@ -364,7 +364,7 @@ def _collection(s: Summary) -> Iterator[str]:
     if not s.get("label_counts") or not s["labelled"]:
         return
     # The examples are no collection, and their own mix is known.
-    if "folds" not in s and not _has_one_class(s):
+    if "folds" not in s and "questions" not in s and not _has_one_class(s):
         yield from _classes(s)
     if "groups_labelled" in s:
         yield (

@@ -76,7 +76,7 @@ def review(
     from manyshot.review.starting import is_unlabelled, start_table
 
     tables = AttributeTables(predictions)
-    if is_unlabelled(predictions):
+    if not (tables.names or tables.missing) and is_unlabelled(predictions):
         predictions = start_table(predictions, output, options.reading)
     predictions, attribute = one_table(predictions, options.attribute)
     options = options.changed(attribute=attribute)

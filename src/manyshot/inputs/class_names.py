@@ -53,13 +53,15 @@ def split_label(label: str) -> list[str]:
 class ClassIndex:
     """Finds a class by its exact name or, where that is unambiguous, by another spelling.
 
-    In a tree it also finds branches, and the end of a path will do for the whole.
+    In a tree the end of a path will do for the whole, and it finds `branches` too.
     """
 
-    def __init__(self, classes: Iterable[str], is_tree: bool = False) -> None:
+    def __init__(
+        self, classes: Iterable[str], is_tree: bool = False, branches: bool = True
+    ) -> None:
         self._exact = dict.fromkeys(classes)
         self._alike, self._by_end = defaultdict(list), defaultdict(list)
-        if is_tree:
+        if is_tree and branches:
             self._exact |= dict.fromkeys(branches_of(self._exact))
         for name in self._exact:
             self._alike[loosely(name)].append(name)

@@ -16,7 +16,7 @@ from manyshot.core.errors import InputError
 from manyshot.core.summary import Json
 from manyshot.core.task import HUMAN, NO_CLASS
 from manyshot.core.wording import abridged, counted, upper_limit, useless_flags
-from manyshot.inputs.class_names import split_label
+from manyshot.inputs.class_names import ClassIndex, split_label
 from manyshot.inputs.listing import natural_order
 from manyshot.labels.audit import RISK, Audit
 from manyshot.labels.certified import set_aside_if_void, write_certified
@@ -260,7 +260,7 @@ class _Catching:
             return None
         labels = {row.label for row in audit.rows}
         known = record.classes if record else sorted({*labels}.union(*map(split_label, labels)))
-        classes = read_catch(names or own, known)
+        classes = read_catch(names or own, ClassIndex(known, table.is_tree, branches=False))
         if record and {*classes} == {*(own or ())} and FLAGGED in table.columns:
             flagged = np.array([table.rows[number].is_flagged for number in audit.numbers], bool)
             missed, total = record.likely_missed, record.likely_missed + record.likely_caught

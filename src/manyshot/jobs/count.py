@@ -202,7 +202,8 @@ class ClassCounter:
         given = self._named_background or (record.settings.background if record else None)
         if record and self.read.has_one_class and not given:
             return None if self._are_boxes else record.classes[0]
-        return named_background(Task(tuple(self._classes), multi_label=True), given)
+        task = Task(tuple(self._classes), multi_label=True, is_tree=self._table.is_tree)
+        return named_background(task, given)
 
     def _with_misses(
         self, lines: list[str], numbers: Counts, drawn: Counts, line_of: _LineOf

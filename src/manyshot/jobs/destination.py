@@ -156,6 +156,7 @@ class Destination:
             "model": self.settings.model,
             "classes": len(task.classes),
             "multi_label": task.multi_label,
+            **({"questions": True} if self.items and self.items[0].question else {}),
             "forced_choice": not (
                 task.allow_unknown
                 or task.multi_label

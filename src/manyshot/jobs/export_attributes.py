@@ -5,6 +5,7 @@ from pathlib import Path
 
 from manyshot.core.errors import InputError
 from manyshot.core.summary import Json
+from manyshot.core.task import HUMAN
 from manyshot.inputs.tables.locating import paths_from
 from manyshot.inputs.tables.writing import write_table
 from manyshot.labels.attributes import Joined
@@ -52,10 +53,11 @@ def export_attributes(
     columns = [*out_of_the_way(joined.columns, split), *split]
     write_table(target.path, columns, map(values, joined.rows), joined.types)
     counts = {name: {"labelled": one.labelled, "human": one.human} for name, one in each.items()}
+    sources = [column for column, (_, own) in joined.origins.items() if own == "source"]
     return facts | {
         "items": len(joined.rows),
         "labelled": min(one.labelled for one in each.values()),
-        "human": max(one.human for one in each.values()),
+        "human": sum(HUMAN in map(row.text, sources) for row in joined.rows),
         "cost_usd": None,
         "output": str(target.path),
         "attributes": counts,

@@ -23,7 +23,7 @@ _LEAST_CHANCE = 1e-9
 def named_background(task: Task, given: str | None = None) -> str | None:
     """The one that the user gave, a lone class, or the only one whose name says so."""
     if given:
-        return ClassIndex(task.classes).require(given, "--background")
+        return ClassIndex(task.classes, task.is_tree, branches=False).require(given, "--background")
     if task.has_one_class:
         return task.classes[0]
     found = [n for n in task.classes if _NOTHING.fullmatch(n.casefold().replace("_", " "))]

@@ -22,7 +22,7 @@ from manyshot.core.parts import PART_COLUMNS, Part
 from manyshot.core.paths import AnyPath
 from manyshot.core.replacing import copy_aside, file_stamp
 from manyshot.core.scratch import Scratch
-from manyshot.core.task import Status
+from manyshot.core.task import HUMAN, Status
 from manyshot.core.wording import abridged, counted
 from manyshot.inputs.tables.headers import is_output, squash
 from manyshot.inputs.tables.reading import stream_verbatim
@@ -32,10 +32,12 @@ from manyshot.labels.row import (
     CONTENT_HASH,
     FLAGGED,
     ODDNESS,
+    PREDICTED,
     Answer,
     Row,
     RowSpool,
     as_compared,
+    as_share,
     out_of_the_way,
 )
 from manyshot.labels.table import LabelTable, Sheet
@@ -44,6 +46,11 @@ from manyshot.trust.collection_record import read_record
 logger = logging.getLogger(__name__)
 
 _BESIDE_A_LABEL = ("confidence", "source", "status", FLAGGED, ODDNESS, CERTIFIED)
+_OF_A_RUN = {*map(squash, (*Answer._fields, *_BESIDE_A_LABEL, PREDICTED, CONTENT_HASH))}
+_ROUNDING = 0.0051  # Of a confidence that a spreadsheet saved with two decimals.
+FORMAT_VERSION = 1
+R_BLANK = "NA"
+"""What R writes for a cell that was not filled."""
 
 
 @dataclass(frozen=True)
@@ -102,13 +109,14 @@ class AttributeTables:
     def __init__(self, path: AnyPath) -> None:
         self.path, self._written = path, path.parent / f"{path.name}.attributes.jsonl"
         self.names: list[str] = []
+        self.missing: list[AnyPath] = []
         self._origins: dict[str, tuple[str, str]] = {}
         # A run with no attributes may have overwritten it since.
         if file_stamp(self._written) and not (file_stamp(path) and is_output(_columns(path))):
-            with self._written.open(encoding="utf-8") as file:
-                self._origins = json.loads(file.readline())
+            self._origins = next(self._as_written())
             names = dict.fromkeys(name for name, _ in self._origins.values())
             self.names = [name for name in names if self.path_of(name).exists()]
+            self.missing = [self.path_of(name) for name in names if name not in self.names]
 
     @classmethod
     def up_to_date(cls, path: AnyPath) -> Self:
@@ -131,53 +139,92 @@ class AttributeTables:
         if file_stamp(self.path) and was_saved_elsewhere(self.path):
             logger.warning("%s as you saved it is now %s.", self.path, copy_aside(self.path))
         joined.write(self.path)
-        # The first line says where each column comes from.
-        cells = ([*map(row.text, joined.columns)] for row in joined.rows)
-        write_table(self._written, joined.columns, chain([[*joined.origins.values()]], cells))
+        cells = ({name: row.text(name) for name in joined.columns} for row in joined.rows)
+        lines = ((FORMAT_VERSION, one) for one in chain([joined.origins], cells))
+        write_table(self._written, ["version", "cells"], lines)
         self._origins = joined.origins
 
+    def _as_written(self) -> Iterator[dict[str, Any]]:
+        """Where each column comes from, and then each row."""
+        try:
+            with self._written.open(encoding="utf-8") as file:
+                for line in map(json.loads, chain([file.readline()], file)):
+                    if line["version"] != FORMAT_VERSION:
+                        raise ValueError(line["version"])
+                    yield line["cells"]
+        except (ValueError, KeyError, TypeError):
+            raise InputError(
+                f"{self._written} is damaged, or comes from a newer manyshot. Move it and "
+                f"{self.path} away, and run label again, which keeps each attribute's corrections."
+            ) from None
+
     def _pass_on_edits(self) -> bool:
-        """A label becomes a correction. Any other cell goes into the table that it came from."""
-        edits = self._edits()
-        for name, by_row in edits.items():
+        """A label becomes a correction. The user's own cells go into every attribute's table."""
+        labels, theirs, unplaced = self._edits()
+        if not (labels or theirs or unplaced):
+            return False
+        for name in self.names:
             table = LabelTable(self.path_of(name), on_disk=True)
-            corrections = {}
+            # With several labels to an image, none is an answer.
+            corrections, status = {}, Status.OK if table.multi_label else ""
             for row in table.rows:
-                cells = by_row.get(_key(row), {})
-                # With several labels to an image, none is an answer.
-                status, label = Status.OK if table.multi_label else "", cells.get("label")
+                label = labels.pop((name, _key(row)), None)
                 if label is not None and (answer := Answer.typed(label.strip(), status)):
                     corrections[table.id_of(row)] = table.correction(row, answer)
             table.corrections.change(corrections)
-            own = {*table.own_columns}
-            theirs = {
-                k: {c: v for c, v in one.items() if c not in own} for k, one in by_row.items()
-            }
-            if columns := [column for cells in theirs.values() for column in cells]:
+            if theirs:
                 rows = (row.with_cells(theirs.get(_key(row), {})) for row in table.rows)
-                table.replace(table.sheet(rows, columns))
-            cells_edited = counted(sum(map(len, by_row.values())), "edited cell")
-            logger.info("Passed on %s from %s to %s.", cells_edited, self.path, table.path)
-        return bool(edits)
+                table.replace(table.sheet(rows, [*chain.from_iterable(theirs.values())]))
+            if corrections:
+                edited = counted(len(corrections), "edited label")
+                logger.info("Passed on %s from %s to %s.", edited, self.path, table.path)
+        if unplaced := unplaced + len(labels):
+            logger.warning(
+                "Did not take %s from %s, which is older than the last run or review, or whose "
+                "attribute's table lacks the row. It is now %s.",
+                *(counted(unplaced, "label"), self.path, copy_aside(self.path)),
+            )
+        return True
 
-    def _edits(self) -> dict[str, dict[str, dict[str, str]]]:
-        """By attribute and row, the cells that differ from what was written."""
-        lines, edits = Lines(), defaultdict[str, dict[str, dict[str, str]]](dict)
-        with self._written.open(encoding="utf-8") as file:
-            lines.add("then", (Row(json.loads(line)) for line in islice(file, 1, None)))
-        lines.add("now", (Row(cells) for _, cells in stream_verbatim(self.path)[1]))
-        for rows in lines:
-            if "then" not in rows:
+    def _edits(self) -> tuple[dict[tuple[str, str], str], dict[str, dict[str, str]], int]:
+        """Labels by attribute and row, the user's cells by row, and how many labels are stale."""
+        lines, labels, theirs = Lines(), {}, defaultdict[str, dict[str, str]](dict)
+        heading, records, _ = stream_verbatim(self.path)
+        renamed = {squash(name): name for name in self._origins if name not in heading.written}
+        written = {column: heading.as_written(column) or column for column in heading.columns}
+        names = {c: renamed.get(squash(name), name) for c, name in written.items()}
+        names |= {"image": "image"}
+        lines.add("then", map(Row, islice(self._as_written(), 1, None)))
+        lines.add("now", (Row({names[c]: one[c] for c in written}) for _, one in records))
+        stale = 0
+        for rows in (rows for rows in lines if "now" in rows):
+            then, now = rows.get("then"), rows["now"]
+            if then is None:
                 raise InputError(
-                    f"{self.path} lists {rows['now'].name}, which its run did not label; take "
+                    f"{self.path} lists {now.name}, which its run did not label; take "
                     "that row out, or delete the table to have it written again."
                 )
-            for column in rows["now"].cells if "now" in rows else ():
-                then, now = rows["then"].text(column), rows["now"].text(column)
-                name, old = self._origins.get(column, (self.names[0], column))
-                if as_compared(then) != as_compared(now) and name in self.names:
-                    edits[name].setdefault(_key(rows["now"]), {})[old] = now
-        return edits
+            for column in now.cells:
+                if as_compared(then.text(column)) == as_compared(text := now.text(column)):
+                    continue
+                added = f"input_{column}" if squash(column) in _OF_A_RUN else column
+                name, old = self._origins.get(column, ("", added))
+                if old == "label" and _is_stale(name, then, now):
+                    stale += 1
+                elif old == "label":
+                    labels[name, _key(now)] = "" if text == R_BLANK else text
+                elif not (old in _BESIDE_A_LABEL and column.endswith(f"{name}_{old}")):
+                    theirs[_key(now)][old] = text
+        return labels, theirs, stale
+
+
+def _is_stale(attribute: str, then: Row, now: Row) -> bool:
+    """Whether the row has another answer than the one last written, as a copy left open has."""
+    sources = [row.text(f"{attribute}_source").lower() for row in (then, now)]
+    was, sure = (as_share(row.text(f"{attribute}_confidence")) for row in (then, now))
+    if sources[1] != sources[0]:
+        return sources[1] not in ("", HUMAN) and (sources[0] == HUMAN or sure != was)
+    return was is not None and sure is not None and sure < 1 and abs(sure - was) > _ROUNDING
 
 
 class Lines:
@@ -216,11 +263,12 @@ def _as_name(attribute: str) -> str:
 
 
 def attribute_of(table: AnyPath) -> str | None:
-    """The attribute that this is the own table of, if any."""
+    """The attribute that this is the own table of, if any. The joined table's edits reach it."""
     stem = table.stem
     for end in (at for at, letter in enumerate(stem) if letter == "-" and at):
         tables = AttributeTables(table.with_stem(stem[:end]))
         if name := next((name for name in tables.names if tables.path_of(name) == table), None):
+            AttributeTables.up_to_date(tables.path)
             return name
     return None
 
@@ -246,8 +294,10 @@ def one_table(path: Path, given: Sequence[Attribute]) -> tuple[Path, tuple[Attri
 
 def tables_for(path: Path, given: Sequence[Attribute]) -> dict[str, Path]:
     """Those of the given attributes, or of all. An ordinary table is itself, under no name."""
+    if gone := AttributeTables(path).missing:
+        raise InputError(f"{gone[0]}, a part of {path}, is missing; put it back, or label again.")
     if not (tables := AttributeTables.up_to_date(path)).names:
-        if given and (own := attribute_of(path)) and squash(own) != squash(given[0].name):
+        if (own := attribute_of(path)) and given and squash(own) != squash(given[0].name):
             raise InputError(f"{path} is the table of {own!r}, and not of {given[0].name!r}.")
         return {"": path}
     known = {squash(name): name for name in tables.names}

@@ -9,12 +9,13 @@ from manyshot.core.options import ReadSettings
 from manyshot.core.paths import AnyPath, is_path
 from manyshot.core.task import Status
 from manyshot.core.wording import counted
+from manyshot.inputs.class_names import fold, listed_classes
 from manyshot.inputs.labelled import LabelledRow, LabelledSet
 from manyshot.inputs.sources import Source, each_source, read_labelled, source_files
 from manyshot.inputs.tables.headers import is_output, position_of, squash
 from manyshot.inputs.tables.writing import WRITTEN_SUFFIXES
 from manyshot.inputs.task_setup import CORRECTIONS
-from manyshot.labels.attributes import AttributeTables, attribute_of
+from manyshot.labels.attributes import R_BLANK, AttributeTables, attribute_of
 from manyshot.labels.row import (
     CONTENT_HASH,
     PREDICTED,
@@ -56,6 +57,7 @@ def _of_attribute(source: Source, settings: ReadSettings, name: str) -> list[Lab
         else:
             theirs.append(one)
     sets = read_examples(theirs, replace(settings, label_column=name, label_flag="--attribute"))
+    blank = () if fold(R_BLANK) in listed_classes(settings.classes) else (R_BLANK,)
     for labelled in sets:
         if not labelled.is_chosen or labelled.level:
             raise InputError(f"{labelled.name} has no column {name!r} for --attribute.")
@@ -63,7 +65,7 @@ def _of_attribute(source: Source, settings: ReadSettings, name: str) -> list[Lab
         labelled.rows = [
             replace(row, source=row.item.columns.get(f"{name}_source") or row.source)
             for row in labelled.rows
-            if row.names
+            if row.names and row.names != blank
         ]
     filled = [labelled for labelled in sets if labelled.rows] or sets
     return [*filled, *read_examples(own, settings)]

@@ -6,16 +6,19 @@ audit's check. Each decision says which edit it replaced, so the later of the tw
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
+from manyshot.core.class_tree import SEPARATOR, steps_of
 from manyshot.core.errors import InputError
 from manyshot.core.items import ItemId
 from manyshot.core.parts import PART_COLUMNS, Part
 from manyshot.core.paths import AnyPath
 from manyshot.core.replacing import file_stamp
 from manyshot.core.task import HUMAN, NO_CLASS
+from manyshot.core.wording import abridged
 from manyshot.inputs.class_names import ClassIndex, fold, loosely, split_label
 from manyshot.inputs.tables.reading import read_table
 from manyshot.inputs.tables.writing import write_table
@@ -30,6 +33,8 @@ from manyshot.labels.row import (
 
 if TYPE_CHECKING:
     from manyshot.labels.table import LabelTable
+
+logger = logging.getLogger(__name__)
 
 Cells = dict[str, str]
 Content = tuple[str, Part]
@@ -105,7 +110,7 @@ class Spelling:
     def __init__(
         self, classes: Sequence[str], multi_label: bool = False, is_tree: bool = False
     ) -> None:
-        self._multi_label = multi_label
+        self._multi_label, self._is_tree = multi_label, is_tree
         self._index, self._spelt = ClassIndex(classes, is_tree), dict[str, str]()
         self._others = {self._key(name): name for name in reversed(classes)}
 
@@ -123,6 +128,12 @@ class Spelling:
         return parts if is_list and all(map(self._index.find, parts)) else [name]
 
     def _name(self, name: str) -> str:
+        if self._is_tree and len(found := self._index.candidates(name)) != 1:
+            if found:
+                logger.warning("The label %r could be %s; give its path.", name, abridged(found))
+            *above, own = steps_of(name)  # A new leaf joins the branch that it names.
+            branch = above and self._index.find(SEPARATOR.join(above))
+            name = SEPARATOR.join([*([branch] if branch else above), own])
         return self._index.find(name) or self._others.setdefault(self._key(name), name)
 
     @staticmethod

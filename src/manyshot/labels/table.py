@@ -130,6 +130,11 @@ class LabelTable:
 
         self._heading, records, self._types = stream_verbatim(path)
         given = [_OUR_HEADINGS.get(squash(name), name) for name in self._heading.columns]
+        if "label" not in given and any(name.endswith("_source") for name in given):
+            raise InputError(
+                f"{path} has no label column. If it joins attributes, give the table that label "
+                "wrote, under its first name and with the files that were beside it."
+            )
         if "label" not in given:
             raise InputError(f"{path} needs rows with an image and a label.")
         self.first_column = "image" if "image" in given else "question"

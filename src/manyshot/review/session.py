@@ -331,6 +331,7 @@ class Session:
         last = self.history.last_of(self.view.tab)
         return {
             "table": self.path.name,
+            "attribute": next((one.name for one in self.options.attribute), None),
             "corrections": self.table.corrections.path.name,
             "model": self.options.model,
             "multi_label": self.multi_label,

@@ -25,18 +25,16 @@ def trust_for(task: Task, options: TrustOptions) -> TrustOptions:
         raise InputError("--aim and --class-mix are for tasks with one label an image.")
     if options.catch is None and options.given("catch_rate"):
         raise InputError("--catch-rate needs --catch, with the classes to catch.")
-    mix = None if options.class_mix is None else _read_mix(options.class_mix, task)
-    catch = None if options.catch is None else read_catch(options.catch, task.classes)
+    leaves = ClassIndex(task.classes, task.is_tree, branches=False)
+    mix = None if options.class_mix is None else _read_mix(options.class_mix, task, leaves)
+    catch = None if options.catch is None else read_catch(options.catch, leaves)
     if catch and len(catch) == len(task.classes) and not task.multi_label:
         raise InputError("--catch names every class, so it would flag every image.")
-    empty = options.background and ClassIndex(task.classes).require(
-        options.background, "--background"
-    )
+    empty = options.background and leaves.require(options.background, "--background")
     return replace(options.only(TrustOptions), class_mix=mix, catch=catch, background=empty)
 
 
-def read_catch(given: Any, classes: Iterable[str]) -> list[str]:
-    index = ClassIndex(classes)
+def read_catch(given: Any, index: ClassIndex) -> list[str]:
     if isinstance(given, str):
         given = [given] if index.find(given) else filter(str.strip, given.split(","))
     names = given if isinstance(given, Iterable) else [given]
@@ -45,7 +43,7 @@ def read_catch(given: Any, classes: Iterable[str]) -> list[str]:
     return list(dict.fromkeys(found))
 
 
-def _read_mix(given: Any, task: Task) -> dict[str, float]:
+def _read_mix(given: Any, task: Task, index: ClassIndex) -> dict[str, float]:
     """Shares, of which unnamed classes split the rest; or counts, if every class has one."""
     if isinstance(given, str) and given.strip().lower() == EQUAL:
         given = dict.fromkeys(task.classes, 1)
@@ -58,7 +56,6 @@ def _read_mix(given: Any, task: Task) -> dict[str, float]:
             f"--class-mix takes shares such as {task.classes[0]}=0.9, with commas between, "
             "or the word equal."
         )
-    index = ClassIndex(task.classes)
     shares = {index.require(str(n), "--class-mix"): _number(n, s) for n, s in given.items()}
     total, rest = sum(shares.values()), [name for name in task.classes if name not in shares]
     if rest and total > 1 + _ROUNDING:
