@@ -62,6 +62,16 @@ def everything_in(folder):
     return Counter((one.names, one.source) for some in found for one in some)
 
 
+@pytest.mark.parametrize("form", ["huggingface", "fiftyone", "yolo", "folders"])
+def test_a_dataset_with_no_image_is_refused(export, form):
+    shutil.rmtree("photos")
+    photo("photos/a.png", 0), photo("photos/b.png", 1)
+    listed = [("photos/a.png", "", "pending"), ("photos/b.png", "", "pending")]
+    write_rows("labels.csv", [("image", "label", "status"), *listed, ("photos/0.png", "cat", "ok")])
+    assert "nothing to export" in export("set", "--format", form).err
+    assert not Path("set").exists()
+
+
 def test_a_split_is_seeded_and_gives_each_set_the_rare_class(export):
     summary = export("a.csv", *SPLIT, "--json").json
     written = read_rows("a.csv")

@@ -77,6 +77,29 @@ def test_only_what_an_export_added_is_replaced(export):
     assert "a.jpg.xmp" not in files()
 
 
+@pytest.mark.parametrize("status", ["pending", "unreadable", "unanswered"])
+def test_a_row_with_no_answer_leaves_its_keywords(export, cli, status):
+    export(("a.jpg", "cat", "human"))
+    before = files()
+    write_rows("labels.csv", [("image", "label", "status"), ("photos/a.jpg", "", status)])
+    assert cli("export", "labels.csv", "-o", "photos", "--format", "xmp").code == 0
+    assert files() == before
+
+
+def test_a_list_that_was_empty_does_not_come_to_hide_the_others(export):
+    Path("photos/a.xmp").write_text(LIGHTROOM.replace("<rdf:li>Trips|Fruit</rdf:li>", ""), "utf-8")
+    export(("a.nef", "Nut"))
+    assert listed("a.xmp", "hierarchicalSubject") == ["Trips", "Fruit", "Nut"]
+
+
+def test_a_level_stays_once_a_person_has_put_a_keyword_below_it(export):
+    (sidecar := Path("photos/a.xmp")).write_text(LIGHTROOM, "utf-8")
+    export(("a.nef", "Nut/Pecan"))
+    sidecar.write_text(sidecar.read_text("utf-8").replace("Trips|Fruit", "Nut|Mine"), "utf-8")
+    export(("a.nef", "Bolt"))
+    assert listed("a.xmp") == ["Trips", "Fruit", "Nut", "Bolt"]
+
+
 def test_a_new_sidecar_does_not_hide_the_keywords_in_the_image(export):
     Image.new("RGB", (8, 8)).save("photos/a.jpg", xmp=LIGHTROOM.encode())
     export(("a.jpg", "cat"))

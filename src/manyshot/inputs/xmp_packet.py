@@ -37,7 +37,7 @@ class Packet:
         self._root = roots[0]
 
     def keywords(self) -> dict[str, list[str]]:
-        """Those that no export added. A list that is not there gets what another one has.
+        """Those that no export added. A list that has none gets what another one has.
 
         A photo manager reads only the first list that it finds, so a new one must hide nothing.
         """
@@ -48,7 +48,13 @@ class Packet:
         first = next((name for name in theirs if theirs[name]), _FLAT)
         between = _SEPARATORS[first]
         paths = [one.split(between) if between else [one] for one in theirs.get(first, ())]
-        return {name: theirs.get(name, _spelt(paths, name)) for name in _SEPARATORS}
+        theirs = {name: theirs.get(name) or _spelt(paths, name) for name in _SEPARATORS}
+        # A level that an export added stays once a keyword of theirs is below it.
+        levels = {
+            one for n, by in _SEPARATORS.items() for v in theirs[n] for one in v.split(by or "\0")
+        }
+        theirs[_FLAT] += [v for v in self._values(_FLAT) if v in levels - {*theirs[_FLAT]}]
+        return theirs
 
     def label(self, labels: Sequence[str], source: str, theirs: dict[str, list[str]]) -> None:
         """Beside each list is a record of what was added to it, for the next export to replace."""

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from manyshot.core.errors import UnreadableImage
+from manyshot.core.errors import InputError, UnreadableImage
 from manyshot.core.scratch import Scratch
 from manyshot.core.task import NO_CLASS, Labels
 from manyshot.images.decoding import Decoder
@@ -46,3 +46,5 @@ def samples(rows: ExportedRows, for_training: bool = True) -> Iterator[Sample]:
     missing.warn("Left out %s, damaged or missing, such as %s.", "image")
     if unlabelled:
         logger.warning("Left out %d images that have no label.", unlabelled)
+    if seen.count("seen") == missing.count:
+        raise InputError("No image has both a label and a file, so there is nothing to export.")

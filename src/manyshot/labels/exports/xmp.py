@@ -12,7 +12,7 @@ from PIL import Image
 from manyshot.core.errors import InputError
 from manyshot.core.replacing import replacing
 from manyshot.core.scratch import Scratch
-from manyshot.core.task import HUMAN
+from manyshot.core.task import HUMAN, Status
 from manyshot.images.signatures import RAW_SUFFIXES
 from manyshot.inputs.xmp_packet import Packet
 from manyshot.labels.exports.annotated import common_folder
@@ -35,7 +35,9 @@ def write_xmp(rows: ExportedRows, target: Target) -> Facts:
         labels = () if rows.withholds(row) else rows.labels_of(row)
         is_answered = bool(row.edited) or (row.written.is_ok and not rows.withholds(row))
         said = pickle.dumps((image, labels, row.written.source if is_answered else ""))
-        cells = [(bytes(path), is_wanted, said) for path, is_wanted in _sidecars(image).items()]
+        # A row that a run did not reach, or could not read, is no reason to take keywords off.
+        has_news = bool(row.edited) or row.written.status in (Status.OK, Status.UNKNOWN)
+        cells = [(bytes(path), own and has_news, said) for path, own in _sidecars(image).items()]
         scratch.write("INSERT INTO said VALUES (?, ?, ?)", cells)
     if not scratch.count("said"):
         paths = (rows.table.item(row).file for row in rows)
