@@ -35,7 +35,7 @@ def test_a_container_is_reviewed_certified_and_exported(pets, container, cli, ti
     )
     assert [page.get(f"image/{number}").status_code for number in (0, 12)] == [200, 200]
     page.ask("decide", labels={0: ["yak"]})
-    assert page.work("relabel")["changed"] == 12
+    assert page.work("relabel")["changed"] == 11
     assert read_rows("labels.corrections.csv")[0]["image"].startswith(f"{container}/")
 
     assert cli("certify", "labels.csv", "--max-error", "0.5", "--draw", "5").code == 0

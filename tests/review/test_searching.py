@@ -22,7 +22,7 @@ def test_a_search_lists_readable_unreviewed_rows_and_reads_the_images_once(pets,
     assert (numbers[0], {*numbers[:4]}, len(numbers)) == (1, {1, 4, 7, 10}, 11)
 
     page.ask("decide", labels={0: ["cat"], 1: ["dog"], 2: ["fox"]})
-    page.work("relabel")
+    assert page.work("relabel")["changed"] == 8  # Neither the person's, nor the unreadable one.
     assert read_record(Path("labels.csv")).relabelled_from == 3
     Path("images/4.png").unlink()
     assert page.work("search", like=[1])["numbers"] == [n for n in numbers if n > 2]
@@ -53,7 +53,10 @@ def test_bare_photos_are_searched_labelled_in_bulk_and_relabelled(pets, tiny_mod
         assert corrections() == {f"images/{numbers[at]}.png": "dog" for at in (0, 2)}
         assert page.is_hidden("#label-selected")
 
-        press(page, "Control+a", "1")
+        press(page, "Control+a", "Shift+Enter")
+        assert page.inner_text("#label-selected") == "Label 10 selected"
+        assert page.is_visible("dialog[open]")
+        press(page, "Escape", "1")
         assert [*corrections().values()] == ["dog"] * 12
         press(page, "Control+z", "Control+a", "Escape")
         assert len(corrections()) == 2
@@ -90,6 +93,7 @@ def changing(count):
         ),
         (Round(rows(1000), changing(11), 24, False), "unlikely to add much"),
         (Round(rows(1000), changing(9), 10, False), "unlikely to add much"),
+        (Round(rows(9, "c", 0.2) + rows(991), changing(9), 48, False), "those labelled “c”"),
         (Round(rows(1000), changing(0), 2, False), "to see whether that still helps"),
     ],
 )

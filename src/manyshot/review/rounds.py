@@ -44,9 +44,10 @@ class Round(NamedTuple):
                 "There are too few examples to tell how accurate the labels are. "
                 "Label more of each class, and press Relabel again."
             )
-        return f"{_accuracy(answers, strange)} {self._advice()}"
+        accuracy, weak = _accuracy(answers, strange)
+        return f"{accuracy} {self._advice(weak)}"
 
-    def _advice(self) -> str:
+    def _advice(self, weak: str) -> str:
         pairs = zip(self.before, self.rows, strict=False)
         changes = [not old.agrees_with(row.written) for old, row in pairs if old.is_ok]
         if not changes or self.new_examples < _FEWEST_NEW_EXAMPLES:
@@ -57,10 +58,11 @@ class Round(NamedTuple):
             _CHANGES_FOR_AN_EXAMPLE * self.new_examples, _SHARE_CHANGED * len(changes)
         ):
             return f"{effect}, so another round is worth it."
-        return f"{effect}, so another round is unlikely to add much."
+        still = f" Still review those labelled {weak}." if weak else ""
+        return f"{effect}, so another round is unlikely to add much.{still}"
 
 
-def _accuracy(answers: Sequence[Answer], strange: int) -> str:
+def _accuracy(answers: Sequence[Answer], strange: int) -> tuple[str, str]:
     """A rare class can be all wrong while the whole is nearly right, so the worst is named."""
     by_label = defaultdict[str, list[float]](list)
     for answer in answers:
@@ -69,8 +71,10 @@ def _accuracy(answers: Sequence[Answer], strange: int) -> str:
     worst, its = min(by_label.items(), key=lambda pair: fmean(pair[1]))
     text = f"The model expects about {min(overall, 0.99):.0%} of "
     text += f"{counted(len(answers), 'unreviewed label')} to be right"
-    if fmean(its) < overall - _CLEARLY_WORSE:
-        text += f", but {fmean(its):.0%} for “{worst or 'no class'}” ({len(its):,} of them)"
+    weak = f"“{worst or 'no class'}”" if fmean(its) < overall - _CLEARLY_WORSE else ""
+    if weak:
+        text += f", but {fmean(its):.0%} for {weak} ({len(its):,} of them)"
     if strange:
         text += f", and cannot tell for {counted(strange, 'unfamiliar image')}"
-    return f"{text}. Your examples are not a random sample, so only an audit can confirm that."
+    text += ". Your examples are not a random sample, so only an audit can confirm that."
+    return text, weak

@@ -200,9 +200,9 @@ class Worker:
             left = [session.rows[number] for number in to_review]
         before = [] if found else [table.rows[number].written for number in to_review]
         known = (table.record and table.record.relabelled_from) or len(own)
-        pairs = () if found else zip(table.rows, renewal.sheet.rows, strict=True)
+        pairs = zip(before, left, strict=False)
         return {
-            "changed": sum(old.answer.label != new.answer.label for old, new in pairs),
+            "changed": sum(old.label != new.written.label for old, new in pairs),
             "finds": finds if found else None,
             "examples": len(examples),
             "dropped": lesson.dropped,

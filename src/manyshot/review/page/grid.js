@@ -142,6 +142,12 @@ function selectUpTo(index) {
   select(cards.slice(Math.max(0, Math.min(cursor, index)), Math.max(cursor, index) + 1).map(({ number }) => number), true);
 }
 
+/** Labels that the person has given are spared, unless the page has no others. */
+function selectRest() {
+  const rest = cards.filter((card) => !isDecided(card));
+  select((rest.length ? rest : cards).map(({ number }) => number), true);
+}
+
 /** The selected cards, or else the one under the cursor. */
 export const chosenCards = () => cards.filter((card, at) => (selected.size ? selected.has(card.number) : at === cursor));
 
@@ -270,6 +276,7 @@ function accept() {
 
 /** Only what has been seen. It moves on to the first card that has not. */
 function acceptShown() {
+  if (selected.size) return change();
   const open = cards.filter((card, index) => isOpen(card) && eyes.wasSeen(index));
   if (open.length) save("accept", open, (card) => card.labels);
   const images = [...$("grid").querySelectorAll("img")];
@@ -376,7 +383,7 @@ function onKey(event) {
     ",": () => inTurn(() => turnClass(-1)),
     ".": () => inTurn(() => turnClass(1)),
   }[event.key];
-  if ((event.ctrlKey || event.metaKey) && event.key === "a") return event.preventDefault(), select(cards.map(({ number }) => number), true);
+  if ((event.ctrlKey || event.metaKey) && event.key === "a") return event.preventDefault(), selectRest();
   if (event.key === "Escape") return select(selected, false);
   if (isShortcut(event) || isSecondEnter(event)) return;
   // An input method or an accent key needs a text field, and must be left to fill it.
