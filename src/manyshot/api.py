@@ -191,7 +191,7 @@ def embed(
 
 def search(
     images: Source,
-    text: str | Iterable[str] = (),
+    text: str | Iterable[str] | None = None,
     like: Source = None,
     *,
     top: int | None = None,
@@ -205,7 +205,7 @@ def search(
     """
     from manyshot.jobs.search import search_job
 
-    texts, chosen = [text] if isinstance(text, str) else list(text), _options(options)
+    texts, chosen = [text] if isinstance(text, str) else list(text or ()), _options(options)
     with _running(progress) as report:
         return search_job(
             _reusable(images), texts, _reusable(like), _path(output), chosen, report, top
@@ -289,9 +289,10 @@ def certify(
     from manyshot.jobs.certify import CertifySettings, certify_job
     from manyshot.labels.attributes import one_table
 
-    settings = CertifySettings(max_error, draw, per_class, seed, catch, catch_rate)
+    chosen = _options({"attribute": attribute, "seed": seed})
+    settings = CertifySettings(max_error, draw, per_class, chosen.seed, catch, catch_rate)
     with _running(progress):
-        table, _ = one_table(_written(predictions), _options({"attribute": attribute}).attribute)
+        table, _ = one_table(_written(predictions), chosen.attribute)
         summary = certify_job(table, settings)
     classes = [{"class": name, **one} for name, one in summary.get("classes", {}).items()]
     return Outcome(summary, summary.get("forecast") or classes)

@@ -68,6 +68,8 @@ def test_certify_goes_through_its_stages_and_export_follows(pets, result):
     plan = manyshot.certify(result, max_error=0.2)
     assert plan.summary["stage"] == "planning"
     assert {"draw", "coverage"} <= {*plan.table}
+    with pytest.raises(manyshot.InputError, match="--seed must be"):
+        manyshot.certify(result, max_error=0.2, draw=30, seed=-1)
     assert manyshot.certify(result, max_error=0.2, draw=30).summary["stage"] == "checking"
     check_all(pets)
     found = manyshot.certify(result, catch=["cat", "dog"])

@@ -56,8 +56,10 @@ def test_words_rank_by_their_vector_and_count_as_much_as_images(pets, tiny_model
 
 def test_images_in_memory_stay_so_and_one_alone_has_a_score(pets, tiny_models):
     image = Image.open("images/0.png")
-    table = manyshot.search(image, like=image, model=f"local:{tiny_models / 'resnet'}").table
+    table = manyshot.search(image, None, image, model=f"local:{tiny_models / 'resnet'}").table
     assert (table.image[0] is image, table.score[0]) == (True, 0)
+    with pytest.raises(manyshot.InputError, match="whole number"):
+        manyshot.search(image, like=image, top=2.5)
 
 
 @pytest.mark.parametrize(

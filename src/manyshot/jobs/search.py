@@ -111,8 +111,8 @@ def search_job(
         raise InputError(f"A search takes a local model, such as local, and not {options.model}.")
     if unused := options.given_outside(FOR_SEARCHING):
         raise InputError(f"A search has no use for {unused[0]}.")
-    if top is not None and top < 1:
-        raise InputError("--top must be at least 1.")
+    if top is not None and not (isinstance(top, int | np.integer) and top >= 1):
+        raise InputError("--top must be a whole number, and at least 1.")
     if not (listed := SpooledItems(images, options.reading)):
         raise InputError("There are no images to search.")
     columns, inputs = _Columns(listed), [*source_files(images), *source_files(like)]
