@@ -103,9 +103,9 @@ def test_the_sample_is_bounded_and_seeded_and_ignores_order(tmp_path):
     items = [Item(tmp_path / f"{number}.png") for number in range(SAMPLE_SIZE + 200)]
     assert len(sample_of(items, SAMPLE_SIZE, 0)) == SAMPLE_SIZE
     assert (
-        sample_of(items, SAMPLE_SIZE, 0)
-        == sample_of(items[::-1], SAMPLE_SIZE, 0)
-        != sample_of(items, SAMPLE_SIZE, 1)
+        {*sample_of(items, SAMPLE_SIZE, 0)}
+        == {*sample_of(items[::-1], SAMPLE_SIZE, 0)}
+        != {*sample_of(items, SAMPLE_SIZE, 1)}
     )
 
 

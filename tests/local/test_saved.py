@@ -297,7 +297,8 @@ def test_the_schema_stores_every_field_of_a_fit():
     assert len(models) == 16
     for model in models:
         names = {field.name for field in fields(model.stands_for)}
-        assert names - {"related", "spot_map"} == {*model.model_fields}  # Each run sets those.
+        # Each run sets the first two, and only an attribute, which is never saved, has grades.
+        assert names - {"related", "spot_map", "ordered"} == {*model.model_fields}
 
 
 @pytest.mark.parametrize(

@@ -161,7 +161,7 @@ class Item:
     def name(self) -> str:
         """What a person is shown."""
         if self.is_in_memory:
-            return f"<image {(self.image or self).key[:12]}>"
+            return f"<image {(self.image or self).whole.key[:12]}>"
         return self.question.text if self.question and not self.path else str(self.path)
 
     @property

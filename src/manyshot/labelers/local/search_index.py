@@ -22,6 +22,8 @@ from manyshot.labelers.local.views import Array, View, unit
 logger = logging.getLogger(__name__)
 
 _ROWS_AT_ONCE = 256
+_WEIGHT_OF_OTHERS = 0.5
+"""Beside the first encoder. At full weight, DINOv2 drowns what SigLIP reads, such as a brand."""
 
 
 class Query:
@@ -126,8 +128,14 @@ def _vectors(
 
     with closing(labeler.encode(frames(), views, progress)) as encoded:
         for parts in encoded:
-            vector = parts if isinstance(parts, UnreadableImage) else np.concatenate(parts)
-            yield positions.popleft(), vector
+            yield (
+                positions.popleft(),
+                parts if isinstance(parts, UnreadableImage) else _joined(parts),
+            )
+
+
+def _joined(parts: Sequence[Array]) -> Array:
+    return np.concatenate([parts[0], *(_WEIGHT_OF_OTHERS * part for part in parts[1:])])
 
 
 def _standard(scores: Array) -> Array:
