@@ -348,7 +348,7 @@ class _Labeler(_Stored):
     group_hashes: _Array
     bands: tuple[int, ...] | None
     ranges: dict[str, tuple[FiniteFloat, FiniteFloat]] | None
-    finder: Finder | None
+    finder: Finder | None = None
 
 
 def as_stored(fit: LocalFit) -> Json:
@@ -382,7 +382,7 @@ def _from_version_1(labeler: Json) -> Json:
         del classifier["usual"]["views"]  # They were always those of the first head.
     if novelty := classifier["novelty"]:
         classifier["novelty"] = _novelty_of_version_1(len(labeler["encoders"]), **novelty)
-    return labeler | {"classifier": classifier | {"bank": None}, "ranges": {}, "finder": None}
+    return labeler | {"classifier": classifier | {"bank": None}, "ranges": {}}
 
 
 def _novelty_of_version_1(
