@@ -484,7 +484,7 @@ def test_a_package_passes_on_where_and_when_with_its_clips(make):
     assert ("eventID" in second.columns, clip.kind) == (False, "clip")
 
 
-def test_create_ml_gives_each_box_by_its_middle():
+def test_create_ml_gives_each_box_by_its_middle(make):
     def drawn(label, x, y, width, height):
         middle = {"x": x + width / 2, "y": y + height / 2}
         return {"label": label, "coordinates": {**middle, "width": width, "height": height}}
@@ -494,5 +494,5 @@ def test_create_ml_gives_each_box_by_its_middle():
         {"image": f"{name}.jpg", "annotations": [drawn(*box) for box in boxes]}
         for name, boxes in BOXES.items()
     ]
-    Path("set/_annotations.createml.json").write_text(json.dumps(listed))
+    make({"set/_annotations.createml.json": listed})
     assert rows("set/_annotations.createml.json") == rows("set") == ROWS
