@@ -15,7 +15,7 @@ import string
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, Literal, NamedTuple, Self, cast
@@ -24,7 +24,6 @@ from manyshot.core.errors import UnreadableImage
 from manyshot.core.parts import WHOLE, Kind, Part, is_clip
 from manyshot.core.paths import AnyPath, as_os_errors, download, is_path, is_remote, open_local
 from manyshot.core.recent import Recent
-from manyshot.core.replacing import file_stamp
 from manyshot.core.terminal import quietly
 
 if TYPE_CHECKING:
@@ -111,6 +110,11 @@ class ItemId(NamedTuple):
     def whole(self) -> ItemId:
         """Equal for all the parts of one file."""
         return self._replace(part=WHOLE)
+
+    @property
+    def picture(self) -> ItemId:
+        """Equal for all the regions of one image, or of one frame."""
+        return self._replace(part=Part(time=self.part.time))
 
     def asked(self, question: Question | None) -> ItemId:
         return self._replace(within=(*self.within, question.key)) if question else self
@@ -356,8 +360,10 @@ _WHOLES = Recent[Item](256, 2**28, lambda one: one.weight() if one.is_in_memory 
 def _version_of(content: object) -> Hashable:
     """Changes when a local file does. To ask a server for every part would cost too much."""
     file = content.container if isinstance(content, Member) else content
-    if isinstance(file, Path) and (stamp := file_stamp(file)):
-        return stamp, file.stat().st_ctime_ns
+    if isinstance(file, Path):
+        with suppress(OSError), as_os_errors(file):
+            status = file.stat()
+            return status.st_mtime_ns, status.st_size, status.st_ctime_ns
     return time.monotonic() // _SECONDS_TO_TRUST_A_SERVER
 
 

@@ -18,7 +18,6 @@ from PIL import Image
 
 from manyshot.core.errors import UnreadableImage
 from manyshot.core.items import Item, RangeOption, Ranges, ValueRanges, fingerprint
-from manyshot.core.parts import Part
 from manyshot.core.recent import Recent
 from manyshot.core.streams import READERS, Mapped, map_ahead
 from manyshot.core.terminal import quietly
@@ -101,8 +100,7 @@ def _measured(classes: Iterable[Iterable[Item]]) -> Ranges:
     decoder, known = Decoder(), Recent[Ranges](len(numbered), 1, lambda _: 0)
 
     def measure(item: Item) -> Ranges:
-        picture = item.id._replace(part=Part(time=item.part.time))
-        return known.get(picture, partial(_own_ranges, item, decoder))
+        return known.get(item.id.picture, partial(_own_ranges, item, decoder))
 
     each = map_ahead(measure, (item for _, item in numbered), READERS)
     found = defaultdict[str, dict[int, list[Range]]](dict)

@@ -182,6 +182,8 @@ def as_corrected(sets: Sequence[LabelledSet]) -> list[LabelledSet]:
 def say_classes(task: Task, examples: Sequence[Example], truth: Sequence[Example] = ()) -> None:
     if any(one.item.question for one in (*examples[:1], *truth[:1])):
         return
+    # Whole images of another class, such as empty, may only show a finder the background.
+    examples = [one for one in examples if {*one.labels} <= {*task.classes}]
     each = "a box" if any(one.item.part.is_boxed for one in examples[:1]) else "an image"
     kind = f"any number to {each}" if task.multi_label else f"one to {each}"
     noun, order = ("grade", " from the lowest") if task.ordered else ("class", "")

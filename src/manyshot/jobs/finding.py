@@ -179,7 +179,7 @@ class Search:
         least = LIKELY if least is None else least
         theirs = defaultdict[ItemId, list[Part]](list)
         for one in dict.fromkeys(kept):
-            theirs[one._replace(part=Part(time=one.part.time))].append(one.part)
+            theirs[one.picture].append(one.part)
         if any(item.is_in_memory for item in items):
             items = list(map(Item.as_it_is_now, items))
         places = Spool(self._pictures(items))

@@ -72,7 +72,7 @@ def fit_job(
     pool = examples_for(task, sets)
     if finds := wants_finding(options, pool, (), None) and images is None:
         task = of_things(task, pool, options)
-    say_classes(task, [one for one in pool if {*one.labels} <= {*task.classes}])
+    say_classes(task, pool)
     require_groups(options.group_by, (example.item for example in pool))
     unlabelled = () if images is None else SpooledItems(images, options.reading)
     options = with_held_out(task, with_a_range(options, pool, unlabelled))

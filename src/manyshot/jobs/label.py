@@ -101,7 +101,7 @@ def _label(
     if finds := wants_finding(options, pool, items, fit):
         task = task if fit else of_things(task, pool, options)
     if (pool or not fit) and not items[0].question:
-        say_classes(task, [one for one in pool if {*one.labels} <= {*task.classes}])
+        say_classes(task, pool)
     options = with_a_range(options, pool, items)
     pool, items = on_the_range(pool, options), all_on_ranges(items, options.value_range)
     trust = trust_settings(options, task, items, pool)

@@ -17,7 +17,6 @@ from manyshot.inputs.class_names import ClassIndex
 from manyshot.inputs.labelled import LabelledRow
 from manyshot.inputs.listing import natural_order
 from manyshot.inputs.task_setup import names_in
-from manyshot.labelers.finding.scenes import image_of
 from manyshot.labels.row import as_share
 from manyshot.stats.boxes import SAME_THING, as_rows, average_precision, matches
 
@@ -44,10 +43,10 @@ _Boxes = Mapping[tuple[ItemId, str], Sequence[tuple[Box, float]]]
 
 def find_scores(finds: Sequence[Boxed], truth: Sequence[Boxed]) -> Json:
     """Over the truth's images. A find is right if it has the name of a box that it fits."""
-    images = {image_of(one.item).id for one in truth if one.is_known or one.item.part.region}
+    images = {one.item.id.picture for one in truth if one.is_known or one.item.part.region}
     if not (true := _by_image(truth)):
         raise InputError("The truth has no labelled boxes, so finds cannot be scored.")
-    if (missing := images - {image_of(one.item).id for one in finds}) == images:
+    if (missing := images - {one.item.id.picture for one in finds}) == images:
         raise InputError(
             f"No find is in an image of the truth, such as {truth[0].item.name}; "
             "paths count from each table's own folder."
@@ -57,7 +56,7 @@ def find_scores(finds: Sequence[Boxed], truth: Sequence[Boxed]) -> Json:
         logger.warning(
             "The finds have no row for %s of the truth, whose boxes count as missed.", some
         )
-    finds = _judged([one for one in finds if image_of(one.item).id in images], truth)
+    finds = _judged([one for one in finds if one.item.id.picture in images], truth)
     found, unnamed = _by_image(finds), (_by_image(some, _ANY) for some in (finds, truth))
     return {
         "searched": len(images),
@@ -87,7 +86,7 @@ def _judged(finds: Sequence[Boxed], truth: Sequence[Boxed]) -> list[Boxed]:
     unknown = _by_image(one._replace(labels=(_ANY,)) for one in truth if not one.is_known)
 
     def is_judged(item: Item) -> bool:
-        if not (box := item.part.region) or (key := (image_of(item).id, _ANY)) not in unknown:
+        if not (box := item.part.region) or (key := (item.id.picture, _ANY)) not in unknown:
             return True
         fits = any(box.overlap(one) >= SAME_THING for one, _ in true.get(key, ()))
         return fits or all(2 * box.within(one).area <= box.area for one, _ in unknown[key])
@@ -100,7 +99,7 @@ def _by_image(rows: Iterable[Boxed], name: str | None = None) -> _Boxes:
     for item, labels, confidence, _ in rows:
         for label in labels if name is None else [name][: len(labels)]:
             if (box := item.part.region) and box.area:
-                boxes[image_of(item).id, label].append((box, confidence))
+                boxes[item.id.picture, label].append((box, confidence))
     return boxes
 
 

@@ -26,11 +26,11 @@ from manyshot.labelers.held_out import (
 from manyshot.labelers.interface import (
     STRANGEST,
     Drift,
-    Labeler,
     Observations,
     PaidWork,
     Plan,
     Predictions,
+    Wrapper,
 )
 from manyshot.labelers.local.heads import CHECKS_TO_CALIBRATE, fit_curve
 from manyshot.labelers.running import collect
@@ -54,22 +54,14 @@ _LEAST_DOUBT, _DEVIATIONS = 0.05, 3
 
 
 @dataclass(frozen=True)
-class Calibrated(Labeler):
+class Calibrated(Wrapper):
     """Holds labelled images out of a labeler's examples, and asks it about them too."""
 
-    labeler: Labeler
     settings: HeldOutOptions
     scores: int = 0
     """How many classes' probabilities each prediction keeps."""
     store: Store | None = None
     """For a labeler that pays, whose held-out images must be the same on every run."""
-
-    @property
-    def name(self) -> str:
-        return self.labeler.name
-
-    def was_fitted_on(self, item: Item) -> bool:
-        return self.labeler.was_fitted_on(item)
 
     def plan(self, task: Task, examples: Sequence[Example], items: Sequence[Item]) -> Plan:
         shown = take_shots(task, examples, self.settings.shots, self.settings.seed)

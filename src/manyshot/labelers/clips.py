@@ -29,11 +29,11 @@ from manyshot.labelers.background import combined, named_background
 from manyshot.labelers.clip_examples import as_stills
 from manyshot.labelers.interface import (
     History,
-    Labeler,
     Observations,
     PaidPlan,
     Plan,
     Predictions,
+    Wrapper,
 )
 from manyshot.store import Store
 
@@ -44,22 +44,14 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class ByFrames(Labeler):
+class ByFrames(Wrapper):
     """The labeler inside sees only stills, as examples and as items."""
 
-    labeler: Labeler
     store: Store
     background: str | None = None
     """The class that the user named as meaning that nothing is there."""
     local: Callable[[], LocalLabeler] | None = None
     """Makes the labeler whose encoder chooses the frames of examples."""
-
-    @property
-    def name(self) -> str:
-        return self.labeler.name
-
-    def was_fitted_on(self, item: Item) -> bool:
-        return self.labeler.was_fitted_on(item)
 
     def plan(self, task: Task, examples: Sequence[Example], items: Sequence[Item]) -> Plan:
         return self.plan_together({"": (task, examples)}, items)[""]

@@ -167,3 +167,17 @@ class Labeler(ABC):
     def was_fitted_on(self, item: Item) -> bool:
         """Whether it learned from this image or its group before any `plan`: no fair test."""
         return False
+
+
+@dataclass(frozen=True)
+class Wrapper(Labeler):
+    """A labeler that works through another, and goes by that one's name and fit."""
+
+    labeler: Labeler
+
+    @property
+    def name(self) -> str:
+        return self.labeler.name
+
+    def was_fitted_on(self, item: Item) -> bool:
+        return self.labeler.was_fitted_on(item)

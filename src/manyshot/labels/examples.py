@@ -111,9 +111,9 @@ def _peoples_rows(table: LabelTable) -> dict[ItemId, Row]:
 def _other_boxes(table: LabelTable, rows: list[LabelledRow]) -> list[LabelledRow]:
     """The table's other boxes in the rows' images, lest a finder take them for background."""
     listed = {row.item.id for row in rows if row.item.part.is_boxed}
-    files, others = {one[:2] for one in listed}, []
+    files, others = {one.whole for one in listed}, []
     for row in table.rows if listed else ():
-        if (one := table.id_of(row))[:2] in files and one.part.region and one not in listed:
+        if (one := table.id_of(row)).whole in files and one.part.region and one not in listed:
             item = Item(table.locate(row), part=one.part)
             others.append(LabelledRow(item, (), row.name, status=Status.PENDING))
     return others

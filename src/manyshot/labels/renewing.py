@@ -80,11 +80,11 @@ class LastTable:
         if not self._scratch.count(_LOST_ROWS):
             return
         self._scratch.write("CREATE TABLE files (key TEXT PRIMARY KEY)")
-        files = (json.dumps(self._id_of(item)[:2]) for item in self._items)
+        files = (ascii(self._id_of(item).whole) for item in self._items)
         self._scratch.write("INSERT OR IGNORE INTO files VALUES (?)", zip(files))
         people, query = table.people(), "SELECT 1 FROM files WHERE key = ?"
         for (line,) in Spool(self._scratch.read(f"SELECT line FROM {_LOST_ROWS}")):
-            file = json.dumps(table.id_of(row := table.rows[line])[:2])
+            file = ascii(table.id_of(row := table.rows[line]).whole)
             if [*self._scratch.read(query, file)] and not people.label_of(row):
                 self._scratch.write("DELETE FROM lost WHERE line = ?", [(line,)])
                 self._gone += not any(map(row.text, self._peoples_columns))

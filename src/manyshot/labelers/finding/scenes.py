@@ -57,7 +57,7 @@ def scenes_in(examples: Sequence[Example], rows: Iterable[LabelledRow]) -> list[
         if is_nothing := row.source == HUMAN and row.status is Status.UNKNOWN:
             empty.append(row.item)
         if box := row.item.part.region:
-            said = others[image_of(row.item).id]
+            said = others[row.item.id.picture]
             said[box] = is_nothing or said.get(box, False)
     scenes: dict[ItemId, Scene] = {}
     for image in map(image_of, (*(one.item for one in things), *empty)):
@@ -66,7 +66,7 @@ def scenes_in(examples: Sequence[Example], rows: Iterable[LabelledRow]) -> list[
                 shown = replace(image, ranges=things[0].item.ranges)
                 scenes[image.id] = Scene(shown, upright_size(image))
     for one in things:
-        scenes[image_of(one.item).id].things.append(one)
+        scenes[one.item.id.picture].things.append(one)
     for name, scene in scenes.items():
         scene.things.sort(key=lambda one: one.item.key)
         for box in sorted(others[name].keys() - {one.item.part.region for one in scene.things}):

@@ -193,7 +193,7 @@ class AnnotatedImages:
 
     def _image_of(self, row: Row, sized: bool) -> tuple[int, int, int]:
         """Its number and size."""
-        key, write = ascii(self._rows.table.id_of(row)[:2]), self._scratch.write
+        key, write = ascii(self._rows.table.id_of(row).whole), self._scratch.write
         write("INSERT OR IGNORE INTO images VALUES (?, ?, 0, 0)", [(key, pickle.dumps(row))])
         query = "SELECT rowid, width, height FROM images WHERE id = ?"
         ((number, width, height),) = self._scratch.read(query, key)

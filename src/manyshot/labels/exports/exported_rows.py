@@ -104,7 +104,7 @@ class ExportedRows:
 
     def split_of(self, row: Row) -> str:
         """Blank if the export has no splits."""
-        return self.split_of_file[self.table.id_of(row)[:2]] if self.splits else ""
+        return self.split_of_file[self.table.id_of(row).whole] if self.splits else ""
 
     @cached_property
     def has_boxes(self) -> bool:

@@ -49,7 +49,7 @@ def divide(rows: ExportedRows, shares: dict[str, float], seed: int, progress: Pr
     def one_item_a_file() -> Iterator[Item]:
         firsts = dict[object, int]()
         for row in rows.every_row:
-            item, key = rows.table.item(row), rows.table.id_of(row)[:2]
+            item, key = rows.table.item(row), rows.table.id_of(row).whole
             lumps.add(file := files.setdefault(key, new := len(files)))
             content = row.content_hash or (file == new and rows.table.hash_now(row))
             for tie in (("group", item.group), ("content", content)):
