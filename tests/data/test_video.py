@@ -132,6 +132,18 @@ def test_what_is_missing_of_a_cut_off_clip_is_one_unreadable_frame(clip, name):
     assert last.part.fault.startswith("the clip is cut off after 5")
 
 
+@pytest.mark.parametrize(
+    ("name", "end"), [("late.mts", 188 * 1200 + 1), ("late.mts", 188 * 1200), ("mpeg2.mpg", 2**16)]
+)
+def test_a_clip_that_states_no_length_is_cut_off_if_its_end_is_torn(clip, name, end):
+    item = clip(name)
+    assert not any(frame.part.fault for frame in frames_of(item))
+    item.content.write_bytes(item.content.read_bytes()[:end])
+    *rest, last = frames_of(Item(item.content))
+    assert last.part.fault == f"the clip is cut off after {last.part.time:g} s"
+    assert [number_in(decode(frame)) for frame in rest[:1]] == [0]
+
+
 @pytest.mark.parametrize("name", [*STATING_A_LENGTH, "late.mts"])
 def test_damage_in_the_middle_is_noticed(clip, name):
     data = bytearray((path := clip(name).content).read_bytes())

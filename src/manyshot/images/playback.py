@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import heapq
+import io
 import struct
 import threading
 import weakref
@@ -11,7 +12,7 @@ from bisect import bisect_right
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, dropwhile
 from typing import Any, BinaryIO
@@ -36,6 +37,7 @@ _STAND_IN_SECONDS = 0.25
 _MOST_REORDERED = 4
 _WIDEST_PIXEL = 4
 _MOST_PADDING = 20_000
+_TRANSPORT_PACKET_BYTES = (188, 192)
 # By the signs in the top left corner of a display matrix.
 _TURNS = {
     (-1, 0, 0, 1): Image.Transpose.FLIP_LEFT_RIGHT,
@@ -50,7 +52,7 @@ _TURNS = {
 
 @dataclass(frozen=True)
 class Index:
-    """Where a clip's frames are. Reading it decodes nothing, and trusts no header."""
+    """Where a clip's frames are. Reading it trusts no header."""
 
     stamps: NDArray[np.int64]
     """Of each frame, in the order of showing and in the stream's own unit."""
@@ -63,6 +65,7 @@ class Index:
     seconds: float
     missing: float
     """The seconds that its header promises beyond those."""
+    is_cut: bool
 
     @classmethod
     def read(cls, file: Any) -> Index:
@@ -77,7 +80,7 @@ class Index:
             last = scan.length * unit or usual
             seconds = round(float(times[-1] + max(last, 0.001)), 3)
             reached = max(scan.reached, stamps[0] * unit + seconds)
-            match container_of(file):
+            match format := container_of(file):
                 case "avi":  # FFmpeg would shorten the duration to fit the file.
                     missing = stream.frames * unit - stamps[0] * unit - seconds
                 case "mov":
@@ -87,14 +90,13 @@ class Index:
                 case _:
                     missing = (container.duration or 0) / av.time_base - reached
         is_cut = min(1, max(seconds / 10, 2 * usual)) < missing < 3600 * MOST_HOURS
-        return cls(
-            stamps,
-            times,
-            keys,
-            frozenset(scan.lost),
-            seconds,
-            round(float(missing), 3) if is_cut else 0,
-        )
+        missing = round(float(missing), 3) if is_cut else 0
+        index = cls(stamps, times, keys, frozenset(scan.lost), seconds, missing, bool(is_cut))
+        if format in ("mpeg", "mpegts"):  # They state no length, so only a torn end can tell.
+            size = file.seek(0, io.SEEK_END)
+            is_torn = format == "mpegts" and all(size % one for one in _TRANSPORT_PACKET_BYTES)
+            return replace(index, is_cut=is_torn or _Cursor("", index).ends_damaged(file))
+        return index
 
     def next_after(self, time: float) -> float:
         """When the frame that shows then gives way."""
@@ -105,8 +107,8 @@ class Index:
         """That of the frame which shows then, and of the keyframes that could stand in for it."""
         if not 0 <= time < self.seconds:
             end, stated = as_seconds(self.seconds), as_seconds(self.seconds + self.missing)
-            ending = f"is cut off after {end} of its {stated}" if self.missing else f"ends at {end}"
-            raise UnreadableImage(f"the clip {ending} s")
+            cut = f"is cut off after {end}" + (f" of its {stated}" if self.missing else "")
+            raise UnreadableImage(f"the clip {cut if self.is_cut else f'ends at {end}'} s")
         first, last = (bisect_right(self.times, time + more) for more in (0, _STAND_IN_SECONDS))
         soon = self.stamps[first:last]
         return [int(self.stamps[first - 1]), *soon[np.isin(soon, self.keys[:, 0])].tolist()]
@@ -222,6 +224,11 @@ class _Cursor:
         frame = found[1]
         aspect = min(max(self._stream.sample_aspect_ratio or 1, 1 / _WIDEST_PIXEL), _WIDEST_PIXEL)
         return Frame(frame, (max(round(frame.width * aspect), 1), frame.height), _turn_of(frame))
+
+    def ends_damaged(self, file: BinaryIO) -> bool:
+        """Whether any frame is, from the last keyframe on."""
+        self.read(file, int(self._index.stamps[-1]) + 1)
+        return any(spoilt >= self._index.keys[-1, 0] for spoilt in self._spoilt)
 
     def _packets_from(self, key: int, way_in: int) -> Iterator[av.Packet[Any]]:
         """Where a seek fails or overshoots, as without an index, it skips from the start."""

@@ -40,7 +40,7 @@ def sampled_times(clip: Item, every: float | None = None) -> list[float]:
         times.append(time)
         steps = math.ceil(index.next_after(time) / every - 1e-9)
         time = max(round(steps * every, 3), index.next_after(time))
-    return [*times, index.seconds] if index.missing else times
+    return [*times, index.seconds] if index.is_cut else times
 
 
 def length_of(item: Item) -> float:
