@@ -4,11 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import rasterio
 from PIL import Image
 
 import manyshot
+from manyshot.core.errors import UnreadableImage
 from manyshot.core.items import Item, Question
 from manyshot.images.decoding import decode
+from manyshot.images.ranges import on_ranges
 from tests.data.fixtures import RED, halves, near, saved, seen, tiff
 from tests.data.test_raw import MAKERS
 from tests.data.test_tiff import lit_columns, no_data
@@ -27,6 +30,27 @@ def test_an_ordinary_picture_has_three_bands_or_is_shown_as_it_is(said, format):
     assert seen(content, (4, 3, 2))[0, 0].tolist() == near(RED)
     (note,) = said()
     assert "has no band 4" in note
+
+
+@pytest.mark.filterwarnings("ignore:.*geotransform")
+@pytest.mark.parametrize(("kind", "scale"), [("uint8", 1), ("uint16", 257)])
+@pytest.mark.parametrize("count", [2, 3, 4, 5])
+def test_a_jp2_that_gdal_marks_as_grey_shows_its_bands(tmp_path, count, kind, scale):
+    values, path = [200, 120, 40, 80, 160][:count], tmp_path / "a.jp2"
+    samples = np.multiply.outer(values, np.full((24, 32), scale)).astype(kind)
+    with rasterio.open(path, "w", "JP2OpenJPEG", 32, 24, count, dtype=kind, QUALITY=100) as file:
+        file.write(samples)
+    item = on_ranges(Item(path), (0, 255 * scale))
+    shown = [200, 120, 40 if count > 2 else 200]
+    assert list(decode(item).getpixel((0, 0))) == near(shown)
+    assert list(decode(replace(item, bands=(count,))).getpixel((0, 0))) == near([values[-1]] * 3)
+    path.write_bytes(path.read_bytes()[:-20])
+    with pytest.raises(UnreadableImage):
+        decode(Item(path))
+
+
+def test_a_grey_jp2_may_still_be_transparent():
+    assert seen(saved(Image.new("LA", (20, 20), (9, 0)), "JPEG2000"))[0, 0].tolist() == [255] * 3
 
 
 @pytest.mark.parametrize("in_memory", [False, True])

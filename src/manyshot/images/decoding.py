@@ -15,7 +15,6 @@ from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
 from PIL.AvifImagePlugin import AvifImageFile
 from PIL.BmpImagePlugin import BmpImageFile
 from PIL.GifImagePlugin import GifImageFile
-from PIL.Jpeg2KImagePlugin import Jpeg2KImageFile
 from PIL.PngImagePlugin import PngImageFile
 from PIL.WebPImagePlugin import WebPImageFile
 
@@ -28,6 +27,7 @@ from manyshot.core.terminal import SaidOnce, quietly
 from manyshot.images.canvas import SEGMENTS, Canvas, DecodedCanvas, Outline
 from manyshot.images.depth import DEEP_GREY_MODES
 from manyshot.images.jpeg import PART_IS_MISSING, open_jpeg
+from manyshot.images.jpeg2000 import open_jpeg2000
 from manyshot.images.motion import open_clip
 from manyshot.images.png import open_png, png_orientation
 from manyshot.images.regions import shown_box
@@ -66,7 +66,6 @@ _PILLOW_READERS: dict[str, Callable[[BinaryIO], Image.Image]] = {
     "AVIF": AvifImageFile,
     "BMP": BmpImageFile,
     "GIF": GifImageFile,
-    "JPEG2000": Jpeg2KImageFile,
     "WebP": WebPImageFile,
 }
 _WITHOUT_CHECKSUMS = ("AVIF", "HEIC", "JPEG2000", "WebP")
@@ -371,6 +370,8 @@ def read_header(file: BinaryIO, view: View) -> Header:
     match format:
         case "JPEG":
             return open_jpeg(file, view)
+        case "JPEG2000":
+            return open_jpeg2000(file, view)
         case "PNG":
             image = open_png(file, view)
         case "TIFF":
