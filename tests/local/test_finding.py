@@ -229,7 +229,8 @@ def test_an_image_in_memory_has_one_name_and_may_have_no_find(boards):
 def test_a_fitted_finder_learns_from_every_box_whatever_the_shots(boards, cli):
     fitted = cli("fit", "-e", "boxes.json", "--shots", 2, "-o", "a.manyshot", "--json").json
     assert fitted["finding"]["on_the_examples"]["boxes"] == 36
-    assert fitted["examples"] <= 8
+    assert fitted["examples"] == 4
+    assert "to 36 examples" in cli("fit", "-e", "boxes.json", "-o", "b.manyshot").out
 
 
 def test_finds_that_nobody_confirmed_are_not_silently_used_for_whole_images(boards):

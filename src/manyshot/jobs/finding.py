@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from array import array
 from collections import Counter, defaultdict
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
@@ -35,8 +34,6 @@ if TYPE_CHECKING:
     from manyshot.labelers.finding.finder import Finder, Searched
     from manyshot.labelers.local import LocalLabeler
     from manyshot.labelers.local.saved import LocalFit
-
-logger = logging.getLogger(__name__)
 
 LIKELY = 0.5
 """The chance of being a thing from which an outline is a find."""
@@ -143,8 +140,8 @@ class Search:
 
     def learn(
         self, task: Task, examples: Sequence[Example], sets: Sequence[LabelledSet]
-    ) -> tuple[Finder, list[Example]]:
-        """With the examples to name finds by: each thing, in the box that a finder would draw."""
+    ) -> tuple[Finder, list[tuple[Example, Example]]]:
+        """With each thing, in its own box and in the one that a finder would draw."""
         from manyshot.labelers.finding.learning import VERSION, KeptFinder, learn
 
         scenes = scenes_in(examples, (row for one in sets for row in one.rows))
@@ -158,9 +155,9 @@ class Search:
         things = chain.from_iterable(scene.things for scene in scenes)
         boxes = chain.from_iterable(kept.as_found)
         return kept.finder, [
-            replace(one, item=replace(one.item, part=replace(one.item.part, region=box)))
+            (one, replace(one, item=replace(one.item, part=replace(one.item.part, region=box))))
             if box
-            else one
+            else (one, one)
             for one, box in zip(things, boxes, strict=True)
         ]
 
@@ -233,7 +230,8 @@ def find_for(
     if factory.fit and factory.fit.finder:
         finder, naming = factory.fit.finder, [*filter(is_a_thing, examples)]
     else:
-        finder, naming = search.learn(task, examples, sets)
+        finder, pairs = search.learn(task, examples, sets)
+        naming = [as_found for _, as_found in pairs]
     return search.find(finder, task, items, kept, options.min_box_confidence), naming
 
 

@@ -4,15 +4,10 @@ import logging
 import time
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 
 from manyshot.core.errors import InputError
 from manyshot.core.items import Item, fingerprint
-from manyshot.core.options import (
-    FOR_FITTING,
-    FOR_TEACHING,
-    Options,
-)
+from manyshot.core.options import FOR_FITTING, FOR_TEACHING, Options
 from manyshot.core.paths import AnyPath
 from manyshot.core.progress import Progress
 from manyshot.core.replacing import check_name, check_replaceable
@@ -77,23 +72,25 @@ def fit_job(
     unlabelled = () if images is None else SpooledItems(images, options.reading)
     options = with_held_out(task, with_a_range(options, pool, unlabelled))
     pool, items = on_the_range(pool, options), all_on_ranges(unlabelled, options.value_range)
-    shots = partial(take_shots, task, shots=options.shots, seed=options.seed)
-    chosen = shots([one for one in pool if not finds or {*one.labels} <= {*task.classes}])
+    chosen = [one for one in pool if not finds or {*one.labels} <= {*task.classes}]
+    chosen = take_shots(task, chosen, options.shots, options.seed)
     with Store(options.store) as store:
         factory = LabelerFactory(store, fingerprint(output and str(output.resolve())), models)
         labeler, spent = factory.local(options), Spending()
         if images is not None:
             taught, spent = _teach(task, pool, items, options, factory, progress)
             chosen = [*pool, *taught]
-        finder = None
+        finder, twins = None, 0
         if finds and (labeler.has_patches or options.find):
-            finder, as_found = Search(labeler, progress).learn(task, pool, sets)
-            # It may be asked to name given boxes as well as its own finds.
-            both = *filter(is_a_thing, chosen), *shots(as_found)
-            chosen = [*{one.item.id: one for one in both}.values()]
+            finder, pairs = Search(labeler, progress).learn(task, pool, sets)
+            # It may be asked to name given boxes as well as its own finds, so it is shown both.
+            things = {one.item.id: one for one in filter(is_a_thing, chosen)}
+            both = things | {twin.item.id: twin for one, twin in pairs if one.item.id in things}
+            chosen, twins = [*both.values()], len(both) - len(things)
         chosen = factory.by_frames(labeler, options).stills(task, chosen, progress)
         fit = LocalFit.of(labeler, task, chosen, models, progress, options.value_range)
-        fit = replace(fit, finder=finder)
+        classifier = replace(fit.classifier, examples=fit.classifier.examples - twins)
+        fit = replace(fit, classifier=classifier, finder=finder)
     if output:
         write_fit(output, fit)
     head, seen = (
