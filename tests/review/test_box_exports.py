@@ -372,6 +372,16 @@ def test_clips_and_frames_go_where_a_format_has_a_place(export, cli):
     assert "whole clips or frames" in cli("export", "labels.csv", "-o", "tasks.json").err
 
 
+@pytest.mark.parametrize("format", ["label-studio", "coco"])
+def test_rows_that_are_left_out_are_not_counted(export, cli, format):
+    write_clip(Path("photos/one.mp4"), numbered(2))
+    Image.new("RGB", (20, 20)).save("photos/still.png")
+    table(row("photos/one.mp4", "fox", kind="clip"), row("photos/still.png", "fox", kind="image"))
+    write_rows("labels.corrections.csv", [("image", "label"), ("photos/one.mp4", "deer")])
+    summary = cli("export", "labels.csv", "--format", format, "-o", "out.json", "--json").json
+    assert [summary[key] for key in ("items", "labelled", "human")] == [1, 1, 0]
+
+
 @pytest.mark.parametrize("format", ["megadetector", "camtrap-dp"])
 def test_a_box_in_a_frame_keeps_its_time(export, format):
     write_clip(Path("photos/one.mp4"), numbered(30))

@@ -143,6 +143,7 @@ class AnnotatedImages:
                 self._add(row, replace(part, kind=kind) if kind in _WHOLES else part)
             else:
                 others[kind] += 1
+                rows.leave_out(row)
         what = " or ".join(f"whole {k}s" if k in _WHOLES else f"{k}s" for k in others)
         if not self.kinds:
             raise InputError(
@@ -171,6 +172,7 @@ class AnnotatedImages:
     def _add(self, row: Row, part: Part) -> None:
         number, width, height = self._image_of(row, self._sized or bool(part.region))
         if width == _UNREADABLE:
+            self._rows.leave_out(row)
             return
         answer, box, is_withheld = row.written, part.region, self._rows.withholds(row)
         is_sound = not (part.fault or (box and not box.within(Box(0, 0, width, height)).area))

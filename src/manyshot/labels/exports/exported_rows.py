@@ -120,6 +120,16 @@ class ExportedRows:
         grades = record.classes if (record := self.table.record) and record.ordered else []
         return [n for n in grades if n in names] + sorted(names - {*grades}, key=natural_order)
 
+    def leave_out(self, row: Row) -> None:
+        """So that the counts are of what is written."""
+        if not self.withholds(row):
+            self._count(row, -1)
+
+    def _count(self, row: Row, step: int) -> None:
+        self.items += step
+        self.human += step * bool(row.edited)
+        self.labelled += step * (row.cells["status"] == Status.OK)
+
     def _through_the_first(self, rows: Iterator[Row]) -> Iterator[Row]:
         while not self.items and (row := next(rows, None)):
             yield row
@@ -128,12 +138,9 @@ class ExportedRows:
         if self.withholds(row):
             self.unseen_flags += row.is_flagged
             return row
-        cells, is_human = row.cells, bool(row.edited)
-        self.items += 1
-        self.human += is_human
-        if cells["status"] == Status.OK:
-            self.labelled += 1
-            self._labels.add(cells["label"])
-            if not is_human:
-                self.models.add(cells["source"])
+        self._count(row, 1)
+        if row.cells["status"] == Status.OK:
+            self._labels.add(row.cells["label"])
+            if not row.edited:
+                self.models.add(row.cells["source"])
         return row
