@@ -365,6 +365,7 @@ def test_bad_boxes_get_a_row_and_cost_nothing_else(make, read, caplog):
         ("txt", yolo, "0 .5 .5", "b.txt, line 1 is not a class and four numbers"),
         ("txt", yolo, "7 .5 .5 .1 .1", "class 7, which classes.txt does not name"),
         ("xml", voc, "<annotation><obj", "b.xml is not well-formed XML"),
+        ("xml", voc, '<?xml version="1.0" encoding="GBK"?><annotation/>', "save it as UTF-8"),
         ("xml", voc, "<annotation><object/></annotation>", "is not numbers"),
         ("json", labelme, "{", "b.json is damaged"),
     ],

@@ -401,7 +401,9 @@ def read_xml(path: AnyPath) -> Element:
     try:
         with reading(path), open_file(path) as file:
             return ElementTree.parse(file).getroot()
-    except (ElementTree.ParseError, LookupError, ValueError) as error:  # Those of its encoding.
+    except (LookupError, ValueError) as error:
+        raise InputError(f"{path} declares an unsupported encoding; save it as UTF-8.") from error
+    except ElementTree.ParseError as error:
         raise InputError(f"{path} is not well-formed XML: {error}.") from error
 
 
