@@ -14,14 +14,14 @@ import secrets
 import string
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, Literal, NamedTuple, Self, cast
 
 from manyshot.core.errors import UnreadableImage
-from manyshot.core.parts import WHOLE, Kind, Part, is_clip
+from manyshot.core.parts import PART_COLUMNS, WHOLE, Kind, Part, is_clip
 from manyshot.core.paths import AnyPath, as_os_errors, download, is_path, is_remote, open_local
 from manyshot.core.recent import Recent
 from manyshot.core.terminal import quietly
@@ -39,6 +39,7 @@ _TIFF = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 # How R, pandas, databases, spreadsheets and people write a missing value.
 _NO_GROUP = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "none", "null", "unknown", "?", "-"})
 _SECONDS_TO_TRUST_A_SERVER = 600
+_AS_JSON = json.JSONEncoder(sort_keys=True).encode
 # Raise this when a region or a frame would be shown as other pixels.
 _PARTS_VERSION = 1
 
@@ -139,12 +140,15 @@ class Item:
 
     @property
     def file(self) -> AnyPath | None:
-        return self.content if is_path(self.content) else None
+        content = self.content
+        return content if isinstance(content, Path) or is_remote(content) else None
 
     @property
     def path(self) -> AnyPath | None:
         """What a table lists it by: its file, or for a member, its name below its container's."""
         content = self.content
+        if isinstance(content, Path):
+            return content
         if isinstance(content, Member):
             return content.container / content.name.lstrip("/")
         return self.file
@@ -186,6 +190,14 @@ class Item:
     def kind(self) -> Kind:
         is_a_clip = self.part.is_whole and (path := self.path) and is_clip(path.name)
         return Kind.CLIP if is_a_clip else self.part.kind
+
+    @property
+    def variety(self) -> Hashable:
+        """Equal for items that a job treats alike, and that need the same columns in a table."""
+        part, columns = self.part, self.columns
+        form = self.kind, part.region is None, part.time is None, self.content is None
+        choices = self.question and len(self.question.choices)
+        return form, choices, *columns, *(n for n in PART_COLUMNS if columns and columns.get(n))
 
     @property
     def whole(self) -> Item:
@@ -244,6 +256,11 @@ class Item:
         """A hash of the whole file and any question, however shown. Raises `UnreadableImage`."""
         digest: str = vars(self).get("digest") or vars(self).setdefault("digest", self._digest())
         return digest
+
+    @property
+    def known_digest(self) -> str:
+        """The digest if it has been worked out, and else blank."""
+        return cast(str, vars(self).get("digest", ""))
 
     def keyed(self, key: str) -> Self:
         """Spare the file another reading, for a key that is already known."""
@@ -367,6 +384,11 @@ def _version_of(content: object) -> Hashable:
     return time.monotonic() // _SECONDS_TO_TRUST_A_SERVER
 
 
+def varieties(items: Iterable[Item]) -> Iterable[Item]:
+    """At least the first item of each `variety`. A list on disk knows them without a reading."""
+    return getattr(items, "varieties", items)
+
+
 def with_bands(key: str, bands: tuple[int, ...] | None) -> str:
     return fingerprint(key, "bands", bands) if bands else key
 
@@ -419,4 +441,4 @@ def _as_unreadable() -> Iterator[None]:
 
 def fingerprint(*values: object) -> str:
     """A stable hash of JSON-like values. Stored keys depend on it: never change it."""
-    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()
+    return hashlib.sha256(_AS_JSON(values).encode()).hexdigest()

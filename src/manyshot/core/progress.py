@@ -23,6 +23,7 @@ Progress = Callable[[str, int, int], None]
 
 
 _SECONDS_BETWEEN_LOG_LINES = 15
+_SECONDS_A_STEP = 0.05  # A bar takes longer to move than a stored row to label.
 
 
 def no_progress(stage: str, done: int, total: int) -> None:
@@ -50,10 +51,13 @@ def progress_bars(or_lines: bool = True) -> Iterator[Progress]:
         speed_estimate_period=300,  # Replies come in bursts, minutes apart on a slow server.
     )
     tasks: dict[str, TaskID] = {}
-    logged = time.monotonic()
+    logged = drawn = time.monotonic()
 
     def report(stage: str, done: int, total: int) -> None:
-        nonlocal logged
+        nonlocal logged, drawn
+        if stage in tasks and 0 < done < total and time.monotonic() - drawn < _SECONDS_A_STEP:
+            return
+        drawn = time.monotonic()
         if stage not in tasks:
             tasks[stage] = bars.add_task(stage, total=total)
         bars.update(tasks[stage], completed=done, total=total, visible=done < total)

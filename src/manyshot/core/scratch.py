@@ -2,14 +2,20 @@
 
 import pickle
 import sqlite3
+import threading
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Generic, TypeVar, overload
 
 from manyshot.core.errors import StoreError
+from manyshot.core.streams import chunks
 
 Value = TypeVar("Value")
+
+_BLOCK = 32
+"""Enough values to share the cost of a query and a pickle, and few enough to read for just one."""
+_OPEN_BLOCKS = 10
 
 
 class Scratch:
@@ -52,20 +58,27 @@ class Scratch:
 
 
 class Spool(Sequence[Value], Generic[Value]):
-    """Each reading of a position gives a new copy of its value."""
+    """A list in blocks, of which the latest few stay in memory.
+
+    To change a value, set its position to a new one. Any thread may read it.
+    """
 
     def __init__(self, values: Iterable[Value]) -> None:
-        self._scratch = Scratch("CREATE TABLE spool (position INTEGER PRIMARY KEY, value BLOB)")
-        rows = ((position, self._pack(value)) for position, value in enumerate(values))
-        self._scratch.write("INSERT INTO spool VALUES (?, ?)", rows)
-        self._length = self._scratch.count("spool")
+        self._scratch = Scratch("CREATE TABLE spool (number INTEGER PRIMARY KEY, block BLOB)")
+        self._open: dict[int, list[Any]] = {}
+        self._changed, self._lock, self._length = set[int](), threading.Lock(), 0
+        for number, block in enumerate(chunks(map(self._pack, values), _BLOCK)):
+            self._save(number, block)
+            self._length += len(block)
 
     def __len__(self) -> int:
         return self._length
 
     def __iter__(self) -> Iterator[Value]:
-        rows = self._scratch.read("SELECT value FROM spool ORDER BY position")
-        return (self._unpack(packed) for (packed,) in rows)
+        for number in range(-(-self._length // _BLOCK)):
+            with self._lock:
+                block = self._block(number)
+            yield from map(self._unpack, block)
 
     @overload
     def __getitem__(self, position: int) -> Value: ...
@@ -75,19 +88,37 @@ class Spool(Sequence[Value], Generic[Value]):
         chosen = range(self._length)[position]
         if isinstance(chosen, range):
             return [self[one] for one in chosen]
-        ((packed,),) = self._scratch.read("SELECT value FROM spool WHERE position = ?", chosen)
+        with self._lock:
+            packed = self._block(chosen // _BLOCK)[chosen % _BLOCK]
         return self._unpack(packed)
 
     def __setitem__(self, position: int, value: Value) -> None:
-        row = (self._pack(value), position)
-        self._scratch.write("UPDATE spool SET value = ? WHERE position = ?", [row])
+        number, place = divmod(position, _BLOCK)
+        with self._lock:
+            self._block(number)[place] = self._pack(value)
+            self._changed.add(number)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return list, (list(self),)
 
+    def _block(self, number: int) -> list[Any]:
+        if number not in self._open:
+            if len(self._open) >= _OPEN_BLOCKS:
+                if (oldest := next(iter(self._open))) in self._changed:
+                    self._save(oldest, self._open[oldest])
+                    self._changed.remove(oldest)
+                del self._open[oldest]
+            ((block,),) = self._scratch.read("SELECT block FROM spool WHERE number = ?", number)
+            self._open[number] = pickle.loads(block)
+        return self._open[number]
+
+    def _save(self, number: int, block: list[Any]) -> None:
+        self._scratch.write("REPLACE INTO spool VALUES (?, ?)", [(number, pickle.dumps(block))])
+
     def _pack(self, value: Value) -> Any:
-        return pickle.dumps(value)
+        """What is pickled in its place."""
+        return value
 
     def _unpack(self, packed: Any) -> Value:
-        value: Value = pickle.loads(packed)
+        value: Value = packed
         return value

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import Any, Self
 
 from manyshot.core.class_tree import branches_of
 from manyshot.core.items import Item
@@ -74,7 +75,7 @@ class Status(StrEnum):
         return not self.answered and self is not Status.PENDING
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Prediction:
     """A labeler's answer about one item, or why there is none."""
 
@@ -101,3 +102,11 @@ class Prediction:
     """With `--where`, its oddest spot."""
     time: float | None = None
     """Of a clip, the seconds to the frame that decided it."""
+    digest: str = field(default="", compare=False, repr=False)
+    """Its item's, if the labeler has it at hand, so that the file need not be read again."""
+
+    def but(self, **changes: Any) -> Self:
+        """As `dataclasses.replace`, which is too slow for every row of a large collection."""
+        changed = object.__new__(type(self))
+        vars(changed).update(vars(self), **changes)
+        return changed

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from dataclasses import fields, replace
+from functools import lru_cache
 from itertools import islice
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -34,22 +36,39 @@ Source = Any
 """Anything in one of `LAYOUTS`, or several. With labels, also `(image, label)` pairs, a mapping
 from class name to images, or `Example`s."""
 
+_FIELDS_OF_AN_ITEM = attrgetter(*(field.name for field in fields(Item)))
+_as_folder = lru_cache(1024)(Path)
+
 
 class SpooledItems(Spool[Item]):
-    """Items on disk, but for images that were given in memory."""
+    """Items on disk, but for images that were given in memory. Each reading makes a new `Item`."""
 
     def __init__(self, source: Source, settings: ReadSettings = PLAINLY) -> None:
         self._in_memory: list[Item] = []
+        self._firsts: dict[Hashable, Item] = {}
         super().__init__(stream_items(source, settings))
 
+    @property
+    def varieties(self) -> Iterable[Item]:
+        return self._firsts.values()
+
     def _pack(self, value: Item) -> Any:
+        self._firsts.setdefault(value.variety, value)
+        content, *others = _FIELDS_OF_AN_ITEM(value)
+        if isinstance(content, Path):  # To parse a whole path takes longer than all the rest.
+            return os.path.split(content), others
         if value.is_in_memory:
             self._in_memory.append(value)
             return len(self._in_memory) - 1
-        return super()._pack(value)
+        return content, others
 
     def _unpack(self, packed: Any) -> Item:
-        return self._in_memory[packed] if isinstance(packed, int) else super()._unpack(packed)
+        if isinstance(packed, int):
+            return self._in_memory[packed]
+        content, others = packed
+        if isinstance(content, tuple):
+            content = _as_folder(content[0]) / content[1]
+        return Item(content, *others)
 
 
 def read_items(source: Source, settings: ReadSettings = PLAINLY) -> list[Item]:

@@ -8,7 +8,7 @@ from itertools import chain
 from manyshot.core.class_tree import SEPARATOR
 from manyshot.core.errors import InputError, UnreadableImage
 from manyshot.core.grades import as_grades
-from manyshot.core.items import Item, ItemId
+from manyshot.core.items import Item, ItemId, varieties
 from manyshot.core.options import TaskOptions
 from manyshot.core.streams import READERS, map_ahead
 from manyshot.core.task import HUMAN, NO_CLASS, Example, Labels, Status, Task
@@ -48,9 +48,9 @@ def define_task(
     if multi_label is None:
         unlisted = [r for r in rows if len(r.names) > 1 or not described.keys() >= {*r.names}]
         multi_label = has_several_labels(unlisted)
-    asked = (item.question for item in chain(items, (row.item for row in rows)))
+    asked = [item.question for item in chain(varieties(items), (row.item for row in rows))]
     if questions := list(filter(None, asked)):
-        if len(questions) < len(items) + len(rows) or described or multi_label:
+        if not all(asked) or described or multi_label:
             raise InputError(
                 "Questions with choices cannot go with images that have none, --classes or "
                 "--multi-label. To label a table's images by class, rename its question column."

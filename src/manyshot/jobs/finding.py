@@ -11,7 +11,7 @@ from itertools import chain, compress
 from typing import TYPE_CHECKING
 
 from manyshot.core.errors import InputError
-from manyshot.core.items import Item, ItemId, fingerprint
+from manyshot.core.items import Item, ItemId, fingerprint, varieties
 from manyshot.core.options import Options
 from manyshot.core.parts import Kind, Part
 from manyshot.core.progress import Progress
@@ -54,7 +54,7 @@ def wants_finding(
         )
     if options.find is not None or not can_find:
         return bool(options.find)
-    are_whole = not any(item.part.is_boxed or item.part.region for item in items)
+    are_whole = not any(item.part.is_boxed or item.part.region for item in varieties(items))
     if are_whole and items and options.attribute:
         raise InputError("--attribute cannot look for things, so give images that have boxes.")
     return are_whole

@@ -6,15 +6,18 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import repeat
+from operator import attrgetter
 
 from manyshot.core.progress import Progress
 from manyshot.core.scratch import Spool
+from manyshot.core.streams import chunks
 from manyshot.core.summary import Json, Spending
 from manyshot.core.task import Prediction, Status
 from manyshot.labelers.interface import Plan
 from manyshot.labelers.running import Stopper, fill
 
-_REASONS_TO_REPORT = 5
+_REASONS_TO_REPORT, _ROWS_AT_ONCE = 5, 256
+_OUTCOME = attrgetter("status", "reason", "calibrated")
 _PENDING = Prediction(Status.PENDING)
 
 
@@ -22,16 +25,16 @@ class Tally:
     """What a summary says of some predictions, counted in one pass."""
 
     def __init__(self, predictions: Iterable[Prediction]) -> None:
-        self.statuses = Counter[Status]()
-        self._reasons = Counter[tuple[str, str]]()
+        self.statuses, self._reasons = Counter[Status](), Counter[tuple[str, str]]()
         self._rated, self._confidence, self._uncalibrated = 0, 0.0, 0
-        for prediction in predictions:
-            self.statuses[prediction.status] += 1
-            self._rated += prediction.confidence is not None
-            self._confidence += prediction.confidence or 0
-            self._uncalibrated += prediction.status is Status.OK and not prediction.calibrated
-            if prediction.status.failed:
-                self._reasons[prediction.status.value, prediction.reason] += 1
+        for some in chunks(predictions, _ROWS_AT_ONCE):
+            rated = [row.confidence for row in some if row.confidence is not None]
+            self._rated, self._confidence = self._rated + len(rated), sum(rated, self._confidence)
+            for (status, reason, calibrated), count in Counter(map(_OUTCOME, some)).items():
+                self.statuses[status] += count
+                self._uncalibrated += count * (status is Status.OK and not calibrated)
+                if status.failed:
+                    self._reasons[status.value, reason] += count
 
     @property
     def got_an_answer(self) -> bool:

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from manyshot.core.items import Item
+from manyshot.core.items import Item, varieties
 from manyshot.core.parts import Kind, Part
 from manyshot.core.progress import Progress, no_progress
 from manyshot.core.prompt import Prompt
@@ -60,7 +60,7 @@ class ByFrames(Wrapper):
         self, asked: Mapping[str, tuple[Task, Sequence[Example]]], items: Sequence[Item]
     ) -> dict[str, Plan]:
         shown = (example.item for _, examples in asked.values() for example in examples)
-        if not any(item.kind is Kind.CLIP for item in chain(shown, items)):
+        if not any(item.kind is Kind.CLIP for item in chain(shown, varieties(items))):
             return self.labeler.plan_together(asked, items)
         plans: dict[str, Plan] = {}
 

@@ -4,10 +4,11 @@ import logging
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from operator import attrgetter
 from typing import Any
 
 from manyshot.core.class_tree import sure_class
-from manyshot.core.items import Item, fingerprint
+from manyshot.core.items import Item, fingerprint, varieties
 from manyshot.core.parts import KIND, PART_COLUMNS, REGION, TIME, Kind, Part
 from manyshot.core.paths import AnyPath
 from manyshot.core.task import HUMAN, Example, Prediction, Status, Task
@@ -38,6 +39,7 @@ from manyshot.stats.scores import class_scores
 logger = logging.getLogger(__name__)
 
 _SCORE_DIGITS = 6
+_ANSWERED = (*Answer._fields, PREDICTED)
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,7 @@ class PredictedRows:
     def part_columns(self) -> list[str]:
         """Those that say which part of its file a row is about, if any row is not of an image."""
         needed = set[str]()
-        for item in self.items:
+        for item in varieties(self.items):
             if (kind := item.kind) is not Kind.IMAGE:
                 needed.update(name for name, cell in item.part.cells.items() if cell)
                 needed.add(TIME if kind is Kind.CLIP else REGION if item.part.is_boxed else KIND)
@@ -79,7 +81,7 @@ class PredictedRows:
     def passed(self) -> dict[str, str]:
         """The input's other columns, by their names in the output."""
         # A blank cell for a part's column only says that the row is about the whole file.
-        cells = (one for item in self.items for one in item.columns.items())
+        cells = (one for item in varieties(self.items) for one in item.columns.items())
         given = dict.fromkeys(name for name, cell in cells if cell or name not in self.part_columns)
         # A certificate is about the labels that it came with, so it never passes through.
         names = [n for n in given if n not in (self._first_column, CERTIFIED, CONTENT_HASH)]
@@ -109,12 +111,13 @@ class PredictedRows:
     def _model_cells(self, item: Item, prediction: Prediction) -> dict[str, Any]:
         """The cells that depend on the model's answer."""
         answer = Answer.of_model(prediction, self.source)
-        cells = answer._asdict() | {PREDICTED: answer.label}
+        cells = dict(zip(_ANSWERED, (*answer, answer.label), strict=True))
         if self.part_columns:
             part = item.part if prediction.time is None else Part(time=prediction.time)
             said = part.cells | {KIND: item.kind.value}
             cells |= {name: said[name] for name in self.part_columns}
-        cells |= {name: _mark(prediction, name) for name in self.marks}
+        for name in self.marks:
+            cells[name] = _mark(prediction, name)
         if self.task.is_tree:
             cells[SURE_LABEL] = sure_label(prediction)
         if self.with_scores:
@@ -125,23 +128,26 @@ class PredictedRows:
         cell_for, known = folder and paths_from(folder), _OwnLabels(self.examples)
         among_examples = 0
         for item, prediction in zip(self.items, self.predictions, strict=True):
-            cells = {name: item.columns.get(given, "") for name, given in self.passed.items()}
-            cells[self._first_column] = cell_for(item.path) if cell_for and item.path else item.name
-            if not item.image and self._first_column == "image":
+            cells, path = self._model_cells(item, prediction), item.path
+            for name, given in self.passed.items():
+                cells[name] = item.columns.get(given, "")
+            cells[self._first_column] = cell_for(path) if cell_for and path else item.name
+            if item.content is None and self._first_column == "image":
                 cells["image"] = ""
             # A run that was stopped must not go on to read every file.
-            cells[CONTENT_HASH] = "" if prediction.status is Status.PENDING else content_hash(item)
-            row = Row(cells | self._model_cells(item, prediction))
-            own = known.label_of(item, row.content_hash)
+            is_reached = prediction.status is not Status.PENDING
+            cells[CONTENT_HASH] = content_hash(item, prediction.digest) if is_reached else ""
+            own = known.label_of(item, cells[CONTENT_HASH])
             among_examples += bool(own)
-            yield Row.of(row.cells, own) if own else row
+            yield Row.of(cells, own) if own else Row(cells)
         if among_examples:
             rows = counted(among_examples, "row")
             logger.info("Your examples are among the images, so your labels stand in %s.", rows)
 
     @cached_property
     def _first_column(self) -> str:
-        return "question" if self.items and not any(i.image for i in self.items) else "image"
+        has_images = any(item.image for item in varieties(self.items))
+        return "question" if self.items and not has_images else "image"
 
 
 class _OwnLabels:
@@ -165,9 +171,9 @@ class _OwnLabels:
 
 def marks_for(predictions: Iterable[Prediction], with_flags: bool) -> list[str]:
     """The columns of `MARKS` that a table of these predictions needs."""
-    needed = {FLAGGED} if with_flags else set()
-    for prediction in predictions:
-        needed.update(name for name in MARKS if getattr(prediction, name) is not None)
+    needed, blank = {FLAGGED} if with_flags else set(), (None,) * len(MARKS)
+    for marks in filter(blank.__ne__, map(attrgetter(*MARKS), predictions)):
+        needed.update(name for name, mark in zip(MARKS, marks, strict=True) if mark is not None)
     return [name for name in MARKS if name in needed]
 
 

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import pickle
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 from manyshot.core.errors import UnreadableImage
@@ -154,11 +152,11 @@ class Row(NamedTuple):
 class RowSpool(Spool[Row]):
     """Rows on disk. Only their cells are pickled, which takes half the time."""
 
-    def _pack(self, value: Row) -> bytes:
-        return pickle.dumps(value.cells)
+    def _pack(self, value: Row) -> Mapping[str, Any]:
+        return value.cells
 
-    def _unpack(self, packed: bytes) -> Row:
-        return Row(pickle.loads(packed))
+    def _unpack(self, packed: Mapping[str, Any]) -> Row:
+        return Row(packed)
 
 
 def out_of_the_way(names: Sequence[str], taken: Iterable[str]) -> dict[str, str]:
@@ -199,12 +197,17 @@ def as_compared(cell: Any) -> str:
     return text.lower() if text.lower() in ("true", "false") else text
 
 
-def content_hash(item: Item) -> str:
-    """Blank for an image that cannot be read, or that would have to be downloaded again."""
-    if not is_remote(item.content.container if isinstance(item.content, Member) else item.content):
-        with suppress(UnreadableImage):
-            return f"sha256:{item.digest[:_HASH_DIGITS]}"
-    return ""
+def content_hash(item: Item, digest: str = "") -> str:
+    """Blank for an image that cannot be read, or that would have to be downloaded again.
+
+    With its `digest`, the file is not read.
+    """
+    if is_remote(item.content.container if isinstance(item.content, Member) else item.content):
+        return ""
+    try:
+        return f"sha256:{(digest or item.digest)[:_HASH_DIGITS]}"
+    except UnreadableImage:
+        return ""
 
 
 def may_be_same_content(one: str, other: str) -> bool:

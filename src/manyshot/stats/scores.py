@@ -3,8 +3,9 @@
 A labeler's own scores rank the classes, but its confidence is calibrated apart from them.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -29,10 +30,23 @@ _ROWS_AT_ONCE = 256
 
 def own_scores(prediction: Prediction, task: Task) -> Floats:
     """(classes,), for a row with a label: the labeler's scores, or what its confidence implies."""
-    if given := prediction.scores:
-        unlisted = len(task.classes) - len(given)
-        rest = 0 if task.multi_label or not unlisted else (1 - sum(given.values())) / unlisted
-        return np.array([given.get(name, rest) for name in task.classes]).clip(_TINY)
+    return scores_of([prediction], task).ravel()
+
+
+def scores_of(predictions: Iterable[Prediction], task: Task) -> Floats:
+    """(rows, classes): the `own_scores` of each."""
+    cells, classes = list[float](), task.classes
+    for prediction in predictions:
+        if given := prediction.scores:
+            unlisted = 0 if task.multi_label else len(classes) - len(given)
+            rest = unlisted and (1 - sum(given.values())) / unlisted
+            cells += map(given.get, classes, repeat(rest))
+        else:
+            cells += _implied_scores(prediction, task).tolist()
+    return np.array(cells, float).reshape(-1, len(classes)).clip(_TINY)
+
+
+def _implied_scores(prediction: Prediction, task: Task) -> Floats:
     sure = _UNSTATED if prediction.confidence is None else min(prediction.confidence, 1 - _TINY)
     chosen = np.array([name in prediction.labels for name in task.classes])
     if task.multi_label:
@@ -46,20 +60,24 @@ def sample_scores(predictions: Sequence[Prediction], task: Task) -> Floats:
     size = min(count, _MOST_ROWS, _MOST_CELLS // classes)
     chosen = np.sort(np.random.default_rng(0).choice(count, size, replace=False)).tolist()
     rows = (predictions[position] for position in chosen)
-    found = [own_scores(r, task) for r in rows if r.status is Status.OK and not r.unfamiliar]
-    return np.array(found).reshape(-1, classes)
+    return scores_of((row for row in rows if row.status is Status.OK and not row.unfamiliar), task)
 
 
-def agreeing(own: Floats, chosen: Mask, confidence: float) -> Floats:
-    """One label's scores: it gets the confidence, and the others share the rest below it."""
-    scores = np.full(len(own), confidence)
-    scores[~chosen] = _shared_out(1 - confidence, own[~chosen], confidence - _LEAD)
-    return scores
+def agreeing(own: Floats, chosen: Mask, confidence: Floats | float) -> Floats:
+    """The label gets the confidence, and the others share the rest below it. Of a row, or rows."""
+    sure = np.asarray(confidence)[..., None]
+    return np.where(chosen, sure, _shared_out(1 - sure, own, ~chosen, sure - _LEAD))
 
 
 def best_first(classes: Sequence[str], scores: Floats, count: int) -> dict[str, float]:
-    best = np.argsort(-scores, kind="stable")[:count]
-    return dict(zip(map(classes.__getitem__, best), scores[best].tolist(), strict=True))
+    return each_best_first(classes, scores[None], count)[0]
+
+
+def each_best_first(classes: Sequence[str], scores: Floats, count: int) -> list[dict[str, float]]:
+    """For each row, its likeliest classes with their scores."""
+    best = np.argsort(-scores, kind="stable")[:, :count]
+    names = np.array(classes, object)[best].tolist()
+    return [*map(dict, map(zip, names, np.take_along_axis(scores, best, 1).tolist()))]
 
 
 def class_scores(
@@ -102,19 +120,19 @@ def labelled(predictions: Predictions, task: Task) -> Iterator[Labelled]:
     for some in chunks(enumerate(predictions), _ROWS_AT_ONCE):
         if pairs := [pair for pair in some if pair[1].status is Status.OK]:
             positions, rows = zip(*pairs, strict=True)
-            yield Labelled(positions, rows, np.array([own_scores(row, task) for row in rows]))
+            yield Labelled(positions, rows, scores_of(rows, task))
 
 
-def _shared_out(total: float, weights: Floats, most: float) -> Floats:
+def _shared_out(total: Floats, weights: Floats, takers: Mask, most: Floats) -> Floats:
     """In proportion to the weights, but none above `most`; evenly where that cannot be."""
-    if total >= most * len(weights):
-        return np.full(len(weights), total / max(len(weights), 1))
-    capped = np.zeros(len(weights), dtype=bool)
+    count = takers.sum(axis=-1, keepdims=True)
+    capped, are_even = np.zeros_like(takers), total >= most * count
     while True:
-        left = total - most * capped.sum()
-        shares: Floats = np.where(capped, most, weights * left / weights[~capped].sum())
-        if not (over := shares > most).any():
-            return shares
+        free = np.where(takers & ~capped, weights, 0)
+        left = total - most * capped.sum(axis=-1, keepdims=True)
+        shares = free * left / free.sum(axis=-1, keepdims=True).clip(np.finfo(free.dtype).tiny)
+        if not (over := (shares > most) & (free > 0) & ~are_even).any():
+            return np.where(are_even, total / count.clip(1), np.where(capped, most, shares))
         capped |= over
 
 

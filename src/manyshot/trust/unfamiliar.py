@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Self
 
 import numpy as np
@@ -17,7 +18,7 @@ from manyshot.labelers.local.views import unit
 from manyshot.stats.arrays import Floats, Indices, Mask, distances
 from manyshot.stats.mix import likeliest_mix
 from manyshot.stats.near_copies import with_near_copies
-from manyshot.stats.scores import HeldOutScores, Predictions, own_scores
+from manyshot.stats.scores import HeldOutScores, Predictions, scores_of
 
 EVIDENCE = 7.0
 """What it takes to name a group, in log odds."""
@@ -68,14 +69,14 @@ class Unfamiliar:
         is_new = _have_scores(rows) & space.is_new(sketches)
         if is_new.sum() <= _NEIGHBOURS:
             return cls.none()
-        scores = np.array([own_scores(rows[n], task) for n in np.flatnonzero(is_new)])
+        scores = scores_of(compress(rows, is_new), task)
         if not space.find_groups(sketches[is_new], scores):
             return cls.none()
         found = []
         for positions, sketches in looks.blocks():
             rows = [predictions[position] for position in positions.tolist()]
             if (is_ok := _have_scores(rows)).any():
-                scores = np.array([own_scores(rows[n], task) for n in np.flatnonzero(is_ok)])
+                scores = scores_of(compress(rows, is_ok), task)
                 groups, shares = space.groups_of(sketches[is_ok], scores)
                 is_in = shares >= _LEAST_SHARE
                 found.append([one[is_in] for one in (positions[is_ok], groups, shares)])

@@ -1,7 +1,6 @@
 """Working each row's confidence and scores out for the collection's mix, and adding them up."""
 
 from collections import Counter
-from dataclasses import replace
 
 import numpy as np
 
@@ -9,7 +8,7 @@ from manyshot.core.options import TrustOptions
 from manyshot.core.task import Prediction, Task
 from manyshot.stats.arrays import Floats
 from manyshot.stats.mix import Basis, Mix, reweighted
-from manyshot.stats.scores import Labelled, Predictions, best_first, labelled
+from manyshot.stats.scores import Labelled, Predictions, each_best_first, labelled
 from manyshot.trust.catching import chance_of_any
 from manyshot.trust.settings import ACCURACY
 
@@ -35,14 +34,17 @@ class Weighing:
             rows, scores = some.predictions, some.scores
             if not self._task.multi_label:
                 rows, scores = self._weighed(some)
-            chances = chance_of_any(scores, wanted, self._task).tolist()
-            for number, position in enumerate(some.positions):
-                if (row := self._final(rows[number])) is not some.predictions[number]:
+            if self._catch or not self._can_trust:
+                rows = [*map(self._final, rows)]
+            for position, row, before in zip(some.positions, rows, some.predictions, strict=True):
+                if row is not before:
                     predictions[position] = row
-                self.rows += 1
-                self.labels.update(row.labels)
-                self.likely_caught += chances[number] * bool(row.flagged)
-                self.likely_missed += chances[number] * (not row.flagged)
+            chances = chance_of_any(scores, wanted, self._task)
+            flagged = np.array([bool(row.flagged) for row in rows])
+            self.rows += len(rows)
+            self.labels.update(name for row in rows for name in row.labels)
+            self.likely_caught += float(chances[flagged].sum())
+            self.likely_missed += float(chances[~flagged].sum())
 
     def runners_up(self) -> list[tuple[int, int, float]]:
         return [
@@ -64,21 +66,19 @@ class Weighing:
             chosen, other = (likeliest, chosen) if self._wants_likeliest else (chosen, likeliest)
             self.changes += int((chosen != other).sum())
             self.other_confidence += float(scores[np.arange(len(rows)), other].sum())
-            for number, (row, column) in enumerate(zip(rows, chosen, strict=True)):
-                if row.confidence is not None:
-                    rows[number] = replace(
-                        row,
-                        labels=(classes[column],),
-                        confidence=float(scores[number, column]),
-                        scores=best_first(classes, scores[number], len(row.scores or classes)),
-                    )
+            confidences = scores[np.arange(len(rows)), chosen].tolist()
+            best = each_best_first(classes, scores, max(len(row.scores or classes) for row in rows))
+            for n, column in enumerate(chosen.tolist()):
+                if rows[n].confidence is not None:
+                    labels = (classes[column],)
+                    rows[n] = rows[n].but(labels=labels, confidence=confidences[n], scores=best[n])
         np.add.at(self._doubts, chosen, scores)
         np.fill_diagonal(self._doubts, 0)
         return rows, scores
 
     def _final(self, row: Prediction) -> Prediction:
         if row.calibrated and not self._can_trust:
-            row = replace(row, calibrated=False)
+            row = row.but(calibrated=False)
         if row.flagged is False and not {*row.labels}.isdisjoint(self._catch):
-            row = replace(row, flagged=True)
+            row = row.but(flagged=True)
         return row

@@ -135,11 +135,10 @@ def read_json_lines(path: AnyPath) -> Iterator[tuple[int, dict[str, Any]]]:
 
 def guarded(value: Any) -> Any:
     """Keep a spreadsheet from running text as a formula."""
-    if isinstance(value, bool):
-        return str(value).lower()
-    if isinstance(value, str) and _UNGUARDED.search(value) and not _NUMBER.fullmatch(value):
-        return _UNGUARDED.sub("'", value)
-    return value
+    if not isinstance(value, str):
+        return str(value).lower() if isinstance(value, bool) else value
+    is_plain = value[:1].isalnum() and ";" not in value  # The pattern is slow to say so.
+    return value if is_plain or _NUMBER.fullmatch(value) else _UNGUARDED.sub("'", value)
 
 
 def unguarded(cell: str) -> str:

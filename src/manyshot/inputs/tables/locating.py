@@ -1,7 +1,6 @@
 """Between a table's cells and the files that they name, which may not be where it says."""
 
 import os
-import posixpath
 import re
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
@@ -145,7 +144,8 @@ def paths_from(folder: AnyPath) -> Callable[[AnyPath], str]:
     """For a table in `folder`: a path is absolute only if it was given so and lies elsewhere."""
 
     @lru_cache(1024)
-    def way_to(parent: Path) -> str:
+    def way_to(written: str) -> str:
+        parent = Path(written)
         if not isinstance(folder, Path):
             return parent.resolve().as_posix()
         base, target = folder.resolve(), parent.resolve()
@@ -159,8 +159,8 @@ def paths_from(folder: AnyPath) -> Callable[[AnyPath], str]:
             inside = "" if isinstance(folder, Path) else f"{folder}".rstrip("/") + "/"
             cell = str(image).removeprefix(inside)
         else:
-            way = way_to(image.parent)
-            cell = image.name if way == "." else posixpath.join(way, image.name)
+            parent, name = os.path.split(image)
+            cell = name if (way := way_to(parent)) == "." else f"{way.removesuffix('/')}/{name}"
             if _LOST_IN_A_TABLE.search(cell):
                 return Path(ItemId.of_file(image).origin).as_uri()
         # With ./ before it, no spreadsheet runs the name and no reader trims it.

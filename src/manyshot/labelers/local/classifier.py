@@ -18,9 +18,9 @@ from manyshot.labelers.local.looks import ClassMeans
 from manyshot.labelers.local.novelty import Novelty
 from manyshot.labelers.local.routing import AnyHead, Route
 from manyshot.labelers.local.views import NAMED, EncodedNames, Features, Signals, View, stacked
-from manyshot.stats.scores import HeldOutScores, best_first
+from manyshot.stats.scores import HeldOutScores, each_best_first
 
-_ROWS_AT_ONCE = 64
+_ROWS_AT_ONCE = 256
 
 
 def head_for(task: Task) -> type[AnyHead]:
@@ -83,13 +83,14 @@ class Classifier:
         labels, confidences, own = head.answer(self.signals(features).only(head.views))
         if self.novelty:
             oddness, strangeness = self.novelty.judge(features, labels)
-        for number, row in enumerate(labels):
+        best = each_best_first(self.task.classes, own.astype(float), scores)
+        for number, row in enumerate(labels.tolist()):
             answer = Prediction(
                 Status.OK,
                 tuple(compress(self.task.classes, row)),
                 float(confidences[number]),
                 head.calibrated,
-                scores=best_first(self.task.classes, own[number], scores) if scores else None,
+                scores=best[number] or None,
             )
             if self.novelty:
                 answer = self._doubted(answer, float(oddness[number]), float(strangeness[number]))

@@ -146,7 +146,7 @@ class SingleLabelHead(Head):
         """The label's score is its confidence, which is better calibrated than the softmax."""
         labels, confidence = self._decide(own := self.probabilities(signals), signals)
         if own.shape[1] > 1:
-            own = np.array(list(map(agreeing, own, labels, confidence))).reshape(own.shape)
+            own = agreeing(own.astype(float), labels, confidence.astype(float))
         return labels, confidence, own
 
     def _blend(self, signals: Signals) -> tuple[Array, Array]:

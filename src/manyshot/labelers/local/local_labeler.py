@@ -7,13 +7,13 @@ from collections import Counter
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass, field, replace
-from itertools import chain, compress, groupby
+from itertools import chain, compress, groupby, tee
 
 import numpy as np
 
 from manyshot.core.class_tree import steps_of
 from manyshot.core.errors import ClassWithoutExample, InputError, UnreadableImage
-from manyshot.core.items import Item, key_or_fault
+from manyshot.core.items import Item, key_or_fault, varieties
 from manyshot.core.options import LocalOptions
 from manyshot.core.progress import Progress
 from manyshot.core.summary import Estimate, LocalWork, Setup, Spending
@@ -127,7 +127,7 @@ class LocalLabeler(Labeler):
         return self.small_views if task.has_one_class or self.small_alone else self.views
 
     def plan(self, task: Task, examples: Sequence[Example], items: Sequence[Item]) -> Plan:
-        refuse_questions(chain(items, (example.item for example in examples)))
+        refuse_questions(chain(varieties(items), (example.item for example in examples)))
         return LocalPlan(self, task, examples, items)
 
     def plan_together(
@@ -198,10 +198,13 @@ class LocalLabeler(Labeler):
         def by(head: AnyHead, some: Iterable[Item]) -> Generator[Prediction, None, None]:
             views = classifier.views_for(head)
             wanted = sorted({*views, *_wanted_beside(views, classifier.bank, later)})
+            some, same = tee(some)
             with closing(self.encode(some, wanted, progress, classifier.bank)) as encoded:
                 own = (_only(views, wanted, parts) for parts in encoded)
                 seen = looks.passing(own, views) if head is route.first else own
-                yield from classifier.predict(head, seen, self._scores)
+                answers = classifier.predict(head, seen, self._scores)
+                for answer, item in zip(answers, same, strict=True):
+                    yield _about(item, answer)
 
         with closing(by(route.first, items)) as answers:
             for position, answer in enumerate(answers):
@@ -209,13 +212,13 @@ class LocalLabeler(Labeler):
                     unsure.append(position)
                 else:
                     routed[route.first.encoders] += answer.status.answered
-                    yield position, _in_whole_image(answer, items, position)
+                    yield position, answer
         passage.looks = looks
         if route.second and unsure:
             with closing(by(route.second, (items[position] for position in unsure))) as answers:
                 for position, answer in zip(unsure, answers, strict=True):
                     routed[route.second.encoders] += answer.status.answered
-                    yield position, _in_whole_image(answer, items, position)
+                    yield position, answer
 
     def encode(
         self,
@@ -438,9 +441,10 @@ def _only(views: Sequence[View], among: Sequence[View], parts: Encoded) -> Encod
     return [part for view, part in zip(among, parts, strict=True) if view in views]
 
 
-def _in_whole_image(answer: Prediction, items: Sequence[Item], position: int) -> Prediction:
-    """A spot is found in pixels of the region that was shown."""
-    if not answer.where or not (item := items[position]).part.region:
+def _about(item: Item, answer: Prediction) -> Prediction:
+    """With its digest, and with any spot in pixels of the whole image."""
+    answer = answer.but(digest=item.known_digest)
+    if not (answer.where and item.part.region):
         return answer
     try:
         left, top, _, _ = shown_region(item)

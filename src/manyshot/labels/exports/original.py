@@ -8,7 +8,7 @@ from itertools import zip_longest
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from manyshot.core.items import Item
+from manyshot.core.items import Item, varieties
 from manyshot.core.options import ReadSettings
 from manyshot.core.parts import Part
 from manyshot.core.paths import AnyPath, as_path, is_url
@@ -33,7 +33,7 @@ _Tail = tuple[str, ...]
 
 def names_of_inputs(images: Source, items: Iterable[Item], table: AnyPath) -> list[str]:
     """What an export starts from: a source of boxes, a package, or another tool's JSON."""
-    is_rich = any(item.part.is_boxed or "mediaID" in item.columns for item in items)
+    is_rich = any(item.part.is_boxed or "mediaID" in item.columns for item in varieties(items))
     paths = (path for path in source_paths(images) if is_rich or path.suffix == ".json")
     return [*map(paths_from(table.parent), paths)]
 
