@@ -34,6 +34,7 @@ from manyshot.labels.row import CONTENT_HASH, SCORE, Row, content_hash, may_be_s
 from manyshot.labels.table import LabelTable
 from manyshot.review.scenes import at_time
 from manyshot.review.session import Session
+from manyshot.review.showing import cards
 from manyshot.store import Store
 
 logger = logging.getLogger(__name__)
@@ -228,7 +229,7 @@ class Explainer:
     def _classes(self, number: int, ranked: list[str], nearest: Sequence[Item]) -> list[Json]:
         """The table's own scores come before the fit's, and only they are shown as numbers."""
         session = self._session
-        (card,), scores = session.cards([number]), _scores(session, session.rows[number])
+        (card,), scores = cards(session, [number]), _scores(session, session.rows[number])
         ranked = sorted(scores, key=scores.__getitem__, reverse=True) or ranked
         others = dict.fromkeys([*card["was"], *card["disputed"], *ranked])
         names = [*card["labels"], *[n for n in others if n not in card["labels"]][:_RUNNERS_UP]]

@@ -20,6 +20,7 @@ from manyshot.inputs.tables.writing import was_saved_elsewhere
 from manyshot.labels.people import Cells
 from manyshot.labels.review_record import RowSwap, Step
 from manyshot.labels.row import CONTENT_HASH, PREDICTED, Answer, Row, out_of_the_way
+from manyshot.review.deciding import label_cell
 from manyshot.review.history import change_rows, require_rewritable
 from manyshot.review.session import Session
 
@@ -42,7 +43,7 @@ def draw_box(
     part, beside = Part(Kind.BOX, box, time), session.rows_of_file(number)
     if part in map(session.part, beside):
         raise InputError("The image has that very box already; click it to change its class.")
-    answer = Answer.of_person(session.label_cell(ClassIndex(session.classes), names))
+    answer = Answer.of_person(label_cell(session, ClassIndex(session.classes), names))
     cells = {"image": session.rows[number].name, CONTENT_HASH: table.hash_now(session.rows[number])}
     row = Row.of(cells | _said(part), answer).with_cells({PREDICTED: ""})
     changes: dict[ItemId, Cells | None] = {table.id_of(row): table.correction(row, answer)}

@@ -10,10 +10,12 @@ from manyshot.labels.people import REPLACES, Cells, DecisionFile
 from manyshot.labels.review_record import Replacement, RowChange, Step
 from manyshot.labels.row import Answer, Row
 from manyshot.labels.table import LabelTable
+from manyshot.review.deciding import label_cell
 from manyshot.review.drawing import can_swap_back, rows_after_undoing, swap_back
 from manyshot.review.history import can_put_back, change_rows, copy_of, replace_table
 from manyshot.review.renaming import Renaming
 from manyshot.review.session import Session
+from manyshot.review.showing import cards
 from manyshot.review.tabs import Whole
 from manyshot.trust.collection_record import read_record, record_path, write_record
 
@@ -25,7 +27,7 @@ def rename_class(session: Session, old: str, new: str | None) -> Json:
     if len(others) == len(session.classes):
         raise InputError(f"There is no class {old!r} any more.")
     if new is not None:
-        new = session.label_cell(ClassIndex(others), [new])
+        new = label_cell(session, ClassIndex(others), [new])
         if new == old or new.lower() == NO_CLASS:
             raise InputError(f"Give {old!r} another name than {new!r}.")
     renaming, table = Renaming(old, new, session.multi_label), session.table
@@ -125,11 +127,11 @@ def undo(session: Session, only_checks: bool = False) -> list[Json]:
         return []
     if step.swap:
         session.reload()
-        return session.cards(rows_after_undoing(session, step.swap))
+        return cards(session, rows_after_undoing(session, step.swap))
     if not reverted:
         raise InputError(f"{refusal}: it has been changed since, in another tab or program.")
     numbers = [number for key in reverted for number in session.numbers_of(key)]
-    return session.cards(list(dict.fromkeys([*numbers, *session.read_decisions()])))
+    return cards(session, list(dict.fromkeys([*numbers, *session.read_decisions()])))
 
 
 def _rests_on(table: LabelTable, later: Step, step: Step) -> bool:

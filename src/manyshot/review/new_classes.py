@@ -6,7 +6,8 @@ Yes is an ordinary decision about the images that were shown, and then a Relabel
 from manyshot.core.errors import InputError
 from manyshot.core.summary import Json
 from manyshot.labels.review_record import Step
-from manyshot.review.session import MOST_AT_ONCE, Session
+from manyshot.review.session import Session
+from manyshot.review.showing import MOST_AT_ONCE, cards
 
 
 def unfamiliar_group(session: Session, group: int) -> Json:
@@ -14,7 +15,7 @@ def unfamiliar_group(session: Session, group: int) -> Json:
     numbers = session.open_groups().get(group)
     if numbers is None:
         raise InputError("That group has been answered, or a new run has not found it again.")
-    return {"cards": session.cards(numbers[:MOST_AT_ONCE].tolist()), "total": len(numbers)}
+    return {"cards": cards(session, numbers[:MOST_AT_ONCE].tolist()), "total": len(numbers)}
 
 
 def dismiss_group(session: Session, numbers: list[int]) -> None:

@@ -18,7 +18,8 @@ from manyshot.images.video import frame_at
 from manyshot.report.spots import marked_picture
 from manyshot.review.drawing import Seconds
 from manyshot.review.scenes import at_time, surroundings
-from manyshot.review.session import PAGE_SIZE, Session
+from manyshot.review.session import Session
+from manyshot.review.showing import PAGE_SIZE
 from manyshot.store import Store
 
 _THUMBNAIL_EDGE, _LARGE_EDGE = 320, 1600

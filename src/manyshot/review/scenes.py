@@ -8,6 +8,7 @@ from manyshot.core.summary import Json
 from manyshot.images.decoding import upright_size
 from manyshot.images.video import frame_at, sampled_times
 from manyshot.review.session import Session
+from manyshot.review.showing import cards
 
 _MOST_PIXELS = 64_000_000
 """Of an image that is shown whole around a box."""
@@ -33,7 +34,7 @@ def scene(session: Session, number: int, is_blind: bool = False) -> Json:
             "region": item.part.region,
             "time": time,
             "frames": frames,
-            "boxes": session.cards(others),
+            "boxes": cards(session, others),
         }
 
 

@@ -11,7 +11,8 @@ from manyshot.core.streams import Mapped
 from manyshot.core.summary import Json
 from manyshot.labelers.local import LocalLabeler
 from manyshot.labelers.local.search_index import Query, SearchIndex
-from manyshot.review.session import PAGE_SIZE, Session
+from manyshot.review.session import Session
+from manyshot.review.showing import PAGE_SIZE
 
 _MOST_RESULTS = 20 * PAGE_SIZE
 

@@ -26,6 +26,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from manyshot.core.errors import InputError, ManyshotError
 from manyshot.encoders.presets import ModelCache
 from manyshot.review.assistance import Explainer
+from manyshot.review.deciding import accept, clear, decide
 from manyshot.review.drawing import draw_box, remove_box
 from manyshot.review.mending import rename_class, undo
 from manyshot.review.new_classes import dismiss_group, unfamiliar_group
@@ -33,6 +34,7 @@ from manyshot.review.page_jobs import audit_queue, class_counts, export, open_au
 from manyshot.review.pictures import Asked, Pictures
 from manyshot.review.scenes import scene
 from manyshot.review.session import Session
+from manyshot.review.showing import burst, cards, overview, page
 from manyshot.review.tabs import StaleView, View, Whole
 from manyshot.review.worker import Worker
 
@@ -47,6 +49,11 @@ _SECONDS_TO_START_A_BROWSER = 120
 _MEDIA_TYPES = {
     ".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"
 }  # fmt: skip
+_READS = overview, page, cards, burst, scene, audit_queue, class_counts, unfamiliar_group
+_WRITES = (
+    decide, accept, clear, undo, rename_class, dismiss_group, draw_box, remove_box,
+    open_audit, export,
+)  # fmt: skip
 _HEADERS = [
     (b"content-security-policy", b"default-src 'self'; frame-ancestors 'none'; base-uri 'none'"),
     (b"cross-origin-resource-policy", b"same-origin"),
@@ -76,16 +83,16 @@ def serve(session: Session, port: int, announce: Callable[[str], None], browser:
 @contextmanager
 def _opened_in_a_browser(url: str) -> Iterator[None]:
     """Any user can see a browser's arguments, so it is given a private file that leads there."""
-    if page := _write_redirect(url):
-        removal = threading.Timer(_SECONDS_TO_START_A_BROWSER, page.unlink, [True])
+    if file := _write_redirect(url):
+        removal = threading.Timer(_SECONDS_TO_START_A_BROWSER, file.unlink, [True])
         try:
             removal.start()
             # Some browsers hold the call until they close, and the server is yet to start.
-            threading.Thread(target=webbrowser.open, args=[page.as_uri()], daemon=True).start()
+            threading.Thread(target=webbrowser.open, args=[file.as_uri()], daemon=True).start()
             yield
         finally:
             removal.cancel()
-            page.unlink(missing_ok=True)
+            file.unlink(missing_ok=True)
     else:
         logger.warning("No browser was opened, since no private file can be written.")
         yield
@@ -133,19 +140,10 @@ class _Actions:
     def __init__(self, session: Session) -> None:
         models = ModelCache()
         worker, explainer = Worker(session, models), Explainer(session, models)
-        reads: list[Callable[..., Any]] = [
-            *(session.overview, session.page, session.cards, session.burst, session.renumbered),
-            *(worker.start, worker.status, explainer.why),
-            *(MethodType(job, session) for job in (audit_queue, class_counts, unfamiliar_group)),
-            MethodType(scene, session),
-        ]
-        writes: list[Callable[..., Any]] = [
-            *(session.decide, session.accept, session.clear),
-            *(MethodType(job, session) for job in (undo, rename_class, dismiss_group)),
-            *(MethodType(job, session) for job in (draw_box, remove_box, open_audit, export)),
-        ]
-        self._session, self._writes = session, {action.__name__ for action in writes}
-        self._actions = {action.__name__: validate_call(action) for action in (*reads, *writes)}
+        actions: list[Any] = [MethodType(job, session) for job in (*_READS, *_WRITES)]
+        actions += session.renumbered, worker.start, worker.status, explainer.why
+        self._session, self._writes = session, {job.__name__ for job in _WRITES}
+        self._actions = {action.__name__: validate_call(action) for action in actions}
 
     async def answer(self, request: Request) -> Response:
         name, arguments, view = request.path_params["action"], None, View()
@@ -164,11 +162,7 @@ class _Actions:
             return JSONResponse(action(**arguments))
         with session.turn(view, writes=name in self._writes):
             try:
-                if name not in (
-                    "overview",
-                    "status",
-                    "renumbered",
-                ):  # The rest go by rows' numbers.
+                if name not in ("overview", "status", "renumbered"):  # The rest go by numbers.
                     session.require_fresh(Whole.ROWS)
                 reply: Response = JSONResponse(action(**arguments))
             except ManyshotError as error:

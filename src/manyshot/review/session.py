@@ -1,12 +1,11 @@
-"""The rows of a review, and a person's decisions about them. The page knows a row by number."""
+"""The rows of a review, kept in step with its files. The page knows a row by number."""
 
 import logging
 import re
 import threading
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -18,9 +17,8 @@ from manyshot.core.parts import TIME, Box, Kind, Part, is_clip
 from manyshot.core.replacing import file_stamp
 from manyshot.core.streams import Mapped
 from manyshot.core.summary import Json
-from manyshot.core.task import HUMAN, NO_CLASS, Example
-from manyshot.core.wording import counted, useless_flags
-from manyshot.inputs.class_names import ClassIndex
+from manyshot.core.task import HUMAN, Example
+from manyshot.core.wording import counted
 from manyshot.inputs.labelled import LabelledSet
 from manyshot.inputs.listing import natural_order
 from manyshot.inputs.sources import Source
@@ -30,14 +28,13 @@ from manyshot.labelers.factory import is_local
 from manyshot.labelers.interface import Closeness
 from manyshot.labels.audit import Audit
 from manyshot.labels.certified import set_aside_if_void
-from manyshot.labels.people import Cells, Content, Decision, People
-from manyshot.labels.review_record import Step
-from manyshot.labels.row import DISPUTED, ODDNESS, WHERE, Answer, Row
+from manyshot.labels.people import Content, Decision, People
+from manyshot.labels.row import ODDNESS, WHERE, Answer, Row
 from manyshot.labels.table import FileHashes, LabelTable
 from manyshot.providers.model import PROVIDERS
-from manyshot.review.history import History, change_rows, writing_alone
+from manyshot.review.history import History, writing_alone
 from manyshot.review.renaming import Renaming
-from manyshot.review.row_index import Bursts, Order, RowIndex, Show, UnfamiliarGroups
+from manyshot.review.row_index import Bursts, RowIndex, UnfamiliarGroups
 from manyshot.review.starting import Given
 from manyshot.review.tabs import ELSEWHERE, Revisions, Subject, View, Whole
 from manyshot.stats.arrays import Indices
@@ -46,9 +43,6 @@ from manyshot.trust.collection_record import record_path
 
 logger = logging.getLogger(__name__)
 
-PAGE_SIZE = 48
-MOST_AT_ONCE = 24
-"""How many images are shown side by side, to get one label."""
 _DIGIT_KEYS = 10
 _BOX = re.compile(r"(\d{1,9}),(\d{1,9}),([1-9]\d{0,8}),([1-9]\d{0,8})")
 
@@ -65,7 +59,7 @@ class Session:
     groups: UnfamiliarGroups
     multi_label: bool
     _ids: list[ItemId]
-    _people: People
+    people: People
     _decisions_stamp: tuple[object, object]
     classes: list[str]
 
@@ -159,15 +153,20 @@ class Session:
     def read_decisions(self) -> list[int]:
         """Apply those that are new or gone. Returns the rows that this changes, copies too."""
         stamps, people = self._decision_stamps(), self.table.people()
-        changes, classes = people.changes_from(self._people), self.classes
+        changes, classes = people.changes_from(self.people), self.classes
         has_new_checks = stamps[1] != self._decisions_stamp[1]
-        self._people, self._decisions_stamp = people, stamps
+        self.people, self._decisions_stamp = people, stamps
         changed = self._apply(changes)
         # The certificate is slow to work out, and a check changes it only by ending its round.
         if has_new_checks and (self.view is ELSEWHERE or not self.audit.unchecked()):
             self._mark_certified()
         self._note(changed, classes)
         return changed
+
+    def remember_multi_label(self) -> None:
+        """Before a step after which the table alone may no longer show it."""
+        if self.multi_label:
+            self.history.record.multi_label = True
 
     def show_bursts(self, bursts: Bursts) -> None:
         self.bursts = bursts
@@ -199,15 +198,15 @@ class Session:
         return file_stamp(self.table.corrections.path), file_stamp(self.table.checks.path)
 
     def _peoples_labels(self) -> set[tuple[int, Answer]]:
-        return {(n, self.answer(n)) for n in range(len(self.rows)) if self._is_human(n)}
+        return {(n, self.answer(n)) for n in range(len(self.rows)) if self.is_human(n)}
 
     # The rows
 
     def image(self, number: int) -> Item:
-        return self.table.item(self._row(number))
+        return self.table.item(self.row(number))
 
     def part(self, number: int) -> Part:
-        return self._id_of(number).part
+        return self.id_of(number).part
 
     def kind(self, number: int) -> Kind:
         part = self.part(number)
@@ -220,7 +219,10 @@ class Session:
 
     def rows_of_file(self, number: int) -> list[int]:
         """Those about the same file as this one, among the table's rows or among the examples."""
-        return self.rows_of(self._id_of(number).whole, self.is_example(number))
+        return self.rows_of(self.id_of(number).whole, self.is_example(number))
+
+    def file_number(self, number: int) -> int:
+        return self._files[self._ids[number].whole][0]
 
     def rows_of(self, file: ItemId, are_examples: bool = False) -> list[int]:
         return [n for n in self._files.get(file, ()) if self.is_example(n) == are_examples]
@@ -232,12 +234,12 @@ class Session:
 
     def box(self, number: int) -> Box | None:
         """That of a run's `where` column. A person's column may have the same name."""
-        cell = self._row(number).text(WHERE) if WHERE in self.table.own_columns else ""
+        cell = self.row(number).text(WHERE) if WHERE in self.table.own_columns else ""
         return Box(*map(int, found.groups())) if (found := _BOX.fullmatch(cell)) else None
 
     def is_odd(self, number: int) -> bool | None:
         """Whether the row is odder than an ordinary image may be, if the run could tell."""
-        oddness, threshold = self._row(number).number(ODDNESS), self.closeness.threshold
+        oddness, threshold = self.row(number).number(ODDNESS), self.closeness.threshold
         return None if oddness is None or threshold is None else oddness > threshold
 
     @property
@@ -262,7 +264,7 @@ class Session:
 
     def answer(self, number: int) -> Answer:
         """The row's label, with any decision applied."""
-        return self.decided.get(number) or self._undecided[number]
+        return self.decided.get(number) or self.undecided[number]
 
     def undecided_examples(self) -> set[ItemId]:
         numbers = range(len(self.table.rows), len(self.rows))
@@ -270,7 +272,7 @@ class Session:
 
     def example_sets(self) -> list[LabelledSet]:
         """The given examples and the human rows, with every decision applied."""
-        parts, end = [list(filter(self._is_human, range(len(self.table.rows))))], len(self.rows)
+        parts, end = [list(filter(self.is_human, range(len(self.table.rows))))], len(self.rows)
         for size in reversed(self.given.sizes):
             parts.insert(0, list(range(end - size, end)))
             end -= size
@@ -301,190 +303,22 @@ class Session:
     def _as_decided(self, number: int) -> Row:
         """With the hash of the picture that the person saw."""
         row = self.rows[number]
-        return Row.of((self._people.applied_to(row) or row).cells, self.answer(number))
+        return Row.of((self.people.applied_to(row) or row).cells, self.answer(number))
 
-    def _is_human(self, number: int) -> bool:
+    def is_human(self, number: int) -> bool:
         return self.answer(number).source == HUMAN
 
-    def _id_of(self, number: int) -> ItemId:
-        self._row(number)
+    def id_of(self, number: int) -> ItemId:
+        self.row(number)
         return self._ids[number]
 
     def name(self, number: int) -> str:
-        return f"{self._row(number).name}{self.part(number)}".encode(errors="replace").decode()
+        return f"{self.row(number).name}{self.part(number)}".encode(errors="replace").decode()
 
-    def _labels_of(self, numbers: list[int]) -> str:
-        if len(numbers) == 1:
-            return f"the label of {self.name(numbers[0])}"
-        return counted(len(numbers), "label")
-
-    def _row(self, number: int) -> Row:
+    def row(self, number: int) -> Row:
         if not 0 <= number < len(self.rows):
             raise InputError(f"There is no row {number}.")
         return self.rows[number]
-
-    # What the page shows
-
-    def overview(self, show: Show = "open") -> Json:
-        counts, total = self.row_index.counts(show), self.row_index.total
-        record, classes = self.table.record, self.classes
-        last = self.history.last_of(self.view.tab)
-        return {
-            "table": self.path.name,
-            "attribute": next((one.name for one in self.options.attribute), None),
-            "corrections": self.table.corrections.path.name,
-            "model": self.options.model,
-            "multi_label": self.multi_label,
-            "classes": [{"name": name, "count": counts[name]} for name in classes],
-            "key_order": [n if n in classes else None for n in self.history.record.keys],
-            "edition": self.edition,
-            "totals": {s: total(s) for s in ("open", "reviewed", "certified", "all", "examples")},
-            "given": total("examples"),
-            "predicted": len(self.audit.rows),
-            "paid_for": self._paid_for,
-            "audited": self.audit.terms is not None,
-            "can_undo": last is not None,
-            "undoes": last and last.summary,
-            "undoes_a_check": bool(last and last.checks),
-            "flagged": len(flagged := self.row_index.flagged),
-            "flagged_to_review": len(self.row_index.unreviewed(flagged)),
-            "useless_flags": useless_flags(len(flagged), len(self.table.rows)),
-            "drift": record and record.drift,
-            "groups": [{"group": g, "images": len(rows)} for g, rows in self.open_groups().items()],
-            "has_bursts": self.bursts.are_known,
-            "has_oddness": self.has_oddness,
-            "oddness_threshold": self.closeness.threshold,
-            "has_maps": bool(self.closeness.maps),
-            "looks_for_things": self.looks_for_things,
-            "has_boxes": bool(self.kinds & {Kind.BOX, Kind.FIND}),
-        }
-
-    def page(self, show: Show, name: str | None, order: Order, offset: int) -> Json:
-        chosen = self.row_index.select(show, name, order)
-        offset = max(0, offset if offset < len(chosen) else len(chosen) - PAGE_SIZE)
-        numbers = chosen[offset : offset + PAGE_SIZE].tolist()
-        return {"cards": self.cards(numbers), "offset": offset, "total": len(chosen)}
-
-    def cards(self, numbers: list[int]) -> list[Json]:
-        return [self._card(number, self._row(number)) for number in numbers]
-
-    def burst(self, number: int) -> Json:
-        """This row, and those of its burst that no person has labelled."""
-        others = [n for n in self.bursts.of(number) if n != number and not self._is_human(n)]
-        cards = self.cards([number, *others][:MOST_AT_ONCE])
-        return {"cards": cards, "total": 1 + len(others), "is_guessed": self.bursts.are_guessed}
-
-    def _card(self, number: int, row: Row) -> Json:
-        before, answer, kind = self._undecided[number], self.answer(number), self.kind(number)
-        beside = self.rows_of_file(number) if self.part(number).is_whole else []
-        if number in self.decided:
-            state = "accepted" if answer.agrees_with(before) else "changed"
-        elif self.is_example(number):
-            state = "example"
-        elif answer.source == HUMAN:
-            state = "accepted"
-        else:
-            state = "certified" if self.row_index.certified[number] else "open"
-        return {
-            "number": number,
-            "file": self.name(number),
-            "file_number": self._files[self._ids[number].whole][0],
-            "kind": kind,
-            "region": self.part(number).region,
-            "time": self.time(number),
-            "is_example": self.is_example(number),
-            "is_drawn": self.is_drawn(number),
-            "boxes": sum(self.kind(n) is Kind.BOX for n in beside),
-            "labels": self.row_index.names(answer.label),
-            "status": answer.status,
-            "was": self.row_index.names(before.label),
-            "confidence": before.confidence,
-            "state": state,
-            "flagged": row.is_flagged,
-            "disputed": self.row_index.names(row.text(DISPUTED)),
-            "unfamiliar": row.unfamiliar,
-            "oddness": row.number(ODDNESS) if self.has_oddness else None,
-            "where": self.box(number),
-            "burst": len(self.bursts.of(number)),
-        }
-
-    # Decisions
-
-    def decide(self, labels: dict[int, list[str]], is_check: bool = False) -> list[Json]:
-        """Record a person's labels, as one step to undo. No labels means that no class fits.
-
-        Returns the cards of these rows, and then of any copies that change with them.
-        """
-        if is_check:  # It is made blind, so it rests on no label that the tab has shown.
-            self._require_unchecked(labels)
-        else:
-            self.require_fresh(*labels)
-        self.require_fresh(*chain.from_iterable(labels.values()))
-        index, rows = ClassIndex(self.classes, self.table.is_tree), {}
-        for number, names in labels.items():
-            if names and self.kind(number) is Kind.NO_BOX:
-                raise InputError(
-                    "This image has no box. Enlarge it, and draw one around the thing."
-                )
-            key, answer = self._id_of(number), Answer.of_person(self.label_cell(index, names))
-            rows[key] = self.table.correction(self.rows[self.numbers_of(key)[0]], answer)
-        step = Step(summary="the last check" if is_check else self._labels_of([*labels]))
-        if is_check:
-            checks = {key: row | {"label": row["label"] or NO_CLASS} for key, row in rows.items()}
-            step.checks = change_rows(self.table.checks, checks)
-        if any(len(names) != 1 for names in labels.values()):
-            self.remember_multi_label()
-        cards = self._correct(step, rows, labels)
-        if is_check and not self.audit.unchecked():
-            self.history.clear()  # The result is about to show, and the first result stands.
-        return cards
-
-    def accept(self, labels: dict[int, list[str]]) -> list[Json]:
-        """As `decide`, but a decision that this tab made after showing these labels stands."""
-        self.require_fresh(*labels)
-        undecided = {n: names for n, names in labels.items() if n not in self.decided}
-        changed = [card["number"] for card in self.decide(undecided)] if undecided else []
-        return self.cards(list(dict.fromkeys([*labels, *changed])))
-
-    def clear(self, number: int) -> list[Json]:
-        self.require_fresh(number)
-        decision = self._people.decision_on(self._row(number))
-        key = decision.key if decision else self._id_of(number)
-        if key not in self.table.corrections.read():
-            return self.cards([number])
-        step = Step(summary=f"the removal of {self._labels_of([number])}")
-        return self._correct(step, {key: None}, [number])
-
-    def remember_multi_label(self) -> None:
-        """Before a step after which the table alone may no longer show it."""
-        if self.multi_label:
-            self.history.record.multi_label = True
-
-    def label_cell(self, index: ClassIndex, names: Sequence[str]) -> str:
-        """The cell for these names, in the known spelling of each."""
-        names = [index.find(name) or name.strip() for name in names]
-        if not all(names) or (len(names) > 1 and not self.multi_label):
-            raise InputError("An image takes one class, and a class needs a name.")
-        # Elsewhere, one such name would make the whole table look multi-label.
-        if any(";" in name and (self.multi_label or not index.find(name)) for name in names):
-            way = "" if self.multi_label else " To give several, start again with --multi-label."
-            raise InputError(f"A class's name cannot contain ';', which separates labels.{way}")
-        return ";".join(names) or ("" if self.multi_label else NO_CLASS)
-
-    def _require_unchecked(self, numbers: Iterable[int]) -> None:
-        audit = self.audit
-        if not {*numbers} <= {audit.numbers[i] for i in audit.drawn}:
-            raise InputError("Only the rows that were drawn can be checked.")
-        if not {*numbers} <= {audit.numbers[i] for i in audit.unchecked()}:
-            raise InputError("This image has been checked already, and its first check stands.")
-
-    def _correct(
-        self, step: Step, rows: Mapping[ItemId, Cells | None], numbers: Iterable[int]
-    ) -> list[Json]:
-        step.corrections = change_rows(self.table.corrections, rows)
-        changed = self.read_decisions()
-        self.history.add(step, [self.view.tab])
-        return self.cards(list(dict.fromkeys([*numbers, *changed])))
 
     # Reading the files
 
@@ -501,17 +335,15 @@ class Session:
         stamps, audit_stamp = self._decision_stamps(), file_stamp(table.audit_path)
         audit, people, multi_label = Audit(table), table.people(), self._is_multi_label(table)
         set_aside_if_void(audit)
-        self.table, self.audit, self._people, self.multi_label = table, audit, people, multi_label
+        self.table, self.audit, self.people, self.multi_label = table, audit, people, multi_label
         self._decisions_stamp, self._audit_stamp = stamps, audit_stamp
         renamings = [Renaming(*names, self.multi_label) for names in self.history.record.renamed]
         self.rows = [*table.rows, *self.given.rows(renamings)]
         self._ids = list(map(table.id_of, self.rows))
-        self._undecided = list(map(self._before_any_decision, range(len(self.rows))))
+        self.undecided = list(map(self._before_any_decision, range(len(self.rows))))
         self.listed = self.given.classes(renamings)
-        sources = Counter(a.source for a in self._undecided[: len(table.rows)] if a.label)
-        self._paid_for = {
-            s: rows for s, rows in sources.items() if s.partition(":")[0] in PROVIDERS
-        }
+        sources = Counter(a.source for a in self.undecided[: len(table.rows)] if a.label)
+        self.paid_for = {s: rows for s, rows in sources.items() if s.partition(":")[0] in PROVIDERS}
         self._numbers = defaultdict[ItemId, list[int]](list)
         self._copies = defaultdict[Content, list[int]](list)
         self._files = defaultdict[ItemId, list[int]](list)
@@ -527,7 +359,7 @@ class Session:
         """Whether Relabel does, where otherwise it labels the same rows again."""
         boxless = np.array([kind is Kind.NO_BOX for kind in kinds])
         self.row_index = RowIndex(
-            self.rows, self._undecided, len(table.rows), self.multi_label, self.has_oddness, boxless
+            self.rows, self.undecided, len(table.rows), self.multi_label, self.has_oddness, boxless
         )
         self.groups = UnfamiliarGroups(table)
         self.decided = dict[int, Answer]()
@@ -537,13 +369,13 @@ class Session:
     def _before_any_decision(self, number: int) -> Answer:
         """Pending, where a person labelled a file that has since been replaced."""
         edit = self.table.edit_of(row := self.rows[number])
-        is_labelled = edit or self._ids[number] in self._people.decisions
+        is_labelled = edit or self._ids[number] in self.people.decisions
         is_replaced = is_labelled and not self.is_example(number) and self.table.has_changed(row)
         return Answer() if is_replaced else edit or row.written
 
     def _apply(self, decisions: Iterable[Decision]) -> list[int]:
         """Work out anew the rows that these decisions bear on. Returns those that changed."""
-        people, changed = self._people, []
+        people, changed = self.people, []
         numbers = dict.fromkeys(
             number
             for decision in decisions

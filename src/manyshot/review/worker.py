@@ -32,7 +32,8 @@ from manyshot.review.refinding import Refinding
 from manyshot.review.rounds import Round
 from manyshot.review.row_index import Bursts
 from manyshot.review.searching import Searcher
-from manyshot.review.session import PAGE_SIZE, Session
+from manyshot.review.session import Session
+from manyshot.review.showing import PAGE_SIZE, cards
 from manyshot.review.tabs import Whole
 from manyshot.store import Store
 from manyshot.trust.assessment import assess
@@ -133,7 +134,7 @@ class Worker:
         with self._handing_back(edition):
             for example, note in findings:
                 notes.setdefault(session.number_of(example.item), note)
-            for card in session.cards([n for n in session.decided if session.is_example(n)]):
+            for card in cards(session, [n for n in session.decided if session.is_example(n)]):
                 if card["state"] == "changed":  # So that a fix can be seen, and taken back.
                     notes.setdefault(card["number"], "")
         return {"numbers": list(notes), "notes": list(notes.values()), "examples": len(examples)}
