@@ -84,6 +84,22 @@ def test_an_export_starts_from_the_file_that_a_review_started_from(things, cli):
         assert "error" not in page.work("relabel")
 
 
+@pytest.mark.parametrize("on_the_page", [True, False])
+def test_label_and_relabel_keep_the_same_rows(things, on_the_page):
+    (path,), (empty,) = things.draw("new", 1), things.draw("new", 1, ())
+    start_table(Path("new"), Path("labels.csv"))
+    page, box = Page("boxes.json", find=True), Box(0, 0, 9, 9)
+    page.ask("decide", labels={number_of(empty, "image"): []})
+    page.ask("draw_box", number=number_of(path, "image"), box=box, names=["mistake"])
+    page.ask("rename_class", old="mistake", new=None)
+    assert peoples_rows() == {(empty, None): ""}
+    assert "error" not in (page.work("relabel") if on_the_page else label()[1])
+    rows = read_rows("labels.csv")
+    others = {(r["image"], r["item_kind"], r["region"]) for r in rows if r["item_kind"] != "find"}
+    assert others == {(path, "box", str(box)), (empty, "no box", "")}
+    assert peoples_rows() == {(empty, None): ""}
+
+
 def test_a_rejected_find_stays_rejected(things):
     paths = things.draw("new", 3)
     label()

@@ -12,19 +12,20 @@ from pathlib import Path
 from typing import Any
 
 from manyshot.core.errors import BudgetReached, InputError, ManyshotError
-from manyshot.core.items import Item, ItemId, fingerprint
+from manyshot.core.items import Item, fingerprint
 from manyshot.core.options import Options
 from manyshot.core.paths import AnyPath, StrPath
 from manyshot.core.progress import Progress
 from manyshot.core.prompt import Picture
 from manyshot.core.replacing import check_writable, file_stamp, replacing
 from manyshot.core.streams import chunks
-from manyshot.core.task import HUMAN, Example, Prediction, Status, Task
+from manyshot.core.task import Example, Prediction, Status, Task
 from manyshot.inputs.tables.writing import check_output
 from manyshot.jobs.result import Interrupted, Maps, Result
 from manyshot.jobs.run import Run, pending
 from manyshot.labelers.factory import source_of
 from manyshot.labelers.interface import Plan
+from manyshot.labels.people import People
 from manyshot.labels.predictions import PredictedRows, marks_for
 from manyshot.labels.renewing import LastTable, write_run
 from manyshot.labels.table import LabelTable, certified_path
@@ -65,14 +66,12 @@ class Destination:
             if is_final:
                 self._last_table(self.path)
 
-    def peoples_items(self) -> list[ItemId]:
-        """For a run that chooses its rows: a person's boxes, and their rows of the last table."""
-        found = [e.item.id for e in self.examples if e.source == HUMAN and e.item.part.region]
+    def people(self) -> People | None:
+        """Their labels for the last table, if this run keeps those."""
         if self.path and self.keeps_labels and not self.settings.overwrite:
             with suppress(InputError):  # `check` will say what is wrong with it.
-                table = LabelTable(self.path, on_disk=True, store=self.settings.store)
-                found[:0] = map(table.id_of, filter(table.people().label_of, table.rows))
-        return found
+                return LabelTable(self.path, on_disk=True, store=self.settings.store).people()
+        return None
 
     @property
     def job(self) -> str:

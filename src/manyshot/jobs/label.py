@@ -47,6 +47,7 @@ from manyshot.labelers.factory import ArrangerMaker, LabelerFactory, examples_to
 from manyshot.labelers.interface import Plan
 from manyshot.labels.examples import read_examples
 from manyshot.labels.exports.original import names_of_inputs
+from manyshot.labels.people import kept_by_a_search
 from manyshot.store import Store
 from manyshot.trust.assessment import assess
 
@@ -116,7 +117,7 @@ def _label(
         factory = LabelerFactory(store, destination.job, models or ModelCache(), fit, make_arranger)
         found, pays = None, options.escalate_to or not runs_here(options.model)
         if finds and (pays or not options.dry_run):  # Only the finds can tell a paid job's cost.
-            kept = destination.peoples_items()
+            kept = kept_by_a_search(destination.people(), own)
             found, pool = find_for(task, pool, sets, items, kept, options, factory, progress)
             items = destination.items = found.items
             destination.check()

@@ -8,16 +8,17 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from manyshot.core.class_tree import SEPARATOR, steps_of
 from manyshot.core.errors import InputError
-from manyshot.core.items import ItemId
-from manyshot.core.parts import PART_COLUMNS, Part
+from manyshot.core.items import Item, ItemId
+from manyshot.core.parts import PART_COLUMNS, Kind, Part
 from manyshot.core.paths import AnyPath
 from manyshot.core.replacing import file_stamp
-from manyshot.core.task import HUMAN, NO_CLASS
+from manyshot.core.task import HUMAN, NO_CLASS, Example, Status
 from manyshot.core.wording import abridged
 from manyshot.inputs.class_names import ClassIndex, fold, loosely, split_label
 from manyshot.inputs.tables.reading import read_table
@@ -239,6 +240,25 @@ class People:
             return False
         correction = table.corrections.decisions().get(table.id_of(row))
         return bool(correction and may_be_same_content(correction.content_hash, row.content_hash))
+
+
+def kept_by_a_search(people: People | None, examples: Iterable[Example] = ()) -> list[ItemId]:
+    """What no search for things could bring back: people's labels, and boxes that are no finds."""
+    kept = []
+    if people:
+        table = people._table
+        for row in table.rows:
+            if (label := people.label_of(row)) or table.part_of(row).kind is Kind.BOX:
+                part = as_searched(table.item(row), label or row.written).part
+                kept.append(table.id_of(row)._replace(part=part))
+    return kept + [one.item.id for one in examples if one.source == HUMAN and one.item.part.region]
+
+
+def as_searched(item: Item, answer: Answer) -> Item:
+    """An image in which a person sees no class is one with no box."""
+    is_nothing = answer.source == HUMAN and answer.status == Status.UNKNOWN
+    is_empty = is_nothing and item.kind in (Kind.IMAGE, Kind.FRAME)
+    return replace(item, part=Part(Kind.NO_BOX, time=item.part.time)) if is_empty else item
 
 
 def unless_disputed(triples: Iterable[tuple[Content, Answer, Value]]) -> dict[Content, Value]:

@@ -6,13 +6,14 @@ from dataclasses import replace
 
 from manyshot.core.errors import InputError
 from manyshot.core.items import Item, ItemId
-from manyshot.core.parts import Kind, Part
+from manyshot.core.parts import Part
 from manyshot.core.progress import Progress
-from manyshot.core.task import HUMAN, Example, Prediction, Status, Task
+from manyshot.core.task import Example, Prediction, Status, Task
 from manyshot.inputs.labelled import LabelledRow, LabelledSet
 from manyshot.jobs.finding import Found, find_for, of_things
 from manyshot.labelers.factory import LabelerFactory
 from manyshot.labelers.finding.scenes import is_a_thing
+from manyshot.labels.people import as_searched, kept_by_a_search
 from manyshot.labels.predictions import PredictedRows
 from manyshot.labels.row import Row, out_of_the_way
 from manyshot.review.session import Session
@@ -26,8 +27,8 @@ class Refinding:
 
     def __init__(self, session: Session) -> None:
         self._session, self._table, self._options = session, session.table, session.options
-        self._kept = _peoples_items(session)
-        files = {key.whole for key in self._kept}
+        self._people = session.people
+        files = {key.whole for key in kept_by_a_search(self._people)}
         numbers = [n for file in files for n in session.rows_of(file)]
         numbers += [n for n in session.decided if session.is_example(n)]
         # From these the finder knows which regions are background, and which nobody has judged.
@@ -47,8 +48,8 @@ class Refinding:
                 "There is nothing to look for yet; accept or draw a few boxes first, "
                 "or start the review with --examples."
             )
-        boxes = (one.item.id for one in examples if one.source == HUMAN and one.item.part.region)
-        items, kept = list(map(self._table.item, self._table.rows)), [*self._kept, *boxes]
+        items = list(map(self._table.item, self._table.rows))
+        kept = kept_by_a_search(self._people, examples)
         task = of_things(task, examples, replace(self._options, allow_unknown=False))
         sets = [*sets, LabelledSet("", self._beside)]
         return find_for(task, examples, sets, items, kept, self._options, factory, progress)
@@ -56,11 +57,12 @@ class Refinding:
     def with_latecomers(self, run: PredictedRows) -> PredictedRows:
         """Within a turn: with the rows that people have labelled since, in place of any repeats."""
         found = {item.id: (item, one) for item, one in zip(run.items, run.predictions, strict=True)}
-        kept, late = _peoples_items(self._session), defaultdict[ItemId, list[Part]](list)
-        for key, item in kept.items():
-            if key not in found:
-                late[key.whole].append(key.part)
-                found[key] = Item(item.content, part=key.part), _NO_ANSWER
+        session, late = self._session, defaultdict[ItemId, list[Part]](list)
+        kept = dict.fromkeys(kept_by_a_search(session.people))
+        for key in [key for key in kept if key not in found]:
+            late[key.whole].append(key.part)
+            content = session.image(session.numbers_of(key)[0]).content
+            found[key] = Item(content, part=key.part), _NO_ANSWER
         if not late and len(found) == len(run.items):
             return run
         order = {file: n for n, file in enumerate(dict.fromkeys(key.whole for key in found))}
@@ -79,21 +81,10 @@ class Refinding:
         ]
 
 
-def _peoples_items(session: Session) -> dict[ItemId, Item]:
-    """The rows that a person labelled, and any box that is no find."""
-    numbers = range(len(session.table.rows))
-    kept = (n for n in numbers if session.answer(n).source == HUMAN or session.kind(n) is Kind.BOX)
-    return {item.id: item for item in (_as_labelled(session, n).item for n in kept)}
-
-
 def _as_labelled(session: Session, number: int) -> LabelledRow:
-    """An image in which a person sees no class is one with no box."""
     item, answer = session.image(number), session.answer(number)
-    is_nothing = answer.source == HUMAN and answer.status == Status.UNKNOWN
-    if is_nothing and item.kind in (Kind.IMAGE, Kind.FRAME):
-        item = replace(item, part=Part(Kind.NO_BOX, time=item.part.time))
-    status = Status.UNKNOWN if is_nothing else Status.PENDING
-    return LabelledRow(item, (), item.name, answer.source, status)
+    status = Status.UNKNOWN if answer.status == Status.UNKNOWN else Status.PENDING
+    return LabelledRow(as_searched(item, answer), (), item.name, answer.source, status)
 
 
 def _gives_way(part: Part, theirs: Sequence[Part]) -> bool:
