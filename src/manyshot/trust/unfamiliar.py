@@ -72,14 +72,19 @@ class Unfamiliar:
         scores = scores_of(compress(rows, is_new), task)
         if not space.find_groups(sketches[is_new], scores):
             return cls.none()
-        found = []
-        for positions, sketches in looks.blocks():
+
+        def scores_at(positions: Indices) -> Floats:
             rows = [predictions[position] for position in positions.tolist()]
+            scores = np.zeros((len(rows), len(task.classes)))
             if (is_ok := _have_scores(rows)).any():
-                scores = scores_of(compress(rows, is_ok), task)
-                groups, shares = space.groups_of(sketches[is_ok], scores)
-                is_in = shares >= _LEAST_SHARE
-                found.append([one[is_in] for one in (positions[is_ok], groups, shares)])
+                scores[is_ok] = scores_of(compress(rows, is_ok), task)
+            return scores
+
+        found = []
+        for positions, measures in looks.measured(space.groups_of, scores_at):
+            groups, shares = measures.T
+            is_in = shares >= _LEAST_SHARE
+            found.append([one[is_in] for one in (positions, groups, shares)])
         positions, groups, shares = map(np.concatenate, zip(*found, strict=True))
         numbers = np.unique(groups, return_inverse=True)[1] + 1
         return cls(positions, numbers, SURE_AT_MOST * (1 + shares) / 2)
@@ -164,12 +169,13 @@ class _Space:
             self._groups[rest[members]] = group
         return bool(self._groups.any())
 
-    def groups_of(self, sketches: Floats, scores: Floats) -> tuple[Indices, Floats]:
+    def groups_of(self, sketches: Floats, scores: Floats) -> Floats:
         """The commonest group among each image's neighbours, and the share of them in any."""
         apart = distances(self._as_points(sketches, scores), self._points)
         nearest = self._groups[np.argpartition(apart, _NEIGHBOURS)[:, :_NEIGHBOURS]]
         votes = (nearest[..., None] == np.arange(1, _MOST_GROUPS + 1)).sum(axis=1)
-        return votes.argmax(axis=1) + 1, votes.sum(axis=1) / _NEIGHBOURS * self.is_new(sketches)
+        counts = self.is_new(sketches) & scores.any(axis=1)
+        return np.column_stack([votes.argmax(axis=1) + 1, votes.sum(axis=1) / _NEIGHBOURS * counts])
 
     def _as_points(self, sketches: Floats, scores: Floats) -> Floats:
         looks = unit((sketches - self._centres[0]) * self._scale)

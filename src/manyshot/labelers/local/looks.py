@@ -1,8 +1,10 @@
 """What a collection looks like beside the examples: a sketch of each image, and a test of drift."""
 
 import heapq
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Self
 
 import numpy as np
@@ -27,6 +29,11 @@ _LEAST_SHIFT = 0.1
 _MOST_KINDS = 1000
 _ROWS_AT_ONCE, _MOST_TO_SAMPLE = 64, 1000
 _WEIGHT_OF_ANOTHER_VIEW = 0.5
+
+Measure = Callable[[Floats, Floats], Floats]
+"""From some items' sketches, and what else is known of them, to a row for each."""
+Beside = Callable[[Indices], Floats]
+"""From their positions to what else is known of them."""
 
 
 @dataclass(frozen=True)
@@ -85,6 +92,10 @@ class ClassMeans:
         chance += variance * self.group_size / len(sketches)
         return bool(shift > max(_TIMES_CHANCE * chance, chance + _LEAST_SHIFT * variance))
 
+    def gaps(self, sketches: Floats, _: Floats) -> Floats:
+        """How far each image is from the nearest class."""
+        return np.asarray(distances(sketches * self.scale, self.means).min(axis=1))
+
 
 class Looks:
     """Keeps a sketch of each item on disk, in the views that every item gets."""
@@ -96,42 +107,55 @@ class Looks:
         self.column_weights: Floats = np.zeros(0)
         """They make every last stage count alike, and an inner stage or a spot less."""
         self._scratch = Scratch("CREATE TABLE looks (position INTEGER PRIMARY KEY, sketch BLOB)")
-        self._count = 0
+        self._rows: range | Indices = range(0)
+        """Each item's position among those that passed, or -1."""
+        self._rows_in_a_block = _MOST_TO_SAMPLE
 
     def passing(self, encoded: Iterable[Encoded], views: Sequence[View]) -> Iterator[Encoded]:
         """Takes all the items' vectors in order, of these views, and hands them on."""
         for some in chunks(enumerate(encoded), _ROWS_AT_ONCE):
             if found := {n: parts for n, parts in some if not isinstance(parts, UnreadableImage)}:
                 self._add(list(found), stacked(views, [*found.values()]))
-            self._count += len(some)
+            self._rows = range(len(self._rows) + len(some))
             yield from (parts for _, parts in some)
 
     def of_first(self, count: int) -> Self:
-        """Forgets the later items."""
-        self._count = min(self._count, count)
-        self._scratch.write("DELETE FROM looks WHERE position >= ?", [(count,)])
-        return self
+        """Without the later items."""
+        return self._with(self._rows[:count])
 
     def of(self, positions: Indices) -> Self:
-        """Those of the items at these positions, numbered anew."""
-        some = type(self)(self._views, self.examples, self._usual)
-        some.column_weights, some._count = self.column_weights, len(positions)
-        query, pairs = "SELECT ?, sketch FROM looks WHERE position = ?", enumerate(positions)
-        rows = (row for new, old in pairs for row in self._scratch.read(query, new, int(old)))
-        some._scratch.write("INSERT INTO looks VALUES (?, ?)", rows)
-        return some
+        """Those of the items at these rising positions, numbered anew. -1 stands for none."""
+        return self._with(np.append(self._rows, -1)[positions])
 
     def sample(self) -> tuple[Indices, Floats]:
         """The positions and sketches of a bounded, seeded sample."""
-        size = min(self._count, _MOST_TO_SAMPLE)
-        chosen = np.sort(np.random.default_rng(0).choice(self._count, size, replace=False))
-        query = "SELECT position, sketch FROM looks WHERE position = ?"
-        return self._unpacked([r for n in chosen.tolist() for r in self._scratch.read(query, n)])
+        return self.at(sampled(len(self._rows)))
 
-    def blocks(self) -> Iterator[tuple[Indices, Floats]]:
-        """Those of all the items that could be read."""
-        rows = self._scratch.read("SELECT position, sketch FROM looks ORDER BY position")
-        return map(self._unpacked, chunks(rows, _MOST_TO_SAMPLE))
+    def at(self, positions: Indices) -> tuple[Indices, Floats]:
+        """Those of the positions that have a sketch, and the sketches."""
+        return self._joined(self.measured(_as_they_are, among=positions.tolist()))
+
+    def measured(
+        self,
+        measure: Measure,
+        beside: Beside = np.asarray,
+        among: Iterable[int] | None = None,
+    ) -> Iterator[tuple[Indices, Floats]]:
+        """Blocks of the readable items' positions, with what `measure` makes of their sketches.
+
+        It runs where the sketches are, and also gets the rows that `beside` gives for them.
+        """
+        rows, size = self._rows, self._rows_in_a_block
+        chosen = (n for n in (range(len(rows)) if among is None else among) if rows[n] >= 0)
+        blocks = (list(some) for _, some in groupby(chosen, lambda n: rows[n] // size))
+        asked = ((np.array(some), [int(rows[n]) for n in some]) for some in blocks)
+        return self._measured(measure, beside, asked)
+
+    def strangest(self) -> list[tuple[float, int]]:
+        """The largest gaps between an item and the classes, each with its position."""
+        blocks = self.measured(self._usual.gaps) if self._usual else ()
+        pairs = (zip(gaps.tolist(), positions.tolist(), strict=True) for positions, gaps in blocks)
+        return heapq.nlargest(STRANGEST, (pair for some in pairs for pair in some))
 
     def drift(self, apart_from: Indices) -> Drift | None:
         """Of the items, leaving out those at some positions unless hardly any would remain."""
@@ -142,14 +166,29 @@ class Looks:
             return None
         if not usual.has_shifted(sketches):
             return Drift(False, [])
-        gaps = (
-            pair
-            for positions, sketches in self.blocks()
-            for pair in zip(
-                distances(sketches * usual.scale, usual.means).min(axis=1), positions, strict=True
-            )
-        )
-        return Drift(True, [int(position) for _, position in heapq.nlargest(STRANGEST, gaps)])
+        return Drift(True, [position for _, position in self.strangest()])
+
+    def _with(self, rows: range | Indices) -> Self:
+        some = copy(self)
+        some._rows = rows
+        return some
+
+    def _measured(
+        self, measure: Measure, beside: Beside, blocks: Iterable[tuple[Indices, list[int]]]
+    ) -> Iterator[tuple[Indices, Floats]]:
+        """Each block has the items' positions, and those that they had when they passed."""
+        query = "SELECT * FROM looks WHERE position IN (SELECT value FROM json_each(?))"
+        for positions, rows in blocks:
+            if found := dict(self._scratch.read(query, str(rows))):
+                kept = np.array([row in found for row in rows])
+                packed = b"".join(found.get(row, b"") for row in rows)
+                sketches = np.frombuffer(packed, "f4").reshape(len(found), -1).astype(float)
+                yield positions[kept], measure(sketches, beside(positions[kept]))
+
+    def _joined(self, blocks: Iterable[tuple[Indices, Floats]]) -> tuple[Indices, Floats]:
+        found = [block for block in blocks if len(block[0])]
+        positions, sketches = zip(*found or [(np.arange(0), np.zeros((0, 0)))], strict=True)
+        return np.concatenate(positions), np.concatenate(sketches)
 
     def _add(self, positions: Sequence[int], features: Features) -> None:
         parts = {view: sketch_of(features, [view]) for view in self._views}
@@ -163,10 +202,15 @@ class Looks:
         rows = zip(positions, map(bytes, np.hstack([*parts.values()], dtype="f4")), strict=True)
         self._scratch.write("INSERT INTO looks VALUES (?, ?)", rows)
 
-    def _unpacked(self, rows: Sequence[tuple[int, bytes]]) -> tuple[Indices, Floats]:
-        sketches = np.frombuffer(b"".join(sketch for _, sketch in rows), "f4")
-        shape = len(rows), len(self.column_weights)
-        return np.array([n for n, _ in rows], np.intp), sketches.reshape(shape).astype(float)
+
+def sampled(count: int) -> Indices:
+    """The positions of the sample of so many items."""
+    size = min(count, _MOST_TO_SAMPLE)
+    return np.sort(np.random.default_rng(0).choice(count, size, replace=False))
+
+
+def _as_they_are(sketches: Floats, _: Floats) -> Floats:
+    return sketches
 
 
 def sketch_of(features: Features, views: Sequence[View]) -> Floats:
