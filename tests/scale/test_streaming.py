@@ -1,5 +1,6 @@
 import gc
 import pickle
+import random
 import re
 import threading
 
@@ -8,13 +9,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from manyshot.core.items import Item, fingerprint
+from manyshot.core.items import Item, fingerprint, varieties
 from manyshot.core.options import Options
 from manyshot.core.scratch import Spool
 from manyshot.core.streams import map_ahead
 from manyshot.core.task import Prediction
 from manyshot.inputs.distinct import DistinctItems
 from manyshot.inputs.listing import natural_order
+from manyshot.inputs.sources import SpooledItems, read_items
 from manyshot.jobs.label import label_job
 
 seeded = settings(derandomize=True, max_examples=50, deadline=None)
@@ -29,6 +31,25 @@ def test_a_spool_acts_as_the_list_would(values, part):
     assert pickle.loads(pickle.dumps(spool)) == values
     with pytest.raises(IndexError):
         spool[len(values)]
+
+
+def test_a_long_spool_keeps_what_is_set_in_any_order():
+    values, draw = list(range(2000)), random.Random(0)
+    spool = Spool(iter(values))
+    for step in range(3000):
+        position = draw.randrange(len(values))
+        assert spool[position] == values[position]
+        spool[position] = values[position] = -step
+    assert list(spool) == values
+
+
+def test_spooled_items_come_back_whole_and_know_their_varieties(tmp_path):
+    table = tmp_path / "list.csv"
+    rows = ["a.jpg,,x", "b.jpg,,y", "deep/c.mp4,,x", 'a.jpg,"1,2,3,4",x', 'b.jpg,"5,6,7,8",']
+    table.write_text("\n".join(["image,region,site", *rows]))
+    spooled, listed = SpooledItems(table), read_items(table)
+    assert list(map(vars, spooled)) == list(map(vars, listed))
+    assert [item.id for item in varieties(spooled)] == [listed[n].id for n in (0, 2, 3)]
 
 
 @seeded

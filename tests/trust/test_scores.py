@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import manyshot
 from manyshot.core.task import Prediction, Status
-from manyshot.stats.scores import class_scores
+from manyshot.stats.scores import agreeing, class_scores
 from tests.review.test_server import Page
 from tests.support import read_rows, write_rows
 
@@ -104,3 +104,15 @@ def test_a_corrected_row_loses_its_scores_and_a_relabelled_one_gets_new_ones(blu
     for row in read_rows("labels.csv"):
         assert row[f"score:{row['label']}"] == row["confidence"]
         assert sum(float(row[name]) for name in (*COLUMNS, "score:lynx")) == pytest.approx(1, 1e-5)
+
+
+def test_rows_agree_with_their_confidence_together_as_each_does_alone():
+    draw = np.random.default_rng(0)
+    own, confidence = draw.dirichlet(np.full(5, 0.3), 200) + 1e-9, draw.uniform(0.1, 1, 200)
+    chosen = own == own.max(axis=1, keepdims=True)
+    together = agreeing(own, chosen, confidence)
+    assert together == pytest.approx(np.array(list(map(agreeing, own, chosen, confidence))))
+    assert together.sum(axis=1) == pytest.approx(1)
+    assert together[chosen] == pytest.approx(confidence)
+    can_lead = confidence > 0.21
+    assert (together.argmax(axis=1) == own.argmax(axis=1))[can_lead].all()

@@ -195,9 +195,10 @@ class Item:
     def variety(self) -> Hashable:
         """Equal for items that a job treats alike, and that need the same columns in a table."""
         part, columns = self.part, self.columns
-        form = self.kind, part.region is None, part.time is None, self.content is None
         choices = self.question and len(self.question.choices)
-        return form, choices, *columns, *(n for n in PART_COLUMNS if columns and columns.get(n))
+        form = self.kind, part.region is None, part.time is None, not part.fault, choices
+        filled = [name for name in PART_COLUMNS if columns.get(name)] if columns else ()
+        return form, self.content is None, *columns, *filled
 
     @property
     def whole(self) -> Item:

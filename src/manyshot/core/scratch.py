@@ -13,9 +13,9 @@ from manyshot.core.streams import chunks
 
 Value = TypeVar("Value")
 
-_BLOCK = 32
+_BLOCK = 64
 """Enough values to share the cost of a query and a pickle, and few enough to read for just one."""
-_OPEN_BLOCKS = 10
+_OPEN_BLOCKS = 5
 
 
 class Scratch:

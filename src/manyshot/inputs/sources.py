@@ -56,7 +56,8 @@ class SpooledItems(Spool[Item]):
         self._firsts.setdefault(value.variety, value)
         content, *others = _FIELDS_OF_AN_ITEM(value)
         if isinstance(content, Path):  # To parse a whole path takes longer than all the rest.
-            return os.path.split(content), others
+            folder, separator, name = str(content).rpartition(os.sep)
+            return (folder + separator, name), others
         if value.is_in_memory:
             self._in_memory.append(value)
             return len(self._in_memory) - 1

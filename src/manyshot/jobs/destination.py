@@ -3,7 +3,7 @@
 import json
 import logging
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import reduce
@@ -26,7 +26,7 @@ from manyshot.jobs.run import Run, pending
 from manyshot.labelers.factory import source_of
 from manyshot.labelers.interface import Plan
 from manyshot.labels.people import People
-from manyshot.labels.predictions import PredictedRows, marks_for
+from manyshot.labels.predictions import PredictedRows, mark_columns
 from manyshot.labels.renewing import LastTable, write_run
 from manyshot.labels.table import LabelTable, certified_path
 from manyshot.report.tile_maps import write_maps
@@ -102,7 +102,7 @@ class Destination:
             and not isinstance(stopper, BudgetReached)
         ):
             raise stopper
-        rows, sheet = self._rows(task, run.predictions), None
+        rows, sheet = self._rows(task, run.predictions, run.tally.marks), None
         if self.settings.scores and run.spent.traffic:
             logger.info(
                 "A prompted model gives no class scores, so in its rows they follow from the "
@@ -143,9 +143,11 @@ class Destination:
             self._last = last
         return self._last
 
-    def _rows(self, task: Task, predictions: Sequence[Prediction]) -> PredictedRows:
+    def _rows(
+        self, task: Task, predictions: Sequence[Prediction], found: Collection[str] = ()
+    ) -> PredictedRows:
         settings = self.settings
-        source, marks = source_of(settings.model), marks_for(predictions, bool(settings.catch))
+        source, marks = source_of(settings.model), mark_columns(found, bool(settings.catch))
         return PredictedRows(
             self.items, predictions, source, task, settings.scores, marks, self.examples
         )

@@ -15,6 +15,7 @@ from manyshot.core.summary import Json, Spending
 from manyshot.core.task import Prediction, Status
 from manyshot.labelers.interface import Plan
 from manyshot.labelers.running import Stopper, fill
+from manyshot.labels.predictions import marks_in
 
 _REASONS_TO_REPORT, _ROWS_AT_ONCE = 5, 256
 _OUTCOME = attrgetter("status", "reason", "calibrated")
@@ -27,7 +28,9 @@ class Tally:
     def __init__(self, predictions: Iterable[Prediction]) -> None:
         self.statuses, self._reasons = Counter[Status](), Counter[tuple[str, str]]()
         self._rated, self._confidence, self._uncalibrated = 0, 0.0, 0
+        self.marks = set[str]()
         for some in chunks(predictions, _ROWS_AT_ONCE):
+            self.marks |= marks_in(some)
             rated = [row.confidence for row in some if row.confidence is not None]
             self._rated, self._confidence = self._rated + len(rated), sum(rated, self._confidence)
             for (status, reason, calibrated), count in Counter(map(_OUTCOME, some)).items():

@@ -1,7 +1,7 @@
 """A run's predictions as the rows of a table."""
 
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from operator import attrgetter
@@ -169,12 +169,16 @@ class _OwnLabels:
         return self._by_id.get(item.id) or self._by_content.get((hashed, item.part))
 
 
-def marks_for(predictions: Iterable[Prediction], with_flags: bool) -> list[str]:
-    """The columns of `MARKS` that a table of these predictions needs."""
-    needed, blank = {FLAGGED} if with_flags else set(), (None,) * len(MARKS)
+def marks_in(predictions: Iterable[Prediction]) -> set[str]:
+    """Those of `MARKS` that any of them has."""
+    found, blank = set[str](), (None,) * len(MARKS)
     for marks in filter(blank.__ne__, map(attrgetter(*MARKS), predictions)):
-        needed.update(name for name, mark in zip(MARKS, marks, strict=True) if mark is not None)
-    return [name for name in MARKS if name in needed]
+        found.update(name for name, mark in zip(MARKS, marks, strict=True) if mark is not None)
+    return found
+
+
+def mark_columns(marks: Collection[str], with_flags: bool) -> list[str]:
+    return [name for name in MARKS if name in marks or (with_flags and name == FLAGGED)]
 
 
 def sure_label(prediction: Prediction) -> str:

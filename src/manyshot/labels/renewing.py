@@ -17,6 +17,7 @@ from manyshot.core.scratch import Scratch, Spool
 from manyshot.core.task import HUMAN, Status
 from manyshot.core.wording import abridged, counted
 from manyshot.inputs.class_names import split_label
+from manyshot.inputs.tables.locating import paths_from
 from manyshot.inputs.tables.writing import was_saved_elsewhere
 from manyshot.labels.people import Cells
 from manyshot.labels.predictions import PredictedRows
@@ -39,6 +40,7 @@ from manyshot.labels.table import LabelTable, Sheet
 
 logger = logging.getLogger(__name__)
 
+_AS_KEY = json.JSONEncoder(default=str).encode
 _NOT_AN_OUTPUT = "exists and is not an earlier output"
 # What has the same key pairs off in order, since an image that is listed twice has two rows.
 _PAIR_OFF = """
@@ -63,7 +65,10 @@ class LastTable:
             "CREATE TABLE pairs (position INTEGER PRIMARY KEY, line INTEGER UNIQUE)"
         )
         self._length = len(items)
-        self._pair(enumerate(map(self._id_of, items)), enumerate(map(table.id_of, table.rows)))
+        if self._lists_the_same():
+            self._scratch.write("INSERT INTO pairs VALUES (?1, ?1)", zip(range(len(items))))
+        else:
+            self._pair(enumerate(map(self._id_of, items)), enumerate(map(table.id_of, table.rows)))
         self._scratch.write(
             f"CREATE TABLE lost AS SELECT line FROM {_UNPAIRED_ROWS}"
             " AND key NOT IN (SELECT key FROM items)"
@@ -73,6 +78,16 @@ class LastTable:
         for pair in (self._pair_by_content, self.follow_pictures):
             if self._scratch.count(_LOST_ROWS):
                 pair(lambda position: content_hash(items[position]))
+
+    def _lists_the_same(self) -> bool:
+        """Whether the rows name the items, in order, as a run would. Then no path is resolved."""
+        table, cell_for = self.table, paths_from(self.table.path.parent)
+        return len(table.rows) == self._length and all(
+            item.path
+            and not (item.question or table.questions)
+            and (cell_for(item.path), item.part) == (row.name, table.part_of(row))
+            for item, row in zip(self._items, table.rows, strict=True)
+        )
 
     def _let_parts_go(self) -> None:
         """A file's rows may come and go, as finds do, unless a person has labelled them."""
@@ -157,7 +172,7 @@ class LastTable:
     ) -> None:
         for name, keys in (("items", items), ("rows", rows)):
             self._scratch.write(f"DELETE FROM {name}")
-            keyed = ((number, json.dumps(key, default=str)) for number, key in keys if key)
+            keyed = ((number, _AS_KEY(key)) for number, key in keys if key)
             self._scratch.write(f"INSERT INTO {name} VALUES (?, ?)", keyed)
         self._scratch.write(_PAIR_OFF)
 

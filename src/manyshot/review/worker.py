@@ -20,7 +20,7 @@ from manyshot.labelers.clips import ByFrames
 from manyshot.labelers.factory import ALL_SCORES, SCORES_TO_WEIGH, LabelerFactory
 from manyshot.labelers.local import LocalLabeler
 from manyshot.labelers.running import collect_all
-from manyshot.labels.predictions import PredictedRows, marks_for
+from manyshot.labels.predictions import PredictedRows, mark_columns, marks_in
 from manyshot.labels.renewing import LastTable, Renewal
 from manyshot.labels.review_record import Step
 from manyshot.labels.row import FLAGGED, WHERE
@@ -183,7 +183,7 @@ class Worker:
             labeler.name,
             task,
             with_scores=bool(table.score_columns),
-            marks=marks_for(answers, bool(settings.catch)),
+            marks=mark_columns(marks_in(answers), bool(settings.catch)),
             examples=own,
         )
         rows = refinding.rows_of(run) if refinding else list(run.sheet(table.path.parent).rows)

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from manyshot.core.items import ALL_BLANK, NO_ANIMAL, NO_BOX, Item
+from manyshot.core.items import ALL_BLANK, NO_ANIMAL, NO_BOX, Item, varieties
 from manyshot.core.options import TrustOptions
+from manyshot.core.parts import Kind
 from manyshot.core.summary import Json
 from manyshot.core.task import Prediction, Status, Task
 from manyshot.labelers.interface import Closeness, Drift, Observations
@@ -63,7 +64,7 @@ def assess(
     weighing.apply(predictions)
     if unfamiliar:
         unfamiliar.lower_confidence(predictions)
-    boxless = _mark_boxless(predictions)
+    boxless = _mark_boxless(items, predictions)
     strangest = drift.strangest if drift and has_drifted else []
     record = CollectionRecord(
         table="",
@@ -100,8 +101,10 @@ def assess(
     return Assessment(summary | _about_requests(predictions, catch, pooling), record)
 
 
-def _mark_boxless(predictions: Predictions) -> int:
+def _mark_boxless(items: Sequence[Item], predictions: Predictions) -> int:
     """A blank, no box, or a box of no animal has nothing to name, which is no fault."""
+    if not any(item.part.fault or item.kind is Kind.NO_BOX for item in varieties(items)):
+        return 0
     boxless = [
         n for n, row in enumerate(predictions) if row.reason in (NO_BOX, NO_ANIMAL, ALL_BLANK)
     ]

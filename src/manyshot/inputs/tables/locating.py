@@ -159,7 +159,7 @@ def paths_from(folder: AnyPath) -> Callable[[AnyPath], str]:
             inside = "" if isinstance(folder, Path) else f"{folder}".rstrip("/") + "/"
             cell = str(image).removeprefix(inside)
         else:
-            parent, name = os.path.split(image)
+            parent = str(image).removesuffix(name := image.name)
             cell = name if (way := way_to(parent)) == "." else f"{way.removesuffix('/')}/{name}"
             if _LOST_IN_A_TABLE.search(cell):
                 return Path(ItemId.of_file(image).origin).as_uri()
