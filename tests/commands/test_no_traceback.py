@@ -186,7 +186,13 @@ def test_a_damaged_record_of_a_batch_job_stops_once_before_paying_again(store):
 
 @pytest.mark.parametrize(
     "vector",
-    ["x'00'", "'text'", "substr(vector, 1, length(vector) / 2)", "zeroblob(length(vector))"],
+    [
+        "x'00'",
+        "'text'",
+        "substr(vector, 1, length(vector) / 2)",
+        "zeroblob(length(vector))",
+        "CAST(substr(vector, 2, 1) || substr(vector, 1, 1) || substr(vector, 3) AS BLOB)",
+    ],
 )
 def test_a_damaged_feature_is_computed_again(pets, cli, tiny_models, vector):
     command = (*LABEL, "--model", f"local:{tiny_models / 'resnet'}")

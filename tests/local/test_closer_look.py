@@ -245,7 +245,8 @@ def test_a_stored_detail_that_is_cut_short_is_made_again(plates, detail):
     images = plates.draw("examples/rust", 2, RED) + plates.draw("new", 2)
     first = label()
     with sqlite3.connect("store/store.sqlite") as connection:
-        cut = "UPDATE features SET vector = SUBSTR(vector, 1, 12) WHERE encoder LIKE ?"
+        named = "SELECT id FROM encoders WHERE name LIKE ?"
+        cut = f"UPDATE features SET vector = SUBSTR(vector, 1, 12) WHERE encoder IN ({named})"
         assert connection.execute(cut, [f"% {detail}"]).rowcount
     connection.close()
     if detail == "map":

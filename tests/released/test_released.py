@@ -15,6 +15,8 @@ from upath import UPath
 
 import manyshot
 from manyshot.store import Store
+from manyshot.store.features import Features
+from manyshot.store.packing import short_hash
 from tests.loopback import pixel_key, queries
 from tests.loopback.batches import File, Job
 from tests.released.workspace import (
@@ -104,15 +106,19 @@ def collected(open_batch, server, cli):
 
 def contents():
     with closing(sqlite3.connect("store/store.sqlite")) as store:
-        tables = ("features", "answers", "replies", "ledger")
+        tables = ("answers", "replies", "ledger")
         return [store.execute(f"SELECT * FROM {table}").fetchall() for table in tables]
 
 
 @of(FIRST, SECOND)
 def test_migrating_keeps_every_feature_answer_reply_and_payment(server):
     before = contents()
-    Store("store").close()
-    assert all(before)
+    with closing(sqlite3.connect("store/store.sqlite")) as old:
+        features = old.execute("SELECT encoder, item, vector FROM features").fetchall()
+    with Store("store") as store:
+        for encoder, key, vector in features:
+            assert Features(store, encoder).load([key])[key].tobytes() == vector
+    assert all([*before, features])
     assert contents() == before
 
 
@@ -193,8 +199,9 @@ def test_a_pickle_predicts_as_it_did_and_again_without_its_examples(release, nam
 def test_a_pickle_with_no_fit_that_lost_its_examples_says_so(name, server):
     shutil.rmtree("examples")
     estimator = unpickled(name)
-    with closing(sqlite3.connect("store/store.sqlite")) as store, store:
-        store.execute("DELETE FROM features WHERE item = ?", [estimator._examples[0].item.key])
+    with Store("store") as store, store.writing() as connection:
+        lost = short_hash(estimator._examples[0].item.key)
+        connection.execute("DELETE FROM features WHERE item = ?", [lost])
     with pytest.raises(manyshot.InputError, match="needs its examples once more"):
         predicted_by(estimator)
 

@@ -43,7 +43,7 @@ def test_a_store_that_cannot_grow_keeps_what_it_had(collection):
     pets = collection(tests=400, edge=8)
     with pets.served() as server:
         flags = [*pets.flags, "--batch-size", "10", "--concurrency", "1"]
-        said, _ = (cut_short := start(*flags, largest_file=100_000)).communicate()
+        said, _ = (cut_short := start(*flags, largest_file=230_000)).communicate()
         assert cut_short.returncode == 4
         assert "cannot be used" in said
         assert "Traceback" not in said

@@ -259,13 +259,35 @@ class Item:
         return digest
 
     @property
+    def known_key(self) -> str | None:
+        """Its key, if that takes no reading."""
+        return vars(self).get("key")
+
+    @property
     def known_digest(self) -> str:
         """The digest if it has been worked out, and else blank."""
         return cast(str, vars(self).get("digest", ""))
 
-    def keyed(self, key: str) -> Self:
+    @property
+    def is_hashed(self) -> bool:
+        return "key" in vars(self) and "digest" in vars(self)
+
+    @property
+    def showing(self) -> str:
+        """All that its key depends on but its file's bytes. Stores remember keys by this."""
+        part = None if self.part.is_whole else (_PARTS_VERSION, self.part)
+        return repr((self.bands, self.ranges and self.ranges.by_kind, part, self.question))
+
+    @property
+    def is_far(self) -> bool:
+        """Whether each reading of it is a download, or an unpacking."""
+        return isinstance(self.content, Member) or is_remote(self.content)
+
+    def keyed(self, key: str, digest: str | None = None) -> Self:
         """Spare the file another reading, for a key that is already known."""
         vars(self)["key"] = key
+        if digest:
+            vars(self)["digest"] = digest
         return self
 
     @contextmanager
@@ -296,8 +318,7 @@ class Item:
 
     def fetched(self) -> Item:
         """The same content, which can now be hashed and decoded without another download."""
-        is_far = isinstance(self.content, Member) or is_remote(self.content)
-        return self.in_memory() if is_far and self.part.is_whole else self
+        return self.in_memory() if self.is_far and self.part.is_whole else self
 
     def in_memory(self) -> Item:
         """The same content and columns, no longer tied to a file. Raises `UnreadableImage`."""
@@ -305,8 +326,8 @@ class Item:
             return self
         with self.open() as file, _as_unreadable():
             held = replace(self, content=file.read())
-        if "key" not in vars(self):
-            self.keyed(held.key)
+        if not self.is_hashed:
+            self.keyed(self.known_key or held.key, self.known_digest or held.digest)
         return held.keyed(self.key)
 
     def weight(self) -> int:

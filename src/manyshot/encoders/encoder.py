@@ -2,8 +2,7 @@
 
 import re
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -11,6 +10,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from manyshot.core.errors import ModelError
 from manyshot.core.items import fingerprint
 from manyshot.core.options import AUTO, Hardware
 from manyshot.core.streams import chunks
@@ -19,14 +19,17 @@ from manyshot.encoders.checkpoint import Checkpoint, fetch_checkpoint, find_chec
 from manyshot.encoders.hardware import CPU, choose_device, load_tower, require_possible
 from manyshot.encoders.lenses import CloseUp, Lens
 from manyshot.encoders.oddness_map import OddnessMap
-from manyshot.encoders.tower import Detail, Output, Patches, Stage, Tower
+from manyshot.encoders.tower import SPOTS, Detail, Output, Patches, Stage, Tower
 from manyshot.store import Store
 from manyshot.store.features import Features, Vector
+from manyshot.store.packing import Bits
 
 # Raise this when decoding, resizing or pooling changes what an image's vector would be.
 # A saved labeler names its version, and must go on getting vectors of that version.
 PREPROCESSING_VERSION = 2
 _PRECISIONS = ("float32", "float16", "bfloat16", "int8")
+_ROUGH = ("bfloat16", "int8")
+"""Their own errors are larger than those of keeping a vector in 8 bits."""
 _TEXTS_PER_BATCH = 32
 _LOGIT_SCALE = "logit scale"
 _LONGEST_USUAL_INPUT = 1024
@@ -150,24 +153,23 @@ class Encoder:
         """For the images that have a stored vector of every wanted stage."""
         found: dict[str, Parts] = {key: [] for key in keys}
         for stage in self.stages:
-            found = {key: [*found[key], v] for key, v in self.load(found, stage=stage).items()}
+            found = {key: [*found[key], v] for key, v in self.load(found, stage).items()}
         return found
 
-    def load(
-        self, keys: Iterable[str], units: int = 1, stage: Output = Stage.LAST
-    ) -> dict[str, Vector]:
+    def load(self, keys: Collection[str], stage: Output = Stage.LAST) -> dict[str, Vector]:
         """In the precision that was asked for, or else in the best one at hand."""
         wanted, asked = {self._stored_as(key): key for key in keys}, self.model.hardware.precision
-        units, size = self.lens.form_of(Detail(stage)) if self.lens else (units, 0)
         found: dict[str, Vector] = {}
         for precision in _PRECISIONS if asked == AUTO else [asked]:
-            if lacking := wanted.keys() - found.keys():
-                found |= self._features(precision, stage).load(lacking, units, size)
+            found |= self._features(precision, stage).load(wanted.keys() - found.keys())
         return {wanted[key]: vector for key, vector in found.items()}
 
     def save(
         self, vectors: Mapping[str, Vector], precision: str, stage: Output = Stage.LAST
     ) -> None:
+        """They are rounded, so use what `load` then gives, as the next run will."""
+        if not all(np.isfinite(vector).all() for vector in vectors.values()):
+            raise ModelError(f"{self.model.spec.name} gave features that are not numbers.")
         self._features(precision, stage).save({self._stored_as(k): v for k, v in vectors.items()})
 
     def encode_texts(self, texts: Sequence[str]) -> NDArray[np.float32]:
@@ -179,12 +181,12 @@ class Encoder:
             rows = self.model.tower.encode_texts(batch)
             new = {keys[text]: row for text, row in zip(batch, rows, strict=True)}
             self.save(new, self.model.tower.precision)
-            vectors |= new
+            vectors |= self.load(new)
         return np.stack([vectors[keys[text]] for text in texts])
 
     def logit_scale(self) -> float:
         """What turns an image's cosine with a text into a logit."""
-        if not (stored := self.load([_LOGIT_SCALE], units=0)):
+        if not (stored := self.load([_LOGIT_SCALE])):
             stored = {_LOGIT_SCALE: np.array([self.model.tower.logit_scale()], dtype=np.float32)}
             self.save(stored, self.model.tower.precision)
         return float(stored[_LOGIT_SCALE][0])
@@ -204,23 +206,29 @@ class Encoder:
             name += " without registers"
         if self.checkpoint.masks_patches:  # Or vectors of a random few of the patches.
             name += " unmasked"
-        if stage is Stage.LAST:
-            return Features(self.store, name)
-        return Features(self.store, f"{name} {stage.name.lower()}", half=True)
+        if stage is not Stage.LAST:
+            name += f" {stage.name.lower()}"
+        return Features(self.store, name, _bits(precision, stage))
 
 
 def stored_map(store: Store, maps_name: str, key: str) -> OddnessMap | None:
     """That of an image which a run has looked at closely. No model is needed."""
     for precision in _PRECISIONS:
-        if found := _details(store, maps_name, precision, Detail.MAP).load([key], units=0):
-            with suppress(ValueError):  # It is damaged, and the next run mends it.
-                return OddnessMap.from_vector(found[key])
+        if found := _details(store, maps_name, precision, Detail.MAP).load([key]):
+            return OddnessMap.from_vector(found[key])
     return None
 
 
 def _details(store: Store, name: str, precision: str, detail: Detail) -> Features:
-    """A map holds its image's size, which 16 bits would round."""
-    return Features(store, f"{name} {precision} {detail.name.lower()}", detail is not Detail.MAP)
+    return Features(store, f"{name} {precision} {detail.name.lower()}", _bits(precision, detail))
+
+
+def _bits(precision: str, output: Output) -> Bits:
+    if output is Detail.MAP:  # It holds its image's size, which must not be rounded.
+        return 32
+    if precision in _ROUGH and output not in SPOTS:
+        return 8
+    return 32 if output is Stage.LAST else 16
 
 
 def _key_of_text(text: str) -> str:

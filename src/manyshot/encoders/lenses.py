@@ -18,8 +18,8 @@ from numpy.typing import NDArray
 from PIL.Image import Image, Resampling
 
 from manyshot.core.items import fingerprint
-from manyshot.encoders.oddness_map import HEADER, OddnessMap
-from manyshot.encoders.tower import PATCH_LAYERS, Detail, Patches, Rows, Tower
+from manyshot.encoders.oddness_map import OddnessMap
+from manyshot.encoders.tower import Detail, Patches, Rows, Tower
 from manyshot.store.features import Vector
 
 # Raise this when a lens would keep other vectors of the same image.
@@ -74,10 +74,6 @@ class Sampler:
     def key_for(self, key: str) -> str:
         return key
 
-    def form_of(self, detail: Detail) -> tuple[int, int]:
-        """The `units` and `size` by which the store knows a sound vector."""
-        return PATCH_LAYERS * self.count, 0
-
     def __call__(
         self, key: str, image: CloseUp, patches: Patches, tower: Tower
     ) -> dict[Detail, Vector]:
@@ -130,9 +126,6 @@ class Bank:
     def key_for(self, key: str) -> str:
         return fingerprint(key, sorted(related)) if (related := self.related.get(key)) else key
 
-    def form_of(self, detail: Detail) -> tuple[int, int]:
-        return (0, HEADER + self.patches) if detail is Detail.MAP else (1, self.samples.shape[-1])
-
     def __call__(
         self, key: str, image: CloseUp, patches: Patches, tower: Tower
     ) -> dict[Detail, Vector]:
@@ -180,9 +173,6 @@ class Spotter:
 
     def key_for(self, key: str) -> str:
         return key
-
-    def form_of(self, detail: Detail) -> tuple[int, int]:
-        return 0, 0
 
     def __call__(
         self, key: str, image: CloseUp, patches: Patches, tower: Tower

@@ -159,4 +159,4 @@ def _version(path: AnyPath) -> Hashable:
     if not isinstance(path, Path):
         return None
     status = path.stat()
-    return status.st_dev, status.st_ino, status.st_mtime_ns, status.st_size
+    return status.st_dev, status.st_ino, status.st_mtime_ns, status.st_ctime_ns, status.st_size

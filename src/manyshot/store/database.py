@@ -8,7 +8,7 @@ import os
 import shutil
 import sqlite3
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -17,6 +17,7 @@ from platformdirs import user_data_path
 from pydantic import BaseModel, TypeAdapter
 
 from manyshot.core.errors import StoreError
+from manyshot.core.streams import chunks
 from manyshot.store.migrations import FORMAT, migrate
 
 logger = logging.getLogger(__name__)
@@ -25,6 +26,9 @@ Shape = TypeVar("Shape", bound=BaseModel)
 
 _SECONDS_TO_WAIT_FOR_OTHER_RUNS = 120
 _BYTES_TO_SPARE = 32_000_000
+_BYTES_QUICKLY_MIGRATED = 100_000_000
+_PAGE_BYTES = 8192  # Smaller pages are a fifth empty, and larger ones slow each commit.
+_VALUES_IN_A_QUERY = 500
 
 
 DAMAGE = (ValueError, TypeError, RecursionError)
@@ -77,6 +81,15 @@ class Store:
                 connection.execute("BEGIN IMMEDIATE")
                 yield connection
 
+    def select_among(self, query: str, values: Iterable[bytes]) -> list[Any]:
+        """The rows that have one of the values in the column that the query ends with."""
+        with self.reading() as connection:
+            return [
+                row
+                for some in chunks(values, _VALUES_IN_A_QUERY)
+                for row in connection.execute(f"{query} IN ({','.join('?' * len(some))})", some)
+            ]
+
     def require_room(self) -> None:
         """Before work is started, so that what is under way can still be kept."""
         with self._named_errors():
@@ -106,14 +119,31 @@ class Store:
         self.close()
 
     def _migrate(self) -> None:
+        with self.reading() as connection:
+            connection.execute(f"PRAGMA page_size = {_PAGE_BYTES}")  # For a new file, or a vacuum.
+            connection.execute("PRAGMA secure_delete = FAST")  # Else a dropped table is rewritten.
         with self.writing() as connection:
-            (version,) = connection.execute("PRAGMA user_version").fetchone()
+            version, page_bytes, pages = (
+                connection.execute(f"PRAGMA {name}").fetchone()[0]
+                for name in ("user_version", "page_size", "page_count")
+            )
             if version > FORMAT:
                 raise StoreError(
                     f"The store in {self.folder} has format {version}, from a newer manyshot; "
                     "upgrade, or choose another folder with --store."
                 )
+            is_old = page_bytes != _PAGE_BYTES
+            if (is_old or version < FORMAT) and page_bytes * pages > _BYTES_QUICKLY_MIGRATED:
+                logger.info(
+                    "Upgrading the store in %s, once. That takes about a minute a gigabyte.",
+                    self.folder,
+                )
             migrate(connection, version)
+        if is_old:
+            try:
+                connection.execute("VACUUM")
+            except sqlite3.DatabaseError as error:  # It is whole, and the next run tries again.
+                self.warn_once(f"The store in {self.folder} cannot be made smaller: {error}.")
 
     @contextmanager
     def _named_errors(self) -> Iterator[None]:

@@ -155,12 +155,13 @@ class CollageEncoder:
     def _encode(self, collages: Sequence[Sequence[Item]]) -> Iterator[Encoded]:
         side = self._grid.side
         keys = [fingerprint("cells", side, [item.key for item in members]) for members in collages]
-        vectors, errors = self.encoder.load(keys, side**2), dict[Item, UnreadableImage]()
+        vectors, errors = self.encoder.load(keys), dict[Item, UnreadableImage]()
         if fresh := {k: c for k, c in zip(keys, collages, strict=True) if k not in vectors}:
             drawn = [self._grid.draw([self._tile(i, errors) for i in c]) for c in fresh.values()]
             vectors |= zip(fresh, self.encoder.model.tower.encode_cells(drawn, side), strict=True)
             whole = {k: vectors[k] for k, c in fresh.items() if errors.keys().isdisjoint(c)}
             self.encoder.save(whole, self.encoder.model.tower.precision)
+            vectors |= self.encoder.load(whole)
         for key, members in zip(keys, collages, strict=True):
             for item, vector in zip(members, vectors[key].reshape(side**2, -1), strict=False):
                 yield errors.get(item) or [vector]

@@ -6,9 +6,9 @@ A new store is made by running them all. A released module is never edited.
 
 import sqlite3
 
-from manyshot.store.migrations import format_1, format_2
+from manyshot.store.migrations import format_1, format_2, format_3
 
-REVISIONS = (format_1, format_2)
+REVISIONS = (format_1, format_2, format_3)
 FORMAT = len(REVISIONS)
 
 
