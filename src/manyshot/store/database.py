@@ -135,7 +135,7 @@ class Store:
             is_old = page_bytes != _PAGE_BYTES
             if (is_old or version < FORMAT) and page_bytes * pages > _BYTES_QUICKLY_MIGRATED:
                 logger.info(
-                    "Upgrading the store in %s, once. That takes about a minute a gigabyte.",
+                    "Upgrading the store in %s, once. That may take a minute a gigabyte.",
                     self.folder,
                 )
             migrate(connection, version)
