@@ -13,7 +13,7 @@ from sklearn.datasets import load_sample_images
 from manyshot.core.errors import ModelError
 from manyshot.encoders import graphs, hardware
 from manyshot.encoders.checkpoint import fetch_checkpoint
-from manyshot.encoders.graphs import quantised
+from manyshot.encoders.graphs import quantised, quantised_for_pixels
 from manyshot.encoders.onnx_tower import OnnxTower, cache_folder, siglip_tokens
 from manyshot.encoders.presets import DINO, SIGLIP
 from manyshot.encoders.tower import Stage
@@ -156,11 +156,20 @@ def test_a_feature_ignores_its_batch_mates_and_how_far_the_network_goes(dino):
     np.testing.assert_allclose(together[Stage.MIDDLE][1], alone[Stage.MIDDLE][0], atol=1e-4)
 
 
-def test_no_two_products_overflow_16_bits():
-    weight, _ = quantised(np.random.default_rng(0).uniform(-1, 1, (64, 500)))
+@pytest.mark.parametrize("quantise", [quantised, quantised_for_pixels])
+def test_no_two_products_overflow_16_bits(quantise):
+    exact = np.random.default_rng(0).uniform(-1, 1, (48, 500))
+    weight, scale = quantise(exact)
+    assert abs(weight - exact / scale).max() <= 1
     pairs = 255 * weight.astype(int).reshape(-1, 2, 500)
     assert pairs.clip(0).sum(axis=1).max() < 2**15
     assert pairs.clip(None, 0).sum(axis=1).min() >= -(2**15)
+
+
+def test_rounding_errors_do_not_add_up_over_a_patch_of_one_colour():
+    exact = np.random.default_rng(0).normal(size=(3 * 14**2, 50))
+    weight, scale = quantised_for_pixels(exact)
+    assert abs(np.tile(np.eye(3), 14**2) @ (weight - exact / scale)).max() <= 0.5
 
 
 def test_a_graph_is_built_once_and_again_if_it_is_damaged(dino, monkeypatch):

@@ -28,6 +28,8 @@ _IR_VERSION = 9
 _EPSILON = 1e-6
 # Normalised values have a deviation of 1, so this step reaches 4.5 of them to either side.
 _STEP, _MIDDLE = 1 / 28, np.uint8(128)
+# GELU is never below -0.17, so few of the 256 levels need lie below its zero.
+_LOWEST_GELU, _GELU_ZERO = 0.17, np.uint8(24)
 _SMALLEST_SCALE = 1e-12
 
 
@@ -80,12 +82,16 @@ class Layers:
         graph, normed = self._graph, self.normalised(tokens)
         parts = self.from_normalised(normed, block.query, block.key, block.value)
         attended = graph("MultiHeadAttention", *parts, domain=RUNTIME, num_heads=self._heads)
-        tokens = graph("Add", tokens, self._to_tokens(attended, block.attended))
+        reach = graph("ReduceMax", graph("Abs", attended), [-1])
+        tokens = self._added(tokens, attended, block.attended, reach, _MIDDLE, _SMALLEST_SCALE)
         (wide,) = self.from_normalised(self.normalised(tokens), block.up)
-        return graph("Add", tokens, self._to_tokens(self.activated(wide), block.down))
+        reach = graph("ReduceMax", wide := self.activated(wide), [-1])
+        return self._added(tokens, wide, block.down, reach, _GELU_ZERO, _LOWEST_GELU)
 
     def normalised(self, tokens: str) -> str:
-        return self._graph("LayerNormalization", tokens, np.ones(self.width), epsilon=_EPSILON)
+        """A layer norm, for tokens whose mean is 0 already."""
+        ones = np.ones(self.width)
+        return self._graph("SimplifiedLayerNormalization", tokens, ones, epsilon=_EPSILON)
 
     def activated(self, rows: str) -> str:
         return self._graph(self._gelu, rows, domain=RUNTIME)
@@ -112,20 +118,35 @@ class Layers:
             results.append(graph("MatMulIntegerToFloat", *inputs, domain=RUNTIME))
         return results
 
-    def _to_tokens(self, rows: str, layer: Linear) -> str:
-        """These rows have no known range, so each is quantised by its own."""
+    def from_pixels(self, patches: str, layer: Linear) -> str:
         graph, layer = self._graph, self.writing(layer)
         if not self._int8:
-            return self.exact(rows, layer)
+            return self.exact(graph("Cast", patches, to=TensorProto.FLOAT), layer)
+        weight, scale = quantised_for_pixels(layer.weight)
+        bias = layer.bias + _MIDDLE * layer.weight.sum(axis=0)
+        inputs = (patches, weight, 1.0, scale, _MIDDLE, ABSENT, bias)
+        return graph("MatMulIntegerToFloat", *inputs, domain=RUNTIME)
+
+    def _added(
+        self, tokens: str, rows: str, layer: Linear, reach: str, zero: np.uint8, below: float
+    ) -> str:
+        """The tokens plus the layer's results. Each row is quantised by a step of its own.
+
+        The level `zero` stands for 0. Those above it cover the row's `reach`, and those under it
+        go down at least as far as `below`.
+        """
+        graph, layer = self._graph, self.writing(layer)
+        if not self._int8:
+            return graph("Add", tokens, self.exact(rows, layer))
         weight, scale = quantised(layer.weight)
-        lowest = graph("ReduceMin", rows, [-1])
-        raised = graph("Reshape", graph("Sub", rows, lowest), [-1, len(weight)])
-        step = graph("Add", graph("Div", graph("ReduceMax", raised, [-1]), 255.0), _SMALLEST_SCALE)
-        levels = graph("QuantizeLinear", raised, graph("Reshape", step, [-1]), axis=0)
-        sums = graph("MatMulIntegerToFloat", levels, weight, 1.0, scale, domain=RUNTIME)
-        shape = graph("Concat", graph("Shape", rows, end=2), [self.width], axis=0)
-        offset = graph("Add", graph("Mul", lowest, weight.sum(axis=0) * scale), layer.bias)
-        return graph("Add", graph("Reshape", graph("Mul", sums, step), shape), offset)
+        step = graph("Max", graph("Div", reach, 255.0 - zero), below / zero)
+        steps = graph("Reshape", step, [-1])
+        zeros = graph("Expand", zero, graph("Shape", steps))
+        flat = graph("Reshape", rows, [-1, len(weight)])
+        levels = graph("QuantizeLinear", flat, steps, zeros, axis=0)
+        sums = graph("MatMulIntegerToFloat", levels, weight, 1.0, scale, zero, domain=RUNTIME)
+        sums = graph("Reshape", sums, graph("Shape", tokens))
+        return graph("Add", graph("Add", graph("Mul", sums, step), layer.bias), tokens)
 
 
 def quantised(weight: Floats) -> tuple[NDArray[np.int8], Floats]:
@@ -139,10 +160,17 @@ def quantised(weight: Floats) -> tuple[NDArray[np.int8], Floats]:
     return np.rint(weight / scale).astype(np.int8), scale
 
 
+def quantised_for_pixels(weight: Floats) -> tuple[NDArray[np.int8], Floats]:
+    """Neighbouring pixels are alike, so a rounding error that is passed to the next one cancels."""
+    scale = quantised(weight)[1] * 127 / 126  # That error may add a level.
+    totals = np.rint((weight / scale).reshape(-1, 3, len(scale)).cumsum(axis=0))
+    return np.diff(totals, axis=0, prepend=0).reshape(weight.shape).astype(np.int8), scale
+
+
 def _rotation(width: int) -> Floats:
-    """A chirp spreads each channel over all. It keeps means, so layer norms are unaffected."""
+    """A chirp spreads each channel over all. It takes away the mean, as every layer norm would."""
     frequencies = np.arange(width // 2 + 1)
-    chirp = np.fft.irfft(np.exp(2j * np.pi * frequencies**2 / width), width)
+    chirp = np.fft.irfft(np.exp(2j * np.pi * frequencies**2 / width), width) - 1 / width
     return np.asarray(circulant(chirp), np.float32)
 
 
@@ -158,11 +186,12 @@ def image_graph(weights: Weights, size: int, int8: bool, stage: Stage) -> bytes:
     else:
         tokens = graph.input("tokens", np.float32, ["images", "tokens", layers.width])
     blocks, measured = blocks_of(stage, weights.config["num_hidden_layers"])
-    statistics = []
+    patches = (size // weights.config["patch_size"]) ** 2
+    statistics, shares = [], np.pad(np.full(patches, 1 / patches), (int(not is_siglip), 0))
     for number in blocks:
         tokens = layers.block(tokens, weights.block(number))
         if number in measured:
-            statistics += _statistics(graph, layers, tokens, first_patch=int(not is_siglip))
+            statistics += _statistics(graph, layers, tokens, shares)
     if stage is Stage.LAST:
         pool = _attention_pooled if is_siglip else _weighted_means
         graph.output("features", pool(graph, layers, weights, layers.normalised(tokens)))
@@ -185,9 +214,8 @@ def patch_graph(weights: Weights, int8: bool) -> bytes:
     places = graph("MatMul", places, graph.input("across", np.float32, [side, "columns"]))
     places = graph("Transpose", graph("Reshape", places, [1, layers.width, -1]), perm=[0, 2, 1])
     pixels = graph.input("pixels", np.uint8, ["rows", edge, "columns", edge, 3])
-    cut = graph("Reshape", graph("Transpose", pixels, perm=[0, 2, 4, 1, 3]), [1, -1, 3 * edge**2])
-    embedding = layers.writing(_patch_embedding(weights))
-    tokens = graph("Add", layers.exact(graph("Cast", cut, to=TensorProto.FLOAT), embedding), places)
+    cut = graph("Reshape", graph("Transpose", pixels, perm=[0, 2, 1, 3, 4]), [1, -1, 3 * edge**2])
+    tokens = graph("Add", layers.from_pixels(cut, _patch_embedding(weights)), places)
     tokens = graph("Concat", first[None] @ layers.rotation, tokens, axis=1)
     read, found = patch_blocks(weights.config["num_hidden_layers"]), []
     for number in range(max(read) + 1):
@@ -226,12 +254,13 @@ def text_graph(weights: Weights, int8: bool) -> bytes:
 
 
 def _patch_embedding(weights: Weights) -> Linear:
-    """The pixels' normalisation is folded into the patches' weights."""
+    """For a patch's bytes in the image's own order, with their normalisation folded in."""
     name = "patch_embedding" if weights.checkpoint.reads_text else "patch_embeddings.projection"
     weight, bias = weights.linear(f"embeddings.{name}")
     processor, area = weights.settings("preprocessor_config.json"), len(weight) // 3
     mean, deviation = (np.repeat(processor[key], area) for key in ("image_mean", "image_std"))
-    return Linear(weight / (255 * deviation[:, None]), bias - (mean / deviation) @ weight)
+    by_pixel = (weight / (255 * deviation[:, None])).reshape(3, area, -1).swapaxes(0, 1)
+    return Linear(by_pixel.reshape(weight.shape), bias - (mean / deviation) @ weight)
 
 
 def _places(weights: Weights) -> tuple[Floats, Floats]:
@@ -241,30 +270,29 @@ def _places(weights: Weights) -> tuple[Floats, Floats]:
 
 
 def _embedded(graph: GraphBuilder, layers: Layers, weights: Weights, size: int) -> str:
-    (weight, bias), edge = _patch_embedding(weights), weights.config["patch_size"]
+    edge = weights.config["patch_size"]
     across = size // edge
     pixels = graph.input("pixels", np.uint8, ["images", size, size, 3])
-    cut = graph("Reshape", pixels, [0, across, edge, across, edge, 3])
-    cut = graph("Reshape", graph("Transpose", cut, perm=[0, 1, 3, 5, 2, 4]), [0, across**2, -1])
-    patches = graph("Cast", cut, to=TensorProto.FLOAT)
+    cut = graph("Reshape", pixels, [-1, edge, across, 3 * edge])
+    cut = graph("Reshape", graph("Transpose", cut, perm=[0, 2, 1, 3]), [-1, across**2, 3 * edge**2])
+    tokens = layers.from_pixels(cut, _patch_embedding(weights))
     if weights.checkpoint.reads_text:
-        places = weights["embeddings.position_embedding.weight"] + bias
-    else:  # The class token comes first, as a patch of zeros.
-        patches = graph("Pad", patches, [0, 1, 0, 0, 0, 0])
+        places = weights["embeddings.position_embedding.weight"]
+    else:  # The class token comes first.
+        tokens = graph("Pad", tokens, [0, 1, 0, 0, 0, 0])
         first, grid = _places(weights)
         mix = resizing(math.isqrt(len(grid)), across)
-        places = np.vstack([first, np.kron(mix, mix) @ grid + bias])
-    return layers.exact(patches, layers.writing(Linear(weight, places)))
+        places = np.vstack([first, np.kron(mix, mix) @ grid])
+    return graph("Add", tokens, places @ layers.rotation)
 
 
-def _statistics(graph: GraphBuilder, layers: Layers, tokens: str, first_patch: int) -> list[str]:
+def _statistics(graph: GraphBuilder, layers: Layers, tokens: str, shares: Floats) -> list[str]:
     """Each channel's mean and deviation over the normalised patches, as (images, 1, width)."""
     unchanged = Linear(np.eye(layers.width), np.zeros(layers.width))
     (plain,) = layers.from_normalised(layers.normalised(tokens), unchanged)
-    patches = graph("Slice", plain, [first_patch], [np.iinfo(np.int32).max], [1])
-    mean = graph("ReduceMean", patches, [1])
-    apart = graph("Sub", patches, mean)
-    return [mean, graph("Sqrt", graph("ReduceMean", graph("Mul", apart, apart), [1]))]
+    mean = graph("MatMul", shares[None], plain)
+    apart = graph("Sub", plain, mean)
+    return [mean, graph("Sqrt", graph("MatMul", shares[None], graph("Mul", apart, apart)))]
 
 
 def _weighted_means(graph: GraphBuilder, layers: Layers, weights: Weights, normed: str) -> str:
@@ -288,5 +316,6 @@ def _attention_pooled(graph: GraphBuilder, layers: Layers, weights: Weights, nor
     values = graph("Add", graph("Reshape", values, [0, 1, width]), value.bias)
     pooled = layers.exact(values, weights.linear("head.attention.out_proj"))
     up = weights.linear("head.mlp.fc1").after(weights.norm("head.layernorm"))
-    wide = layers.activated(layers.exact(layers.normalised(pooled), up))
+    normed = graph("LayerNormalization", pooled, np.ones(width), epsilon=_EPSILON)
+    wide = layers.activated(layers.exact(normed, up))
     return graph("Add", pooled, layers.exact(wide, weights.linear("head.mlp.fc2")))

@@ -28,7 +28,7 @@ logger = logging.getLogger(__name__)
 _TOKENS_AT_ONCE = 300  # More would push a layer's activations out of the CPU's cache.
 _WITHOUT_PUNCTUATION = str.maketrans("", "", string.punctuation)
 # Raise this when a graph that is built from the same weights would differ.
-GRAPH_VERSION = 1
+GRAPH_VERSION = 2
 _ONLY_FATAL = 4
 
 _Graph = Stage | Literal["text", "patches", "nearest"]
