@@ -73,13 +73,13 @@ def check_patches(name):
     (expected,) = (one.astype(np.float32) for one in reference.encode_patches([pixels]))
     assert expected.shape[:2] == (2, 9 * 5)
     nearest = (expected[:, :9] @ expected[:, 9:].transpose(0, 2, 1)).max(axis=2)
+    towers = {precision: OnnxTower(checkpoint, 56, precision) for precision in LEAST_AGREEMENT}
     for precision, least in LEAST_AGREEMENT.items():
-        tower = OnnxTower(checkpoint, 56, precision)
-        (found,) = tower.encode_patches([pixels])
+        (found,) = towers[precision].encode_patches([pixels])
         assert (found * expected).sum(axis=2).mean() > min(least, 0.999)
-    for one in (tower, reference):
+    for one, error in (towers["int8"], 5e-3), (towers["float32"], 1e-5), (reference, 1e-5):
         cosines = one.nearest_cosines(expected[:, :9].copy(), expected[:, 9:].copy())
-        assert cosines == pytest.approx(nearest, abs=1e-5)
+        assert cosines == pytest.approx(nearest, abs=error)
 
 
 def test_patches_are_what_transformers_computes(tiny_models):

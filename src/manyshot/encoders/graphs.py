@@ -226,11 +226,25 @@ def patch_graph(weights: Weights, int8: bool) -> bytes:
     return graph.to_bytes()
 
 
-def nearest_graph() -> bytes:
-    """NumPy would spread this product over the cores, which are busy with other images."""
+def nearest_graph(int8: bool) -> bytes:
+    """NumPy would spread this product over the cores, which are busy with other images.
+
+    In 8 bits the product only finds the nearest, whose cosine is then worked out exactly.
+    """
     graph = GraphBuilder()
     rows, known = (graph.input(n, np.float32, ["layers", n, "width"]) for n in ("rows", "known"))
-    cosines = graph("FusedMatMul", rows, known, domain=RUNTIME, transB=1)
+
+    def levels(values: str, highest: float, zero: np.integer[Any]) -> str:
+        step = graph("Div", graph("ReduceMax", graph("Abs", values), keepdims=0), highest)
+        return graph("QuantizeLinear", values, step, zero)
+
+    if int8:  # 7 bits on one side rule out the overflow that `quantised` speaks of.
+        columns = graph("Transpose", levels(known, 64.0, np.int8(0)), perm=[0, 2, 1])
+        sums = graph("MatMulInteger", levels(rows, 127.0, _MIDDLE), columns, _MIDDLE)
+        nearest = graph("GatherND", known, graph("ArgMax", sums, axis=2), batch_dims=1)
+        cosines = graph("ReduceSum", graph("Mul", rows, nearest), [-1])
+    else:
+        cosines = graph("FusedMatMul", rows, known, domain=RUNTIME, transB=1)
     graph.output("cosines", graph("ReduceMax", cosines, [-1], keepdims=0))
     return graph.to_bytes()
 

@@ -126,7 +126,7 @@ class OnnxTower:
             case "patches":
                 return graphs.patch_graph(self._weights, int8)
             case "nearest":
-                return graphs.nearest_graph()
+                return graphs.nearest_graph(int8)
         return graphs.image_graph(self._weights, self._size, int8, graph)
 
 
