@@ -11,10 +11,12 @@ from manyshot.cli.flags import (
     FOR_EXPERIMENTS,
     AsJson,
     Examples,
+    collages_flag,
+    inputs_flag,
+    output_flag,
     with_options,
 )
 from manyshot.cli.help import App
-from manyshot.core.declarations import Heading
 from manyshot.core.options import (
     CostOptions,
     FileOptions,
@@ -23,6 +25,7 @@ from manyshot.core.options import (
     ImageOptions,
     Options,
 )
+from manyshot.core.progress import progress_bars
 from manyshot.core.wording import counted, percent
 
 app = App(help="Draw collages, which are grids of images, and learn how best to arrange them.")
@@ -39,9 +42,7 @@ app = App(help="Draw collages, which are grids of images, and learn how best to 
 )
 def build(
     options: Options,
-    output: Annotated[
-        Path, Option("--output", "-o", metavar="DIR", help="The folder for the collages.")
-    ],
+    output: Annotated[Path, output_flag("DIR", "The folder for the collages.")],
     images: Annotated[
         list[Path] | None, Argument(help="The images, as folders, files or tables.")
     ] = None,
@@ -52,7 +53,6 @@ def build(
     as_json: AsJson = False,
 ) -> None:
     """Draw the grids, with a collage_info.json that says what is in each cell."""
-    from manyshot.core.progress import progress_bars
     from manyshot.papers.collageprompt.building import build_job
 
     with progress_bars() as progress:
@@ -69,9 +69,7 @@ def build(
 )
 def collect(
     options: Options,
-    output: Annotated[
-        Path, Option("--output", "-o", metavar="FILE", help="The JSON file of records to write.")
-    ],
+    output: Annotated[Path, output_flag("FILE", "The JSON file of records to write.")],
     truth: Annotated[
         Path | None,
         Argument(
@@ -82,35 +80,30 @@ def collect(
     examples: Examples = None,
     groups: Annotated[
         int | None,
-        Option(
+        collages_flag(
             min=2,
             metavar="L",
             help="How many sets of images to make, each of which fills one collage. Default: "
             "enough to use each image once.",
-            rich_help_panel=Heading.COLLAGES,
         ),
     ] = None,
     shuffles: Annotated[
         int | None,
-        Option(
+        collages_flag(
             min=1,
             metavar="P",
             help="How many orders to try for each set. Default: 10, or 5 for 2x2.",
-            rich_help_panel=Heading.COLLAGES,
         ),
     ] = None,
     look_alikes: Annotated[
         bool,
-        Option(
-            "--look-alikes",
-            help="Make each set from similar images, and not random ones.",
-            rich_help_panel=Heading.COLLAGES,
+        collages_flag(
+            "--look-alikes", help="Make each set from similar images, and not random ones."
         ),
     ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Show a model collages of labelled images, and record which cells it gets right."""
-    from manyshot.core.progress import progress_bars
     from manyshot.papers.collageprompt.collecting import CollageSampling, collect
 
     sampling = CollageSampling(groups, shuffles, look_alikes)
@@ -136,32 +129,23 @@ def train(
             help="Files from collage collect, or the CollagePrompt benchmark's pred_info.pkl."
         ),
     ],
-    output: Annotated[
-        Path, Option("--output", "-o", metavar="FILE", help="The safetensors file to write.")
-    ],
+    output: Annotated[Path, output_flag("FILE", "The safetensors file to write.")],
     kind: Annotated[
         str, Option(help="Which network to train: improved, or published, which is the paper's.")
     ] = "improved",
     images: Annotated[
         list[Path] | None,
-        Option(
-            metavar="PATH",
-            help="For pred_info.pkl: where its images are.",
-            rich_help_panel=Heading.INPUTS,
-        ),
+        inputs_flag(metavar="PATH", help="For pred_info.pkl: where its images are."),
     ] = None,
     info: Annotated[
         Path | None,
-        Option(
-            metavar="FILE",
-            help="For pred_info.pkl: the collage_info.json that has its labels.",
-            rich_help_panel=Heading.INPUTS,
+        inputs_flag(
+            metavar="FILE", help="For pred_info.pkl: the collage_info.json that has its labels."
         ),
     ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Learn from such records which arrangements a model reads best, for --arrange lcp."""
-    from manyshot.core.progress import progress_bars
     from manyshot.papers.collageprompt.building import train_job
 
     with progress_bars() as progress:

@@ -7,17 +7,19 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from manyshot.cli import collage, display, study, table_commands
+from manyshot.cli import collage, display, study
 from manyshot.cli.dataset import dataset
 from manyshot.cli.flags import (
     LOCAL_MODEL_HELP,
     AsJson,
     Examples,
+    inputs_flag,
+    output_flag,
     with_options,
 )
 from manyshot.cli.help import App
+from manyshot.cli.table_commands import certify, count, export, review
 from manyshot.cli.tune import tune
-from manyshot.core.declarations import Heading
 from manyshot.core.options import (
     FOR_SCORING,
     FOR_SEARCHING,
@@ -28,11 +30,11 @@ from manyshot.core.options import (
     ProviderOptions,
 )
 from manyshot.core.paths import as_path
+from manyshot.core.progress import Progress, progress_bars
 from manyshot.core.wording import counted
 from manyshot.papers import make_arranger
 
 if TYPE_CHECKING:
-    from manyshot.core.progress import Progress
     from manyshot.jobs.result import Result
 
 _EVERYDAY_OPTIONS = ("classes", "catch", "model", "escalate_to", CostOptions)
@@ -64,9 +66,7 @@ def label(
         list[str], Argument(help="The images to label: folders, archives, files, tables or URLs.")
     ],
     examples: Examples = None,
-    output: Annotated[
-        str, Option("--output", "-o", metavar="PATH", help="The table to write.")
-    ] = "labels.csv",
+    output: Annotated[str, output_flag("PATH", "The table to write.")] = "labels.csv",
     as_json: AsJson = False,
 ) -> None:
     """Label images, and write a table with a row for each."""
@@ -89,14 +89,11 @@ def search(
         list[str] | None,
         Option(metavar="IMAGE", help="An image of it, or a folder of some. May be repeated."),
     ] = None,
-    output: Annotated[
-        str, Option("--output", "-o", metavar="PATH", help="The table to write.")
-    ] = "search.csv",
+    output: Annotated[str, output_flag("PATH", "The table to write.")] = "search.csv",
     top: Annotated[int | None, Option(metavar="N", help="Write only the best N rows.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Rank images by words, by example images, or by both."""
-    from manyshot.core.progress import progress_bars
     from manyshot.jobs.search import search_job
 
     with progress_bars() as progress:
@@ -109,9 +106,7 @@ def search(
 @with_options(*FOR_TEACHING, everyday=["model"], model=LOCAL_MODEL_HELP)
 def fit(
     options: Options,
-    output: Annotated[
-        str, Option("--output", "-o", metavar="NAME.manyshot", help="The file to write.")
-    ],
+    output: Annotated[str, output_flag("NAME.manyshot", "The file to write.")],
     images: Annotated[
         list[str] | None,
         Argument(
@@ -126,7 +121,6 @@ def fit(
 
     To use it, give label the saved file as its --model.
     """
-    from manyshot.core.progress import progress_bars
     from manyshot.encoders.presets import ModelCache
     from manyshot.jobs.fit import fit_job
 
@@ -146,12 +140,7 @@ def evaluate(
     examples: Examples = None,
     output: Annotated[
         str | None,
-        Option(
-            "--output",
-            "-o",
-            metavar="PATH",
-            help="A folder for a report, or the name of a table of predictions.",
-        ),
+        output_flag("PATH", "A folder for a report, or the name of a table of predictions."),
     ] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -169,20 +158,16 @@ def evaluate(
     )
 
 
-@with_options(
-    *FOR_SCORING,
-    classes="Class names, as in cat,dog, or a file that lists them.",
-)
+@with_options(*FOR_SCORING, classes="Class names, as in cat,dog, or a file that lists them.")
 def score(
     options: Options,
     predictions: Annotated[str, Argument(help="A table of predictions, from any tool.")],
     truth: Annotated[str, Argument(help="The right labels, as a folder or table.")],
     prediction_column: Annotated[
         str | None,
-        Option(
+        inputs_flag(
             metavar="HEADING",
             help="The column of PREDICTIONS that has the labels. --label-column is for TRUTH.",
-            rich_help_panel=Heading.INPUTS,
         ),
     ] = None,
     against: Annotated[
@@ -213,7 +198,6 @@ def score(
 )
 def demo(options: Options, as_json: AsJson = False) -> None:
     """Watch accuracy rise with examples, on handwritten digits."""
-    from manyshot.core.progress import progress_bars
     from manyshot.jobs.demo import demo_job
 
     with progress_bars() as progress:
@@ -222,26 +206,17 @@ def demo(options: Options, as_json: AsJson = False) -> None:
 
 
 # `manyshot --help` lists the commands in this order.
-_EVERYDAY, _MODELS = "Everyday commands", "Trying, comparing and saving models"
-_EXPERIMENTS = "Experiments"
-app.command(rich_help_panel=_EVERYDAY)(label)
-app.command(rich_help_panel=_EVERYDAY)(search)
-app.command(rich_help_panel=_EVERYDAY)(table_commands.review)
-app.command(rich_help_panel=_EVERYDAY)(table_commands.certify)
-app.command(rich_help_panel=_EVERYDAY)(table_commands.count)
-app.command(rich_help_panel=_EVERYDAY)(table_commands.export)
-app.command(rich_help_panel=_MODELS)(demo)
-app.command("eval", rich_help_panel=_MODELS)(evaluate)
-app.command(rich_help_panel=_MODELS)(score)
-app.command(rich_help_panel=_MODELS)(tune)
-app.command(rich_help_panel=_MODELS)(fit)
+_MODELS, _EXPERIMENTS = "Trying, comparing and saving models", "Experiments"
+for command in (label, search, review, certify, count, export):
+    app.command(rich_help_panel="Everyday commands")(command)
+for command in (demo, evaluate, score, tune, fit):
+    app.command("eval" if command is evaluate else None, rich_help_panel=_MODELS)(command)
 app.command(rich_help_panel=_EXPERIMENTS)(dataset)
 app.add_typer(study.app, name="study", rich_help_panel=_EXPERIMENTS)
 app.add_typer(collage.app, name="collage", rich_help_panel=_EXPERIMENTS)
 
 
-def _run(job: Callable[["Progress"], "Result"], as_json: bool) -> None:
-    from manyshot.core.progress import progress_bars
+def _run(job: Callable[[Progress], "Result"], as_json: bool) -> None:
     from manyshot.jobs.result import Interrupted
 
     try:

@@ -7,8 +7,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from manyshot.cli import display
-from manyshot.cli.flags import AsJson
-from manyshot.core.declarations import Heading
+from manyshot.cli.flags import AsJson, other_flag, output_flag
 from manyshot.core.errors import InputError
 from manyshot.core.wording import counted
 
@@ -21,9 +20,7 @@ def dataset(
     source: Annotated[
         Path | None, Argument(help="The unpacked download, or its label file.")
     ] = None,
-    output: Annotated[
-        Path | None, Option("--output", "-o", metavar="DIR", help="The folder to write.")
-    ] = None,
+    output: Annotated[Path | None, output_flag("DIR", "The folder to write.")] = None,
     shots: Annotated[
         int | None,
         Option(min=1, metavar="N", help="Examples per class. Default: as in the list of datasets."),
@@ -38,21 +35,10 @@ def dataset(
         str | None, Option(metavar="NAMES", help="Comma-separated classes to keep, or all.")
     ] = None,
     seed: Annotated[
-        int,
-        Option(
-            min=0,
-            metavar="N",
-            help="The seed for the random sample.",
-            rich_help_panel=Heading.OTHER,
-        ),
+        int, other_flag(min=0, metavar="N", help="The seed for the random sample.")
     ] = 0,
     overwrite: Annotated[
-        bool,
-        Option(
-            "--overwrite",
-            help="Replace existing tables that differ.",
-            rich_help_panel=Heading.OTHER,
-        ),
+        bool, other_flag("--overwrite", help="Replace existing tables that differ.")
     ] = False,
     as_json: AsJson = False,
 ) -> None:

@@ -3,7 +3,7 @@
 import inspect
 import re
 from collections.abc import Callable, Iterable, Sequence
-from functools import wraps
+from functools import partial, wraps
 from itertools import pairwise
 from typing import Annotated, Any
 
@@ -30,6 +30,12 @@ from manyshot.core.wording import flag
 
 Command = Callable[..., None]
 
+# A command's own flags, by the heading that its help lists them under.
+other_flag = partial(Option, rich_help_panel=Heading.OTHER)
+collages_flag = partial(Option, rich_help_panel=Heading.COLLAGES)
+inputs_flag = partial(Option, rich_help_panel=Heading.INPUTS)
+collection_flag = partial(Option, rich_help_panel=Heading.COLLECTION)
+
 Examples = Annotated[
     list[str] | None,
     Option(
@@ -44,10 +50,7 @@ Models = Annotated[
     list[str] | None,
     Option("--model", metavar="MODEL", help="A model to try, named as for label. May be repeated."),
 ]
-AsJson = Annotated[
-    bool,
-    Option("--json", help="Print the summary as one JSON object.", rich_help_panel=Heading.OTHER),
-]
+AsJson = Annotated[bool, other_flag("--json", help="Print the summary as one JSON object.")]
 
 LOCAL_MODEL_HELP = "The local labeler to use: local, local:fast or local:<hub id or folder>."
 FOR_EXPERIMENTS = names_in(Options) - names_in(
@@ -56,6 +59,10 @@ FOR_EXPERIMENTS = names_in(Options) - names_in(
     "attribute",
 )  # fmt: skip
 """An experiment measures each model as it is: uncalibrated and alone."""
+
+
+def output_flag(metavar: str, help: str) -> Any:
+    return Option("--output", "-o", metavar=metavar, help=help)
 
 
 def with_options(

@@ -16,18 +16,17 @@ from manyshot.cli.flags import (
     Command,
     Examples,
     Models,
+    collages_flag,
     gathering,
     numbers,
+    other_flag,
+    output_flag,
     with_options,
 )
 from manyshot.cli.help import App
-from manyshot.core.declarations import Heading, names_in
-from manyshot.core.options import (
-    CostOptions,
-    GridOptions,
-    Hardware,
-    Options,
-)
+from manyshot.core.declarations import names_in
+from manyshot.core.options import CostOptions, GridOptions, Hardware, Options
+from manyshot.core.progress import progress_bars
 
 if TYPE_CHECKING:
     from manyshot.papers.experiment import Findings, Study, StudySpec
@@ -37,7 +36,7 @@ app = App(help="Run an experiment from the ManyICL or CollagePrompt paper, and w
 Truth = Annotated[
     str, Argument(help="Labelled images or questions to test on, as a folder or table.")
 ]
-Output = Annotated[Path, Option("--output", "-o", metavar="DIR", help="The folder for the report.")]
+Output = Annotated[Path, output_flag("DIR", "The folder for the report.")]
 Shots = Annotated[
     str | None,
     Option(
@@ -48,11 +47,10 @@ Shots = Annotated[
 ]
 Seeds = Annotated[
     str,
-    Option(
+    other_flag(
         "--seeds",
         metavar="N|LIST",
         help="How many times to repeat with other examples, or a list of seeds.",
-        rich_help_panel=Heading.OTHER,
     ),
 ]
 
@@ -145,9 +143,7 @@ def prompts(
     from manyshot.papers.manyicl.curves import study_prompts
 
     _run(
-        partial(study_prompts, styles=[style.strip() for style in styles.split(",")]),
-        spec,
-        as_json,
+        partial(study_prompts, styles=[style.strip() for style in styles.split(",")]), spec, as_json
     )
 
 
@@ -173,29 +169,17 @@ def collage(
     ] = "2x2,3x3",
     predictor: Annotated[
         list[Path] | None,
-        Option(
-            metavar="FILE",
-            help="A file from manyshot collage train. May be repeated.",
-            rich_help_panel=Heading.COLLAGES,
-        ),
+        collages_flag(metavar="FILE", help="A file from manyshot collage train. May be repeated."),
     ] = None,
     shuffles: Annotated[
         int,
-        Option(
-            min=1,
-            metavar="N",
-            help="How many random orders to try for each collage's images.",
-            rich_help_panel=Heading.COLLAGES,
+        collages_flag(
+            min=1, metavar="N", help="How many random orders to try for each collage's images."
         ),
     ] = 5,
     search_collages: Annotated[
         int,
-        Option(
-            min=0,
-            metavar="N",
-            help="How many collages to compare search methods on.",
-            rich_help_panel=Heading.COLLAGES,
-        ),
+        collages_flag(min=0, metavar="N", help="How many collages to compare search methods on."),
     ] = 20,
     as_json: AsJson = False,
 ) -> None:
@@ -212,7 +196,6 @@ def collage(
 
 
 def _run(design: Callable[["Study"], "Findings"], spec: "StudySpec", as_json: bool) -> None:
-    from manyshot.core.progress import progress_bars
     from manyshot.papers.experiment import run_study
 
     with progress_bars() as progress:

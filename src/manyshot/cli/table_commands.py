@@ -10,15 +10,16 @@ from typer import Argument, Option
 
 from manyshot.cli import display
 from manyshot.cli.display import Summary
-from manyshot.cli.flags import LOCAL_MODEL_HELP, AsJson, Examples, with_options
-from manyshot.core.declarations import Heading
-from manyshot.core.options import (
-    FOR_COUNTING,
-    FOR_EXPORTING,
-    Hardware,
-    InputOptions,
-    Options,
+from manyshot.cli.flags import (
+    LOCAL_MODEL_HELP,
+    AsJson,
+    Examples,
+    collection_flag,
+    other_flag,
+    output_flag,
+    with_options,
 )
+from manyshot.core.options import FOR_COUNTING, FOR_EXPORTING, Hardware, InputOptions, Options
 from manyshot.core.paths import as_path
 from manyshot.core.progress import progress_bars
 from manyshot.core.task import NO_CLASS
@@ -50,24 +51,13 @@ def review(
     ],
     examples: Examples = None,
     output: Annotated[
-        Path,
-        Option(
-            "--output", "-o", metavar="PATH", help="If you give a folder, the table for its labels."
-        ),
+        Path, output_flag("PATH", "If you give a folder, the table for its labels.")
     ] = Path("labels.csv"),
     port: Annotated[
         int,
-        Option(
-            min=0,
-            max=65535,
-            metavar="N",
-            help="The page's port. 0 takes any free one.",
-            rich_help_panel=Heading.OTHER,
-        ),
+        other_flag(min=0, max=65535, metavar="N", help="The page's port. 0 takes any free one."),
     ] = 0,
-    browser: Annotated[
-        bool, Option(help="Open the page in a browser.", rich_help_panel=Heading.OTHER)
-    ] = True,
+    browser: Annotated[bool, other_flag(help="Open the page in a browser.")] = True,
 ) -> None:
     """Accept, correct and audit labels on a local web page."""
     from manyshot.labels.attributes import AttributeTables, one_table
@@ -110,33 +100,25 @@ def certify(
     ] = None,
     per_class: Annotated[
         bool,
-        Option(
-            "--per-class",
-            help="Keep each class within --max-error. This takes more checks.",
-            rich_help_panel=Heading.COLLECTION,
+        collection_flag(
+            "--per-class", help="Keep each class within --max-error. This takes more checks."
         ),
     ] = False,
     catch: Annotated[
         str | None,
-        Option(
+        collection_flag(
             metavar="NAMES",
             help="Also put a limit on how many images of these classes were missed. Default: "
             "the --catch that label was given.",
-            rich_help_panel=Heading.COLLECTION,
         ),
     ] = None,
     catch_rate: Annotated[
         float | None,
-        Option(
-            metavar="SHARE",
-            help="The share of those classes' images to be caught, such as 0.95.",
-            rich_help_panel=Heading.COLLECTION,
+        collection_flag(
+            metavar="SHARE", help="The share of those classes' images to be caught, such as 0.95."
         ),
     ] = None,
-    seed: Annotated[
-        int,
-        Option(metavar="N", help="The seed for the random sample.", rich_help_panel=Heading.OTHER),
-    ] = 0,
+    seed: Annotated[int, other_flag(metavar="N", help="The seed for the random sample.")] = 0,
     as_json: AsJson = False,
 ) -> None:
     """Mark the labels whose error is within a bound, from a person's check of a random sample."""
@@ -189,12 +171,7 @@ def count(
     ] = None,
     output: Annotated[
         str | None,
-        Option(
-            "--output",
-            "-o",
-            metavar="PATH",
-            help="A folder for the counts and their plots, or the name of a table.",
-        ),
+        output_flag("PATH", "A folder for the counts and their plots, or the name of a table."),
     ] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -217,11 +194,9 @@ def export(
     predictions: Predictions,
     output: Annotated[
         Path,
-        Option(
-            "--output",
-            "-o",
-            metavar="PATH",
-            help="A .csv, .tsv, .jsonl, .parquet or .xlsx table, a .json file for Label Studio, "
+        output_flag(
+            "PATH",
+            "A .csv, .tsv, .jsonl, .parquet or .xlsx table, a .json file for Label Studio, "
             "a .geojson file, a new folder for a dataset, or for xmp, the images' folder.",
         ),
     ],

@@ -15,16 +15,13 @@ from manyshot.cli.flags import (
     Examples,
     Models,
     numbers,
+    output_flag,
     with_options,
 )
 from manyshot.core.declarations import Heading, names_in
 from manyshot.core.errors import InputError
-from manyshot.core.options import (
-    CostOptions,
-    Hardware,
-    InputOptions,
-    Options,
-)
+from manyshot.core.options import CostOptions, Hardware, InputOptions, Options
+from manyshot.core.progress import progress_bars
 from manyshot.core.wording import flag, percent
 
 _AXES = ("shots", "batch_size", "image_size")
@@ -68,9 +65,7 @@ def tune(
     local: Annotated[
         bool, Option(help="Include the local labeler.", rich_help_panel=Heading.CANDIDATES)
     ] = True,
-    output: Annotated[
-        Path | None, Option("--output", "-o", metavar="DIR", help="A folder for a report.")
-    ] = None,
+    output: Annotated[Path | None, output_flag("DIR", "A folder for a report.")] = None,
     probe: Annotated[
         bool,
         Option(
@@ -82,7 +77,6 @@ def tune(
     as_json: AsJson = False,
 ) -> None:
     """Compare models and settings on your examples, and print the cheapest that will do."""
-    from manyshot.core.progress import progress_bars
     from manyshot.jobs.probe import probe as run_probe
     from manyshot.jobs.tuning.comparison import TuneSpec
     from manyshot.jobs.tuning.comparison import tune as run_tune

@@ -27,14 +27,7 @@ from manyshot.core.wording import counted
 from manyshot.inputs.frames import frames_of
 from manyshot.labelers.background import combined, named_background
 from manyshot.labelers.clip_examples import as_stills
-from manyshot.labelers.interface import (
-    History,
-    Observations,
-    PaidPlan,
-    Plan,
-    Predictions,
-    Wrapper,
-)
+from manyshot.labelers.interface import History, Observations, PaidPlan, Plan, Predictions, Wrapper
 from manyshot.store import Store
 
 if TYPE_CHECKING:

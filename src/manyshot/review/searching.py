@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from manyshot.core.errors import InputError
 from manyshot.core.items import Item
 from manyshot.core.progress import Progress
 from manyshot.core.streams import Mapped
@@ -34,8 +33,6 @@ class Searcher:
             self._by_edition = {edition: SearchIndex(labeler, items, progress)}
         scores = self._by_edition[edition].scores(query)
         readable = np.argsort(-scores, kind="stable")[: np.isfinite(scores).sum()]
-        with session.turn():
-            if session.edition != edition:
-                raise InputError("The table's rows changed during the search; try again.")
+        with session.turn_on_the_rows_of(edition):
             numbers = session.row_index.unreviewed(readable)[:_MOST_RESULTS].tolist()
         return {"numbers": numbers, "text": text, "like": len(like)}

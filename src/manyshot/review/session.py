@@ -101,6 +101,14 @@ class Session:
             self.history.meet(view.tab)
             yield
 
+    @contextmanager
+    def turn_on_the_rows_of(self, edition: int) -> Iterator[None]:
+        """To hand back slow work that knows rows by their numbers."""
+        with self.turn():
+            if self.edition != edition:
+                raise InputError("The table's rows changed while the model worked; try again.")
+            yield
+
     def require_fresh(self, *subjects: Subject) -> None:
         """Refuse a request whose tab has not seen the last change to one of these."""
         self.revisions.require_fresh(self.view, subjects)

@@ -2,8 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Literal
@@ -101,13 +100,6 @@ class Worker:
     def _report(self, stage: str, done: int, total: int) -> None:
         self._status = self._status | {"stage": stage, "done": done, "total": total}
 
-    @contextmanager
-    def _handing_back(self, edition: int) -> Iterator[None]:
-        with self._session.turn():
-            if self._session.edition != edition:
-                raise InputError("The table's rows changed while the model worked; try again.")
-            yield
-
     def _first_set(self, labeler: LocalLabeler) -> Json:
         session = self._session
         with session.turn():
@@ -116,7 +108,7 @@ class Worker:
         numbers = assistance.first_set(
             labeler, table, PAGE_SIZE, session.options.seed, self._report
         )
-        with self._handing_back(edition):
+        with session.turn_on_the_rows_of(edition):
             return {"numbers": numbers}
 
     def _examples(self, labeler: LocalLabeler) -> Json:
@@ -131,7 +123,7 @@ class Worker:
             *((e, f"Looks like {', '.join(labels) or 'none'}") for e, labels in doubted),
         ]
         notes: dict[int, str] = {}
-        with self._handing_back(edition):
+        with session.turn_on_the_rows_of(edition):
             for example, note in findings:
                 notes.setdefault(session.number_of(example.item), note)
             for card in cards(session, [n for n in session.decided if session.is_example(n)]):
@@ -145,7 +137,7 @@ class Worker:
             table, edition = session.table, session.edition
         rows = [Example(table.item(row), table.names(row.answer.label)) for row in table.rows]
         bursts = Bursts.found(rows, labeler, self._report)
-        with self._handing_back(edition):
+        with session.turn_on_the_rows_of(edition):
             session.show_bursts(bursts)
         return {}
 

@@ -11,6 +11,7 @@ from typing import Any
 from manyshot.core.errors import InputError
 from manyshot.core.items import NO_ANIMAL
 from manyshot.core.options import ReadSettings
+from manyshot.core.summary import Json
 from manyshot.core.task import HUMAN
 from manyshot.core.wording import counted
 from manyshot.inputs.boxes import (
@@ -26,7 +27,7 @@ from manyshot.inputs.boxes import (
 )
 from manyshot.inputs.class_names import fold, listed_classes
 from manyshot.inputs.labelled import MODEL
-from manyshot.inputs.layouts.exports import Export, Json, JsonFile
+from manyshot.inputs.layouts.exports import Export, JsonFile
 from manyshot.inputs.tables.cells import read_lines, split_lines
 from manyshot.inputs.tables.doubts import NoLabels, logger
 from manyshot.inputs.tables.values import as_names

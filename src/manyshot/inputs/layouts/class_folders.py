@@ -15,18 +15,10 @@ from manyshot.core.task import HUMAN
 from manyshot.core.wording import abridged, counted
 from manyshot.inputs.class_names import fold, listed_classes
 from manyshot.inputs.labelled import LabelledRow, LabelledSet, joined_splits
-from manyshot.inputs.listing import (
-    MANIFEST,
-    Manifest,
-    visible_entries,
-)
+from manyshot.inputs.listing import MANIFEST, Manifest, visible_entries
 from manyshot.inputs.plausibility import without_a_label
 from manyshot.inputs.tables.doubts import Doubt, NoLabels, logger, ways_with
-from manyshot.inputs.tables.vocabulary import (
-    kind_of,
-    only_files,
-    placeholders_among,
-)
+from manyshot.inputs.tables.vocabulary import kind_of, only_files, placeholders_among
 
 
 class Filed(NamedTuple):

@@ -14,6 +14,7 @@ from manyshot.core.errors import InputError
 from manyshot.core.items import Item
 from manyshot.core.options import ReadSettings
 from manyshot.core.paths import AnyPath, is_path
+from manyshot.core.summary import Json
 from manyshot.core.task import HUMAN, Labels, Status
 from manyshot.core.wording import abridged, counted
 from manyshot.images.signatures import has_image_suffix
@@ -40,8 +41,6 @@ from manyshot.inputs.tables.locating import Locator
 from manyshot.inputs.tables.values import as_names
 from manyshot.inputs.tables.vocabulary import kind_of
 from manyshot.inputs.tree import is_file, is_folder, open_file
-
-Json = dict[str, Any]
 
 _MIDDLE_AND_SIZE = "x", "y", "width", "height"
 

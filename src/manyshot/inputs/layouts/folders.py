@@ -37,9 +37,7 @@ from manyshot.inputs.plausibility import masks_among, plausible
 from manyshot.inputs.tables.doubts import Doubt, NoLabels, Way, logger, on_trial
 from manyshot.inputs.tables.headers import ROWS_TO_SEARCH, is_output
 from manyshot.inputs.tables.reading import stream_table
-from manyshot.inputs.tables.vocabulary import (
-    can_stand_alone,
-)
+from manyshot.inputs.tables.vocabulary import can_stand_alone
 from manyshot.inputs.tree import content_at, folder_name, is_file, is_folder
 from manyshot.inputs.trial_reads import Reader, finds_images, readings
 

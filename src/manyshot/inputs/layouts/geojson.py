@@ -8,12 +8,13 @@ from typing import Any
 from manyshot.core.errors import InputError, UnreadableImage
 from manyshot.core.items import Item
 from manyshot.core.options import ReadSettings
+from manyshot.core.summary import Json
 from manyshot.core.task import HUMAN
 from manyshot.images.georeference import Georeference, georeference_of
 from manyshot.inputs.boxes import LABELLED_BY, Drawn, Entry, bounds
 from manyshot.inputs.class_names import split_label
 from manyshot.inputs.labelled import MODEL
-from manyshot.inputs.layouts.exports import Export, Json, JsonFile, located
+from manyshot.inputs.layouts.exports import Export, JsonFile, located
 from manyshot.inputs.tables.doubts import on_trial
 from manyshot.inputs.tables.values import as_names
 from manyshot.inputs.tables.vocabulary import heads_labels

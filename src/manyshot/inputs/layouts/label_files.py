@@ -18,11 +18,7 @@ from manyshot.inputs.plausibility import plausible
 from manyshot.inputs.tables.doubts import Doubt, NoLabels, Way, on_trial
 from manyshot.inputs.tables.headers import squash
 from manyshot.inputs.tables.reading import stream_records, whole
-from manyshot.inputs.tables.vocabulary import (
-    can_stand_alone,
-    heads_labels,
-    split_in,
-)
+from manyshot.inputs.tables.vocabulary import can_stand_alone, heads_labels, split_in
 from manyshot.inputs.trial_reads import Reader, Reading, finds_images, readings
 
 # What Hugging Face, Roboflow, FiftyOne, CVAT and Camtrap DP call a folder's own file of labels.

@@ -12,10 +12,9 @@ from manyshot.core.items import Item
 from manyshot.core.parts import is_clip
 from manyshot.core.paths import is_remote, is_url
 from manyshot.core.replacing import filling
+from manyshot.core.summary import Json
 from manyshot.inputs.capture import TIMESTAMP, captures
-from manyshot.inputs.layouts.camera_traps import (
-    CamtrapDp,
-)
+from manyshot.inputs.layouts.camera_traps import CamtrapDp
 from manyshot.inputs.layouts.exports import JsonFile
 from manyshot.inputs.tree import content_at, is_file
 from manyshot.labels.exports.annotated import (
@@ -27,7 +26,7 @@ from manyshot.labels.exports.annotated import (
 )
 from manyshot.labels.exports.camtrap_observations import Observations
 from manyshot.labels.exports.camtrap_tables import COLUMNS, Table, stamp, with_zone
-from manyshot.labels.exports.documents import Json, write_json
+from manyshot.labels.exports.documents import write_json
 from manyshot.labels.exports.exported_rows import ExportedRows, Facts, Mishaps, Target
 from manyshot.labels.exports.file_names import safe_name
 from manyshot.labels.exports.original import Original, source_in

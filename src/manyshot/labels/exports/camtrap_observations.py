@@ -4,6 +4,7 @@ from collections import defaultdict
 from datetime import timedelta
 
 from manyshot.core.parts import WHOLE, Kind, Part, as_seconds
+from manyshot.core.summary import Json
 from manyshot.core.task import HUMAN
 from manyshot.inputs.boxes import Entry
 from manyshot.inputs.class_names import loosely
@@ -14,13 +15,8 @@ from manyshot.inputs.layouts.camera_traps import (
     TIME_TAG,
     CamtrapDp,
 )
-from manyshot.labels.exports.annotated import (
-    Annotated,
-    Says,
-    Shape,
-)
+from manyshot.labels.exports.annotated import Annotated, Says, Shape
 from manyshot.labels.exports.camtrap_tables import Table, stamp, with_zone
-from manyshot.labels.exports.documents import Json
 from manyshot.labels.exports.original import by_part
 from manyshot.labels.exports.sightings import ANIMAL, BLANK, KINDS, kind_seen
 

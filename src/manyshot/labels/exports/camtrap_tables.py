@@ -8,12 +8,10 @@ from itertools import chain, count
 from pathlib import Path
 
 from manyshot.core.scratch import Scratch
-from manyshot.inputs.layouts.camera_traps import (
-    resource_rows,
-)
+from manyshot.core.summary import Json
+from manyshot.inputs.layouts.camera_traps import resource_rows
 from manyshot.inputs.layouts.exports import JsonFile
 from manyshot.inputs.tables.writing import write_table
-from manyshot.labels.exports.documents import Json
 from manyshot.labels.exports.numbering import unused_ids
 
 COLUMNS = {

@@ -5,10 +5,11 @@ from itertools import chain, count, zip_longest
 from pathlib import Path
 from typing import Any
 
+from manyshot.core.summary import Json
 from manyshot.inputs.boxes import CONFIDENCE, LABELLED_BY
 from manyshot.inputs.layouts.exports import Coco
 from manyshot.labels.exports.annotated import STILLS, AnnotatedImages, Shape
-from manyshot.labels.exports.documents import Json, write_json
+from manyshot.labels.exports.documents import write_json
 from manyshot.labels.exports.exported_rows import ExportedRows, Facts, Target
 from manyshot.labels.exports.numbering import numbered, unused_ids
 from manyshot.labels.exports.original import Original, source_in

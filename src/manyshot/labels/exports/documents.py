@@ -7,8 +7,6 @@ from typing import Any
 
 from manyshot.core.replacing import replacing
 
-Json = dict[str, Any]
-
 
 def write_json(path: Path, document: Any) -> None:
     with replacing(path) as file:

@@ -8,10 +8,10 @@ from typing import Any
 from manyshot.core.errors import UnreadableImage
 from manyshot.core.replacing import filling
 from manyshot.core.scratch import Scratch
+from manyshot.core.summary import Json
 from manyshot.images.decoding import Decoder
 from manyshot.inputs.boxes import LABELLED_BY
 from manyshot.labels.exports.annotated import BOXES, AnnotatedImages, Shape
-from manyshot.labels.exports.documents import Json
 from manyshot.labels.exports.exported_rows import ExportedRows, Facts, Target
 from manyshot.labels.exports.placing import File, Placer, file_for
 from manyshot.labels.exports.samples import samples

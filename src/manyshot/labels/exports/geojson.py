@@ -8,12 +8,13 @@ from manyshot.core.errors import InputError, UnreadableImage
 from manyshot.core.parts import Box, Kind
 from manyshot.core.paths import AnyPath
 from manyshot.core.replacing import filling
+from manyshot.core.summary import Json
 from manyshot.images.georeference import Georeference, georeference_of
 from manyshot.inputs.boxes import LABELLED_BY
 from manyshot.inputs.layouts.geojson import CRS, GEOJSON, GeoJson, is_qupaths
 from manyshot.inputs.tables.locating import paths_from
 from manyshot.labels.exports.annotated import STILLS, Annotated, AnnotatedImages, Shape
-from manyshot.labels.exports.documents import Json, write_json
+from manyshot.labels.exports.documents import write_json
 from manyshot.labels.exports.exported_rows import ExportedRows, Facts, Target
 from manyshot.labels.exports.file_names import UniqueNames, safe_name
 from manyshot.labels.exports.original import Original, sources_in

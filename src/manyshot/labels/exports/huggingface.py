@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from typing import Any
 
 from manyshot.core.replacing import filling
-from manyshot.labels.exports.documents import Json
+from manyshot.core.summary import Json
 from manyshot.labels.exports.exported_rows import ExportedRows, Facts, Target
 from manyshot.labels.exports.samples import samples
 from manyshot.labels.row import Answer, Row, out_of_the_way

@@ -5,11 +5,12 @@ from itertools import chain
 
 from manyshot.core.errors import UnreadableImage
 from manyshot.core.parts import Kind, Part, is_clip
+from manyshot.core.summary import Json
 from manyshot.images.video import playing
 from manyshot.inputs.boxes import LABELLED_BY
 from manyshot.inputs.layouts.camera_traps import CATEGORIES, MegaDetector
 from manyshot.labels.exports.annotated import TRAP_MEDIA, Annotated, AnnotatedImages, Says, Shape
-from manyshot.labels.exports.documents import Json, write_json
+from manyshot.labels.exports.documents import write_json
 from manyshot.labels.exports.exported_rows import ExportedRows, Facts, Target
 from manyshot.labels.exports.numbering import numbered
 from manyshot.labels.exports.original import Original, source_in

@@ -12,6 +12,7 @@ from manyshot.core.items import Item, varieties
 from manyshot.core.options import ReadSettings
 from manyshot.core.parts import Part
 from manyshot.core.paths import AnyPath, as_path, is_url
+from manyshot.core.summary import Json
 from manyshot.core.wording import abridged
 from manyshot.inputs.boxes import Entry, parts_of
 from manyshot.inputs.layouts import layout_of
@@ -22,7 +23,6 @@ from manyshot.inputs.tables.doubts import on_trial
 from manyshot.inputs.tables.locating import path_spellings, paths_from
 from manyshot.inputs.tree import is_file, is_folder
 from manyshot.labels.exports.annotated import Annotated, AnnotatedImages, absolute, common_folder
-from manyshot.labels.exports.documents import Json
 from manyshot.labels.review_record import read_review
 from manyshot.labels.table import LabelTable
 

@@ -16,6 +16,7 @@ from manyshot.core.items import Item, Member, RangeOption
 from manyshot.core.parts import Kind
 from manyshot.core.replacing import check_name, filling, is_empty, replacing, would_lose
 from manyshot.core.streams import Mapped
+from manyshot.core.summary import Json
 from manyshot.images.pictures import to_picture
 from manyshot.images.ranges import ranges_of_collection
 from manyshot.images.signatures import format_of, has_image_suffix
@@ -32,7 +33,7 @@ from manyshot.labels.exports.annotated import (
     absolute,
     common_folder,
 )
-from manyshot.labels.exports.documents import Json, in_pieces
+from manyshot.labels.exports.documents import in_pieces
 from manyshot.labels.exports.exported_rows import ExportedRows, Facts, Mishaps, Target
 from manyshot.labels.exports.file_names import UniqueNames, safe_name
 from manyshot.labels.exports.original import Original, source_in
