@@ -16,7 +16,7 @@ from benchmarks.trust.trial import (
     scored_counts,
     tally,
 )
-from manyshot.stats.metrics import brier, calibration_error
+from tests.trust.calibration import brier, calibration_error
 
 MIXED_SETS = ("eurosat", "coffee", "traps")
 """These have enough images of each class to make collections of other mixes."""

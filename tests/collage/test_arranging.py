@@ -12,9 +12,9 @@ from manyshot.papers.collageprompt.order_search import (
 
 pytest.importorskip("torch")
 
-from benchmarks.collage_simulator import Simulator, deal
 from manyshot.papers.collageprompt.arrangers import trade_images
 from manyshot.papers.collageprompt.predictors import KINDS, TrainingSet, held_out, train
+from tests.collage.simulator import Simulator, deal
 
 
 @pytest.fixture

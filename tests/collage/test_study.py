@@ -47,7 +47,7 @@ def test_intervals_cover_the_truth_when_mates_fail_together():
 
 def test_no_effect_is_found_where_none_is_planted():
     pytest.importorskip("torch")
-    from benchmarks.collage_simulator import Simulator, deal
+    from tests.collage.simulator import Simulator, deal
 
     random, labels = np.random.default_rng(0), np.arange(450) % 5
     simulator = Simulator(labels, labels / 2 - 1, position=0, adjacency=0, leak=0)
@@ -57,7 +57,7 @@ def test_no_effect_is_found_where_none_is_planted():
 
 def test_the_study_finds_the_effects_that_are_planted(collection, cli, encoder):
     pytest.importorskip("torch")
-    from benchmarks.collage_simulator import Simulator
+    from tests.collage.simulator import Simulator
 
     pets = collection(classes=tuple("abcde"), shots=1, tests=270)
     simulator = Simulator(np.arange(5), np.linspace(-1, 1, 5), adjacency=1)

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import manyshot
-from manyshot.stats.metrics import brier, calibration_error
 from tests.loopback import examples, pixel_key, queries, write_reply
 from tests.support import PRICE, asked, write_rows
+from tests.trust.calibration import brier, calibration_error
 
 
 def boastful(pets):

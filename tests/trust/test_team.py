@@ -7,10 +7,10 @@ from itertools import count
 import pytest
 
 import manyshot
-from manyshot.stats.metrics import calibration_error
 from tests.loopback import PixelReader, examples, queries, write_reply
 from tests.review.test_server import Page
 from tests.support import PRICE, asked, read_rows, times_asked
+from tests.trust.calibration import calibration_error
 from tests.trust.test_cascade import alone, errors, escalate
 
 

@@ -96,10 +96,8 @@ class Lesson:
         labeler.small_alone = self.closeness.small_alone and not lacking
         if bank := self.closeness.bank:
             ordinary = {*self.closeness.ordinary}
-            items, store = (
-                [e.item for e in examples if ordinary >= {*e.labels}],
-                labeler.encoders[0].store,
-            )
+            items = [e.item for e in examples if ordinary >= {*e.labels}]
+            store = labeler.encoders[0].store
             keys = {key_or_fault(frame) for item in items for frame in frames_of(item, store)}
             labeler.kept_bank = replace(bank, members=tuple(k for k in bank.members if k in keys))
         return task, examples
@@ -175,6 +173,14 @@ def _features(
     return readable.tolist(), unit(features - features.mean(axis=0, dtype=float))
 
 
+def cause_of(error: Exception) -> str:
+    """Why work in the background failed, for the page to show."""
+    if isinstance(error, ManyshotError):
+        return str(error)
+    logger.exception("The review page's work failed: %r", error)
+    return f"That failed: {error!r}."
+
+
 class Explainer:
     """Finds an image's runner-up classes, and the nearest examples of each.
 
@@ -216,11 +222,8 @@ class Explainer:
         try:
             with Store(self._session.store) as store:
                 show(_Fit.to(lesson, self._labeler(store), report))
-        except ManyshotError as error:
-            show({"absent": str(error)})
         except Exception as error:  # Or the page would wait for ever.
-            logger.exception("Finding similar examples failed: %r", error)
-            show({"absent": f"That failed: {error!r}."})
+            show({"absent": cause_of(error)})
 
     def _labeler(self, store: Store) -> LocalLabeler:
         factory = LabelerFactory(store, "review", self._models)

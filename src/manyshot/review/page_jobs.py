@@ -44,12 +44,7 @@ def audit_queue(session: Session) -> Json:
 
 def class_counts(session: Session) -> Json:
     """For each class its examples, its rows, and where `count` can tell, its true number."""
-    index = session.row_index
-    examples, rows, reviewed = (
-        index.counts("examples"),
-        index.counts("all"),
-        index.counts("reviewed"),
-    )
+    examples, rows, reviewed = map(session.row_index.counts, ("examples", "all", "reviewed"))
     counted = ClassCounter(session.table).summary() if +rows else {}
     estimates = {} if counted.get("method") == "labels" else counted.get("counts", {})
     classes = [

@@ -262,7 +262,7 @@ class Session:
 
     def number_of(self, item: Item) -> int:
         """Of the last row about the item, which is the example if there is one."""
-        return self._last_number[item.id]
+        return self._numbers[item.id][-1]
 
     def numbers_of(self, key: ItemId) -> list[int]:
         return self._numbers.get(key, [])
@@ -355,7 +355,6 @@ class Session:
         self._numbers = defaultdict[ItemId, list[int]](list)
         self._copies = defaultdict[Content, list[int]](list)
         self._files = defaultdict[ItemId, list[int]](list)
-        self._last_number = {key: number for number, key in enumerate(self._ids)}
         for number, row in enumerate(self.rows):
             self._numbers[self._ids[number]].append(number)
             self._files[self._ids[number].whole].append(number)

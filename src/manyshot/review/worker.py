@@ -1,13 +1,12 @@
 """The page's slow work, Relabel above all: one piece at a time, in a thread of its own."""
 
-import logging
 import threading
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Literal
 
-from manyshot.core.errors import InputError, ManyshotError
+from manyshot.core.errors import InputError
 from manyshot.core.items import Item
 from manyshot.core.options import Options, TrustOptions
 from manyshot.core.parts import Kind
@@ -37,8 +36,6 @@ from manyshot.review.tabs import Whole
 from manyshot.store import Store
 from manyshot.trust.assessment import assess
 from manyshot.trust.collection_record import CollectionRecord
-
-logger = logging.getLogger(__name__)
 
 Work = Literal["first_set", "examples", "bursts", "search", "relabel"]
 
@@ -90,11 +87,8 @@ class Worker:
         try:
             with Store(options.store) as store:
                 outcome = do(LabelerFactory(store, "review", self._models).local(options, scores))
-        except ManyshotError as error:
-            outcome = {"error": str(error)}
         except Exception as error:  # Or the page would wait for ever.
-            logger.exception("The review page's work failed: %r", error)
-            outcome = {"error": f"That failed: {error!r}."}
+            outcome = {"error": assistance.cause_of(error)}
         self._status = {"work": work, "running": False, **outcome}
 
     def _report(self, stage: str, done: int, total: int) -> None:

@@ -1,4 +1,4 @@
-"""Accuracy and F1 as the ManyICL paper defines them, calibration error, and their intervals."""
+"""Accuracy and F1 as the ManyICL paper defines them, and their intervals."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -12,7 +12,6 @@ from manyshot.stats.arrays import Counts, Floats, Indices, Mask
 
 REPLICATES = 1000
 TAIL = 0.025
-_BINS = 10
 
 
 @dataclass(frozen=True)
@@ -201,17 +200,6 @@ def paired_scores(first: Outcomes, other: Outcomes) -> dict[str, Any]:
         "only_other_right": int((other.right & ~first.right).sum()),
         "verdict": "better" if low > 0 else "worse" if high < 0 else "cannot tell",
     }
-
-
-def calibration_error(confidence: Floats, right: Mask) -> float:
-    """The expected gap between confidence and accuracy, over bins of equal width."""
-    bins = np.minimum(confidence * _BINS, _BINS - 1).astype(int)
-    return float(np.abs(np.bincount(bins, confidence - right)).sum() / len(right))
-
-
-def brier(confidence: Floats | float, right: Mask) -> float:
-    """The mean squared error. The best constant confidence is `right.mean()`."""
-    return float(np.mean((confidence - right.astype(float)) ** 2))
 
 
 def effective_size(values: Floats | Mask, groups: Indices) -> float:

@@ -64,10 +64,8 @@ class Observations:
 
     def _replace(self, held: list[Json], shape: Shape, about: Json) -> int:
         """Returns how many observations it added."""
-        wanted, by = (
-            list(map(self._taxon, shape.labels)),
-            _authorship(shape.source, shape.confidence),
-        )
+        wanted = list(map(self._taxon, shape.labels))
+        by = _authorship(shape.source, shape.confidence)
         spare = [row for row in held if row and (shape.is_human or not _is_a_persons(row))]
         agreeing = [row for row in spare if _taxon_of(row) in wanted]
         spare, added = [row for row in spare if row not in agreeing], 0

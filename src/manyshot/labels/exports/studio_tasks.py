@@ -78,10 +78,8 @@ def write_label_studio(rows: ExportedRows, target: Target) -> Facts:
     target.require_free(interface)
     images = AnnotatedImages(rows, "Label Studio", STILLS)
     source = source_in(rows.table, LabelStudio)
-    original, names = (
-        Original(LabelStudio(), source, images),
-        _Names.of(source) if source else _Names(),
-    )
+    original = Original(LabelStudio(), source, images)
+    names = _Names.of(source) if source else _Names()
     xml = _interface(rows, images.kinds, names)
     # It pre-fills only the tasks that have a prediction under the one version that is selected.
     version = " + ".join(sorted(rows.models))
@@ -127,11 +125,8 @@ def write_label_studio(rows: ExportedRows, target: Target) -> Facts:
             write_table(draft / MANIFEST, MANIFEST_COLUMNS, [])  # Its files are no originals.
             warning = "Label Studio will not show %s, such as %s."
             outputs.callback(files.failures.warn, warning, "image")
-        tasks.writelines(
-            chain(
-                in_pieces(chain(_given(original, images, names, version), new_tasks(files))), "\n"
-            )
-        )
+        every = chain(_given(original, images, names, version), new_tasks(files))
+        tasks.writelines(chain(in_pieces(every), "\n"))
         tasks.flush()  # A full disk then stops the export before any of its files appears.
     images.unreadable.warn("Left out %s that cannot be read, such as %s.", "image")
     return {

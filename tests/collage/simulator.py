@@ -1,23 +1,13 @@
-"""Collage effects and predictors on a simulated 3x3 reader, where the best order is known.
-
-The image features are real and the outcomes are sampled: no figure here is a model's accuracy.
-"""
+"""A simulated reader of 3x3 collages, for which the best order is known."""
 
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import expit
 
-from benchmarks.common import parser, print_table
-from manyshot.core.progress import no_progress
-from manyshot.encoders.images import features_of
-from manyshot.encoders.presets import encoders_for
-from manyshot.inputs.sources import read_labelled
 from manyshot.papers.collageprompt.arrangers import search_cells
-from manyshot.papers.collageprompt.effects import Shuffles, effects_of
+from manyshot.papers.collageprompt.effects import Shuffles
 from manyshot.papers.collageprompt.order_search import adjacency, exhaustive, whole_collages
-from manyshot.papers.collageprompt.predictors import KINDS, TrainingSet, train
-from manyshot.store import Store
 
 SIDE, CELLS = 3, 9
 ADJACENT = adjacency(SIDE)
@@ -82,49 +72,5 @@ class Simulator:
         return chance, found, best, (found - chance) / (best - chance)
 
 
-def encoded(folder, encoder):
-    rows = [row for labelled in read_labelled(folder) for row in labelled.rows]
-    with Store(None) as store:
-        features, _ = features_of(encoders_for(encoder, store), [r.item for r in rows], no_progress)
-    return features, np.unique([row.names[0] for row in rows], return_inverse=True)[1]
-
-
 def deal(images, random):
     return whole_collages(random.permutation(images), CELLS)
-
-
-def main():
-    arguments = parser(__doc__)
-    arguments.add_argument("--encoder", default="local")
-    arguments.add_argument("--kinds", nargs="*", default=list(KINDS))
-    given = arguments.parse_args()
-    features, labels = encoded(given.data / "eurosat" / "examples", given.encoder)
-    random, nothing = np.random.default_rng(0), {"position": 0, "adjacency": 0, "leak": 0}
-
-    def found(effects):
-        reader = Simulator.planted(features, labels, **effects)
-        reads = [reader.shuffles(deal(len(labels), random), 5, random)[1] for _ in range(20)]
-        return np.sum([[row["found"] == "yes" for row in effects_of(r)] for r in reads], axis=0)
-
-    planted = {"all three": {}, "nothing": nothing}
-    print_table(
-        ["Planted (found in 20 studies)", "Position", "Adjacency", "Neighbour's label"],
-        ([name, *found(effects)] for name, effects in planted.items()),
-    )
-    reader = Simulator.planted(features, labels)
-    unseen, *folds = np.array_split(random.permutation(len(labels)), 4)
-    folds = np.array_split(np.concatenate(folds), 5)
-    groups = np.vstack([deal(fold, random) for fold in folds for _ in range(10)])
-    collages, read = reader.shuffles(groups, 10, random)
-    training_set, tested = TrainingSet(features, labels, collages, read.right), deal(unseen, random)
-    print(f"\n{len(collages):,} records; {len(tested)} groups of unseen images.\n")
-
-    def row(kind):
-        shares = reader.gap_closed(train(KINDS[kind], training_set)[0], features, tested, random)
-        return [kind, *(f"{share:.1%}" for share in shares)]
-
-    print_table(["Predictor", "Random", "Found", "Best", "Gap closed"], map(row, given.kinds))
-
-
-if __name__ == "__main__":
-    main()
