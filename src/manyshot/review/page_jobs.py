@@ -44,7 +44,8 @@ def audit_queue(session: Session) -> Json:
 
 def class_counts(session: Session) -> Json:
     """For each class its examples, its rows, and where `count` can tell, its true number."""
-    examples, rows, reviewed = map(session.row_index.counts, ("examples", "all", "reviewed"))
+    counts = session.row_index.counts
+    examples, rows, reviewed = counts("examples"), counts("all"), counts("reviewed")
     counted = ClassCounter(session.table).summary() if +rows else {}
     estimates = {} if counted.get("method") == "labels" else counted.get("counts", {})
     classes = [
