@@ -40,6 +40,8 @@ def test_a_jp2_that_gdal_marks_as_grey_shows_its_bands(tmp_path, count, kind, sc
     samples = np.multiply.outer(values, np.full((24, 32), scale)).astype(kind)
     with rasterio.open(path, "w", "JP2OpenJPEG", 32, 24, count, dtype=kind, QUALITY=100) as file:
         file.write(samples)
+    # What is stored under the bare digest may be of a reading with one band as transparency.
+    assert (Item(path).key != Item(path).digest) == (count in (2, 4))
     item = on_ranges(Item(path), (0, 255 * scale))
     shown = [200, 120, 40 if count > 2 else 200]
     assert list(decode(item).getpixel((0, 0))) == near(shown)

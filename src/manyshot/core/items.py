@@ -10,6 +10,7 @@ import hashlib
 import io
 import json
 import os
+import re
 import secrets
 import string
 import time
@@ -36,6 +37,7 @@ RangeOption = Literal["own"] | tuple[float, float] | Ranges | None
 """What the user chose, or else what a job found."""
 
 _TIFF = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_JP2_OF_BANDS = re.compile(rb"(?s)\0\0\0\x0cjP  .*?ihdr.{9}[\x02\x04].*?colr\x01..\0\0\0\x11")
 # How R, pandas, databases, spreadsheets and people write a missing value.
 _NO_GROUP = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "none", "null", "unknown", "?", "-"})
 _SECONDS_TO_TRUST_A_SERVER = 600
@@ -381,7 +383,7 @@ class Item:
         """Stored features and answers depend on this. A plain picture's key is its digest."""
         is_file = isinstance(image, io.IOBase)
         key = digest
-        if is_file and _is_unusual_tiff(cast(BinaryIO, image)):
+        if is_file and _is_unusual(cast(BinaryIO, image)):
             key = fingerprint(key, "reread")
         key = with_bands(key, self.bands)
         if self.ranges and self.ranges.apply_to(image):
@@ -426,15 +428,15 @@ def _file_digest(file: BinaryIO) -> str:
     return hashlib.file_digest(cast(io.BytesIO, file), "sha256").hexdigest()
 
 
-def _is_unusual_tiff(file: BinaryIO) -> bool:
-    """Whether it is a TIFF of anything but one 8-bit picture, in grey or colour.
+def _is_unusual(file: BinaryIO) -> bool:
+    """Whether it is a JPEG 2000 of 2 or 4 bands, or a TIFF of anything but one 8-bit picture.
 
     Readers differ on those, so what is stored under the bare digest may be of another picture.
     """
     file.seek(0)
-    head = file.read(132)
-    if not head.startswith(_TIFF) or head.endswith(b"DICM"):
-        return False
+    head = file.read(512)
+    if not head.startswith(_TIFF) or head[128:132] == b"DICM":
+        return bool(_JP2_OF_BANDS.match(head))
     from tifffile import PHOTOMETRIC, TiffFile  # Most runs meet no TIFF.
 
     most_bands = {PHOTOMETRIC.RGB: 4, PHOTOMETRIC.SEPARATED: 4, PHOTOMETRIC.YCBCR: 3}
