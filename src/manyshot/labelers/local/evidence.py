@@ -9,6 +9,7 @@ from scipy.linalg import cholesky, qr, solve_triangular
 from scipy.sparse import csr_array
 
 from manyshot.encoders.tower import STATISTICS
+from manyshot.labelers.local.balancing import name_offsets
 from manyshot.labelers.local.views import (
     Array,
     EncodedExamples,
@@ -124,7 +125,7 @@ class Evidence:
     """(classes,): how many of all the examples each has."""
     examples: int
     signals: Signals
-    """Their cosines are from prototypes that never saw the row's fold."""
+    """From prototypes and offsets that never saw the row's fold."""
     labels: Mask
     valid: Mask
     """(rows, classes): whether the label is human, and the other folds had the class."""
@@ -160,10 +161,22 @@ class CrossValidation:
         examples: EncodedExamples,
         names: EncodedNames | None,
         folds: Indices,
+        multi_label: bool,
         most_checks: int = MOST_CHECKS,
     ) -> None:
-        self._examples, self._names, self._folds = examples, names, folds
-        self._rows = np.sort(np.lexsort((folds, ~examples.human))[:most_checks])
+        self._examples, self._folds = examples, folds
+        self._rows = rows = np.sort(np.lexsort((folds, ~examples.human))[:most_checks])
+        self.names = names
+        """With what the examples show of them."""
+        self._margins: Array = np.zeros(examples.labels[rows].shape)
+        if names and len(rows):
+            margins, labels = names.margins(examples.features), examples.labels
+            self._margins = margins[rows]
+            if not multi_label:  # There, each class's curve has a constant of its own.
+                self.names = replace(names, offsets=name_offsets(margins, labels))
+                for fold in np.unique(folds[rows]):
+                    kept = folds != fold
+                    self._margins[~kept[rows]] += name_offsets(margins[kept], labels[kept])
 
     def evidence(self, projections: Mapping[View, Projection], learn: Learner) -> Evidence:
         examples, rows = self._examples, self._rows
@@ -181,15 +194,11 @@ class CrossValidation:
                     cosines[view][held] = prototypes.cosines(projected[view][rows[held]])
                 valid[held] = examples.labels[kept].any(axis=0)
         learned = learn(projected, examples.labels)
-        # Names never saw the examples, so even one example per class tests them fairly.
-        margins: Array = np.zeros(labels.shape)
-        if self._names and len(rows):
-            margins = self._names.margins({v: f[rows] for v, f in examples.features.items()})
         return Evidence(
             tuple(Scorer(view, projections[view], learned[view]) for view in projected),
             examples.labels.sum(axis=0),
             len(examples.labels),
-            Signals(cosines, margins),
+            Signals(cosines, self._margins),
             labels,
             valid & human[:, None],
             examples.groups[rows],

@@ -9,6 +9,7 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit, log_softmax, logit, logsumexp, softmax
 
+from manyshot.encoders.tower import Output, Stage
 from manyshot.labelers.local.evidence import Evidence
 from manyshot.labelers.local.views import Array, Indices, Mask, Signals, View
 from manyshot.stats.scores import agreeing, as_independent
@@ -17,13 +18,15 @@ CHECKS_TO_CALIBRATE = 30
 # The weights that hold until examples say otherwise.
 COSINE_WEIGHT = 7.0
 NAME_WEIGHT = 0.6
+NAME_BESIDE_PROTOTYPES = 0.25
+"""The most that a name is expected to add. It repeats much of what they say."""
 
 
 # As shares of the weight of all the cosines.
-INNER_PRIOR = 0.3
+INNER_PRIORS: dict[Output, float] = {Stage.EARLY: 0.2, Stage.MIDDLE: 0.5}
 """What an inner stage gets until examples bear it out, beside 1 for any other view."""
-VIEW_SPREAD = 0.3
-"""How far from its prior a view's weight is expected to be."""
+VIEW_SPREAD = 0.1
+"""A view's weight is expected to be this far from its prior, or as far as that is from 0."""
 
 
 _LEAST_WEIGHT_OF_A_LONE_NAME = 0.1
@@ -169,11 +172,12 @@ class SingleLabelHead(Head):
         signals, truth = evidence.signals[checked], evidence.labels[checked][:, self.shown]
         self._count_checks(evidence.groups[checked])
         prior, spread = self._view_priors(COSINE_WEIGHT)
+        name = min(names_alone, NAME_BESIDE_PROTOTYPES) if self.checks else names_alone
         weights = fit_weights(
             np.stack([*signals.cosines.values(), signals.margins], axis=-1)[:, self.shown],
             truth,
-            prior=[*prior, names_alone],
-            spread=[*spread, names_alone / 2 + 0.01],
+            prior=[*prior, name],
+            spread=[*spread, name / 2 + 0.01],
             least=[0] * (len(prior) + 1),
             importance=(importance := _balanced(truth, evidence.groups[checked])),
         )
@@ -349,7 +353,7 @@ def fit_curve(
 
 
 def _prior_shares(views: Sequence[View]) -> Array:
-    shares = np.array([INNER_PRIOR if view.is_inner else 1 for view in views])
+    shares = np.array([INNER_PRIORS.get(view.stage, 1) for view in views])
     return np.asarray(shares / shares.sum())
 
 

@@ -221,6 +221,7 @@ class _Names(_Stored):
 
     classes: _Array
     anything: _Array
+    offsets: _Array | FiniteFloat = 0.0
 
 
 class _Head(_Stored):

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from manyshot.core.items import Item, fingerprint
+from manyshot.labelers.local.balancing import evening_factors
 from manyshot.labelers.local.evidence import Prototypes, fit_prototypes
 from manyshot.labelers.local.heads import SingleLabelHead
 from manyshot.labelers.local.views import (
@@ -18,12 +19,14 @@ from manyshot.labelers.local.views import (
     Signals,
     View,
 )
+from manyshot.stats.mix import reweighted
 
 SAMPLE_SIZE = 1000
-ROUNDS = 4
-LAST_SHARE = 0.7
+ROUNDS = 3
+LAST_SHARE = 0.9
 """Of the images that are given a class, the most that join its examples."""
-LEAST_PROBABILITY = 0.8
+PULL = 0.5
+"""How far the guesses are drawn towards an equal mix, so that no class swallows its neighbour."""
 MOST_SKEW = 0.25
 """The share of the sample that would have to change class for the mix to be equal."""
 LEAST_MEAN_PROBABILITY = 0.5
@@ -74,6 +77,8 @@ class SelfTraining:
         for done in range(1, ROUNDS + 1):
             cosines = {view: one.cosines(self.sample[view]) for view, one in prototypes.items()}
             probabilities = self.head.probabilities(Signals(cosines, self.margins))
+            factors = evening_factors(probabilities, np.ones(len(probabilities)), PULL)
+            probabilities = reweighted(probabilities.astype(float), factors.astype(float))
             rows = _surest(probabilities, LAST_SHARE * done / ROUNDS)
             guesses = probabilities[rows].argmax(axis=1)[:, None] == np.arange(labels.shape[1])
             joined = {v: np.vstack([shown, self.sample[v][rows]]) for v, shown in features.items()}
@@ -85,5 +90,4 @@ def _surest(probabilities: Array, share: float) -> Indices:
     guesses, best = probabilities.argmax(axis=1), probabilities.max(axis=1)
     order = np.argsort(-best, kind="stable")
     by_class = (order[guesses[order] == guess] for guess in np.unique(guesses))
-    rows = np.concatenate([members[: int(share * len(members))] for members in by_class])
-    return np.asarray(rows[best[rows] >= LEAST_PROBABILITY])
+    return np.concatenate([members[: int(share * len(members))] for members in by_class])

@@ -81,10 +81,12 @@ class EncodedNames:
     """(classes, dimensions)."""
     anything: Array
     """(dimensions,): a caption that fits any image, for the classes to beat."""
+    offsets: Array | float = 0.0
+    """(classes,): added to the margins, where examples showed that some names are favoured."""
 
     def margins(self, features: Features) -> Array:
         """(images, classes): how much better each name fits than a caption that says nothing."""
-        return features[NAMED] @ (self.classes - self.anything).T
+        return features[NAMED] @ (self.classes - self.anything).T + self.offsets
 
 
 @dataclass(frozen=True)
