@@ -51,12 +51,14 @@ FEW += [Case("ham10000", 5), Case("ham10000", 5, "tail"), Case("tiles", 3)]
 NEVER = 2.0
 # Each setting, the other values to try, and where it matters.
 SETTINGS = {
-    "heads.INNER_PRIOR": ([0.01, 1.0], [Case("eurosat", 2), Case("ham10000", 5), *OBJECTS]),
+    "heads.VIEW_SPREAD": ([0.3, 1.0], [Case("eurosat", 2), Case("ham10000", 5), *OBJECTS, *MANY]),
+    "heads.NAME_BESIDE_PROTOTYPES": ([0.1, NEVER], [Case("eurosat", 2), Case("pets", 2)]),
+    "balancing.NAME_PULL": ([0.0, 0.7], [Case("eurosat", 2), Case("ucmerced", 2), Case("pets", 2)]),
     "fitting.BURSTS_TO_TRUST": ([0], [Case("tiles", 15)]),
     "routing.TOLERANCE": ([0.0, 0.004], MANY),
-    "self_training.LEAST_MEAN_PROBABILITY": ([0.0, NEVER], FEW),
+    "self_training.LEAST_SURENESS": ([0.0, NEVER], FEW),
     "self_training.MOST_SKEW": ([1.0], FEW[:5]),
-    "self_training.LEAST_PROBABILITY": ([0.0], FEW[:5]),
+    "self_training.PULL": ([0.0, 1.0], FEW[:5]),
 }
 
 

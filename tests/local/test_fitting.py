@@ -7,9 +7,10 @@ import pytest
 
 from manyshot.core.items import Item
 from manyshot.encoders.tower import Stage
+from manyshot.labelers.local.balancing import evening_factors
 from manyshot.labelers.local.evidence import DIMENSIONS, Projection
 from manyshot.labelers.local.fitting import with_bursts
-from manyshot.labelers.local.self_training import SAMPLE_SIZE, sample_of
+from manyshot.labelers.local.self_training import SAMPLE_SIZE, is_safe, sample_of
 from manyshot.labelers.local.views import NAMED, View
 from tests.local.worlds import World, accuracy, fit, predict
 
@@ -97,6 +98,20 @@ def test_a_sample_that_could_mislead_is_not_learned_from(noise, counts):
     learned = fit(examples, unlabelled=pool)
     assert learned.unlabelled == 0
     np.testing.assert_array_equal(predict(learned, pool)[1], predict(fit(examples), pool)[1])
+
+
+@pytest.mark.parametrize(("classes", "is_sure"), [(2, False), (10, True)])
+def test_a_probability_is_judged_against_a_blind_guess(classes, is_sure):
+    assert is_safe(np.where(np.eye(classes), 0.6, 0.4 / (classes - 1))) == is_sure
+
+
+def test_a_pull_draws_the_totals_towards_equal():
+    scores = np.random.default_rng(0).dirichlet([6, 3, 1], 300)
+    pulled = (scores * evening_factors(scores, np.ones(300), pull) for pull in (0, 0.5, 1))
+    none, half, whole = ((one / one.sum(axis=1, keepdims=True)).mean(axis=0) for one in pulled)
+    assert none == pytest.approx(scores.mean(axis=0))
+    assert none[0] > half[0] > whole[0]
+    assert whole == pytest.approx(np.full(3, 1 / 3))
 
 
 def test_the_sample_is_bounded_and_seeded_and_ignores_order(tmp_path):

@@ -3,11 +3,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from manyshot.labelers.local.evidence import CrossValidation, fit_prototypes
 from manyshot.labelers.local.fitting import deal_folds
 from manyshot.labelers.local.local_labeler import captions, readable
 from manyshot.labelers.local.novelty import Novelty
 from manyshot.labelers.local.views import NAMED
 from tests.local.worlds import World, accuracy, fit, predict
+
+EVERY = np.eye(64)[-1]
 
 
 def test_accuracy_rises_with_examples():
@@ -38,6 +41,39 @@ def test_misleading_names_are_ignored(shots):
     examples, test = world.draw(shots), world.draw(100)
     without = accuracy(fit(examples, None), test)
     assert accuracy(fit(examples, world.wrong_names), test) > without - 0.02
+
+
+def with_a_favourite(world):
+    """Names of which the first fits any image far better than the others do."""
+    return replace(world.names, classes=world.names.classes + np.outer(np.eye(8)[0], 20 * EVERY))
+
+
+def lit(images):
+    """With a dimension that is the same in all of them."""
+    return replace(images, features={NAMED: np.where(EVERY, 1, images.features[NAMED])})
+
+
+@pytest.mark.parametrize("counts", [2, 5, [2] * 7 + [60]], ids=["2", "5", "skewed"])
+def test_examples_undo_a_name_that_fits_every_image(counts):
+    world = World()
+    examples, test = lit(world.draw(counts)), lit(world.draw(100))
+    favoured = accuracy(fit(examples, with_a_favourite(world)), test)
+    assert favoured > accuracy(fit(examples, world.names), test) - 0.03
+    assert favoured > accuracy(fit(examples, None), test) + 0.03
+
+
+def test_no_example_is_checked_with_offsets_that_it_helped_to_set():
+    examples = (world := World()).draw(2)
+    folds = deal_folds(examples)
+    moved = replace(
+        examples, features={NAMED: examples.features[NAMED] + np.eye(16, 1) * np.eye(1, 64, 3)}
+    )
+    first, second = (
+        CrossValidation(one, world.names, folds, False).evidence({}, fit_prototypes).signals.margins
+        for one in (examples, moved)
+    )
+    has_changed = (first != second).any(axis=1)
+    assert has_changed[1:].tolist() == (folds != folds[0])[1:].tolist()
 
 
 @pytest.mark.parametrize("counts", [[0] + [40] * 7, [0] + [1] * 7, [0] * 7 + [40]])

@@ -59,7 +59,9 @@ class Fitting:
         self.near_copies = int((group_sizes(groups) > group_sizes(examples.groups)).sum())
         examples = _with_checkable_views(replace(examples, groups=groups, are_grouped=True))
         self._task, self._examples, self._names = task, examples, names
-        self._validation = CrossValidation(examples, names, deal_folds(examples), task.multi_label, most_checks)
+        self._validation = CrossValidation(
+            examples, names, deal_folds(examples), task.multi_label, most_checks
+        )
         self._most_checks, self._sampled = most_checks, 0
         self._evidence = self._validation.evidence(
             projections_for(examples.features, len(task.classes)),

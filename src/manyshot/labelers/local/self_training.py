@@ -23,13 +23,17 @@ from manyshot.stats.mix import reweighted
 
 SAMPLE_SIZE = 1000
 ROUNDS = 3
-LAST_SHARE = 0.9
-"""Of the images that are given a class, the most that join its examples."""
+LAST_SHARE = 0.7
+"""Of the images that are given a class, the most that join its examples.
+
+Those that join look surer afterwards, so more would make the confidences too high.
+"""
 PULL = 0.5
 """How far the guesses are drawn towards an equal mix, so that no class swallows its neighbour."""
 MOST_SKEW = 0.25
 """The share of the sample that would have to change class for the mix to be equal."""
-LEAST_MEAN_PROBABILITY = 0.5
+LEAST_SURENESS = 0.45
+"""Of the way from a blind guess to certainty, for the mean probability of the labels."""
 _FEWEST_FOR_A_CLASS = 10
 _FEWEST_FOR_AN_EXAMPLE = 3
 
@@ -60,7 +64,8 @@ def is_safe(probabilities: Array) -> bool:
     images, classes = probabilities.shape
     shares = np.bincount(probabilities.argmax(axis=1), minlength=classes) / images
     is_even = abs(shares - 1 / classes).sum() / 2 <= MOST_SKEW
-    return bool(is_even and probabilities.max(axis=1).mean() >= LEAST_MEAN_PROBABILITY)
+    sureness = (classes * probabilities.max(axis=1).mean() - 1) / (classes - 1)
+    return bool(is_even and sureness >= LEAST_SURENESS)
 
 
 @dataclass(frozen=True)
