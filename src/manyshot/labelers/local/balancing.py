@@ -31,5 +31,5 @@ def name_offsets(margins: Array, labels: Mask) -> Array:
     if not labels.any(axis=0).all():
         return np.zeros(labels.shape[1])
     weights = 1 / (labels @ labels.sum(axis=0))
-    offsets: Array = np.log(evening_factors(softmax(margins, axis=1), weights, NAME_PULL))
-    return offsets - offsets.mean()
+    offsets = np.log(evening_factors(softmax(margins, axis=1), weights, NAME_PULL))
+    return np.asarray(offsets - offsets.mean())
