@@ -42,12 +42,14 @@ def main():
                 with tempfile.TemporaryDirectory() as store:
                     places = ("-o", f"{scratch}/labels.csv", "--overwrite", "--store", store)
                     run = measured("label", folder, "-e", eurosat / "examples", *model, *places)
-                    stored = sum(file.stat().st_size for file in Path(store).iterdir())
+                    stored = Path(store, "store.sqlite").stat().st_size
                 assert run.summary["labelled"] == count
                 runs.append(run)
                 time = f"{run.seconds:,.0f} s ({run.seconds / runs[0].seconds:.1f}x)"
                 memory = f"{run.megabytes:,.0f} MB ({run.megabytes / runs[0].megabytes:.2f}x)"
-                rows.append([path, f"{count:,}", time, memory, f"{stored / 1e6:,.0f} MB"])
+                each = stored / (count + run.summary["examples"])
+                size = f"{stored / 1e6:,.0f} MB ({each:,.0f} bytes an image)"
+                rows.append([path, f"{count:,}", time, memory, size])
     print_table(["Path", "Images", "Time", "Peak memory", "Store"], rows)
 
 

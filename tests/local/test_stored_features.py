@@ -21,7 +21,7 @@ from manyshot.store import Store
 from manyshot.store.features import Features
 from manyshot.store.known_files import KnownFiles
 from manyshot.store.migrations import format_3
-from manyshot.store.packing import pack, unpack
+from manyshot.store.packing import pack, short_hash, unpack
 from tests.test_store import write_format_1
 
 STAGES = {"fast int8 early": 1536, "fast int8 middle": 1536, "fast int8": 768}
@@ -32,6 +32,10 @@ def vectors(count, size):
     rows = np.random.default_rng(size).standard_normal((count, size), np.float32)
     rows[:, 5] += 20
     return {f"{number:064}": row for number, row in enumerate(unit(rows))}
+
+
+def rounded(vector):
+    return unpack(enumerate(pack([vector], 8)))[0]
 
 
 def write_old(folder, rows):
@@ -65,19 +69,31 @@ def encoded(encoders, items):
 
 def test_rounding_is_within_half_a_step_of_each_run():
     (vector,) = vectors(1, 768).values()
-    errors = abs(unpack([(0, pack(vector, 8))])[0] - vector).reshape(-1, 128)
+    errors = abs(rounded(vector) - vector).reshape(-1, 128)
     assert (errors.max(axis=1) <= np.ptp(vector.reshape(-1, 128), axis=1) / 500).all()
+
+
+def test_a_vector_is_packed_alike_in_any_company():
+    given = [*vectors(2, 768).values(), *vectors(2, 128).values()]
+    assert [*pack(given, 8)] == [blob for vector in given for blob in pack([vector], 8)]
+    assert not [*pack([], 8)]
+
+
+def test_the_packed_bytes_never_change():
+    (blob,) = pack([np.arange(128, dtype=np.float32) * 2 + np.arange(128) // 127], 8)
+    assert blob[:-4] == b"\0\0\0\x3c" + bytes([*range(0, 254, 2), 255, 8])
+    assert short_hash("key").hex() == "82af27c64245bfd15a520134b44e6bb1"
 
 
 def test_vectors_of_any_length_and_width_are_read_together():
     given = [np.full(size, 0.25, np.float32) for size in (1, 128, 100, 256)]
-    blobs = {(n, bits): pack(v, bits) for n, v in enumerate(given) for bits in (8, 16, 32)}
+    blobs = {(n, bits): next(pack([v], bits)) for n, v in enumerate(given) for bits in (8, 16, 32)}
     found = unpack(blobs.items())
     assert all(np.array_equal(found[n, bits], given[n]) for n, bits in blobs)
 
 
 def test_any_damaged_byte_is_noticed():
-    blob = pack(*vectors(1, 128).values(), 8)
+    (blob,) = pack(vectors(1, 128).values(), 8)
     flipped = [blob[:n] + bytes([blob[n] ^ 1]) + blob[n + 1 :] for n in range(len(blob))]
     assert not unpack(enumerate([*flipped, *(blob[:n] for n in range(len(blob)))]))
 
@@ -108,10 +124,10 @@ def test_a_migration_gives_no_damaged_feature_a_checksum(tmp_path):
 
 
 def test_an_interrupted_migration_keeps_the_old_features(tmp_path, monkeypatch):
-    def until_the_last_stage(vector, bits):
-        if len(vector) == 768:
+    def until_the_last_stage(some, bits):
+        if len(some[0]) == 768:
             raise KeyboardInterrupt
-        return pack(vector, bits)
+        return pack(some, bits)
 
     write_old(tmp_path, rows := [*as_released(3)])
     monkeypatch.setattr(format_3, "pack", until_the_last_stage)
@@ -161,6 +177,10 @@ def test_new_vectors_are_rounded_as_stored_ones_are(vit, tmp_path, monkeypatch):
     monkeypatch.setattr(tower, "precision", "int8")
     monkeypatch.setattr(tower, "encode_images", lambda _, stage, alone: {stage: vector[None]})
     monkeypatch.setattr(tower, "encode_texts", lambda _: vector[None])
-    rounded, items = [unpack([(0, pack(vector, 8))])[0].tolist()], draw(tmp_path, 1)
+    items = draw(tmp_path, 1)
     for _ in range(2):
-        assert encoded(vit, items) == vit[0].encode_texts(["cat"]).tolist() == rounded
+        assert (
+            encoded(vit, items)
+            == vit[0].encode_texts(["cat"]).tolist()
+            == [rounded(vector).tolist()]
+        )

@@ -161,7 +161,8 @@ class Encoder:
         wanted, asked = {self._stored_as(key): key for key in keys}, self.model.hardware.precision
         found: dict[str, Vector] = {}
         for precision in _PRECISIONS if asked == AUTO else [asked]:
-            found |= self._features(precision, stage).load(wanted.keys() - found.keys())
+            if lacking := wanted.keys() - found.keys():
+                found |= self._features(precision, stage).load(lacking)
         return {wanted[key]: vector for key, vector in found.items()}
 
     def save(

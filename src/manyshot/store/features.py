@@ -15,7 +15,7 @@ class Features:
 
     def load(self, keys: Collection[str]) -> dict[str, Vector]:
         """Any that is damaged is left out."""
-        if not keys or (number := self._number()) is None:
+        if (number := self._number()) is None:
             return {}
         wanted = {short_hash(key): key for key in keys}
         query = f"SELECT item, CAST(vector AS BLOB) FROM features WHERE encoder = {number} AND item"
@@ -26,7 +26,7 @@ class Features:
         return vectors
 
     def save(self, vectors: Mapping[str, Vector]) -> None:
-        packed = [(short_hash(key), pack(vector, self._bits)) for key, vector in vectors.items()]
+        packed = [*zip(map(short_hash, vectors), pack(vectors.values(), self._bits), strict=True)]
         with self._store.writing() as connection:
             connection.execute("INSERT OR IGNORE INTO encoders (name) VALUES (?)", [self._encoder])
             statement = f"INSERT OR REPLACE INTO features VALUES ({self._number()}, ?, ?)"

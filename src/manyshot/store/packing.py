@@ -6,7 +6,7 @@ Stores and their migrations depend on these bytes. Never change them, but add an
 import hashlib
 import zlib
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
 from typing import Literal, TypeVar
 
 import numpy as np
@@ -36,12 +36,15 @@ def unsealed(blob: bytes) -> bytes:
     return blob[:-_CHECKSUM_BYTES] if zlib.crc32(blob) == _CHECKSUM_OF_SEALED else b""
 
 
-def pack(vector: Vector, bits: Bits) -> bytes:
-    """One that is not made of whole runs, such as a lone number, gets 32 bits in place of 8."""
-    if bits == 8 and len(vector) % _RUN:
+def pack(vectors: Collection[Vector], bits: Bits) -> Iterator[bytes]:
+    """Those that are not made of whole runs, such as a lone number, get 32 bits in place of 8."""
+    if bits == 8 and any(len(vector) % _RUN for vector in vectors):
         bits = 32
-    numbers = _in_steps(vector.reshape(-1, _RUN)) if bits == 8 else vector.astype(_TYPES[bits])
-    return sealed(numbers.tobytes() + bytes([bits]))
+    numbers, end = np.concatenate([np.empty(0, np.float32), *vectors]), 0
+    stored = _in_steps(numbers.reshape(-1, _RUN)) if bits == 8 else numbers.astype(_TYPES[bits])
+    for vector in vectors:
+        start, end = end, end + len(vector) // (_RUN if bits == 8 else 1)
+        yield sealed(stored[start:end].tobytes() + bytes([bits]))
 
 
 def unpack(blobs: Iterable[tuple[Key, bytes]]) -> dict[Key, Vector]:

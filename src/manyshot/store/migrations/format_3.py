@@ -43,7 +43,7 @@ def upgrade(connection: sqlite3.Connection) -> None:
         width = 2 if _WAS_HALF.search(name) else 4
         vector = np.frombuffer(b"" if len(blob) % width else blob, f"<f{width}").astype(np.float32)
         if _is_sound(vector, name):  # Any other is computed again.
-            packed = pack(vector, 8 if _IS_ROUGH.search(name) else 16 if width == 2 else 32)
+            (packed,) = pack([vector], 8 if _IS_ROUGH.search(name) else 16 if width == 2 else 32)
             row = numbers.setdefault(name, len(numbers) + 1), short_hash(key), packed
             connection.execute("INSERT OR REPLACE INTO features VALUES (?, ?, ?)", row)
     connection.executemany("INSERT INTO encoders (name, id) VALUES (?, ?)", numbers.items())
