@@ -5,7 +5,7 @@ import re
 import shlex
 import shutil
 import tomllib
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,12 +14,12 @@ from PIL import ExifTags, Image
 
 import manyshot
 from manyshot.encoders.encoder import EncoderSpec
-from manyshot.encoders.images import encode_images
 from manyshot.encoders.presets import PRESETS
 from manyshot.providers.model import connect
 from tests.clips import numbered, write_clip
 from tests.loopback import PixelReader, serve
 from tests.manual.test_pages import PAGES
+from tests.scale.workers import without_a_cluster
 from tests.support import read_rows, write_rows
 
 BLOCK = re.compile(r"^```(sh|python|jinja|toml)\n(.*?)^```", re.MULTILINE | re.DOTALL)
@@ -107,10 +107,7 @@ def stand_ins(desk, monkeypatch):
 
         monkeypatch.setattr("manyshot.labelers.prompted.plan.connect", to_loopback)
         monkeypatch.setattr("manyshot.review.server.serve", review)
-        monkeypatch.setattr("manyshot.encoders.cluster.connected", nullcontext)
-        monkeypatch.setattr(
-            "manyshot.encoders.cluster.encode_on_ray", lambda *job: encode_images(*job[:2])
-        )
+        without_a_cluster(monkeypatch)
         yield
 
 

@@ -1,9 +1,13 @@
-"""A real Ray cluster on this machine. Each runs in a process of its own."""
+"""Real Ray clusters on this machine. Each run is a process of its own."""
 
+import json
 import os
+import secrets
+import signal
+import socket
 import subprocess
 import sys
-import tomllib
+from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -14,135 +18,150 @@ from PIL import Image
 
 import manyshot
 from manyshot.cli.flags import with_ray_address
-from manyshot.core.errors import InputError, ModelError
+from manyshot.core.cluster import confined
+from manyshot.core.errors import InputError
 from manyshot.core.options import Hardware
-from manyshot.encoders import cluster
-from manyshot.encoders.cluster import TESTED_VERSION, connected
-from manyshot.encoders.presets import PRESETS, EncoderSpec, encoders_for
-from tests.scale.workers import is_loopback, label_and_kill_a_worker, vectors_in
+from manyshot.encoders.presets import PRESETS, EncoderSpec
+from manyshot.labelers.local import driver
+from tests.scale.test_shares import assert_same_table, with_strangers
+from tests.scale.workers import (
+    hosts_of,
+    is_loopback,
+    kill,
+    recording_proxy,
+    two_nodes,
+    wait_until,
+)
 from tests.support import read_rows
 
 needs_ray = pytest.mark.skipif(not find_spec("ray"), reason="the ray extra is not installed")
 
-HEAD = """
-import sys
-from manyshot.encoders.cluster import connected
-with connected("local"):
-    import ray
-    print(ray.get_runtime_context().gcs_address, flush=True)
-    sys.stdin.read()
-"""
-
-
-WITH_A_TINY_ENCODER = """
+PROGRAM = """
+import socket
 from manyshot.cli import main
+from manyshot.core import cluster
 from manyshot.encoders.presets import PRESETS, EncoderSpec
+from manyshot.labelers.local import worker
+from tests.scale.workers import watched_label
 PRESETS["local:fast"] = [{spec!r}]
+cluster.dead_end = lambda: socket.socket(fileno={proxy})
+worker.label = watched_label
 main()
 """
 
-# Every Python of the run imports this, so its workers die of one image, as from a decoder's fault.
-FRAGILE = """
-import os
+# Every Python of a run imports this. It dies of one image, as from a decoder's fault.
+SITE = """
+import os, socket
 from PIL.Image import Image
 resize = Image.resize
 def fragile(image, *arguments, **settings):
     if image.size == (13, 13):
-        with open({deaths!r}, "a") as deaths:
-            deaths.write("x")
         os._exit(1)
     return resize(image, *arguments, **settings)
 Image.resize = fragile
+if name := os.environ.get("NODE_NAME"):
+    socket.gethostname = lambda: name
 """
-
-FAST = ["-e", "examples", "--model", "local:fast"]
 
 
 @pytest.fixture
-def program(tiny_models, monkeypatch):
-    """Makes `local:fast` tiny, here and in the returned command. Its workers need no PyTorch."""
+def proxy():
+    """Ray's questions to cloud metadata servers must end here."""
+    with recording_proxy() as (listener, asked):
+        yield listener
+    assert any("169.254.169.254" in line for line in asked)
 
-    def with_size(size):
-        spec = EncoderSpec(str(tiny_models / "dinov2"), size, built_in=True)
-        monkeypatch.setitem(PRESETS, "local:fast", [spec])
-        return ["-c", WITH_A_TINY_ENCODER.format(spec=spec)]
 
-    return with_size
+@pytest.fixture
+def label(tiny_models, proxy, tmp_path, monkeypatch):
+    """Makes `local:fast` tiny, here and in the command that it starts."""
+    spec = EncoderSpec(str(tiny_models / "dinov2"), 56, built_in=True)
+    monkeypatch.setitem(PRESETS, "local:fast", [spec])
+    monkeypatch.setenv("RAY_AUTH_TOKEN", secrets.token_hex())  # Else Ray keeps one at home.
+    (site := tmp_path / "site").mkdir()
+    (site / "sitecustomize.py").write_text(SITE)
+    for folder in (Path(__file__).parents[2], site):
+        monkeypatch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
+    program = [sys.executable, "-c", PROGRAM.format(spec=spec, proxy=proxy.fileno())]
+
+    @contextmanager
+    def start(*flags, **environment):
+        Path("labelled.txt").write_text("")
+        command = [*program, "label", "images", "--model", "local:fast", *flags]
+        settings = {"env": os.environ | environment, "pass_fds": [proxy.fileno()], "text": True}
+        with subprocess.Popen(command, stdout=-1, stderr=-1, **settings) as run:
+            try:
+                yield run
+            finally:
+                kill(run)
+
+    return start
+
+
+def labelled():
+    """Each share's first position, with its worker's host and proxy."""
+    return [line.split() for line in Path("labelled.txt").read_text().splitlines()]
 
 
 @needs_ray
-def test_a_killed_worker_loses_and_doubles_nothing(collection, program, tmp_path):
-    pets = collection(tests=200, edge=8)
-    (pets.images / "200.png").write_text("words")
-    (pets.images / "201.png").write_bytes((pets.images / "0.png").read_bytes())
-    # Its images are so large that a run lasts long enough to be disturbed.
-    slow, store, model = program(336), tmp_path / "on-ray", "local:fast"
-    manyshot.label("images", "examples", output="alone.csv", model=model, store="alone")
-    in_all = vectors_in(tmp_path / "alone")
-    run = label_and_kill_a_worker(["images", *FAST], store, in_all // 10, slow)
-    assert run.code == 3
-    assert run.vectors_at_the_kill < vectors_in(store) == in_all
-    assert run.hosts
-    assert all(map(is_loopback, run.hosts)), run.hosts
-    assert not [command for command in run.commands if "dashboard.py" in command]
+def test_a_run_outlives_a_node_and_resumes_from_its_parts(collection, label, proxy, tmp_path):
+    pets = with_strangers(collection)
+    second = {"NODE_NAME": "second", "MANYSHOT_STORE": str(tmp_path / "far")}
+    holds = [Path("hold-second"), Path("hold-128"), Path(f"hold-{socket.gethostname()}")]
+    for hold in holds:
+        hold.touch()
+    with two_nodes(proxy, **second) as (address, nodes):
+        flags = "-e", "examples", "--no-self-train", "--store", "store", "--json", "--ray", address
+        with label(*flags, **confined(proxy)) as run:
+            wait_until(lambda: any(host == "second" for _, host, _ in labelled()), run)
+            assert all(map(is_loopback, hosts := hosts_of(nodes) | hosts_of(run))), hosts
+            print(file=nodes.stdin, flush=True)
+            holds[2].unlink()
+            wait_until(
+                lambda: any(p.stat().st_size for p in Path().glob("store/parts/*/96-*")), run
+            )
+            run.send_signal(signal.SIGINT)
+            said, warned = run.communicate()
+        assert run.returncode == 4, warned
+        assert json.loads(said)["stopped"].startswith("Interrupted")
+        statuses = [row["status"] for row in read_rows("labels.csv")]
+        assert statuses[:96] + statuses[128:] == ["ok"] * 96 + ["pending"] * 32
+        assert (tmp_path / "far/nodes/second/store.sqlite").exists()
 
-    on_ray, alone = read_rows("labels.csv"), read_rows("alone.csv")
-    for one, other in zip(on_ray, alone, strict=True):
-        sure = [float(row.pop("confidence") or 0) for row in (one, other)]
-        assert one == other
-        assert sure[0] == pytest.approx(sure[1], abs=0.01)
-    again = manyshot.label("images", "examples", model=model, store=store, dry_run=True)
-    assert again.summary["images_to_encode"] == 1  # The file of words.
+        pets.add(pets.images / "34.png", "cat")  # It was a dog.
+        next(Path("store/parts").glob("*/64-*")).write_bytes(b"cut short")
+        holds[1].unlink()
+        with label(*flags, **confined(proxy)) as run:
+            warned = run.communicate()[1]
+        assert run.returncode == 0, warned
+        assert nodes.poll() is None
+    assert sorted(int(start) for start, *_ in labelled()) == [32, 64, 128]
+    assert not [*Path("store/parts").iterdir()]
+    settings = {"model": "local:fast", "self_train": False, "store": "alone"}
+    manyshot.label("images", "examples", output="alone.csv", **settings)
+    rows = assert_same_table("labels.csv", "alone.csv")
+    assert rows[34]["label"] == "cat"
+    assert any(row["unfamiliar"] for row in rows)
 
 
 @needs_ray
-def test_a_running_cluster_goes_on_from_a_run_without_ray_and_past_a_fatal_image(
-    pets, program, monkeypatch, tmp_path
-):
-    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
-    command, pipes = [sys.executable, *program(56), "label", "images", *FAST], subprocess.PIPE
-    manyshot.label([f"images/{number}.png" for number in range(6)], "examples", model="local:fast")
+def test_its_own_cluster_keeps_to_this_machine_and_goes_past_a_fatal_image(pets, label):
     four_bands = np.asarray(Image.open(last := pets.images / "11.png").convert("RGBA"))
     tifffile.imwrite(last, four_bands, photometric="minisblack", planarconfig="contig")
     Image.new("RGB", (13, 13)).save(pets.images / "8.png")
-    (site := tmp_path / "site").mkdir()
-    (site / "sitecustomize.py").write_text(FRAGILE.format(deaths=str(site / "deaths")))
-    monkeypatch.setenv("PYTHONPATH", str(site), prepend=os.pathsep)
-    with subprocess.Popen([sys.executable, "-c", HEAD], stdin=pipes, stdout=pipes) as head:
-        address = head.stdout.readline().decode().strip()
-        assert is_loopback(address.rpartition(":")[0])
-        done = subprocess.run([*command, "--ray", address], capture_output=True, text=True)
-        assert done.returncode == 3, done.stderr
-        assert done.stderr.count("11.png has 4 bands") == 1
-        assert head.poll() is None
+    (hold := Path("hold-0")).touch()
+    with label("-e", "examples", "--ray", http_proxy=(users := "http://127.0.0.1:9")) as run:
+        wait_until(labelled, run)
+        assert all(map(is_loopback, hosts := hosts_of(run))), hosts
+        hold.unlink()
+        said, warned = run.communicate()
+    assert run.returncode == 3, warned
+    assert warned.count("11.png has 4 bands") == 1
+    assert "a Ray worker died" in said
     rows = read_rows("labels.csv")
     assert [row["label"] for row in rows] == [*pets.expected[:8], "", *pets.expected[9:]]
     assert rows[8]["status"] == "unreadable"
-    assert "a Ray worker died" in done.stdout
-    assert (site / "deaths").read_text() == "xxx"
-
-
-@needs_ray
-def test_workers_look_as_closely_as_this_process(pets, program):
-    flags = ["-e", "examples/cat", "--model", "local:fast", "--where", "--ray"]
-    done = subprocess.run([sys.executable, *program(56), "label", "images", *flags], check=False)
-    assert done.returncode == 0
-    alone = manyshot.label("images", "examples/cat", model="local:fast", where=True, store="alone")
-    rows = read_rows("labels.csv")
-    assert [row["where"] for row in rows] == [*alone.table["where"]]
-    assert [float(row["oddness"]) for row in rows] == pytest.approx([*alone.table.oddness], 0.01)
-
-
-@needs_ray
-def test_only_the_tested_ray_is_installed_or_started(monkeypatch):
-    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
-    major, minor = map(int, TESTED_VERSION.split("."))
-    bounded = f"ray[data]>={TESTED_VERSION},<{major}.{minor + 1}"
-    assert project["optional-dependencies"]["ray"] == [bounded]
-    monkeypatch.setattr("ray.__version__", f"{TESTED_VERSION}0.0")
-    monkeypatch.setattr("ray.init", lambda *_, **__: pytest.fail("Started an untested Ray."))
-    with pytest.raises(ModelError, match=f"only with Ray {TESTED_VERSION},"), connected("local"):
-        pass
+    assert {proxy for *_, proxy in labelled()} == {users}
 
 
 @needs_ray
@@ -159,15 +178,14 @@ def test_only_the_tested_ray_is_installed_or_started(monkeypatch):
         (Hardware("cuda:1"), 2, None, "pass cuda, and not cuda:1"),
     ],
 )
-def test_a_worker_takes_a_gpu_only_to_use_it(hardware, cards, lacking, taken, store, monkeypatch):
+def test_a_worker_takes_a_gpu_only_to_use_it(hardware, cards, lacking, taken, monkeypatch):
     monkeypatch.setattr("ray.cluster_resources", lambda: {"GPU": cards})
-    monkeypatch.setattr(cluster, "lacking_for", lambda _: lacking)
-    encoders = encoders_for("local", store, hardware=hardware)
+    monkeypatch.setattr(driver, "lacking_for", lambda _: lacking)
     if isinstance(taken, int):
-        assert cluster._gpus_for_a_worker(encoders) == taken
+        assert driver.gpus_for_a_worker(hardware) == taken
     else:
         with pytest.raises(InputError, match=taken):
-            cluster._gpus_for_a_worker(encoders)
+            driver.gpus_for_a_worker(hardware)
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ In = TypeVar("In")
 Out = TypeVar("Out")
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+CORES = int(os.environ.get("MANYSHOT_CORES") or CORES)  # A Ray worker shares its machine.
 READERS = max(8, CORES)
 """Threads for reading files, which may spend their time waiting for a network."""
 _SECONDS_TO_WIND_DOWN = 8

@@ -32,7 +32,7 @@ def embed_job(images: Source, options: Options, progress: Progress) -> NDArray[n
     with Store(options.store) as store:
         labeler = LabelerFactory(store, "embed", fit=fit).local(options)
         views = [view for view in labeler.views if view.stage is Stage.LAST]
-        with labeler.session(), closing(labeler.encode(items, views, progress)) as encoded:
+        with closing(labeler.encode_collection(items, views, progress)) as encoded:
             for item, row in zip(items, encoded, strict=True):
                 if isinstance(row, UnreadableImage):
                     raise UnreadableImage(f"{item.full_name} is unreadable: {row}.")

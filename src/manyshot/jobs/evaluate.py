@@ -148,16 +148,18 @@ def _evaluate_labels(
         if options.dry_run:
             return destination.preview(task, plans, progress)
         run = _run_splits(plans, splits, progress)
+        seen = plans[0].observed()
+        if truth is None:  # The images are the examples, of which each plan saw one fold.
+            for plan, split in zip(plans, splits, strict=True):
+                close = plan.observed().closeness
+                destination.maps_by_row |= dict.fromkeys(
+                    split.tested, close.maps if close else None
+                )
+            # Each fold has a bank of its own, so none is the table's.
+            close = seen.closeness and replace(seen.closeness, maps=None, bank=None)
+            seen = Observations(seen.held_out, closeness=close)
+        assessment = assess(task, items, run.predictions, trust, seen, are_examples=truth is None)
     facts: Json = {"folds": len(splits)} if truth is None else {}
-    seen = plans[0].observed()
-    if truth is None:  # The images are the examples, of which each plan saw one fold.
-        for plan, split in zip(plans, splits, strict=True):
-            close = plan.observed().closeness
-            destination.maps_by_row |= dict.fromkeys(split.tested, close.maps if close else None)
-        # Each fold has a bank of its own, so none is the table's.
-        close = seen.closeness and replace(seen.closeness, maps=None, bank=None)
-        seen = Observations(seen.held_out, closeness=close)
-    assessment = assess(task, items, run.predictions, trust, seen, are_examples=truth is None)
     if run.stopped_by:  # Pending rows would count as wrong, and say nothing of the model.
         return destination.deliver(task, run, assessment, facts)
     outcomes = outcomes_of(task, tests, run.predictions)

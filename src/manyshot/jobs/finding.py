@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, compress
@@ -148,9 +148,8 @@ class Search:
         small = self._labeler.encoders[-1]
         key = fingerprint(VERSION, small.name, task.classes, [*map(_content_of, scenes)])
         if not (kept := KeptFinder.read(small.store, key)):
-            with self._labeler.session():
-                seeing = small.model, self._encode, self._labeler.decoder
-                kept = learn(task, scenes, *seeing, self._progress)
+            encode = partial(self._encode, self._labeler.encode)
+            kept = learn(task, scenes, small.model, encode, self._labeler.decoder, self._progress)
             kept.save(small.store, key)
         things = chain.from_iterable(scene.things for scene in scenes)
         boxes = chain.from_iterable(kept.as_found)
@@ -183,14 +182,14 @@ class Search:
         images, chances = _as_items(items, places), array("d")
 
         def rows() -> Iterator[tuple[int, Part]]:
-            searched = finder.search(images, self._encode, self._progress)
+            encode = partial(self._encode, self._labeler.encode_collection)
+            searched = finder.search(images, encode, self._progress)
             for (position, _), one in zip(places, searched, strict=True):
                 for part, chance in _parts_of(one, theirs, least).items():
                     chances.append(chance)
                     yield position, part
 
-        with self._labeler.session():
-            return Found(_as_items(items, Spool(rows())), chances, finder, task, least, len(places))
+        return Found(_as_items(items, Spool(rows())), chances, finder, task, least, len(places))
 
     def _pictures(self, items: Sequence[Item]) -> Iterator[tuple[int, Part]]:
         """A clip is searched in the frames that stand for it."""
@@ -207,12 +206,16 @@ class Search:
             yield from ((position, frame.part) for frame in some)
 
     def _encode(
-        self, items: Iterable[Item], output: Output, lens: Lens | None
+        self,
+        by: Callable[..., Generator[Encoded, None, None]],
+        items: Iterable[Item],
+        output: Output,
+        lens: Lens | None,
     ) -> Generator[Encoded, None, None]:
         from manyshot.labelers.local.views import View
 
         view = View(len(self._labeler.encoders) - 1, output)
-        return self._labeler.encode(items, [view], self._progress, lens)
+        return by(items, [view], self._progress, lens)
 
 
 def find_for(

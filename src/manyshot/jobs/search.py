@@ -123,9 +123,8 @@ def search_job(
     value_range = with_a_range(options, (), listed).value_range
     with Store(options.store) as store:
         labeler = LabelerFactory(store, "search").local(options)
-        with labeler.session():
-            query = Query(labeler, texts, all_on_ranges(shown, value_range))
-            index = SearchIndex(labeler, all_on_ranges(listed, value_range), progress, not shown)
+        query = Query(labeler, texts, all_on_ranges(shown, value_range))
+        index = SearchIndex(labeler, all_on_ranges(listed, value_range), progress, not shown)
     ranking = Ranking(columns, index.scores(query), top)
     if output:
         _require_replaceable(output, inputs, columns.names, 0)  # Encoding may have taken hours.

@@ -72,7 +72,7 @@ def _least_like_others(
 
     pairs = [(number, frame) for number, some in enumerate(frames.values()) for frame in some]
     items, vectors = [frame for _, frame in pairs], {}
-    with local.session(), closing(local.encode(items, local.small_views[-1:], progress)) as encoded:
+    with closing(local.encode(items, local.small_views[-1:], progress)) as encoded:
         for done, parts in enumerate(encoded):
             if not isinstance(parts, UnreadableImage):
                 vectors[done] = parts[0]

@@ -43,7 +43,7 @@ def find_bursts(
     if labeler:
         items = [example.item for example in examples]
         views = labeler.small_views
-        with labeler.session(), closing(labeler.encode(items, views, progress)) as encoded:
+        with closing(labeler.encode(items, views, progress)) as encoded:
             found = dict(zip(examples, encoded, strict=True))
         readable = [one for one in examples if not isinstance(found[one], UnreadableImage)]
         arrays = as_arrays(task, readable, views, map(found.__getitem__, readable), progress)

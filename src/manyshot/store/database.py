@@ -9,7 +9,7 @@ import shutil
 import sqlite3
 import threading
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -49,9 +49,11 @@ class Store:
         self.folder = store_folder(folder)
         self.recipes_in_use: set[str] = set()
         """Those that this run asks under, and so collects the batch jobs of."""
+        self.closing = ExitStack()
+        """What must last for as long as the store is open."""
         self._warnings: set[str] = set()
         self._lock = threading.RLock()
-        with self._named_errors():
+        with self.named_errors():
             self.folder.mkdir(parents=True, exist_ok=True)
             self._connection = sqlite3.connect(
                 self.folder / "store.sqlite",
@@ -67,7 +69,7 @@ class Store:
 
     @contextmanager
     def reading(self) -> Iterator[sqlite3.Connection]:
-        with self._lock, self._named_errors():
+        with self._lock, self.named_errors():
             yield self._connection
 
     @contextmanager
@@ -92,7 +94,7 @@ class Store:
 
     def require_room(self) -> None:
         """Before work is started, so that what is under way can still be kept."""
-        with self._named_errors():
+        with self.named_errors():
             free = shutil.disk_usage(self.folder).free
         if free < _BYTES_TO_SPARE:
             raise StoreError(
@@ -115,8 +117,9 @@ class Store:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    def __exit__(self, *error: Any) -> None:
+        with closing(self):
+            self.closing.__exit__(*error)
 
     def _migrate(self) -> None:
         with self.reading() as connection:
@@ -146,7 +149,7 @@ class Store:
                 self.warn_once(f"The store in {self.folder} cannot be made smaller: {error}.")
 
     @contextmanager
-    def _named_errors(self) -> Iterator[None]:
+    def named_errors(self) -> Iterator[None]:
         try:
             yield
         except (sqlite3.DatabaseError, OSError) as error:

@@ -5,9 +5,11 @@ import re
 from array import array
 from collections import Counter
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, closing, nullcontext
+from contextlib import closing
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import chain, compress, groupby, tee
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -18,7 +20,6 @@ from manyshot.core.options import LocalOptions
 from manyshot.core.progress import Progress
 from manyshot.core.summary import Estimate, LocalWork, Setup, Spending
 from manyshot.core.task import HUMAN, Example, Labels, Prediction, Status, Task
-from manyshot.encoders import cluster
 from manyshot.encoders.encoder import Encoder, Parts
 from manyshot.encoders.images import Encoded, count_unencoded, encode_images
 from manyshot.encoders.lenses import Bank, Lens, Recipe
@@ -47,6 +48,9 @@ from manyshot.labelers.local.views import (
     stacked,
     unit,
 )
+
+if TYPE_CHECKING:
+    from manyshot.labelers.local.driver import Driver
 
 logger = logging.getLogger(__name__)
 
@@ -139,9 +143,14 @@ class LocalLabeler(Labeler):
             plan.together = together
         return plans
 
-    def session(self) -> AbstractContextManager[None]:
-        """What must be open around `fit` and `predict`."""
-        return cluster.connected(ray) if (ray := self._settings.ray) else nullcontext()
+    @cached_property
+    def driver(self) -> "Driver | None":
+        """With `--ray`, what has the workers label or encode a collection. A fit stays here."""
+        if not self._settings.ray:
+            return None
+        from manyshot.labelers.local.driver import Driver
+
+        return Driver(self._settings.ray, self.encoders, self._scores, self.decoder.notes)
 
     def fit(
         self,
@@ -228,10 +237,19 @@ class LocalLabeler(Labeler):
         lens: Lens | None = None,
     ) -> Generator[Encoded, None, None]:
         """The `lens` is for the views that take a close look."""
-        encoders = self._encoders_of(views, lens)
-        if self._settings.ray:
-            return cluster.encode_on_ray(encoders, items, progress, self.decoder.notes)
-        return encode_images(encoders, items, self.decoder)
+        return encode_images(self._encoders_of(views, lens), items, self.decoder)
+
+    def encode_collection(
+        self,
+        items: Iterable[Item],
+        views: Sequence[View],
+        progress: Progress,
+        lens: Lens | None = None,
+    ) -> Generator[Encoded, None, None]:
+        """As `encode`, but on the cluster if there is one."""
+        if self.driver:
+            return self.driver.encode(items, views, lens)
+        return self.encode(items, views, progress, lens)
 
     def count_unencoded(
         self, *jobs: tuple[Sequence[View], Iterable[Item]], lens: Lens | None = None
@@ -330,12 +348,17 @@ class LocalLabeler(Labeler):
         lens: Lens | None = None,
     ) -> list[Parts]:
         """Without copies. One of an example would let its own label leak into its check."""
-        chosen, found = sample_of(items, count, self._settings.seed), {}
-        with closing(self.encode(chosen, views, progress, lens)) as encoded:
-            for done, parts in enumerate(encoded, 1):
-                if not isinstance(parts, UnreadableImage):
-                    found[chosen[done - 1].key] = parts
-                progress("Learning from the unlabelled images", done, len(chosen))
+        chosen = sample_of(items, count, self._settings.seed)
+        # Workers find any image that kills its reader, and this store makes a fit repeatable.
+        for encode in [self.encode_collection] * bool(self.driver) + [self.encode]:
+            read = []
+            with closing(encode(chosen, views, progress, lens)) as encoded:
+                for done, parts in enumerate(encoded, 1):
+                    if not isinstance(parts, UnreadableImage):
+                        read.append((chosen[done - 1], parts))
+                    progress("Learning from the unlabelled images", done, len(chosen))
+            chosen = [item for item, _ in read]
+        found = {item.key: parts for item, parts in read}
         known = {key_or_fault(example.item) for example in examples}
         return [found[key] for key in sorted(found) if key not in known]
 
@@ -411,15 +434,18 @@ class LocalPlan(Plan):
 
     def run(self, progress: Progress) -> Predictions:
         labeler, fits = self._labeler, list[Classifier]()
-        with labeler.session():
-            for plan in self.together:
-                bank = next((fit.bank for fit in fits if fit.bank), None)
-                plan._classifier = plan._classifier or labeler.fit(
-                    plan._task, plan._examples, progress, plan._items, bank
-                )
-                fits.append(plan._classifier)
-            own, *later = fits[self.together.index(self) :]
-            self._passage = Passage()
+        driver = labeler.driver  # So that a wrong address does not wait for a fit.
+        for plan in self.together:
+            bank = next((fit.bank for fit in fits if fit.bank), None)
+            plan._classifier = plan._classifier or labeler.fit(
+                plan._task, plan._examples, progress, plan._items, bank
+            )
+            fits.append(plan._classifier)
+        own, *later = fits[self.together.index(self) :]
+        self._passage = Passage()
+        if driver:
+            yield from driver.predict([own, *later], self._items, self._passage)
+        else:
             yield from labeler.predict(own, self._items, progress, self._passage, later)
 
 

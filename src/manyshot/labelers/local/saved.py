@@ -55,8 +55,7 @@ class LocalFit:
         value_range: RangeOption = None,
     ) -> Self:
         refuse_questions(example.item for example in examples)
-        with labeler.session():
-            classifier = labeler.fit(task, examples, progress)
+        classifier = labeler.fit(task, examples, progress)
         pins = tuple(pin(encoder, models) for encoder in labeler.encoders)
         model = f"local:{pins[0].name}" if labeler.name not in PRESETS else labeler.name
         keys = {_content_of(example.item) for example in examples}

@@ -126,7 +126,7 @@ def _vectors(
                 positions.append(position)
                 yield frame
 
-    with closing(labeler.encode(frames(), views, progress)) as encoded:
+    with closing(labeler.encode_collection(frames(), views, progress)) as encoded:
         for parts in encoded:
             yield (
                 positions.popleft(),
