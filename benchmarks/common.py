@@ -38,9 +38,9 @@ def manyshot(*arguments):
     return measured(*arguments).summary
 
 
-def measured(*arguments):
+def measured(*arguments, module="manyshot"):
     """The same, with the whole process's wall time and, on Linux, its peak memory."""
-    command = [sys.executable, "-m", "manyshot", *map(str, arguments), "--json"]
+    command = [sys.executable, "-m", module, *map(str, arguments), "--json"]
     started = time.monotonic()
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
         printed = process.stdout.read()
