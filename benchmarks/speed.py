@@ -130,7 +130,7 @@ def bare_rates(spec, seconds):
 
 
 def command(folder, model, images, shots):
-    """Its images, examples included, its seconds, and the stages that it ran for each image."""
+    """The run, and how many stages of the encoders it took in all."""
     with tempfile.TemporaryDirectory() as scratch:
         unlabelled = distinct_images(folder / "test", Path(scratch, "images"), images)
         run = measured(
@@ -139,19 +139,21 @@ def command(folder, model, images, shots):
             *("--store", scratch, "-o", Path(scratch, "labels.csv")),
             module="benchmarks.whole_route",
         )
-        images = run.summary["labelled"] + run.summary["examples"]
-        return images, run.seconds, int(stages.read_text()) / images
+        return run, int(stages.read_text())
 
 
 def compare(folder, model, scale):
     command(folder, model, 1, 1)  # Its graphs are built once for a machine.
     each = [in_another_process(bare_rates, spec, scale * SECONDS) for spec in PRESETS[model]]
     rates = {name: 1 / sum(1 / one[name] for one in each) for name in each[0]}
-    images, seconds, stages = command(folder, model, *(math.ceil(scale * n) for n in TASKS[model]))
-    rates[COMMAND], peer = images / seconds, max(rates[name] for name in PEERS)
+    run, stages = command(folder, model, *(math.ceil(scale * n) for n in TASKS[model]))
+    images = run.summary["labelled"] + run.summary["examples"]
+    rates[COMMAND], peer = images / run.seconds, max(rates[name] for name in PEERS)
     print(
-        f"\n`{model}`: {images:,} images in {seconds:.0f} s, with {stages:.2f} stages run for each "
-        f"of them, where its encoders have {len(Stage) * len(each)}.\n"
+        f"\n`{model}`: {images:,} images, examples included, in {run.seconds:.0f} s. Its encoders "
+        f"have {len(Stage) * len(each)} stages, and {stages / images:.2f} ran for each image.",
+        "It also took a close look, which no peer does." * run.summary["looked_closely"],
+        end="\n\n",
     )
     print_table(
         ["Run", "Images a second", "Times the fastest peer", "Share of the limit"],
