@@ -16,6 +16,8 @@ os.environ.update(
 )
 if _hub_settings := sys.modules.get("huggingface_hub.constants"):  # It has read them already.
     _hub_settings.HF_HUB_DISABLE_TELEMETRY = True  # type: ignore[attr-defined]
+# Else NumPy's and SciPy's idle threads spin on the cores that the encoders, or the other, need.
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "18")
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
