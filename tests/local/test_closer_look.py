@@ -104,6 +104,13 @@ def test_a_task_that_gains_nothing_pays_nothing_on_its_images(plates, looks, dif
     assert len(looks) == (0 if difference else 60)
 
 
+def test_small_images_get_no_close_look_however_small_the_encoders_view(plates, looks):
+    for path in plates.draw("examples/one", 30) + plates.draw("examples/other", 30):
+        Image.open(path).resize((100, 100)).save(path)
+    assert not manyshot.label(plates.draw("new", 10), "examples").summary["looked_closely"]
+    assert not looks
+
+
 def test_sound_examples_alone_give_an_oddness_and_a_threshold(plates):
     plates.draw("sound", 40)
     images = plates.draw("new", 30) + plates.draw("new", 10, GREEN)

@@ -29,8 +29,8 @@ _LEAST_LOSS, _LEAST_GAIN = 0.05, 0.1
 """Spots are tried above this Brier score, and used if they take this share of it away."""
 _MOST_ZOOM = 1.75
 """Of a close look's side, beside the whole-image view's. Time grows faster than its square."""
-_SMALLEST_SIDE = 0.5
-"""Likewise, of images that are worth trying. Smaller ones are enlarged much for the usual view."""
+_SMALLEST_SIDE = 112
+"""In pixels, of images that are worth trying. In smaller ones the usual view misses no detail."""
 _LEAST_OVERLAP = 0.15
 """A class is another scene, such as another product, if no more of its patches are ordinary."""
 
@@ -56,7 +56,8 @@ class CloserLook:
     def may_help(self, fitting: Fitting) -> bool:
         """With very many classes, a bank cannot tell which of them are ordinary."""
         can_tell = 1 < len(np.unique(self._kinds)) <= MEMBERS
-        return can_tell and (fitting.loss() or 0) > _LEAST_LOSS and self._zoom >= _SMALLEST_SIDE
+        is_hard = (fitting.loss() or 0) > _LEAST_LOSS
+        return can_tell and is_hard and self._usual_side >= _SMALLEST_SIDE
 
     def improved(self, fitting: Fitting, bank: Bank) -> Fitting:
         """With the spots as views, if a trial on some of the examples shows that they help.
@@ -226,10 +227,9 @@ class CloserLook:
         return len(self.examples.shown) == 1
 
     @cached_property
-    def _zoom(self) -> float:
-        """A usual example's side, beside that of the whole-image view."""
+    def _usual_side(self) -> float:
         sizes = sizes_of([self.items[row] for row in self._in_turn[:MEMBERS]])
-        return math.sqrt(statistics.median(map(math.prod, sizes or [(1, 1)]))) / self.side
+        return math.sqrt(statistics.median(map(math.prod, sizes or [(1, 1)])))
 
     @cached_property
     def _patches(self) -> int:
@@ -237,7 +237,8 @@ class CloserLook:
 
         Where there is time, an example is instead enlarged by up to half, which shows faint flaws.
         """
-        zoom = np.clip(1.5 * self._zoom if self._has_time else math.sqrt(self._zoom), 1, _MOST_ZOOM)
+        zoom = self._usual_side / self.side
+        zoom = np.clip(1.5 * zoom if self._has_time else math.sqrt(zoom), 1, _MOST_ZOOM)
         return round(float(zoom) * self.side / self.patch_edge) ** 2
 
 
