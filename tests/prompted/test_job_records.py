@@ -123,6 +123,36 @@ def test_a_server_restarted_with_one_token_less_is_tested_again(collection, capl
     assert list(table.label) == [pets.classes[number % 3] for number in range(18)]
 
 
+def cut_tests(calls):
+    return sum("Read everything below with care" in call.text for call in calls)
+
+
+def test_other_jobs_share_the_test_for_a_cut_until_it_is_old(collection, monkeypatch):
+    pets, options = collection(shots=10), {"batch_size": 4, "spot_checks": False}
+    with pets.served("ollama", num_ctx=10**6, **FLAT) as server:
+        pets.label(shots=8, **options)
+        paid = len(server.calls)
+        assert pets.is_right(pets.label(shots=8, seed=1, **options))
+        assert pets.is_right(pets.label(shots=5, **options))
+        assert (len(server.calls), cut_tests(server.calls)) == (paid + 6, 1)
+        pets.label(shots=9, **options)
+        assert cut_tests(server.calls) == 2
+        monkeypatch.setattr("manyshot.labelers.prompted.sending.cuts._SECONDS_TO_TRUST_A_TEST", 0)
+        pets.label(shots=4, **options)
+        assert cut_tests(server.calls) == 3
+
+
+@pytest.mark.parametrize("change", [{"seed": 1}, {"shots": 29}], ids=str)
+def test_a_server_with_less_room_than_in_another_job_is_caught(collection, caplog, change):
+    pets, options = collection(shots=30, edge=8), {"batch_size": 4, "spot_checks": False}
+    with pets.served("ollama", needs_the_instruction(pets), num_ctx=10**6, **FLAT) as server:
+        pets.label(**options)
+        size = max(call.prompt_tokens for call in server.calls if call.cap > 32)
+        server.num_ctx = size - 1 if "seed" in change else int(size * 0.95)
+        assert pets.is_right(pets.label(**options | change))
+    assert "cut the rest" in caplog.text
+
+
 def raise_the_budget_until_done(label):
     """Each stop says what the next request needs."""
     budget, stops = 0.0001, 0

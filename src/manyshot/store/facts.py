@@ -5,7 +5,7 @@ from typing import ClassVar, Self
 from pydantic import Field, PositiveInt
 
 from manyshot.store.database import DAMAGE, Store, dump, load
-from manyshot.store.job_records import Stored
+from manyshot.store.job_records import Stored, UncutPrompt
 
 
 class Fact(Stored):
@@ -51,6 +51,13 @@ class ImageTokens(Fact):
     height: PositiveInt
     exact_at: float = 0
     """When it was measured exactly, or 0 if only roughly."""
+
+
+class UncutPrompts(Fact):
+    """The latest prompts that a model's server was proven to read whole, each with the time."""
+
+    kind = "uncut"
+    dated: list[tuple[float, UncutPrompt]] = Field(default_factory=list)
 
 
 class EncoderFolder(Fact):

@@ -25,7 +25,7 @@ from manyshot.providers.provider import (
     StatedLimits,
 )
 from manyshot.store import Store
-from manyshot.store.facts import ImageTokens
+from manyshot.store.facts import ImageTokens, UncutPrompts
 from manyshot.store.job_records import Job, UncutPrompt
 
 _PADDING = "Read everything below with care. " * 8
@@ -42,6 +42,8 @@ _PROBE_OUTPUT_TOKENS = 32
 _MUCH_LARGER = 1.5
 # A server can be restarted with another model under the same name.
 _SECONDS_TO_TRUST_WITH_A_BUDGET = 3600
+_SECONDS_TO_TRUST_A_TEST, _TESTS_TO_KEEP = 7 * 24 * 3600, 20
+_DOUBT_PER_CHARACTER = 1 / 40  # A tenth of the text's tokens. Pictures are counted exactly.
 
 
 class CutDetector:
@@ -62,6 +64,12 @@ class CutDetector:
         self._model, self._estimator, self._probe, self._limits = model, estimator, probe, limits
         self._job, self._lock = job, threading.Lock()
         self._recorded = job.read().uncut
+        self._key = fingerprint(model.provider, model.id, model.base_url)
+        known = UncutPrompts.read(job.store, self._key) or UncutPrompts()
+        self._dated = [
+            one for one in known.dated if time.time() - one[0] < _SECONDS_TO_TRUST_A_TEST
+        ]
+        """Of any job."""
         self._whole: list[tuple[int, int, int]] = []
 
     def check(self, send: Send, prompt: Prompt, reply: Reply) -> RequestFailed | None:
@@ -93,11 +101,17 @@ class CutDetector:
     def _passed_in_another_run(self, prompt: Prompt, read: int) -> bool:
         """A server that has been restarted with less room reads less than it did."""
         extent, share = _extent_of(prompt), self._share_read(prompt, read)
-        if alike := [passed for passed in self._recorded if passed.extent == extent]:
+        tested = [passed for _, passed in self._dated]
+        if alike := [passed for passed in (*self._recorded, *tested) if passed.extent == extent]:
             return any(read == passed.tokens for passed in alike)
+        # Our estimate may be off in another way for another job, so its count must foretell ours.
+        doubt = _DOUBT_PER_CHARACTER * extent[2] * share / read
         return any(
             _is_within(extent, passed.extent) and share >= _NEARLY_ALL * passed.share_read
             for passed in self._recorded
+        ) or any(
+            _is_within(extent, passed.extent) and abs(share - passed.share_read) <= doubt
+            for passed in tested
         )
 
     def _share_read(self, prompt: Prompt, read: int) -> float:
@@ -126,14 +140,20 @@ class CutDetector:
             if not _LEAST_FOR_THE_PADDING <= padded - read <= most_added:
                 return False
             self._whole.append(extent)
+            share = self._share_read(prompt, read)
             with self._job.editing() as record:
-                share = self._share_read(prompt, read)
                 record.uncut.append(UncutPrompt(extent=extent, tokens=read, share_read=share))
+            self._remember([*self._dated, (time.time(), record.uncut[-1])])
             return True
+
+    def _remember(self, dated: list[tuple[float, UncutPrompt]]) -> None:
+        self._dated = dated[-_TESTS_TO_KEEP:]
+        UncutPrompts(dated=self._dated).save(self._job.store, self._key)
 
     def _failure(self, prompt: Prompt, read: int) -> RequestFailed:
         self._limits.cuts, self._recorded = True, []
         self._job.update(uncut=[])
+        self._remember([])
         sent = round(self._estimator.whole(prompt).tokens)
         of_all = f" of about {sent:,}" if sent > read else ""  # Our estimate may be low.
         failure = RequestFailed(
