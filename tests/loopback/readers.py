@@ -74,6 +74,8 @@ def write_reply(call, answers):
             f"---END FORMAT TEMPLATE FOR QUESTION {n}---"
             for n, label, confidence in answers
         )
+    if "only the first word of each label" in call.text:
+        answers = [(n, _as_text(label).partition(" ")[0], sure) for n, label, sure in answers]
     return "\n".join(f"{n}|{_as_text(label)}|{confidence}" for n, label, confidence in answers)
 
 

@@ -8,6 +8,7 @@ import pytest
 import manyshot
 from manyshot import InputError
 from manyshot.images import pictures
+from manyshot.labelers.prompted.styles.brief import BriefStyle
 from tests.loopback import Pic, PixelReader, examples, queries, serve
 from tests.support import MODELS, PRICE, asked, speckled, write_rows
 
@@ -28,6 +29,58 @@ def test_every_style_labels_through_every_provider(pets, provider, style):
         assert not any(isinstance(a, Pic) and isinstance(b, Pic) for a, b in pairwise(call.parts))
         assert ".png" not in call.text
         assert call.schema == asked(server)[0].schema
+
+
+LONG_NAMES = ["tabby house cat", "golden retriever", "red fox of the northern woods and fields"]
+
+
+def test_long_names_are_answered_by_their_first_words_as_the_dry_run_foresaw(collection):
+    pets = collection(classes=LONG_NAMES)
+    with pets.served("openai") as server:
+        planned, result = pets.label(dry_run=True).summary, pets.label()
+    (call,) = asked(server)
+    assert pets.is_right(result)
+    assert {line.split("|")[1] for line in call.reply.split()} == {"tabby", "golden", "red"}
+    assert planned["output_tokens"] == pytest.approx(call.usage.output, rel=0.15)
+
+
+def test_a_model_may_spell_long_names_out_and_is_not_cut_off(collection):
+    pets = collection(classes=[f"{word} {'of a very long name ' * 9}too" for word in "abc"])
+
+    def spells_out(call):
+        return "\n".join(f"{n}|{pets.labels[pic.key]}|90" for n, pic in queries(call))
+
+    with pets.served(reader=spells_out) as server:
+        assert pets.is_right(pets.label())
+    assert len(asked(server)) == 1
+
+
+@pytest.mark.parametrize(
+    ("classes", "options"),
+    [
+        (["red fox in a wood", "Red setter on a lawn"], {}),
+        (["unknown kind of bird", "golden retriever"], {"allow_unknown": True}),
+        (["a cat", "my dog"], {}),
+        (LONG_NAMES, {"multi_label": True}),
+        (LONG_NAMES, {"style": "json"}),
+    ],
+)
+def test_names_stay_whole_where_a_first_word_would_mislead_or_save_little(
+    collection, classes, options
+):
+    pets = collection(classes=classes)
+    with pets.served() as server:
+        assert pets.is_right(pets.label(**options))
+    assert not any("first word" in call.text for call in server.calls)
+
+
+def test_answers_that_were_given_in_whole_names_are_not_paid_for_again(collection, monkeypatch):
+    pets = collection(classes=LONG_NAMES)
+    with pets.served():
+        with monkeypatch.context() as patch:
+            patch.setattr(BriefStyle, "suits", lambda task: False)
+            pets.label()
+        assert pets.label(batch_size=5).summary["reused"] == 12
 
 
 def test_examples_are_interleaved_by_class_in_one_fixed_order(collection):

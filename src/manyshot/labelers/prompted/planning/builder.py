@@ -16,6 +16,7 @@ from manyshot.core.task import Task
 from manyshot.images.decoding import Decoder
 from manyshot.images.pictures import to_picture
 from manyshot.labelers.prompted.grids import CollageStyle, Grid, MixedExamples, PackedExamples
+from manyshot.labelers.prompted.styles.brief import BriefStyle
 from manyshot.labelers.prompted.styles.joint import JointStyle, JointTask, as_checked
 from manyshot.labelers.prompted.styles.style import Demonstration, Posed, Style, Subject
 from manyshot.labelers.prompted.styles.template import TemplateStyle
@@ -87,7 +88,8 @@ class PromptBuilder:
     def _longest_answer(self) -> int:
         count = _LABELS_TO_MAKE_ROOM_FOR if self.task.multi_label else 1
         longest = sorted(self.task.classes, key=lambda name: len(name.encode()))[-count:]
-        size = len(self.style.sample_answer(tuple(longest)).encode())
+        answers = self.style.sample_answer(tuple(longest)), *longest  # It may spell one out.
+        size = max(len(answer.encode()) for answer in answers)
         return math.ceil(size / _BYTES_PER_OUTPUT_TOKEN) + _SPARE_TOKENS_PER_ANSWER
 
 
@@ -100,6 +102,8 @@ def choose_style(
         style = CollageStyle(grid, task, settings.paper_collages)
     elif isinstance(task, JointTask):
         style = JointStyle(os.fspath(settings.style), task)
+    elif settings.style == "compact" and BriefStyle.suits(task):
+        style = BriefStyle(task)
     else:
         style = TemplateStyle(os.fspath(settings.style), task)
     if settings.pack_examples and mixed:
