@@ -52,7 +52,7 @@ def store_of_features():
 
 def forget_answers(store):
     with closing(sqlite3.connect(f"{store}/store.sqlite")) as connection, connection:
-        for table in ("answers", "replies", "notes"):
+        for table in ("answers", "replies", "jobs"):
             connection.execute(f"DELETE FROM {table}")
 
 
@@ -66,11 +66,13 @@ def ways(name, held_out):
     _, prompt, share = SETS[name]
     yield "Local", {}
     yield "Prompted", {"model": MODEL, **prompt}
+    team = {"escalate_to": MODEL, "escalate_share": share, "held_out": held_out, **prompt}
+    yield "Team, single images", team | {"batch_size": 50}
     if (RECORDED / f"{name}_collage.csv").exists():
         collages = {"model": MODEL, **prompt, **_PACKED, "collage": "3x3"}
         yield "Collages alone", collages | {"ask_again": 0}
         yield "Collages", collages
-    yield "Team", {"escalate_to": MODEL, "escalate_share": share, "held_out": held_out, **prompt}
+        yield "Team", team
 
 
 def measure(folder, seeds, store):
@@ -107,7 +109,7 @@ def draw(results, path):
     figure = Figure((9, 3.4), layout="constrained")
     for axes, name in zip(figure.subplots(1, 2), ("tiles", "ham10000"), strict=True):
         for way, splits in results[name].items():
-            if way != "Collages alone":
+            if way not in ("Collages alone", "Team, single images"):
                 accuracy, dollars = splits.mean(axis=0)[:2]
                 axes.scatter(dollars, 100 * accuracy, s=50)
                 axes.annotate(way, (dollars, 100 * accuracy), (6, 4), textcoords="offset points")

@@ -1,12 +1,21 @@
 """The two labelers together: combining, teaching, stopping, and what is kept."""
 
+import json
 import random
+import re
 import shutil
 from itertools import count
+from statistics import fmean
+from unittest.mock import Mock
 
 import pytest
 
 import manyshot
+from manyshot.core.errors import BudgetReached
+from manyshot.core.task import Example, Prediction, Status, Task
+from manyshot.labelers.team.combining import HeldOutImage
+from manyshot.labelers.team.testing import EARLY_LOOKS, Verdict
+from tests.collage.support import cells_of, collages_of
 from tests.loopback import PixelReader, examples, queries, write_reply
 from tests.review.test_server import Page
 from tests.support import PRICE, asked, read_rows, times_asked
@@ -103,7 +112,7 @@ def test_a_stopped_or_changed_job_pays_for_nothing_twice(pupils):
 def test_the_examples_stay_cached_from_round_to_round(blurry, provider):
     pets = blurry(2.5, shots=140, tests=400)
     with pets.served(provider) as server:
-        summary = escalate(pets, shots=100, price=PRICE).summary
+        summary = escalate(pets, shots=100, batch_size=50, price=PRICE).summary
     assert summary["rounds"] == 5
     assert all(call.usage.cached for call in asked(server)[1:])
     assert summary["cache_write_tokens"] < 1.5 * asked(server)[-1].usage.cached
@@ -149,3 +158,125 @@ def test_batch_jobs_take_one_round(blurry):
     pets = blurry(1.5, shots=100, tests=300)
     with pets.served("anthropic"):
         assert escalate(pets, shots=1, escalate_share=0.9, batch_api=True).summary["rounds"] == 1
+
+
+def test_a_clear_test_stops_early_and_a_rerun_stops_there_too(blurry, monkeypatch):
+    pets = blurry(2.5, shots=70, tests=60)
+    with pets.served() as server:
+        first = escalate(pets, shots=1, escalate_share=1, spot_checks=False).summary
+        assert sum(len(queries(call)) for call in asked(server)) == first["checks"] + 60
+        monkeypatch.setattr("manyshot.labelers.team.team.EARLY_LOOKS", ())
+        again = escalate(pets, shots=1, escalate_share=1, spot_checks=False).summary
+    assert (first["escalation"], first["checks"] in EARLY_LOOKS) == ("better", True)
+    assert (again["checks"], again["requests"]) == (first["checks"], 0)
+
+
+def verdicts(accuracy, seed):
+    """At each look, where the first model is 60% right and knows it."""
+    luck, task = random.Random(seed), Task(("a", "b", "c"))
+
+    def guess(truth, rate):
+        return truth if luck.random() < rate else luck.choice([c for c in "abc" if c != truth])
+
+    images, answers = [], []
+    for number in range(100):
+        said = guess(truth := luck.choice("abc"), 0.6)
+        scores = {name: 0.6 if name == said else 0.2 for name in "abc"}
+        example = Example(Mock(key=str(number), scene=number, group=None), (truth,))
+        images.append(HeldOutImage(example, Prediction(Status.OK, (said,), 0.6, scores=scores)))
+        answers.append(Prediction(Status.OK, (guess(truth, accuracy),), 0.8))
+    spare = [image.example for image in images]
+    looks = (dict(zip(spare, answers[:count], strict=False)) for count in (*EARLY_LOOKS, 100))
+    return (Verdict(task, images, some, spare) for some in looks)
+
+
+@pytest.mark.parametrize(("accuracy", "helps", "most_asked"), [(1 / 3, False, 90), (0.9, True, 45)])
+def test_looking_three_times_seldom_gives_the_wrong_verdict(accuracy, helps, most_asked):
+    ends = [
+        next(one for one in verdicts(accuracy, seed) if len(one.pairs) == 100 or one.is_clear)
+        for seed in range(60)
+    ]
+    assert sum(end.helps != helps for end in ends) <= 1
+    assert fmean(len(end.pairs) for end in ends) < most_asked
+
+
+class Collages:
+    """Reads 5x5 collages of tiny images, in which it takes a share of some classes for cats."""
+
+    def __init__(self, pets, **missed):
+        self._singles, self._labels, self._missed = PixelReader(pets.labels), pets.labels, missed
+
+    def __call__(self, call):
+        if not (collages := collages_of(call, edge=8)):
+            return self._singles(call)
+        shown = {key for pic, _ in examples(call) for key in cells_of(pic.image, edge=8)}
+
+        def answer(key):
+            is_missed = random.Random(key).random() < self._missed.get(self._labels[key], 0)
+            is_missed &= key not in shown
+            return f"{'cat' if is_missed else self._labels[key]}|90"
+
+        cells = (dict(enumerate(map(answer, keys))) for keys in collages)
+        return json.dumps({f"collage_{number}": said for number, said in enumerate(cells, 1)})
+
+
+@pytest.fixture
+def few_foxes(blurry):
+    pets = blurry(2.8, shots=40, tests=240)
+    for number in range(32, 240, 3):
+        (pets.images / f"{number}.png").unlink()
+    pets.expected = [name for n, name in enumerate(pets.expected) if n < 32 or name != "fox"]
+    return pets, {"shots": 6, "escalate_share": 0.8, "price": PRICE}
+
+
+def in_collages(pets, server):
+    """How many of the collection's images were asked about in one."""
+    return len({*pets.keys} & {k for c in server.calls for keys in collages_of(c, 8) for k in keys})
+
+
+def test_collages_that_lose_nothing_are_used_for_far_less(few_foxes):
+    pets, options = few_foxes
+    with pets.served("gemini", Collages(pets)) as server:
+        singly = escalate(pets, batch_size=50, store="another", **options)
+        assert not in_collages(pets, server)
+        planned = escalate(pets, dry_run=True, **options).summary
+        result, before = escalate(pets, **options), singly.summary["cost_usd"]
+        assert in_collages(pets, server) == result.summary["escalated"] > 0
+        assert escalate(pets, **options).table.equals(result.table)
+    cost = result.summary["cost_usd"]
+    assert cost == pytest.approx(server.bill - before, rel=0.02)
+    assert cost < before / 3 < planned["cost_usd"] / 3
+    assert float(re.search(r"expect \$([\d.]+)", planned["notes"][-1])[1]) == pytest.approx(
+        cost, rel=0.5
+    )
+    assert errors(pets, result.table) <= errors(pets, singly.table) + 2
+
+
+@pytest.mark.parametrize(("missed", "pictures"), [({"fox": 0.5}, 3), ({"fox": 1, "dog": 1}, 18)])
+def test_collages_that_lose_a_rare_class_are_not_used(few_foxes, missed, pictures):
+    """Where they are of no help at all, the examples are not packed either."""
+    pets, options = few_foxes
+    with pets.served("gemini", Collages(pets, **missed)) as server:
+        result = escalate(pets, **options)
+        assert escalate(pets, **options).summary["requests"] == 0
+    assert (result.summary["escalation"], in_collages(pets, server)) == ("better", 0)
+    assert len(examples(server.calls[-1])) == pictures
+    assert (result.table.label[[name == "fox" for name in pets.expected]] == "fox").mean() >= 0.9
+
+
+def test_a_job_that_began_with_single_images_keeps_to_them(few_foxes):
+    pets, options = few_foxes
+    with pets.served("gemini", Collages(pets)):
+        escalate(pets, batch_size=50, **options)
+        assert escalate(pets, **options).summary["requests"] == 0
+
+
+def test_a_job_stopped_after_its_collages_does_not_ask_in_them_again(few_foxes, monkeypatch):
+    pets, options = few_foxes
+    with pets.served("gemini", Collages(pets, fox=0.5)) as server:
+        with monkeypatch.context() as patch:
+            patch.setattr(Verdict, "has_lost", Mock(side_effect=BudgetReached("Spent.")))
+            assert escalate(pets, **options).summary["escalation"] == "unfinished"
+        paid = len(server.calls)
+        assert escalate(pets, **options).summary["escalated"]
+    assert not any(collages_of(call, 8) for call in server.calls[paid:])

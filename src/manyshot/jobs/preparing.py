@@ -39,7 +39,7 @@ from manyshot.labelers.factory import (
     is_saved,
     runs_here,
 )
-from manyshot.labelers.prompted.grids import fitting_side
+from manyshot.labelers.prompted.grids import rewarding_side
 from manyshot.labels.examples import read_true_labels
 from manyshot.providers.model_choice import choose_model
 from manyshot.trust.settings import trust_for
@@ -145,14 +145,12 @@ def with_a_grid(options: Options, examples: Sequence[Example], items: Sequence[I
         raise InputError("--collage auto goes by a prompted model's billing; name a grid.")
     profile = choose_model(options.changed(model=model)).profile
     edge = usual_edge([example.item for example in examples] or items)
-    # A tile is billed whole, however little of it an image fills.
-    fills_a_tile = profile.image_rule == "tiles" and 2 * edge <= profile.image_unit
-    if not edge or not (profile.image_rule == "flat" or fills_a_tile):
+    size = min(options.image_size, profile.max_image_edge or options.image_size)
+    if not (side := rewarding_side(profile, edge, size)):
         logger.info(
             "%s does not bill by the image, so collages would save little: none is used.", model
         )
         return options.changed(collage=None, arrange=None, predictor=None)
-    side = fitting_side(edge, size := min(options.image_size, profile.max_image_edge or 1 << 30))
     logger.info(
         "The collages are %s, with cells of %d pixels.", grid_name(side), min(edge, size // side)
     )

@@ -281,7 +281,8 @@ class LabelerFactory:
             raise InputError("--context does not work with --escalate-to.")
         first = self.local(options, max(scores, SHORTLIST))
         second = self.prompted(options.changed(model=options.escalate_to))
-        return Team(first, second, options.escalate_share, options, teaches=not self.fit)
+        is_set = options.given("collage", "batch_size", "style", "batch_api", "tune")
+        return Team(first, second, options.escalate_share, options, not self.fit, not is_set)
 
 
 def examples_to_offer(task: Task, pool: Sequence[Example], options: Options) -> list[Example]:

@@ -13,6 +13,8 @@ from manyshot.store.database import DAMAGE, Store, dump, load
 
 Keys = list[str]
 """Items, by their content."""
+Way = Literal["as given", "undecided", "collages", "packed"]
+"""How a team asks: as the options say, in collages, or singly with the examples in grids."""
 
 
 class Stored(BaseModel):
@@ -41,6 +43,8 @@ class Split(Stored):
     """Stands for the settings that it was made under."""
     offered: Keys
     held_out: Keys
+    tested: PositiveInt | None = None
+    """How many of them a team asked about, before its test was clear."""
 
 
 class UncutPrompt(Stored):
@@ -111,6 +115,8 @@ class JobRecord(Stored):
     unconfirmed: list[UnconfirmedReply] = []
 
     # A team's second model.
+    ways: dict[str, Way] = {}
+    """By the recipe of the prompt as given."""
     rounds: list[Keys] = []
     shortlists: list[tuple[list[str], Keys]] = []
     """Each request's classes, and its images."""

@@ -23,6 +23,7 @@ from manyshot.labelers.prompted.styles.matching import Vocabulary
 from manyshot.labelers.prompted.styles.replies import ParsedAnswer, object_at, readings_of, unwrap
 from manyshot.labelers.prompted.styles.style import Demonstration, Posed, Style, Subject
 from manyshot.labelers.prompted.styles.template import TemplateStyle, agreed
+from manyshot.providers.profile import Profile
 
 _BLANK, _GUTTER = "gray", "white"
 _LEAST_CELL = 8
@@ -290,6 +291,18 @@ def _cells_at(text: str, start: int) -> Cells:
 
 _drawing = WeakValueDictionary[Grid, Callable[[tuple[Picture, ...]], Picture]]()
 """Styles that are alive together share their grids, which are slow to draw."""
+
+
+def rewarding_side(profile: Profile, edge: int, size: int) -> int | None:
+    """Of a grid that suits images of that edge, where the model's billing rewards one."""
+    size = min(size, profile.max_image_edge or size)
+    # A tile is billed whole, however little of it an image fills.
+    fills_a_tile = profile.image_rule == "tiles" and 2 * edge <= profile.image_unit
+    return (
+        fitting_side(edge, size)
+        if edge and (profile.image_rule == "flat" or fills_a_tile)
+        else None
+    )
 
 
 def fitting_side(edge: int, size: int) -> int:

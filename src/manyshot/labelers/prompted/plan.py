@@ -14,7 +14,7 @@ from manyshot.core.errors import InputError, ManyshotError
 from manyshot.core.items import Item, fingerprint
 from manyshot.core.options import PromptOptions, SendOptions
 from manyshot.core.progress import Progress
-from manyshot.core.prompt import Prompt
+from manyshot.core.prompt import Part, Prompt
 from manyshot.core.streams import chunks
 from manyshot.core.summary import BudgetUse, Estimate, Forecast, Setup, Spending, Traffic, Usage
 from manyshot.core.task import Prediction, Status
@@ -126,8 +126,8 @@ class PromptedPlan(PaidPlan):
         if series and series.rentals:
             with suppress(ManyshotError), closing(connect(self._inputs.model)) as provider:
                 assert provider.caches
-                for recipe in list(series.rentals):
-                    self._lease(provider.caches, recipe).end()
+                for prefix in list(series.rentals):
+                    self._lease(provider.caches, prefix).end()
 
     def estimate(self) -> Estimate:
         deque(self._replay(), maxlen=0)
@@ -397,7 +397,8 @@ class PromptedPlan(PaidPlan):
             probe.learn(sender.ask, exactly=self._budget.cap is not None)
         handler, watch, lease = self._handler(workload, sender.ask), CacheWatch(workload), None
         if provider.caches and workload.should_cache and workload.uses_resource:
-            lease = self._lease(provider.caches, self.recipe)
+            prefix = self._sized.builder.prompt(self._sized.sizer.sample[:1]).prefix
+            lease = self._lease(provider.caches, prefix)
         cuts = CutDetector(inputs.model, handler.estimator, probe, sender.limits, self._job)
         run = LiveRun(
             handler, sender, cuts, lease, self._concurrency, not inputs.is_measurement, watch.see
@@ -408,10 +409,10 @@ class PromptedPlan(PaidPlan):
             self._concurrency = run.concurrency
         watch.conclude(self._budget.usage)
 
-    def _lease(self, caches: PrefixCaches, recipe: str) -> CacheLease:
+    def _lease(self, caches: PrefixCaches, prefix: tuple[Part, ...]) -> CacheLease:
         series = self._inputs.series
         parked = series.rentals if series and series.has_one_prompt else None
-        return CacheLease(caches, self._budget, self._sizer.estimator, recipe, parked)
+        return CacheLease(caches, self._budget, self._sizer.estimator, prefix, parked)
 
     def _description(self) -> str:
         """Of the prompt, for a person who must tell which command a batch job is from."""

@@ -14,7 +14,7 @@ from manyshot.core.prompt import Prompt
 from manyshot.core.summary import Estimate, Forecast, Setup, Spending
 from manyshot.core.task import Example, Prediction, Task
 from manyshot.core.wording import dollars
-from manyshot.labelers.interface import History, Labeler, PaidPlan, Plan, Predictions
+from manyshot.labelers.interface import History, Labeler, PaidPlan, Predictions
 from manyshot.labelers.prompted.plan import PromptedPlan
 from manyshot.labelers.prompted.prompted_labeler import PromptedLabeler
 
@@ -42,7 +42,7 @@ class SecondLook(Labeler):
         prompt = replace(self.collages.prompt, collage=None, batch_size=None)
         return replace(self.collages, prompt=prompt, arrangement=None, in_order=True, quiet=True)
 
-    def plan(self, task: Task, examples: Sequence[Example], items: Sequence[Item]) -> Plan:
+    def plan(self, task: Task, examples: Sequence[Example], items: Sequence[Item]) -> PaidPlan:
         return _SecondLookPlan(self, task, examples, items)
 
 

@@ -26,7 +26,6 @@ from manyshot.stats.scores import as_independent, best_first, own_scores
 _SHARE = 0.7
 _USUAL_CONFIDENCE, _LEAST, _MOST = 0.8, 0.05, 0.99
 _IMAGINED_IMAGES = 2
-_BY_CHANCE = 0.02
 
 
 HELD_OUT_STAGE = "Labelling held-out images"
@@ -66,7 +65,7 @@ class Combination:
         choices = 2 if task.multi_label else len(task.classes)
         lead = max(float(np.log(max(choices - 1, 1)) + self._log_odds(self._usual)), 1)
         self._weights = _SHARE * np.array([1, lead, 1])
-        self.accuracy, self.beats_chance = 0.0, False
+        self.accuracy, self.by_chance = 0.0, 1.0
         """Of the second model alone."""
         if not pairs:
             return
@@ -82,7 +81,7 @@ class Combination:
             importance=importance,
         )
         self.accuracy = float(np.mean([is_right(answer, image.example) for image, answer in pairs]))
-        self.beats_chance = _beats_chance(examples, [answer for _, answer in pairs])
+        self.by_chance = _by_chance(examples, [answer for _, answer in pairs])
 
     def apply(self, first: Prediction, second: Prediction) -> Prediction:
         """Where either found no class to fit, or there is only one, the second's answer stands."""
@@ -112,6 +111,11 @@ class Combination:
             return 0
         chances = self._chances(first, second)
         return float(chances.max(axis=1).prod() - chances[self._choices(first.labels)].prod())
+
+    @staticmethod
+    def doubt(first: Prediction, second: Prediction) -> float:
+        """What the second's answer was asked to settle."""
+        return 1 - (first.confidence or 0) if _can_combine(first, second) else 0
 
     def _chances(self, first: Prediction, second: Prediction) -> Floats:
         """(decisions, choices)."""
@@ -182,12 +186,12 @@ def least_sure(items: Sequence[Item], predictions: Sequence[Prediction]) -> list
     return sorted(answered, key=lambda i: (round(predictions[i].confidence or 0, 6), items[i].key))
 
 
-def _beats_chance(examples: Sequence[Example], answers: Sequence[Prediction]) -> bool:
-    """Whether it is right more often than its answers would be if they were shuffled."""
+def _by_chance(examples: Sequence[Example], answers: Sequence[Prediction]) -> float:
+    """How likely its answers would be to get as many right if they were shuffled."""
     true, said = (Counter(frozenset(one.labels) for one in rows) for rows in (examples, answers))
     chance = sum(true[labels] * count for labels, count in said.items()) / len(answers) ** 2
     right = sum(map(is_right, answers, examples))
-    return bool(bdtrc(right - 1, len(answers), chance) < _BY_CHANCE)
+    return float(bdtrc(right - 1, len(answers), chance))
 
 
 def _can_combine(first: Prediction, second: Prediction) -> bool:

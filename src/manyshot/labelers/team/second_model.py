@@ -14,10 +14,11 @@ from manyshot.core.items import Item, fingerprint
 from manyshot.core.progress import Progress
 from manyshot.core.task import Example, Prediction, Task, contents_of
 from manyshot.inputs.sampling import balanced_rounds
-from manyshot.labelers.interface import Predictions
+from manyshot.labelers.interface import PaidPlan, Predictions
 from manyshot.labelers.prompted.plan import PromptedPlan, Series
 from manyshot.labelers.prompted.planning.request_sizes import DEFAULT_BATCH_SIZE
 from manyshot.labelers.prompted.prompted_labeler import PromptedLabeler
+from manyshot.labelers.prompted.second_look import SecondLook
 from manyshot.store.job_records import Job
 
 logger = logging.getLogger(__name__)
@@ -45,15 +46,19 @@ class SecondModel:
         task: Task,
         examples: Sequence[Example],
         sample: Sequence[Item],
+        looks_again: bool = False,
     ) -> None:
-        self.plans_run: list[PromptedPlan] = []
+        self.plans_run: list[PaidPlan] = []
+        self._looks_again = looks_again
+        self.sized: PromptedPlan | None = None
+        """For the sample, where one prompt holds every class."""
         self._labeler = replace(labeler, in_order=True, quiet=True)
         self._task, self._examples = task, examples
         self.classes_in_a_batch: int | None = None
         if len(task.classes) <= _MOST_CLASSES_IN_ONE_PROMPT:
             with suppress(DoesNotFit):
                 # The sizing is recorded, so held-out images and the others get one prompt.
-                labeler.plan(task, examples, sample)
+                self.sized = labeler.plan(task, examples, sample)
                 return
         if labeler.sending.batch_api:
             raise InputError("These classes go by shortlists, which --batch-api cannot do.")
@@ -69,12 +74,14 @@ class SecondModel:
             self.classes_in_a_batch,
         )
 
-    def plans(self, unsure: Sequence[UnsureItem]) -> Iterator[tuple[list[int], PromptedPlan]]:
+    def plans(self, unsure: Sequence[UnsureItem]) -> Iterator[tuple[list[int], PaidPlan]]:
         """Each plan with the positions of its images, in the order given."""
         items = [item for item, _ in unsure]
         if self.classes_in_a_batch is None:
+            plain = self._labeler
+            labeler = SecondLook(plain, plain.prompt.ask_again) if self._looks_again else plain
             if items:
-                yield list(range(len(items))), self._labeler.plan(self._task, self._examples, items)
+                yield list(range(len(items))), labeler.plan(self._task, self._examples, items)
             return
         positions = defaultdict(list)
         for position, item in enumerate(items):
@@ -95,7 +102,7 @@ class SecondModel:
         """Once the budget is reached, what was paid for earlier is still given."""
         reached = None
         for positions, plan in self.plans(unsure):
-            if reached:
+            if reached and isinstance(plan, PromptedPlan):
                 keys = {position: unsure[position][0].key for position in positions}
                 known = plan.recall(keys.values())
                 yield from ((p, known[key]) for p, key in keys.items() if key in known)
@@ -110,8 +117,8 @@ class SecondModel:
             raise reached
 
     def close(self) -> None:
-        if self.plans_run:
-            self.plans_run[-1].end_series()
+        if self.sized:
+            self.sized.end_series()
 
     def _most_classes(self, sample: Sequence[Item]) -> int:
         for count in _CLASSES_IN_A_BATCH[:-1]:

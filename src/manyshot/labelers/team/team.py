@@ -5,21 +5,23 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
-from functools import cached_property
-from itertools import repeat
+from functools import cached_property, partial
+from itertools import chain, pairwise, repeat
 
 import numpy as np
 
 from manyshot.core.errors import BudgetReached, InputError, ManyshotError
 from manyshot.core.items import Item, fingerprint, key_or_fault
-from manyshot.core.options import HeldOutOptions
+from manyshot.core.options import HeldOutOptions, grid_name
 from manyshot.core.progress import Progress, no_progress
 from manyshot.core.prompt import Prompt
 from manyshot.core.scratch import Scratch, Spool
 from manyshot.core.summary import CheckOutcome, Escalation, Estimate, Forecast, Setup, Spending
 from manyshot.core.task import Example, Prediction, Status, Task, contents_of
+from manyshot.core.wording import dollars
+from manyshot.images.decoding import usual_edge
 from manyshot.inputs.sampling import apart_from, bound_together, most_shots, take_shots
-from manyshot.labelers.held_out import held_out_among, is_right, read_held_out, recorded_split
+from manyshot.labelers.held_out import held_out_among, read_held_out, recorded_split
 from manyshot.labelers.interface import (
     History,
     Labeler,
@@ -28,29 +30,30 @@ from manyshot.labelers.interface import (
     Plan,
     Predictions,
 )
-from manyshot.labelers.prompted.plan import Series
+from manyshot.labelers.prompted.grids import Arrangement, rewarding_side
+from manyshot.labelers.prompted.plan import PromptedPlan, Series
+from manyshot.labelers.prompted.planning.request_sizes import DEFAULT_BATCH_SIZE
 from manyshot.labelers.prompted.prompted_labeler import PromptedLabeler
+from manyshot.labelers.prompted.sending.caching import ParkedRentals
 from manyshot.labelers.prompted.spot_checks.inspector import SpotChecksFailed
 from manyshot.labelers.running import Stopper, collect, collect_all, fill, label_all
 from manyshot.labelers.team.combining import (
     FEWEST_HELD_OUT,
     HELD_OUT_STAGE,
-    Combination,
     HeldOutImage,
     choose_held_out,
     out_of_fold,
 )
 from manyshot.labelers.team.second_model import SecondModel, UnsureItem
+from manyshot.labelers.team.testing import EARLY_LOOKS, WORTH, Verdict, rarest, spread_evenly
 from manyshot.stats.arrays import Mask
 from manyshot.stats.mix import Basis, estimate_mix, reweighted
 from manyshot.stats.scores import own_scores, sample_scores
-from manyshot.store.job_records import Job
+from manyshot.store.job_records import Job, Way
 
 logger = logging.getLogger(__name__)
 
 ROUNDS = 5
-WORTH = 0.02
-"""The least that an answer must add to the number of right labels: one for every fifty."""
 MOST_TO_TEACH = 2000
 _SMALLEST_ROUND, _LARGEST_ROUND = 20, 5000
 _SURE_ENOUGH_TO_TEACH = 0.5
@@ -70,6 +73,8 @@ class Team(Labeler):
     settings: HeldOutOptions
     teaches: bool = True
     """False for a first labeler that is fitted already."""
+    may_use_collages: bool = False
+    """Whether the options leave it free to test them."""
 
     @property
     def name(self) -> str:
@@ -101,13 +106,15 @@ class _TeamPlan(PaidPlan):
         self._spare = self._spare_examples()
         self._local = Spool(repeat(Prediction(Status.PENDING), len(items)))
         self._is_labelled = False
-        self._held_out: list[HeldOutImage] = []
-        self._second: SecondModel | None = None
+        self._held_out, self._unseen = list[HeldOutImage](), list[HeldOutImage]()
+        self._seconds: dict[Way, SecondModel] = {}
+        self._way: Way = "as given"
+        self._side, self._recipe = 0, ""
         self._escalation = Escalation(team.second.name)
         self._teaches, self._latest = team.teaches, self._first
         key = fingerprint(team.name, team.second.name, task.classes, contents_of(examples))
         self._job = Job(team.second.store, key)
-        self._combination: Combination | None = None
+        self._verdict: Verdict | None = None
         self._is_sent, self._taught = np.zeros(len(items), bool), list[Example]()
         # What the answers so far have added, against the doubt that they were asked to settle.
         self._gain = self._doubt = 0.0
@@ -122,11 +129,16 @@ class _TeamPlan(PaidPlan):
             escalated=self._quota,
         )
         total = sum((plan.estimate() for plan in plans), local)
+        if self._way == "undecided":
+            most = self._as_unsure(self._planned(no_progress))
+            cheap = self._plans_of("collages", [*self._held_out_as_unsure, *most])
+            least = dollars(next(cheap).estimate().cost_usd)
+            note = f"Collages are tested first. If they pass, expect {least} and any second looks."
+            total = replace(total, caveats=(*total.caveats, note))
         return replace(total, setup=total.setup | Setup(local.setup.examples))
 
     def spent(self) -> Spending:
-        is_tested = self._escalation.outcomes != (CheckOutcome.UNFINISHED,)
-        held_out = len(self._held_out) * is_tested
+        held_out = len(self._verdict.pairs) if self._verdict else 0
         local = replace(self._first.spent(), checks=held_out, escalation=self._escalation)
         total = sum((plan.spent() for plan in self._second_plans), local)
         return replace(total, setup=total.setup | Setup(local.setup.examples))
@@ -147,7 +159,8 @@ class _TeamPlan(PaidPlan):
 
     def submit(self, progress: Progress) -> Iterator[None]:
         if self._team.second.sending.batch_api:
-            second = self._prepare(progress)
+            self._prepare(progress)
+            second = self._seconds["as given"]
             yield from second.submit(self._held_out_as_unsure, progress)
             positions = self._planned(progress, is_tested=True)
             yield
@@ -165,8 +178,8 @@ class _TeamPlan(PaidPlan):
         except (ManyshotError, KeyboardInterrupt) as error:
             stopper = error
         finally:
-            if self._second:
-                self._second.close()
+            for second in self._seconds.values():
+                second.close()
         yield from (pair for pair in enumerate(self._local) if pair[1].status != Status.PENDING)
         if stopper:
             raise stopper
@@ -178,17 +191,28 @@ class _TeamPlan(PaidPlan):
 
     def _possible_plans(self, progress: Progress) -> Iterator[PaidPlan]:
         """The second model's, for the held-out images and then for all that may be escalated."""
-        second = self._prepare(progress)
-        parts = self._held_out_as_unsure, self._as_unsure(self._planned(progress))
-        return (plan for part in parts for _, plan in second.plans(part))
+        self._prepare(progress)
+        held_out, most = self._held_out_as_unsure, self._as_unsure(self._planned(progress))
+        if self._way != "undecided":
+            return self._plans_of(self._way, held_out, most)
+        return chain(
+            self._plans_of("collages", held_out), self._plans_of("as given", held_out, most)
+        )
+
+    def _plans_of(self, way: Way, *parts: Sequence[UnsureItem]) -> Iterator[PaidPlan]:
+        return (plan for part in parts for _, plan in self._seconds[way].plans(part))
 
     @property
     def _second_plans(self) -> Sequence[PaidPlan]:
-        return self._second.plans_run if self._second else []
+        return [plan for second in self._seconds.values() for plan in second.plans_run]
 
     @property
     def _held_out_as_unsure(self) -> list[UnsureItem]:
         return [(image.example.item, image.first) for image in self._held_out]
+
+    @cached_property
+    def _rare(self) -> list[HeldOutImage]:
+        return rarest(self._unseen, self._local)
 
     @cached_property
     def _quota(self) -> int:
@@ -212,14 +236,14 @@ class _TeamPlan(PaidPlan):
         self._is_labelled = stopper is None
         return stopper
 
-    def _prepare(self, progress: Progress) -> SecondModel:
+    def _prepare(self, progress: Progress) -> None:
         """What is held out does not depend on the items, so adding some keeps the prompt."""
-        if self._second:
-            return self._second
+        if self._seconds:
+            return
         if stopper := self._label_locally(progress):
             raise stopper
         team, task = self._team, self._task
-        shown = self._split(progress)
+        was_begun, shown = self._job.read().split is not None, self._split(progress)
         if not self._held_out:
             logger.warning(
                 "Too few human-labelled images can be held out to test that %s helps: "
@@ -230,9 +254,40 @@ class _TeamPlan(PaidPlan):
         none = np.zeros(len(self._items), bool)
         first = self._as_unsure(self._least_sure(min(self._quota, _IMAGES_TO_SIZE_BY), none))
         sample = [item for item, _ in (*self._held_out_as_unsure, *first)]
-        series = Series(len(self._held_out) + self._quota, self._round_size)
-        self._second = SecondModel(replace(team.second, series=series), task, shown, sample)
-        return self._second
+        queries, rentals = len(self._held_out) + self._quota, ParkedRentals()
+
+        def add(way: Way, labeler: PromptedLabeler) -> PromptedPlan | None:
+            series = Series(queries, self._round_size(way), rentals=rentals)
+            labeler = replace(labeler, series=series)
+            self._seconds[way] = SecondModel(labeler, task, shown, sample, way == "collages")
+            return self._seconds[way].sized
+
+        second, asked, given = team.second, team.second.prompt, add("as given", team.second)
+        edge = usual_edge([example.item for example in self._examples or self._spare])
+        self._side = side = rewarding_side(second.model.profile, edge, asked.image_size) or 0
+        if not (team.may_use_collages and given and side):
+            return
+        # Answers that are paid for stay of use, though a new job gives up the held-out images'.
+        paid = given.recall(item.key for item in sample[0 if was_begun else len(self._held_out) :])
+        self._recipe = given.recipe
+        if way := self._job.read().ways.get(self._recipe):
+            self._way = way
+        elif not paid and self._held_out and self._rare:
+            self._settle_on("undecided")
+        if self._way != "as given":
+            if len(shown) > len(task.classes):
+                asked = replace(asked, pack_examples=asked.pack_examples or grid_name(side))
+            add("packed", replace(second, prompt=asked))
+            asked = replace(
+                asked, collage=grid_name(side), batch_size=self._full_request("collages")
+            )
+            add(
+                "collages", replace(second, prompt=asked, arrangement=Arrangement(side, asked.seed))
+            )
+
+    def _settle_on(self, way: Way) -> None:
+        with self._job.editing() as record:
+            self._way = record.ways[self._recipe] = way
 
     def _split(self, progress: Progress) -> list[Example]:
         """Settle the held-out images, and return the examples that the second model is offered."""
@@ -253,25 +308,60 @@ class _TeamPlan(PaidPlan):
         basis = (settings.seed, settings.shots, team.share)
         offered, chosen = recorded_split(self._job, basis, examples, held, choose)
         firsts = dict(zip(held, answers, strict=True))
-        self._held_out = [HeldOutImage(example, firsts[example]) for example in chosen]
+        self._held_out = spread_evenly([HeldOutImage(one, firsts[one]) for one in chosen])
+        self._unseen = [HeldOutImage(one, firsts[one]) for one in apart_from(held, offered)]
         return offered
 
-    def _ask_the_held_out(self, progress: Progress) -> list[Prediction]:
-        stream = self._prepare(progress).ask(self._held_out_as_unsure, progress)
-        if not self._held_out:
-            return []
-        try:
-            answers = collect_all(
-                stream, len(self._held_out), progress, "Checking the second model"
-            )
-        except SpotChecksFailed as failure:  # So it fails this test too, and is sent nothing more.
-            logger.warning("%s", failure)
-            return [Prediction(Status.UNANSWERED)] * len(self._held_out)
+    def _answers(
+        self, way: Way, progress: Progress, some: Sequence[HeldOutImage]
+    ) -> list[Prediction]:
+        stream = self._seconds[way].ask([(i.example.item, i.first) for i in some], progress)
+        answers = collect_all(stream, len(some), progress, "Checking the second model")
         if failed := [answer.reason for answer in answers if answer.status.failed]:
             logger.warning(
                 "%d held-out images got no answer, one because: %s.", len(failed), failed[0]
             )
         return answers
+
+    def _test(self, way: Way, progress: Progress) -> Verdict:
+        """It stops early, unless the rest cost little, are paid for, or would take another day."""
+        images, split, sized = self._held_out, self._job.read().split, self._seconds[way].sized
+        keys, looks = {image.example.item.key for image in images}, list[int]()
+        answers: dict[Example, Prediction] = {}
+        if way == "collages":
+            images = [*images, *(image for image in self._rare if image not in images)]
+        elif split and split.tested:
+            images = images[: split.tested]
+        elif not (self._team.second.sending.batch_api or (sized and keys <= {*sized.recall(keys)})):
+            looks = [count for count in EARLY_LOOKS if count < len(images)]
+        for start, end in pairwise([0, *looks, len(images)]):
+            some = [image.example for image in images[start:end]]
+            try:
+                answers |= zip(some, self._answers(way, progress, images[start:end]), strict=True)
+            except SpotChecksFailed as failure:  # So it fails this test too.
+                logger.warning("%s", failure)
+                failed = dict.fromkeys([*answers, *some], Prediction(Status.UNANSWERED))
+                return Verdict(self._task, images, failed, [])
+            verdict = Verdict(self._task, self._held_out, answers, self._spare)
+            if end in looks and verdict.is_clear:
+                self._job.update(split=split and split.model_copy(update={"tested": end}))
+                break
+        return verdict
+
+    def _final_test(self, progress: Progress) -> Verdict:
+        """Collages stay if they help, and single images find no more of the rare classes."""
+        if self._way == "undecided":
+            verdict, rare = self._test("collages", progress), self._rare
+            if not (verdict.helps and rare):
+                self._settle_on("as given")
+            elif verdict.has_lost(rare, partial(self._answers, "packed", progress)):
+                self._settle_on("packed")
+            else:
+                self._settle_on("collages")
+                logger.info("Collages lost none of the rare classes in the test, and are used.")
+                return verdict
+            logger.info("Collages did too badly in the test, so the images go singly.")
+        return self._test(self._way, progress)
 
     def _rating(self) -> Callable[[Prediction], float]:
         """How sure a row is under the collection's mix, in which rare labels are oftenest wrong."""
@@ -316,28 +406,14 @@ class _TeamPlan(PaidPlan):
 
     def _passes_its_test(self, progress: Progress) -> bool:
         """Whether to go on to the images."""
-        if self._combination is None:
-            answers = self._ask_the_held_out(progress)
-            self._combination = both = Combination(self._task, self._held_out, answers, self._spare)
-            changes = []
-            for image, answer in zip(self._held_out, answers, strict=True):
-                final = both.apply(image.first, answer) if answer.status.answered else image.first
-                changes.append(
-                    is_right(final, image.example) - is_right(image.first, image.example)
-                )
-                self._note_gain(image.first, answer)
-            outcome = CheckOutcome.UNCHECKED
-            if answers:
-                # One more doubt is imagined, since sure images show nothing of what it can mend.
-                self._gain += max(2 * both.accuracy - 1, 0)
-                self._doubt += 1
-                doubts = [
-                    1 - (image.first.confidence or 0) for image in self._held_out[:FEWEST_HELD_OUT]
-                ]
-                helps = both.beats_chance and self._gain / self._doubt * np.mean(doubts) >= WORTH
-                outcome = CheckOutcome.BETTER if helps else CheckOutcome.NOT_BETTER
+        if self._verdict is None:
+            self._prepare(progress)
+            self._verdict = verdict = self._final_test(progress)
+            self._gain, self._doubt, changes = verdict.gain, verdict.doubt, verdict.changes
+            outcome = CheckOutcome.BETTER if verdict.helps else CheckOutcome.NOT_BETTER
+            outcomes = (outcome if changes else CheckOutcome.UNCHECKED,)
             name = self._team.second.name
-            self._escalation = Escalation(name, (outcome,), changes.count(1), changes.count(-1))
+            self._escalation = Escalation(name, outcomes, changes.count(1), changes.count(-1))
         return self._escalation.outcomes != (CheckOutcome.NOT_BETTER,)
 
     def _escalate(self, progress: Progress) -> None:
@@ -355,8 +431,9 @@ class _TeamPlan(PaidPlan):
                 yield fresh
         # One batch job is all there is, on every run.
         while self._room and not (self._team.second.sending.batch_api and self._is_sent.any()):
-            size = self._round_size if self._can_teach else _LARGEST_ROUND
-            size = min(self._room, size) if self._round_size < self._quota else self._room
+            usual = self._round_size(self._way)
+            size = usual if self._can_teach else _LARGEST_ROUND
+            size = min(self._room, size) if usual < self._quota else self._room
             if not (positions := self._least_sure(size, self._is_sent, self._least_doubt())):
                 self._escalation = replace(self._escalation, stopped_at_little_gain=True)
                 return
@@ -382,8 +459,9 @@ class _TeamPlan(PaidPlan):
 
     def _ask(self, positions: list[int], progress: Progress) -> None:
         """One round. What came before a stop is kept."""
-        assert self._combination
-        second, name, taught = self._prepare(progress), self._team.second.name, len(self._taught)
+        assert self._verdict
+        combination = self._verdict.both
+        second, name, taught = self._seconds[self._way], self._team.second.name, len(self._taught)
         unsure, number = self._as_unsure(positions), self._escalation.rounds + 1
         stream = second.ask(unsure, progress)
         answers, stopper = collect(stream, len(unsure), progress, f"Escalating, round {number}")
@@ -394,9 +472,10 @@ class _TeamPlan(PaidPlan):
                 done += Escalation(name, (), escalated_failed=answer.status.failed)
                 continue
             self._local[position] = both = replace(
-                self._combination.apply(first, answer), source=answer.source or name
+                combination.apply(first, answer), source=answer.source or name
             )
-            self._note_gain(first, answer)
+            self._gain += combination.gain(first, answer)
+            self._doubt += combination.doubt(first, answer)
             is_changed, is_disputed = both.labels != first.labels, both.disputed is not None
             done += Escalation(
                 name, (), escalated=1, escalated_changed=is_changed, disputed=is_disputed
@@ -434,12 +513,6 @@ class _TeamPlan(PaidPlan):
         )
         return max((new.confidence or 0) - float(chance), 0)
 
-    def _note_gain(self, first: Prediction, second: Prediction) -> None:
-        assert self._combination
-        if first.status is second.status is Status.OK:
-            self._gain += self._combination.gain(first, second)
-            self._doubt += 1 - (first.confidence or 0)
-
     def _least_doubt(self) -> float:
         """Below this, an answer would not be worth its price. A share of 1 asks for everything."""
         if self._team.share == 1 or not self._held_out:
@@ -454,10 +527,16 @@ class _TeamPlan(PaidPlan):
     def _room(self) -> int:
         return self._quota - int(self._is_sent.sum())
 
-    @property
-    def _round_size(self) -> int:
+    def _full_request(self, way: Way) -> int:
+        return DEFAULT_BATCH_SIZE + -DEFAULT_BATCH_SIZE % (
+            self._side**2 if way == "collages" else 1
+        )
+
+    def _round_size(self, way: Way) -> int:
         """A batch job can take a day, so there is only one."""
         if self._team.second.sending.batch_api:
             return self._quota
         size = math.ceil(min(self._quota, MOST_TO_TEACH) / ROUNDS)
+        if way != "as given":  # Packed examples may be too few to cache, so requests are filled.
+            size += -size % self._full_request(way)
         return max(size, _SMALLEST_ROUND) if self._teaches else _LARGEST_ROUND

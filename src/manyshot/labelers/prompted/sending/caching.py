@@ -44,8 +44,8 @@ class _Rental:
     reservations: list[Reservation] = field(default_factory=list)
 
 
-ParkedRentals = dict[str, _Rental]
-"""By recipe: those that one plan has left for the next."""
+ParkedRentals = dict[tuple[Part, ...], _Rental]
+"""By prefix: those that one plan has left for the next."""
 
 
 class CacheLease:
@@ -56,14 +56,14 @@ class CacheLease:
         caches: PrefixCaches,
         budget: Budget,
         estimator: TokenEstimator,
-        recipe: str = "",
-        parked: ParkedRentals | None = None,
+        prefix: tuple[Part, ...],
+        parked: ParkedRentals | None,
     ) -> None:
         self._caches = caches
         self._budget = budget
         self._estimator = estimator
-        self._recipe, self._parked = recipe, parked
-        self._rental = parked.pop(recipe, None) if parked else None
+        self._prefix, self._parked = prefix, parked
+        self._rental = parked.pop(prefix, None) if parked else None
         self._attempts_left = _MOST_RESOURCES
 
     def apply(self, request: Request) -> Request:
@@ -82,7 +82,7 @@ class CacheLease:
     def finish(self) -> None:
         """After the plan's last request."""
         if self._rental and self._parked is not None:
-            self._parked[self._recipe], self._rental = self._rental, None
+            self._parked[self._prefix], self._rental = self._rental, None
         self.end()
 
     def end(self) -> None:
