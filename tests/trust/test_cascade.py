@@ -67,8 +67,7 @@ def test_a_budget_reaches_the_least_sure_and_a_higher_one_pays_only_for_the_rest
     assert set(first.table.status) == {"ok"}
     assert (first.summary["stopped"], first.summary["stopped_at_budget"]) == (None, True)
     assert max(times_asked(server, key) for key in pets.keys) == 1
-    spared = (planned["checks"] - second.summary["checks"]) / 5  # The test ended early.
-    assert len(server.calls) == pytest.approx(planned["requests"] - spared, abs=1)
+    assert len(server.calls) == pytest.approx(planned["requests"], abs=1)
 
 
 def test_an_image_that_the_second_model_fails_on_keeps_its_local_label(pets):

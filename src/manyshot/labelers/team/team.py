@@ -333,7 +333,7 @@ class _TeamPlan(PaidPlan):
         elif split and split.tested:
             images = images[: split.tested]
         elif not (self._team.second.sending.batch_api or (sized and keys <= {*sized.recall(keys)})):
-            looks = [count for count in EARLY_LOOKS if count < len(images)]
+            looks = [count for count in EARLY_LOOKS if count + FEWEST_HELD_OUT <= len(images)]
         for start, end in pairwise([0, *looks, len(images)]):
             some = [image.example for image in images[start:end]]
             try:

@@ -105,13 +105,14 @@ class CutDetector:
         if alike := [passed for passed in (*self._recorded, *tested) if passed.extent == extent]:
             return any(read == passed.tokens for passed in alike)
         # Our estimate may be off in another way for another job, so its count must foretell ours.
-        doubt = _DOUBT_PER_CHARACTER * extent[2] * share / read
+        foretold = ((passed.share_read * read / share, passed.tokens) for passed in tested)
         return any(
             _is_within(extent, passed.extent) and share >= _NEARLY_ALL * passed.share_read
             for passed in self._recorded
         ) or any(
-            _is_within(extent, passed.extent) and abs(share - passed.share_read) <= doubt
-            for passed in tested
+            abs(count - read) <= _DOUBT_PER_CHARACTER * extent[2]
+            and max(count, read) <= vouched_for + _LEAST_FOR_THE_PADDING
+            for count, vouched_for in foretold
         )
 
     def _share_read(self, prompt: Prompt, read: int) -> float:
