@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from manyshot.core.errors import InputError
-from manyshot.core.items import Item
+from manyshot.core.items import Item, varieties
 from manyshot.core.options import PLAINLY, ReadSettings
 from manyshot.core.paths import AnyPath, as_os_errors, as_path, is_path, is_remote
 from manyshot.core.scratch import Spool
@@ -27,6 +27,7 @@ from manyshot.inputs.layouts.tabular import is_dataset
 from manyshot.inputs.plausibility import plausible
 from manyshot.inputs.tables.doubts import NoLabels, logger
 from manyshot.inputs.tables.headers import ROWS_TO_SEARCH
+from manyshot.inputs.tables.locating import paths_from
 from manyshot.inputs.tables.values import as_names
 from manyshot.inputs.tiles import as_tile, tile_by_tile
 from manyshot.inputs.tree import content_at, is_file, is_folder
@@ -130,6 +131,13 @@ def source_files(source: Source) -> list[AnyPath]:
 
 def source_paths(source: Source) -> list[AnyPath]:
     return [one for one in each_source(source, pairs=True) if is_path(one)]
+
+
+def names_of_inputs(images: Source, items: Iterable[Item], table: AnyPath) -> list[str]:
+    """What an export starts from: a source of boxes, a package, or another tool's JSON."""
+    is_rich = any(item.part.is_boxed or "mediaID" in item.columns for item in varieties(items))
+    paths = (path for path in source_paths(images) if is_rich or path.suffix == ".json")
+    return [*map(paths_from(table.parent), paths)]
 
 
 def _plausible_labels(source: Any, settings: ReadSettings) -> LabelledSet:

@@ -13,7 +13,7 @@ from manyshot.core.paths import AnyPath
 from manyshot.core.progress import Progress
 from manyshot.encoders.presets import ModelCache
 from manyshot.images.ranges import all_on_ranges
-from manyshot.inputs.sources import Source, SpooledItems
+from manyshot.inputs.sources import Source, SpooledItems, names_of_inputs
 from manyshot.inputs.task_setup import examples_for, say_classes
 from manyshot.jobs.asking import Ask, Steps, run_alone
 from manyshot.jobs.attributes import label_attributes
@@ -46,7 +46,6 @@ from manyshot.jobs.tuning.cheaper_settings import (
 from manyshot.labelers.factory import ArrangerMaker, LabelerFactory, examples_to_offer, runs_here
 from manyshot.labelers.interface import Plan
 from manyshot.labels.examples import read_examples
-from manyshot.labels.exports.original import names_of_inputs
 from manyshot.labels.people import kept_by_a_search
 from manyshot.store import Store
 from manyshot.trust.assessment import assess

@@ -16,7 +16,7 @@ from manyshot.core.task import NO_CLASS, Prediction, Status
 from manyshot.core.wording import counted
 from manyshot.inputs.class_names import ClassIndex, read_classes
 from manyshot.inputs.labelled import LabelledSet
-from manyshot.inputs.sources import Source, read_items
+from manyshot.inputs.sources import Source, names_of_inputs, read_items
 from manyshot.inputs.tables.locating import paths_from
 from manyshot.inputs.tables.reading import stream_verbatim
 from manyshot.inputs.tables.values import holds_images
@@ -24,7 +24,6 @@ from manyshot.inputs.tables.writing import WRITTEN_SUFFIXES, check_output
 from manyshot.inputs.task_setup import as_corrected
 from manyshot.inputs.tree import is_folder
 from manyshot.labels.examples import read_examples
-from manyshot.labels.exports.original import names_of_inputs
 from manyshot.labels.predictions import PredictedRows
 from manyshot.labels.review_record import read_review, write_review
 from manyshot.labels.row import NO_SOURCE, Answer, Row

@@ -3,12 +3,12 @@
 import logging
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import zip_longest
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from manyshot.core.items import Item, varieties
+from manyshot.core.items import Item
 from manyshot.core.options import ReadSettings
 from manyshot.core.parts import Part
 from manyshot.core.paths import AnyPath, as_path, is_url
@@ -18,7 +18,6 @@ from manyshot.inputs.boxes import Entry, parts_of
 from manyshot.inputs.layouts import layout_of
 from manyshot.inputs.layouts.box_folders import is_own_file, survey
 from manyshot.inputs.layouts.exports import IMAGE_ROOT, Export, JsonFile
-from manyshot.inputs.sources import Source, source_paths
 from manyshot.inputs.tables.doubts import on_trial
 from manyshot.inputs.tables.locating import path_spellings, paths_from
 from manyshot.inputs.tree import is_file, is_folder
@@ -29,13 +28,6 @@ from manyshot.labels.table import LabelTable
 logger = logging.getLogger(__name__)
 
 _Tail = tuple[str, ...]
-
-
-def names_of_inputs(images: Source, items: Iterable[Item], table: AnyPath) -> list[str]:
-    """What an export starts from: a source of boxes, a package, or another tool's JSON."""
-    is_rich = any(item.part.is_boxed or "mediaID" in item.columns for item in varieties(items))
-    paths = (path for path in source_paths(images) if is_rich or path.suffix == ".json")
-    return [*map(paths_from(table.parent), paths)]
 
 
 def inputs_of(table: LabelTable) -> list[AnyPath]:
