@@ -19,7 +19,7 @@ from manyshot.encoders.checkpoint import Checkpoint, fetch_checkpoint, find_chec
 from manyshot.encoders.hardware import CPU, choose_device, load_tower, require_possible
 from manyshot.encoders.lenses import CloseUp, Lens
 from manyshot.encoders.oddness_map import OddnessMap
-from manyshot.encoders.tower import SPOTS, Detail, Output, Patches, Stage, Tower
+from manyshot.encoders.tower import Detail, Output, Patches, Stage, Tower
 from manyshot.store import Store
 from manyshot.store.features import Features, Vector
 from manyshot.store.packing import Bits
@@ -227,7 +227,7 @@ def _details(store: Store, name: str, precision: str, detail: Detail) -> Feature
 def _bits(precision: str, output: Output) -> Bits:
     if output is Detail.MAP:  # It holds its image's size, which must not be rounded.
         return 32
-    if precision in _ROUGH and output not in SPOTS:
+    if precision in _ROUGH:
         return 8
     return 32 if output is Stage.LAST else 16
 
