@@ -5,7 +5,7 @@ import threading
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -116,13 +116,6 @@ class LazyModel:
         return load_tower(self.checkpoint, self.spec.size, self.spec.built_in, hardware)
 
 
-class Pass(NamedTuple):
-    """A model, and how far to run it on the whole image, or else the lens for its patches."""
-
-    model: LazyModel
-    reach: Stage | Lens
-
-
 @dataclass(frozen=True)
 class Encoder:
     """A model with the store's cache of its features."""
@@ -139,8 +132,9 @@ class Encoder:
         return self.model.checkpoint
 
     @property
-    def as_a_pass(self) -> Pass:
-        return Pass(self.model, self.lens or Stage(max(self.stages)))
+    def reach(self) -> Stage | Lens:
+        """How far to run the model on the whole image, or else the lens for its patches."""
+        return self.lens or Stage(max(self.stages))
 
     def at(self, stages: Iterable[Output], lens: Lens | None = None) -> Self:
         return replace(self, stages=tuple(stages), lens=lens)

@@ -18,7 +18,7 @@ from manyshot.core.items import Item
 from manyshot.core.progress import Progress
 from manyshot.core.scratch import Scratch
 from manyshot.core.streams import CORES, READERS, chunks, map_ahead
-from manyshot.encoders.encoder import Encoder, NewVectors, Parts, Pass
+from manyshot.encoders.encoder import Encoder, NewVectors, Parts
 from manyshot.encoders.lenses import CloseUp, Lens, Spotter
 from manyshot.encoders.tower import Output, Stage
 from manyshot.images.decoding import Decoder, decode, decode_with_size, upright_size
@@ -92,7 +92,7 @@ def encode_images(
         return batch
 
     def encode(batch: _Batch) -> _Batch:
-        fresh = encode_pixels(passes_of(encoders), batch.pixels, alone=not readers)
+        fresh = encode_pixels(encoders, batch.pixels, alone=not readers)
         return replace(batch, pixels={}, fresh=fresh)
 
     def is_due(batch: _Batch) -> bool:
@@ -120,8 +120,7 @@ def encode_images(
         closing(encode_all(read)) as encoded,
     ):
         for batch in _joined(encoded, is_due):
-            save_vectors(encoders, batch.fresh)
-            files.save()
+            _save(encoders, files, batch.fresh)
             last_save = time.monotonic()
             others = {item.key for item in batch.unread if item not in batch.faults}
             underway.difference_update(key for new in batch.fresh for key in new.vectors)
@@ -163,32 +162,28 @@ def load_vectors(encoders: Sequence[Encoder], keys: Iterable[str]) -> dict[str, 
     return found
 
 
-def save_vectors(encoders: Sequence[Encoder], fresh: Sequence[NewVectors]) -> None:
-    if fresh:
-        with encoders[0].store.writing():
-            for new in fresh:
-                encoders[new.encoder].save(new.vectors, new.precision, new.stage)
-        encoders[0].store.require_room()
+def _save(encoders: Sequence[Encoder], files: KnownFiles, fresh: Sequence[NewVectors]) -> None:
+    if not fresh:
+        files.save()
+        return
+    with encoders[0].store.writing():
+        files.save()
+        for new in fresh:
+            encoders[new.encoder].save(new.vectors, new.precision, new.stage)
+    encoders[0].store.require_room()
 
 
-def passes_of(encoders: Sequence[Encoder]) -> list[Pass]:
-    return [encoder.as_a_pass for encoder in encoders]
-
-
-def lacking(encoders: Sequence[Encoder], key: str) -> list[int]:
-    """The numbers of the encoders that have yet to see an image."""
-    return [number for number, encoder in enumerate(encoders) if not encoder.load_stages([key])]
-
-
-def prepare(passes: Sequence[Pass], item: Item, numbers: Iterable[int], decoder: Decoder) -> Pixels:
+def _prepare(
+    encoders: Sequence[Encoder], item: Item, numbers: Iterable[int], decoder: Decoder
+) -> Pixels:
     """Raises `UnreadableImage`, and then before any network is loaded."""
-    sides = [model.spec.longest_input for model, reach in passes if isinstance(reach, Stage)]
+    sides = [encoder.model.spec.longest_input for encoder in encoders if not encoder.lens]
     whole = cache(partial(decode, item, at_least=max(sides, default=0), decoder=decoder))
     pixels, squares = dict[int, Any](), dict[int | None, NDArray[Any]]()
     for number in numbers:
-        model, reach = passes[number]
-        if not isinstance(reach, Stage):
-            pixels[number] = close_up(item, reach, model.checkpoint.patch_edge, decoder)
+        model, lens = encoders[number].model, encoders[number].lens
+        if lens:
+            pixels[number] = close_up(item, lens, model.checkpoint.patch_edge, decoder)
         elif model.spec.built_in and model.spec.size in squares:  # They take the same bytes.
             pixels[number] = squares[model.spec.size]
         else:
@@ -209,11 +204,12 @@ def close_up(item: Item, lens: Lens, edge: int, decoder: Decoder) -> CloseUp:
 
 
 def encode_pixels(
-    passes: Sequence[Pass], pixels: Mapping[str, Pixels], alone: bool = False
+    encoders: Sequence[Encoder], pixels: Mapping[str, Pixels], alone: bool
 ) -> list[NewVectors]:
     """Every stage that is passed on the way is kept, in case a later fit wants it."""
     fresh = []
-    for number, (model, reach) in enumerate(passes):
+    for number, encoder in enumerate(encoders):
+        model, reach = encoder.model, encoder.reach
         waiting = {key: image[number] for key, image in pixels.items() if number in image}
         if not waiting:
             continue
@@ -259,7 +255,7 @@ def _read(
         for item, source in fetched.items():
             if numbers := [number for number, known in enumerate(found) if item.key not in known]:
                 with batch.noting_a_fault_of(item):
-                    batch.pixels[item.key] = prepare(passes_of(encoders), source, numbers, decoder)
+                    batch.pixels[item.key] = _prepare(encoders, source, numbers, decoder)
             else:
                 batch.stored[item.key] = [part for known in found for part in known[item.key]]
     return batch
