@@ -200,6 +200,15 @@ def test_looking_three_times_seldom_gives_the_wrong_verdict(accuracy, helps, mos
     assert fmean(len(end.pairs) for end in ends) < most_asked
 
 
+def test_a_good_model_passes_though_nine_held_out_images_in_ten_are_of_one_class():
+    task, truth = Task(("sound", "flawed")), ["flawed"] * 8 + ["sound"] * 92
+    said = ["sound"] * 2 + ["flawed"] * 12 + ["sound"] * 86
+    unsure = Prediction(Status.OK, ("flawed",), 0.55, scores={"flawed": 0.55, "sound": 0.45})
+    spare = [Example(Mock(key=str(n), scene=n, group=None), (c,)) for n, c in enumerate(truth)]
+    answers = {e: Prediction(Status.OK, (c,), 0.9) for e, c in zip(spare, said, strict=True)}
+    assert Verdict(task, [HeldOutImage(e, unsure) for e in spare], answers, spare).helps
+
+
 class Collages:
     """Reads 5x5 collages of tiny images, in which it takes a share of some classes for cats."""
 

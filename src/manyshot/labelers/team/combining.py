@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
 
 import numpy as np
-from scipy.special import bdtrc, logit, softmax
+from scipy.special import logit, softmax
 
 from manyshot.core.items import Item
 from manyshot.core.progress import Progress
@@ -26,6 +25,7 @@ from manyshot.stats.scores import as_independent, best_first, own_scores
 _SHARE = 0.7
 _USUAL_CONFIDENCE, _LEAST, _MOST = 0.8, 0.05, 0.99
 _IMAGINED_IMAGES = 2
+_SHUFFLES = 10_000
 
 
 HELD_OUT_STAGE = "Labelling held-out images"
@@ -188,10 +188,10 @@ def least_sure(items: Sequence[Item], predictions: Sequence[Prediction]) -> list
 
 def _by_chance(examples: Sequence[Example], answers: Sequence[Prediction]) -> float:
     """How likely its answers would be to get as many right if they were shuffled."""
-    true, said = (Counter(frozenset(one.labels) for one in rows) for rows in (examples, answers))
-    chance = sum(true[labels] * count for labels, count in said.items()) / len(answers) ** 2
-    right = sum(map(is_right, answers, examples))
-    return float(bdtrc(right - 1, len(answers), chance))
+    names = [str(sorted(one.labels)) for one in (*examples, *answers)]
+    true, said = np.unique(names, return_inverse=True)[1].reshape(2, -1)
+    shuffled = np.random.default_rng(0).permuted(np.tile(said, (_SHUFFLES, 1)), axis=1)
+    return float(np.mean((shuffled == true).sum(axis=1) >= np.sum(said == true)))
 
 
 def _can_combine(first: Prediction, second: Prediction) -> bool:

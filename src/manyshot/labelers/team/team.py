@@ -358,7 +358,7 @@ class _TeamPlan(PaidPlan):
                 self._settle_on("packed")
             else:
                 self._settle_on("collages")
-                logger.info("Collages lost none of the rare classes in the test, and are used.")
+                logger.info("Collages showed no clear loss of the rare classes, and are used.")
                 return verdict
             logger.info("Collages did too badly in the test, so the images go singly.")
         return self._test(self._way, progress)
