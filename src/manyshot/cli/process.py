@@ -1,6 +1,7 @@
 """Running one command as a process: its log, its errors as plain sentences, and Ctrl-C."""
 
 import errno
+import gc
 import signal
 import sys
 import threading
@@ -17,6 +18,8 @@ _SECONDS_TO_RETRY = 0.02
 
 def run_command(arguments: list[str] | None) -> None:
     """With no list, this is the whole program, and the arguments are those of the process."""
+    if arguments is None:  # Else blocks of rows outlive collections, and bring on full ones.
+        gc.set_threshold(10_000)
     with _interruptible(is_whole_program=arguments is None), _plain_errors(), logging_to_stderr():
         # Imported here, since Ctrl-C may come while the libraries load.
         from manyshot.cli.commands import app
