@@ -51,7 +51,7 @@ FEW += [Case("ham10000", 5), Case("ham10000", 5, "tail"), Case("tiles", 3)]
 NEVER = 2.0
 # Each setting, the other values to try, and where it matters.
 SETTINGS = {
-    "heads.VIEW_SPREAD": ([0.3, 1.0], [Case("eurosat", 2), Case("ham10000", 5), *OBJECTS, *MANY]),
+    "heads.INNER_SPREAD": ([0.3, 1.0], [Case("eurosat", 2), Case("ham10000", 5), *OBJECTS, *MANY]),
     "heads.NAME_BESIDE_PROTOTYPES": ([0.1, NEVER], [Case("eurosat", 2), Case("pets", 2)]),
     "balancing.NAME_PULL": ([0.0, 0.7], [Case("eurosat", 2), Case("ucmerced", 2), Case("pets", 2)]),
     "fitting.BURSTS_TO_TRUST": ([0], [Case("tiles", 15)]),

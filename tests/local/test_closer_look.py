@@ -16,6 +16,7 @@ from manyshot.encoders.encoder import EncoderSpec
 from manyshot.encoders.lenses import CloseUp
 from manyshot.encoders.onnx_tower import OnnxTower
 from manyshot.encoders.presets import PRESETS
+from manyshot.labelers.local.fitting import Fitting
 from manyshot.report.spots import marked_picture
 from tests.support import write_rows
 
@@ -102,6 +103,16 @@ def test_a_task_that_gains_nothing_pays_nothing_on_its_images(plates, looks, dif
     result = manyshot.label(plates.draw("new", 10), "examples")
     assert not result.summary["looked_closely"]
     assert len(looks) == (0 if difference else 60)
+
+
+@pytest.mark.parametrize(("examples", "is_taken"), [(3, True), (16, False)])
+def test_a_slight_gain_earns_a_close_look_only_where_checks_are_few(
+    plates, monkeypatch, examples, is_taken
+):
+    monkeypatch.setattr(Fitting, "loss", lambda _, with_spots=True: 0.48 if with_spots else 0.5)
+    plates.draw("examples/sound", examples)
+    plates.draw("examples/rust", examples, RED)
+    assert manyshot.label(plates.draw("new", 3), "examples").summary["looked_closely"] == is_taken
 
 
 def test_small_images_get_no_close_look_however_small_the_encoders_view(plates, looks):

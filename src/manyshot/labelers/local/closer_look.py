@@ -74,7 +74,9 @@ class CloserLook:
         if not self.may_help(fitting):
             return fitting
         trial = with_spots(some)
-        if (trial.loss() or 0) >= (1 - _LEAST_GAIN) * (trial.loss(with_spots=False) or 0):
+        # Prototypes of one or two spots show little of what a close look is worth.
+        least_gain = 0 if fitting.has_few_checks else _LEAST_GAIN
+        if (trial.loss() or 0) >= (1 - least_gain) * (trial.loss(with_spots=False) or 0):
             return fitting
         return trial if len(some) == len(every) else with_spots(every)
 

@@ -15,7 +15,7 @@ from manyshot.labelers.local.evidence import (
     fit_prototypes,
     projections_for,
 )
-from manyshot.labelers.local.heads import SingleLabelHead
+from manyshot.labelers.local.heads import CHECKS_TO_CALIBRATE, SingleLabelHead
 from manyshot.labelers.local.looks import ClassMeans, sketch_of
 from manyshot.labelers.local.routing import AnyHead, Route, importance_of
 from manyshot.labelers.local.self_training import SelfTraining, is_safe, is_worth_sampling
@@ -85,6 +85,10 @@ class Fitting:
     @property
     def task(self) -> Task:
         return self._task
+
+    @property
+    def has_few_checks(self) -> bool:
+        return bool(self._tested.sum() < CHECKS_TO_CALIBRATE)
 
     def anew(self, rows: Indices, more: Features) -> "Fitting":
         """A fit to some of the examples, with more views of them."""

@@ -25,8 +25,8 @@ NAME_BESIDE_PROTOTYPES = 0.25
 # As shares of the weight of all the cosines.
 INNER_PRIORS: dict[Output, float] = {Stage.EARLY: 0.2, Stage.MIDDLE: 0.5}
 """What an inner stage gets until examples bear it out, beside 1 for any other view."""
-VIEW_SPREAD = 0.1
-"""A view's weight is expected to be this far from its prior, or as far as that is from 0."""
+VIEW_SPREAD, INNER_SPREAD = 0.3, 0.1
+"""How far from its prior the weight of a view, or of an inner stage, is expected to be."""
 
 
 _LEAST_WEIGHT_OF_A_LONE_NAME = 0.1
@@ -83,7 +83,8 @@ class Head(ABC):
     def _view_priors(self, total: float) -> tuple[Array, Array]:
         """The centre and spread of each view's weight."""
         shares = _prior_shares(self.views)
-        return total * shares, total * np.maximum(shares, VIEW_SPREAD)
+        spreads = [INNER_SPREAD if view.is_inner else VIEW_SPREAD for view in self.views]
+        return total * shares, total * np.maximum(shares, spreads)
 
     def _set_mix(self, weights: Array) -> float:
         """Returns their total. Where they come to less than 1, the prior makes up the rest."""
