@@ -188,7 +188,7 @@ def least_sure(items: Sequence[Item], predictions: Sequence[Prediction]) -> list
 
 def _by_chance(examples: Sequence[Example], answers: Sequence[Prediction]) -> float:
     """How likely its answers would be to get as many right if they were shuffled."""
-    names = [str(sorted(one.labels)) for one in (*examples, *answers)]
+    names = [str(sorted(one.labels)) for rows in (examples, answers) for one in rows]
     true, said = np.unique(names, return_inverse=True)[1].reshape(2, -1)
     shuffled = np.random.default_rng(0).permuted(np.tile(said, (_SHUFFLES, 1)), axis=1)
     return float(np.mean((shuffled == true).sum(axis=1) >= np.sum(said == true)))
