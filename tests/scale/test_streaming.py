@@ -9,7 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from manyshot.core.items import Item, fingerprint, varieties
+from manyshot.core.item_spool import bare_chunks, names_and_parts, varieties
+from manyshot.core.items import Item, fingerprint
 from manyshot.core.options import Options
 from manyshot.core.scratch import Spool
 from manyshot.core.streams import map_ahead
@@ -50,6 +51,12 @@ def test_spooled_items_come_back_whole_and_know_their_varieties(tmp_path):
     spooled, listed = SpooledItems(table), read_items(table)
     assert list(map(vars, spooled)) == list(map(vars, listed))
     assert [item.id for item in varieties(spooled)] == [listed[n].id for n in (0, 2, 3)]
+    assert [*names_and_parts(spooled)] == [*names_and_parts(listed)]
+    sent = pickle.loads(pickle.dumps([*bare_chunks(spooled, 2)]))
+    assert [[*map(vars, some)] for some in sent] == [
+        [*map(vars, some)] for some in bare_chunks(listed, 2)
+    ]
+    assert not any(item.columns for some in sent for item in some)
 
 
 @seeded

@@ -15,7 +15,7 @@ import secrets
 import string
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -406,11 +406,6 @@ def _version_of(content: object) -> Hashable:
             status = file.stat()
             return status.st_mtime_ns, status.st_size, status.st_ctime_ns
     return time.monotonic() // _SECONDS_TO_TRUST_A_SERVER
-
-
-def varieties(items: Iterable[Item]) -> Iterable[Item]:
-    """At least the first item of each `variety`. A list on disk knows them without a reading."""
-    return getattr(items, "varieties", items)
 
 
 def with_bands(key: str, bands: tuple[int, ...] | None) -> str:

@@ -75,10 +75,13 @@ class Spool(Sequence[Value], Generic[Value]):
         return self._length
 
     def __iter__(self) -> Iterator[Value]:
+        return map(self._unpack, self.packed())
+
+    def packed(self) -> Iterator[Any]:
         for number in range(-(-self._length // _BLOCK)):
             with self._lock:
                 block = self._block(number)
-            yield from map(self._unpack, block)
+            yield from block
 
     @overload
     def __getitem__(self, position: int) -> Value: ...

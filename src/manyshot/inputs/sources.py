@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Hashable, Iterable, Iterator, Mapping
-from dataclasses import fields, replace
-from functools import lru_cache
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from itertools import islice
-from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
 from manyshot.core.errors import InputError
-from manyshot.core.items import Item, varieties
+from manyshot.core.item_spool import ItemSpool, varieties
+from manyshot.core.items import Item
 from manyshot.core.options import PLAINLY, ReadSettings
 from manyshot.core.paths import AnyPath, as_os_errors, as_path, is_path, is_remote
-from manyshot.core.scratch import Spool
 from manyshot.core.task import Example
 from manyshot.core.wording import abridged
 from manyshot.inputs.frames import frame_by_frame
@@ -37,40 +35,10 @@ Source = Any
 """Anything in one of `LAYOUTS`, or several. With labels, also `(image, label)` pairs, a mapping
 from class name to images, or `Example`s."""
 
-_FIELDS_OF_AN_ITEM = attrgetter(*(field.name for field in fields(Item)))
-_as_folder = lru_cache(1024)(Path)
 
-
-class SpooledItems(Spool[Item]):
-    """Items on disk, but for images that were given in memory. Each reading makes a new `Item`."""
-
+class SpooledItems(ItemSpool):
     def __init__(self, source: Source, settings: ReadSettings = PLAINLY) -> None:
-        self._in_memory: list[Item] = []
-        self._firsts: dict[Hashable, Item] = {}
         super().__init__(stream_items(source, settings))
-
-    @property
-    def varieties(self) -> Iterable[Item]:
-        return self._firsts.values()
-
-    def _pack(self, value: Item) -> Any:
-        self._firsts.setdefault(value.variety, value)
-        content, *others = _FIELDS_OF_AN_ITEM(value)
-        if isinstance(content, Path):  # To parse a whole path takes longer than all the rest.
-            folder, separator, name = str(content).rpartition(os.sep)
-            return (folder + separator, name), others
-        if value.is_in_memory:
-            self._in_memory.append(value)
-            return len(self._in_memory) - 1
-        return content, others
-
-    def _unpack(self, packed: Any) -> Item:
-        if isinstance(packed, int):
-            return self._in_memory[packed]
-        content, others = packed
-        if isinstance(content, tuple):
-            content = _as_folder(content[0]) / content[1]
-        return Item(content, *others)
 
 
 def read_items(source: Source, settings: ReadSettings = PLAINLY) -> list[Item]:

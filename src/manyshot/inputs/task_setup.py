@@ -8,7 +8,8 @@ from itertools import chain
 from manyshot.core.class_tree import SEPARATOR
 from manyshot.core.errors import InputError, UnreadableImage
 from manyshot.core.grades import as_grades
-from manyshot.core.items import Item, ItemId, varieties
+from manyshot.core.item_spool import varieties
+from manyshot.core.items import Item, ItemId
 from manyshot.core.options import TaskOptions
 from manyshot.core.streams import READERS, map_ahead
 from manyshot.core.task import HUMAN, NO_CLASS, Example, Labels, Status, Task

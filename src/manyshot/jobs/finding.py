@@ -11,7 +11,8 @@ from itertools import chain, compress
 from typing import TYPE_CHECKING
 
 from manyshot.core.errors import InputError
-from manyshot.core.items import Item, ItemId, fingerprint, varieties
+from manyshot.core.item_spool import varieties
+from manyshot.core.items import Item, ItemId, fingerprint
 from manyshot.core.options import Options
 from manyshot.core.parts import Kind, Part
 from manyshot.core.progress import Progress

@@ -15,7 +15,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from manyshot.core.items import Item, varieties
+from manyshot.core.item_spool import varieties
+from manyshot.core.items import Item
 from manyshot.core.parts import Kind, Part
 from manyshot.core.progress import Progress, no_progress
 from manyshot.core.prompt import Prompt

@@ -8,7 +8,8 @@ from operator import attrgetter
 from typing import Any
 
 from manyshot.core.class_tree import sure_class
-from manyshot.core.items import Item, fingerprint, varieties
+from manyshot.core.item_spool import varieties
+from manyshot.core.items import Item, fingerprint
 from manyshot.core.parts import KIND, PART_COLUMNS, REGION, TIME, Kind, Part
 from manyshot.core.paths import AnyPath
 from manyshot.core.task import HUMAN, Example, Prediction, Status, Task

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from manyshot.core.items import ALL_BLANK, NO_ANIMAL, NO_BOX, Item, varieties
+from manyshot.core.item_spool import varieties
+from manyshot.core.items import ALL_BLANK, NO_ANIMAL, NO_BOX, Item
 from manyshot.core.options import TrustOptions
 from manyshot.core.parts import Kind
 from manyshot.core.summary import Json

@@ -6,7 +6,6 @@ import pickle
 import socket
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import replace
 from functools import partial
 from importlib.metadata import version
 from operator import length_hint
@@ -18,9 +17,9 @@ import numpy as np
 
 from manyshot.core.cluster import Results, Share, Tasks, connected
 from manyshot.core.errors import InputError, UnreadableImage
+from manyshot.core.item_spool import bare_chunks
 from manyshot.core.items import Item, fingerprint
 from manyshot.core.options import AUTO, Hardware
-from manyshot.core.streams import chunks
 from manyshot.core.task import Prediction, Status
 from manyshot.core.terminal import SaidOnce
 from manyshot.encoders.encoder import Encoder
@@ -144,9 +143,8 @@ class _LooksOnRay(Looks):
             for positions, rows in blocks:
                 first = self._items[rows[0] - rows[0] % self._rows_in_a_block]
                 if safe := [n for n, row in enumerate(rows) if row not in self.fatal]:
-                    yield _share(
-                        first, positions[safe].tolist(), [self._items[rows[n]] for n in safe]
-                    )
+                    (some,) = bare_chunks((self._items[rows[n]] for n in safe), len(safe))
+                    yield _share(first, positions[safe].tolist(), some)
 
         task = partial(worker.measure, measure, self._views, self._bank)
         for _, found in self._driver.map(task, shares(), lambda some: beside(np.array(some))):
@@ -168,14 +166,12 @@ def gpus_for_a_worker(hardware: Hardware) -> int:
 
 
 def _shares(items: Iterable[Item], size: int) -> Iterator[Share]:
-    for number, some in enumerate(chunks(items, size)):
+    for number, some in enumerate(bare_chunks(items, size)):
         yield _share(some[0], range(number * size, number * size + len(some)), some)
 
 
 def _share(first: Item, positions: Sequence[int], items: Sequence[Item]) -> Share:
-    """A table's other columns stay on this machine."""
-    bare = [replace(item, columns={}) if item.columns else item for item in items]
-    return Share(fingerprint(first.full_name)[:12], positions, bare)
+    return Share(fingerprint(first.full_name)[:12], positions, items)
 
 
 def _digest_of(fit: Classifier) -> str:

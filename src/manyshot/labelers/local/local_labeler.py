@@ -15,7 +15,8 @@ import numpy as np
 
 from manyshot.core.class_tree import steps_of
 from manyshot.core.errors import ClassWithoutExample, InputError, UnreadableImage
-from manyshot.core.items import Item, key_or_fault, varieties
+from manyshot.core.item_spool import varieties
+from manyshot.core.items import Item, key_or_fault
 from manyshot.core.options import LocalOptions
 from manyshot.core.progress import Progress
 from manyshot.core.summary import Estimate, LocalWork, Setup, Spending

@@ -1,11 +1,13 @@
 """Learning from unlabelled images: the surest join the examples, a few more in each round."""
 
 import heapq
-from collections.abc import Iterable
+import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from manyshot.core.item_spool import names_and_parts
 from manyshot.core.items import Item, fingerprint
 from manyshot.labelers.local.balancing import evening_factors
 from manyshot.labelers.local.evidence import Prototypes, fit_prototypes
@@ -45,18 +47,18 @@ def is_worth_sampling(examples: EncodedExamples, images: int) -> bool:
     return len(counts) > 1 and counts.min() > 0 and size >= least
 
 
-def sample_of(items: Iterable[Item], count: int, seed: int) -> list[Item]:
+def sample_of(items: Sequence[Item], count: int, seed: int) -> list[Item]:
     """By the ends of their paths, so that adding images or moving their folder changes little.
 
     They stay in their order, in which a file's regions are the cheapest to decode.
     """
 
-    def rank(item: Item) -> str:
-        name = item.path.parts[-3:] if item.path else item.name
-        return fingerprint(seed, name, *filter(None, [str(item.part)]))
-
-    chosen = heapq.nsmallest(count, enumerate(items), key=lambda pair: rank(pair[1]))
-    return [item for _, item in sorted(chosen, key=lambda pair: pair[0])]
+    ranks = (
+        fingerprint(seed, name.rsplit(os.sep, 3)[-3:], *filter(None, [str(part)]))
+        for name, part in names_and_parts(items)
+    )
+    chosen = heapq.nsmallest(count, zip(ranks, range(len(items)), strict=True))
+    return [items[position] for position in sorted(position for _, position in chosen)]
 
 
 def is_safe(probabilities: Array) -> bool:

@@ -71,6 +71,7 @@ class Worker:
                 if encoder.checkpoint.revision != revision:
                     raise ModelError(f"A Ray worker has another revision of {spec.name}.")
             labeler = LocalLabeler("", encoders, self.scores)
+            share = share._replace(items=list(share.items))  # So that they keep their keys.
             return self.task(labeler, share, beside), labeler.decoder.notes.said
 
 
