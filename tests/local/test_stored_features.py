@@ -112,6 +112,21 @@ def test_an_old_store_shrinks_to_under_5000_bytes_an_image(tmp_path):
     assert (tmp_path / "store.sqlite").stat().st_size < 500 * 5000
 
 
+def test_a_store_that_cannot_be_made_smaller_works_and_is_tried_once(tmp_path, monkeypatch, caplog):
+    def unable_to_vacuum(*arguments, **settings):
+        connection = connect(*arguments, **settings)
+        connection.set_authorizer(lambda action, *_: int(action == sqlite3.SQLITE_ATTACH))
+        return connection
+
+    write_old(tmp_path, as_released(3))
+    connect = sqlite3.connect
+    monkeypatch.setattr(sqlite3, "connect", unable_to_vacuum)
+    for _ in range(2):
+        with Store(tmp_path) as store:
+            assert len(Features(store, "fast int8").load(vectors(3, 768))) == 3
+    assert caplog.text.count("cannot be made smaller") == 1
+
+
 def test_a_migration_gives_no_damaged_feature_a_checksum(tmp_path):
     (vector,) = vectors(1, 768).values()
     blob = vector.tobytes()

@@ -29,6 +29,8 @@ _BYTES_TO_SPARE = 32_000_000
 _BYTES_QUICKLY_MIGRATED = 100_000_000
 _PAGE_BYTES = 8192  # Smaller pages are a fifth empty, and larger ones slow each commit.
 _VALUES_IN_A_QUERY = 500
+_LEFT_LARGE = set[Path]()
+"""A run opens its store many times, and a vacuum may take minutes to fail."""
 
 
 DAMAGE = (ValueError, TypeError, RecursionError)
@@ -135,7 +137,7 @@ class Store:
                     f"The store in {self.folder} has format {version}, from a newer manyshot; "
                     "upgrade, or choose another folder with --store."
                 )
-            is_old = page_bytes != _PAGE_BYTES
+            is_old = page_bytes != _PAGE_BYTES and self.folder not in _LEFT_LARGE
             if (is_old or version < FORMAT) and page_bytes * pages > _BYTES_QUICKLY_MIGRATED:
                 logger.info(
                     "Upgrading the store in %s, once. That may take a minute a gigabyte.",
@@ -146,6 +148,7 @@ class Store:
             try:
                 connection.execute("VACUUM")
             except sqlite3.DatabaseError as error:  # It is whole, and the next run tries again.
+                _LEFT_LARGE.add(self.folder)
                 self.warn_once(f"The store in {self.folder} cannot be made smaller: {error}.")
 
     @contextmanager
