@@ -10,11 +10,14 @@ import numpy as np
 import pytest
 from PIL import Image
 
+import manyshot
+from manyshot.core import items as item_module
 from manyshot.core.errors import UnreadableImage
 from manyshot.core.items import Item
 from manyshot.core.parts import Box, Kind, Part
 from manyshot.images.ranges import on_ranges
 from manyshot.inputs.tree import StoredMember
+from manyshot.store import known_files
 from manyshot.store.known_files import KnownFiles
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="Files are read every time.")
@@ -172,3 +175,30 @@ def test_a_file_that_is_gone_is_unreadable(known, pair):
     known.identify([item := Item(pair[0])])
     with pytest.raises(UnreadableImage, match="No such file"):
         _ = item.key
+
+
+@pytest.fixture
+def local(pets, tiny_models, monkeypatch):
+    monkeypatch.setattr(known_files, "_NANOSECONDS_TO_SETTLE", 0)
+    return {"model": f"local:{tiny_models / 'vit'}", "progress": False}
+
+
+@pytest.mark.parametrize(
+    ("job", "source"),
+    [(manyshot.label, "images"), (manyshot.evaluate, "truth.csv"), (manyshot.evaluate, None)],
+)
+def test_a_second_job_hashes_no_example_or_image(job, source, local, monkeypatch):
+    first = job(source, "examples", **local).table
+    hashed, digest = list[str](), item_module._file_digest
+    monkeypatch.setattr(item_module, "_file_digest", lambda f: hashed.append(f.name) or digest(f))
+    assert job(source, "examples", **local).table.equals(first)
+    assert not [name for name in hashed if str(name).endswith(".png")]
+
+
+def test_an_example_that_was_damaged_is_always_left_out(pets, local, caplog):
+    manyshot.label("images", "examples", **local)
+    overwrite(pets.examples / "cat" / "0.png", b"words")
+    for _ in range(2):
+        caplog.clear()
+        manyshot.label("examples", "examples", **local)  # As an image, it becomes known.
+        assert "Left out 1 unreadable examples" in caplog.text

@@ -98,7 +98,7 @@ class ManyshotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             raise InputError(f"The class {min(odd)!r} must be in y and in classes, spelt one way.")
         if task.allow_unknown:
             raise InputError("y has only one class; to find images unlike it, use manyshot.label.")
-        options = with_a_range(options, pool := examples_for(task, sets))
+        options = with_a_range(options, pool := examples_for(task, sets, options.store))
         self._learn(options, task, examples_to_offer(task, on_the_range(pool, options), options))
         self.classes_, self._columns = classes, columns
         return self

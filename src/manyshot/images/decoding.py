@@ -269,7 +269,8 @@ def _shared(cache: Recent[Made | UnreadableImage], item: Item, make: Callable[[]
 
 @contextmanager
 def _opened_file(item: Item, view: View) -> Iterator[Header]:
-    with _reading(item) as file:
+    is_a_glance = not view.verifies_data and item.known_key and not item.is_far and item.file
+    with _reading(replace(item) if is_a_glance else item) as file:  # With no key, none is checked.
         yield _header(item, file, view)
 
 

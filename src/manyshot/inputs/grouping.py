@@ -67,7 +67,7 @@ def with_group(item: Item, name: str, more: Mapping[str, str] | None = None) -> 
     columns[GROUP] = name
     columns |= {new: cell for new, cell in (more or {}).items() if _cell(item, new) is None}
     grouped = replace(item, columns=columns)
-    return grouped.keyed(key) if (key := vars(item).get("key")) else grouped
+    return grouped.keyed(key, item.known_digest) if (key := item.known_key) else grouped
 
 
 def folder_heading(level: int) -> str:

@@ -11,6 +11,7 @@ from manyshot.core.grades import as_grades
 from manyshot.core.item_spool import varieties
 from manyshot.core.items import Item, ItemId
 from manyshot.core.options import TaskOptions
+from manyshot.core.paths import StrPath
 from manyshot.core.streams import READERS, map_ahead
 from manyshot.core.task import HUMAN, NO_CLASS, Example, Labels, Status, Task
 from manyshot.core.wording import abridged, counted
@@ -27,6 +28,8 @@ from manyshot.inputs.labelled import LabelledRow, LabelledSet
 from manyshot.inputs.listing import natural_order
 from manyshot.inputs.plausibility import require_meant_alone
 from manyshot.inputs.tables.doubts import logger
+from manyshot.store import Store
+from manyshot.store.known_files import KnownFiles
 
 CORRECTIONS = ".corrections.csv"
 
@@ -84,7 +87,9 @@ def define_task(
     return replace(task, classes=in_order, ordered=True) if in_order and not multi_label else task
 
 
-def examples_for(task: Task, sets: Sequence[LabelledSet]) -> list[Example]:
+def examples_for(
+    task: Task, sets: Sequence[LabelledSet], store: StrPath | None = None
+) -> list[Example]:
     """The readable examples. Human labels win over machine labels, later sets over earlier.
 
     Corrections have the last word, and one that says that no class fits takes its example out.
@@ -97,7 +102,7 @@ def examples_for(task: Task, sets: Sequence[LabelledSet]) -> list[Example]:
             latest.pop(row.item.id, None)
         if unfit and not _answered([labelled]):
             continue
-        rows = _readable(labelled.name, _with_labels(task, labelled))
+        rows = _readable(labelled.name, _with_labels(task, labelled), store)
         for item_id, example in _one_per_item(task, index, rows).items():
             if example.source == HUMAN or item_id not in latest or latest[item_id].source != HUMAN:
                 latest[item_id] = example
@@ -271,8 +276,23 @@ def _with_labels(task: Task, labelled: LabelledSet) -> list[LabelledRow]:
     return rows
 
 
-def _readable(name: str, rows: Sequence[LabelledRow]) -> list[LabelledRow]:
-    read = list(map_ahead(_fault_of, (row.item for row in rows), READERS))
+def _readable(name: str, rows: Sequence[LabelledRow], folder: StrPath | None) -> list[LabelledRow]:
+    """The store knows those that an earlier run found readable, and that have not changed."""
+
+    def fault_of(item: Item) -> str | None:
+        try:
+            if item.image and item not in known:
+                with files.noting(item), opened(item):
+                    _ = item.key
+        except UnreadableImage as error:
+            return f"{item.full_name} ({error})"
+        return None
+
+    with Store(folder) as store:
+        files, items = KnownFiles(store, check="opens"), [row.item for row in rows]
+        known = files.recall(items)
+        read = list(map_ahead(fault_of, items, READERS))
+        files.save()
     kept = [row for row, fault in zip(rows, read, strict=True) if fault is None]
     faults = list(filter(None, read))
     if not kept:
@@ -280,16 +300,6 @@ def _readable(name: str, rows: Sequence[LabelledRow]) -> list[LabelledRow]:
     if faults:
         logger.warning("Left out %d unreadable examples, such as %s.", len(faults), faults[0])
     return kept
-
-
-def _fault_of(item: Item) -> str | None:
-    try:
-        if item.image:
-            with opened(item):
-                _ = item.key
-    except UnreadableImage as error:
-        return f"{item.full_name} ({error})"
-    return None
 
 
 def _one_per_item(

@@ -55,6 +55,7 @@ from manyshot.report.evaluation_report import evaluation_report
 from manyshot.report.folder import places_for, require_report_folder, write_report
 from manyshot.stats.metrics import Outcomes, grade_scores, scores
 from manyshot.store import Store
+from manyshot.store.known_files import KnownFiles
 from manyshot.trust.assessment import assess
 
 if TYPE_CHECKING:
@@ -108,7 +109,7 @@ def _evaluate_labels(
     example_sets = read_examples(examples, options.reading)
     truth_sets = read_true_labels(truth, options.reading)
     task = task_for(options, fit, example_sets, truth_sets)
-    pool = examples_for(task, example_sets)
+    pool = examples_for(task, example_sets, options.store)
     truths = [] if truth is None else truth_for(task, truth_sets)
     options = with_a_range(options, pool, [test.item for test in truths])
     inputs = input_files(options, truth, examples)
@@ -119,6 +120,8 @@ def _evaluate_labels(
     elif tests := on_the_range(truths, options):
         say_classes(task, pool, tests)
         chosen = examples_to_offer(task, pool, options)
+        with Store(options.store) as store:
+            KnownFiles(store).identify([test.item for test in tests])
         warn_of_leaks([*chosen, *(options.held_out or ())], [test.item for test in tests], fit)
     else:
         raise InputError("The truth has no labelled rows.")

@@ -64,7 +64,7 @@ def fit_job(
         check_labeler_output(output, options.overwrite)
     sets = read_examples(examples, options.reading)
     task = define_task(options, sets)
-    pool = examples_for(task, sets)
+    pool = examples_for(task, sets, options.store)
     if finds := wants_finding(options, pool, (), None) and images is None:
         task = of_things(task, pool, options)
     say_classes(task, pool)

@@ -97,7 +97,7 @@ def _label(
         raise InputError("There are no images to label.")
     sets = read_examples(examples, options.reading)
     task = task_for(options, fit, sets, items=items)
-    pool = examples_for(task, sets)
+    pool = examples_for(task, sets, options.store)
     if finds := wants_finding(options, pool, items, fit):
         task = task if fit else of_things(task, pool, options)
     if (pool or not fit) and not items[0].question:

@@ -187,7 +187,7 @@ def with_held_out(task: Task, options: Options) -> Options:
     """Read `--held-out` into examples, as labelers take it. The range must be settled first."""
     if options.held_out is None:
         return options
-    given = examples_for(task, read_true_labels(options.held_out, options.reading))
+    given = examples_for(task, read_true_labels(options.held_out, options.reading), options.store)
     return options.changed(held_out=on_the_range(given, options))
 
 

@@ -63,7 +63,8 @@ def probe(examples: Source, options: Options, progress: Progress) -> dict[str, A
 def _learning_trial(source: Source, options: Options) -> tuple[Task, Trial]:
     """Under invented names, only the examples can say which class is which."""
     if sets := read_examples(source, options.reading):
-        pool = examples_for(define_task(TaskOptions(multi_label=options.multi_label), sets), sets)
+        task = define_task(TaskOptions(multi_label=options.multi_label), sets)
+        pool = examples_for(task, sets, options.store)
         pool = on_the_range(pool, with_a_range(options, pool))
     else:
         pool = [Example(Item(image), (name,)) for image, name in digits()]

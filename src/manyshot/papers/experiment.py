@@ -165,7 +165,7 @@ def read_inputs(
     example_sets = read_examples(examples, options.reading)
     truth_sets = read_true_labels(truth, options.reading)
     task = define_task(options, example_sets, truth_sets)
-    pool, tests = examples_for(task, example_sets), []
+    pool, tests = examples_for(task, example_sets, options.store), []
     if truth is not None and not (tests := truth_for(task, truth_sets)):
         raise InputError("The truth has no labelled rows.")
     options = with_a_range(options, pool, [test.item for test in tests])

@@ -85,8 +85,8 @@ class Lesson:
                 "There are no examples yet; label a few images of each class first, "
                 "or start the review with --examples."
             )
-        task = define_task(self.settings, sets)
-        examples = examples_for(task, sets)
+        task, store = define_task(self.settings, sets), labeler.encoders[0].store
+        examples = examples_for(task, sets, store.folder)
         lacking = sorted({*task.classes}.difference(*(example.labels for example in examples)))
         if lacking and not labeler.encoders[0].checkpoint.reads_text:
             raise InputError(
@@ -97,7 +97,6 @@ class Lesson:
         if bank := self.closeness.bank:
             ordinary = {*self.closeness.ordinary}
             items = [e.item for e in examples if ordinary >= {*e.labels}]
-            store = labeler.encoders[0].store
             keys = {key_or_fault(frame) for item in items for frame in frames_of(item, store)}
             labeler.kept_bank = replace(bank, members=tuple(k for k in bank.members if k in keys))
         return task, examples

@@ -6,8 +6,8 @@ program can set that back, so a file that was replaced is read again.
 
 import os
 import time
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from manyshot.core.errors import UnreadableImage
@@ -25,10 +25,15 @@ _READ_AT_ONCE = 16
 
 
 class KnownFiles:
-    """Gives items their keys and digests. Any thread may use it."""
+    """Gives items their keys and digests. Any thread may use it.
 
-    def __init__(self, store: Store, clock: Callable[[], int] | None = None) -> None:
-        self._store, self._clock = store, clock or time.time_ns
+    Files that have passed some `check` are known apart from the others, under its name.
+    """
+
+    def __init__(
+        self, store: Store, clock: Callable[[], int] | None = None, check: str = ""
+    ) -> None:
+        self._store, self._clock, self._check = store, clock or time.time_ns, check
         self._unsaved: list[tuple[bytes, bytes]] = []
 
     def identify(self, items: Sequence[Item]) -> None:
@@ -44,9 +49,9 @@ class KnownFiles:
         list(map_ahead(read_all, unknown, READERS if len(unknown) > 1 else 0))
         self.save()
 
-    def recall(self, items: Iterable[Item]) -> None:
+    def recall(self, items: Iterable[Item]) -> set[Item]:
         """For those whose files are as they were when an earlier run read them. None is opened."""
-        waiting: dict[bytes, list[Item]] = {}
+        waiting, found = dict[bytes, list[Item]](), set[Item]()
         for item in items:
             if not item.is_hashed and (stamp := self._stamp(item)):
                 waiting.setdefault(stamp, []).append(item)
@@ -56,18 +61,24 @@ class KnownFiles:
                 key, digest = hashes[-_DIGEST_BYTES:].hex(), hashes[:_DIGEST_BYTES].hex()
                 for item in waiting[stamp]:
                     if item.known_key in (None, key):
-                        item.keyed(key, digest)
+                        found.add(item.keyed(key, digest))
+        return found
 
     def read(self, item: Item) -> Item:
-        """Hashes it for `save` to keep, and gives `item.fetched()`. Raises `UnreadableImage`."""
+        """As `noting`, and gives `item.fetched()`."""
+        with self.noting(item):
+            return item.fetched()
+
+    @contextmanager
+    def noting(self, item: Item) -> Iterator[None]:
+        """Hashes it for `save` to keep, unless the block fails. Raises `UnreadableImage`."""
         # A hash that it has already may be of the file as it was before this stamp.
         stamp = None if item.known_key or item.known_digest else self._stamp(item)
-        fetched = item.fetched()
+        yield
         key, digest = item.key, item.digest
         if stamp and stamp == self._stamp(item):
             hashes = bytes.fromhex(digest if key == digest else digest + key)
             self._unsaved.append((stamp, sealed(hashes)))
-        return fetched
 
     def save(self) -> None:
         if self._unsaved:
@@ -90,4 +101,4 @@ class KnownFiles:
         if not changed % _COARSE_TICK or self._clock() - changed < _NANOSECONDS_TO_SETTLE:
             return None
         state = path, member, status.st_ino, status.st_size, status.st_mtime_ns, changed
-        return short_hash(f"{state} {item.showing}")
+        return short_hash(f"{state} {item.showing}{self._check}")

@@ -63,7 +63,7 @@ def tune(spec: TuneSpec, progress: Progress) -> dict[str, Any]:
     if not (sets := read_examples(spec.examples, options.reading)):
         raise InputError("Give --examples to compare settings on.")
     task = define_task(options, sets)
-    say_classes(task, examples := examples_for(task, sets))
+    say_classes(task, examples := examples_for(task, sets, options.store))
     require_groups(options.group_by, (example.item for example in examples))
     options = with_held_out(task, with_a_range(options, examples))
     spec = replace(spec, options=options)
