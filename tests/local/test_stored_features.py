@@ -3,7 +3,7 @@
 import sqlite3
 import time
 import zipfile
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
 
@@ -11,17 +11,20 @@ import numpy as np
 import pytest
 from PIL import Image
 
+import manyshot
 from manyshot.core.errors import ModelError, UnreadableImage
 from manyshot.core.items import Item
 from manyshot.encoders import images
 from manyshot.encoders.presets import encoders_for
 from manyshot.inputs.tree import StoredMember
+from manyshot.labelers.local import local_labeler
 from manyshot.labelers.local.views import unit
 from manyshot.store import Store
 from manyshot.store.features import Features
 from manyshot.store.known_files import KnownFiles
 from manyshot.store.migrations import format_3
 from manyshot.store.packing import pack, short_hash, unpack
+from tests.support import read_rows
 from tests.test_store import write_format_1
 
 STAGES = {"fast int8 early": 1536, "fast int8 middle": 1536, "fast int8": 768}
@@ -199,3 +202,18 @@ def test_new_vectors_are_rounded_as_stored_ones_are(vit, tmp_path, monkeypatch):
             == vit[0].encode_texts(["cat"]).tolist()
             == [rounded(vector).tolist()]
         )
+
+
+def test_a_run_that_is_stopped_early_has_rows(collection, tiny_models, monkeypatch):
+    def until_the_hundredth(*given):
+        for number, parts in enumerate(images.encode_images(*given)):
+            if number == 100:
+                raise KeyboardInterrupt
+            yield parts
+
+    collection(tests=120)
+    monkeypatch.setattr(local_labeler, "encode_images", until_the_hundredth)
+    model = f"local:{tiny_models / 'vit'}"
+    with suppress(KeyboardInterrupt):
+        manyshot.label("images", "examples", output="a.csv", model=model, self_train=False)
+    assert [row["status"] for row in read_rows("a.csv")] == ["ok"] * 64 + ["pending"] * 56

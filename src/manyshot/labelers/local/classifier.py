@@ -2,12 +2,11 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from itertools import compress
+from itertools import chain, compress, islice, repeat
 
 import numpy as np
 
 from manyshot.core.errors import UnreadableImage
-from manyshot.core.streams import chunks
 from manyshot.core.task import Prediction, Status, Task
 from manyshot.encoders.images import Encoded
 from manyshot.encoders.lenses import Bank
@@ -21,6 +20,8 @@ from manyshot.labelers.local.views import NAMED, EncodedNames, Features, Signals
 from manyshot.stats.scores import HeldOutScores, each_best_first
 
 _ROWS_AT_ONCE = 256
+_FIRST_BLOCKS = (64, 64, 64, 64)
+"""Smaller, so that progress shows early, and a stopped run has rows."""
 
 
 def head_for(task: Task) -> type[AnyHead]:
@@ -61,7 +62,8 @@ class Classifier:
 
         Each prediction keeps the probabilities of its `scores` likeliest classes.
         """
-        for rows in chunks(encoded, _ROWS_AT_ONCE):
+        rest, sizes = iter(encoded), chain(_FIRST_BLOCKS, repeat(_ROWS_AT_ONCE))
+        while rows := list(islice(rest, next(sizes))):
             vectors = [row for row in rows if not isinstance(row, UnreadableImage)]
             answers = self._answer(head, stacked(self.views_for(head), vectors), scores)
             for row in rows:
