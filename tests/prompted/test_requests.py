@@ -60,6 +60,13 @@ def test_a_model_may_spell_long_names_out_and_is_not_cut_off(collection):
     [
         (["red fox in a wood", "Red setter on a lawn"], {}),
         (["unknown kind of bird", "golden retriever"], {"allow_unknown": True}),
+        (["unknown kind of bird", "golden retriever"], {}),
+        (["no defect at all", "surface crack"], {}),
+        (["not defective", "defective part"], {}),
+        (["Sea or Lake", "lake shore with reeds"], {}),
+        (["car on a road", "carpet on a floor"], {}),
+        (["big house cat", "small dog, not big"], {}),
+        (["柴犬の写真 屋外で撮影", "三毛猫の写真 室内で撮影"], {}),
         (["a cat", "my dog"], {}),
         (LONG_NAMES, {"multi_label": True}),
         (LONG_NAMES, {"style": "json"}),

@@ -27,10 +27,21 @@ class BriefStyle(TemplateStyle):
 
     @staticmethod
     def suits(task: Task) -> bool:
-        words = [name.partition(" ")[0] for name in Vocabulary(task).words]
-        are_distinct = all(map(str.isalpha, words)) and len({*map(str.lower, words)}) == len(words)
-        saved = sum(len(name.partition(" ")[2]) for name in task.classes) / len(words)
-        return are_distinct and saved >= _LETTERS_OF_A_TOKEN and not task.multi_label
+        """A model may write a name's most telling word instead, or "none", or give up.
+
+        So no first word may be part of anything else that it could mean. Other scripts may
+        not end a word at a space.
+        """
+        vocabulary, parted = Vocabulary(task), [name.partition(" ") for name in task.classes]
+        meanings = "\n".join([*task.classes, vocabulary.unknown, vocabulary.none]).lower()
+        return (
+            not task.multi_label
+            and sum(len(rest) for _, _, rest in parted) >= _LETTERS_OF_A_TOKEN * len(parted)
+            and all(
+                word.isascii() and word.isalpha() and meanings.count(word.lower()) == 1
+                for word, _, _ in parted
+            )
+        )
 
     def write(self, shown: Sequence[Demonstration], queries: Sequence[Subject]) -> Prompt:
         prompt = super().write(shown, queries)
