@@ -142,6 +142,33 @@ def test_other_jobs_share_the_test_for_a_cut_until_it_is_old(collection, monkeyp
         assert cut_tests(server.calls) == 3
 
 
+def test_a_test_for_a_cut_vouches_for_no_other_model_or_server(collection):
+    pets, options = collection(shots=10), {"batch_size": 4, "spot_checks": False}
+    with pets.served("ollama", num_ctx=10**6, **FLAT) as server:
+        pets.label(**options)
+        pets.label(model="compatible:another", **options)
+        with pets.served("ollama", num_ctx=10**6, **FLAT) as other:
+            pets.label(seed=1, **options)
+    assert (cut_tests(server.calls), cut_tests(other.calls)) == (2, 1)
+
+
+def test_a_dry_run_prices_the_test_for_a_cut_and_a_budget_covers_it(collection):
+    pets = collection(shots=30)
+    options = {"batch_size": 4, "spot_checks": False, "output": "out.csv"}
+    with pets.served("ollama", num_ctx=10**6) as server:
+
+        def label(budget, price):
+            result = pets.label(budget=budget, price=price, **options)
+            assert server.bill <= budget
+            return result
+
+        raise_the_budget_until_done(label)
+        notes = " ".join(pets.label(dry_run=True, seed=1, price=PRICE, **options).summary["notes"])
+    (test,) = (call for call in server.calls if cut_tests([call]))
+    said = float(re.search(r"testing that adds about \$([\d.]+\d)", notes)[1])
+    assert said == pytest.approx(test.prompt_tokens * 2e-6, rel=0.1)
+
+
 @pytest.mark.parametrize("change", [{"seed": 1}, {"shots": 29}], ids=str)
 def test_a_server_with_less_room_than_in_another_job_is_caught(collection, caplog, change):
     pets, options = collection(shots=30, edge=8), {"batch_size": 4, "spot_checks": False}

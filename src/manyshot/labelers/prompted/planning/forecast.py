@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 from manyshot.core.options import PromptOptions
 from manyshot.core.summary import Alternative, BatchComparison, Estimate, Forecast, Traffic, Usage
+from manyshot.core.wording import dollars
 from manyshot.labelers.prompted.planning.builder import PromptBuilder, choose_style
 from manyshot.labelers.prompted.planning.request_sizes import (
     DEFAULT_BATCH_SIZE,
@@ -234,6 +235,11 @@ def _caveats(workload: Workload, sizer: RequestSizer) -> Iterator[str]:
         yield f"No price is known for {model.name}; give one with --price in=2,out=10."
     if model.profile.image_rule == "unknown" and not sizer.estimator.measured:
         yield "Image tokens are a guess until a real run has measured this server."
+    if model.provider == "compatible" and model.price and workload.queries:
+        # Only a reply tells which server it is. The test starts differently, so is never cached.
+        queries = min(workload.batch_size, max(workload.queries, workload.in_series))
+        test = dollars(model.price.cost(Usage(round(workload.shape.of(queries).tokens))))
+        yield f"If this server may cut prompts, as Ollama does, testing that adds about {test}."
     if model.profile.reasoning_tokens and model.provider != "compatible":
         yield (
             "Reasoning is billed as output and is not in this estimate; each request leaves "
