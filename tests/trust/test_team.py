@@ -167,6 +167,10 @@ def test_a_clear_test_stops_early_and_a_rerun_stops_there_too(blurry, monkeypatc
         assert sum(len(queries(call)) for call in asked(server)) == first["checks"] + 60
         monkeypatch.setattr("manyshot.labelers.team.team.EARLY_LOOKS", ())
         again = escalate(pets, shots=1, escalate_share=1, spot_checks=False).summary
+        planned = escalate(pets, shots=1, escalate_share=1, dry_run=True).summary
+        reworded = escalate(pets, shots=1, escalate_share=1, instruction="Mind the ears.").summary
+    assert reworded["checks"] == 100
+    assert (planned["checks"], planned["requests"]) == (first["checks"], 0)
     assert (first["escalation"], first["checks"] in EARLY_LOOKS) == ("better", True)
     assert (again["checks"], again["requests"]) == (first["checks"], 0)
 

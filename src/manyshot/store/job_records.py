@@ -43,8 +43,8 @@ class Split(Stored):
     """Stands for the settings that it was made under."""
     offered: Keys
     held_out: Keys
-    tested: PositiveInt | None = None
-    """How many of them a team asked about, before its test was clear."""
+    tested: dict[str, PositiveInt] = {}
+    """By recipe: how many of them a team asked about, before its test was clear."""
 
 
 class UncutPrompt(Stored):

@@ -124,7 +124,7 @@ class _TeamPlan(PaidPlan):
         plans = self._possible_plans(no_progress)
         local = Estimate(
             self._first.spent().setup,
-            checks=len(self._held_out),
+            checks=len(self._held_out_as_unsure),
             escalate_to=self._team.second.name,
             escalated=self._quota,
         )
@@ -208,7 +208,13 @@ class _TeamPlan(PaidPlan):
 
     @property
     def _held_out_as_unsure(self) -> list[UnsureItem]:
-        return [(image.example.item, image.first) for image in self._held_out]
+        return [(image.example.item, image.first) for image in self._held_out[: self._tested]]
+
+    @property
+    def _tested(self) -> int | None:
+        """After how many held-out images this prompt's test ended, if it did so early."""
+        split = self._job.read().split
+        return split.tested.get(self._recipe) if split else None
 
     @cached_property
     def _rare(self) -> list[HeldOutImage]:
@@ -265,11 +271,11 @@ class _TeamPlan(PaidPlan):
         second, asked, given = team.second, team.second.prompt, add("as given", team.second)
         edge = usual_edge([example.item for example in self._examples or self._spare])
         self._side = side = rewarding_side(second.model.profile, edge, asked.image_size) or 0
+        self._recipe = given.recipe if given else ""
         if not (team.may_use_collages and given and side):
             return
         # Answers that are paid for stay of use, though a new job gives up the held-out images'.
         paid = given.recall(item.key for item in sample[0 if was_begun else len(self._held_out) :])
-        self._recipe = given.recipe
         if way := self._job.read().ways.get(self._recipe):
             self._way = way
         elif not paid and self._held_out and self._rare:
@@ -325,13 +331,13 @@ class _TeamPlan(PaidPlan):
 
     def _test(self, way: Way, progress: Progress) -> Verdict:
         """It stops early, unless the rest cost little, are paid for, or would take another day."""
-        images, split, sized = self._held_out, self._job.read().split, self._seconds[way].sized
+        images, sized = self._held_out, self._seconds[way].sized
         keys, looks = {image.example.item.key for image in images}, list[int]()
         answers: dict[Example, Prediction] = {}
         if way == "collages":
             images = [*images, *(image for image in self._rare if image not in images)]
-        elif split and split.tested:
-            images = images[: split.tested]
+        elif self._tested:
+            images = images[: self._tested]
         elif not (self._team.second.sending.batch_api or (sized and keys <= {*sized.recall(keys)})):
             looks = [count for count in EARLY_LOOKS if count + FEWEST_HELD_OUT <= len(images)]
         for start, end in pairwise([0, *looks, len(images)]):
@@ -344,7 +350,9 @@ class _TeamPlan(PaidPlan):
                 return Verdict(self._task, images, failed, [])
             verdict = Verdict(self._task, self._held_out, answers, self._spare)
             if end in looks and verdict.is_clear:
-                self._job.update(split=split and split.model_copy(update={"tested": end}))
+                with self._job.editing() as record:
+                    assert record.split
+                    record.split.tested[self._recipe] = end
                 break
         return verdict
 
