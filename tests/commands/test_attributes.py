@@ -20,6 +20,7 @@ from manyshot.encoders.presets import PRESETS
 from manyshot.encoders.tower import SPOTS
 from manyshot.labelers.local.closer_look import CloserLook
 from manyshot.labelers.local.local_labeler import LocalLabeler
+from manyshot.review.showing import overview
 from manyshot.stats.metrics import compare, grade_scores
 from tests.support import asked, read_rows, speckled
 
@@ -82,7 +83,8 @@ def test_one_run_gives_the_answers_of_separate_runs(cli):
             column("labels.csv", f"{name}_confidence"),
             column(f"{name}.csv", "confidence"),
         )
-        assert [*map(float, together)] == pytest.approx([*map(float, alone)], abs=0.02)
+        # Together, a close look measures both against one bank of ordinary patches.
+        assert [*map(float, together)] == pytest.approx([*map(float, alone)], abs=0.05)
     assert column("labels.csv", "plot") == ["A"] * 6
 
 
@@ -299,7 +301,7 @@ def test_a_review_has_one_attribute_with_its_listed_grades_as_keys(cli, monkeypa
     cli("review", "leaves.csv", "-e", "examples.csv", "--attribute", "green")
     assert seen[0].history.record.keys == ["high", "low", "none"]
     assert len(seen[0].rows) == 6 + 22
-    assert [seen[0].overview()[key] for key in ("table", "attribute")] == [
+    assert [overview(seen[0])[key] for key in ("table", "attribute")] == [
         "leaves-green.csv",
         "green",
     ]

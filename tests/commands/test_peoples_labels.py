@@ -8,6 +8,7 @@ from pathlib import Path
 import openpyxl
 import pandas as pd
 import pytest
+from PIL import Image
 
 import manyshot
 from manyshot.core.options import ReadSettings
@@ -389,3 +390,16 @@ def test_emptying_the_predicted_column_makes_no_label_a_persons(run, trusted):
     assert trusted() == {}
     run()
     assert (trusted(), column("predicted"), copies()) == ({}, column("label"), [])
+
+
+def test_an_open_table_sees_a_file_replaced_with_its_size_and_time_kept(tmp_path):
+    image, path = tmp_path / "a.bmp", tmp_path / "labels.csv"
+    Image.new("RGB", (8, 8), "red").save(image)
+    path.write_text("image,label\na.bmp,cat\n")
+    table, then = LabelTable(path), image.stat()
+    before = table.hash_now(table.rows[0])
+    Image.new("RGB", (8, 8), "blue").save(image)
+    while image.stat().st_ctime_ns == then.st_ctime_ns or image.stat().st_mtime != then.st_mtime:
+        os.utime(image, ns=(then.st_atime_ns, then.st_mtime_ns))
+    assert image.stat().st_size == then.st_size
+    assert table.hash_now(table.rows[0]) not in (before, "")

@@ -130,6 +130,7 @@ def test_several_attributes_show_and_count_together_and_one_may_be_a_tree(pets):
 
 def test_off_a_terminal_only_the_command_line_logs_its_progress(pets, cli, capsys, monkeypatch):
     monkeypatch.setattr(progress, "_SECONDS_BETWEEN_LOG_LINES", -1)
+    monkeypatch.setattr(progress, "_SECONDS_A_STEP", 0)
     assert "30/60" in cli("label", "images", "-e", "examples").err
     manyshot.label("images", "examples")
     assert "/60" not in "".join(capsys.readouterr())

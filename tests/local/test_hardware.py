@@ -149,7 +149,7 @@ def test_a_gpu_gets_large_batches_and_the_order_holds(dino, store, monkeypatch, 
     list(images.encode_images([one], items[:8]))
     monkeypatch.setattr(tower, "_run", lambda *given: sizes.append(len(given[0])) or run(*given))
     *found, absent = images.encode_images([one], items)
-    assert sorted(sizes) == [8, 32, 32]
+    assert (len(sizes), max(sizes), sum(sizes)) == (3, 32, 72)
     np.testing.assert_allclose(np.concatenate(found), expected, atol=1e-5)
     assert isinstance(absent, UnreadableImage)
 

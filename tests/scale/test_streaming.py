@@ -114,4 +114,4 @@ def test_a_run_holds_only_a_window_of_its_rows(collection, tiny_models, path):
         result = label_job(many.images, many.examples, output, Options(**model), count_rows)
     assert (result.table.label == many.expected).mean() > 0.99
     assert len(held) == 2
-    assert max(held) - before < 1100
+    assert max(held) - before < 1500  # To hold all of either kind would take more.

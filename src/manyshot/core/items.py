@@ -216,7 +216,7 @@ class Item:
             return fetched.keyed(fetched.key)
 
         shown = self.bands, self.ranges and str(self.ranges.by_kind)
-        version = self.snapshot if self.is_in_memory else _version_of(self.content)
+        version = self.snapshot if self.is_in_memory else version_of(self.content)
         return _WHOLES.get((whole.id, version, shown), read)
 
     def as_it_is_now(self) -> Item:
@@ -276,7 +276,10 @@ class Item:
 
     @property
     def showing(self) -> str:
-        """All that its key depends on but its file's bytes. Stores remember keys by this."""
+        """All that its key depends on but its file's bytes. Stores remember keys by this.
+
+        So a change to how a key is worked out must change this too.
+        """
         part = None if self.part.is_whole else (_PARTS_VERSION, self.part)
         return repr((self.bands, self.ranges and self.ranges.by_kind, part, self.question))
 
@@ -398,7 +401,7 @@ NO_ANIMAL = "the detector took it for a person or a vehicle"
 _WHOLES = Recent[Item](256, 2**28, lambda one: one.weight() if one.is_in_memory else 0)
 
 
-def _version_of(content: object) -> Hashable:
+def version_of(content: object) -> Hashable:
     """Changes when a local file does. To ask a server for every part would cost too much."""
     file = content.container if isinstance(content, Member) else content
     if isinstance(file, Path):

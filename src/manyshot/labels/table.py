@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from manyshot.core.errors import InputError, ManyshotError
-from manyshot.core.items import Item, ItemId, Member, Question, RangeOption
+from manyshot.core.items import Item, ItemId, Member, Question, RangeOption, version_of
 from manyshot.core.parts import KIND, PART_COLUMNS, WHOLE, Part
 from manyshot.core.paths import AnyPath, StrPath
 from manyshot.core.replacing import copy_aside, file_stamp
@@ -402,7 +402,7 @@ class LabelTable:
             item = Item(self.locate(row), question=self._question_of(row))
         except ManyshotError:
             return ""
-        stamp = file_stamp(item.file) if isinstance(item.file, Path) else None
+        stamp = version_of(item.content)
         name = row.name + (item.question.key if item.question else "")
         if name not in self._hashes or self._hashes[name][0] != stamp:
             self._hashes[name] = stamp, content_hash(item)

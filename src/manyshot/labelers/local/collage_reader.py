@@ -158,7 +158,8 @@ class CollageEncoder:
         vectors, errors = self.encoder.load(keys), dict[Item, UnreadableImage]()
         if fresh := {k: c for k, c in zip(keys, collages, strict=True) if k not in vectors}:
             drawn = [self._grid.draw([self._tile(i, errors) for i in c]) for c in fresh.values()]
-            vectors |= zip(fresh, self.encoder.model.tower.encode_cells(drawn, side), strict=True)
+            cells = self.encoder.model.tower.encode_cells(drawn, side)
+            vectors |= zip(fresh, cells.reshape(len(fresh), -1), strict=True)
             whole = {k: vectors[k] for k, c in fresh.items() if errors.keys().isdisjoint(c)}
             self.encoder.save(whole, self.encoder.model.tower.precision)
             vectors |= self.encoder.load(whole)
