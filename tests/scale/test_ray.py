@@ -37,6 +37,7 @@ from tests.support import read_rows
 needs_ray = pytest.mark.skipif(not find_spec("ray"), reason="the ray extra is not installed")
 
 PROGRAM = """
+import signal
 import socket
 from manyshot.cli import main
 from manyshot.core import cluster
@@ -46,6 +47,7 @@ from tests.scale.workers import watched_label
 PRESETS["local:fast"] = [{spec!r}]
 cluster.dead_end = lambda: socket.socket(fileno={proxy})
 worker.label = watched_label
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
 main()
 """
 

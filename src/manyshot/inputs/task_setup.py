@@ -2,11 +2,12 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
 
 from manyshot.core.class_tree import SEPARATOR
-from manyshot.core.errors import InputError, UnreadableImage
+from manyshot.core.errors import InputError, StoreError, UnreadableImage
 from manyshot.core.grades import as_grades
 from manyshot.core.item_spool import varieties
 from manyshot.core.items import Item, ItemId
@@ -292,7 +293,8 @@ def _readable(name: str, rows: Sequence[LabelledRow], folder: StrPath | None) ->
         files, items = KnownFiles(store, check="opens"), [row.item for row in rows]
         known = files.recall(items)
         read = list(map_ahead(fault_of, items, READERS))
-        files.save()
+        with suppress(StoreError):  # It only saves time, and a run may have nothing else to store.
+            files.save()
     kept = [row for row, fault in zip(rows, read, strict=True) if fault is None]
     faults = list(filter(None, read))
     if not kept:
